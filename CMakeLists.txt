@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.18)
+project(catlass_ep VERSION ${SKBUILD_PROJECT_VERSION} LANGUAGES CXX)
+
+option(CATLASS_WERROR "Treat warnings as errors" OFF)
+set(CATLASS_SANITIZE "" CACHE STRING "Sanitizers for the plugin library, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# Results are repeatable only if the compiler fuses no multiply and add of its own accord.
+add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno)
+if(CATLASS_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+# The plugin: kernels, registry and provider. It links neither Python nor onnxruntime.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
+list(FILTER sources EXCLUDE REGEX "csrc/python/module.cpp$|csrc/cpu/tile/avx[^/]*$")
+add_library(catlass_ep SHARED ${sources})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(catlass_ep PRIVATE csrc/cpu/tile/avx2.cpp csrc/cpu/tile/avx512vnni.cpp)
+  set(avx2 -mavx2 -mfma -mf16c)
+  set_source_files_properties(csrc/cpu/tile/avx2.cpp PROPERTIES COMPILE_OPTIONS "${avx2}")
+  set_source_files_properties(csrc/cpu/tile/avx512vnni.cpp PROPERTIES COMPILE_OPTIONS
+    "${avx2};-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni")
+endif()
+target_include_directories(catlass_ep PUBLIC csrc)
+target_include_directories(catlass_ep SYSTEM PRIVATE csrc/third_party/onnxruntime)
+set_source_files_properties(csrc/ep/factory.cpp csrc/python/private_api.cpp PROPERTIES
+  COMPILE_DEFINITIONS CATLASS_VERSION="${PROJECT_VERSION}")
+find_package(Threads REQUIRED)
+target_link_libraries(catlass_ep PRIVATE Threads::Threads)
+# nodelete: onnxruntime unloads a custom-op library with its SessionOptions, but our static state must stay.
+target_link_options(catlass_ep PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/csrc/exports.map" "LINKER:-z,nodelete")
+if(CATLASS_SANITIZE)
+  target_compile_options(catlass_ep PRIVATE -fsanitize=${CATLASS_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
+  target_link_options(catlass_ep PRIVATE -fsanitize=${CATLASS_SANITIZE})
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+pybind11_add_module(_native NO_EXTRAS csrc/python/module.cpp)
+target_link_libraries(_native PRIVATE catlass_ep)
+set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
+
+install(TARGETS catlass_ep _native LIBRARY DESTINATION catlass_ep)

@@ -1,0 +1,19 @@
+"""Fast quantized LLM kernels for onnxruntime, as an execution-provider plugin."""
+
+import importlib
+from types import ModuleType
+
+from catlass_ep._errors import InputError
+from catlass_ep._llm import LLM
+from catlass_ep._plugin import get_ep_name, get_ep_names, get_library_path
+from catlass_ep._session import create_session
+from catlass_ep._version import __version__
+
+__all__ = ["LLM", "InputError", "__version__", "create_session", "get_ep_name", "get_ep_names", "get_library_path"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These load onnx, which running a model does not need.
+    if name in ("custom_ops", "export"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,56 @@
+"""Time a model's prefill and decode on this provider."""
+
+import argparse
+
+from catlass_ep import LLM
+from catlass_ep._cli.shared import add_option_arguments, options_of, print_json, print_table
+from catlass_ep._errors import InputError, check_count
+from catlass_ep._machine import cpu_name
+from catlass_ep._progress import track
+from catlass_ep._session import node_records
+from catlass_ep._timing import TimedTokens, random_prompt, summarize
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="an exported folder, or a hub id")
+    parser.add_argument("--prefill", type=int, default=512, metavar="N", help="tokens to prefill; default: 512")
+    parser.add_argument("--decode", type=int, default=128, metavar="N", help="tokens to decode; default: 128")
+    parser.add_argument("--context", type=int, default=16, metavar="N", help="tokens before decoding; default: 16")
+    parser.add_argument("--repeats", type=int, default=5, metavar="N", help="runs after a warm-up; default: 5")
+    add_option_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    prefill, decode, context, repeats = (
+        check_count(f"--{name}", getattr(arguments, name)) for name in ("prefill", "decode", "context", "repeats")
+    )
+    llm = LLM(arguments.model, options_of(arguments))
+    if (longest := max(prefill, context + decode)) > llm._folder.context:
+        raise InputError(f"the benchmark needs {longest} tokens, but the model's context holds {llm._folder.context}")
+
+    def timed(prompt_tokens: int, new_tokens: int) -> TimedTokens:
+        prompt = random_prompt(prompt_tokens, llm._folder.vocabulary)
+        return TimedTokens(llm.stream(prompt, new_tokens, ignore_eos=True)).drained()
+
+    rounds = [
+        (timed(prefill, 1).prefill_rate(prefill), timed(context, decode + 1).decode_rate())
+        for _ in track(range(repeats + 1), "Timing")
+    ]
+    prefill_rates, decode_rates = (summarize(rates) for rates in zip(*rounds[1:], strict=True))
+    session = llm._decoder.session
+    machine = {
+        "cpu": cpu_name(),
+        "isa": next((node.isa for node in node_records(session) if node.kernel), "none of our kernels"),
+        "threads": session.get_session_options().intra_op_num_threads,
+    }
+    if arguments.json:
+        sizes = {"prefill_tokens": prefill, "decode_tokens": decode, "context_tokens": context}
+        print_json({**machine, **sizes, "prefill_tokens_per_s": prefill_rates, "decode_tokens_per_s": decode_rates})
+        return 0
+    print("{cpu}, {isa}, {threads} threads".format(**machine))
+    results = {f"prefill {prefill}": prefill_rates, f"decode {decode} after {context}": decode_rates}
+    print_table(
+        ["tokens/s", "median", "min", "max"],
+        ([name, *(f"{rate:.1f}" for rate in rates.values())] for name, rates in results.items()),
+    )
+    return 0

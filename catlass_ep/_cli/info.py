@@ -1,0 +1,48 @@
+"""Show the versions, the CPU, the kernels and the options."""
+
+import argparse
+
+import onnxruntime as ort
+
+from catlass_ep import __version__, get_ep_name, get_library_path
+from catlass_ep._cli.shared import print_json, print_table
+from catlass_ep._machine import cpu_name
+from catlass_ep._model_folder import cache_dir
+from catlass_ep._plugin import describe, ep_device
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none of its own."""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    ep_device()  # fails here if onnxruntime cannot load the plugin
+    library = describe()
+    facts = {
+        "version": __version__,
+        "onnxruntime": ort.__version__,
+        "provider": get_ep_name(),
+        "library": get_library_path(),
+        "cache": str(cache_dir()),
+        "cpu": cpu_name(),
+        "threads": library["cpus"],
+        "isa": library["isas"][-1],
+    }
+    if arguments.json:
+        kernels = {op["type"]: op["kernels"] for op in library["ops"]}
+        print_json({**facts, "isas": library["isas"], "kernels": kernels, "options": library["options"]})
+        return 0
+    for key, value in facts.items():
+        print(f"{key:12} {value}")
+    print()
+    print_table(
+        ["op", "kernel", "what it does"],
+        (
+            [op["type"] if index == 0 else "", kernel["name"], kernel["summary"]]
+            for op in library["ops"]
+            for index, kernel in enumerate(op["kernels"])
+        ),
+    )
+    print()
+    print_table(["option", "values", "meaning"], (option.values() for option in library["options"]))
+    return 0

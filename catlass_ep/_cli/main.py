@@ -1,0 +1,57 @@
+"""The catlass-ep command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import onnxruntime as ort
+
+from catlass_ep import __version__
+from catlass_ep._cli import bench, export, generate, info
+from catlass_ep._errors import InputError
+from catlass_ep._progress import note
+
+_BAD_INPUT = 2
+_FATAL_ONLY = 4
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="catlass-ep", description="Run quantized LLMs fast in onnxruntime.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (generate, export, bench, info):
+        command = commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # Unwinding lets an export clean up after itself.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    ort.set_default_logger_severity(_FATAL_ONLY)
+    try:
+        arguments = _parser().parse_args(argv)
+        status = int(arguments.run(arguments))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (InputError, OSError, MemoryError) as error:
+        note(f"catlass-ep: {str(error) or 'out of memory'}")
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        note("catlass-ep: interrupted")
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, previous)

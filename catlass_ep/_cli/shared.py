@@ -1,0 +1,46 @@
+"""Arguments and output that several commands have."""
+
+import argparse
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from catlass_ep._errors import InputError
+
+
+def add_option_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--option", action="append", default=[], metavar="KEY=VALUE", help="a provider option; `info` lists them"
+    )
+    parser.add_argument("--threads", type=int, metavar="N", help="default: the CPUs that this process may use")
+
+
+def options_of(arguments: argparse.Namespace) -> dict[str, str]:
+    options = {}
+    for text in arguments.option:
+        key, equals, value = text.rpartition("=")
+        if not equals:
+            raise InputError(f"option '{text}' must be written as key=value")
+        options[key] = value
+    if arguments.threads is not None:
+        options["threads"] = str(arguments.threads)
+    return options
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        # As Text, a name with brackets is not read as markup.
+        table.add_row(*(Text(str(cell)) for cell in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=160)).print(table)

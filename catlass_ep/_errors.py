@@ -1,0 +1,35 @@
+"""The error for bad input."""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator
+
+
+class InputError(ValueError):
+    """A model, file, option or argument is wrong. The message says which, and what is needed."""
+
+
+def check_choice(what: str, value: str, valid: Collection[str]) -> str:
+    if value not in valid:
+        raise InputError(f"{what} is {value!r}; choose from {', '.join(valid)}")
+    return value
+
+
+def check_count(what: str, value: object, lowest: int = 1) -> int:
+    if not hasattr(value, "__index__") or isinstance(value, bool) or value.__index__() < lowest:
+        raise InputError(f"{what} is {value!r}, but must be a whole number, {lowest} or more")
+    return int(value.__index__())
+
+
+_ORT_PREAMBLE = re.compile(r"^(.*Status Message: |.*?\[ONNXRuntimeError\] : \d+ : \w+ : )", re.DOTALL)
+
+
+@contextlib.contextmanager
+def plain_ort_errors(where: str) -> Iterator[None]:
+    """Turns onnxruntime's errors, which share no base class, into InputError without their preamble."""
+    try:
+        yield
+    except Exception as error:
+        if not (type(error).__module__.startswith("onnxruntime") or type(error) is RuntimeError):
+            raise
+        raise InputError(f"{where}: {_ORT_PREAMBLE.sub('', str(error)).strip()}") from error

@@ -1,0 +1,76 @@
+"""Finds a decoder's folder and reads its genai_config.json."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from catlass_ep._errors import InputError
+from catlass_ep._files import Fields, inside, read_json
+from catlass_ep._hub import is_hub_id
+from catlass_ep._progress import note
+from catlass_ep._version import FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+    model: Path
+    context: int
+    vocabulary: int
+    kv_heads: int
+    head_size: int
+    stop_ids: frozenset[int]
+    ids_name: str
+    mask_name: str
+    positions_name: str
+    logits_name: str
+    cache_names: list[tuple[str, str]]  # each past input with its present output
+
+
+def cache_dir() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "catlass_ep"
+    return Path(os.environ.get("CATLASS_EP_CACHE") or default)
+
+
+def open_folder(source: str | os.PathLike[str]) -> ModelFolder:
+    """A hub id is exported into the cache on first use."""
+    path = _cached_export(os.fspath(source)) if is_hub_id(source) else Path(source)
+    config_path = path / "genai_config.json"
+    if not config_path.is_file():
+        hint = f"; export it first: catlass-ep export {path} OUT" if (path / "config.json").exists() else ""
+        raise InputError(f"{path} is no exported model, since it has no genai_config.json{hint}")
+    model = Fields(str(config_path), read_json(config_path)).section("model")
+    decoder = model.section("decoder")
+    inputs, outputs = decoder.section("inputs"), decoder.section("outputs")
+    patterns = [
+        (inputs.get(f"past_{kind}_names", str, f"past_key_values.%d.{kind}"), outputs.get(f"present_{kind}_names", str, f"present.%d.{kind}"))
+        for kind in ("key", "value")
+    ]
+    return ModelFolder(
+        path=path,
+        model=inside(path, decoder.get("filename", str, "model.onnx")),
+        context=model.count("context_length"),
+        vocabulary=model.count("vocab_size"),
+        kv_heads=decoder.count("num_key_value_heads"),
+        head_size=decoder.count("head_size"),
+        stop_ids=frozenset(model.token_ids("eos_token_id")),
+        ids_name=inputs.get("input_ids", str, "input_ids"),
+        mask_name=inputs.get("attention_mask", str, "attention_mask"),
+        positions_name=inputs.get("position_ids", str, "position_ids"),
+        logits_name=outputs.get("logits", str, "logits"),
+        cache_names=[
+            (past.replace("%d", str(layer)), present.replace("%d", str(layer)))
+            for layer in range(decoder.count("num_hidden_layers"))
+            for past, present in patterns
+        ],
+    )
+
+
+def _cached_export(hub_id: str) -> Path:
+    path = cache_dir() / f"{hub_id.replace('/', '--')}--w4a8-rtn-v{FORMAT_VERSION}"
+    if not (path / "model.onnx").is_file():
+        from catlass_ep.export import export_llm
+
+        export_llm(hub_id, path, "w4a8", method="rtn")
+        note(f"Exported {hub_id} to {path}; later runs start from there.")
+    return path

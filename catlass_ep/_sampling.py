@@ -1,0 +1,44 @@
+"""Picks the next token."""
+
+import math
+
+import numpy as np
+import numpy.typing as npt
+
+from catlass_ep._errors import InputError, check_count
+
+
+class Sampler:
+    """Greedy, unless a temperature, top_k or top_p is given."""
+
+    def __init__(
+        self, temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None
+    ) -> None:
+        if temperature is None:
+            temperature = 0.0 if top_k is None and top_p is None else 1.0
+        if not 0 <= temperature < math.inf:
+            raise InputError(f"temperature is {temperature}, but must be 0 (greedy) or a positive number")
+        if top_p is not None and not 0 < top_p <= 1:
+            raise InputError(f"top_p is {top_p}, but must be above 0 and at most 1")
+        self._temperature = temperature
+        self._top_k = None if top_k is None else check_count("top_k", top_k)
+        self._top_p = top_p
+        self._random = np.random.default_rng(None if seed is None else check_count("seed", seed, 0))
+
+    def pick(self, logits: npt.NDArray[np.float32]) -> int:
+        best = int(logits.argmax())
+        if not math.isfinite(logits[best]):
+            raise InputError(f"the model gave a logit of {logits[best]}; its weights or its fp16 cache overflow")
+        if self._temperature == 0:
+            return best
+        ids = np.arange(len(logits))
+        if self._top_k is not None and self._top_k < len(logits):
+            ids = np.sort(np.argpartition(logits, -self._top_k)[-self._top_k :])
+        with np.errstate(over="ignore"):
+            weights = np.exp((logits[ids].astype(np.float64) - logits[best]) / self._temperature)
+        if self._top_p is not None:
+            descending = np.sort(weights)[::-1]
+            totals = descending.cumsum()
+            weights[weights < descending[np.searchsorted(totals, self._top_p * totals[-1])]] = 0
+        totals = weights.cumsum()
+        return int(ids[np.searchsorted(totals, self._random.random() * totals[-1], side="right")])

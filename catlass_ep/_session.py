@@ -1,0 +1,99 @@
+"""onnxruntime sessions on this provider."""
+
+import json
+import os
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from catlass_ep import _native
+from catlass_ep._errors import InputError, plain_ort_errors
+from catlass_ep._plugin import describe, ep_device
+from catlass_ep._version import FORMAT_KEY, FORMAT_VERSION
+
+Options = Mapping[str, str | int]
+
+_THREADS_ENTRY = "ep.catlassexecutionprovider.threads"
+_records: "weakref.WeakKeyDictionary[Any, _native.Record]" = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class NodeRecord:
+    """What the provider decided for a node, and how often it has run it."""
+
+    name: str
+    op_type: str
+    output: str
+    kernel: str  # empty if the node was left to another provider
+    reason: str
+    isa: str
+    compute: str
+    packed_bytes: int
+    runs: int
+
+
+def checked_options(options: Options | None) -> dict[str, str]:
+    texts = {key: str(int(value) if isinstance(value, bool) else value) for key, value in (options or {}).items()}
+    try:
+        _native.check_options(texts)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return texts
+
+
+def create_session(
+    model: Any, options: Options | None = None, sess_options: ort.SessionOptions | None = None
+) -> ort.InferenceSession:
+    """Opens a model (a path, serialized bytes or a ModelProto) with this provider ahead of the CPU provider.
+
+    The provider is added to ``sess_options``, so give each session a SessionOptions of its own. The option
+    ``threads`` also sizes onnxruntime's pool, unless ``sess_options`` does.
+    """
+    provider_options = checked_options(options)
+    source, label = _model_source(model)
+    sess_options = sess_options or ort.SessionOptions()
+    if sess_options.has_providers():
+        raise InputError("sess_options already has a provider; give each session a new SessionOptions")
+    threads = provider_options.setdefault("threads", _default_threads(sess_options))
+    checked_options({"threads": threads})
+    if not sess_options.intra_op_num_threads:
+        sess_options.intra_op_num_threads = int(threads)
+    sess_options.add_provider_for_devices([ep_device()], provider_options)
+    record = _native.Record()
+    with record, plain_ort_errors(label):
+        session = ort.InferenceSession(source, sess_options, enable_fallback=False)
+    version = session.get_modelmeta().custom_metadata_map.get(FORMAT_KEY, "1")
+    if not version.isdecimal() or int(version) > FORMAT_VERSION:
+        raise InputError(
+            f"{label} has export format {version}, but this release reads up to {FORMAT_VERSION}: upgrade catlass-ep"
+        )
+    _records[session] = record
+    return session
+
+
+def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
+    return [NodeRecord(**node) for node in json.loads(_records[session].read())]
+
+
+def _default_threads(sess_options: ort.SessionOptions) -> str:
+    try:
+        return str(sess_options.get_session_config_entry(_THREADS_ENTRY))
+    except RuntimeError:
+        return str(sess_options.intra_op_num_threads or describe()["cpus"])
+
+
+def _model_source(model: Any) -> tuple[str | bytes, str]:
+    """What onnxruntime takes, and what errors call it."""
+    if isinstance(model, str | os.PathLike):
+        if not Path(model).is_file():
+            raise InputError(f"there is no model file at {model}")
+        return os.fspath(model), os.fspath(model)
+    if isinstance(model, bytes):
+        return model, "the model"
+    if hasattr(model, "SerializeToString"):
+        return model.SerializeToString(), "the model"
+    raise InputError(f"the model is a {type(model).__name__}; give a path, bytes or an onnx.ModelProto")

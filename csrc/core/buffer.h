@@ -1,0 +1,44 @@
+// Uninitialized scratch memory, aligned to a cache line.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/range.h"
+
+namespace catlass {
+
+constexpr int64_t kCacheLine = 64;
+
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  // Aligning by hand lets the allocator reuse a freed block; glibc's aligned allocation fragments the heap.
+  explicit Buffer(int64_t count)
+      : storage_(new char[static_cast<size_t>(checked_product(count, sizeof(T))) + kCacheLine]) {}
+
+  T* data() const {
+    const auto address = reinterpret_cast<uintptr_t>(storage_.get());
+    return reinterpret_cast<T*>(storage_.get() + (-address & (kCacheLine - 1)));
+  }
+
+ private:
+  std::unique_ptr<char[]> storage_;
+};
+
+// One private stretch for each lane of a parallel step; no two share a cache line.
+template <class T>
+class LaneBuffer {
+ public:
+  LaneBuffer(int lanes, int64_t count)
+      : stride_(round_up(count, kCacheLine)), all_(checked_product(lanes, stride_)) {}
+
+  T* operator[](int lane) const { return all_.data() + lane * stride_; }
+
+ private:
+  int64_t stride_;
+  Buffer<T> all_;
+};
+
+}  // namespace catlass

@@ -1,0 +1,30 @@
+// Element types, numbered as in ONNX.
+#pragma once
+
+#include <cstddef>
+#include <iosfwd>
+
+namespace catlass {
+
+enum class DType : int {
+  kNone = 0,
+  kFloat32 = 1,
+  kUint8 = 2,
+  kInt8 = 3,
+  kInt32 = 6,
+  kInt64 = 7,
+  kBool = 9,
+  kFloat16 = 10,
+  kFloat64 = 11,
+  kBfloat16 = 16,
+  kUint4 = 21,
+  kInt4 = 22,
+};
+
+// Zero for a type that no kernel handles.
+int bits_of(DType type);
+size_t size_of(DType type);
+bool is_float(DType type);
+std::ostream& operator<<(std::ostream& out, DType type);
+
+}  // namespace catlass

@@ -1,0 +1,247 @@
+#include "cpu/block/attention_block.h"
+
+#include <cfloat>
+#include <cmath>
+#include <utility>
+
+#include "cpu/block/kv_cache.h"
+
+namespace catlass::cpu {
+namespace {
+
+constexpr int kMaxTileRows = 8;
+
+// The smallest range that holds both; an empty one adds nothing.
+Range hull(Range a, Range b) {
+  if (a.empty() || b.empty()) return a.empty() ? b : a;
+  return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
+}
+
+Range keys_seen(const AttentionArgs& args, const QueryTile& tile) {
+  Range keys;
+  for (int64_t token = tile.tokens.begin; token < tile.tokens.end; ++token) {
+    keys = hull(keys, args.sequences[tile.batch].visible[token]);
+  }
+  return keys;
+}
+
+// The part of `keys` that lies in a block, counted from the block's start.
+Range within(Range keys, int64_t block) {
+  return Range{keys.begin - block * kKeyBlock, keys.end - block * kKeyBlock}.intersect({0, kKeyBlock});
+}
+
+void prefetch(const void* data, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(static_cast<const char*>(data) + i, 0, 2);
+}
+
+}  // namespace
+
+Range key_blocks(const AttentionArgs& args, const QueryTile& tile) {
+  const Range keys = keys_seen(args, tile);
+  return keys.empty() ? Range{} : Range{keys.begin / kKeyBlock, ceil_div(keys.end, kKeyBlock)};
+}
+
+AttentionBlock::AttentionBlock(const AttentionArgs& args, const Tiles& tiles, int64_t max_tokens)
+    : group(args.q_heads / args.kv_heads),
+      value_stride(round_up(args.value_size, kLanes)),
+      args_(args),
+      tiles_(tiles),
+      key_stride_(round_up(args.head_size, kLanes)) {
+  const std::pair<float**, int64_t> stretches[] = {
+      {&queries_, max_tokens * group * key_stride_}, {&keys_, kKeyBlock * key_stride_},
+      {&values_, kKeyBlock * value_stride},          {&scores_, kMaxTileRows * kKeyBlock},
+      {&weighted_, kMaxTileRows * value_stride},     {&mask_, kKeyBlock}};
+  int64_t total = 0;
+  for (const auto& stretch : stretches) total += stretch.second;
+  memory_ = Buffer<float>(total);
+  float* next = memory_.data();
+  for (const auto& [start, floats] : stretches) *start = std::exchange(next, next + floats);
+}
+
+void AttentionBlock::select(const QueryTile& tile) {
+  queries_loaded_ &= tile.batch == tile_.batch && tile.kv_head == tile_.kv_head && tile.tokens.begin == tile_.tokens.begin;
+  tile_ = tile;
+}
+
+void AttentionBlock::clear(RowResults results) const {
+  std::fill_n(results.states, rows(), SoftmaxState{-FLT_MAX, 0});
+  std::fill_n(results.values, rows() * value_stride, 0.0f);
+}
+
+Range AttentionBlock::visible(int64_t row, int64_t block) const {
+  return within(args_.sequences[tile_.batch].visible[tile_.tokens.begin + row / group], block);
+}
+
+void AttentionBlock::load_queries() {
+  const float scale = args_.scale;
+  for (int64_t row = 0; row < rows(); ++row) {
+    float* query = queries_ + row * key_stride_;
+    load_rotated(args_, args_.q, tile_.batch, tile_.kv_head * group + row % group,
+                 tile_.tokens.begin + row / group, tiles_, query);
+    for (int64_t d = 0; d < args_.head_size; ++d) query[d] *= scale;
+  }
+  queries_loaded_ = true;
+}
+
+void AttentionBlock::load_keys(int64_t first_key, Range keys) {
+  const Sequence& sequence = args_.sequences[tile_.batch];
+  const char* k = static_cast<const char*>(args_.k.at(tile_.batch, tile_.kv_head, 0));
+  const char* v = static_cast<const char*>(args_.v.at(tile_.batch, tile_.kv_head, 0));
+  const int64_t k_bytes = args_.k.token_stride * size_of(args_.k.dtype);
+  const int64_t v_bytes = args_.v.token_stride * size_of(args_.v.dtype);
+  const int64_t value_bytes = args_.value_size * size_of(args_.v.dtype);
+  for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
+    const void* rows[kLanes];
+    for (int j = 0; j < kLanes; ++j) {
+      // Lanes outside the range repeat its nearest key; their scores are dropped.
+      const int64_t slot = sequence.slot(first_key + std::clamp(first + j, keys.begin, keys.end - 1));
+      rows[j] = k + slot * k_bytes;
+      prefetch(v + slot * v_bytes, value_bytes);
+    }
+    tiles_.transpose_keys(rows, args_.k.dtype, args_.head_size, keys_ + first * key_stride_);
+  }
+}
+
+// Describes the product with the block's values, starting at its key 0.
+DenseProduct AttentionBlock::load_values(int64_t first_key, Range keys) {
+  const Sequence& sequence = args_.sequences[tile_.batch];
+  DenseProduct product = {};
+  product.lda = kKeyBlock;
+  product.panels = static_cast<int>(value_stride / kLanes);
+  product.ldc = value_stride;
+  // A single tile reads each value once, so a copy would gain nothing.
+  if (rows() <= tiles_.dense_rows && sequence.slots.empty() && value_stride == args_.value_size) {
+    product.b = args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
+    product.b_type = args_.v.dtype;
+    product.k_stride = args_.v.token_stride;
+    // Meanwhile, fetch the keys of the next block.
+    const void* next_keys = args_.k.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
+    product.prefetch = static_cast<int64_t>(reinterpret_cast<uintptr_t>(next_keys) - reinterpret_cast<uintptr_t>(product.b)) +
+                       kKeyBlock * args_.k.token_stride * static_cast<int64_t>(size_of(args_.k.dtype));
+  } else {
+    for (int64_t key = keys.begin; key < keys.end; ++key) {
+      float* value = values_ + key * value_stride;
+      tiles_.convert(args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key + key)), args_.v.dtype, value,
+                     DType::kFloat32, args_.value_size);
+      std::fill(value + args_.value_size, value + value_stride, 0.0f);
+    }
+    product.b = values_;
+    product.b_type = DType::kFloat32;
+    product.k_stride = value_stride;
+  }
+  product.panel_stride = kLanes;
+  return product;
+}
+
+const float* AttentionBlock::load_mask(int64_t row, int64_t first_key, Range keys) {
+  const Heads& mask = args_.mask;
+  if (mask.dtype == DType::kNone) return nullptr;
+  const void* stored =
+      advance(mask.at(tile_.batch, tile_.kv_head * group + row % group, tile_.tokens.begin + row / group),
+              mask.dtype, first_key);
+  if (mask.dtype == DType::kFloat32) return static_cast<const float*>(stored);
+  if (mask.dtype == DType::kBool) {
+    const uint8_t* keep = static_cast<const uint8_t*>(stored);
+    for (int64_t key = keys.begin; key < keys.end; ++key) mask_[key] = keep[key] ? 0.0f : -INFINITY;
+  } else {
+    tiles_.convert(stored, mask.dtype, mask_, DType::kFloat32, keys.end);
+  }
+  return mask_;
+}
+
+// A row must not touch a value that it cannot see, even with weight 0: that value may be NaN. So the rows
+// share only the keys that all of them see, and take the rest alone, keeping the order of the keys.
+void AttentionBlock::weigh_values(DenseProduct values, const Range* seen, int height) {
+  const void* first_value = values.b;
+  const auto add = [&](int row, int count, Range keys, bool accumulate) {
+    values.a = scores_ + row * kKeyBlock + keys.begin;
+    values.rows = count;
+    values.b = advance(first_value, values.b_type, keys.begin * values.k_stride);
+    values.depth = keys.size();
+    values.c = weighted_ + row * value_stride;
+    values.accumulate = accumulate;
+    tiles_.dense_product(values);
+  };
+  Range shared = seen[0];
+  bool staggered = false;
+  for (int row = 1; row < height; ++row) {
+    shared = shared.intersect(seen[row]);
+    staggered |= seen[row].begin != seen[0].begin;
+  }
+  if (shared.empty()) {
+    for (int row = 0; row < height; ++row) {
+      if (!seen[row].empty()) add(row, 1, seen[row], false);
+    }
+    return;
+  }
+  for (int row = 0; staggered && row < height; ++row) add(row, 1, {seen[row].begin, shared.begin}, false);
+  add(0, height, shared, staggered);
+  for (int row = 0; row < height; ++row) {
+    if (seen[row].end > shared.end) add(row, 1, {shared.end, seen[row].end}, true);
+  }
+}
+
+void AttentionBlock::attend(int64_t block, RowResults results) {
+  const Range keys = within(keys_seen(args_, tile_), block);
+  if (keys.empty()) return;
+  const int64_t first_key = block * kKeyBlock;
+  if (!queries_loaded_) load_queries();
+  load_keys(first_key, keys);
+  const DenseProduct values = load_values(first_key, keys);
+
+  const int tile_rows = std::min(tiles_.dense_rows, kMaxTileRows);
+  for (int64_t first_row = 0; first_row < rows(); first_row += tile_rows) {
+    const int height = static_cast<int>(std::min<int64_t>(tile_rows, rows() - first_row));
+    Range seen[kMaxTileRows], any;
+    for (int row = 0; row < height; ++row) any = hull(any, seen[row] = visible(first_row + row, block));
+    if (any.empty()) continue;
+
+    const int64_t first = any.begin / kLanes * kLanes;
+    tiles_.dense_product({.a = queries_ + first_row * key_stride_,
+                          .lda = key_stride_,
+                          .rows = height,
+                          .b = keys_ + first * key_stride_,
+                          .b_type = DType::kFloat32,
+                          .panel_stride = key_stride_ * kLanes,
+                          .k_stride = kLanes,
+                          .panels = static_cast<int>(ceil_div(any.end - first, kLanes)),
+                          .depth = args_.head_size,
+                          .c = scores_ + first,
+                          .ldc = kKeyBlock,
+                          .accumulate = false,
+                          .prefetch = 0});
+    SoftmaxState states[kMaxTileRows];
+    for (int row = 0; row < height; ++row) {
+      if (seen[row].empty()) continue;
+      states[row] = tiles_.softmax({scores_ + row * kKeyBlock, static_cast<int>(seen[row].begin),
+                                    static_cast<int>(seen[row].end), args_.softcap,
+                                    load_mask(first_row + row, first_key, seen[row])});
+    }
+    weigh_values(values, seen, height);
+    for (int row = 0; row < height; ++row) {
+      if (seen[row].empty()) continue;
+      tiles_.merge(results.states[first_row + row], results.values + (first_row + row) * value_stride, states[row],
+                   weighted_ + row * value_stride, value_stride);
+    }
+  }
+}
+
+void AttentionBlock::merge(RowResults results, RowResults block) const {
+  for (int64_t row = 0; row < rows(); ++row) {
+    tiles_.merge(results.states[row], results.values + row * value_stride, block.states[row],
+                 block.values + row * value_stride, value_stride);
+  }
+}
+
+void AttentionBlock::store(RowResults results) const {
+  for (int64_t row = 0; row < rows(); ++row) {
+    const float total = results.states[row].total;
+    const float factor = total == 0 ? 0.0f : 1.0f / total;
+    float* values = results.values + row * value_stride;
+    for (int64_t d = 0; d < value_stride; ++d) values[d] *= factor;
+    void* out = args_.y.at(tile_.batch, tile_.kv_head * group + row % group, tile_.tokens.begin + row / group);
+    tiles_.convert(values, DType::kFloat32, out, args_.y.dtype, args_.value_size);
+  }
+}
+
+}  // namespace catlass::cpu

@@ -1,0 +1,70 @@
+#include "cpu/block/kv_cache.h"
+
+#include <cstring>
+
+#include "core/buffer.h"
+#include "cpu/schedule/parallel.h"
+
+namespace catlass::cpu {
+namespace {
+
+constexpr int64_t kTokensInItem = 64;
+
+void carry_over(const Append& append, const Heads& past, const Heads& present, int64_t batch, int64_t head) {
+  if (past.data == present.data) return;
+  const size_t slot_bytes = present.token_stride * size_of(present.dtype);
+  char* to = static_cast<char*>(present.at(batch, head, 0));
+  const size_t kept = append.past_slots * slot_bytes;
+  if (kept > 0) std::memcpy(to, past.at(batch, head, 0), kept);
+  std::memset(to + kept, 0, append.slots * slot_bytes - kept);
+}
+
+}  // namespace
+
+void load_rotated(const AttentionArgs& args, const Heads& from, int64_t batch, int64_t head, int64_t token,
+                  const Tiles& tiles, float* out) {
+  tiles.convert(from.at(batch, head, token), from.dtype, out, DType::kFloat32, args.head_size);
+  const int64_t pairs = args.rotary.pairs;
+  const float* cos = args.rotary.cos.data() + (batch * args.queries + token) * pairs;
+  const float* sin = args.rotary.sin.data() + (batch * args.queries + token) * pairs;
+  const auto turn = [&](int64_t pair, float& first, float& second) {
+    const float a = first, b = second;
+    first = a * cos[pair] - b * sin[pair];
+    second = b * cos[pair] + a * sin[pair];
+  };
+  if (args.rotary.interleaved) {
+    for (int64_t i = 0; i < pairs; ++i) turn(i, out[2 * i], out[2 * i + 1]);
+  } else {
+    for (int64_t i = 0; i < pairs; ++i) turn(i, out[i], out[pairs + i]);
+  }
+}
+
+void append_to_cache(const AttentionArgs& args, const Tiles& tiles, const Executor& executor) {
+  if (!args.append || args.append->slots == 0) return;
+  const Append& append = *args.append;
+  const int64_t heads = static_cast<int64_t>(args.sequences.size()) * args.kv_heads;
+  if (append.past_k.data != args.k.data || append.past_v.data != args.v.data) {
+    const int lanes = lanes_for_elements(executor, heads * append.slots * args.head_size);
+    for_each_item(executor, lanes, heads, [&](int, int64_t item) {
+      carry_over(append, append.past_k, args.k, item / args.kv_heads, item % args.kv_heads);
+      carry_over(append, append.past_v, args.v, item / args.kv_heads, item % args.kv_heads);
+    });
+  }
+
+  const int64_t pieces = ceil_div(args.queries, kTokensInItem);
+  const int lanes = lanes_for_elements(executor, 2 * heads * args.queries * args.head_size);
+  const LaneBuffer<float> rotated(lanes, args.head_size);
+  for_each_item(executor, lanes, heads * pieces, [&](int lane, int64_t item) {
+    const int64_t batch = item / pieces / args.kv_heads, head = item / pieces % args.kv_heads;
+    const Range tokens = piece(args.queries, kTokensInItem, item % pieces);
+    for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+      const int64_t slot = args.sequences[batch].append_slot + token;
+      load_rotated(args, append.new_k, batch, head, token, tiles, rotated[lane]);
+      tiles.convert(rotated[lane], DType::kFloat32, args.k.at(batch, head, slot), args.k.dtype, args.head_size);
+      tiles.convert(append.new_v.at(batch, head, token), append.new_v.dtype, args.v.at(batch, head, slot),
+                    args.v.dtype, args.value_size);
+    }
+  });
+}
+
+}  // namespace catlass::cpu

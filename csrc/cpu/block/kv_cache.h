@@ -1,0 +1,16 @@
+// What happens to queries, keys and values before attention.
+#pragma once
+
+#include "cpu/tile/tiles.h"
+#include "ops/attention.h"
+
+namespace catlass::cpu {
+
+// Reads one head of a new token, query or key, as floats and applies the rotary embedding.
+void load_rotated(const AttentionArgs& args, const Heads& from, int64_t batch, int64_t head, int64_t token,
+                  const Tiles& tiles, float* out);
+
+// Carries out args.append, if there is one.
+void append_to_cache(const AttentionArgs& args, const Tiles& tiles, const Executor& executor);
+
+}  // namespace catlass::cpu

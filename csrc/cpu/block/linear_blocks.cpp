@@ -1,0 +1,161 @@
+#include "cpu/block/linear_blocks.h"
+
+namespace catlass::cpu {
+namespace {
+
+// Activations that one block may hold; half of the smallest L2 cache in use.
+constexpr int64_t kBlockBytes = 256 << 10;
+constexpr int64_t kMinBlockRows = 48;
+constexpr int64_t kMaxBlockRows = 264;
+// The k that a float product takes at a time, so that a strip's slab stays in the L1 cache.
+constexpr int64_t kSlabDepth = 128;
+constexpr int64_t kDensePrefetchBytes = 1024;
+
+}  // namespace
+
+LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, const Tiles& tiles, const Executor& executor)
+    : args_(args), mode_(mode), tiles_(tiles), rows_(args.x.shape.rows()) {
+  const int64_t k = args.x.shape[-1];
+  int group = 0;
+  bool needs_floats = false;
+  for (size_t index = 0; index < args.parts.size(); ++index) {
+    if (part(index).quantized()) group = part(index).format.group;
+    needs_floats |= !part(index).quantized() || args.compute == Compute::kFp32;
+  }
+  if (group && args.compute == Compute::kInt8) int8_rows_.emplace(args.x, group, tiles, executor);
+  if (needs_floats) float_rows_.emplace(args.x, group ? group : 1, tiles, executor);
+
+  strip_width_ = mode == Mode::kStream && !needs_floats ? 2 * kLanes : 4 * kLanes;
+  for (size_t index = 0; index < (args.gated ? 1 : args.parts.size()); ++index) {
+    strips_ += ceil_div(part(index).n, strip_width_);
+    output_width_ += part(index).n;
+  }
+
+  block_rows_ = rows_;
+  if (mode == Mode::kCache) {
+    const int64_t row_bytes = needs_floats ? 4 * k : k * static_cast<int64_t>(sizeof(Int8Group)) / group;
+    const int64_t most = std::clamp(kBlockBytes / std::max<int64_t>(row_bytes, 1), kMinBlockRows, kMaxBlockRows);
+    block_rows_ = round_up(ceil_div(rows_, ceil_div(rows_, most)), int8_rows_ ? tiles.int8_rows : tiles.dense_rows);
+  }
+  blocks = ceil_div(rows_, block_rows_) * strips_;
+  steps = ceil_div(k, kActivationGroup);
+  sum_floats = block_rows_ * strip_width_ * (args.gated ? 2 : 1);
+  scratch_floats = mode == Mode::kCache && needs_floats ? kSlabDepth * strip_width_ : 0;
+  // Reading a weight costs about as much as using it for 16 rows.
+  work = static_cast<double>(rows_ + 16) * static_cast<double>(output_width_ * k) * (needs_floats ? 4 : 1);
+}
+
+LinearBlocks::Place LinearBlocks::locate(int64_t block) const {
+  Place place = {piece(rows_, block_rows_, block / strips_), 0, {}, 0};
+  int64_t strip = block % strips_;
+  for (; strip >= ceil_div(part(place.part).n, strip_width_); ++place.part) {
+    strip -= ceil_div(part(place.part).n, strip_width_);
+    place.first_column += part(place.part).n;
+  }
+  place.columns = piece(part(place.part).n, strip_width_, strip);
+  place.first_column += place.columns.begin;
+  return place;
+}
+
+void LinearBlocks::multiply(int64_t block, Range step_range, float* sums, float* scratch) const {
+  const Place place = locate(block);
+  const Range panels = {place.columns.begin / kLanes, ceil_div(place.columns.end, kLanes)};
+  const Range depth = {step_range.begin * kActivationGroup,
+                       std::min(step_range.end * kActivationGroup, args_.x.shape[-1])};
+  if (depth.empty()) return void(std::fill_n(sums, sum_floats, 0.0f));
+  for (size_t index = place.part; index <= place.part + args_.gated; ++index) {
+    const Panels& weight = part(index);
+    if (weight.quantized() && int8_rows_) {
+      multiply_int8(weight, place.rows, panels, depth, sums);
+    } else if (weight.quantized() && mode_ == Mode::kStream) {
+      multiply_decoding(weight, place.rows, panels, depth, sums);
+    } else {
+      multiply_dense(weight, place.rows, panels, depth, sums, scratch);
+    }
+    sums += block_rows_ * strip_width_;
+  }
+}
+
+void LinearBlocks::multiply_int8(const Panels& weight, Range rows, Range panels, Range depth, float* sums) const {
+  // Two panels stay in the L1 cache while the rows go by.
+  const int64_t at_once = mode_ == Mode::kCache ? 2 : panels.size();
+  for (int64_t first = 0; first < panels.size(); first += at_once) {
+    const PanelRun run = weight.run(panels.intersect({panels.begin + first, panels.begin + first + at_once}), depth);
+    for (int64_t row = rows.begin; row < rows.end; row += tiles_.int8_rows) {
+      const Range band = rows.intersect({row, row + tiles_.int8_rows});
+      tiles_.int8_product({int8_rows_->at(band, run.first_group), static_cast<int>(band.size()), run,
+                           sums + (row - rows.begin) * strip_width_ + first * kLanes, strip_width_});
+    }
+  }
+}
+
+void LinearBlocks::multiply_decoding(const Panels& weight, Range rows, Range panels, Range depth,
+                                     float* sums) const {
+  const PanelRun run = weight.run(panels, depth);
+  for (int64_t row = rows.begin; row < rows.end; row += tiles_.decode_rows) {
+    const int height = static_cast<int>(std::min<int64_t>(tiles_.decode_rows, rows.end - row));
+    tiles_.decode_product({float_rows_->at(row, depth.begin), float_rows_->stride, height, run,
+                           sums + (row - rows.begin) * strip_width_, strip_width_});
+  }
+}
+
+void LinearBlocks::multiply_dense(const Panels& weight, Range rows, Range panels, Range depth, float* sums,
+                                  float* scratch) const {
+  const int64_t slab_depth = mode_ == Mode::kCache ? kSlabDepth : depth.size();
+  DenseProduct product = {};
+  product.lda = float_rows_->stride;
+  product.k_stride = kLanes;
+  product.panels = static_cast<int>(panels.size());
+  product.ldc = strip_width_;
+  product.prefetch = mode_ == Mode::kStream ? kDensePrefetchBytes : 0;
+  for (int64_t k = depth.begin; k < depth.end; k += slab_depth) {
+    const Range slab = depth.intersect({k, k + slab_depth});
+    const void* stored = advance(weight.panel(panels.begin), weight.float_type, k * kLanes);
+    product.accumulate = k > depth.begin;
+    product.depth = weight.quantized() ? round_up(slab.size(), weight.format.group) : slab.size();
+    if (mode_ == Mode::kStream) {
+      product.b = stored;
+      product.b_type = weight.float_type;
+      product.panel_stride = weight.k * kLanes;
+    } else {
+      product.b = scratch;
+      product.b_type = DType::kFloat32;
+      product.panel_stride = product.depth * kLanes;
+      if (weight.quantized()) tiles_.widen(weight.run(panels, slab), scratch);
+      for (int64_t panel = 0; !weight.quantized() && panel < panels.size(); ++panel) {
+        tiles_.convert(advance(stored, weight.float_type, panel * weight.k * kLanes), weight.float_type,
+                       scratch + panel * product.panel_stride, DType::kFloat32, product.panel_stride);
+      }
+    }
+    for (int64_t row = rows.begin; row < rows.end; row += tiles_.dense_rows) {
+      product.a = float_rows_->at(row, k);
+      product.rows = static_cast<int>(std::min<int64_t>(tiles_.dense_rows, rows.end - row));
+      product.c = sums + (row - rows.begin) * strip_width_;
+      tiles_.dense_product(product);
+    }
+  }
+}
+
+void LinearBlocks::finish(int64_t block, const float* sums) const {
+  const Place place = locate(block);
+  const DType type = args_.x.dtype;
+  const int64_t corner = place.rows.begin * output_width_ + place.first_column;
+  const auto offset = [type](const Tensor& tensor, int64_t elements) {
+    return tensor ? advance(tensor.data, type, elements) : nullptr;
+  };
+  tiles_.epilogue({.rows = place.rows.size(),
+                   .columns = place.columns.size(),
+                   .z = sums,
+                   .up = args_.gated ? sums + block_rows_ * strip_width_ : nullptr,
+                   .z_type = DType::kFloat32,
+                   .ldz = strip_width_,
+                   .activation = args_.activation,
+                   .type = type,
+                   .bias = offset(args_.bias, place.first_column),
+                   .up_bias = args_.gated ? offset(args_.bias, output_width_ + place.first_column) : nullptr,
+                   .residual = offset(args_.residual, corner),
+                   .y = advance(args_.y, type, corner),
+                   .ldy = output_width_});
+}
+
+}  // namespace catlass::cpu

@@ -1,0 +1,52 @@
+// A linear op as a grid of blocks: some rows by one strip of columns.
+#pragma once
+
+#include <optional>
+
+#include "cpu/block/activations.h"
+#include "cpu/block/panels.h"
+#include "cpu/schedule/grid.h"
+#include "ops/linear.h"
+
+namespace catlass::cpu {
+
+class LinearBlocks final : public BlockGrid {
+ public:
+  // kStream takes all rows at once and reads each weight once, straight into registers.
+  // kCache takes as many rows as stay in the L2 cache, and decodes weights for fp32 once for all of them.
+  enum class Mode { kStream, kCache };
+
+  // Prepares the activations. The output must not be empty.
+  LinearBlocks(const LinearArgs& args, Mode mode, const Tiles& tiles, const Executor& executor);
+
+  void multiply(int64_t block, Range steps, float* sums, float* scratch) const override;
+  void finish(int64_t block, const float* sums) const override;
+
+ private:
+  struct Place {
+    Range rows;
+    size_t part;
+    Range columns;         // within the part
+    int64_t first_column;  // of the output
+  };
+
+  Place locate(int64_t block) const;
+  const Panels& part(size_t index) const { return static_cast<const Panels&>(*args_.parts[index]); }
+  void multiply_int8(const Panels& weight, Range rows, Range panels, Range depth, float* sums) const;
+  void multiply_decoding(const Panels& weight, Range rows, Range panels, Range depth, float* sums) const;
+  void multiply_dense(const Panels& weight, Range rows, Range panels, Range depth, float* sums,
+                      float* scratch) const;
+
+  const LinearArgs& args_;
+  const Mode mode_;
+  const Tiles& tiles_;
+  std::optional<Int8Rows> int8_rows_;
+  std::optional<FloatRows> float_rows_;
+  int64_t rows_;
+  int64_t block_rows_;
+  int64_t strip_width_;
+  int64_t strips_ = 0;
+  int64_t output_width_ = 0;
+};
+
+}  // namespace catlass::cpu

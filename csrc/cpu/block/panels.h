@@ -1,0 +1,42 @@
+// Weights in the layout that the tiles read, which is the same on every instruction set.
+#pragma once
+
+#include "core/range.h"
+#include "cpu/tile/tiles.h"
+#include "ops/weight.h"
+
+namespace catlass::cpu {
+
+// Quantized panels are described by PanelFormat. A float panel is [K][16] in the weight's own type.
+// Columns past N hold zeros.
+class Panels final : public PackedWeight {
+ public:
+  Panels(const WeightView& weight, const PanelFormat& format, std::shared_ptr<uint8_t> memory)
+      : PackedWeight(weight.n, weight.k), float_type(weight.values.float_type), format(format), memory_(memory) {}
+
+  int64_t bytes() const override { return count() * format.panel_bytes; }
+  int64_t count() const { return ceil_div(n, kLanes); }
+  bool quantized() const { return float_type == DType::kNone; }
+  const uint8_t* panel(int64_t index) const { return memory_.get() + index * format.panel_bytes; }
+
+  // For a quantized weight. `depth` counts k and starts on a group.
+  PanelRun run(Range panels, Range depth) const {
+    return {panel(panels.begin), format, static_cast<int>(panels.size()), depth.begin / format.group,
+            ceil_div(depth.size(), format.group)};
+  }
+
+  // Decodes row `row` of the weight into K floats.
+  void read_row(int64_t row, float* out) const;
+
+  const DType float_type;
+  const PanelFormat format;  // only panel_bytes applies to floats
+
+ private:
+  std::shared_ptr<uint8_t> memory_;
+};
+
+// Equal constants get the same Panels, whichever node or session asks. That is how a tied embedding and
+// output layer, or several sessions of one model, hold one copy.
+WeightPtr pack_panels(const WeightView& weight, Lifetime lifetime);
+
+}  // namespace catlass::cpu

@@ -1,0 +1,41 @@
+// Bias, activation, gate, residual and store, applied to a tile while it is in cache.
+// Built for each instruction set by tile/all.inl.
+
+CATLASS_INLINE Vec activate(Activation activation, Vec x) {
+  switch (activation) {
+    case Activation::kRelu:
+      return max(splat(0), x);
+    case Activation::kSilu:
+      return times_sigmoid(x, x);
+    case Activation::kGelu:
+      return times_sigmoid(x, splat(1.59576912f) * fma(splat(0.044715f) * x * x, x, x));
+    default:
+      return x;
+  }
+}
+
+CATLASS_INLINE void apply_epilogue(const Epilogue e, DType z_type, DType type) {
+  for (int64_t row = 0; row < e.rows; ++row) {
+    const int64_t z_row = row * e.ldz, y_row = row * e.ldy;
+    for (int64_t j = 0; j < e.columns; j += kLanes) {
+      Vec value = load_until(e.z, z_type, z_row + j, z_row + e.columns);
+      if (e.bias) value = value + load_until(e.bias, type, j, e.columns);
+      value = activate(e.activation, value);
+      if (e.up) {
+        Vec up = load_until(e.up, z_type, z_row + j, z_row + e.columns);
+        if (e.up_bias) up = up + load_until(e.up_bias, type, j, e.columns);
+        value = value * up;
+      }
+      if (e.residual) value = value + load_until(e.residual, type, y_row + j, y_row + e.columns);
+      store_until(e.y, type, y_row + j, y_row + e.columns, value);
+    }
+  }
+}
+
+void epilogue(const Epilogue& e) {
+  // The usual case gets a loop without tests of the types.
+  if (e.z_type == DType::kFloat32 && e.type == DType::kFloat32) {
+    return apply_epilogue(e, DType::kFloat32, DType::kFloat32);
+  }
+  apply_epilogue(e, e.z_type, e.type);
+}

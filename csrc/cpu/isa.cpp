@@ -1,0 +1,71 @@
+#include "cpu/isa.h"
+
+#include <mutex>
+
+#include "core/error.h"
+#include "cpu/known_answer.h"
+
+namespace catlass::cpu {
+namespace {
+
+struct Isa {
+  const char* name;
+  const Tiles* tiles;
+  bool on_this_cpu;
+  std::once_flag checked = {};
+  bool passed = false;
+};
+
+auto& built_isas() {
+#if defined(__x86_64__)
+  static const bool avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
+  static const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                             __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+                             __builtin_cpu_supports("avx512vnni");
+#endif
+  static Isa isas[] = {
+      {"portable", &kPortableTiles, true},
+#if defined(__x86_64__)
+      {"avx2", &kAvx2Tiles, avx2},
+      {"avx512vnni", &kAvx512VnniTiles, avx512},
+#endif
+  };
+  return isas;
+}
+
+Isa& find_isa(std::string_view name) {
+  const char* problem = "this build has no such kernels";
+  for (Isa& isa : built_isas()) {
+    if (name != isa.name) continue;
+    if (isa.on_this_cpu) return isa;
+    problem = "this CPU lacks those instructions";
+  }
+  fail("option isa is '", name, "', but ", problem, "; choose from auto, ", join(available_isas()));
+}
+
+}  // namespace
+
+std::vector<std::string> available_isas() {
+  std::vector<std::string> names;
+  for (const Isa& isa : built_isas()) {
+    if (isa.on_this_cpu) names.emplace_back(isa.name);
+  }
+  return names;
+}
+
+std::string resolve_isa(std::string_view name) {
+  return name == "auto" ? available_isas().back() : find_isa(name).name;
+}
+
+const Tiles& tiles_for(std::string_view name) {
+  Isa& isa = find_isa(name);
+  std::call_once(isa.checked, [&] { isa.passed = gives_known_answers(*isa.tiles); });
+  if (!isa.passed) {
+    fail("the ", name, " kernels give wrong answers on this CPU; set option isa to another of ",
+         join(available_isas()));
+  }
+  return *isa.tiles;
+}
+
+}  // namespace catlass::cpu

@@ -1,0 +1,56 @@
+// Linear kernels: a way to cut the product into blocks, and a schedule for them.
+#include "cpu/block/linear_blocks.h"
+#include "cpu/isa.h"
+#include "registry/kernels.h"
+
+namespace catlass {
+namespace cpu {
+namespace {
+
+using Mode = LinearBlocks::Mode;
+using ChooseMode = Mode (*)(const LinearArgs&, const Tiles&);
+using Schedule = void (*)(const BlockGrid&, const Executor&);
+
+Mode stream(const LinearArgs&, const Tiles&) { return Mode::kStream; }
+Mode cache(const LinearArgs&, const Tiles&) { return Mode::kCache; }
+
+Mode by_rows(const LinearArgs& args, const Tiles& tiles) {
+  const bool decodes = args.compute == Compute::kFp32 && static_cast<const Panels&>(*args.parts[0]).quantized();
+  return args.x.shape.rows() <= (decodes ? tiles.decode_rows : 2 * tiles.int8_rows) ? Mode::kStream : Mode::kCache;
+}
+
+template <ChooseMode choose_mode, Schedule schedule>
+class BlockedLinear final : public LinearKernel {
+ public:
+  explicit BlockedLinear(const Options& options) : tiles_(tiles_for(options.isa)) {}
+
+  WeightPtr pack(const WeightView& weight, Lifetime lifetime) const override {
+    return pack_panels(weight, lifetime);
+  }
+
+  void run(const LinearArgs& args, const Executor& executor) const override {
+    schedule(LinearBlocks(args, choose_mode(args, tiles_), tiles_, executor), executor);
+  }
+
+ private:
+  const Tiles& tiles_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+template <>
+const KernelList<LinearKernel>& kernels() {
+  using namespace cpu;
+  static const KernelList<LinearKernel> list = {
+      {{"auto", "gemv for a few rows and basic for more; all three give the same bits"},
+       make_kernel<BlockedLinear<by_rows, run_whole_blocks>>},
+      {{"basic", "each thread owns blocks of rows and columns that fit its cache, and walks all of K"},
+       make_kernel<BlockedLinear<cache, run_whole_blocks>>},
+      {{"gemv", "each thread streams its columns of the weight once, past all rows"},
+       make_kernel<BlockedLinear<stream, run_whole_blocks>>},
+  };
+  return list;
+}
+
+}  // namespace catlass

@@ -1,0 +1,124 @@
+// Kernels whose rows are independent, so that threads simply share them out.
+#include "cpu/block/panels.h"
+#include "cpu/isa.h"
+#include "cpu/schedule/parallel.h"
+#include "registry/kernels.h"
+
+namespace catlass {
+namespace cpu {
+namespace {
+
+constexpr int64_t kElementsInItem = 4096;
+
+// Calls work(scratch, row) for each row; scratch holds the width, rounded up to whole vectors.
+template <class Work>
+void for_each_row(const Executor& executor, int64_t rows, int64_t width, Work work) {
+  const int lanes = lanes_for_elements(executor, rows * width);
+  const int64_t rows_in_item = ceil_div(kElementsInItem, width);
+  const LaneBuffer<float> scratch(lanes, width);
+  for_each_item(executor, lanes, ceil_div(rows, rows_in_item), [&](int lane, int64_t item) {
+    const Range own = piece(rows, rows_in_item, item);
+    for (int64_t row = own.begin; row < own.end; ++row) work(scratch[lane], row);
+  });
+}
+
+class Norm final : public NormKernel {
+ public:
+  explicit Norm(const Options& options) : tiles_(tiles_for(options.isa)) {}
+
+  void run(const NormArgs& args, const Executor& executor) const override {
+    const int64_t width = args.width(), residual_count = args.residual.shape.count();
+    const DType type = args.x.dtype;
+    for_each_row(executor, args.x.shape.count() / width, width, [&](float* scratch, int64_t row) {
+      const int64_t first = row * width;
+      tiles_.norm({.width = width,
+                   .type = type,
+                   .x = advance(args.x.data, type, first),
+                   .residual = args.residual ? advance(args.residual.data, type, first % residual_count) : nullptr,
+                   .input_bias = args.input_bias.data,
+                   .weight_type = args.weight.dtype,
+                   .weight = args.weight.data,
+                   .bias = args.bias.data,
+                   .centered = args.centered,
+                   .epsilon = args.epsilon,
+                   .y = advance(args.y, type, first),
+                   .sum = args.sum ? advance(args.sum, type, first) : nullptr,
+                   .scratch = scratch});
+    });
+  }
+
+ private:
+  const Tiles& tiles_;
+};
+
+class Embedding final : public EmbeddingKernel {
+ public:
+  explicit Embedding(const Options& options) : tiles_(tiles_for(options.isa)) {}
+
+  WeightPtr pack(const WeightView& weight, Lifetime lifetime) const override {
+    return pack_panels(weight, lifetime);
+  }
+
+  void run(const EmbeddingArgs& args, const Executor& executor) const override {
+    const auto& table = static_cast<const Panels&>(*args.table);
+    for_each_row(executor, args.ids.shape.count(), table.k, [&](float* scratch, int64_t position) {
+      table.read_row(args.row(position), scratch);
+      tiles_.convert(scratch, DType::kFloat32, advance(args.y, args.y_type, position * table.k), args.y_type,
+                     table.k);
+    });
+  }
+
+ private:
+  const Tiles& tiles_;
+};
+
+class Gate final : public GateKernel {
+ public:
+  explicit Gate(const Options& options) : tiles_(tiles_for(options.isa)) {}
+
+  void run(const GateArgs& args, const Executor& executor) const override {
+    const int64_t count = args.gate.shape.count();
+    const DType type = args.gate.dtype;
+    for_each_item(executor, lanes_for_elements(executor, count), ceil_div(count, kElementsInItem),
+                  [&](int, int64_t item) {
+                    const Range own = piece(count, kElementsInItem, item);
+                    Epilogue step = {};
+                    step.rows = 1;
+                    step.columns = own.size();
+                    step.z = advance(args.gate.data, type, own.begin);
+                    step.up = advance(args.up.data, type, own.begin);
+                    step.z_type = step.type = type;
+                    step.activation = args.activation;
+                    step.y = advance(args.y, type, own.begin);
+                    tiles_.epilogue(step);
+                  });
+  }
+
+ private:
+  const Tiles& tiles_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+template <>
+const KernelList<NormKernel>& kernels() {
+  static const KernelList<NormKernel> list = {{{"basic", "threads share the rows"}, make_kernel<cpu::Norm>}};
+  return list;
+}
+
+template <>
+const KernelList<EmbeddingKernel>& kernels() {
+  static const KernelList<EmbeddingKernel> list = {
+      {{"basic", "decodes rows from the packed table, which a tied output layer shares"},
+       make_kernel<cpu::Embedding>}};
+  return list;
+}
+
+template <>
+const KernelList<GateKernel>& kernels() {
+  static const KernelList<GateKernel> list = {{{"basic", "threads share the elements"}, make_kernel<cpu::Gate>}};
+  return list;
+}
+
+}  // namespace catlass

@@ -1,0 +1,51 @@
+#include "cpu/known_answer.h"
+
+#include <vector>
+
+#include "cpu/block/panels.h"
+
+namespace catlass::cpu {
+namespace {
+
+constexpr int kDepth = 64;
+
+bool products_match(const Tiles& tiles, int bits) {
+  // Columns 0 and 1 hold the largest and the smallest code, which are the first to saturate.
+  const int row_bytes = kDepth * bits / 8;
+  std::vector<uint8_t> codes(kLanes * row_bytes);
+  for (size_t i = 0; i < codes.size(); ++i) {
+    const size_t column = i / row_bytes;
+    codes[i] = column == 0 ? 255 : column == 1 ? 0 : static_cast<uint8_t>(i * 37 + column);
+  }
+  const std::vector<float> scales(kLanes, 0.5f);
+  const WeightView view = view_blocked_weight({kLanes, kDepth, bits, kDepth},
+                                              {DType::kUint8, {kLanes, row_bytes}, codes.data()},
+                                              {DType::kFloat32, {kLanes}, scales.data()}, {});
+  const auto packed = std::static_pointer_cast<const Panels>(pack_panels(view, Lifetime::kOneRun));
+  const PanelRun run = packed->run({0, 1}, {0, kDepth});
+
+  float x[kDepth];
+  for (int k = 0; k < kDepth; ++k) x[k] = static_cast<float>(k < 32 ? 127 : (k - 32) * 8 - 127);
+  Int8Group groups[kDepth / 32];
+  float widened[kDepth * kLanes], results[3][kLanes];
+  tiles.quantize(x, DType::kFloat32, kDepth, 32, groups, 1);
+  tiles.int8_product({groups, 1, run, results[0], kLanes});
+  tiles.decode_product({x, kDepth, 1, run, results[1], kLanes});
+  tiles.widen(run, widened);
+  tiles.dense_product({x, kDepth, 1, widened, DType::kFloat32, 0, kLanes, 1, kDepth, results[2], kLanes, false, 0});
+
+  for (int column = 0; column < kLanes; ++column) {
+    double expected = 0;
+    for (int k = 0; k < kDepth; ++k) expected += x[k] * view.at(column, k);
+    for (const auto& result : results) {
+      if (result[column] != expected) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+bool gives_known_answers(const Tiles& tiles) { return products_match(tiles, 4) && products_match(tiles, 8); }
+
+}  // namespace catlass::cpu

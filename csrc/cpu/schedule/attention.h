@@ -1,0 +1,15 @@
+// Schedules for attention. Both give the same bits.
+#pragma once
+
+#include "cpu/tile/tiles.h"
+#include "ops/attention.h"
+
+namespace catlass::cpu {
+
+// Each lane takes tiles of queries and walks all their keys. Scratch does not grow with the context.
+void attend_by_queries(const AttentionArgs& args, const Tiles& tiles, const Executor& executor);
+
+// Lanes take blocks of keys, and the blocks are merged afterwards. Keeps every thread busy on a few queries.
+void attend_by_keys(const AttentionArgs& args, const Tiles& tiles, const Executor& executor);
+
+}  // namespace catlass::cpu

@@ -1,0 +1,45 @@
+// Builds a Tiles table over one vector layer.
+//
+// An instruction set's file includes this inside an unnamed namespace, so that code built with its flags is
+// never linked into a caller on an older CPU. For the same reason these files call no shared inline function.
+// It must first define:
+//
+//   Vec                 16 floats, with + - * /
+//   splat, fma, max, min, nearest, times_pow2, zero_below, sum_lanes, max_lanes, transpose
+//   load, load_fp16, load_bf16 and the matching stores, all unaligned
+//   round_to_int8       stores 16 floats as int8, ties to even
+//   decode<Bits>        field i of each 32-bit lane of a vector of codes, as floats
+//   Dot<Bits>           exact sums of products of weight codes and activation codes
+//   Shapes              how many rows and panels fit in its registers
+
+#define CATLASS_UNROLL _Pragma("GCC unroll 16")
+
+// clang-format off: each file builds on those above it.
+#include "cpu/tile/common.inl"
+#include "cpu/tile/quantized.inl"
+#include "cpu/tile/dense.inl"
+#include "cpu/tile/rows.inl"
+#include "cpu/tile/attention.inl"
+#include "cpu/tile/probes.inl"
+#include "cpu/epilogue/epilogue.inl"
+// clang-format on
+
+constexpr Tiles kTiles = {
+    .int8_rows = Shapes::kInt8Rows,
+    .decode_rows = Shapes::kDecodeRows,
+    .dense_rows = Shapes::kDenseRows,
+    .convert = convert,
+    .quantize = quantize,
+    .int8_product = int8_product,
+    .decode_product = decode_product,
+    .widen = widen,
+    .dense_product = dense_product,
+    .epilogue = epilogue,
+    .norm = norm,
+    .transpose_keys = transpose_keys,
+    .softmax = softmax,
+    .merge = merge,
+    .probe_int8 = probe_int8,
+    .probe_fp32 = probe_fp32,
+    .probe_read = probe_read,
+};

@@ -1,0 +1,63 @@
+// The steps of attention between its two matrix products.
+
+template <DType Type>
+CATLASS_INLINE void transpose_typed(const void* const* keys, int64_t size, float* out) {
+  for (int64_t d = 0; d < size; d += kLanes) {
+    Vec square[kLanes];
+    if (d + kLanes <= size) {
+      CATLASS_UNROLL
+      for (int j = 0; j < kLanes; ++j) square[j] = load_as(keys[j], Type, d);
+      transpose(square, out + d * kLanes);
+    } else {
+      Vec ragged[kLanes];
+      for (int j = 0; j < kLanes; ++j) ragged[j] = load_until(keys[j], Type, d, size);
+      transpose(ragged, out + d * kLanes);
+    }
+  }
+}
+
+void transpose_keys(const void* const* keys, DType type, int64_t size, float* out) {
+  if (type == DType::kFloat32) return transpose_typed<DType::kFloat32>(keys, size, out);
+  if (type == DType::kFloat16) return transpose_typed<DType::kFloat16>(keys, size, out);
+  transpose_typed<DType::kBfloat16>(keys, size, out);
+}
+
+SoftmaxState softmax(const SoftmaxRow& row) {
+  float* scores = row.scores;
+  const int begin = row.first / kLanes * kLanes;
+  const int end = (row.last + kLanes - 1) / kLanes * kLanes;
+  if (row.softcap > 0) {
+    const Vec cap = splat(row.softcap);
+    for (int i = begin; i < end; i += kLanes) store(scores + i, cap * tanh(load(scores + i) / cap));
+  }
+  if (row.bias) {
+    for (int i = row.first; i < row.last; ++i) scores[i] += row.bias[i];
+  }
+  for (int i = begin; i < row.first; ++i) scores[i] = -__builtin_inff();
+  for (int i = row.last; i < end; ++i) scores[i] = -__builtin_inff();
+
+  // Starting above -infinity makes a wholly masked block give zeros, not NaN.
+  Vec highest = splat(-kFloatMax);
+  for (int i = begin; i < end; i += kLanes) highest = max(load(scores + i), highest);
+  const float largest = max_lanes(highest);
+  Vec total = splat(0);
+  for (int i = begin; i < end; i += kLanes) {
+    const Vec weight = exp(load(scores + i) - splat(largest));
+    store(scores + i, weight);
+    total = total + weight;
+  }
+  return {largest, sum_lanes(total)};
+}
+
+void merge(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values, int64_t size) {
+  // The side with the smaller maximum fades; the other keeps its weight.
+  const bool block_leads = block.largest > state.largest;
+  const Vec fade = exp(splat(block_leads ? state.largest - block.largest : block.largest - state.largest));
+  const float* fading = block_leads ? values : block_values;
+  const float* leading = block_leads ? block_values : values;
+  for (int64_t i = 0; i < size; i += kLanes) store(values + i, fma(load(fading + i), fade, load(leading + i)));
+  alignas(64) float factor[kLanes];
+  store(factor, fade);
+  state = block_leads ? SoftmaxState{block.largest, state.total * factor[0] + block.total}
+                      : SoftmaxState{state.largest, block.total * factor[0] + state.total};
+}

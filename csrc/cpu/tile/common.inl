@@ -1,0 +1,115 @@
+// What all microkernels share: typed and partial memory access, exp, and dispatch to a register tile.
+
+constexpr float kFloatMax = __FLT_MAX__;
+
+constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+constexpr int float_bytes(DType type) { return type == DType::kFloat32 ? 4 : 2; }
+
+CATLASS_INLINE Vec load_as(const void* data, DType type, int64_t index) {
+  if (type == DType::kFloat32) return load(static_cast<const float*>(data) + index);
+  const uint16_t* codes = static_cast<const uint16_t*>(data) + index;
+  return type == DType::kFloat16 ? load_fp16(codes) : load_bf16(codes);
+}
+
+CATLASS_INLINE void store_as(void* data, DType type, int64_t index, Vec value) {
+  if (type == DType::kFloat32) return store(static_cast<float*>(data) + index, value);
+  uint16_t* codes = static_cast<uint16_t*>(data) + index;
+  return type == DType::kFloat16 ? store_fp16(codes, value) : store_bf16(codes, value);
+}
+
+[[gnu::noinline]] void pad_tail(const void* data, DType type, int64_t index, int64_t end, float* padded) {
+  __builtin_memset(padded, 0, kLanes * sizeof(float));
+  if (end <= index) return;
+  const int bytes = float_bytes(type);
+  __builtin_memcpy(padded, static_cast<const char*>(data) + index * bytes, (end - index) * bytes);
+}
+
+// The vector at `index`, with zeros from `end` on. Reads nothing past `end`.
+CATLASS_INLINE Vec load_until(const void* data, DType type, int64_t index, int64_t end) {
+  if (__builtin_expect(index + kLanes <= end, 1)) return load_as(data, type, index);
+  alignas(64) float padded[kLanes];
+  pad_tail(data, type, index, end, padded);
+  return load_as(padded, type, 0);
+}
+
+CATLASS_INLINE void store_until(void* data, DType type, int64_t index, int64_t end, Vec value) {
+  if (__builtin_expect(index + kLanes <= end, 1)) return store_as(data, type, index, value);
+  alignas(64) float whole[kLanes];
+  store_as(whole, type, 0, value);
+  const int bytes = float_bytes(type);
+  __builtin_memcpy(static_cast<char*>(data) + index * bytes, whole, (end - index) * bytes);
+}
+
+// exp(x) within 2 ulp; 0 below -87, capped at exp(88), and NaN for NaN, since min and max return their second
+// operand when either is NaN.
+CATLASS_INLINE Vec exp(Vec x) {
+  const Vec clamped = min(splat(88.0f), max(splat(-87.0f), x));
+  const Vec n = nearest(clamped * splat(1.44269504f));
+  // ln 2 in two pieces, the first short enough for its product with n to be exact.
+  const Vec r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), clamped));
+  constexpr float kTaylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f};
+  Vec series = splat(1.0f / 5040);
+  CATLASS_UNROLL
+  for (const float coefficient : kTaylor) series = fma(series, r, splat(coefficient));
+  return zero_below(times_pow2(series, n), x, -87.0f);
+}
+
+CATLASS_INLINE Vec times_sigmoid(Vec x, Vec argument) { return x / (splat(1) + exp(splat(0) - argument)); }
+
+// A series near 0, where 1 - 2 / (exp(2x) + 1) would cancel; the two are blended without a branch.
+CATLASS_INLINE Vec tanh(Vec x) {
+  const Vec far = splat(1) - splat(2) / (exp(x + x) + splat(1));
+  const Vec small = min(splat(0.25f), max(splat(-0.25f), x));
+  const Vec square = small * small;
+  constexpr float kTaylor[] = {-17.0f / 315, 2.0f / 15, -1.0f / 3, 1.0f};
+  Vec series = splat(62.0f / 2835);
+  CATLASS_UNROLL
+  for (const float coefficient : kTaylor) series = fma(series, square, splat(coefficient));
+  const Vec is_far = zero_below(splat(1), x * x, 0.0625f);
+  return fma(is_far, far, (splat(1) - is_far) * (series * small));
+}
+
+// Covers `panels` with Tile::run<Rows, Panels>, widest first.
+template <class Tile, int Rows, int Panels, class Product>
+CATLASS_INLINE void cover_panels(const Product& product, int panel, int panels) {
+  for (; panel + Panels <= panels; panel += Panels) Tile::template run<Rows, Panels>(product, panel);
+  if constexpr (Panels > 1) cover_panels<Tile, Rows, Panels / 2>(product, panel, panels);
+}
+
+// Picks the tile that is exactly as high as the product, so that no row is computed in vain.
+template <class Tile, int Rows, class Product>
+CATLASS_INLINE void cover(const Product& product, int panels) {
+  if (product.rows == Rows) return cover_panels<Tile, Rows, Tile::panels(Rows)>(product, 0, panels);
+  if constexpr (Rows > 1) cover<Tile, Rows - 1>(product, panels);
+}
+
+template <int Rows, int Panels>
+struct Accumulators {
+  Vec at[Rows][Panels];
+
+  CATLASS_INLINE void start(const float* c, int64_t ldc, bool from_c) {
+    CATLASS_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      CATLASS_UNROLL
+      for (int p = 0; p < Panels; ++p) at[r][p] = from_c ? load(c + r * ldc + p * kLanes) : splat(0);
+    }
+  }
+
+  // Adds the outer product of one column of a and one row of b.
+  CATLASS_INLINE void add(const float* a, int64_t lda, const Vec (&b)[Panels]) {
+    CATLASS_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Vec factor = splat(a[r * lda]);
+      CATLASS_UNROLL
+      for (int p = 0; p < Panels; ++p) at[r][p] = fma(factor, b[p], at[r][p]);
+    }
+  }
+
+  CATLASS_INLINE void finish(float* c, int64_t ldc) const {
+    CATLASS_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      CATLASS_UNROLL
+      for (int p = 0; p < Panels; ++p) store(c + r * ldc + p * kLanes, at[r][p]);
+    }
+  }
+};

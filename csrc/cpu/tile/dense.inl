@@ -1,0 +1,41 @@
+// Products with float operands.
+
+template <DType Type>
+struct DenseTile {
+  static constexpr int panels(int rows) { return Shapes::dense_panels(rows); }
+
+  template <int Rows, int Panels>
+  [[gnu::noinline]] static void run(const DenseProduct& product, int panel) {
+    constexpr int kBytes = float_bytes(Type);
+    const int64_t panel_bytes = product.panel_stride * kBytes;
+    const int64_t k_bytes = product.k_stride * kBytes;
+    const int64_t lda = product.lda;
+    const int64_t prefetch = product.prefetch;
+    const char* b = static_cast<const char*>(product.b) + panel * panel_bytes;
+    float* out = product.c + panel * kLanes;
+    Accumulators<Rows, Panels> c;
+    c.start(out, product.ldc, product.accumulate);
+    for (const float *a = product.a, *end = a + product.depth; a != end; ++a, b += k_bytes) {
+      Vec row[Panels];
+      CATLASS_UNROLL
+      for (int p = 0; p < Panels; ++p) row[p] = load_as(b + p * panel_bytes, Type, 0);
+      if (Rows < Shapes::kDenseRows && prefetch) {
+        CATLASS_UNROLL
+        for (int p = 0; p < Panels; ++p) __builtin_prefetch(b + p * panel_bytes + prefetch);
+      }
+      c.add(a, lda, row);
+    }
+    c.finish(out, product.ldc);
+  }
+};
+
+void dense_product(const DenseProduct& product) {
+  switch (product.b_type) {
+    case DType::kFloat16:
+      return cover<DenseTile<DType::kFloat16>, Shapes::kDenseRows>(product, product.panels);
+    case DType::kBfloat16:
+      return cover<DenseTile<DType::kBfloat16>, Shapes::kDenseRows>(product, product.panels);
+    default:
+      return cover<DenseTile<DType::kFloat32>, Shapes::kDenseRows>(product, product.panels);
+  }
+}

@@ -1,0 +1,182 @@
+// Products with quantized panels.
+
+constexpr int kVectorBytes = 64;
+
+// Walks a run of panels group by group.
+template <int Bits>
+struct PanelCursor {
+  const uint8_t* header;
+  const uint8_t* codes;
+  int64_t left_in_block;
+  const PanelFormat format;
+
+  CATLASS_INLINE PanelCursor(const PanelRun& run, int panel) : format(run.format) {
+    header = run.data + panel * format.panel_bytes;
+    int64_t skipped = 0;
+    if (run.first_group > 0) {
+      const int64_t block_bytes = format.header_bytes + format.groups_in_block * group_bytes();
+      header += run.first_group / format.groups_in_block * block_bytes;
+      skipped = run.first_group % format.groups_in_block;
+    }
+    codes = header + format.header_bytes + skipped * group_bytes();
+    left_in_block = format.groups_in_block - skipped;
+  }
+
+  CATLASS_INLINE int group_bytes() const { return format.group * kLanes * Bits / 8; }
+
+  CATLASS_INLINE Vec header_vector(int panel, int index) const {
+    const DType type = format.header_type == DType::kFloat16 ? DType::kFloat16 : DType::kFloat32;
+    return load_as(header + panel * format.panel_bytes, type, index * kLanes);
+  }
+  CATLASS_INLINE Vec scales(int panel) const { return header_vector(panel, 0); }
+  CATLASS_INLINE Vec shifts(int panel) const { return header_vector(panel, 1); }
+
+  // Asks for the group that the next tile of this width will read here.
+  template <int Panels>
+  CATLASS_INLINE void prefetch() const {
+    CATLASS_UNROLL
+    for (int p = 0; p < Panels; ++p) {
+      const uint8_t* ahead = codes + p * format.panel_bytes + 2048;
+      CATLASS_UNROLL
+      for (int line = 0; line <= Bits; ++line) __builtin_prefetch(ahead + line * kVectorBytes, 0, 3);
+    }
+  }
+
+  CATLASS_INLINE void next_group() {
+    codes += group_bytes();
+    if (--left_in_block > 0) return;
+    header = codes;
+    codes += format.header_bytes;
+    left_in_block = format.groups_in_block;
+  }
+};
+
+template <int Bits>
+struct Int8Tile {
+  using D = Dot<Bits>;
+  static constexpr int panels(int rows) { return Shapes::int8_panels(rows); }
+
+  // Adds the products of 16 k, from `First` on.
+  template <int First, int Rows, int Panels>
+  CATLASS_INLINE static void add_half(typename D::Sum (&sums)[Rows][Panels], const Int8Group* a,
+                                      const PanelCursor<Bits>& b) {
+    CATLASS_UNROLL
+    for (int k = First; k < First + 16; k += 4) {
+      typename D::Weights weights[Panels];
+      CATLASS_UNROLL
+      for (int p = 0; p < Panels; ++p) {
+        const uint8_t* codes = b.codes + p * b.format.panel_bytes + k * Bits / 32 * kVectorBytes;
+        weights[p] = D::weights(codes, /*high_nibbles=*/k % 8 != 0);
+      }
+      CATLASS_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const auto four = D::activations(a[r].codes + k);
+        CATLASS_UNROLL
+        for (int p = 0; p < Panels; ++p) {
+          sums[r][p] = k == 0 ? D::first(weights[p], four, a[r]) : D::add(sums[r][p], weights[p], four);
+        }
+      }
+    }
+  }
+
+  template <int Rows, int Panels>
+  [[gnu::noinline]] static void run(const Int8Product& product, int panel) {
+    PanelCursor<Bits> b(product.b, panel);
+    Accumulators<Rows, Panels> c;
+    c.start(nullptr, 0, false);
+    const Int8Group* a = product.a;
+    for (const Int8Group* end = a + product.b.groups * Rows; a != end; a += Rows, b.next_group()) {
+      if constexpr (Rows < Shapes::kInt8Rows) b.template prefetch<Panels>();
+      typename D::Sum sums[Rows][Panels];
+      add_half<0>(sums, a, b);
+      if (b.format.group == 32) add_half<16>(sums, a, b);
+      if (b.format.shifted) {
+        add_scaled<true>(c, sums, a, b);
+      } else {
+        add_scaled<false>(c, sums, a, b);
+      }
+    }
+    c.finish(product.c + panel * kLanes, product.ldc);
+  }
+
+  template <bool Shifted, int Rows, int Panels>
+  CATLASS_INLINE static void add_scaled(Accumulators<Rows, Panels>& c, const typename D::Sum (&sums)[Rows][Panels],
+                                        const Int8Group* a, const PanelCursor<Bits>& b) {
+    CATLASS_UNROLL
+    for (int p = 0; p < Panels; ++p) {
+      const Vec scales = b.scales(p);
+      const Vec shifts = Shifted ? b.shifts(p) : splat(0);
+      CATLASS_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        Vec dot = D::total(sums[r][p], a[r]);
+        if constexpr (Shifted) dot = fma(shifts, splat(a[r].sum), dot);
+        c.at[r][p] = fma(dot, scales * splat(a[r].scale), c.at[r][p]);
+      }
+    }
+  }
+};
+
+void int8_product(const Int8Product& product) {
+  if (product.b.format.bits == 4) return cover<Int8Tile<4>, Shapes::kInt8Rows>(product, product.b.panels);
+  cover<Int8Tile<8>, Shapes::kInt8Rows>(product, product.b.panels);
+}
+
+// Calls use(k, weights) for each k of the run, in order, with that row of `Panels` panels as floats.
+template <int Bits, int Panels, class Use>
+CATLASS_INLINE void decode_rows(const PanelRun& run, int panel, Use use) {
+  constexpr int kInVector = 32 / Bits;
+  PanelCursor<Bits> b(run, panel);
+  int64_t k = 0;
+  for (int64_t group = 0; group < run.groups; ++group, b.next_group()) {
+    b.template prefetch<Panels>();
+    Vec scales[Panels], offsets[Panels];
+    CATLASS_UNROLL
+    for (int p = 0; p < Panels; ++p) {
+      scales[p] = b.scales(p);
+      offsets[p] = ((b.format.shifted ? b.shifts(p) : splat(0)) - splat(1 << (Bits - 1))) * scales[p];
+    }
+    for (const uint8_t* codes = b.codes; codes != b.codes + b.group_bytes(); codes += kVectorBytes) {
+      CATLASS_UNROLL
+      for (int i = 0; i < kInVector; ++i, ++k) {
+        const int field = Bits == 8 ? i : i % 4 * 2 + i / 4;
+        Vec weights[Panels];
+        CATLASS_UNROLL
+        for (int p = 0; p < Panels; ++p) {
+          weights[p] = fma(decode<Bits>(codes + p * b.format.panel_bytes, field), scales[p], offsets[p]);
+        }
+        use(k, weights);
+      }
+    }
+  }
+}
+
+template <int Bits>
+struct DecodeTile {
+  static constexpr int panels(int) { return Shapes::kDecodePanels; }
+
+  template <int Rows, int Panels>
+  [[gnu::noinline]] static void run(const DecodeProduct& product, int panel) {
+    Accumulators<Rows, Panels> c;
+    c.start(nullptr, 0, false);
+    decode_rows<Bits, Panels>(product.b, panel, [&](int64_t k, const Vec(&weights)[Panels]) {
+      c.add(product.a + k, product.lda, weights);
+    });
+    c.finish(product.c + panel * kLanes, product.ldc);
+  }
+};
+
+void decode_product(const DecodeProduct& product) {
+  if (product.b.format.bits == 4) return cover<DecodeTile<4>, Shapes::kDecodeRows>(product, product.b.panels);
+  cover<DecodeTile<8>, Shapes::kDecodeRows>(product, product.b.panels);
+}
+
+void widen(const PanelRun& run, float* out) {
+  for (int panel = 0; panel < run.panels; ++panel, out += run.groups * run.format.group * kLanes) {
+    const auto keep = [out](int64_t k, const Vec(&weights)[1]) { store(out + k * kLanes, weights[0]); };
+    if (run.format.bits == 4) {
+      decode_rows<4, 1>(run, panel, keep);
+    } else {
+      decode_rows<8, 1>(run, panel, keep);
+    }
+  }
+}

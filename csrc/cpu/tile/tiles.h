@@ -1,0 +1,180 @@
+// The microkernels' contracts. Each instruction set fills one Tiles table from the same source (all.inl).
+//
+// Every microkernel allocates nothing, keeps no state, and may run concurrently on disjoint outputs.
+// An output element's arithmetic never depends on how many rows or panels a call covers.
+#pragma once
+
+#include <cstdint>
+
+#include "core/dtype.h"
+#include "ops/activation.h"
+
+namespace catlass::cpu {
+
+#define CATLASS_INLINE [[gnu::always_inline]] inline
+
+// Floats in a vector, on every instruction set; also the columns in a panel of packed weights.
+constexpr int kLanes = 16;
+// Keys that attention takes in one step.
+constexpr int kKeyBlock = 128;
+
+// A panel holds 16 columns of a quantized weight. For each block along K it has
+//   a header   16 scales, then 16 shifts if `shifted`, of type `header_type`
+//   the codes  64-byte vectors in which 32-bit lane j belongs to column j.
+// An 8-bit vector holds four k. A 4-bit vector holds eight: k to k + 3 in its low nibbles and the next four
+// in its high ones. A weight is (code - middle + shift) * scale, where the middle code is 8 or 128.
+struct PanelFormat {
+  int bits;
+  DType header_type;  // fp16 if that loses nothing, otherwise fp32
+  bool shifted;
+  int header_bytes;
+  int group;  // 32, or 16 under blocks of 16: the k that share an activation scale
+  int64_t groups_in_block;
+  int64_t panel_bytes;
+};
+
+// Groups [first_group, first_group + groups) of `panels` adjacent panels.
+struct PanelRun {
+  const uint8_t* data;
+  PanelFormat format;
+  int panels;
+  int64_t first_group;
+  int64_t groups;
+};
+
+// One group of one row of activations, quantized: x is about scale * code, with codes in [-127, 127].
+struct Int8Group {
+  int8_t codes[32];
+  float scale;
+  float sum;         // of the codes
+  int32_t start[2];  // -8 and -128 times the sum: what centres unsigned 4-bit and 8-bit weights
+};
+
+// c[i][j] = sum over groups, in order, of a.scale * b.scale * dot(a.codes, b.codes - middle + shift)
+//
+// a      The run's groups, each for all `rows` rows: a[group * rows + i].
+// c      Overwrites rows x 16 * panels floats. Needs 1 <= rows <= Tiles::int8_rows.
+// Exact  The dot product is an exact integer; rounding starts when the scales are applied.
+struct Int8Product {
+  const Int8Group* a;
+  int rows;
+  PanelRun b;
+  float* c;
+  int64_t ldc;
+};
+
+// The same with float activations a[i * lda + k], padded to whole groups, and weights decoded in registers.
+// Gives the bits of `widen` followed by a DenseProduct. Needs 1 <= rows <= Tiles::decode_rows.
+struct DecodeProduct {
+  const float* a;
+  int64_t lda;
+  int rows;
+  PanelRun b;
+  float* c;
+  int64_t ldc;
+};
+
+// c[i][16p + j] (+)= sum over k, in order, of a[i * lda + k] * b[p * panel_stride + k * k_stride + j]
+//
+// Needs 1 <= rows <= Tiles::dense_rows. Strides count elements.
+struct DenseProduct {
+  const float* a;
+  int64_t lda;
+  int rows;
+  const void* b;
+  DType b_type;
+  int64_t panel_stride;
+  int64_t k_stride;
+  int panels;
+  int64_t depth;
+  float* c;
+  int64_t ldc;
+  bool accumulate;
+  int64_t prefetch;  // bytes ahead of b to fetch, or 0
+};
+
+// y = act(z + bias) * (up + up_bias) + residual on rows x columns; null terms are left out.
+struct Epilogue {
+  int64_t rows;
+  int64_t columns;
+  const void* z;
+  const void* up;
+  DType z_type;  // of z and up
+  int64_t ldz;
+  Activation activation;
+  DType type;  // of the rest
+  const void* bias;
+  const void* up_bias;
+  const void* residual;
+  void* y;
+  int64_t ldy;  // of the residual too
+};
+
+// One row of NormArgs. `scratch` holds the width, rounded up to whole vectors.
+struct NormRow {
+  int64_t width;
+  DType type;
+  const void* x;
+  const void* residual;
+  const void* input_bias;
+  DType weight_type;  // of the weight and the bias
+  const void* weight;
+  const void* bias;
+  bool centered;
+  float epsilon;
+  void* y;
+  void* sum;
+  float* scratch;
+};
+
+// A softmax in progress: the largest score so far, and the sum of exp(score - largest).
+struct SoftmaxState {
+  float largest;
+  float total;
+};
+
+// Turns scores[first, last) of one key block into exp(score - largest), after the soft cap and the bias.
+// The rest of the vectors that this range touches becomes 0.
+struct SoftmaxRow {
+  float* scores;
+  int first;
+  int last;
+  float softcap;
+  const float* bias;
+};
+
+struct Tiles {
+  int int8_rows;
+  int decode_rows;
+  int dense_rows;
+
+  void (*convert)(const void* from, DType from_type, void* to, DType to_type, int64_t count);
+
+  // Quantizes `count` elements in groups of `group` into out[0], out[stride], ...; the last is zero-padded.
+  // A group with an infinity or a NaN gets a NaN scale.
+  void (*quantize)(const void* x, DType type, int64_t count, int group, Int8Group* out, int64_t stride);
+  void (*int8_product)(const Int8Product&);
+  void (*decode_product)(const DecodeProduct&);
+  // Decodes to floats out[panel][k][16].
+  void (*widen)(const PanelRun&, float* out);
+  void (*dense_product)(const DenseProduct&);
+  void (*epilogue)(const Epilogue&);
+  void (*norm)(const NormRow&);
+
+  // out[d][j] = keys[j][d] for 16 keys; out holds `size` rounded up to whole vectors.
+  void (*transpose_keys)(const void* const* keys, DType type, int64_t size, float* out);
+  SoftmaxState (*softmax)(const SoftmaxRow&);
+  // Folds one block's state and weighted values into a row's. `size` is in whole vectors.
+  void (*merge)(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values, int64_t size);
+
+  // Loops that show the machine's limits. The first two return the operations done; all feed `sink`.
+  int64_t (*probe_int8)(int64_t rounds, float* sink);
+  int64_t (*probe_fp32)(int64_t rounds, float* sink);
+  void (*probe_read)(const float* data, int64_t count, int streams, float* sink);
+};
+
+extern const Tiles kPortableTiles;
+extern const Tiles kAvx2Tiles;
+extern const Tiles kAvx512VnniTiles;
+
+}  // namespace catlass::cpu

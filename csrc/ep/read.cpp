@@ -1,0 +1,132 @@
+#include "ep/read.h"
+
+namespace catlass::ep {
+namespace {
+
+constexpr std::string_view kOptionPrefix = "ep.catlassexecutionprovider.";
+
+// For getters that take a buffer and its size, and report the size with its terminator.
+template <class Get>
+std::optional<std::string> read_string(const OrtApi& api, Get get) {
+  size_t size = 0;
+  if (!succeeded(api, get(nullptr, &size))) return std::nullopt;
+  std::string text(size, '\0');
+  check(api, get(text.data(), &size));
+  text.resize(size - 1);
+  return text;
+}
+
+std::optional<AttributeValue> find_attribute(const OrtApi& api, const OrtKernelInfo* info, const char* name) {
+  if (int64_t value; succeeded(api, api.KernelInfoGetAttribute_int64(info, name, &value))) return value;
+  if (float value; succeeded(api, api.KernelInfoGetAttribute_float(info, name, &value))) return value;
+  return read_string(api, [&](char* out, size_t* size) { return api.KernelInfoGetAttribute_string(info, name, out, size); });
+}
+
+AttributeValue settle(const AttributeDef& def, const std::optional<AttributeValue>& given) {
+  const char* const kTypeNames[] = {"an integer", "a float", "a string"};
+  if (!given && def.required) fail("attribute ", def.name, " is missing");
+  if (given && given->index() != def.fallback.index()) {
+    fail("attribute ", def.name, " is ", kTypeNames[given->index()], ", but must be ", kTypeNames[def.fallback.index()]);
+  }
+  return given.value_or(def.fallback);
+}
+
+StaticInput read_input(const OrtApi& api, const OrtKernelInfo* info, size_t index) {
+  const auto name =
+      read_string(api, [&](char* out, size_t* size) { return api.KernelInfo_GetInputName(info, index, out, size); });
+  if (!name || name->empty()) return {};
+  int constant = 0;
+  const OrtValue* value = nullptr;
+  check(api, api.KernelInfoGetConstantInput_tensor(info, index, &constant, &value));
+  if (constant) return {read_tensor(api, value), true, true};
+  OrtTypeInfo* type = nullptr;
+  check(api, api.KernelInfo_GetInputTypeInfo(info, index, &type));
+  const Owned<OrtTypeInfo> owned(type, api.ReleaseTypeInfo);
+  const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+  check(api, api.CastTypeInfoToTensorInfo(type, &tensor));
+  return read_type(api, tensor);
+}
+
+}  // namespace
+
+Tensor read_tensor(const OrtApi& api, const OrtValue* value) {
+  if (!value) return {};
+  ONNXTensorElementDataType type;
+  const int64_t* sizes = nullptr;
+  size_t rank = 0;
+  const void* data = nullptr;
+  check(api, api.GetTensorElementTypeAndShapeDataReference(value, &type, &sizes, &rank));
+  check(api, api.GetTensorData(value, &data));
+  return {static_cast<DType>(type), Shape(std::span(sizes, rank)), data};
+}
+
+StaticInput read_type(const OrtApi& api, const OrtTensorTypeAndShapeInfo* info) {
+  StaticInput input;
+  if (!info) return input;
+  ONNXTensorElementDataType type;
+  size_t rank = 0;
+  check(api, api.GetTensorElementType(info, &type));
+  check(api, api.GetDimensionsCount(info, &rank));
+  if (rank > Shape::kMaxRank) decline("an input has ", rank, " axes, and the limit is ", Shape::kMaxRank);
+  int64_t sizes[Shape::kMaxRank];
+  check(api, api.GetDimensions(info, sizes, rank));
+  input.dtype = static_cast<DType>(type);
+  input.shape = Shape(std::span(sizes, rank));
+  // An unknown rank can look like rank 0.
+  input.has_shape = rank > 0;
+  return input;
+}
+
+OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
+  const char* const* keys = nullptr;
+  const char* const* values = nullptr;
+  size_t count = 0;
+  api.GetKeyValuePairs(config, &keys, &values, &count);
+  OptionMap options;
+  for (size_t i = 0; i < count; ++i) {
+    const std::string_view key = keys[i];
+    if (key.starts_with(kOptionPrefix)) options.emplace(key.substr(kOptionPrefix.size()), values[i]);
+  }
+  return options;
+}
+
+std::string read_node_name(const OrtApi& api, const OrtKernelInfo* info) {
+  return read_string(api, [&](char* out, size_t* size) { return api.KernelInfo_GetNodeName(info, out, size); })
+      .value_or("");
+}
+
+Node read_node(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info) {
+  Node node;
+  node.name = read_node_name(api, info);
+  size_t inputs = 0, outputs = 0;
+  check(api, api.KernelInfo_GetOperatorSinceVersion(info, &node.version));
+  check(api, api.KernelInfo_GetInputCount(info, &inputs));
+  check(api, api.KernelInfo_GetOutputCount(info, &outputs));
+  for (size_t i = 0; i < inputs; ++i) node.inputs.push_back(read_input(api, info, i));
+  for (size_t i = 0; i < outputs; ++i) {
+    const auto get = [&](char* out, size_t* size) { return api.KernelInfo_GetOutputName(info, i, out, size); };
+    node.outputs.push_back(read_string(api, get).value_or(""));
+  }
+  for (const AttributeDef& def : op.attributes) node.attributes[def.name] = settle(def, find_attribute(api, info, def.name));
+  return node;
+}
+
+AttributeValue read_attribute(const OrtApi& api, const AttributeDef& def, const OrtOpAttr* stored) {
+  if (!stored) return settle(def, std::nullopt);
+  OrtOpAttrType type;
+  size_t size = 0;
+  check(api, api.OpAttr_GetType(stored, &type));
+  const auto read = [&](auto value) {
+    check(api, api.ReadOpAttr(stored, type, &value, sizeof value, &size));
+    return settle(def, value);
+  };
+  if (type == ORT_OP_ATTR_INT) return read(int64_t{});
+  if (type == ORT_OP_ATTR_FLOAT) return read(float{});
+  if (type != ORT_OP_ATTR_STRING) fail("attribute ", def.name, " must be a single number or string");
+  succeeded(api, api.ReadOpAttr(stored, type, nullptr, 0, &size));
+  std::string text(size, '\0');
+  if (size > 0) check(api, api.ReadOpAttr(stored, type, text.data(), size, &size));
+  return settle(def, text);
+}
+
+}  // namespace catlass::ep

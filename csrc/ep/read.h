@@ -1,0 +1,22 @@
+// Reads onnxruntime's descriptions of nodes, tensors and options into our own types.
+#pragma once
+
+#include "ep/ort.h"
+#include "nodes/op_def.h"
+
+namespace catlass::ep {
+
+Tensor read_tensor(const OrtApi& api, const OrtValue* value);
+StaticInput read_type(const OrtApi& api, const OrtTensorTypeAndShapeInfo* info);
+
+// Our entries among a session's config, without their prefix.
+OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config);
+
+// A node as kernel creation sees it.
+std::string read_node_name(const OrtApi& api, const OrtKernelInfo* info);
+Node read_node(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info);
+
+// The value of an attribute, or its default when `stored` is null.
+AttributeValue read_attribute(const OrtApi& api, const AttributeDef& def, const OrtOpAttr* stored);
+
+}  // namespace catlass::ep

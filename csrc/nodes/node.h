@@ -1,0 +1,65 @@
+// A graph node and one run of it, free of onnxruntime's types.
+#pragma once
+
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/executor.h"
+#include "core/tensor.h"
+
+namespace catlass {
+
+using AttributeValue = std::variant<int64_t, float, std::string>;
+
+// What is known of an input before any run. Only a constant has data, and only until it is packed.
+struct StaticInput : Tensor {
+  bool has_shape = false;
+  bool constant = false;
+};
+
+struct Node {
+  std::string name;
+  int version = 1;
+  std::vector<StaticInput> inputs;
+  std::vector<std::string> outputs;  // empty names are outputs left out
+  std::map<std::string, AttributeValue> attributes;
+
+  const StaticInput& input(size_t index) const {
+    static const StaticInput absent;
+    return index < inputs.size() ? inputs[index] : absent;
+  }
+  bool has_output(size_t index) const { return index < outputs.size() && !outputs[index].empty(); }
+
+  int64_t integer(const char* key) const { return std::get<int64_t>(attributes.at(key)); }
+  float real(const char* key) const { return std::get<float>(attributes.at(key)); }
+  const std::string& text(const char* key) const { return std::get<std::string>(attributes.at(key)); }
+  bool flag(const char* key) const {
+    const int64_t value = integer(key);
+    if (value != 0 && value != 1) fail("attribute ", key, " is ", value, ", but must be 0 or 1");
+    return value == 1;
+  }
+};
+
+class Call : public Executor {
+ public:
+  virtual Tensor input(size_t index) const = 0;
+  virtual void* output(size_t index, const Shape& shape) const = 0;
+
+ protected:
+  ~Call() = default;
+};
+
+// Turns a node's inputs into the arguments of a kernel. Runs may be concurrent.
+class Adapter {
+ public:
+  virtual ~Adapter() = default;
+  // Offered each constant input in turn. True means that it was packed and the original may go.
+  virtual bool prepack(size_t) { return false; }
+  virtual void run(const Call& call) const = 0;
+  virtual int64_t packed_bytes() const { return 0; }
+  virtual const char* compute() const { return "fp32"; }
+};
+
+}  // namespace catlass

@@ -1,0 +1,81 @@
+// The op types that the provider runs.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "nodes/node.h"
+#include "registry/kernels.h"
+
+namespace catlass {
+
+constexpr const char* kDomain = "ai.catlass";
+
+struct Port {
+  std::string name;
+  std::vector<DType> types;
+  bool optional = false;
+};
+
+struct AttributeDef {
+  const char* name;
+  AttributeValue fallback;  // also gives the type
+  bool required = false;
+};
+
+// A size of an output: that of an input's axis, a number, or unknown.
+struct Extent {
+  int input = -1;
+  int axis = 0;
+  int64_t size = -1;
+};
+
+struct OutputRule {
+  DType dtype;
+  std::vector<Extent> extents;
+};
+
+// The kernel to run, and the options that it runs under.
+struct KernelChoice {
+  std::string name;
+  const Options& options;
+
+  template <class Family>
+  std::unique_ptr<Family> create() const {
+    return create_kernel<Family>(name, options);
+  }
+};
+
+struct OpDef {
+  const char* domain;
+  const char* type;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<AttributeDef> attributes;
+  std::vector<KernelName> (*kernels)();
+  // Throws Declined or InvalidArgument. Cheap, since it packs nothing.
+  std::unique_ptr<Adapter> (*create)(const Node&, const KernelChoice&);
+  // For our own domain. Returns no rules while the ranks that it needs are unknown.
+  std::vector<OutputRule> (*infer)(const Node&) = nullptr;
+
+  bool is_ours() const { return domain == std::string_view(kDomain); }
+  // Declines missing inputs and types that the ports do not list.
+  void check_inputs(const Node& node) const;
+  std::string to_json() const;
+};
+
+const std::vector<OpDef>& all_ops();
+const OpDef* find_op(std::string_view domain, std::string_view type);
+
+template <class Concrete>
+std::unique_ptr<Adapter> make_adapter(const Node& node, const KernelChoice& choice) {
+  return std::make_unique<Concrete>(node, choice);
+}
+
+// Every axis of an input, or nothing if its rank is unknown.
+std::optional<std::vector<Extent>> extents_of(const Node& node, int input);
+
+inline const std::vector<DType> kFloat32 = {DType::kFloat32};
+inline const std::vector<DType> kFloats = {DType::kFloat32, DType::kFloat16, DType::kBfloat16};
+
+}  // namespace catlass

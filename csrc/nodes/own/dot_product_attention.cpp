@@ -1,0 +1,69 @@
+#include <cmath>
+
+#include "nodes/op_def.h"
+
+namespace catlass {
+namespace {
+
+class DotProductAttention final : public Adapter {
+ public:
+  DotProductAttention(const Node& node, const KernelChoice& choice)
+      : kernel_(choice.create<AttentionKernel>()), scale_(node.real("scale")), causal_(node.flag("causal")) {}
+
+  void run(const Call& call) const override {
+    const Tensor q = call.input(0), k = call.input(1), v = call.input(2), mask = call.input(3);
+    if (q.shape.rank() != 4 || k.shape.rank() != 4 || v.shape.rank() != 4 || k.shape[0] != q.shape[0] ||
+        k.shape[3] != q.shape[3] || v.shape != k.shape.with(3, v.shape[3])) {
+      fail("q, k and v have shapes ", q.shape, ", ", k.shape, " and ", v.shape,
+           ", but need [B, Hq, S, D], [B, Hkv, T, D] and [B, Hkv, T, Dv]");
+    }
+    const int64_t batch = q.shape[0], keys = k.shape[2];
+    AttentionArgs args;
+    args.queries = q.shape[2];
+    args.q_heads = q.shape[1];
+    args.kv_heads = k.shape[1];
+    args.head_size = q.shape[3];
+    args.value_size = v.shape[3];
+    args.check_heads();
+    args.scale = scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<float>(args.head_size));
+    if (mask) args.set_mask(mask, batch, keys);
+
+    const Shape shape = q.shape.with(3, args.value_size);
+    args.y = Heads::head_major({q.dtype, shape, call.output(0, shape)});
+    if (shape.count() == 0) return;
+    args.q = Heads::head_major(q);
+    args.k = Heads::head_major(k);
+    args.v = Heads::head_major(v);
+    Sequence sequence;
+    for (int64_t query = 0; query < args.queries; ++query) {
+      sequence.visible.push_back({0, causal_ ? std::min(keys, query + 1) : keys});
+    }
+    args.sequences.assign(batch, sequence);
+    kernel_->run(args, call);
+  }
+
+ private:
+  std::unique_ptr<AttentionKernel> kernel_;
+  float scale_;
+  bool causal_;
+};
+
+std::vector<OutputRule> infer(const Node& node) {
+  if (node.input(0).shape.rank() != 4 || node.input(2).shape.rank() != 4) return {};
+  return {{DType::kFloat32, {{0, 0}, {0, 1}, {0, 2}, {2, 3}}}};
+}
+
+}  // namespace
+
+OpDef dot_product_attention_op() {
+  return {.domain = kDomain,
+          .type = "DotProductAttention",
+          .inputs = {{"q", kFloat32}, {"k", kFloat32}, {"v", kFloat32}, {"mask", {DType::kBool, DType::kFloat32}, true}},
+          .outputs = {{"y", kFloat32}},
+          .attributes = {{"scale", 0.0f}, {"causal", int64_t{0}}},
+          .kernels = kernel_names<AttentionKernel>,
+          .create = make_adapter<DotProductAttention>,
+          .infer = infer};
+}
+
+}  // namespace catlass

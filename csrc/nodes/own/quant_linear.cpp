@@ -1,0 +1,98 @@
+#include <deque>
+
+#include "nodes/own/shared.h"
+
+namespace catlass {
+namespace {
+
+enum : size_t { kX = 0, kBias = 4, kResidual = 5 };
+constexpr size_t kWeights[] = {1, 6, 9};
+
+class QuantLinear final : public Adapter {
+ public:
+  QuantLinear(const Node& node, const KernelChoice& choice) : kernel_(choice.create<LinearKernel>()) {
+    const std::string& asked = node.text("compute");
+    if (asked != "int8" && asked != "fp32") fail("attribute compute is '", asked, "'; choose from int8, fp32");
+    for (const size_t first : kWeights) {
+      if (node.input(first)) {
+        weights_.emplace_back(node, WeightInput::Indices{first, first + 1, first + 2}, weight_view(node), *kernel_);
+      } else if (node.input(first + 1) || node.input(first + 2)) {
+        fail("there are scales or zero points for input ", first, ", but no weight");
+      }
+      if (node.input(first).dtype == DType::kUint8) {
+        fixed_.compute = choice.options.compute.value_or(asked == "int8" ? Compute::kInt8 : Compute::kFp32);
+      }
+    }
+    fixed_.activation = read_activation(node);
+    fixed_.gated = node.flag("gated");
+  }
+
+  bool prepack(size_t index) override {
+    return std::any_of(weights_.begin(), weights_.end(), [&](WeightInput& weight) { return weight.prepack(index); });
+  }
+
+  void run(const Call& call) const override {
+    WeightPtr parts[std::size(kWeights)];
+    for (size_t part = 0; part < weights_.size(); ++part) parts[part] = weights_[part].get(call);
+    LinearArgs args = fixed_;
+    args.x = call.input(kX);
+    args.parts = {parts, weights_.size()};
+    args.bias = call.input(kBias);
+    args.residual = call.input(kResidual);
+    const Shape shape = args.check();
+    args.y = call.output(0, shape);
+    if (shape.count() > 0) kernel_->run(args, call);
+  }
+
+  int64_t packed_bytes() const override {
+    int64_t bytes = 0;
+    for (const WeightInput& weight : weights_) bytes += weight.packed_bytes();
+    return bytes;
+  }
+
+  const char* compute() const override { return fixed_.compute == Compute::kInt8 ? "int8" : "fp32"; }
+
+ private:
+  std::unique_ptr<LinearKernel> kernel_;
+  std::deque<WeightInput> weights_;
+  LinearArgs fixed_;
+};
+
+std::vector<OutputRule> infer(const Node& node) {
+  auto extents = extents_of(node, kX);
+  if (!extents) return {};
+  int64_t columns = 0;
+  for (const size_t first : kWeights) {
+    const StaticInput& weight = node.input(first);
+    if (!weight || columns < 0) continue;
+    const bool known = weight.has_shape && weight.shape[0] >= 0 && weight.shape[0] <= kMaxMatrixSide;
+    columns = known ? columns + weight.shape[0] : -1;
+  }
+  extents->back() = {.size = columns > 0 && node.integer("gated") ? columns / 2 : columns};
+  return {{DType::kFloat32, *extents}};
+}
+
+}  // namespace
+
+OpDef quant_linear_op() {
+  std::vector<Port> inputs = {{"x", kFloat32}};
+  const auto add = [&](const std::vector<Port>& ports) { inputs.insert(inputs.end(), ports.begin(), ports.end()); };
+  add(weight_ports("", false));
+  add({{"bias", kFloat32, true}, {"residual", kFloat32, true}});
+  add(weight_ports("_2", true));
+  add(weight_ports("_3", true));
+  return {.domain = kDomain,
+          .type = "QuantLinear",
+          .inputs = inputs,
+          .outputs = {{"y", kFloat32}},
+          .attributes = {{"k", int64_t{0}, true},
+                         {"block_size", int64_t{32}},
+                         {"compute", "int8"},
+                         {"activation", "none"},
+                         {"gated", int64_t{0}}},
+          .kernels = kernel_names<LinearKernel>,
+          .create = make_adapter<QuantLinear>,
+          .infer = infer};
+}
+
+}  // namespace catlass

@@ -1,0 +1,50 @@
+#include "nodes/op_def.h"
+
+namespace catlass {
+namespace {
+
+class RmsNorm final : public Adapter {
+ public:
+  RmsNorm(const Node& node, const KernelChoice& choice)
+      : kernel_(choice.create<NormKernel>()), epsilon_(node.real("epsilon")), wants_sum_(node.has_output(1)) {}
+
+  void run(const Call& call) const override {
+    NormArgs args;
+    args.x = call.input(0);
+    args.weight = call.input(1);
+    args.residual = call.input(2);
+    args.epsilon = epsilon_;
+    args.check();
+    args.y = call.output(0, args.x.shape);
+    if (wants_sum_) args.sum = call.output(1, args.x.shape);
+    if (args.x.shape.count() > 0) kernel_->run(args, call);
+  }
+
+ private:
+  std::unique_ptr<NormKernel> kernel_;
+  float epsilon_;
+  bool wants_sum_;
+};
+
+// onnxruntime does not say how many outputs a node has, and fails on a rule for one that is missing. So the
+// optional sum gets none.
+std::vector<OutputRule> infer(const Node& node) {
+  const auto extents = extents_of(node, 0);
+  if (!extents) return {};
+  return {{DType::kFloat32, *extents}};
+}
+
+}  // namespace
+
+OpDef rms_norm_op() {
+  return {.domain = kDomain,
+          .type = "RmsNorm",
+          .inputs = {{"x", kFloat32}, {"weight", kFloat32}, {"residual", kFloat32, true}},
+          .outputs = {{"y", kFloat32}, {"sum", kFloat32, true}},
+          .attributes = {{"epsilon", 1e-6f}},
+          .kernels = kernel_names<NormKernel>,
+          .create = make_adapter<RmsNorm>,
+          .infer = infer};
+}
+
+}  // namespace catlass

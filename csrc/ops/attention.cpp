@@ -1,0 +1,48 @@
+#include "ops/attention.h"
+
+namespace catlass {
+namespace {
+
+constexpr int64_t kMaxHeads = 1 << 16;
+constexpr int64_t kMaxHeadSize = 1 << 16;
+
+}  // namespace
+
+Heads Heads::head_major(const Tensor& tensor) {
+  const Shape& shape = tensor.shape;
+  return {const_cast<void*>(tensor.data), tensor.dtype, shape.count(1, 4), shape.count(2, 4), shape[3]};
+}
+
+Heads Heads::token_major(const Tensor& tensor, int64_t size, int64_t first) {
+  return {const_cast<void*>(advance(tensor.data, tensor.dtype, first)), tensor.dtype, tensor.shape.count(1, 3),
+          size, tensor.shape[2]};
+}
+
+void AttentionArgs::check_heads() const {
+  if (kv_heads < 1 || q_heads < 1 || q_heads > kMaxHeads || q_heads % kv_heads != 0) {
+    fail("there are ", q_heads, " query heads and ", kv_heads,
+         " key heads, but the first must be a positive multiple of the second, at most ", kMaxHeads);
+  }
+  if (std::min(head_size, value_size) < 1 || std::max(head_size, value_size) > kMaxHeadSize) {
+    fail("keys have ", head_size, " elements and values ", value_size, ", but each needs 1 to ", kMaxHeadSize);
+  }
+  if (2 * rotary.pairs > head_size) {
+    fail("the rotary embedding turns ", 2 * rotary.pairs, " elements, but a head has only ", head_size);
+  }
+  if (!(softcap >= 0)) fail("softcap is ", softcap, ", but must not be negative");
+}
+
+void AttentionArgs::set_mask(const Tensor& tensor, int64_t batch, int64_t keys) {
+  const Shape full = {batch, q_heads, queries, keys};
+  const Shape& shape = tensor.shape;
+  bool fits = shape.rank() >= 1 && shape.rank() <= 4 && shape[-1] == keys;
+  int64_t strides[4] = {};
+  for (int axis = -2; fits && axis >= -shape.rank(); --axis) {
+    fits = shape[axis] == 1 || shape[axis] == full[axis];
+    if (shape[axis] != 1) strides[4 + axis] = shape.count(shape.rank() + axis + 1, shape.rank());
+  }
+  if (!fits) fail("the mask has shape ", shape, ", but must broadcast to ", full, " and cover every key");
+  mask = {const_cast<void*>(tensor.data), tensor.dtype, strides[0], strides[1], strides[2]};
+}
+
+}  // namespace catlass

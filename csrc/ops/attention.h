@@ -1,0 +1,89 @@
+// Attention, with an optional step in front that rotates new keys and appends them to a cache.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/executor.h"
+#include "core/tensor.h"
+
+namespace catlass {
+
+// Vectors indexed by batch, head and token. Each vector is contiguous; strides count elements.
+struct Heads {
+  void* data = nullptr;
+  DType dtype = DType::kNone;
+  int64_t batch_stride = 0;
+  int64_t head_stride = 0;
+  int64_t token_stride = 0;
+
+  // From a tensor [batch, heads, tokens, size].
+  static Heads head_major(const Tensor& tensor);
+  // From a tensor [batch, tokens, width], whose heads of `size` start at column `first`.
+  static Heads token_major(const Tensor& tensor, int64_t size, int64_t first = 0);
+
+  void* at(int64_t batch, int64_t head, int64_t token) const {
+    return advance(data, dtype, batch * batch_stride + head * head_stride + token * token_stride);
+  }
+};
+
+// A sequence's keys are numbered from 0 with padding left out. Kernels cut their work by these numbers,
+// so where the padding lies cannot change a result's bits.
+struct Sequence {
+  std::vector<int64_t> slots;  // the slot of each key in K and V; empty if key i is in slot first_slot + i
+  int64_t first_slot = 0;
+  std::vector<Range> visible;  // the keys that each query sees; a query that sees none gives zeros
+  int64_t append_slot = 0;     // where the first new key goes
+
+  int64_t slot(int64_t key) const { return slots.empty() ? first_slot + key : slots[key]; }
+};
+
+// The last `window` of the first `count` keys, or all of them if `window` is 0.
+inline Range last_keys(int64_t count, int64_t window) {
+  return {window > 0 ? std::max<int64_t>(0, count - window) : 0, count};
+}
+
+// Turns `pairs` pairs of each query and new key: elements (i, i + pairs), or (2i, 2i + 1) if interleaved.
+struct Rotary {
+  int64_t pairs = 0;
+  bool interleaved = false;
+  std::vector<float> cos;  // [batch, queries, pairs]
+  std::vector<float> sin;
+};
+
+// K and V are first filled from the past, unless they are the same memory; then each query's new key and
+// value are stored from the sequence's append_slot on.
+struct Append {
+  Heads new_k, new_v;
+  Heads past_k, past_v;
+  int64_t past_slots = 0;
+  int64_t slots = 0;  // of K and V; those that nothing fills become zeros
+};
+
+struct AttentionArgs {
+  int64_t queries = 0;
+  int64_t q_heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+  int64_t value_size = 0;
+  Heads q, k, v, y;
+  Heads mask;  // optional: for each query, a float to add or a bool to keep for each key
+  std::vector<Sequence> sequences;
+  float scale = 1;
+  float softcap = 0;  // if positive, scores become softcap * tanh(score / softcap), before the mask
+  Rotary rotary;
+  std::optional<Append> append;
+
+  // Checks the numbers of heads and their sizes.
+  void check_heads() const;
+  // Views a mask that broadcasts to [batch, q_heads, queries, keys], except along the keys.
+  void set_mask(const Tensor& tensor, int64_t batch, int64_t keys);
+};
+
+class AttentionKernel {
+ public:
+  virtual ~AttentionKernel() = default;
+  virtual void run(const AttentionArgs& args, const Executor& executor) const = 0;
+};
+
+}  // namespace catlass

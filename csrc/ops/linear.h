@@ -1,0 +1,39 @@
+// Activations times weights, with an epilogue.
+#pragma once
+
+#include <span>
+
+#include "core/executor.h"
+#include "ops/activation.h"
+#include "ops/weight.h"
+
+namespace catlass {
+
+// How activations meet quantized weights. Float weights always get fp32.
+enum class Compute { kFp32, kInt8 };
+
+// With int8 compute, this many activations share a scale, or half as many under blocks of 16.
+constexpr int kActivationGroup = 32;
+
+// Z = X * concat(parts)^T + bias;  Y = act(Z) + residual.
+// When gated, there are two parts of equal size and Y = act(Z of the first) * (Z of the second) + residual.
+struct LinearArgs {
+  Tensor x;  // [..., K]; the bias, the residual and Y have its type
+  std::span<const WeightPtr> parts;
+  Tensor bias;
+  Tensor residual;
+  Activation activation = Activation::kNone;
+  bool gated = false;
+  Compute compute = Compute::kFp32;
+  void* y = nullptr;
+
+  // Checks the inputs against each other and returns the shape of Y.
+  Shape check() const;
+};
+
+class LinearKernel : public WeightPacker {
+ public:
+  virtual void run(const LinearArgs& args, const Executor& executor) const = 0;
+};
+
+}  // namespace catlass

@@ -1,0 +1,33 @@
+// Normalization of rows, with a residual add in front.
+#pragma once
+
+#include "core/executor.h"
+#include "core/tensor.h"
+
+namespace catlass {
+
+// S = X + residual + input_bias;  Y = (S - mean) / sqrt(variance + epsilon) * weight + bias.
+// Without `centered` the mean counts as 0, which makes it an RMS norm.
+struct NormArgs {
+  Tensor x;
+  int axis = -1;      // the first normalized axis
+  Tensor residual;    // X's shape, or its trailing axes, repeated
+  Tensor input_bias;  // these three have one element for each normalized one
+  Tensor weight;
+  Tensor bias;
+  bool centered = false;
+  float epsilon = 0;
+  void* y = nullptr;
+  void* sum = nullptr;  // receives S, if set
+
+  void check() const;
+  int64_t width() const { return x.shape.count(axis < 0 ? axis + x.shape.rank() : axis, x.shape.rank()); }
+};
+
+class NormKernel {
+ public:
+  virtual ~NormKernel() = default;
+  virtual void run(const NormArgs& args, const Executor& executor) const = 0;
+};
+
+}  // namespace catlass

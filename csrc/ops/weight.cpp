@@ -1,0 +1,87 @@
+#include "ops/weight.h"
+
+#include <bit>
+
+#include "core/scalar.h"
+
+namespace catlass {
+namespace {
+
+void check_sides(int64_t n, int64_t k) {
+  if (n < 0 || k < 0 || n > kMaxMatrixSide || k > kMaxMatrixSide) {
+    fail("the weight has N=", n, " and K=", k, ", but each must be between 0 and ", kMaxMatrixSide);
+  }
+}
+
+void check_count(const char* name, const Tensor& tensor, const BlockedLayout& layout, int64_t each_row,
+                 const char* unit) {
+  if (tensor.shape.count() == layout.n * each_row) return;
+  fail(name, " has ", tensor.shape.count(), " elements, but N=", layout.n, ", K=", layout.k, ", bits=",
+       layout.bits, " and block_size=", layout.block_size, " need ", layout.n * each_row, " (", layout.n,
+       " rows x ", each_row, " ", unit, ")");
+}
+
+}  // namespace
+
+float Table::value(int64_t row, int64_t column) const {
+  if (float_type == DType::kNone) return static_cast<float>(code(row, column));
+  return read_float(data, float_type, row * row_stride + column * column_stride);
+}
+
+float WeightView::zero_point(int64_t row, int64_t block) const {
+  return zero_points.data ? zero_points.value(row, block) : static_cast<float>(1 << (values.bits - 1));
+}
+
+double WeightView::at(int64_t row, int64_t column) const {
+  const double value = values.value(row, column);
+  if (!quantized()) return value;
+  const int64_t block = column / block_size;
+  return (value - zero_point(row, block)) * scales.value(row, block);
+}
+
+WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes, const Tensor& scales,
+                               const Tensor& zero_points) {
+  check_sides(layout.n, layout.k);
+  if (layout.block_size < 16 || layout.block_size > kMaxMatrixSide ||
+      !std::has_single_bit(static_cast<uint64_t>(layout.block_size))) {
+    fail("block_size is ", layout.block_size, ", but must be a power of two, 16 or more");
+  }
+  const int bits = static_cast<int>(layout.bits);
+  const int64_t blocks = ceil_div(layout.k, layout.block_size);
+  const int64_t stored_k = blocks * layout.block_size;
+  const int64_t scales_in_row = layout.per_channel ? 1 : blocks;
+  check_count("the weight", codes, layout, stored_k * bits / 8, "bytes");
+  if (!scales) fail("a quantized weight needs scales, and there are none");
+  check_count("scales", scales, layout, scales_in_row, "blocks");
+
+  WeightView view;
+  view.n = layout.n;
+  view.k = layout.k;
+  view.block_size = layout.per_channel ? std::max(stored_k, layout.block_size) : layout.block_size;
+  view.values = {.data = codes.data, .bits = bits, .row_stride = stored_k};
+  view.scales = {.data = scales.data, .float_type = scales.dtype, .row_stride = scales_in_row};
+  if (is_float(zero_points.dtype)) {
+    check_count("zero_points", zero_points, layout, scales_in_row, "blocks");
+    view.zero_points = {.data = zero_points.data, .float_type = zero_points.dtype, .row_stride = scales_in_row};
+  } else if (zero_points) {
+    const int64_t bytes_in_row = ceil_div(scales_in_row * bits, 8);
+    check_count("zero_points", zero_points, layout, bytes_in_row, "bytes");
+    view.zero_points = {.data = zero_points.data, .bits = bits, .row_stride = bytes_in_row * 8 / bits};
+  }
+  return view;
+}
+
+WeightView view_float_weight(const Tensor& matrix, bool k_first) {
+  if (matrix.shape.rank() != 2) fail("a float weight must be a matrix, but has shape ", matrix.shape);
+  WeightView view;
+  view.n = matrix.shape[k_first ? 1 : 0];
+  view.k = matrix.shape[k_first ? 0 : 1];
+  check_sides(view.n, view.k);
+  view.values = {.data = matrix.data,
+                 .float_type = matrix.dtype,
+                 .row_stride = k_first ? 1 : view.k,
+                 .column_stride = k_first ? view.n : 1};
+  return view;
+}
+
+}  // namespace catlass

@@ -1,0 +1,80 @@
+// A weight matrix as a model stores it, and as a kernel keeps it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/tensor.h"
+
+namespace catlass {
+
+// A 2-D table of floats or of small integers. Integers narrower than a byte fill it from the low bits up.
+struct Table {
+  const void* data = nullptr;
+  DType float_type = DType::kNone;  // kNone for integers
+  int bits = 0;                     // of an integer: 2, 4 or 8
+  bool is_signed = false;
+  int64_t row_stride = 0;  // in elements; 0 repeats one row or column
+  int64_t column_stride = 1;
+
+  // An integer element, with signed ones moved up to start at 0.
+  int code(int64_t row, int64_t column) const {
+    const int64_t bit = (row * row_stride + column * column_stride) * bits;
+    const int stored = (static_cast<const uint8_t*>(data)[bit >> 3] >> (bit & 7)) & ((1 << bits) - 1);
+    return is_signed ? stored ^ (1 << (bits - 1)) : stored;
+  }
+  float value(int64_t row, int64_t column) const;
+};
+
+// W[n][k] = (values[n][k] - zero_points[n][k / block_size]) * scales[n][k / block_size], or just
+// values[n][k] when those are floats.
+struct WeightView {
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t block_size = 0;  // a multiple of 16
+  Table values;
+  Table scales;
+  Table zero_points;  // without data: the middle code
+
+  bool quantized() const { return values.float_type == DType::kNone; }
+  float zero_point(int64_t row, int64_t block) const;
+  double at(int64_t row, int64_t column) const;
+};
+
+// Limits the size arithmetic of every kernel.
+constexpr int64_t kMaxMatrixSide = int64_t{1} << 30;
+
+// Views the layout of MatMulNBits: for each row, whole blocks of codes. Scales and zero points come one
+// for each block or, with `per_channel`, one for each row. Checks every element count.
+struct BlockedLayout {
+  int64_t n, k, bits, block_size;
+  bool per_channel = false;
+};
+WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes, const Tensor& scales,
+                               const Tensor& zero_points);
+
+// Views a float matrix stored [N, K], or [K, N] when `k_first`.
+WeightView view_float_weight(const Tensor& matrix, bool k_first);
+
+class PackedWeight {
+ public:
+  PackedWeight(int64_t n, int64_t k) : n(n), k(k) {}
+  virtual ~PackedWeight() = default;
+  // Zero if this still reads the model's own tensors, which must then stay alive.
+  virtual int64_t bytes() const = 0;
+
+  const int64_t n, k;
+};
+
+using WeightPtr = std::shared_ptr<const PackedWeight>;
+
+// A constant is packed once and may be shared; anything else is packed for one run.
+enum class Lifetime { kConstant, kOneRun };
+
+class WeightPacker {
+ public:
+  virtual ~WeightPacker() = default;
+  virtual WeightPtr pack(const WeightView& weight, Lifetime lifetime) const = 0;
+};
+
+}  // namespace catlass

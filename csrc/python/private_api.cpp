@@ -1,0 +1,82 @@
+// Built into the plugin library, so that Python and onnxruntime see one registry.
+#include "python/private_api.h"
+
+#include <cstring>
+
+#include "core/json.h"
+#include "cpu/isa.h"
+#include "cpu/limits.h"
+#include "nodes/op_def.h"
+#include "registry/record.h"
+
+using namespace catlass;
+
+struct CatlassRecord {
+  std::shared_ptr<SessionRecord> session = std::make_shared<SessionRecord>();
+};
+
+namespace {
+
+template <class Body>
+int answer(CatlassReply reply, Body body) {
+  try {
+    const std::string text = body();
+    reply.take(reply.state, text.data(), text.size());
+    return 0;
+  } catch (const std::exception& error) {
+    reply.take(reply.state, error.what(), std::strlen(error.what()));
+    return 1;
+  }
+}
+
+}  // namespace
+
+int catlass_describe(CatlassReply reply) {
+  const auto option_json = [](const OptionHelp& option) {
+    return json::object({{"key", json::quote(option.key)},
+                         {"values", json::quote(option.values)},
+                         {"summary", json::quote(option.summary)}});
+  };
+  return answer(reply, [&] {
+    return json::object({{"version", json::quote(CATLASS_VERSION)},
+                         {"isas", json::array(cpu::available_isas(), json::quote)},
+                         {"cpus", std::to_string(affinity_count())},
+                         {"options", json::array(Options::help(), option_json)},
+                         {"ops", json::array(all_ops(), [](const OpDef& op) { return op.to_json(); })}});
+  });
+}
+
+int catlass_check_options(const char* const* keys, const char* const* values, size_t count, CatlassReply reply) {
+  return answer(reply, [&] {
+    OptionMap given;
+    for (size_t i = 0; i < count; ++i) given.emplace(keys[i], values[i]);
+    Options::parse(given);
+    return std::string();
+  });
+}
+
+int catlass_measure_limits(const char* isa, int threads, CatlassReply reply) {
+  return answer(reply, [&] {
+    const Options options = Options::parse({{"isa", isa}, {"threads", std::to_string(threads)}});
+    const cpu::Limits limits = cpu::measure_limits(cpu::tiles_for(options.isa), options.threads);
+    return json::object({{"read_gb_per_s", concat(limits.read_gb_per_s)},
+                         {"int8_gop_per_s", concat(limits.int8_gop_per_s)},
+                         {"fp32_gflop_per_s", concat(limits.fp32_gflop_per_s)}});
+  });
+}
+
+CatlassRecord* catlass_record_create() {
+  try {
+    return new CatlassRecord;
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+}
+
+void catlass_record_release(CatlassRecord* record) { delete record; }
+
+void catlass_record_select(CatlassRecord* record) { SessionRecord::set_current(record ? record->session : nullptr); }
+
+int catlass_record_read(const CatlassRecord* record, CatlassReply reply) {
+  return answer(reply, [&] { return record->session->to_json(); });
+}

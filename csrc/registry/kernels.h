@@ -1,0 +1,62 @@
+// The kernels of each family, by name. A back end defines kernels<Family>(); the first is the default.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ops/attention.h"
+#include "ops/embedding.h"
+#include "ops/gate.h"
+#include "ops/linear.h"
+#include "ops/norm.h"
+#include "registry/options.h"
+
+namespace catlass {
+
+struct KernelName {
+  const char* name;
+  const char* summary;
+};
+
+template <class Family>
+struct KernelEntry : KernelName {
+  std::unique_ptr<Family> (*create)(const Options&);
+};
+
+template <class Family>
+using KernelList = std::vector<KernelEntry<Family>>;
+
+template <class Family>
+const KernelList<Family>& kernels();
+
+template <>
+const KernelList<LinearKernel>& kernels();
+template <>
+const KernelList<AttentionKernel>& kernels();
+template <>
+const KernelList<NormKernel>& kernels();
+template <>
+const KernelList<EmbeddingKernel>& kernels();
+template <>
+const KernelList<GateKernel>& kernels();
+
+// The family is deduced from the entry that this is stored in.
+template <class Kernel, class Family>
+std::unique_ptr<Family> make_kernel(const Options& options) {
+  return std::make_unique<Kernel>(options);
+}
+
+template <class Family>
+std::vector<KernelName> kernel_names() {
+  return {kernels<Family>().begin(), kernels<Family>().end()};
+}
+
+template <class Family>
+std::unique_ptr<Family> create_kernel(const std::string& name, const Options& options) {
+  for (const auto& entry : kernels<Family>()) {
+    if (name == entry.name) return entry.create(options);
+  }
+  fail("there is no kernel '", name, "'");
+}
+
+}  // namespace catlass

@@ -1,0 +1,46 @@
+#include "registry/record.h"
+
+#include "core/json.h"
+
+namespace catlass {
+namespace {
+
+thread_local std::weak_ptr<SessionRecord> current_record;
+
+}  // namespace
+
+NodeRecord& SessionRecord::node(const std::string& name, const std::string& op_type, const std::string& output) {
+  const std::lock_guard lock(mutex_);
+  NodeRecord*& record = by_name_[{name, output}];
+  if (!record) {
+    record = &nodes_.emplace_back();
+    record->name = name;
+    record->output = output;
+  }
+  record->op_type = op_type;
+  return *record;
+}
+
+std::string SessionRecord::to_json() const {
+  const std::lock_guard lock(mutex_);
+  return json::array(nodes_, [](const NodeRecord& node) {
+    return json::object({{"name", json::quote(node.name)},
+                         {"op_type", json::quote(node.op_type)},
+                         {"output", json::quote(node.output)},
+                         {"kernel", json::quote(node.kernel)},
+                         {"reason", json::quote(node.reason)},
+                         {"isa", json::quote(node.isa)},
+                         {"compute", json::quote(node.compute)},
+                         {"packed_bytes", std::to_string(node.packed_bytes.load())},
+                         {"runs", std::to_string(node.runs.load())}});
+  });
+}
+
+void SessionRecord::set_current(std::shared_ptr<SessionRecord> record) { current_record = record; }
+
+std::shared_ptr<SessionRecord> SessionRecord::current() {
+  const auto record = current_record.lock();
+  return record ? record : std::make_shared<SessionRecord>();
+}
+
+}  // namespace catlass

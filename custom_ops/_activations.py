@@ -1,0 +1,45 @@
+"""Activation functions by name, for references and for function bodies."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from catlass_ep.custom_ops._builder import Builder
+from catlass_ep.custom_ops._definition import Array
+
+ACTIVATION_DOC = "`none`, `relu`, `silu` or `gelu` (the tanh approximation)."
+
+
+def _sigmoid(x: Array) -> Array:
+    result: Array = np.exp(-np.logaddexp(0, -x))
+    return result
+
+
+_REFERENCES: dict[str, Callable[[Array], Array]] = {
+    "none": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "silu": lambda x: x * _sigmoid(x),
+    "gelu": lambda x: x * _sigmoid(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3)),
+}
+
+_BODIES: dict[str, Callable[[Builder, ir.Value], ir.Value]] = {
+    "none": lambda g, x: x,
+    "relu": lambda g, x: g("Relu", x),
+    "silu": lambda g, x: g("Mul", x, g("Sigmoid", x)),
+    "gelu": lambda g, x: g("Gelu", x, approximate="tanh"),
+}
+
+
+def _checked(name: str) -> str:
+    if name not in _REFERENCES:
+        raise ValueError(f"activation is '{name}'; choose from {', '.join(_REFERENCES)}")
+    return name
+
+
+def activate(name: str, x: Array) -> Array:
+    return _REFERENCES[_checked(name)](x)
+
+
+def emit_activation(g: Builder, name: str, x: ir.Value) -> ir.Value:
+    return _BODIES[_checked(name)](g, x)

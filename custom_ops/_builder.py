@@ -1,0 +1,41 @@
+"""Collects stock ONNX nodes for a function body."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+Operand = ir.Value | int | float | list[int] | np.generic | None
+
+
+class Builder:
+    """``g("Add", x, 1.0)`` adds a node. Python ints become int64 constants, and floats float32 ones."""
+
+    def __init__(self) -> None:
+        self.nodes: list[ir.Node] = []
+
+    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
+        return self.several(1, op_type, *inputs, **attributes)[0]
+
+    def several(self, count: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[ir.Value]:
+        domain, _, name = op_type.rpartition(".")
+        values = [self._value(operand) for operand in inputs]
+        self.nodes.append(ir.node(name, values, attributes, domain=domain, num_outputs=count))
+        return list(self.nodes[-1].outputs)
+
+    def cast(self, value: ir.Value, dtype: ir.DataType | None = ir.DataType.FLOAT) -> ir.Value:
+        assert dtype is not None
+        return self("Cast", value, to=int(dtype))
+
+    def size(self, value: ir.Value, axis: int) -> ir.Value:
+        """One size, as a vector of one element."""
+        return self("Shape", value, start=axis, end=axis + 1)
+
+    def slice(self, value: ir.Value, axis: int, start: Operand, end: Operand = None) -> ir.Value:
+        return self("Slice", value, start, [np.iinfo(np.int64).max] if end is None else end, [axis])
+
+    def _value(self, operand: Operand) -> ir.Value | None:
+        if operand is None or isinstance(operand, ir.Value):
+            return operand
+        array = np.asarray(operand, dtype=np.float32 if isinstance(operand, float) else None)
+        return self("Constant", value=ir.tensor(array))

@@ -1,0 +1,68 @@
+"""The stored form of a weight matrix, which is MatMulNBits' own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from catlass_ep.custom_ops._definition import Array
+
+ACTIVATION_GROUP = 32
+
+
+@dataclass(frozen=True)
+class Weight:
+    """The three inputs that stand for an [N, K] matrix. Without scales, ``values`` is the matrix itself."""
+
+    values: Array
+    scales: Array | None = None
+    zero_points: Array | None = None
+
+    def decode(self, k: int, block_size: int) -> Array:
+        """The matrix in float64."""
+        if self.scales is None:
+            return self.values.astype(np.float64)
+        rows, blocks, block_bytes = self.values.shape
+        bits = 8 * block_bytes // block_size
+        zero = np.float64(1 << (bits - 1))
+        if self.zero_points is not None:
+            zero = unpack(self.zero_points, bits)[:, : self.scales.shape[1], None].astype(np.float64)  # type: ignore[assignment]
+        decoded: Array = (unpack(self.values, bits) - zero) * self.scales[..., None].astype(np.float64)
+        return decoded.reshape(rows, blocks * block_size)[:, :k]
+
+
+def pack(codes: Array, bits: int) -> Array:
+    """Packs unsigned codes along the last axis; an even index takes the low nibble."""
+    codes = codes.astype(np.uint8)
+    if bits == 8:
+        return codes
+    codes = pad_last(codes, 2)
+    return codes[..., 0::2] | (codes[..., 1::2] << 4)
+
+
+def unpack(packed: Array, bits: int) -> Array:
+    if bits == 8:
+        return packed
+    return np.stack([packed & 15, packed >> 4], axis=-1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])
+
+
+def pad_last(array: Array, unit: int) -> Array:
+    """Pads the last axis with zeros to a multiple of ``unit``."""
+    missing = -array.shape[-1] % unit
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing else array
+
+
+def split_blocks(array: Array, size: int) -> Array:
+    """[..., K] to [..., blocks, size], padded with zeros."""
+    padded = pad_last(array, size)
+    return padded.reshape(*array.shape[:-1], padded.shape[-1] // size, size)
+
+
+def round_activations(x: Array, group: int) -> Array:
+    """What int8 compute makes of activations. The steps are in fp32, in the kernels' order."""
+    groups = split_blocks(x.astype(np.float32), group)
+    largest = np.abs(groups).max(axis=-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        ratio = np.float32(127) / largest
+        rounded = np.rint(groups * ratio).astype(np.float64) * (np.float32(1) / ratio)
+    flat: Array = np.where(largest < 1e-36, 0, rounded).reshape(*x.shape[:-1], groups.shape[-2] * group)
+    return flat[..., : x.shape[-1]]
