@@ -9,7 +9,15 @@ from catlass_ep._plugin import get_ep_name, get_ep_names, get_library_path
 from catlass_ep._session import create_session
 from catlass_ep._version import __version__
 
-__all__ = ["LLM", "InputError", "__version__", "create_session", "get_ep_name", "get_ep_names", "get_library_path"]
+__all__ = [
+    "LLM",
+    "InputError",
+    "__version__",
+    "create_session",
+    "get_ep_name",
+    "get_ep_names",
+    "get_library_path",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

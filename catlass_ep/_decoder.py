@@ -27,9 +27,13 @@ class Decoder:
         sess_options = ort.SessionOptions()
         # Errors reach the caller as exceptions, so the log would only repeat them.
         sess_options.log_severity_level = _FATAL_ONLY
+        # The mask grows with every step, and onnxruntime would plan and keep a memory pattern for each length.
+        sess_options.enable_mem_pattern = False
         self.session = create_session(folder.model, options, sess_options)
         self.input_types = {value.name: value.type for value in self.session.get_inputs()}
-        self.selects_logits = any(v.name == _LOGITS_START for v in self.session.get_overridable_initializers())
+        self.selects_logits = any(
+            v.name == _LOGITS_START for v in self.session.get_overridable_initializers()
+        )
         outputs = {value.name: value for value in self.session.get_outputs()}
         self._check_names(set(outputs))
         self.last_logits_only = outputs[folder.logits_name].shape[1:2] == [1]
@@ -40,12 +44,18 @@ class Decoder:
         needed = {folder.ids_name, folder.mask_name, *past}
         missing = (needed - set(self.input_types)) | ({folder.logits_name, *present} - outputs)
         if missing:
-            raise InputError(f"genai_config.json names '{min(missing)}', but {folder.model} has no such input or output")
+            raise InputError(
+                f"genai_config.json names '{min(missing)}', but {folder.model} has no such input or output"
+            )
         if extra := set(self.input_types) - needed - {folder.positions_name}:
-            raise InputError(f"{folder.model} needs an input '{min(extra)}', which genai_config.json does not name")
+            raise InputError(
+                f"{folder.model} needs an input '{min(extra)}', which genai_config.json does not name"
+            )
         for name in past:
             if self.input_types[name] not in _FLOAT_TYPES:
-                raise InputError(f"{folder.model}: '{name}' is a {self.input_types[name]}, but must be fp32 or fp16")
+                raise InputError(
+                    f"{folder.model}: '{name}' is a {self.input_types[name]}, but must be fp32 or fp16"
+                )
 
 
 class Context:
@@ -59,7 +69,9 @@ class Context:
         self._cache = []
         folder = decoder.folder
         for past, present in folder.cache_names:
-            array = _untouched((1, folder.kv_heads, room, folder.head_size), _FLOAT_TYPES[decoder.input_types[past]])
+            array = _untouched(
+                (1, folder.kv_heads, room, folder.head_size), _FLOAT_TYPES[decoder.input_types[past]]
+            )
             self._cache.append(array)
             value = ort.OrtValue.ortvalue_from_numpy(array)
             self._binding.bind_ortvalue_input(past, value)
@@ -97,7 +109,9 @@ class Context:
         # Outputs come in the order of their first binding, so the logits follow the cache.
         logits = binding.get_outputs_as_ortvaluevector()[len(self._cache)].numpy()
         if logits.shape[-1] != folder.vocabulary:
-            raise InputError(f"{folder.model} gives {logits.shape[-1]} logits, but its vocab_size is {folder.vocabulary}")
+            raise InputError(
+                f"{folder.model} gives {logits.shape[-1]} logits, but its vocab_size is {folder.vocabulary}"
+            )
         return np.array(logits[0], np.float32)
 
 

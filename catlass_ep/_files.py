@@ -63,5 +63,8 @@ class Fields:
     def token_ids(self, key: str) -> list[int]:
         """One id or a list of them. Some configs write -1 for none."""
         value = self._value(key, [])
-        ids = [check_count(f"{key} in {self.where}", id_, -1) for id_ in (value if isinstance(value, list) else [value])]
+        ids = [
+            check_count(f"{key} in {self.where}", id_, -1)
+            for id_ in (value if isinstance(value, list) else [value])
+        ]
         return [id_ for id_ in ids if id_ >= 0]

@@ -37,7 +37,9 @@ class HubModel:
         except (errors.EntryNotFoundError, OSError, ValueError) as error:
             # A mirror may answer a plain 404, without the hub's own error code.
             responses = (getattr(link, "response", None) for link in (error, error.__cause__))
-            absent = any(getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND for response in responses)
+            absent = any(
+                getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND for response in responses
+            )
             if self._revision and (absent or constants.HF_HUB_OFFLINE):
                 return None
             cause = next((line for line in str(error.__cause__ or error).splitlines() if line), "")

@@ -22,7 +22,10 @@ class LLM:
     """
 
     def __init__(
-        self, folder_or_hub_id: str | os.PathLike[str], options: Options | None = None, threads: int | None = None
+        self,
+        folder_or_hub_id: str | os.PathLike[str],
+        options: Options | None = None,
+        threads: int | None = None,
     ) -> None:
         checked = checked_options({**(options or {}), **({} if threads is None else {"threads": threads})})
         self._folder = open_folder(folder_or_hub_id)
@@ -32,7 +35,9 @@ class LLM:
     def generate(self, prompt_or_prompts: str, max_new_tokens: int = 64, **settings: Any) -> str: ...  # type: ignore[overload-overlap]
 
     @overload
-    def generate(self, prompt_or_prompts: Sequence[str], max_new_tokens: int = 64, **settings: Any) -> list[str]: ...
+    def generate(
+        self, prompt_or_prompts: Sequence[str], max_new_tokens: int = 64, **settings: Any
+    ) -> list[str]: ...
 
     def generate(
         self,
@@ -89,7 +94,9 @@ class LLM:
 
     def _encode(self, prompt: str, chat_template: bool, system: str | None) -> list[int]:
         if not isinstance(prompt, str):
-            raise InputError(f"a prompt is a {type(prompt).__name__}, but must be text; stream takes token ids")
+            raise InputError(
+                f"a prompt is a {type(prompt).__name__}, but must be text; stream takes token ids"
+            )
         return self._tokenizer.encode(prompt, chat_template, system)
 
     def _text(self, prompt: Sequence[int], tokens: Iterable[int], stop: str | Sequence[str]) -> Iterator[str]:
@@ -98,7 +105,9 @@ class LLM:
             raise InputError("a stop string is empty")
         return until_stop(self._tokenizer.pieces(prompt, tokens), stops)
 
-    def _tokens(self, prompt: list[int], count: int, sampler: Sampler, stop_ids: frozenset[int]) -> Iterator[int]:
+    def _tokens(
+        self, prompt: list[int], count: int, sampler: Sampler, stop_ids: frozenset[int]
+    ) -> Iterator[int]:
         context = Context(self._decoder, len(prompt) + max(count - 1, 0))
         for _ in range(count):
             token = sampler.pick(context.last_logits(prompt))
@@ -112,9 +121,13 @@ class LLM:
         if ids.size == 0:
             raise InputError("the prompt has no tokens, and needs at least one")
         if ids.ndim != 1 or ids.dtype.kind not in "iu":
-            raise InputError(f"token ids must be a flat list of integers, but are {ids.dtype} {list(ids.shape)}")
+            raise InputError(
+                f"token ids must be a flat list of integers, but are {ids.dtype} {list(ids.shape)}"
+            )
         if len(ids) > folder.context:
-            raise InputError(f"the prompt has {len(ids)} tokens, but the model's context holds {folder.context}")
+            raise InputError(
+                f"the prompt has {len(ids)} tokens, but the model's context holds {folder.context}"
+            )
         if (outside := ids[(ids < 0) | (ids >= folder.vocabulary)]).size:
             raise InputError(f"token id {outside[0]} is outside the vocabulary, 0 to {folder.vocabulary - 1}")
         return list(ids.tolist())

@@ -43,7 +43,10 @@ def open_folder(source: str | os.PathLike[str]) -> ModelFolder:
     decoder = model.section("decoder")
     inputs, outputs = decoder.section("inputs"), decoder.section("outputs")
     patterns = [
-        (inputs.get(f"past_{kind}_names", str, f"past_key_values.%d.{kind}"), outputs.get(f"present_{kind}_names", str, f"present.%d.{kind}"))
+        (
+            inputs.get(f"past_{kind}_names", str, f"past_key_values.%d.{kind}"),
+            outputs.get(f"present_{kind}_names", str, f"present.%d.{kind}"),
+        )
         for kind in ("key", "value")
     ]
     return ModelFolder(

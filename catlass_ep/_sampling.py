@@ -28,7 +28,9 @@ class Sampler:
     def pick(self, logits: npt.NDArray[np.float32]) -> int:
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
-            raise InputError(f"the model gave a logit of {logits[best]}; its weights or its fp16 cache overflow")
+            raise InputError(
+                f"the model gave a logit of {logits[best]}; its weights or its fp16 cache overflow"
+            )
         if self._temperature == 0:
             return best
         ids = np.arange(len(logits))

@@ -12,6 +12,7 @@ import onnxruntime as ort
 
 from catlass_ep import _native
 from catlass_ep._errors import InputError, plain_ort_errors
+from catlass_ep._files import inside
 from catlass_ep._plugin import describe, ep_device
 from catlass_ep._version import FORMAT_KEY, FORMAT_VERSION
 
@@ -37,7 +38,9 @@ class NodeRecord:
 
 
 def checked_options(options: Options | None) -> dict[str, str]:
-    texts = {key: str(int(value) if isinstance(value, bool) else value) for key, value in (options or {}).items()}
+    texts = {
+        key: str(int(value) if isinstance(value, bool) else value) for key, value in (options or {}).items()
+    }
     try:
         _native.check_options(texts)
     except ValueError as error:
@@ -64,8 +67,13 @@ def create_session(
         sess_options.intra_op_num_threads = int(threads)
     sess_options.add_provider_for_devices([ep_device()], provider_options)
     record = _native.Record()
-    with record, plain_ort_errors(label):
-        session = ort.InferenceSession(source, sess_options, enable_fallback=False)
+    try:
+        with record, plain_ort_errors(label):
+            session = ort.InferenceSession(source, sess_options, enable_fallback=False)
+    except InputError as error:
+        if isinstance(source, str) and "external" in str(error).lower():
+            _check_data_files(Path(source))
+        raise
     version = session.get_modelmeta().custom_metadata_map.get(FORMAT_KEY, "1")
     if not version.isdecimal() or int(version) > FORMAT_VERSION:
         raise InputError(
@@ -84,6 +92,21 @@ def _default_threads(sess_options: ort.SessionOptions) -> str:
         return str(sess_options.get_session_config_entry(_THREADS_ENTRY))
     except RuntimeError:
         return str(sess_options.intra_op_num_threads or describe()["cpus"])
+
+
+def _check_data_files(model: Path) -> None:
+    """Names a missing or truncated data file, which onnxruntime's own message does not."""
+    import onnx
+
+    needed: dict[Path, int] = {}
+    for tensor in onnx.load(model, load_external_data=False).graph.initializer:
+        if place := {entry.key: entry.value for entry in tensor.external_data}:
+            path = inside(model.parent, place.get("location", ""))
+            needed[path] = max(needed.get(path, 0), int(place.get("offset", 0)) + int(place.get("length", 0)))
+    for path, size in needed.items():
+        if not path.is_file() or path.stat().st_size < size:
+            found = f"has {path.stat().st_size} bytes" if path.is_file() else "is missing"
+            raise InputError(f"{path} {found}, but {model.name} needs {size} bytes of it") from None
 
 
 def _model_source(model: Any) -> tuple[str | bytes, str]:

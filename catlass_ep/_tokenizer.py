@@ -78,10 +78,14 @@ class Tokenizer:
                 raise InputError(f"{path} is not UTF-8: {error}") from None
         template = self._config.get("chat_template")
         if isinstance(template, list):
-            named = (entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default")
+            named = (
+                entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default"
+            )
             template = next(named, {}).get("template", template)
         if template is not None and not isinstance(template, str):
-            raise InputError(f"chat_template in {self._folder} must be a string, or a list with one named 'default'")
+            raise InputError(
+                f"chat_template in {self._folder} must be a string, or a list with one named 'default'"
+            )
         return template
 
     def _render(self, template: str, prompt: str, system: str | None) -> str:
@@ -89,8 +93,12 @@ class Tokenizer:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        environment.filters["tojson"] = lambda value, **style: json.dumps(value, **{"ensure_ascii": False, **style})
-        environment.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
+        environment.filters["tojson"] = lambda value, **style: json.dumps(
+            value, **{"ensure_ascii": False, **style}
+        )
+        environment.globals.update(
+            raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
+        )
         special = {
             key: value.get("content") if isinstance(value, dict) else value
             for key, value in self._config.items()
@@ -99,7 +107,9 @@ class Tokenizer:
         turns = [("system", system), ("user", prompt)]
         messages = [{"role": role, "content": content} for role, content in turns if content is not None]
         try:
-            return environment.from_string(template).render(messages=messages, add_generation_prompt=True, **special)
+            return environment.from_string(template).render(
+                messages=messages, add_generation_prompt=True, **special
+            )
         except Exception as error:  # a template can raise anything
             raise InputError(f"the chat template of {self._folder} failed: {error}") from None
 
@@ -116,7 +126,9 @@ def until_stop(pieces: Iterable[str], stops: Sequence[str]) -> Iterator[str]:
         if found := [held.index(stop) for stop in stops if stop in held]:
             held = held[: min(found)]
             break
-        certain = next((i for i in range(len(held)) if any(stop.startswith(held[i:]) for stop in stops)), len(held))
+        certain = next(
+            (i for i in range(len(held)) if any(stop.startswith(held[i:]) for stop in stops)), len(held)
+        )
         if certain:
             yield held[:certain]
             held = held[certain:]

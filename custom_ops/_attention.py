@@ -26,7 +26,13 @@ def _attend(q: Array, k: Array, v: Array, bias: Array, scale: float, softcap: fl
 
 
 def _emit_attention(
-    g: Builder, q: ir.Value, k: ir.Value, v: ir.Value, bias: ir.Value | None, scale: float, softcap: float = 0.0
+    g: Builder,
+    q: ir.Value,
+    k: ir.Value,
+    v: ir.Value,
+    bias: ir.Value | None,
+    scale: float,
+    softcap: float = 0.0,
 ) -> ir.Value:
     """Spelled out, because releases of onnxruntime disagree on Attention's soft cap and wholly hidden rows."""
     group = g("Div", g.size(q, 1), g.size(k, 1))
@@ -58,7 +64,9 @@ def dot_product_attention(
     v: Annotated[Array, Port(_FLOAT, "[B, Hkv, T, Dv]", "Values.")],
     mask: Annotated[
         Array | None,
-        Port(("bool", "float32"), "[..., T], broadcast to [B, Hq, S, T]", "True shows a key; a float is added."),
+        Port(
+            ("bool", "float32"), "[..., T], broadcast to [B, Hq, S, T]", "True shows a key; a float is added."
+        ),
     ] = None,
     *,
     scale: Annotated[float, _SCALE_DOC] = 0.0,
@@ -88,14 +96,20 @@ def _dot_product_attention_body(g: Builder, site: Site) -> list[ir.Value]:
     if bias is not None and bias.dtype == ir.DataType.BOOL:
         bias = g("Where", bias, 0.0, -np.inf)
     if site.attributes["causal"]:
-        shown = g("LessOrEqual", _emit_range(g, g.size(k, 2)), g("Unsqueeze", _emit_range(g, g.size(q, 2)), [1]))
+        shown = g(
+            "LessOrEqual", _emit_range(g, g.size(k, 2)), g("Unsqueeze", _emit_range(g, g.size(q, 2)), [1])
+        )
         bias = g("Where", shown, 0.0 if bias is None else bias, -np.inf)
     return [_emit_attention(g, q, k, v, bias, site.attributes["scale"])]
 
 
 def _rotate(x: Array, angles: Array, factor: float, interleaved: int) -> Array:
     pairs = angles.shape[-1]
-    first, second = (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)) if interleaved else (slice(pairs), slice(pairs, 2 * pairs))
+    first, second = (
+        (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2))
+        if interleaved
+        else (slice(pairs), slice(pairs, 2 * pairs))
+    )
     cos, sin = factor * np.cos(angles[:, None]), factor * np.sin(angles[:, None])
     turned = x.copy()
     turned[..., first] = x[..., first] * cos - x[..., second] * sin
@@ -105,7 +119,9 @@ def _rotate(x: Array, angles: Array, factor: float, interleaved: int) -> Array:
 
 @Op
 def cached_attention(
-    qkv: Annotated[Array, Port(_FLOAT, "[B, S, (Hq + 2 * Hkv) * D]", "The new tokens' queries, keys and values.")],
+    qkv: Annotated[
+        Array, Port(_FLOAT, "[B, S, (Hq + 2 * Hkv) * D]", "The new tokens' queries, keys and values.")
+    ],
     past_key: Annotated[Array, Port(_CACHE, "[B, Hkv, C, D]", "Its first T - S slots hold the past.")],
     past_value: Annotated[Array, Port(_CACHE, "[B, Hkv, C, D]", "Likewise, in the same type.")],
     attention_mask: Annotated[
@@ -125,7 +141,13 @@ def cached_attention(
     tuple[Array, Array, Array],
     Port(_FLOAT, "[B, S, Hq * D]", "The result; zeros for padding.", "y"),
     Port(_CACHE, "[B, Hkv, max(C, T), D]", "The cache with the new keys.", "present_key", type_of="past_key"),
-    Port(_CACHE, "[B, Hkv, max(C, T), D]", "The cache with the new values.", "present_value", type_of="past_key"),
+    Port(
+        _CACHE,
+        "[B, Hkv, max(C, T), D]",
+        "The cache with the new values.",
+        "present_value",
+        type_of="past_key",
+    ),
 ]:
     """A decoder's causal attention: the rotary embedding, an append to the KV cache, then attention.
 
@@ -151,7 +173,9 @@ def cached_attention(
     growth = [(0, 0), (0, 0), (0, max(slots - room, 0)), (0, 0)]
     present_key, present_value = np.pad(past_key, growth), np.pad(past_value, growth)
     present_key[:, :, new], present_value[:, :, new] = k, v
-    keys, values = (np.where(real[:, None, :, None], c[:, :, :slots], 0) for c in (present_key, present_value))
+    keys, values = (
+        np.where(real[:, None, :, None], c[:, :, :slots], 0) for c in (present_key, present_value)
+    )
 
     distance = positions[:, new, None] - positions[:, None, :]
     shown = real[:, new, None] & real[:, None, :] & (distance >= 0) & (distance < (window or slots))
@@ -163,7 +187,12 @@ def cached_attention(
 def _cached_attention_shapes(site: Site) -> list[Dims]:
     batch, kv_heads, room, size = site.dims("past_key")
     slots = site.dims("attention_mask")[1]
-    present = [batch, kv_heads, max(room, slots) if isinstance(room, int) and isinstance(slots, int) else None, size]
+    present = [
+        batch,
+        kv_heads,
+        max(room, slots) if isinstance(room, int) and isinstance(slots, int) else None,
+        size,
+    ]
     width = site.attributes["num_heads"] * size if isinstance(size, int) else None
     return [[*site.dims("qkv")[:2], width], present, present]
 
@@ -200,7 +229,9 @@ def _cached_attention_body(g: Builder, site: Site) -> list[ir.Value]:
         q_and_k = _emit_rotary(g, site, q_and_k, new_positions)
 
     def append(cache: ir.Value, new: ir.Value) -> ir.Value:
-        return g("Concat", g.slice(cache, 2, [0], past), g.cast(new, cache.dtype), g.slice(cache, 2, slots), axis=2)
+        return g(
+            "Concat", g.slice(cache, 2, [0], past), g.cast(new, cache.dtype), g.slice(cache, 2, slots), axis=2
+        )
 
     def readable(cache: ir.Value) -> ir.Value:
         return g("Where", g("Unsqueeze", real, [1, 3]), g.cast(g.slice(cache, 2, [0], slots)), 0.0)

@@ -138,7 +138,10 @@ class Op:
         builder = Builder()
         results = self._body(builder, Site({name: formals[name] for name in site.inputs}, site.attributes))
         graph = ir.Graph(
-            list(formals.values()), results[: len(node.outputs)], nodes=builder.nodes, opset_imports=dict(OPSETS)
+            list(formals.values()),
+            results[: len(node.outputs)],
+            nodes=builder.nodes,
+            opset_imports=dict(OPSETS),
         )
         for formal in formals.values():
             formal.type = formal.shape = None

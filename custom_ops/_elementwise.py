@@ -71,4 +71,6 @@ def _gated_activation_shapes(site: Site) -> list[Dims]:
 
 @gated_activation.body
 def _gated_activation_body(g: Builder, site: Site) -> list[ir.Value]:
-    return [g("Mul", emit_activation(g, site.attributes["activation"], site.inputs["gate"]), site.inputs["up"])]
+    return [
+        g("Mul", emit_activation(g, site.attributes["activation"], site.inputs["gate"]), site.inputs["up"])
+    ]

@@ -21,7 +21,10 @@ _WEIGHT = Port(
     sizes_body=True,
 )
 _SCALES = Port(
-    ("float32", "float16"), "[N, blocks] or [N, 1]", "One for each block or each row of codes.", sizes_body=True
+    ("float32", "float16"),
+    "[N, blocks] or [N, 1]",
+    "One for each block or each row of codes.",
+    sizes_body=True,
 )
 _ZERO_POINTS = Port(
     ("uint8",), "[N, ceil(scales in a row * bits / 8)]", "Packed like the codes. The default is 8 or 128."
@@ -40,7 +43,9 @@ def quant_linear(
     weight: Annotated[Array, _WEIGHT],
     scales: Annotated[Array | None, _SCALES] = None,
     zero_points: Annotated[Array | None, _ZERO_POINTS] = None,
-    bias: Annotated[Array | None, Port(_FLOAT, "[rows of all weights]", "Added before the activation.")] = None,
+    bias: Annotated[
+        Array | None, Port(_FLOAT, "[rows of all weights]", "Added before the activation.")
+    ] = None,
     residual: Annotated[Array | None, Port(_FLOAT, "that of `y`", "Added last.")] = None,
     weight_2: Annotated[Array | None, _again(_WEIGHT, "A second weight, with its own N and bits.")] = None,
     scales_2: Annotated[Array | None, _again(_SCALES)] = None,
@@ -67,7 +72,11 @@ def quant_linear(
     that holds an infinity or a NaN makes its output row NaN. The function body always computes in fp32.
     """
     rounded = round_activations(x, min(block_size, ACTIVATION_GROUP)) if compute == "int8" else x
-    parts = [(weight, scales, zero_points), (weight_2, scales_2, zero_points_2), (weight_3, scales_3, zero_points_3)]
+    parts = [
+        (weight, scales, zero_points),
+        (weight_2, scales_2, zero_points_2),
+        (weight_3, scales_3, zero_points_3),
+    ]
     products = [
         (x if part_scales is None else rounded) @ Weight(values, part_scales, zeros).decode(k, block_size).T
         for values, part_scales, zeros in parts
@@ -108,7 +117,14 @@ def _emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
         if zeros is not None:
             zeros = g("Expand", zeros, [rows, -(-blocks * bits // 8)])
     operands = [x, weight, scales] + ([] if zeros is None else [zeros])
-    return g("com.microsoft.MatMulNBits", *operands, K=site.attributes["k"], N=rows, bits=bits, block_size=block_size)
+    return g(
+        "com.microsoft.MatMulNBits",
+        *operands,
+        K=site.attributes["k"],
+        N=rows,
+        bits=bits,
+        block_size=block_size,
+    )
 
 
 @quant_linear.body
@@ -141,7 +157,9 @@ def quant_embedding(
     """
     if ids.size and not 0 <= ids.min() <= ids.max() < len(weight):
         raise ValueError(f"ids run from {ids.min()} to {ids.max()}, but the table has {len(weight)} rows")
-    rows: list[Any] = [None if table is None else table[ids.ravel()] for table in (weight, scales, zero_points)]
+    rows: list[Any] = [
+        None if table is None else table[ids.ravel()] for table in (weight, scales, zero_points)
+    ]
     return Weight(*rows).decode(k, block_size).reshape(*ids.shape, k)
 
 

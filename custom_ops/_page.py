@@ -20,7 +20,10 @@ def _table(header: list[str], rows: Iterable[list[str]]) -> str:
 
 
 def _ports(title: str, ports: list[Port]) -> str:
-    rows = ([f"`{p.name}`{'?' * p.optional}", ", ".join(p.types), p.shape.replace("*", "\\*"), p.doc] for p in ports)
+    rows = (
+        [f"`{p.name}`{'?' * p.optional}", ", ".join(p.types), p.shape.replace("*", "\\*"), p.doc]
+        for p in ports
+    )
     return _table([title, "Type", "Shape", "Meaning"], rows)
 
 

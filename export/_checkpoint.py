@@ -16,7 +16,12 @@ from catlass_ep._errors import InputError
 from catlass_ep._files import inside, read_json
 from catlass_ep._hub import HubModel, is_hub_id
 
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
 _FLOAT_TYPES = (np.float32, np.float16, ml_dtypes.bfloat16)
 
 
@@ -41,9 +46,13 @@ class Checkpoint(ABC):
             raise InputError(f"{self.name} has no tensor '{name}'")
         array = self._load(name)
         if array.shape != shape:
-            raise InputError(f"{self.name}: '{name}' has shape {list(array.shape)}, but the config needs {list(shape)}")
+            raise InputError(
+                f"{self.name}: '{name}' has shape {list(array.shape)}, but the config needs {list(shape)}"
+            )
         if array.dtype not in _FLOAT_TYPES:
-            raise InputError(f"{self.name}: '{name}' is {array.dtype}, but must be float32, float16 or bfloat16")
+            raise InputError(
+                f"{self.name}: '{name}' is {array.dtype}, but must be float32, float16 or bfloat16"
+            )
         return array
 
 
@@ -65,7 +74,9 @@ class _Files(Checkpoint):
     def _need(self, file: str) -> Path:
         path = self._find(file)
         if path is None:
-            raise InputError(f"{self.name} has no {file}; a Hugging Face checkpoint in safetensors form is needed")
+            raise InputError(
+                f"{self.name} has no {file}; a Hugging Face checkpoint in safetensors form is needed"
+            )
         return path
 
     def tensor_names(self) -> dict[str, Path]:
@@ -131,4 +142,6 @@ def open_checkpoint(source: Any) -> Checkpoint:
         return _Files(os.fspath(source), HubModel(os.fspath(source)) if is_hub_id(source) else None)
     if hasattr(source, "config") and hasattr(source, "state_dict"):
         return _InMemory(source)
-    raise InputError(f"the model is a {type(source).__name__}; give a folder, a hub id or a transformers model")
+    raise InputError(
+        f"the model is a {type(source).__name__}; give a folder, a hub id or a transformers model"
+    )

@@ -20,7 +20,12 @@ CACHE_TYPES = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16}
 
 class DecoderBuilder:
     def __init__(
-        self, checkpoint: Checkpoint, config: DecoderConfig, store: ModelStore, bits: int | None, kv_cache: str
+        self,
+        checkpoint: Checkpoint,
+        config: DecoderConfig,
+        store: ModelStore,
+        bits: int | None,
+        kv_cache: str,
     ) -> None:
         self._checkpoint = checkpoint
         self._config = config
@@ -61,7 +66,11 @@ class DecoderBuilder:
         qkv = self._linear(
             f"{attention}.qkv_proj",
             self._norm(f"{layer}.input_layernorm", x),
-            {f"{attention}.q_proj": q_width, f"{attention}.k_proj": kv_width, f"{attention}.v_proj": kv_width},
+            {
+                f"{attention}.q_proj": q_width,
+                f"{attention}.k_proj": kv_width,
+                f"{attention}.v_proj": kv_width,
+            },
             config.attention_bias,
         )
         attended = self._attention(index, attention, qkv)
@@ -99,32 +108,44 @@ class DecoderBuilder:
         )
         for kind, value in zip(("key", "value"), present, strict=True):
             value.name = f"present.{index}.{kind}"
-            value.shape = ir.Shape(["batch_size", config.kv_heads, "present_sequence_length", config.head_size])
+            value.shape = ir.Shape(
+                ["batch_size", config.kv_heads, "present_sequence_length", config.head_size]
+            )
             self._graph.outputs.append(value)
         return attended
 
-    def _linear(self, name: str, x: ir.Value, rows: dict[str, int], has_bias: bool, **epilogue: Any) -> ir.Value:
+    def _linear(
+        self, name: str, x: ir.Value, rows: dict[str, int], has_bias: bool, **epilogue: Any
+    ) -> ir.Value:
         assert x.shape is not None
         k = x.shape[-1]
         assert isinstance(k, int)
         inputs: dict[str, ir.Value] = {}
         for suffix, (module, count) in zip(PART_SUFFIXES, rows.items(), strict=False):
-            inputs |= {port + suffix: value for port, value in self._weight(module, count, k, self._bits).items()}
+            inputs |= {
+                port + suffix: value for port, value in self._weight(module, count, k, self._bits).items()
+            }
         if has_bias:
-            biases = [self._tensor(f"{module}.bias", count).astype(np.float32) for module, count in rows.items()]
+            biases = [
+                self._tensor(f"{module}.bias", count).astype(np.float32) for module, count in rows.items()
+            ]
             inputs["bias"] = self._constant(f"{name}.bias", np.concatenate(biases))
         return self._add(quant_linear, name, x=x, k=k, **inputs, **epilogue)[0]
 
     def _norm(self, name: str, x: ir.Value) -> ir.Value:
         weight = self._tensor(f"{name}.weight", self._config.hidden).astype(np.float32)
-        node = rms_norm.node(name, x=x, weight=self._constant(f"{name}.weight", weight), epsilon=self._config.epsilon)
+        node = rms_norm.node(
+            name, x=x, weight=self._constant(f"{name}.weight", weight), epsilon=self._config.epsilon
+        )
         node.resize_outputs(1)
         self._graph.append(node)
         return node.outputs[0]
 
     def _wanted(self, name: str, x: ir.Value) -> ir.Value:
         assert x.shape is not None
-        result = ir.Value(name=f"{name}.y", type=x.type, shape=ir.Shape(["batch_size", "logits_length", x.shape[2]]))
+        result = ir.Value(
+            name=f"{name}.y", type=x.type, shape=ir.Shape(["batch_size", "logits_length", x.shape[2]])
+        )
         inputs = [x, self._logits_start, self._slice_end, self._slice_axis]
         self._graph.append(ir.node("Slice", inputs, outputs=[result], name=name))
         return result
@@ -151,11 +172,15 @@ class DecoderBuilder:
 
     def _check_all_used(self) -> None:
         """A tensor that the config does not account for means that the graph would be another model."""
-        unused = {name for name in self._checkpoint.tensor_names() if not name.endswith("rotary_emb.inv_freq")}
+        unused = {
+            name for name in self._checkpoint.tensor_names() if not name.endswith("rotary_emb.inv_freq")
+        }
         unused -= self._used
         if "lm_head.weight" in unused:
             shape = (self._config.vocabulary, self._config.hidden)
-            if np.array_equal(self._tensor("lm_head.weight", *shape), self._tensor("model.embed_tokens.weight", *shape)):
+            if np.array_equal(
+                self._tensor("lm_head.weight", *shape), self._tensor("model.embed_tokens.weight", *shape)
+            ):
                 unused.remove("lm_head.weight")
         if unused:
             raise InputError(

@@ -9,7 +9,13 @@ import numpy.typing as npt
 from catlass_ep._errors import InputError, check_choice
 from catlass_ep._files import Fields
 
-_ACTIVATIONS = {"silu": "silu", "swish": "silu", "relu": "relu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
+_ACTIVATIONS = {
+    "silu": "silu",
+    "swish": "silu",
+    "relu": "relu",
+    "gelu_pytorch_tanh": "gelu",
+    "gelu_new": "gelu",
+}
 
 
 @dataclass(frozen=True)
@@ -39,16 +45,23 @@ def read_config(name: str, config: dict[str, Any]) -> DecoderConfig:
             f"{config.get('architectures')}); the exporter needs model_type 'llama' and LlamaForCausalLM"
         )
     if config.get("quantization_config"):
-        raise InputError(f"{name} is already quantized (it has a quantization_config); give its float checkpoint")
+        raise InputError(
+            f"{name} is already quantized (it has a quantization_config); give its float checkpoint"
+        )
     fields = Fields(f"the config of {name}", config)
     hidden, heads = fields.count("hidden_size"), fields.count("num_attention_heads")
-    kv_heads, head_size = fields.count("num_key_value_heads", heads), fields.count("head_dim", hidden // heads)
+    kv_heads, head_size = (
+        fields.count("num_key_value_heads", heads),
+        fields.count("head_dim", hidden // heads),
+    )
     if heads % kv_heads or head_size % 2:
         raise InputError(
             f"{fields.where} has {heads} heads of size {head_size} and {kv_heads} KV heads; "
             "the size must be even and the heads a multiple of the KV heads"
         )
-    activation = check_choice(f"hidden_act in {fields.where}", fields.get("hidden_act", str, "silu"), _ACTIVATIONS)
+    activation = check_choice(
+        f"hidden_act in {fields.where}", fields.get("hidden_act", str, "silu"), _ACTIVATIONS
+    )
     return DecoderConfig(
         vocabulary=fields.count("vocab_size"),
         hidden=hidden,
@@ -69,7 +82,9 @@ def read_config(name: str, config: dict[str, Any]) -> DecoderConfig:
 
 def _rotary_frequencies(fields: Fields, head_size: int) -> npt.NDArray[np.float32]:
     # transformers 4 writes rope_theta and rope_scaling; version 5 gathers them in rope_parameters.
-    rope = Fields(fields.where, fields.get("rope_scaling", dict, {}) or fields.get("rope_parameters", dict, {}))
+    rope = Fields(
+        fields.where, fields.get("rope_scaling", dict, {}) or fields.get("rope_parameters", dict, {})
+    )
     kind = rope.get("rope_type", str, rope.get("type", str, "default"))
     check_choice(f"rope_type in {fields.where}", kind, ("default", "linear", "llama3"))
     if rope.positive("partial_rotary_factor", fields.positive("partial_rotary_factor", 1.0)) != 1:
@@ -84,5 +99,7 @@ def _rotary_frequencies(fields: Fields, head_size: int) -> npt.NDArray[np.float3
     if kind == "llama3":
         low, high = rope.positive("low_freq_factor"), rope.positive("high_freq_factor")
         turns = frequencies * (rope.count("original_max_position_embeddings") / (2 * np.pi))
-        kept = np.clip((turns - low) / (high - low), 0, 1) if high > low else (turns > high).astype(np.float32)
+        kept = (
+            np.clip((turns - low) / (high - low), 0, 1) if high > low else (turns > high).astype(np.float32)
+        )
     return np.asarray(kept * frequencies + (1 - kept) * frequencies / rope.positive("factor"), np.float32)

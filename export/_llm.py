@@ -49,7 +49,9 @@ def export_llm(
 def _genai_config(checkpoint: Checkpoint, config: DecoderConfig) -> dict[str, Any]:
     def token_ids(key: str) -> list[int]:
         generation = Fields(f"the generation config of {checkpoint.name}", checkpoint.generation_config)
-        return generation.token_ids(key) or Fields(f"the config of {checkpoint.name}", checkpoint.config).token_ids(key)
+        return generation.token_ids(key) or Fields(
+            f"the config of {checkpoint.name}", checkpoint.config
+        ).token_ids(key)
 
     eos, bos = token_ids("eos_token_id"), token_ids("bos_token_id")
     special: dict[str, Any] = {"pad_token_id": (token_ids("pad_token_id") or eos or [0])[0]}
@@ -71,9 +73,19 @@ def _genai_config(checkpoint: Checkpoint, config: DecoderConfig) -> dict[str, An
             "past_key_names": "past_key_values.%d.key",
             "past_value_names": "past_key_values.%d.value",
         },
-        "outputs": {"logits": "logits", "present_key_names": "present.%d.key", "present_value_names": "present.%d.value"},
+        "outputs": {
+            "logits": "logits",
+            "present_key_names": "present.%d.key",
+            "present_value_names": "present.%d.value",
+        },
     }
     return {
-        "model": {"type": "llama", "vocab_size": config.vocabulary, "context_length": config.context, **special, "decoder": decoder},
+        "model": {
+            "type": "llama",
+            "vocab_size": config.vocabulary,
+            "context_length": config.context,
+            **special,
+            "decoder": decoder,
+        },
         "search": {"do_sample": False, "max_length": config.context, "past_present_share_buffer": True},
     }

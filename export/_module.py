@@ -54,7 +54,9 @@ def _trace(module: Any, example_args: Any, dynamic_shapes: Any) -> ir.Model:
         module.eval()
         with torch.no_grad():
             program = torch.export.export(module, arguments, dynamic_shapes=dynamic_shapes)
-        exported = torch.onnx.export(program, dynamic_shapes=dynamic_shapes, opset_version=OPSETS[""], verbose=False)
+        exported = torch.onnx.export(
+            program, dynamic_shapes=dynamic_shapes, opset_version=OPSETS[""], verbose=False
+        )
     finally:
         for part, training in modes.items():
             part.training = training

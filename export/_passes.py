@@ -104,7 +104,11 @@ class _Rewriter:
     def attention(self, node: ir.Node) -> None:
         q, k, v, mask, *cache = (*node.inputs, None)
         attributes = node.attributes
-        if any(value is not None for value in cache) or attributes.get_float("softcap", 0.0) or len(_dims(q)) != 4:
+        if (
+            any(value is not None for value in cache)
+            or attributes.get_float("softcap", 0.0)
+            or len(_dims(q)) != 4
+        ):
             return
         # Our op reads a scale of 0 as the default, and does not broadcast a mask along the keys.
         if attributes.get_float("scale") == 0 or (_dims(mask)[-1:] == [1] and _dims(k)[2] != 1):
@@ -117,18 +121,30 @@ class _Rewriter:
         for activated, up in (node.inputs, node.inputs[::-1]):
             found = _activation_of(activated)
             if found and _dims(found[1]) == _dims(up) and None not in _dims(up):
-                return self._replace(node, gated_activation, node.name, {"gate": found[1], "up": up}, activation=found[0])
+                return self._replace(
+                    node, gated_activation, node.name, {"gate": found[1], "up": up}, activation=found[0]
+                )
 
     def _linear(
-        self, first: ir.Node, last: ir.Node, x: ir.Value | None, matrix: npt.NDArray[Any], bias: ir.Value | None
+        self,
+        first: ir.Node,
+        last: ir.Node,
+        x: ir.Value | None,
+        matrix: npt.NDArray[Any],
+        bias: ir.Value | None,
     ) -> None:
         # Layers that share a parameter share its initializers. The matrix is kept so that its address stays its own.
         key = (matrix.ctypes.data, matrix.shape, matrix.strides)
         if key not in self._weights:
             arrays = weight_arrays(str(first.name), matrix, self._bits)
             tensors = {port: ir.Tensor(array, name=f"{first.name}.{port}") for port, array in arrays.items()}
-            self._weights[key] = matrix, {port: add_initializer(self._graph, t) for port, t in tensors.items()}
-        self._replace(last, quant_linear, first.name, {"x": x, "bias": bias}, k=matrix.shape[1], **self._weights[key][1])
+            self._weights[key] = (
+                matrix,
+                {port: add_initializer(self._graph, t) for port, t in tensors.items()},
+            )
+        self._replace(
+            last, quant_linear, first.name, {"x": x, "bias": bias}, k=matrix.shape[1], **self._weights[key][1]
+        )
 
     def _replace(
         self, old: ir.Node, op: Op, name: str | None, operands: dict[str, ir.Value | None], **others: Any
@@ -143,7 +159,11 @@ class _Rewriter:
             nodes.append(ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result], name=result.name))
             return result
 
-        inputs = {port: cast(value, ir.DataType.FLOAT, port) for port, value in operands.items() if value is not None}
+        inputs = {
+            port: cast(value, ir.DataType.FLOAT, port)
+            for port, value in operands.items()
+            if value is not None
+        }
         node = op.node(str(name), **inputs, **others)
         node.resize_outputs(1)
         nodes.append(node)

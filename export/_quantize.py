@@ -38,7 +38,9 @@ def round_to_nearest(name: str, matrix: npt.NDArray[Any], bits: int) -> Weight:
             scale = (extreme / -middle).astype(np.float16)
         if not np.isfinite(scale).all():
             found = extreme[~np.isfinite(scale)][0]
-            raise InputError(f"weight '{name}' holds {found}, but only values below {middle * 65504} can be quantized")
+            raise InputError(
+                f"weight '{name}' holds {found}, but only values below {middle * 65504} can be quantized"
+            )
         chunk /= np.where(scale == 0, np.inf, scale).astype(np.float32)
         codes[first : first + step] = pack(np.clip(np.rint(chunk) + middle, 0, 2 * middle - 1), bits)
         scales[first : first + step] = scale[..., 0]

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import shutil
 import tempfile
@@ -12,6 +13,7 @@ from catlass_ep._errors import InputError
 
 _PREFIX = ".catlass-partial-"
 _PREVIOUS = "previous"
+_PLAN = "plan.json"
 
 
 @contextlib.contextmanager
@@ -56,7 +58,8 @@ def _publish(work: Path, folder: Path, main_file: str, outdated: Sequence[str]) 
         with (work / "new" / name).open("rb") as file:
             os.fsync(file.fileno())
     (work / _PREVIOUS).mkdir()
-    (work / "main").write_text(main_file)
+    (work / "plan.tmp").write_text(json.dumps([main_file, *others]))
+    (work / "plan.tmp").rename(work / _PLAN)
     for name in replaced:
         if os.path.lexists(folder / name):
             os.replace(folder / name, work / _PREVIOUS / name)
@@ -66,8 +69,12 @@ def _publish(work: Path, folder: Path, main_file: str, outdated: Sequence[str]) 
 
 def _discard(work: Path, folder: Path) -> None:
     """Removes a work folder. If it stopped halfway through publishing, the earlier files go back first."""
-    main_file = (work / "main").read_text() if (work / "main").exists() else ""
+    main_file, *others = json.loads((work / _PLAN).read_text()) if (work / _PLAN).exists() else [""]
     if main_file and (work / "new" / main_file).exists():
+        for name in others:
+            if not (work / "new" / name).exists():
+                os.replace(folder / name, work / "new" / name)
         for path in sorted((work / _PREVIOUS).iterdir(), key=lambda path: path.name == main_file):
             os.replace(path, folder / path.name)
+    (work / _PLAN).unlink(missing_ok=True)
     shutil.rmtree(work)

@@ -40,7 +40,13 @@ class ModelStore:
         offset = self._data.tell()
         self._data.write(tensor.numpy().reshape(-1).view(np.uint8).data)
         return ir.ExternalTensor(
-            self._location, offset, array.nbytes, tensor.dtype, shape=tensor.shape, name=name, base_dir=self._path.parent
+            self._location,
+            offset,
+            array.nbytes,
+            tensor.dtype,
+            shape=tensor.shape,
+            name=name,
+            base_dir=self._path.parent,
         )
 
     def save(self, model: ir.Model) -> None:
@@ -52,7 +58,9 @@ class ModelStore:
 
 
 def add_initializer(graph: ir.Graph, tensor: ir.TensorProtocol) -> ir.Value:
-    value = ir.Value(name=tensor.name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape), const_value=tensor)
+    value = ir.Value(
+        name=tensor.name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape), const_value=tensor
+    )
     graph.register_initializer(value)
     return value
 

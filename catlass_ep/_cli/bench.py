@@ -13,20 +13,29 @@ from catlass_ep._timing import TimedTokens, random_prompt, summarize
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an exported folder, or a hub id")
-    parser.add_argument("--prefill", type=int, default=512, metavar="N", help="tokens to prefill; default: 512")
+    parser.add_argument(
+        "--prefill", type=int, default=512, metavar="N", help="tokens to prefill; default: 512"
+    )
     parser.add_argument("--decode", type=int, default=128, metavar="N", help="tokens to decode; default: 128")
-    parser.add_argument("--context", type=int, default=16, metavar="N", help="tokens before decoding; default: 16")
-    parser.add_argument("--repeats", type=int, default=5, metavar="N", help="runs after a warm-up; default: 5")
+    parser.add_argument(
+        "--context", type=int, default=16, metavar="N", help="tokens before decoding; default: 16"
+    )
+    parser.add_argument(
+        "--repeats", type=int, default=5, metavar="N", help="runs after a warm-up; default: 5"
+    )
     add_option_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     prefill, decode, context, repeats = (
-        check_count(f"--{name}", getattr(arguments, name)) for name in ("prefill", "decode", "context", "repeats")
+        check_count(f"--{name}", getattr(arguments, name))
+        for name in ("prefill", "decode", "context", "repeats")
     )
     llm = LLM(arguments.model, options_of(arguments))
     if (longest := max(prefill, context + decode)) > llm._folder.context:
-        raise InputError(f"the benchmark needs {longest} tokens, but the model's context holds {llm._folder.context}")
+        raise InputError(
+            f"the benchmark needs {longest} tokens, but the model's context holds {llm._folder.context}"
+        )
 
     def timed(prompt_tokens: int, new_tokens: int) -> TimedTokens:
         prompt = random_prompt(prompt_tokens, llm._folder.vocabulary)
@@ -45,7 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
     }
     if arguments.json:
         sizes = {"prefill_tokens": prefill, "decode_tokens": decode, "context_tokens": context}
-        print_json({**machine, **sizes, "prefill_tokens_per_s": prefill_rates, "decode_tokens_per_s": decode_rates})
+        print_json(
+            {**machine, **sizes, "prefill_tokens_per_s": prefill_rates, "decode_tokens_per_s": decode_rates}
+        )
         return 0
     print("{cpu}, {isa}, {threads} threads".format(**machine))
     results = {f"prefill {prefill}": prefill_rates, f"decode {decode} after {context}": decode_rates}

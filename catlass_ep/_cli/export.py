@@ -19,7 +19,9 @@ def run(arguments: argparse.Namespace) -> int:
     from catlass_ep.export import export_llm
 
     start = time.perf_counter()
-    folder = export_llm(arguments.model, arguments.out, arguments.quant, kv_cache=arguments.kv_cache, method=arguments.method)
+    folder = export_llm(
+        arguments.model, arguments.out, arguments.quant, kv_cache=arguments.kv_cache, method=arguments.method
+    )
     seconds = time.perf_counter() - start
     size = sum((folder / name).stat().st_size for name in ("model.onnx", "model.onnx.data"))
     if arguments.json:

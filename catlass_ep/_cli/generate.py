@@ -20,7 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ignore-eos", action="store_true", help="go on past the model's stop tokens")
     parser.add_argument("--temperature", type=float, help="sample at this temperature; default: greedy")
     parser.add_argument("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens")
-    parser.add_argument("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P")
+    parser.add_argument(
+        "--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P"
+    )
     parser.add_argument("--seed", type=int, help="makes sampling repeat")
     add_option_arguments(parser)
 

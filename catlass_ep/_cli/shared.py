@@ -14,9 +14,16 @@ from catlass_ep._errors import InputError
 
 def add_option_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-o", "--option", action="append", default=[], metavar="KEY=VALUE", help="a provider option; `info` lists them"
+        "-o",
+        "--option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a provider option; `info` lists them",
     )
-    parser.add_argument("--threads", type=int, metavar="N", help="default: the CPUs that this process may use")
+    parser.add_argument(
+        "--threads", type=int, metavar="N", help="default: the CPUs that this process may use"
+    )
 
 
 def options_of(arguments: argparse.Namespace) -> dict[str, str]:

@@ -18,9 +18,9 @@ bool products_match(const Tiles& tiles, int bits) {
     codes[i] = column == 0 ? 255 : column == 1 ? 0 : static_cast<uint8_t>(i * 37 + column);
   }
   const std::vector<float> scales(kLanes, 0.5f);
-  const WeightView view = view_blocked_weight({kLanes, kDepth, bits, kDepth},
-                                              {DType::kUint8, {kLanes, row_bytes}, codes.data()},
-                                              {DType::kFloat32, {kLanes}, scales.data()}, {});
+  const WeightView view =
+      view_blocked_weight({kLanes, kDepth, bits, kDepth}, {DType::kUint8, {kLanes, row_bytes}, codes.data()},
+                          {DType::kFloat32, {kLanes}, scales.data()}, {});
   const auto packed = std::static_pointer_cast<const Panels>(pack_panels(view, Lifetime::kOneRun));
   const PanelRun run = packed->run({0, 1}, {0, kDepth});
 
@@ -29,10 +29,11 @@ bool products_match(const Tiles& tiles, int bits) {
   Int8Group groups[kDepth / 32];
   float widened[kDepth * kLanes], results[3][kLanes];
   tiles.quantize(x, DType::kFloat32, kDepth, 32, groups, 1);
-  tiles.int8_product({groups, 1, run, results[0], kLanes});
+  tiles.int8_product({groups, 1, run, results[0], kLanes, false});
   tiles.decode_product({x, kDepth, 1, run, results[1], kLanes});
   tiles.widen(run, widened);
-  tiles.dense_product({x, kDepth, 1, widened, DType::kFloat32, 0, kLanes, 1, kDepth, results[2], kLanes, false, 0});
+  tiles.dense_product(
+      {x, kDepth, 1, widened, DType::kFloat32, 0, kLanes, 1, kDepth, results[2], kLanes, false, 0});
 
   for (int column = 0; column < kLanes; ++column) {
     double expected = 0;

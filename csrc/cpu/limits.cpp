@@ -24,7 +24,8 @@ double best_rate(int threads, Work work) {
     const auto start = std::chrono::steady_clock::now();
     {
       std::vector<std::jthread> others;
-      for (int thread = 1; thread < threads; ++thread) others.emplace_back([&, thread] { done[thread] = work(thread); });
+      for (int thread = 1; thread < threads; ++thread)
+        others.emplace_back([&, thread] { done[thread] = work(thread); });
       done[0] = work(0);
     }
     const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
@@ -40,10 +41,11 @@ Limits measure_limits(const Tiles& tiles, int threads) {
   std::memset(memory.get(), 0, kReadBytes);
   const int64_t floats = kReadBytes / 4 / threads / 4096 * 4096;
   Limits limits = {};
-  for (const int streams : {1, 2, 4, 8}) {
+  for (const int streams : {1, 2, 4}) {
     const double rate = best_rate(threads, [&](int thread) {
       float sink = 0;
-      tiles.probe_read(reinterpret_cast<const float*>(memory.get()) + thread * floats, floats, streams, &sink);
+      tiles.probe_read(reinterpret_cast<const float*>(memory.get()) + thread * floats, floats, streams,
+                       &sink);
       return floats * 4;
     });
     limits.read_gb_per_s = std::max(limits.read_gb_per_s, rate);

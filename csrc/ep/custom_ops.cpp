@@ -28,8 +28,12 @@ class CustomOp final : public OrtCustomOp {
     GetOutputTypeCount = [](const OrtCustomOp* self) { return of(self).op_.outputs.size(); };
     GetInputType = [](const OrtCustomOp* self, size_t i) { return declared_type(of(self).op_.inputs[i]); };
     GetOutputType = [](const OrtCustomOp* self, size_t i) { return declared_type(of(self).op_.outputs[i]); };
-    GetInputCharacteristic = [](const OrtCustomOp* self, size_t i) { return characteristic(of(self).op_.inputs[i]); };
-    GetOutputCharacteristic = [](const OrtCustomOp* self, size_t i) { return characteristic(of(self).op_.outputs[i]); };
+    GetInputCharacteristic = [](const OrtCustomOp* self, size_t i) {
+      return characteristic(of(self).op_.inputs[i]);
+    };
+    GetOutputCharacteristic = [](const OrtCustomOp* self, size_t i) {
+      return characteristic(of(self).op_.outputs[i]);
+    };
     GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
     GetStartVersion = [](const OrtCustomOp*) { return 1; };
     GetEndVersion = [](const OrtCustomOp*) { return 1; };
@@ -39,7 +43,9 @@ class CustomOp final : public OrtCustomOp {
     CreateKernelV2 = [](const OrtCustomOp* self, const OrtApi*, const OrtKernelInfo* info, void** kernel) {
       return of(self).create_kernel(info, kernel);
     };
-    KernelComputeV2 = [](void* kernel, OrtKernelContext* context) { return static_cast<NodeKernel*>(kernel)->run(context); };
+    KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
+      return static_cast<NodeKernel*>(kernel)->run(context);
+    };
     KernelDestroy = [](void* kernel) { delete static_cast<NodeKernel*>(kernel); };
   }
 
@@ -51,7 +57,8 @@ class CustomOp final : public OrtCustomOp {
       OrtKeyValuePairs* config = nullptr;
       check(api_, api_.KernelInfo_GetConfigEntries(info, &config));
       const Owned<OrtKeyValuePairs> owned(config, api_.ReleaseKeyValuePairs);
-      *kernel = new NodeKernel(api_, op_, info, Options::parse(read_options(api_, config)), SessionRecord::current());
+      *kernel = new NodeKernel(api_, op_, info, parse_options(read_options(api_, config)),
+                               SessionRecord::current());
     });
   }
 

@@ -57,8 +57,9 @@ class Factory final : public OrtEpFactory {
 template <class Body>
 OrtStatus* with_api(const OrtApiBase* base, Body body) {
   if (const OrtApi* api = base->GetApi(kApiVersion)) return guard(*api, kProviderName, [&] { body(*api); });
-  return guard(*base->GetApi(1), kProviderName,
-               [&] { fail("this is onnxruntime ", base->GetVersionString(), ", but 1.25 or later is needed"); });
+  return guard(*base->GetApi(1), kProviderName, [&] {
+    fail("this is onnxruntime ", base->GetVersionString(), ", but 1.25 or later is needed");
+  });
 }
 
 }  // namespace
@@ -78,7 +79,8 @@ CATLASS_EXPORT OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
 }
 
 CATLASS_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
-  return with_api(base, [&](const OrtApi& api) { check(api, api.AddCustomOpDomain(options, custom_op_domain(api))); });
+  return with_api(
+      base, [&](const OrtApi& api) { check(api, api.AddCustomOpDomain(options, custom_op_domain(api))); });
 }
 
 }  // namespace catlass::ep

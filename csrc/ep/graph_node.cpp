@@ -36,7 +36,8 @@ std::string GraphNode::op_type() const { return text(api, handle, api.Node_GetOp
 
 std::vector<std::string> GraphNode::output_names() const {
   std::vector<std::string> names;
-  for (const OrtValueInfo* value : list<OrtValueInfo>(api, handle, api.Node_GetNumOutputs, api.Node_GetOutputs)) {
+  for (const OrtValueInfo* value :
+       list<OrtValueInfo>(api, handle, api.Node_GetNumOutputs, api.Node_GetOutputs)) {
     names.push_back(text(api, value, api.GetValueInfoName));
   }
   return names;
@@ -44,7 +45,8 @@ std::vector<std::string> GraphNode::output_names() const {
 
 std::vector<std::string> GraphNode::attribute_names() const {
   std::vector<std::string> names;
-  for (const OrtOpAttr* attribute : list<OrtOpAttr>(api, handle, api.Node_GetNumAttributes, api.Node_GetAttributes)) {
+  for (const OrtOpAttr* attribute :
+       list<OrtOpAttr>(api, handle, api.Node_GetNumAttributes, api.Node_GetAttributes)) {
     names.push_back(text(api, attribute, api.OpAttr_GetName));
   }
   return names;

@@ -40,7 +40,9 @@ class OrtCall final : public Call {
 
 }  // namespace
 
-std::string label(std::string_view op_type, std::string_view name) { return concat(op_type, " '", name, "'"); }
+std::string label(std::string_view op_type, std::string_view name) {
+  return concat(op_type, " '", name, "'");
+}
 
 NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info, const Options& options,
                        std::shared_ptr<SessionRecord> session)
@@ -61,7 +63,8 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const OrtKernelInfo* 
   record_ = &session_->node(node.name, op.type, node.outputs.at(0));
   if (!record_->refusal.empty()) fail(record_->refusal);
   op.check_inputs(node);
-  const KernelChoice choice = {op.kernels().front().name, options};
+  const std::string asked = options.rule_for(op.type, node.name);
+  const KernelChoice choice = {asked.empty() ? op.kernels().front().name : asked, options};
   adapter_ = op.create(node, choice);
   record_->kernel = choice.name;
   record_->reason.clear();

@@ -12,7 +12,7 @@ Options session_options_of(const OrtApi& api, const OrtSessionOptions* session_o
   OrtKeyValuePairs* config = nullptr;
   check(api, api.GetSessionOptionsConfigEntries(session_options, &config));
   const Owned<OrtKeyValuePairs> owned(config, api.ReleaseKeyValuePairs);
-  return Options::parse(read_options(api, config));
+  return parse_options(read_options(api, config));
 }
 
 // onnxruntime lets any attribute through on a custom op, so a mistyped one would be ignored in silence.

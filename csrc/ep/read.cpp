@@ -19,21 +19,23 @@ std::optional<std::string> read_string(const OrtApi& api, Get get) {
 std::optional<AttributeValue> find_attribute(const OrtApi& api, const OrtKernelInfo* info, const char* name) {
   if (int64_t value; succeeded(api, api.KernelInfoGetAttribute_int64(info, name, &value))) return value;
   if (float value; succeeded(api, api.KernelInfoGetAttribute_float(info, name, &value))) return value;
-  return read_string(api, [&](char* out, size_t* size) { return api.KernelInfoGetAttribute_string(info, name, out, size); });
+  return read_string(
+      api, [&](char* out, size_t* size) { return api.KernelInfoGetAttribute_string(info, name, out, size); });
 }
 
 AttributeValue settle(const AttributeDef& def, const std::optional<AttributeValue>& given) {
   const char* const kTypeNames[] = {"an integer", "a float", "a string"};
   if (!given && def.required) fail("attribute ", def.name, " is missing");
   if (given && given->index() != def.fallback.index()) {
-    fail("attribute ", def.name, " is ", kTypeNames[given->index()], ", but must be ", kTypeNames[def.fallback.index()]);
+    fail("attribute ", def.name, " is ", kTypeNames[given->index()], ", but must be ",
+         kTypeNames[def.fallback.index()]);
   }
   return given.value_or(def.fallback);
 }
 
 StaticInput read_input(const OrtApi& api, const OrtKernelInfo* info, size_t index) {
-  const auto name =
-      read_string(api, [&](char* out, size_t* size) { return api.KernelInfo_GetInputName(info, index, out, size); });
+  const auto name = read_string(
+      api, [&](char* out, size_t* size) { return api.KernelInfo_GetInputName(info, index, out, size); });
   if (!name || name->empty()) return {};
   int constant = 0;
   const OrtValue* value = nullptr;
@@ -91,7 +93,8 @@ OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
 }
 
 std::string read_node_name(const OrtApi& api, const OrtKernelInfo* info) {
-  return read_string(api, [&](char* out, size_t* size) { return api.KernelInfo_GetNodeName(info, out, size); })
+  return read_string(api,
+                     [&](char* out, size_t* size) { return api.KernelInfo_GetNodeName(info, out, size); })
       .value_or("");
 }
 
@@ -104,10 +107,13 @@ Node read_node(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info) {
   check(api, api.KernelInfo_GetOutputCount(info, &outputs));
   for (size_t i = 0; i < inputs; ++i) node.inputs.push_back(read_input(api, info, i));
   for (size_t i = 0; i < outputs; ++i) {
-    const auto get = [&](char* out, size_t* size) { return api.KernelInfo_GetOutputName(info, i, out, size); };
+    const auto get = [&](char* out, size_t* size) {
+      return api.KernelInfo_GetOutputName(info, i, out, size);
+    };
     node.outputs.push_back(read_string(api, get).value_or(""));
   }
-  for (const AttributeDef& def : op.attributes) node.attributes[def.name] = settle(def, find_attribute(api, info, def.name));
+  for (const AttributeDef& def : op.attributes)
+    node.attributes[def.name] = settle(def, find_attribute(api, info, def.name));
   return node;
 }
 

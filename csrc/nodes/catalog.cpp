@@ -18,6 +18,14 @@ const std::vector<OpDef>& all_ops() {
   return ops;
 }
 
+Options parse_options(const OptionMap& given) {
+  KernelsByOp kernels;
+  for (const OpDef& op : all_ops()) {
+    for (const KernelName& kernel : op.kernels()) kernels[op.type].emplace_back(kernel.name);
+  }
+  return Options::parse(given, kernels);
+}
+
 const OpDef* find_op(std::string_view domain, std::string_view type) {
   for (const OpDef& op : all_ops()) {
     if (domain == op.domain && type == op.type) return &op;

@@ -8,9 +8,10 @@ namespace catlass {
 namespace {
 
 std::string port_json(const Port& port) {
-  return json::object({{"name", json::quote(port.name)},
-                       {"types", json::array(port.types, [](DType type) { return json::quote(concat(type)); })},
-                       {"optional", json::boolean(port.optional)}});
+  return json::object(
+      {{"name", json::quote(port.name)},
+       {"types", json::array(port.types, [](DType type) { return json::quote(concat(type)); })},
+       {"optional", json::boolean(port.optional)}});
 }
 
 std::string attribute_json(const AttributeDef& attribute) {
@@ -18,7 +19,8 @@ std::string attribute_json(const AttributeDef& attribute) {
   const auto* text = std::get_if<std::string>(&attribute.fallback);
   const std::string fallback =
       text ? json::quote(*text)
-           : std::visit([](const auto& value) { return concat(std::setprecision(7), value); }, attribute.fallback);
+           : std::visit([](const auto& value) { return concat(std::setprecision(7), value); },
+                        attribute.fallback);
   return json::object({{"name", json::quote(attribute.name)},
                        {"type", json::quote(kTypeNames[attribute.fallback.index()])},
                        {"default", attribute.required ? "null" : fallback}});

@@ -66,6 +66,8 @@ struct OpDef {
 
 const std::vector<OpDef>& all_ops();
 const OpDef* find_op(std::string_view domain, std::string_view type);
+// Checks kernel rules against these ops.
+Options parse_options(const OptionMap& given);
 
 template <class Concrete>
 std::unique_ptr<Adapter> make_adapter(const Node& node, const KernelChoice& choice) {

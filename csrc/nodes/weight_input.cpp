@@ -5,7 +5,8 @@ namespace catlass {
 WeightInput::WeightInput(const Node& node, Indices indices, View view, const WeightPacker& packer)
     : indices_(indices), view_(std::move(view)), packer_(packer) {
   for (const size_t index : indices) constant_ &= !node.input(index) || node.input(index).constant;
-  if (constant_) constant_view_ = view_(node.input(indices[0]), node.input(indices[1]), node.input(indices[2]));
+  if (constant_)
+    constant_view_ = view_(node.input(indices[0]), node.input(indices[1]), node.input(indices[2]));
 }
 
 bool WeightInput::prepack(size_t index) {
@@ -21,7 +22,8 @@ WeightPtr WeightInput::get(const Call& call) const {
 }
 
 WeightPtr WeightInput::pack(const Call& call, Lifetime lifetime) const {
-  return packer_.pack(view_(call.input(indices_[0]), call.input(indices_[1]), call.input(indices_[2])), lifetime);
+  return packer_.pack(view_(call.input(indices_[0]), call.input(indices_[1]), call.input(indices_[2])),
+                      lifetime);
 }
 
 }  // namespace catlass

@@ -14,7 +14,8 @@ class WeightInput {
  public:
   static constexpr size_t kAbsent = SIZE_MAX;
   using Indices = std::array<size_t, 3>;  // of the values, the scales and the zero points
-  using View = std::function<WeightView(const Tensor& values, const Tensor& scales, const Tensor& zero_points)>;
+  using View =
+      std::function<WeightView(const Tensor& values, const Tensor& scales, const Tensor& zero_points)>;
 
   // Checks a constant weight at once.
   WeightInput(const Node& node, Indices indices, View view, const WeightPacker& packer);

@@ -14,8 +14,8 @@ Heads Heads::head_major(const Tensor& tensor) {
 }
 
 Heads Heads::token_major(const Tensor& tensor, int64_t size, int64_t first) {
-  return {const_cast<void*>(advance(tensor.data, tensor.dtype, first)), tensor.dtype, tensor.shape.count(1, 3),
-          size, tensor.shape[2]};
+  return {const_cast<void*>(advance(tensor.data, tensor.dtype, first)), tensor.dtype,
+          tensor.shape.count(1, 3), size, tensor.shape[2]};
 }
 
 void AttentionArgs::check_heads() const {
@@ -24,7 +24,8 @@ void AttentionArgs::check_heads() const {
          " key heads, but the first must be a positive multiple of the second, at most ", kMaxHeads);
   }
   if (std::min(head_size, value_size) < 1 || std::max(head_size, value_size) > kMaxHeadSize) {
-    fail("keys have ", head_size, " elements and values ", value_size, ", but each needs 1 to ", kMaxHeadSize);
+    fail("keys have ", head_size, " elements and values ", value_size, ", but each needs 1 to ",
+         kMaxHeadSize);
   }
   if (2 * rotary.pairs > head_size) {
     fail("the rotary embedding turns ", 2 * rotary.pairs, " elements, but a head has only ", head_size);

@@ -15,7 +15,8 @@ struct GateArgs {
   void* y = nullptr;
 
   void check() const {
-    if (gate.shape != up.shape) fail("gate has shape ", gate.shape, " and up ", up.shape, "; they must agree");
+    if (gate.shape != up.shape)
+      fail("gate has shape ", gate.shape, " and up ", up.shape, "; they must agree");
   }
 };
 

@@ -19,7 +19,8 @@ void NormArgs::check() const {
   if (!(epsilon >= 0)) fail("epsilon is ", epsilon, ", but must not be negative");
   const auto check_row = [&](const char* name, const Tensor& row) {
     if (row && (row.shape.count() != width() || !repeats_into(row.shape, x.shape))) {
-      fail(name, " has shape ", row.shape, ", but an input of shape ", x.shape, " needs one row of ", width());
+      fail(name, " has shape ", row.shape, ", but an input of shape ", x.shape, " needs one row of ",
+           width());
     }
   };
   check_row("the weight", weight);

@@ -16,9 +16,9 @@ void check_sides(int64_t n, int64_t k) {
 void check_count(const char* name, const Tensor& tensor, const BlockedLayout& layout, int64_t each_row,
                  const char* unit) {
   if (tensor.shape.count() == layout.n * each_row) return;
-  fail(name, " has ", tensor.shape.count(), " elements, but N=", layout.n, ", K=", layout.k, ", bits=",
-       layout.bits, " and block_size=", layout.block_size, " need ", layout.n * each_row, " (", layout.n,
-       " rows x ", each_row, " ", unit, ")");
+  fail(name, " has ", tensor.shape.count(), " elements, but N=", layout.n, ", K=", layout.k,
+       ", bits=", layout.bits, " and block_size=", layout.block_size, " need ", layout.n * each_row, " (",
+       layout.n, " rows x ", each_row, " ", unit, ")");
 }
 
 }  // namespace
@@ -62,7 +62,8 @@ WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes,
   view.scales = {.data = scales.data, .float_type = scales.dtype, .row_stride = scales_in_row};
   if (is_float(zero_points.dtype)) {
     check_count("zero_points", zero_points, layout, scales_in_row, "blocks");
-    view.zero_points = {.data = zero_points.data, .float_type = zero_points.dtype, .row_stride = scales_in_row};
+    view.zero_points = {
+        .data = zero_points.data, .float_type = zero_points.dtype, .row_stride = scales_in_row};
   } else if (zero_points) {
     const int64_t bytes_in_row = ceil_div(scales_in_row * bits, 8);
     check_count("zero_points", zero_points, layout, bytes_in_row, "bytes");

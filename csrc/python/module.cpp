@@ -16,8 +16,10 @@ namespace {
 template <class Request>
 std::string ask(Request request) {
   std::string text;
-  const CatlassReply reply = {
-      [](void* state, const char* data, size_t size) { static_cast<std::string*>(state)->assign(data, size); }, &text};
+  const CatlassReply reply = {[](void* state, const char* data, size_t size) {
+                                static_cast<std::string*>(state)->assign(data, size);
+                              },
+                              &text};
   if (request(reply) != 0) throw py::value_error(text);
   return text;
 }
@@ -28,7 +30,9 @@ void check_options(const std::map<std::string, std::string>& options) {
     keys.push_back(key.c_str());
     values.push_back(value.c_str());
   }
-  ask([&](CatlassReply reply) { return catlass_check_options(keys.data(), values.data(), keys.size(), reply); });
+  ask([&](CatlassReply reply) {
+    return catlass_check_options(keys.data(), values.data(), keys.size(), reply);
+  });
 }
 
 std::string measure_limits(const std::string& isa, int threads) {

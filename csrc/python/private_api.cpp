@@ -46,18 +46,19 @@ int catlass_describe(CatlassReply reply) {
   });
 }
 
-int catlass_check_options(const char* const* keys, const char* const* values, size_t count, CatlassReply reply) {
+int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
+                          CatlassReply reply) {
   return answer(reply, [&] {
     OptionMap given;
     for (size_t i = 0; i < count; ++i) given.emplace(keys[i], values[i]);
-    Options::parse(given);
+    parse_options(given);
     return std::string();
   });
 }
 
 int catlass_measure_limits(const char* isa, int threads, CatlassReply reply) {
   return answer(reply, [&] {
-    const Options options = Options::parse({{"isa", isa}, {"threads", std::to_string(threads)}});
+    const Options options = parse_options({{"isa", isa}, {"threads", std::to_string(threads)}});
     const cpu::Limits limits = cpu::measure_limits(cpu::tiles_for(options.isa), options.threads);
     return json::object({{"read_gb_per_s", concat(limits.read_gb_per_s)},
                          {"int8_gop_per_s", concat(limits.int8_gop_per_s)},
@@ -75,7 +76,9 @@ CatlassRecord* catlass_record_create() {
 
 void catlass_record_release(CatlassRecord* record) { delete record; }
 
-void catlass_record_select(CatlassRecord* record) { SessionRecord::set_current(record ? record->session : nullptr); }
+void catlass_record_select(CatlassRecord* record) {
+  SessionRecord::set_current(record ? record->session : nullptr);
+}
 
 int catlass_record_read(const CatlassRecord* record, CatlassReply reply) {
   return answer(reply, [&] { return record->session->to_json(); });

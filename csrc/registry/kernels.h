@@ -10,6 +10,7 @@
 #include "ops/linear.h"
 #include "ops/norm.h"
 #include "registry/options.h"
+#include "registry/suggest.h"
 
 namespace catlass {
 
@@ -53,10 +54,12 @@ std::vector<KernelName> kernel_names() {
 
 template <class Family>
 std::unique_ptr<Family> create_kernel(const std::string& name, const Options& options) {
+  std::vector<std::string> names;
   for (const auto& entry : kernels<Family>()) {
     if (name == entry.name) return entry.create(options);
+    names.emplace_back(entry.name);
   }
-  fail("there is no kernel '", name, "'");
+  fail("a rule asks for the kernel '", name, "', which this op does not have; ", suggest(name, names));
 }
 
 }  // namespace catlass

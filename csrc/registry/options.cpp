@@ -1,8 +1,10 @@
 #include "registry/options.h"
 
+#include <fnmatch.h>
 #include <sched.h>
 
 #include <charconv>
+#include <set>
 #include <thread>
 
 #include "cpu/isa.h"
@@ -12,6 +14,8 @@ namespace catlass {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+const std::string kOpRule = "kernel.op.";
+const std::string kNodeRule = "kernel.node.";
 
 void check_choice(const std::string& key, const std::string& value, const std::vector<std::string>& valid) {
   if (std::find(valid.begin(), valid.end(), value) != valid.end()) return;
@@ -30,7 +34,26 @@ int parse_threads(const std::string& value) {
 [[noreturn]] void fail_unknown(const std::string& key) {
   std::vector<std::string> keys;
   for (const OptionHelp& option : Options::help()) keys.push_back(option.key);
-  fail("unknown option '", key, "'; ", suggest(key, keys));
+  // A mistyped rule is judged by its first two words.
+  const size_t second_dot = key.find('.', key.find('.') + 1);
+  std::vector<std::string> rules;
+  if (second_dot != std::string::npos)
+    rules = {kOpRule + key.substr(second_dot + 1), kNodeRule + key.substr(second_dot + 1)};
+  fail("unknown option '", key, "'; ", suggest(key, keys, rules));
+}
+
+void check_op_rule(const std::string& key, const std::string& value, const KernelsByOp& kernels) {
+  const std::string op_type = key.substr(kOpRule.size());
+  if (kernels.contains(op_type)) return check_choice(key, value, kernels.at(op_type));
+  std::vector<std::string> op_types;
+  for (const auto& entry : kernels) op_types.push_back(entry.first);
+  fail("option ", key, " names an op that has no kernels here; ", suggest(op_type, op_types));
+}
+
+void check_node_rule(const std::string& key, const std::string& value, const KernelsByOp& kernels) {
+  std::set<std::string> names;
+  for (const auto& entry : kernels) names.insert(entry.second.begin(), entry.second.end());
+  check_choice(key, value, {names.begin(), names.end()});
 }
 
 }  // namespace
@@ -48,11 +71,27 @@ std::vector<OptionHelp> Options::help() {
       {"backend", "cpu", "where kernels run"},
       {"isa", concat("auto, ", join(cpu::available_isas())), "the instruction set; auto takes the last"},
       {"compute", "auto, fp32, int8", "how activations meet quantized weights; auto follows each node"},
+      {kOpRule + "<OpType>", "a kernel's name", "the kernel for every node of that type"},
+      {kNodeRule + "<name glob>", "a kernel's name",
+       "the kernel for the nodes whose names match; beats an op rule"},
       {"threads", concat("1 to ", kMaxThreads), "the size of onnxruntime's pool, which a plugin cannot see"},
   };
 }
 
-Options Options::parse(const OptionMap& given) {
+std::string Options::rule_for(const std::string& op_type, const std::string& node_name) const {
+  std::string kernel = op_rules.contains(op_type) ? op_rules.at(op_type) : "";
+  ptrdiff_t most_letters = -1;
+  for (const auto& [glob, asked] : node_rules) {
+    if (glob == node_name) return asked;
+    const ptrdiff_t letters = std::ssize(glob) - std::count(glob.begin(), glob.end(), '*');
+    if (letters <= most_letters || fnmatch(glob.c_str(), node_name.c_str(), 0) != 0) continue;
+    most_letters = letters;
+    kernel = asked;
+  }
+  return kernel;
+}
+
+Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
   Options options;
   options.isa = cpu::resolve_isa("auto");
   options.threads = affinity_count();
@@ -66,6 +105,12 @@ Options Options::parse(const OptionMap& given) {
       if (value != "auto") options.compute = value == "int8" ? Compute::kInt8 : Compute::kFp32;
     } else if (key == "threads") {
       options.threads = parse_threads(value);
+    } else if (key.starts_with(kOpRule)) {
+      check_op_rule(key, value, kernels);
+      options.op_rules[key.substr(kOpRule.size())] = value;
+    } else if (key.starts_with(kNodeRule)) {
+      check_node_rule(key, value, kernels);
+      options.node_rules[key.substr(kNodeRule.size())] = value;
     } else {
       fail_unknown(key);
     }

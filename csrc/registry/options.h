@@ -12,6 +12,8 @@ namespace catlass {
 
 using OptionMap = std::map<std::string, std::string>;
 
+using KernelsByOp = std::map<std::string, std::vector<std::string>>;
+
 struct OptionHelp {
   std::string key;
   std::string values;
@@ -22,9 +24,14 @@ struct Options {
   std::string isa;
   std::optional<Compute> compute;  // unset: what each node asks for
   int threads = 1;
+  OptionMap op_rules;    // kernel names by op type
+  OptionMap node_rules;  // kernel names by glob of node names
+
+  // The kernel that a rule asks for, or "". A node rule beats an op rule, and a narrower glob a wider one.
+  std::string rule_for(const std::string& op_type, const std::string& node_name) const;
 
   // Fails on the first unknown key or value, and lists the valid ones.
-  static Options parse(const OptionMap& given);
+  static Options parse(const OptionMap& given, const KernelsByOp& kernels);
   static std::vector<OptionHelp> help();
 };
 

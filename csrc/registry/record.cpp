@@ -9,7 +9,8 @@ thread_local std::weak_ptr<SessionRecord> current_record;
 
 }  // namespace
 
-NodeRecord& SessionRecord::node(const std::string& name, const std::string& op_type, const std::string& output) {
+NodeRecord& SessionRecord::node(const std::string& name, const std::string& op_type,
+                                const std::string& output) {
   const std::lock_guard lock(mutex_);
   NodeRecord*& record = by_name_[{name, output}];
   if (!record) {

@@ -14,9 +14,9 @@ namespace catlass {
 struct NodeRecord {
   std::string name;
   std::string op_type;
-  std::string output;  // the first; node names may be empty
-  std::string kernel;  // empty if the node was left to another provider
-  std::string reason;  // why it was
+  std::string output;   // the first; node names may be empty
+  std::string kernel;   // empty if the node was left to another provider
+  std::string reason;   // why it was
   std::string refusal;  // claiming cannot fail, so it leaves its error here for kernel creation
   std::string isa;
   std::string compute;

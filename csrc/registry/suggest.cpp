@@ -26,10 +26,12 @@ size_t edit_distance(const std::string& a, const std::string& b) {
 
 }  // namespace
 
-std::string suggest(const std::string& typed, const std::vector<std::string>& valid) {
+std::string suggest(const std::string& typed, const std::vector<std::string>& valid,
+                    std::vector<std::string> also) {
+  also.insert(also.end(), valid.begin(), valid.end());
   std::string guess;
   size_t best = 3;
-  for (const std::string& word : valid) {
+  for (const std::string& word : also) {
     const size_t distance = edit_distance(typed, word);
     if (distance >= best) continue;
     best = distance;

@@ -6,6 +6,8 @@
 namespace catlass {
 
 // The end of an error message: the nearest valid word if one is near, then all of them.
-std::string suggest(const std::string& typed, const std::vector<std::string>& valid);
+// `also` holds further guesses that are not worth listing.
+std::string suggest(const std::string& typed, const std::vector<std::string>& valid,
+                    std::vector<std::string> also = {});
 
 }  // namespace catlass

@@ -31,7 +31,8 @@ Range within(Range keys, int64_t block) {
 }
 
 void prefetch(const void* data, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(static_cast<const char*>(data) + i, 0, 2);
+  for (int64_t i = 0; i < bytes; i += kCacheLine)
+    __builtin_prefetch(static_cast<const char*>(data) + i, 0, 2);
 }
 
 }  // namespace
@@ -59,7 +60,8 @@ AttentionBlock::AttentionBlock(const AttentionArgs& args, const Tiles& tiles, in
 }
 
 void AttentionBlock::select(const QueryTile& tile) {
-  queries_loaded_ &= tile.batch == tile_.batch && tile.kv_head == tile_.kv_head && tile.tokens.begin == tile_.tokens.begin;
+  queries_loaded_ &=
+      tile.batch == tile_.batch && tile.kv_head == tile_.kv_head && tile.tokens.begin == tile_.tokens.begin;
   tile_ = tile;
 }
 
@@ -116,13 +118,14 @@ DenseProduct AttentionBlock::load_values(int64_t first_key, Range keys) {
     product.k_stride = args_.v.token_stride;
     // Meanwhile, fetch the keys of the next block.
     const void* next_keys = args_.k.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
-    product.prefetch = static_cast<int64_t>(reinterpret_cast<uintptr_t>(next_keys) - reinterpret_cast<uintptr_t>(product.b)) +
+    product.prefetch = static_cast<int64_t>(reinterpret_cast<uintptr_t>(next_keys) -
+                                            reinterpret_cast<uintptr_t>(product.b)) +
                        kKeyBlock * args_.k.token_stride * static_cast<int64_t>(size_of(args_.k.dtype));
   } else {
     for (int64_t key = keys.begin; key < keys.end; ++key) {
       float* value = values_ + key * value_stride;
-      tiles_.convert(args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key + key)), args_.v.dtype, value,
-                     DType::kFloat32, args_.value_size);
+      tiles_.convert(args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key + key)), args_.v.dtype,
+                     value, DType::kFloat32, args_.value_size);
       std::fill(value + args_.value_size, value + value_stride, 0.0f);
     }
     product.b = values_;
@@ -220,8 +223,8 @@ void AttentionBlock::attend(int64_t block, RowResults results) {
     weigh_values(values, seen, height);
     for (int row = 0; row < height; ++row) {
       if (seen[row].empty()) continue;
-      tiles_.merge(results.states[first_row + row], results.values + (first_row + row) * value_stride, states[row],
-                   weighted_ + row * value_stride, value_stride);
+      tiles_.merge(results.states[first_row + row], results.values + (first_row + row) * value_stride,
+                   states[row], weighted_ + row * value_stride, value_stride);
     }
   }
 }
@@ -239,7 +242,8 @@ void AttentionBlock::store(RowResults results) const {
     const float factor = total == 0 ? 0.0f : 1.0f / total;
     float* values = results.values + row * value_stride;
     for (int64_t d = 0; d < value_stride; ++d) values[d] *= factor;
-    void* out = args_.y.at(tile_.batch, tile_.kv_head * group + row % group, tile_.tokens.begin + row / group);
+    void* out =
+        args_.y.at(tile_.batch, tile_.kv_head * group + row % group, tile_.tokens.begin + row / group);
     tiles_.convert(values, DType::kFloat32, out, args_.y.dtype, args_.value_size);
   }
 }

@@ -60,7 +60,8 @@ void append_to_cache(const AttentionArgs& args, const Tiles& tiles, const Execut
     for (int64_t token = tokens.begin; token < tokens.end; ++token) {
       const int64_t slot = args.sequences[batch].append_slot + token;
       load_rotated(args, append.new_k, batch, head, token, tiles, rotated[lane]);
-      tiles.convert(rotated[lane], DType::kFloat32, args.k.at(batch, head, slot), args.k.dtype, args.head_size);
+      tiles.convert(rotated[lane], DType::kFloat32, args.k.at(batch, head, slot), args.k.dtype,
+                    args.head_size);
       tiles.convert(append.new_v.at(batch, head, token), append.new_v.dtype, args.v.at(batch, head, slot),
                     args.v.dtype, args.value_size);
     }

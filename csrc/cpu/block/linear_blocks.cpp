@@ -9,7 +9,6 @@ constexpr int64_t kMinBlockRows = 48;
 constexpr int64_t kMaxBlockRows = 264;
 // The k that a float product takes at a time, so that a strip's slab stays in the L1 cache.
 constexpr int64_t kSlabDepth = 128;
-constexpr int64_t kDensePrefetchBytes = 1024;
 
 }  // namespace
 
@@ -34,8 +33,10 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, const Tiles& tiles
   block_rows_ = rows_;
   if (mode == Mode::kCache) {
     const int64_t row_bytes = needs_floats ? 4 * k : k * static_cast<int64_t>(sizeof(Int8Group)) / group;
-    const int64_t most = std::clamp(kBlockBytes / std::max<int64_t>(row_bytes, 1), kMinBlockRows, kMaxBlockRows);
-    block_rows_ = round_up(ceil_div(rows_, ceil_div(rows_, most)), int8_rows_ ? tiles.int8_rows : tiles.dense_rows);
+    const int64_t most =
+        std::clamp(kBlockBytes / std::max<int64_t>(row_bytes, 1), kMinBlockRows, kMaxBlockRows);
+    block_rows_ =
+        round_up(ceil_div(rows_, ceil_div(rows_, most)), int8_rows_ ? tiles.int8_rows : tiles.dense_rows);
   }
   blocks = ceil_div(rows_, block_rows_) * strips_;
   steps = ceil_div(k, kActivationGroup);
@@ -76,15 +77,18 @@ void LinearBlocks::multiply(int64_t block, Range step_range, float* sums, float*
   }
 }
 
-void LinearBlocks::multiply_int8(const Panels& weight, Range rows, Range panels, Range depth, float* sums) const {
+void LinearBlocks::multiply_int8(const Panels& weight, Range rows, Range panels, Range depth,
+                                 float* sums) const {
   // Two panels stay in the L1 cache while the rows go by.
   const int64_t at_once = mode_ == Mode::kCache ? 2 : panels.size();
   for (int64_t first = 0; first < panels.size(); first += at_once) {
-    const PanelRun run = weight.run(panels.intersect({panels.begin + first, panels.begin + first + at_once}), depth);
+    const PanelRun run =
+        weight.run(panels.intersect({panels.begin + first, panels.begin + first + at_once}), depth);
     for (int64_t row = rows.begin; row < rows.end; row += tiles_.int8_rows) {
       const Range band = rows.intersect({row, row + tiles_.int8_rows});
       tiles_.int8_product({int8_rows_->at(band, run.first_group), static_cast<int>(band.size()), run,
-                           sums + (row - rows.begin) * strip_width_ + first * kLanes, strip_width_});
+                           sums + (row - rows.begin) * strip_width_ + first * kLanes, strip_width_,
+                           row == rows.begin});
     }
   }
 }
@@ -107,7 +111,6 @@ void LinearBlocks::multiply_dense(const Panels& weight, Range rows, Range panels
   product.k_stride = kLanes;
   product.panels = static_cast<int>(panels.size());
   product.ldc = strip_width_;
-  product.prefetch = mode_ == Mode::kStream ? kDensePrefetchBytes : 0;
   for (int64_t k = depth.begin; k < depth.end; k += slab_depth) {
     const Range slab = depth.intersect({k, k + slab_depth});
     const void* stored = advance(weight.panel(panels.begin), weight.float_type, k * kLanes);
@@ -117,6 +120,7 @@ void LinearBlocks::multiply_dense(const Panels& weight, Range rows, Range panels
       product.b = stored;
       product.b_type = weight.float_type;
       product.panel_stride = weight.k * kLanes;
+      product.prefetch = panels.size() * weight.format.panel_bytes;
     } else {
       product.b = scratch;
       product.b_type = DType::kFloat32;
@@ -132,6 +136,7 @@ void LinearBlocks::multiply_dense(const Panels& weight, Range rows, Range panels
       product.rows = static_cast<int>(std::min<int64_t>(tiles_.dense_rows, rows.end - row));
       product.c = sums + (row - rows.begin) * strip_width_;
       tiles_.dense_product(product);
+      product.prefetch = 0;
     }
   }
 }

@@ -36,11 +36,13 @@ PanelFormat choose_format(const WeightView& weight) {
   format.header_bytes = static_cast<int>(kLanes * size_of(format.header_type)) * (format.shifted ? 2 : 1);
   format.group = weight.block_size % kActivationGroup == 0 ? kActivationGroup : kActivationGroup / 2;
   format.groups_in_block = weight.block_size / format.group;
-  format.panel_bytes = blocks * format.header_bytes + round_up(weight.k, format.group) * kLanes * format.bits / 8;
+  format.panel_bytes =
+      blocks * format.header_bytes + round_up(weight.k, format.group) * kLanes * format.bits / 8;
   return format;
 }
 
-// From eight nibbles in order to 0, 4, 1, 5, 2, 6, 3, 7: swaps the middle bytes, then each half's middle nibbles.
+// From eight nibbles in order to 0, 4, 1, 5, 2, 6, 3, 7: swaps the middle bytes, then each half's middle
+// nibbles.
 uint32_t interleave_nibbles(uint32_t word) {
   const uint32_t bytes = (word ^ (word >> 8)) & 0x0000ff00;
   word ^= bytes | (bytes << 8);
@@ -53,7 +55,8 @@ void gather_floats(const Table& values, int64_t first_row, int rows, int64_t dep
   const Element* from = static_cast<const Element*>(values.data) + first_row * values.row_stride;
   for (int64_t k = 0; k < depth; ++k) {
     Element lanes[kLanes] = {};
-    for (int lane = 0; lane < rows; ++lane) lanes[lane] = from[lane * values.row_stride + k * values.column_stride];
+    for (int lane = 0; lane < rows; ++lane)
+      lanes[lane] = from[lane * values.row_stride + k * values.column_stride];
     std::memcpy(out + k * sizeof lanes, lanes, sizeof lanes);
   }
 }
@@ -78,7 +81,8 @@ void PanelWriter::write(int64_t panel, uint8_t* out) const {
 }
 
 void PanelWriter::write_floats(int64_t first_row, int rows, uint8_t* out) const {
-  const auto gather = weight.values.float_type == DType::kFloat32 ? gather_floats<float> : gather_floats<uint16_t>;
+  const auto gather =
+      weight.values.float_type == DType::kFloat32 ? gather_floats<float> : gather_floats<uint16_t>;
   gather(weight.values, first_row, rows, weight.k, out);
 }
 
@@ -86,7 +90,8 @@ void PanelWriter::write_header(int64_t first_row, int rows, int64_t block, uint8
   std::memset(out, 0, format.header_bytes);
   for (int lane = 0; lane < rows; ++lane) {
     write_float(out, format.header_type, lane, weight.scales.value(first_row + lane, block));
-    if (format.shifted) write_float(out, format.header_type, kLanes + lane, shift_of(weight, first_row + lane, block));
+    if (format.shifted)
+      write_float(out, format.header_type, kLanes + lane, shift_of(weight, first_row + lane, block));
   }
 }
 
@@ -95,7 +100,8 @@ void PanelWriter::write_codes(int64_t first_row, int rows, int64_t k, uint8_t* o
   const Table& values = weight.values;
   const int bits = format.bits, in_word = 32 / bits;
   uint32_t words[kLanes] = {};
-  const bool stored_as_words = values.bits == bits && values.column_stride == 1 && values.row_stride * bits % 8 == 0;
+  const bool stored_as_words =
+      values.bits == bits && values.column_stride == 1 && values.row_stride * bits % 8 == 0;
   if (stored_as_words && k + in_word <= weight.k) {
     const int64_t row_bytes = values.row_stride * bits / 8;
     const uint8_t* from = static_cast<const uint8_t*>(values.data) + first_row * row_bytes + k * bits / 8;

@@ -24,8 +24,9 @@ std::shared_ptr<const Panels> write_all(const PanelWriter& writer, Lifetime life
 bool holds(const Panels& known, const PanelWriter& writer, uint8_t* scratch) {
   const PanelFormat &a = known.format, &b = writer.format;
   if (known.n != writer.weight.n || known.k != writer.weight.k ||
-      known.float_type != writer.weight.values.float_type || a.bits != b.bits || a.header_type != b.header_type ||
-      a.shifted != b.shifted || a.group != b.group || a.groups_in_block != b.groups_in_block) {
+      known.float_type != writer.weight.values.float_type || a.bits != b.bits ||
+      a.header_type != b.header_type || a.shifted != b.shifted || a.group != b.group ||
+      a.groups_in_block != b.groups_in_block) {
     return false;
   }
   for (int64_t panel = 0; panel < known.count(); ++panel) {
@@ -74,7 +75,8 @@ void Panels::read_row(int64_t row, float* out) const {
     const float offset = shift - static_cast<float>(1 << (format.bits - 1));
     const uint8_t* codes = header + format.header_bytes + 4 * lane;
     for (int64_t i = 0, count = std::min(block_size, k - first); i < count; ++i) {
-      const int code = format.bits == 8 ? codes[i / 4 * 64 + i % 4] : (codes[i / 8 * 64 + i % 4] >> (i & 4)) & 15;
+      const int code =
+          format.bits == 8 ? codes[i / 4 * 64 + i % 4] : (codes[i / 8 * 64 + i % 4] >> (i & 4)) & 15;
       out[first + i] = (static_cast<float>(code) + offset) * scale;
     }
   }

@@ -12,7 +12,10 @@ namespace catlass::cpu {
 class Panels final : public PackedWeight {
  public:
   Panels(const WeightView& weight, const PanelFormat& format, std::shared_ptr<uint8_t> memory)
-      : PackedWeight(weight.n, weight.k), float_type(weight.values.float_type), format(format), memory_(memory) {}
+      : PackedWeight(weight.n, weight.k),
+        float_type(weight.values.float_type),
+        format(format),
+        memory_(memory) {}
 
   int64_t bytes() const override { return count() * format.panel_bytes; }
   int64_t count() const { return ceil_div(n, kLanes); }

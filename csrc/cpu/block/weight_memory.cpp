@@ -51,7 +51,8 @@ std::shared_ptr<uint8_t> allocate_weight(int64_t bytes, Lifetime lifetime) {
   const std::lock_guard lock(mutex);
   bytes = round_up(bytes, kCacheLine);
   std::shared_ptr<Chunk> chunk = current.lock();
-  if (!chunk || !chunk->has_room(bytes)) current = chunk = std::make_shared<Chunk>(std::max(bytes, kChunkBytes));
+  if (!chunk || !chunk->has_room(bytes))
+    current = chunk = std::make_shared<Chunk>(std::max(bytes, kChunkBytes));
   return {chunk, chunk->take(bytes)};
 }
 

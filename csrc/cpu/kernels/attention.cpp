@@ -12,7 +12,8 @@ namespace {
 using Schedule = void (*)(const AttentionArgs&, const Tiles&, const Executor&);
 
 void attend_by_shape(const AttentionArgs& args, const Tiles& tiles, const Executor& executor) {
-  const bool few_tiles = args.queries <= 16 && std::ssize(args.sequences) * args.kv_heads < 8 * executor.threads();
+  const bool few_tiles =
+      args.queries <= 16 && std::ssize(args.sequences) * args.kv_heads < 8 * executor.threads();
   (few_tiles && executor.threads() > 1 ? attend_by_keys : attend_by_queries)(args, tiles, executor);
 }
 

@@ -15,8 +15,10 @@ Mode stream(const LinearArgs&, const Tiles&) { return Mode::kStream; }
 Mode cache(const LinearArgs&, const Tiles&) { return Mode::kCache; }
 
 Mode by_rows(const LinearArgs& args, const Tiles& tiles) {
-  const bool decodes = args.compute == Compute::kFp32 && static_cast<const Panels&>(*args.parts[0]).quantized();
-  return args.x.shape.rows() <= (decodes ? tiles.decode_rows : 2 * tiles.int8_rows) ? Mode::kStream : Mode::kCache;
+  const bool decodes =
+      args.compute == Compute::kFp32 && static_cast<const Panels&>(*args.parts[0]).quantized();
+  return args.x.shape.rows() <= (decodes ? tiles.decode_rows : 2 * tiles.int8_rows) ? Mode::kStream
+                                                                                    : Mode::kCache;
 }
 
 template <ChooseMode choose_mode, Schedule schedule>

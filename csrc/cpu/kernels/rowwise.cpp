@@ -31,19 +31,20 @@ class Norm final : public NormKernel {
     const DType type = args.x.dtype;
     for_each_row(executor, args.x.shape.count() / width, width, [&](float* scratch, int64_t row) {
       const int64_t first = row * width;
-      tiles_.norm({.width = width,
-                   .type = type,
-                   .x = advance(args.x.data, type, first),
-                   .residual = args.residual ? advance(args.residual.data, type, first % residual_count) : nullptr,
-                   .input_bias = args.input_bias.data,
-                   .weight_type = args.weight.dtype,
-                   .weight = args.weight.data,
-                   .bias = args.bias.data,
-                   .centered = args.centered,
-                   .epsilon = args.epsilon,
-                   .y = advance(args.y, type, first),
-                   .sum = args.sum ? advance(args.sum, type, first) : nullptr,
-                   .scratch = scratch});
+      tiles_.norm(
+          {.width = width,
+           .type = type,
+           .x = advance(args.x.data, type, first),
+           .residual = args.residual ? advance(args.residual.data, type, first % residual_count) : nullptr,
+           .input_bias = args.input_bias.data,
+           .weight_type = args.weight.dtype,
+           .weight = args.weight.data,
+           .bias = args.bias.data,
+           .centered = args.centered,
+           .epsilon = args.epsilon,
+           .y = advance(args.y, type, first),
+           .sum = args.sum ? advance(args.sum, type, first) : nullptr,
+           .scratch = scratch});
     });
   }
 
@@ -117,7 +118,8 @@ const KernelList<EmbeddingKernel>& kernels() {
 
 template <>
 const KernelList<GateKernel>& kernels() {
-  static const KernelList<GateKernel> list = {{{"basic", "threads share the elements"}, make_kernel<cpu::Gate>}};
+  static const KernelList<GateKernel> list = {
+      {{"basic", "threads share the elements"}, make_kernel<cpu::Gate>}};
   return list;
 }
 

@@ -32,13 +32,14 @@ class ResultStore {
   Buffer<float> values_;
 };
 
-std::vector<AttentionBlock> make_workers(const AttentionArgs& args, const Tiles& tiles, const Executor& executor,
-                                         int64_t max_tokens) {
+std::vector<AttentionBlock> make_workers(const AttentionArgs& args, const Tiles& tiles,
+                                         const Executor& executor, int64_t max_tokens) {
   double pairs = 0;
   for (const Sequence& sequence : args.sequences) {
     for (const Range& keys : sequence.visible) pairs += static_cast<double>(keys.size());
   }
-  const int lanes = lanes_for(executor, pairs * static_cast<double>(args.q_heads * args.head_size), kWorkForLane);
+  const int lanes =
+      lanes_for(executor, pairs * static_cast<double>(args.q_heads * args.head_size), kWorkForLane);
   std::vector<AttentionBlock> workers;
   workers.reserve(lanes);
   for (int lane = 0; lane < lanes; ++lane) workers.emplace_back(args, tiles, max_tokens);
@@ -48,7 +49,9 @@ std::vector<AttentionBlock> make_workers(const AttentionArgs& args, const Tiles&
 void split_keys(const AttentionArgs& args, Range tokens, std::vector<AttentionBlock>& workers,
                 const Executor& executor) {
   const int64_t heads = static_cast<int64_t>(args.sequences.size()) * args.kv_heads;
-  const auto tile = [&](int64_t head) { return QueryTile{head / args.kv_heads, head % args.kv_heads, tokens}; };
+  const auto tile = [&](int64_t head) {
+    return QueryTile{head / args.kv_heads, head % args.kv_heads, tokens};
+  };
   struct Item {
     int64_t head, block;
   };
@@ -75,7 +78,8 @@ void split_keys(const AttentionArgs& args, Range tokens, std::vector<AttentionBl
     worker.attend(block, results[index]);
     const Range own = {first_item[head], first_item[head + 1]};
     if (done[head].fetch_add(1, std::memory_order_acq_rel) + 1 < own.size()) return;
-    for (int64_t other = own.begin + 1; other < own.end; ++other) worker.merge(results[own.begin], results[other]);
+    for (int64_t other = own.begin + 1; other < own.end; ++other)
+      worker.merge(results[own.begin], results[other]);
     worker.store(results[own.begin]);
   });
 }
@@ -105,7 +109,8 @@ void attend_by_queries(const AttentionArgs& args, const Tiles& tiles, const Exec
 }
 
 void attend_by_keys(const AttentionArgs& args, const Tiles& tiles, const Executor& executor) {
-  std::vector<AttentionBlock> workers = make_workers(args, tiles, executor, std::min(args.queries, kSplitTokens));
+  std::vector<AttentionBlock> workers =
+      make_workers(args, tiles, executor, std::min(args.queries, kSplitTokens));
   for (int64_t index = 0; index * kSplitTokens < args.queries; ++index) {
     split_keys(args, piece(args.queries, kSplitTokens, index), workers, executor);
   }

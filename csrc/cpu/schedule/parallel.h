@@ -21,8 +21,8 @@ inline int lanes_for_elements(const Executor& executor, int64_t elements) {
   return lanes_for(executor, static_cast<double>(elements), 8192);
 }
 
-// Calls work(lane, item) once for each item in [0, items), with lane < lanes. Each lane walks its own share in
-// order, which keeps its reads sequential, and then helps with the others' shares.
+// Calls work(lane, item) once for each item in [0, items), with lane < lanes. Each lane walks its own share
+// in order, which keeps its reads sequential, and then helps with the others' shares.
 template <class Work>
 void for_each_item(const Executor& executor, int lanes, int64_t items, Work work) {
   lanes = static_cast<int>(std::min<int64_t>(lanes, items));

@@ -55,7 +55,8 @@ void merge(SoftmaxState& state, float* values, SoftmaxState block, const float* 
   const Vec fade = exp(splat(block_leads ? state.largest - block.largest : block.largest - state.largest));
   const float* fading = block_leads ? values : block_values;
   const float* leading = block_leads ? block_values : values;
-  for (int64_t i = 0; i < size; i += kLanes) store(values + i, fma(load(fading + i), fade, load(leading + i)));
+  for (int64_t i = 0; i < size; i += kLanes)
+    store(values + i, fma(load(fading + i), fade, load(leading + i)));
   alignas(64) float factor[kLanes];
   store(factor, fade);
   state = block_leads ? SoftmaxState{block.largest, state.total * factor[0] + block.total}

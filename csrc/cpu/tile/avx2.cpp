@@ -20,7 +20,7 @@ struct IntPair {
 
 struct Shapes {
   static constexpr int kInt8Rows = 4;
-  static constexpr int int8_panels(int rows) { return rows == 1 ? 2 : 1; }
+  static constexpr int int8_panels(int) { return 1; }
   static constexpr int kDecodeRows = 3;
   static constexpr int kDecodePanels = 1;
   static constexpr int kDenseRows = 6;
@@ -44,7 +44,8 @@ CATLASS_INLINE Vec nearest(Vec x) {
   return {_mm256_round_ps(x.low, kMode), _mm256_round_ps(x.high, kMode)};
 }
 CATLASS_INLINE Floats pow2(Floats n) {
-  return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_add_epi32(_mm256_cvtps_epi32(n), _mm256_set1_epi32(127)), 23));
+  return _mm256_castsi256_ps(
+      _mm256_slli_epi32(_mm256_add_epi32(_mm256_cvtps_epi32(n), _mm256_set1_epi32(127)), 23));
 }
 CATLASS_INLINE Vec times_pow2(Vec x, Vec n) { return {x.low * pow2(n.low), x.high * pow2(n.high)}; }
 CATLASS_INLINE Vec zero_below(Vec value, Vec x, float limit) {
@@ -66,8 +67,12 @@ CATLASS_INLINE float max_lanes(Vec x) {
   return reduce(_mm256_max_ps(x.low, x.high), [](__m128 a, __m128 b) { return _mm_max_ps(a, b); });
 }
 
-CATLASS_INLINE __m128i load_128(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
-CATLASS_INLINE Ints load_256(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
+CATLASS_INLINE __m128i load_128(const void* from) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+CATLASS_INLINE Ints load_256(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
 CATLASS_INLINE void store_128(void* to, __m128i x) { _mm_storeu_si128(static_cast<__m128i*>(to), x); }
 
 CATLASS_INLINE Floats widen_bf16(const uint16_t* from) {
@@ -155,7 +160,9 @@ struct DotBase {
     __builtin_memcpy(&four, codes, sizeof four);
     return _mm256_set1_epi32(four);
   }
-  CATLASS_INLINE static Ints add_pairs(Ints shorts) { return _mm256_madd_epi16(shorts, _mm256_set1_epi16(1)); }
+  CATLASS_INLINE static Ints add_pairs(Ints shorts) {
+    return _mm256_madd_epi16(shorts, _mm256_set1_epi16(1));
+  }
 };
 
 template <int Bits>
@@ -173,7 +180,9 @@ struct Dot<4> : DotBase {
   CATLASS_INLINE static Sum products(Weights weights, Ints four) {
     return {_mm256_maddubs_epi16(weights.low, four), _mm256_maddubs_epi16(weights.high, four)};
   }
-  CATLASS_INLINE static Sum first(Weights weights, Ints four, const Int8Group&) { return products(weights, four); }
+  CATLASS_INLINE static Sum first(Weights weights, Ints four, const Int8Group&) {
+    return products(weights, four);
+  }
   CATLASS_INLINE static Sum add(Sum sum, Weights weights, Ints four) {
     const Sum more = products(weights, four);
     return {pinned(_mm256_add_epi16(sum.low, more.low)), pinned(_mm256_add_epi16(sum.high, more.high))};

@@ -17,7 +17,7 @@ using Ints = long long __attribute__((vector_size(64)));
 
 struct Shapes {
   static constexpr int kInt8Rows = 6;
-  static constexpr int int8_panels(int rows) { return rows <= 2 ? 2 : 2; }
+  static constexpr int int8_panels(int rows) { return rows <= 3 ? 1 : 2; }
   static constexpr int kDecodeRows = 3;
   static constexpr int kDecodePanels = 4;
   static constexpr int kDenseRows = 6;
@@ -29,7 +29,9 @@ CATLASS_INLINE Vec splat(float value) { return _mm512_set1_ps(value); }
 CATLASS_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 CATLASS_INLINE Vec max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 CATLASS_INLINE Vec min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
-CATLASS_INLINE Vec nearest(Vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+CATLASS_INLINE Vec nearest(Vec x) {
+  return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
 CATLASS_INLINE Vec times_pow2(Vec x, Vec n) { return _mm512_scalef_ps(x, n); }
 CATLASS_INLINE Vec zero_below(Vec value, Vec x, float limit) {
   return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(x, splat(limit), _CMP_NLT_UQ), value);
@@ -58,7 +60,8 @@ CATLASS_INLINE void store_bf16(uint16_t* to, Vec x) {
   const Ints odd = _mm512_srli_epi32(bits, 16) & _mm512_set1_epi32(1);
   const Ints rounded = _mm512_add_epi32(bits, _mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff)));
   const __mmask16 is_number = _mm512_cmp_ps_mask(x, x, _CMP_ORD_Q);
-  store_halves(to, _mm512_cvtepi32_epi16(_mm512_mask_srli_epi32(_mm512_set1_epi32(0x7fc0), is_number, rounded, 16)));
+  store_halves(
+      to, _mm512_cvtepi32_epi16(_mm512_mask_srli_epi32(_mm512_set1_epi32(0x7fc0), is_number, rounded, 16)));
 }
 CATLASS_INLINE void round_to_int8(int8_t* to, Vec x) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(x)));
@@ -70,7 +73,8 @@ CATLASS_INLINE void transpose(const Vec (&rows)[16], float* to) {
   Vec quads[16];
 #pragma GCC unroll 4
   for (int i = 0; i < 16; i += 4) {
-    const Vec low01 = _mm512_unpacklo_ps(rows[i], rows[i + 1]), high01 = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
+    const Vec low01 = _mm512_unpacklo_ps(rows[i], rows[i + 1]),
+              high01 = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
     const Vec low23 = _mm512_unpacklo_ps(rows[i + 2], rows[i + 3]);
     const Vec high23 = _mm512_unpackhi_ps(rows[i + 2], rows[i + 3]);
     quads[i] = _mm512_shuffle_ps(low01, low23, 0x44);

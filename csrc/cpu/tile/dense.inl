@@ -19,9 +19,9 @@ struct DenseTile {
       Vec row[Panels];
       CATLASS_UNROLL
       for (int p = 0; p < Panels; ++p) row[p] = load_as(b + p * panel_bytes, Type, 0);
-      if (Rows < Shapes::kDenseRows && prefetch) {
+      if (prefetch) {
         CATLASS_UNROLL
-        for (int p = 0; p < Panels; ++p) __builtin_prefetch(b + p * panel_bytes + prefetch);
+        for (int p = 0; p < Panels; ++p) __builtin_prefetch(b + p * panel_bytes + prefetch, 0, 1);
       }
       c.add(a, lda, row);
     }

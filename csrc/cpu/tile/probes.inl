@@ -54,7 +54,7 @@ void probe_read(const float* data, int64_t count, int streams, float* sink) {
       CATLASS_UNROLL
       for (int j = 0; j < kUnroll; ++j) {
         const float* line = data + stream * length + i + j * kLanes;
-        __builtin_prefetch(line + 512);
+        __builtin_prefetch(line + 1024);
         sums[j] = sums[j] + load(line);
       }
     }

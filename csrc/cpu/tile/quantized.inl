@@ -31,14 +31,17 @@ struct PanelCursor {
   CATLASS_INLINE Vec scales(int panel) const { return header_vector(panel, 0); }
   CATLASS_INLINE Vec shifts(int panel) const { return header_vector(panel, 1); }
 
-  // Asks for the group that the next tile of this width will read here.
+  // One panel is a single sequential stream, the fastest way to read memory, and is fetched a page ahead.
+  // Several are short streams that the hardware cannot follow, so they fetch the next tile's into the L2
+  // cache.
   template <int Panels>
   CATLASS_INLINE void prefetch() const {
     CATLASS_UNROLL
     for (int p = 0; p < Panels; ++p) {
-      const uint8_t* ahead = codes + p * format.panel_bytes + 2048;
+      const uint8_t* ahead = codes + (Panels == 1 ? 4096 : (Panels + p) * format.panel_bytes);
       CATLASS_UNROLL
-      for (int line = 0; line <= Bits; ++line) __builtin_prefetch(ahead + line * kVectorBytes, 0, 3);
+      for (int line = 0; line <= Bits; ++line)
+        __builtin_prefetch(ahead + line * kVectorBytes, 0, Panels == 1 ? 3 : 1);
     }
   }
 
@@ -86,7 +89,7 @@ struct Int8Tile {
     c.start(nullptr, 0, false);
     const Int8Group* a = product.a;
     for (const Int8Group* end = a + product.b.groups * Rows; a != end; a += Rows, b.next_group()) {
-      if constexpr (Rows < Shapes::kInt8Rows) b.template prefetch<Panels>();
+      if (product.first_use) b.template prefetch<Panels>();
       typename D::Sum sums[Rows][Panels];
       add_half<0>(sums, a, b);
       if (b.format.group == 32) add_half<16>(sums, a, b);
@@ -100,8 +103,9 @@ struct Int8Tile {
   }
 
   template <bool Shifted, int Rows, int Panels>
-  CATLASS_INLINE static void add_scaled(Accumulators<Rows, Panels>& c, const typename D::Sum (&sums)[Rows][Panels],
-                                        const Int8Group* a, const PanelCursor<Bits>& b) {
+  CATLASS_INLINE static void add_scaled(Accumulators<Rows, Panels>& c,
+                                        const typename D::Sum (&sums)[Rows][Panels], const Int8Group* a,
+                                        const PanelCursor<Bits>& b) {
     CATLASS_UNROLL
     for (int p = 0; p < Panels; ++p) {
       const Vec scales = b.scales(p);

@@ -54,7 +54,8 @@ void norm(const NormRow& row) {
       squares = fma(value, value, squares);
     }
   }
-  const Vec factor = splat(1.0f / __builtin_sqrtf(sum_lanes(squares) / static_cast<float>(width) + row.epsilon));
+  const Vec factor =
+      splat(1.0f / __builtin_sqrtf(sum_lanes(squares) / static_cast<float>(width) + row.epsilon));
   for (int64_t i = 0; i < width; i += kLanes) {
     Vec value = load(kept + i) * factor * load_until(row.weight, row.weight_type, i, width);
     if (row.bias) value = value + load_until(row.bias, row.weight_type, i, width);

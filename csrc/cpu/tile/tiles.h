@@ -61,6 +61,7 @@ struct Int8Product {
   PanelRun b;
   float* c;
   int64_t ldc;
+  bool first_use;  // b comes from memory, so prefetching pays
 };
 
 // The same with float activations a[i * lda + k], padded to whole groups, and weights decoded in registers.
@@ -165,7 +166,8 @@ struct Tiles {
   void (*transpose_keys)(const void* const* keys, DType type, int64_t size, float* out);
   SoftmaxState (*softmax)(const SoftmaxRow&);
   // Folds one block's state and weighted values into a row's. `size` is in whole vectors.
-  void (*merge)(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values, int64_t size);
+  void (*merge)(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values,
+                int64_t size);
 
   // Loops that show the machine's limits. The first two return the operations done; all feed `sink`.
   int64_t (*probe_int8)(int64_t rounds, float* sink);

@@ -16,7 +16,8 @@ Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int6
   int64_t keys = 0, stray_bits = 0;
   for (int64_t slot = 0; slot < slots; ++slot) stray_bits |= mask[slot] & ~int64_t{1};
   if (stray_bits) {
-    const int64_t* wrong = std::find_if(mask, mask + slots, [](int64_t value) { return value & ~int64_t{1}; });
+    const int64_t* wrong =
+        std::find_if(mask, mask + slots, [](int64_t value) { return value & ~int64_t{1}; });
     fail("attention_mask holds ", *wrong, " in column ", wrong - mask, ", but may hold only 0 and 1");
   }
   for (int64_t slot = 0; slot < past; ++slot) keys += mask[slot];
@@ -79,8 +80,8 @@ class CachedAttention final : public Adapter {
 
  private:
   // Checks the shapes against each other and takes the sizes from them.
-  AttentionArgs measure(const Tensor& qkv, const Tensor& past_key, const Tensor& past_value, const Tensor& mask,
-                        const Tensor& frequencies) const {
+  AttentionArgs measure(const Tensor& qkv, const Tensor& past_key, const Tensor& past_value,
+                        const Tensor& mask, const Tensor& frequencies) const {
     const Shape& past = past_key.shape;
     if (qkv.shape.rank() != 3) fail("qkv has shape ", qkv.shape, ", but needs [batch, tokens, width]");
     if (past.rank() != 4 || past[0] != qkv.shape[0] || past_value.shape != past) {
@@ -101,8 +102,8 @@ class CachedAttention final : public Adapter {
     args.check_heads();
     args.scale = scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<float>(args.head_size));
     if (const int64_t width = (q_heads_ + 2 * past[1]) * past[3]; qkv.shape[2] != width) {
-      fail("qkv has shape ", qkv.shape, ", but ", q_heads_, " query heads and ", past[1], " KV heads of size ",
-           past[3], " need a last axis of ", width);
+      fail("qkv has shape ", qkv.shape, ", but ", q_heads_, " query heads and ", past[1],
+           " KV heads of size ", past[3], " need a last axis of ", width);
     }
     if (mask.shape.rank() != 2 || mask.shape[0] != qkv.shape[0] || mask.shape[1] < args.queries) {
       fail("attention_mask has shape ", mask.shape, ", but needs [", qkv.shape[0], ", past tokens + ",

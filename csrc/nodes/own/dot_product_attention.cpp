@@ -58,7 +58,10 @@ std::vector<OutputRule> infer(const Node& node) {
 OpDef dot_product_attention_op() {
   return {.domain = kDomain,
           .type = "DotProductAttention",
-          .inputs = {{"q", kFloat32}, {"k", kFloat32}, {"v", kFloat32}, {"mask", {DType::kBool, DType::kFloat32}, true}},
+          .inputs = {{"q", kFloat32},
+                     {"k", kFloat32},
+                     {"v", kFloat32},
+                     {"mask", {DType::kBool, DType::kFloat32}, true}},
           .outputs = {{"y", kFloat32}},
           .attributes = {{"scale", 0.0f}, {"causal", int64_t{0}}},
           .kernels = kernel_names<AttentionKernel>,

@@ -12,10 +12,12 @@ class QuantLinear final : public Adapter {
  public:
   QuantLinear(const Node& node, const KernelChoice& choice) : kernel_(choice.create<LinearKernel>()) {
     const std::string& asked = node.text("compute");
-    if (asked != "int8" && asked != "fp32") fail("attribute compute is '", asked, "'; choose from int8, fp32");
+    if (asked != "int8" && asked != "fp32")
+      fail("attribute compute is '", asked, "'; choose from int8, fp32");
     for (const size_t first : kWeights) {
       if (node.input(first)) {
-        weights_.emplace_back(node, WeightInput::Indices{first, first + 1, first + 2}, weight_view(node), *kernel_);
+        weights_.emplace_back(node, WeightInput::Indices{first, first + 1, first + 2}, weight_view(node),
+                              *kernel_);
       } else if (node.input(first + 1) || node.input(first + 2)) {
         fail("there are scales or zero points for input ", first, ", but no weight");
       }
@@ -28,7 +30,8 @@ class QuantLinear final : public Adapter {
   }
 
   bool prepack(size_t index) override {
-    return std::any_of(weights_.begin(), weights_.end(), [&](WeightInput& weight) { return weight.prepack(index); });
+    return std::any_of(weights_.begin(), weights_.end(),
+                       [&](WeightInput& weight) { return weight.prepack(index); });
   }
 
   void run(const Call& call) const override {
@@ -76,7 +79,9 @@ std::vector<OutputRule> infer(const Node& node) {
 
 OpDef quant_linear_op() {
   std::vector<Port> inputs = {{"x", kFloat32}};
-  const auto add = [&](const std::vector<Port>& ports) { inputs.insert(inputs.end(), ports.begin(), ports.end()); };
+  const auto add = [&](const std::vector<Port>& ports) {
+    inputs.insert(inputs.end(), ports.begin(), ports.end());
+  };
   add(weight_ports("", false));
   add({{"bias", kFloat32, true}, {"residual", kFloat32, true}});
   add(weight_ports("_2", true));

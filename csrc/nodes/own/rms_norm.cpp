@@ -6,7 +6,9 @@ namespace {
 class RmsNorm final : public Adapter {
  public:
   RmsNorm(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<NormKernel>()), epsilon_(node.real("epsilon")), wants_sum_(node.has_output(1)) {}
+      : kernel_(choice.create<NormKernel>()),
+        epsilon_(node.real("epsilon")),
+        wants_sum_(node.has_output(1)) {}
 
   void run(const Call& call) const override {
     NormArgs args;

@@ -16,18 +16,20 @@ WeightInput::View weight_view(const Node& node) {
     const Shape& shape = weight.shape;
     if (is_float(weight.dtype)) {
       if (scales || zero_points) fail("a ", weight.dtype, " weight takes neither scales nor zero points");
-      if (shape.rank() != 2 || shape[1] != k) fail("the weight has shape ", shape, ", but needs [N, ", k, "]");
+      if (shape.rank() != 2 || shape[1] != k)
+        fail("the weight has shape ", shape, ", but needs [N, ", k, "]");
       return view_float_weight(weight, /*k_first=*/false);
     }
     if (shape.rank() != 3 || (shape[2] != block_size && shape[2] != block_size / 2)) {
-      fail("the weight has shape ", shape, ", but block_size=", block_size, " needs [N, blocks, ", block_size / 2,
-           "] at 4 bits or [N, blocks, ", block_size, "] at 8");
+      fail("the weight has shape ", shape, ", but block_size=", block_size, " needs [N, blocks, ",
+           block_size / 2, "] at 4 bits or [N, blocks, ", block_size, "] at 8");
     }
     const bool per_channel = scales.shape == Shape{shape[0], 1};
     const WeightView view = view_blocked_weight(
         {shape[0], k, shape[2] == block_size ? 8 : 4, block_size, per_channel}, weight, scales, zero_points);
     if (!per_channel && scales.shape != Shape{shape[0], shape[1]}) {
-      fail("scales has shape ", scales.shape, ", but needs ", Shape{shape[0], shape[1]}, " or ", Shape{shape[0], 1});
+      fail("scales has shape ", scales.shape, ", but needs ", Shape{shape[0], shape[1]}, " or ",
+           Shape{shape[0], 1});
     }
     return view;
   };

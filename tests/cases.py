@@ -1,0 +1,137 @@
+"""Seeded random uses of each op, with ragged sizes."""
+
+import ml_dtypes
+import numpy as np
+from hypothesis import strategies as st
+from nodes import OneNode, normal, random_weight
+
+from catlass_ep import custom_ops as ops
+
+ACTIVATIONS = ["none", "relu", "silu", "gelu"]
+seeds = st.integers(0, 2**32 - 1)
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def maybe(rng, value):
+    return pick(rng, None, value)
+
+
+def any_weight(rng, n, k, block_size):
+    form = pick(rng, 4, 4, 4, 8, 8, np.float32, np.float16, ml_dtypes.bfloat16)
+    flags = {"per_channel": rng.random() < 0.25, "zero_points": rng.random() < 0.4}
+    return random_weight(rng, n, k, form, block_size, **flags, scale_type=pick(rng, np.float16, np.float32))
+
+
+def quant_linear(rng):
+    rows = pick(rng, (), (1,), (2,), (3,), (5,), (1, 7), (13,), (2, 17), (int(rng.integers(1, 300)),))
+    k, block_size = (
+        pick(rng, 1, 16, 33, 64, 200, int(rng.integers(1, 600))),
+        pick(rng, 16, 32, 32, 64, 128, 256),
+    )
+    gated = int(rng.random() < 0.3)
+    widths = [pick(rng, 1, 15, 16, 17, 63, 65, int(rng.integers(1, 200))) for _ in range(rng.integers(1, 4))]
+    widths = [widths[0]] * 2 if gated else widths
+    weights = {
+        port + suffix: array
+        for suffix, n in zip(["", "_2", "_3"], widths, strict=False)
+        for port, array in any_weight(rng, n, k, block_size).items()
+    }
+    return OneNode(
+        ops.quant_linear,
+        constant=rng.random() < 0.8,
+        x=normal(rng, *rows, k),
+        bias=maybe(rng, normal(rng, sum(widths))),
+        residual=maybe(rng, normal(rng, *rows, sum(widths) >> gated)),
+        k=k,
+        block_size=block_size,
+        compute=pick(rng, "int8", "fp32"),
+        activation=pick(rng, *ACTIVATIONS),
+        gated=gated,
+        **weights,
+    )
+
+
+def quant_embedding(rng):
+    n, k, block_size = int(rng.integers(1, 70)), int(rng.integers(1, 300)), pick(rng, 16, 32, 128)
+    ids = np.asarray(rng.integers(0, n, pick(rng, (1,), (2, 5), (3, 1, 40))), pick(rng, np.int32, np.int64))
+    return OneNode(
+        ops.quant_embedding, ids=ids, k=k, block_size=block_size, **any_weight(rng, n, k, block_size)
+    )
+
+
+def rms_norm(rng):
+    shape = (*pick(rng, (), (1,), (3, 40)), int(rng.integers(1, 700)))
+    residual = pick(rng, None, normal(rng, *shape), normal(rng, *shape[-2:]))
+    weight, epsilon = normal(rng, shape[-1]), pick(rng, None, 0.1)
+    return OneNode(ops.rms_norm, x=normal(rng, *shape), weight=weight, residual=residual, epsilon=epsilon)
+
+
+def gated_activation(rng):
+    shape = (*pick(rng, (), (3, 40)), int(rng.integers(1, 700)))
+    gate = normal(rng, *shape) * pick(rng, 1, 10, 1000)
+    return OneNode(
+        ops.gated_activation, gate=gate, up=normal(rng, *shape), activation=pick(rng, *ACTIVATIONS)
+    )
+
+
+def dot_product_attention(rng):
+    batch, kv_heads, group = pick(rng, 1, 2), pick(rng, 1, 3), pick(rng, 1, 2, 7)
+    queries, keys = pick(rng, 1, 5, 17, 140), pick(rng, 1, 16, 129, 300)
+    size, value_size = pick(rng, 1, 24, 64), pick(rng, 7, 32, 80)
+    shape = (
+        *pick(rng, (), (queries,), (batch, 1, 1), (kv_heads * group, queries), (batch, 1, queries)),
+        keys,
+    )
+    return OneNode(
+        ops.dot_product_attention,
+        q=normal(rng, batch, kv_heads * group, queries, size),
+        k=normal(rng, batch, kv_heads, keys, size),
+        v=normal(rng, batch, kv_heads, keys, value_size),
+        mask=pick(rng, None, rng.random(shape) < 0.6, normal(rng, *shape)),
+        scale=maybe(rng, 0.3),
+        causal=pick(rng, 0, 1),
+    )
+
+
+def cached_attention(rng):
+    batch, kv_heads, group, size = (
+        pick(rng, 1, 3),
+        pick(rng, 1, 2),
+        pick(rng, 1, 3, 8),
+        pick(rng, 2, 20, 64, 80),
+    )
+    tokens, past = pick(rng, 1, 1, 2, 16, 17, 150), pick(rng, 0, 1, 127, 128, 300)
+    slots = past + tokens
+    mask = np.ones((batch, slots), np.int64)
+    for row in mask:
+        cut = int(rng.integers(slots + 1))
+        row[pick(rng, slice(0), slice(0), slice(cut), slice(cut, None), rng.random(slots) < 0.3)] = 0
+    shape = (batch, kv_heads, pick(rng, past, slots, slots + 9), size)
+    dtype = pick(rng, np.float32, np.float16)
+    return OneNode(
+        ops.cached_attention,
+        qkv=normal(rng, batch, tokens, kv_heads * (group + 2) * size),
+        past_key=normal(rng, *shape, dtype=dtype),
+        past_value=normal(rng, *shape, dtype=dtype),
+        attention_mask=mask,
+        frequencies=pick(rng, None, *(rng.random(n, np.float32) for n in (size // 2, max(1, size // 4)))),
+        num_heads=kv_heads * group,
+        scale=maybe(rng, 0.2),
+        window=pick(rng, 0, 0, 1, 5, 130),
+        softcap=pick(rng, 0.0, 0.0, 2.0, 50.0),
+        rotary_interleaved=pick(rng, 0, 1),
+        rotary_scale=maybe(rng, 1.2),
+    )
+
+
+CASES = {
+    "QuantLinear": quant_linear,
+    "QuantEmbedding": quant_embedding,
+    "RmsNorm": rms_norm,
+    "GatedActivation": gated_activation,
+    "DotProductAttention": dot_product_attention,
+    "CachedAttention": cached_attention,
+}

@@ -1,0 +1,56 @@
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import pytest
+from hypothesis import HealthCheck, settings
+from models import SMOLLM_135M, save_tiny_llama
+
+import catlass_ep
+from catlass_ep._plugin import describe
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("CATLASS_TEST_EXAMPLES", "60")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=describe()["isas"])
+def isa(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CATLASS_EP_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    return save_tiny_llama(tmp_path_factory.mktemp("tiny checkpoint"))
+
+
+@pytest.fixture(scope="session")
+def tiny_export(tiny_checkpoint, tmp_path_factory):
+    return catlass_ep.export.export_llm(tiny_checkpoint, tmp_path_factory.mktemp("tiny export"))
+
+
+@pytest.fixture(scope="session")
+def smollm(tmp_path_factory):
+    """Exports SmolLM2-135M once for each combination that a test asks for."""
+    folders = {}
+
+    def exported(quant, kv_cache=None):
+        if (quant, kv_cache) not in folders:
+            out = tmp_path_factory.mktemp(f"smollm-{quant}")
+            folders[quant, kv_cache] = catlass_ep.export.export_llm(
+                SMOLLM_135M, out, quant, kv_cache=kv_cache
+            )
+        return folders[quant, kv_cache]
+
+    return exported

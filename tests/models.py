@@ -1,0 +1,75 @@
+"""Decoders for the tests, and ways to run them."""
+
+import json
+
+import numpy as np
+
+SMOLLM_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
+TEMPLATE = "{% for m in messages %}{{ bos_token }}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+
+
+def tiny_llama(**changes):
+    import torch
+    import transformers
+
+    sizes = {"vocab_size": 258, "hidden_size": 72, "intermediate_size": 100, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 6, "num_key_value_heads": 2, "max_position_embeddings": 700}
+    other = {"tie_word_embeddings": True, "bos_token_id": 256, "eos_token_id": 257}
+    torch.manual_seed(0)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**(sizes | heads | other | changes)))
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.normal_(1.0 if "norm" in name else 0.0, 0.15)
+    return model.eval()
+
+
+def save_tiny_llama(folder):
+    """With a tokenizer that has one token for each byte."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    tiny_llama().save_pretrained(folder)
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<s>", "</s>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "chat_template": TEMPLATE}))
+    return folder
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def torch_logits(model, tokens):
+    import torch
+
+    with torch.no_grad():
+        return model(torch.tensor([tokens])).logits[0].numpy()
+
+
+def step(session, ids, mask=None, past=None):
+    """One plain run of an exported decoder. Returns the logits of every position, and the next `past`."""
+    ids = np.asarray(ids, np.int64)
+    cache = [value for value in session.get_inputs() if value.name.startswith("past_key_values")]
+    if past is None:
+        dtype = np.float16 if cache[0].type == "tensor(float16)" else np.float32
+        past = {v.name: np.zeros((len(ids), v.shape[1], 0, v.shape[3]), dtype) for v in cache}
+    if mask is None:
+        mask = np.ones((len(ids), past[cache[0].name].shape[2] + ids.shape[1]))
+    feeds = {"input_ids": ids, "attention_mask": np.asarray(mask, np.int64), "logits_start": np.array([0])}
+    logits, *present = session.run(None, feeds | past)
+    return logits, {value.name: array for value, array in zip(cache, present, strict=True)}
+
+
+def mean_kl(reference, logits):
+    def log_softmax(x):
+        x = x.astype(np.float64) - x.max(axis=-1, keepdims=True)
+        return x - np.log(np.exp(x).sum(axis=-1, keepdims=True))
+
+    expected, found = log_softmax(reference), log_softmax(logits)
+    return (np.exp(expected) * (expected - found)).sum(axis=-1).mean()

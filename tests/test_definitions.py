@@ -1,0 +1,103 @@
+"""One definition gives each op's schema, reference, body and page; the C++ side must agree with it."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from cases import CASES, pick, seeds
+from hypothesis import given
+from nodes import assert_close, kernels_of, normal, our_session
+
+from catlass_ep import custom_ops as ops
+from catlass_ep._plugin import describe
+from catlass_ep.custom_ops._page import reference_page
+
+NATIVE = {op["type"]: op for op in describe()["ops"] if op["domain"] == ops.DOMAIN}
+every_op = pytest.mark.parametrize("name", ops.OPS)
+
+
+def tolerance(case):
+    """fp32 sums of a few hundred terms; or one fp16 step, where a new key may round the other way."""
+    return 2**-10 if getattr(case.arguments.get("past_key"), "dtype", None) == np.float16 else 1e-5
+
+
+def test_both_sides_define_the_same_ops():
+    assert set(NATIVE) == set(ops.OPS) == set(CASES)
+
+
+@every_op
+def test_native_schema_equals_the_definition(name):
+    op, native = ops.OPS[name], NATIVE[name]
+    for side in ("inputs", "outputs"):
+        ports = [{"name": p.name, "types": list(p.types), "optional": p.optional} for p in getattr(op, side)]
+        assert native[side] == ports
+    assert native["attributes"] == [
+        {"name": a.name, "type": a.type.__name__, "default": a.default} for a in op.attributes
+    ]
+
+
+@every_op
+@given(seed=seeds)
+def test_kernel_matches_reference(name, isa, seed):
+    rng = np.random.default_rng(seed)
+    case = CASES[name](rng)
+    found = case.run(
+        isa=isa, threads=pick(rng, 1, 2, 3), **{f"kernel.op.{name}": pick(rng, *kernels_of(name))}
+    )
+    for array, expected in zip(found, case.reference(), strict=True):
+        assert_close(array, expected, tolerance(case))
+
+
+@every_op
+@given(seed=seeds)
+def test_body_matches_reference_on_stock_onnxruntime(name, seed):
+    case = CASES[name](np.random.default_rng(seed))
+    expected = case.reference(**({"compute": "fp32"} if name == "QuantLinear" else {}))
+    for array, wanted in zip(case.run_body(), expected, strict=True):
+        assert_close(array, wanted, tolerance(case))
+
+
+@every_op
+@pytest.mark.parametrize("seed", range(8))
+def test_shape_rules_agree(name, seed):
+    case = CASES[name](np.random.default_rng(seed))
+    onnx.checker.check_model(case.model)
+    expected = [list(array.shape) for array in case.reference()]
+    assert [list(value.shape) for value in case.node.outputs] == expected
+
+    for output in case.model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    inferred = [output.shape for output in our_session(case.model).get_outputs()]
+    assert inferred[0] == expected[0]
+    if name == "CachedAttention":
+        assert [shape[:2] + shape[3:] for shape in inferred[1:]] == [
+            shape[:2] + shape[3:] for shape in expected[1:]
+        ]
+
+
+def test_references_agree_with_torch():
+    rng, functional = np.random.default_rng(0), torch.nn.functional
+    q, k, v, weight = (
+        normal(rng, 2, 4, 5, 8),
+        normal(rng, 2, 2, 9, 8),
+        normal(rng, 2, 2, 9, 8),
+        normal(rng, 8),
+    )
+    tq, tk, tv = (torch.from_numpy(array) for array in (q, k, v))
+    attended = functional.scaled_dot_product_attention(tq, tk, tv, is_causal=True, enable_gqa=True)
+    pairs = [
+        (ops.dot_product_attention(q, k, v, causal=1), attended),
+        (ops.rms_norm(q, weight)[0], functional.rms_norm(tq, [8], torch.from_numpy(weight), 1e-6)),
+        (ops.gated_activation(k, v), functional.silu(tk) * tv),
+        (ops.gated_activation(k, v, activation="gelu"), functional.gelu(tk, approximate="tanh") * tv),
+        (ops.quant_linear(q, k[0, 0], k=8), functional.linear(tq, tk[0, 0])),
+    ]
+    for found, expected in pairs:
+        assert_close(found, expected.numpy(), 1e-6)
+
+
+def test_reference_page_is_current():
+    page = Path(__file__).parents[1] / "docs" / "operators.md"
+    assert page.read_text() == reference_page(), "run `make docs`"

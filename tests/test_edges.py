@@ -1,0 +1,161 @@
+"""Extreme, empty and wrong inputs to our own ops."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from nodes import OneNode, assert_close, normal, our_session, random_weight
+from numpy.testing import assert_array_equal
+
+from catlass_ep import InputError
+from catlass_ep import custom_ops as ops
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def linear(rng, **changes):
+    return OneNode(
+        ops.quant_linear, **({"x": normal(rng, 4, 64), "k": 64, **random_weight(rng, 20, 64, 4)} | changes)
+    )
+
+
+def attention(rng, batch=1, **changes):
+    cache = {name: normal(rng, batch, 2, 8, 16) for name in ("past_key", "past_value")}
+    inputs = {
+        "qkv": normal(rng, batch, 3, 128),
+        "attention_mask": np.ones((batch, 5), np.int64),
+        "num_heads": 4,
+    }
+    return OneNode(ops.cached_attention, **(cache | inputs | changes))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("byte", [0, 255])
+def test_largest_codes_do_not_saturate(isa, bits, byte):
+    x = np.array([[127.0] * 64, [-127.0] * 64], np.float32)
+    weight = np.full((17, 2, 4 * bits), byte, np.uint8)
+    (y,) = OneNode(ops.quant_linear, x=x, weight=weight, scales=np.ones((17, 2), np.float16), k=64).run(
+        isa=isa
+    )
+    level = (byte >> (8 - bits)) - (1 << (bits - 1))
+    assert_array_equal(y, np.repeat([[64 * 127 * level], [-64 * 127 * level]], 17, axis=1))
+
+
+@pytest.mark.parametrize("compute", ["int8", "fp32"])
+@pytest.mark.parametrize("activation", ["none", "relu", "silu", "gelu"])
+def test_nan_stays_in_its_row(rng, isa, compute, activation):
+    x = normal(rng, 4, 64)
+    x[2, 37] = np.nan
+    (y,) = linear(rng, x=x, compute=compute, activation=activation).run(isa=isa)
+    assert_array_equal(np.isnan(y), np.repeat([[False], [False], [True], [False]], 20, axis=1))
+
+
+def test_infinite_and_zero_activations(rng, isa):
+    x = np.zeros((2, 64), np.float32)
+    x[1, 3] = np.inf
+    (y,) = linear(rng, x=x).run(isa=isa)
+    assert (y[0] == 0).all() and np.isnan(y[1]).all()
+
+
+@pytest.mark.parametrize(("column", "poisoned"), [(0, [0, 1, 0]), (127, [0, 1, 1])], ids=["query", "value"])
+def test_nan_reaches_only_the_tokens_that_see_it(rng, isa, column, poisoned):
+    qkv = normal(rng, 1, 3, 128)
+    qkv[0, 1, column] = np.nan
+    assert np.isnan(attention(rng, qkv=qkv).run(isa=isa)[0][0]).any(axis=1).tolist() == poisoned
+
+
+def test_padding_and_unused_slots_may_hold_anything(rng, isa):
+    cache = normal(rng, 1, 2, 8, 16)
+    cache[:, :, 1] = cache[:, :, 5:] = np.nan
+    case = attention(rng, past_key=cache, past_value=cache, attention_mask=np.array([[1, 0, 1, 1, 1]]))
+    assert np.isfinite(case.reference()[0]).all()
+    assert_close(case.run(isa=isa)[0], case.reference()[0], 1e-5)
+
+
+def test_fp32_compute_removes_the_loss_from_outliers(rng):
+    x = normal(rng, 4, 64)
+    x[:, [5, 40]] *= 1000
+    case = linear(rng, x=x)
+    exact = case.reference(compute="fp32")[0]
+    assert np.abs(case.run()[0] - exact).max() > 100 * np.abs(case.run(compute="fp32")[0] - exact).max()
+
+
+def test_empty_inputs(rng):
+    assert linear(rng, x=normal(rng, 2, 0, 64)).run()[0].shape == (2, 0, 20)
+    assert [array.shape for array in attention(rng, batch=0).run()] == [
+        (0, 3, 64),
+        (0, 2, 8, 16),
+        (0, 2, 8, 16),
+    ]
+    no_tokens = attention(rng, qkv=normal(rng, 1, 0, 128))
+    assert_array_equal(no_tokens.run()[1], no_tokens.feeds["past_key"])
+    bias = normal(rng, 5)
+    no_depth = OneNode(ops.quant_linear, x=normal(rng, 30, 0), k=0, bias=bias, **random_weight(rng, 5, 0, 4))
+    assert_array_equal(no_depth.run()[0], np.tile(bias, (30, 1)))
+
+
+def test_bound_cache_is_updated_in_place(rng):
+    case = attention(rng)
+    expected = case.reference()
+    session = our_session(case.model)
+    binding = session.io_binding()
+    values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in case.feeds.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output("node.y")
+    for kind in ("key", "value"):
+        binding.bind_ortvalue_output(f"node.present_{kind}", values[f"past_{kind}"])
+    session.run_with_iobinding(binding)
+    found = [binding.copy_outputs_to_cpu()[0], case.feeds["past_key"], case.feeds["past_value"]]
+    for array, wanted in zip(found, expected, strict=True):
+        assert_close(array, wanted, 1e-5)
+
+
+BAD_NODES = {
+    r"scales has 20 elements, but N=20, K=64.* need 40": lambda rng: linear(rng, scales=normal(rng, 20)),
+    r"the weight has 640 elements, but N=20, K=96": lambda rng: linear(rng, k=96),
+    r"shape \[4, 60\], but the weight needs a last axis of K=64": lambda rng: linear(
+        rng, x=normal(rng, 4, 60)
+    ),
+    r"bias has shape \[3\], but needs \[20\]": lambda rng: linear(rng, bias=normal(rng, 3)),
+    r"residual has shape \[4, 3\]": lambda rng: linear(rng, residual=normal(rng, 4, 3)),
+    r"zero_points has 3 elements": lambda rng: linear(rng, zero_points=np.zeros(3, np.uint8)),
+    r"needs scales": lambda rng: linear(rng, scales=None),
+    r"gating needs two weights": lambda rng: linear(rng, gated=1),
+    r"compute is 'int4'": lambda rng: linear(rng, compute="int4"),
+    r"input scales is float64": lambda rng: linear(rng, scales=np.ones((20, 2))),
+    r"id 60000 at position 1 .* 0 to 19": lambda rng: OneNode(
+        ops.quant_embedding, ids=np.array([3, 60000]), k=64, **random_weight(rng, 20, 64, 8)
+    ),
+    r"id -1 at": lambda rng: OneNode(ops.quant_embedding, ids=np.array([-1]), k=8, weight=normal(rng, 3, 8)),
+    r"needs one row of 8": lambda rng: OneNode(ops.rms_norm, x=normal(rng, 2, 8), weight=normal(rng, 7)),
+    r"must agree": lambda rng: OneNode(ops.gated_activation, gate=normal(rng, 2), up=normal(rng, 3)),
+    r"3 query heads and 2 key heads": lambda rng: attention(rng, num_heads=3),
+    r"need a last axis of 128": lambda rng: attention(rng, qkv=normal(rng, 1, 3, 64)),
+    r"17 past tokens, but the cache holds only 8": lambda rng: attention(
+        rng, attention_mask=np.ones((1, 20), int)
+    ),
+    r"attention_mask holds 2 in column 1": lambda rng: attention(rng, attention_mask=np.array([[1, 2, 1]])),
+    r"turns 18 elements": lambda rng: attention(rng, frequencies=normal(rng, 9)),
+}
+
+
+@pytest.mark.parametrize("message", BAD_NODES)
+def test_bad_node_is_named_with_what_was_found(rng, message, monkeypatch):
+    # A body cannot be built for a wrong node, and the provider needs none.
+    monkeypatch.setattr(
+        "nodes.attach_bodies", lambda model: model.opset_imports.update({"": 23, ops.DOMAIN: 1})
+    )
+    case = BAD_NODES[message](rng)
+    with pytest.raises(Exception, match=rf"{case.op.name} 'node': .*{message}"):
+        case.run()
+
+
+def test_mistyped_attribute_is_not_ignored(rng):
+    case = linear(rng)
+    case.model.graph.node[0].attribute.append(onnx.helper.make_attribute("activaton", "relu"))
+    with pytest.raises(InputError, match="unknown attribute 'activaton'; did you mean 'activation'"):
+        case.run()

@@ -1,0 +1,110 @@
+"""SmolLM2, against torch and against stock onnxruntime."""
+
+import json
+import subprocess
+import sys
+from pydoc_data.topics import topics
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from models import SMOLLM_135M, SMOLLM_360M, mean_kl, step, torch_logits
+from nodes import stock_session
+from numpy.testing import assert_allclose, assert_array_equal
+
+import catlass_ep
+from catlass_ep._decoder import Context
+from catlass_ep._session import node_records
+
+QUESTION = "What is the capital of France?"
+
+
+@pytest.fixture(scope="module")
+def source():
+    return transformers.AutoModelForCausalLM.from_pretrained(SMOLLM_135M, dtype=torch.float32)
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return transformers.AutoTokenizer.from_pretrained(SMOLLM_135M)
+
+
+@pytest.fixture(scope="module")
+def text(tokenizer):
+    return tokenizer(topics["execmodel"][:4000]).input_ids[:300]
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    return catlass_ep.export.export_llm(SMOLLM_360M, tmp_path_factory.mktemp("smollm-360m"))
+
+
+def test_answers_with_every_matmul_and_attention_on_this_provider(large):
+    llm = catlass_ep.LLM(large)
+    assert "Paris" in llm.generate(QUESTION)
+    records = node_records(llm._decoder.session)
+    assert {record.op_type for record in records if not record.runs} == {"Slice"}
+    ran = [record.op_type for record in records if record.runs]
+    assert (ran.count("QuantLinear"), ran.count("CachedAttention")) == (4 * 32 + 1, 32)
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("prompt", [QUESTION, topics["execmodel"][:5000]], ids=["short", "long"])
+def test_peak_memory_of_generate(large, prompt):
+    program = (
+        "import sys; from catlass_ep._cli.main import main; main(sys.argv[1:]);"
+        "print(*[line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line], file=sys.stderr)"
+    )
+    command = [sys.executable, "-c", program, "generate", large, "-p", prompt, "-n", "16", "--json"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    cache = (json.loads(result.stdout)["prompt_tokens"] + 16) * 32 * 2 * 5 * 64 * 2
+    peak, size = int(result.stderr.split()[-1]) * 1024, (large / "model.onnx.data").stat().st_size
+    print(f"peak {peak / 1e6:.0f} MB, model {size / 1e6:.0f} MB, cache {cache / 1e6:.0f} MB")
+    assert peak <= 1.3 * size + cache + 150e6
+
+
+def test_unquantized_logits_match_torch(smollm, source, text):
+    error = np.abs(catlass_ep.LLM(smollm("none")).logits(text) - torch_logits(source, text)).max()
+    print(f"largest difference {error:.1e}")
+    assert error < 1e-3
+
+
+def test_unquantized_greedy_text_matches_torch(smollm, source, tokenizer):
+    llm, request = catlass_ep.LLM(smollm("none")), "Tell me a long story about a lighthouse."
+    chat = tokenizer.apply_chat_template([{"role": "user", "content": request}], add_generation_prompt=True)
+    prompt = chat["input_ids"]
+    expected = source.generate(torch.tensor([prompt]), max_new_tokens=32, do_sample=False)[0, len(prompt) :]
+    assert llm._encode(request, True, None) == prompt
+    assert len(expected) == 32 and list(llm.stream(prompt, 32)) == expected.tolist()
+    assert llm.generate(request, 32) == tokenizer.decode(expected)
+
+
+@pytest.mark.parametrize("quant", ["none", "w4a8"])
+def test_decoding_step_by_step_equals_one_prefill(smollm, text, quant):
+    llm = catlass_ep.LLM(smollm(quant))
+    context = Context(llm._decoder, 140)
+    assert_array_equal([context.last_logits([token]) for token in text[:140]], llm.logits(text[:140]))
+
+
+@pytest.mark.parametrize("quant", ["w4a8", "w8a8"])
+@pytest.mark.parametrize(("kv_cache", "tolerance"), [("fp32", 1e-3), ("fp16", 2e-2)])
+def test_stock_onnxruntime_runs_the_export(smollm, text, quant, kv_cache, tolerance):
+    folder = smollm(quant, kv_cache)
+    session = stock_session(folder / "model.onnx")
+    first, past = step(session, [text[:-1]])
+    stock = np.concatenate([first[0], step(session, [text[-1:]], past=past)[0][0]])
+    ours, divergence = (
+        catlass_ep.LLM(folder, {"compute": "fp32"}).logits(text),
+        mean_kl(stock, catlass_ep.LLM(folder).logits(text)),
+    )
+    print(f"largest difference {np.abs(ours - stock).max():.1e}; KL of int8 activations {divergence:.4f}")
+    assert_allclose(ours, stock, rtol=0, atol=tolerance)
+    assert 0 < divergence < 0.005
+
+
+@pytest.mark.parametrize(("quant", "limit"), [("w4a8", 0.25), ("w8a8", 0.01)])
+def test_quantized_quality(smollm, source, text, quant, limit):
+    divergence = mean_kl(torch_logits(source, text), catlass_ep.LLM(smollm(quant)).logits(text))
+    print(f"KL {divergence:.4f}")
+    assert divergence < limit
