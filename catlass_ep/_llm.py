@@ -32,7 +32,7 @@ class LLM:
         self._decoder = Decoder(self._folder, checked)
 
     @overload
-    def generate(self, prompt_or_prompts: str, max_new_tokens: int = 64, **settings: Any) -> str: ...  # type: ignore[overload-overlap]
+    def generate(self, prompt_or_prompts: str, max_new_tokens: int = 64, **settings: Any) -> str: ...
 
     @overload
     def generate(

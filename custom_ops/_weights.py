@@ -36,7 +36,7 @@ def pack(codes: Array, bits: int) -> Array:
     if bits == 8:
         return codes
     codes = pad_last(codes, 2)
-    return codes[..., 0::2] | (codes[..., 1::2] << 4)
+    return np.asarray(codes[..., 0::2] | (codes[..., 1::2] << 4))
 
 
 def unpack(packed: Array, bits: int) -> Array:

@@ -119,10 +119,10 @@ class _InMemory(Checkpoint):
         generation = getattr(model, "generation_config", None)
         self.generation_config = generation.to_dict() if generation else {}
         self._origin = model.name_or_path
-        self._tensors = model.state_dict()
+        self._tensors: dict[str, Any] = model.state_dict()
 
     def tensor_names(self) -> Collection[str]:
-        return self._tensors.keys()
+        return self._tensors
 
     def _load(self, name: str) -> npt.NDArray[Any]:
         import torch

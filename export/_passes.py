@@ -75,7 +75,7 @@ class _Rewriter:
         x, weight, bias = (*node.inputs, None)[:3]
         matrix, attributes = _constant(weight), node.attributes
         scaled = attributes.get_float("alpha", 1.0) != 1 or attributes.get_float("beta", 1.0) != 1
-        if matrix is None or scaled or attributes.get_int("transA", 0):
+        if matrix is None or scaled or attributes.get_int("transA"):
             return
         matrix = matrix if attributes.get_int("transB", 0) else matrix.T
         if bias is None or _dims(bias) == [len(matrix)]:
@@ -87,7 +87,7 @@ class _Rewriter:
             return
         last, bias = node, None
         if len(product.uses()) == 1 and not product.is_graph_output():
-            user, index = product.uses()[0]
+            ((user, index),) = product.uses()
             if user.op_type == "Add" and user.graph is node.graph:
                 other = user.inputs[1 - index]
                 if _dims(other) == [matrix.shape[1]] and _constant(other) is not None:
@@ -104,11 +104,7 @@ class _Rewriter:
     def attention(self, node: ir.Node) -> None:
         q, k, v, mask, *cache = (*node.inputs, None)
         attributes = node.attributes
-        if (
-            any(value is not None for value in cache)
-            or attributes.get_float("softcap", 0.0)
-            or len(_dims(q)) != 4
-        ):
+        if any(value is not None for value in cache) or attributes.get_float("softcap") or len(_dims(q)) != 4:
             return
         # Our op reads a scale of 0 as the default, and does not broadcast a mask along the keys.
         if attributes.get_float("scale") == 0 or (_dims(mask)[-1:] == [1] and _dims(k)[2] != 1):

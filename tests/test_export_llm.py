@@ -116,7 +116,7 @@ def test_bad_config_is_refused_and_leaves_nothing(checkpoint, tmp_path, changes,
 
 def test_damaged_or_escaping_files_are_named(checkpoint, tmp_path):
     os.truncate(checkpoint / "model.safetensors", 50_000)
-    with pytest.raises(InputError, match="model.safetensors is damaged"):
+    with pytest.raises(InputError, match=r"model.safetensors is damaged"):
         export_llm(checkpoint, tmp_path / "out")
     (checkpoint / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../other.safetensors"}}')
     with pytest.raises(InputError, match="outside that folder"):
@@ -195,5 +195,5 @@ def test_newer_format_is_refused(earlier):
     model = onnx.load(earlier / "model.onnx", load_external_data=False)
     onnx.helper.set_model_props(model, {"catlass_ep.format_version": "99"})
     (earlier / "model.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(InputError, match="export format 99.*upgrade"):
+    with pytest.raises(InputError, match=r"export format 99.*upgrade"):
         LLM(earlier)

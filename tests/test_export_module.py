@@ -91,5 +91,5 @@ def test_transformers_model_goes_through_torch_export(tmp_path):
 def test_bad_arguments(tmp_path):
     with pytest.raises(catlass_ep.InputError, match="quant is 'w3'; choose from w4a8"):
         export(nn.Linear(2, 2), torch.ones(2), tmp_path / "m.onnx", "w3")
-    with pytest.raises(catlass_ep.InputError, match="must be a torch.nn.Module"):
+    with pytest.raises(catlass_ep.InputError, match=r"must be a torch.nn.Module"):
         export(len, (), tmp_path / "m.onnx")

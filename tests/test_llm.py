@@ -86,7 +86,7 @@ def test_chat_template_wraps_the_prompt_as_text(llm):
 
 def test_chat_template_runs_in_a_sandbox(folder):
     (folder / "chat_template.jinja").write_text("{{ messages.__class__.__mro__ }}")
-    with pytest.raises(InputError, match="chat template .* unsafe"):
+    with pytest.raises(InputError, match=r"chat template .* unsafe"):
         LLM(folder).generate("hi")
 
 

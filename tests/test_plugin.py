@@ -86,7 +86,7 @@ def test_session_config_entry_is_an_option(case):
 
 
 def test_bad_model_or_session_options(case, tmp_path):
-    with pytest.raises(InputError, match="no model file at .*absent.onnx"):
+    with pytest.raises(InputError, match=r"no model file at .*absent.onnx"):
         catlass_ep.create_session(tmp_path / "absent.onnx")
     with pytest.raises(InputError, match="the model: "):
         catlass_ep.create_session(b"not a model")

@@ -1,5 +1,6 @@
 """SmolLM2, against torch and against stock onnxruntime."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import catlass_ep
 from catlass_ep._decoder import Context
 from catlass_ep._session import node_records
+from catlass_ep.export._quantize import round_to_nearest
 
 QUESTION = "What is the capital of France?"
 
@@ -103,8 +105,15 @@ def test_stock_onnxruntime_runs_the_export(smollm, text, quant, kv_cache, tolera
     assert 0 < divergence < 0.005
 
 
-@pytest.mark.parametrize(("quant", "limit"), [("w4a8", 0.25), ("w8a8", 0.01)])
-def test_quantized_quality(smollm, source, text, quant, limit):
-    divergence = mean_kl(torch_logits(source, text), catlass_ep.LLM(smollm(quant)).logits(text))
-    print(f"KL {divergence:.4f}")
-    assert divergence < limit
+def test_w8a8_stays_close_to_torch(smollm, source, text):
+    assert mean_kl(torch_logits(source, text), catlass_ep.LLM(smollm("w8a8")).logits(text)) < 0.01
+
+
+def test_w4a8_equals_torch_with_the_same_rounded_weights(smollm, source, text):
+    rounded = copy.deepcopy(source)
+    for name, parameter in rounded.named_parameters():
+        if parameter.ndim == 2:
+            weight = round_to_nearest(name, parameter.detach().numpy(), 8 if "embed" in name else 4)
+            parameter.data = torch.from_numpy(weight.decode(parameter.shape[1], 32)).float()
+    found = catlass_ep.LLM(smollm("w4a8", "fp32"), {"compute": "fp32"}).logits(text)
+    assert_allclose(found, torch_logits(rounded, text), rtol=0, atol=1e-3)
