@@ -44,6 +44,7 @@ docs: $(VENV)/.built
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/decoder.py
+	$(BIN)/python benchmarks/existing_models.py
 
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)

@@ -28,6 +28,7 @@ from catlass_ep._timing import TimedTokens, random_prompt, summarize
 TARGET = 1.3
 PEER = "genai int4, CPU EP"
 OURS = "catlass_ep w4a8"
+UNCHANGED = "genai int4, catlass_ep"
 SHORT_CONTEXT = 16
 # An idle onnxruntime pool spins for about 50 ms, which would take a core from the next contender.
 PAUSE_SECONDS = 0.2
@@ -59,8 +60,14 @@ def catlass_stream(folder: Path, threads: int, isa: str) -> Stream:
     return lambda prompt, count: llm.stream(prompt, count, ignore_eos=True)
 
 
-def genai_stream(folder: Path, threads: int) -> Stream:
+def genai_stream(folder: Path, threads: int, our_options: dict[str, str] | None = None) -> Stream:
     config = genai.Config(str(folder))
+    if our_options is not None:
+        genai.register_execution_provider_library(catlass_ep.get_ep_name(), catlass_ep.get_library_path())
+        config.clear_providers()
+        config.append_provider(catlass_ep.get_ep_name())
+        for key, value in our_options.items():
+            config.set_provider_option(catlass_ep.get_ep_name(), key, value)
     config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))
     model = genai.Model(config)
 
@@ -105,7 +112,7 @@ def race(
 
 
 def layer_operations(folder: Path) -> float:
-    """Multiplications and additions for each prefilled token, in the matmuls that every token goes through."""
+    """Multiplications and additions in the matmuls that every prefilled token goes through."""
     import onnx
 
     graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
@@ -138,6 +145,9 @@ def main() -> int:
     vocabulary = json.loads((ours / "genai_config.json").read_text())["model"]["vocab_size"]
     streams = {
         PEER: genai_stream(theirs, arguments.threads),
+        UNCHANGED: genai_stream(
+            theirs, arguments.threads, {"isa": arguments.isa, "threads": str(arguments.threads)}
+        ),
         OURS: catlass_stream(ours, arguments.threads, arguments.isa),
     }
     results = race(streams, vocabulary, arguments)
@@ -165,7 +175,7 @@ def main() -> int:
         f"our prefill: {operations:.0f} GOP/s, {operations / peak:.0%} of the int8 peak of {peak:.0f} GOP/s"
     )
     print(
-        f"our decode: {traffic:.1f} GB/s, {traffic / bandwidth:.0%} of the read bandwidth of {bandwidth:.1f} GB/s"
+        f"our decode: {traffic:.1f} GB/s, {traffic / bandwidth:.0%} of the bandwidth of {bandwidth:.1f} GB/s"
     )
     print(f"target of {TARGET} times the peer: {'met' if min(ratios) >= TARGET else 'MISSED'}")
     return int(min(ratios) < TARGET)

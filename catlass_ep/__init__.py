@@ -4,9 +4,11 @@ import importlib
 from types import ModuleType
 
 from catlass_ep._errors import InputError
+from catlass_ep._explain import explain
 from catlass_ep._llm import LLM
 from catlass_ep._plugin import get_ep_name, get_ep_names, get_library_path
 from catlass_ep._session import create_session
+from catlass_ep._user_kernels import register_kernel
 from catlass_ep._version import __version__
 
 __all__ = [
@@ -14,9 +16,11 @@ __all__ = [
     "InputError",
     "__version__",
     "create_session",
+    "explain",
     "get_ep_name",
     "get_ep_names",
     "get_library_path",
+    "register_kernel",
 ]
 
 

@@ -1,5 +1,7 @@
 """Runs a decoder's graph step by step, on a cache that it updates in place."""
 
+import contextlib
+import math
 import mmap
 from collections.abc import Sequence
 from typing import Any
@@ -10,24 +12,23 @@ import onnxruntime as ort
 
 from catlass_ep._errors import InputError, plain_ort_errors
 from catlass_ep._model_folder import ModelFolder
-from catlass_ep._session import Options, create_session
+from catlass_ep._session import Options, create_session, quiet_session_options
 
 Logits = npt.NDArray[np.float32]
 
 # Tokens in one run of the graph, which bounds the memory for activations.
 _CHUNK = 512
+# Huge pages make attention faster, but the first token then touches the whole cache.
+_HUGE_PAGE_CACHE_BYTES = 256 << 20
 _LOGITS_START = "logits_start"
 _FLOAT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
-_FATAL_ONLY = 4
 
 
 class Decoder:
     def __init__(self, folder: ModelFolder, options: Options) -> None:
         self.folder = folder
-        sess_options = ort.SessionOptions()
-        # Errors reach the caller as exceptions, so the log would only repeat them.
-        sess_options.log_severity_level = _FATAL_ONLY
-        # The mask grows with every step, and onnxruntime would plan and keep a memory pattern for each length.
+        sess_options = quiet_session_options()
+        # The mask grows with every step, and onnxruntime would keep a memory pattern for each length.
         sess_options.enable_mem_pattern = False
         self.session = create_session(folder.model, options, sess_options)
         self.input_types = {value.name: value.type for value in self.session.get_inputs()}
@@ -66,16 +67,16 @@ class Context:
         self._length = 0
         self._mask = np.ones((1, room), np.int64)
         self._binding = decoder.session.io_binding()
-        self._cache = []
         folder = decoder.folder
-        for past, present in folder.cache_names:
-            array = _untouched(
-                (1, folder.kv_heads, room, folder.head_size), _FLOAT_TYPES[decoder.input_types[past]]
-            )
-            self._cache.append(array)
+        shape = (len(folder.cache_names), 1, folder.kv_heads, room, folder.head_size)
+        self._cache = _untouched(shape, _FLOAT_TYPES[decoder.input_types[folder.cache_names[0][0]]])
+        for (past, present), array in zip(folder.cache_names, self._cache, strict=True):
             value = ort.OrtValue.ortvalue_from_numpy(array)
             self._binding.bind_ortvalue_input(past, value)
             self._binding.bind_ortvalue_output(present, value)
+
+    def clear(self) -> None:
+        self._length = 0
 
     def last_logits(self, tokens: Sequence[int]) -> Logits:
         """Appends the tokens, and returns the logits that follow the last."""
@@ -116,6 +117,10 @@ class Context:
 
 
 def _untouched(shape: tuple[int, ...], dtype: Any) -> npt.NDArray[Any]:
-    """Zeros that take memory only as they are written. NumPy's own would come in huge pages."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    return np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype).reshape(shape)
+    """Zeros that take memory only as they are written, unless they are few enough for huge pages."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if size <= _HUGE_PAGE_CACHE_BYTES:
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype).reshape(shape)

@@ -29,7 +29,7 @@ class HubModel:
         self._revision: str | None = None
 
     def fetch(self, file: str) -> Path | None:
-        """None if the model has no such file. The first file asked for must exist: it proves the model does."""
+        """None if the model has no such file. The first file asked for must exist."""
         from huggingface_hub import constants, errors, hf_hub_download
 
         try:

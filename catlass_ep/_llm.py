@@ -16,8 +16,9 @@ from catlass_ep._tokenizer import Tokenizer, until_stop
 
 
 class LLM:
-    """A decoder on this provider: an exported folder, or a hub id, which is exported once into a cache.
+    """A decoder on this provider, from our export, one by onnxruntime-genai, or a hub id.
 
+    A hub id is exported once into a cache.
     Calls share no state, so several threads may use one LLM.
     """
 
@@ -74,9 +75,9 @@ class LLM:
         top_p: float | None = None,
         seed: int | None = None,
     ) -> Iterator[int]:
-        """Yields one token id at a time, until a stop token (which is not yielded), the limit or a full context.
+        """Yields one token id at a time, until a stop token (not yielded), the limit or a full context.
 
-        The choice is greedy unless ``temperature``, ``top_k`` or ``top_p`` is given; ``seed`` makes it repeat.
+        The choice is greedy unless ``temperature``, ``top_k`` or ``top_p`` is given; ``seed`` repeats it.
         """
         prompt = self._checked(token_ids)
         count = min(check_count("max_new_tokens", max_new_tokens, 0), self._folder.context - len(prompt) + 1)

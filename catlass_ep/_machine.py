@@ -1,23 +1,13 @@
 """Facts about this machine."""
 
 import json
-import platform
-from pathlib import Path
 
 from catlass_ep import _native
+from catlass_ep._plugin import describe
 
 
 def cpu_name() -> str:
-    """With the family and model numbers, since a virtual machine often gives only a brand."""
-    cpuinfo = Path("/proc/cpuinfo")
-    first_cpu = cpuinfo.read_text().split("\n\n")[0] if cpuinfo.exists() else ""
-    facts = {
-        key.strip(): value.strip()
-        for key, _, value in (line.partition(":") for line in first_cpu.splitlines())
-    }
-    if "cpu family" in facts:
-        return f"{facts.get('model name')} (family {facts['cpu family']}, model {facts.get('model')})"
-    return f"{platform.machine()} {facts.get('CPU implementer', '')} {facts.get('CPU part', '')}".strip()
+    return str(describe()["cpu"])
 
 
 def measure_limits(threads: int, isa: str = "auto") -> dict[str, float]:

@@ -1,5 +1,7 @@
 """onnxruntime sessions on this provider."""
 
+import contextlib
+import difflib
 import json
 import os
 import weakref
@@ -18,7 +20,10 @@ from catlass_ep._version import FORMAT_KEY, FORMAT_VERSION
 
 Options = Mapping[str, str | int]
 
-_THREADS_ENTRY = "ep.catlassexecutionprovider.threads"
+# Follows a node's name in the names of the nodes that its inlined body becomes.
+INLINED_MARK = "/body/"
+FATAL_ONLY = 4  # a log severity
+_PREFIX = "ep.catlassexecutionprovider."
 _records: "weakref.WeakKeyDictionary[Any, _native.Record]" = weakref.WeakKeyDictionary()
 
 
@@ -31,10 +36,17 @@ class NodeRecord:
     output: str
     kernel: str  # empty if the node was left to another provider
     reason: str
+    fused_into: str
+    signature: str
     isa: str
     compute: str
     packed_bytes: int
     runs: int
+    nanoseconds: int
+    operations: int
+    bytes_read: int
+    rows: int
+    error: float | None
 
 
 def checked_options(options: Options | None) -> dict[str, str]:
@@ -46,6 +58,13 @@ def checked_options(options: Options | None) -> dict[str, str]:
     except ValueError as error:
         raise InputError(str(error)) from None
     return texts
+
+
+def quiet_session_options() -> ort.SessionOptions:
+    """Errors reach the caller as exceptions, so the log would only repeat them."""
+    sess_options = ort.SessionOptions()
+    sess_options.log_severity_level = FATAL_ONLY
+    return sess_options
 
 
 def create_session(
@@ -65,6 +84,12 @@ def create_session(
     checked_options({"threads": threads})
     if not sess_options.intra_op_num_threads:
         sess_options.intra_op_num_threads = int(threads)
+    rules = _all_options(provider_options, sess_options)
+    if "cpu_ep" in rules.values():
+        # Imported here, since it loads onnx.
+        from catlass_ep._inlining import inline_for_cpu_ep
+
+        source = inline_for_cpu_ep(source, label, rules, provider_options, sess_options)
     sess_options.add_provider_for_devices([ep_device()], provider_options)
     record = _native.Record()
     try:
@@ -77,9 +102,10 @@ def create_session(
     version = session.get_modelmeta().custom_metadata_map.get(FORMAT_KEY, "1")
     if not version.isdecimal() or int(version) > FORMAT_VERSION:
         raise InputError(
-            f"{label} has export format {version}, but this release reads up to {FORMAT_VERSION}: upgrade catlass-ep"
+            f"{label} has export format {version}, but the newest known is {FORMAT_VERSION}; upgrade"
         )
     _records[session] = record
+    _check_node_rules(rules, session, label)
     return session
 
 
@@ -87,9 +113,30 @@ def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
     return [NodeRecord(**node) for node in json.loads(_records[session].read())]
 
 
+def _all_options(provider_options: dict[str, str], sess_options: ort.SessionOptions) -> dict[str, str]:
+    """With the op rules set as config entries, which Python can look up but not list."""
+    options = dict(provider_options)
+    for op in describe()["ops"]:
+        key = f"kernel.op.{op['type']}"
+        with contextlib.suppress(RuntimeError):
+            options.setdefault(key, sess_options.get_session_config_entry(_PREFIX + key))
+    return options
+
+
+def _check_node_rules(options: dict[str, str], session: ort.InferenceSession, label: str) -> None:
+    """A rule that matches no node is most likely mistyped."""
+    rules = [key for key in options if key.startswith("kernel.node.")]
+    names = [node.name.partition(INLINED_MARK)[0] for node in node_records(session)] if rules else []
+    for key in rules:
+        if not any(_native.rule_for({key: "basic"}, "", name) for name in names):
+            near = difflib.get_close_matches(key.removeprefix("kernel.node."), names, n=1)
+            hint = f"did you mean '{near[0]}'?" if near else "`catlass-ep explain --nodes` lists the names"
+            raise InputError(f"option {key} matches no node of {label}; {hint}")
+
+
 def _default_threads(sess_options: ort.SessionOptions) -> str:
     try:
-        return str(sess_options.get_session_config_entry(_THREADS_ENTRY))
+        return str(sess_options.get_session_config_entry(_PREFIX + "threads"))
     except RuntimeError:
         return str(sess_options.intra_op_num_threads or describe()["cpus"])
 

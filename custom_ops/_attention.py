@@ -34,7 +34,7 @@ def _emit_attention(
     scale: float,
     softcap: float = 0.0,
 ) -> ir.Value:
-    """Spelled out, because releases of onnxruntime disagree on Attention's soft cap and wholly hidden rows."""
+    """Spelled out, so that the soft cap's order and wholly hidden rows do not depend on onnxruntime."""
     group = g("Div", g.size(q, 1), g.size(k, 1))
     by_kv_head = g("Concat", g.size(q, 0), g.size(k, 1), group, g("Shape", q, start=2), axis=0)
     keys = g("Transpose", g("Unsqueeze", k, [2]), perm=[0, 1, 2, 4, 3])

@@ -68,8 +68,8 @@ def quant_linear(
         y = activation(first half of z) * (second half of z) + residual    # if gated
 
     With `compute="int8"`, `x` is first rounded to 8 bits for the quantized weights. Each run of 32 elements
-    (16 if `block_size` is 16) becomes `round(x * r) / r`, with `r = 127 / max(abs(x))` and ties to even. A run
-    that holds an infinity or a NaN makes its output row NaN. The function body always computes in fp32.
+    (16 if `block_size` is 16) becomes `round(x * r) / r`, with `r = 127 / max(abs(x))` and ties to even.
+    A run that holds an infinity or a NaN makes its output row NaN. The function body always uses fp32.
     """
     rounded = round_activations(x, min(block_size, ACTIVATION_GROUP)) if compute == "int8" else x
     parts = [

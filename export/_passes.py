@@ -129,7 +129,7 @@ class _Rewriter:
         matrix: npt.NDArray[Any],
         bias: ir.Value | None,
     ) -> None:
-        # Layers that share a parameter share its initializers. The matrix is kept so that its address stays its own.
+        # Layers that share a parameter share its initializers. Keeping the matrix keeps its address unique.
         key = (matrix.ctypes.data, matrix.shape, matrix.strides)
         if key not in self._weights:
             arrays = weight_arrays(str(first.name), matrix, self._bits)

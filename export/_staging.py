@@ -20,7 +20,7 @@ _PLAN = "plan.json"
 def staged(folder: Path, main_file: str, outdated: Sequence[str] = ()) -> Iterator[Path]:
     """Yields an empty folder, and on success moves its files into ``folder``.
 
-    Files named in ``outdated`` are removed with the ones that are replaced; all others are left alone. The old
+    Files named in ``outdated`` are removed along with the replaced ones; others are left alone. The old
     main file leaves first and the new one arrives last, so a mixture of two models can never be opened.
     """
     existed = folder.exists()

@@ -2,11 +2,13 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from models import SMOLLM_135M, save_tiny_llama
 
 import catlass_ep
+from catlass_ep._cli.main import main
 from catlass_ep._plugin import describe
 
 settings.register_profile(
@@ -38,6 +40,22 @@ def tiny_checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_export(tiny_checkpoint, tmp_path_factory):
     return catlass_ep.export.export_llm(tiny_checkpoint, tmp_path_factory.mktemp("tiny export"))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs the command in this process, and returns its status, stdout and stderr."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        return main([str(argument) for argument in arguments]), *capfd.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -73,3 +73,10 @@ def mean_kl(reference, logits):
 
     expected, found = log_softmax(reference), log_softmax(logits)
     return (np.exp(expected) * (expected - found)).sum(axis=-1).mean()
+
+
+def assert_refused(result, *words):
+    """For a result of the `cli` fixture: status 2 and one line with these words."""
+    status, out, err = result
+    assert (status, out, err.count("\n")) == (2, "", 1), err
+    assert all(word in err for word in words), err

@@ -1,8 +1,12 @@
 """Runs single nodes through real onnxruntime sessions."""
 
+import ctypes
+
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
+from ml_dtypes import bfloat16
 
 import catlass_ep
 from catlass_ep._plugin import describe
@@ -45,7 +49,7 @@ def run_ours(session, feeds):
 
 
 class OneNode:
-    """A model of one of our ops. Arrays are inputs, and constants if they are weights and `constant` is set."""
+    """A model of one of our ops. Arrays are inputs, but weights are constants if `constant` is set."""
 
     def __init__(self, op, constant=True, **arguments):
         self.op, self.arguments = op, {key: value for key, value in arguments.items() if value is not None}
@@ -85,6 +89,69 @@ class OneNode:
 
     def run_body(self):
         return stock_session(self.model).run(None, self.feeds)
+
+
+class StockNode:
+    """A model of one stock node. `inputs` maps names to arrays, in order, with None for one that is left out."""
+
+    def __init__(self, op_type, inputs, constants=(), outputs=("y",), opset=23, **attributes):
+        domain, _, self.op_type = op_type.rpartition(".")
+        names = ["" if array is None else name for name, array in inputs.items()]
+        given = {key: value for key, value in attributes.items() if value is not None}
+        node = onnx.helper.make_node(self.op_type, names, outputs, "node", domain=domain, **given)
+        self.model, self.feeds = make_model(
+            [node], inputs, constants, [name for name in outputs if name], opset
+        )
+
+    def run(self, **options):
+        return run_on(our_session(self.model, options), self.feeds, run_ours)
+
+    def run_stock(self):
+        return run_on(stock_session(self.model), self.feeds)
+
+
+def make_model(nodes, arrays, constants, outputs, opset=23):
+    """Returns the model and its feeds. onnxruntime infers the outputs' types."""
+    arrays = {name: np.asarray(array) for name, array in arrays.items() if array is not None}
+    feeds = {name: array for name, array in arrays.items() if name not in constants}
+    helper = onnx.helper
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [
+            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+            for n, a in feeds.items()
+        ],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+        [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items() if name in constants],
+    )
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=11), feeds
+
+
+def run_on(session, feeds, run=lambda session, feeds: session.run(None, feeds)):
+    """Also for bfloat16, which onnxruntime neither takes from NumPy nor gives back."""
+    if not any("bfloat16" in value.type for value in [*session.get_inputs(), *session.get_outputs()]):
+        return run(session, feeds)
+    wrap = ort.OrtValue.ortvalue_from_numpy_with_onnx_type
+    kept = {name: np.ascontiguousarray(array) for name, array in feeds.items()}
+    values = {
+        name: wrap(a.view(np.uint16), onnx.TensorProto.BFLOAT16)
+        if a.dtype == bfloat16
+        else ort.OrtValue.ortvalue_from_numpy(a)
+        for name, a in kept.items()
+    }
+    return [
+        np.frombuffer(ctypes.string_at(v.data_ptr(), v.tensor_size_in_bytes()), bfloat16).reshape(v.shape())
+        if "bfloat16" in v.data_type()
+        else v.numpy()
+        for v in session.run_with_ort_values(None, values)
+    ]
+
+
+def step_of(dtype):
+    """One rounding to a 16-bit type, or an fp32 sum of a few hundred terms."""
+    return {"float16": 2**-10, "bfloat16": 2**-7}.get(np.dtype(dtype).name, 1e-5)
 
 
 def normal(rng, *shape, dtype=np.float32):

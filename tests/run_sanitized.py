@@ -5,7 +5,17 @@ import subprocess
 import sys
 import sysconfig
 
-TESTS = ["definitions", "edges", "plugin", "repeatability"]
+TESTS = [
+    "definitions",
+    "edges",
+    "plugin",
+    "repeatability",
+    "stock_matmul",
+    "stock_attention",
+    "onnx_backend",
+    "choosing_kernels",
+    "tuning",
+]
 
 
 def runtime(name):

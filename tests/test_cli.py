@@ -7,25 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from models import SMOLLM_135M, edit_json
+from models import SMOLLM_135M, assert_refused, edit_json
 
 from catlass_ep import LLM
-from catlass_ep._cli.main import main
-
-
-@pytest.fixture
-def cli(capfd):
-    def run(*arguments):
-        capfd.readouterr()
-        return main([str(argument) for argument in arguments]), *capfd.readouterr()
-
-    return run
-
-
-def assert_refused(result, *words):
-    status, out, err = result
-    assert (status, out, err.count("\n")) == (2, "", 1), err
-    assert all(word in err for word in words), err
 
 
 def test_installed_command_exports_and_generates(tiny_checkpoint, tmp_path):

@@ -11,11 +11,6 @@ from catlass_ep import InputError
 from catlass_ep import custom_ops as ops
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def linear(rng, **changes):
     return OneNode(
         ops.quant_linear, **({"x": normal(rng, 4, 64), "k": 64, **random_weight(rng, 20, 64, 4)} | changes)
@@ -81,6 +76,12 @@ def test_fp32_compute_removes_the_loss_from_outliers(rng):
     case = linear(rng, x=x)
     exact = case.reference(compute="fp32")[0]
     assert np.abs(case.run()[0] - exact).max() > 100 * np.abs(case.run(compute="fp32")[0] - exact).max()
+
+
+def test_one_scale_for_a_row_beside_blocks_of_16(rng, isa):
+    second = {f"{port}_2": array for port, array in random_weight(rng, 20, 64, 8, 16).items()}
+    case = linear(rng, block_size=16, **random_weight(rng, 20, 64, 4, 16, per_channel=True), **second)
+    assert_close(case.run(isa=isa)[0], case.reference()[0], 1e-5)
 
 
 def test_empty_inputs(rng):

@@ -134,8 +134,9 @@ def test_new_export_replaces_the_old_and_keeps_other_files(checkpoint, earlier, 
 def interrupted_export(checkpoint, out, number, target, call):
     """Exports in a process that sends itself a signal at a given call of `target`."""
     program = f"""
-import itertools, os, sys, catlass_ep.export._store as store
+import itertools, os, signal, sys, catlass_ep.export._store as store
 from catlass_ep._cli.main import main
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 calls, original = itertools.count(1), {target}
 def counted(*arguments):
     if next(calls) == {call}:

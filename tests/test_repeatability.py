@@ -1,4 +1,4 @@
-"""A row's bits depend neither on the threads, nor on the rows beside it, nor on how the text is cut into runs."""
+"""A row's bits do not depend on the threads, the rows beside it, or how the text is cut into runs."""
 
 import numpy as np
 import pytest

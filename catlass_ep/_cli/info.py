@@ -1,6 +1,7 @@
 """Show the versions, the CPU, the kernels and the options."""
 
 import argparse
+import textwrap
 
 import onnxruntime as ort
 
@@ -35,14 +36,13 @@ def run(arguments: argparse.Namespace) -> int:
     for key, value in facts.items():
         print(f"{key:12} {value}")
     print()
-    print_table(
-        ["op", "kernel", "what it does"],
-        (
-            [op["type"] if index == 0 else "", kernel["name"], kernel["summary"]]
-            for op in library["ops"]
-            for index, kernel in enumerate(op["kernels"])
-        ),
-    )
+    families: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for op in library["ops"]:
+        families.setdefault(tuple((k["name"], k["summary"]) for k in op["kernels"]), []).append(op["type"])
+    for family, op_types in families.items():
+        print(textwrap.fill(", ".join(op_types), 100))
+        for name, summary in family:
+            print(f"  {name:10} {summary}")
     print()
     print_table(["option", "values", "meaning"], (option.values() for option in library["options"]))
     return 0

@@ -10,12 +10,12 @@ from typing import NoReturn
 import onnxruntime as ort
 
 from catlass_ep import __version__
-from catlass_ep._cli import bench, export, generate, info
+from catlass_ep._cli import bench, explain, export, generate, info, tune
 from catlass_ep._errors import InputError
 from catlass_ep._progress import note
+from catlass_ep._session import FATAL_ONLY
 
 _BAD_INPUT = 2
-_FATAL_ONLY = 4
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="catlass-ep", description="Run quantized LLMs fast in onnxruntime.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (generate, export, bench, info):
+    for module in (generate, export, explain, tune, bench, info):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )
@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     # Unwinding lets an export clean up after itself.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    ort.set_default_logger_severity(_FATAL_ONLY)
+    ort.set_default_logger_severity(FATAL_ONLY)
     try:
         arguments = _parser().parse_args(argv)
         status = int(arguments.run(arguments))

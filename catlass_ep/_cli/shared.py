@@ -3,13 +3,15 @@
 import argparse
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from catlass_ep._errors import InputError
+from catlass_ep._errors import InputError, check_count
+from catlass_ep._workload import Workload
 
 
 def add_option_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +25,30 @@ def add_option_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--threads", type=int, metavar="N", help="default: the CPUs that this process may use"
+    )
+
+
+def add_workload_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="an ONNX file, or a decoder's folder")
+    parser.add_argument(
+        "--prefill", type=int, default=128, metavar="N", help="a decoder's prompt; default: 128"
+    )
+    parser.add_argument("--inputs", metavar="FILE.npz", help="the inputs to run on; default: generated")
+    parser.add_argument(
+        "--dim", action="append", default=[], metavar="NAME=N", help="a dynamic size of generated inputs"
+    )
+    add_option_arguments(parser)
+
+
+def workload_of(arguments: argparse.Namespace) -> Workload:
+    sizes = {}
+    for text in arguments.dim:
+        name, _, size = text.rpartition("=")
+        if not name or not size.isdecimal():
+            raise InputError(f"--dim '{text}' must be written as name=number")
+        sizes[name] = int(size)
+    return Workload(
+        Path(arguments.model), check_count("--prefill", arguments.prefill), arguments.inputs, sizes
     )
 
 

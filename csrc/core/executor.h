@@ -2,8 +2,15 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace catlass {
+
+// What a run must do at the least: multiplications and additions, and bytes of weights or cache to read.
+struct Cost {
+  int64_t operations = 0;
+  int64_t bytes = 0;
+};
 
 class Executor {
  public:

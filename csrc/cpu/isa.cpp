@@ -1,5 +1,7 @@
 #include "cpu/isa.h"
 
+#include <fstream>
+#include <map>
 #include <mutex>
 
 #include "core/error.h"
@@ -52,6 +54,18 @@ std::vector<std::string> available_isas() {
     if (isa.on_this_cpu) names.emplace_back(isa.name);
   }
   return names;
+}
+
+std::string cpu_name() {
+  std::ifstream file("/proc/cpuinfo");
+  std::map<std::string, std::string> facts;
+  for (std::string line; std::getline(file, line) && !line.empty();) {
+    const size_t colon = line.find(": ");
+    if (colon != std::string::npos) facts[line.substr(0, line.find('\t'))] = line.substr(colon + 2);
+  }
+  if (!facts.contains("cpu family"))
+    return concat("implementer ", facts["CPU implementer"], ", part ", facts["CPU part"]);
+  return concat(facts["model name"], " (family ", facts["cpu family"], ", model ", facts["model"], ")");
 }
 
 std::string resolve_isa(std::string_view name) {

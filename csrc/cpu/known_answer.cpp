@@ -35,9 +35,17 @@ bool products_match(const Tiles& tiles, int bits) {
   tiles.dense_product(
       {x, kDepth, 1, widened, DType::kFloat32, 0, kLanes, 1, kDepth, results[2], kLanes, false, 0});
 
+  const std::vector<uint8_t> lowest(kDepth, 0x80);
+  int32_t words[kDepth / 2], exact[kLanes];
+  tiles.pack_exact(lowest.data(), 0, kDepth, kDepth, words);
+  if (bits == 8) tiles.exact_product({words, 0, 1, run, exact, kLanes});
+
   for (int column = 0; column < kLanes; ++column) {
     double expected = 0;
     for (int k = 0; k < kDepth; ++k) expected += x[k] * view.at(column, k);
+    int32_t whole = 0;
+    for (int k = 0; k < kDepth; ++k) whole += -128 * view.values.code(column, k);
+    if (bits == 8 && exact[column] != whole) return false;
     for (const auto& result : results) {
       if (result[column] != expected) return false;
     }

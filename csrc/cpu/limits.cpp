@@ -12,6 +12,7 @@ namespace catlass::cpu {
 namespace {
 
 constexpr int kRepeats = 5;
+constexpr int kPasses = 3;
 constexpr int64_t kRounds = 2'000'000;
 constexpr int64_t kReadBytes = int64_t{512} << 20;
 
@@ -50,6 +51,22 @@ Limits measure_limits(const Tiles& tiles, int threads) {
     });
     limits.read_gb_per_s = std::max(limits.read_gb_per_s, rate);
   }
+  // On some CPUs the one-row tile, with its slower and steadier pace, reads faster than a bare loop.
+  constexpr int kGroups = 64;
+  const PanelFormat format = {4, DType::kFloat16, false, 32, 32, 1, kGroups * 288};
+  const std::vector<Int8Group> row(kGroups);
+  const int panels = static_cast<int>(floats * 4 / format.panel_bytes);
+  const double tile_rate = best_rate(threads, [&](int thread) {
+    float sums[kLanes];
+    for (int pass = 0; pass < kPasses; ++pass) {
+      for (int panel = 0; panel < panels; ++panel) {
+        const uint8_t* data = memory.get() + thread * floats * 4 + panel * format.panel_bytes;
+        tiles.int8_product({row.data(), 1, {data, format, 1, 0, kGroups}, sums, kLanes, true});
+      }
+    }
+    return kPasses * panels * format.panel_bytes;
+  });
+  limits.read_gb_per_s = std::max(limits.read_gb_per_s, tile_rate);
   const auto compute_rate = [&](auto probe) {
     return best_rate(threads, [&](int) {
       float sink = 0;

@@ -57,8 +57,8 @@ class CustomOp final : public OrtCustomOp {
       OrtKeyValuePairs* config = nullptr;
       check(api_, api_.KernelInfo_GetConfigEntries(info, &config));
       const Owned<OrtKeyValuePairs> owned(config, api_.ReleaseKeyValuePairs);
-      *kernel = new NodeKernel(api_, op_, info, parse_options(read_options(api_, config)),
-                               SessionRecord::current());
+      *kernel = new NodeKernel(api_, op_, read_node(api_, op_, info),
+                               parse_options(read_options(api_, config)), SessionRecord::current());
     });
   }
 

@@ -1,18 +1,24 @@
 #include "ep/node_kernel.h"
 
+#include <chrono>
+
 #include "ep/read.h"
+#include "nodes/plan.h"
 
 namespace catlass::ep {
 namespace {
 
 class OrtCall final : public Call {
  public:
-  OrtCall(const OrtApi& api, OrtKernelContext* context, size_t inputs, int threads)
-      : api_(api), context_(context), inputs_(inputs), threads_(threads) {}
+  OrtCall(const OrtApi& api, OrtKernelContext* context, const std::vector<InputSource>& sources, int threads,
+          NodeRecord& record)
+      : api_(api), context_(context), sources_(sources), threads_(threads), record_(record) {}
 
   Tensor input(size_t index) const override {
+    if (index >= sources_.size()) return {};
+    if (sources_[index].index == SIZE_MAX) return sources_[index].constant;
     const OrtValue* value = nullptr;
-    if (index < inputs_) check(api_, api_.KernelContext_GetInput(context_, index, &value));
+    check(api_, api_.KernelContext_GetInput(context_, sources_[index].index, &value));
     return read_tensor(api_, value);
   }
 
@@ -25,6 +31,11 @@ class OrtCall final : public Call {
     return data;
   }
 
+  void report(Cost cost) const override {
+    record_.operations.fetch_add(cost.operations, std::memory_order_relaxed);
+    record_.bytes_read.fetch_add(cost.bytes, std::memory_order_relaxed);
+  }
+
   int threads() const override { return threads_; }
 
   void run(int lanes, void (*task)(void*, size_t), void* state) const override {
@@ -34,8 +45,9 @@ class OrtCall final : public Call {
  private:
   const OrtApi& api_;
   OrtKernelContext* context_;
-  size_t inputs_;
+  const std::vector<InputSource>& sources_;
   int threads_;
+  NodeRecord& record_;
 };
 
 }  // namespace
@@ -44,9 +56,13 @@ std::string label(std::string_view op_type, std::string_view name) {
   return concat(op_type, " '", name, "'");
 }
 
-NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info, const Options& options,
+NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, const Options& options,
                        std::shared_ptr<SessionRecord> session)
-    : OrtKernelImpl{}, api_(api), threads_(options.threads), session_(std::move(session)) {
+    : OrtKernelImpl{},
+      api_(api),
+      threads_(options.threads),
+      keeps_rows_(options.check),
+      session_(std::move(session)) {
   ort_version_supported = kApiVersion;
   Compute = [](OrtKernelImpl* self, OrtKernelContext* context) noexcept {
     return static_cast<NodeKernel*>(self)->run(context);
@@ -57,16 +73,15 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const OrtKernelInfo* 
     return static_cast<NodeKernel*>(self)->prepack(index, packed);
   };
 
-  const Node node = read_node(api, op, info);
   label_ = label(op.type, node.name);
-  inputs_ = node.inputs.size();
+  for (size_t index = 0; index < node.inputs.size(); ++index)
+    sources.push_back({node.inputs[index] ? index : SIZE_MAX, {}});
   record_ = &session_->node(node.name, op.type, node.outputs.at(0));
-  if (!record_->refusal.empty()) fail(record_->refusal);
-  op.check_inputs(node);
-  const std::string asked = options.rule_for(op.type, node.name);
-  const KernelChoice choice = {asked.empty() ? op.kernels().front().name : asked, options};
-  adapter_ = op.create(node, choice);
-  record_->kernel = choice.name;
+  Plan plan = make_plan(op, node, options);
+  if (options.check && session_->is_first(plan.signature)) add_check(plan, op, node, options, record_->error);
+  adapter_ = std::move(plan.adapter);
+  record_->kernel = plan.kernel;
+  record_->signature = plan.signature;
   record_->reason.clear();
   record_->isa = options.isa;
   record_->compute = adapter_->compute();
@@ -81,7 +96,12 @@ OrtStatus* NodeKernel::prepack(int index, bool* packed) noexcept {
 
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
   return guard(api_, label_, [&] {
-    adapter_->run(OrtCall(api_, context, inputs_, threads_));
+    const OrtCall call(api_, context, sources, threads_, *record_);
+    const auto start = std::chrono::steady_clock::now();
+    adapter_->run(call);
+    const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;
+    record_->nanoseconds.fetch_add(taken.count(), std::memory_order_relaxed);
+    if (keeps_rows_) record_->rows = call.input(0).shape.rows();
     record_->runs.fetch_add(1, std::memory_order_relaxed);
   });
 }

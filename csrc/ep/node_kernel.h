@@ -1,4 +1,4 @@
-// One node of a session, behind either door: the provider's kernel registry or the custom-op library.
+// One node of a session, behind any door: the kernel registry, a fused group or the custom-op library.
 #pragma once
 
 #include "ep/ort.h"
@@ -10,21 +10,29 @@ namespace catlass::ep {
 // How errors name a node.
 std::string label(std::string_view op_type, std::string_view name);
 
+// For a fused group: where onnxruntime passes one of the adapter's inputs, or the constant that it is.
+struct InputSource {
+  size_t index = SIZE_MAX;
+  Tensor constant;
+};
+
 class NodeKernel final : public OrtKernelImpl {
  public:
-  NodeKernel(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info, const Options& options,
+  NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, const Options& options,
              std::shared_ptr<SessionRecord> session);
 
   OrtStatus* run(OrtKernelContext* context) const noexcept;
 
- private:
   OrtStatus* prepack(int index, bool* packed) noexcept;
 
+  std::vector<InputSource> sources;
+
+ private:
   const OrtApi& api_;
   const int threads_;
+  const bool keeps_rows_;
   const std::shared_ptr<SessionRecord> session_;
   std::string label_;
-  size_t inputs_;
   std::unique_ptr<Adapter> adapter_;
   NodeRecord* record_;
 };

@@ -20,7 +20,6 @@ class Provider final : public OrtEp {
   };
 
   void register_kernel(const OpDef& op);
-  void claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) const;
 
   const OrtApi& api_;
   const OrtEpApi& ep_api_;

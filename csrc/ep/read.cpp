@@ -33,6 +33,14 @@ AttributeValue settle(const AttributeDef& def, const std::optional<AttributeValu
   return given.value_or(def.fallback);
 }
 
+template <class Get>
+StaticInput read_port(const OrtApi& api, const OrtKernelInfo* info, size_t index, Get get) {
+  OrtTypeInfo* type = nullptr;
+  if (!succeeded(api, get(info, index, &type))) return {};
+  const Owned<OrtTypeInfo> owned(type, api.ReleaseTypeInfo);
+  return read_type(api, type);
+}
+
 StaticInput read_input(const OrtApi& api, const OrtKernelInfo* info, size_t index) {
   const auto name = read_string(
       api, [&](char* out, size_t* size) { return api.KernelInfo_GetInputName(info, index, out, size); });
@@ -41,12 +49,7 @@ StaticInput read_input(const OrtApi& api, const OrtKernelInfo* info, size_t inde
   const OrtValue* value = nullptr;
   check(api, api.KernelInfoGetConstantInput_tensor(info, index, &constant, &value));
   if (constant) return {read_tensor(api, value), true, true};
-  OrtTypeInfo* type = nullptr;
-  check(api, api.KernelInfo_GetInputTypeInfo(info, index, &type));
-  const Owned<OrtTypeInfo> owned(type, api.ReleaseTypeInfo);
-  const OrtTensorTypeAndShapeInfo* tensor = nullptr;
-  check(api, api.CastTypeInfoToTensorInfo(type, &tensor));
-  return read_type(api, tensor);
+  return read_port(api, info, index, api.KernelInfo_GetInputTypeInfo);
 }
 
 }  // namespace
@@ -74,9 +77,14 @@ StaticInput read_type(const OrtApi& api, const OrtTensorTypeAndShapeInfo* info) 
   check(api, api.GetDimensions(info, sizes, rank));
   input.dtype = static_cast<DType>(type);
   input.shape = Shape(std::span(sizes, rank));
-  // An unknown rank can look like rank 0.
-  input.has_shape = rank > 0;
+  input.has_shape = api.TensorTypeAndShape_HasShape(info);
   return input;
+}
+
+StaticInput read_type(const OrtApi& api, const OrtTypeInfo* type) {
+  const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+  if (type) check(api, api.CastTypeInfoToTensorInfo(type, &tensor));
+  return read_type(api, tensor);
 }
 
 OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
@@ -102,7 +110,6 @@ Node read_node(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info) {
   Node node;
   node.name = read_node_name(api, info);
   size_t inputs = 0, outputs = 0;
-  check(api, api.KernelInfo_GetOperatorSinceVersion(info, &node.version));
   check(api, api.KernelInfo_GetInputCount(info, &inputs));
   check(api, api.KernelInfo_GetOutputCount(info, &outputs));
   for (size_t i = 0; i < inputs; ++i) node.inputs.push_back(read_input(api, info, i));
@@ -111,6 +118,8 @@ Node read_node(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info) {
       return api.KernelInfo_GetOutputName(info, i, out, size);
     };
     node.outputs.push_back(read_string(api, get).value_or(""));
+    node.output_types.push_back(
+        node.has_output(i) ? read_port(api, info, i, api.KernelInfo_GetOutputTypeInfo).dtype : DType::kNone);
   }
   for (const AttributeDef& def : op.attributes)
     node.attributes[def.name] = settle(def, find_attribute(api, info, def.name));

@@ -8,6 +8,7 @@ namespace catlass::ep {
 
 Tensor read_tensor(const OrtApi& api, const OrtValue* value);
 StaticInput read_type(const OrtApi& api, const OrtTensorTypeAndShapeInfo* info);
+StaticInput read_type(const OrtApi& api, const OrtTypeInfo* type);
 
 // Our entries among a session's config, without their prefix.
 OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config);

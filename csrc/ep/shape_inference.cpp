@@ -48,6 +48,8 @@ OrtStatus* infer_shapes(const OrtApi& api, const OpDef& op, OrtShapeInferContext
       OrtTensorTypeAndShapeInfo* info = nullptr;  // the context owns it
       if (!succeeded(api, api.ShapeInferContext_GetInputTypeShape(context, i, &info))) info = nullptr;
       node.inputs.push_back(read_type(api, info));
+      // Here an unknown rank looks like rank 0.
+      node.inputs.back().has_shape = node.inputs.back().shape.rank() > 0;
       Symbols& own = symbols.emplace_back(node.inputs.back().shape.rank());
       if (!own.empty()) check(api, api.GetSymbolicDimensions(info, own.data(), own.size()));
     }

@@ -1,5 +1,7 @@
 // The list of every op type.
 #include "nodes/op_def.h"
+#include "nodes/stock/stock.h"
+#include "registry/user_kernels.h"
 
 namespace catlass {
 
@@ -11,10 +13,16 @@ OpDef rms_norm_op();
 OpDef gated_activation_op();
 
 const std::vector<OpDef>& all_ops() {
-  static const std::vector<OpDef> ops = {
-      quant_linear_op(),          quant_embedding_op(), cached_attention_op(),
-      dot_product_attention_op(), rms_norm_op(),        gated_activation_op(),
-  };
+  static const std::vector<OpDef> ops = [] {
+    std::vector<OpDef> all = {
+        quant_linear_op(), quant_embedding_op(),       cached_attention_op(), dot_product_attention_op(),
+        rms_norm_op(),     gated_activation_op(),      matmul_nbits_op(),     group_query_attention_op(),
+        attention_op(),    gather_block_quantized_op()};
+    for (const auto family : {float_matmul_ops, integer_matmul_ops, norm_ops}) {
+      for (const OpDef& op : family()) all.push_back(op);
+    }
+    return all;
+  }();
   return ops;
 }
 
@@ -22,6 +30,10 @@ Options parse_options(const OptionMap& given) {
   KernelsByOp kernels;
   for (const OpDef& op : all_ops()) {
     for (const KernelName& kernel : op.kernels()) kernels[op.type].emplace_back(kernel.name);
+  }
+  for (auto& [op_type, names] : kernels) {
+    for (const std::string& name : user_kernel_names(op_type)) names.push_back(name);
+    names.emplace_back(kCpuProvider);
   }
   return Options::parse(given, kernels);
 }

@@ -21,9 +21,9 @@ struct StaticInput : Tensor {
 
 struct Node {
   std::string name;
-  int version = 1;
   std::vector<StaticInput> inputs;
   std::vector<std::string> outputs;  // empty names are outputs left out
+  std::vector<DType> output_types;
   std::map<std::string, AttributeValue> attributes;
 
   const StaticInput& input(size_t index) const {
@@ -46,6 +46,8 @@ class Call : public Executor {
  public:
   virtual Tensor input(size_t index) const = 0;
   virtual void* output(size_t index, const Shape& shape) const = 0;
+  // For profiles.
+  virtual void report(Cost) const {}
 
  protected:
   ~Call() = default;

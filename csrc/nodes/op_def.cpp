@@ -1,10 +1,21 @@
 #include "nodes/op_def.h"
 
-#include <iomanip>
+#include <charconv>
+#include <cmath>
 
 #include "core/json.h"
 
 namespace catlass {
+std::string value_json(const AttributeValue& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) return json::quote(*text);
+  if (const auto* whole = std::get_if<int64_t>(&value)) return std::to_string(*whole);
+  // The shortest text that reads back as the same float, spelled as Python's parser wants it.
+  const float real = std::get<float>(value);
+  if (!std::isfinite(real)) return std::isnan(real) ? "NaN" : real > 0 ? "Infinity" : "-Infinity";
+  char text[32];
+  return {text, std::to_chars(text, std::end(text), real, std::chars_format::scientific).ptr};
+}
+
 namespace {
 
 std::string port_json(const Port& port) {
@@ -16,14 +27,9 @@ std::string port_json(const Port& port) {
 
 std::string attribute_json(const AttributeDef& attribute) {
   const char* const kTypeNames[] = {"int", "float", "str"};
-  const auto* text = std::get_if<std::string>(&attribute.fallback);
-  const std::string fallback =
-      text ? json::quote(*text)
-           : std::visit([](const auto& value) { return concat(std::setprecision(7), value); },
-                        attribute.fallback);
   return json::object({{"name", json::quote(attribute.name)},
                        {"type", json::quote(kTypeNames[attribute.fallback.index()])},
-                       {"default", attribute.required ? "null" : fallback}});
+                       {"default", attribute.required ? "null" : value_json(attribute.fallback)}});
 }
 
 }  // namespace
@@ -44,6 +50,11 @@ void OpDef::check_inputs(const Node& node) const {
       decline("input ", port.name, " is ", given.dtype, ", but must be ", join(port.types, " or "));
     }
   }
+  for (const AttributeDef& def : attributes) {
+    if (!def.fixed || node.attributes.at(def.name) == def.fallback) continue;
+    std::visit([&](const auto& value) { decline(def.name, "=", value, " is not supported"); },
+               node.attributes.at(def.name));
+  }
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     if (!node.has_output(index)) continue;
     if (index >= outputs.size()) decline("output ", index, " is not supported");
@@ -61,6 +72,14 @@ std::string OpDef::to_json() const {
                        {"outputs", json::array(outputs, port_json)},
                        {"attributes", json::array(attributes, attribute_json)},
                        {"kernels", json::array(kernels(), kernel_json)}});
+}
+
+void require_same_type(const Node& node, std::initializer_list<size_t> inputs) {
+  const DType first = node.input(*inputs.begin()).dtype;
+  for (const size_t index : inputs) {
+    const DType type = node.input(index).dtype;
+    if (type != DType::kNone && type != first) decline("its inputs mix ", first, " and ", type);
+  }
 }
 
 std::optional<std::vector<Extent>> extents_of(const Node& node, int input) {

@@ -13,7 +13,7 @@ constexpr const char* kDomain = "ai.catlass";
 
 struct Port {
   std::string name;
-  std::vector<DType> types;
+  std::vector<DType> types;  // none: a node that uses this port is declined
   bool optional = false;
 };
 
@@ -21,6 +21,7 @@ struct AttributeDef {
   const char* name;
   AttributeValue fallback;  // also gives the type
   bool required = false;
+  bool fixed = false;  // any other value than the fallback is declined
 };
 
 // A size of an output: that of an input's axis, a number, or unknown.
@@ -39,6 +40,7 @@ struct OutputRule {
 struct KernelChoice {
   std::string name;
   const Options& options;
+  bool asked = false;  // a rule or a tuning file names it
 
   template <class Family>
   std::unique_ptr<Family> create() const {
@@ -58,16 +60,30 @@ struct OpDef {
   // For our own domain. Returns no rules while the ranks that it needs are unknown.
   std::vector<OutputRule> (*infer)(const Node&) = nullptr;
 
+  // The versions of a stock op's schema that the adapter was written against.
+  int first_version = 1;
+  int last_version = 1;
+
   bool is_ours() const { return domain == std::string_view(kDomain); }
-  // Declines missing inputs and types that the ports do not list.
+  // Declines missing inputs, types that the ports do not list, and fixed attributes with other values.
   void check_inputs(const Node& node) const;
   std::string to_json() const;
 };
+
+std::string value_json(const AttributeValue& value);
 
 const std::vector<OpDef>& all_ops();
 const OpDef* find_op(std::string_view domain, std::string_view type);
 // Checks kernel rules against these ops.
 Options parse_options(const OptionMap& given);
+
+inline AttributeDef fixed(const char* name, AttributeValue value) {
+  return {name, std::move(value), false, true};
+}
+inline Port unsupported(const char* name) { return {name, {}, true}; }
+
+// Declines a node unless those of these inputs that it has are of one type.
+void require_same_type(const Node& node, std::initializer_list<size_t> inputs);
 
 template <class Concrete>
 std::unique_ptr<Adapter> make_adapter(const Node& node, const KernelChoice& choice) {

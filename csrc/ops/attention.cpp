@@ -1,5 +1,7 @@
 #include "ops/attention.h"
 
+#include <cmath>
+
 namespace catlass {
 namespace {
 
@@ -31,6 +33,23 @@ void AttentionArgs::check_heads() const {
     fail("the rotary embedding turns ", 2 * rotary.pairs, " elements, but a head has only ", head_size);
   }
   if (!(softcap >= 0)) fail("softcap is ", softcap, ", but must not be negative");
+}
+
+void AttentionArgs::set_scale(float asked) {
+  scale = asked != 0 ? asked : 1 / std::sqrt(static_cast<float>(head_size));
+}
+
+Cost AttentionArgs::cost() const {
+  Cost cost;
+  for (const Sequence& sequence : sequences) {
+    int64_t most = 0;
+    for (const Range& keys : sequence.visible) {
+      cost.operations += 2 * keys.size() * q_heads * (head_size + value_size);
+      most = std::max(most, keys.size());
+    }
+    cost.bytes += most * kv_heads * (head_size + value_size) * static_cast<int64_t>(size_of(k.dtype));
+  }
+  return cost;
 }
 
 void AttentionArgs::set_mask(const Tensor& tensor, int64_t batch, int64_t keys) {

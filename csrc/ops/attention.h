@@ -51,11 +51,12 @@ struct Rotary {
   std::vector<float> sin;
 };
 
-// K and V are first filled from the past, unless they are the same memory; then each query's new key and
-// value are stored from the sequence's append_slot on.
+// K and V are first filled from the past, unless they are the same memory; then the new keys and
+// values are stored from the sequence's append_slot on.
 struct Append {
   Heads new_k, new_v;
   Heads past_k, past_v;
+  int64_t tokens = 0;  // new ones; with a rotary embedding, as many as the queries
   int64_t past_slots = 0;
   int64_t slots = 0;  // of K and V; those that nothing fills become zeros
 };
@@ -76,6 +77,9 @@ struct AttentionArgs {
 
   // Checks the numbers of heads and their sizes.
   void check_heads() const;
+  // Sets `scale`; 0 stands for 1 / sqrt(head_size).
+  void set_scale(float asked);
+  Cost cost() const;
   // Views a mask that broadcasts to [batch, q_heads, queries, keys], except along the keys.
   void set_mask(const Tensor& tensor, int64_t batch, int64_t keys);
 };

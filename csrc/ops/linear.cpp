@@ -24,4 +24,13 @@ Shape LinearArgs::check() const {
   return result;
 }
 
+Cost LinearArgs::cost() const {
+  Cost cost;
+  for (const WeightPtr& part : parts) {
+    cost.operations += 2 * x.shape.count() * part->n;
+    cost.bytes += part->bytes();
+  }
+  return cost;
+}
+
 }  // namespace catlass

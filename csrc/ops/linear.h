@@ -15,13 +15,14 @@ enum class Compute { kFp32, kInt8 };
 // With int8 compute, this many activations share a scale, or half as many under blocks of 16.
 constexpr int kActivationGroup = 32;
 
-// Z = X * concat(parts)^T + bias;  Y = act(Z) + residual.
+// Z = alpha * X * concat(parts)^T + bias;  Y = act(Z) + residual.
 // When gated, there are two parts of equal size and Y = act(Z of the first) * (Z of the second) + residual.
 struct LinearArgs {
   Tensor x;  // [..., K]; the bias, the residual and Y have its type
   std::span<const WeightPtr> parts;
   Tensor bias;
   Tensor residual;
+  float alpha = 1;
   Activation activation = Activation::kNone;
   bool gated = false;
   Compute compute = Compute::kFp32;
@@ -29,6 +30,7 @@ struct LinearArgs {
 
   // Checks the inputs against each other and returns the shape of Y.
   Shape check() const;
+  Cost cost() const;
 };
 
 class LinearKernel : public WeightPacker {

@@ -18,7 +18,9 @@ struct NormArgs {
   bool centered = false;
   float epsilon = 0;
   void* y = nullptr;
-  void* sum = nullptr;  // receives S, if set
+  void* sum = nullptr;    // receives S, if set
+  float* mean = nullptr;  // these two receive one number for each row, if set
+  float* inverse_deviation = nullptr;
 
   void check() const;
   int64_t width() const { return x.shape.count(axis < 0 ? axis + x.shape.rank() : axis, x.shape.rank()); }

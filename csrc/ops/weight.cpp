@@ -58,6 +58,7 @@ WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes,
   view.n = layout.n;
   view.k = layout.k;
   view.block_size = layout.per_channel ? std::max(stored_k, layout.block_size) : layout.block_size;
+  view.short_groups = layout.block_size == 16;
   view.values = {.data = codes.data, .bits = bits, .row_stride = stored_k};
   view.scales = {.data = scales.data, .float_type = scales.dtype, .row_stride = scales_in_row};
   if (is_float(zero_points.dtype)) {
@@ -72,16 +73,29 @@ WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes,
   return view;
 }
 
-WeightView view_float_weight(const Tensor& matrix, bool k_first) {
-  if (matrix.shape.rank() != 2) fail("a float weight must be a matrix, but has shape ", matrix.shape);
+Table table_of(const Tensor& tensor, int64_t row_stride, int64_t column_stride) {
+  const bool floats = is_float(tensor.dtype);
+  return {.data = tensor.data,
+          .float_type = floats ? tensor.dtype : DType::kNone,
+          .bits = floats ? 0 : bits_of(tensor.dtype),
+          .is_signed = tensor.dtype == DType::kInt8 || tensor.dtype == DType::kInt4,
+          .row_stride = row_stride,
+          .column_stride = column_stride};
+}
+
+Table zero_of(DType type) {
+  static constexpr uint8_t kZero = 0;
+  return table_of({type, {}, &kZero}, 0, 0);
+}
+
+WeightView view_matrix(const Tensor& matrix, bool k_first) {
+  if (matrix.shape.rank() != 2) fail("the weight must be a matrix, but has shape ", matrix.shape);
   WeightView view;
   view.n = matrix.shape[k_first ? 1 : 0];
   view.k = matrix.shape[k_first ? 0 : 1];
   check_sides(view.n, view.k);
-  view.values = {.data = matrix.data,
-                 .float_type = matrix.dtype,
-                 .row_stride = k_first ? 1 : view.k,
-                 .column_stride = k_first ? view.n : 1};
+  view.block_size = round_up(std::max<int64_t>(view.k, 1), 32);
+  view.values = k_first ? table_of(matrix, 1, view.n) : table_of(matrix, view.k, 1);
   return view;
 }
 

@@ -32,11 +32,15 @@ struct WeightView {
   int64_t n = 0;
   int64_t k = 0;
   int64_t block_size = 0;  // a multiple of 16
+  // The stored blocks are of 16, even if one scale serves a whole row of them.
+  bool short_groups = false;
   Table values;
   Table scales;
   Table zero_points;  // without data: the middle code
 
   bool quantized() const { return values.float_type == DType::kNone; }
+  // How many activations share a scale under int8 compute.
+  int activation_group() const { return short_groups || block_size % 32 != 0 ? 16 : 32; }
   float zero_point(int64_t row, int64_t block) const;
   double at(int64_t row, int64_t column) const;
 };
@@ -53,8 +57,12 @@ struct BlockedLayout {
 WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes, const Tensor& scales,
                                const Tensor& zero_points);
 
-// Views a float matrix stored [N, K], or [K, N] when `k_first`.
-WeightView view_float_weight(const Tensor& matrix, bool k_first);
+// Views a matrix stored [N, K], or [K, N] when `k_first`, as one block. Integers still need their scales.
+WeightView view_matrix(const Tensor& matrix, bool k_first);
+
+Table table_of(const Tensor& tensor, int64_t row_stride, int64_t column_stride);
+// The number 0 in an integer type, everywhere.
+Table zero_of(DType type);
 
 class PackedWeight {
  public:

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,14 +25,59 @@ std::string ask(Request request) {
   return text;
 }
 
-void check_options(const std::map<std::string, std::string>& options) {
+// Calls a function of the private API that starts with the options.
+template <class Function, class... Rest>
+std::string ask_about(const std::map<std::string, std::string>& options, Function function, Rest... rest) {
   std::vector<const char*> keys, values;
   for (const auto& [key, value] : options) {
     keys.push_back(key.c_str());
     values.push_back(value.c_str());
   }
+  return ask(
+      [&](CatlassReply reply) { return function(keys.data(), values.data(), keys.size(), rest..., reply); });
+}
+
+void check_options(const std::map<std::string, std::string>& options) {
+  ask_about(options, catlass_check_options);
+}
+
+std::string rule_for(const std::map<std::string, std::string>& options, const std::string& op_type,
+                     const std::string& node_name) {
+  return ask_about(options, catlass_rule_for, op_type.c_str(), node_name.c_str());
+}
+
+// Inputs are copied, so a kernel that keeps one cannot later read memory that onnxruntime has freed.
+int run_python_kernel(void* state, const CatlassUserCall* call, CatlassReply error) {
+  const py::gil_scoped_acquire lock;
+  std::string message;
+  try {
+    py::list inputs;
+    for (const CatlassTensor& input : std::span(call->inputs, call->input_count)) {
+      inputs.append(
+          py::make_tuple(input.dtype, std::vector(input.sizes, input.sizes + input.rank),
+                         py::bytearray(static_cast<const char*>(input.data), input.data ? input.bytes : 0)));
+    }
+    const std::vector types(call->output_types, call->output_types + call->output_count);
+    const py::object outputs = py::handle(static_cast<PyObject*>(state))(call->attributes, inputs, types);
+    for (const auto& [index, sizes, data] :
+         outputs.cast<std::vector<std::tuple<size_t, std::vector<int64_t>, std::string>>>()) {
+      const CatlassTensor output = {types.at(index), static_cast<int>(sizes.size()), sizes.data(),
+                                    data.data(), data.size()};
+      if (call->give(call->state, index, &output) != 0) return 1;
+    }
+    return 0;
+  } catch (const std::exception& raised) {
+    message = raised.what();
+  }
+  error.take(error.state, message.data(), message.size());
+  return 1;
+}
+
+void register_kernel(const std::string& op_type, const std::string& name, py::function function) {
+  // Never released: a session may hold the kernel until the process ends.
+  void* state = function.release().ptr();
   ask([&](CatlassReply reply) {
-    return catlass_check_options(keys.data(), values.data(), keys.size(), reply);
+    return catlass_register_kernel(op_type.c_str(), name.c_str(), run_python_kernel, state, reply);
   });
 }
 
@@ -60,6 +106,8 @@ class Record {
 PYBIND11_MODULE(_native, module) {
   module.def("describe", [] { return ask(catlass_describe); });
   module.def("check_options", check_options);
+  module.def("rule_for", rule_for);
+  module.def("register_kernel", register_kernel);
   module.def("measure_limits", measure_limits, py::call_guard<py::gil_scoped_release>());
   py::class_<Record>(module, "Record")
       .def(py::init())

@@ -8,6 +8,7 @@
 #include "cpu/limits.h"
 #include "nodes/op_def.h"
 #include "registry/record.h"
+#include "registry/user_kernels.h"
 
 using namespace catlass;
 
@@ -29,6 +30,43 @@ int answer(CatlassReply reply, Body body) {
   }
 }
 
+OptionMap to_map(const char* const* keys, const char* const* values, size_t count) {
+  OptionMap given;
+  for (size_t i = 0; i < count; ++i) given.emplace(keys[i], values[i]);
+  return given;
+}
+
+void call_user(CatlassUserKernel kernel, void* state, const UserCall& call) {
+  std::vector<CatlassTensor> inputs;
+  for (const Tensor& input : call.inputs) {
+    inputs.push_back({static_cast<int>(input.dtype), input.shape.rank(), input.shape.begin(), input.data,
+                      static_cast<size_t>(ceil_div(input.shape.count() * bits_of(input.dtype), 8))});
+  }
+  std::vector<int> types;
+  for (const DType type : call.output_types) types.push_back(static_cast<int>(type));
+  struct Outcome {
+    const UserCall& call;
+    std::string error;
+  } outcome = {call, ""};
+  const auto give = [](void* state, size_t index, const CatlassTensor* output) {
+    Outcome& outcome = *static_cast<Outcome*>(state);
+    try {
+      void* data = outcome.call.output(index, Shape(std::span(output->sizes, output->rank)));
+      if (output->bytes > 0) std::memcpy(data, output->data, output->bytes);
+      return 0;
+    } catch (const std::exception& error) {
+      outcome.error = error.what();
+      return 1;
+    }
+  };
+  const auto keep = [](void* state, const char* text, size_t size) {
+    static_cast<std::string*>(state)->assign(text, size);
+  };
+  const CatlassUserCall request = {
+      call.attributes.c_str(), inputs.data(), inputs.size(), types.data(), types.size(), give, &outcome};
+  if (kernel(state, &request, {keep, &outcome.error}) != 0) fail(outcome.error);
+}
+
 }  // namespace
 
 int catlass_describe(CatlassReply reply) {
@@ -40,6 +78,7 @@ int catlass_describe(CatlassReply reply) {
   return answer(reply, [&] {
     return json::object({{"version", json::quote(CATLASS_VERSION)},
                          {"isas", json::array(cpu::available_isas(), json::quote)},
+                         {"cpu", json::quote(cpu::cpu_name())},
                          {"cpus", std::to_string(affinity_count())},
                          {"options", json::array(Options::help(), option_json)},
                          {"ops", json::array(all_ops(), [](const OpDef& op) { return op.to_json(); })}});
@@ -49,9 +88,21 @@ int catlass_describe(CatlassReply reply) {
 int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
                           CatlassReply reply) {
   return answer(reply, [&] {
-    OptionMap given;
-    for (size_t i = 0; i < count; ++i) given.emplace(keys[i], values[i]);
-    parse_options(given);
+    parse_options(to_map(keys, values, count));
+    return std::string();
+  });
+}
+
+int catlass_rule_for(const char* const* keys, const char* const* values, size_t count, const char* op_type,
+                     const char* node_name, CatlassReply reply) {
+  return answer(reply,
+                [&] { return parse_options(to_map(keys, values, count)).rule_for(op_type, node_name); });
+}
+
+int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKernel kernel, void* state,
+                            CatlassReply reply) {
+  return answer(reply, [&] {
+    register_user_kernel(op_type, name, [=](const UserCall& call) { call_user(kernel, state, call); });
     return std::string();
   });
 }

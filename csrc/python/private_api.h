@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #define CATLASS_API extern "C" __attribute__((visibility("default")))
 
@@ -14,10 +15,39 @@ struct CatlassReply {
 
 struct CatlassRecord;
 
+// dtype is ONNX's number, or 0 for an input or output that is left out.
+struct CatlassTensor {
+  int dtype;
+  int rank;
+  const int64_t* sizes;
+  const void* data;
+  size_t bytes;
+};
+
+// One run of a user's kernel. `give` copies an output; it returns 0, or 1 if the run has failed.
+struct CatlassUserCall {
+  const char* attributes;  // JSON
+  const CatlassTensor* inputs;
+  size_t input_count;
+  const int* output_types;
+  size_t output_count;
+  int (*give)(void* state, size_t index, const CatlassTensor* output);
+  void* state;
+};
+
+// Returns 0, or gives its error to `error` and returns 1.
+using CatlassUserKernel = int (*)(void* state, const CatlassUserCall* call, CatlassReply error);
+
 // JSON: the version, the instruction sets, the options, and each op's schema and kernels.
 CATLASS_API int catlass_describe(CatlassReply reply);
 CATLASS_API int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
                                       CatlassReply reply);
+// The kernel that the options' rules give a node, or nothing.
+CATLASS_API int catlass_rule_for(const char* const* keys, const char* const* values, size_t count,
+                                 const char* op_type, const char* node_name, CatlassReply reply);
+// `state` must last as long as the process.
+CATLASS_API int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKernel kernel,
+                                        void* state, CatlassReply reply);
 // JSON: the measured read bandwidth and arithmetic peaks.
 CATLASS_API int catlass_measure_limits(const char* isa, int threads, CatlassReply reply);
 

@@ -7,6 +7,7 @@
 #include "ops/attention.h"
 #include "ops/embedding.h"
 #include "ops/gate.h"
+#include "ops/integer_matmul.h"
 #include "ops/linear.h"
 #include "ops/norm.h"
 #include "registry/options.h"
@@ -35,6 +36,8 @@ const KernelList<LinearKernel>& kernels();
 template <>
 const KernelList<AttentionKernel>& kernels();
 template <>
+const KernelList<IntegerKernel>& kernels();
+template <>
 const KernelList<NormKernel>& kernels();
 template <>
 const KernelList<EmbeddingKernel>& kernels();
@@ -59,7 +62,8 @@ std::unique_ptr<Family> create_kernel(const std::string& name, const Options& op
     if (name == entry.name) return entry.create(options);
     names.emplace_back(entry.name);
   }
-  fail("a rule asks for the kernel '", name, "', which this op does not have; ", suggest(name, names));
+  fail("a rule or the tuning file asks for the kernel '", name, "', which this op does not have; ",
+       suggest(name, names));
 }
 
 }  // namespace catlass

@@ -71,9 +71,11 @@ std::vector<OptionHelp> Options::help() {
       {"backend", "cpu", "where kernels run"},
       {"isa", concat("auto, ", join(cpu::available_isas())), "the instruction set; auto takes the last"},
       {"compute", "auto, fp32, int8", "how activations meet quantized weights; auto follows each node"},
-      {kOpRule + "<OpType>", "a kernel's name", "the kernel for every node of that type"},
-      {kNodeRule + "<name glob>", "a kernel's name",
+      {kOpRule + "<OpType>", "a kernel, or cpu_ep", "the kernel for every node of that type"},
+      {kNodeRule + "<name glob>", "a kernel, or cpu_ep",
        "the kernel for the nodes whose names match; beats an op rule"},
+      {"tuning_file", "a path", "kernels chosen by `catlass-ep tune`; rules beat it"},
+      {"strict", "0, 1", "1 fails if a matmul or attention node is left to another provider"},
       {"threads", concat("1 to ", kMaxThreads), "the size of onnxruntime's pool, which a plugin cannot see"},
   };
 }
@@ -105,6 +107,11 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       if (value != "auto") options.compute = value == "int8" ? Compute::kInt8 : Compute::kFp32;
     } else if (key == "threads") {
       options.threads = parse_threads(value);
+    } else if (key == "strict" || key == "_check") {
+      check_choice(key, value, {"0", "1"});
+      (key == "strict" ? options.strict : options.check) = value == "1";
+    } else if (key == "tuning_file") {
+      continue;  // below, once the instruction set is known
     } else if (key.starts_with(kOpRule)) {
       check_op_rule(key, value, kernels);
       options.op_rules[key.substr(kOpRule.size())] = value;
@@ -115,6 +122,7 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       fail_unknown(key);
     }
   }
+  if (given.contains("tuning_file")) options.tuning = read_tuning(given.at("tuning_file"), options.isa);
   return options;
 }
 

@@ -7,12 +7,16 @@
 #include <vector>
 
 #include "ops/linear.h"
+#include "registry/tuning.h"
 
 namespace catlass {
 
 using OptionMap = std::map<std::string, std::string>;
 
 using KernelsByOp = std::map<std::string, std::vector<std::string>>;
+
+// In a rule, leaves the node to onnxruntime's CPU provider.
+constexpr const char* kCpuProvider = "cpu_ep";
 
 struct OptionHelp {
   std::string key;
@@ -24,6 +28,9 @@ struct Options {
   std::string isa;
   std::optional<Compute> compute;  // unset: what each node asks for
   int threads = 1;
+  bool strict = false;
+  bool check = false;  // private: measure each kind of node against the reference kernel
+  Tuning tuning;
   OptionMap op_rules;    // kernel names by op type
   OptionMap node_rules;  // kernel names by glob of node names
 

@@ -30,11 +30,23 @@ std::string SessionRecord::to_json() const {
                          {"output", json::quote(node.output)},
                          {"kernel", json::quote(node.kernel)},
                          {"reason", json::quote(node.reason)},
+                         {"fused_into", json::quote(node.fused_into)},
+                         {"signature", json::quote(node.signature)},
+                         {"nanoseconds", std::to_string(node.nanoseconds.load())},
+                         {"operations", std::to_string(node.operations.load())},
+                         {"bytes_read", std::to_string(node.bytes_read.load())},
+                         {"rows", std::to_string(node.rows.load())},
+                         {"error", node.error < 0 ? "null" : concat(node.error.load())},
                          {"isa", json::quote(node.isa)},
                          {"compute", json::quote(node.compute)},
                          {"packed_bytes", std::to_string(node.packed_bytes.load())},
                          {"runs", std::to_string(node.runs.load())}});
   });
+}
+
+bool SessionRecord::is_first(const std::string& signature) {
+  const std::lock_guard lock(mutex_);
+  return signatures_.insert(signature).second;
 }
 
 void SessionRecord::set_current(std::shared_ptr<SessionRecord> record) { current_record = record; }

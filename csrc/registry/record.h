@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
 namespace catlass {
@@ -14,14 +15,21 @@ namespace catlass {
 struct NodeRecord {
   std::string name;
   std::string op_type;
-  std::string output;   // the first; node names may be empty
-  std::string kernel;   // empty if the node was left to another provider
-  std::string reason;   // why it was
-  std::string refusal;  // claiming cannot fail, so it leaves its error here for kernel creation
+  std::string output;      // the first; node names may be empty
+  std::string kernel;      // empty if the node was left to another provider
+  std::string reason;      // why it was
+  std::string refusal;     // claiming cannot fail, so it leaves its error here for compilation
+  std::string fused_into;  // the node whose kernel does this one's work
+  std::string signature;   // equal for nodes that differ only in their weights' values
   std::string isa;
   std::string compute;
   std::atomic<int64_t> packed_bytes = 0;
   std::atomic<int64_t> runs = 0;
+  std::atomic<int64_t> nanoseconds = 0;  // these three add up over all runs
+  std::atomic<int64_t> operations = 0;
+  std::atomic<int64_t> bytes_read = 0;
+  std::atomic<int64_t> rows = 0;  // of the first input in the last run, under the option _check
+  std::atomic<float> error = -1;  // the largest that the option _check has seen, if any
 };
 
 class SessionRecord {
@@ -29,6 +37,8 @@ class SessionRecord {
   // Finds or adds a node. The reference lasts as long as this record.
   NodeRecord& node(const std::string& name, const std::string& op_type, const std::string& output);
   std::string to_json() const;
+  // True only for the first node with this signature.
+  bool is_first(const std::string& signature);
 
   // onnxruntime gives Python no handle on a provider, but builds sessions on the caller's thread. So Python
   // starts a record on that thread, and the provider writes to whichever is current.
@@ -38,6 +48,7 @@ class SessionRecord {
  private:
   mutable std::mutex mutex_;
   std::deque<NodeRecord> nodes_;
+  std::set<std::string> signatures_;
   std::map<std::pair<std::string, std::string>, NodeRecord*> by_name_;
 };
 

@@ -92,6 +92,10 @@ void AttentionBlock::load_keys(int64_t first_key, Range keys) {
   const int64_t k_bytes = args_.k.token_stride * size_of(args_.k.dtype);
   const int64_t v_bytes = args_.v.token_stride * size_of(args_.v.dtype);
   const int64_t value_bytes = args_.value_size * size_of(args_.v.dtype);
+  const int64_t key_bytes = args_.head_size * size_of(args_.k.dtype);
+  // Keys first and then values, each in order, since memory is read fastest as one stream.
+  for (int64_t key = keys.begin; key < keys.end; ++key)
+    prefetch(k + sequence.slot(first_key + key) * k_bytes, key_bytes);
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
     const void* rows[kLanes];
     for (int j = 0; j < kLanes; ++j) {
@@ -116,11 +120,6 @@ DenseProduct AttentionBlock::load_values(int64_t first_key, Range keys) {
     product.b = args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
     product.b_type = args_.v.dtype;
     product.k_stride = args_.v.token_stride;
-    // Meanwhile, fetch the keys of the next block.
-    const void* next_keys = args_.k.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
-    product.prefetch = static_cast<int64_t>(reinterpret_cast<uintptr_t>(next_keys) -
-                                            reinterpret_cast<uintptr_t>(product.b)) +
-                       kKeyBlock * args_.k.token_stride * static_cast<int64_t>(size_of(args_.k.dtype));
   } else {
     for (int64_t key = keys.begin; key < keys.end; ++key) {
       float* value = values_ + key * value_stride;

@@ -51,12 +51,12 @@ void append_to_cache(const AttentionArgs& args, const Tiles& tiles, const Execut
     });
   }
 
-  const int64_t pieces = ceil_div(args.queries, kTokensInItem);
-  const int lanes = lanes_for_elements(executor, 2 * heads * args.queries * args.head_size);
+  const int64_t pieces = ceil_div(append.tokens, kTokensInItem);
+  const int lanes = lanes_for_elements(executor, 2 * heads * append.tokens * args.head_size);
   const LaneBuffer<float> rotated(lanes, args.head_size);
   for_each_item(executor, lanes, heads * pieces, [&](int lane, int64_t item) {
     const int64_t batch = item / pieces / args.kv_heads, head = item / pieces % args.kv_heads;
-    const Range tokens = piece(args.queries, kTokensInItem, item % pieces);
+    const Range tokens = piece(append.tokens, kTokensInItem, item % pieces);
     for (int64_t token = tokens.begin; token < tokens.end; ++token) {
       const int64_t slot = args.sequences[batch].append_slot + token;
       load_rotated(args, append.new_k, batch, head, token, tiles, rotated[lane]);

@@ -116,11 +116,13 @@ void LinearBlocks::multiply_dense(const Panels& weight, Range rows, Range panels
     const void* stored = advance(weight.panel(panels.begin), weight.float_type, k * kLanes);
     product.accumulate = k > depth.begin;
     product.depth = weight.quantized() ? round_up(slab.size(), weight.format.group) : slab.size();
-    if (mode_ == Mode::kStream) {
+    if (mode_ == Mode::kStream || weight.float_type == DType::kFloat32) {
       product.b = stored;
       product.b_type = weight.float_type;
       product.panel_stride = weight.k * kLanes;
-      product.prefetch = panels.size() * weight.format.panel_bytes;
+      // The next slab, or after the last one the next strip's first.
+      const int64_t ahead = slab.end < depth.end ? slab_depth : panels.size() * weight.k - (k - depth.begin);
+      product.prefetch = ahead * kLanes * static_cast<int64_t>(size_of(weight.float_type));
     } else {
       product.b = scratch;
       product.b_type = DType::kFloat32;
@@ -154,6 +156,7 @@ void LinearBlocks::finish(int64_t block, const float* sums) const {
                    .up = args_.gated ? sums + block_rows_ * strip_width_ : nullptr,
                    .z_type = DType::kFloat32,
                    .ldz = strip_width_,
+                   .alpha = args_.alpha,
                    .activation = args_.activation,
                    .type = type,
                    .bias = offset(args_.bias, place.first_column),

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "core/scalar.h"
-#include "ops/linear.h"
 
 namespace catlass::cpu {
 namespace {
@@ -34,7 +33,7 @@ PanelFormat choose_format(const WeightView& weight) {
   format.bits = std::max(4, weight.values.bits);
   format.header_type = narrow ? DType::kFloat16 : DType::kFloat32;
   format.header_bytes = static_cast<int>(kLanes * size_of(format.header_type)) * (format.shifted ? 2 : 1);
-  format.group = weight.block_size % kActivationGroup == 0 ? kActivationGroup : kActivationGroup / 2;
+  format.group = weight.activation_group();
   format.groups_in_block = weight.block_size / format.group;
   format.panel_bytes =
       blocks * format.header_bytes + round_up(weight.k, format.group) * kLanes * format.bits / 8;

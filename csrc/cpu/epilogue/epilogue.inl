@@ -18,7 +18,7 @@ CATLASS_INLINE void apply_epilogue(const Epilogue e, DType z_type, DType type) {
   for (int64_t row = 0; row < e.rows; ++row) {
     const int64_t z_row = row * e.ldz, y_row = row * e.ldy;
     for (int64_t j = 0; j < e.columns; j += kLanes) {
-      Vec value = load_until(e.z, z_type, z_row + j, z_row + e.columns);
+      Vec value = load_until(e.z, z_type, z_row + j, z_row + e.columns) * splat(e.alpha);
       if (e.bias) value = value + load_until(e.bias, type, j, e.columns);
       value = activate(e.activation, value);
       if (e.up) {
@@ -38,4 +38,20 @@ void epilogue(const Epilogue& e) {
     return apply_epilogue(e, DType::kFloat32, DType::kFloat32);
   }
   apply_epilogue(e, e.z_type, e.type);
+}
+
+// Plain loops, which the compiler vectorizes for each instruction set.
+void finish_integers(const IntegerRow& given) {
+  const IntegerRow row = given;
+  const auto whole = [&](int64_t j) {
+    return static_cast<int32_t>(static_cast<uint32_t>(row.sums[j]) - row.row_sum * row.b_zero[j] -
+                                row.a_zero * row.column_sums[j]);
+  };
+  if (row.whole) {
+    for (int64_t j = 0; j < row.columns; ++j) row.whole[j] = whole(j);
+    return;
+  }
+  for (int64_t j = 0; j < row.columns; ++j) {
+    row.scaled[j] = static_cast<float>(whole(j)) * (row.a_scale * row.b_scale[j]) + row.bias[j];
+  }
 }

@@ -3,6 +3,7 @@
 
 #include "cpu/block/kv_cache.h"
 #include "cpu/isa.h"
+#include "cpu/kernels/reference.h"
 #include "registry/kernels.h"
 
 namespace catlass {
@@ -44,6 +45,7 @@ const KernelList<AttentionKernel>& kernels() {
        make_kernel<FlashAttention<attend_by_queries>>},
       {{"splitkv", "threads take blocks of 128 keys, which are merged afterwards"},
        make_kernel<FlashAttention<attend_by_keys>>},
+      {kReference, make_reference_attention},
   };
   return list;
 }

@@ -1,6 +1,7 @@
 // Linear kernels: a way to cut the product into blocks, and a schedule for them.
 #include "cpu/block/linear_blocks.h"
 #include "cpu/isa.h"
+#include "cpu/kernels/reference.h"
 #include "registry/kernels.h"
 
 namespace catlass {
@@ -51,6 +52,11 @@ const KernelList<LinearKernel>& kernels() {
        make_kernel<BlockedLinear<cache, run_whole_blocks>>},
       {{"gemv", "each thread streams its columns of the weight once, past all rows"},
        make_kernel<BlockedLinear<stream, run_whole_blocks>>},
+      {{"splitk", "threads take slices of K of every block; bits vary with the thread count"},
+       make_kernel<BlockedLinear<by_rows, run_split_k>>},
+      {{"streamk", "the steps of all blocks are dealt evenly; bits vary with the thread count"},
+       make_kernel<BlockedLinear<by_rows, run_stream_k>>},
+      {kReference, make_reference_linear},
   };
   return list;
 }

@@ -1,6 +1,7 @@
 // Kernels whose rows are independent, so that threads simply share them out.
 #include "cpu/block/panels.h"
 #include "cpu/isa.h"
+#include "cpu/kernels/reference.h"
 #include "cpu/schedule/parallel.h"
 #include "registry/kernels.h"
 
@@ -44,6 +45,8 @@ class Norm final : public NormKernel {
            .epsilon = args.epsilon,
            .y = advance(args.y, type, first),
            .sum = args.sum ? advance(args.sum, type, first) : nullptr,
+           .mean = args.mean ? args.mean + row : nullptr,
+           .inverse_deviation = args.inverse_deviation ? args.inverse_deviation + row : nullptr,
            .scratch = scratch});
     });
   }
@@ -85,6 +88,7 @@ class Gate final : public GateKernel {
                     const Range own = piece(count, kElementsInItem, item);
                     Epilogue step = {};
                     step.rows = 1;
+                    step.alpha = 1;
                     step.columns = own.size();
                     step.z = advance(args.gate.data, type, own.begin);
                     step.up = advance(args.up.data, type, own.begin);
@@ -104,7 +108,8 @@ class Gate final : public GateKernel {
 
 template <>
 const KernelList<NormKernel>& kernels() {
-  static const KernelList<NormKernel> list = {{{"basic", "threads share the rows"}, make_kernel<cpu::Norm>}};
+  static const KernelList<NormKernel> list = {{{"basic", "threads share the rows"}, make_kernel<cpu::Norm>},
+                                              {kReference, make_reference_norm}};
   return list;
 }
 
@@ -112,14 +117,15 @@ template <>
 const KernelList<EmbeddingKernel>& kernels() {
   static const KernelList<EmbeddingKernel> list = {
       {{"basic", "decodes rows from the packed table, which a tied output layer shares"},
-       make_kernel<cpu::Embedding>}};
+       make_kernel<cpu::Embedding>},
+      {kReference, make_reference_embedding}};
   return list;
 }
 
 template <>
 const KernelList<GateKernel>& kernels() {
   static const KernelList<GateKernel> list = {
-      {{"basic", "threads share the elements"}, make_kernel<cpu::Gate>}};
+      {{"basic", "threads share the elements"}, make_kernel<cpu::Gate>}, {kReference, make_reference_gate}};
   return list;
 }
 

@@ -7,6 +7,19 @@ namespace {
 
 // About two microseconds.
 constexpr double kWorkForLane = 1 << 19;
+// Partial sums that split-K may hold at once.
+constexpr int64_t kMaxPartialFloats = 1 << 20;
+
+void add_into(float* sums, const float* more, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) sums[i] += more[i];
+}
+
+// Zeroed, because a ragged block does not write all that is added.
+LaneBuffer<float> partial_sums(int64_t count, const BlockGrid& grid) {
+  LaneBuffer<float> partials(static_cast<int>(count), grid.sum_floats);
+  for (int i = 0; i < count; ++i) std::fill_n(partials[i], grid.sum_floats, 0.0f);
+  return partials;
+}
 
 }  // namespace
 
@@ -17,6 +30,61 @@ void run_whole_blocks(const BlockGrid& grid, const Executor& executor) {
     grid.multiply(block, {0, grid.steps}, memory[lane], memory[lane] + grid.sum_floats);
     grid.finish(block, memory[lane]);
   });
+}
+
+void run_split_k(const BlockGrid& grid, const Executor& executor) {
+  const int slices = static_cast<int>(std::min<int64_t>(std::max(2, executor.threads()), grid.steps));
+  if (slices < 2) return run_whole_blocks(grid, executor);
+  const int64_t wave = std::clamp<int64_t>(kMaxPartialFloats / (slices * grid.sum_floats), 1, grid.blocks);
+  const LaneBuffer<float> partials = partial_sums(slices * wave, grid), scratch(slices, grid.scratch_floats);
+  for (int64_t first = 0; first < grid.blocks; first += wave) {
+    const int count = static_cast<int>(std::min(wave, grid.blocks - first));
+    for_each_item(executor, slices, slices * count, [&](int lane, int64_t item) {
+      grid.multiply(first + item % count, share(grid.steps, slices, item / count),
+                    partials[static_cast<int>(item)], scratch[lane]);
+    });
+    for_each_item(executor, slices, count, [&](int, int64_t item) {
+      const int index = static_cast<int>(item);
+      for (int slice = 1; slice < slices; ++slice)
+        add_into(partials[index], partials[slice * count + index], grid.sum_floats);
+      grid.finish(first + item, partials[index]);
+    });
+  }
+}
+
+void run_stream_k(const BlockGrid& grid, const Executor& executor) {
+  const int64_t total = grid.blocks * grid.steps;
+  const int shares = static_cast<int>(std::min<int64_t>(executor.threads(), total));
+  if (shares < 2) return run_whole_blocks(grid, executor);
+  // A share may begin and end inside a block, so it has two places for partial sums.
+  const LaneBuffer<float> partials = partial_sums(2 * shares, grid),
+                          memory(shares, grid.sum_floats + grid.scratch_floats);
+  std::vector<int64_t> block_of_partial(2 * shares, -1);
+  for_each_item(executor, shares, shares, [&](int lane, int64_t item) {
+    const Range own = share(total, shares, item);
+    for (int64_t block = own.begin / grid.steps; block * grid.steps < own.end; ++block) {
+      const Range steps =
+          Range{own.begin - block * grid.steps, own.end - block * grid.steps}.intersect({0, grid.steps});
+      const bool whole = steps.size() == grid.steps;
+      const int place = static_cast<int>(2 * item + (block != own.begin / grid.steps));
+      grid.multiply(block, steps, whole ? memory[lane] : partials[place], memory[lane] + grid.sum_floats);
+      if (whole) {
+        grid.finish(block, memory[lane]);
+      } else {
+        block_of_partial[place] = block;
+      }
+    }
+  });
+  for (int place = 0; place < 2 * shares; ++place) {
+    const int64_t block = block_of_partial[place];
+    if (block < 0) continue;
+    for (int other = place + 1; other < 2 * shares; ++other) {
+      if (block_of_partial[other] != block) continue;
+      add_into(partials[place], partials[other], grid.sum_floats);
+      block_of_partial[other] = -1;
+    }
+    grid.finish(block, partials[place]);
+  }
 }
 
 }  // namespace catlass::cpu

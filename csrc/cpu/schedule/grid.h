@@ -11,7 +11,7 @@ namespace catlass::cpu {
 // All that a schedule knows of a product: independent blocks, each a sum over steps along K.
 class BlockGrid {
  public:
-  // Overwrites `sums` with the block's sum over some steps.
+  // Writes the block's sum over some steps into `sums`; a ragged block leaves the rest as it is.
   virtual void multiply(int64_t block, Range steps, float* sums, float* scratch) const = 0;
   // Runs the epilogue on the complete sums.
   virtual void finish(int64_t block, const float* sums) const = 0;
@@ -28,5 +28,11 @@ class BlockGrid {
 
 // Each lane takes whole blocks and walks all of K.
 void run_whole_blocks(const BlockGrid& grid, const Executor& executor);
+
+// Each lane takes a slice of K, for all blocks; the slices are added before the epilogue.
+void run_split_k(const BlockGrid& grid, const Executor& executor);
+
+// The steps of all blocks are dealt evenly, so that only a block at the edge of a share is split.
+void run_stream_k(const BlockGrid& grid, const Executor& executor);
 
 }  // namespace catlass::cpu

@@ -10,6 +10,7 @@
 //   round_to_int8       stores 16 floats as int8, ties to even
 //   decode<Bits>        field i of each 32-bit lane of a vector of codes, as floats
 //   Dot<Bits>           exact sums of products of weight codes and activation codes
+//   ExactDot            the same for any int8 activation, -128 included, and any length
 //   Shapes              how many rows and panels fit in its registers
 
 #define CATLASS_UNROLL _Pragma("GCC unroll 16")
@@ -18,6 +19,7 @@
 #include "cpu/tile/common.inl"
 #include "cpu/tile/quantized.inl"
 #include "cpu/tile/dense.inl"
+#include "cpu/tile/exact.inl"
 #include "cpu/tile/rows.inl"
 #include "cpu/tile/attention.inl"
 #include "cpu/tile/probes.inl"
@@ -28,12 +30,17 @@ constexpr Tiles kTiles = {
     .int8_rows = Shapes::kInt8Rows,
     .decode_rows = Shapes::kDecodeRows,
     .dense_rows = Shapes::kDenseRows,
+    .exact_rows = Shapes::kExactRows,
+    .exact_words = ExactDot::kWords,
     .convert = convert,
     .quantize = quantize,
     .int8_product = int8_product,
     .decode_product = decode_product,
     .widen = widen,
     .dense_product = dense_product,
+    .pack_exact = pack_exact,
+    .exact_product = exact_product,
+    .finish_integers = finish_integers,
     .epilogue = epilogue,
     .norm = norm,
     .transpose_keys = transpose_keys,

@@ -25,6 +25,8 @@ struct Shapes {
   static constexpr int kDecodePanels = 1;
   static constexpr int kDenseRows = 6;
   static constexpr int dense_panels(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
+  static constexpr int kExactRows = 4;
+  static constexpr int kExactPanels = 1;
   static constexpr int kProbeChains = 5;
 };
 
@@ -214,6 +216,29 @@ struct Dot<8> : DotBase {
   }
   CATLASS_INLINE static Vec total(Sum sum, const Int8Group&) {
     return {_mm256_cvtepi32_ps(sum.low), _mm256_cvtepi32_ps(sum.high)};
+  }
+};
+
+// vpmaddubsw saturates on full bytes, and -128 has no negative, so both sides are widened to 16 bits.
+struct ExactDot {
+  static constexpr int kWords = 2;
+  struct Weights {
+    IntPair even, odd;
+  };
+  using Sum = IntPair;
+
+  CATLASS_INLINE static Weights weights(const uint8_t* codes, bool) {
+    const Ints low = load_256(codes), high = load_256(codes + 32), mask = _mm256_set1_epi16(255);
+    return {{low & mask, high & mask}, {_mm256_srli_epi16(low, 8), _mm256_srli_epi16(high, 8)}};
+  }
+  CATLASS_INLINE static const int32_t* activations(const int32_t* words) { return words; }
+  CATLASS_INLINE static Sum add_pair(Sum sum, IntPair weights, Ints pair) {
+    return {pinned(_mm256_add_epi32(sum.low, _mm256_madd_epi16(weights.low, pair))),
+            pinned(_mm256_add_epi32(sum.high, _mm256_madd_epi16(weights.high, pair)))};
+  }
+  CATLASS_INLINE static Sum add(Sum sum, const Weights& weights, const int32_t* words) {
+    return add_pair(add_pair(sum, weights.even, _mm256_set1_epi32(words[0])), weights.odd,
+                    _mm256_set1_epi32(words[1]));
   }
 };
 

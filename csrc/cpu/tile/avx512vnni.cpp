@@ -22,6 +22,8 @@ struct Shapes {
   static constexpr int kDecodePanels = 4;
   static constexpr int kDenseRows = 6;
   static constexpr int dense_panels(int) { return 4; }
+  static constexpr int kExactRows = 6;
+  static constexpr int kExactPanels = 4;
   static constexpr int kProbeChains = 12;
 };
 
@@ -128,6 +130,12 @@ struct Dot {
     return add(_mm512_set1_epi32(group.start[Bits / 8]), weights, four);
   }
   CATLASS_INLINE static Vec total(Sum sum, const Int8Group&) { return _mm512_cvtepi32_ps(sum); }
+};
+
+struct ExactDot : Dot<8> {
+  static constexpr int kWords = 1;
+
+  CATLASS_INLINE static Ints activations(const int32_t* words) { return _mm512_set1_epi32(*words); }
 };
 
 #include "cpu/tile/all.inl"

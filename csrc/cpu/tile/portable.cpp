@@ -19,6 +19,8 @@ struct Shapes {
   static constexpr int kDecodePanels = 1;
   static constexpr int kDenseRows = 2;
   static constexpr int dense_panels(int) { return 1; }
+  static constexpr int kExactRows = 2;
+  static constexpr int kExactPanels = 1;
   static constexpr int kProbeChains = 2;
 };
 
@@ -86,6 +88,10 @@ CATLASS_INLINE Vec decode(const uint8_t* codes, int field) {
   return __builtin_convertvector((read<Ints>(codes) >> (field * Bits)) & ((1 << Bits) - 1), Vec);
 }
 
+CATLASS_INLINE Ints add_halves(Shorts pairs) {
+  return (Ints(Words(pairs) << 16) >> 16) + (Ints(pairs) >> 16);
+}
+
 // Multiplies in 16 bits, on centred weights: two products are at most 2 * 128 * 127 = 32512, and are widened
 // at once.
 template <int Bits>
@@ -105,13 +111,30 @@ struct Dot {
     return {Shorts(UnsignedShorts(bytes) << 8) >> 8, bytes >> 8};
   }
   CATLASS_INLINE static Sum add(Sum sum, Weights weights, Weights four) {
-    const Ints pairs = Ints(weights.even * four.even + weights.odd * four.odd);
-    return sum + (Ints(Words(pairs) << 16) >> 16) + (pairs >> 16);
+    return sum + add_halves(weights.even * four.even + weights.odd * four.odd);
   }
   CATLASS_INLINE static Sum first(Weights weights, Weights four, const Int8Group&) {
     return add(Sum{}, weights, four);
   }
   CATLASS_INLINE static Vec total(Sum sum, const Int8Group&) { return __builtin_convertvector(sum, Vec); }
+};
+
+// One product fits 16 bits (255 * -128 = -32640), and is widened before it is added to another.
+struct ExactDot {
+  static constexpr int kWords = 2;
+  using Weights = Dot<8>::Weights;
+  using Sum = Words;
+
+  CATLASS_INLINE static Weights weights(const uint8_t* codes, bool) {
+    const UnsignedShorts bytes = read<UnsignedShorts>(codes);
+    return {Shorts(bytes & 255), Shorts(bytes >> 8)};
+  }
+  CATLASS_INLINE static Weights activations(const int32_t* words) {
+    return {Shorts(Ints{} + words[0]), Shorts(Ints{} + words[1])};
+  }
+  CATLASS_INLINE static Sum add(Sum sum, Weights weights, Weights four) {
+    return sum + Words(add_halves(weights.even * four.even) + add_halves(weights.odd * four.odd));
+  }
 };
 
 #include "cpu/tile/all.inl"

@@ -43,9 +43,9 @@ void norm(const NormRow& row) {
     total = total + value;
     squares = fma(value, value, squares);
   }
+  const float mean = row.centered ? sum_lanes(total) / static_cast<float>(width) : 0.0f;
   if (row.centered) {
     // A second pass, since mean(x^2) - mean(x)^2 cancels when the mean is large.
-    const float mean = sum_lanes(total) / static_cast<float>(width);
     for (int64_t i = width; i % kLanes != 0; ++i) kept[i] = mean;
     squares = splat(0);
     for (int64_t i = 0; i < width; i += kLanes) {
@@ -54,10 +54,11 @@ void norm(const NormRow& row) {
       squares = fma(value, value, squares);
     }
   }
-  const Vec factor =
-      splat(1.0f / __builtin_sqrtf(sum_lanes(squares) / static_cast<float>(width) + row.epsilon));
+  const float factor = 1.0f / __builtin_sqrtf(sum_lanes(squares) / static_cast<float>(width) + row.epsilon);
+  if (row.mean) *row.mean = mean;
+  if (row.inverse_deviation) *row.inverse_deviation = factor;
   for (int64_t i = 0; i < width; i += kLanes) {
-    Vec value = load(kept + i) * factor * load_until(row.weight, row.weight_type, i, width);
+    Vec value = load(kept + i) * splat(factor) * load_until(row.weight, row.weight_type, i, width);
     if (row.bias) value = value + load_until(row.bias, row.weight_type, i, width);
     store_until(row.y, row.type, i, width, value);
   }

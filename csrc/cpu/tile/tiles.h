@@ -94,7 +94,37 @@ struct DenseProduct {
   int64_t prefetch;  // bytes ahead of b to fetch, or 0
 };
 
-// y = act(z + bias) * (up + up_bias) + residual on rows x columns; null terms are left out.
+// c[i][j] = sum over k of a[i][k] * b.codes[k][j], exact modulo 2^32, for any int8 a and uint8 codes.
+//
+// a      From pack_exact, lda words apart. b is one block of 8-bit codes.
+// c      Overwrites rows x 16 * panels integers. Needs 1 <= rows <= Tiles::exact_rows.
+struct ExactProduct {
+  const int32_t* a;
+  int64_t lda;
+  int rows;
+  PanelRun b;
+  int32_t* c;
+  int64_t ldc;
+};
+
+// One row of sums with its zero points taken out, modulo 2^32:
+//   whole[j] = sums[j] - row_sum * b_zero[j] - a_zero * column_sums[j]
+// Stores that in `whole` or, if that is null, stores a_scale * b_scale[j] * whole[j] + bias[j] in `scaled`.
+struct IntegerRow {
+  int64_t columns;
+  const int32_t* sums;
+  uint32_t row_sum;
+  uint32_t a_zero;
+  const uint32_t* b_zero;
+  const uint32_t* column_sums;
+  int32_t* whole;
+  float a_scale;
+  const float* b_scale;
+  const float* bias;
+  float* scaled;
+};
+
+// y = act(alpha * z + bias) * (up + up_bias) + residual on rows x columns; null terms are left out.
 struct Epilogue {
   int64_t rows;
   int64_t columns;
@@ -102,6 +132,7 @@ struct Epilogue {
   const void* up;
   DType z_type;  // of z and up
   int64_t ldz;
+  float alpha;
   Activation activation;
   DType type;  // of the rest
   const void* bias;
@@ -125,6 +156,8 @@ struct NormRow {
   float epsilon;
   void* y;
   void* sum;
+  float* mean;  // these two receive one number each, if set
+  float* inverse_deviation;
   float* scratch;
 };
 
@@ -148,6 +181,8 @@ struct Tiles {
   int int8_rows;
   int decode_rows;
   int dense_rows;
+  int exact_rows;
+  int exact_words;  // that pack_exact writes for four elements
 
   void (*convert)(const void* from, DType from_type, void* to, DType to_type, int64_t count);
 
@@ -159,6 +194,10 @@ struct Tiles {
   // Decodes to floats out[panel][k][16].
   void (*widen)(const PanelRun&, float* out);
   void (*dense_product)(const DenseProduct&);
+  // Packs `count` bytes, each XORed with `flip`, as int8, padded with zeros to `padded`. Returns their sum.
+  uint32_t (*pack_exact)(const uint8_t* a, uint8_t flip, int64_t count, int64_t padded, int32_t* out);
+  void (*exact_product)(const ExactProduct&);
+  void (*finish_integers)(const IntegerRow&);
   void (*epilogue)(const Epilogue&);
   void (*norm)(const NormRow&);
 

@@ -73,9 +73,11 @@ class CachedAttention final : public Adapter {
                    .new_v = Heads::token_major(qkv, size, (q_heads_ + args.kv_heads) * size),
                    .past_k = Heads::head_major(past_key),
                    .past_v = Heads::head_major(past_value),
+                   .tokens = args.queries,
                    .past_slots = past_key.shape[2],
                    .slots = present[2]};
     kernel_->run(args, call);
+    call.report(args.cost());
   }
 
  private:
@@ -100,7 +102,7 @@ class CachedAttention final : public Adapter {
     args.rotary.pairs = frequencies ? frequencies.shape[0] : 0;
     args.rotary.interleaved = interleaved_;
     args.check_heads();
-    args.scale = scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<float>(args.head_size));
+    args.set_scale(scale_);
     if (const int64_t width = (q_heads_ + 2 * past[1]) * past[3]; qkv.shape[2] != width) {
       fail("qkv has shape ", qkv.shape, ", but ", q_heads_, " query heads and ", past[1],
            " KV heads of size ", past[3], " need a last axis of ", width);

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "nodes/op_def.h"
 
 namespace catlass {
@@ -25,7 +23,7 @@ class DotProductAttention final : public Adapter {
     args.head_size = q.shape[3];
     args.value_size = v.shape[3];
     args.check_heads();
-    args.scale = scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<float>(args.head_size));
+    args.set_scale(scale_);
     if (mask) args.set_mask(mask, batch, keys);
 
     const Shape shape = q.shape.with(3, args.value_size);
@@ -40,6 +38,7 @@ class DotProductAttention final : public Adapter {
     }
     args.sequences.assign(batch, sequence);
     kernel_->run(args, call);
+    call.report(args.cost());
   }
 
  private:

@@ -1,5 +1,4 @@
-#include <deque>
-
+#include "nodes/linear_adapter.h"
 #include "nodes/own/shared.h"
 
 namespace catlass {
@@ -8,16 +7,15 @@ namespace {
 enum : size_t { kX = 0, kBias = 4, kResidual = 5 };
 constexpr size_t kWeights[] = {1, 6, 9};
 
-class QuantLinear final : public Adapter {
+class QuantLinear final : public LinearAdapter {
  public:
-  QuantLinear(const Node& node, const KernelChoice& choice) : kernel_(choice.create<LinearKernel>()) {
+  QuantLinear(const Node& node, const KernelChoice& choice) : LinearAdapter(choice) {
     const std::string& asked = node.text("compute");
     if (asked != "int8" && asked != "fp32")
       fail("attribute compute is '", asked, "'; choose from int8, fp32");
     for (const size_t first : kWeights) {
       if (node.input(first)) {
-        weights_.emplace_back(node, WeightInput::Indices{first, first + 1, first + 2}, weight_view(node),
-                              *kernel_);
+        add_weight(node, {first, first + 1, first + 2}, weight_view(node));
       } else if (node.input(first + 1) || node.input(first + 2)) {
         fail("there are scales or zero points for input ", first, ", but no weight");
       }
@@ -29,36 +27,9 @@ class QuantLinear final : public Adapter {
     fixed_.gated = node.flag("gated");
   }
 
-  bool prepack(size_t index) override {
-    return std::any_of(weights_.begin(), weights_.end(),
-                       [&](WeightInput& weight) { return weight.prepack(index); });
-  }
-
   void run(const Call& call) const override {
-    WeightPtr parts[std::size(kWeights)];
-    for (size_t part = 0; part < weights_.size(); ++part) parts[part] = weights_[part].get(call);
-    LinearArgs args = fixed_;
-    args.x = call.input(kX);
-    args.parts = {parts, weights_.size()};
-    args.bias = call.input(kBias);
-    args.residual = call.input(kResidual);
-    const Shape shape = args.check();
-    args.y = call.output(0, shape);
-    if (shape.count() > 0) kernel_->run(args, call);
+    multiply(call, call.input(kX), call.input(kBias), call.input(kResidual));
   }
-
-  int64_t packed_bytes() const override {
-    int64_t bytes = 0;
-    for (const WeightInput& weight : weights_) bytes += weight.packed_bytes();
-    return bytes;
-  }
-
-  const char* compute() const override { return fixed_.compute == Compute::kInt8 ? "int8" : "fp32"; }
-
- private:
-  std::unique_ptr<LinearKernel> kernel_;
-  std::deque<WeightInput> weights_;
-  LinearArgs fixed_;
 };
 
 std::vector<OutputRule> infer(const Node& node) {

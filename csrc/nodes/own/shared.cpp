@@ -18,7 +18,7 @@ WeightInput::View weight_view(const Node& node) {
       if (scales || zero_points) fail("a ", weight.dtype, " weight takes neither scales nor zero points");
       if (shape.rank() != 2 || shape[1] != k)
         fail("the weight has shape ", shape, ", but needs [N, ", k, "]");
-      return view_float_weight(weight, /*k_first=*/false);
+      return view_matrix(weight, /*k_first=*/false);
     }
     if (shape.rank() != 3 || (shape[2] != block_size && shape[2] != block_size / 2)) {
       fail("the weight has shape ", shape, ", but block_size=", block_size, " needs [N, blocks, ",

@@ -1,0 +1,136 @@
+// The exact integer kernel. The tile multiplies signed activations by unsigned codes, so either side may be
+// moved by 128 together with its zero point, which the epilogue takes out.
+#include "cpu/block/panels.h"
+#include "cpu/isa.h"
+#include "cpu/kernels/reference.h"
+#include "cpu/schedule/parallel.h"
+#include "registry/kernels.h"
+
+namespace catlass {
+namespace cpu {
+namespace {
+
+constexpr int64_t kStripWidth = 4 * kLanes;
+constexpr int64_t kBlockRows = 96;
+constexpr double kWorkForLane = 1 << 19;
+
+struct IntegerPanels final : PackedWeight {
+  IntegerPanels(const WeightView& weight, Lifetime lifetime)
+      : PackedWeight(weight.n, weight.k),
+        panels(std::static_pointer_cast<const Panels>(pack_panels(weight, lifetime))),
+        column_sums(weight.n) {
+    for (int64_t i = 0; i < k; ++i) {
+      for (int64_t column = 0; column < n; ++column) column_sums[column] += weight.values.code(column, i);
+    }
+  }
+
+  int64_t bytes() const override { return panels->bytes() + 4 * n; }
+
+  std::shared_ptr<const Panels> panels;
+  std::vector<uint32_t> column_sums;
+};
+
+// What the epilogue needs for each column of a strip.
+struct Columns {
+  Columns(const IntegerArgs& args, Range columns) {
+    const auto& weight = static_cast<const IntegerPanels&>(*args.b);
+    const auto spread = [&](const Tensor& tensor, float missing, float* to) {
+      if (tensor && tensor.shape.count() > 1) {
+        std::copy_n(static_cast<const float*>(tensor.data) + columns.begin, columns.size(), to);
+      } else {
+        std::fill_n(to, columns.size(), scale_at(tensor, 0, missing));
+      }
+    };
+    spread(args.b_scale, 1, scales);
+    spread(args.bias, 0, bias);
+    static constexpr uint8_t kZero = 0;
+    const uint8_t* stored = args.b_zero ? static_cast<const uint8_t*>(args.b_zero.data) : &kZero;
+    const uint8_t flip = args.b_type == DType::kInt8 ? 0x80 : 0;
+    const int64_t stride = args.b_zero && args.b_zero.shape.count() > 1;
+    for (int64_t j = 0; j < columns.size(); ++j) {
+      zeros[j] = stored[(columns.begin + j) * stride] ^ flip;
+      sums[j] = weight.column_sums[columns.begin + j] - static_cast<uint32_t>(weight.k) * zeros[j];
+    }
+  }
+
+  uint32_t zeros[kStripWidth], sums[kStripWidth];
+  float scales[kStripWidth], bias[kStripWidth];
+};
+
+class IntegerMatmul final : public IntegerKernel {
+ public:
+  explicit IntegerMatmul(const Options& options) : tiles_(tiles_for(options.isa)) {}
+
+  WeightPtr pack(const WeightView& weight, Lifetime lifetime) const override {
+    return std::make_shared<IntegerPanels>(weight, lifetime);
+  }
+
+  void run(const IntegerArgs& args, const Executor& executor) const override {
+    const Panels& weight = *static_cast<const IntegerPanels&>(*args.b).panels;
+    const int64_t rows = args.a.shape.rows(), n = weight.n, k = weight.k;
+    const int64_t depth = round_up(k, weight.format.group), lda = depth / 4 * tiles_.exact_words;
+    const uint8_t flip = args.a.dtype == DType::kUint8 ? 0x80 : 0;
+    const Buffer<int32_t> a(rows * lda);
+    const Buffer<uint32_t> row_sums(rows);
+    for_each_item(executor, lanes_for_elements(executor, rows * k / 16), ceil_div(rows, kLanes),
+                  [&](int, int64_t item) {
+                    for (Range own = piece(rows, kLanes, item); !own.empty(); ++own.begin) {
+                      row_sums.data()[own.begin] =
+                          tiles_.pack_exact(static_cast<const uint8_t*>(args.a.data) + own.begin * k, flip, k,
+                                            depth, a.data() + own.begin * lda);
+                    }
+                  });
+
+    const bool one_zero = !args.a_zero || args.a_zero.shape.count() == 1;
+    const int first_zero = zero_point_at(args.a_zero, 0);
+    const float a_scale = scale_at(args.a_scale, 0);
+    const int64_t strips = ceil_div(n, kStripWidth), row_blocks = ceil_div(rows, kBlockRows);
+    const int64_t block_rows = round_up(ceil_div(rows, row_blocks), tiles_.exact_rows);
+    const int lanes =
+        lanes_for(executor, static_cast<double>(rows + 16) * static_cast<double>(n * k), kWorkForLane);
+    const LaneBuffer<int32_t> sums(lanes, tiles_.exact_rows * kStripWidth);
+    for_each_item(executor, lanes, row_blocks * strips, [&](int lane, int64_t item) {
+      const Range block = piece(rows, block_rows, item / strips),
+                  columns = piece(n, kStripWidth, item % strips);
+      const Columns strip(args, columns);
+      const PanelRun run = weight.run({columns.begin / kLanes, ceil_div(columns.end, kLanes)}, {0, k});
+      for (int64_t first = block.begin; first < block.end; first += tiles_.exact_rows) {
+        const Range band = block.intersect({first, first + tiles_.exact_rows});
+        tiles_.exact_product(
+            {a.data() + first * lda, lda, static_cast<int>(band.size()), run, sums[lane], kStripWidth});
+        for (int64_t row = band.begin; row < band.end; ++row) {
+          const int64_t corner = row * n + columns.begin;
+          tiles_.finish_integers({.columns = columns.size(),
+                                  .sums = sums[lane] + (row - first) * kStripWidth,
+                                  .row_sum = row_sums.data()[row],
+                                  .a_zero = static_cast<uint32_t>(
+                                      (one_zero ? first_zero : zero_point_at(args.a_zero, row)) - flip),
+                                  .b_zero = strip.zeros,
+                                  .column_sums = strip.sums,
+                                  .whole = args.b_scale ? nullptr : static_cast<int32_t*>(args.y) + corner,
+                                  .a_scale = a_scale,
+                                  .b_scale = strip.scales,
+                                  .bias = strip.bias,
+                                  .scaled = static_cast<float*>(args.y) + corner});
+        }
+      }
+    });
+  }
+
+ private:
+  const Tiles& tiles_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+template <>
+const KernelList<IntegerKernel>& kernels() {
+  static const KernelList<IntegerKernel> list = {
+      {{"basic", "exact 32-bit sums; each thread owns blocks of rows and columns"},
+       make_kernel<cpu::IntegerMatmul>},
+      {kReference, make_reference_integer}};
+  return list;
+}
+
+}  // namespace catlass

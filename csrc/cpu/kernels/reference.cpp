@@ -1,0 +1,222 @@
+#include "cpu/kernels/reference.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "core/scalar.h"
+#include "cpu/block/kv_cache.h"
+
+namespace catlass {
+namespace {
+
+struct Unpacked final : PackedWeight {
+  explicit Unpacked(const WeightView& view) : PackedWeight(view.n, view.k), view(view) {}
+  int64_t bytes() const override { return 0; }
+
+  const WeightView view;
+};
+
+const WeightView& view_of(const PackedWeight& weight) { return static_cast<const Unpacked&>(weight).view; }
+
+template <class Family>
+struct KeepsWeights : Family {
+  WeightPtr pack(const WeightView& weight, Lifetime) const override {
+    return std::make_shared<Unpacked>(weight);
+  }
+};
+
+double element(const Tensor& tensor, int64_t index) {
+  return tensor ? read_float(tensor.data, tensor.dtype, index) : 0.0;
+}
+
+double activate(Activation activation, double x) {
+  switch (activation) {
+    case Activation::kRelu:
+      return x < 0 ? 0 : x;
+    case Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case Activation::kGelu:
+      return x / 2 * (1 + std::tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
+    default:
+      return x;
+  }
+}
+
+// X as the product sees it: rounded in groups of `group`, unless that is 0.
+std::vector<double> read_rows(const Tensor& x, int64_t group) {
+  std::vector<double> values(x.shape.count());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = element(x, i);
+  const int64_t k = x.shape[-1];
+  for (int64_t row = 0; group > 0 && row < x.shape.rows(); ++row) {
+    for (int64_t first = 0; first < k; first += group) {
+      const std::span run(values.data() + row * k + first, std::min(group, k - first));
+      float largest = 0;
+      for (const double value : run) largest = std::max(largest, std::abs(static_cast<float>(value)));
+      const float ratio = largest >= 1e-36f ? 127 / largest : 0;
+      for (double& value : run)
+        value = std::nearbyint(static_cast<float>(value) * ratio) *
+                static_cast<double>(ratio > 0 ? 1 / ratio : 0);
+    }
+  }
+  return values;
+}
+
+struct Linear final : KeepsWeights<LinearKernel> {
+  void run(const LinearArgs& args, const Executor&) const override {
+    const int64_t rows = args.x.shape.rows(), k = args.x.shape[-1];
+    std::vector<double> z, weights(k);  // z is [column][row]
+    for (const WeightPtr& part : args.parts) {
+      const WeightView& view = view_of(*part);
+      const bool rounds = view.quantized() && args.compute == Compute::kInt8;
+      const auto x = read_rows(args.x, rounds ? view.activation_group() : 0);
+      for (int64_t column = 0; column < view.n; ++column) {
+        for (int64_t i = 0; i < k; ++i) weights[i] = view.at(column, i);
+        const double bias = element(args.bias, std::ssize(z) / rows);
+        for (int64_t row = 0; row < rows; ++row) {
+          z.push_back(args.alpha *
+                          std::transform_reduce(weights.begin(), weights.end(), x.begin() + row * k, 0.0) +
+                      bias);
+        }
+      }
+    }
+    const int64_t width = std::ssize(z) / rows / (args.gated ? 2 : 1);
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < width; ++column) {
+        const double up = args.gated ? z[(width + column) * rows + row] : 1.0;
+        const double y = activate(args.activation, z[column * rows + row]) * up +
+                         element(args.residual, row * width + column);
+        write_float(args.y, args.x.dtype, row * width + column, static_cast<float>(y));
+      }
+    }
+  }
+};
+
+struct Integer final : KeepsWeights<IntegerKernel> {
+  void run(const IntegerArgs& args, const Executor&) const override {
+    const WeightView& b = view_of(*args.b);
+    const Table a = {
+        .data = args.a.data, .bits = 8, .is_signed = args.a.dtype == DType::kInt8, .row_stride = b.k};
+    for (int64_t row = 0; row < args.a.shape.rows(); ++row) {
+      const int a_zero = zero_point_at(args.a_zero, row) + (a.is_signed ? 128 : 0);
+      for (int64_t column = 0; column < b.n; ++column) {
+        const int b_zero = zero_point_at(args.b_zero, column) + (b.values.is_signed ? 128 : 0);
+        int64_t sum = 0;
+        for (int64_t i = 0; i < b.k; ++i)
+          sum += (a.code(row, i) - a_zero) * (b.values.code(column, i) - b_zero);
+        const double scale =
+            static_cast<double>(scale_at(args.a_scale, row)) * scale_at(args.b_scale, column);
+        if (args.b_scale) {
+          static_cast<float*>(args.y)[row * b.n + column] =
+              static_cast<float>(static_cast<int32_t>(sum) * scale + scale_at(args.bias, column, 0));
+        } else {
+          static_cast<int32_t*>(args.y)[row * b.n + column] = static_cast<int32_t>(sum);
+        }
+      }
+    }
+  }
+};
+
+struct Attention final : AttentionKernel {
+  void run(const AttentionArgs& args, const Executor& executor) const override {
+    cpu::append_to_cache(args, cpu::kPortableTiles, executor);
+    for (int64_t batch = 0; batch < std::ssize(args.sequences); ++batch) {
+      for (int64_t head = 0; head < args.q_heads; ++head) {
+        for (int64_t token = 0; token < args.queries; ++token) attend(args, batch, head, token);
+      }
+    }
+  }
+
+  static void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64_t token) {
+    const Sequence& sequence = args.sequences[batch];
+    const Range keys = sequence.visible[token];
+    const int64_t kv_head = head / (args.q_heads / args.kv_heads);
+    std::vector<float> query(args.head_size);
+    cpu::load_rotated(args, args.q, batch, head, token, cpu::kPortableTiles, query.data());
+    std::vector<double> scores, values(args.value_size);
+    double largest = -1e300, total = 0;
+    for (int64_t key = keys.begin; key < keys.end; ++key) {
+      const void* stored = args.k.at(batch, kv_head, sequence.slot(key));
+      double score = 0;
+      for (int64_t d = 0; d < args.head_size; ++d)
+        score += static_cast<double>(query[d]) * read_float(stored, args.k.dtype, d);
+      score *= args.scale;
+      if (args.softcap > 0) score = args.softcap * std::tanh(score / args.softcap);
+      if (args.mask.dtype == DType::kBool) {
+        if (!static_cast<const uint8_t*>(args.mask.at(batch, head, token))[key]) score -= INFINITY;
+      } else if (args.mask.dtype != DType::kNone) {
+        score += read_float(args.mask.at(batch, head, token), args.mask.dtype, key);
+      }
+      scores.push_back(score);
+      largest = std::max(largest, score);
+    }
+    for (int64_t key = keys.begin; key < keys.end; ++key) {
+      const double weight = std::exp(scores[key - keys.begin] - largest);
+      const void* stored = args.v.at(batch, kv_head, sequence.slot(key));
+      for (int64_t d = 0; d < args.value_size; ++d) values[d] += weight * read_float(stored, args.v.dtype, d);
+      total += weight;
+    }
+    for (int64_t d = 0; d < args.value_size; ++d) {
+      write_float(args.y.at(batch, head, token), args.y.dtype, d,
+                  static_cast<float>(total == 0 ? 0 : values[d] / total));
+    }
+  }
+};
+
+struct Norm final : NormKernel {
+  void run(const NormArgs& args, const Executor&) const override {
+    const int64_t width = args.width();
+    std::vector<double> sums(width);
+    for (int64_t row = 0, first = 0; first < args.x.shape.count(); ++row, first += width) {
+      for (int64_t i = 0; i < width; ++i) {
+        sums[i] = element(args.x, first + i) +
+                  element(args.residual, (first + i) % args.residual.shape.count()) +
+                  element(args.input_bias, i);
+        if (args.sum) write_float(args.sum, args.x.dtype, first + i, static_cast<float>(sums[i]));
+      }
+      const double mean = args.centered ? std::accumulate(sums.begin(), sums.end(), 0.0) / width : 0.0;
+      double squares = 0;
+      for (const double sum : sums) squares += (sum - mean) * (sum - mean);
+      const double factor = 1 / std::sqrt(squares / width + args.epsilon);
+      if (args.mean) args.mean[row] = static_cast<float>(mean);
+      if (args.inverse_deviation) args.inverse_deviation[row] = static_cast<float>(factor);
+      for (int64_t i = 0; i < width; ++i) {
+        write_float(
+            args.y, args.x.dtype, first + i,
+            static_cast<float>((sums[i] - mean) * factor * element(args.weight, i) + element(args.bias, i)));
+      }
+    }
+  }
+};
+
+struct Embedding final : KeepsWeights<EmbeddingKernel> {
+  void run(const EmbeddingArgs& args, const Executor&) const override {
+    const WeightView& table = view_of(*args.table);
+    for (int64_t i = 0; i < args.ids.shape.count() * table.k; ++i) {
+      write_float(args.y, args.y_type, i, static_cast<float>(table.at(args.row(i / table.k), i % table.k)));
+    }
+  }
+};
+
+struct Gate final : GateKernel {
+  void run(const GateArgs& args, const Executor&) const override {
+    for (int64_t i = 0; i < args.gate.shape.count(); ++i) {
+      write_float(args.y, args.gate.dtype, i,
+                  static_cast<float>(activate(args.activation, element(args.gate, i)) * element(args.up, i)));
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<LinearKernel> make_reference_linear(const Options&) { return std::make_unique<Linear>(); }
+std::unique_ptr<IntegerKernel> make_reference_integer(const Options&) { return std::make_unique<Integer>(); }
+std::unique_ptr<AttentionKernel> make_reference_attention(const Options&) {
+  return std::make_unique<Attention>();
+}
+std::unique_ptr<NormKernel> make_reference_norm(const Options&) { return std::make_unique<Norm>(); }
+std::unique_ptr<EmbeddingKernel> make_reference_embedding(const Options&) {
+  return std::make_unique<Embedding>();
+}
+std::unique_ptr<GateKernel> make_reference_gate(const Options&) { return std::make_unique<Gate>(); }
+
+}  // namespace catlass

@@ -1,0 +1,18 @@
+// The plainest loops, in double precision, on the model's own unpacked weights. They are what the fast
+// kernels are checked against, so they share no product with them.
+#pragma once
+
+#include "registry/kernels.h"
+
+namespace catlass {
+
+constexpr KernelName kReference = {"reference", "plain loops in double precision; slow"};
+
+std::unique_ptr<LinearKernel> make_reference_linear(const Options&);
+std::unique_ptr<IntegerKernel> make_reference_integer(const Options&);
+std::unique_ptr<AttentionKernel> make_reference_attention(const Options&);
+std::unique_ptr<NormKernel> make_reference_norm(const Options&);
+std::unique_ptr<EmbeddingKernel> make_reference_embedding(const Options&);
+std::unique_ptr<GateKernel> make_reference_gate(const Options&);
+
+}  // namespace catlass

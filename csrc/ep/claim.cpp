@@ -1,0 +1,117 @@
+#include "ep/claim.h"
+
+#include <set>
+
+#include "ep/patterns.h"
+#include "nodes/plan.h"
+#include "registry/user_kernels.h"
+
+namespace catlass::ep {
+namespace {
+
+bool is_matmul_or_attention(const std::string& op_type) {
+  if (op_type == "GemmaRotaryEmbedding") return false;
+  const auto words = {"MatMul", "Gemm", "Attention", "MoE"};
+  return std::any_of(words.begin(), words.end(),
+                     [&](const char* word) { return op_type.find(word) != std::string::npos; });
+}
+
+class Claimer {
+ public:
+  Claimer(const OrtApi& api, OrtEpGraphSupportInfo* support, const Options& options, SessionRecord& session)
+      : api_(api), ep_api_(*api.GetEpApi()), support_(support), options_(options), session_(session) {}
+
+  void consider(const GraphNode& node) {
+    if (taken_.contains(node.handle)) return;
+    NodeRecord& record = record_of(node, session_);
+    const OpDef* op = find_op(node.domain(), node.op_type());
+    try {
+      if (!op) decline("there is no kernel for this op");
+      const OrtKernelDef* def = nullptr;
+      check(api_, ep_api_.EpGraphSupportInfo_LookUpKernel(support_, node.handle, &def));
+      if (!def) decline("there is no kernel for this version of the op");
+      if (take_pattern(node, record)) return;
+      make_plan(*op, Group{op, node, {}, node.inputs()}.read(), options_);
+      check(api_, ep_api_.EpGraphSupportInfo_AddSingleNode(support_, node.handle));
+    } catch (const Declined& reason) {
+      if (record.reason.empty()) record.reason = reason.what();
+      const auto rule = options_.node_rules.find(record.name);
+      if (op && op->is_ours()) {
+        record.refusal = record.reason;
+      } else if (rule != options_.node_rules.end() && rule->second != kCpuProvider) {
+        record.refusal = concat("a rule asks for the kernel '", rule->second, "', but ", record.reason);
+      } else if (options_.strict && is_matmul_or_attention(record.op_type)) {
+        record.refusal =
+            concat("strict is set, and this node would be left to another provider: ", record.reason);
+      }
+    } catch (const InvalidArgument& error) {
+      record.refusal = error.what();
+    } catch (const std::runtime_error& error) {
+      // Such as a data file that cannot be read, which onnxruntime goes on to report itself.
+      record.reason = error.what();
+    }
+    if (!record.refusal.empty()) fuse({node});
+  }
+
+ private:
+  bool take_pattern(const GraphNode& node, NodeRecord& record) {
+    const std::optional<Group> group = match_pattern(node);
+    // A user's kernel expects the node's own inputs.
+    if (!group || find_user_kernel(record.op_type, options_.rule_for(record.op_type, record.name)))
+      return false;
+    for (const GraphNode& other : group->others) {
+      if (taken_.contains(other.handle) || options_.rule_for(other.op_type(), other.name()) == kCpuProvider)
+        return false;
+    }
+    try {
+      make_plan(*group->op, group->read(), options_);
+    } catch (const Declined& reason) {
+      record.reason = reason.what();
+      return false;
+    }
+    std::vector<GraphNode> members = group->others;
+    for (const GraphNode& other : members) {
+      NodeRecord& taken = record_of(other, session_);
+      taken.fused_into = record.name.empty() ? record.output : record.name;
+      taken.reason.clear();
+    }
+    members.push_back(node);
+    fuse(members);
+    return true;
+  }
+
+  void fuse(const std::vector<GraphNode>& nodes) {
+    std::vector<const OrtNode*> handles;
+    for (const GraphNode& node : nodes) handles.push_back(node.handle);
+    taken_.insert(handles.begin(), handles.end());
+    const OrtNodeFusionOptions fusion = {kApiVersion, /*drop_constant_initializers=*/true};
+    check(api_, ep_api_.EpGraphSupportInfo_AddNodesToFuse(support_, handles.data(), handles.size(), &fusion));
+  }
+
+  const OrtApi& api_;
+  const OrtEpApi& ep_api_;
+  OrtEpGraphSupportInfo* support_;
+  const Options& options_;
+  SessionRecord& session_;
+  std::set<const OrtNode*> taken_;
+};
+
+}  // namespace
+
+NodeRecord& record_of(const GraphNode& node, SessionRecord& session) {
+  const std::vector<GraphValue> outputs = node.outputs();
+  return session.node(node.name(), node.op_type(), outputs.empty() ? "" : outputs[0].name());
+}
+
+void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo* support,
+                 const Options& options, SessionRecord& session) {
+  Claimer claimer(api, support, options, session);
+  for (const GraphNode& node : GraphNode::all(api, graph)) {
+    // onnxruntime asks again after inlining functions, and shows the nodes that are ours already.
+    const char* provider = nullptr;
+    check(api, api.Node_GetEpName(node.handle, &provider));
+    if (!provider || !*provider) claimer.consider(node);
+  }
+}
+
+}  // namespace catlass::ep

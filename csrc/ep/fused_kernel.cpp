@@ -1,0 +1,77 @@
+#include "ep/fused_kernel.h"
+
+#include "ep/claim.h"
+#include "ep/node_kernel.h"
+#include "ep/patterns.h"
+
+namespace catlass::ep {
+namespace {
+
+class FusedKernel final : public OrtNodeComputeInfo {
+ public:
+  FusedKernel(const Group& group, const GraphNode& fused, const Options& options,
+              std::shared_ptr<SessionRecord> session)
+      : OrtNodeComputeInfo{} {
+    ort_version_supported = kApiVersion;
+    CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+      *state = nullptr;
+      return nullptr;
+    };
+    ReleaseState = [](OrtNodeComputeInfo*, void*) {};
+    Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) {
+      return static_cast<FusedKernel*>(self)->kernel_->run(context);
+    };
+
+    // onnxruntime drops the constants after this call, so each is copied, and kept unless it gets packed.
+    Node node = group.read();
+    constants_.resize(node.inputs.size());
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      StaticInput& input = node.inputs[index];
+      if (!input.constant) continue;
+      const char* data = static_cast<const char*>(input.data);
+      constants_[index].assign(data, data + ceil_div(input.shape.count() * bits_of(input.dtype), 8));
+      input.data = constants_[index].data();
+    }
+    kernel_ = std::make_unique<NodeKernel>(*fused.api, *group.op, node, options, std::move(session));
+    const std::vector<GraphValue> passed = fused.inputs();
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      if (node.inputs[index].constant) {
+        bool packed = false;
+        check(*fused.api, kernel_->prepack(static_cast<int>(index), &packed));
+        if (packed) constants_[index] = std::vector<char>();
+        kernel_->sources[index] = {SIZE_MAX, packed ? Tensor{} : node.inputs[index]};
+      } else if (node.inputs[index]) {
+        const auto same = [&](const GraphValue& value) { return value.name() == group.inputs[index].name(); };
+        kernel_->sources[index].index = std::find_if(passed.begin(), passed.end(), same) - passed.begin();
+      }
+    }
+  }
+
+ private:
+  std::vector<std::vector<char>> constants_;
+  std::unique_ptr<NodeKernel> kernel_;
+};
+
+}  // namespace
+
+OrtStatus* compile_group(const OrtApi& api, const OrtGraph* graph, const OrtNode* fused,
+                         const Options& options, std::shared_ptr<SessionRecord> session,
+                         OrtNodeComputeInfo*& kernel) noexcept {
+  std::string where = kProviderName;
+  return guard(api, where, [&] {
+    for (const GraphNode& node : GraphNode::all(api, graph)) {
+      const NodeRecord& record = record_of(node, *session);
+      where = label(record.op_type, record.name);
+      if (!record.refusal.empty()) fail(record.refusal);
+      if (const std::optional<Group> group = match_pattern(node)) {
+        kernel = new FusedKernel(*group, {&api, fused}, options, session);
+        return;
+      }
+    }
+    fail("the group that was claimed no longer matches its pattern");
+  });
+}
+
+void release_group(OrtNodeComputeInfo* kernel) noexcept { delete static_cast<FusedKernel*>(kernel); }
+
+}  // namespace catlass::ep

@@ -1,0 +1,31 @@
+#include "nodes/linear_adapter.h"
+
+namespace catlass {
+
+bool LinearAdapter::prepack(size_t index) {
+  return std::any_of(weights_.begin(), weights_.end(),
+                     [&](WeightInput& weight) { return weight.prepack(index); });
+}
+
+int64_t LinearAdapter::packed_bytes() const {
+  int64_t bytes = 0;
+  for (const WeightInput& weight : weights_) bytes += weight.packed_bytes();
+  return bytes;
+}
+
+void LinearAdapter::multiply(const Call& call, const Tensor& x, const Tensor& bias,
+                             const Tensor& residual) const {
+  WeightPtr parts[kMaxWeights];
+  for (size_t part = 0; part < weights_.size(); ++part) parts[part] = weights_[part].get(call);
+  LinearArgs args = fixed_;
+  args.x = x;
+  args.parts = {parts, weights_.size()};
+  args.bias = bias;
+  args.residual = residual;
+  const Shape shape = args.check();
+  args.y = call.output(0, shape);
+  if (shape.count() > 0) kernel_->run(args, call);
+  call.report(args.cost());
+}
+
+}  // namespace catlass

@@ -1,0 +1,88 @@
+#include "registry/tuning.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <vector>
+
+#include "core/error.h"
+#include "cpu/isa.h"
+
+namespace catlass {
+namespace {
+
+constexpr int kVersion = 1;
+constexpr uintmax_t kMaxBytes = 16 << 20;
+
+struct Line {
+  int number;
+  std::string key, rest;
+};
+
+std::string trimmed(const std::string& text) {
+  const size_t first = text.find_first_not_of(" \t\r");
+  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r") + 1 - first);
+}
+
+// Leaves out blank lines and comments.
+std::vector<Line> read_lines(const std::string& path) {
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(path, error);
+  if (error) fail("cannot read the tuning file ", path, ": ", error.message());
+  if (size > kMaxBytes) fail("the tuning file ", path, " has ", size, " bytes, and the limit is ", kMaxBytes);
+  std::ifstream file(path);
+  if (!file) fail("cannot read the tuning file ", path);
+  std::vector<Line> lines;
+  int number = 0;
+  for (std::string text; std::getline(file, text);) {
+    if (++number == 1 && text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+    text = trimmed(text);
+    if (text.empty() || text[0] == '#') continue;
+    if (std::any_of(text.begin(), text.end(),
+                    [](unsigned char c) { return c > 126 || (c < 32 && c != '\t'); })) {
+      fail("the tuning file ", path, " is not plain text at line ", number,
+           "; save it as UTF-8, or run catlass-ep tune again");
+    }
+    const size_t gap = std::min(text.find_first_of(" \t"), text.size());
+    lines.push_back({number, text.substr(0, gap), trimmed(text.substr(gap))});
+  }
+  return lines;
+}
+
+}  // namespace
+
+Tuning read_tuning(const std::string& path, const std::string& isa) {
+  const std::vector<Line> lines = read_lines(path);
+  const auto refuse = [&](const auto&... why) {
+    fail("the tuning file ", path, " ", why..., "; run catlass-ep tune again");
+  };
+  const auto expect = [&](size_t index, const char* key) -> const std::string& {
+    if (index >= lines.size()) refuse("is cut short: it has no '", key, "' line");
+    if (lines[index].key != key)
+      refuse("is damaged: line ", lines[index].number, " should start with '", key, "'");
+    return lines[index].rest;
+  };
+  if (expect(0, "catlass_ep_tuning") != std::to_string(kVersion)) {
+    refuse("has version ", lines[0].rest, ", but this release reads version ", kVersion);
+  }
+  if (expect(1, "cpu") != cpu::cpu_name())
+    refuse("is from another CPU, ", lines[1].rest, ", and this is ", cpu::cpu_name());
+  if (expect(2, "isa") != isa) refuse("is for isa ", lines[2].rest, ", but this session uses ", isa);
+
+  Tuning tuning;
+  size_t index = 3;
+  for (; index < lines.size() && lines[index].key == "use"; ++index) {
+    std::istringstream words(lines[index].rest);
+    std::string kernel, signature;
+    int64_t rows = 0;
+    if (!(words >> kernel >> rows >> std::ws) || rows < 1 || !std::getline(words, signature)) {
+      refuse("is damaged: line ", lines[index].number, " should be 'use KERNEL ROWS SIGNATURE'");
+    }
+    tuning[signature][rows] = kernel;
+  }
+  expect(index, "end");
+  if (index + 1 < lines.size()) refuse("is damaged: line ", lines[index + 1].number, " comes after 'end'");
+  return tuning;
+}
+
+}  // namespace catlass
