@@ -45,6 +45,7 @@ docs: $(VENV)/.built
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/decoder.py
 	$(BIN)/python benchmarks/existing_models.py
+	$(BIN)/python benchmarks/single_nodes.py
 
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)

@@ -5,9 +5,7 @@ Exits with 1 if one is more than 5% slower with this provider, or gives another 
 
 import argparse
 import os
-import statistics
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +14,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import numpy as np
 import onnxruntime as ort
 from huggingface_hub import hf_hub_download
+from turns import Rivals
 
-import catlass_ep
 from catlass_ep._cli.shared import add_option_arguments, options_of, print_table
 from catlass_ep._machine import cpu_name
-from catlass_ep._session import node_records, quiet_session_options
 
 LOWEST_RATIO = 0.95
-# An idle onnxruntime pool spins for about 50 ms, which would take a core from the other session.
-PAUSE_SECONDS = 0.1
-TURN_SECONDS = 0.15
 # Dynamic quantization turns a last-bit difference into a flipped code, so its results agree less closely.
 LOWEST_COSINE = {"MiniLM float": 0.999999, "MiniLM quantized": 0.99, "GPT-2 float": 0.999999}
 
@@ -50,28 +44,13 @@ def export_gpt2(path: Path) -> Path:
     return path
 
 
-def seconds_in_turns(
-    sessions: list[ort.InferenceSession], feeds: dict[str, Any], turns: int
-) -> list[list[float]]:
-    medians: list[list[float]] = [[] for _ in sessions]
-    for turn in range(turns):
-        for session, own in list(zip(sessions, medians, strict=True))[:: -1 if turn % 2 else 1]:
-            time.sleep(PAUSE_SECONDS)
-            marks = [time.perf_counter()]
-            while len(marks) < 3 or marks[-1] - marks[0] < TURN_SECONDS:
-                session.run(None, feeds)
-                marks.append(time.perf_counter())
-            own.append(float(np.median(np.diff(marks)[1:])))
-    return medians
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--work", type=Path, default=Path("build/benchmarks"), help="where the export is kept"
     )
     parser.add_argument("--tokens", type=int, nargs="+", default=[1, 16, 128, 512])
-    parser.add_argument("--turns", type=int, default=9)
+    parser.add_argument("--turns", type=int, default=21)
     add_option_arguments(parser)
     arguments = parser.parse_args()
     options = {"threads": "2"} | options_of(arguments)
@@ -82,11 +61,8 @@ def main() -> int:
     }
     rows, passed = [], True
     for name, path in models.items():
-        stock_options = quiet_session_options()
-        stock_options.intra_op_num_threads = int(options["threads"])
-        stock = ort.InferenceSession(path, stock_options, providers=["CPUExecutionProvider"])
-        ours = catlass_ep.create_session(path, options, quiet_session_options())
-        claimed = sum(bool(node.kernel) for node in node_records(ours))
+        rivals = Rivals(path, options)
+        stock, ours = rivals.stock, rivals.ours
         for tokens in arguments.tokens:
             ids = np.random.default_rng(0).integers(1000, 20000, (1, tokens))
             given = {
@@ -99,16 +75,13 @@ def main() -> int:
                 session.run(None, feeds)[0].astype(np.float64).ravel() for session in (stock, ours)
             )
             cosine = expected @ found / np.linalg.norm(expected) / np.linalg.norm(found)
-            theirs, own = seconds_in_turns([stock, ours], feeds, arguments.turns)
-            ratio = statistics.median(a / b for a, b in zip(theirs, own, strict=True))
-            passed &= bool(ratio >= LOWEST_RATIO and cosine >= LOWEST_COSINE[name])
-            times = [f"{1e3 * statistics.median(seconds):.2f}" for seconds in (theirs, own)]
-            rows.append([name, claimed, tokens, *times, f"{ratio:.2f}", f"{cosine:.6f}"])
+            timing = rivals.time(feeds, arguments.turns)
+            passed &= bool(timing.ratio >= LOWEST_RATIO and cosine >= LOWEST_COSINE[name])
+            times = [f"{1e3 * seconds:.2f}" for seconds in (timing.stock_seconds, timing.our_seconds)]
+            rows.append([name, rivals.claimed, tokens, *times, f"{timing.ratio:.2f}", f"{cosine:.6f}"])
     print(f"{cpu_name()}; {options['threads']} threads; onnxruntime {ort.__version__}\n")
     print_table(["model", "our nodes", "tokens", "CPU EP ms", "our ms", "speed ratio", "cosine"], rows)
-    print(
-        f"\ntarget of {LOWEST_RATIO} times the CPU provider, with its results: {'met' if passed else 'MISSED'}"
-    )
+    print(f"\ntarget of {LOWEST_RATIO} times the CPU provider, same results: {'met' if passed else 'MISSED'}")
     return int(not passed)
 
 

@@ -53,7 +53,7 @@ class LLM:
         """Answers a prompt, or each of a list of prompts.
 
         A prompt becomes a user's turn if the model has a chat template and ``chat_template`` is true. The
-        answer ends before any ``stop`` string. ``temperature``, ``top_k``, ``top_p`` and ``seed`` are as for
+        answer ends before any ``stop`` string. The other keywords, such as ``temperature``, are those of
         ``stream``.
         """
         single = isinstance(prompt_or_prompts, str)

@@ -19,7 +19,7 @@ _RawOutput = tuple[int, list[int], bytes]
 def register_kernel(op: str, name: str, function: Callable[..., Any]) -> None:
     """Makes ``function`` a kernel that the options ``kernel.op.*`` and ``kernel.node.*`` can select.
 
-    It is called as ``function(*inputs, **attributes)``: copies of the node's inputs as NumPy arrays, with None
+    It is called as ``function(*inputs, **attributes)``: NumPy copies of the node's inputs, with None
     for those left out, and every attribute, defaults included. It returns an array, or a tuple of them, which
     are cast to the node's output types. Registering a name again affects only later sessions.
     """

@@ -76,7 +76,7 @@ class Workload:
 
 def _load(path: str) -> Feeds:
     try:
-        with np.lib.npyio.NpzFile(path) as arrays:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             return dict(arrays)
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"cannot read {path} as an .npz file of arrays: {error}") from None

@@ -92,7 +92,7 @@ class OneNode:
 
 
 class StockNode:
-    """A model of one stock node. `inputs` maps names to arrays, in order, with None for one that is left out."""
+    """A model of one stock node. `inputs` maps names to arrays, in order; None leaves one out."""
 
     def __init__(self, op_type, inputs, constants=(), outputs=("y",), opset=23, **attributes):
         domain, _, self.op_type = op_type.rpartition(".")

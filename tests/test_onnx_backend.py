@@ -1,4 +1,4 @@
-"""ONNX's own node tests for the standard ops that we claim, with weights as initializers and no CPU fallback."""
+"""ONNX's own cases for the standard ops that we claim, with constant weights and no CPU fallback."""
 
 import warnings
 
@@ -8,12 +8,10 @@ import pytest
 from nodes import our_session, run_on, run_ours
 from onnx.backend.test.case.node import collect_testcases
 
-from catlass_ep import explain
-
-# For each op, the inputs that are weights and the newest opset whose version of it we run.
+# For each op, the inputs that are weights and the newest opset whose cases apply.
 OPS = {
     "Attention": ((), 24),
-    "Gemm": ((1, 2), 23),
+    "Gemm": ((1, 2), 29),
     "LayerNormalization": ((1, 2), 23),
     "MatMul": ((1,), 23),
     "MatMulInteger": ((1, 3), 23),
@@ -27,23 +25,13 @@ with warnings.catch_warnings():
         for case in collect_testcases()
         if [node.op_type in OPS for node in case.model.graph.node] == [True]
         and case.model.opset_import[0].version <= OPS[case.model.graph.node[0].op_type][1]
+        # A Gemm of anything but matrices needs opset 29, which onnxruntime cannot load.
+        and (case.model.graph.node[0].op_type != "Gemm" or case.data_sets[0][0][0].ndim == 2)
     ]
 
 
 def array_of(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-
-
-def expected_reason(node, arrays):
-    """The uses that docs/existing-models.md lists as left to the CPU provider."""
-    if node.op_type == "MatMul" and arrays[node.input[1]].ndim != 2:
-        return "the weight is not a matrix"
-    if node.op_type == "Attention":
-        if any(node.input[6:]):
-            return "input nonpad_kv_seqlen is not supported"
-        if any(node.output[3:]):
-            return "output qk_matmul_output is not supported"
-    return ""
 
 
 def test_every_op_has_cases():
@@ -56,15 +44,11 @@ def test_onnx_case(case, isa):
     model.CopyFrom(case.model)
     graph, node, (inputs, outputs) = model.graph, model.graph.node[0], case.data_sets[0]
     feeds = {value.name: array_of(array) for value, array in zip(graph.input, inputs, strict=True)}
-    reason = expected_reason(node, feeds)
+    # onnxruntime cannot load the newest opsets, in which ONNX writes its cases for Gemm.
+    model.opset_import[0].version, model.ir_version = min(model.opset_import[0].version, 24), 11
     for name in [name for index, name in enumerate(node.input) if index in OPS[node.op_type][0] and name]:
         graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
         graph.input.remove(next(value for value in graph.input if value.name == name))
-    if reason:
-        # Under strict, the reason comes before the CPU provider's own opinion of the node.
-        with pytest.raises(ValueError, match=reason):
-            explain(model, {"strict": 1})
-        return
     found = run_on(our_session(model, {"isa": isa, "strict": 1}), feeds, run_ours)
     for array, expected in zip(found, map(array_of, outputs), strict=True):
         assert (array.dtype, array.shape) == (expected.dtype, expected.shape)

@@ -130,6 +130,19 @@ def test_wrong_matmul_nbits_is_named(rng):
         StockNode("com.microsoft.MatMulNBits", inputs, ("b", "scales"), K=70, N=8, block_size=32).run()
 
 
+def test_node_in_a_branch_with_an_outer_weight_is_left(rng):
+    a, w = normal(rng, 3, 8, dtype=np.float16), normal(rng, 8, 8, dtype=np.float16)
+    branches = {
+        f"{side}_branch": make_model([make_node("MatMul", ["a", "w"], [side])], {}, (), [side])[0].graph
+        for side in ("then", "else")
+    }
+    model, feeds = make_model([make_node("If", ["c"], ["y"], **branches)], {"c": True, "a": a, "w": w}, ["w"], ["y"])
+    session = catlass_ep.create_session(model, None, quiet_options())
+    assert_close(session.run(None, feeds)[0], a.astype(np.float64) @ w, step_of(np.float16))
+    reasons = [node.reason for node in node_records(session) if node.op_type == "MatMul"]
+    assert reasons == ["it uses a constant of an outer graph"] * 2
+
+
 def test_one_weight_serves_two_nodes_and_an_output(rng):
     arrays = {"a": normal(rng, 3, 64), "w": normal(rng, 64, 64)}
     nodes = [
@@ -183,7 +196,7 @@ def test_weight_behind_dequantize_linear(isa, seed):
     def spread(table):
         return np.repeat(table, block_size, axis=0)[:k] if block_size else table
 
-    expected = a @ ((codes - (0 if zero is None else spread(zero))) * spread(scale).astype(np.float64))
+    matrix = (codes - (0 if zero is None else spread(zero))) * spread(scale).astype(np.float64)
     stored = {"codes": codes.astype(dtype), "scale": scale} | (
         {} if zero is None else {"zero": zero.astype(dtype)}
     )
@@ -200,7 +213,10 @@ def test_weight_behind_dequantize_linear(isa, seed):
     ]
     model, feeds = make_model(nodes, {"a": a} | stored, stored, ["y"])
     rule = {f"kernel.op.{nodes[1].op_type}": pick(rng, *kernels_of("Gemm"))}
-    assert_close(run_ours(our_session(model, {"isa": isa} | rule), feeds)[0], expected, 1e-5)
+    exact = our_session(model, {"isa": isa} | rule, **{"session.qdq_matmulnbits_accuracy_level": "0"})
+    assert_close(run_ours(exact, feeds)[0], a @ matrix, 1e-5)
+    rounded = a if gemm else round_activations(a, 16 if block_size % 32 else 32)
+    assert_close(run_ours(our_session(model, {"isa": isa} | rule), feeds)[0], rounded @ matrix, 1e-5)
 
 
 def random_bytes(rng, dtype, *shape):

@@ -68,7 +68,8 @@ def test_a_wrong_kernel_is_measured_and_cannot_win(rng):
 def test_run_takes_the_choice_for_the_nearest_row_count(rng, tmp_path, rows, kernel):
     case = OneNode(ops.quant_linear, x=normal(rng, rows, 256), k=256, **random_weight(rng, 32, 256, 4))
     signature = node_records(our_session(case.model))[0].signature
-    text = f"catlass_ep_tuning 1\ncpu {cpu_name()}\nisa portable\nuse splitk 1 {signature}\nuse basic 100 {signature}\nend"
+    header = f"catlass_ep_tuning 1\ncpu {cpu_name()}\nisa portable\n"
+    text = f"{header}use splitk 1 {signature}\nuse basic 100 {signature}\nend"
     found = case.run(**tuned(tmp_path / "t", text))[0]
     expected = {
         name: case.run(isa="portable", **{"kernel.op.QuantLinear": name})[0] for name in ("splitk", "basic")

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kRepeats = 5;
 constexpr int kPasses = 3;
-constexpr int64_t kRounds = 2'000'000;
+constexpr int64_t kRounds = 8'000'000;
 constexpr int64_t kReadBytes = int64_t{512} << 20;
 
 // The best rate, in billions a second, at which `threads` calls of work(thread) do what they return.

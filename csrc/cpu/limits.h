@@ -11,7 +11,7 @@ struct Limits {
   double fp32_gflop_per_s;
 };
 
-// Takes about a second and 512 MiB, on threads of its own.
+// Takes a second or two and 512 MiB, on threads of its own.
 Limits measure_limits(const Tiles& tiles, int threads);
 
 }  // namespace catlass::cpu

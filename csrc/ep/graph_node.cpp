@@ -47,6 +47,14 @@ StaticInput GraphValue::read() const {
   return succeeded(*api, api->GetValueInfoTypeInfo(handle, &type)) ? read_type(*api, type) : StaticInput{};
 }
 
+bool GraphValue::is_outer_constant() const {
+  bool outer = false, constant = false;
+  if (!handle) return false;
+  check(*api, api->ValueInfo_IsFromOuterScope(handle, &outer));
+  check(*api, api->ValueInfo_IsConstantInitializer(handle, &constant));
+  return outer && constant;
+}
+
 std::optional<GraphNode> GraphValue::producer() const {
   const OrtNode* node = nullptr;
   if (!handle || !succeeded(*api, api->ValueInfo_GetValueProducer(handle, &node, nullptr)) || !node)

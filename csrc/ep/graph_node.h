@@ -17,6 +17,7 @@ struct GraphValue {
 
   std::string name() const;
   StaticInput read() const;
+  bool is_outer_constant() const;
   std::optional<GraphNode> producer() const;
   // The node that uses this value, if nothing else does.
   std::optional<GraphNode> only_user() const;

@@ -76,7 +76,11 @@ std::optional<Group> match_dequantized_weight(const GraphNode& node) {
 Node Group::read() const {
   Node node;
   node.name = main.name();
-  for (const GraphValue& input : inputs) node.inputs.push_back(input.read());
+  for (const GraphValue& input : inputs) {
+    node.inputs.push_back(input.read());
+    // Kernel creation does not see these as constants, so a weight would be packed again on every run.
+    if (!op->is_ours() && input.is_outer_constant()) decline("it uses a constant of an outer graph");
+  }
   for (const GraphValue& output : main.outputs()) {
     node.outputs.push_back(output.name());
     node.output_types.push_back(output.read().dtype);

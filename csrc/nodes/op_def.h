@@ -42,6 +42,9 @@ struct KernelChoice {
   const Options& options;
   bool asked = false;  // a rule or a tuning file names it
 
+  // Whether to take a node that we can run, but no faster than the CPU provider.
+  bool wanted() const { return asked || options.strict; }
+
   template <class Family>
   std::unique_ptr<Family> create() const {
     return create_kernel<Family>(name, options);

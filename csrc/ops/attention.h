@@ -61,6 +61,16 @@ struct Append {
   int64_t slots = 0;  // of K and V; those that nothing fills become zeros
 };
 
+// How far the scores have come.
+enum class ScoreStage { kScaled, kCapped, kMasked, kWeights };
+
+// A request for the scores of all `keys`, which flash attention does not otherwise hold.
+struct ScoreOutput {
+  Heads to;
+  int64_t keys;
+  ScoreStage stage;
+};
+
 struct AttentionArgs {
   int64_t queries = 0;
   int64_t q_heads = 0;
@@ -74,6 +84,7 @@ struct AttentionArgs {
   float softcap = 0;  // if positive, scores become softcap * tanh(score / softcap), before the mask
   Rotary rotary;
   std::optional<Append> append;
+  std::optional<ScoreOutput> scores;
 
   // Checks the numbers of heads and their sizes.
   void check_heads() const;

@@ -18,6 +18,9 @@ using KernelsByOp = std::map<std::string, std::vector<std::string>>;
 // In a rule, leaves the node to onnxruntime's CPU provider.
 constexpr const char* kCpuProvider = "cpu_ep";
 
+// onnxruntime's own config entry, which is read along with ours.
+constexpr const char* kDequantizedLevel = "session.qdq_matmulnbits_accuracy_level";
+
 struct OptionHelp {
   std::string key;
   std::string values;
@@ -29,6 +32,8 @@ struct Options {
   std::optional<Compute> compute;  // unset: what each node asks for
   int threads = 1;
   bool strict = false;
+  // Whether onnxruntime itself would give int8 activations to a MatMul behind DequantizeLinear.
+  bool dequantized_int8 = true;
   bool check = false;  // private: measure each kind of node against the reference kernel
   Tuning tuning;
   OptionMap op_rules;    // kernel names by op type

@@ -94,8 +94,9 @@ void AttentionBlock::load_keys(int64_t first_key, Range keys) {
   const int64_t value_bytes = args_.value_size * size_of(args_.v.dtype);
   const int64_t key_bytes = args_.head_size * size_of(args_.k.dtype);
   // Keys first and then values, each in order, since memory is read fastest as one stream.
-  for (int64_t key = keys.begin; key < keys.end; ++key)
-    prefetch(k + sequence.slot(first_key + key) * k_bytes, key_bytes);
+  if (sequence.slots.empty() && k_bytes == key_bytes) {
+    prefetch(k + sequence.slot(first_key + keys.begin) * k_bytes, keys.size() * k_bytes);
+  }
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
     const void* rows[kLanes];
     for (int j = 0; j < kLanes; ++j) {

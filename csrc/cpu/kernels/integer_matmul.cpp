@@ -11,7 +11,9 @@ namespace cpu {
 namespace {
 
 constexpr int64_t kStripWidth = 4 * kLanes;
-constexpr int64_t kBlockRows = 96;
+// Activations that one block may hold; half of the smallest L2 cache in use.
+constexpr int64_t kBlockBytes = 256 << 10;
+constexpr int64_t kMinBlockRows = 48;
 constexpr double kWorkForLane = 1 << 19;
 
 struct IntegerPanels final : PackedWeight {
@@ -84,7 +86,7 @@ class IntegerMatmul final : public IntegerKernel {
     const bool one_zero = !args.a_zero || args.a_zero.shape.count() == 1;
     const int first_zero = zero_point_at(args.a_zero, 0);
     const float a_scale = scale_at(args.a_scale, 0);
-    const int64_t strips = ceil_div(n, kStripWidth), row_blocks = ceil_div(rows, kBlockRows);
+    const int64_t strips = ceil_div(n, kStripWidth), row_blocks = ceil_div(rows, std::max(kMinBlockRows, kBlockBytes / (4 * lda + 1)));
     const int64_t block_rows = round_up(ceil_div(rows, row_blocks), tiles_.exact_rows);
     const int lanes =
         lanes_for(executor, static_cast<double>(rows + 16) * static_cast<double>(n * k), kWorkForLane);
@@ -96,8 +98,9 @@ class IntegerMatmul final : public IntegerKernel {
       const PanelRun run = weight.run({columns.begin / kLanes, ceil_div(columns.end, kLanes)}, {0, k});
       for (int64_t first = block.begin; first < block.end; first += tiles_.exact_rows) {
         const Range band = block.intersect({first, first + tiles_.exact_rows});
-        tiles_.exact_product(
-            {a.data() + first * lda, lda, static_cast<int>(band.size()), run, sums[lane], kStripWidth});
+        // The bands take turns to fetch the panels of the next strip.
+        const int64_t later = std::min(ceil_div(columns.end, kLanes) + (first - block.begin) / tiles_.exact_rows % 4, weight.count() - 1);
+        tiles_.exact_product({a.data() + first * lda, lda, static_cast<int>(band.size()), run, sums[lane], kStripWidth, weight.panel(later)});
         for (int64_t row = band.begin; row < band.end; ++row) {
           const int64_t corner = row * n + columns.begin;
           tiles_.finish_integers({.columns = columns.size(),

@@ -116,49 +116,65 @@ struct Integer final : KeepsWeights<IntegerKernel> {
   }
 };
 
+// One query's scores for `keys`; those that it cannot see are masked.
+std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t head, int64_t token, Range keys, ScoreStage stage) {
+  const Sequence& sequence = args.sequences[batch];
+  const Range visible = sequence.visible[token];
+  std::vector<float> query(args.head_size);
+  cpu::load_rotated(args, args.q, batch, head, token, cpu::kPortableTiles, query.data());
+  const auto bias = [&](int64_t key) -> double {
+    if (key < visible.begin || key >= visible.end) return -INFINITY;
+    if (args.mask.dtype == DType::kNone) return 0;
+    const void* mask = args.mask.at(batch, head, token);
+    if (args.mask.dtype != DType::kBool) return read_float(mask, args.mask.dtype, key);
+    return static_cast<const uint8_t*>(mask)[key] ? 0 : -INFINITY;
+  };
+  std::vector<double> scores;
+  double largest = -1e300, total = 0;
+  for (int64_t key = keys.begin; key < keys.end; ++key) {
+    const void* stored = args.k.at(batch, head / (args.q_heads / args.kv_heads), sequence.slot(key));
+    double score = 0;
+    for (int64_t d = 0; d < args.head_size; ++d) score += static_cast<double>(query[d]) * read_float(stored, args.k.dtype, d);
+    score *= args.scale;
+    if (stage >= ScoreStage::kCapped && args.softcap > 0) score = args.softcap * std::tanh(score / args.softcap);
+    if (stage >= ScoreStage::kMasked) score += bias(key);
+    scores.push_back(score);
+    largest = std::max(largest, score);
+  }
+  if (stage < ScoreStage::kWeights) return scores;
+  for (double& score : scores) total += score = std::exp(score - largest);
+  for (double& score : scores) score = total == 0 ? 0 : score / total;
+  return scores;
+}
+
+template <class Work>
+void for_each_query(const AttentionArgs& args, Work work) {
+  for (int64_t batch = 0; batch < std::ssize(args.sequences); ++batch) {
+    for (int64_t head = 0; head < args.q_heads; ++head) {
+      for (int64_t token = 0; token < args.queries; ++token) work(batch, head, token);
+    }
+  }
+}
+
+void write_row(const Heads& to, int64_t batch, int64_t head, int64_t token, const std::vector<double>& row) {
+  for (size_t i = 0; i < row.size(); ++i) write_float(to.at(batch, head, token), to.dtype, i, static_cast<float>(row[i]));
+}
+
 struct Attention final : AttentionKernel {
   void run(const AttentionArgs& args, const Executor& executor) const override {
     cpu::append_to_cache(args, cpu::kPortableTiles, executor);
-    for (int64_t batch = 0; batch < std::ssize(args.sequences); ++batch) {
-      for (int64_t head = 0; head < args.q_heads; ++head) {
-        for (int64_t token = 0; token < args.queries; ++token) attend(args, batch, head, token);
+    for_each_query(args, [&](int64_t batch, int64_t head, int64_t token) {
+      const Sequence& sequence = args.sequences[batch];
+      const Range keys = sequence.visible[token];
+      const std::vector<double> weights = scores_of(args, batch, head, token, keys, ScoreStage::kWeights);
+      std::vector<double> values(args.value_size);
+      for (int64_t key = keys.begin; key < keys.end; ++key) {
+        const void* stored = args.v.at(batch, head / (args.q_heads / args.kv_heads), sequence.slot(key));
+        for (int64_t d = 0; d < args.value_size; ++d) values[d] += weights[key - keys.begin] * read_float(stored, args.v.dtype, d);
       }
-    }
-  }
-
-  static void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64_t token) {
-    const Sequence& sequence = args.sequences[batch];
-    const Range keys = sequence.visible[token];
-    const int64_t kv_head = head / (args.q_heads / args.kv_heads);
-    std::vector<float> query(args.head_size);
-    cpu::load_rotated(args, args.q, batch, head, token, cpu::kPortableTiles, query.data());
-    std::vector<double> scores, values(args.value_size);
-    double largest = -1e300, total = 0;
-    for (int64_t key = keys.begin; key < keys.end; ++key) {
-      const void* stored = args.k.at(batch, kv_head, sequence.slot(key));
-      double score = 0;
-      for (int64_t d = 0; d < args.head_size; ++d)
-        score += static_cast<double>(query[d]) * read_float(stored, args.k.dtype, d);
-      score *= args.scale;
-      if (args.softcap > 0) score = args.softcap * std::tanh(score / args.softcap);
-      if (args.mask.dtype == DType::kBool) {
-        if (!static_cast<const uint8_t*>(args.mask.at(batch, head, token))[key]) score -= INFINITY;
-      } else if (args.mask.dtype != DType::kNone) {
-        score += read_float(args.mask.at(batch, head, token), args.mask.dtype, key);
-      }
-      scores.push_back(score);
-      largest = std::max(largest, score);
-    }
-    for (int64_t key = keys.begin; key < keys.end; ++key) {
-      const double weight = std::exp(scores[key - keys.begin] - largest);
-      const void* stored = args.v.at(batch, kv_head, sequence.slot(key));
-      for (int64_t d = 0; d < args.value_size; ++d) values[d] += weight * read_float(stored, args.v.dtype, d);
-      total += weight;
-    }
-    for (int64_t d = 0; d < args.value_size; ++d) {
-      write_float(args.y.at(batch, head, token), args.y.dtype, d,
-                  static_cast<float>(total == 0 ? 0 : values[d] / total));
-    }
+      write_row(args.y, batch, head, token, values);
+    });
+    write_scores(args);
   }
 };
 
@@ -207,6 +223,13 @@ struct Gate final : GateKernel {
 };
 
 }  // namespace
+
+void write_scores(const AttentionArgs& args) {
+  if (!args.scores) return;
+  for_each_query(args, [&](int64_t batch, int64_t head, int64_t token) {
+    write_row(args.scores->to, batch, head, token, scores_of(args, batch, head, token, {0, args.scores->keys}, args.scores->stage));
+  });
+}
 
 std::unique_ptr<LinearKernel> make_reference_linear(const Options&) { return std::make_unique<Linear>(); }
 std::unique_ptr<IntegerKernel> make_reference_integer(const Options&) { return std::make_unique<Integer>(); }

@@ -8,6 +8,9 @@ namespace catlass {
 
 constexpr KernelName kReference = {"reference", "plain loops in double precision; slow"};
 
+// Fills args.scores, if it is set. That is a debugging aid, so the fast kernels use these loops for it too.
+void write_scores(const AttentionArgs& args);
+
 std::unique_ptr<LinearKernel> make_reference_linear(const Options&);
 std::unique_ptr<IntegerKernel> make_reference_integer(const Options&);
 std::unique_ptr<AttentionKernel> make_reference_attention(const Options&);

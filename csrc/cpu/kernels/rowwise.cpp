@@ -9,7 +9,7 @@ namespace catlass {
 namespace cpu {
 namespace {
 
-constexpr int64_t kElementsInItem = 4096;
+constexpr int64_t kElementsInItem = 8192;
 
 // Calls work(scratch, row) for each row; scratch holds the width, rounded up to whole vectors.
 template <class Work>

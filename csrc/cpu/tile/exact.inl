@@ -27,9 +27,12 @@ struct ExactTile {
   [[gnu::noinline]] static void run(const ExactProduct& product, int panel) {
     const int64_t panel_bytes = product.b.format.panel_bytes, lda = product.lda;
     const uint8_t* codes = product.b.data + panel * panel_bytes + product.b.format.header_bytes;
+    const uint8_t* later = product.later;
     ExactDot::Sum sums[Rows][Panels] = {};
     const int32_t* end = product.a + product.b.groups * product.b.format.group / 4 * ExactDot::kWords;
     for (const int32_t* a = product.a; a != end; a += ExactDot::kWords, codes += kVectorBytes) {
+      __builtin_prefetch(later, 0, 2);
+      later += kVectorBytes;
       ExactDot::Weights weights[Panels];
       CATLASS_UNROLL
       for (int p = 0; p < Panels; ++p) weights[p] = ExactDot::weights(codes + p * panel_bytes, false);

@@ -30,36 +30,49 @@ void quantize(const void* x, DType type, int64_t count, int group, Int8Group* ou
   }
 }
 
-void norm(const NormRow& row) {
+// The sum over a row of term(vector), in two chains that hide the latency of the additions.
+template <class Term>
+CATLASS_INLINE float sum_row(const float* row, int64_t width, Term term) {
+  Vec even = splat(0), odd = splat(0);
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= width; i += 2 * kLanes) {
+    even = even + term(load(row + i));
+    odd = odd + term(load(row + i + kLanes));
+  }
+  alignas(64) float rest[2 * kLanes] = {};
+  for (int64_t j = i; j < width; j += kLanes) store_until(rest, DType::kFloat32, j - i, width - i, term(load_until(row, DType::kFloat32, j, width)));
+  return sum_lanes((even + load(rest)) + (odd + load(rest + kLanes)));
+}
+
+CATLASS_INLINE void norm_typed(const NormRow row, DType type, DType weight_type) {
   const int64_t width = row.width;
-  float* kept = row.scratch;
-  Vec total = splat(0), squares = splat(0);
-  for (int64_t i = 0; i < width; i += kLanes) {
-    Vec value = load_until(row.x, row.type, i, width);
-    if (row.residual) value = value + load_until(row.residual, row.type, i, width);
-    if (row.input_bias) value = value + load_until(row.input_bias, row.type, i, width);
-    if (row.sum) store_until(row.sum, row.type, i, width, value);
-    store(kept + i, value);
-    total = total + value;
-    squares = fma(value, value, squares);
-  }
-  const float mean = row.centered ? sum_lanes(total) / static_cast<float>(width) : 0.0f;
-  if (row.centered) {
-    // A second pass, since mean(x^2) - mean(x)^2 cancels when the mean is large.
-    for (int64_t i = width; i % kLanes != 0; ++i) kept[i] = mean;
-    squares = splat(0);
+  const float* values = static_cast<const float*>(row.x);
+  if (type != DType::kFloat32 || row.residual || row.input_bias || row.sum) {
     for (int64_t i = 0; i < width; i += kLanes) {
-      const Vec value = load(kept + i) - splat(mean);
-      store(kept + i, value);
-      squares = fma(value, value, squares);
+      Vec value = load_until(row.x, type, i, width);
+      if (row.residual) value = value + load_until(row.residual, type, i, width);
+      if (row.input_bias) value = value + load_until(row.input_bias, type, i, width);
+      if (row.sum) store_until(row.sum, type, i, width, value);
+      store(row.scratch + i, value);
     }
+    values = row.scratch;
   }
-  const float factor = 1.0f / __builtin_sqrtf(sum_lanes(squares) / static_cast<float>(width) + row.epsilon);
+  // Two passes, since mean(x^2) - mean(x)^2 cancels when the mean is large.
+  const float count = static_cast<float>(width);
+  const float mean = row.centered ? sum_row(values, width, [](Vec x) { return x; }) / count : 0.0f;
+  const Vec means = splat(mean);
+  const float squares = sum_row(values, width, [means](Vec x) { return (x - means) * (x - means); });
+  const float factor = 1.0f / __builtin_sqrtf(squares / count + row.epsilon);
   if (row.mean) *row.mean = mean;
   if (row.inverse_deviation) *row.inverse_deviation = factor;
   for (int64_t i = 0; i < width; i += kLanes) {
-    Vec value = load(kept + i) * splat(factor) * load_until(row.weight, row.weight_type, i, width);
-    if (row.bias) value = value + load_until(row.bias, row.weight_type, i, width);
-    store_until(row.y, row.type, i, width, value);
+    Vec value = (load_until(values, DType::kFloat32, i, width) - means) * splat(factor) * load_until(row.weight, weight_type, i, width);
+    if (row.bias) value = value + load_until(row.bias, weight_type, i, width);
+    store_until(row.y, type, i, width, value);
   }
+}
+
+void norm(const NormRow& row) {
+  if (row.type == DType::kFloat32 && row.weight_type == DType::kFloat32) return norm_typed(row, DType::kFloat32, DType::kFloat32);
+  norm_typed(row, row.type, row.weight_type);
 }

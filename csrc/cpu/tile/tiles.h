@@ -105,6 +105,7 @@ struct ExactProduct {
   PanelRun b;
   int32_t* c;
   int64_t ldc;
+  const uint8_t* later;  // one panel to prefetch meanwhile
 };
 
 // One row of sums with its zero points taken out, modulo 2^32:

@@ -1,11 +1,12 @@
 // ONNX's Attention.
 #include "core/buffer.h"
+#include "core/scalar.h"
 #include "nodes/stock/stock.h"
 
 namespace catlass {
 namespace {
 
-enum : size_t { kQ, kK, kV, kMask, kPastKey, kPastValue };
+enum : size_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kLengths };
 
 // An operand's sizes as [batch, heads, tokens, size], however it is stored.
 struct Operand {
@@ -36,6 +37,13 @@ class Attention final : public Adapter {
         softcap_(node.real("softcap")),
         causal_(node.integer("is_causal") != 0),
         wants_present_{node.has_output(1), node.has_output(2)} {
+    if (node.has_output(3)) {
+      if (!choice.wanted()) decline("its scores are an output, which the CPU provider gives faster");
+      const int64_t mode = node.integer("qk_matmul_output_mode");
+      if (mode < 0 || mode > 3) fail("qk_matmul_output_mode is ", mode, ", but must be from 0 to 3");
+      score_stage_ = static_cast<ScoreStage>(mode);
+    }
+    if (node.input(kLengths) && node.input(kPastKey)) fail("nonpad_kv_seqlen cannot be used with past_key");
     require_same_type(node, {kK, kPastKey});
     require_same_type(node, {kV, kPastValue});
     if (node.integer("softmax_precision") == static_cast<int>(DType::kFloat64))
@@ -83,16 +91,32 @@ class Attention final : public Adapter {
     const Shape shape =
         flat ? q_tensor.shape.with(2, args.q_heads * args.value_size) : q.shape.with(3, args.value_size);
     args.y = Operand("Y", {q_tensor.dtype, shape, call.output(0, shape)}, args.q_heads).heads;
-    Sequence sequence;
-    sequence.append_slot = past;
-    for (int64_t query = 0; query < args.queries; ++query)
-      sequence.visible.push_back({0, causal_ ? std::min(keys, past + query + 1) : keys});
-    args.sequences.assign(q.shape[0], sequence);
+    const int64_t slots = past + k.shape[2];
+    add_sequences(call.input(kLengths), q.shape[0], past, slots, keys, args);
+    if (score_stage_) {
+      const Shape all = q.shape.with(3, slots);
+      args.scores = {Heads::head_major({q_tensor.dtype, all, call.output(3, all)}), slots, *score_stage_};
+    }
     kernel_->run(args, call);
     call.report(args.cost());
   }
 
  private:
+  // Causal queries follow the past, or end at their sequence's own length if that is given.
+  void add_sequences(const Tensor& lengths, int64_t batch, int64_t past, int64_t slots, int64_t keys, AttentionArgs& args) const {
+    if (lengths && lengths.shape != Shape{batch}) fail("nonpad_kv_seqlen has shape ", lengths.shape, ", but needs [", batch, "]");
+    for (int64_t row = 0; row < batch; ++row) {
+      const int64_t length = lengths ? read_index(lengths.data, lengths.dtype, row) : slots;
+      if (length < 0 || length > slots) fail("nonpad_kv_seqlen[", row, "] is ", length, ", but must be from 0 to ", slots);
+      const int64_t before = lengths ? length - args.queries : past, most = std::min(keys, length);
+      Sequence& sequence = args.sequences.emplace_back();
+      sequence.append_slot = past;
+      for (int64_t query = 0; query < args.queries; ++query) {
+        sequence.visible.push_back({0, causal_ ? std::clamp<int64_t>(before + query + 1, 0, most) : most});
+      }
+    }
+  }
+
   // Makes the present outputs the keys and values to attend to. Returns the length of the past.
   int64_t add_cache(const Call& call, const Operand& k, const Operand& v, Buffer<float> (&unwanted)[2],
                     AttentionArgs& args) const {
@@ -130,6 +154,7 @@ class Attention final : public Adapter {
   float scale_, softcap_;
   bool causal_;
   bool wants_present_[2];
+  std::optional<ScoreStage> score_stage_;
 };
 
 }  // namespace
@@ -143,11 +168,11 @@ OpDef attention_op() {
                      {"attn_mask", {DType::kBool, DType::kFloat32, DType::kFloat16, DType::kBfloat16}, true},
                      {"past_key", kFloats, true},
                      {"past_value", kFloats, true},
-                     unsupported("nonpad_kv_seqlen")},
+                     {"nonpad_kv_seqlen", {DType::kInt64}, true}},
           .outputs = {{"Y", kFloats},
                       {"present_key", kFloats, true},
                       {"present_value", kFloats, true},
-                      unsupported("qk_matmul_output")},
+                      {"qk_matmul_output", kFloats, true}},
           .attributes = {{"is_causal", int64_t{0}},
                          {"q_num_heads", int64_t{0}},
                          {"kv_num_heads", int64_t{0}},

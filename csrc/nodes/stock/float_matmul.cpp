@@ -39,6 +39,12 @@ WeightInput::View dequantized_view(const Node& node, bool k_first) {
   };
 }
 
+void require_gain(const Node& node, const KernelChoice& choice) {
+  if (node.input(kB).dtype == DType::kFloat32 && !choice.wanted()) {
+    decline("the CPU provider is as fast in fp32, and can fuse the node with its neighbours");
+  }
+}
+
 template <bool IsGemm>
 class FloatMatmul final : public LinearAdapter {
  public:
@@ -54,11 +60,10 @@ class FloatMatmul final : public LinearAdapter {
     }
     if (node.input(kScale)) {
       add_weight(node, {kB, kScale, kZeroPoint}, dequantized_view(node, k_first));
-      fixed_.compute = choice.options.compute.value_or(Compute::kFp32);
+      const bool int8 = k_first && choice.options.dequantized_int8;
+      fixed_.compute = choice.options.compute.value_or(int8 ? Compute::kInt8 : Compute::kFp32);
     } else {
-      if (node.input(kB).dtype == DType::kFloat32 && !choice.asked && !choice.options.strict) {
-        decline("the CPU provider is as fast in fp32, and can fuse the node with its neighbours");
-      }
+      require_gain(node, choice);
       add_weight(
           node, {kB, WeightInput::kAbsent, WeightInput::kAbsent},
           [=](const Tensor& matrix, const Tensor&, const Tensor&) { return view_matrix(matrix, k_first); });
@@ -102,6 +107,12 @@ class FloatMatmul final : public LinearAdapter {
   int64_t n_ = 0;
 };
 
+std::unique_ptr<Adapter> create_matmul(const Node& node, const KernelChoice& choice) {
+  if (!node.input(kB).constant || node.input(kB).shape.rank() == 2 || node.input(kScale)) return make_adapter<FloatMatmul<false>>(node, choice);
+  if (!choice.wanted()) decline("the weight is not a matrix");
+  return make_stacked_matmul(node, choice);
+}
+
 OpDef float_matmul_op(bool gemm) {
   OpDef op = {.domain = kOnnx,
               .type = gemm ? "Gemm" : "MatMul",
@@ -109,7 +120,7 @@ OpDef float_matmul_op(bool gemm) {
               .outputs = {{"Y", kFloats}},
               .attributes = {},
               .kernels = kernel_names<LinearKernel>,
-              .create = gemm ? make_adapter<FloatMatmul<true>> : make_adapter<FloatMatmul<false>>,
+              .create = gemm ? make_adapter<FloatMatmul<true>> : create_matmul,
               .first_version = gemm ? 7 : 1,
               .last_version = 13};
   if (gemm) {

@@ -16,6 +16,9 @@ std::vector<OpDef> float_matmul_ops();
 std::vector<OpDef> integer_matmul_ops();
 std::vector<OpDef> norm_ops();
 
+// MatMul whose constant B is a vector or a stack of matrices.
+std::unique_ptr<Adapter> make_stacked_matmul(const Node& node, const KernelChoice& choice);
+
 // The rest stand for several nodes, and have the type of the matmul among them.
 
 // MatMul or Gemm behind DequantizeLinear: Gemm's inputs and attributes, then the scale, the zero point, and

@@ -1,0 +1,46 @@
+"""Times a model on the CPU provider alone and with this provider, in turns."""
+
+import statistics
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+import catlass_ep
+from catlass_ep._session import node_records, quiet_session_options
+
+# An idle onnxruntime pool spins for about 50 ms, which would take a core from the other session.
+PAUSE_SECONDS = 0.08
+TURN_SECONDS = 0.08
+
+
+@dataclass(frozen=True)
+class Timing:
+    stock_seconds: float
+    our_seconds: float
+    ratio: float  # the median over pairs of turns, which cancels the machine's slow drifts
+
+
+class Rivals:
+    def __init__(self, model: str | bytes, options: dict[str, str]) -> None:
+        stock_options = quiet_session_options()
+        stock_options.intra_op_num_threads = int(options["threads"])
+        self.stock = ort.InferenceSession(model, stock_options, providers=["CPUExecutionProvider"])
+        self.ours = catlass_ep.create_session(model, options, quiet_session_options())
+        self.claimed = sum(bool(node.kernel) for node in node_records(self.ours))
+
+    def time(self, feeds: dict[str, Any], turns: int) -> Timing:
+        stock: list[float] = []
+        ours: list[float] = []
+        for turn in range(turns):
+            for session, seconds in [(self.stock, stock), (self.ours, ours)][:: -1 if turn % 2 else 1]:
+                time.sleep(PAUSE_SECONDS)
+                marks = [time.perf_counter()]
+                while len(marks) < 3 or marks[-1] - marks[0] < TURN_SECONDS:
+                    session.run(None, feeds)
+                    marks.append(time.perf_counter())
+                seconds.append(float(np.median(np.diff(marks)[1:])))
+        ratio = statistics.median(a / b for a, b in zip(stock, ours, strict=True))
+        return Timing(statistics.median(stock), statistics.median(ours), ratio)
