@@ -81,7 +81,7 @@ def serialized(nodes: list[onnx.NodeProto], feeds: Arrays, constants: Arrays) ->
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=9)
+    parser.add_argument("--turns", type=int, default=15)
     add_option_arguments(parser)
     arguments = parser.parse_args()
     options = {"threads": "2"} | options_of(arguments)

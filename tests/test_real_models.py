@@ -107,7 +107,9 @@ def test_stock_onnxruntime_runs_the_export(smollm, text, quant, kv_cache, tolera
 
 def test_w8a8_stays_close_to_torch(smollm, source, text):
     exact = torch_logits(source, text)
-    divergence = {quant: mean_kl(exact, catlass_ep.LLM(smollm(quant)).logits(text)) for quant in ("w8a8", "w4a8")}
+    divergence = {
+        quant: mean_kl(exact, catlass_ep.LLM(smollm(quant)).logits(text)) for quant in ("w8a8", "w4a8")
+    }
     print(f"KL from torch {divergence}")
     assert divergence["w8a8"] < 0.01
 

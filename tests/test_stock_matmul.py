@@ -136,7 +136,9 @@ def test_node_in_a_branch_with_an_outer_weight_is_left(rng):
         f"{side}_branch": make_model([make_node("MatMul", ["a", "w"], [side])], {}, (), [side])[0].graph
         for side in ("then", "else")
     }
-    model, feeds = make_model([make_node("If", ["c"], ["y"], **branches)], {"c": True, "a": a, "w": w}, ["w"], ["y"])
+    model, feeds = make_model(
+        [make_node("If", ["c"], ["y"], **branches)], {"c": True, "a": a, "w": w}, ["w"], ["y"]
+    )
     session = catlass_ep.create_session(model, None, quiet_options())
     assert_close(session.run(None, feeds)[0], a.astype(np.float64) @ w, step_of(np.float16))
     reasons = [node.reason for node in node_records(session) if node.op_type == "MatMul"]

@@ -93,8 +93,10 @@ void AttentionBlock::load_keys(int64_t first_key, Range keys) {
   const int64_t v_bytes = args_.v.token_stride * size_of(args_.v.dtype);
   const int64_t value_bytes = args_.value_size * size_of(args_.v.dtype);
   const int64_t key_bytes = args_.head_size * size_of(args_.k.dtype);
-  // Keys first and then values, each in order, since memory is read fastest as one stream.
-  if (sequence.slots.empty() && k_bytes == key_bytes) {
+  // Only a cache that is kept in place comes from memory; other keys and values were just written. Keys go
+  // first and then values, each in order, since memory is read fastest as one stream.
+  const bool cold = args_.append && args_.append->past_k.data == args_.k.data;
+  if (cold && sequence.slots.empty() && k_bytes == key_bytes) {
     prefetch(k + sequence.slot(first_key + keys.begin) * k_bytes, keys.size() * k_bytes);
   }
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
@@ -103,7 +105,7 @@ void AttentionBlock::load_keys(int64_t first_key, Range keys) {
       // Lanes outside the range repeat its nearest key; their scores are dropped.
       const int64_t slot = sequence.slot(first_key + std::clamp(first + j, keys.begin, keys.end - 1));
       rows[j] = k + slot * k_bytes;
-      prefetch(v + slot * v_bytes, value_bytes);
+      if (cold) prefetch(v + slot * v_bytes, value_bytes);
     }
     tiles_.transpose_keys(rows, args_.k.dtype, args_.head_size, keys_ + first * key_stride_);
   }

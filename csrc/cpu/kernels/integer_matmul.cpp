@@ -86,7 +86,8 @@ class IntegerMatmul final : public IntegerKernel {
     const bool one_zero = !args.a_zero || args.a_zero.shape.count() == 1;
     const int first_zero = zero_point_at(args.a_zero, 0);
     const float a_scale = scale_at(args.a_scale, 0);
-    const int64_t strips = ceil_div(n, kStripWidth), row_blocks = ceil_div(rows, std::max(kMinBlockRows, kBlockBytes / (4 * lda + 1)));
+    const int64_t strips = ceil_div(n, kStripWidth),
+                  row_blocks = ceil_div(rows, std::max(kMinBlockRows, kBlockBytes / (4 * lda + 1)));
     const int64_t block_rows = round_up(ceil_div(rows, row_blocks), tiles_.exact_rows);
     const int lanes =
         lanes_for(executor, static_cast<double>(rows + 16) * static_cast<double>(n * k), kWorkForLane);
@@ -99,8 +100,11 @@ class IntegerMatmul final : public IntegerKernel {
       for (int64_t first = block.begin; first < block.end; first += tiles_.exact_rows) {
         const Range band = block.intersect({first, first + tiles_.exact_rows});
         // The bands take turns to fetch the panels of the next strip.
-        const int64_t later = std::min(ceil_div(columns.end, kLanes) + (first - block.begin) / tiles_.exact_rows % 4, weight.count() - 1);
-        tiles_.exact_product({a.data() + first * lda, lda, static_cast<int>(band.size()), run, sums[lane], kStripWidth, weight.panel(later)});
+        const int64_t later =
+            std::min(ceil_div(columns.end, kLanes) + (first - block.begin) / tiles_.exact_rows % 4,
+                     weight.count() - 1);
+        tiles_.exact_product({a.data() + first * lda, lda, static_cast<int>(band.size()), run, sums[lane],
+                              kStripWidth, weight.panel(later)});
         for (int64_t row = band.begin; row < band.end; ++row) {
           const int64_t corner = row * n + columns.begin;
           tiles_.finish_integers({.columns = columns.size(),

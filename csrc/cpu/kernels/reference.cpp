@@ -117,7 +117,8 @@ struct Integer final : KeepsWeights<IntegerKernel> {
 };
 
 // One query's scores for `keys`; those that it cannot see are masked.
-std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t head, int64_t token, Range keys, ScoreStage stage) {
+std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t head, int64_t token,
+                              Range keys, ScoreStage stage) {
   const Sequence& sequence = args.sequences[batch];
   const Range visible = sequence.visible[token];
   std::vector<float> query(args.head_size);
@@ -134,9 +135,11 @@ std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t 
   for (int64_t key = keys.begin; key < keys.end; ++key) {
     const void* stored = args.k.at(batch, head / (args.q_heads / args.kv_heads), sequence.slot(key));
     double score = 0;
-    for (int64_t d = 0; d < args.head_size; ++d) score += static_cast<double>(query[d]) * read_float(stored, args.k.dtype, d);
+    for (int64_t d = 0; d < args.head_size; ++d)
+      score += static_cast<double>(query[d]) * read_float(stored, args.k.dtype, d);
     score *= args.scale;
-    if (stage >= ScoreStage::kCapped && args.softcap > 0) score = args.softcap * std::tanh(score / args.softcap);
+    if (stage >= ScoreStage::kCapped && args.softcap > 0)
+      score = args.softcap * std::tanh(score / args.softcap);
     if (stage >= ScoreStage::kMasked) score += bias(key);
     scores.push_back(score);
     largest = std::max(largest, score);
@@ -157,7 +160,8 @@ void for_each_query(const AttentionArgs& args, Work work) {
 }
 
 void write_row(const Heads& to, int64_t batch, int64_t head, int64_t token, const std::vector<double>& row) {
-  for (size_t i = 0; i < row.size(); ++i) write_float(to.at(batch, head, token), to.dtype, i, static_cast<float>(row[i]));
+  for (size_t i = 0; i < row.size(); ++i)
+    write_float(to.at(batch, head, token), to.dtype, i, static_cast<float>(row[i]));
 }
 
 struct Attention final : AttentionKernel {
@@ -170,7 +174,8 @@ struct Attention final : AttentionKernel {
       std::vector<double> values(args.value_size);
       for (int64_t key = keys.begin; key < keys.end; ++key) {
         const void* stored = args.v.at(batch, head / (args.q_heads / args.kv_heads), sequence.slot(key));
-        for (int64_t d = 0; d < args.value_size; ++d) values[d] += weights[key - keys.begin] * read_float(stored, args.v.dtype, d);
+        for (int64_t d = 0; d < args.value_size; ++d)
+          values[d] += weights[key - keys.begin] * read_float(stored, args.v.dtype, d);
       }
       write_row(args.y, batch, head, token, values);
     });
@@ -227,7 +232,8 @@ struct Gate final : GateKernel {
 void write_scores(const AttentionArgs& args) {
   if (!args.scores) return;
   for_each_query(args, [&](int64_t batch, int64_t head, int64_t token) {
-    write_row(args.scores->to, batch, head, token, scores_of(args, batch, head, token, {0, args.scores->keys}, args.scores->stage));
+    write_row(args.scores->to, batch, head, token,
+              scores_of(args, batch, head, token, {0, args.scores->keys}, args.scores->stage));
   });
 }
 

@@ -40,7 +40,8 @@ CATLASS_INLINE float sum_row(const float* row, int64_t width, Term term) {
     odd = odd + term(load(row + i + kLanes));
   }
   alignas(64) float rest[2 * kLanes] = {};
-  for (int64_t j = i; j < width; j += kLanes) store_until(rest, DType::kFloat32, j - i, width - i, term(load_until(row, DType::kFloat32, j, width)));
+  for (int64_t j = i; j < width; j += kLanes)
+    store_until(rest, DType::kFloat32, j - i, width - i, term(load_until(row, DType::kFloat32, j, width)));
   return sum_lanes((even + load(rest)) + (odd + load(rest + kLanes)));
 }
 
@@ -66,13 +67,15 @@ CATLASS_INLINE void norm_typed(const NormRow row, DType type, DType weight_type)
   if (row.mean) *row.mean = mean;
   if (row.inverse_deviation) *row.inverse_deviation = factor;
   for (int64_t i = 0; i < width; i += kLanes) {
-    Vec value = (load_until(values, DType::kFloat32, i, width) - means) * splat(factor) * load_until(row.weight, weight_type, i, width);
+    Vec value = (load_until(values, DType::kFloat32, i, width) - means) * splat(factor) *
+                load_until(row.weight, weight_type, i, width);
     if (row.bias) value = value + load_until(row.bias, weight_type, i, width);
     store_until(row.y, type, i, width, value);
   }
 }
 
 void norm(const NormRow& row) {
-  if (row.type == DType::kFloat32 && row.weight_type == DType::kFloat32) return norm_typed(row, DType::kFloat32, DType::kFloat32);
+  if (row.type == DType::kFloat32 && row.weight_type == DType::kFloat32)
+    return norm_typed(row, DType::kFloat32, DType::kFloat32);
   norm_typed(row, row.type, row.weight_type);
 }

@@ -103,11 +103,14 @@ class Attention final : public Adapter {
 
  private:
   // Causal queries follow the past, or end at their sequence's own length if that is given.
-  void add_sequences(const Tensor& lengths, int64_t batch, int64_t past, int64_t slots, int64_t keys, AttentionArgs& args) const {
-    if (lengths && lengths.shape != Shape{batch}) fail("nonpad_kv_seqlen has shape ", lengths.shape, ", but needs [", batch, "]");
+  void add_sequences(const Tensor& lengths, int64_t batch, int64_t past, int64_t slots, int64_t keys,
+                     AttentionArgs& args) const {
+    if (lengths && lengths.shape != Shape{batch})
+      fail("nonpad_kv_seqlen has shape ", lengths.shape, ", but needs [", batch, "]");
     for (int64_t row = 0; row < batch; ++row) {
       const int64_t length = lengths ? read_index(lengths.data, lengths.dtype, row) : slots;
-      if (length < 0 || length > slots) fail("nonpad_kv_seqlen[", row, "] is ", length, ", but must be from 0 to ", slots);
+      if (length < 0 || length > slots)
+        fail("nonpad_kv_seqlen[", row, "] is ", length, ", but must be from 0 to ", slots);
       const int64_t before = lengths ? length - args.queries : past, most = std::min(keys, length);
       Sequence& sequence = args.sequences.emplace_back();
       sequence.append_slot = past;

@@ -108,7 +108,8 @@ class FloatMatmul final : public LinearAdapter {
 };
 
 std::unique_ptr<Adapter> create_matmul(const Node& node, const KernelChoice& choice) {
-  if (!node.input(kB).constant || node.input(kB).shape.rank() == 2 || node.input(kScale)) return make_adapter<FloatMatmul<false>>(node, choice);
+  if (!node.input(kB).constant || node.input(kB).shape.rank() == 2 || node.input(kScale))
+    return make_adapter<FloatMatmul<false>>(node, choice);
   if (!choice.wanted()) decline("the weight is not a matrix");
   return make_stacked_matmul(node, choice);
 }

@@ -10,16 +10,19 @@ constexpr int64_t kMaxMatrices = 4096;
 
 class StackedMatmul final : public Adapter {
  public:
-  StackedMatmul(const Node& node, const KernelChoice& choice) : kernel_(choice.create<LinearKernel>()), b_(node.input(1).shape) {
+  StackedMatmul(const Node& node, const KernelChoice& choice)
+      : kernel_(choice.create<LinearKernel>()), b_(node.input(1).shape) {
     if (b_.rank() == 0) fail("B is a single number, but needs an axis");
     const Shape matrix = b_.rank() == 1 ? Shape{b_[0], 1} : Shape{b_[-2], b_[-1]};
     const int64_t count = b_.count(0, b_.rank() - 2);
     if (count > kMaxMatrices) decline("B holds more than ", kMaxMatrices, " matrices");
     for (int64_t index = 0; index < count; ++index) {
       const auto view = [=](const Tensor& b, const Tensor&, const Tensor&) {
-        return view_matrix({b.dtype, matrix, advance(b.data, b.dtype, index * matrix.count())}, /*k_first=*/true);
+        return view_matrix({b.dtype, matrix, advance(b.data, b.dtype, index * matrix.count())},
+                           /*k_first=*/true);
       };
-      matrices_.emplace_back(node, WeightInput::Indices{1, WeightInput::kAbsent, WeightInput::kAbsent}, view, *kernel_);
+      matrices_.emplace_back(node, WeightInput::Indices{1, WeightInput::kAbsent, WeightInput::kAbsent}, view,
+                             *kernel_);
     }
   }
 
@@ -41,7 +44,9 @@ class StackedMatmul final : public Adapter {
     const int64_t m = a.shape.rank() > 1 ? a.shape[-2] : 1;
     const int axes = std::max({a.shape.rank(), b_.rank(), 2}) - 2;
     // The size of a batch axis, with missing ones counted as 1.
-    const auto size = [axes](const Shape& shape, int axis) { return axis - axes - 2 < -shape.rank() ? 1 : shape[axis - axes - 2]; };
+    const auto size = [axes](const Shape& shape, int axis) {
+      return axis - axes - 2 < -shape.rank() ? 1 : shape[axis - axes - 2];
+    };
     Shape shape;
     bool fits = a.shape.rank() > 0 && a.shape[-1] == k;
     for (int axis = 0; axis < axes; ++axis) {
