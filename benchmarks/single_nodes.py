@@ -98,9 +98,8 @@ def main() -> int:
     step = max(max(level) / min(level) for level in (one_row[:4], one_row[4:]))
     print(f"{cpu_name()}; {options['threads']} threads; K = N = {SIDE}\n")
     print_table(["node", "rows", "runs on", "CPU EP us", "our us", "speed ratio"], table)
-    print(
-        f"\nlargest step between neighbours: {step:.2f}; slower than the CPU provider: {', '.join(slow) or 'none'}"
-    )
+    print(f"\nlargest step between neighbours: {step:.2f}")
+    print(f"slower than the CPU provider: {', '.join(slow) or 'none'}")
     return int(bool(slow) or step >= 2)
 
 

@@ -76,7 +76,8 @@ def tune(workload: Workload, options: dict[str, str], repeats: int) -> tuple[str
     for rules in track(trials, "Checking kernels"):
         _check(workload, options | rules, signatures, contests)
     _time(workload, [options | rules for rules in trials], repeats, contests)
-    return ours[0].isa, list(contests.values())
+    # An output layer has one row in both phases; the later one stands.
+    return ours[0].isa, list({(c.signature, c.rows): c for c in contests.values()}.values())
 
 
 def _check(

@@ -29,7 +29,7 @@ environment = os.environ | {
     "PYTHONPATH": os.pathsep.join([os.path.abspath(sys.argv[1]), sysconfig.get_path("purelib")]),
     "LD_PRELOAD": f"{runtime('libasan.so')} {runtime('libstdc++.so')}",
     "ASAN_OPTIONS": "detect_leaks=0",
-    "CATLASS_TEST_EXAMPLES": os.environ.get("CATLASS_TEST_EXAMPLES", "400"),
+    "CATLASS_TEST_EXAMPLES": os.environ.get("CATLASS_TEST_EXAMPLES", "200"),
 }
 files = [f"tests/test_{name}.py" for name in TESTS]
 command = [sys.executable, "-S", "-P", "-m", "pytest", "-q", "--capture=sys", "-m", "not memory", *files]

@@ -40,8 +40,8 @@ std::vector<Line> read_lines(const std::string& path) {
     if (text.empty() || text[0] == '#') continue;
     if (std::any_of(text.begin(), text.end(),
                     [](unsigned char c) { return c > 126 || (c < 32 && c != '\t'); })) {
-      fail("the tuning file ", path, " is not plain text at line ", number,
-           "; save it as UTF-8, or run catlass-ep tune again");
+      fail("the tuning file ", path, " has a byte that is not printable ASCII in line ", number,
+           "; only comments may; run catlass-ep tune again");
     }
     const size_t gap = std::min(text.find_first_of(" \t"), text.size());
     lines.push_back({number, text.substr(0, gap), trimmed(text.substr(gap))});
