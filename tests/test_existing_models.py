@@ -48,6 +48,23 @@ def test_llm_opens_a_genai_folder_with_its_heavy_nodes_on_this_provider(genai_ex
     assert len(heavy) == 259 and all(node.runs for node in heavy)
 
 
+@pytest.mark.memory
+def test_stock_weights_are_held_once_by_one_session_or_four(genai_export):
+    program = """
+import sys, catlass_ep
+def resident():
+    return int(open('/proc/self/statm').read().split()[1]) * 4096
+start, sessions = resident(), []
+for count in (1, 3):
+    sessions += [catlass_ep.create_session(sys.argv[1]) for _ in range(count)]
+    print(resident() - start)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program, genai_export / "model.onnx"])
+    one, four = (int(line) / (genai_export / "model.onnx.data").stat().st_size for line in output.split())
+    print(f"resident: {one:.2f} times the file with one session, {four:.2f} with four")
+    assert one < 1.4 and four < 1.8
+
+
 def test_genai_export_in_fp32_matches_the_cpu_provider_at_level_0(genai_export):
     model = onnx.load(genai_export / "model.onnx")
     for attribute in (a for node in model.graph.node for a in node.attribute if a.name == "accuracy_level"):

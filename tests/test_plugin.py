@@ -1,5 +1,6 @@
 """The ways into the library, its options and its lifetime."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ import catlass_ep
 from catlass_ep import InputError, _native
 from catlass_ep import custom_ops as ops
 from catlass_ep._machine import measure_limits
-from catlass_ep._plugin import ep_device
+from catlass_ep._plugin import describe, ep_device
 from catlass_ep._session import node_records
 
 PREFIX = "ep.catlassexecutionprovider."
@@ -94,6 +95,23 @@ def test_bad_model_or_session_options(case, tmp_path):
     catlass_ep.create_session(case.model, None, used)
     with pytest.raises(InputError, match="new SessionOptions"):
         catlass_ep.create_session(case.model, {"isa": "portable"}, used)
+
+
+def test_registering_again_is_harmless(case):
+    session = our_session(case.model)
+    with pytest.raises(Exception, match="already registered"):
+        ort.register_execution_provider_library(catlass_ep.get_ep_name(), catlass_ep.get_library_path())
+    assert_array_equal(run_ours(session, case.feeds), case.run())
+
+
+@pytest.mark.parametrize("pool", [0, 1, 8])
+def test_runs_on_the_pool_alone_and_starts_no_thread(case, pool):
+    options = quiet_options()
+    options.intra_op_num_threads = pool
+    expected, before = case.run(threads=1), set(os.listdir("/proc/self/task"))
+    session = catlass_ep.create_session(case.model, None, options)
+    assert_array_equal(run_ours(session, case.feeds), expected)
+    assert len(set(os.listdir("/proc/self/task")) - before) == (pool or describe()["cpus"]) - 1
 
 
 def test_threads_share_one_session(case):

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "ep/read.h"
-#include "nodes/plan.h"
+#include "nodes/check.h"
 
 namespace catlass::ep {
 namespace {

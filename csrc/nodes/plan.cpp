@@ -1,11 +1,7 @@
 #include "nodes/plan.h"
 
-#include <cmath>
-
-#include "core/buffer.h"
-#include "core/json.h"
-#include "core/scalar.h"
-#include "registry/user_kernels.h"
+#include "nodes/several.h"
+#include "nodes/user_adapter.h"
 
 namespace catlass {
 namespace {
@@ -26,48 +22,6 @@ std::string signature_of(const OpDef& op, const Node& node) {
   return join(words, " ");
 }
 
-class UserAdapter final : public Adapter {
- public:
-  UserAdapter(const OpDef& op, const Node& node, UserKernel kernel)
-      : kernel_(std::move(kernel)), inputs_(node.inputs.size()), output_types_(node.output_types) {
-    std::vector<std::pair<std::string, std::string>> fields;
-    for (const AttributeDef& def : op.attributes) {
-      if (!def.fixed) fields.emplace_back(def.name, value_json(node.attributes.at(def.name)));
-    }
-    attributes_ = json::object(fields);
-  }
-
-  void run(const Call& call) const override {
-    UserCall request = {attributes_, {}, output_types_, [&](size_t index, const Shape& shape) {
-                          return call.output(index, shape);
-                        }};
-    for (size_t index = 0; index < inputs_; ++index) request.inputs.push_back(call.input(index));
-    kernel_(request);
-  }
-
-  const char* compute() const override { return "user"; }
-
- private:
-  UserKernel kernel_;
-  size_t inputs_;
-  std::vector<DType> output_types_;
-  std::string attributes_;
-};
-
-// Several adapters of one node. Their packed weights are one copy, since equal constants are shared.
-class Several : public Adapter {
- public:
-  bool prepack(size_t index) override {
-    bool all = true;
-    for (const auto& adapter : adapters) all &= adapter->prepack(index);
-    return all;
-  }
-  int64_t packed_bytes() const override { return adapters[0]->packed_bytes(); }
-  const char* compute() const override { return adapters[0]->compute(); }
-
-  std::vector<std::unique_ptr<Adapter>> adapters;
-};
-
 // Runs the kernel that won at the row count nearest to this run's, by ratio.
 class Tuned final : public Several {
  public:
@@ -79,59 +33,6 @@ class Tuned final : public Several {
   }
 
   std::vector<double> timed_rows;
-};
-
-// Passes a call on, keeping sight of output 0. With `diverted`, all outputs go to scratch memory.
-class WatchedCall final : public Call {
- public:
-  WatchedCall(const Call& call, bool diverted) : call_(call), diverted_(diverted) {}
-
-  Tensor input(size_t index) const override { return call_.input(index); }
-  int threads() const override { return call_.threads(); }
-  void run(int lanes, void (*task)(void*, size_t), void* state) const override {
-    call_.run(lanes, task, state);
-  }
-  void* output(size_t index, const Shape& shape) const override {
-    void* data = diverted_ ? scratch_.emplace_back(shape.count()).data() : call_.output(index, shape);
-    if (index == 0) result = {DType::kNone, shape, data};
-    return data;
-  }
-
-  mutable Tensor result;
-
- private:
-  const Call& call_;
-  bool diverted_;
-  mutable std::vector<Buffer<float>> scratch_;
-};
-
-class Checked final : public Several {
- public:
-  Checked(DType type, std::atomic<float>& error) : type_(type), error_(error) {}
-
-  void run(const Call& call) const override {
-    // The reference goes first, because the real run may update a cache in place.
-    const WatchedCall expected(call, true), found(call, false);
-    adapters[1]->run(expected);
-    adapters[0]->run(found);
-    const auto at = [&](const WatchedCall& side, int64_t i) -> double {
-      return is_float(type_) ? read_float(side.result.data, type_, i)
-                             : static_cast<double>(read_index(side.result.data, type_, i));
-    };
-    double worst = found.result.shape == expected.result.shape ? 0 : kWrong, largest = 1e-30;
-    for (int64_t i = 0, count = expected.result.shape.count(); i < count && worst < kWrong; ++i) {
-      const double wanted = at(expected, i), difference = std::abs(at(found, i) - wanted);
-      if (!std::isfinite(wanted)) continue;
-      largest = std::max(largest, std::abs(wanted));
-      worst = difference < kWrong ? std::max(worst, difference) : kWrong;
-    }
-    error_ = std::max<float>(error_, static_cast<float>(std::min(worst / largest, kWrong)));
-  }
-
- private:
-  static constexpr double kWrong = 1e30;
-  DType type_;
-  std::atomic<float>& error_;
 };
 
 }  // namespace
@@ -162,14 +63,6 @@ Plan make_plan(const OpDef& op, const Node& node, const Options& options) {
     plan.adapter = op.create(node, {plan.kernel, options, asked});
   }
   return plan;
-}
-
-void add_check(Plan& plan, const OpDef& op, const Node& node, const Options& options,
-               std::atomic<float>& error) {
-  auto checked = std::make_unique<Checked>(node.output_types.at(0), error);
-  checked->adapters.push_back(std::move(plan.adapter));
-  checked->adapters.push_back(op.create(node, {"reference", options, true}));
-  plan.adapter = std::move(checked);
 }
 
 }  // namespace catlass

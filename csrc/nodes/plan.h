@@ -2,7 +2,6 @@
 #pragma once
 
 #include "nodes/op_def.h"
-#include "registry/record.h"
 
 namespace catlass {
 
@@ -14,9 +13,5 @@ struct Plan {
 
 // A rule comes first, then the tuning file, then the op's default. Throws Declined or InvalidArgument.
 Plan make_plan(const OpDef& op, const Node& node, const Options& options);
-
-// Makes a plan also run the reference kernel, and keep its largest relative error in `error`.
-void add_check(Plan& plan, const OpDef& op, const Node& node, const Options& options,
-               std::atomic<float>& error);
 
 }  // namespace catlass

@@ -20,6 +20,20 @@ Heads Heads::token_major(const Tensor& tensor, int64_t size, int64_t first) {
           tensor.shape.count(1, 3), size, tensor.shape[2]};
 }
 
+void AttentionArgs::set_sizes(const Shape& q, const Shape& k, const Shape& v) {
+  if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 || k[0] != q[0] || k[3] != q[3] ||
+      v != k.with(3, v[3])) {
+    fail("the queries, keys and values are ", q, ", ", k, " and ", v,
+         ", but need to be [B, Hq, S, D], [B, Hkv, T, D] and [B, Hkv, T, Dv]");
+  }
+  queries = q[2];
+  q_heads = q[1];
+  kv_heads = k[1];
+  head_size = q[3];
+  value_size = v[3];
+  check_heads();
+}
+
 void AttentionArgs::check_heads() const {
   if (kv_heads < 1 || q_heads < 1 || q_heads > kMaxHeads || q_heads % kv_heads != 0) {
     fail("there are ", q_heads, " query heads and ", kv_heads,

@@ -86,6 +86,8 @@ struct AttentionArgs {
   std::optional<Append> append;
   std::optional<ScoreOutput> scores;
 
+  // Takes and checks the sizes of operands whose shapes are given as [batch, heads, tokens, size].
+  void set_sizes(const Shape& q, const Shape& k, const Shape& v);
   // Checks the numbers of heads and their sizes.
   void check_heads() const;
   // Sets `scale`; 0 stands for 1 / sqrt(head_size).

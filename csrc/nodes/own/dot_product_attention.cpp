@@ -10,19 +10,9 @@ class DotProductAttention final : public Adapter {
 
   void run(const Call& call) const override {
     const Tensor q = call.input(0), k = call.input(1), v = call.input(2), mask = call.input(3);
-    if (q.shape.rank() != 4 || k.shape.rank() != 4 || v.shape.rank() != 4 || k.shape[0] != q.shape[0] ||
-        k.shape[3] != q.shape[3] || v.shape != k.shape.with(3, v.shape[3])) {
-      fail("q, k and v have shapes ", q.shape, ", ", k.shape, " and ", v.shape,
-           ", but need [B, Hq, S, D], [B, Hkv, T, D] and [B, Hkv, T, Dv]");
-    }
-    const int64_t batch = q.shape[0], keys = k.shape[2];
     AttentionArgs args;
-    args.queries = q.shape[2];
-    args.q_heads = q.shape[1];
-    args.kv_heads = k.shape[1];
-    args.head_size = q.shape[3];
-    args.value_size = v.shape[3];
-    args.check_heads();
+    args.set_sizes(q.shape, k.shape, v.shape);
+    const int64_t batch = q.shape[0], keys = k.shape[2];
     args.set_scale(scale_);
     if (mask) args.set_mask(mask, batch, keys);
 

@@ -59,18 +59,9 @@ class Attention final : public Adapter {
     const Tensor q_tensor = call.input(kQ), mask = call.input(kMask);
     const Operand q("Q", q_tensor, q_heads_), k("K", call.input(kK), kv_heads_),
         v("V", call.input(kV), kv_heads_);
-    if (k.shape[0] != q.shape[0] || k.shape[3] != q.shape[3] || v.shape != k.shape.with(3, v.shape[3])) {
-      fail("as [batch, heads, tokens, size], Q, K and V are ", q.shape, ", ", k.shape, " and ", v.shape,
-           ", which do not fit together");
-    }
     AttentionArgs args;
-    args.queries = q.shape[2];
-    args.q_heads = q.shape[1];
-    args.kv_heads = k.shape[1];
-    args.head_size = q.shape[3];
-    args.value_size = v.shape[3];
     args.softcap = softcap_;
-    args.check_heads();
+    args.set_sizes(q.shape, k.shape, v.shape);
     args.set_scale(scale_);
     args.q = q.heads;
     args.k = k.heads;
