@@ -64,7 +64,8 @@ def other_cases(rows: int) -> Iterator[Case]:
     for norm in ("LayerNormalization", "RMSNormalization"):
         yield norm, [make_node(norm, ["x", "w"], ["y"])], x, {"w": normal(SIDE)}
     heads = {"q": normal(1, 12, rows, 64), "k": normal(1, 12, 512, 64), "v": normal(1, 12, 512, 64)}
-    yield "Attention over 512 keys", [make_node("Attention", list(heads), ["y"])], heads, {}
+    heads = {name: array.astype(np.float16) for name, array in heads.items()}
+    yield "Attention float16 over 512 keys", [make_node("Attention", list(heads), ["y"])], heads, {}
 
 
 def serialized(nodes: list[onnx.NodeProto], feeds: Arrays, constants: Arrays) -> bytes:

@@ -122,6 +122,15 @@ def test_declined_node_has_a_reason_and_fails_strict(rng):
         explain(StockNode("com.microsoft.FusedMatMul", case.feeds).model, {"strict": 1})
 
 
+@pytest.mark.parametrize("op_type", ["Attention", "MatMul"])
+def test_fp32_node_is_taken_only_on_request(rng, op_type):
+    arrays = {name: normal(rng, 1, 2, 8, 8) for name in "qkv"}
+    inputs = arrays if op_type == "Attention" else {"q": arrays["q"], "w": normal(rng, 8, 8)}
+    case = StockNode(op_type, inputs, ("w",))
+    assert "as fast in fp32" in explain(case.model)[0].reason
+    assert_close(case.run(**{f"kernel.op.{op_type}": "auto"})[0], case.run_stock()[0], 1e-5)
+
+
 def test_cpu_ep_rule_leaves_a_stock_node_alone(rng):
     case = StockNode("LayerNormalization", {"x": normal(rng, 2, 8), "w": normal(rng, 8)}, ("w",))
     assert explain(case.model)[0].provider == catlass_ep.get_ep_name()

@@ -37,6 +37,9 @@ class Attention final : public Adapter {
         softcap_(node.real("softcap")),
         causal_(node.integer("is_causal") != 0),
         wants_present_{node.has_output(1), node.has_output(2)} {
+    if (node.input(kQ).dtype == DType::kFloat32 && !choice.wanted()) {
+      decline("the CPU provider is as fast in fp32");
+    }
     if (node.has_output(3)) {
       if (!choice.wanted()) decline("its scores are an output, which the CPU provider gives faster");
       const int64_t mode = node.integer("qk_matmul_output_mode");
