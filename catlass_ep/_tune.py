@@ -36,14 +36,8 @@ class Contest:
     errors: dict[str, float] = field(default_factory=dict)
 
     def is_right(self, kernel: str) -> bool:
-        first_input = self.signature.split()[1].partition("[")[0]
-        # A lookup's result has the type of its scales.
-        types = (
-            [first_input]
-            if "float" in first_input
-            else [word.partition("[")[0] for word in self.signature.split()]
-        )
-        return self.errors[kernel] <= max(_TOLERANCES.get(name, _FP32_TOLERANCE) for name in types)
+        activation_type = self.signature.split()[1].partition("[")[0]
+        return self.errors[kernel] <= _TOLERANCES.get(activation_type, _FP32_TOLERANCE)
 
     def winner(self) -> str:
         if not self.seconds:
@@ -118,9 +112,9 @@ def _time(
 
 
 def write_tuning_file(path: Path, isa: str, contests: list[Contest]) -> None:
-    choices = {(contest.signature, contest.rows): contest.winner() for contest in contests}
+    ordered = sorted(contests, key=lambda contest: (contest.signature, contest.rows))
     lines = [f"catlass_ep_tuning {_VERSION}", f"cpu {cpu_name()}", f"isa {isa}"]
-    lines += [f"use {kernel} {rows} {signature}" for (signature, rows), kernel in sorted(choices.items())]
+    lines += [f"use {contest.winner()} {contest.rows} {contest.signature}" for contest in ordered]
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".catlass-tuning-") as work:
         partial = Path(work) / path.name
         partial.write_text("\n".join([*lines, "end", ""]))

@@ -3,9 +3,6 @@
 namespace catlass::cpu {
 namespace {
 
-// Activations that one block may hold; half of the smallest L2 cache in use.
-constexpr int64_t kBlockBytes = 256 << 10;
-constexpr int64_t kMinBlockRows = 48;
 constexpr int64_t kMaxBlockRows = 264;
 // The k that a float product takes at a time, so that a strip's slab stays in the L1 cache.
 constexpr int64_t kSlabDepth = 128;

@@ -3,6 +3,7 @@
 #include "cpu/block/panels.h"
 #include "cpu/isa.h"
 #include "cpu/kernels/reference.h"
+#include "cpu/schedule/grid.h"
 #include "cpu/schedule/parallel.h"
 #include "registry/kernels.h"
 
@@ -11,10 +12,6 @@ namespace cpu {
 namespace {
 
 constexpr int64_t kStripWidth = 4 * kLanes;
-// Activations that one block may hold; half of the smallest L2 cache in use.
-constexpr int64_t kBlockBytes = 256 << 10;
-constexpr int64_t kMinBlockRows = 48;
-constexpr double kWorkForLane = 1 << 19;
 
 struct IntegerPanels final : PackedWeight {
   IntegerPanels(const WeightView& weight, Lifetime lifetime)
@@ -90,7 +87,7 @@ class IntegerMatmul final : public IntegerKernel {
                   row_blocks = ceil_div(rows, std::max(kMinBlockRows, kBlockBytes / (4 * lda + 1)));
     const int64_t block_rows = round_up(ceil_div(rows, row_blocks), tiles_.exact_rows);
     const int lanes =
-        lanes_for(executor, static_cast<double>(rows + 16) * static_cast<double>(n * k), kWorkForLane);
+        lanes_for(executor, static_cast<double>(rows + 16) * static_cast<double>(n * k), kProductWorkForLane);
     const LaneBuffer<int32_t> sums(lanes, tiles_.exact_rows * kStripWidth);
     for_each_item(executor, lanes, row_blocks * strips, [&](int lane, int64_t item) {
       const Range block = piece(rows, block_rows, item / strips),

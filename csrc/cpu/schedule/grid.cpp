@@ -5,8 +5,6 @@
 namespace catlass::cpu {
 namespace {
 
-// About two microseconds.
-constexpr double kWorkForLane = 1 << 19;
 // Partial sums that split-K may hold at once.
 constexpr int64_t kMaxPartialFloats = 1 << 20;
 
@@ -24,7 +22,7 @@ LaneBuffer<float> partial_sums(int64_t count, const BlockGrid& grid) {
 }  // namespace
 
 void run_whole_blocks(const BlockGrid& grid, const Executor& executor) {
-  const int lanes = lanes_for(executor, grid.work, kWorkForLane);
+  const int lanes = lanes_for(executor, grid.work, kProductWorkForLane);
   const LaneBuffer<float> memory(lanes, grid.sum_floats + grid.scratch_floats);
   for_each_item(executor, lanes, grid.blocks, [&](int lane, int64_t block) {
     grid.multiply(block, {0, grid.steps}, memory[lane], memory[lane] + grid.sum_floats);

@@ -8,6 +8,12 @@
 
 namespace catlass::cpu {
 
+// Activations that one block may hold; half of the smallest L2 cache in use.
+constexpr int64_t kBlockBytes = 256 << 10;
+constexpr int64_t kMinBlockRows = 48;
+// Int8 multiply-adds that are worth a lane: about two microseconds.
+constexpr double kProductWorkForLane = 1 << 19;
+
 // All that a schedule knows of a product: independent blocks, each a sum over steps along K.
 class BlockGrid {
  public:
