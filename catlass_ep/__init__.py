@@ -1,7 +1,7 @@
 """Fast quantized LLM kernels for onnxruntime, as an execution-provider plugin."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from catlass_ep._errors import InputError
 from catlass_ep._explain import explain
@@ -11,10 +11,14 @@ from catlass_ep._session import create_session
 from catlass_ep._user_kernels import register_kernel
 from catlass_ep._version import __version__
 
+if TYPE_CHECKING:
+    from catlass_ep._compare.run import compare
+
 __all__ = [
     "LLM",
     "InputError",
     "__version__",
+    "compare",
     "create_session",
     "explain",
     "get_ep_name",
@@ -24,8 +28,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     # These load onnx, which running a model does not need.
     if name in ("custom_ops", "export"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "compare":
+        return importlib.import_module(f"{__name__}._compare.run").compare
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import onnxruntime as ort
 
+from catlass_ep._arrays import Array
 from catlass_ep._errors import InputError, plain_ort_errors
 from catlass_ep._model_folder import ModelFolder
 from catlass_ep._session import Options, create_session, quiet_session_options
@@ -24,20 +25,35 @@ _LOGITS_START = "logits_start"
 _FLOAT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
 
+def open_decoder_session(folder: ModelFolder, options: Options) -> ort.InferenceSession:
+    sess_options = quiet_session_options()
+    # The mask grows with every step, and onnxruntime would keep a memory pattern for each length.
+    sess_options.enable_mem_pattern = False
+    return create_session(folder.model, options, sess_options)
+
+
 class Decoder:
-    def __init__(self, folder: ModelFolder, options: Options) -> None:
+    def __init__(self, folder: ModelFolder, session: ort.InferenceSession) -> None:
         self.folder = folder
-        sess_options = quiet_session_options()
-        # The mask grows with every step, and onnxruntime would keep a memory pattern for each length.
-        sess_options.enable_mem_pattern = False
-        self.session = create_session(folder.model, options, sess_options)
+        self.session = session
         self.input_types = {value.name: value.type for value in self.session.get_inputs()}
         self.selects_logits = any(
             v.name == _LOGITS_START for v in self.session.get_overridable_initializers()
         )
         outputs = {value.name: value for value in self.session.get_outputs()}
         self._check_names(set(outputs))
+        self.cache_type = _FLOAT_TYPES[self.input_types[folder.cache_names[0][0]]]
         self.last_logits_only = outputs[folder.logits_name].shape[1:2] == [1]
+
+    def step_feeds(self, tokens: Sequence[int], mask: Array, every_position: bool) -> dict[str, Array]:
+        """All inputs but the cache. The mask covers the past and these tokens."""
+        folder, end = self.folder, mask.shape[1]
+        feeds = {folder.ids_name: np.array([tokens], np.int64), folder.mask_name: mask}
+        if folder.positions_name in self.input_types:
+            feeds[folder.positions_name] = np.arange(end - len(tokens), end, dtype=np.int64)[None]
+        if self.selects_logits:
+            feeds[_LOGITS_START] = np.array([0 if every_position else -1], np.int64)
+        return feeds
 
     def _check_names(self, outputs: set[str]) -> None:
         folder = self.folder
@@ -69,7 +85,7 @@ class Context:
         self._binding = decoder.session.io_binding()
         folder = decoder.folder
         shape = (len(folder.cache_names), 1, folder.kv_heads, room, folder.head_size)
-        self._cache = _untouched(shape, _FLOAT_TYPES[decoder.input_types[folder.cache_names[0][0]]])
+        self._cache = _untouched(shape, decoder.cache_type)
         for (past, present), array in zip(folder.cache_names, self._cache, strict=True):
             value = ort.OrtValue.ortvalue_from_numpy(array)
             self._binding.bind_ortvalue_input(past, value)
@@ -96,11 +112,7 @@ class Context:
     def _step(self, tokens: Sequence[int], every_position: bool) -> Logits:
         decoder, folder, binding = self._decoder, self._decoder.folder, self._binding
         end = self._length + len(tokens)
-        feeds = {folder.ids_name: np.array([tokens], np.int64), folder.mask_name: self._mask[:, :end]}
-        if folder.positions_name in decoder.input_types:
-            feeds[folder.positions_name] = np.arange(self._length, end, dtype=np.int64)[None]
-        if decoder.selects_logits:
-            feeds[_LOGITS_START] = np.array([0 if every_position else -1], np.int64)
+        feeds = decoder.step_feeds(tokens, self._mask[:, :end], every_position)
         with plain_ort_errors(str(folder.model)):
             for name, array in feeds.items():
                 binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))

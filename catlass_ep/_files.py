@@ -1,13 +1,18 @@
-"""Reads the files of a model folder, which may have been edited by hand or come from anyone."""
+"""Reads and writes users' files, which may have been edited by hand or come from anyone."""
 
+import codecs
 import json
 import math
+import os
+import tempfile
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from catlass_ep._errors import InputError, check_count
 
 T = TypeVar("T")
+
+_MAX_TEXT_BYTES = 16 << 20
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -20,6 +25,41 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} holds a {type(content).__name__}, but must hold a JSON object")
     return content
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 or UTF-32 with or without a byte order mark. Every line ends in a line feed."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > _MAX_TEXT_BYTES:
+        raise InputError(f"{path} is longer than {_MAX_TEXT_BYTES >> 20} MiB, which is the limit for a text")
+    # json's guess looks at the byte order mark, and else at the zero bytes of the first character.
+    encoding = json.detect_encoding(data)
+    try:
+        text = codecs.decode(data, encoding)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not valid {error.encoding} at byte {error.start}; save it as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise InputError(f"{path} holds zero bytes, so it is no text; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_writable(path: Path) -> None:
+    """For a long job to call before it starts."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: it must be a file in a folder that exists")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replaces the file whole or not at all."""
+    with tempfile.TemporaryDirectory(prefix=".catlass-", dir=path.parent) as folder:
+        (Path(folder) / "new").write_text(text, "utf-8", "backslashreplace")
+        os.replace(Path(folder) / "new", path)
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from catlass_ep._decoder import Context, Decoder, Logits
+from catlass_ep._decoder import Context, Decoder, Logits, open_decoder_session
 from catlass_ep._errors import InputError, check_count
 from catlass_ep._model_folder import open_folder
 from catlass_ep._sampling import Sampler
@@ -30,7 +30,7 @@ class LLM:
     ) -> None:
         checked = checked_options({**(options or {}), **({} if threads is None else {"threads": threads})})
         self._folder = open_folder(folder_or_hub_id)
-        self._decoder = Decoder(self._folder, checked)
+        self._decoder = Decoder(self._folder, open_decoder_session(self._folder, checked))
 
     @overload
     def generate(self, prompt_or_prompts: str, max_new_tokens: int = 64, **settings: Any) -> str: ...

@@ -1,6 +1,7 @@
 """Picks the next token."""
 
 import math
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -28,9 +29,7 @@ class Sampler:
     def pick(self, logits: npt.NDArray[np.float32]) -> int:
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
-            raise InputError(
-                f"the model gave a logit of {logits[best]}; its weights or its fp16 cache overflow"
-            )
+            _refuse(logits[best])
         if self._temperature == 0:
             return best
         ids = np.arange(len(logits))
@@ -44,3 +43,21 @@ class Sampler:
             weights[weights < descending[np.searchsorted(totals, self._top_p * totals[-1])]] = 0
         totals = weights.cumsum()
         return int(ids[np.searchsorted(totals, self._random.random() * totals[-1], side="right")])
+
+
+def draw(logits: npt.NDArray[Any], random: np.random.Generator) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """One token for each row at temperature 1, and the probabilities."""
+    largest = logits.max(axis=-1, keepdims=True)
+    if not np.isfinite(largest).all():
+        _refuse(largest[~np.isfinite(largest)][0])
+    weights = logits - largest
+    # The floor keeps out subnormal numbers, which are slow.
+    np.exp(np.maximum(weights, -40, out=weights), out=weights)
+    totals = weights.reshape(-1, weights.shape[-1]).cumsum(axis=-1)
+    tokens = [row.searchsorted(np.float32(random.random()) * row[-1]) for row in totals]
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return np.reshape(tokens, logits.shape[:-1]), weights
+
+
+def _refuse(logit: float) -> NoReturn:
+    raise InputError(f"the model gave a logit of {logit}; its weights or its fp16 cache overflow")

@@ -75,9 +75,18 @@ def create_session(
     The provider is added to ``sess_options``, so give each session a SessionOptions of its own. The option
     ``threads`` also sizes onnxruntime's pool, unless ``sess_options`` does.
     """
-    provider_options = checked_options(options)
-    source, label = _model_source(model)
     sess_options = sess_options or ort.SessionOptions()
+    session = open_session(model, options, sess_options)
+    _check_node_rules(checked_options(options), session, label_of(model))
+    return session
+
+
+def open_session(
+    model: Any, options: Options | None, sess_options: ort.SessionOptions
+) -> ort.InferenceSession:
+    """Accepts node rules that match nothing, as most do in a piece of a model."""
+    provider_options = checked_options(options)
+    source, label = model_source(model), label_of(model)
     if sess_options.has_providers():
         raise InputError("sess_options already has a provider; give each session a new SessionOptions")
     threads = provider_options.setdefault("threads", _default_threads(sess_options))
@@ -105,7 +114,6 @@ def create_session(
             f"{label} has export format {version}, but the newest known is {FORMAT_VERSION}; upgrade"
         )
     _records[session] = record
-    _check_node_rules(rules, session, label)
     return session
 
 
@@ -156,14 +164,17 @@ def _check_data_files(model: Path) -> None:
             raise InputError(f"{path} {found}, but {model.name} needs {size} bytes of it") from None
 
 
-def _model_source(model: Any) -> tuple[str | bytes, str]:
-    """What onnxruntime takes, and what errors call it."""
+def label_of(model: Any) -> str:
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
+
+
+def model_source(model: Any) -> str | bytes:
     if isinstance(model, str | os.PathLike):
         if not Path(model).is_file():
             raise InputError(f"there is no model file at {model}")
-        return os.fspath(model), os.fspath(model)
+        return os.fspath(model)
     if isinstance(model, bytes):
-        return model, "the model"
+        return model
     if hasattr(model, "SerializeToString"):
-        return model.SerializeToString(), "the model"
+        return bytes(model.SerializeToString())
     raise InputError(f"the model is a {type(model).__name__}; give a path, bytes or an onnx.ModelProto")

@@ -1,13 +1,12 @@
 """Finds the fastest right kernel for each kind of node, and writes the tuning file."""
 
-import os
 import statistics
-import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from catlass_ep._errors import InputError
+from catlass_ep._files import write_text
 from catlass_ep._machine import cpu_name
 from catlass_ep._plugin import describe
 from catlass_ep._profile import profile
@@ -115,7 +114,4 @@ def write_tuning_file(path: Path, isa: str, contests: list[Contest]) -> None:
     ordered = sorted(contests, key=lambda contest: (contest.signature, contest.rows))
     lines = [f"catlass_ep_tuning {_VERSION}", f"cpu {cpu_name()}", f"isa {isa}"]
     lines += [f"use {contest.winner()} {contest.rows} {contest.signature}" for contest in ordered]
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".catlass-tuning-") as work:
-        partial = Path(work) / path.name
-        partial.write_text("\n".join([*lines, "end", ""]))
-        os.replace(partial, path)
+    write_text(path, "\n".join([*lines, "end", ""]))

@@ -107,21 +107,21 @@ class Op:
             inputs.pop()
         attributes = {a.name: a.type(arguments[a.name]) for a in self.attributes if a.name in arguments}
         node = ir.node(self.name, inputs, attributes, domain=DOMAIN, num_outputs=len(self.outputs), name=name)
-        site = self._site(node)
+        site = self.site(node)
         for port, value, dims in zip(self.outputs, node.outputs, self._shape_rule(site), strict=True):
             value.name = f"{name}.{port.name}"
             value.type = site.inputs[port.type_of].type if port.type_of else _tensor_type(port.types[0])
             value.shape = ir.Shape(dims)
         return node
 
-    def _site(self, node: ir.Node) -> Site:
+    def site(self, node: ir.Node) -> Site:
         inputs = {port.name: v for port, v in zip(self.inputs, node.inputs, strict=False) if v is not None}
         given = {name: attribute.value for name, attribute in node.attributes.items()}
         return Site(inputs, {a.name: a.default for a in self.attributes} | given)
 
     def _overload(self, node: ir.Node) -> str:
         """Names the combination of attributes, types and optional inputs that one body serves."""
-        site = self._site(node)
+        site = self.site(node)
         ports = [port for port in self.inputs if port.name in site.inputs]
         types = [(port.name, site.inputs[port.name].dtype) for port in ports]
         shapes = [site.dims(port.name) for port in ports if port.sizes_body]
@@ -129,7 +129,7 @@ class Op:
         return "v" + hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
     def _function(self, node: ir.Node) -> ir.Function:
-        site = self._site(node)
+        site = self.site(node)
         formals = {port.name: ir.Value(name=port.name) for port in self.inputs[: len(node.inputs)]}
         for port in self.inputs:
             if port.name in site.inputs:

@@ -56,7 +56,9 @@ def quant_linear(
     *,
     k: Annotated[int, _K_DOC],
     block_size: Annotated[int, _BLOCK_DOC] = 32,
-    compute: Annotated[str, "`int8` or `fp32`. The session option `compute` overrides it."] = "int8",
+    compute: Annotated[
+        str, "`int8`, `int8_token` or `fp32`. The session option `compute` can turn int8 on or off."
+    ] = "int8",
     activation: Annotated[str, ACTIVATION_DOC] = "none",
     gated: Annotated[int, "1 needs exactly two weights of equal N: the gate and the up projection."] = 0,
 ) -> Annotated[Array, Port(_FLOAT, "[..., rows of all weights], or half that if gated", "The result.", "y")]:
@@ -70,8 +72,12 @@ def quant_linear(
     With `compute="int8"`, `x` is first rounded to 8 bits for the quantized weights. Each run of 32 elements
     (16 if `block_size` is 16) becomes `round(x * r) / r`, with `r = 127 / max(abs(x))` and ties to even.
     A run that holds an infinity or a NaN makes its output row NaN. The function body always uses fp32.
+
+    With `int8_token` the run is the whole row. That needs 8-bit weights with scales [N, 1] and no zero
+    points.
     """
-    rounded = round_activations(x, min(block_size, ACTIVATION_GROUP)) if compute == "int8" else x
+    run = k if compute == "int8_token" else min(block_size, ACTIVATION_GROUP)
+    rounded = x if compute == "fp32" else round_activations(x, run)
     parts = [
         (weight, scales, zero_points),
         (weight_2, scales_2, zero_points_2),

@@ -17,16 +17,17 @@ class Weight:
     scales: Array | None = None
     zero_points: Array | None = None
 
-    def decode(self, k: int, block_size: int) -> Array:
-        """The matrix in float64."""
+    def decode(self, k: int, block_size: int, dtype: type = np.float64) -> Array:
         if self.scales is None:
-            return self.values.astype(np.float64)
+            return self.values.astype(dtype)
         rows, blocks, block_bytes = self.values.shape
         bits = 8 * block_bytes // block_size
-        zero = np.float64(1 << (bits - 1))
-        if self.zero_points is not None:
-            zero = unpack(self.zero_points, bits)[:, : self.scales.shape[1], None].astype(np.float64)  # type: ignore[assignment]
-        decoded: Array = (unpack(self.values, bits) - zero) * self.scales[..., None].astype(np.float64)
+        zero: Array = np.array(1 << (bits - 1), dtype)
+        if self.zero_points is not None and self.zero_points.dtype != np.uint8:
+            zero = self.zero_points[..., None].astype(dtype)
+        elif self.zero_points is not None:
+            zero = unpack(self.zero_points, bits)[:, : self.scales.shape[1], None].astype(dtype)
+        decoded: Array = (unpack(self.values, bits) - zero) * self.scales[..., None].astype(dtype)
         return decoded.reshape(rows, blocks * block_size)[:, :k]
 
 

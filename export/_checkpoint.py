@@ -7,11 +7,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
-import numpy as np
 import numpy.typing as npt
+import onnx_ir as ir
 from safetensors import SafetensorError, safe_open
 
+from catlass_ep._arrays import as_array
 from catlass_ep._errors import InputError
 from catlass_ep._files import inside, read_json
 from catlass_ep._hub import HubModel, is_hub_id
@@ -22,7 +22,12 @@ TOKENIZER_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
-_FLOAT_TYPES = (np.float32, np.float16, ml_dtypes.bfloat16)
+_FLOAT_TYPES = {
+    "float32": ir.DataType.FLOAT,
+    "float16": ir.DataType.FLOAT16,
+    "bfloat16": ir.DataType.BFLOAT16,
+}
+_SAFETENSORS_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16", "F64": "float64", "I8": "int8"}
 
 
 class Checkpoint(ABC):
@@ -41,19 +46,21 @@ class Checkpoint(ABC):
     @abstractmethod
     def _load(self, name: str) -> npt.NDArray[Any]: ...
 
-    def tensor(self, name: str, *shape: int) -> npt.NDArray[Any]:
+    @abstractmethod
+    def _type_and_shape(self, name: str) -> tuple[str, list[int]]: ...
+
+    def tensor(self, name: str, *shape: int) -> ir.TensorProtocol:
+        """Checked now, but read only when its numbers are asked for, and then not kept."""
         if name not in self.tensor_names():
             raise InputError(f"{self.name} has no tensor '{name}'")
-        array = self._load(name)
-        if array.shape != shape:
-            raise InputError(
-                f"{self.name}: '{name}' has shape {list(array.shape)}, but the config needs {list(shape)}"
-            )
-        if array.dtype not in _FLOAT_TYPES:
-            raise InputError(
-                f"{self.name}: '{name}' is {array.dtype}, but must be float32, float16 or bfloat16"
-            )
-        return array
+        dtype, found = self._type_and_shape(name)
+        if found != list(shape):
+            raise InputError(f"{self.name}: '{name}' has shape {found}, but the config needs {list(shape)}")
+        if dtype not in _FLOAT_TYPES:
+            raise InputError(f"{self.name}: '{name}' is {dtype}, but must be float32, float16 or bfloat16")
+        return ir.LazyTensor(
+            lambda: ir.Tensor(self._load(name)), _FLOAT_TYPES[dtype], ir.Shape(shape), name=name
+        )
 
 
 class _Files(Checkpoint):
@@ -91,6 +98,10 @@ class _Files(Checkpoint):
             self._shards = {name: path for path in paths for name in _open(path).offset_keys()}
         return self._shards
 
+    def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
+        header = _open(self.tensor_names()[name]).get_slice(name)
+        return _SAFETENSORS_TYPES.get(header.get_dtype(), header.get_dtype()), header.get_shape()
+
     def _load(self, name: str) -> npt.NDArray[Any]:
         # Opening the file anew each time drops its mapping, which would otherwise grow to the whole model.
         try:
@@ -124,13 +135,11 @@ class _InMemory(Checkpoint):
     def tensor_names(self) -> Collection[str]:
         return self._tensors
 
-    def _load(self, name: str) -> npt.NDArray[Any]:
-        import torch
+    def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
+        return str(self._tensors[name].dtype).removeprefix("torch."), list(self._tensors[name].shape)
 
-        tensor = self._tensors[name].detach().cpu()
-        if tensor.dtype == torch.bfloat16:
-            return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
-        return np.asarray(tensor.numpy())
+    def _load(self, name: str) -> npt.NDArray[Any]:
+        return as_array(self._tensors[name])
 
     def copy_tokenizer(self, folder: Path) -> None:
         if self._origin:

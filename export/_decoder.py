@@ -1,4 +1,4 @@
-"""Builds a decoder's graph from a checkpoint, one layer at a time."""
+"""Builds a decoder's float graph from a checkpoint. Its weights are read only when something needs them."""
 
 from typing import Any
 
@@ -7,30 +7,21 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from catlass_ep._errors import InputError
-from catlass_ep._progress import track
 from catlass_ep.custom_ops import cached_attention, quant_embedding, quant_linear, rms_norm
 from catlass_ep.custom_ops._definition import IR_VERSION, Op
 from catlass_ep.custom_ops._linear import PART_SUFFIXES
 from catlass_ep.export._checkpoint import Checkpoint
 from catlass_ep.export._llama import DecoderConfig
-from catlass_ep.export._store import ModelStore, add_initializer, weight_arrays
+from catlass_ep.export._store import add_initializer
 
 CACHE_TYPES = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16}
+_EXAMPLE_TOKENS = 16
 
 
 class DecoderBuilder:
-    def __init__(
-        self,
-        checkpoint: Checkpoint,
-        config: DecoderConfig,
-        store: ModelStore,
-        bits: int | None,
-        kv_cache: str,
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, config: DecoderConfig, kv_cache: str) -> None:
         self._checkpoint = checkpoint
         self._config = config
-        self._store = store
-        self._bits = bits
         self._cache_type = CACHE_TYPES[kv_cache]
         self._used: set[str] = set()
         self._graph = ir.Graph([], [], nodes=[], name="decoder")
@@ -44,14 +35,14 @@ class DecoderBuilder:
 
     def build(self) -> ir.Model:
         config = self._config
-        # An output layer loses the most at 4 bits, and a tied one takes the embedding with it.
-        table_bits = self._bits and (8 if config.tied else self._bits)
-        table = self._weight("model.embed_tokens", config.vocabulary, config.hidden, table_bits)
-        x = self._add(quant_embedding, "model.embed_tokens", ids=self._ids, k=config.hidden, **table)[0]
-        for index in track(range(config.layers), "Exporting layers"):
+        table = self._weight("model.embed_tokens", config.vocabulary, config.hidden)
+        x = self._add(quant_embedding, "model.embed_tokens", ids=self._ids, k=config.hidden, weight=table)[0]
+        for index in range(config.layers):
             x = self._layer(index, x)
-        head = table if config.tied else self._weight("lm_head", config.vocabulary, config.hidden, self._bits)
-        logits = self._add(quant_linear, "lm_head", x=self._norm("model.norm", x), k=config.hidden, **head)[0]
+        head = table if config.tied else self._weight("lm_head", config.vocabulary, config.hidden)
+        logits = self._add(
+            quant_linear, "lm_head", x=self._norm("model.norm", x), k=config.hidden, weight=head
+        )[0]
         # onnxruntime-genai reads from this 1 that prefill gives only the last position.
         logits.name, logits.shape = "logits", ir.Shape(["batch_size", 1, config.vocabulary])
         self._graph.outputs.insert(0, logits)
@@ -122,9 +113,7 @@ class DecoderBuilder:
         assert isinstance(k, int)
         inputs: dict[str, ir.Value] = {}
         for suffix, (module, count) in zip(PART_SUFFIXES, rows.items(), strict=False):
-            inputs |= {
-                port + suffix: value for port, value in self._weight(module, count, k, self._bits).items()
-            }
+            inputs[f"weight{suffix}"] = self._weight(module, count, k)
         if has_bias:
             biases = [
                 self._tensor(f"{module}.bias", count).astype(np.float32) for module, count in rows.items()
@@ -155,16 +144,16 @@ class DecoderBuilder:
         self._graph.append(node)
         return list(node.outputs)
 
-    def _weight(self, module: str, rows: int, k: int, bits: int | None) -> dict[str, ir.Value]:
-        arrays = weight_arrays(f"{module}.weight", self._tensor(f"{module}.weight", rows, k), bits)
-        return {port: self._constant(f"{module}.{port}", array) for port, array in arrays.items()}
+    def _weight(self, module: str, rows: int, k: int) -> ir.Value:
+        self._used.add(f"{module}.weight")
+        return add_initializer(self._graph, self._checkpoint.tensor(f"{module}.weight", rows, k))
 
     def _tensor(self, name: str, *shape: int) -> npt.NDArray[Any]:
         self._used.add(name)
-        return self._checkpoint.tensor(name, *shape)
+        return self._checkpoint.tensor(name, *shape).numpy()
 
     def _constant(self, name: str, array: npt.NDArray[Any]) -> ir.Value:
-        return add_initializer(self._graph, self._store.tensor(name, array))
+        return add_initializer(self._graph, ir.Tensor(array, name=name))
 
     def _input(self, name: str, dtype: ir.DataType, *dims: int | str) -> ir.Value:
         self._graph.inputs.append(ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape(dims)))
@@ -187,3 +176,11 @@ class DecoderBuilder:
                 f"{self._checkpoint.name} has {len(unused)} tensor(s) that its config does not account for, "
                 f"such as '{min(unused)}'"
             )
+
+
+def example_feeds(config: DecoderConfig, kv_cache: str) -> dict[str, npt.NDArray[Any]]:
+    """A few random tokens without a past, with logits for each."""
+    ids = np.random.default_rng(0).integers(config.vocabulary, size=(1, min(_EXAMPLE_TOKENS, config.context)))
+    empty = np.zeros((1, config.kv_heads, 0, config.head_size), CACHE_TYPES[kv_cache].numpy())
+    past = {f"past_key_values.{n}.{kind}": empty for n in range(config.layers) for kind in ("key", "value")}
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), **past, "logits_start": np.array([0])}

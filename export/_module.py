@@ -1,17 +1,22 @@
 """Exports any torch module."""
 
+import copy
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
+from catlass_ep._arrays import as_array
 from catlass_ep._errors import InputError
-from catlass_ep.custom_ops._definition import IR_VERSION, OPSETS
-from catlass_ep.export._passes import map_to_our_ops
-from catlass_ep.export._quantize import weight_bits
+from catlass_ep.custom_ops._definition import IR_VERSION, OPSETS, Array
+from catlass_ep.export._passes import mapping_passes
+from catlass_ep.export._quantize import scheme_of
 from catlass_ep.export._staging import staged
 from catlass_ep.export._store import ModelStore
+from catlass_ep.export._verify import Pass, Verifier
+from catlass_ep.export._weights import quantize_weights
 
 
 def export(
@@ -20,27 +25,43 @@ def export(
     path: str | os.PathLike[str],
     quant: str = "w4a8",
     dynamic_shapes: Any = None,
+    *,
+    verify_options: Mapping[str, Any] | None = None,
 ) -> Path:
     """Exports a torch module to ``path``, with its weights in ``path.data``, and returns the path.
 
     Linear layers, RMS norms, ``scaled_dot_product_attention`` and gated activations become ``ai.catlass``
-    operators; the rest stays standard ONNX. ``example_args`` and ``dynamic_shapes`` are ``torch.export``'s.
+    operators; the rest stays standard ONNX. ``example_args`` and ``dynamic_shapes`` are ``torch.export``'s,
+    and ``verify_options`` are those of ``set_verify_options``.
     """
-    bits = weight_bits(quant)
-    model = _trace(module, example_args, dynamic_shapes)
-    map_to_our_ops(model, bits)
+    scheme, verifier = scheme_of(quant), Verifier(verify_options)
+    arguments = tuple(example_args) if isinstance(example_args, tuple | list) else (example_args,)
+    model, outputs = _trace(module, arguments, dynamic_shapes, verifier.enabled)
     model.ir_version = max(model.ir_version, IR_VERSION)
+    feeds = {}
+    if verifier.enabled:
+        feeds = {str(v.name): x for v, x in zip(model.graph.inputs, _arrays_in(arguments), strict=True)}
     path = Path(path)
     with staged(path.parent, path.name) as work, ModelStore(work / path.name) as store:
-        for graph in model.graphs():
-            for name, value in graph.initializers.items():
-                assert value.const_value is not None
-                value.const_value = store.tensor(name, value.const_value.numpy())
+        passes = mapping_passes(model.graph)
+        if scheme:
+            passes.append(Pass("quantize", lambda m: quantize_weights(m, store, scheme), weight_slack=0))
+        verifier.run(model, passes, feeds, work, outputs)
         store.save(model)
     return path
 
 
-def _trace(module: Any, example_args: Any, dynamic_shapes: Any) -> ir.Model:
+def _arrays_in(nested: Any) -> list[Array]:
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    return [as_array(leaf) for leaf in tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
+
+
+def _trace(
+    module: Any, arguments: tuple[Any, ...], dynamic_shapes: Any, with_outputs: bool
+) -> tuple[ir.Model, list[Array] | None]:
+    """The graph and, if asked for, the module's own outputs. A half-precision module's are too coarse."""
     try:
         import onnxscript  # noqa: F401
         import torch
@@ -48,12 +69,14 @@ def _trace(module: Any, example_args: Any, dynamic_shapes: Any) -> ir.Model:
         raise InputError(f"exporting a torch module needs {error.name}: install catlass-ep[export]") from None
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"the module is a {type(module).__name__}, but must be a torch.nn.Module")
-    arguments = tuple(example_args) if isinstance(example_args, tuple | list) else (example_args,)
+    tensors = [*module.parameters(), *arguments]
+    is_half = any(getattr(tensor, "dtype", None) in (torch.float16, torch.bfloat16) for tensor in tensors)
     modes = {part: part.training for part in module.modules()}
     try:
         module.eval()
         with torch.no_grad():
             program = torch.export.export(module, arguments, dynamic_shapes=dynamic_shapes)
+            outputs = _arrays_in(module(*copy.deepcopy(arguments))) if with_outputs and not is_half else None
         exported = torch.onnx.export(
             program, dynamic_shapes=dynamic_shapes, opset_version=OPSETS[""], verbose=False
         )
@@ -61,4 +84,4 @@ def _trace(module: Any, example_args: Any, dynamic_shapes: Any) -> ir.Model:
         for part, training in modes.items():
             part.training = training
     assert exported is not None
-    return exported.model
+    return exported.model, outputs

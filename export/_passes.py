@@ -9,24 +9,27 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from catlass_ep.custom_ops import dot_product_attention, gated_activation, quant_linear, rms_norm
 from catlass_ep.custom_ops._definition import Op
-from catlass_ep.export._store import add_initializer, weight_arrays
+from catlass_ep.export._store import add_initializer
+from catlass_ep.export._verify import Pass
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-def map_to_our_ops(model: ir.Model, bits: int | None) -> None:
-    rewriter = _Rewriter(model.graph, bits)
-    rules: dict[str, Callable[[ir.Node], None]] = {
-        "Gemm": rewriter.gemm,
-        "MatMul": rewriter.matmul,
-        "RMSNormalization": rewriter.rms_norm,
-        "Attention": rewriter.attention,
-        "Mul": rewriter.gate,
-    }
-    for node in list(model.graph):
-        if node.graph is not None and node.domain == "" and node.op_type in rules and _plain_floats(node):
-            rules[node.op_type](node)
-    RemoveUnusedNodesPass()(model)
+def mapping_passes(graph: ir.Graph) -> list[Pass]:
+    rewriter = _Rewriter(graph)
+
+    def apply(**rules: Callable[[ir.Node], None]) -> None:
+        for node in list(graph):
+            if node.graph is not None and node.domain == "" and node.op_type in rules and _plain_floats(node):
+                rules[node.op_type](node)
+
+    return [
+        Pass("map_linear", lambda _: apply(Gemm=rewriter.gemm, MatMul=rewriter.matmul)),
+        Pass("map_rms_norm", lambda _: apply(RMSNormalization=rewriter.rms_norm)),
+        Pass("map_attention", lambda _: apply(Attention=rewriter.attention)),
+        Pass("map_gated_activation", lambda _: apply(Mul=rewriter.gate)),
+        Pass("remove_unused", RemoveUnusedNodesPass()),
+    ]
 
 
 def _plain_floats(node: ir.Node) -> bool:
@@ -66,10 +69,9 @@ def _activation_of(value: ir.Value | None) -> tuple[str, ir.Value | None] | None
 
 
 class _Rewriter:
-    def __init__(self, graph: ir.Graph, bits: int | None) -> None:
+    def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
-        self._bits = bits
-        self._weights: dict[tuple[Any, ...], tuple[npt.NDArray[Any], dict[str, ir.Value]]] = {}
+        self._weights: dict[tuple[Any, ...], tuple[npt.NDArray[Any], ir.Value]] = {}
 
     def gemm(self, node: ir.Node) -> None:
         x, weight, bias = (*node.inputs, None)[:3]
@@ -132,15 +134,15 @@ class _Rewriter:
         # Layers that share a parameter share its initializers. Keeping the matrix keeps its address unique.
         key = (matrix.ctypes.data, matrix.shape, matrix.strides)
         if key not in self._weights:
-            arrays = weight_arrays(str(first.name), matrix, self._bits)
-            tensors = {port: ir.Tensor(array, name=f"{first.name}.{port}") for port, array in arrays.items()}
-            self._weights[key] = (
-                matrix,
-                {port: add_initializer(self._graph, t) for port, t in tensors.items()},
-            )
+            weight = add_initializer(self._graph, ir.Tensor(matrix, name=f"{first.name}.weight"))
+            self._weights[key] = (matrix, weight)
+        operands = {"x": x, "bias": bias}
         self._replace(
-            last, quant_linear, first.name, {"x": x, "bias": bias}, k=matrix.shape[1], **self._weights[key][1]
+            last, quant_linear, first.name, operands, k=matrix.shape[1], weight=self._weights[key][1]
         )
+
+        if first is not last:
+            self._graph.remove(first, safe=True)
 
     def _replace(
         self, old: ir.Node, op: Op, name: str | None, operands: dict[str, ir.Value | None], **others: Any

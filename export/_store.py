@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from catlass_ep._version import FORMAT_KEY, FORMAT_VERSION, __version__
 from catlass_ep.custom_ops import attach_bodies
-from catlass_ep.export._quantize import round_to_nearest
 
 # Smaller tensors stay in the graph, where onnxruntime's shape inference can read them.
 _EXTERNAL_BYTES = 1024
@@ -39,6 +38,7 @@ class ModelStore:
         self._data.write(bytes(-self._data.tell() % _ALIGNMENT))
         offset = self._data.tell()
         self._data.write(tensor.numpy().reshape(-1).view(np.uint8).data)
+        self._data.flush()
         return ir.ExternalTensor(
             self._location,
             offset,
@@ -50,11 +50,23 @@ class ModelStore:
         )
 
     def save(self, model: ir.Model) -> None:
-        """Every large initializer must have come from ``tensor``."""
+        for graph in model.graphs():
+            for name, value in graph.initializers.items():
+                assert value.const_value is not None
+                if not self._holds(value.const_value):
+                    value.const_value = self.tensor(name, value.const_value.numpy())
         attach_bodies(model)
         model.producer_name, model.producer_version = "catlass_ep", __version__
         model.metadata_props[FORMAT_KEY] = str(FORMAT_VERSION)
         self._path.write_bytes(ir.to_proto(model).SerializeToString())
+
+    def _holds(self, tensor: ir.TensorProtocol) -> bool:
+        return isinstance(tensor, ir.ExternalTensor) and Path(tensor.path) == Path(self._data.name)
+
+
+def stored_bytes(size: int) -> int:
+    """What a tensor takes in the data file."""
+    return size + -size % _ALIGNMENT if size >= _EXTERNAL_BYTES else 0
 
 
 def add_initializer(graph: ir.Graph, tensor: ir.TensorProtocol) -> ir.Value:
@@ -66,12 +78,3 @@ def add_initializer(graph: ir.Graph, tensor: ir.TensorProtocol) -> ir.Value:
     )
     graph.register_initializer(value)
     return value
-
-
-def weight_arrays(name: str, matrix: npt.NDArray[Any], bits: int | None) -> dict[str, npt.NDArray[Any]]:
-    """The inputs that stand for an [N, K] matrix, by their names in QuantLinear."""
-    if bits is None:
-        return {"weight": matrix}
-    weight = round_to_nearest(name, matrix, bits)
-    assert weight.scales is not None
-    return {"weight": weight.values, "scales": weight.scales}

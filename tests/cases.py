@@ -1,5 +1,7 @@
 """Seeded random uses of each op, with ragged sizes."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
@@ -34,10 +36,12 @@ def quant_linear(rng):
     gated = int(rng.random() < 0.3)
     widths = [pick(rng, 1, 15, 16, 17, 63, 65, int(rng.integers(1, 200))) for _ in range(rng.integers(1, 4))]
     widths = [widths[0]] * 2 if gated else widths
+    compute = pick(rng, "int8", "int8", "fp32", "fp32", "int8_token")
+    weight = partial(random_weight, form=8, per_channel=True) if compute == "int8_token" else any_weight
     weights = {
         port + suffix: array
         for suffix, n in zip(["", "_2", "_3"], widths, strict=False)
-        for port, array in any_weight(rng, n, k, block_size).items()
+        for port, array in weight(rng, n, k, block_size=block_size).items()
     }
     return OneNode(
         ops.quant_linear,
@@ -47,7 +51,7 @@ def quant_linear(rng):
         residual=maybe(rng, normal(rng, *rows, sum(widths) >> gated)),
         k=k,
         block_size=block_size,
-        compute=pick(rng, "int8", "fp32"),
+        compute=compute,
         activation=pick(rng, *ACTIVATIONS),
         gated=gated,
         **weights,

@@ -67,7 +67,7 @@ def smollm(tmp_path_factory):
         if (quant, kv_cache) not in folders:
             out = tmp_path_factory.mktemp(f"smollm-{quant}")
             folders[quant, kv_cache] = catlass_ep.export.export_llm(
-                SMOLLM_135M, out, quant, kv_cache=kv_cache
+                SMOLLM_135M, out, quant, kv_cache=kv_cache, method="rtn"
             )
         return folders[quant, kv_cache]
 

@@ -69,7 +69,8 @@ def test_shards_and_a_model_in_memory_give_the_same_export(dtype, tmp_path):
     )
 
 
-def test_tied_table_is_stored_once_at_8_bits(tiny_export):
+def test_tied_table_is_stored_once_at_8_bits(tiny_checkpoint, tmp_path):
+    tiny_export = export_llm(tiny_checkpoint, tmp_path, method="rtn")
     onnx.checker.check_model(tiny_export / "model.onnx")
     graph = onnx.load(tiny_export / "model.onnx", load_external_data=False).graph
     block_bytes = {tensor.name: tensor.dims[2] for tensor in graph.initializer if len(tensor.dims) == 3}
@@ -134,7 +135,7 @@ def test_new_export_replaces_the_old_and_keeps_other_files(checkpoint, earlier, 
 def interrupted_export(checkpoint, out, number, target, call):
     """Exports in a process that sends itself a signal at a given call of `target`."""
     program = f"""
-import itertools, os, signal, sys, catlass_ep.export._store as store
+import itertools, os, signal, sys, catlass_ep.export._weights as weights
 from catlass_ep._cli.main import main
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 calls, original = itertools.count(1), {target}
@@ -145,13 +146,13 @@ def counted(*arguments):
 {target} = counted
 sys.exit(main(sys.argv[1:]))
 """
-    command = [sys.executable, "-c", program, "export", checkpoint, out, "--quant", "w8a8"]
+    command = [sys.executable, "-c", program, "export", checkpoint, out, "--quant=w8a8", "--method=rtn"]
     return subprocess.run(command, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
-    ("target", "call"), [("store.round_to_nearest", 5), ("os.replace", 3), ("os.replace", 8)]
+    ("target", "call"), [("weights.round_to_nearest", 5), ("os.replace", 3), ("os.replace", 8)]
 )
 def test_interrupted_export_leaves_the_earlier_one(checkpoint, earlier, number, target, call):
     before = contents(earlier)
@@ -160,7 +161,7 @@ def test_interrupted_export_leaves_the_earlier_one(checkpoint, earlier, number, 
     assert contents(earlier) == before
 
 
-@pytest.mark.parametrize(("target", "call"), [("store.round_to_nearest", 5), ("os.replace", 3)])
+@pytest.mark.parametrize(("target", "call"), [("weights.round_to_nearest", 5), ("os.replace", 3)])
 def test_interrupted_first_export_leaves_nothing(checkpoint, tmp_path, target, call):
     interrupted_export(checkpoint, tmp_path / "out", signal.SIGINT, target, call)
     assert not (tmp_path / "out").exists()
@@ -168,7 +169,9 @@ def test_interrupted_first_export_leaves_nothing(checkpoint, tmp_path, target, c
 
 def test_killed_export_leaves_the_earlier_one(checkpoint, earlier):
     before = contents(earlier)
-    assert interrupted_export(checkpoint, earlier, signal.SIGKILL, "store.round_to_nearest", 5).returncode < 0
+    assert (
+        interrupted_export(checkpoint, earlier, signal.SIGKILL, "weights.round_to_nearest", 5).returncode < 0
+    )
     assert before.items() < contents(earlier).items()
     export_llm(checkpoint, earlier)
     assert contents(earlier) == before

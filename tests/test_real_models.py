@@ -39,7 +39,7 @@ def text(tokenizer):
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    return catlass_ep.export.export_llm(SMOLLM_360M, tmp_path_factory.mktemp("smollm-360m"))
+    return catlass_ep.export.export_llm(SMOLLM_360M, tmp_path_factory.mktemp("smollm-360m"), method="rtn")
 
 
 def test_answers_with_every_matmul_and_attention_on_this_provider(large):
@@ -122,3 +122,15 @@ def test_w4a8_equals_torch_with_the_same_rounded_weights(smollm, source, text):
             parameter.data = torch.from_numpy(weight.decode(parameter.shape[1], 32)).float()
     found = catlass_ep.LLM(smollm("w4a8", "fp32"), {"compute": "fp32"}).logits(text)
     assert_allclose(found, torch_logits(rounded, text), rtol=0, atol=1e-3)
+
+
+def test_compare_passes_a_healthy_model_and_names_a_faulty_node(smollm):
+    def last_column_doubled(*inputs, **attributes):
+        y = catlass_ep.custom_ops.quant_linear(*inputs, **attributes)
+        y[..., -1] *= 2
+        return y
+
+    catlass_ep.register_kernel("QuantLinear", "doubled", last_column_doubled)
+    guilty = "model.layers.17.mlp.down_proj"
+    result = catlass_ep.compare(smollm("w4a8"), options={f"kernel.node.{guilty}": "doubled"}, tokens=32)
+    assert len(result.nodes) == 213 and [node.name for node in result.nodes if not node.passed] == [guilty]

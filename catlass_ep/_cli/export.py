@@ -3,25 +3,52 @@
 import argparse
 import time
 
-from catlass_ep._cli.shared import print_json
+from catlass_ep._cli.shared import FAILED_COMPARISON, print_json
+from catlass_ep._progress import note
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a Hugging Face folder or hub id")
     parser.add_argument("out", help="the folder to write")
-    parser.add_argument("--quant", default="w4a8", help="w4a8 (default), w8a8 or none")
+    parser.add_argument("--quant", default="w4a8", help="w4a8 (default), w8a8, w8a8-token or none")
     parser.add_argument("--kv-cache", help="fp16 or fp32; default: fp16, or fp32 with --quant none")
-    parser.add_argument("--method", default="rtn", help="rtn: round to nearest")
+    parser.add_argument(
+        "--method", default="gptq", help="gptq (default): calibrated, takes minutes; rtn: round to nearest"
+    )
+    parser.add_argument(
+        "--size", type=float, metavar="MB", help="the weights' limit, filled with 8-bit matrices"
+    )
+    parser.add_argument(
+        "--calibration", metavar="FILE", help="text to calibrate on; default: the model's own"
+    )
+    parser.add_argument("--verify", action="store_true", help="run and check the graph after each pass")
+    parser.add_argument("--save-tensors", metavar="FOLDER", help="verify, and keep each pass's tensors there")
 
 
 def run(arguments: argparse.Namespace) -> int:
     # Imported here, since it loads onnx, which the other commands do not need.
-    from catlass_ep.export import export_llm
+    from catlass_ep.export import PassVerificationError, export_llm
 
     start = time.perf_counter()
-    folder = export_llm(
-        arguments.model, arguments.out, arguments.quant, kv_cache=arguments.kv_cache, method=arguments.method
-    )
+    verify_options = {
+        "enable_pass_verify": bool(arguments.verify or arguments.save_tensors),
+        "pass_verify_save_tensor": bool(arguments.save_tensors),
+        "pass_verify_save_tensor_dir": arguments.save_tensors,
+    }
+    try:
+        folder = export_llm(
+            arguments.model,
+            arguments.out,
+            arguments.quant,
+            kv_cache=arguments.kv_cache,
+            method=arguments.method,
+            size=arguments.size,
+            calibration=arguments.calibration,
+            verify_options=verify_options,
+        )
+    except PassVerificationError as error:
+        note(f"catlass-ep: {error}")
+        return FAILED_COMPARISON
     seconds = time.perf_counter() - start
     size = sum((folder / name).stat().st_size for name in ("model.onnx", "model.onnx.data"))
     if arguments.json:

@@ -13,6 +13,8 @@ from rich.text import Text
 from catlass_ep._errors import InputError, check_count
 from catlass_ep._workload import Workload
 
+FAILED_COMPARISON = 1  # an exit status
+
 
 def add_option_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -29,10 +31,14 @@ def add_option_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_workload_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="an ONNX file, or a decoder's folder")
+    add_input_arguments(parser)
     parser.add_argument(
         "--prefill", type=int, default=128, metavar="N", help="a decoder's prompt; default: 128"
     )
+
+
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="an ONNX file, or a decoder's folder")
     parser.add_argument("--inputs", metavar="FILE.npz", help="the inputs to run on; default: generated")
     parser.add_argument(
         "--dim", action="append", default=[], metavar="NAME=N", help="a dynamic size of generated inputs"
@@ -40,25 +46,37 @@ def add_workload_arguments(parser: argparse.ArgumentParser) -> None:
     add_option_arguments(parser)
 
 
-def workload_of(arguments: argparse.Namespace) -> Workload:
+def sizes_of(arguments: argparse.Namespace) -> dict[str, int]:
     sizes = {}
     for text in arguments.dim:
         name, _, size = text.rpartition("=")
         if not name or not size.isdecimal():
             raise InputError(f"--dim '{text}' must be written as name=number")
         sizes[name] = int(size)
+    return sizes
+
+
+def workload_of(arguments: argparse.Namespace) -> Workload:
     return Workload(
-        Path(arguments.model), check_count("--prefill", arguments.prefill), arguments.inputs, sizes
+        Path(arguments.model),
+        check_count("--prefill", arguments.prefill),
+        arguments.inputs,
+        sizes_of(arguments),
     )
 
 
-def options_of(arguments: argparse.Namespace) -> dict[str, str]:
+def parse_options(texts: Iterable[str]) -> dict[str, str]:
     options = {}
-    for text in arguments.option:
+    for text in texts:
         key, equals, value = text.rpartition("=")
         if not equals:
             raise InputError(f"option '{text}' must be written as key=value")
         options[key] = value
+    return options
+
+
+def options_of(arguments: argparse.Namespace) -> dict[str, str]:
+    options = parse_options(arguments.option)
     if arguments.threads is not None:
         options["threads"] = str(arguments.threads)
     return options

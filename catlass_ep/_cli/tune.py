@@ -5,7 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from catlass_ep._cli.shared import add_workload_arguments, options_of, print_json, print_table, workload_of
-from catlass_ep._errors import InputError, check_count
+from catlass_ep._errors import check_count
+from catlass_ep._files import check_writable
 from catlass_ep._tune import Contest, tune, write_tuning_file
 
 
@@ -19,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     out = arguments.out
-    if out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"cannot write {out}: it must be a file in a folder that exists")
+    check_writable(out)
     isa, contests = tune(
         workload_of(arguments), options_of(arguments), check_count("--repeats", arguments.repeats)
     )

@@ -38,7 +38,8 @@ bool products_match(const Tiles& tiles, int bits) {
   const std::vector<uint8_t> lowest(kDepth, 0x80);
   int32_t words[kDepth / 2], exact[kLanes];
   tiles.pack_exact(lowest.data(), 0, kDepth, kDepth, words);
-  if (bits == 8) tiles.exact_product({words, 0, 1, run, exact, kLanes, run.data});
+  if (bits == 8)
+    tiles.exact_product({words, 0, 1, packed->codes(0, 0), 0, 1, kDepth, exact, kLanes, false, run.data});
 
   for (int column = 0; column < kLanes; ++column) {
     double expected = 0;

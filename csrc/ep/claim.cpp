@@ -30,7 +30,7 @@ class Claimer {
       const OrtKernelDef* def = nullptr;
       check(api_, ep_api_.EpGraphSupportInfo_LookUpKernel(support_, node.handle, &def));
       if (!def) decline("there is no kernel for this version of the op");
-      if (take_pattern(node, record)) return;
+      if (options_.fuses && take_pattern(node, record)) return;
       make_plan(*op, Group{op, node, {}, node.inputs()}.read(), options_);
       check(api_, ep_api_.EpGraphSupportInfo_AddSingleNode(support_, node.handle));
     } catch (const Declined& reason) {

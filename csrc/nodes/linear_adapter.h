@@ -12,7 +12,7 @@ class LinearAdapter : public Adapter {
  public:
   bool prepack(size_t index) override;
   int64_t packed_bytes() const override;
-  const char* compute() const override { return fixed_.compute == Compute::kInt8 ? "int8" : "fp32"; }
+  const char* compute() const override { return kComputeNames[static_cast<int>(fixed_.compute)]; }
 
  protected:
   static constexpr size_t kMaxWeights = 3;

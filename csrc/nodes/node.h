@@ -8,6 +8,7 @@
 
 #include "core/executor.h"
 #include "core/tensor.h"
+#include "registry/suggest.h"
 
 namespace catlass {
 
@@ -39,6 +40,12 @@ struct Node {
     const int64_t value = integer(key);
     if (value != 0 && value != 1) fail("attribute ", key, " is ", value, ", but must be 0 or 1");
     return value == 1;
+  }
+  // The place of a string attribute's value among `names`.
+  int choice(const char* key, std::span<const char* const> names) const {
+    const auto found = std::find(names.begin(), names.end(), text(key));
+    if (found != names.end()) return static_cast<int>(found - names.begin());
+    fail("attribute ", key, " is '", text(key), "'; ", suggest(text(key), {names.begin(), names.end()}));
   }
 };
 

@@ -9,8 +9,10 @@
 
 namespace catlass {
 
-// How activations meet quantized weights. Float weights always get fp32.
-enum class Compute { kFp32, kInt8 };
+// How activations meet quantized weights. Float weights always get fp32. kInt8Token gives a whole row of
+// activations one scale, and needs 8-bit weights with one scale for each row and no zero points.
+enum class Compute { kFp32, kInt8, kInt8Token };
+constexpr const char* kComputeNames[] = {"fp32", "int8", "int8_token"};
 
 // With int8 compute, this many activations share a scale, or half as many under blocks of 16.
 constexpr int kActivationGroup = 32;

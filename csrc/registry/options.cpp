@@ -110,6 +110,8 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
     } else if (key == "strict" || key == "_check") {
       check_choice(key, value, {"0", "1"});
       (key == "strict" ? options.strict : options.check) = value == "1";
+    } else if (key == "_fuse") {
+      options.fuses = value != "0";
     } else if (key == kDequantizedLevel) {
       options.dequantized_int8 = value == "4";
     } else if (key == "tuning_file") {

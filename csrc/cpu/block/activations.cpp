@@ -1,5 +1,7 @@
 #include "cpu/block/activations.h"
 
+#include <numeric>
+
 #include "cpu/schedule/parallel.h"
 
 namespace catlass::cpu {
@@ -14,6 +16,42 @@ Int8Rows::Int8Rows(const Tensor& x, int group, const Tiles& tiles, const Executo
     for (int64_t row = band.begin; row < band.end; ++row) {
       tiles.quantize(advance(x.data, x.dtype, row * k), x.dtype, k, group, out++, band.size());
     }
+  });
+}
+
+// The extra cache line keeps the rows of a tile in different sets of the L1 cache.
+ExactRows::ExactRows(int64_t rows, int64_t k, int64_t chunk, const Tiles& tiles)
+    : stride(round_up(k, 64) / 4 * tiles.exact_words + kLanes),
+      tiles_(tiles),
+      k_(k),
+      chunk_(std::max<int64_t>(chunk, 1)),
+      chunks_(ceil_div(k, chunk_)),
+      words_(checked_product(rows, stride)),
+      sums_(rows * chunks_) {}
+
+void ExactRows::set(int64_t row, const void* codes, uint8_t flip) const {
+  for (int64_t index = 0; index < chunks_; ++index) {
+    const Range depth = piece(k_, chunk_, index);
+    sums_.data()[row * chunks_ + index] =
+        tiles_.pack_exact(static_cast<const uint8_t*>(codes) + depth.begin, flip, depth.size(),
+                          round_up(depth.size(), 32), const_cast<int32_t*>(at(row, depth.begin)));
+  }
+}
+
+uint32_t ExactRows::sum(int64_t row, Range depth) const {
+  const uint32_t* sums = sums_.data() + row * chunks_;
+  return std::accumulate(sums + depth.begin / chunk_, sums + ceil_div(depth.end, chunk_), 0u);
+}
+
+TokenRows::TokenRows(const Tensor& x, int64_t chunk, const Tiles& tiles, const Executor& executor)
+    : ExactRows(x.shape.rows(), x.shape[-1], chunk, tiles), scales(x.shape.rows()) {
+  const int64_t rows = x.shape.rows(), k = x.shape[-1];
+  const int lanes = lanes_for_elements(executor, rows * k);
+  const LaneBuffer<int8_t> codes(lanes, k);
+  for_each_item(executor, lanes, rows, [&](int lane, int64_t row) {
+    scales.data()[row] =
+        tiles.quantize_row(advance(x.data, x.dtype, row * k), x.dtype, nullptr, k, codes[lane]);
+    set(row, codes[lane]);
   });
 }
 

@@ -23,6 +23,37 @@ class Int8Rows {
   Buffer<Int8Group> groups_;
 };
 
+// Rows of int8 for the exact tile, with the sum of each stretch of `chunk` codes.
+class ExactRows {
+ public:
+  // `chunk` is a multiple of 32, or at least k.
+  ExactRows(int64_t rows, int64_t k, int64_t chunk, const Tiles& tiles);
+
+  // Takes each code XORed with `flip`.
+  void set(int64_t row, const void* codes, uint8_t flip = 0) const;
+  // `k` is a multiple of 4.
+  const int32_t* at(int64_t row, int64_t k) const {
+    return words_.data() + row * stride + k / 4 * tiles_.exact_words;
+  }
+  // Of whole chunks.
+  uint32_t sum(int64_t row, Range depth) const;
+
+  const int64_t stride;
+
+ private:
+  const Tiles& tiles_;
+  int64_t k_, chunk_, chunks_;
+  Buffer<int32_t> words_;
+  Buffer<uint32_t> sums_;
+};
+
+// Rows quantized with one scale each.
+struct TokenRows : ExactRows {
+  TokenRows(const Tensor& x, int64_t chunk, const Tiles& tiles, const Executor& executor);
+
+  Buffer<float> scales;
+};
+
 // Rows of fp32, zero-padded to a multiple of `unit`. Copies only if the input is not like that already.
 class FloatRows {
  public:

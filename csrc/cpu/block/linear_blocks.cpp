@@ -9,7 +9,8 @@ constexpr int64_t kSlabDepth = 128;
 
 }  // namespace
 
-LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, const Tiles& tiles, const Executor& executor)
+LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const Tiles& tiles,
+                           const Executor& executor)
     : args_(args), mode_(mode), tiles_(tiles), rows_(args.x.shape.rows()) {
   const int64_t k = args.x.shape[-1];
   int group = 0;
@@ -19,9 +20,11 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, const Tiles& tiles
     needs_floats |= !part(index).quantized() || args.compute == Compute::kFp32;
   }
   if (group && args.compute == Compute::kInt8) int8_rows_.emplace(args.x, group, tiles, executor);
+  if (args.compute == Compute::kInt8Token)
+    token_rows_.emplace(args.x, splits ? kActivationGroup : k, tiles, executor);
   if (needs_floats) float_rows_.emplace(args.x, group ? group : 1, tiles, executor);
 
-  strip_width_ = mode == Mode::kStream && !needs_floats ? 2 * kLanes : 4 * kLanes;
+  strip_width_ = mode == Mode::kStream && int8_rows_ && !needs_floats ? 2 * kLanes : 4 * kLanes;
   for (size_t index = 0; index < (args.gated ? 1 : args.parts.size()); ++index) {
     strips_ += ceil_div(part(index).n, strip_width_);
     output_width_ += part(index).n;
@@ -32,13 +35,15 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, const Tiles& tiles
     const int64_t row_bytes = needs_floats ? 4 * k : k * static_cast<int64_t>(sizeof(Int8Group)) / group;
     const int64_t most =
         std::clamp(kBlockBytes / std::max<int64_t>(row_bytes, 1), kMinBlockRows, kMaxBlockRows);
-    block_rows_ =
-        round_up(ceil_div(rows_, ceil_div(rows_, most)), int8_rows_ ? tiles.int8_rows : tiles.dense_rows);
+    block_rows_ = round_up(ceil_div(rows_, ceil_div(rows_, most)), int8_rows_    ? tiles.int8_rows
+                                                                   : token_rows_ ? tiles.exact_rows
+                                                                                 : tiles.dense_rows);
   }
   blocks = ceil_div(rows_, block_rows_) * strips_;
   steps = ceil_div(k, kActivationGroup);
   sum_floats = block_rows_ * strip_width_ * (args.gated ? 2 : 1);
   scratch_floats = mode == Mode::kCache && needs_floats ? kSlabDepth * strip_width_ : 0;
+  if (token_rows_) scratch_floats = tiles.exact_rows * strip_width_;
   // Reading a weight costs about as much as using it for 16 rows.
   work = static_cast<double>(rows_ + 16) * static_cast<double>(output_width_ * k) * (needs_floats ? 4 : 1);
 }
@@ -63,7 +68,9 @@ void LinearBlocks::multiply(int64_t block, Range step_range, float* sums, float*
   if (depth.empty()) return void(std::fill_n(sums, sum_floats, 0.0f));
   for (size_t index = place.part; index <= place.part + args_.gated; ++index) {
     const Panels& weight = part(index);
-    if (weight.quantized() && int8_rows_) {
+    if (token_rows_) {
+      multiply_tokens(weight, place.rows, panels, depth, sums, scratch);
+    } else if (weight.quantized() && int8_rows_) {
       multiply_int8(weight, place.rows, panels, depth, sums);
     } else if (weight.quantized() && mode_ == Mode::kStream) {
       multiply_decoding(weight, place.rows, panels, depth, sums);
@@ -86,6 +93,34 @@ void LinearBlocks::multiply_int8(const Panels& weight, Range rows, Range panels,
       tiles_.int8_product({int8_rows_->at(band, run.first_group), static_cast<int>(band.size()), run,
                            sums + (row - rows.begin) * strip_width_ + first * kLanes, strip_width_,
                            row == rows.begin});
+    }
+  }
+}
+
+void LinearBlocks::multiply_tokens(const Panels& weight, Range rows, Range panels, Range depth, float* sums,
+                                   float* scratch) const {
+  float scales[4 * kLanes];
+  for (int64_t p = 0; p < panels.size(); ++p)
+    tiles_.convert(weight.panel(panels.begin + p), weight.format.header_type, scales + p * kLanes,
+                   DType::kFloat32, kLanes);
+  int32_t* whole = reinterpret_cast<int32_t*>(scratch);
+  // One band reads the panels one by one, as a single stream. Several take turns to fetch the next strip's.
+  const bool streams = rows.size() <= tiles_.exact_rows;
+  const int at_once = streams ? 1 : static_cast<int>(panels.size());
+  for (int64_t first = rows.begin, turn = 0; first < rows.end; first += tiles_.exact_rows, ++turn) {
+    const Range band = rows.intersect({first, first + tiles_.exact_rows});
+    for (int64_t p = 0; p < panels.size(); p += at_once) {
+      const uint8_t* codes = weight.codes(panels.begin + p, depth.begin);
+      const int64_t ahead = streams ? 4096 : (at_once + turn % at_once) * weight.format.panel_bytes;
+      tiles_.exact_product({token_rows_->at(first, depth.begin), token_rows_->stride,
+                            static_cast<int>(band.size()), codes, weight.format.panel_bytes, at_once,
+                            round_up(depth.size(), 4), whole + p * kLanes, strip_width_, false,
+                            codes + ahead});
+    }
+    for (int64_t row = band.begin; row < band.end; ++row) {
+      tiles_.scale_integers({panels.size() * kLanes, whole + (row - first) * strip_width_,
+                             128 * token_rows_->sum(row, depth), scales, token_rows_->scales.data()[row],
+                             sums + (row - rows.begin) * strip_width_, false});
     }
   }
 }

@@ -17,7 +17,8 @@ class LinearBlocks final : public BlockGrid {
   enum class Mode { kStream, kCache };
 
   // Prepares the activations. The output must not be empty.
-  LinearBlocks(const LinearArgs& args, Mode mode, const Tiles& tiles, const Executor& executor);
+  // `splits` says that the schedule may ask for parts of K.
+  LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const Tiles& tiles, const Executor& executor);
 
   void multiply(int64_t block, Range steps, float* sums, float* scratch) const override;
   void finish(int64_t block, const float* sums) const override;
@@ -33,6 +34,8 @@ class LinearBlocks final : public BlockGrid {
   Place locate(int64_t block) const;
   const Panels& part(size_t index) const { return static_cast<const Panels&>(*args_.parts[index]); }
   void multiply_int8(const Panels& weight, Range rows, Range panels, Range depth, float* sums) const;
+  void multiply_tokens(const Panels& weight, Range rows, Range panels, Range depth, float* sums,
+                       float* scratch) const;
   void multiply_decoding(const Panels& weight, Range rows, Range panels, Range depth, float* sums) const;
   void multiply_dense(const Panels& weight, Range rows, Range panels, Range depth, float* sums,
                       float* scratch) const;
@@ -41,6 +44,7 @@ class LinearBlocks final : public BlockGrid {
   const Mode mode_;
   const Tiles& tiles_;
   std::optional<Int8Rows> int8_rows_;
+  std::optional<TokenRows> token_rows_;
   std::optional<FloatRows> float_rows_;
   int64_t rows_;
   int64_t block_rows_;

@@ -28,6 +28,11 @@ class Panels final : public PackedWeight {
             ceil_div(depth.size(), format.group)};
   }
 
+  // For 8-bit codes in one block: those of a panel from `k` on, a multiple of 4.
+  const uint8_t* codes(int64_t index, int64_t k) const {
+    return panel(index) + format.header_bytes + k * kLanes;
+  }
+
   // Decodes row `row` of the weight into K floats.
   void read_row(int64_t row, float* out) const;
 

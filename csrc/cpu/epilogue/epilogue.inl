@@ -55,3 +55,15 @@ void finish_integers(const IntegerRow& given) {
     row.scaled[j] = static_cast<float>(whole(j)) * (row.a_scale * row.b_scale[j]) + row.bias[j];
   }
 }
+
+void scale_integers(const ScaledRow& given) {
+  const ScaledRow row = given;
+  for (int64_t j = 0; j < row.columns; j += kLanes) {
+    alignas(64) float whole[kLanes];
+    for (int i = 0; i < kLanes; ++i)
+      whole[i] =
+          static_cast<float>(static_cast<int32_t>(static_cast<uint32_t>(row.sums[j + i]) - row.excess));
+    const Vec scaled = load(whole) * load(row.b_scale + j) * splat(row.a_scale);
+    store(row.out + j, row.accumulate ? load(row.out + j) + scaled : scaled);
+  }
+}

@@ -1,5 +1,6 @@
 // The exact integer kernel. The tile multiplies signed activations by unsigned codes, so either side may be
 // moved by 128 together with its zero point, which the epilogue takes out.
+#include "cpu/block/activations.h"
 #include "cpu/block/panels.h"
 #include "cpu/isa.h"
 #include "cpu/kernels/reference.h"
@@ -67,24 +68,19 @@ class IntegerMatmul final : public IntegerKernel {
   void run(const IntegerArgs& args, const Executor& executor) const override {
     const Panels& weight = *static_cast<const IntegerPanels&>(*args.b).panels;
     const int64_t rows = args.a.shape.rows(), n = weight.n, k = weight.k;
-    const int64_t depth = round_up(k, weight.format.group), lda = depth / 4 * tiles_.exact_words;
     const uint8_t flip = args.a.dtype == DType::kUint8 ? 0x80 : 0;
-    const Buffer<int32_t> a(rows * lda);
-    const Buffer<uint32_t> row_sums(rows);
+    const ExactRows a(rows, k, k, tiles_);
     for_each_item(executor, lanes_for_elements(executor, rows * k / 16), ceil_div(rows, kLanes),
                   [&](int, int64_t item) {
-                    for (Range own = piece(rows, kLanes, item); !own.empty(); ++own.begin) {
-                      row_sums.data()[own.begin] =
-                          tiles_.pack_exact(static_cast<const uint8_t*>(args.a.data) + own.begin * k, flip, k,
-                                            depth, a.data() + own.begin * lda);
-                    }
+                    for (Range own = piece(rows, kLanes, item); !own.empty(); ++own.begin)
+                      a.set(own.begin, advance(args.a.data, args.a.dtype, own.begin * k), flip);
                   });
 
     const bool one_zero = !args.a_zero || args.a_zero.shape.count() == 1;
     const int first_zero = zero_point_at(args.a_zero, 0);
     const float a_scale = scale_at(args.a_scale, 0);
     const int64_t strips = ceil_div(n, kStripWidth),
-                  row_blocks = ceil_div(rows, std::max(kMinBlockRows, kBlockBytes / (4 * lda + 1)));
+                  row_blocks = ceil_div(rows, std::max(kMinBlockRows, kBlockBytes / (4 * a.stride)));
     const int64_t block_rows = round_up(ceil_div(rows, row_blocks), tiles_.exact_rows);
     const int lanes =
         lanes_for(executor, static_cast<double>(rows + 16) * static_cast<double>(n * k), kProductWorkForLane);
@@ -93,20 +89,21 @@ class IntegerMatmul final : public IntegerKernel {
       const Range block = piece(rows, block_rows, item / strips),
                   columns = piece(n, kStripWidth, item % strips);
       const Columns strip(args, columns);
-      const PanelRun run = weight.run({columns.begin / kLanes, ceil_div(columns.end, kLanes)}, {0, k});
+      const int panels = static_cast<int>(ceil_div(columns.size(), kLanes));
       for (int64_t first = block.begin; first < block.end; first += tiles_.exact_rows) {
         const Range band = block.intersect({first, first + tiles_.exact_rows});
         // The bands take turns to fetch the panels of the next strip.
         const int64_t later =
             std::min(ceil_div(columns.end, kLanes) + (first - block.begin) / tiles_.exact_rows % 4,
                      weight.count() - 1);
-        tiles_.exact_product({a.data() + first * lda, lda, static_cast<int>(band.size()), run, sums[lane],
-                              kStripWidth, weight.panel(later)});
+        tiles_.exact_product({a.at(first, 0), a.stride, static_cast<int>(band.size()),
+                              weight.codes(columns.begin / kLanes, 0), weight.format.panel_bytes, panels,
+                              round_up(k, 4), sums[lane], kStripWidth, false, weight.panel(later)});
         for (int64_t row = band.begin; row < band.end; ++row) {
           const int64_t corner = row * n + columns.begin;
           tiles_.finish_integers({.columns = columns.size(),
                                   .sums = sums[lane] + (row - first) * kStripWidth,
-                                  .row_sum = row_sums.data()[row],
+                                  .row_sum = a.sum(row, {0, k}),
                                   .a_zero = static_cast<uint32_t>(
                                       (one_zero ? first_zero : zero_point_at(args.a_zero, row)) - flip),
                                   .b_zero = strip.zeros,

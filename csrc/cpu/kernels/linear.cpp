@@ -32,7 +32,8 @@ class BlockedLinear final : public LinearKernel {
   }
 
   void run(const LinearArgs& args, const Executor& executor) const override {
-    schedule(LinearBlocks(args, choose_mode(args, tiles_), tiles_, executor), executor);
+    schedule(LinearBlocks(args, choose_mode(args, tiles_), schedule != run_whole_blocks, tiles_, executor),
+             executor);
   }
 
  private:

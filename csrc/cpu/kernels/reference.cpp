@@ -67,8 +67,10 @@ struct Linear final : KeepsWeights<LinearKernel> {
     std::vector<double> z, weights(k);  // z is [column][row]
     for (const WeightPtr& part : args.parts) {
       const WeightView& view = view_of(*part);
-      const bool rounds = view.quantized() && args.compute == Compute::kInt8;
-      const auto x = read_rows(args.x, rounds ? view.activation_group() : 0);
+      const bool rounds = view.quantized() && args.compute != Compute::kFp32;
+      const auto x = read_rows(args.x, !rounds                          ? 0
+                                       : args.compute == Compute::kInt8 ? view.activation_group()
+                                                                        : k);
       for (int64_t column = 0; column < view.n; ++column) {
         for (int64_t i = 0; i < k; ++i) weights[i] = view.at(column, i);
         const double bias = element(args.bias, std::ssize(z) / rows);

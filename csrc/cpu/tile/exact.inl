@@ -25,11 +25,24 @@ struct ExactTile {
 
   template <int Rows, int Panels>
   [[gnu::noinline]] static void run(const ExactProduct& product, int panel) {
-    const int64_t panel_bytes = product.b.format.panel_bytes, lda = product.lda;
-    const uint8_t* codes = product.b.data + panel * panel_bytes + product.b.format.header_bytes;
+    const int64_t panel_bytes = product.panel_bytes, lda = product.lda;
+    const uint8_t* codes = product.codes + panel * panel_bytes;
     const uint8_t* later = product.later;
     ExactDot::Sum sums[Rows][Panels] = {};
-    const int32_t* end = product.a + product.b.groups * product.b.format.group / 4 * ExactDot::kWords;
+    int32_t* c = product.c + panel * kLanes;
+    const int64_t ldc = product.ldc;
+    if (product.accumulate) {
+      CATLASS_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        CATLASS_UNROLL
+        for (int p = 0; p < Panels; ++p) {
+          ExactDot::Sum sum;
+          __builtin_memcpy(&sum, c + r * ldc + p * kLanes, sizeof sum);
+          sums[r][p] = sum;
+        }
+      }
+    }
+    const int32_t* end = product.a + product.depth / 4 * ExactDot::kWords;
     for (const int32_t* a = product.a; a != end; a += ExactDot::kWords, codes += kVectorBytes) {
       __builtin_prefetch(later, 0, 2);
       later += kVectorBytes;
@@ -43,8 +56,6 @@ struct ExactTile {
         for (int p = 0; p < Panels; ++p) sums[r][p] = ExactDot::add(sums[r][p], weights[p], four);
       }
     }
-    int32_t* c = product.c + panel * kLanes;
-    const int64_t ldc = product.ldc;
     CATLASS_UNROLL
     for (int r = 0; r < Rows; ++r) {
       CATLASS_UNROLL
@@ -57,5 +68,5 @@ struct ExactTile {
 };
 
 void exact_product(const ExactProduct& product) {
-  cover<ExactTile, Shapes::kExactRows>(product, product.b.panels);
+  cover<ExactTile, Shapes::kExactRows>(product, product.panels);
 }

@@ -6,9 +6,29 @@ void convert(const void* from, DType from_type, void* to, DType to_type, int64_t
   }
 }
 
+// Below this 127 / largest would overflow; such elements count as zeros.
+constexpr float kTiny = 1e-36f;
+
+float quantize_row(const void* x, DType type, const float* smooth, int64_t count, int8_t* codes) {
+  const auto at = [&](int64_t i) {
+    const Vec value = load_until(x, type, i, count);
+    return smooth ? value * load_until(smooth, DType::kFloat32, i, count) : value;
+  };
+  const Vec zero = splat(0);
+  Vec highest = zero, poison = zero;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec value = at(i);
+    highest = max(max(value, zero - value), highest);
+    poison = poison + value * zero;
+  }
+  const float largest = max_lanes(highest) + sum_lanes(poison);
+  const float ratio = largest >= kTiny ? 127.0f / largest : 0.0f;
+  for (int64_t i = 0; i < count; i += kLanes)
+    round_to_int8(codes + i, ratio > 0 ? at(i) * splat(ratio) : zero);
+  return ratio > 0 ? 1.0f / ratio : largest * 0.0f;
+}
+
 void quantize(const void* x, DType type, int64_t count, int group, Int8Group* out, int64_t stride) {
-  // Below this 127 / largest would overflow; such a group counts as zeros.
-  constexpr float kTiny = 1e-36f;
   const Vec zero = splat(0);
   for (int64_t first = 0; first < count; first += group, out += stride) {
     const Vec low = load_until(x, type, first, count);

@@ -94,17 +94,22 @@ struct DenseProduct {
   int64_t prefetch;  // bytes ahead of b to fetch, or 0
 };
 
-// c[i][j] = sum over k of a[i][k] * b.codes[k][j], exact modulo 2^32, for any int8 a and uint8 codes.
+// c[i][j] (+)= sum over k of a[i][k] * codes[k][j], exact modulo 2^32, for any int8 a and uint8 codes.
 //
-// a      From pack_exact, lda words apart. b is one block of 8-bit codes.
-// c      Overwrites rows x 16 * panels integers. Needs 1 <= rows <= Tiles::exact_rows.
+// a      From pack_exact, lda words apart.
+// codes  The 8-bit vectors of a panel, without a header. depth is a multiple of 4.
+// c      Overwrites or adds to rows x 16 * panels integers. Needs 1 <= rows <= Tiles::exact_rows.
 struct ExactProduct {
   const int32_t* a;
   int64_t lda;
   int rows;
-  PanelRun b;
+  const uint8_t* codes;
+  int64_t panel_bytes;
+  int panels;
+  int64_t depth;
   int32_t* c;
   int64_t ldc;
+  bool accumulate;
   const uint8_t* later;  // one panel to prefetch meanwhile
 };
 
@@ -123,6 +128,17 @@ struct IntegerRow {
   const float* b_scale;
   const float* bias;
   float* scaled;
+};
+
+// out[j] (+)= (sums[j] - excess) * b_scale[j] * a_scale, with the difference taken modulo 2^32.
+struct ScaledRow {
+  int64_t columns;  // in whole vectors
+  const int32_t* sums;
+  uint32_t excess;
+  const float* b_scale;
+  float a_scale;
+  float* out;
+  bool accumulate;
 };
 
 // y = act(alpha * z + bias) * (up + up_bias) + residual on rows x columns; null terms are left out.
@@ -190,6 +206,9 @@ struct Tiles {
   // Quantizes `count` elements in groups of `group` into out[0], out[stride], ...; the last is zero-padded.
   // A group with an infinity or a NaN gets a NaN scale.
   void (*quantize)(const void* x, DType type, int64_t count, int group, Int8Group* out, int64_t stride);
+  // Quantizes x * smooth, or x if that is null, with one scale, which it returns: NaN, with codes of 0, if an
+  // element is not finite. `codes` holds whole vectors.
+  float (*quantize_row)(const void* x, DType type, const float* smooth, int64_t count, int8_t* codes);
   void (*int8_product)(const Int8Product&);
   void (*decode_product)(const DecodeProduct&);
   // Decodes to floats out[panel][k][16].
@@ -199,6 +218,7 @@ struct Tiles {
   uint32_t (*pack_exact)(const uint8_t* a, uint8_t flip, int64_t count, int64_t padded, int32_t* out);
   void (*exact_product)(const ExactProduct&);
   void (*finish_integers)(const IntegerRow&);
+  void (*scale_integers)(const ScaledRow&);
   void (*epilogue)(const Epilogue&);
   void (*norm)(const NormRow&);
 

@@ -1,7 +1,5 @@
 #include "nodes/own/shared.h"
 
-#include "registry/suggest.h"
-
 namespace catlass {
 
 std::vector<Port> weight_ports(const std::string& suffix, bool optional) {
@@ -36,11 +34,8 @@ WeightInput::View weight_view(const Node& node) {
 }
 
 Activation read_activation(const Node& node) {
-  const std::vector<std::string> names = {"none", "relu", "silu", "gelu"};
-  const std::string& name = node.text("activation");
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) fail("attribute activation is '", name, "'; ", suggest(name, names));
-  return static_cast<Activation>(found - names.begin());
+  constexpr const char* kNames[] = {"none", "relu", "silu", "gelu"};
+  return static_cast<Activation>(node.choice("activation", kNames));
 }
 
 }  // namespace catlass

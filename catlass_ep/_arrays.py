@@ -1,0 +1,96 @@
+"""NumPy arrays of every ONNX type, to and from onnxruntime, torch and files."""
+
+import ctypes
+import os
+import sys
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+import onnxruntime as ort
+
+Array = npt.NDArray[Any]
+
+# The types that NumPy lacks and so onnxruntime cannot convert: their dtypes and ONNX numbers.
+_EXTRA_TYPES = {
+    "tensor(bfloat16)": (np.dtype(ml_dtypes.bfloat16), 16),
+    "tensor(float8e4m3fn)": (np.dtype(ml_dtypes.float8_e4m3fn), 17),
+    "tensor(float8e5m2)": (np.dtype(ml_dtypes.float8_e5m2), 19),
+}
+_EXTRA_NUMBERS = dict(_EXTRA_TYPES.values())
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+def dtype_of(ort_type: str) -> np.dtype[Any] | None:
+    """For a type as onnxruntime spells it. None if no array holds it."""
+    if ort_type in _EXTRA_TYPES:
+        return _EXTRA_TYPES[ort_type][0]
+    name = ort_type.removeprefix("tensor(").removesuffix(")")
+    name = _NUMPY_NAMES.get(name, name)
+    dtype: np.dtype[Any] = np.dtype(np.sctypeDict.get(name, np.void))
+    return None if dtype.kind == "V" else dtype
+
+
+def is_float(array: Array) -> bool:
+    return "float" in array.dtype.name
+
+
+def ort_value(array: Array) -> ort.OrtValue:
+    """Shares the memory of a contiguous array."""
+    array = np.asarray(array, order="C")
+    if array.dtype not in _EXTRA_NUMBERS:
+        return ort.OrtValue.ortvalue_from_numpy(array)
+    codes = array.view(f"u{array.itemsize}")
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(codes, _EXTRA_NUMBERS[array.dtype])
+
+
+def run_session(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """Every output by name, as ``session.run`` would give it if it knew all types."""
+    outputs = session.get_outputs()
+    if any(output.type in _EXTRA_TYPES for output in outputs):
+        values = session.run_with_ort_values(None, {name: ort_value(x) for name, x in feeds.items()})
+        results = [_array_of(value) for value in values]
+    else:
+        extra = {
+            name: ort_value(x) for name, x in feeds.items() if getattr(x, "dtype", None) in _EXTRA_NUMBERS
+        }
+        results = session.run(None, {**feeds, **extra})
+    return {output.name: result for output, result in zip(outputs, results, strict=True)}
+
+
+def _array_of(value: ort.OrtValue) -> Array:
+    if value.data_type() not in _EXTRA_TYPES:
+        return np.array(value.numpy())
+    array = np.empty(value.shape(), _EXTRA_TYPES[value.data_type()][0])
+    if array.size:
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
+def as_array(value: Any) -> Array:
+    """Without a copy for an array or a torch tensor on the CPU."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    tensor, name = value.detach().cpu(), str(value.dtype).removeprefix("torch.")
+    if name != "bfloat16" and not name.startswith("float8"):
+        return np.asarray(tensor.numpy())
+    codes = tensor.view(torch.int16 if name == "bfloat16" else torch.uint8)
+    return np.asarray(codes.numpy().view(getattr(ml_dtypes, name)))
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """An .npz file. ``np.savez`` would take some names for its own arguments."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with zipfile.ZipFile(partial, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.save(file, array.astype(np.float32) if array.dtype in _EXTRA_NUMBERS else array)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,114 @@
+"""Compare this provider with the CPU provider, node by node, and find the first node at fault."""
+
+import argparse
+from pathlib import Path
+
+import catlass_ep
+from catlass_ep._cli.shared import (
+    FAILED_COMPARISON,
+    add_input_arguments,
+    options_of,
+    parse_options,
+    print_json,
+    print_table,
+    sizes_of,
+)
+from catlass_ep._compare.results import Comparison, Effect, spell_error
+from catlass_ep._files import check_writable, write_text
+from catlass_ep._progress import note
+
+_SHOWN = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_input_arguments(parser)
+    parser.add_argument("--text", type=Path, metavar="FILE", help="a decoder's text; default: its own")
+    parser.add_argument("--tokens", type=int, metavar="N", help="default: 2048 of --text, or 256 of its own")
+    parser.add_argument("--source", metavar="MODEL", help="the checkpoint, to measure quantization error too")
+    parser.add_argument(
+        "--against",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="compare with this provider under another option, and not with the CPU provider",
+    )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a report with charts")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.html:
+        check_writable(arguments.html)
+    result = catlass_ep.compare(
+        arguments.model,
+        arguments.inputs,
+        options_of(arguments),
+        against=parse_options(arguments.against),
+        text=arguments.text,
+        tokens=arguments.tokens,
+        source=arguments.source,
+        sizes=sizes_of(arguments),
+    )
+    if arguments.html:
+        write_text(arguments.html, result.to_html())
+        note(f"Wrote {arguments.html}")
+    if arguments.json:
+        print_json(result.to_dict())
+    else:
+        _print_screen(result)
+    return 0 if result.passed else FAILED_COMPARISON
+
+
+def _print_screen(result: Comparison) -> None:
+    print(f"{result.model} against {result.against}, on {result.inputs}\n")
+    if result.nodes:
+        _print_nodes(result)
+    if result.kernel_error:
+        print_table(
+            [f"on {result.kernel_error.tokens} tokens", "KL", "top-1", "perplexity", "expected"],
+            (
+                [title, f"{d.kl:.3g}", f"{d.top1:.1%}", f"{d.perplexity:.4g}", f"{d.expected_perplexity:.4g}"]
+                for title, d in result.divergences().items()
+            ),
+        )
+        print("\nLargest effects on the logits (KL)")
+        _print_effects("kernels, by layer", result.kernel_effects)
+        _print_effects("quantization, by layer", result.quantization_effects)
+        _print_effects("quantization, by matrix", result.matrix_effects[:3])
+        print()
+    print(result.summary)
+
+
+def _print_nodes(result: Comparison) -> None:
+    """Those at fault first, in order, and then those nearest to their tolerance."""
+    bad = [node for node in result.nodes if not node.passed]
+    good = [node for node in result.nodes if node.passed]
+    good.sort(key=lambda node: -node.own_error / max(node.tolerance, 1e-30))
+    print_table(
+        ["node", "kernel", "compute", "own error", "tolerance", "accumulated", ""],
+        (
+            [
+                node.name,
+                node.kernel,
+                node.compute,
+                *map(spell_error, (node.own_error, node.tolerance, node.accumulated_error)),
+                "" if node.passed else "AT FAULT",
+            ]
+            for node in (bad + good)[:_SHOWN]
+        ),
+    )
+    if excused := [node for node in good if node.verdict]:
+        print(
+            f"The referee cleared {len(excused)} node(s), such as '{excused[0].name}': {excused[0].verdict}"
+        )
+    if result.output_errors and not result.kernel_error:
+        name, error = max(result.output_errors.items(), key=lambda item: item[1])
+        print(f"The worst of {len(result.output_errors)} output(s) is '{name}', off by {spell_error(error)}")
+    print()
+
+
+def _print_effects(title: str, effects: list[Effect]) -> None:
+    cells = [
+        f"{effect.layer} {effect.projection}".strip() + f" ({spell_error(effect.kl)})" for effect in effects
+    ]
+    if cells:
+        print(f"  {title + ':':<25}{', '.join(cells[:_SHOWN])}")

@@ -1,0 +1,108 @@
+"""What ``compare`` finds."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+# Stands for an error that has no size: a NaN, an infinity or another shape on one side only.
+UNBOUNDED = 1e30
+
+
+def bounded(value: Any) -> float:
+    """JSON has no NaN and no infinity."""
+    return max(float(value), 0.0) if value < UNBOUNDED else UNBOUNDED
+
+
+def spell_error(error: float | None) -> str:
+    return "" if error is None else "unbounded" if error >= UNBOUNDED else f"{error:.1e}" if error else "0"
+
+
+@dataclass(frozen=True)
+class NodeComparison:
+    """Errors are relative: the distance in the worst row of any output, over that row's length."""
+
+    name: str
+    op_type: str
+    layer: str
+    kernel: str
+    compute: str
+    own_error: float  # when it gets the other side's inputs
+    tolerance: float
+    accumulated_error: float  # when it gets what our own nodes before it computed
+    exact_input_error: float | None  # for int8 compute: on inputs that int8 holds exactly
+    passed: bool
+    verdict: str  # what the float64 referee says, if the sides disagree
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """How far one side's predictions of the next token are from the expected ones."""
+
+    tokens: int
+    kl: float
+    top1: float
+    perplexity: float
+    expected_perplexity: float
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The mean KL divergence of the logits that one layer, or one of its matrices, causes alone."""
+
+    layer: str
+    projection: str
+    kl: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Lists of effects start with the largest. Only a decoder has divergences and effects."""
+
+    model: str
+    against: str
+    inputs: str
+    node_count: int
+    nodes: list[NodeComparison]  # those on this provider, in the graph's order
+    output_errors: dict[str, float]
+    kernel_error: Divergence | None = None
+    quantization_error: Divergence | None = None  # the other side against the source
+    total_error: Divergence | None = None  # this provider against the source
+    kernel_effects: list[Effect] = field(default_factory=list)
+    quantization_effects: list[Effect] = field(default_factory=list)
+    matrix_effects: list[Effect] = field(default_factory=list)
+
+    @property
+    def first_bad(self) -> NodeComparison | None:
+        return next((node for node in self.nodes if not node.passed), None)
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.nodes) and self.first_bad is None
+
+    @property
+    def summary(self) -> str:
+        if not self.nodes:
+            return "FAILED: no node ran on this provider; `catlass-ep explain` says why"
+        if bad := self.first_bad:
+            count = sum(not node.passed for node in self.nodes)
+            return f"FAILED: the first bad node is {bad.op_type} '{bad.name}' ({count} in all): {bad.verdict}"
+        return (
+            f"PASSED: {len(self.nodes)} of {self.node_count} nodes ran on this provider, and none is at fault"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        first_bad = self.first_bad.name if self.first_bad else None
+        return {"passed": self.passed, "first_bad": first_bad, "summary": self.summary} | asdict(self)
+
+    def to_html(self) -> str:
+        from catlass_ep._compare.page import render
+
+        return render(self)
+
+    def divergences(self) -> dict[str, Divergence]:
+        """Those that were measured, by their titles in a report."""
+        titled = {
+            f"kernels: ours against {self.against}": self.kernel_error,
+            f"quantization: {self.against} against the source": self.quantization_error,
+            "both: ours against the source": self.total_error,
+        }
+        return {title: found for title, found in titled.items() if found}

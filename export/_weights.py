@@ -1,0 +1,105 @@
+"""The weights of a graph's QuantLinear and QuantEmbedding nodes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from catlass_ep._progress import track
+from catlass_ep.custom_ops import DOMAIN, OPS
+from catlass_ep.custom_ops._definition import Array
+from catlass_ep.custom_ops._linear import PART_SUFFIXES
+from catlass_ep.custom_ops._weights import Weight
+from catlass_ep.export._quantize import BLOCK_SIZE, Scheme, round_to_nearest
+from catlass_ep.export._store import ModelStore, add_initializer
+
+_PORTS = [f"weight{suffix}" for suffix in PART_SUFFIXES]
+
+
+def weights_of(node: ir.Node) -> list[ir.Value]:
+    if node.domain != DOMAIN or node.op_type not in ("QuantLinear", "QuantEmbedding"):
+        return []
+    inputs = OPS[node.op_type].site(node).inputs
+    return [inputs[port] for port in _PORTS if port in inputs]
+
+
+def all_weights(graph: ir.Graph) -> list[ir.Value]:
+    """In the order of first use."""
+    return list(dict.fromkeys(weight for node in graph for weight in weights_of(node)))
+
+
+def array_of(constant: ir.Value) -> Array:
+    assert constant.const_value is not None
+    return constant.const_value.numpy()
+
+
+def floats_of(constant: ir.Value) -> Array:
+    return array_of(constant).astype(np.float32)
+
+
+def is_tied(weight: ir.Value) -> bool:
+    """Whether an embedding and an output layer share it."""
+    return len({use.node.op_type for use in weight.uses()}) > 1
+
+
+def quantize_weights(
+    model: ir.Model,
+    store: ModelStore,
+    scheme: Scheme,
+    prepared: Callable[[ir.Value], Weight | None] | None = None,
+) -> None:
+    """Stores each weight as soon as it is quantized. One that is not ``prepared`` is rounded to nearest."""
+    for old in track(all_weights(model.graph), "Writing weights"):
+        new = prepared(old) if prepared else None
+        # An output layer loses the most at 4 bits, and a tied one takes the embedding with it.
+        own = Scheme(8) if is_tied(old) else scheme
+        if new is None:
+            new = round_to_nearest(str(old.name), array_of(old), own.bits, own.per_token)
+        _replace_weight(model.graph, store, old, new, own.per_token)
+
+
+def _replace_weight(graph: ir.Graph, store: ModelStore, old: ir.Value, new: Weight, per_token: bool) -> None:
+    """Swaps a float weight for codes and scales, in every node that multiplies by it or looks it up."""
+    assert old.name is not None and new.scales is not None
+    graph.initializers.pop(old.name)
+    codes = add_initializer(graph, store.tensor(old.name, new.values))
+    scales = add_initializer(graph, store.tensor(f"{old.name.removesuffix('.weight')}.scales", new.scales))
+    for node, index in list(old.uses()):
+        node.resize_inputs(max(len(node.inputs), index + 2))
+        node.replace_input_with(index, codes)
+        node.replace_input_with(index + 1, scales)
+        if per_token and node.op_type == "QuantLinear":
+            node.attributes["compute"] = ir.AttrString("compute", "int8_token")
+
+
+def adopt_rounded_weights(floats: ir.Graph, quantized: ir.Graph, slack: float) -> str | None:
+    """Gives the float graph the quantized one's weights, decoded. Describes the first that moved too far."""
+    problems = []
+    for old, new in zip(all_weights(floats), all_weights(quantized), strict=True):
+        node, index = next(iter(new.uses()))
+        scales, matrix = node.inputs[index + 1], floats_of(old)
+        assert scales is not None
+        decode = partial(
+            Weight(array_of(new), array_of(scales)).decode, matrix.shape[1], BLOCK_SIZE, np.float32
+        )
+        steps = floats_of(scales)
+        one_step = np.linalg.norm(steps) * np.sqrt(matrix.size / max(steps.size, 1))
+        moved, allowed = np.linalg.norm(decode() - matrix), one_step + slack * np.linalg.norm(matrix)
+        if not moved <= allowed:
+            problems.append(f"weight '{old.name}' moved by {moved:.3g}, but rounding explains {allowed:.3g}")
+        change_lazily(old, lambda _, decode=decode: decode())  # type: ignore[misc]
+    return problems[0] if problems else None
+
+
+def change_lazily(constant: ir.Value, change: Callable[[Array], Array]) -> None:
+    """Makes a constant an fp32 function of its old value, computed whenever it is read."""
+    old = constant.const_value
+    assert old is not None
+    constant.dtype = ir.DataType.FLOAT
+    constant.const_value = ir.LazyTensor(
+        lambda: ir.Tensor(change(old.numpy().astype(np.float32))),
+        ir.DataType.FLOAT,
+        ir.Shape(old.shape.numpy()),
+        name=old.name,
+    )
