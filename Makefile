@@ -20,8 +20,9 @@ run: $(VENV)/.built
 test: $(VENV)/.dev
 	$(BIN)/pytest -q
 
-# The kernel tests again, with many more examples, under AddressSanitizer and UBSan.
+# The acceptance cases at full size. Then the kernel tests again, with more examples, under sanitizers.
 test-full: test
+	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/test_acceptance.py
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade --target build/sanitized \
 		-Cbuild-dir=build/cmake-sanitized -Cinstall.strip=false -Ccmake.define.CATLASS_SANITIZE=address,undefined .
 	$(BIN)/python tests/run_sanitized.py build/sanitized
@@ -46,6 +47,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/decoder.py
 	$(BIN)/python benchmarks/existing_models.py
 	$(BIN)/python benchmarks/single_nodes.py
+	$(BIN)/python benchmarks/operators.py
 
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)

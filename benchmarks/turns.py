@@ -1,8 +1,10 @@
-"""Times a model on the CPU provider alone and with this provider, in turns."""
+"""Times rivals in turns, so that the machine's drifts reach them all."""
 
 import statistics
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,24 @@ class Timing:
     ratio: float  # the median over pairs of turns, which cancels the machine's slow drifts
 
 
+def time_in_turns(runs: Sequence[Callable[[], object]], turns: int) -> list[list[float]]:
+    """For each function, the median seconds of a call in each turn."""
+    seconds: list[list[float]] = [[] for _ in runs]
+    for turn in range(turns):
+        for run, own in list(zip(runs, seconds, strict=True))[:: -1 if turn % 2 else 1]:
+            time.sleep(PAUSE_SECONDS)
+            marks = [time.perf_counter()]
+            while len(marks) < 3 or marks[-1] - marks[0] < TURN_SECONDS:
+                run()
+                marks.append(time.perf_counter())
+            own.append(float(np.median(np.diff(marks)[1:])))
+    return seconds
+
+
+def median_ratio(theirs: Sequence[float], ours: Sequence[float]) -> float:
+    return statistics.median(a / b for a, b in zip(theirs, ours, strict=True))
+
+
 class Rivals:
     def __init__(self, model: str | bytes, options: dict[str, str]) -> None:
         stock_options = quiet_session_options()
@@ -32,15 +52,7 @@ class Rivals:
         self.claimed = sum(bool(node.kernel) for node in node_records(self.ours))
 
     def time(self, feeds: dict[str, Any], turns: int) -> Timing:
-        stock: list[float] = []
-        ours: list[float] = []
-        for turn in range(turns):
-            for session, seconds in [(self.stock, stock), (self.ours, ours)][:: -1 if turn % 2 else 1]:
-                time.sleep(PAUSE_SECONDS)
-                marks = [time.perf_counter()]
-                while len(marks) < 3 or marks[-1] - marks[0] < TURN_SECONDS:
-                    session.run(None, feeds)
-                    marks.append(time.perf_counter())
-                seconds.append(float(np.median(np.diff(marks)[1:])))
-        ratio = statistics.median(a / b for a, b in zip(stock, ours, strict=True))
+        runs = [partial(session.run, None, feeds) for session in (self.stock, self.ours)]
+        stock, ours = time_in_turns(runs, turns)
+        ratio = median_ratio(stock, ours)
         return Timing(statistics.median(stock), statistics.median(ours), ratio)

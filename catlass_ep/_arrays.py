@@ -16,7 +16,7 @@ import onnxruntime as ort
 Array = npt.NDArray[Any]
 
 # The types that NumPy lacks and so onnxruntime cannot convert: their dtypes and ONNX numbers.
-_EXTRA_TYPES = {
+_EXTRA_TYPES: dict[str, tuple[np.dtype[Any], int]] = {
     "tensor(bfloat16)": (np.dtype(ml_dtypes.bfloat16), 16),
     "tensor(float8e4m3fn)": (np.dtype(ml_dtypes.float8_e4m3fn), 17),
     "tensor(float8e5m2)": (np.dtype(ml_dtypes.float8_e5m2), 19),

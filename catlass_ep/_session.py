@@ -49,10 +49,14 @@ class NodeRecord:
     error: float | None
 
 
-def checked_options(options: Options | None) -> dict[str, str]:
-    texts = {
+def option_texts(options: Options | None) -> dict[str, str]:
+    return {
         key: str(int(value) if isinstance(value, bool) else value) for key, value in (options or {}).items()
     }
+
+
+def checked_options(options: Options | None) -> dict[str, str]:
+    texts = option_texts(options)
     try:
         _native.check_options(texts)
     except ValueError as error:

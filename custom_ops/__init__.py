@@ -7,16 +7,50 @@ model the function bodies with which stock onnxruntime runs those nodes.
 from catlass_ep.custom_ops._attention import cached_attention, dot_product_attention
 from catlass_ep.custom_ops._definition import DOMAIN, OPS, attach_bodies
 from catlass_ep.custom_ops._elementwise import gated_activation, rms_norm
+from catlass_ep.custom_ops._library.attention import attention, mla
+from catlass_ep.custom_ops._library.attention_post import attention_post
+from catlass_ep.custom_ops._library.conv import conv
+from catlass_ep.custom_ops._library.experts import finalize_routing, swi_glu
+from catlass_ep.custom_ops._library.formats import pack_4bit
+from catlass_ep.custom_ops._library.layouts import format_cast
+from catlass_ep.custom_ops._library.matmul import group_gemm, matmul
+from catlass_ep.custom_ops._library.quantizers import dynamic_quant, mx_quant
+from catlass_ep.custom_ops._library.scaled_matmul import dequant_matmul, mx_matmul, quant_matmul
+from catlass_ep.custom_ops._library.special_matmul import (
+    complex_matmul,
+    compress_2_4,
+    sparse_matmul,
+    structured_matmul,
+)
 from catlass_ep.custom_ops._linear import quant_embedding, quant_linear
 
 __all__ = [
     "DOMAIN",
     "OPS",
     "attach_bodies",
+    "attention",
+    "attention_post",
     "cached_attention",
+    "complex_matmul",
+    "compress_2_4",
+    "conv",
+    "dequant_matmul",
     "dot_product_attention",
+    "dynamic_quant",
+    "finalize_routing",
+    "format_cast",
     "gated_activation",
+    "group_gemm",
+    "matmul",
+    "mla",
+    "mx_matmul",
+    "mx_quant",
+    "pack_4bit",
     "quant_embedding",
     "quant_linear",
+    "quant_matmul",
     "rms_norm",
+    "sparse_matmul",
+    "structured_matmul",
+    "swi_glu",
 ]

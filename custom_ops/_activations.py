@@ -21,6 +21,8 @@ _REFERENCES: dict[str, Callable[[Array], Array]] = {
     "relu": lambda x: np.maximum(x, 0),
     "silu": lambda x: x * _sigmoid(x),
     "gelu": lambda x: x * _sigmoid(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3)),
+    "sigmoid": _sigmoid,
+    "tanh": np.tanh,
 }
 
 _BODIES: dict[str, Callable[[Builder, ir.Value], ir.Value]] = {
@@ -28,6 +30,8 @@ _BODIES: dict[str, Callable[[Builder, ir.Value], ir.Value]] = {
     "relu": lambda g, x: g("Relu", x),
     "silu": lambda g, x: g("Mul", x, g("Sigmoid", x)),
     "gelu": lambda g, x: g("Gelu", x, approximate="tanh"),
+    "sigmoid": lambda g, x: g("Sigmoid", x),
+    "tanh": lambda g, x: g("Tanh", x),
 }
 
 
@@ -37,9 +41,13 @@ def _checked(name: str) -> str:
     return name
 
 
-def activate(name: str, x: Array) -> Array:
+def activate(name: str, x: Array, slope: float = 0.0) -> Array:
+    if name == "leaky_relu":
+        return np.where(x < 0, slope * x, x)
     return _REFERENCES[_checked(name)](x)
 
 
-def emit_activation(g: Builder, name: str, x: ir.Value) -> ir.Value:
+def emit_activation(g: Builder, name: str, x: ir.Value, slope: float = 0.0) -> ir.Value:
+    if name == "leaky_relu":
+        return g("LeakyRelu", x, alpha=slope)
     return _BODIES[_checked(name)](g, x)

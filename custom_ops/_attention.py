@@ -6,14 +6,14 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
+from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, derive
 
 _FLOAT = ("float32",)
 _CACHE = ("float32", "float16")
 _SCALE_DOC = "Multiplies the scores; 0 means 1 / sqrt(D)."
 
 
-def _attend(q: Array, k: Array, v: Array, bias: Array, scale: float, softcap: float = 0.0) -> Array:
+def attend(q: Array, k: Array, v: Array, bias: Array, scale: float, softcap: float = 0.0) -> Array:
     """Operands are [B, heads, tokens, size]. A bias of -inf hides a key."""
     group = q.shape[1] // k.shape[1]
     k, v = (np.repeat(operand.astype(np.float64), group, axis=1) for operand in (k, v))
@@ -25,7 +25,7 @@ def _attend(q: Array, k: Array, v: Array, bias: Array, scale: float, softcap: fl
     return result
 
 
-def _emit_attention(
+def emit_attention(
     g: Builder,
     q: ir.Value,
     k: ir.Value,
@@ -53,10 +53,6 @@ def _emit_attention(
     return g("Reshape", y, g("Concat", rows, g.size(v, 3), axis=0), allowzero=1)
 
 
-def _emit_range(g: Builder, count: ir.Value) -> ir.Value:
-    return g("Range", 0, g("Squeeze", count), 1)
-
-
 @Op
 def dot_product_attention(
     q: Annotated[Array, Port(_FLOAT, "[B, Hq, S, D]", "Queries. Hq is a multiple of Hkv.")],
@@ -82,7 +78,7 @@ def dot_product_attention(
     bias = np.where(shown, 0.0, -np.inf)
     if mask is not None:
         bias = bias + (np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask)
-    return _attend(q, k, v, bias, scale)
+    return attend(q, k, v, bias, scale)
 
 
 @dot_product_attention.shape_rule
@@ -96,11 +92,9 @@ def _dot_product_attention_body(g: Builder, site: Site) -> list[ir.Value]:
     if bias is not None and bias.dtype == ir.DataType.BOOL:
         bias = g("Where", bias, 0.0, -np.inf)
     if site.attributes["causal"]:
-        shown = g(
-            "LessOrEqual", _emit_range(g, g.size(k, 2)), g("Unsqueeze", _emit_range(g, g.size(q, 2)), [1])
-        )
+        shown = g("LessOrEqual", g.range(g.size(k, 2)), g("Unsqueeze", g.range(g.size(q, 2)), [1]))
         bias = g("Where", shown, 0.0 if bias is None else bias, -np.inf)
-    return [_emit_attention(g, q, k, v, bias, site.attributes["scale"])]
+    return [emit_attention(g, q, k, v, bias, site.attributes["scale"])]
 
 
 def _rotate(x: Array, angles: Array, factor: float, interleaved: int) -> Array:
@@ -179,7 +173,7 @@ def cached_attention(
 
     distance = positions[:, new, None] - positions[:, None, :]
     shown = real[:, new, None] & real[:, None, :] & (distance >= 0) & (distance < (window or slots))
-    y = _attend(q, keys, values, np.where(shown, 0.0, -np.inf)[:, None], scale, softcap)
+    y = attend(q, keys, values, np.where(shown, 0.0, -np.inf)[:, None], scale, softcap)
     return y.swapaxes(1, 2).reshape(batch, tokens, num_heads * size), present_key, present_value
 
 
@@ -190,10 +184,10 @@ def _cached_attention_shapes(site: Site) -> list[Dims]:
     present = [
         batch,
         kv_heads,
-        max(room, slots) if isinstance(room, int) and isinstance(slots, int) else None,
+        derive(max, room, slots),
         size,
     ]
-    width = site.attributes["num_heads"] * size if isinstance(size, int) else None
+    width = derive(lambda known: site.attributes["num_heads"] * known, size)
     return [[*site.dims("qkv")[:2], width], present, present]
 
 
@@ -244,7 +238,7 @@ def _cached_attention_body(g: Builder, site: Site) -> list[ir.Value]:
     shown = g("And", shown, g("GreaterOrEqual", distance, 0))
     if window:
         shown = g("And", shown, g("Less", distance, window))
-    y = _emit_attention(
+    y = emit_attention(
         g,
         g.slice(q_and_k, 1, [0], [q_heads]),
         readable(present_key),

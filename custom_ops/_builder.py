@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import onnx_ir as ir
 
-Operand = ir.Value | int | float | list[int] | np.generic | None
+Operand = ir.Value | int | float | list[int] | np.generic | npt.NDArray[Any] | None
 
 
 class Builder:
@@ -29,7 +30,23 @@ class Builder:
 
     def size(self, value: ir.Value, axis: int) -> ir.Value:
         """One size, as a vector of one element."""
-        return self("Shape", value, start=axis, end=axis + 1)
+        return self("Shape", value, start=axis, **({} if axis == -1 else {"end": axis + 1}))
+
+    def rounded(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        """Still in fp32."""
+        return self.cast(self.cast(value, dtype))
+
+    def range(self, count: ir.Value) -> ir.Value:
+        return self("Range", 0, self("Squeeze", count), 1)
+
+    def reshape(self, value: ir.Value, *sizes: Operand) -> ir.Value:
+        """To these vectors of sizes, joined."""
+        return self("Reshape", value, self("Concat", *sizes, axis=0), allowzero=1)
+
+    def pad_to(self, value: ir.Value, axis: int, unit: int) -> ir.Value:
+        """With zeros, to a multiple of ``unit``."""
+        missing = self("Mod", self("Neg", self.size(value, axis)), unit)
+        return self("Pad", value, self("Concat", [0], missing, axis=0), None, [axis])
 
     def slice(self, value: ir.Value, axis: int, start: Operand, end: Operand = None) -> ir.Value:
         return self("Slice", value, start, [np.iinfo(np.int64).max] if end is None else end, [axis])

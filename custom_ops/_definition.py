@@ -43,7 +43,7 @@ class Port:
 class Attribute:
     name: str
     type: type
-    default: int | float | str | None  # None: required
+    default: int | float | str | tuple[int, ...] | None  # None: required
     doc: str
 
 
@@ -60,8 +60,29 @@ class Site:
             raise ValueError(f"input {name} ('{self.inputs[name].name}') needs a known rank")
         return list(shape)
 
+    def rank(self, name: str) -> int:
+        return len(self.dims(name))
+
+    def dtype(self, name: str) -> ir.DataType:
+        dtype = self.inputs[name].dtype
+        if dtype is None:
+            raise ValueError(f"input {name} ('{self.inputs[name].name}') needs a known type")
+        return dtype
+
+
+def derive(function: Callable[..., Any], *dims: Any) -> Any:
+    """A size computed from others, or None if one is unknown. torch's symbolic sizes count as known."""
+    return (
+        None if any(dim is None or isinstance(dim, str | ir.SymbolicDim) for dim in dims) else function(*dims)
+    )
+
+
+def runs_in(dim: Any, run: int) -> Any:
+    return dim if run == 1 else derive(lambda size: (size + run - 1) // run, dim)
+
 
 ShapeRule = Callable[[Site], Sequence[Dims]]
+TypeRule = Callable[[Site], list[ir.DataType]]
 Body = Callable[[Builder, Site], Sequence[ir.Value]]
 
 OPS: dict[str, "Op"] = {}
@@ -72,17 +93,20 @@ class Op:
 
     def __init__(self, reference: Callable[..., Any]) -> None:
         self.name = reference.__name__.title().replace("_", "")
+        self.function_name = reference.__name__
         self.doc = inspect.cleandoc(reference.__doc__ or "")
         self.inputs: list[Port] = []
         self.attributes: list[Attribute] = []
         self._reference = reference
-        signature = inspect.signature(reference)
+        self._type_rule: TypeRule | None = None
+        self.signature = signature = inspect.signature(reference)
         for name, parameter in signature.parameters.items():
             kind, note = typing.get_args(parameter.annotation)
             required = parameter.default is parameter.empty
             if isinstance(note, Port):
                 self.inputs.append(replace(note, name=name, optional=not required))
             else:
+                kind = typing.get_origin(kind) or kind
                 self.attributes.append(Attribute(name, kind, None if required else parameter.default, note))
         self.outputs: list[Port] = list(typing.get_args(signature.return_annotation)[1:])
         OPS[self.name] = self
@@ -90,8 +114,32 @@ class Op:
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         return self._reference(*inputs, **named)
 
-    def shape_rule(self, rule: ShapeRule) -> None:
-        self._shape_rule = rule
+    def shape_rule(self, rule: ShapeRule) -> ShapeRule:
+        self.output_dims = rule
+        return rule
+
+    def type_rule(self, rule: TypeRule) -> TypeRule:
+        """For outputs whose types their ports do not settle."""
+        self._type_rule = rule
+        return rule
+
+    def output_types(self, site: Site) -> list[ir.DataType]:
+        if self._type_rule:
+            return self._type_rule(site)
+        return [
+            site.dtype(p.type_of) if p.type_of else ir.DataType.from_numpy(np.dtype(p.types[0]))
+            for p in self.outputs
+        ]
+
+    def describe(self, function: Callable[..., Any], *more: inspect.Parameter) -> Callable[..., Any]:
+        """Gives a function this op's name, documentation and parameters."""
+        plain = [
+            parameter.replace(annotation=parameter.empty) for parameter in self.signature.parameters.values()
+        ]
+        function.__name__ = function.__qualname__ = self.function_name
+        function.__doc__ = self.doc
+        function.__dict__["__signature__"] = inspect.Signature([*plain, *more])
+        return function
 
     def body(self, body: Body) -> None:
         self._body = body
@@ -99,32 +147,38 @@ class Op:
     def node(self, name: str, **arguments: Any) -> ir.Node:
         """Builds a node with typed outputs, from inputs (``ir.Value``) and attributes given by name."""
         try:
-            inspect.signature(self._reference).bind(**arguments)
+            self.signature.bind(**arguments)
         except TypeError as error:
             raise ValueError(f"{self.name} '{name}': {error}") from None
         inputs = [arguments.get(port.name) for port in self.inputs]
         while inputs[-1] is None:
             inputs.pop()
         attributes = {a.name: a.type(arguments[a.name]) for a in self.attributes if a.name in arguments}
+        # An empty list has no type in ONNX, and is the default anyway.
+        attributes = {key: value for key, value in attributes.items() if value != ()}
         node = ir.node(self.name, inputs, attributes, domain=DOMAIN, num_outputs=len(self.outputs), name=name)
         site = self.site(node)
-        for port, value, dims in zip(self.outputs, node.outputs, self._shape_rule(site), strict=True):
+        described = zip(self.outputs, self.output_types(site), self.output_dims(site), strict=True)
+        for value, (port, dtype, dims) in zip(node.outputs, described, strict=True):
             value.name = f"{name}.{port.name}"
-            value.type = site.inputs[port.type_of].type if port.type_of else _tensor_type(port.types[0])
+            value.type = ir.TensorType(dtype)
             value.shape = ir.Shape(dims)
         return node
 
     def site(self, node: ir.Node) -> Site:
         inputs = {port.name: v for port, v in zip(self.inputs, node.inputs, strict=False) if v is not None}
-        given = {name: attribute.value for name, attribute in node.attributes.items()}
+        given = {
+            name: tuple(a.value) if a.type == ir.AttributeType.INTS else a.value
+            for name, a in node.attributes.items()
+        }
         return Site(inputs, {a.name: a.default for a in self.attributes} | given)
 
     def _overload(self, node: ir.Node) -> str:
-        """Names the combination of attributes, types and optional inputs that one body serves."""
+        """Names the combination of attributes, types, ranks and optional inputs that one body serves."""
         site = self.site(node)
         ports = [port for port in self.inputs if port.name in site.inputs]
         types = [(port.name, site.inputs[port.name].dtype) for port in ports]
-        shapes = [site.dims(port.name) for port in ports if port.sizes_body]
+        shapes = [_shape_in_body(port, site) for port in ports]
         facts = (types, shapes, sorted(site.attributes.items()), len(node.outputs))
         return "v" + hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
@@ -134,7 +188,7 @@ class Op:
         for port in self.inputs:
             if port.name in site.inputs:
                 formals[port.name].type = site.inputs[port.name].type
-                formals[port.name].shape = site.inputs[port.name].shape if port.sizes_body else None
+                formals[port.name].shape = _shape_in_body(port, site)
         builder = Builder()
         results = self._body(builder, Site({name: formals[name] for name in site.inputs}, site.attributes))
         graph = ir.Graph(
@@ -145,13 +199,22 @@ class Op:
         )
         for formal in formals.values():
             formal.type = formal.shape = None
-        kinds = {int: ir.AttributeType.INT, float: ir.AttributeType.FLOAT, str: ir.AttributeType.STRING}
+        kinds = {
+            int: ir.AttributeType.INT,
+            float: ir.AttributeType.FLOAT,
+            str: ir.AttributeType.STRING,
+            tuple: ir.AttributeType.INTS,
+        }
         declared = [ir.Attr(a.name, kinds[a.type], None) for a in self.attributes]
         return ir.Function(DOMAIN, self.name, node.overload, graph=graph, attributes=declared)
 
 
-def _tensor_type(name: str) -> ir.TensorType:
-    return ir.TensorType(ir.DataType.from_numpy(np.dtype(name)))
+def _shape_in_body(port: Port, site: Site) -> ir.Shape | None:
+    """What a body may know of an input: its rank, or for some its sizes too."""
+    if port.sizes_body:
+        return ir.Shape(site.dims(port.name))
+    shape = site.inputs[port.name].shape
+    return None if shape is None else ir.Shape([None] * len(shape))
 
 
 def attach_bodies(model: ir.Model) -> None:

@@ -10,8 +10,9 @@ _INTRODUCTION = f"""\
 <!-- Generated from custom_ops/ by `make docs`. -->
 
 These are the operators of the domain `{DOMAIN}`, version 1. Inputs are listed in order, and `?` marks an
-optional input or output. Each has a NumPy reference in `catlass_ep.custom_ops`, named in snake case. A tensor
-may have up to 8 axes, and a weight up to 2^30 rows and columns.
+optional input or output. Each has a NumPy reference in `catlass_ep.custom_ops`, named in snake case, and a
+[function](calling.md) of that name for arrays and for tensors. A tensor may have up to 8 axes, and a matrix up to
+2^30 rows and columns. [Formats](formats.md) describes the number formats, layouts and groups.
 """
 
 
@@ -27,9 +28,13 @@ def _ports(title: str, ports: list[Port]) -> str:
     return _table([title, "Type", "Shape", "Meaning"], rows)
 
 
+def _default(value: object) -> str:
+    return "required" if value is None else "empty" if value in ("", ()) else f"`{value}`"
+
+
 def _section(op: Op) -> str:
     attributes = (
-        [f"`{a.name}`", a.type.__name__, "required" if a.default is None else f"`{a.default}`", a.doc]
+        [f"`{a.name}`", "ints" if a.type is tuple else a.type.__name__, _default(a.default), a.doc]
         for a in op.attributes
     )
     tables = [

@@ -1,5 +1,6 @@
 """Runs a graph in the middle of an export, with every intermediate in fp32."""
 
+import copy
 import tempfile
 from pathlib import Path
 
@@ -61,6 +62,8 @@ def _widen(model: ir.Model) -> None:
             *(v for node in graph for v in node.outputs),
         ]:
             if value.dtype in _HALVES and value not in kept:
+                # A clone shares its types with the original.
+                value.type = copy.deepcopy(value.type)
                 value.dtype = ir.DataType.FLOAT
                 if value.const_value is not None:
                     value.const_value = widened(value.const_value)

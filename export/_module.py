@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from catlass_ep.export._quantize import scheme_of
 from catlass_ep.export._staging import staged
 from catlass_ep.export._store import ModelStore
 from catlass_ep.export._verify import Pass, Verifier
-from catlass_ep.export._weights import quantize_weights
+from catlass_ep.export._weights import all_weights, quantize_weights
 
 
 def export(
@@ -45,7 +46,11 @@ def export(
     with staged(path.parent, path.name) as work, ModelStore(work / path.name) as store:
         passes = mapping_passes(model.graph)
         if scheme:
-            passes.append(Pass("quantize", lambda m: quantize_weights(m, store, scheme), weight_slack=0))
+            # A module that calls our ops itself has chosen their formats.
+            kept = all_weights(model.graph)
+            passes.append(
+                Pass("quantize", lambda m: quantize_weights(m, store, scheme, kept=kept), weight_slack=0)
+            )
         verifier.run(model, passes, feeds, work, outputs)
         store.save(model)
     return path
@@ -77,6 +82,11 @@ def _trace(
         with torch.no_grad():
             program = torch.export.export(module, arguments, dynamic_shapes=dynamic_shapes)
             outputs = _arrays_in(module(*copy.deepcopy(arguments))) if with_outputs and not is_half else None
+        if custom := sys.modules.get("catlass_ep.torch._ops"):
+            used = {
+                node.target for graph in program.graph_module.modules() for node in graph.graph.nodes
+            } & set(custom.ONNX_FORMS)
+            program = program.run_decompositions(dict(custom.ONNX_FORMS)) if used else program
         exported = torch.onnx.export(
             program, dynamic_shapes=dynamic_shapes, opset_version=OPSETS[""], verbose=False
         )

@@ -1,6 +1,6 @@
 """The weights of a graph's QuantLinear and QuantEmbedding nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 import numpy as np
@@ -25,8 +25,9 @@ def weights_of(node: ir.Node) -> list[ir.Value]:
 
 
 def all_weights(graph: ir.Graph) -> list[ir.Value]:
-    """In the order of first use."""
-    return list(dict.fromkeys(weight for node in graph for weight in weights_of(node)))
+    """The constant ones, in the order of first use."""
+    weights = (weight for node in graph for weight in weights_of(node))
+    return list(dict.fromkeys(weight for weight in weights if weight.is_initializer()))
 
 
 def array_of(constant: ir.Value) -> Array:
@@ -48,9 +49,10 @@ def quantize_weights(
     store: ModelStore,
     scheme: Scheme,
     prepared: Callable[[ir.Value], Weight | None] | None = None,
+    kept: Collection[ir.Value] = (),
 ) -> None:
     """Stores each weight as soon as it is quantized. One that is not ``prepared`` is rounded to nearest."""
-    for old in track(all_weights(model.graph), "Writing weights"):
+    for old in track([w for w in all_weights(model.graph) if w not in kept], "Writing weights"):
         new = prepared(old) if prepared else None
         # An output layer loses the most at 4 bits, and a tied one takes the embedding with it.
         own = Scheme(8) if is_tied(old) else scheme
@@ -77,6 +79,8 @@ def adopt_rounded_weights(floats: ir.Graph, quantized: ir.Graph, slack: float) -
     """Gives the float graph the quantized one's weights, decoded. Describes the first that moved too far."""
     problems = []
     for old, new in zip(all_weights(floats), all_weights(quantized), strict=True):
+        if old.dtype == new.dtype:
+            continue
         node, index = next(iter(new.uses()))
         scales, matrix = node.inputs[index + 1], floats_of(old)
         assert scales is not None
@@ -96,7 +100,7 @@ def change_lazily(constant: ir.Value, change: Callable[[Array], Array]) -> None:
     """Makes a constant an fp32 function of its old value, computed whenever it is read."""
     old = constant.const_value
     assert old is not None
-    constant.dtype = ir.DataType.FLOAT
+    constant.type = ir.TensorType(ir.DataType.FLOAT)
     constant.const_value = ir.LazyTensor(
         lambda: ir.Tensor(change(old.numpy().astype(np.float32))),
         ir.DataType.FLOAT,

@@ -1,4 +1,4 @@
-"""Seeded random uses of each op, with ragged sizes."""
+"""Seeded random uses of each decoder op, with ragged sizes."""
 
 from functools import partial
 
@@ -131,7 +131,7 @@ def cached_attention(rng):
     )
 
 
-CASES = {
+DECODER_CASES = {
     "QuantLinear": quant_linear,
     "QuantEmbedding": quant_embedding,
     "RmsNorm": rms_norm,

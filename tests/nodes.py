@@ -1,14 +1,14 @@
 """Runs single nodes through real onnxruntime sessions."""
 
-import ctypes
+import re
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
-from ml_dtypes import bfloat16
 
 import catlass_ep
+from catlass_ep._arrays import run_session
 from catlass_ep._plugin import describe
 from catlass_ep._session import node_records
 from catlass_ep.custom_ops import attach_bodies
@@ -16,7 +16,9 @@ from catlass_ep.custom_ops._weights import pack
 
 
 def kernels_of(op_type):
-    return [kernel["name"] for op in describe()["ops"] if op["type"] == op_type for kernel in op["kernels"]]
+    return next(
+        [kernel["name"] for kernel in op["kernels"]] for op in describe()["ops"] if op["type"] == op_type
+    )
 
 
 def quiet_options(**entries):
@@ -39,13 +41,20 @@ def stock_session(model):
     return ort.InferenceSession(source, quiet_options(), providers=["CPUExecutionProvider"])
 
 
+def run_on(session, feeds):
+    return list(run_session(session, feeds).values())
+
+
 def run_ours(session, feeds):
     """Also proves that each of our kernels ran."""
     before = {record.output: record.runs for record in node_records(session)}
-    outputs = session.run(None, feeds)
+    outputs = run_on(session, feeds)
     ours = [record for record in node_records(session) if record.kernel]
     assert ours and all(record.runs == before[record.output] + 1 for record in ours)
     return outputs
+
+
+WEIGHTS = re.compile(r"weight.*|scales.*|zero_points.*|b|b_.*|w|w_.*|values|index|scale|offset")
 
 
 class OneNode:
@@ -57,10 +66,7 @@ class OneNode:
         values = {}
         for name, array in arrays.items():
             values[name] = ir.val(name, ir.DataType.from_numpy(array.dtype), array.shape)
-            # onnxruntime cannot be fed bfloat16 from NumPy.
-            if (constant or array.dtype.name == "bfloat16") and name.startswith(
-                ("weight", "scales", "zero_points")
-            ):
+            if constant and WEIGHTS.fullmatch(name):
                 values[name].const_value = ir.tensor(array, name=name)
         self.feeds = {name: arrays[name] for name, value in values.items() if value.const_value is None}
         self.node = op.node("node", **(self.arguments | values))
@@ -88,7 +94,7 @@ class OneNode:
         return outputs
 
     def run_body(self):
-        return stock_session(self.model).run(None, self.feeds)
+        return run_on(stock_session(self.model), self.feeds)
 
 
 class StockNode:
@@ -104,7 +110,7 @@ class StockNode:
         )
 
     def run(self, **options):
-        return run_on(our_session(self.model, options), self.feeds, run_ours)
+        return run_ours(our_session(self.model, options), self.feeds)
 
     def run_stock(self):
         return run_on(stock_session(self.model), self.feeds)
@@ -127,26 +133,6 @@ def make_model(nodes, arrays, constants, outputs, opset=23):
     )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=11), feeds
-
-
-def run_on(session, feeds, run=lambda session, feeds: session.run(None, feeds)):
-    """Also for bfloat16, which onnxruntime neither takes from NumPy nor gives back."""
-    if not any("bfloat16" in value.type for value in [*session.get_inputs(), *session.get_outputs()]):
-        return run(session, feeds)
-    wrap = ort.OrtValue.ortvalue_from_numpy_with_onnx_type
-    kept = {name: np.ascontiguousarray(array) for name, array in feeds.items()}
-    values = {
-        name: wrap(a.view(np.uint16), onnx.TensorProto.BFLOAT16)
-        if a.dtype == bfloat16
-        else ort.OrtValue.ortvalue_from_numpy(a)
-        for name, a in kept.items()
-    }
-    return [
-        np.frombuffer(ctypes.string_at(v.data_ptr(), v.tensor_size_in_bytes()), bfloat16).reshape(v.shape())
-        if "bfloat16" in v.data_type()
-        else v.numpy()
-        for v in session.run_with_ort_values(None, values)
-    ]
 
 
 def step_of(dtype):
@@ -181,3 +167,9 @@ def assert_close(found, expected, tolerance):
     expected = expected.astype(np.float64)
     scale = np.abs(np.nan_to_num(expected)).max(initial=1.0)
     np.testing.assert_allclose(found.astype(np.float64), expected, rtol=0, atol=tolerance * scale)
+
+
+def tensor_of(array):
+    from catlass_ep.torch._ops import _tensor
+
+    return _tensor(np.array(array, order="C"))

@@ -8,6 +8,8 @@ import sysconfig
 TESTS = [
     "definitions",
     "edges",
+    "library_edges",
+    "formats",
     "plugin",
     "repeatability",
     "stock_matmul",

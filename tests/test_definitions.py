@@ -6,21 +6,40 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from cases import CASES, pick, seeds
+from cases import DECODER_CASES, pick, seeds
 from hypothesis import given
-from nodes import assert_close, kernels_of, normal, our_session
+from library_cases import LIBRARY_CASES, second_stage
+from nodes import OneNode, assert_close, kernels_of, normal, our_session, step_of, tensor_of
 
+import catlass_ep
 from catlass_ep import custom_ops as ops
+from catlass_ep._arrays import as_array
 from catlass_ep._plugin import describe
 from catlass_ep.custom_ops._page import reference_page
 
+CASES = DECODER_CASES | LIBRARY_CASES
+EXACT = ("DynamicQuant", "MxQuant", "FormatCast")
 NATIVE = {op["type"]: op for op in describe()["ops"] if op["domain"] == ops.DOMAIN}
 every_op = pytest.mark.parametrize("name", ops.OPS)
 
 
-def tolerance(case):
-    """fp32 sums of a few hundred terms; or one fp16 step, where a new key may round the other way."""
-    return 2**-10 if getattr(case.arguments.get("past_key"), "dtype", None) == np.float16 else 1e-5
+def assert_matches(case, found, expected):
+    """Codes and exact sums are equal. Floats are within fp32 sums of a few hundred terms, or one rounding."""
+    if case.op.name == "AttentionPost":
+        # A last-bit difference in the first stage may flip a code, so the second is judged on the same one.
+        expected[0] = second_stage(case.arguments, found[1])
+    for array, wanted, declared in zip(found, expected, case.node.outputs, strict=True):
+        assert array.dtype == declared.dtype.numpy()
+        if case.op.name in EXACT or array.dtype == np.int32:
+            np.testing.assert_array_equal(array.astype(np.float64), wanted.astype(np.float64), strict=True)
+        elif array.dtype == np.int8:
+            assert array.shape == wanted.shape and np.abs(array - wanted).max(initial=0) <= 1
+            assert np.count_nonzero(array != wanted) <= 1 + array.size // 1000
+        else:
+            # A new key may round the other way in an fp16 cache.
+            assert_close(
+                array, wanted, max(step_of(array.dtype), step_of(case.arguments.get("past_key", array).dtype))
+            )
 
 
 def test_both_sides_define_the_same_ops():
@@ -34,7 +53,12 @@ def test_native_schema_equals_the_definition(name):
         ports = [{"name": p.name, "types": list(p.types), "optional": p.optional} for p in getattr(op, side)]
         assert native[side] == ports
     assert native["attributes"] == [
-        {"name": a.name, "type": a.type.__name__, "default": a.default} for a in op.attributes
+        {
+            "name": a.name,
+            "type": a.type.__name__,
+            "default": [] if a.default == () else pytest.approx(a.default),
+        }
+        for a in op.attributes
     ]
 
 
@@ -46,8 +70,7 @@ def test_kernel_matches_reference(name, isa, seed):
     found = case.run(
         isa=isa, threads=pick(rng, 1, 2, 3), **{f"kernel.op.{name}": pick(rng, *kernels_of(name))}
     )
-    for array, expected in zip(found, case.reference(), strict=True):
-        assert_close(array, expected, tolerance(case))
+    assert_matches(case, found, case.reference())
 
 
 @every_op
@@ -55,8 +78,36 @@ def test_kernel_matches_reference(name, isa, seed):
 def test_body_matches_reference_on_stock_onnxruntime(name, seed):
     case = CASES[name](np.random.default_rng(seed))
     expected = case.reference(**({"compute": "fp32"} if name == "QuantLinear" else {}))
-    for array, wanted in zip(case.run_body(), expected, strict=True):
-        assert_close(array, wanted, tolerance(case))
+    assert_matches(case, case.run_body(), expected)
+
+
+@every_op
+@pytest.mark.parametrize("seed", range(6))
+def test_arrays_and_tensors_give_the_sessions_bits(name, seed):
+    case = CASES[name](np.random.default_rng(seed))
+    function, arguments = case.op.function_name, case.arguments
+    # Some variants' bits depend on the threads' timing.
+    if "variant" in case.op.signature.parameters:
+        rule = {"FinalizeRouting": "deterministic"}.get(
+            name, "auto" if name in ("Attention", "Mla", "ComplexMatmul") else "basic"
+        )
+        case = OneNode(case.op, constant=False, **(arguments := arguments | {"variant": rule}))
+    tensors = {
+        key: tensor_of(value) if isinstance(value, np.ndarray) else value for key, value in arguments.items()
+    }
+    for outputs in (
+        getattr(catlass_ep.kernels, function)(**arguments),
+        getattr(catlass_ep.torch, function)(**tensors),
+    ):
+        for found, expected in zip(
+            outputs if isinstance(outputs, tuple) else [outputs], case.run(), strict=True
+        ):
+            found = as_array(found)
+            assert (found.dtype, found.shape, found.tobytes()) == (
+                expected.dtype,
+                expected.shape,
+                expected.tobytes(),
+            )
 
 
 @every_op
@@ -71,7 +122,9 @@ def test_shape_rules_agree(name, seed):
         output.type.tensor_type.ClearField("shape")
     inferred = [output.shape for output in our_session(case.model).get_outputs()]
     assert inferred[0] == expected[0]
-    if name == "CachedAttention":
+    if name != "CachedAttention":
+        assert inferred == expected
+    else:
         assert [shape[:2] + shape[3:] for shape in inferred[1:]] == [
             shape[:2] + shape[3:] for shape in expected[1:]
         ]

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from nodes import our_session, run_on, run_ours
+from nodes import our_session, run_ours
 from onnx.backend.test.case.node import collect_testcases
 
 # For each op, the inputs that are weights and the newest opset whose cases apply.
@@ -49,7 +49,7 @@ def test_onnx_case(case, isa):
     for name in [name for index, name in enumerate(node.input) if index in OPS[node.op_type][0] and name]:
         graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
         graph.input.remove(next(value for value in graph.input if value.name == name))
-    found = run_on(our_session(model, {"isa": isa, "strict": 1}), feeds, run_ours)
+    found = run_ours(our_session(model, {"isa": isa, "strict": 1}), feeds)
     for array, expected in zip(found, map(array_of, outputs), strict=True):
         assert (array.dtype, array.shape) == (expected.dtype, expected.shape)
         # The rule of ONNX's own runner, which allows bfloat16 two steps.

@@ -32,6 +32,14 @@ TypeFacts facts(DType type) {
       return {"int32", 32};
     case DType::kInt64:
       return {"int64", 64};
+    case DType::kUint64:
+      return {"uint64", 64};
+    case DType::kFloat8E4M3:
+      return {"float8_e4m3fn", 8};
+    case DType::kFloat8E5M2:
+      return {"float8_e5m2", 8};
+    case DType::kFloat4E2M1:
+      return {"float4_e2m1fn", 4};
     case DType::kBool:
       return {"bool", 8};
     default:

@@ -16,9 +16,13 @@ enum class DType : int {
   kBool = 9,
   kFloat16 = 10,
   kFloat64 = 11,
+  kUint64 = 13,
   kBfloat16 = 16,
+  kFloat8E4M3 = 17,
+  kFloat8E5M2 = 19,
   kUint4 = 21,
   kInt4 = 22,
+  kFloat4E2M1 = 23,
 };
 
 // Zero for a type that no kernel handles.

@@ -39,7 +39,8 @@ bool products_match(const Tiles& tiles, int bits) {
   int32_t words[kDepth / 2], exact[kLanes];
   tiles.pack_exact(lowest.data(), 0, kDepth, kDepth, words);
   if (bits == 8)
-    tiles.exact_product({words, 0, 1, packed->codes(0, 0), 0, 1, kDepth, exact, kLanes, false, run.data});
+    tiles.exact_product(
+        {words, 0, 1, packed->exact({0, 1}, 0).codes, 0, 1, kDepth, exact, kLanes, false, run.data});
 
   for (int column = 0; column < kLanes; ++column) {
     double expected = 0;
@@ -54,8 +55,29 @@ bool products_match(const Tiles& tiles, int bits) {
   return true;
 }
 
+// Every finite code of a narrow float, each in a column of its own.
+bool decoding_matches(const Tiles& tiles, DType type) {
+  const int count = type == DType::kFloat4E2M1 ? 16 : 256, stride = type == DType::kFloat4E2M1 ? 4 : 1;
+  for (int first = 0; first < count; first += kStrip) {
+    uint8_t codes[kMxBlock * kStrip] = {};
+    float x[kMxBlock] = {1}, sums[kStrip] = {};
+    for (int j = 0; j < kStrip; ++j) codes[j * stride] = static_cast<uint8_t>((first + j) % count);
+    tiles.narrow_product(
+        {x, 0, 1, {codes, type, 0, kMxBlock, nullptr, DType::kNone, nullptr, DType::kNone}, sums});
+    for (int j = 0; j < kStrip; ++j) {
+      const float expected = widen_narrow(codes[j * stride], type);
+      if (expected == expected && sums[j] != expected) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
-bool gives_known_answers(const Tiles& tiles) { return products_match(tiles, 4) && products_match(tiles, 8); }
+bool gives_known_answers(const Tiles& tiles) {
+  return products_match(tiles, 4) && products_match(tiles, 8) &&
+         decoding_matches(tiles, DType::kFloat8E4M3) && decoding_matches(tiles, DType::kFloat8E5M2) &&
+         decoding_matches(tiles, DType::kFloat4E2M1);
+}
 
 }  // namespace catlass::cpu

@@ -19,12 +19,20 @@ std::optional<std::string> read_string(const OrtApi& api, Get get) {
 std::optional<AttributeValue> find_attribute(const OrtApi& api, const OrtKernelInfo* info, const char* name) {
   if (int64_t value; succeeded(api, api.KernelInfoGetAttribute_int64(info, name, &value))) return value;
   if (float value; succeeded(api, api.KernelInfoGetAttribute_float(info, name, &value))) return value;
-  return read_string(
-      api, [&](char* out, size_t* size) { return api.KernelInfoGetAttribute_string(info, name, out, size); });
+  const auto get_text = [&](char* out, size_t* size) {
+    return api.KernelInfoGetAttribute_string(info, name, out, size);
+  };
+  if (const auto text = read_string(api, get_text)) return *text;
+  size_t count = 0;
+  if (!succeeded(api, api.KernelInfoGetAttributeArray_int64(info, name, nullptr, &count)))
+    return std::nullopt;
+  Integers list(count);
+  if (count > 0) check(api, api.KernelInfoGetAttributeArray_int64(info, name, list.data(), &count));
+  return list;
 }
 
 AttributeValue settle(const AttributeDef& def, const std::optional<AttributeValue>& given) {
-  const char* const kTypeNames[] = {"an integer", "a float", "a string"};
+  const char* const kTypeNames[] = {"an integer", "a float", "a string", "a list of integers"};
   if (!given && def.required) fail("attribute ", def.name, " is missing");
   if (given && given->index() != def.fallback.index()) {
     fail("attribute ", def.name, " is ", kTypeNames[given->index()], ", but must be ",
@@ -138,8 +146,14 @@ AttributeValue read_attribute(const OrtApi& api, const AttributeDef& def, const 
   };
   if (type == ORT_OP_ATTR_INT) return read(int64_t{});
   if (type == ORT_OP_ATTR_FLOAT) return read(float{});
-  if (type != ORT_OP_ATTR_STRING) fail("attribute ", def.name, " must be a single number or string");
+  if (type != ORT_OP_ATTR_STRING && type != ORT_OP_ATTR_INTS)
+    fail("attribute ", def.name, " must be a number, a string or a list of integers");
   succeeded(api, api.ReadOpAttr(stored, type, nullptr, 0, &size));
+  if (type == ORT_OP_ATTR_INTS) {
+    Integers list(size / sizeof(int64_t));
+    if (size > 0) check(api, api.ReadOpAttr(stored, type, list.data(), size, &size));
+    return settle(def, list);
+  }
   std::string text(size, '\0');
   if (size > 0) check(api, api.ReadOpAttr(stored, type, text.data(), size, &size));
   return settle(def, text);

@@ -53,17 +53,25 @@ OrtStatus* infer_shapes(const OrtApi& api, const OpDef& op, OrtShapeInferContext
       Symbols& own = symbols.emplace_back(node.inputs.back().shape.rank());
       if (!own.empty()) check(api, api.GetSymbolicDimensions(info, own.data(), own.size()));
     }
+    std::vector<OutputRule> rules;
     try {
       for (const AttributeDef& def : op.attributes) {
         const OrtOpAttr* stored = nullptr;
         if (!succeeded(api, api.ShapeInferContext_GetAttribute(context, def.name, &stored))) stored = nullptr;
         node.attributes[def.name] = read_attribute(api, def, stored);
       }
+      rules = op.infer(node);
     } catch (const InvalidArgument&) {
       return;  // Kernel creation reports it, and knows the node's name.
     }
-    const std::vector<OutputRule> rules = op.infer(node);
-    for (size_t i = 0; i < rules.size(); ++i) set_output(api, context, i, rules[i], node, symbols);
+    for (size_t i = 0; i < rules.size(); ++i) {
+      try {
+        set_output(api, context, i, rules[i], node, symbols);
+      } catch (const std::exception&) {
+        // onnxruntime does not say how many outputs a node has, but fails on a rule for one that is missing.
+        if (!op.outputs[i].optional) throw;
+      }
+    }
   });
 }
 

@@ -1,4 +1,5 @@
 // The list of every op type.
+#include "nodes/library/library.h"
 #include "nodes/op_def.h"
 #include "nodes/stock/stock.h"
 #include "registry/user_kernels.h"
@@ -21,6 +22,11 @@ const std::vector<OpDef>& all_ops() {
     for (const auto family : {float_matmul_ops, integer_matmul_ops, norm_ops}) {
       for (const OpDef& op : family()) all.push_back(op);
     }
+    for (const auto op :
+         {matmul_op, group_gemm_op, quant_matmul_op, dequant_matmul_op, mx_matmul_op, sparse_matmul_op,
+          structured_matmul_op, complex_matmul_op, conv_op, dynamic_quant_op, mx_quant_op, swi_glu_op,
+          finalize_routing_op, sequence_attention_op, mla_op, attention_post_op, format_cast_op})
+      all.push_back(op());
     return all;
   }();
   return ops;
@@ -29,6 +35,8 @@ const std::vector<OpDef>& all_ops() {
 Options parse_options(const OptionMap& given) {
   KernelsByOp kernels;
   for (const OpDef& op : all_ops()) {
+    // Attention exists in two domains, with the same kernels.
+    if (kernels.contains(op.type)) continue;
     for (const KernelName& kernel : op.kernels()) kernels[op.type].emplace_back(kernel.name);
   }
   for (auto& [op_type, names] : kernels) {

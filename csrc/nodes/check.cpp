@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "core/buffer.h"
-#include "core/scalar.h"
 #include "nodes/several.h"
 
 namespace catlass {
@@ -43,8 +42,7 @@ class Checked final : public Several {
     adapters[1]->run(expected);
     adapters[0]->run(found);
     const auto at = [&](const WatchedCall& side, int64_t i) -> double {
-      return is_float(type_) ? read_float(side.result.data, type_, i)
-                             : static_cast<double>(read_index(side.result.data, type_, i));
+      return read_element(side.result.data, type_, i);
     };
     double worst = found.result.shape == expected.result.shape ? 0 : kWrong, largest = 1e-30;
     for (int64_t i = 0, count = expected.result.shape.count(); i < count && worst < kWrong; ++i) {

@@ -1,6 +1,7 @@
 // A graph node and one run of it, free of onnxruntime's types.
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 #include <variant>
@@ -12,7 +13,8 @@
 
 namespace catlass {
 
-using AttributeValue = std::variant<int64_t, float, std::string>;
+using Integers = std::vector<int64_t>;
+using AttributeValue = std::variant<int64_t, float, std::string, Integers>;
 
 // What is known of an input before any run. Only a constant has data, and only until it is packed.
 struct StaticInput : Tensor {
@@ -36,6 +38,7 @@ struct Node {
   int64_t integer(const char* key) const { return std::get<int64_t>(attributes.at(key)); }
   float real(const char* key) const { return std::get<float>(attributes.at(key)); }
   const std::string& text(const char* key) const { return std::get<std::string>(attributes.at(key)); }
+  const Integers& list(const char* key) const { return std::get<Integers>(attributes.at(key)); }
   bool flag(const char* key) const {
     const int64_t value = integer(key);
     if (value != 0 && value != 1) fail("attribute ", key, " is ", value, ", but must be 0 or 1");

@@ -9,6 +9,7 @@ namespace catlass {
 std::string value_json(const AttributeValue& value) {
   if (const auto* text = std::get_if<std::string>(&value)) return json::quote(*text);
   if (const auto* whole = std::get_if<int64_t>(&value)) return std::to_string(*whole);
+  if (const auto* list = std::get_if<Integers>(&value)) return concat('[', join(*list, ","), ']');
   // The shortest text that reads back as the same float, spelled as Python's parser wants it.
   const float real = std::get<float>(value);
   if (!std::isfinite(real)) return std::isnan(real) ? "NaN" : real > 0 ? "Infinity" : "-Infinity";
@@ -26,7 +27,7 @@ std::string port_json(const Port& port) {
 }
 
 std::string attribute_json(const AttributeDef& attribute) {
-  const char* const kTypeNames[] = {"int", "float", "str"};
+  const char* const kTypeNames[] = {"int", "float", "str", "tuple"};
   return json::object({{"name", json::quote(attribute.name)},
                        {"type", json::quote(kTypeNames[attribute.fallback.index()])},
                        {"default", attribute.required ? "null" : value_json(attribute.fallback)}});
@@ -52,8 +53,7 @@ void OpDef::check_inputs(const Node& node) const {
   }
   for (const AttributeDef& def : attributes) {
     if (!def.fixed || node.attributes.at(def.name) == def.fallback) continue;
-    std::visit([&](const auto& value) { decline(def.name, "=", value, " is not supported"); },
-               node.attributes.at(def.name));
+    decline(def.name, "=", value_json(node.attributes.at(def.name)), " is not supported");
   }
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     if (!node.has_output(index)) continue;

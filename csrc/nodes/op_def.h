@@ -29,6 +29,15 @@ struct Extent {
   int input = -1;
   int axis = 0;
   int64_t size = -1;
+
+  static Extent product(int64_t a, int64_t b) {
+    return {.size = a < 0 || b < 0 ? -1 : checked_product(a, b)};
+  }
+  // How many runs of this length cover it.
+  Extent in_runs(const Node& node, int64_t run) const {
+    const int64_t known = input < 0 ? size : node.input(input).shape[axis];
+    return {.size = known < 0 ? -1 : ceil_div(known, run)};
+  }
 };
 
 struct OutputRule {
@@ -48,6 +57,11 @@ struct KernelChoice {
   template <class Family>
   std::unique_ptr<Family> create() const {
     return create_kernel<Family>(name, options);
+  }
+  // For a lesser step of an op whose kernels are of another family.
+  template <class Family>
+  std::unique_ptr<Family> helper() const {
+    return create_kernel<Family>(name == "reference" ? name : kernel_names<Family>().front().name, options);
   }
 };
 
@@ -95,6 +109,16 @@ std::unique_ptr<Adapter> make_adapter(const Node& node, const KernelChoice& choi
 
 // Every axis of an input, or nothing if its rank is unknown.
 std::optional<std::vector<Extent>> extents_of(const Node& node, int input);
+
+inline std::vector<OutputRule> one_rule(DType type, const std::optional<std::vector<Extent>>& extents) {
+  if (!extents) return {};
+  return {{type, *extents}};
+}
+
+template <int input>
+std::vector<OutputRule> infer_like(const Node& node) {
+  return one_rule(node.input(input).dtype, extents_of(node, input));
+}
 
 inline const std::vector<DType> kFloat32 = {DType::kFloat32};
 inline const std::vector<DType> kFloats = {DType::kFloat32, DType::kFloat16, DType::kBfloat16};

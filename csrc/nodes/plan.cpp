@@ -22,6 +22,13 @@ std::string signature_of(const OpDef& op, const Node& node) {
   return join(words, " ");
 }
 
+// What the node's attribute asks for, if it has one.
+std::string default_kernel(const OpDef& op, const Node& node) {
+  std::vector<const char*> names;
+  for (const KernelName& kernel : op.kernels()) names.push_back(kernel.name);
+  return names[node.attributes.contains("variant") ? node.choice("variant", names) : 0];
+}
+
 // Runs the kernel that won at the row count nearest to this run's, by ratio.
 class Tuned final : public Several {
  public:
@@ -45,6 +52,7 @@ Plan make_plan(const OpDef& op, const Node& node, const Options& options) {
     decline("a rule says cpu_ep");
   }
   op.check_inputs(node);
+  const std::string variant = default_kernel(op, node);
   if (UserKernel kernel = find_user_kernel(op.type, plan.kernel)) {
     plan.adapter = std::make_unique<UserAdapter>(op, node, std::move(kernel));
   } else if (plan.kernel.empty() && options.tuning.contains(plan.signature)) {
@@ -59,7 +67,7 @@ Plan make_plan(const OpDef& op, const Node& node, const Options& options) {
     plan.adapter = std::move(tuned);
   } else {
     const bool asked = !plan.kernel.empty();
-    if (!asked) plan.kernel = op.kernels().front().name;
+    if (!asked) plan.kernel = variant;
     plan.adapter = op.create(node, {plan.kernel, options, asked});
   }
   return plan;

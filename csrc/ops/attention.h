@@ -9,21 +9,33 @@
 
 namespace catlass {
 
-// Vectors indexed by batch, head and token. Each vector is contiguous; strides count elements.
+// Vectors indexed by batch, head and token. Strides count elements.
 struct Heads {
+  static constexpr int64_t kRun = 16;
+
   void* data = nullptr;
   DType dtype = DType::kNone;
   int64_t batch_stride = 0;
   int64_t head_stride = 0;
   int64_t token_stride = 0;
+  const int64_t* starts = nullptr;  // of each sequence, in place of the batch stride
+  int64_t run_stride = 0;           // if set, a key or value comes in runs of 16, this far apart
+  int64_t page_tokens = 0;          // if set, each page holds this many slots of every head
+  int64_t page_stride = 0;
 
   // From a tensor [batch, heads, tokens, size].
   static Heads head_major(const Tensor& tensor);
   // From a tensor [batch, tokens, width], whose heads of `size` start at column `first`.
   static Heads token_major(const Tensor& tensor, int64_t size, int64_t first = 0);
 
+  int64_t token_offset(int64_t token) const {
+    return page_tokens ? token / page_tokens * page_stride + token % page_tokens * token_stride
+                       : token * token_stride;
+  }
   void* at(int64_t batch, int64_t head, int64_t token) const {
-    return advance(data, dtype, batch * batch_stride + head * head_stride + token * token_stride);
+    return advance(
+        data, dtype,
+        (starts ? starts[batch] : batch * batch_stride) + head * head_stride + token_offset(token));
   }
 };
 
@@ -72,12 +84,14 @@ struct ScoreOutput {
 };
 
 struct AttentionArgs {
-  int64_t queries = 0;
+  int64_t queries = 0;  // the most that a sequence has
   int64_t q_heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
   int64_t value_size = 0;
   Heads q, k, v, y;
+  Heads q_tail, k_tail;  // optional: the last `tail_size` elements of each query and key, stored apart
+  int64_t tail_size = 0;
   Heads mask;  // optional: for each query, a float to add or a bool to keep for each key
   std::vector<Sequence> sequences;
   float scale = 1;

@@ -7,17 +7,17 @@
 
 namespace catlass {
 
-// Y = act(gate) * up, in the type of both.
+// Y = act(gate) * up. The rows of those two are `stride` elements apart.
 struct GateArgs {
-  Tensor gate;
-  Tensor up;
-  Activation activation = Activation::kSilu;
-  void* y = nullptr;
-
-  void check() const {
-    if (gate.shape != up.shape)
-      fail("gate has shape ", gate.shape, " and up ", up.shape, "; they must agree");
-  }
+  const void* gate;
+  const void* up;
+  DType type;
+  int64_t rows;
+  int64_t columns;
+  int64_t stride;
+  Activation activation;
+  void* y;
+  DType y_type;
 };
 
 class GateKernel {

@@ -1,9 +1,11 @@
 // catlass_ep._native: the plugin library's private API, for Python.
+#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -81,6 +83,41 @@ void register_kernel(const std::string& op_type, const std::string& name, py::fu
   });
 }
 
+// Each input is ONNX's type number and a contiguous array, which is read in place. Each attribute is given in
+// all three forms. allocate(index, shape) returns an array for an output, and must keep it alive.
+void run_op(const std::map<std::string, std::string>& options, const std::string& op_type,
+            const std::vector<std::optional<std::pair<int, py::array>>>& arrays,
+            const std::vector<std::tuple<std::vector<int64_t>, float, std::string>>& settings,
+            const std::vector<int>& output_types, py::function allocate) {
+  std::vector<CatlassTensor> inputs;
+  for (const auto& given : arrays) {
+    inputs.push_back({});
+    if (!given) continue;
+    const auto& [dtype, array] = *given;
+    if (!(array.flags() & py::array::c_style)) throw py::value_error("an input is not contiguous");
+    inputs.back() = {dtype, static_cast<int>(array.ndim()), array.shape(), array.data(),
+                     static_cast<size_t>(array.nbytes())};
+  }
+  std::vector<CatlassAttribute> attributes;
+  for (const auto& [integers, real, text] : settings)
+    attributes.push_back({integers.data(), integers.size(), real, text.c_str()});
+  const auto make_output = [](void* state, size_t index, const int64_t* sizes, int rank) -> void* {
+    const py::gil_scoped_acquire lock;
+    try {
+      return (*static_cast<py::function*>(state))(index, std::vector(sizes, sizes + rank))
+          .cast<py::array>()
+          .mutable_data();
+    } catch (const std::exception&) {
+      return nullptr;
+    }
+  };
+  const CatlassOpCall request = {op_type.c_str(),     inputs.data(),     inputs.size(),
+                                 attributes.data(),   attributes.size(), output_types.data(),
+                                 output_types.size(), make_output,       &allocate};
+  const py::gil_scoped_release unlocked;
+  ask_about(options, catlass_run_op, &request);
+}
+
 std::string measure_limits(const std::string& isa, int threads) {
   return ask([&](CatlassReply reply) { return catlass_measure_limits(isa.c_str(), threads, reply); });
 }
@@ -108,6 +145,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("check_options", check_options);
   module.def("rule_for", rule_for);
   module.def("register_kernel", register_kernel);
+  module.def("run_op", run_op);
   module.def("measure_limits", measure_limits, py::call_guard<py::gil_scoped_release>());
   py::class_<Record>(module, "Record")
       .def(py::init())

@@ -38,6 +38,28 @@ struct CatlassUserCall {
 // Returns 0, or gives its error to `error` and returns 1.
 using CatlassUserKernel = int (*)(void* state, const CatlassUserCall* call, CatlassReply error);
 
+// The member that suits the attribute's type is read; a single integer is a list of one.
+struct CatlassAttribute {
+  const int64_t* integers;
+  size_t count;
+  float real;
+  const char* text;
+};
+
+// One run of one of our ops, with every attribute and output in the schema's order. `allocate` may return
+// null.
+struct CatlassOpCall {
+  const char* type;
+  const CatlassTensor* inputs;
+  size_t input_count;
+  const CatlassAttribute* attributes;
+  size_t attribute_count;
+  const int* output_types;
+  size_t output_count;
+  void* (*allocate)(void* state, size_t index, const int64_t* sizes, int rank);
+  void* state;
+};
+
 // JSON: the version, the instruction sets, the options, and each op's schema and kernels.
 CATLASS_API int catlass_describe(CatlassReply reply);
 CATLASS_API int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
@@ -48,6 +70,8 @@ CATLASS_API int catlass_rule_for(const char* const* keys, const char* const* val
 // `state` must last as long as the process.
 CATLASS_API int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKernel kernel,
                                         void* state, CatlassReply reply);
+CATLASS_API int catlass_run_op(const char* const* keys, const char* const* values, size_t count,
+                               const CatlassOpCall* request, CatlassReply reply);
 // JSON: the measured read bandwidth and arithmetic peaks.
 CATLASS_API int catlass_measure_limits(const char* isa, int threads, CatlassReply reply);
 

@@ -8,8 +8,12 @@
 #include "ops/embedding.h"
 #include "ops/gate.h"
 #include "ops/integer_matmul.h"
+#include "ops/layout.h"
 #include "ops/linear.h"
 #include "ops/norm.h"
+#include "ops/product.h"
+#include "ops/quantize.h"
+#include "ops/routing.h"
 #include "registry/options.h"
 #include "registry/suggest.h"
 
@@ -43,6 +47,16 @@ template <>
 const KernelList<EmbeddingKernel>& kernels();
 template <>
 const KernelList<GateKernel>& kernels();
+template <>
+const KernelList<ProductKernel>& kernels();
+template <>
+const KernelList<ComplexKernel>& kernels();
+template <>
+const KernelList<MoveKernel>& kernels();
+template <>
+const KernelList<QuantizeKernel>& kernels();
+template <>
+const KernelList<RoutingKernel>& kernels();
 
 // The family is deduced from the entry that this is stored in.
 template <class Kernel, class Family>

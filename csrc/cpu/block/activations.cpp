@@ -34,7 +34,24 @@ void ExactRows::set(int64_t row, const void* codes, uint8_t flip) const {
     const Range depth = piece(k_, chunk_, index);
     sums_.data()[row * chunks_ + index] =
         tiles_.pack_exact(static_cast<const uint8_t*>(codes) + depth.begin, flip, depth.size(),
-                          round_up(depth.size(), 32), const_cast<int32_t*>(at(row, depth.begin)));
+                          round_up(depth.size(), 32), at(row, depth.begin));
+  }
+}
+
+void ExactRows::multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums,
+                         bool accumulate) const {
+  // One band reads the panels one by one, as a single stream. Several take turns to fetch the next strip's.
+  const bool streams = b.cold && rows.size() <= tiles_.exact_rows;
+  const int at_once = streams ? 1 : b.panels;
+  for (int64_t first = rows.begin, turn = 0; first < rows.end; first += tiles_.exact_rows, ++turn) {
+    const int height = static_cast<int>(std::min<int64_t>(tiles_.exact_rows, rows.end - first));
+    const int64_t ahead = streams ? 4096 : b.cold && turn < b.panels ? (b.panels + turn) * b.panel_bytes : 0;
+    for (int panel = 0; panel < b.panels; panel += at_once) {
+      const uint8_t* codes = b.codes + panel * b.panel_bytes;
+      tiles_.exact_product({at(first, depth.begin), stride, height, codes, b.panel_bytes, at_once,
+                            round_up(depth.size(), 4), sums + (first - rows.begin) * kStrip + panel * kLanes,
+                            kStrip, accumulate, codes + ahead});
+    }
   }
 }
 

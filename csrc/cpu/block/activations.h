@@ -23,6 +23,14 @@ class Int8Rows {
   Buffer<Int8Group> groups_;
 };
 
+// The panels of one strip for the exact tile, from the first k that is wanted.
+struct ExactPanels {
+  const uint8_t* codes;
+  int64_t panel_bytes;
+  int panels;
+  bool cold;  // they come from memory, and the next strip's lie behind them
+};
+
 // Rows of int8 for the exact tile, with the sum of each stretch of `chunk` codes.
 class ExactRows {
  public:
@@ -31,16 +39,18 @@ class ExactRows {
 
   // Takes each code XORed with `flip`.
   void set(int64_t row, const void* codes, uint8_t flip = 0) const;
-  // `k` is a multiple of 4.
-  const int32_t* at(int64_t row, int64_t k) const {
-    return words_.data() + row * stride + k / 4 * tiles_.exact_words;
-  }
+  // Into sums[row][kStrip]. `depth` starts on a multiple of 4.
+  void multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums, bool accumulate) const;
   // Of whole chunks.
   uint32_t sum(int64_t row, Range depth) const;
 
   const int64_t stride;
 
  private:
+  int32_t* at(int64_t row, int64_t k) const {
+    return words_.data() + row * stride + k / 4 * tiles_.exact_words;
+  }
+
   const Tiles& tiles_;
   int64_t k_, chunk_, chunks_;
   Buffer<int32_t> words_;

@@ -48,10 +48,13 @@ AttentionBlock::AttentionBlock(const AttentionArgs& args, const Tiles& tiles, in
       args_(args),
       tiles_(tiles),
       key_stride_(round_up(args.head_size, kLanes)) {
-  const std::pair<float**, int64_t> stretches[] = {
-      {&queries_, max_tokens * group * key_stride_}, {&keys_, kKeyBlock * key_stride_},
-      {&values_, kKeyBlock * value_stride},          {&scores_, kMaxTileRows * kKeyBlock},
-      {&weighted_, kMaxTileRows * value_stride},     {&mask_, kKeyBlock}};
+  const std::pair<float**, int64_t> stretches[] = {{&queries_, max_tokens * group * key_stride_},
+                                                   {&keys_, kKeyBlock * key_stride_},
+                                                   {&values_, kKeyBlock * value_stride},
+                                                   {&scores_, kMaxTileRows * kKeyBlock},
+                                                   {&weighted_, kMaxTileRows * value_stride},
+                                                   {&mask_, kKeyBlock},
+                                                   {&gathered_, kLanes * key_stride_}};
   int64_t total = 0;
   for (const auto& stretch : stretches) total += stretch.second;
   memory_ = Buffer<float>(total);
@@ -89,13 +92,14 @@ void AttentionBlock::load_keys(int64_t first_key, Range keys) {
   const Sequence& sequence = args_.sequences[tile_.batch];
   const char* k = static_cast<const char*>(args_.k.at(tile_.batch, tile_.kv_head, 0));
   const char* v = static_cast<const char*>(args_.v.at(tile_.batch, tile_.kv_head, 0));
-  const int64_t k_bytes = args_.k.token_stride * size_of(args_.k.dtype);
+  const int64_t element_bytes = size_of(args_.k.dtype), k_bytes = args_.k.token_stride * element_bytes;
   const int64_t v_bytes = args_.v.token_stride * size_of(args_.v.dtype);
   const int64_t value_bytes = args_.value_size * size_of(args_.v.dtype);
   const int64_t key_bytes = args_.head_size * size_of(args_.k.dtype);
   // Only a cache that is kept in place comes from memory; other keys and values were just written. Keys go
   // first and then values, each in order, since memory is read fastest as one stream.
   const bool cold = args_.append && args_.append->past_k.data == args_.k.data;
+  const bool scattered = args_.k.run_stride || args_.tail_size;
   if (cold && sequence.slots.empty() && k_bytes == key_bytes) {
     prefetch(k + sequence.slot(first_key + keys.begin) * k_bytes, keys.size() * k_bytes);
   }
@@ -104,10 +108,15 @@ void AttentionBlock::load_keys(int64_t first_key, Range keys) {
     for (int j = 0; j < kLanes; ++j) {
       // Lanes outside the range repeat its nearest key; their scores are dropped.
       const int64_t slot = sequence.slot(first_key + std::clamp(first + j, keys.begin, keys.end - 1));
-      rows[j] = k + slot * k_bytes;
+      rows[j] = k + args_.k.token_offset(slot) * element_bytes;
+      if (scattered) {
+        rows[j] = gathered_ + j * key_stride_;
+        load_key(args_, tile_.batch, tile_.kv_head, slot, tiles_, gathered_ + j * key_stride_);
+      }
       if (cold) prefetch(v + slot * v_bytes, value_bytes);
     }
-    tiles_.transpose_keys(rows, args_.k.dtype, args_.head_size, keys_ + first * key_stride_);
+    tiles_.transpose_keys(rows, scattered ? DType::kFloat32 : args_.k.dtype, args_.head_size,
+                          keys_ + first * key_stride_);
   }
 }
 
@@ -126,8 +135,7 @@ DenseProduct AttentionBlock::load_values(int64_t first_key, Range keys) {
   } else {
     for (int64_t key = keys.begin; key < keys.end; ++key) {
       float* value = values_ + key * value_stride;
-      tiles_.convert(args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key + key)), args_.v.dtype,
-                     value, DType::kFloat32, args_.value_size);
+      load_value(args_, tile_.batch, tile_.kv_head, sequence.slot(first_key + key), tiles_, value);
       std::fill(value + args_.value_size, value + value_stride, 0.0f);
     }
     product.b = values_;

@@ -57,7 +57,7 @@ class AttentionBlock {
   QueryTile tile_ = {};
   bool queries_loaded_ = false;
   Buffer<float> memory_;
-  float *queries_, *keys_, *values_, *scores_, *weighted_, *mask_;
+  float *queries_, *keys_, *values_, *scores_, *weighted_, *mask_, *gathered_;
 };
 
 }  // namespace catlass::cpu

@@ -19,11 +19,36 @@ void carry_over(const Append& append, const Heads& past, const Heads& present, i
   std::memset(to + kept, 0, append.slots * slot_bytes - kept);
 }
 
+void load_vector(const Heads& from, int64_t batch, int64_t head, int64_t token, int64_t size,
+                 const Tiles& tiles, float* out) {
+  const void* stored = from.at(batch, head, token);
+  const int64_t run = from.run_stride ? Heads::kRun : size;
+  for (int64_t first = 0; first < size; first += run, stored = advance(stored, from.dtype, from.run_stride))
+    tiles.convert(stored, from.dtype, out + first, DType::kFloat32, run);
+}
+
+void load_with_tail(const AttentionArgs& args, const Heads& from, const Heads& tail, int64_t batch,
+                    int64_t head, int64_t token, const Tiles& tiles, float* out) {
+  const int64_t front = args.head_size - args.tail_size;
+  load_vector(from, batch, head, token, front, tiles, out);
+  if (args.tail_size) load_vector(tail, batch, head, token, args.tail_size, tiles, out + front);
+}
+
 }  // namespace
+
+void load_key(const AttentionArgs& args, int64_t batch, int64_t head, int64_t slot, const Tiles& tiles,
+              float* out) {
+  load_with_tail(args, args.k, args.k_tail, batch, head, slot, tiles, out);
+}
+
+void load_value(const AttentionArgs& args, int64_t batch, int64_t head, int64_t slot, const Tiles& tiles,
+                float* out) {
+  load_vector(args.v, batch, head, slot, args.value_size, tiles, out);
+}
 
 void load_rotated(const AttentionArgs& args, const Heads& from, int64_t batch, int64_t head, int64_t token,
                   const Tiles& tiles, float* out) {
-  tiles.convert(from.at(batch, head, token), from.dtype, out, DType::kFloat32, args.head_size);
+  load_with_tail(args, from, args.q_tail, batch, head, token, tiles, out);
   const int64_t pairs = args.rotary.pairs;
   const float* cos = args.rotary.cos.data() + (batch * args.queries + token) * pairs;
   const float* sin = args.rotary.sin.data() + (batch * args.queries + token) * pairs;

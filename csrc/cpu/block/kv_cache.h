@@ -6,6 +6,12 @@
 
 namespace catlass::cpu {
 
+// Read one key or value as floats, however it is stored.
+void load_key(const AttentionArgs& args, int64_t batch, int64_t head, int64_t slot, const Tiles& tiles,
+              float* out);
+void load_value(const AttentionArgs& args, int64_t batch, int64_t head, int64_t slot, const Tiles& tiles,
+                float* out);
+
 // Reads one head of a new token, query or key, as floats and applies the rotary embedding.
 void load_rotated(const AttentionArgs& args, const Heads& from, int64_t batch, int64_t head, int64_t token,
                   const Tiles& tiles, float* out);

@@ -3,7 +3,6 @@
 namespace catlass::cpu {
 namespace {
 
-constexpr int64_t kMaxBlockRows = 264;
 // The k that a float product takes at a time, so that a strip's slab stays in the L1 cache.
 constexpr int64_t kSlabDepth = 128;
 
@@ -24,7 +23,7 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
     token_rows_.emplace(args.x, splits ? kActivationGroup : k, tiles, executor);
   if (needs_floats) float_rows_.emplace(args.x, group ? group : 1, tiles, executor);
 
-  strip_width_ = mode == Mode::kStream && int8_rows_ && !needs_floats ? 2 * kLanes : 4 * kLanes;
+  strip_width_ = mode == Mode::kStream && int8_rows_ && !needs_floats ? 2 * kLanes : kStrip;
   for (size_t index = 0; index < (args.gated ? 1 : args.parts.size()); ++index) {
     strips_ += ceil_div(part(index).n, strip_width_);
     output_width_ += part(index).n;
@@ -43,7 +42,7 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
   steps = ceil_div(k, kActivationGroup);
   sum_floats = block_rows_ * strip_width_ * (args.gated ? 2 : 1);
   scratch_floats = mode == Mode::kCache && needs_floats ? kSlabDepth * strip_width_ : 0;
-  if (token_rows_) scratch_floats = tiles.exact_rows * strip_width_;
+  if (token_rows_) scratch_floats = block_rows_ * kStrip;
   // Reading a weight costs about as much as using it for 16 rows.
   work = static_cast<double>(rows_ + 16) * static_cast<double>(output_width_ * k) * (needs_floats ? 4 : 1);
 }
@@ -99,29 +98,16 @@ void LinearBlocks::multiply_int8(const Panels& weight, Range rows, Range panels,
 
 void LinearBlocks::multiply_tokens(const Panels& weight, Range rows, Range panels, Range depth, float* sums,
                                    float* scratch) const {
-  float scales[4 * kLanes];
+  float scales[kStrip];
   for (int64_t p = 0; p < panels.size(); ++p)
     tiles_.convert(weight.panel(panels.begin + p), weight.format.header_type, scales + p * kLanes,
                    DType::kFloat32, kLanes);
   int32_t* whole = reinterpret_cast<int32_t*>(scratch);
-  // One band reads the panels one by one, as a single stream. Several take turns to fetch the next strip's.
-  const bool streams = rows.size() <= tiles_.exact_rows;
-  const int at_once = streams ? 1 : static_cast<int>(panels.size());
-  for (int64_t first = rows.begin, turn = 0; first < rows.end; first += tiles_.exact_rows, ++turn) {
-    const Range band = rows.intersect({first, first + tiles_.exact_rows});
-    for (int64_t p = 0; p < panels.size(); p += at_once) {
-      const uint8_t* codes = weight.codes(panels.begin + p, depth.begin);
-      const int64_t ahead = streams ? 4096 : (at_once + turn % at_once) * weight.format.panel_bytes;
-      tiles_.exact_product({token_rows_->at(first, depth.begin), token_rows_->stride,
-                            static_cast<int>(band.size()), codes, weight.format.panel_bytes, at_once,
-                            round_up(depth.size(), 4), whole + p * kLanes, strip_width_, false,
-                            codes + ahead});
-    }
-    for (int64_t row = band.begin; row < band.end; ++row) {
-      tiles_.scale_integers({panels.size() * kLanes, whole + (row - first) * strip_width_,
-                             128 * token_rows_->sum(row, depth), scales, token_rows_->scales.data()[row],
-                             sums + (row - rows.begin) * strip_width_, false});
-    }
+  token_rows_->multiply(rows, depth, weight.exact(panels, depth.begin), whole, false);
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    tiles_.scale_integers({panels.size() * kLanes, whole + row * kStrip,
+                           128 * token_rows_->sum(rows.begin + row, depth), scales,
+                           token_rows_->scales.data()[rows.begin + row], sums + row * kStrip, false});
   }
 }
 

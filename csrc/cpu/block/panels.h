@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/range.h"
-#include "cpu/tile/tiles.h"
+#include "cpu/block/activations.h"
 #include "ops/weight.h"
 
 namespace catlass::cpu {
@@ -28,9 +28,10 @@ class Panels final : public PackedWeight {
             ceil_div(depth.size(), format.group)};
   }
 
-  // For 8-bit codes in one block: those of a panel from `k` on, a multiple of 4.
-  const uint8_t* codes(int64_t index, int64_t k) const {
-    return panel(index) + format.header_bytes + k * kLanes;
+  // For 8-bit codes in one block, from `k` on.
+  ExactPanels exact(Range panels, int64_t k) const {
+    return {panel(panels.begin) + format.header_bytes + k * kLanes, format.panel_bytes,
+            static_cast<int>(panels.size()), true};
   }
 
   // Decodes row `row` of the weight into K floats.

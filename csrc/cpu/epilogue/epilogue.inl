@@ -40,6 +40,38 @@ void epilogue(const Epilogue& e) {
   apply_epilogue(e, e.z_type, e.type);
 }
 
+CATLASS_INLINE Vec activate(Activation activation, float slope, Vec x) {
+  switch (activation) {
+    case Activation::kLeakyRelu:
+      return fma(min(splat(0), x), splat(slope), max(splat(0), x));
+    case Activation::kSigmoid:
+      return times_sigmoid(splat(1), x);
+    case Activation::kTanh:
+      return tanh(x);
+    default:
+      return activate(activation, x);
+  }
+}
+
+void finish_row(const OutputRow& given) {
+  const OutputRow row = given;
+  for (int64_t j = 0; j < row.columns; j += kLanes) {
+    Vec value = load(row.z + j) * splat(row.alpha);
+    if (row.c) value = fma(load_until(row.c, row.c_type, j, row.columns), splat(row.beta), value);
+    if (row.bias) value = value + load_until(row.bias, DType::kFloat32, j, row.columns);
+    value = activate(row.activation, row.slope, value + splat(row.row_bias));
+    if (row.out_scale) value = value * load_until(row.out_scale, DType::kFloat32, j, row.columns);
+    if (row.y_type != DType::kInt8) {
+      store_until(row.y, row.y_type, j, row.columns, value);
+      continue;
+    }
+    // min and max return their second operand for a NaN, so each half is 0 then.
+    int8_t codes[kLanes];
+    round_to_int8(codes, min(max(value, splat(0)), splat(127)) + max(min(value, splat(0)), splat(-128)));
+    __builtin_memcpy(static_cast<int8_t*>(row.y) + j, codes, smaller(kLanes, row.columns - j));
+  }
+}
+
 // Plain loops, which the compiler vectorizes for each instruction set.
 void finish_integers(const IntegerRow& given) {
   const IntegerRow row = given;
@@ -64,6 +96,8 @@ void scale_integers(const ScaledRow& given) {
       whole[i] =
           static_cast<float>(static_cast<int32_t>(static_cast<uint32_t>(row.sums[j + i]) - row.excess));
     const Vec scaled = load(whole) * load(row.b_scale + j) * splat(row.a_scale);
-    store(row.out + j, row.accumulate ? load(row.out + j) + scaled : scaled);
+    // GCC 12 for AVX-512 turns a choice between the two sums into a mask of one lane.
+    if (!row.accumulate) store(row.out + j, splat(0));
+    store(row.out + j, load(row.out + j) + scaled);
   }
 }

@@ -12,8 +12,6 @@ namespace catlass {
 namespace cpu {
 namespace {
 
-constexpr int64_t kStripWidth = 4 * kLanes;
-
 struct IntegerPanels final : PackedWeight {
   IntegerPanels(const WeightView& weight, Lifetime lifetime)
       : PackedWeight(weight.n, weight.k),
@@ -53,8 +51,8 @@ struct Columns {
     }
   }
 
-  uint32_t zeros[kStripWidth], sums[kStripWidth];
-  float scales[kStripWidth], bias[kStripWidth];
+  uint32_t zeros[kStrip], sums[kStrip];
+  float scales[kStrip], bias[kStrip];
 };
 
 class IntegerMatmul final : public IntegerKernel {
@@ -79,41 +77,32 @@ class IntegerMatmul final : public IntegerKernel {
     const bool one_zero = !args.a_zero || args.a_zero.shape.count() == 1;
     const int first_zero = zero_point_at(args.a_zero, 0);
     const float a_scale = scale_at(args.a_scale, 0);
-    const int64_t strips = ceil_div(n, kStripWidth),
-                  row_blocks = ceil_div(rows, std::max(kMinBlockRows, kBlockBytes / (4 * a.stride)));
+    const int64_t strips = ceil_div(n, kStrip),
+                  row_blocks = ceil_div(
+                      rows, std::clamp<int64_t>(kBlockBytes / (4 * a.stride), kMinBlockRows, kMaxBlockRows));
     const int64_t block_rows = round_up(ceil_div(rows, row_blocks), tiles_.exact_rows);
     const int lanes =
         lanes_for(executor, static_cast<double>(rows + 16) * static_cast<double>(n * k), kProductWorkForLane);
-    const LaneBuffer<int32_t> sums(lanes, tiles_.exact_rows * kStripWidth);
+    const LaneBuffer<int32_t> sums(lanes, block_rows * kStrip);
     for_each_item(executor, lanes, row_blocks * strips, [&](int lane, int64_t item) {
-      const Range block = piece(rows, block_rows, item / strips),
-                  columns = piece(n, kStripWidth, item % strips);
+      const Range block = piece(rows, block_rows, item / strips), columns = piece(n, kStrip, item % strips);
       const Columns strip(args, columns);
-      const int panels = static_cast<int>(ceil_div(columns.size(), kLanes));
-      for (int64_t first = block.begin; first < block.end; first += tiles_.exact_rows) {
-        const Range band = block.intersect({first, first + tiles_.exact_rows});
-        // The bands take turns to fetch the panels of the next strip.
-        const int64_t later =
-            std::min(ceil_div(columns.end, kLanes) + (first - block.begin) / tiles_.exact_rows % 4,
-                     weight.count() - 1);
-        tiles_.exact_product({a.at(first, 0), a.stride, static_cast<int>(band.size()),
-                              weight.codes(columns.begin / kLanes, 0), weight.format.panel_bytes, panels,
-                              round_up(k, 4), sums[lane], kStripWidth, false, weight.panel(later)});
-        for (int64_t row = band.begin; row < band.end; ++row) {
-          const int64_t corner = row * n + columns.begin;
-          tiles_.finish_integers({.columns = columns.size(),
-                                  .sums = sums[lane] + (row - first) * kStripWidth,
-                                  .row_sum = a.sum(row, {0, k}),
-                                  .a_zero = static_cast<uint32_t>(
-                                      (one_zero ? first_zero : zero_point_at(args.a_zero, row)) - flip),
-                                  .b_zero = strip.zeros,
-                                  .column_sums = strip.sums,
-                                  .whole = args.b_scale ? nullptr : static_cast<int32_t*>(args.y) + corner,
-                                  .a_scale = a_scale,
-                                  .b_scale = strip.scales,
-                                  .bias = strip.bias,
-                                  .scaled = static_cast<float*>(args.y) + corner});
-        }
+      a.multiply(block, {0, k}, weight.exact({columns.begin / kLanes, ceil_div(columns.end, kLanes)}, 0),
+                 sums[lane], false);
+      for (int64_t row = block.begin; row < block.end; ++row) {
+        const int64_t corner = row * n + columns.begin;
+        tiles_.finish_integers({.columns = columns.size(),
+                                .sums = sums[lane] + (row - block.begin) * kStrip,
+                                .row_sum = a.sum(row, {0, k}),
+                                .a_zero = static_cast<uint32_t>(
+                                    (one_zero ? first_zero : zero_point_at(args.a_zero, row)) - flip),
+                                .b_zero = strip.zeros,
+                                .column_sums = strip.sums,
+                                .whole = args.b_scale ? nullptr : static_cast<int32_t*>(args.y) + corner,
+                                .a_scale = a_scale,
+                                .b_scale = strip.scales,
+                                .bias = strip.bias,
+                                .scaled = static_cast<float*>(args.y) + corner});
       }
     });
   }

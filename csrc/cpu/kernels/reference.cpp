@@ -29,19 +29,6 @@ double element(const Tensor& tensor, int64_t index) {
   return tensor ? read_float(tensor.data, tensor.dtype, index) : 0.0;
 }
 
-double activate(Activation activation, double x) {
-  switch (activation) {
-    case Activation::kRelu:
-      return x < 0 ? 0 : x;
-    case Activation::kSilu:
-      return x / (1 + std::exp(-x));
-    case Activation::kGelu:
-      return x / 2 * (1 + std::tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
-    default:
-      return x;
-  }
-}
-
 // X as the product sees it: rounded in groups of `group`, unless that is 0.
 std::vector<double> read_rows(const Tensor& x, int64_t group) {
   std::vector<double> values(x.shape.count());
@@ -85,7 +72,7 @@ struct Linear final : KeepsWeights<LinearKernel> {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = 0; column < width; ++column) {
         const double up = args.gated ? z[(width + column) * rows + row] : 1.0;
-        const double y = activate(args.activation, z[column * rows + row]) * up +
+        const double y = activate_exactly(args.activation, z[column * rows + row]) * up +
                          element(args.residual, row * width + column);
         write_float(args.y, args.x.dtype, row * width + column, static_cast<float>(y));
       }
@@ -123,7 +110,7 @@ std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t 
                               Range keys, ScoreStage stage) {
   const Sequence& sequence = args.sequences[batch];
   const Range visible = sequence.visible[token];
-  std::vector<float> query(args.head_size);
+  std::vector<float> query(args.head_size), stored(args.head_size);
   cpu::load_rotated(args, args.q, batch, head, token, cpu::kPortableTiles, query.data());
   const auto bias = [&](int64_t key) -> double {
     if (key < visible.begin || key >= visible.end) return -INFINITY;
@@ -135,10 +122,10 @@ std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t 
   std::vector<double> scores;
   double largest = -1e300, total = 0;
   for (int64_t key = keys.begin; key < keys.end; ++key) {
-    const void* stored = args.k.at(batch, head / (args.q_heads / args.kv_heads), sequence.slot(key));
+    cpu::load_key(args, batch, head / (args.q_heads / args.kv_heads), sequence.slot(key), cpu::kPortableTiles,
+                  stored.data());
     double score = 0;
-    for (int64_t d = 0; d < args.head_size; ++d)
-      score += static_cast<double>(query[d]) * read_float(stored, args.k.dtype, d);
+    for (int64_t d = 0; d < args.head_size; ++d) score += static_cast<double>(query[d]) * stored[d];
     score *= args.scale;
     if (stage >= ScoreStage::kCapped && args.softcap > 0)
       score = args.softcap * std::tanh(score / args.softcap);
@@ -156,7 +143,8 @@ template <class Work>
 void for_each_query(const AttentionArgs& args, Work work) {
   for (int64_t batch = 0; batch < std::ssize(args.sequences); ++batch) {
     for (int64_t head = 0; head < args.q_heads; ++head) {
-      for (int64_t token = 0; token < args.queries; ++token) work(batch, head, token);
+      for (int64_t token = 0; token < std::ssize(args.sequences[batch].visible); ++token)
+        work(batch, head, token);
     }
   }
 }
@@ -174,10 +162,11 @@ struct Attention final : AttentionKernel {
       const Range keys = sequence.visible[token];
       const std::vector<double> weights = scores_of(args, batch, head, token, keys, ScoreStage::kWeights);
       std::vector<double> values(args.value_size);
+      std::vector<float> stored(args.value_size);
       for (int64_t key = keys.begin; key < keys.end; ++key) {
-        const void* stored = args.v.at(batch, head / (args.q_heads / args.kv_heads), sequence.slot(key));
-        for (int64_t d = 0; d < args.value_size; ++d)
-          values[d] += weights[key - keys.begin] * read_float(stored, args.v.dtype, d);
+        cpu::load_value(args, batch, head / (args.q_heads / args.kv_heads), sequence.slot(key),
+                        cpu::kPortableTiles, stored.data());
+        for (int64_t d = 0; d < args.value_size; ++d) values[d] += weights[key - keys.begin] * stored[d];
       }
       write_row(args.y, batch, head, token, values);
     });
@@ -222,14 +211,34 @@ struct Embedding final : KeepsWeights<EmbeddingKernel> {
 
 struct Gate final : GateKernel {
   void run(const GateArgs& args, const Executor&) const override {
-    for (int64_t i = 0; i < args.gate.shape.count(); ++i) {
-      write_float(args.y, args.gate.dtype, i,
-                  static_cast<float>(activate(args.activation, element(args.gate, i)) * element(args.up, i)));
+    for (int64_t i = 0; i < args.rows * args.columns; ++i) {
+      const int64_t place = i / args.columns * args.stride + i % args.columns;
+      const double gate = activate_exactly(args.activation, read_float(args.gate, args.type, place));
+      write_float(args.y, args.y_type, i, static_cast<float>(gate * read_float(args.up, args.type, place)));
     }
   }
 };
 
 }  // namespace
+
+double activate_exactly(Activation activation, double x, double slope) {
+  switch (activation) {
+    case Activation::kRelu:
+      return x < 0 ? 0 : x;
+    case Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case Activation::kGelu:
+      return x / 2 * (1 + std::tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
+    case Activation::kLeakyRelu:
+      return x < 0 ? slope * x : x;
+    case Activation::kSigmoid:
+      return 1 / (1 + std::exp(-x));
+    case Activation::kTanh:
+      return std::tanh(x);
+    default:
+      return x;
+  }
+}
 
 void write_scores(const AttentionArgs& args) {
   if (!args.scores) return;

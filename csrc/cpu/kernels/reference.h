@@ -8,10 +8,13 @@ namespace catlass {
 
 constexpr KernelName kReference = {"reference", "plain loops in double precision; slow"};
 
+double activate_exactly(Activation activation, double x, double slope = 0);
+
 // Fills args.scores, if it is set. That is a debugging aid, so the fast kernels use these loops for it too.
 void write_scores(const AttentionArgs& args);
 
 std::unique_ptr<LinearKernel> make_reference_linear(const Options&);
+std::unique_ptr<ProductKernel> make_reference_product(const Options&);
 std::unique_ptr<IntegerKernel> make_reference_integer(const Options&);
 std::unique_ptr<AttentionKernel> make_reference_attention(const Options&);
 std::unique_ptr<NormKernel> make_reference_norm(const Options&);

@@ -81,20 +81,21 @@ class Gate final : public GateKernel {
   explicit Gate(const Options& options) : tiles_(tiles_for(options.isa)) {}
 
   void run(const GateArgs& args, const Executor& executor) const override {
-    const int64_t count = args.gate.shape.count();
-    const DType type = args.gate.dtype;
-    for_each_item(executor, lanes_for_elements(executor, count), ceil_div(count, kElementsInItem),
+    const int64_t pieces = ceil_div(args.columns, kElementsInItem);
+    for_each_item(executor, lanes_for_elements(executor, args.rows * args.columns), args.rows * pieces,
                   [&](int, int64_t item) {
-                    const Range own = piece(count, kElementsInItem, item);
+                    const Range own = piece(args.columns, kElementsInItem, item % pieces);
+                    const int64_t row = item / pieces;
                     Epilogue step = {};
                     step.rows = 1;
                     step.alpha = 1;
                     step.columns = own.size();
-                    step.z = advance(args.gate.data, type, own.begin);
-                    step.up = advance(args.up.data, type, own.begin);
-                    step.z_type = step.type = type;
+                    step.z = advance(args.gate, args.type, row * args.stride + own.begin);
+                    step.up = advance(args.up, args.type, row * args.stride + own.begin);
+                    step.z_type = args.type;
+                    step.type = args.y_type;
                     step.activation = args.activation;
-                    step.y = advance(args.y, type, own.begin);
+                    step.y = advance(args.y, args.y_type, row * args.columns + own.begin);
                     tiles_.epilogue(step);
                   });
   }

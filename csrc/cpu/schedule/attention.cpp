@@ -46,11 +46,18 @@ std::vector<AttentionBlock> make_workers(const AttentionArgs& args, const Tiles&
   return workers;
 }
 
+// Sequences may differ in their numbers of queries.
+Range existing(const AttentionArgs& args, int64_t batch, Range tokens) {
+  return {tokens.begin,
+          std::clamp<int64_t>(std::ssize(args.sequences[batch].visible), tokens.begin, tokens.end)};
+}
+
 void split_keys(const AttentionArgs& args, Range tokens, std::vector<AttentionBlock>& workers,
                 const Executor& executor) {
   const int64_t heads = static_cast<int64_t>(args.sequences.size()) * args.kv_heads;
   const auto tile = [&](int64_t head) {
-    return QueryTile{head / args.kv_heads, head % args.kv_heads, tokens};
+    return QueryTile{head / args.kv_heads, head % args.kv_heads,
+                     existing(args, head / args.kv_heads, tokens)};
   };
   struct Item {
     int64_t head, block;
@@ -97,8 +104,10 @@ void attend_by_queries(const AttentionArgs& args, const Tiles& tiles, const Exec
   const ResultStore results(std::ssize(workers), tile_tokens * group, workers[0].value_stride);
   for_each_item(executor, static_cast<int>(workers.size()), heads * pieces, [&](int lane, int64_t item) {
     // The last tokens see the most keys; taking them first leaves small items for the end.
-    const QueryTile tile = {item / pieces / args.kv_heads, item / pieces % args.kv_heads,
-                            piece(args.queries, tile_tokens, pieces - 1 - item % pieces)};
+    const int64_t batch = item / pieces / args.kv_heads;
+    const QueryTile tile = {
+        batch, item / pieces % args.kv_heads,
+        existing(args, batch, piece(args.queries, tile_tokens, pieces - 1 - item % pieces))};
     AttentionBlock& worker = workers[lane];
     worker.select(tile);
     worker.clear(results[lane]);

@@ -8,9 +8,22 @@ namespace {
 // Partial sums that split-K may hold at once.
 constexpr int64_t kMaxPartialFloats = 1 << 20;
 
-void add_into(float* sums, const float* more, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) sums[i] += more[i];
-}
+class SomeBlocks final : public BlockGrid {
+ public:
+  SomeBlocks(const BlockGrid& grid, Range kept) : BlockGrid(grid), grid_(grid), first_(kept.begin) {
+    blocks = kept.size();
+  }
+
+  void multiply(int64_t block, Range step_range, float* sums, float* scratch) const override {
+    grid_.multiply(first_ + block, step_range, sums, scratch);
+  }
+  void add(float* sums, const float* more) const override { grid_.add(sums, more); }
+  void finish(int64_t block, const float* sums) const override { grid_.finish(first_ + block, sums); }
+
+ private:
+  const BlockGrid& grid_;
+  int64_t first_;
+};
 
 // Zeroed, because a ragged block does not write all that is added.
 LaneBuffer<float> partial_sums(int64_t count, const BlockGrid& grid) {
@@ -43,11 +56,16 @@ void run_split_k(const BlockGrid& grid, const Executor& executor) {
     });
     for_each_item(executor, slices, count, [&](int, int64_t item) {
       const int index = static_cast<int>(item);
-      for (int slice = 1; slice < slices; ++slice)
-        add_into(partials[index], partials[slice * count + index], grid.sum_floats);
+      for (int slice = 1; slice < slices; ++slice) grid.add(partials[index], partials[slice * count + index]);
       grid.finish(first + item, partials[index]);
     });
   }
+}
+
+void run_tail_split_k(const BlockGrid& grid, const Executor& executor) {
+  const int64_t whole = grid.blocks - grid.blocks % executor.threads();
+  run_whole_blocks(SomeBlocks(grid, {0, whole}), executor);
+  if (whole < grid.blocks) run_split_k(SomeBlocks(grid, {whole, grid.blocks}), executor);
 }
 
 void run_stream_k(const BlockGrid& grid, const Executor& executor) {
@@ -78,7 +96,7 @@ void run_stream_k(const BlockGrid& grid, const Executor& executor) {
     if (block < 0) continue;
     for (int other = place + 1; other < 2 * shares; ++other) {
       if (block_of_partial[other] != block) continue;
-      add_into(partials[place], partials[other], grid.sum_floats);
+      grid.add(partials[place], partials[other]);
       block_of_partial[other] = -1;
     }
     grid.finish(block, partials[place]);

@@ -11,6 +11,7 @@ namespace catlass::cpu {
 // Activations that one block may hold; half of the smallest L2 cache in use.
 constexpr int64_t kBlockBytes = 256 << 10;
 constexpr int64_t kMinBlockRows = 48;
+constexpr int64_t kMaxBlockRows = 264;
 // Int8 multiply-adds that are worth a lane: about two microseconds.
 constexpr double kProductWorkForLane = 1 << 19;
 
@@ -19,6 +20,9 @@ class BlockGrid {
  public:
   // Writes the block's sum over some steps into `sums`; a ragged block leaves the rest as it is.
   virtual void multiply(int64_t block, Range steps, float* sums, float* scratch) const = 0;
+  virtual void add(float* sums, const float* more) const {
+    for (int64_t i = 0; i < sum_floats; ++i) sums[i] += more[i];
+  }
   // Runs the epilogue on the complete sums.
   virtual void finish(int64_t block, const float* sums) const = 0;
 
@@ -37,6 +41,9 @@ void run_whole_blocks(const BlockGrid& grid, const Executor& executor);
 
 // Each lane takes a slice of K, for all blocks; the slices are added before the epilogue.
 void run_split_k(const BlockGrid& grid, const Executor& executor);
+
+// Whole blocks, but split-K for those of a last wave that would leave lanes idle.
+void run_tail_split_k(const BlockGrid& grid, const Executor& executor);
 
 // The steps of all blocks are dealt evenly, so that only a block at the edge of a share is split.
 void run_stream_k(const BlockGrid& grid, const Executor& executor);

@@ -9,6 +9,8 @@
 //   load, load_fp16, load_bf16 and the matching stores, all unaligned
 //   round_to_int8       stores 16 floats as int8, ties to even
 //   decode<Bits>        field i of each 32-bit lane of a vector of codes, as floats
+//   decode_e2m1         the same for fields of e2m1
+//   load_int8, load_e5m2, load_e4m3_over_256   16 bytes as floats; the last takes a NaN for a number
 //   Dot<Bits>           exact sums of products of weight codes and activation codes
 //   ExactDot            the same for any int8 activation, -128 included, and any length
 //   Shapes              how many rows and panels fit in its registers
@@ -19,6 +21,7 @@
 #include "cpu/tile/common.inl"
 #include "cpu/tile/quantized.inl"
 #include "cpu/tile/dense.inl"
+#include "cpu/tile/narrow.inl"
 #include "cpu/tile/exact.inl"
 #include "cpu/tile/rows.inl"
 #include "cpu/tile/attention.inl"
@@ -39,11 +42,20 @@ constexpr Tiles kTiles = {
     .decode_product = decode_product,
     .widen = widen,
     .dense_product = dense_product,
+    .narrow_product = narrow_product,
+    .widen_strip = widen_strip,
+    .widen_codes = widen_codes,
+    .narrow_codes = narrow_codes,
+    .largest_magnitude = largest_magnitude,
+    .dot = dot,
+    .add_scaled_row = add_scaled_row,
+    .widen_nibbles = widen_nibbles,
     .pack_exact = pack_exact,
     .exact_product = exact_product,
     .finish_integers = finish_integers,
     .scale_integers = scale_integers,
     .epilogue = epilogue,
+    .finish_row = finish_row,
     .norm = norm,
     .transpose_keys = transpose_keys,
     .softmax = softmax,

@@ -23,6 +23,7 @@ struct Shapes {
   static constexpr int int8_panels(int) { return 1; }
   static constexpr int kDecodeRows = 3;
   static constexpr int kDecodePanels = 1;
+  static constexpr int kNarrowPanels = 2;
   static constexpr int kDenseRows = 6;
   static constexpr int dense_panels(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
   static constexpr int kExactRows = 4;
@@ -145,6 +146,34 @@ CATLASS_INLINE Vec decode(const uint8_t* codes, int field) {
   const Ints mask = _mm256_set1_epi32((1 << Bits) - 1);
   return {_mm256_cvtepi32_ps(_mm256_srli_epi32(load_256(codes), field * Bits) & mask),
           _mm256_cvtepi32_ps(_mm256_srli_epi32(load_256(codes + 32), field * Bits) & mask)};
+}
+
+// The permutation reads the three bits of the magnitude.
+CATLASS_INLINE Floats decode_e2m1_half(Ints words, int field) {
+  const Floats magnitude = _mm256_permutevar8x32_ps(_mm256_setr_ps(0, 0.5f, 1, 1.5f, 2, 3, 4, 6),
+                                                    _mm256_srli_epi32(words, field * 4));
+  return _mm256_or_ps(magnitude, _mm256_and_ps(_mm256_castsi256_ps(_mm256_slli_epi32(words, 28 - field * 4)),
+                                               _mm256_set1_ps(-0.0f)));
+}
+CATLASS_INLINE Vec decode_e2m1(const uint8_t* codes, int field) {
+  return {decode_e2m1_half(load_256(codes), field), decode_e2m1_half(load_256(codes + 32), field)};
+}
+
+CATLASS_INLINE Vec widen_fp16(Ints codes) {
+  return {_mm256_cvtph_ps(_mm256_castsi256_si128(codes)),
+          _mm256_cvtph_ps(_mm256_extracti128_si256(codes, 1))};
+}
+CATLASS_INLINE Vec load_int8(const uint8_t* from) {
+  const __m128i bytes = load_128(from);
+  return {_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes)),
+          _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_srli_si128(bytes, 8)))};
+}
+CATLASS_INLINE Vec load_e5m2(const uint8_t* from) {
+  return widen_fp16(_mm256_slli_epi16(_mm256_cvtepu8_epi16(load_128(from)), 8));
+}
+// As fp16 with a zero on top of the exponent, which keeps subnormals right.
+CATLASS_INLINE Vec load_e4m3_over_256(const uint8_t* from) {
+  return widen_fp16(_mm256_slli_epi16(_mm256_cvtepi8_epi16(load_128(from)), 7) & _mm256_set1_epi16(~0x4000));
 }
 
 // Stops GCC from regrouping a chain of integer additions, which keeps every product alive and spills them.

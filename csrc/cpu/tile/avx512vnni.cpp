@@ -20,6 +20,7 @@ struct Shapes {
   static constexpr int int8_panels(int rows) { return rows <= 3 ? 1 : 2; }
   static constexpr int kDecodeRows = 3;
   static constexpr int kDecodePanels = 4;
+  static constexpr int kNarrowPanels = 4;
   static constexpr int kDenseRows = 6;
   static constexpr int dense_panels(int) { return 4; }
   static constexpr int kExactRows = 6;
@@ -103,6 +104,27 @@ CATLASS_INLINE Vec decode(const uint8_t* codes, int field) {
   if constexpr (Bits == 8) return _mm512_cvtepi32_ps(shifted & _mm512_set1_epi32(255));
   // The permutation reads only the low four bits, so it masks and converts at once.
   return _mm512_permutexvar_ps(shifted, _mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+}
+
+CATLASS_INLINE Vec decode_e2m1(const uint8_t* codes, int field) {
+  return _mm512_permutexvar_ps(
+      _mm512_srli_epi32(_mm512_loadu_si512(codes), field * 4),
+      _mm512_setr_ps(0, 0.5f, 1, 1.5f, 2, 3, 4, 6, -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6));
+}
+
+CATLASS_INLINE __m128i load_bytes(const uint8_t* from) {
+  return _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+}
+CATLASS_INLINE Vec load_int8(const uint8_t* from) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(load_bytes(from)));
+}
+CATLASS_INLINE Vec load_e5m2(const uint8_t* from) {
+  return _mm512_cvtph_ps(_mm256_slli_epi16(_mm256_cvtepu8_epi16(load_bytes(from)), 8));
+}
+// As fp16 with a zero on top of the exponent, which keeps subnormals right.
+CATLASS_INLINE Vec load_e4m3_over_256(const uint8_t* from) {
+  return _mm512_cvtph_ps(_mm256_slli_epi16(_mm256_cvtepi8_epi16(load_bytes(from)), 7) &
+                         _mm256_set1_epi16(~0x4000));
 }
 
 // vpdpbusd sums in 32 bits, so nothing saturates at either width.

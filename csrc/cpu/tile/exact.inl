@@ -20,6 +20,16 @@ uint32_t pack_exact(const uint8_t* __restrict a, uint8_t flip, int64_t count, in
   return sum;
 }
 
+void widen_nibbles(const uint8_t* __restrict nibbles, int64_t vectors, uint8_t* __restrict out) {
+  for (; vectors > 0; --vectors, nibbles += kVectorBytes, out += 2 * kVectorBytes) {
+    __builtin_prefetch(nibbles + 4096);
+    for (int i = 0; i < kVectorBytes; ++i) {
+      out[i] = (nibbles[i] & 15) + kNibbleBase;
+      out[kVectorBytes + i] = (nibbles[i] >> 4) + kNibbleBase;
+    }
+  }
+}
+
 struct ExactTile {
   static constexpr int panels(int) { return Shapes::kExactPanels; }
 

@@ -17,6 +17,7 @@ struct Shapes {
   static constexpr int int8_panels(int) { return 1; }
   static constexpr int kDecodeRows = 1;
   static constexpr int kDecodePanels = 1;
+  static constexpr int kNarrowPanels = 1;
   static constexpr int kDenseRows = 2;
   static constexpr int dense_panels(int) { return 1; }
   static constexpr int kExactRows = 2;
@@ -86,6 +87,26 @@ void transpose(const Vec (&rows)[kLanes], float* to) {
 template <int Bits>
 CATLASS_INLINE Vec decode(const uint8_t* codes, int field) {
   return __builtin_convertvector((read<Ints>(codes) >> (field * Bits)) & ((1 << Bits) - 1), Vec);
+}
+
+template <class Lane>
+CATLASS_INLINE Vec each_lane(Lane lane) {
+  Vec x = {};
+  for (int i = 0; i < kLanes; ++i) x[i] = lane(i);
+  return x;
+}
+Vec decode_e2m1(const uint8_t* codes, int field) {
+  return each_lane(
+      [=](int i) { return widen_narrow(codes[4 * i + field / 2] >> (field % 2 * 4), DType::kFloat4E2M1); });
+}
+Vec load_int8(const uint8_t* from) {
+  return each_lane([=](int i) { return static_cast<int8_t>(from[i]); });
+}
+Vec load_e5m2(const uint8_t* from) {
+  return each_lane([=](int i) { return widen_fp16(from[i] << 8); });
+}
+Vec load_e4m3_over_256(const uint8_t* from) {
+  return each_lane([=](int i) { return widen_fp16((from[i] & 0x80) << 8 | (from[i] & 0x7f) << 7); });
 }
 
 CATLASS_INLINE Ints add_halves(Shorts pairs) {

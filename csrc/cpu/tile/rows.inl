@@ -6,6 +6,37 @@ void convert(const void* from, DType from_type, void* to, DType to_type, int64_t
   }
 }
 
+float largest_magnitude(const void* x, DType type, int64_t count) {
+  const Vec zero = splat(0);
+  Vec highest = zero, nans = zero;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec value = load_until(x, type, i, count), size = max(zero - value, value);
+    highest = max(size, highest);
+    nans = nans + min(zero, size);
+  }
+  return max_lanes(highest) + sum_lanes(nans);
+}
+
+float dot(const float* a, const void* b, DType b_type, int64_t count) {
+  const auto add = [&](int64_t i, Vec sum) {
+    return fma(load_until(a, DType::kFloat32, i, count), load_until(b, b_type, i, count), sum);
+  };
+  Vec even = splat(0), odd = splat(0);
+  for (int64_t i = 0; i < count; i += 2 * kLanes) {
+    even = add(i, even);
+    if (i + kLanes < count) odd = add(i + kLanes, odd);
+  }
+  return sum_lanes(even + odd);
+}
+
+void add_scaled_row(const void* x, DType type, float factor, int64_t count, float* sums) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec sum =
+        fma(load_until(x, type, i, count), splat(factor), load_until(sums, DType::kFloat32, i, count));
+    store_until(sums, DType::kFloat32, i, count, sum);
+  }
+}
+
 // Below this 127 / largest would overflow; such elements count as zeros.
 constexpr float kTiny = 1e-36f;
 

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "core/dtype.h"
+#include "core/narrow.h"
 #include "ops/activation.h"
 
 namespace catlass::cpu {
@@ -15,6 +15,11 @@ namespace catlass::cpu {
 
 // Floats in a vector, on every instruction set; also the columns in a panel of packed weights.
 constexpr int kLanes = 16;
+// Columns that a block of a general product takes at a time.
+constexpr int kStripPanels = 4;
+constexpr int kStrip = kStripPanels * kLanes;
+// What is added to a packed 4-bit integer to make it an 8-bit code, whose middle is 128.
+constexpr int kNibbleBase = 120;
 // Keys that attention takes in one step.
 constexpr int kKeyBlock = 128;
 
@@ -94,6 +99,33 @@ struct DenseProduct {
   int64_t prefetch;  // bytes ahead of b to fetch, or 0
 };
 
+// Some k of a strip of narrow codes, which is padded with zeros to a multiple of 32 k.
+//
+// codes   Bytes [k][64]; or for e2m1 32-bit words [k / 8][64], with the first k in the lowest bits.
+//         No e4m3 code may be NaN.
+// scales  Null, or [k / 32][64]: a weight is code * scale. For e4m3 they must be below 2^120.
+//         With `offsets`, both are [64], and a weight is (code + offset) * scale rounded to `rounding`.
+struct NarrowRun {
+  const uint8_t* codes;
+  DType type;
+  int64_t first;  // this and the depth are multiples of 32
+  int64_t depth;
+  const void* scales;
+  DType scale_type;
+  const float* offsets;
+  DType rounding;
+};
+
+// c[i * 64 + j] += sum over k, in order, of a[i * lda + k] * b[k][j], with weights decoded in registers.
+// Gives the bits of `widen_strip` followed by a DenseProduct. Needs 1 <= rows <= Tiles::decode_rows.
+struct NarrowProduct {
+  const float* a;
+  int64_t lda;
+  int rows;
+  NarrowRun b;
+  float* c;
+};
+
 // c[i][j] (+)= sum over k of a[i][k] * codes[k][j], exact modulo 2^32, for any int8 a and uint8 codes.
 //
 // a      From pack_exact, lda words apart.
@@ -159,6 +191,24 @@ struct Epilogue {
   int64_t ldy;  // of the residual too
 };
 
+// y = out_scale * act(alpha * z + beta * c + bias + row_bias) on one row; null terms are left out.
+// z holds whole vectors. An int8 y is rounded to nearest and saturated, and 0 for a NaN.
+struct OutputRow {
+  int64_t columns;
+  const float* z;
+  float alpha;
+  float beta;
+  const void* c;
+  DType c_type;
+  const float* bias;
+  float row_bias;
+  Activation activation;
+  float slope;
+  const float* out_scale;
+  void* y;
+  DType y_type;
+};
+
 // One row of NormArgs. `scratch` holds the width, rounded up to whole vectors.
 struct NormRow {
   int64_t width;
@@ -214,12 +264,26 @@ struct Tiles {
   // Decodes to floats out[panel][k][16].
   void (*widen)(const PanelRun&, float* out);
   void (*dense_product)(const DenseProduct&);
+  void (*narrow_product)(const NarrowProduct&);
+  // Decodes to floats out[k][64].
+  void (*widen_strip)(const NarrowRun&, float* out);
+  // Of int8, e4m3 or e5m2. Both arrays hold whole vectors.
+  void (*widen_codes)(const uint8_t* codes, DType type, int64_t count, float* out);
+  // One byte for each x / divisor, as `narrow` rounds it.
+  void (*narrow_codes)(const float* x, float divisor, DType type, int64_t count, uint8_t* codes);
+  // NaN if any element is.
+  float (*largest_magnitude)(const void* x, DType type, int64_t count);
+  float (*dot)(const float* a, const void* b, DType b_type, int64_t count);
+  void (*add_scaled_row)(const void* x, DType type, float factor, int64_t count, float* sums);
+  // Each 64-byte vector of nibbles becomes two of 8-bit codes: the low nibbles, then the high ones.
+  void (*widen_nibbles)(const uint8_t* nibbles, int64_t vectors, uint8_t* out);
   // Packs `count` bytes, each XORed with `flip`, as int8, padded with zeros to `padded`. Returns their sum.
   uint32_t (*pack_exact)(const uint8_t* a, uint8_t flip, int64_t count, int64_t padded, int32_t* out);
   void (*exact_product)(const ExactProduct&);
   void (*finish_integers)(const IntegerRow&);
   void (*scale_integers)(const ScaledRow&);
   void (*epilogue)(const Epilogue&);
+  void (*finish_row)(const OutputRow&);
   void (*norm)(const NormRow&);
 
   // out[d][j] = keys[j][d] for 16 keys; out holds `size` rounded up to whole vectors.

@@ -9,22 +9,18 @@ class GatedActivation final : public Adapter {
       : kernel_(choice.create<GateKernel>()), activation_(read_activation(node)) {}
 
   void run(const Call& call) const override {
-    GateArgs args = {call.input(0), call.input(1), activation_};
-    args.check();
-    args.y = call.output(0, args.gate.shape);
-    kernel_->run(args, call);
+    const Tensor gate = call.input(0), up = call.input(1);
+    if (gate.shape != up.shape)
+      fail("gate has shape ", gate.shape, " and up ", up.shape, "; they must agree");
+    kernel_->run({gate.data, up.data, gate.dtype, 1, gate.shape.count(), 0, activation_,
+                  call.output(0, gate.shape), gate.dtype},
+                 call);
   }
 
  private:
   std::unique_ptr<GateKernel> kernel_;
   Activation activation_;
 };
-
-std::vector<OutputRule> infer(const Node& node) {
-  const auto extents = extents_of(node, 0);
-  if (!extents) return {};
-  return {{DType::kFloat32, *extents}};
-}
 
 }  // namespace
 
@@ -36,7 +32,7 @@ OpDef gated_activation_op() {
           .attributes = {{"activation", "silu"}},
           .kernels = kernel_names<GateKernel>,
           .create = make_adapter<GatedActivation>,
-          .infer = infer};
+          .infer = infer_like<0>};
 }
 
 }  // namespace catlass

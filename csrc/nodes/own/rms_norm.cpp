@@ -28,12 +28,10 @@ class RmsNorm final : public Adapter {
   bool wants_sum_;
 };
 
-// onnxruntime does not say how many outputs a node has, and fails on a rule for one that is missing. So the
-// optional sum gets none.
 std::vector<OutputRule> infer(const Node& node) {
   const auto extents = extents_of(node, 0);
   if (!extents) return {};
-  return {{DType::kFloat32, *extents}};
+  return {{DType::kFloat32, *extents}, {DType::kFloat32, *extents}};
 }
 
 }  // namespace

@@ -34,8 +34,8 @@ WeightInput::View weight_view(const Node& node) {
 }
 
 Activation read_activation(const Node& node) {
-  constexpr const char* kNames[] = {"none", "relu", "silu", "gelu"};
-  return static_cast<Activation>(node.choice("activation", kNames));
+  return static_cast<Activation>(
+      node.choice("activation", std::span(kActivationNames).first(kDecoderActivations)));
 }
 
 }  // namespace catlass

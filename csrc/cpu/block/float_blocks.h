@@ -1,0 +1,51 @@
+// General products whose operands are multiplied as floats.
+#pragma once
+
+#include "core/buffer.h"
+#include "cpu/block/product_blocks.h"
+
+namespace catlass::cpu {
+
+class FloatBlocks final : public ProductBlocks {
+ public:
+  // Prepares the left operands.
+  FloatBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
+              const Tiles& tiles, const Executor& executor);
+
+  void multiply(int64_t block, Range steps, float* sums, float* scratch) const override;
+  void finish(int64_t block, const float* sums) const override;
+
+ private:
+  // A in fp32: as it is stored, or copied slab after slab so that a block reads it in order.
+  struct Rows {
+    const float* data = nullptr;
+    int64_t stride = 0;
+    int64_t slab_stride = kSlab;
+    int64_t copy_start = -1;
+
+    const float* at(int64_t row, int64_t k) const {
+      return data + k / kSlab * slab_stride + row * stride + k % kSlab;
+    }
+  };
+
+  // One strip of a block, over one slab.
+  struct Step {
+    const Product& product;
+    const Rows& a;
+    const Operand& b;
+    Range rows, columns, depth;
+    float* sums;
+    float* scratch;
+  };
+
+  bool reads_in_place(const Term& term) const;
+  void copy_left_operands(const Executor& executor);
+  void multiply_strip(const Step& step) const;
+  void multiply_dense(const Step& step, const FloatSlab& slab, int64_t prefetch) const;
+  void multiply_dots(const Step& step) const;
+
+  std::vector<Rows> rows_;  // two for each product
+  Buffer<float> copies_;
+};
+
+}  // namespace catlass::cpu

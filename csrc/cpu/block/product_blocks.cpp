@@ -1,0 +1,108 @@
+#include "cpu/block/product_blocks.h"
+
+#include "cpu/schedule/parallel.h"
+
+namespace catlass::cpu {
+namespace {
+
+// Each slab of B is decoded once for this many rows, whose sums still fit the L2 cache.
+constexpr int64_t kMaxRows = 528;
+constexpr int64_t kWindow = 4;
+// A multiple of every tile's height.
+constexpr int64_t kRowUnit = 12;
+
+}  // namespace
+
+ProductBlocks::ProductBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
+                             int64_t step, int a_bytes, const Tiles& tiles, const Executor& executor)
+    : args_(args), products_(products), tiling_(tiling), tiles_(tiles), step_(step) {
+  int64_t columns = 0;
+  for (const Product& product : products) columns += ceil_div(product.n(), kStrip * tiling.strips);
+  for (size_t index = 0; index < products.size(); ++index) {
+    const Product& product = products[index];
+    const int64_t resident = kBlockBytes / (a_bytes * product.k() + 1);
+    const int64_t most =
+        tiling.resident_rows ? resident : kMaxRows / tiling.strips / (tiling.serpentine ? kWindow : 1);
+    // Where there are few strips, more blocks of rows keep the threads even.
+    cut(index, std::clamp(most, kMinBlockRows, kMaxRows), ceil_div(4 * (executor.threads() - 1), columns));
+    steps = std::max(steps, ceil_div(product.k(), step));
+    work += static_cast<double>(product.m() + 16) * static_cast<double>(product.n() * product.k()) * a_bytes;
+  }
+  for (int64_t left = tiling.serpentine ? std::ssize(list_) % executor.threads() : 0,
+               last = std::ssize(list_) - 1;
+       left > 0; --left, --last) {
+    Block lower = list_[last];
+    lower.rows.begin += lower.rows.size() / 2;
+    if (lower.rows.begin == list_[last].rows.begin) continue;
+    list_[last].rows.end = lower.rows.begin;
+    list_.push_back(lower);
+  }
+  blocks = std::ssize(list_);
+  for (const Block& block : list_)
+    sum_floats = std::max(sum_floats, block.rows.size() * round_up(block.columns.size(), kStrip));
+  scratch_floats = kSlab * kStrip;
+  if (tiling.copy == Tiling::Copy::kAlways) copy_right_operands(executor);
+}
+
+void ProductBlocks::cut(size_t product, int64_t most_rows, int64_t least_pieces) {
+  const int64_t m = products_[product].m(), n = products_[product].n(), width = kStrip * tiling_.strips;
+  const int64_t pieces = std::max(ceil_div(m, most_rows), std::min(least_pieces, m / kMinBlockRows));
+  const int64_t height = round_up(ceil_div(m, pieces), kRowUnit);
+  const int64_t down = ceil_div(m, height), across = ceil_div(n, width),
+                window = tiling_.serpentine ? kWindow : 1;
+  for (int64_t top = 0; top < down; top += window) {
+    for (int64_t turn = 0; turn < across; ++turn) {
+      const int64_t column = tiling_.serpentine && top / window % 2 ? across - 1 - turn : turn;
+      for (int64_t row = top; row < std::min(down, top + window); ++row)
+        list_.push_back({product, piece(m, height, row), piece(n, width, column)});
+    }
+  }
+}
+
+void ProductBlocks::copy_right_operands(const Executor& executor) {
+  std::vector<std::pair<const Operand*, int64_t>> items;
+  for (const Product& product : products_) {
+    for (const Operand* b : {product.term.b, product.second.b}) {
+      if (!b || b->packed) continue;
+      const auto [copy, is_new] = copies_.try_emplace(b, *b, Lifetime::kOneRun);
+      for (int64_t strip = 0; is_new && strip < copy->second.count; ++strip) items.emplace_back(b, strip);
+    }
+  }
+  for_each_item(executor, lanes_for(executor, work, kProductWorkForLane), std::ssize(items),
+                [&](int, int64_t item) {
+                  const auto [b, strip] = items[item];
+                  copies_.at(b).write(*b, strip, tiles_);
+                });
+}
+
+const Strips* ProductBlocks::strips_of(const Operand& b) const {
+  if (b.packed) return static_cast<const Strips*>(b.packed.get());
+  const auto copy = copies_.find(&b);
+  return copy == copies_.end() ? nullptr : &copy->second;
+}
+
+Range ProductBlocks::depth_of(int64_t block, Range step_range) const {
+  const Block& own = list_[block];
+  return products_[own.product]
+      .depth(own.rows, own.columns)
+      .intersect({step_range.begin * step_, step_range.end * step_});
+}
+
+void ProductBlocks::write_row(const Product& product, int64_t row, Range columns, const float* z) const {
+  const int64_t corner = row * product.ldy + columns.begin;
+  tiles_.finish_row({.columns = columns.size(),
+                     .z = z,
+                     .alpha = product.alpha,
+                     .beta = product.beta,
+                     .c = product.c && product.beta != 0 ? advance(product.c, args_.c_type, corner) : nullptr,
+                     .c_type = args_.c_type,
+                     .bias = product.bias ? product.bias + columns.begin : nullptr,
+                     .row_bias = product.row_bias ? product.row_bias[row] : 0.0f,
+                     .activation = args_.activation,
+                     .slope = args_.slope,
+                     .out_scale = product.out_scale ? product.out_scale + columns.begin : nullptr,
+                     .y = advance(product.y, args_.y_type, corner),
+                     .y_type = args_.y_type});
+}
+
+}  // namespace catlass::cpu

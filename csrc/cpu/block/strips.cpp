@@ -1,0 +1,145 @@
+#include "cpu/block/strips.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "core/buffer.h"
+#include "core/scalar.h"
+#include "cpu/block/weight_memory.h"
+#include "cpu/isa.h"
+
+namespace catlass::cpu {
+namespace {
+
+// The narrow tile reads e4m3 without a test for NaN, and multiplies its scales by 256.
+bool suits_narrow_tile(const Operand& b) {
+  if (b.type != DType::kFloat8E4M3) return true;
+  Operand stored = b;
+  if (b.k_first) std::swap(stored.lines, stored.k), stored.k_first = false;
+  std::vector<uint8_t> codes(stored.k);
+  uint8_t nans = 0;
+  for (int64_t row = 0; row < stored.lines; ++row) {
+    OperandReader(stored, kPortableTiles).read_code_lines({row, row + 1}, {0, stored.k}, codes.data(), 0);
+    for (const uint8_t code : codes) nans |= (code & 0x7f) == 0x7f;
+  }
+  for (int64_t line = 0; b.fine_scales && line < b.lines; ++line) {
+    for (int64_t block = 0; block * kMxBlock < b.k; ++block) {
+      if (std::abs(b.block_scale(line, block)) >= 0x1p120f) return false;
+    }
+  }
+  return !nans;
+}
+
+}  // namespace
+
+Strips::Strips(const Operand& b, Lifetime lifetime)
+    : count(ceil_div(b.lines, kStrip)),
+      type_(suits_narrow_tile(b) ? b.type : DType::kFloat32),
+      rounding_(b.rounding) {
+  const int64_t depth = round_up(b.k, kMxBlock);
+  strip_bytes_ = code_bytes_ = depth * kStrip * bits_of(type_) / 8;
+  if (is_narrow() && b.factors) {
+    affine_ = true;
+    scale_type_ = DType::kFloat32;
+    strip_bytes_ += 2 * kStrip * sizeof(float);
+  } else if (is_narrow() && b.fine_scales) {
+    // A power of two needs no more than bfloat16.
+    scale_type_ = b.coarse_scales ? DType::kFloat32 : DType::kBfloat16;
+    strip_bytes_ += depth / kMxBlock * kStrip * size_of(scale_type_);
+  }
+  bytes = checked_product(count, strip_bytes_);
+  memory_ = allocate_weight(bytes, lifetime);
+}
+
+void Strips::write(const Operand& b, int64_t strip, const Tiles& tiles) const {
+  const OperandReader reader(b, tiles);
+  const Range lines = piece(b.lines, kStrip, strip);
+  std::memset(at(strip), 0, strip_bytes_);
+  for (int64_t slab = 0; slab * kSlab < b.k; ++slab) {
+    const Range depth = piece(b.k, kSlab, slab);
+    if (b.is_integer()) {
+      write_integers(reader, lines, depth, at(strip));
+    } else if (is_narrow()) {
+      write_narrow(reader, lines, depth, at(strip));
+    } else {
+      write_floats(reader, lines, depth, at(strip), tiles);
+    }
+  }
+  if (scale_type_ != DType::kNone) write_scales(b, lines, at(strip) + code_bytes_);
+}
+
+void Strips::write_floats(const OperandReader& reader, Range lines, Range depth, uint8_t* out,
+                          const Tiles& tiles) const {
+  alignas(kCacheLine) float decoded[kSlab * kStrip];
+  const FloatSlab slab = reader.read_slab(lines, depth, decoded);
+  const int64_t at_once = slab.panel_stride == kLanes ? kStrip : kLanes;
+  for (int64_t k = 0; k < depth.size(); ++k) {
+    for (int64_t first = 0; first < lines.size(); first += at_once) {
+      tiles.convert(decoded + k * slab.k_stride + first / kLanes * slab.panel_stride, DType::kFloat32,
+                    advance(out, type_, (depth.begin + k) * kStrip + first), type_,
+                    std::min(at_once, lines.size() - first));
+    }
+  }
+}
+
+void Strips::write_narrow(const OperandReader& reader, Range lines, Range depth, uint8_t* out) const {
+  uint8_t codes[kStrip][kSlab];
+  reader.read_code_lines(lines, depth, codes[0], kSlab);
+  for (int64_t k = depth.begin; k < depth.end; ++k) {
+    const uint8_t* column = &codes[0][k - depth.begin];
+    if (type_ == DType::kFloat4E2M1) {
+      uint8_t* words = out + k / 8 * 4 * kStrip + k % 8 / 2;
+      for (int64_t line = 0; line < lines.size(); ++line)
+        words[4 * line] |= column[line * kSlab] << (k % 2 * 4);
+    } else {
+      for (int64_t line = 0; line < lines.size(); ++line) out[k * kStrip + line] = column[line * kSlab];
+    }
+  }
+}
+
+void Strips::write_integers(const OperandReader& reader, Range lines, Range depth, uint8_t* out) const {
+  if (!holds_nibbles())
+    return reader.read_code_panels(lines, depth, out + depth.begin * kLanes, panel_bytes());
+  constexpr int64_t kVector = 4 * kLanes;
+  uint8_t codes[kStripPanels][kSlab * kLanes];
+  std::memset(codes, 0x80, sizeof codes);
+  reader.read_code_panels(lines, depth, codes[0], sizeof codes[0]);
+  for (int panel = 0; panel < kStripPanels; ++panel) {
+    uint8_t* to = out + panel * panel_bytes() + depth.begin * kLanes / 2;
+    for (int64_t pair = 0; pair < ceil_div(depth.size(), 8); ++pair, to += kVector) {
+      const uint8_t* from = codes[panel] + 2 * pair * kVector;
+      for (int i = 0; i < kVector; ++i)
+        to[i] = (from[i] - kNibbleBase) | (from[kVector + i] - kNibbleBase) << 4;
+    }
+  }
+}
+
+void Strips::write_scales(const Operand& b, Range lines, uint8_t* out) const {
+  if (affine_) {
+    std::memcpy(out, b.factors + lines.begin, lines.size() * sizeof(float));
+    std::memcpy(out + kStrip * sizeof(float), b.offsets + lines.begin, lines.size() * sizeof(float));
+    return;
+  }
+  for (int64_t block = 0; block * kMxBlock < b.k; ++block) {
+    for (int64_t line = 0; line < lines.size(); ++line)
+      write_float(out, scale_type_, block * kStrip + line, b.block_scale(lines.begin + line, block));
+  }
+}
+
+FloatSlab Strips::floats(int64_t strip, int64_t k) const {
+  return {advance(at(strip), type_, k * kStrip), type_, kLanes, kStrip};
+}
+
+NarrowRun Strips::narrow(int64_t strip, Range depth) const {
+  const uint8_t* scales = at(strip) + code_bytes_;
+  return {.codes = at(strip),
+          .type = type_,
+          .first = depth.begin,
+          .depth = round_up(depth.size(), kMxBlock),
+          .scales = scale_type_ == DType::kNone ? nullptr : scales,
+          .scale_type = scale_type_,
+          .offsets = affine_ ? reinterpret_cast<const float*>(scales) + kStrip : nullptr,
+          .rounding = rounding_};
+}
+
+}  // namespace catlass::cpu

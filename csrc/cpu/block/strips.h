@@ -1,0 +1,49 @@
+// The right operand of a general product, packed in strips of 64 columns.
+#pragma once
+
+#include "cpu/block/operand_reader.h"
+#include "ops/weight.h"
+
+namespace catlass::cpu {
+
+// Elements keep their own width. A strip is, by its type:
+//   floats           [K][64]
+//   narrow floats    what NarrowRun describes, with its scales after its codes
+//   integers         four panels of ExactProduct's vectors; with 4 bits, two vectors share their bytes
+class Strips final : public PackedOperand {
+ public:
+  // Only allocates.
+  Strips(const Operand& b, Lifetime lifetime);
+  // Different strips may be written at once.
+  void write(const Operand& b, int64_t strip, const Tiles& tiles) const;
+
+  bool is_narrow() const { return !is_float(type_); }
+  bool holds_nibbles() const { return type_ == DType::kInt4; }
+  FloatSlab floats(int64_t strip, int64_t k) const;
+  // `depth` starts on a multiple of 32.
+  NarrowRun narrow(int64_t strip, Range depth) const;
+  const uint8_t* integers(int64_t strip, int64_t k) const {
+    return at(strip) + k * kLanes * bits_of(type_) / 8;
+  }
+  int64_t panel_bytes() const { return code_bytes_ / kStripPanels; }
+
+  const int64_t count;
+
+ private:
+  uint8_t* at(int64_t strip) const { return memory_.get() + strip * strip_bytes_; }
+  void write_floats(const OperandReader& reader, Range lines, Range depth, uint8_t* out,
+                    const Tiles& tiles) const;
+  void write_narrow(const OperandReader& reader, Range lines, Range depth, uint8_t* out) const;
+  void write_integers(const OperandReader& reader, Range lines, Range depth, uint8_t* out) const;
+  void write_scales(const Operand& b, Range lines, uint8_t* out) const;
+
+  DType type_;
+  DType scale_type_ = DType::kNone;
+  DType rounding_;
+  bool affine_ = false;
+  int64_t code_bytes_;
+  int64_t strip_bytes_;
+  std::shared_ptr<uint8_t> memory_;
+};
+
+}  // namespace catlass::cpu

@@ -1,0 +1,102 @@
+// Copies boxes of elements.
+#include <cstring>
+
+#include "cpu/kernels/reference.h"
+#include "cpu/schedule/parallel.h"
+
+namespace catlass {
+namespace cpu {
+namespace {
+
+using Axis = Box::Axis;
+
+constexpr int64_t kElementsInItem = 4096;
+
+// Where step `index` of some nested loops reads and writes.
+std::pair<int64_t, int64_t> locate(const Box& box, std::span<const Axis> axes, int64_t index) {
+  int64_t from = box.from_start, to = box.to_start;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); index /= axis->size, ++axis) {
+    from += index % axis->size * axis->from_stride;
+    to += index % axis->size * axis->to_stride;
+  }
+  return {from, to};
+}
+
+int64_t count_of(std::span<const Axis> axes) {
+  int64_t count = 1;
+  for (const Axis& axis : axes) count *= axis.size;
+  return count;
+}
+
+template <class Element>
+void move_box(const MoveArgs& args, const Box& box, const Executor& executor) {
+  // In the order of the destination, so that writes are sequential.
+  std::vector<Axis> axes(2, {1, 0, 0});
+  std::ranges::copy_if(box.axes, std::back_inserter(axes), [](const Axis& axis) { return axis.size != 1; });
+  std::ranges::sort(axes.begin() + 2, axes.end(), std::greater(), &Axis::to_stride);
+  const Axis inner = axes.back(), middle = axes[axes.size() - 2];
+  const std::span outer = std::span(axes).first(axes.size() - 2);
+  const int64_t rows = ceil_div(kElementsInItem, inner.size), pieces = ceil_div(middle.size, rows);
+  for_each_item(executor, lanes_for_elements(executor, count_of(axes) / 4), count_of(outer) * pieces,
+                [&](int, int64_t item) {
+                  const auto [from_start, to_start] = locate(box, outer, item / pieces);
+                  for (Range own = piece(middle.size, rows, item % pieces); !own.empty(); ++own.begin) {
+                    const Element* from =
+                        static_cast<const Element*>(args.from) + from_start + own.begin * middle.from_stride;
+                    Element* to = static_cast<Element*>(args.to) + to_start + own.begin * middle.to_stride;
+                    if (inner.from_stride == 1 && inner.to_stride == 1) {
+                      std::memcpy(to, from, inner.size * sizeof(Element));
+                    } else {
+                      for (int64_t i = 0; i < inner.size; ++i)
+                        to[i * inner.to_stride] = from[i * inner.from_stride];
+                    }
+                  }
+                });
+}
+
+void clear(const MoveArgs& args) {
+  if (args.cleared > 0) std::memset(args.to, 0, args.cleared * args.element_bytes);
+}
+
+struct Move final : MoveKernel {
+  explicit Move(const Options&) {}
+
+  void run(const MoveArgs& args, const Executor& executor) const override {
+    clear(args);
+    const auto move = args.element_bytes == 1   ? move_box<uint8_t>
+                      : args.element_bytes == 2 ? move_box<uint16_t>
+                                                : move_box<uint32_t>;
+    for (const Box& box : args.boxes) {
+      if (count_of(box.axes) > 0) move(args, box, executor);
+    }
+  }
+};
+
+struct MoveOneByOne final : MoveKernel {
+  explicit MoveOneByOne(const Options&) {}
+
+  void run(const MoveArgs& args, const Executor&) const override {
+    clear(args);
+    const int64_t bytes = args.element_bytes;
+    for (const Box& box : args.boxes) {
+      for (int64_t index = 0, count = count_of(box.axes); index < count; ++index) {
+        const auto [from, to] = locate(box, box.axes, index);
+        std::memcpy(static_cast<char*>(args.to) + to * bytes,
+                    static_cast<const char*>(args.from) + from * bytes, bytes);
+      }
+    }
+  }
+};
+
+}  // namespace
+}  // namespace cpu
+
+template <>
+const KernelList<MoveKernel>& kernels() {
+  static const KernelList<MoveKernel> list = {
+      {{"basic", "threads share the runs, in the order of the output"}, make_kernel<cpu::Move>},
+      {{kReference.name, "one element at a time; slow"}, make_kernel<cpu::MoveOneByOne>}};
+  return list;
+}
+
+}  // namespace catlass

@@ -1,0 +1,152 @@
+// The variants of the general product: a tiling and a schedule each.
+#include <utility>
+
+#include "cpu/block/float_blocks.h"
+#include "cpu/block/integer_blocks.h"
+#include "cpu/isa.h"
+#include "cpu/kernels/reference.h"
+#include "registry/kernels.h"
+
+namespace catlass {
+namespace cpu {
+namespace {
+
+using Schedule = void (*)(const BlockGrid&, const Executor&);
+using Copy = Tiling::Copy;
+
+// Elements of operands that may be held in copies at once; a call with more takes its products in waves.
+constexpr int64_t kWaveElements = 1 << 21;
+// A thinner B would be mostly padding in a strip.
+constexpr int64_t kFewestPackedColumns = 4;
+
+void run_by_shape(const BlockGrid& grid, const Executor& executor) {
+  const bool long_k = grid.steps >= 64;
+  (grid.blocks < executor.threads() && long_k ? run_split_k : run_whole_blocks)(grid, executor);
+}
+
+class BlockedProduct final : public ProductKernel {
+ public:
+  // With `by_shape`, dots and preloading are chosen for each call.
+  BlockedProduct(const Options& options, Tiling tiling, Schedule schedule, bool by_shape)
+      : tiles_(tiles_for(options.isa)), tiling_(tiling), schedule_(schedule), by_shape_(by_shape) {}
+
+  std::shared_ptr<const PackedOperand> pack(const Operand& b) const override {
+    if (tiling_.dots || b.lines < kFewestPackedColumns) return nullptr;
+    const auto strips = std::make_shared<Strips>(b, Lifetime::kConstant);
+    for (int64_t strip = 0; strip < strips->count; ++strip) strips->write(b, strip, tiles_);
+    return strips;
+  }
+
+  void run(const ProductArgs& args, const Executor& executor) const override {
+    for (std::span rest(args.products); !rest.empty();) {
+      size_t count = 0;
+      for (int64_t held = 0; count < rest.size() && held < kWaveElements; ++count)
+        held += (rest[count].m() + (tiling_.copy == Copy::kAlways ? rest[count].n() : 0)) * rest[count].k();
+      const std::span wave = rest.first(count);
+      rest = rest.subspan(count);
+      Tiling tiling = tiling_;
+      if (by_shape_) {
+        tiling.dots = std::ranges::all_of(
+            wave, [](const Product& p) { return p.m() <= 2 || p.n() < kFewestPackedColumns; });
+      }
+      if (wave[0].term.b->is_integer()) {
+        schedule_(IntegerBlocks(args, wave, tiling, tiles_, executor), executor);
+      } else {
+        schedule_(FloatBlocks(args, wave, tiling, tiles_, executor), executor);
+      }
+    }
+  }
+
+ private:
+  const Tiles& tiles_;
+  Tiling tiling_;
+  Schedule schedule_;
+  bool by_shape_;
+};
+
+template <Tiling tiling, Schedule schedule = run_whole_blocks, bool by_shape = false>
+std::unique_ptr<ProductKernel> variant(const Options& options) {
+  return std::make_unique<BlockedProduct>(options, tiling, schedule, by_shape);
+}
+
+constexpr auto kAuto = variant<Tiling{.copy = Copy::kWhenItPays}, run_by_shape, true>;
+constexpr auto kBasic = variant<Tiling{}>;
+
+template <auto create, bool four_passes>
+class Complex final : public ComplexKernel {
+ public:
+  explicit Complex(const Options& options) : real_(create(options)) {}
+
+  std::shared_ptr<const PackedOperand> pack(const Operand& b) const override { return real_->pack(b); }
+
+  void run(const ProductArgs& args, const Executor& executor) const override {
+    if (!four_passes) return real_->run(args, executor);
+    ProductArgs first = args, second = args;
+    second.c_type = args.y_type;
+    for (Product& product : first.products) product.second = {};
+    for (Product& product : second.products) {
+      product.term = std::exchange(product.second, {});
+      product.c = product.y;
+    }
+    real_->run(first, executor);
+    real_->run(second, executor);
+  }
+
+ private:
+  std::unique_ptr<ProductKernel> real_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+template <>
+const KernelList<ProductKernel>& kernels() {
+  using namespace cpu;
+  static const KernelList<ProductKernel> list = {
+      {{"auto",
+        "gemv for a vector that is not packed, splitk for few blocks and a long K, and otherwise basic"},
+       kAuto},
+      {{"basic", "each thread owns blocks of the output, and walks all of K"}, kBasic},
+      {{"padding", "copies both operands into aligned buffers first"},
+       variant<Tiling{.copy = Copy::kAlways}>},
+      {{"preload", "fetches the next slab of B ahead, and starts each block at another k"},
+       variant<Tiling{.preload = true}>},
+      {{"optimized", "preload, with a copy of A where that pays"},
+       variant<Tiling{.copy = Copy::kWhenItPays, .preload = true}>},
+      {{"splitk", "threads take slices of K of every block"}, variant<Tiling{}, run_split_k>},
+      {{"padding_splitk", "splitk on padded copies"}, variant<Tiling{.copy = Copy::kAlways}, run_split_k>},
+      {{"single_core_splitk", "a thread holds one slab of A while it adds to four strips in memory"},
+       variant<Tiling{.strips = 4}>},
+      {{"tail_splitk", "splits K only for the blocks of the last, incomplete wave"},
+       variant<Tiling{}, run_tail_split_k>},
+      {{"streamk", "the steps of all blocks are dealt evenly"}, variant<Tiling{}, run_stream_k>},
+      {{"full_load_a", "few enough rows that all their K stays in cache while B goes by"},
+       variant<Tiling{.resident_rows = true}>},
+      {{"aswt", "winds through windows four blocks high, and halves the blocks of the last wave"},
+       variant<Tiling{.serpentine = true}>},
+      {{"gemv", "packs nothing, and takes dot products where floats are stored along K"},
+       variant<Tiling{.dots = true}>},
+      {{"dynamic", "alias of auto"}, kAuto},
+      {{"gemv_tile", "alias of basic, whose tile is as low as the matrix"}, kBasic},
+      {{"small", "alias of basic, which runs a small product on one thread"}, kBasic},
+      {{"staged_store", "alias of basic, whose sums always pass through an aligned buffer"}, kBasic},
+      {{"fused_epilogue", "alias of basic, whose epilogue always runs while a block is in cache"}, kBasic},
+      {kReference, make_reference_product},
+  };
+  return list;
+}
+
+template <>
+const KernelList<ComplexKernel>& kernels() {
+  using namespace cpu;
+  static const KernelList<ComplexKernel> list = {
+      {{"auto", "alias of fused"}, make_kernel<Complex<kAuto, false>>},
+      {{"fused", "each block of an output sums both its real products"}, make_kernel<Complex<kAuto, false>>},
+      {{"four_pass", "four real products, of which the later two add to the output"},
+       make_kernel<Complex<kAuto, true>>},
+      {kReference, make_kernel<Complex<make_reference_product, false>>},
+  };
+  return list;
+}
+
+}  // namespace catlass

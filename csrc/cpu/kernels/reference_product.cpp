@@ -1,0 +1,78 @@
+// The general product in double precision, or in exact integers.
+#include <cmath>
+#include <numeric>
+
+#include "core/scalar.h"
+#include "cpu/kernels/reference.h"
+
+namespace catlass {
+namespace {
+
+std::vector<double> read_lines(const Operand& operand, Range lines) {
+  std::vector<double> values;
+  for (int64_t line = lines.begin; line < lines.end; ++line) {
+    for (int64_t k = 0; k < operand.k; ++k) values.push_back(operand.at(line, k));
+  }
+  return values;
+}
+
+// One term of Z, added to z[row * n + column].
+void add_term(const Product& product, const Term& term, int64_t scale_block, std::vector<double>& z) {
+  const int64_t k = product.k(), n = product.n(), size = scale_block ? scale_block : k;
+  const std::vector<double> a = read_lines(term.a, {0, product.m()});
+  for (int64_t column = 0; column < n; ++column) {
+    const std::vector<double> b = read_lines(*term.b, {column, column + 1});
+    for (int64_t row = 0; row < product.m(); ++row) {
+      for (int64_t block = 0; block * size < k; ++block) {
+        const Range depth = piece(k, size, block);
+        double sum = std::inner_product(b.data() + depth.begin, b.data() + depth.end,
+                                        a.data() + row * k + depth.begin, 0.0);
+        if (product.b_scale) sum *= product.b_scale[block * n + column];
+        if (product.a_scale) sum *= product.a_scale[row * ceil_div(k, size) + block];
+        z[row * n + column] += sum;
+      }
+    }
+  }
+}
+
+void write_element(const ProductArgs& args, const Product& product, int64_t row, int64_t column, double z) {
+  const int64_t place = row * product.ldy + column;
+  if (args.y_type == DType::kInt32) {
+    const int64_t bias = product.whole_bias ? product.whole_bias[column] : 0;
+    static_cast<int32_t*>(product.y)[place] = static_cast<int32_t>(static_cast<int64_t>(z) + bias);
+    return;
+  }
+  z *= product.alpha;
+  if (product.c && product.beta != 0) z += product.beta * read_element(product.c, args.c_type, place);
+  z += (product.bias ? product.bias[column] : 0.0) + (product.row_bias ? product.row_bias[row] : 0.0);
+  const double y =
+      activate_exactly(args.activation, z, args.slope) * (product.out_scale ? product.out_scale[column] : 1);
+  if (args.y_type == DType::kInt8) {
+    static_cast<int8_t*>(product.y)[place] =
+        static_cast<int8_t>(y == y ? std::clamp(std::nearbyint(y), -128.0, 127.0) : 0);
+  } else {
+    write_float(product.y, args.y_type, place, static_cast<float>(y));
+  }
+}
+
+struct Reference final : ProductKernel {
+  std::shared_ptr<const PackedOperand> pack(const Operand&) const override { return nullptr; }
+
+  void run(const ProductArgs& args, const Executor&) const override {
+    for (const Product& product : args.products) {
+      std::vector<double> z(product.m() * product.n());
+      add_term(product, product.term, args.scale_block, z);
+      if (product.second.b) add_term(product, product.second, args.scale_block, z);
+      for (int64_t i = 0; i < std::ssize(z); ++i)
+        write_element(args, product, i / product.n(), i % product.n(), z[i]);
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<ProductKernel> make_reference_product(const Options&) {
+  return std::make_unique<Reference>();
+}
+
+}  // namespace catlass

@@ -1,0 +1,69 @@
+#include "nodes/library/product_adapter.h"
+
+namespace catlass {
+namespace {
+
+enum : size_t { kA, kB, kScale, kOffset };
+
+class DequantMatmul final : public ProductAdapter {
+ public:
+  DequantMatmul(const Node& node, const KernelChoice& choice)
+      : ProductAdapter(choice.create<ProductKernel>()),
+        form_(node),
+        y_type_(read_out_type(node, DType::kFloat16, kFloats)),
+        rounding_(is_float(node.input(kA).dtype) ? node.input(kA).dtype : DType::kFloat16) {
+    add_right_input(node, {kB, kScale, kOffset},
+                    [this](std::span<const Tensor> given) { return view(given[0], given[1], given[2]); });
+  }
+
+  void run(const Call& call) const override {
+    const Stack a("a", call.input(kA), form_.a);
+    a.require_matrix();
+    PairedOperands operands(a, right(call), form_, {});
+    multiply(call, operands.lower(call.output(0, operands.y_shape()), y_type_, [](const Pair&, Product&) {}));
+  }
+
+ private:
+  RightOperands view(const Tensor& codes, const Tensor& scale, const Tensor& offset) const {
+    RightOperands b = {Stack("b", codes, form_.b)};
+    b.stack.require_matrix();
+    // Every fp8 value is exact in the wider types.
+    if (codes.dtype != DType::kInt8 && !scale && !offset) return b;
+    const int64_t n = b.stack.first.lines;
+    const auto tables = std::make_shared<std::pair<FloatTable, FloatTable>>(
+        scale ? FloatTable::spread("scale", scale, n) : FloatTable(n, 1),
+        offset ? FloatTable::spread("offset", offset, n) : FloatTable(n, 0));
+    b.stack.first.factors = tables->first.row();
+    b.stack.first.offsets = tables->second.row();
+    b.stack.first.rounding = rounding_;
+    b.owned = tables;
+    return b;
+  }
+
+  ProductForm form_;
+  DType y_type_;
+  DType rounding_;
+};
+
+std::vector<OutputRule> infer(const Node& node) {
+  return one_rule(read_out_type(node, DType::kFloat16, kFloats),
+                  product_extents(node, ProductForm(node), -1));
+}
+
+}  // namespace
+
+OpDef dequant_matmul_op() {
+  return {.domain = kDomain,
+          .type = "DequantMatmul",
+          .inputs = {{"a", kFloats + kFp8},
+                     {"b", std::vector{DType::kInt8} + kFp8},
+                     {"scale", kFloats, true},
+                     {"offset", kFloats, true}},
+          .outputs = {{"y", kFloats}},
+          .attributes = with_product_attributes({}),
+          .kernels = kernel_names<ProductKernel>,
+          .create = make_adapter<DequantMatmul>,
+          .infer = infer};
+}
+
+}  // namespace catlass

@@ -1,0 +1,65 @@
+#include "nodes/library/library.h"
+
+#include "core/scalar.h"
+
+namespace catlass {
+
+DType read_out_type(const Node& node, DType fallback, const std::vector<DType>& allowed) {
+  const int64_t number = node.integer("out_dtype");
+  if (number == 0) return fallback;
+  std::vector<std::string> names;
+  for (const DType type : allowed) {
+    if (number == static_cast<int>(type)) return type;
+    names.push_back(concat(static_cast<int>(type), " (", type, ")"));
+  }
+  fail("attribute out_dtype is ", number, "; choose from ", join(names));
+}
+
+DType read_packed_type(const Node& node, const char* key, const std::vector<DType>& allowed) {
+  if (node.text(key).empty()) return DType::kNone;
+  std::vector<const char*> names;
+  for (const DType type : allowed) {
+    names.push_back(type == DType::kInt8         ? "int8"
+                    : type == DType::kInt4       ? "int4"
+                    : type == DType::kFloat8E4M3 ? "e4m3"
+                    : type == DType::kFloat8E5M2 ? "e5m2"
+                                                 : "e2m1");
+  }
+  return allowed[node.choice(key, names)];
+}
+
+void require_shape(const char* name, const Tensor& tensor, std::initializer_list<Shape> allowed) {
+  if (tensor && std::find(allowed.begin(), allowed.end(), tensor.shape) == allowed.end())
+    fail(name, " has shape ", tensor.shape, ", but needs ", join(allowed, " or "));
+}
+
+FloatTable::FloatTable(const Tensor& tensor, int64_t copies) {
+  const int64_t count = tensor ? tensor.shape.count() : 0;
+  values_.resize(checked_product(count, copies));
+  for (int64_t i = 0; i < count; ++i) {
+    const float value =
+        tensor.dtype == DType::kUint64
+            ? std::bit_cast<float>(static_cast<uint32_t>(static_cast<const uint64_t*>(tensor.data)[i]) &
+                                   ~0x1fffu)
+            : read_float(tensor.data, tensor.dtype, i);
+    std::fill_n(values_.begin() + i * copies, copies, value);
+  }
+}
+
+FloatTable FloatTable::spread(const char* name, const Tensor& tensor, int64_t count) {
+  require_shape(name, tensor, {{1}, {count}});
+  return FloatTable(tensor, tensor.shape == Shape{1} ? count : 1);
+}
+
+FloatTable FloatTable::by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count) {
+  if (groups < 0) {
+    require_shape(name, tensor, {{count}});
+  } else {
+    require_shape(name, tensor, {{count}, {groups, count}});
+  }
+  FloatTable table(tensor);
+  table.group_stride_ = tensor.shape.rank() == 2 ? count : 0;
+  return table;
+}
+
+}  // namespace catlass

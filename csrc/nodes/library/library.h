@@ -1,0 +1,66 @@
+// The general operators of our domain, and what their adapters share.
+#pragma once
+
+#include "nodes/op_def.h"
+
+namespace catlass {
+
+OpDef matmul_op();
+OpDef group_gemm_op();
+OpDef quant_matmul_op();
+OpDef dequant_matmul_op();
+OpDef mx_matmul_op();
+OpDef sparse_matmul_op();
+OpDef structured_matmul_op();
+OpDef complex_matmul_op();
+OpDef conv_op();
+OpDef dynamic_quant_op();
+OpDef mx_quant_op();
+OpDef swi_glu_op();
+OpDef finalize_routing_op();
+OpDef sequence_attention_op();
+OpDef mla_op();
+OpDef attention_post_op();
+OpDef format_cast_op();
+
+inline const std::vector<DType> kInt64 = {DType::kInt64};
+inline const std::vector<DType> kUint8 = {DType::kUint8};
+inline const std::vector<DType> kFp8 = {DType::kFloat8E4M3, DType::kFloat8E5M2};
+
+inline std::vector<DType> operator+(std::vector<DType> types, const std::vector<DType>& more) {
+  types.insert(types.end(), more.begin(), more.end());
+  return types;
+}
+
+// The attribute out_dtype, in which 0 stands for `fallback`.
+DType read_out_type(const Node& node, DType fallback, const std::vector<DType>& allowed);
+
+// An attribute that names the elements of a uint8 tensor. kNone if it is empty.
+DType read_packed_type(const Node& node, const char* key, const std::vector<DType>& allowed);
+
+void require_shape(const char* name, const Tensor& tensor, std::initializer_list<Shape> allowed);
+
+// A small input as floats: a bias or scales. A uint64 holds a float's bits, of which the lowest 13 do not
+// count.
+class FloatTable {
+ public:
+  FloatTable() = default;
+  // Each element is repeated `copies` times.
+  explicit FloatTable(const Tensor& tensor, int64_t copies = 1);
+  FloatTable(int64_t count, float value) : values_(count, value) {}
+  // From [1] or [count].
+  static FloatTable spread(const char* name, const Tensor& tensor, int64_t count);
+  // From [count], or from [groups, count] if `groups` is not negative.
+  static FloatTable by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count);
+
+  // Null for an input that was left out.
+  const float* row(int64_t group = 0, int64_t first = 0) const {
+    return values_.empty() ? nullptr : values_.data() + group * group_stride_ + first;
+  }
+
+ private:
+  std::vector<float> values_;
+  int64_t group_stride_ = 0;
+};
+
+}  // namespace catlass

@@ -1,0 +1,75 @@
+// What the ops of the form A times B have in common.
+#pragma once
+
+#include <deque>
+
+#include "nodes/library/right_input.h"
+
+namespace catlass {
+
+// The attributes that say how A (input 0) and B (input 1) are stored. An op need not have them all.
+struct ProductForm {
+  ProductForm() = default;
+  explicit ProductForm(const Node& node, const std::vector<DType>& packed_types = {});
+
+  StackForm a, b;
+  bool groups_along_k = false;
+  bool group_counts = false;
+};
+
+// The size of an input's matrices that K does not use up.
+Extent lines_of(const Node& node, int index, const StackForm& form);
+
+// The output's extents for a node with those attributes, if its ranks are known. -1: it has no group_list.
+std::optional<std::vector<Extent>> product_extents(const Node& node, const ProductForm& form, int group_list);
+
+std::vector<AttributeDef> with_product_attributes(std::vector<AttributeDef> own);
+
+class ProductAdapter : public Adapter {
+ public:
+  bool prepack(size_t index) override;
+  int64_t packed_bytes() const override;
+
+ protected:
+  explicit ProductAdapter(std::unique_ptr<ProductKernel> kernel) : kernel_(std::move(kernel)) {}
+
+  void add_right_input(const Node& node, std::vector<size_t> indices, RightInput::View view,
+                       bool packs = true) {
+    rights_.emplace_back(node, std::move(indices), std::move(view), *kernel_, packs);
+  }
+  std::shared_ptr<const RightOperands> right(const Call& call, size_t index = 0) const {
+    return rights_[index].get(call);
+  }
+  void multiply(const Call& call, const ProductArgs& args) const;
+
+ private:
+  std::unique_ptr<ProductKernel> kernel_;
+  std::deque<RightInput> rights_;
+};
+
+// One run of such an op: its operands, paired by batch or by group.
+class PairedOperands {
+ public:
+  PairedOperands(Stack a, std::shared_ptr<const RightOperands> b, const ProductForm& form,
+                 const Tensor& group_list);
+
+  int64_t m() const { return a_.first.lines; }
+  int64_t n() const { return b_->stack.first.lines; }
+  int64_t k() const { return a_.first.k; }
+  // -1 without a group_list.
+  int64_t groups() const { return grouping_ ? std::ssize(grouping_->groups) : -1; }
+  bool along_k() const { return grouping_ && grouping_->along_k; }
+  const Shape& y_shape() const { return pairing_.y_shape; }
+
+  // Zeroes what no group covers. `complete` adds each product's epilogue. The result points into this object.
+  ProductArgs lower(void* y, DType y_type, const std::function<void(const Pair&, Product&)>& complete);
+
+ private:
+  Stack a_;
+  std::shared_ptr<const RightOperands> b_;
+  std::optional<Grouping> grouping_;
+  Pairing pairing_;
+  std::deque<Operand> slices_;
+};
+
+}  // namespace catlass

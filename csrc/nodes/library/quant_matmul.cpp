@@ -1,0 +1,137 @@
+#include "nodes/library/product_adapter.h"
+
+namespace catlass {
+namespace {
+
+enum : size_t { kA, kB, kAScale, kBScale, kBias, kGroupList };
+// A's modes are called none, tensor, token and group; B's none, tensor, channel and block.
+enum class Mode { kNone, kTensor, kLine, kBlock };
+
+const std::vector<DType> kOutputs = {DType::kFloat32, DType::kFloat16, DType::kBfloat16, DType::kInt8,
+                                     DType::kInt32};
+
+ProductForm form_of(const Node& node) { return ProductForm(node, {DType::kInt8, DType::kInt4}); }
+
+class QuantMatmul final : public ProductAdapter {
+ public:
+  QuantMatmul(const Node& node, const KernelChoice& choice)
+      : ProductAdapter(choice.create<ProductKernel>()),
+        form_(form_of(node)),
+        y_type_(read_out_type(node, DType::kFloat16, kOutputs)),
+        a_mode_(static_cast<Mode>(node.choice("a_mode", std::array{"none", "tensor", "token", "group"}))),
+        b_mode_(static_cast<Mode>(node.choice("b_mode", std::array{"none", "tensor", "channel", "block"}))),
+        block_(a_mode_ == Mode::kBlock ? node.integer("block") : 0) {
+    const bool sliced = form_.groups_along_k && node.input(kGroupList);
+    if (a_mode_ == Mode::kNone && node.input(kAScale)) fail("there is an a_scale, but a_mode is none");
+    if (b_mode_ == Mode::kNone && node.input(kBScale)) fail("there is a b_scale, but b_mode is none");
+    if ((a_mode_ == Mode::kBlock) != (b_mode_ == Mode::kBlock))
+      fail("a_mode=group and b_mode=block go together");
+    if (a_mode_ == Mode::kBlock && (block_ < 32 || block_ % 32 || block_ > kMaxMatrixSide))
+      fail("attribute block is ", block_, ", but must be a positive multiple of 32");
+    if (block_ && sliced) fail("scales by block cannot go with group_axis=k");
+    if (y_type_ == DType::kInt32 && (node.input(kAScale) || node.input(kBScale) || node.input(kBias)))
+      fail("an int32 output takes neither scales nor a bias");
+    if (y_type_ == DType::kInt32) block_ = 0;
+    add_right_input(
+        node, {kB}, [this](std::span<const Tensor> b) { return RightOperands{Stack("b", b[0], form_.b)}; },
+        !sliced);
+  }
+
+  const char* compute() const override { return "int8"; }
+
+  void run(const Call& call) const override {
+    const Stack a("a", call.input(kA), form_.a);
+    const auto b = right(call);
+    a.require_matrix();
+    if (!call.input(kGroupList)) b->stack.require_matrix();
+    PairedOperands operands(a, b, form_, call.input(kGroupList));
+    const int64_t n = operands.n(), blocks = block_ ? ceil_div(operands.k(), block_) : 1;
+    const FloatTable a_scale = read_a_scale(call.input(kAScale), operands, blocks);
+    const FloatTable b_scale = block_ ? FloatTable() : read_b_scale(call.input(kBScale), operands);
+    const std::vector<float> by_block =
+        block_ ? read_blocks(call.input(kBScale), operands, blocks) : std::vector<float>();
+    const auto bias = FloatTable::by_group("bias", call.input(kBias), operands.groups(), n);
+    ProductArgs args =
+        operands.lower(call.output(0, operands.y_shape()), y_type_, [&](const Pair& pair, Product& product) {
+          product.a_scale = a_scale.row(pair.group, pair.rows.begin * blocks);
+          product.b_scale =
+              by_block.empty()
+                  ? b_scale.row(pair.group)
+                  : by_block.data() + (std::ssize(by_block) > blocks * n ? pair.group * blocks * n : 0);
+          product.bias = bias.row(pair.group);
+        });
+    args.scale_block = block_;
+    multiply(call, args);
+  }
+
+ private:
+  FloatTable read_a_scale(const Tensor& scale, const PairedOperands& operands, int64_t blocks) const {
+    if (a_mode_ == Mode::kLine)
+      return FloatTable::by_group("a_scale", scale, operands.along_k() ? operands.groups() : -1,
+                                  operands.m());
+    require_shape("a_scale", scale, {a_mode_ == Mode::kBlock ? Shape{operands.m(), blocks} : Shape{1}});
+    return FloatTable(scale, a_mode_ == Mode::kBlock ? 1 : operands.m());
+  }
+
+  FloatTable read_b_scale(const Tensor& scale, const PairedOperands& operands) const {
+    if (b_mode_ == Mode::kLine)
+      return FloatTable::by_group("b_scale", scale, operands.groups(), operands.n());
+    require_shape("b_scale", scale, {{1}});
+    return FloatTable(scale, operands.n());
+  }
+
+  // [groups or 1, blocks of K, N].
+  std::vector<float> read_blocks(const Tensor& scale, const PairedOperands& operands, int64_t blocks) const {
+    const int64_t n = operands.n(), across = ceil_div(n, block_);
+    if (operands.groups() < 0 || scale.shape.rank() != 3) {
+      require_shape("b_scale", scale, {{blocks, across}});
+    } else {
+      require_shape("b_scale", scale, {{operands.groups(), blocks, across}});
+    }
+    const FloatTable stored(scale);
+    std::vector<float> spread(scale ? scale.shape.rows() * n : 0);
+    for (int64_t i = 0; stored.row() && i < scale.shape.count(); ++i) {
+      const Range columns = piece(n, block_, i % across);
+      std::fill_n(spread.begin() + i / across * n + columns.begin, columns.size(), stored.row()[i]);
+    }
+    return spread;
+  }
+
+  ProductForm form_;
+  DType y_type_;
+  Mode a_mode_, b_mode_;
+  int64_t block_;
+};
+
+std::vector<OutputRule> infer(const Node& node) {
+  return one_rule(read_out_type(node, DType::kFloat16, kOutputs),
+                  product_extents(node, form_of(node), kGroupList));
+}
+
+}  // namespace
+
+OpDef quant_matmul_op() {
+  const std::vector<DType> codes = {DType::kInt8, DType::kUint8};
+  return {.domain = kDomain,
+          .type = "QuantMatmul",
+          .inputs = {{"a", codes},
+                     {"b", codes},
+                     {"a_scale", kFloats, true},
+                     {"b_scale", kFloats + std::vector{DType::kUint64}, true},
+                     {"bias", kFloat32, true},
+                     {"group_list", kInt64, true}},
+          .outputs = {{"y", kOutputs}},
+          .attributes = with_product_attributes({{"a_mode", "none"},
+                                                 {"b_mode", "none"},
+                                                 {"block", int64_t{128}},
+                                                 {"a_type", ""},
+                                                 {"b_type", ""},
+                                                 {"m", int64_t{-1}},
+                                                 {"group_axis", "m"},
+                                                 {"group_list_type", int64_t{0}}}),
+          .kernels = kernel_names<ProductKernel>,
+          .create = make_adapter<QuantMatmul>,
+          .infer = infer};
+}
+
+}  // namespace catlass

@@ -1,0 +1,47 @@
+#include "nodes/library/library.h"
+
+namespace catlass {
+namespace {
+
+class SwiGlu final : public Adapter {
+ public:
+  SwiGlu(const Node& node, const KernelChoice& choice)
+      : kernel_(choice.create<GateKernel>()), y_type_(read_out_type(node, DType::kBfloat16, kFloats)) {}
+
+  void run(const Call& call) const override {
+    const Tensor x = call.input(0);
+    if (x.shape.rank() == 0 || x.shape[-1] % 2)
+      fail("x has shape ", x.shape, ", but needs an even last axis");
+    const int64_t half = x.shape[-1] / 2;
+    void* y = call.output(0, x.shape.with(-1, half));
+    if (x.shape.count() == 0) return;
+    kernel_->run({x.data, advance(x.data, x.dtype, half), x.dtype, x.shape.rows(), half, 2 * half,
+                  Activation::kSilu, y, y_type_},
+                 call);
+  }
+
+ private:
+  std::unique_ptr<GateKernel> kernel_;
+  DType y_type_;
+};
+
+std::vector<OutputRule> infer(const Node& node) {
+  auto extents = extents_of(node, 0);
+  if (extents) extents->back() = extents->back().in_runs(node, 2);
+  return one_rule(read_out_type(node, DType::kBfloat16, kFloats), extents);
+}
+
+}  // namespace
+
+OpDef swi_glu_op() {
+  return {.domain = kDomain,
+          .type = "SwiGlu",
+          .inputs = {{"x", kFloats}},
+          .outputs = {{"y", kFloats}},
+          .attributes = {{"out_dtype", int64_t{0}}},
+          .kernels = kernel_names<GateKernel>,
+          .create = make_adapter<SwiGlu>,
+          .infer = infer};
+}
+
+}  // namespace catlass

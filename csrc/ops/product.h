@@ -1,0 +1,90 @@
+// Any number of independent matrix products with an epilogue: what every general matrix op is lowered to.
+#pragma once
+
+#include <vector>
+
+#include "core/executor.h"
+#include "ops/activation.h"
+#include "ops/operand.h"
+
+namespace catlass {
+
+struct Term {
+  Operand a;
+  const Operand* b = nullptr;
+};
+
+// Where a triangular operand is not zero. Kernels may skip the rest.
+enum class Triangle { kNone, kUpToRow, kFromRow, kUpToColumn, kFromColumn };
+
+// Y = out_scale * act(alpha * Z + beta * C + bias + row_bias), where null terms are left out.
+//
+// For floats, Z is the sum of A * B over the terms. For integers, Z is the exact sum times b_scale and
+// a_scale, or with ProductArgs::scale_block the sum of such values over the blocks of K. An int32 Y is the
+// exact sum plus whole_bias.
+struct Product {
+  Term term;
+  Term second;  // optional, with the same sizes
+  Triangle triangle = Triangle::kNone;
+
+  const float* a_scale = nullptr;  // [m, blocks of K]
+  const float* b_scale = nullptr;  // [blocks of K, n]
+  float alpha = 1;
+  float beta = 1;
+  const void* c = nullptr;  // laid out like Y, and may be Y
+  const float* bias = nullptr;
+  const float* row_bias = nullptr;
+  const int32_t* whole_bias = nullptr;
+  const float* out_scale = nullptr;
+  void* y = nullptr;
+  int64_t ldy = 0;
+
+  int64_t m() const { return term.a.lines; }
+  int64_t n() const { return term.b->lines; }
+  int64_t k() const { return term.a.k; }
+
+  // The k that matter to these outputs.
+  Range depth(Range rows, Range columns) const {
+    const Range bounds[] = {
+        {0, k()}, {0, rows.end}, {rows.begin, k()}, {0, columns.end}, {columns.begin, k()}};
+    return bounds[static_cast<int>(triangle)];
+  }
+};
+
+// The products are all of floats or all of integers.
+struct ProductArgs {
+  std::vector<Product> products;
+  DType y_type = DType::kNone;
+  DType c_type = DType::kNone;
+  Activation activation = Activation::kNone;
+  float slope = 0;
+  int64_t scale_block = 0;  // a multiple of 32, or 0 for all of K
+
+  // Drops a product without outputs, such as an empty group's.
+  void add(const Product& product) {
+    if (product.m() > 0 && product.n() > 0) products.push_back(product);
+  }
+
+  Cost cost() const {
+    Cost cost;
+    for (const Product& p : products) {
+      const int64_t elements = p.n() * p.k() * (p.second.b ? 2 : 1);
+      cost.operations += (p.triangle == Triangle::kNone ? 2 : 1) * p.m() * elements;
+      cost.bytes += elements * bits_of(p.term.b->type) / 8;
+    }
+    return cost;
+  }
+};
+
+class ProductKernel {
+ public:
+  virtual ~ProductKernel() = default;
+  // For a constant B. Null if this kernel reads it as it is stored.
+  virtual std::shared_ptr<const PackedOperand> pack(const Operand& b) const = 0;
+  virtual void run(const ProductArgs& args, const Executor& executor) const = 0;
+};
+
+// Runs like Matmul, but its kernels also say how the four real products are grouped.
+class ComplexKernel : public ProductKernel {};
+
+}  // namespace catlass

@@ -1,0 +1,84 @@
+// Runs one op on the caller's arrays, with no graph and no session.
+#include <cstring>
+
+#include "core/thread_pool.h"
+#include "nodes/plan.h"
+#include "python/private_api.h"
+
+using namespace catlass;
+
+namespace {
+
+class DirectCall final : public Call {
+ public:
+  DirectCall(const CatlassOpCall& request, const Node& node, int threads)
+      : request_(request), node_(node), threads_(threads) {}
+
+  Tensor input(size_t index) const override { return node_.input(index); }
+  int threads() const override { return threads_; }
+  void run(int lanes, void (*task)(void*, size_t), void* state) const override {
+    run_on_own_threads(lanes, task, state);
+  }
+  void* output(size_t index, const Shape& shape) const override {
+    void* data = request_.allocate(request_.state, index, shape.begin(), shape.rank());
+    if (!data) fail("there is no memory for output ", index, " of shape ", shape);
+    return data;
+  }
+
+ private:
+  const CatlassOpCall& request_;
+  const Node& node_;
+  int threads_;
+};
+
+Node node_of(const OpDef& op, const CatlassOpCall& request) {
+  Node node;
+  for (const CatlassTensor& input : std::span(request.inputs, request.input_count))
+    node.inputs.push_back(
+        {{static_cast<DType>(input.dtype), Shape(std::span(input.sizes, input.rank)), input.data},
+         true,
+         false});
+  for (size_t index = 0; index < op.outputs.size(); ++index) {
+    node.outputs.push_back(op.outputs[index].name);
+    node.output_types.push_back(static_cast<DType>(request.output_types[index]));
+  }
+  for (size_t index = 0; index < op.attributes.size(); ++index) {
+    const CatlassAttribute& given = request.attributes[index];
+    const AttributeValue forms[] = {given.count ? given.integers[0] : 0, given.real, given.text,
+                                    Integers(given.integers, given.integers + given.count)};
+    node.attributes[op.attributes[index].name] = forms[op.attributes[index].fallback.index()];
+  }
+  return node;
+}
+
+// The caller sized the outputs' elements, so a disagreement would write past them.
+void check_output_types(const OpDef& op, const Node& node) {
+  const std::vector<OutputRule> rules = op.infer(node);
+  for (size_t index = 0; index < rules.size(); ++index) {
+    if (rules[index].dtype != node.output_types[index])
+      fail("output ", index, " is ", node.output_types[index], ", but must be ", rules[index].dtype);
+  }
+}
+
+}  // namespace
+
+int catlass_run_op(const char* const* keys, const char* const* values, size_t count,
+                   const CatlassOpCall* request, CatlassReply reply) {
+  try {
+    OptionMap given;
+    for (size_t i = 0; i < count; ++i) given.emplace(keys[i], values[i]);
+    const Options options = parse_options(given);
+    const OpDef* op = find_op(kDomain, request->type);
+    if (!op || op->attributes.size() != request->attribute_count ||
+        op->outputs.size() != request->output_count)
+      fail("the library has no op with this name and schema");
+    const Node node = node_of(*op, *request);
+    const Plan plan = make_plan(*op, node, options);
+    check_output_types(*op, node);
+    plan.adapter->run(DirectCall(*request, node, options.threads));
+    return 0;
+  } catch (const std::exception& error) {
+    reply.take(reply.state, error.what(), std::strlen(error.what()));
+    return 1;
+  }
+}

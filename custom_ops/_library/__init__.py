@@ -1,0 +1,1 @@
+"""The general operators: matrix products, convolution, attention, quantizers and layouts."""
