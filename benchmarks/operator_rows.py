@@ -47,13 +47,21 @@ def _runner(nodes: list[ir.Node], arrays: dict[ir.Value, Array], ours: bool) -> 
     inputs = [value for value in arrays if value.const_value is None]
     constants = [value for value in arrays if value not in inputs]
     model = ir.Model(
-        ir.Graph(inputs, nodes[-1].outputs, nodes=nodes, initializers=constants, name="row"),
+        ir.Graph(
+            inputs,
+            [y for node in nodes for y in node.outputs] if ours else nodes[-1].outputs,
+            nodes=nodes,
+            initializers=constants,
+            name="row",
+        ),
         ir_version=IR_VERSION,
     )
     ops.attach_bodies(model)
     source, sess_options = ir.to_proto(model).SerializeToString(), quiet_session_options()
     sess_options.intra_op_num_threads = THREADS
     if ours:
+        # Equal nodes must not be merged. Each packs a weight of its own.
+        sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         session = catlass_ep.create_session(source, OPTIONS, sess_options)
     else:
         session = ort.InferenceSession(source, sess_options, ["CPUExecutionProvider"])
@@ -74,12 +82,11 @@ def _values(arguments: dict[str, Any]) -> dict[str, ir.Value]:
     }
 
 
-def node(op: Op, ours: bool = True, **arguments: Any) -> Run:
+def node(op: Op, ours: bool = True, copies: int = 1, /, **arguments: Any) -> Run:
     """Weights are constants. The CPU provider runs the function body, with its constant parts folded."""
     values = _values(arguments)
-    return _runner(
-        [op.node("node", **(arguments | values))], {v: arguments[n] for n, v in values.items()}, ours
-    )
+    nodes = [op.node(f"node{index}", **(arguments | values)) for index in range(copies)]
+    return _runner(nodes, {value: arguments[name] for name, value in values.items()}, ours)
 
 
 def stock(build: Callable[..., object], **arrays: Array) -> Run:
@@ -94,7 +101,7 @@ def against_body(title: str, op: Op, in_torch: Run, **arguments: Any) -> Row:
 
 def floats() -> Iterator[Row]:
     a, b = normal(M, K), normal(K, N)
-    peers = {
+    peers: dict[str, Run] = {
         "torch": partial(torch.mm, wide(a), wide(b)),
         "CPU EP": stock(lambda g, *x: g("MatMul", *x), a=a, b=b),
     }
@@ -143,34 +150,34 @@ def integers() -> Iterator[Row]:
         peers,
         1.2,
     )
-    dense = b.T * np.tile(np.int8([1, 0, 0, 1]), K // 4)
+    dense = b.T * np.tile(np.array([1, 0, 0, 1], np.int8), K // 4)
     values, index = ops.compress_2_4(dense)
     yield Row("SparseMatmul int8", node(ops.sparse_matmul, a=a, values=values, index=index), peers)
 
 
+def _transposed(copies: int, op: Op, **arguments: Any) -> Run:
+    return node(op, True, copies, **arguments, trans_b=1)
+
+
 def narrow() -> Iterator[Row]:
-    for rows, target in [(M, 0.8), (1, 2.0)]:
-        a, b = normal(rows, K), normal(N, K)
-        peers = {"our fp32": node(ops.matmul, a=a, b=b, trans_b=1)}
-        run = node(ops.dequant_matmul, a=a.astype(float8_e4m3fn), b=b.astype(float8_e4m3fn), trans_b=1)
-        yield Row(f"DequantMatmul fp8, {rows} rows", run, peers, target)
-        run = node(
-            ops.dequant_matmul, a=a.astype(np.float16), b=(b * 20).astype(np.int8), scale=normal(N), trans_b=1
-        )
-        yield Row(f"DequantMatmul W8A16, {rows} rows", run, peers)
+    # One weight stays in a large L3 cache. The many of a model come from memory.
+    for size, rows, copies, target in [
+        (f"{M} rows", M, 1, 0.8),
+        ("one row, cached", 1, 1, 2),
+        ("one row, 48 weights in turn", 1, 48, 2),
+    ]:
+        a, b, make = normal(rows, K), normal(N, K), partial(_transposed, copies)
+        peers = {"our fp32": make(ops.matmul, a=a, b=b)}
+        run = make(ops.dequant_matmul, a=a.astype(float8_e4m3fn), b=b.astype(float8_e4m3fn))
+        yield Row(f"DequantMatmul e4m3, {size}", run, peers, target)
+        run = make(ops.dequant_matmul, a=a.astype(np.float16), b=(b * 20).astype(np.int8), scale=normal(N))
+        yield Row(f"DequantMatmul W8A16, {size}", run, peers)
         for element in ("e4m3", "e2m1"):
             (qa, a_scale, _), (qb, b_scale, _) = (ops.mx_quant(x, elem=element) for x in (a, b))
-            run = node(
-                ops.mx_matmul,
-                a=qa,
-                b=qb,
-                a_scale=a_scale,
-                b_scale=b_scale,
-                a_type=element,
-                b_type=element,
-                trans_b=1,
+            run = make(
+                ops.mx_matmul, a=qa, b=qb, a_scale=a_scale, b_scale=b_scale, a_type=element, b_type=element
             )
-            yield Row(f"MxMatmul {element}, {rows} rows", run, peers, target)
+            yield Row(f"MxMatmul {element}, {size}", run, peers, target)
 
 
 def grouped() -> Iterator[Row]:
@@ -326,7 +333,7 @@ def conv() -> Iterator[Row]:
     ]:
         x, w, axes = normal(*image, dtype=np.float16), normal(*kernel, dtype=np.float16), len(image) - 2
         settings = {"strides": [stride] * axes, "pads": [1] * 2 * axes}
-        peers = {
+        peers: dict[str, Run] = {
             "torch fp32": partial(
                 functional.conv2d if axes == 2 else functional.conv3d, wide(x), wide(w), None, stride, 1
             ),

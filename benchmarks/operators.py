@@ -1,4 +1,4 @@
-"""Each general operator beside the fastest way that torch or the CPU provider has for the same mathematics."""
+"""Each general operator beside the fastest form of its mathematics in torch or on the CPU provider."""
 
 import argparse
 import statistics

@@ -4,11 +4,12 @@ import argparse
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
-from turns import PAUSE_SECONDS
+from turns import time_in_turns
 
 import catlass_ep
 from catlass_ep._compare import predictions
@@ -30,18 +31,21 @@ EXPORTS: dict[str, tuple[dict[str, Any], float | None, float | None]] = {
 }
 
 
-def speed_ratios(folder: Path, baseline: Path) -> tuple[float, float]:
-    """Of prefill and of decode: medians over pairs of turns."""
-    llms, ratios = [catlass_ep.LLM(folder), catlass_ep.LLM(baseline)], []
-    for turn in range(15):
-        seconds = {}
-        for index in [0, 1][:: -1 if turn % 2 else 1]:
-            time.sleep(PAUSE_SECONDS)
-            marks = [time.perf_counter()]
-            marks += [time.perf_counter() for _ in llms[index].stream(list(range(256)), 49, ignore_eos=True)]
-            seconds[index] = (marks[1] - marks[0], marks[-1] - marks[1])
-        ratios.append([theirs / ours for ours, theirs in zip(seconds[0], seconds[1], strict=True)])
-    return statistics.median(r[0] for r in ratios), statistics.median(r[1] for r in ratios)
+def speed_ratios(folder: Path, baseline: Path) -> list[float]:
+    """Of prefill and of decode. Which model is loaded first matters a little, so both orders count."""
+    ratios: list[list[float]] = [[], []]
+    for order in (1, -1):
+        llms = [catlass_ep.LLM(path) for path in [folder, baseline][::order]][::order]
+        streams = [llm.stream([0], 4096, ignore_eos=True) for llm in llms]
+        prefills = [
+            partial(lambda llm: next(llm.stream(list(range(128)), 1, ignore_eos=True)), llm) for llm in llms
+        ]
+        for runs, found in zip(
+            [prefills, [partial(next, stream) for stream in streams]], ratios, strict=True
+        ):
+            ours, theirs = time_in_turns(runs, 20)
+            found += [a / b for a, b in zip(theirs, ours, strict=True)]
+    return [statistics.median(found) for found in ratios]
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from catlass_ep import _native
 from catlass_ep._arrays import Array
 from catlass_ep._errors import InputError, check_choice
 from catlass_ep._session import Options, option_texts
-from catlass_ep.custom_ops._definition import Attribute, Op, Site
+from catlass_ep.custom_ops._definition import Attribute, Op, Port, Site
 
 _OUT_TYPES = {
     "float32": ir.DataType.FLOAT,
@@ -57,6 +57,13 @@ def _int64(value: Any) -> int:
     return whole
 
 
+def check_type(op: Op, port: Port, found: str) -> None:
+    if found not in port.types:
+        raise InputError(
+            f"{port.name} of {op.function_name} is {found}, but must be {' or '.join(port.types)}"
+        )
+
+
 def output_types(op: Op, site: Site) -> list[ir.DataType]:
     for port in op.inputs:
         if port.name not in site.inputs and not port.optional:
@@ -75,11 +82,8 @@ def call(op: Op, inputs: Sequence[Any], attributes: dict[str, Any], options: Opt
         if given is None:
             arrays.append(None)
             continue
-        array = np.require(given, requirements="CA")
-        if array.dtype.name not in port.types or not array.dtype.isnative:
-            raise InputError(
-                f"{port.name} of {op.function_name} is {array.dtype}, but must be {' or '.join(port.types)}"
-            )
+        array = np.require(given, requirements=["C", "A"])
+        check_type(op, port, str(array.dtype))
         dtype = ir.DataType.from_numpy(array.dtype)
         described[port.name] = ir.Value(type=ir.TensorType(dtype))
         arrays.append((dtype, array))

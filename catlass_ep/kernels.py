@@ -1,7 +1,8 @@
 """Every ``ai.catlass`` operator as a function on NumPy arrays, run by the native kernels.
 
-A function takes the operator's inputs and attributes by the names in docs/operators.md, and ``options`` such as
-``{"isa": "avx2", "threads": 1}``. Contiguous inputs are read in place. bfloat16 and fp8 are ml_dtypes' types.
+A function takes the operator's inputs and attributes by the names in docs/operators.md, and ``options`` such
+as ``{"isa": "avx2", "threads": 1}``. Contiguous inputs are read in place. bfloat16 and fp8 are ml_dtypes'
+types.
 """
 
 import inspect

@@ -11,8 +11,8 @@ _INTRODUCTION = f"""\
 
 These are the operators of the domain `{DOMAIN}`, version 1. Inputs are listed in order, and `?` marks an
 optional input or output. Each has a NumPy reference in `catlass_ep.custom_ops`, named in snake case, and a
-[function](calling.md) of that name for arrays and for tensors. A tensor may have up to 8 axes, and a matrix up to
-2^30 rows and columns. [Formats](formats.md) describes the number formats, layouts and groups.
+[function](calling.md) of that name for arrays and for tensors. A tensor may have up to 8 axes, and a matrix
+up to 2^30 rows and columns. [Formats](formats.md) describes the number formats, layouts and groups.
 """
 
 

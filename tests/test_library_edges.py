@@ -244,6 +244,11 @@ def test_integer_extremes_do_not_saturate(isa):
             ops.quant_matmul, a=np.full((7, 4096), a, np.int8), b=np.full((4096, 17), b, np.int8), out_dtype=6
         )
         assert (case.run(isa=isa)[0] == 4096 * a * b).all()
+        nibbles = ops.pack_4bit(case.arguments["b"][:, :16] >> 4, "int4")
+        y = kernels.quant_matmul(
+            case.arguments["a"], nibbles, b_type="int4", out_dtype=6, options={"isa": isa}
+        )
+        assert (y == 4096 * a * (b >> 4)).all()
 
 
 @pytest.mark.parametrize("activation", ["relu", "leaky_relu", "sigmoid", "silu", "tanh", "gelu"])

@@ -1,7 +1,7 @@
 """Every ``ai.catlass`` operator as a function on torch tensors, and the functions of ``torch_catlass``.
 
-Each runs the custom op ``torch.ops.catlass.<name>``, which reads contiguous CPU tensors in place. They have no
-gradients. ``catlass_ep.export.export`` turns each call into one ONNX node.
+Each runs the custom op ``torch.ops.catlass.<name>``, which reads contiguous CPU tensors in place. They have
+no gradients. ``catlass_ep.export.export`` turns each call into one ONNX node.
 """
 
 from collections.abc import Callable

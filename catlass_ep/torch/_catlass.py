@@ -1,4 +1,4 @@
-"""The four functions of ``torch_catlass``. Each ``out_dtype`` is a name such as "float16", or a torch type."""
+"""The four functions of ``torch_catlass``. ``out_dtype`` is a name such as "float16", or a torch type."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -52,8 +52,8 @@ def grouped_matmul(
 ) -> Tensor:
     """Matmul by groups. ``group_list`` holds prefix sums that end at the size of the split axis.
 
-    Without ``split_k``, mat1 is [M, K], and mat2 is [G, K, N] or with ``trans_b`` [G, N, K]. With it, ``trans_a``
-    must be set; mat1 is [K, M], mat2 is [K, N], and the result is [G, M, N].
+    Without ``split_k``, mat1 is [M, K], and mat2 is [G, K, N] or with ``trans_b`` [G, N, K]. With it,
+    ``trans_a`` must be set; mat1 is [K, M], mat2 is [K, N], and the result is [G, M, N].
     """
     if bool(trans_a) != bool(split_k) or (split_k and trans_b):
         raise InputError("split_k needs trans_a and no trans_b; without split_k, trans_a must be false")
@@ -82,7 +82,7 @@ def conv_bias(
     dilations: Sequence[int],
     out_dtype: Any,
 ) -> Tensor:
-    """Conv in three dimensions, on [N, C, D, H, W]. Each of the three pads applies to both ends of its axis."""
+    """Conv in three dimensions, on [N, C, D, H, W]. Each of the pads applies to both ends of its axis."""
     if fmap.ndim != 5 or len(pads) != 3:
         raise InputError(f"fmap has {fmap.ndim} axes and pads {len(pads)} entries, but they need 5 and 3")
     dtype = getattr(torch, str(out_dtype).removeprefix("torch."), None)

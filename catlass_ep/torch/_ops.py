@@ -10,7 +10,6 @@ import torch
 
 from catlass_ep import _direct
 from catlass_ep._arrays import Array, as_array
-from catlass_ep._errors import InputError
 from catlass_ep.custom_ops import DOMAIN, OPS
 from catlass_ep.custom_ops._definition import Op, Site
 
@@ -61,11 +60,8 @@ class _CustomOp:
         inputs, attributes = self._split(arguments)
         described: dict[str, Any] = {}
         for port, tensor in zip(self._op.inputs, inputs, strict=True):
-            if tensor is not None and str(tensor.dtype).removeprefix("torch.") not in port.types:
-                raise InputError(
-                    f"{port.name} of {self._op.function_name} is {tensor.dtype}, but must be {' or '.join(port.types)}"
-                )
             if tensor is not None:
+                _direct.check_type(self._op, port, str(tensor.dtype).removeprefix("torch."))
                 described[port.name] = SimpleNamespace(dtype=_ONNX_TYPES[tensor.dtype], shape=tensor.shape)
         site = Site(described, attributes)
         types = [_TORCH_TYPES[dtype] for dtype in _direct.output_types(self._op, site)]

@@ -37,9 +37,9 @@ bool products_match(const Tiles& tiles, int bits) {
 
   const std::vector<uint8_t> lowest(kDepth, 0x80);
   int32_t words[kDepth / 2], exact[kLanes];
-  tiles.pack_exact(lowest.data(), 0, kDepth, kDepth, words);
+  tiles.exact.pack(lowest.data(), 0, kDepth, kDepth, words);
   if (bits == 8)
-    tiles.exact_product(
+    tiles.exact.product(
         {words, 0, 1, packed->exact({0, 1}, 0).codes, 0, 1, kDepth, exact, kLanes, false, run.data});
 
   for (int column = 0; column < kLanes; ++column) {
@@ -53,6 +53,15 @@ bool products_match(const Tiles& tiles, int bits) {
     }
   }
   return true;
+}
+
+bool nibbles_match(const Tiles& tiles) {
+  const std::vector<uint8_t> lowest(kDepth, 0x80), highest(kDepth * kLanes, 15);
+  int32_t words[kDepth / 2], sums[kLanes];
+  tiles.exact_nibbles.pack(lowest.data(), 0, kDepth, kDepth, words);
+  tiles.exact_nibbles.product(
+      {words, 0, 1, highest.data(), 0, 1, kDepth, sums, kLanes, false, highest.data()});
+  return std::count(sums, sums + kLanes, -128 * 15 * kDepth) == kLanes;
 }
 
 // Every finite code of a narrow float, each in a column of its own.
@@ -75,7 +84,7 @@ bool decoding_matches(const Tiles& tiles, DType type) {
 }  // namespace
 
 bool gives_known_answers(const Tiles& tiles) {
-  return products_match(tiles, 4) && products_match(tiles, 8) &&
+  return products_match(tiles, 4) && products_match(tiles, 8) && nibbles_match(tiles) &&
          decoding_matches(tiles, DType::kFloat8E4M3) && decoding_matches(tiles, DType::kFloat8E5M2) &&
          decoding_matches(tiles, DType::kFloat4E2M1);
 }

@@ -74,12 +74,12 @@ def attention(
 
         o[i] = softmax(scale * q[i] @ k.T) @ v, over the keys that query i sees
 
-    Query head h uses KV head `h // (Hq / Hkv)`. Padding, and a query that sees no key, give zeros. Table entries
-    and slots past a sequence's length are never read. Chunked prefill is a paged cache that already holds the new
-    chunk, with `causal_bottom_right`.
+    Query head h uses KV head `h // (Hq / Hkv)`. Padding, and a query that sees no key, give zeros. Table
+    entries and slots past a sequence's length are never read. Chunked prefill is a paged cache that already
+    holds the new chunk, with `causal_bottom_right`.
 
-    Query blocks are numbered through the whole batch, and key blocks within their sequence. A query sees a key
-    only if both the mask and its block's list allow it; other key blocks cost nothing.
+    Query blocks are numbered through the whole batch, and key blocks within their sequence. A query sees a
+    key only if both the mask and its block's list allow it; other key blocks cost nothing.
     """
     kv_layout = layout if block_table is None else cache_layout
     o = np.zeros((*q.shape[:-1], v.shape[2] * 16 if kv_layout == "nz" else v.shape[-1]))

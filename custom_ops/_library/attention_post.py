@@ -58,8 +58,8 @@ def attention_post(
         u = the heads' x[..., h, :] @ w_uv[h], joined, and rounded to the type of x
         y = u @ w_o
 
-    For an int8 weight, each row first goes through DynamicQuant with that stage's smoothing, so each token and head
-    has a scale in the first stage, and each token in the second. `n` and `k` are the sizes of `w_o`.
+    For an int8 weight, each row first goes through DynamicQuant with that stage's smoothing, so each token
+    and head has a scale in the first stage, and each token in the second. `n` and `k` are the sizes of `w_o`.
     """
     output_weight = _storage(locals()).read(w_o)
     batch, tokens, heads, size = x.shape

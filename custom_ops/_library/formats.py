@@ -26,12 +26,12 @@ _SCALE_BITS = 0xFFFFE000
 
 
 def pack_4bit(values: Array, element: str) -> Array:
-    """Rounds to ``int4`` or ``e2m1``, and packs two codes in each byte of the last axis, the first one low."""
+    """Rounds to ``int4`` or ``e2m1``, and packs two codes in each byte of the last axis, the first low."""
     return pack(values.astype(ELEMENTS[element]).view(np.uint8) & 15, 4)
 
 
 def _nibble_values(element: str) -> Array:
-    return np.arange(16, dtype=np.uint8).view(ELEMENTS[element]).astype(np.float32)
+    return np.asarray(np.arange(16, dtype=np.uint8).view(ELEMENTS[element]), np.float32)
 
 
 def decode(stored: Array, element: str = "") -> Array:

@@ -71,9 +71,9 @@ def matmul(
 
         y = out_scale * activation(alpha * a @ b + beta * c + bias)
 
-    Leading axes are batch axes. On each, one operand's size must divide the other's; with an output size n, an
-    operand of size s gives output i its matrix `i * s // n`. In `BSNGD` and `SBNGD` the rows are the axis S, and
-    the columns the axis D. An int8 result is rounded to nearest and saturated, and 0 for a NaN.
+    Leading axes are batch axes. On each, one operand's size must divide the other's; with an output size n,
+    an operand of size s gives output i its matrix `i * s // n`. In `BSNGD` and `SBNGD` the rows are the axis
+    S, and the columns the axis D. An int8 result is rounded to nearest and saturated, and 0 for a NaN.
     """
     attributes = locals()
     if hf32 != "off" and a.dtype == np.float32:

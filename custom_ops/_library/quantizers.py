@@ -122,8 +122,8 @@ def mx_quant(
 ]:
     """Quantizes along the last axis to elements with [MX scales](formats.md#mx-scales).
 
-    With two levels, each run of 512 is first divided by `scale0 = max(abs(x)) / 6`, or by 1 if that maximum is
-    below 1e-12, and rounded to the type of `x`.
+    With two levels, each run of 512 is first divided by `scale0 = max(abs(x)) / 6`, or by 1 if that maximum
+    is below 1e-12, and rounded to the type of `x`.
     """
     k, (largest, top_exponent) = x.shape[-1], _limits(elem)
     runs = split_blocks(x.astype(np.float32), MX_COARSE_BLOCK)
@@ -159,8 +159,8 @@ def _emit_e2m1(g: Builder, x: ir.Value) -> ir.Value:
     size = g("Unsqueeze", g("Abs", x), [-1])
     passed = g(
         "Concat",
-        g("Greater", size, np.float32([0.25, 1.25, 2.5, 5])),
-        g("GreaterOrEqual", size, np.float32([0.75, 1.75, 3.5])),
+        g("Greater", size, np.array([0.25, 1.25, 2.5, 5], np.float32)),
+        g("GreaterOrEqual", size, np.array([0.75, 1.75, 3.5], np.float32)),
         axis=-1,
     )
     # The reciprocal tells the sign of a zero too.

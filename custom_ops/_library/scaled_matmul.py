@@ -78,8 +78,8 @@ def quant_matmul(
 
         y = (a @ b) * b_scale * a_scale + bias
 
-    With scales by block, each block of K has a sum of its own. There are no zero points. A sum wraps around past
-    int32, which takes a K of 131,072 or more.
+    With scales by block, each block of K has a sum of its own. There are no zero points. A sum wraps around
+    past int32, which takes a K of 131,072 or more.
     """
     attributes = locals()
     left, storage = Storage.of("a", attributes).read(a), Storage.of("b", attributes)

@@ -17,7 +17,7 @@ _INDEX_TILING = Tiling.nz(2, 8)
 
 
 def compress_2_4(dense: Array, index_format: str = "nd") -> tuple[Array, Array]:
-    """SparseMatmul's ``values`` and ``index`` for a matrix [N, K] with at most two non-zeros in each run of 4."""
+    """SparseMatmul's ``values`` and ``index`` for a matrix [N, K] with two zeros or more in each run of 4."""
     if dense.ndim != 2 or dense.shape[1] % 8:
         raise ValueError(f"the matrix has shape {list(dense.shape)}, but needs [N, K] with K a multiple of 8")
     runs = dense.reshape(len(dense), dense.shape[1] // 4, 4)
@@ -49,8 +49,8 @@ def sparse_matmul(
 ) -> Annotated[Array, Port(("int32", "float16"), "[M, N]", "Exact for int8 operands.", "y")]:
     """The product with a weight [N, K] in which each run of four along K has at most two non-zeros.
 
-    `catlass_ep.custom_ops.compress_2_4` makes `values` and `index`. A CPU has no unit that skips the zeros, so
-    this is as fast as the dense product, and no faster.
+    `catlass_ep.custom_ops.compress_2_4` makes `values` and `index`. A CPU has no unit that skips the zeros,
+    so this is as fast as the dense product, and no faster.
     """
     n, runs = len(values), values.shape[1] // 2
     codes = unpack(index if index_format == "nd" else _INDEX_TILING.untile(index, (n, runs // 2)), 4)[

@@ -1,1 +1,1 @@
-"""The operator library's acceptance cases, which follow the examples and tests of CATLASS, pyasc and PyPTO."""
+"""The library's acceptance cases, which follow the examples and tests of CATLASS, pyasc and PyPTO."""

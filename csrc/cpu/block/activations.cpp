@@ -20,8 +20,8 @@ Int8Rows::Int8Rows(const Tensor& x, int group, const Tiles& tiles, const Executo
 }
 
 // The extra cache line keeps the rows of a tile in different sets of the L1 cache.
-ExactRows::ExactRows(int64_t rows, int64_t k, int64_t chunk, const Tiles& tiles)
-    : stride(round_up(k, 64) / 4 * tiles.exact_words + kLanes),
+ExactRows::ExactRows(int64_t rows, int64_t k, int64_t chunk, const ExactTiles& tiles)
+    : stride(round_up(k, 64) / 4 * tiles.words + kLanes),
       tiles_(tiles),
       k_(k),
       chunk_(std::max<int64_t>(chunk, 1)),
@@ -33,24 +33,24 @@ void ExactRows::set(int64_t row, const void* codes, uint8_t flip) const {
   for (int64_t index = 0; index < chunks_; ++index) {
     const Range depth = piece(k_, chunk_, index);
     sums_.data()[row * chunks_ + index] =
-        tiles_.pack_exact(static_cast<const uint8_t*>(codes) + depth.begin, flip, depth.size(),
-                          round_up(depth.size(), 32), at(row, depth.begin));
+        tiles_.pack(static_cast<const uint8_t*>(codes) + depth.begin, flip, depth.size(),
+                    round_up(depth.size(), 32), at(row, depth.begin));
   }
 }
 
 void ExactRows::multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums,
                          bool accumulate) const {
   // One band reads the panels one by one, as a single stream. Several take turns to fetch the next strip's.
-  const bool streams = b.cold && rows.size() <= tiles_.exact_rows;
+  const bool streams = b.cold && rows.size() <= tiles_.rows;
   const int at_once = streams ? 1 : b.panels;
-  for (int64_t first = rows.begin, turn = 0; first < rows.end; first += tiles_.exact_rows, ++turn) {
-    const int height = static_cast<int>(std::min<int64_t>(tiles_.exact_rows, rows.end - first));
+  for (int64_t first = rows.begin, turn = 0; first < rows.end; first += tiles_.rows, ++turn) {
+    const int height = static_cast<int>(std::min<int64_t>(tiles_.rows, rows.end - first));
     const int64_t ahead = streams ? 4096 : b.cold && turn < b.panels ? (b.panels + turn) * b.panel_bytes : 0;
     for (int panel = 0; panel < b.panels; panel += at_once) {
       const uint8_t* codes = b.codes + panel * b.panel_bytes;
-      tiles_.exact_product({at(first, depth.begin), stride, height, codes, b.panel_bytes, at_once,
-                            round_up(depth.size(), 4), sums + (first - rows.begin) * kStrip + panel * kLanes,
-                            kStrip, accumulate, codes + ahead});
+      tiles_.product({at(first, depth.begin), stride, height, codes, b.panel_bytes, at_once,
+                      round_up(depth.size(), 4), sums + (first - rows.begin) * kStrip + panel * kLanes,
+                      kStrip, accumulate, codes + ahead});
     }
   }
 }
@@ -61,7 +61,7 @@ uint32_t ExactRows::sum(int64_t row, Range depth) const {
 }
 
 TokenRows::TokenRows(const Tensor& x, int64_t chunk, const Tiles& tiles, const Executor& executor)
-    : ExactRows(x.shape.rows(), x.shape[-1], chunk, tiles), scales(x.shape.rows()) {
+    : ExactRows(x.shape.rows(), x.shape[-1], chunk, tiles.exact), scales(x.shape.rows()) {
   const int64_t rows = x.shape.rows(), k = x.shape[-1];
   const int lanes = lanes_for_elements(executor, rows * k);
   const LaneBuffer<int8_t> codes(lanes, k);

@@ -35,7 +35,7 @@ struct ExactPanels {
 class ExactRows {
  public:
   // `chunk` is a multiple of 32, or at least k.
-  ExactRows(int64_t rows, int64_t k, int64_t chunk, const Tiles& tiles);
+  ExactRows(int64_t rows, int64_t k, int64_t chunk, const ExactTiles& tiles);
 
   // Takes each code XORed with `flip`.
   void set(int64_t row, const void* codes, uint8_t flip = 0) const;
@@ -44,14 +44,15 @@ class ExactRows {
   // Of whole chunks.
   uint32_t sum(int64_t row, Range depth) const;
 
+  // What the products exceed those of centred codes by.
+  uint32_t excess(int64_t row, Range depth) const { return tiles_.middle * sum(row, depth); }
+
   const int64_t stride;
 
  private:
-  int32_t* at(int64_t row, int64_t k) const {
-    return words_.data() + row * stride + k / 4 * tiles_.exact_words;
-  }
+  int32_t* at(int64_t row, int64_t k) const { return words_.data() + row * stride + k / 4 * tiles_.words; }
 
-  const Tiles& tiles_;
+  const ExactTiles& tiles_;
   int64_t k_, chunk_, chunks_;
   Buffer<int32_t> words_;
   Buffer<uint32_t> sums_;

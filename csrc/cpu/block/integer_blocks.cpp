@@ -15,7 +15,7 @@ constexpr int64_t kCopiedLines = 16;
 
 IntegerBlocks::IntegerBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
                              const Tiles& tiles, const Executor& executor)
-    : ProductBlocks(args, products, tiling, args.scale_block ? args.scale_block : kMxBlock, tiles.exact_words,
+    : ProductBlocks(args, products, tiling, args.scale_block ? args.scale_block : kMxBlock, tiles.exact.words,
                     tiles, executor) {
   if (args.scale_block) scratch_floats += sum_floats;
   std::vector<std::pair<size_t, Range>> items;
@@ -23,7 +23,8 @@ IntegerBlocks::IntegerBlocks(const ProductArgs& args, std::span<const Product> p
   for (const Product& product : products) {
     for (int64_t item = 0; item * kCopiedLines < product.m(); ++item)
       items.emplace_back(rows_.size(), piece(product.m(), kCopiedLines, item));
-    rows_.emplace_back(product.m(), product.k(), args.scale_block ? args.scale_block : product.k(), tiles);
+    rows_.emplace_back(product.m(), product.k(), args.scale_block ? args.scale_block : product.k(),
+                       product.term.b->type == DType::kInt4 ? tiles.exact_nibbles : tiles.exact);
     longest = std::max(longest, product.k());
     elements += product.m() * product.k();
   }
@@ -92,7 +93,7 @@ void IntegerBlocks::scale(const Block& block, Range rows, Range columns, Range d
   if (product.b_scale)
     std::copy_n(product.b_scale + index * product.n() + columns.begin, columns.size(), b_scale);
   for (int64_t row = rows.begin; row < rows.end; ++row, sums += kStrip, out += kStrip) {
-    tiles_.scale_integers({round_up(columns.size(), kLanes), sums, 128 * rows_[block.product].sum(row, depth),
+    tiles_.scale_integers({round_up(columns.size(), kLanes), sums, rows_[block.product].excess(row, depth),
                            b_scale, product.a_scale ? product.a_scale[row * count + index] : 1.0f, out,
                            accumulate});
   }
@@ -114,7 +115,7 @@ void IntegerBlocks::finish(int64_t block, const float* sums) const {
       const float* z = sums + sums_offset(own, first, row);
       const int32_t* whole = reinterpret_cast<const int32_t*>(z);
       if (args_.y_type == DType::kInt32) {
-        const uint32_t excess = 128 * rows_[own.product].sum(row, {0, product.k()});
+        const uint32_t excess = rows_[own.product].excess(row, {0, product.k()});
         int32_t* y = static_cast<int32_t*>(product.y) + row * product.ldy;
         for (int64_t j = columns.begin; j < columns.end; ++j)
           y[j] = static_cast<int32_t>(whole[j - first] - excess +

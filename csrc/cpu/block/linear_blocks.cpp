@@ -35,7 +35,7 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
     const int64_t most =
         std::clamp(kBlockBytes / std::max<int64_t>(row_bytes, 1), kMinBlockRows, kMaxBlockRows);
     block_rows_ = round_up(ceil_div(rows_, ceil_div(rows_, most)), int8_rows_    ? tiles.int8_rows
-                                                                   : token_rows_ ? tiles.exact_rows
+                                                                   : token_rows_ ? tiles.exact.rows
                                                                                  : tiles.dense_rows);
   }
   blocks = ceil_div(rows_, block_rows_) * strips_;
@@ -106,7 +106,7 @@ void LinearBlocks::multiply_tokens(const Panels& weight, Range rows, Range panel
   token_rows_->multiply(rows, depth, weight.exact(panels, depth.begin), whole, false);
   for (int64_t row = 0; row < rows.size(); ++row) {
     tiles_.scale_integers({panels.size() * kLanes, whole + row * kStrip,
-                           128 * token_rows_->sum(rows.begin + row, depth), scales,
+                           token_rows_->excess(rows.begin + row, depth), scales,
                            token_rows_->scales.data()[rows.begin + row], sums + row * kStrip, false});
   }
 }

@@ -136,6 +136,13 @@ void OperandReader::read_lines(Range lines, Range depth, float* out, int64_t str
 }
 
 FloatSlab OperandReader::read_slab(Range lines, Range depth, float* out) const {
+  const bool plain = is_plain();
+  if (operand_.k_first && plain) {
+    int64_t starts[kSlab];
+    for (int64_t k = 0; k < depth.size(); ++k) starts[k] = operand_.place(depth.begin + k, lines.begin);
+    tiles_.gather_rows(operand_.data, operand_.type, starts, depth.size(), lines.size(), out);
+    return {out, DType::kFloat32, kLanes, kStrip};
+  }
   if (operand_.k_first) {
     for (int64_t k = 0; k < depth.size(); ++k) {
       float* row = out + k * kStrip;
@@ -145,7 +152,6 @@ FloatSlab OperandReader::read_slab(Range lines, Range depth, float* out) const {
     return {out, DType::kFloat32, kLanes, kStrip};
   }
   alignas(kCacheLine) float decoded[kLanes][kSlab];
-  const bool plain = is_plain();
   for (int64_t first = 0; first < lines.size(); first += kLanes) {
     const void* rows[kLanes];
     for (int64_t j = 0; j < kLanes; ++j) {
@@ -172,6 +178,7 @@ void OperandReader::read_code_lines(Range lines, Range depth, uint8_t* out, int6
 
 void OperandReader::read_code_panels(Range lines, Range depth, uint8_t* out, int64_t panel_bytes) const {
   const int64_t words = ceil_div(depth.size(), 4), panels = ceil_div(lines.size(), kLanes);
+  const uint8_t middle = operand_.type == DType::kInt4 ? 8 : 128;
   for (int64_t word = 0; operand_.k_first && word < words; ++word) {
     uint8_t rows[4][kStrip] = {};
     for (int64_t i = 0; i < 4 && 4 * word + i < depth.size(); ++i)
@@ -179,7 +186,7 @@ void OperandReader::read_code_panels(Range lines, Range depth, uint8_t* out, int
     for (int64_t panel = 0; panel < panels; ++panel) {
       uint8_t* vector = out + panel * panel_bytes + word * 4 * kLanes;
       for (int j = 0; j < kLanes; ++j) {
-        for (int i = 0; i < 4; ++i) vector[4 * j + i] = rows[i][panel * kLanes + j] ^ 0x80;
+        for (int i = 0; i < 4; ++i) vector[4 * j + i] = rows[i][panel * kLanes + j] + middle;
       }
     }
   }
@@ -194,7 +201,7 @@ void OperandReader::read_code_panels(Range lines, Range depth, uint8_t* out, int
     }
     tiles_.transpose_keys(rows, DType::kFloat32, round_up(words, kLanes), turned);
     const uint8_t* codes = reinterpret_cast<const uint8_t*>(turned);
-    for (int64_t i = 0; i < words * 4 * kLanes; ++i) out[panel * panel_bytes + i] = codes[i] ^ 0x80;
+    for (int64_t i = 0; i < words * 4 * kLanes; ++i) out[panel * panel_bytes + i] = codes[i] + middle;
   }
 }
 

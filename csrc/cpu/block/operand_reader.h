@@ -34,7 +34,7 @@ class OperandReader {
 
   // One byte for each element, out[line * stride + k]. Integers are int8, and floats keep their codes.
   void read_code_lines(Range lines, Range depth, uint8_t* out, int64_t stride) const;
-  // Integers plus 128, as the vectors of ExactProduct.
+  // Integers plus their middle code, as the vectors of ExactProduct.
   void read_code_panels(Range lines, Range depth, uint8_t* out, int64_t panel_bytes) const;
 
  private:

@@ -8,6 +8,7 @@ namespace {
 // Each slab of B is decoded once for this many rows, whose sums still fit the L2 cache.
 constexpr int64_t kMaxRows = 528;
 constexpr int64_t kWindow = 4;
+constexpr int64_t kRowsAhead = 6;
 // A multiple of every tile's height.
 constexpr int64_t kRowUnit = 12;
 
@@ -90,6 +91,11 @@ Range ProductBlocks::depth_of(int64_t block, Range step_range) const {
 
 void ProductBlocks::write_row(const Product& product, int64_t row, Range columns, const float* z) const {
   const int64_t corner = row * product.ldy + columns.begin;
+  // Rows of Y lie too far apart for the hardware to fetch them ahead.
+  const int64_t bytes = size_of(args_.y_type);
+  char* y = static_cast<char*>(product.y) + corner * bytes;
+  for (int64_t byte = 0; row + kRowsAhead < product.m() && byte < columns.size() * bytes; byte += kCacheLine)
+    __builtin_prefetch(y + kRowsAhead * product.ldy * bytes + byte, 1);
   tiles_.finish_row({.columns = columns.size(),
                      .z = z,
                      .alpha = product.alpha,
@@ -101,7 +107,7 @@ void ProductBlocks::write_row(const Product& product, int64_t row, Range columns
                      .activation = args_.activation,
                      .slope = args_.slope,
                      .out_scale = product.out_scale ? product.out_scale + columns.begin : nullptr,
-                     .y = advance(product.y, args_.y_type, corner),
+                     .y = y,
                      .y_type = args_.y_type});
 }
 

@@ -101,15 +101,13 @@ void Strips::write_integers(const OperandReader& reader, Range lines, Range dept
   if (!holds_nibbles())
     return reader.read_code_panels(lines, depth, out + depth.begin * kLanes, panel_bytes());
   constexpr int64_t kVector = 4 * kLanes;
-  uint8_t codes[kStripPanels][kSlab * kLanes];
-  std::memset(codes, 0x80, sizeof codes);
+  uint8_t codes[kStripPanels][kSlab * kLanes] = {};
   reader.read_code_panels(lines, depth, codes[0], sizeof codes[0]);
   for (int panel = 0; panel < kStripPanels; ++panel) {
     uint8_t* to = out + panel * panel_bytes() + depth.begin * kLanes / 2;
     for (int64_t pair = 0; pair < ceil_div(depth.size(), 8); ++pair, to += kVector) {
       const uint8_t* from = codes[panel] + 2 * pair * kVector;
-      for (int i = 0; i < kVector; ++i)
-        to[i] = (from[i] - kNibbleBase) | (from[kVector + i] - kNibbleBase) << 4;
+      for (int i = 0; i < kVector; ++i) to[i] = from[i] | from[kVector + i] << 4;
     }
   }
 }

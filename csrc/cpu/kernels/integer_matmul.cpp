@@ -67,7 +67,7 @@ class IntegerMatmul final : public IntegerKernel {
     const Panels& weight = *static_cast<const IntegerPanels&>(*args.b).panels;
     const int64_t rows = args.a.shape.rows(), n = weight.n, k = weight.k;
     const uint8_t flip = args.a.dtype == DType::kUint8 ? 0x80 : 0;
-    const ExactRows a(rows, k, k, tiles_);
+    const ExactRows a(rows, k, k, tiles_.exact);
     for_each_item(executor, lanes_for_elements(executor, rows * k / 16), ceil_div(rows, kLanes),
                   [&](int, int64_t item) {
                     for (Range own = piece(rows, kLanes, item); !own.empty(); ++own.begin)
@@ -80,7 +80,7 @@ class IntegerMatmul final : public IntegerKernel {
     const int64_t strips = ceil_div(n, kStrip),
                   row_blocks = ceil_div(
                       rows, std::clamp<int64_t>(kBlockBytes / (4 * a.stride), kMinBlockRows, kMaxBlockRows));
-    const int64_t block_rows = round_up(ceil_div(rows, row_blocks), tiles_.exact_rows);
+    const int64_t block_rows = round_up(ceil_div(rows, row_blocks), tiles_.exact.rows);
     const int lanes =
         lanes_for(executor, static_cast<double>(rows + 16) * static_cast<double>(n * k), kProductWorkForLane);
     const LaneBuffer<int32_t> sums(lanes, block_rows * kStrip);

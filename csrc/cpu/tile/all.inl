@@ -13,6 +13,7 @@
 //   load_int8, load_e5m2, load_e4m3_over_256   16 bytes as floats; the last takes a NaN for a number
 //   Dot<Bits>           exact sums of products of weight codes and activation codes
 //   ExactDot            the same for any int8 activation, -128 included, and any length
+//   NibbleDot           ExactDot for codes below 16. If its kSteps is not 0, a Sum holds only that many.
 //   Shapes              how many rows and panels fit in its registers
 
 #define CATLASS_UNROLL _Pragma("GCC unroll 16")
@@ -33,9 +34,12 @@ constexpr Tiles kTiles = {
     .int8_rows = Shapes::kInt8Rows,
     .decode_rows = Shapes::kDecodeRows,
     .dense_rows = Shapes::kDenseRows,
-    .exact_rows = Shapes::kExactRows,
-    .exact_words = ExactDot::kWords,
+    .exact = {Shapes::kExactRows, ExactDot::kWords, 128, pack_exact<ExactDot::kWords>,
+              exact_product<ExactDot>},
+    .exact_nibbles = {Shapes::kExactRows, NibbleDot::kWords, 8, pack_exact<NibbleDot::kWords>,
+                      exact_product<NibbleDot>},
     .convert = convert,
+    .gather_rows = gather_rows,
     .quantize = quantize,
     .quantize_row = quantize_row,
     .int8_product = int8_product,
@@ -50,8 +54,6 @@ constexpr Tiles kTiles = {
     .dot = dot,
     .add_scaled_row = add_scaled_row,
     .widen_nibbles = widen_nibbles,
-    .pack_exact = pack_exact,
-    .exact_product = exact_product,
     .finish_integers = finish_integers,
     .scale_integers = scale_integers,
     .epilogue = epilogue,

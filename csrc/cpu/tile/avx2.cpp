@@ -250,7 +250,7 @@ struct Dot<8> : DotBase {
 
 // vpmaddubsw saturates on full bytes, and -128 has no negative, so both sides are widened to 16 bits.
 struct ExactDot {
-  static constexpr int kWords = 2;
+  static constexpr int kWords = 2, kSteps = 0;
   struct Weights {
     IntPair even, odd;
   };
@@ -268,6 +268,30 @@ struct ExactDot {
   CATLASS_INLINE static Sum add(Sum sum, const Weights& weights, const int32_t* words) {
     return add_pair(add_pair(sum, weights.even, _mm256_set1_epi32(words[0])), weights.odd,
                     _mm256_set1_epi32(words[1]));
+  }
+  CATLASS_INLINE static void add_to(int32_t* c, Sum sum) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(c), _mm256_add_epi32(load_256(c), sum.low));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(c + 8), _mm256_add_epi32(load_256(c + 8), sum.high));
+  }
+};
+
+// An int16 lane sums 16 products in 8 steps: 16 * 15 * 128 = 30720, so it cannot overflow.
+struct NibbleDot : Dot<4> {
+  static constexpr int kWords = 1, kSteps = 8;
+
+  CATLASS_INLINE static Weights weights(const uint8_t* codes, bool) {
+    return {load_256(codes), load_256(codes + 32)};
+  }
+  CATLASS_INLINE static Ints activations(const int32_t* words) { return _mm256_set1_epi32(*words); }
+  CATLASS_INLINE static Sum add(Sum sum, Weights weights, Ints four) {
+    // With the intrinsic, GCC 12 copies each sum to another register on every step.
+    const Sum more = products(weights, four);
+    asm("vpaddw %1, %0, %0" : "+x"(sum.low) : "x"(more.low));
+    asm("vpaddw %1, %0, %0" : "+x"(sum.high) : "x"(more.high));
+    return sum;
+  }
+  CATLASS_INLINE static void add_to(int32_t* c, Sum sum) {
+    ExactDot::add_to(c, {add_pairs(sum.low), add_pairs(sum.high)});
   }
 };
 

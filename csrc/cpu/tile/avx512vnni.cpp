@@ -155,10 +155,15 @@ struct Dot {
 };
 
 struct ExactDot : Dot<8> {
-  static constexpr int kWords = 1;
+  static constexpr int kWords = 1, kSteps = 0;
 
   CATLASS_INLINE static Ints activations(const int32_t* words) { return _mm512_set1_epi32(*words); }
+  CATLASS_INLINE static void add_to(int32_t* c, Sum sum) {
+    _mm512_storeu_si512(c, _mm512_add_epi32(_mm512_loadu_si512(c), sum));
+  }
 };
+
+using NibbleDot = ExactDot;
 
 #include "cpu/tile/all.inl"
 

@@ -1,11 +1,12 @@
 // Exact integer products over the whole of K.
 
+template <int Words>
 uint32_t pack_exact(const uint8_t* __restrict a, uint8_t flip, int64_t count, int64_t padded, int32_t* out) {
   const auto at = [&](int64_t k) { return static_cast<int8_t>(a[k] ^ flip); };
-  __builtin_memset(out, 0, padded * ExactDot::kWords);
+  __builtin_memset(out, 0, padded * Words);
   uint32_t sum = 0;
   for (int64_t k = 0; k < count; ++k) sum += at(k);
-  if constexpr (ExactDot::kWords == 1) {
+  if constexpr (Words == 1) {
     for (int64_t k = 0; k < count; ++k) reinterpret_cast<char*>(out)[k] = at(k);
   } else {
     // Four elements become two words of int16: the even ones, then the odd ones.
@@ -24,59 +25,50 @@ void widen_nibbles(const uint8_t* __restrict nibbles, int64_t vectors, uint8_t* 
   for (; vectors > 0; --vectors, nibbles += kVectorBytes, out += 2 * kVectorBytes) {
     __builtin_prefetch(nibbles + 4096);
     for (int i = 0; i < kVectorBytes; ++i) {
-      out[i] = (nibbles[i] & 15) + kNibbleBase;
-      out[kVectorBytes + i] = (nibbles[i] >> 4) + kNibbleBase;
+      out[i] = nibbles[i] & 15;
+      out[kVectorBytes + i] = nibbles[i] >> 4;
     }
   }
 }
 
+template <class D>
 struct ExactTile {
   static constexpr int panels(int) { return Shapes::kExactPanels; }
 
   template <int Rows, int Panels>
   [[gnu::noinline]] static void run(const ExactProduct& product, int panel) {
-    const int64_t panel_bytes = product.panel_bytes, lda = product.lda;
-    const uint8_t* codes = product.codes + panel * panel_bytes;
-    const uint8_t* later = product.later;
-    ExactDot::Sum sums[Rows][Panels] = {};
+    const int64_t panel_bytes = product.panel_bytes, lda = product.lda, ldc = product.ldc;
+    const uint8_t *codes = product.codes + panel * panel_bytes, *later = product.later;
     int32_t* c = product.c + panel * kLanes;
-    const int64_t ldc = product.ldc;
-    if (product.accumulate) {
-      CATLASS_UNROLL
-      for (int r = 0; r < Rows; ++r) {
+    for (int r = 0; !product.accumulate && r < Rows; ++r)
+      __builtin_memset(c + r * ldc, 0, Panels * kVectorBytes);
+    const int32_t* a = product.a;
+    for (int64_t left = product.depth / 4, steps; left > 0; left -= steps) {
+      steps = D::kSteps ? smaller(left, D::kSteps) : left;
+      typename D::Sum sums[Rows][Panels] = {};
+      for (const int32_t* end = a + steps * D::kWords; a != end; a += D::kWords, codes += kVectorBytes) {
+        __builtin_prefetch(later, 0, 2);
+        later += kVectorBytes;
+        typename D::Weights weights[Panels];
         CATLASS_UNROLL
-        for (int p = 0; p < Panels; ++p) {
-          ExactDot::Sum sum;
-          __builtin_memcpy(&sum, c + r * ldc + p * kLanes, sizeof sum);
-          sums[r][p] = sum;
+        for (int p = 0; p < Panels; ++p) weights[p] = D::weights(codes + p * panel_bytes, false);
+        CATLASS_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          const auto four = D::activations(a + r * lda);
+          CATLASS_UNROLL
+          for (int p = 0; p < Panels; ++p) sums[r][p] = D::add(sums[r][p], weights[p], four);
         }
       }
-    }
-    const int32_t* end = product.a + product.depth / 4 * ExactDot::kWords;
-    for (const int32_t* a = product.a; a != end; a += ExactDot::kWords, codes += kVectorBytes) {
-      __builtin_prefetch(later, 0, 2);
-      later += kVectorBytes;
-      ExactDot::Weights weights[Panels];
-      CATLASS_UNROLL
-      for (int p = 0; p < Panels; ++p) weights[p] = ExactDot::weights(codes + p * panel_bytes, false);
       CATLASS_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        const auto four = ExactDot::activations(a + r * lda);
         CATLASS_UNROLL
-        for (int p = 0; p < Panels; ++p) sums[r][p] = ExactDot::add(sums[r][p], weights[p], four);
-      }
-    }
-    CATLASS_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      CATLASS_UNROLL
-      for (int p = 0; p < Panels; ++p) {
-        const ExactDot::Sum sum = sums[r][p];
-        __builtin_memcpy(c + r * ldc + p * kLanes, &sum, sizeof sum);
+        for (int p = 0; p < Panels; ++p) D::add_to(c + r * ldc + p * kLanes, sums[r][p]);
       }
     }
   }
 };
 
+template <class D>
 void exact_product(const ExactProduct& product) {
-  cover<ExactTile, Shapes::kExactRows>(product, product.panels);
+  cover<ExactTile<D>, Shapes::kExactRows>(product, product.panels);
 }

@@ -142,7 +142,7 @@ struct Dot {
 
 // One product fits 16 bits (255 * -128 = -32640), and is widened before it is added to another.
 struct ExactDot {
-  static constexpr int kWords = 2;
+  static constexpr int kWords = 2, kSteps = 0;
   using Weights = Dot<8>::Weights;
   using Sum = Words;
 
@@ -156,7 +156,13 @@ struct ExactDot {
   CATLASS_INLINE static Sum add(Sum sum, Weights weights, Weights four) {
     return sum + Words(add_halves(weights.even * four.even) + add_halves(weights.odd * four.odd));
   }
+  CATLASS_INLINE static void add_to(int32_t* c, Sum sum) {
+    sum += read<Words>(c);
+    __builtin_memcpy(c, &sum, sizeof sum);
+  }
 };
+
+using NibbleDot = ExactDot;
 
 #include "cpu/tile/all.inl"
 

@@ -18,8 +18,6 @@ constexpr int kLanes = 16;
 // Columns that a block of a general product takes at a time.
 constexpr int kStripPanels = 4;
 constexpr int kStrip = kStripPanels * kLanes;
-// What is added to a packed 4-bit integer to make it an 8-bit code, whose middle is 128.
-constexpr int kNibbleBase = 120;
 // Keys that attention takes in one step.
 constexpr int kKeyBlock = 128;
 
@@ -116,8 +114,8 @@ struct NarrowRun {
   DType rounding;
 };
 
-// c[i * 64 + j] += sum over k, in order, of a[i * lda + k] * b[k][j], with weights decoded in registers.
-// Gives the bits of `widen_strip` followed by a DenseProduct. Needs 1 <= rows <= Tiles::decode_rows.
+// c[i * 64 + j] += sum over k of a[i * lda + k] * b[k][j], with weights decoded in registers. Each 32 k are
+// summed before they are scaled. Needs 1 <= rows <= Tiles::decode_rows.
 struct NarrowProduct {
   const float* a;
   int64_t lda;
@@ -128,9 +126,9 @@ struct NarrowProduct {
 
 // c[i][j] (+)= sum over k of a[i][k] * codes[k][j], exact modulo 2^32, for any int8 a and uint8 codes.
 //
-// a      From pack_exact, lda words apart.
+// a      From ExactTiles::pack, lda words apart.
 // codes  The 8-bit vectors of a panel, without a header. depth is a multiple of 4.
-// c      Overwrites or adds to rows x 16 * panels integers. Needs 1 <= rows <= Tiles::exact_rows.
+// c      Overwrites or adds to rows x 16 * panels integers. Needs 1 <= rows <= ExactTiles::rows.
 struct ExactProduct {
   const int32_t* a;
   int64_t lda;
@@ -244,14 +242,27 @@ struct SoftmaxRow {
   const float* bias;
 };
 
+struct ExactTiles {
+  int rows;
+  int words;   // that `pack` writes for four elements
+  int middle;  // the code that stands for 0
+  // Packs `count` bytes, each XORed with `flip`, as int8, padded with zeros to `padded`. Returns their sum.
+  uint32_t (*pack)(const uint8_t* a, uint8_t flip, int64_t count, int64_t padded, int32_t* out);
+  void (*product)(const ExactProduct&);
+};
+
 struct Tiles {
   int int8_rows;
   int decode_rows;
   int dense_rows;
-  int exact_rows;
-  int exact_words;  // that pack_exact writes for four elements
+  ExactTiles exact;
+  ExactTiles exact_nibbles;  // for codes below 16, which some instruction sets multiply faster
 
   void (*convert)(const void* from, DType from_type, void* to, DType to_type, int64_t count);
+
+  // out[i * 64 + j] = from[starts[i] + j], for up to 64 columns, with zeros to the end of their last vector.
+  void (*gather_rows)(const void* from, DType type, const int64_t* starts, int64_t rows, int64_t columns,
+                      float* out);
 
   // Quantizes `count` elements in groups of `group` into out[0], out[stride], ...; the last is zero-padded.
   // A group with an infinity or a NaN gets a NaN scale.
@@ -275,11 +286,8 @@ struct Tiles {
   float (*largest_magnitude)(const void* x, DType type, int64_t count);
   float (*dot)(const float* a, const void* b, DType b_type, int64_t count);
   void (*add_scaled_row)(const void* x, DType type, float factor, int64_t count, float* sums);
-  // Each 64-byte vector of nibbles becomes two of 8-bit codes: the low nibbles, then the high ones.
+  // Each 64-byte vector of nibbles becomes two of bytes: the low nibbles, then the high ones.
   void (*widen_nibbles)(const uint8_t* nibbles, int64_t vectors, uint8_t* out);
-  // Packs `count` bytes, each XORed with `flip`, as int8, padded with zeros to `padded`. Returns their sum.
-  uint32_t (*pack_exact)(const uint8_t* a, uint8_t flip, int64_t count, int64_t padded, int32_t* out);
-  void (*exact_product)(const ExactProduct&);
   void (*finish_integers)(const IntegerRow&);
   void (*scale_integers)(const ScaledRow&);
   void (*epilogue)(const Epilogue&);
