@@ -25,13 +25,21 @@ def load_feeds(path: str | os.PathLike[str]) -> Feeds:
         raise InputError(f"cannot read {path} as an .npz file of arrays: {error}") from None
 
 
-def checked_feeds(session: ort.InferenceSession, given: Mapping[str, Any]) -> Feeds:
+def checked_feeds(session: ort.InferenceSession, given: Mapping[str, Any], origin: str) -> Feeds:
     """Names the first input whose name, type or shape is wrong."""
+    try:
+        return _all_checked(session, given)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+
+
+def _all_checked(session: ort.InferenceSession, given: Mapping[str, Any]) -> Feeds:
     declared = {v.name: v for v in [*session.get_inputs(), *session.get_overridable_initializers()]}
     for name in given:
         if name not in declared:
             near = difflib.get_close_matches(str(name), declared, n=1)
-            hint = f"did you mean '{near[0]}'?" if near else f"its inputs start with {list(declared)[:6]}"
+            names = ", ".join(map(repr, list(declared)[:6])) + ", ..." * (len(declared) > 6)
+            hint = f"did you mean '{near[0]}'?" if near else f"it has {names}"
             raise InputError(f"the model has no input '{name}'; {hint}")
     for value in session.get_inputs():
         if value.name not in given and not value.type.startswith("optional"):

@@ -45,7 +45,7 @@ class Workload:
         if self.inputs is None:
             feeds = generate_feeds(session, self.sizes or {})
         else:
-            feeds = checked_feeds(session, load_feeds(self.inputs))
+            feeds = checked_feeds(session, load_feeds(self.inputs), self.inputs)
 
         def run() -> None:
             with plain_ort_errors(

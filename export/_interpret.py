@@ -11,6 +11,7 @@ import onnxruntime as ort
 from catlass_ep._arrays import run_session
 from catlass_ep._errors import plain_ort_errors
 from catlass_ep._session import create_session, quiet_session_options
+from catlass_ep.custom_ops import DOMAIN, OPS
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._store import ModelStore
 from catlass_ep.export._weights import all_weights
@@ -23,13 +24,14 @@ def interpret(
 ) -> dict[str, Array]:
     """The outputs in their order, and then any other tensors, by name."""
     model = model.clone()
-    _widen(model)
+    if not any(map(_rounds_by_definition, model.graph.all_nodes())):
+        _widen(model)
+        feeds = {name: x.astype(np.float32) if "float16" in x.dtype.name else x for name, x in feeds.items()}
     if every_tensor:
         inner = (value for node in model.graph for value in node.outputs if value.uses())
         model.graph.outputs.extend(
             [v for v in inner if isinstance(v.type, ir.TensorType) and not v.is_graph_output()]
         )
-    feeds = {name: x.astype(np.float32) if "float16" in x.dtype.name else x for name, x in feeds.items()}
     sess_options = quiet_session_options()
     sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     with tempfile.TemporaryDirectory(dir=scratch) as folder, plain_ort_errors("onnxruntime"):
@@ -41,6 +43,14 @@ def interpret(
         else:
             session = ort.InferenceSession(path, sess_options, ["CPUExecutionProvider"])
         return run_session(session, feeds)
+
+
+def _rounds_by_definition(node: ir.Node) -> bool:
+    """Whether it is one of our ops whose types are part of its mathematics."""
+    return (
+        node.domain == DOMAIN
+        and "float16" in OPS[node.op_type].inputs[0].types + OPS[node.op_type].outputs[0].types
+    )
 
 
 def _widen(model: ir.Model) -> None:
@@ -69,7 +79,7 @@ def _widen(model: ir.Model) -> None:
                     value.const_value = widened(value.const_value)
         for node in graph:
             for name, attribute in list(node.attributes.items()):
-                if name in ("to", "dtype", "out_dtype") and attribute.value in _HALVES:
+                if name in ("to", "dtype") and attribute.value in _HALVES:
                     node.attributes[name] = ir.AttrInt64(name, ir.DataType.FLOAT)
                 elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype in _HALVES:
                     node.attributes[name] = ir.AttrTensor(name, widened(attribute.value))

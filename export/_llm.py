@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-
 from catlass_ep._errors import InputError, check_choice
 from catlass_ep._files import Fields
 from catlass_ep._progress import Meter
@@ -81,7 +79,7 @@ def export_llm(
             with Meter() as meter:
                 if calibration is None:
                     meter.begin("Sampling text", 0.1)
-                    draft = _write_draft(checkpoint, config, Path(scratch))
+                    draft = _write_draft(checkpoint, config, kv_cache, Path(scratch))
                     tokens = sample_tokens(draft, config, genai_config["model"].get("bos_token_id"), meter)
                 else:
                     tokens = read_tokens(calibration, work, config)
@@ -110,9 +108,9 @@ def _check_calibration_arguments(calibrated: bool, quant: str, size: Any, calibr
         raise InputError("size chooses between 4 and 8 bits, so it needs the quant w4a8 and the method gptq")
 
 
-def _write_draft(checkpoint: Checkpoint, config: DecoderConfig, folder: Path) -> Path:
+def _write_draft(checkpoint: Checkpoint, config: DecoderConfig, kv_cache: str, folder: Path) -> Path:
     """A copy to sample from. At 4 bits its text would soon turn to nonsense."""
-    model: ir.Model = DecoderBuilder(checkpoint, config, "fp16").build()
+    model = DecoderBuilder(checkpoint, config, kv_cache).build()
     with ModelStore(folder / "draft.onnx") as store:
         quantize_weights(model, store, Scheme(8))
         store.save(model)

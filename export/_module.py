@@ -63,10 +63,17 @@ def _arrays_in(nested: Any) -> list[Array]:
     return [as_array(leaf) for leaf in tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
 
 
+def _custom_op_forms(program: Any) -> dict[Any, Any]:
+    """The ONNX form of each of our custom ops that the program calls."""
+    known = getattr(sys.modules.get("catlass_ep.torch._ops"), "ONNX_FORMS", {})
+    called = {node.target for graph in program.graph_module.modules() for node in graph.graph.nodes}
+    return {op: form for op, form in known.items() if op in called}
+
+
 def _trace(
     module: Any, arguments: tuple[Any, ...], dynamic_shapes: Any, with_outputs: bool
 ) -> tuple[ir.Model, list[Array] | None]:
-    """The graph and, if asked for, the module's own outputs. A half-precision module's are too coarse."""
+    """The graph and, if asked for, the module's own outputs, unless halves or our own kernels round them."""
     try:
         import onnxscript  # noqa: F401
         import torch
@@ -81,12 +88,10 @@ def _trace(
         module.eval()
         with torch.no_grad():
             program = torch.export.export(module, arguments, dynamic_shapes=dynamic_shapes)
-            outputs = _arrays_in(module(*copy.deepcopy(arguments))) if with_outputs and not is_half else None
-        if custom := sys.modules.get("catlass_ep.torch._ops"):
-            used = {
-                node.target for graph in program.graph_module.modules() for node in graph.graph.nodes
-            } & set(custom.ONNX_FORMS)
-            program = program.run_decompositions(dict(custom.ONNX_FORMS)) if used else program
+            forms = _custom_op_forms(program)
+            is_exact = not is_half and not forms
+            outputs = _arrays_in(module(*copy.deepcopy(arguments))) if with_outputs and is_exact else None
+        program = program.run_decompositions(forms) if forms else program
         exported = torch.onnx.export(
             program, dynamic_shapes=dynamic_shapes, opset_version=OPSETS[""], verbose=False
         )

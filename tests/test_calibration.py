@@ -163,3 +163,8 @@ def test_it_needs_no_torch(tiny_checkpoint, tmp_path):
     program += "import catlass_ep.export as e; e.export_llm(*sys.argv[1:])"
     subprocess.run([sys.executable, "-c", program, tiny_checkpoint, tmp_path], check=True)
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".data", ".json", ".json", ".json", ".onnx"]
+
+
+def test_a_start_token_outside_the_vocabulary_and_an_fp32_cache(tmp_path):
+    model = tiny_llama(bos_token_id=9999)
+    assert divergence(model, export_llm(model, tmp_path, "w8a8", kv_cache="fp32")) < 0.01

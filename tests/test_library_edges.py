@@ -346,3 +346,32 @@ def test_direct_calls_from_several_threads_and_after_a_fork(rng):
 def test_bad_arguments_of_a_direct_call(change, message):
     with pytest.raises(InputError, match=message):
         kernels.matmul(**(GROUPED | change))
+
+
+def test_a_convolution_with_one_output_and_gaps_between_its_taps(rng):
+    x, w = normal(rng, 1, 3, 5, 5), normal(rng, 2, 3, 3, 3)
+    assert_close(kernels.conv(x, w, dilations=(2, 2)), ops.conv(x, w, dilations=(2, 2)), 1e-5)
+
+
+def test_too_many_matrices_are_refused():
+    with pytest.raises(InputError, match="b has 1099511627776 matrices, and the limit is"):
+        kernels.matmul(ones(0, 0), ones(1 << 40, 0, 0))
+
+
+def test_tune_chooses_among_the_variants(rng, cli, tmp_path):
+    a, b = rng.integers(-128, 128, (40, 300), np.int8), rng.integers(-128, 128, (300, 200), np.int8)
+    case = OneNode(ops.quant_matmul, a=a, b=b, b_scale=normal(rng, 200) / 99, b_mode="channel")
+    (tmp_path / "model.onnx").write_bytes(case.model.SerializeToString())
+    np.savez(tmp_path / "x.npz", a=a)
+    status, out, _ = cli(
+        "tune",
+        tmp_path / "model.onnx",
+        "--inputs",
+        tmp_path / "x.npz",
+        "--out",
+        tmp_path / "t",
+        "--repeats",
+        1,
+    )
+    assert status == 0 and "streamk" in out and "WRONG" not in out
+    assert_array_equal(case.run(tuning_file=tmp_path / "t")[0], case.run()[0])

@@ -233,3 +233,12 @@ def test_references_agree_with_torch(rng):
     ]
     for found, expected in pairs:
         assert_close(found, expected.numpy(), 1e-6)
+
+
+def test_verification_keeps_the_half_precision_of_our_ops(tmp_path):
+    class Packed(torch.nn.Module):
+        def forward(self, a, b):
+            return ours.matmul(a, ours.format_cast(b, dst="nz"), b_format="nz")
+
+    halves = torch.ones(3, 32).half(), torch.ones(32, 16).half()
+    assert export(Packed(), halves, tmp_path / "m.onnx", verify_options={"enable_pass_verify": True}).exists()

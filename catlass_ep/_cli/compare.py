@@ -84,13 +84,16 @@ def _print_nodes(result: Comparison) -> None:
     good = [node for node in result.nodes if node.passed]
     good.sort(key=lambda node: -node.own_error / max(node.tolerance, 1e-30))
     print_table(
-        ["node", "kernel", "compute", "own error", "tolerance", "accumulated", ""],
+        ["node", "kernel", "compute", "own error", "tolerance", "on exact inputs", "accumulated", ""],
         (
             [
                 node.name,
                 node.kernel,
                 node.compute,
-                *map(spell_error, (node.own_error, node.tolerance, node.accumulated_error)),
+                *map(
+                    spell_error,
+                    (node.own_error, node.tolerance, node.exact_input_error, node.accumulated_error),
+                ),
                 "" if node.passed else "AT FAULT",
             ]
             for node in (bad + good)[:_SHOWN]

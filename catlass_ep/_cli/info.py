@@ -40,9 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
     for op in library["ops"]:
         families.setdefault(tuple((k["name"], k["summary"]) for k in op["kernels"]), []).append(op["type"])
     for family, op_types in families.items():
-        print(textwrap.fill(", ".join(op_types), 100))
+        print(textwrap.fill(", ".join(dict.fromkeys(op_types)), 100))
         for name, summary in family:
-            print(f"  {name:10} {summary}")
+            print(f"  {name:18} {summary}")
     print()
     print_table(["option", "values", "meaning"], (option.values() for option in library["options"]))
     return 0

@@ -49,6 +49,11 @@ def tolerance_of_types(inputs: Iterable[Any], outputs: Iterable[Any]) -> float:
     return max(narrow + [_CODES for dtype in written if dtype.itemsize == 1], default=_FP32)
 
 
+def tolerance_of_op(op_type: str, computes: set[str]) -> float:
+    """AttentionPost rounds its own intermediate result to int8, where no choice of inputs keeps it exact."""
+    return _CODES if op_type == "AttentionPost" and "int8" in computes else 0.0
+
+
 def tolerance_of_compute(compute: str) -> float:
     return _BY_COMPUTE.get(compute, 0.0)
 

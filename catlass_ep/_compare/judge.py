@@ -10,9 +10,15 @@ import onnx
 import onnxruntime as ort
 
 from catlass_ep._arrays import is_float, run_session
-from catlass_ep._compare.distance import exact_in_int8, tolerance_of_compute, tolerance_of_types, worst_error
+from catlass_ep._compare.distance import (
+    exact_in_int8,
+    tolerance_of_compute,
+    tolerance_of_op,
+    tolerance_of_types,
+    worst_error,
+)
 from catlass_ep._compare.pieces import Piece, layer_of
-from catlass_ep._compare.results import UNBOUNDED, NodeComparison
+from catlass_ep._compare.results import UNBOUNDED, NodeComparison, spell_error
 from catlass_ep._compare.sides import Side
 from catlass_ep._errors import InputError, plain_ort_errors
 from catlass_ep._session import node_records
@@ -65,10 +71,11 @@ def judge(ours: Runner, other: Runner, trials: Sequence[Trial], accumulated: flo
     if not any(node.runs for node in node_records(ours.session)):
         raise InputError(f"cannot compare {record.op_type} '{name}': alone, it does not run on this provider")
     inputs, outputs = (trials[0].inputs[name] for name in ours.piece.inputs), trials[0].expected.values()
-    tight = tolerance_of_types(inputs, outputs)
+    computes = ours.computes() | other.computes()
+    tight = max(tolerance_of_types(inputs, outputs), tolerance_of_op(record.op_type, computes))
     activations = next(iter(ours.piece.inputs), "")
     x = trials[0].inputs.get(activations)
-    rounding = max(map(tolerance_of_compute, ours.computes() | other.computes()), default=0.0)
+    rounding = max(map(tolerance_of_compute, computes), default=0.0)
     rounds = rounding > 0 and isinstance(x, np.ndarray) and is_float(x) and x.size > 0
     tolerance = max(tight, rounding) if rounds else tight
 
@@ -114,4 +121,4 @@ def _ask_referee(ours: Runner, other: Runner, trial: Trial, tolerance: float) ->
 
 
 def _spell(error: float) -> str:
-    return "a NaN, an infinity or its shape" if error >= UNBOUNDED else f"{error:.1e}"
+    return "a NaN, an infinity or its shape" if error >= UNBOUNDED else spell_error(error)

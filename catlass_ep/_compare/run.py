@@ -89,7 +89,7 @@ class _Job:
         inputs = "generated inputs" if given is None else os.fspath(given) if is_file else "the given inputs"
         session = self._open_whole(self._ours)
         feeds = generate_feeds(session, sizes) if given is None else load_feeds(given) if is_file else given
-        feeds = checked_feeds(session, feeds)
+        feeds = checked_feeds(session, feeds, inputs)
         with plain_ort_errors(f"{self._label}, on {inputs}"):
             run_session(session, feeds)
         self._records = node_records(session)

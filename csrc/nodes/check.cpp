@@ -46,7 +46,7 @@ class Checked final : public Several {
     };
     double worst = found.result.shape == expected.result.shape ? 0 : kWrong, largest = 1e-30;
     for (int64_t i = 0, count = expected.result.shape.count(); i < count && worst < kWrong; ++i) {
-      const double wanted = at(expected, i), difference = std::abs(at(found, i) - wanted);
+      const double wanted = at(expected, i), difference = std::abs(at(found, i) - wanted) - one_step(wanted);
       if (!std::isfinite(wanted)) continue;
       largest = std::max(largest, std::abs(wanted));
       worst = difference < kWrong ? std::max(worst, difference) : kWrong;
@@ -55,6 +55,12 @@ class Checked final : public Several {
   }
 
  private:
+  // A right result may round the other way.
+  double one_step(double value) const {
+    if (type_ == DType::kInt8) return 1;
+    return std::abs(value) * (type_ == DType::kFloat16 ? 0x1p-10 : type_ == DType::kBfloat16 ? 0x1p-7 : 0);
+  }
+
   static constexpr double kWrong = 1e30;
   DType type_;
   std::atomic<float>& error_;

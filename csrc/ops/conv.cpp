@@ -42,8 +42,11 @@ ConvPlan::ConvPlan(const Shape& x, const Shape& w, const ConvSettings& given) {
   Shape staged = x;  // of one channel and one remainder on each axis
   for (int axis = 2; axis < x.rank(); ++axis) {
     y = y.with(axis, settings.output_size(axis - 2, x[axis], w[axis]));
-    staged = staged.with(axis,
-                         y[axis] + settings.dilations[axis - 2] * (w[axis] - 1) / settings.strides[axis - 2]);
+    const int64_t stride = settings.strides[axis - 2], reach = settings.dilations[axis - 2] * (w[axis] - 1);
+    // The zeros after one row can be those before the next.
+    const int64_t shared =
+        stride > 1 ? 0 : std::min({settings.pads[axis - 2], settings.pads[x.rank() + axis - 4], reach});
+    staged = staged.with(axis, y[axis] + reach / stride - shared);
   }
 
   // From the last axis to the first, each multiplies the taps and the planes that those read.
@@ -81,12 +84,14 @@ ConvPlan::ConvPlan(const Shape& x, const Shape& w, const ConvSettings& given) {
     positions += (y[axis] - 1) * step;
     output_box_.axes.push_back({y[axis], step, y.count(axis + 1, y.rank())});
   }
-  staged_elements = checked_product(span, x[1]);
   for (Box& box : stage_boxes_) box.axes.push_back({x[1], x.count(2, x.rank()), span});
   output_box_.axes.push_back({w[0], positions, y.count(2, y.rank())});
   for (int64_t channel = 0; channel < x[1]; ++channel) {
     for (const int64_t start : tap_starts) row_starts.push_back(channel * span + start);
   }
+  // The last rows read shared zeros past the last channel.
+  staged_elements = std::max(checked_product(span, x[1]),
+                             row_starts.empty() ? 0 : std::ranges::max(row_starts) + positions);
 }
 
 MoveArgs ConvPlan::stage(const void* x, void* staged, int64_t element_bytes) const {

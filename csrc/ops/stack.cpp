@@ -5,6 +5,14 @@
 namespace catlass {
 namespace {
 
+// Each matrix takes some bookkeeping, even an empty one.
+constexpr int64_t kMaxMatrices = 1 << 22;
+
+void check_batch(const char* name, const Shape& batch) {
+  if (batch.count() > kMaxMatrices)
+    fail(name, " has ", batch.count(), " matrices, and the limit is ", kMaxMatrices);
+}
+
 // A size that padding to `unit` may have hidden.
 int64_t logical_size(const char* name, const char* axis, int64_t stored, int64_t asked, int64_t unit,
                      bool part) {
@@ -41,6 +49,7 @@ Shape output_batch(const Stack& a, const Stack& b) {
     }
     batch.append(low == 0 ? 0 : high);
   }
+  check_batch("the output", batch);
   return batch;
 }
 
@@ -84,6 +93,7 @@ Stack::Stack(const char* name, const Tensor& tensor, const StackForm& form) : na
 
   const int rows_at = tiled ? shape.rank() - 4 : row_axis(form.batch_layout, shape.rank());
   std::tie(batch, strides_) = batch_axes(shape, rows_at, axes, in_item);
+  check_batch(name, batch);
   int64_t rows = shape[rows_at], columns = checked_product(shape[-1], in_item);
   first.row_stride = shape.count(rows_at + 1, shape.rank()) * in_item;
   if (tiled) {

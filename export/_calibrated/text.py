@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from catlass_ep._arrays import dtype_of
 from catlass_ep._errors import InputError, plain_ort_errors
 from catlass_ep._files import read_text
 from catlass_ep._progress import Meter
@@ -16,7 +17,7 @@ from catlass_ep.export._llama import DecoderConfig
 
 _SEQUENCES, _LENGTH = 48, 256
 _FEWEST_TOKENS = 2048
-_SAMPLED_TOGETHER = 32
+_SAMPLED_TOGETHER, _MOST_CACHE_BYTES = 32, 1 << 30
 
 
 def calibration_shape(config: DecoderConfig) -> tuple[int, int]:
@@ -42,20 +43,26 @@ def sample_tokens(model: Path, config: DecoderConfig, start_token: int | None, m
     random = np.random.default_rng(0)
     tokens = np.zeros(calibration_shape(config), np.int64)
     tokens[:, 0] = random.integers(config.vocabulary, size=len(tokens))
-    if start_token is not None:
+    if start_token is not None and start_token < config.vocabulary:
         tokens[::4, 0] = start_token
     sess_options = quiet_session_options()
     sess_options.enable_mem_pattern = False
     session = create_session(model, None, sess_options)
-    for first in range(0, len(tokens), _SAMPLED_TOGETHER):
-        batch, binding = tokens[first : first + _SAMPLED_TOGETHER], session.io_binding()
+    cache_type = dtype_of(session.get_inputs()[2].type)
+    assert cache_type is not None
+    cache_bytes = (
+        2 * config.layers * config.kv_heads * tokens.shape[1] * config.head_size * cache_type.itemsize
+    )
+    together = min(max(_MOST_CACHE_BYTES // cache_bytes, 1), _SAMPLED_TOGETHER)
+    for first in range(0, len(tokens), together):
+        batch, binding = tokens[first : first + together], session.io_binding()
         binding.bind_output("logits")
         shape = (len(batch), config.kv_heads, tokens.shape[1], config.head_size)
-        caches = [np.zeros(shape, np.float16) for _ in range(2 * config.layers)]
+        caches = [np.zeros(shape, cache_type) for _ in range(2 * config.layers)]
         for past, present, cache in zip(
             session.get_inputs()[2:], session.get_outputs()[1:], caches, strict=True
         ):
-            place = ("cpu", 0, np.float16, shape, cache.ctypes.data)
+            place = ("cpu", 0, cache_type, shape, cache.ctypes.data)
             binding.bind_input(past.name, *place)
             binding.bind_output(present.name, *place)
         for known in range(1, tokens.shape[1]):

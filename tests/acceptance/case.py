@@ -24,10 +24,9 @@ TYPES = {
 # The cases that take over two seconds with their reference, and their sizes unless CATLASS_FULL_SIZE is set.
 SCALED_DOWN = {
     "post_.*": {"n": "8", "h": "448"},
-    "grouped_(m|k)(_trans_b|_quant_.*|_mostly_empty)?": {"n": "72", "m": "200"},
+    "grouped_(m|k)(_trans_b|_quant_.*)?": {"n": "72", "m": "200"},
     "mx_a8w4_grouped_48_experts": {"n": "72", "k": "512"},
     "broadcast_block_quant": {"batch": "200"},
-    "w4a8": {"n": "712"},
 }
 
 

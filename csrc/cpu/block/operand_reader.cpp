@@ -95,7 +95,7 @@ bool OperandReader::is_plain() const {
 
 const void* OperandReader::view_line(int64_t line, int64_t k) const {
   // A stored column of width 1 is contiguous too.
-  if (!is_plain() || (operand_.k_first && operand_.row_stride != 1)) return nullptr;
+  if (!is_plain() || operand_.row_starts || (operand_.k_first && operand_.row_stride != 1)) return nullptr;
   return advance(operand_.data, operand_.type,
                  operand_.k_first ? operand_.place(k, line) : operand_.place(line, k));
 }

@@ -28,7 +28,8 @@ class AttentionPost final : public ProductAdapter {
   AttentionPost(const Node& node, const KernelChoice& choice)
       : ProductAdapter(choice.create<ProductKernel>()),
         quantizer_(choice.helper<QuantizeKernel>()),
-        gives_heads_(node.has_output(1)) {
+        gives_heads_(node.has_output(1)),
+        quantized_output_(node.input(kWO).dtype == DType::kInt8) {
     for (const Projection& stage : kProjections) {
       const bool quantized = node.input(stage.weight).dtype == DType::kInt8;
       if (quantized && !node.input(stage.scale)) fail(stage.name, " is int8, so it needs ", stage.scale_name);
@@ -45,6 +46,8 @@ class AttentionPost final : public ProductAdapter {
         fail("attribute ", hint, " is ", node.integer(hint), ", but must not be negative");
     }
   }
+
+  const char* compute() const override { return quantized_output_ ? "int8" : "fp32"; }
 
   void run(const Call& call) const override {
     const Tensor x = call.input(kX);
@@ -102,6 +105,7 @@ class AttentionPost final : public ProductAdapter {
 
   std::unique_ptr<QuantizeKernel> quantizer_;
   bool gives_heads_;
+  bool quantized_output_;
 };
 
 std::vector<OutputRule> infer(const Node& node) {

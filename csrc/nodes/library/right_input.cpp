@@ -2,6 +2,8 @@
 
 namespace catlass {
 
+constexpr int64_t kMostPackedMatrices = 4096;
+
 RightInput::RightInput(const Node& node, std::vector<size_t> indices, View view, const ProductKernel& kernel,
                        bool packs)
     : indices_(std::move(indices)), view_(std::move(view)), kernel_(kernel), constant_(packs) {
@@ -30,6 +32,8 @@ std::shared_ptr<const RightOperands> RightInput::get(const Call& call) const {
 
 std::shared_ptr<RightOperands> RightInput::make(std::span<const Tensor> tensors, bool pack) const {
   const auto operands = std::make_shared<RightOperands>(view_(tensors));
+  // Packing pads each matrix, which a large batch of small ones cannot afford.
+  pack &= operands->stack.count() <= kMostPackedMatrices;
   for (int64_t index = 0; index < operands->stack.count(); ++index) {
     Operand& matrix = operands->matrices.emplace_back(operands->stack.matrix(index));
     if (pack && (matrix.packed = kernel_.pack(matrix))) packed_bytes_ += matrix.packed->bytes;
