@@ -5,6 +5,7 @@ import math
 import os
 import tempfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +71,7 @@ def export_llm(
         model = DecoderBuilder(checkpoint, config, kv_cache).build()
         checkpoint.copy_tokenizer(work)
         (work / "genai_config.json").write_text(json.dumps(genai_config, indent=2) + "\n")
-        passes = (
-            [Pass("quantize", lambda m: quantize_weights(m, store, scheme), weight_slack=0)] if scheme else []
-        )
+        passes = []
         if scheme and calibrated:
             spare = spare_bytes(model.graph, scheme, size)
             quantizer = CalibratedQuantizer(model.graph, scheme, Shelf(Path(scratch)))
@@ -84,14 +83,10 @@ def export_llm(
                 else:
                     tokens = read_tokens(calibration, work, config)
                 quantizer.calibrate(tokens, spare, meter)
-            passes = [
-                Pass("smooth", quantizer.smooth),
-                Pass(
-                    "quantize",
-                    lambda m: quantize_weights(m, store, scheme, quantizer.weight),
-                    _CALIBRATED_SLACK,
-                ),
-            ]
+            quantize = partial(quantize_weights, store=store, scheme=scheme, prepared=quantizer.weight)
+            passes = [Pass("smooth", quantizer.smooth), Pass("quantize", quantize, _CALIBRATED_SLACK)]
+        elif scheme:
+            passes = [Pass("quantize", partial(quantize_weights, store=store, scheme=scheme), weight_slack=0)]
         verifier.run(model, passes, example_feeds(config, kv_cache), Path(scratch))
         store.save(model)
     return folder
