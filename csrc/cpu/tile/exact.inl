@@ -40,7 +40,8 @@ struct ExactTile {
     const int64_t panel_bytes = product.panel_bytes, lda = product.lda, ldc = product.ldc;
     const uint8_t *codes = product.codes + panel * panel_bytes, *later = product.later;
     int32_t* c = product.c + panel * kLanes;
-    for (int r = 0; !product.accumulate && r < Rows; ++r)
+    const bool overwrites = !product.accumulate && D::kSteps == 0 && product.depth > 0;
+    for (int r = 0; !product.accumulate && !overwrites && r < Rows; ++r)
       __builtin_memset(c + r * ldc, 0, Panels * kVectorBytes);
     const int32_t* a = product.a;
     for (int64_t left = product.depth / 4, steps; left > 0; left -= steps) {
@@ -62,7 +63,14 @@ struct ExactTile {
       CATLASS_UNROLL
       for (int r = 0; r < Rows; ++r) {
         CATLASS_UNROLL
-        for (int p = 0; p < Panels; ++p) D::add_to(c + r * ldc + p * kLanes, sums[r][p]);
+        for (int p = 0; p < Panels; ++p) {
+          const typename D::Sum sum = sums[r][p];
+          if (overwrites) {
+            __builtin_memcpy(c + r * ldc + p * kLanes, &sum, sizeof sum);
+          } else {
+            D::add_to(c + r * ldc + p * kLanes, sum);
+          }
+        }
       }
     }
   }
