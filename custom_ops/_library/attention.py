@@ -202,7 +202,9 @@ def mla(
 ) -> Annotated[Array, Port(FLOATS, "[tokens, H, Dc]", "The result.", "o", type_of="q")]:
     """Latent attention, in which all heads share one paged cache. The four float inputs have one type.
 
-    o = softmax(scale * (q @ kv_cache.T + q_rope @ rope_cache.T)) @ kv_cache
+        o = softmax(scale * (q @ kv_cache.T + q_rope @ rope_cache.T)) @ kv_cache
+
+    Masks and pages are as in Attention.
     """
     queries, keys = np.concatenate([q, q_rope], axis=-1), np.concatenate([kv_cache, rope_cache], axis=-1)
     return np.asarray(

@@ -54,7 +54,9 @@ def conv(
 ) -> Annotated[Array, Port(FLOATS, "[N, Cout, D'?, H', W']", "The result.", "y", type_of="x")]:
     """Cross-correlation in two or three dimensions, with one group of channels.
 
-    y[n, o, p] = bias[o] + sum over c and t of x[n, c, p * stride + t * dilation - pad] * w[o, c, t]
+        y[n, o, p] = bias[o] + sum over c and t of x[n, c, p * stride + t * dilation - pad] * w[o, c, t]
+
+    Positions outside `x` count as zeros.
     """
     if format == "blocked":
         images, filters = _tilings(len(kernel_shape))

@@ -21,7 +21,9 @@ def swi_glu(
 ) -> Annotated[Array, Port(FLOATS, "[..., H]", "The result.", "y")]:
     """The gated activation on the halves of one tensor.
 
-    y = silu(x[..., :H]) * x[..., H:]
+        y = silu(x[..., :H]) * x[..., H:]
+
+    An odd width is an error.
     """
     gate, up = np.split(x.astype(np.float64), 2, axis=-1)
     return np.asarray(activate("silu", gate) * up)
@@ -60,8 +62,10 @@ def finalize_routing(
 ) -> Annotated[Array, Port(("float32",), "[batch, N]", "Zeros for a token that gets nothing.", "y")]:
     """Merges the outputs of experts into the rows of their tokens.
 
-    y[r] = sum of logit[p] * x[p] over the p with row_index[p] == r
-           + shared_weight * shared[r - shared_offset]
+        y[r] = sum of logit[p] * x[p] over the p with row_index[p] == r
+               + shared_weight * shared[r - shared_offset]
+
+    Indices may repeat. The rows of `shared` must fit in the batch.
     """
     groups = [slice(len(x))] if group_list is None else group_slices(group_list, group_list_type)
     used = max((group.stop for group in groups), default=0)

@@ -147,7 +147,9 @@ def group_gemm(
 ) -> Annotated[Array, Port(FLOATS, "that of `c`", "The results, end to end.", "y", type_of="c")]:
     """Independent products of differing sizes.
 
-    y[g] = alpha[g] * a[g] @ b[g] + beta[g] * c[g]
+        y[g] = alpha[g] * a[g] @ b[g] + beta[g] * c[g]
+
+    Each buffer must be exactly as long as its matrices.
     """
     m, n, k = shapes.T
     pieces = [
