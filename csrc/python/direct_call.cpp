@@ -1,12 +1,9 @@
-// Runs one op on the caller's arrays, with no graph and no session.
-#include <cstring>
+#include "python/direct_call.h"
 
 #include "core/thread_pool.h"
 #include "nodes/plan.h"
-#include "python/private_api.h"
 
-using namespace catlass;
-
+namespace catlass {
 namespace {
 
 class DirectCall final : public Call {
@@ -62,23 +59,14 @@ void check_output_types(const OpDef& op, const Node& node) {
 
 }  // namespace
 
-int catlass_run_op(const char* const* keys, const char* const* values, size_t count,
-                   const CatlassOpCall* request, CatlassReply reply) {
-  try {
-    OptionMap given;
-    for (size_t i = 0; i < count; ++i) given.emplace(keys[i], values[i]);
-    const Options options = parse_options(given);
-    const OpDef* op = find_op(kDomain, request->type);
-    if (!op || op->attributes.size() != request->attribute_count ||
-        op->outputs.size() != request->output_count)
-      fail("the library has no op with this name and schema");
-    const Node node = node_of(*op, *request);
-    const Plan plan = make_plan(*op, node, options);
-    check_output_types(*op, node);
-    plan.adapter->run(DirectCall(*request, node, options.threads));
-    return 0;
-  } catch (const std::exception& error) {
-    reply.take(reply.state, error.what(), std::strlen(error.what()));
-    return 1;
-  }
+void run_directly(const CatlassOpCall& request, const Options& options) {
+  const OpDef* op = find_op(kDomain, request.type);
+  if (!op || op->attributes.size() != request.attribute_count || op->outputs.size() != request.output_count)
+    fail("the library has no op with this name and schema");
+  const Node node = node_of(*op, request);
+  const Plan plan = make_plan(*op, node, options);
+  check_output_types(*op, node);
+  plan.adapter->run(DirectCall(request, node, options.threads));
 }
+
+}  // namespace catlass

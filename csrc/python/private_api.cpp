@@ -7,6 +7,7 @@
 #include "cpu/isa.h"
 #include "cpu/limits.h"
 #include "nodes/op_def.h"
+#include "python/direct_call.h"
 #include "registry/record.h"
 #include "registry/user_kernels.h"
 
@@ -103,6 +104,14 @@ int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKe
                             CatlassReply reply) {
   return answer(reply, [&] {
     register_user_kernel(op_type, name, [=](const UserCall& call) { call_user(kernel, state, call); });
+    return std::string();
+  });
+}
+
+int catlass_run_op(const char* const* keys, const char* const* values, size_t count,
+                   const CatlassOpCall* request, CatlassReply reply) {
+  return answer(reply, [&] {
+    run_directly(*request, parse_options(to_map(keys, values, count)));
     return std::string();
   });
 }

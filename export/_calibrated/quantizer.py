@@ -14,7 +14,7 @@ from catlass_ep.export._calibrated.sensitivity import Sensitivity, measure
 from catlass_ep.export._calibrated.shelf import Shelf
 from catlass_ep.export._calibrated.stages import Stage, Step, flatten, second_moments, split_stages
 from catlass_ep.export._quantize import BLOCK_SIZE, Scheme, narrow_scales
-from catlass_ep.export._weights import array_of, is_tied, weights_of
+from catlass_ep.export._weights import array_of, weights_of
 
 # Scales tried for each block, by bits.
 _CANDIDATES = {4: 32, 8: 8}
@@ -71,7 +71,7 @@ class CalibratedQuantizer:
         exact, rounded = ([{stage.input: x} for x in batches] for batches in (exact_inputs, inputs))
         for step in stage.steps:
             replaced = {}
-            if step.is_linear and not is_tied(step.weights[0]):
+            if step.is_calibrated:
                 replaced["weight"] = self._quantize_step(step, exact, rounded)
             if is_last and step is stage.steps[-1]:
                 return [], []

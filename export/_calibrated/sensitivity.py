@@ -17,7 +17,6 @@ from catlass_ep.export._calibrated.rounding import Feedback, round_with_feedback
 from catlass_ep.export._calibrated.shelf import Shelf
 from catlass_ep.export._calibrated.stages import Stage, Step, second_moments
 from catlass_ep.export._quantize import BLOCK_SIZE
-from catlass_ep.export._weights import is_tied
 
 _TRIAL_CANDIDATES = 4
 
@@ -42,7 +41,7 @@ def measure(
     for index in reversed(range(len(stages))):
         stage = Stage(stages[index])
         changes = {
-            step: _trial_change(step, shelf) for step in stage.linears if rate_matrices and _free(step)
+            step: _trial_change(step, shelf) for step in stage.steps if rate_matrices and step.is_calibrated
         }
         for number, x in enumerate(np.split(shelf.take(f"input {index}"), ends)):
             values, backwards = stage.forward(x)
@@ -60,19 +59,16 @@ def measure(
     return found
 
 
-def _free(step: Step) -> bool:
-    return not is_tied(step.weights[0])
-
-
 def _go_forward(stage: Stage, batches: list[Array], trial: bool, is_last: bool, shelf: Shelf) -> list[Array]:
     """Returns the next stage's inputs, and shelves a quick 4-bit rounding of each matrix."""
-    moments = {step: 0.0 * step.matrix[0, :, None] for step in stage.linears if trial and _free(step)}
+    rated = [step for step in stage.steps if trial and step.is_calibrated]
+    moments = {step: np.zeros((step.matrix.shape[1],) * 2, np.float32) for step in rated}
     outputs = []
     for x in batches:
         values = stage.forward(x, skip_last=is_last)[0]
         outputs.append(x if is_last else values[stage.output])
         for step in moments:
-            moments[step] = moments[step] + second_moments(values[step.operands["x"]])
+            moments[step] += second_moments(values[step.operands["x"]])
     for step, total in moments.items():
         weight = round_with_feedback(step.name, step.matrix, Feedback.of(total), 4, _TRIAL_CANDIDATES)
         shelf.put_weight(f"trial {step.name}", weight)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._calibrated.derivatives import DERIVATIVES, PRODUCTS, Backward, Result
-from catlass_ep.export._weights import floats_of, weights_of
+from catlass_ep.export._weights import floats_of, is_tied, weights_of
 
 
 class Step:
@@ -20,6 +20,7 @@ class Step:
         self.name = str(node.name)
         self.is_linear = node.op_type == "QuantLinear"
         self.weights = weights_of(node)
+        self.is_calibrated = self.is_linear and not is_tied(self.weights[0])
         self.constants: dict[str, Any] = {}
         inputs = {"x": node.inputs[0]}
         if node.op_type in OPS:
@@ -57,7 +58,6 @@ class Stage:
 
     def __init__(self, nodes: Sequence[ir.Node]) -> None:
         self.steps = [Step(node) for node in nodes]
-        self.linears = [step for step in self.steps if step.is_linear]
         self.input = self.steps[0].operands["x"]
         self.output = nodes[-1].outputs[0]
 
