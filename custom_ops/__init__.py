@@ -4,9 +4,11 @@ Calling one runs its NumPy reference. Its ``node`` method builds a graph node, a
 model the function bodies with which stock onnxruntime runs those nodes.
 """
 
-from catlass_ep.custom_ops._attention import cached_attention, dot_product_attention
+from catlass_ep.custom_ops._attention import dot_product_attention
+from catlass_ep.custom_ops._cached_attention import cached_attention
 from catlass_ep.custom_ops._definition import DOMAIN, OPS, attach_bodies
-from catlass_ep.custom_ops._elementwise import gated_activation, rms_norm
+from catlass_ep.custom_ops._elementwise import gated_activation, head_norm, rms_norm
+from catlass_ep.custom_ops._experts import expert_linear, route_tokens
 from catlass_ep.custom_ops._library.attention import attention, mla
 from catlass_ep.custom_ops._library.attention_post import attention_post
 from catlass_ep.custom_ops._library.conv import conv
@@ -23,6 +25,7 @@ from catlass_ep.custom_ops._library.special_matmul import (
     structured_matmul,
 )
 from catlass_ep.custom_ops._linear import quant_embedding, quant_linear
+from catlass_ep.custom_ops._paged_attention import latent_append, paged_attention
 
 __all__ = [
     "DOMAIN",
@@ -37,19 +40,24 @@ __all__ = [
     "dequant_matmul",
     "dot_product_attention",
     "dynamic_quant",
+    "expert_linear",
     "finalize_routing",
     "format_cast",
     "gated_activation",
     "group_gemm",
+    "head_norm",
+    "latent_append",
     "matmul",
     "mla",
     "mx_matmul",
     "mx_quant",
     "pack_4bit",
+    "paged_attention",
     "quant_embedding",
     "quant_linear",
     "quant_matmul",
     "rms_norm",
+    "route_tokens",
     "sparse_matmul",
     "structured_matmul",
     "swi_glu",

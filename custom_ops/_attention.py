@@ -1,4 +1,4 @@
-"""DotProductAttention and CachedAttention."""
+"""DotProductAttention, and the mathematics that all attention shares."""
 
 from typing import Annotated
 
@@ -6,11 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, derive
+from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
 
 _FLOAT = ("float32",)
-_CACHE = ("float32", "float16")
-_SCALE_DOC = "Multiplies the scores; 0 means 1 / sqrt(D)."
+SCALE_DOC = "Multiplies the scores; 0 means 1 / sqrt(D)."
 
 
 def attend(q: Array, k: Array, v: Array, bias: Array, scale: float, softcap: float = 0.0) -> Array:
@@ -65,7 +64,7 @@ def dot_product_attention(
         ),
     ] = None,
     *,
-    scale: Annotated[float, _SCALE_DOC] = 0.0,
+    scale: Annotated[float, SCALE_DOC] = 0.0,
     causal: Annotated[int, "1 shows query i only the keys j <= i."] = 0,
 ) -> Annotated[Array, Port(_FLOAT, "[B, Hq, S, Dv]", "The result.", "y")]:
     """Attention without a cache, as torch's `scaled_dot_product_attention`.
@@ -95,156 +94,3 @@ def _dot_product_attention_body(g: Builder, site: Site) -> list[ir.Value]:
         shown = g("LessOrEqual", g.range(g.size(k, 2)), g("Unsqueeze", g.range(g.size(q, 2)), [1]))
         bias = g("Where", shown, 0.0 if bias is None else bias, -np.inf)
     return [emit_attention(g, q, k, v, bias, site.attributes["scale"])]
-
-
-def _rotate(x: Array, angles: Array, factor: float, interleaved: int) -> Array:
-    pairs = angles.shape[-1]
-    first, second = (
-        (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2))
-        if interleaved
-        else (slice(pairs), slice(pairs, 2 * pairs))
-    )
-    cos, sin = factor * np.cos(angles[:, None]), factor * np.sin(angles[:, None])
-    turned = x.copy()
-    turned[..., first] = x[..., first] * cos - x[..., second] * sin
-    turned[..., second] = x[..., second] * cos + x[..., first] * sin
-    return turned
-
-
-@Op
-def cached_attention(
-    qkv: Annotated[
-        Array, Port(_FLOAT, "[B, S, (Hq + 2 * Hkv) * D]", "The new tokens' queries, keys and values.")
-    ],
-    past_key: Annotated[Array, Port(_CACHE, "[B, Hkv, C, D]", "Its first T - S slots hold the past.")],
-    past_value: Annotated[Array, Port(_CACHE, "[B, Hkv, C, D]", "Likewise, in the same type.")],
-    attention_mask: Annotated[
-        Array, Port(("int64",), "[B, T]", "1 for a token and 0 for padding, over the past and the new slots.")
-    ],
-    frequencies: Annotated[
-        Array | None, Port(_FLOAT, "[R], 2 * R <= D", "Radians for each position; without it nothing turns.")
-    ] = None,
-    *,
-    num_heads: Annotated[int, "Hq, a multiple of Hkv."],
-    scale: Annotated[float, _SCALE_DOC] = 0.0,
-    window: Annotated[int, "A token sees this many tokens, itself included; 0 for all."] = 0,
-    softcap: Annotated[float, "If positive, a score becomes softcap * tanh(score / softcap)."] = 0.0,
-    rotary_interleaved: Annotated[int, "0 pairs elements (i, i + R), and 1 pairs (2i, 2i + 1)."] = 0,
-    rotary_scale: Annotated[float, "Multiplies the cosines and sines."] = 1.0,
-) -> Annotated[
-    tuple[Array, Array, Array],
-    Port(_FLOAT, "[B, S, Hq * D]", "The result; zeros for padding.", "y"),
-    Port(_CACHE, "[B, Hkv, max(C, T), D]", "The cache with the new keys.", "present_key", type_of="past_key"),
-    Port(
-        _CACHE,
-        "[B, Hkv, max(C, T), D]",
-        "The cache with the new values.",
-        "present_value",
-        type_of="past_key",
-    ),
-]:
-    """A decoder's causal attention: the rotary embedding, an append to the KV cache, then attention.
-
-    A token's position is the number of real tokens before it, so padding may lie anywhere. Queries and new
-    keys turn by the fp32 product `position * frequencies`. New keys and values are rounded to the cache's
-    type and stored in slots T - S to T - 1; later slots are kept.
-
-    To update the cache in place, give it room for the whole text and bind each past input and its present
-    output to one buffer. Otherwise start with C = 0, and the cache is copied as it grows.
-    """
-    batch, tokens, _ = qkv.shape
-    _, kv_heads, room, size = past_key.shape
-    slots = attention_mask.shape[1]
-    new = slice(slots - tokens, slots)
-    heads = qkv.astype(np.float64).reshape(batch, tokens, num_heads + 2 * kv_heads, size).swapaxes(1, 2)
-    q, k, v = np.split(heads, [num_heads, num_heads + kv_heads], axis=1)
-    real = attention_mask != 0
-    positions = np.maximum(real.cumsum(axis=1) - 1, 0)
-    if frequencies is not None:
-        angles = (positions[:, new, None].astype(np.float32) * frequencies).astype(np.float64)
-        q, k = (_rotate(x, angles, rotary_scale, rotary_interleaved) for x in (q, k))
-
-    growth = [(0, 0), (0, 0), (0, max(slots - room, 0)), (0, 0)]
-    present_key, present_value = np.pad(past_key, growth), np.pad(past_value, growth)
-    present_key[:, :, new], present_value[:, :, new] = k, v
-    keys, values = (
-        np.where(real[:, None, :, None], c[:, :, :slots], 0) for c in (present_key, present_value)
-    )
-
-    distance = positions[:, new, None] - positions[:, None, :]
-    shown = real[:, new, None] & real[:, None, :] & (distance >= 0) & (distance < (window or slots))
-    y = attend(q, keys, values, np.where(shown, 0.0, -np.inf)[:, None], scale, softcap)
-    return y.swapaxes(1, 2).reshape(batch, tokens, num_heads * size), present_key, present_value
-
-
-@cached_attention.shape_rule
-def _cached_attention_shapes(site: Site) -> list[Dims]:
-    batch, kv_heads, room, size = site.dims("past_key")
-    slots = site.dims("attention_mask")[1]
-    present = [
-        batch,
-        kv_heads,
-        derive(max, room, slots),
-        size,
-    ]
-    width = derive(lambda known: site.attributes["num_heads"] * known, size)
-    return [[*site.dims("qkv")[:2], width], present, present]
-
-
-def _emit_rotary(g: Builder, site: Site, heads: ir.Value, positions: ir.Value) -> ir.Value:
-    frequencies, factor = site.inputs["frequencies"], site.attributes["rotary_scale"]
-    angles = g("Mul", g("Unsqueeze", g.cast(positions), [2]), frequencies)
-    turned = g("Mul", g.size(frequencies, 0), [2])
-    rotated = g(
-        "RotaryEmbedding",
-        g.slice(heads, 3, [0], turned),
-        g("Mul", g("Cos", angles), factor),
-        g("Mul", g("Sin", angles), factor),
-        interleaved=site.attributes["rotary_interleaved"],
-    )
-    return g("Concat", rotated, g.slice(heads, 3, turned), axis=3)
-
-
-@cached_attention.body
-def _cached_attention_body(g: Builder, site: Site) -> list[ir.Value]:
-    qkv, past_key, mask = site.inputs["qkv"], site.inputs["past_key"], site.inputs["attention_mask"]
-    q_heads, window = site.attributes["num_heads"], site.attributes["window"]
-    slots = g.size(mask, 1)
-    past = g("Sub", slots, g.size(qkv, 1))
-    real = g.cast(mask, ir.DataType.BOOL)
-    positions = g("Max", g("Sub", g("CumSum", mask, 1), 1), 0)
-    new_positions = g.slice(positions, 1, past)
-
-    by_head = g("Reshape", qkv, g("Concat", [0, 0, -1], g.size(past_key, 3), axis=0))
-    heads = g("Transpose", by_head, perm=[0, 2, 1, 3])
-    first_value_head = g("Add", [q_heads], g.size(past_key, 1))
-    q_and_k = g.slice(heads, 1, [0], first_value_head)
-    if "frequencies" in site.inputs:
-        q_and_k = _emit_rotary(g, site, q_and_k, new_positions)
-
-    def append(cache: ir.Value, new: ir.Value) -> ir.Value:
-        return g(
-            "Concat", g.slice(cache, 2, [0], past), g.cast(new, cache.dtype), g.slice(cache, 2, slots), axis=2
-        )
-
-    def readable(cache: ir.Value) -> ir.Value:
-        return g("Where", g("Unsqueeze", real, [1, 3]), g.cast(g.slice(cache, 2, [0], slots)), 0.0)
-
-    present_key = append(past_key, g.slice(q_and_k, 1, [q_heads]))
-    present_value = append(site.inputs["past_value"], g.slice(heads, 1, first_value_head))
-
-    distance = g("Sub", g("Unsqueeze", new_positions, [1, 3]), g("Unsqueeze", positions, [1, 2]))
-    shown = g("And", g("Unsqueeze", g.slice(real, 1, past), [1, 3]), g("Unsqueeze", real, [1, 2]))
-    shown = g("And", shown, g("GreaterOrEqual", distance, 0))
-    if window:
-        shown = g("And", shown, g("Less", distance, window))
-    y = emit_attention(
-        g,
-        g.slice(q_and_k, 1, [0], [q_heads]),
-        readable(present_key),
-        readable(present_value),
-        g("Where", shown, 0.0, -np.inf),
-        site.attributes["scale"],
-        site.attributes["softcap"],
-    )
-    return [g("Reshape", g("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]), present_key, present_value]

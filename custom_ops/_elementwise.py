@@ -1,4 +1,4 @@
-"""RmsNorm and GatedActivation."""
+"""RmsNorm, HeadNorm and GatedActivation."""
 
 from typing import Annotated
 
@@ -45,6 +45,37 @@ def _rms_norm_body(g: Builder, site: Site) -> list[ir.Value]:
     x = site.inputs["x"]
     total = g("Add", x, site.inputs["residual"]) if "residual" in site.inputs else g("Identity", x)
     return [g("RMSNormalization", total, site.inputs["weight"], epsilon=site.attributes["epsilon"]), total]
+
+
+@Op
+def head_norm(
+    x: Annotated[Array, Port(_FLOAT, "[..., W]", "Rows that start with the heads.")],
+    weight: Annotated[Array, Port(_FLOAT, "[heads, D], heads * D <= W", "Multiplies each normalized head.")],
+    *,
+    epsilon: Annotated[float, "Added to the mean square."] = 1e-6,
+) -> Annotated[Array, Port(_FLOAT, "[..., W]", "The result.", "y")]:
+    """RmsNorm of each head at the start of a row. The rest of the row is copied.
+
+    It serves the queries and keys of a joint projection, or the latent part of a key.
+    """
+    heads = x[..., : weight.size].reshape(*x.shape[:-1], *weight.shape)
+    normalized = rms_norm(heads, weight, epsilon=epsilon)[0].reshape(*x.shape[:-1], weight.size)
+    return np.concatenate([normalized, x[..., weight.size :]], axis=-1)
+
+
+@head_norm.shape_rule
+def _head_norm_shapes(site: Site) -> list[Dims]:
+    return [site.dims("x")]
+
+
+@head_norm.body
+def _head_norm_body(g: Builder, site: Site) -> list[ir.Value]:
+    x, weight = site.inputs["x"], site.inputs["weight"]
+    rows, width = g("Shape", x, end=-1), g("ReduceProd", g("Shape", weight))
+    heads = g.reshape(g.slice(x, -1, [0], width), rows, g("Shape", weight))
+    root = g("Sqrt", g("Add", g("ReduceMean", g("Mul", heads, heads), [-1]), site.attributes["epsilon"]))
+    normalized = g.reshape(g("Mul", g("Div", heads, root), weight), rows, width)
+    return [g("Concat", normalized, g.slice(x, -1, width), axis=-1)]
 
 
 @Op

@@ -1,7 +1,6 @@
 """QuantLinear and QuantEmbedding."""
 
-from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import onnx_ir as ir
@@ -9,56 +8,44 @@ import onnx_ir as ir
 from catlass_ep.custom_ops._activations import ACTIVATION_DOC, activate, emit_activation
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
+from catlass_ep.custom_ops._weight_inputs import (
+    BLOCK_DOC,
+    COMPUTE_DOC,
+    K_DOC,
+    SCALES,
+    WEIGHT,
+    ZERO_POINTS,
+    again,
+    emit_rows,
+    has_integers,
+)
 from catlass_ep.custom_ops._weights import ACTIVATION_GROUP, Weight, round_activations
 
 PART_SUFFIXES = ("", "_2", "_3")
 
 _FLOAT = ("float32",)
-_WEIGHT = Port(
-    ("uint8", "float32", "float16", "bfloat16"),
-    "[N, blocks, block_size * bits / 8], or [N, K] for floats",
-    "Unsigned codes of 4 or 8 bits, the even k in the low nibble; or an unquantized matrix.",
-    sizes_body=True,
-)
-_SCALES = Port(
-    ("float32", "float16"),
-    "[N, blocks] or [N, 1]",
-    "One for each block or each row of codes.",
-    sizes_body=True,
-)
-_ZERO_POINTS = Port(
-    ("uint8",), "[N, ceil(scales in a row * bits / 8)]", "Packed like the codes. The default is 8 or 128."
-)
-_K_DOC = "K, the length of a row of the weight."
-_BLOCK_DOC = "Codes in a block: a power of two, 16 or more. blocks = ceil(K / block_size)."
-
-
-def _again(port: Port, doc: str = "Likewise.") -> Port:
-    return replace(port, shape="as above", doc=doc)
 
 
 @Op
 def quant_linear(
     x: Annotated[Array, Port(_FLOAT, "[..., K]", "The activations.")],
-    weight: Annotated[Array, _WEIGHT],
-    scales: Annotated[Array | None, _SCALES] = None,
-    zero_points: Annotated[Array | None, _ZERO_POINTS] = None,
+    weight: Annotated[Array, WEIGHT],
+    scales: Annotated[Array | None, SCALES] = None,
+    zero_points: Annotated[Array | None, ZERO_POINTS] = None,
     bias: Annotated[
         Array | None, Port(_FLOAT, "[rows of all weights]", "Added before the activation.")
     ] = None,
     residual: Annotated[Array | None, Port(_FLOAT, "that of `y`", "Added last.")] = None,
-    weight_2: Annotated[Array | None, _again(_WEIGHT, "A second weight, with its own N and bits.")] = None,
-    scales_2: Annotated[Array | None, _again(_SCALES)] = None,
-    zero_points_2: Annotated[Array | None, _again(_ZERO_POINTS)] = None,
-    weight_3: Annotated[Array | None, _again(_WEIGHT, "A third weight.")] = None,
-    scales_3: Annotated[Array | None, _again(_SCALES)] = None,
-    zero_points_3: Annotated[Array | None, _again(_ZERO_POINTS)] = None,
+    weight_2: Annotated[Array | None, again(WEIGHT, "A second weight, with its own N and bits.")] = None,
+    scales_2: Annotated[Array | None, again(SCALES)] = None,
+    zero_points_2: Annotated[Array | None, again(ZERO_POINTS)] = None,
+    weight_3: Annotated[Array | None, again(WEIGHT, "A third weight.")] = None,
+    scales_3: Annotated[Array | None, again(SCALES)] = None,
+    zero_points_3: Annotated[Array | None, again(ZERO_POINTS)] = None,
     *,
-    k: Annotated[int, _K_DOC],
-    block_size: Annotated[int, _BLOCK_DOC] = 32,
-    compute: Annotated[
-        str, "`int8`, `int8_token` or `fp32`. The session option `compute` can turn int8 on or off."
-    ] = "int8",
+    k: Annotated[int, K_DOC],
+    block_size: Annotated[int, BLOCK_DOC] = 32,
+    compute: Annotated[str, COMPUTE_DOC] = "int8",
     activation: Annotated[str, ACTIVATION_DOC] = "none",
     gated: Annotated[int, "1 needs exactly two weights of equal N: the gate and the up projection."] = 0,
 ) -> Annotated[Array, Port(_FLOAT, "[..., rows of all weights], or half that if gated", "The result.", "y")]:
@@ -69,12 +56,12 @@ def quant_linear(
         y = activation(z) + residual
         y = activation(first half of z) * (second half of z) + residual    # if gated
 
-    With `compute="int8"`, `x` is first rounded to 8 bits for the quantized weights. Each run of 32 elements
+    With `compute="int8"`, `x` is first rounded to 8 bits for the integer weights. Each run of 32 elements
     (16 if `block_size` is 16) becomes `round(x * r) / r`, with `r = 127 / max(abs(x))` and ties to even.
     A run that holds an infinity or a NaN makes its output row NaN. The function body always uses fp32.
 
     With `int8_token` the run is the whole row. That needs 8-bit weights with scales [N, 1] and no zero
-    points.
+    points. Weights of floats, fp8 or e2m1 always meet fp32 activations.
     """
     run = k if compute == "int8_token" else min(block_size, ACTIVATION_GROUP)
     rounded = x if compute == "fp32" else round_activations(x, run)
@@ -84,9 +71,8 @@ def quant_linear(
         (weight_3, scales_3, zero_points_3),
     ]
     products = [
-        (x if part_scales is None else rounded) @ Weight(values, part_scales, zeros).decode(k, block_size).T
-        for values, part_scales, zeros in parts
-        if values is not None
+        (rounded if part.is_integer else x) @ part.decode(k, block_size).T
+        for part in (Weight(values, *tables) for values, *tables in parts if values is not None)
     ]
     z = np.concatenate(products, axis=-1) + (0 if bias is None else bias)
     if gated:
@@ -109,8 +95,8 @@ def _quant_linear_shapes(site: Site) -> list[Dims]:
 
 def _emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
     x, weight = site.inputs["x"], site.inputs[f"weight{suffix}"]
-    if weight.dtype != ir.DataType.UINT8:
-        return g("MatMul", x, g("Transpose", g.cast(weight)))
+    if not has_integers(site, suffix):
+        return g("MatMul", x, g("Transpose", emit_rows(g, site, suffix)))
     rows, blocks, block_bytes = site.dims(f"weight{suffix}")
     block_size = site.attributes["block_size"]
     bits = 8 * block_bytes // block_size
@@ -150,12 +136,12 @@ def _quant_linear_body(g: Builder, site: Site) -> list[ir.Value]:
 @Op
 def quant_embedding(
     ids: Annotated[Array, Port(("int64", "int32"), "any", "Rows to look up, each in [0, N).")],
-    weight: Annotated[Array, _WEIGHT],
-    scales: Annotated[Array | None, _SCALES] = None,
-    zero_points: Annotated[Array | None, _ZERO_POINTS] = None,
+    weight: Annotated[Array, WEIGHT],
+    scales: Annotated[Array | None, SCALES] = None,
+    zero_points: Annotated[Array | None, ZERO_POINTS] = None,
     *,
-    k: Annotated[int, _K_DOC],
-    block_size: Annotated[int, _BLOCK_DOC] = 32,
+    k: Annotated[int, K_DOC],
+    block_size: Annotated[int, BLOCK_DOC] = 32,
 ) -> Annotated[Array, Port(_FLOAT, "[..., K]", "The decoded rows.", "y")]:
     """Looks up rows of a weight stored as for QuantLinear.
 
@@ -163,10 +149,7 @@ def quant_embedding(
     """
     if ids.size and not 0 <= ids.min() <= ids.max() < len(weight):
         raise ValueError(f"ids run from {ids.min()} to {ids.max()}, but the table has {len(weight)} rows")
-    rows: list[Any] = [
-        None if table is None else table[ids.ravel()] for table in (weight, scales, zero_points)
-    ]
-    return Weight(*rows).decode(k, block_size).reshape(*ids.shape, k)
+    return Weight(weight, scales, zero_points).rows(ids.ravel()).decode(k, block_size).reshape(*ids.shape, k)
 
 
 @quant_embedding.shape_rule
@@ -176,28 +159,6 @@ def _quant_embedding_shapes(site: Site) -> list[Dims]:
 
 @quant_embedding.body
 def _quant_embedding_body(g: Builder, site: Site) -> list[ir.Value]:
-    ids, weight = site.inputs["ids"], site.inputs["weight"]
-    if weight.dtype != ir.DataType.UINT8:
-        return [g.cast(g("Gather", weight, ids))]
-    _, blocks, block_bytes = site.dims("weight")
-    k, block_size = site.attributes["k"], site.attributes["block_size"]
-    bits = 8 * block_bytes // block_size
-    flat_ids = g("Reshape", ids, [-1])
-
-    def look_up_codes(table: ir.Value, shape: list[int]) -> ir.Value:
-        codes = g("Gather", table, flat_ids)
-        if bits == 4:
-            codes = g("Unsqueeze", codes, [-1])
-            high = g("BitShift", codes, np.uint8(4), direction="RIGHT")
-            codes = g("Concat", g("BitwiseAnd", codes, np.uint8(15)), high, axis=-1)
-        return g.cast(g("Reshape", codes, shape))
-
-    zero: ir.Value | float = float(1 << (bits - 1))
-    if "zero_points" in site.inputs:
-        count = site.dims("scales")[1]
-        stored = look_up_codes(site.inputs["zero_points"], [0, count + count % 2 * (bits == 4), 1])
-        zero = g.slice(stored, 1, [0], [count])
-    scales = g("Unsqueeze", g.cast(g("Gather", site.inputs["scales"], flat_ids)), [-1])
-    decoded = g("Mul", g("Sub", look_up_codes(weight, [0, blocks, block_size]), zero), scales)
-    rows = g.slice(g("Reshape", decoded, [0, blocks * block_size]), 1, [0], [k])
-    return [g("Reshape", rows, g("Concat", g("Shape", ids), [k], axis=0), allowzero=1)]
+    ids = site.inputs["ids"]
+    rows = emit_rows(g, site, "", g("Reshape", ids, [-1]))
+    return [g.reshape(rows, g("Shape", ids), [site.attributes["k"]])]

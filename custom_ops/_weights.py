@@ -1,12 +1,22 @@
 """The stored form of a weight matrix, which is MatMulNBits' own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from catlass_ep.custom_ops._definition import Array
 
 ACTIVATION_GROUP = 32
+E2M1_VALUES = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
+E8M0_VALUES = np.append(np.exp2(np.arange(-127.0, 128)), np.nan)
+
+
+def holds_integers(values: Any, scales: Any) -> bool:
+    """Of NumPy types. Bytes with scales of bytes are pairs of e2m1."""
+    return bool(values == np.uint8 and scales != np.uint8)
 
 
 @dataclass(frozen=True)
@@ -17,18 +27,42 @@ class Weight:
     scales: Array | None = None
     zero_points: Array | None = None
 
+    @property
+    def is_integer(self) -> bool:
+        return self.scales is not None and holds_integers(self.values.dtype, self.scales.dtype)
+
+    def tables(self) -> list[Array]:
+        return [table for table in (self.values, self.scales, self.zero_points) if table is not None]
+
+    def rows(self, chosen: Array | slice) -> "Weight":
+        return Weight(*(table[chosen] for table in self.tables()))
+
+    @classmethod
+    def stacked(cls, weights: Sequence["Weight"]) -> "Weight":
+        return cls(*map(np.concatenate, zip(*(weight.tables() for weight in weights), strict=True)))
+
+    def steps(self, dtype: type = np.float64) -> Array:
+        """The scales as numbers."""
+        assert self.scales is not None
+        return (E8M0_VALUES[self.scales] if self.scales.dtype == np.uint8 else self.scales).astype(dtype)
+
     def decode(self, k: int, block_size: int, dtype: type = np.float64) -> Array:
         if self.scales is None:
             return self.values.astype(dtype)
         rows, blocks, block_bytes = self.values.shape
-        bits = 8 * block_bytes // block_size
+        decoded = self._levels(8 * block_bytes // block_size, dtype) * self.steps(dtype)[..., None]
+        return np.asarray(decoded.reshape(rows, blocks * block_size)[:, :k])
+
+    def _levels(self, bits: int, dtype: type) -> Array:
+        assert self.scales is not None
+        if not self.is_integer:
+            return (E2M1_VALUES[unpack(self.values, 4)] if bits == 4 else self.values).astype(dtype)
         zero: Array = np.array(1 << (bits - 1), dtype)
         if self.zero_points is not None and self.zero_points.dtype != np.uint8:
             zero = self.zero_points[..., None].astype(dtype)
         elif self.zero_points is not None:
             zero = unpack(self.zero_points, bits)[:, : self.scales.shape[1], None].astype(dtype)
-        decoded: Array = (unpack(self.values, bits) - zero) * self.scales[..., None].astype(dtype)
-        return decoded.reshape(rows, blocks * block_size)[:, :k]
+        return np.asarray(unpack(self.values, bits) - zero)
 
 
 def pack(codes: Array, bits: int) -> Array:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from nodes import OneNode, normal, random_weight
 
 from catlass_ep import custom_ops as ops
+from catlass_ep.custom_ops._kv_cache import stored
 
 ACTIVATIONS = ["none", "relu", "silu", "gelu"]
 seeds = st.integers(0, 2**32 - 1)
@@ -22,7 +23,7 @@ def maybe(rng, value):
 
 
 def any_weight(rng, n, k, block_size):
-    form = pick(rng, 4, 4, 4, 8, 8, np.float32, np.float16, ml_dtypes.bfloat16)
+    form = pick(rng, 4, 4, 4, 8, 8, np.float32, np.float16, ml_dtypes.bfloat16, "fp8", "mxfp8", "mxfp4")
     flags = {"per_channel": rng.random() < 0.25, "zero_points": rng.random() < 0.4}
     return random_weight(rng, n, k, form, block_size, **flags, scale_type=pick(rng, np.float16, np.float32))
 
@@ -100,6 +101,23 @@ def dot_product_attention(rng):
     )
 
 
+def attention_settings(rng, batch, size):
+    shapes = [(size // 2,), (max(1, size // 4),), (batch, size // 2)]
+    return {
+        "frequencies": pick(rng, None, *(rng.random(shape, np.float32) for shape in shapes)),
+        "scale": maybe(rng, 0.2),
+        "window": pick(rng, 0, 0, 1, 5, 130),
+        "softcap": pick(rng, 0.0, 0.0, 2.0, 50.0),
+        "rotary_interleaved": pick(rng, 0, 1),
+        "rotary_scale": maybe(rng, 1.2),
+    }
+
+
+def caches(rng, *shape):
+    dtype = pick(rng, np.float32, np.float16, np.int8)
+    return {name: stored(normal(rng, *shape), dtype) for name in ("past_key", "past_value")}
+
+
 def cached_attention(rng):
     batch, kv_heads, group, size = (
         pick(rng, 1, 3),
@@ -114,20 +132,108 @@ def cached_attention(rng):
         cut = int(rng.integers(slots + 1))
         row[pick(rng, slice(0), slice(0), slice(cut), slice(cut, None), rng.random(slots) < 0.3)] = 0
     shape = (batch, kv_heads, pick(rng, past, slots, slots + 9), size)
-    dtype = pick(rng, np.float32, np.float16)
     return OneNode(
         ops.cached_attention,
         qkv=normal(rng, batch, tokens, kv_heads * (group + 2) * size),
-        past_key=normal(rng, *shape, dtype=dtype),
-        past_value=normal(rng, *shape, dtype=dtype),
         attention_mask=mask,
-        frequencies=pick(rng, None, *(rng.random(n, np.float32) for n in (size // 2, max(1, size // 4)))),
         num_heads=kv_heads * group,
-        scale=maybe(rng, 0.2),
-        window=pick(rng, 0, 0, 1, 5, 130),
-        softcap=pick(rng, 0.0, 0.0, 2.0, 50.0),
+        **caches(rng, *shape),
+        **attention_settings(rng, batch, size),
+    )
+
+
+def paged_batch(rng):
+    """The inputs that place the sequences, and the pool's pages and their size. Unused entries are -1."""
+    batch, page = pick(rng, 1, 2, 5), pick(rng, 1, 16, 100, 128, 256)
+    q_lens = np.array([pick(rng, 0, 1, 1, 2, 17, 150) for _ in range(batch)])
+    q_lens[0] += q_lens.sum() == 0
+    kv_lens = q_lens + [pick(rng, 0, 1, 127, 128, 300) for _ in range(batch)]
+    counts = -(-kv_lens // page)
+    table = np.full((batch, counts.max() + 1), -1, np.int32)
+    table[np.arange(table.shape[1]) < counts[:, None]] = rng.permutation(counts.sum() + 2)[2:]
+    return {"block_table": table, "q_lens": q_lens, "kv_lens": kv_lens}, counts.sum() + 2, page
+
+
+def paged_attention(rng):
+    kv_heads, group, size = pick(rng, 1, 2), pick(rng, 1, 3, 8), pick(rng, 2, 20, 64, 80)
+    places, pages, page = paged_batch(rng)
+    return OneNode(
+        ops.paged_attention,
+        qkv=normal(rng, places["q_lens"].sum(), kv_heads * (group + 2) * size),
+        num_heads=kv_heads * group,
+        **places,
+        **caches(rng, pages, kv_heads, page, size),
+        **attention_settings(rng, len(places["q_lens"]), size),
+    )
+
+
+def latent_append(rng):
+    heads, plain, rope, latent = pick(rng, 1, 5), pick(rng, 1, 24), pick(rng, 2, 16, 18), pick(rng, 7, 64)
+    (places, pages, page), dtype = paged_batch(rng), pick(rng, np.float32, np.float16)
+    tokens = places["q_lens"].sum()
+    return OneNode(
+        ops.latent_append,
+        q=normal(rng, tokens, heads * (plain + rope)),
+        kv=normal(rng, tokens, latent + rope),
+        kv_cache=normal(rng, pages, page, 1, latent, dtype=dtype),
+        rope_cache=normal(rng, pages, page, 1, rope, dtype=dtype),
+        frequencies=rng.random(pick(rng, 1, rope // 2, (len(places["q_lens"]), rope // 2)), np.float32),
+        num_heads=heads,
         rotary_interleaved=pick(rng, 0, 1),
         rotary_scale=maybe(rng, 1.2),
+        **places,
+    )
+
+
+def head_norm(rng):
+    weight = normal(rng, pick(rng, 1, 7), pick(rng, 1, 20, 64))
+    x = normal(rng, *pick(rng, (), (1,), (3, 40)), weight.size + pick(rng, 0, 5, 128))
+    return OneNode(ops.head_norm, x=x, weight=weight, epsilon=maybe(rng, 0.1))
+
+
+def route_tokens(rng):
+    groups, size = pick(rng, 1, 1, 4), pick(rng, 2, 7, 32)
+    top_groups = int(rng.integers(groups)) + 1
+    logits = normal(rng, *pick(rng, (), (1,), (3, 40)), groups * size)
+    # Rounding makes ties, but sums of tied scores would depend on the precision.
+    return OneNode(
+        ops.route_tokens,
+        logits=np.round(logits) if groups == 1 and rng.random() < 0.3 else logits,
+        bias=maybe(rng, normal(rng, groups * size) / 10),
+        top_k=int(rng.integers(min(8, top_groups * size))) + 1,
+        scoring=pick(rng, "softmax", "sigmoid"),
+        normalize=pick(rng, 0, 1),
+        scale=maybe(rng, 2.5),
+        groups=groups,
+        top_groups=top_groups,
+        group_top_k=pick(rng, 1, 2),
+    )
+
+
+def expert_linear(rng):
+    count, n, k = pick(rng, 1, 3, 8), pick(rng, 1, 16, 17, 70), pick(rng, 1, 33, 64, 200)
+    tokens, chosen = pick(rng, (), (1,), (5,), (2, 40)), pick(rng, 1, 2, 4)
+    block_size, compute = pick(rng, 16, 32, 128), pick(rng, "int8", "int8", "fp32", "int8_token")
+    weight = partial(random_weight, form=8, per_channel=True) if compute == "int8_token" else any_weight
+    weights = {
+        port + suffix: array
+        for suffix in pick(rng, [""], ["", "_2"])
+        for port, array in weight(rng, count * n, k, block_size=block_size).items()
+    }
+    mixed = rng.random() < 0.5
+    return OneNode(
+        ops.expert_linear,
+        constant=rng.random() < 0.8,
+        x=normal(rng, *tokens, *[chosen] * mixed, k),
+        experts=rng.integers(pick(rng, 0, 0, count - 1), count, (*tokens, chosen)),
+        mix=normal(rng, *tokens, chosen) if mixed else None,
+        residual=maybe(rng, normal(rng, *tokens, n)) if mixed else None,
+        num_experts=count,
+        k=k,
+        block_size=block_size,
+        compute=compute,
+        activation=pick(rng, *ACTIVATIONS),
+        **weights,
     )
 
 
@@ -138,4 +244,9 @@ DECODER_CASES = {
     "GatedActivation": gated_activation,
     "DotProductAttention": dot_product_attention,
     "CachedAttention": cached_attention,
+    "PagedAttention": paged_attention,
+    "LatentAppend": latent_append,
+    "HeadNorm": head_norm,
+    "RouteTokens": route_tokens,
+    "ExpertLinear": expert_linear,
 }

@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -11,7 +12,7 @@ import catlass_ep
 from catlass_ep._arrays import run_session
 from catlass_ep._plugin import describe
 from catlass_ep._session import node_records
-from catlass_ep.custom_ops import attach_bodies
+from catlass_ep.custom_ops import attach_bodies, pack_4bit
 from catlass_ep.custom_ops._weights import pack
 
 
@@ -147,7 +148,18 @@ def normal(rng, *shape, dtype=np.float32):
 def random_weight(
     rng, n, k, form, block_size=32, per_channel=False, zero_points=False, scale_type=np.float16
 ):
-    """`form` is 4, 8 or a float type."""
+    """`form` is 4, 8, the name of a narrow float scheme, or a float type."""
+    if form in ("fp8", "mxfp8", "mxfp4"):
+        blocks = -(-k // block_size)
+        levels, shape = normal(rng, n, blocks, block_size) * 2, (n, 1 if per_channel else blocks)
+        return {
+            "weight": pack_4bit(levels, "e2m1")
+            if form == "mxfp4"
+            else levels.astype(ml_dtypes.float8_e4m3fn),
+            "scales": normal(rng, *shape, dtype=scale_type)
+            if form == "fp8"
+            else rng.integers(122, 127, shape, np.uint8),
+        }
     if form not in (4, 8):
         return {"weight": normal(rng, n, k, dtype=form)}
     blocks = -(-k // block_size)

@@ -28,18 +28,20 @@ def assert_matches(case, found, expected):
     if case.op.name == "AttentionPost":
         # A last-bit difference in the first stage may flip a code, so the second is judged on the same one.
         expected[0] = second_stage(case.arguments, found[1])
+    cache_step = 0
+    if "past_key" in case.arguments:
+        # A new key may round the other way in a narrow cache.
+        flipped = found[1].dtype == np.int8 and not np.array_equal(found[1], expected[1])
+        cache_step = 1 / 127 if flipped else step_of(found[1].dtype)
     for array, wanted, declared in zip(found, expected, case.node.outputs, strict=True):
         assert array.dtype == declared.dtype.numpy()
-        if case.op.name in EXACT or array.dtype == np.int32:
+        if case.op.name in EXACT or array.dtype in (np.int32, np.int64):
             np.testing.assert_array_equal(array.astype(np.float64), wanted.astype(np.float64), strict=True)
         elif array.dtype == np.int8:
             assert array.shape == wanted.shape and np.abs(array - wanted).max(initial=0) <= 1
             assert np.count_nonzero(array != wanted) <= 1 + array.size // 1000
         else:
-            # A new key may round the other way in an fp16 cache.
-            assert_close(
-                array, wanted, max(step_of(array.dtype), step_of(case.arguments.get("past_key", array).dtype))
-            )
+            assert_close(array, wanted, max(step_of(array.dtype), cache_step))
 
 
 def test_both_sides_define_the_same_ops():
@@ -77,7 +79,7 @@ def test_kernel_matches_reference(name, isa, seed):
 @given(seed=seeds)
 def test_body_matches_reference_on_stock_onnxruntime(name, seed):
     case = CASES[name](np.random.default_rng(seed))
-    expected = case.reference(**({"compute": "fp32"} if name == "QuantLinear" else {}))
+    expected = case.reference(**({"compute": "fp32"} if name in ("QuantLinear", "ExpertLinear") else {}))
     assert_matches(case, case.run_body(), expected)
 
 

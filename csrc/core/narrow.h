@@ -64,6 +64,23 @@ struct NarrowFormat {
   return static_cast<uint8_t>((subnormal & is_small) | (normal & ~is_small) | nan | (all >> 31 << bits));
 }
 
+// In an int8 cache, a key or a value is its codes and then one byte for the scale of each block of them.
+constexpr int kCacheBlock = 32;
+constexpr uint32_t kLowestCacheScale = (127 - 22) << 23;
+
+// The byte is an int8 that counts floats with three bits of mantissa, from 2^-22 on. The last is NaN.
+[[gnu::always_inline]] constexpr float widen_cache_scale(uint8_t byte) {
+  const uint32_t count = byte ^ 128;
+  return count == 255 ? __builtin_nanf("") : __builtin_bit_cast(float, kLowestCacheScale + (count << 20));
+}
+
+// Rounds up, so that no code is clipped.
+[[gnu::always_inline]] constexpr uint8_t narrow_cache_scale(float scale) {
+  const uint32_t bits = __builtin_bit_cast(uint32_t, scale) & 0x7fffffff;
+  const uint32_t count = bits < kLowestCacheScale ? 0 : (bits - kLowestCacheScale + 0xfffff) >> 20;
+  return static_cast<uint8_t>((count < 255 ? count : 255) ^ 128);
+}
+
 enum class Hf32 { kOff, kEven, kAway };
 
 // Shortens the mantissa to 10 bits.

@@ -12,6 +12,11 @@ OpDef cached_attention_op();
 OpDef dot_product_attention_op();
 OpDef rms_norm_op();
 OpDef gated_activation_op();
+OpDef head_norm_op();
+OpDef paged_attention_op();
+OpDef latent_append_op();
+OpDef route_tokens_op();
+OpDef expert_linear_op();
 
 const std::vector<OpDef>& all_ops() {
   static const std::vector<OpDef> ops = [] {
@@ -22,10 +27,28 @@ const std::vector<OpDef>& all_ops() {
     for (const auto family : {float_matmul_ops, integer_matmul_ops, norm_ops}) {
       for (const OpDef& op : family()) all.push_back(op);
     }
-    for (const auto op :
-         {matmul_op, group_gemm_op, quant_matmul_op, dequant_matmul_op, mx_matmul_op, sparse_matmul_op,
-          structured_matmul_op, complex_matmul_op, conv_op, dynamic_quant_op, mx_quant_op, swi_glu_op,
-          finalize_routing_op, sequence_attention_op, mla_op, attention_post_op, format_cast_op})
+    for (const auto op : {head_norm_op,
+                          paged_attention_op,
+                          latent_append_op,
+                          route_tokens_op,
+                          expert_linear_op,
+                          matmul_op,
+                          group_gemm_op,
+                          quant_matmul_op,
+                          dequant_matmul_op,
+                          mx_matmul_op,
+                          sparse_matmul_op,
+                          structured_matmul_op,
+                          complex_matmul_op,
+                          conv_op,
+                          dynamic_quant_op,
+                          mx_quant_op,
+                          swi_glu_op,
+                          finalize_routing_op,
+                          sequence_attention_op,
+                          mla_op,
+                          attention_post_op,
+                          format_cast_op})
       all.push_back(op());
     return all;
   }();

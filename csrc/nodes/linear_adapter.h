@@ -19,15 +19,14 @@ class LinearAdapter : public Adapter {
 
   explicit LinearAdapter(const KernelChoice& choice) : kernel_(choice.create<LinearKernel>()) {}
 
-  void add_weight(const Node& node, WeightInput::Indices indices, WeightInput::View view) {
-    weights_.emplace_back(node, indices, std::move(view), *kernel_);
+  void add_weight(const Node& node, WeightInput::Indices indices, WeightInput::View view,
+                  const WeightPacker* packer = nullptr) {
+    weights_.emplace_back(node, indices, std::move(view), packer ? *packer : *kernel_);
   }
   // Writes output 0.
   void multiply(const Call& call, const Tensor& x, const Tensor& bias, const Tensor& residual) const;
 
   LinearArgs fixed_;  // what the attributes decide
-
- private:
   std::unique_ptr<LinearKernel> kernel_;
   std::deque<WeightInput> weights_;
 };

@@ -10,6 +10,14 @@ constexpr int64_t kMaxHeadSize = 1 << 16;
 
 }  // namespace
 
+int64_t head_size_of(const Tensor& cache) {
+  const int64_t stored = cache.shape[-1];
+  const int64_t size = cache.dtype == DType::kInt8 ? stored - ceil_div(stored, kCacheBlock + 1) : stored;
+  if (stored_size(cache.dtype, size) != stored)
+    fail("an int8 cache has shape ", cache.shape, ", but needs a last axis of D + ceil(D / 32)");
+  return size;
+}
+
 Heads Heads::head_major(const Tensor& tensor) {
   const Shape& shape = tensor.shape;
   return {const_cast<void*>(tensor.data), tensor.dtype, shape.count(1, 4), shape.count(2, 4), shape[3]};

@@ -5,9 +5,16 @@
 #include <vector>
 
 #include "core/executor.h"
+#include "core/narrow.h"
 #include "core/tensor.h"
 
 namespace catlass {
+
+// The elements that a key or a value takes in a cache of this type, and the reverse.
+inline int64_t stored_size(DType type, int64_t size) {
+  return type == DType::kInt8 ? size + ceil_div(size, kCacheBlock) : size;
+}
+int64_t head_size_of(const Tensor& cache);
 
 // Vectors indexed by batch, head and token. Strides count elements.
 struct Heads {
@@ -44,10 +51,20 @@ struct Heads {
 struct Sequence {
   std::vector<int64_t> slots;  // the slot of each key in K and V; empty if key i is in slot first_slot + i
   int64_t first_slot = 0;
-  std::vector<Range> visible;  // the keys that each query sees; a query that sees none gives zeros
-  int64_t append_slot = 0;     // where the first new key goes
+  std::vector<Range> visible;      // the keys that each query sees; a query that sees none gives zeros
+  int64_t append_slot = 0;         // where the first new key goes; with pages, its number
+  const int32_t* pages = nullptr;  // if set, the keys fill these pages in turn
+  int64_t page_tokens = 0;
 
-  int64_t slot(int64_t key) const { return slots.empty() ? first_slot + key : slots[key]; }
+  int64_t slot(int64_t key) const {
+    if (pages) return pages[key / page_tokens] * page_tokens + key % page_tokens;
+    return slots.empty() ? first_slot + key : slots[key];
+  }
+  int64_t new_slot(int64_t token) const { return pages ? slot(append_slot + token) : append_slot + token; }
+  // Whether these keys lie in one page, one after another.
+  bool adjacent(Range keys) const {
+    return pages ? keys.begin / page_tokens == (keys.end - 1) / page_tokens : slots.empty();
+  }
 };
 
 // The last `window` of the first `count` keys, or all of them if `window` is 0.
@@ -61,6 +78,7 @@ struct Rotary {
   bool interleaved = false;
   std::vector<float> cos;  // [batch, queries, pairs]
   std::vector<float> sin;
+  std::vector<int64_t> starts;  // if set, each sequence's first row of those, which then lie end to end
 };
 
 // K and V are first filled from the past, unless they are the same memory; then the new keys and
@@ -70,7 +88,8 @@ struct Append {
   Heads past_k, past_v;
   int64_t tokens = 0;  // new ones; with a rotary embedding, as many as the queries
   int64_t past_slots = 0;
-  int64_t slots = 0;  // of K and V; those that nothing fills become zeros
+  int64_t slots = 0;    // of K and V; those that nothing fills become zeros
+  bool ragged = false;  // each sequence has as many new tokens as queries, and `tokens` is the most
 };
 
 // How far the scores have come.
@@ -100,6 +119,7 @@ struct AttentionArgs {
   std::optional<Append> append;
   std::optional<ScoreOutput> scores;
 
+  bool only_appends() const { return y.dtype == DType::kNone; }
   // Takes and checks the sizes of operands whose shapes are given as [batch, heads, tokens, size].
   void set_sizes(const Shape& q, const Shape& k, const Shape& v);
   // Checks the numbers of heads and their sizes.

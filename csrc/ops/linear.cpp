@@ -27,7 +27,7 @@ Shape LinearArgs::check() const {
 Cost LinearArgs::cost() const {
   Cost cost;
   for (const WeightPtr& part : parts) {
-    cost.operations += 2 * x.shape.count() * part->n;
+    cost.operations += 2 * rows().count() * part->k * part->n;
     cost.bytes += part->bytes();
   }
   return cost;

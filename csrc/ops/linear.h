@@ -9,13 +9,25 @@
 
 namespace catlass {
 
-// How activations meet quantized weights. Float weights always get fp32. kInt8Token gives a whole row of
+// How activations meet integer weights. Other weights always get fp32. kInt8Token gives a whole row of
 // activations one scale, and needs 8-bit weights with one scale for each row and no zero points.
 enum class Compute { kFp32, kInt8, kInt8Token };
 constexpr const char* kComputeNames[] = {"fp32", "int8", "int8_token"};
 
 // With int8 compute, this many activations share a scale, or half as many under blocks of 16.
 constexpr int kActivationGroup = 32;
+
+// All rows of a tensor, or those that are listed.
+struct Rows {
+  const Tensor& tensor;
+  std::span<const int64_t> listed;
+
+  int64_t count() const { return listed.empty() ? tensor.shape.rows() : std::ssize(listed); }
+  int64_t width() const { return tensor.shape[-1]; }
+  const void* at(int64_t row) const {
+    return advance(tensor.data, tensor.dtype, (listed.empty() ? row : listed[row]) * width());
+  }
+};
 
 // Z = alpha * X * concat(parts)^T + bias;  Y = act(Z) + residual.
 // When gated, there are two parts of equal size and Y = act(Z of the first) * (Z of the second) + residual.
@@ -29,7 +41,10 @@ struct LinearArgs {
   bool gated = false;
   Compute compute = Compute::kFp32;
   void* y = nullptr;
+  // If set, only these rows of X are multiplied, and each goes to the matching row of Y.
+  std::span<const int64_t> x_rows, y_rows;
 
+  Rows rows() const { return {x, x_rows}; }
   // Checks the inputs against each other and returns the shape of Y.
   Shape check() const;
   Cost cost() const;
@@ -38,6 +53,10 @@ struct LinearArgs {
 class LinearKernel : public WeightPacker {
  public:
   virtual void run(const LinearArgs& args, const Executor& executor) const = 0;
+  // Independent products with one K, none of them empty.
+  virtual void run_all(std::span<const LinearArgs> products, const Executor& executor) const {
+    for (const LinearArgs& args : products) run(args, executor);
+  }
 };
 
 }  // namespace catlass

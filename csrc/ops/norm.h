@@ -26,10 +26,24 @@ struct NormArgs {
   int64_t width() const { return x.shape.count(axis < 0 ? axis + x.shape.rank() : axis, x.shape.rank()); }
 };
 
+// RMS norms of the heads at the start of each row, in fp32. The rest of a row is copied.
+struct HeadNormArgs {
+  Tensor x;
+  Tensor weight;  // [heads, size]
+  float epsilon = 0;
+  float* y = nullptr;
+
+  void check() const;
+  int64_t size() const { return weight.shape[1]; }
+  const float* gains() const { return static_cast<const float*>(weight.data); }
+  const float* row(int64_t index) const { return static_cast<const float*>(x.data) + index * x.shape[-1]; }
+};
+
 class NormKernel {
  public:
   virtual ~NormKernel() = default;
   virtual void run(const NormArgs& args, const Executor& executor) const = 0;
+  virtual void run(const HeadNormArgs& args, const Executor& executor) const = 0;
 };
 
 }  // namespace catlass

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/narrow.h"
 #include "core/scalar.h"
 
 namespace catlass {
@@ -24,11 +25,30 @@ void check_count(const char* name, const Tensor& tensor, const BlockedLayout& la
 }  // namespace
 
 float Table::value(int64_t row, int64_t column) const {
-  if (float_type == DType::kNone) return static_cast<float>(code(row, column));
-  return read_float(data, float_type, row * row_stride + column * column_stride);
+  if (float_type != DType::kNone)
+    return read_float(data, float_type, row * row_stride + column * column_stride);
+  const int stored = code(row, column);
+  if (coding == Coding::kInteger) return static_cast<float>(stored);
+  if (coding == Coding::kE8m0) return widen_e8m0(static_cast<uint8_t>(stored));
+  return widen_narrow(stored, coding == Coding::kE4m3 ? DType::kFloat8E4M3 : DType::kFloat4E2M1);
+}
+
+Table Table::from_row(int64_t row) const {
+  Table rest = *this;
+  const int64_t element_bits = float_type == DType::kNone ? bits : bits_of(float_type);
+  if (data) rest.data = static_cast<const char*>(data) + row * row_stride * element_bits / 8;
+  return rest;
+}
+
+WeightView WeightView::only_rows(Range rows) const {
+  WeightView part = *this;
+  part.n = rows.size();
+  for (Table* table : {&part.values, &part.scales, &part.zero_points}) *table = table->from_row(rows.begin);
+  return part;
 }
 
 float WeightView::zero_point(int64_t row, int64_t block) const {
+  if (!integers()) return 0;
   return zero_points.data ? zero_points.value(row, block) : static_cast<float>(1 << (values.bits - 1));
 }
 
@@ -60,7 +80,17 @@ WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes,
   view.block_size = layout.per_channel ? std::max(stored_k, layout.block_size) : layout.block_size;
   view.short_groups = layout.block_size == 16;
   view.values = {.data = codes.data, .bits = bits, .row_stride = stored_k};
-  view.scales = {.data = scales.data, .float_type = scales.dtype, .row_stride = scales_in_row};
+  view.scales = table_of(scales, scales_in_row, 1);
+  if (scales.dtype == DType::kUint8) view.scales.coding = Coding::kE8m0;
+  if (codes.dtype == DType::kFloat8E4M3) {
+    if (bits != 8) fail("an fp8 weight has shape ", codes.shape, ", but needs blocks of ", layout.block_size);
+    view.values.coding = Coding::kE4m3;
+  } else if (scales.dtype == DType::kUint8) {
+    if (bits != 4)
+      fail("scales of uint8 go with fp8 or 4-bit codes, but the weight has ", bits, "-bit integers");
+    view.values.coding = Coding::kE2m1;
+  }
+  if (zero_points && !view.integers()) fail("a weight of fp8 or e2m1 takes no zero points");
   if (is_float(zero_points.dtype)) {
     check_count("zero_points", zero_points, layout, scales_in_row, "blocks");
     view.zero_points = {

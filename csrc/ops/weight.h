@@ -8,14 +8,18 @@
 
 namespace catlass {
 
-// A 2-D table of floats or of small integers. Integers narrower than a byte fill it from the low bits up.
+// What a code stands for.
+enum class Coding { kInteger, kE4m3, kE2m1, kE8m0 };
+
+// A 2-D table of floats or of codes. Codes narrower than a byte fill it from the low bits up.
 struct Table {
   const void* data = nullptr;
-  DType float_type = DType::kNone;  // kNone for integers
-  int bits = 0;                     // of an integer: 2, 4 or 8
+  DType float_type = DType::kNone;  // kNone for codes
+  int bits = 0;                     // of a code: 2, 4 or 8
   bool is_signed = false;
   int64_t row_stride = 0;  // in elements; 0 repeats one row or column
   int64_t column_stride = 1;
+  Coding coding = Coding::kInteger;
 
   // An integer element, with signed ones moved up to start at 0.
   int code(int64_t row, int64_t column) const {
@@ -24,6 +28,8 @@ struct Table {
     return is_signed ? stored ^ (1 << (bits - 1)) : stored;
   }
   float value(int64_t row, int64_t column) const;
+  // For a table whose rows start on bytes.
+  Table from_row(int64_t row) const;
 };
 
 // W[n][k] = (values[n][k] - zero_points[n][k / block_size]) * scales[n][k / block_size], or just
@@ -39,6 +45,8 @@ struct WeightView {
   Table zero_points;  // without data: the middle code
 
   bool quantized() const { return values.float_type == DType::kNone; }
+  bool integers() const { return quantized() && values.coding == Coding::kInteger; }
+  WeightView only_rows(Range rows) const;
   // How many activations share a scale under int8 compute.
   int activation_group() const { return short_groups || block_size % 32 != 0 ? 16 : 32; }
   float zero_point(int64_t row, int64_t block) const;
@@ -50,6 +58,7 @@ constexpr int64_t kMaxMatrixSide = int64_t{1} << 30;
 
 // Views the layout of MatMulNBits: for each row, whole blocks of codes. Scales and zero points come one
 // for each block or, with `per_channel`, one for each row. Checks every element count.
+// Codes are integers, unless their type is e4m3, or they have 4 bits and scales of uint8: then they are e2m1.
 struct BlockedLayout {
   int64_t n, k, bits, block_size;
   bool per_channel = false;

@@ -13,6 +13,7 @@
 #include "ops/norm.h"
 #include "ops/product.h"
 #include "ops/quantize.h"
+#include "ops/router.h"
 #include "ops/routing.h"
 #include "registry/options.h"
 #include "registry/suggest.h"
@@ -57,6 +58,8 @@ template <>
 const KernelList<QuantizeKernel>& kernels();
 template <>
 const KernelList<RoutingKernel>& kernels();
+template <>
+const KernelList<RouterKernel>& kernels();
 
 // The family is deduced from the entry that this is stored in.
 template <class Kernel, class Family>

@@ -150,8 +150,8 @@ def _emit_selected(g: Builder, site: Site, i: ir.Value, j: ir.Value) -> ir.Value
     return g("Greater", g("Transpose", chosen, perm=[0, 2, 1, 3]), 0.0)
 
 
-def _emit_ragged(g: Builder, site: Site, q: ir.Value, k: ir.Value, v: ir.Value) -> list[ir.Value]:
-    """Pads every sequence to the longest."""
+def emit_ragged(g: Builder, site: Site, q: ir.Value, k: ir.Value, v: ir.Value) -> ir.Value:
+    """In fp32. Pads every sequence to the longest."""
     q_lens, kv_lens, table = site.inputs["q_lens"], site.inputs["kv_lens"], site.inputs.get("block_table")
     layout, mask = site.attributes.get("layout", "TND"), site.attributes["mask"]
     kv_layout = site.attributes.get("cache_layout", "token_major") if table else layout
@@ -166,24 +166,25 @@ def _emit_ragged(g: Builder, site: Site, q: ir.Value, k: ir.Value, v: ir.Value) 
     if mask != "none":
         last = row if mask == "causal_top_left" else g("Add", row, g("Sub", keys, queries))
         shown = g("And", shown, g("LessOrEqual", j, last))
+        if window := site.attributes.get("window"):
+            shown = g("And", shown, g("Greater", j, g("Sub", last, window)))
     if "select_idx" in site.inputs:
         shown = g("And", shown, _emit_selected(g, site, i, j))
     # One hidden key more keeps every tensor from being empty.
     k, v = (g("Pad", _emit_sequences(g, x, kv_layout, kv_lens, j, table), [0, 1], None, [2]) for x in (k, v))
     bias = g("Pad", g("Where", shown, 0.0, -np.inf), [0, 1], -np.inf, [3])
-    o = emit_attention(
-        g, _emit_sequences(g, q, layout, q_lens, i, None), k, v, bias, site.attributes["scale"]
-    )
+    q = _emit_sequences(g, q, layout, q_lens, i, None)
+    o = emit_attention(g, q, k, v, bias, site.attributes["scale"], site.attributes.get("softcap", 0.0))
     if layout == "TND":
         tokens = g("Transpose", o, perm=[0, 2, 1, 3])
         flat = g.reshape(tokens, g("ReduceProd", g("Shape", tokens, end=2)), g("Shape", tokens, start=2))
         o = g("Compress", flat, g("Reshape", g("Less", i, g("Unsqueeze", q_lens, [1])), [-1]), axis=0)
-    return [g.cast(o, site.dtype("q"))]
+    return o
 
 
 @attention.body
 def _attention_body(g: Builder, site: Site) -> list[ir.Value]:
-    return _emit_ragged(g, site, *(g.cast(site.inputs[name]) for name in "qkv"))
+    return [g.cast(emit_ragged(g, site, *(g.cast(site.inputs[name]) for name in "qkv")), site.dtype("q"))]
 
 
 @Op
@@ -222,4 +223,5 @@ def _mla_body(g: Builder, site: Site) -> list[ir.Value]:
     q, q_rope, latent, rope = (
         g.cast(site.inputs[name]) for name in ("q", "q_rope", "kv_cache", "rope_cache")
     )
-    return _emit_ragged(g, site, g("Concat", q, q_rope, axis=-1), g("Concat", latent, rope, axis=-1), latent)
+    o = emit_ragged(g, site, g("Concat", q, q_rope, axis=-1), g("Concat", latent, rope, axis=-1), latent)
+    return [g.cast(o, site.dtype("q"))]

@@ -19,7 +19,6 @@ ELEMENTS: dict[str, Any] = {
     "e5m2": ml_dtypes.float8_e5m2,
 }
 MX_BLOCK, MX_COARSE_BLOCK = 32, 512
-E8M0_VALUES = np.append(np.exp2(np.arange(-127.0, 128)), np.nan)
 OUT_DTYPE_DOC = "The output's ONNX type number; 0 for {}."
 
 _SCALE_BITS = 0xFFFFE000

@@ -27,6 +27,7 @@ from catlass_ep.custom_ops._library.pairing import (
     by_group,
     row_of,
 )
+from catlass_ep.custom_ops._weights import E8M0_VALUES
 
 _CODES = ("int8", "uint8")
 _MX_CODES = (*FP8, "uint8")
@@ -176,7 +177,7 @@ def _dequant_matmul_body(g: Builder, site: Site) -> list[ir.Value]:
 
 def _scaled_lines(lines: Array, fine: Array, k_first: bool, coarse: Array | None) -> Array:
     """``lines`` is [..., M or N, K]."""
-    pairs = formats.E8M0_VALUES[fine.swapaxes(-2, -3) if k_first else fine]
+    pairs = E8M0_VALUES[fine.swapaxes(-2, -3) if k_first else fine]
     blocks = pairs.reshape(*pairs.shape[:-2], 2 * pairs.shape[-2])
     lines = lines * _repeated(blocks, -1, MX_BLOCK, lines.shape[-1])
     return lines if coarse is None else lines * _repeated(coarse, -1, MX_COARSE_BLOCK, lines.shape[-1])
@@ -239,7 +240,7 @@ def _emit_mx_operand(g: Builder, site: Site, name: str) -> ir.Value:
     if storage.transposed == (name == "a"):
         codes = g("Transpose", codes, perm=[*swapped, rank])
     blocks = g.reshape(codes, g("Shape", codes, end=-2), g("Mul", g.size(codes, -2), 2))
-    scales = _emit_repeated(g, g("Gather", formats.E8M0_VALUES.astype(np.float32), blocks), -1, MX_BLOCK, k)
+    scales = _emit_repeated(g, g("Gather", E8M0_VALUES.astype(np.float32), blocks), -1, MX_BLOCK, k)
     if coarse := site.inputs.get(f"{name}_scale0"):
         scales = g("Mul", scales, _emit_repeated(g, coarse, -1, MX_COARSE_BLOCK, k))
     return g("Mul", x, scales if name == "a" else g("Transpose", scales, perm=swapped))

@@ -14,7 +14,8 @@ from acceptance import rules
 from catlass_ep import custom_ops as ops
 from catlass_ep._arrays import as_array
 from catlass_ep._session import node_records
-from catlass_ep.custom_ops._library.formats import E8M0_VALUES, decode
+from catlass_ep.custom_ops._library.formats import decode
+from catlass_ep.custom_ops._weights import E8M0_VALUES
 
 
 def run(case, op, options=None, **arguments):

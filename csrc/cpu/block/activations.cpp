@@ -6,15 +6,15 @@
 
 namespace catlass::cpu {
 
-Int8Rows::Int8Rows(const Tensor& x, int group, const Tiles& tiles, const Executor& executor)
-    : groups_in_row_(ceil_div(x.shape[-1], group)), groups_(x.shape.rows() * groups_in_row_) {
-  const int64_t rows = x.shape.rows(), k = x.shape[-1];
+Int8Rows::Int8Rows(const Rows& x, int group, const Tiles& tiles, const Executor& executor)
+    : groups_in_row_(ceil_div(x.width(), group)), groups_(x.count() * groups_in_row_) {
+  const int64_t rows = x.count(), k = x.width();
   const int64_t bands = ceil_div(rows, tiles.int8_rows);
   for_each_item(executor, lanes_for_elements(executor, rows * k), bands, [&](int, int64_t index) {
     const Range band = piece(rows, tiles.int8_rows, index);
     Int8Group* out = groups_.data() + band.begin * groups_in_row_;
     for (int64_t row = band.begin; row < band.end; ++row) {
-      tiles.quantize(advance(x.data, x.dtype, row * k), x.dtype, k, group, out++, band.size());
+      tiles.quantize(x.at(row), x.tensor.dtype, k, group, out++, band.size());
     }
   });
 }
@@ -60,27 +60,26 @@ uint32_t ExactRows::sum(int64_t row, Range depth) const {
   return std::accumulate(sums + depth.begin / chunk_, sums + ceil_div(depth.end, chunk_), 0u);
 }
 
-TokenRows::TokenRows(const Tensor& x, int64_t chunk, const Tiles& tiles, const Executor& executor)
-    : ExactRows(x.shape.rows(), x.shape[-1], chunk, tiles.exact), scales(x.shape.rows()) {
-  const int64_t rows = x.shape.rows(), k = x.shape[-1];
+TokenRows::TokenRows(const Rows& x, int64_t chunk, const Tiles& tiles, const Executor& executor)
+    : ExactRows(x.count(), x.width(), chunk, tiles.exact), scales(x.count()) {
+  const int64_t rows = x.count(), k = x.width();
   const int lanes = lanes_for_elements(executor, rows * k);
   const LaneBuffer<int8_t> codes(lanes, k);
   for_each_item(executor, lanes, rows, [&](int lane, int64_t row) {
-    scales.data()[row] =
-        tiles.quantize_row(advance(x.data, x.dtype, row * k), x.dtype, nullptr, k, codes[lane]);
+    scales.data()[row] = tiles.quantize_row(x.at(row), x.tensor.dtype, nullptr, k, codes[lane]);
     set(row, codes[lane]);
   });
 }
 
-FloatRows::FloatRows(const Tensor& x, int64_t unit, const Tiles& tiles, const Executor& executor)
-    : stride(round_up(x.shape[-1], unit)), data_(static_cast<const float*>(x.data)) {
-  const int64_t rows = x.shape.rows(), k = x.shape[-1];
-  if (x.dtype == DType::kFloat32 && stride == k) return;
+FloatRows::FloatRows(const Rows& x, int64_t unit, const Tiles& tiles, const Executor& executor)
+    : stride(round_up(x.width(), unit)), data_(static_cast<const float*>(x.tensor.data)) {
+  const int64_t rows = x.count(), k = x.width();
+  if (x.tensor.dtype == DType::kFloat32 && stride == k && x.listed.empty()) return;
   copy_ = Buffer<float>(rows * stride);
   data_ = copy_.data();
   for_each_item(executor, lanes_for_elements(executor, rows * k), rows, [&](int, int64_t row) {
     float* out = copy_.data() + row * stride;
-    tiles.convert(advance(x.data, x.dtype, row * k), x.dtype, out, DType::kFloat32, k);
+    tiles.convert(x.at(row), x.tensor.dtype, out, DType::kFloat32, k);
     std::fill(out + k, out + stride, 0.0f);
   });
 }

@@ -3,15 +3,15 @@
 
 #include "core/buffer.h"
 #include "core/executor.h"
-#include "core/tensor.h"
 #include "cpu/tile/tiles.h"
+#include "ops/linear.h"
 
 namespace catlass::cpu {
 
 // Rows quantized in groups, and interleaved in bands of the int8 tile's height; the last band may be lower.
 class Int8Rows {
  public:
-  Int8Rows(const Tensor& x, int group, const Tiles& tiles, const Executor& executor);
+  Int8Rows(const Rows& x, int group, const Tiles& tiles, const Executor& executor);
 
   // For a whole band.
   const Int8Group* at(Range band, int64_t first_group) const {
@@ -60,7 +60,7 @@ class ExactRows {
 
 // Rows quantized with one scale each.
 struct TokenRows : ExactRows {
-  TokenRows(const Tensor& x, int64_t chunk, const Tiles& tiles, const Executor& executor);
+  TokenRows(const Rows& x, int64_t chunk, const Tiles& tiles, const Executor& executor);
 
   Buffer<float> scales;
 };
@@ -68,7 +68,7 @@ struct TokenRows : ExactRows {
 // Rows of fp32, zero-padded to a multiple of `unit`. Copies only if the input is not like that already.
 class FloatRows {
  public:
-  FloatRows(const Tensor& x, int64_t unit, const Tiles& tiles, const Executor& executor);
+  FloatRows(const Rows& x, int64_t unit, const Tiles& tiles, const Executor& executor);
 
   const float* at(int64_t row, int64_t k) const { return data_ + row * stride + k; }
 

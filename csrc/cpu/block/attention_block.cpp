@@ -90,32 +90,35 @@ void AttentionBlock::load_queries() {
 
 void AttentionBlock::load_keys(int64_t first_key, Range keys) {
   const Sequence& sequence = args_.sequences[tile_.batch];
-  const char* k = static_cast<const char*>(args_.k.at(tile_.batch, tile_.kv_head, 0));
-  const char* v = static_cast<const char*>(args_.v.at(tile_.batch, tile_.kv_head, 0));
-  const int64_t element_bytes = size_of(args_.k.dtype), k_bytes = args_.k.token_stride * element_bytes;
-  const int64_t v_bytes = args_.v.token_stride * size_of(args_.v.dtype);
-  const int64_t value_bytes = args_.value_size * size_of(args_.v.dtype);
-  const int64_t key_bytes = args_.head_size * size_of(args_.k.dtype);
+  const Heads &k = args_.k, &v = args_.v;
+  const auto place = [&](const Heads& heads, int64_t key) {
+    return static_cast<const char*>(heads.at(tile_.batch, tile_.kv_head, sequence.slot(first_key + key)));
+  };
+  const int64_t k_bytes = k.token_stride * size_of(k.dtype), v_bytes = v.token_stride * size_of(v.dtype);
+  const int64_t value_bytes = stored_size(v.dtype, args_.value_size) * size_of(v.dtype);
+  const bool adjacent = sequence.adjacent({first_key + keys.begin, first_key + keys.end});
+  const char *first_k = place(k, keys.begin), *first_v = place(v, keys.begin);
   // Only a cache that is kept in place comes from memory; other keys and values were just written. Keys go
   // first and then values, each in order, since memory is read fastest as one stream.
-  const bool cold = args_.append && args_.append->past_k.data == args_.k.data;
-  const bool scattered = args_.k.run_stride || args_.tail_size;
-  if (cold && sequence.slots.empty() && k_bytes == key_bytes) {
-    prefetch(k + sequence.slot(first_key + keys.begin) * k_bytes, keys.size() * k_bytes);
-  }
+  const bool cold = args_.append && args_.append->past_k.data == k.data;
+  const bool decoded = k.run_stride || args_.tail_size || k.dtype == DType::kInt8;
+  if (cold && adjacent && k.token_stride == stored_size(k.dtype, args_.head_size))
+    prefetch(first_k, keys.size() * k_bytes);
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
     const void* rows[kLanes];
     for (int j = 0; j < kLanes; ++j) {
       // Lanes outside the range repeat its nearest key; their scores are dropped.
-      const int64_t slot = sequence.slot(first_key + std::clamp(first + j, keys.begin, keys.end - 1));
-      rows[j] = k + args_.k.token_offset(slot) * element_bytes;
-      if (scattered) {
+      const int64_t key = std::clamp(first + j, keys.begin, keys.end - 1), offset = key - keys.begin;
+      if (decoded) {
         rows[j] = gathered_ + j * key_stride_;
-        load_key(args_, tile_.batch, tile_.kv_head, slot, tiles_, gathered_ + j * key_stride_);
+        load_key(args_, tile_.batch, tile_.kv_head, sequence.slot(first_key + key), tiles_,
+                 gathered_ + j * key_stride_);
+      } else {
+        rows[j] = adjacent ? first_k + offset * k_bytes : place(k, key);
       }
-      if (cold) prefetch(v + slot * v_bytes, value_bytes);
+      if (cold) prefetch(adjacent ? first_v + offset * v_bytes : place(v, key), value_bytes);
     }
-    tiles_.transpose_keys(rows, scattered ? DType::kFloat32 : args_.k.dtype, args_.head_size,
+    tiles_.transpose_keys(rows, decoded ? DType::kFloat32 : k.dtype, args_.head_size,
                           keys_ + first * key_stride_);
   }
 }
@@ -128,7 +131,8 @@ DenseProduct AttentionBlock::load_values(int64_t first_key, Range keys) {
   product.panels = static_cast<int>(value_stride / kLanes);
   product.ldc = value_stride;
   // A single tile reads each value once, so a copy would gain nothing.
-  if (rows() <= tiles_.dense_rows && sequence.slots.empty() && value_stride == args_.value_size) {
+  if (rows() <= tiles_.dense_rows && sequence.adjacent({first_key, first_key + keys.end}) &&
+      value_stride == args_.value_size && args_.v.dtype != DType::kInt8) {
     product.b = args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
     product.b_type = args_.v.dtype;
     product.k_stride = args_.v.token_stride;

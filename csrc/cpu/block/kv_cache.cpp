@@ -1,5 +1,6 @@
 #include "cpu/block/kv_cache.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "core/buffer.h"
@@ -22,9 +23,25 @@ void carry_over(const Append& append, const Heads& past, const Heads& present, i
 void load_vector(const Heads& from, int64_t batch, int64_t head, int64_t token, int64_t size,
                  const Tiles& tiles, float* out) {
   const void* stored = from.at(batch, head, token);
+  if (from.dtype == DType::kInt8) return tiles.widen_cached(static_cast<const uint8_t*>(stored), size, out);
   const int64_t run = from.run_stride ? Heads::kRun : size;
   for (int64_t first = 0; first < size; first += run, stored = advance(stored, from.dtype, from.run_stride))
     tiles.convert(stored, from.dtype, out + first, DType::kFloat32, run);
+}
+
+void store_vector(const void* x, DType type, int64_t size, const Tiles& tiles, const Heads& cache, void* to) {
+  if (cache.dtype != DType::kInt8) return tiles.convert(x, type, to, cache.dtype, size);
+  const float* values = static_cast<const float*>(x);
+  int8_t* codes = static_cast<int8_t*>(to);
+  for (int64_t block = 0; block * kCacheBlock < size; ++block) {
+    const Range own = piece(size, kCacheBlock, block);
+    const uint8_t byte =
+        narrow_cache_scale(tiles.largest_magnitude(values + own.begin, type, own.size()) / 127);
+    const float scale = widen_cache_scale(byte);
+    codes[size + block] = static_cast<int8_t>(byte);
+    for (int64_t d = own.begin; d < own.end; ++d)
+      codes[d] = scale == scale ? static_cast<int8_t>(std::lrint(values[d] / scale)) : 0;
+  }
 }
 
 void load_with_tail(const AttentionArgs& args, const Heads& from, const Heads& tail, int64_t batch,
@@ -50,8 +67,8 @@ void load_rotated(const AttentionArgs& args, const Heads& from, int64_t batch, i
                   const Tiles& tiles, float* out) {
   load_with_tail(args, from, args.q_tail, batch, head, token, tiles, out);
   const int64_t pairs = args.rotary.pairs;
-  const float* cos = args.rotary.cos.data() + (batch * args.queries + token) * pairs;
-  const float* sin = args.rotary.sin.data() + (batch * args.queries + token) * pairs;
+  const int64_t row = (args.rotary.starts.empty() ? batch * args.queries : args.rotary.starts[batch]) + token;
+  const float *cos = args.rotary.cos.data() + row * pairs, *sin = args.rotary.sin.data() + row * pairs;
   const auto turn = [&](int64_t pair, float& first, float& second) {
     const float a = first, b = second;
     first = a * cos[pair] - b * sin[pair];
@@ -81,14 +98,16 @@ void append_to_cache(const AttentionArgs& args, const Tiles& tiles, const Execut
   const LaneBuffer<float> rotated(lanes, args.head_size);
   for_each_item(executor, lanes, heads * pieces, [&](int lane, int64_t item) {
     const int64_t batch = item / pieces / args.kv_heads, head = item / pieces % args.kv_heads;
-    const Range tokens = piece(append.tokens, kTokensInItem, item % pieces);
+    const Sequence& sequence = args.sequences[batch];
+    const Range tokens =
+        piece(append.ragged ? std::ssize(sequence.visible) : append.tokens, kTokensInItem, item % pieces);
     for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-      const int64_t slot = args.sequences[batch].append_slot + token;
+      const int64_t slot = sequence.new_slot(token);
       load_rotated(args, append.new_k, batch, head, token, tiles, rotated[lane]);
-      tiles.convert(rotated[lane], DType::kFloat32, args.k.at(batch, head, slot), args.k.dtype,
-                    args.head_size);
-      tiles.convert(append.new_v.at(batch, head, token), append.new_v.dtype, args.v.at(batch, head, slot),
-                    args.v.dtype, args.value_size);
+      store_vector(rotated[lane], DType::kFloat32, args.head_size, tiles, args.k,
+                   args.k.at(batch, head, slot));
+      store_vector(append.new_v.at(batch, head, token), append.new_v.dtype, args.value_size, tiles, args.v,
+                   args.v.at(batch, head, slot));
     }
   });
 }

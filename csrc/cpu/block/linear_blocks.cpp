@@ -10,18 +10,19 @@ constexpr int64_t kSlabDepth = 128;
 
 LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const Tiles& tiles,
                            const Executor& executor)
-    : args_(args), mode_(mode), tiles_(tiles), rows_(args.x.shape.rows()) {
+    : args_(args), mode_(mode), tiles_(tiles), rows_(args.rows().count()) {
   const int64_t k = args.x.shape[-1];
   int group = 0;
-  bool needs_floats = false;
+  bool has_integers = false, needs_floats = false;
   for (size_t index = 0; index < args.parts.size(); ++index) {
     if (part(index).quantized()) group = part(index).format.group;
-    needs_floats |= !part(index).quantized() || args.compute == Compute::kFp32;
+    has_integers |= part(index).integers();
+    needs_floats |= !part(index).integers() || args.compute == Compute::kFp32;
   }
-  if (group && args.compute == Compute::kInt8) int8_rows_.emplace(args.x, group, tiles, executor);
+  if (has_integers && args.compute == Compute::kInt8) int8_rows_.emplace(args.rows(), group, tiles, executor);
   if (args.compute == Compute::kInt8Token)
-    token_rows_.emplace(args.x, splits ? kActivationGroup : k, tiles, executor);
-  if (needs_floats) float_rows_.emplace(args.x, group ? group : 1, tiles, executor);
+    token_rows_.emplace(args.rows(), splits ? kActivationGroup : k, tiles, executor);
+  if (needs_floats) float_rows_.emplace(args.rows(), group ? group : 1, tiles, executor);
 
   strip_width_ = mode == Mode::kStream && int8_rows_ && !needs_floats ? 2 * kLanes : kStrip;
   for (size_t index = 0; index < (args.gated ? 1 : args.parts.size()); ++index) {
@@ -69,7 +70,7 @@ void LinearBlocks::multiply(int64_t block, Range step_range, float* sums, float*
     const Panels& weight = part(index);
     if (token_rows_) {
       multiply_tokens(weight, place.rows, panels, depth, sums, scratch);
-    } else if (weight.quantized() && int8_rows_) {
+    } else if (weight.integers() && int8_rows_) {
       multiply_int8(weight, place.rows, panels, depth, sums);
     } else if (weight.quantized() && mode_ == Mode::kStream) {
       multiply_decoding(weight, place.rows, panels, depth, sums);
@@ -163,12 +164,20 @@ void LinearBlocks::multiply_dense(const Panels& weight, Range rows, Range panels
 
 void LinearBlocks::finish(int64_t block, const float* sums) const {
   const Place place = locate(block);
+  if (args_.y_rows.empty()) return store(place, place.rows, sums);
+  for (int64_t row = 0; row < place.rows.size(); ++row) {
+    const int64_t target = args_.y_rows[place.rows.begin + row];
+    store(place, {target, target + 1}, sums + row * strip_width_);
+  }
+}
+
+void LinearBlocks::store(const Place& place, Range y_rows, const float* sums) const {
   const DType type = args_.x.dtype;
-  const int64_t corner = place.rows.begin * output_width_ + place.first_column;
+  const int64_t corner = y_rows.begin * output_width_ + place.first_column;
   const auto offset = [type](const Tensor& tensor, int64_t elements) {
     return tensor ? advance(tensor.data, type, elements) : nullptr;
   };
-  tiles_.epilogue({.rows = place.rows.size(),
+  tiles_.epilogue({.rows = y_rows.size(),
                    .columns = place.columns.size(),
                    .z = sums,
                    .up = args_.gated ? sums + block_rows_ * strip_width_ : nullptr,

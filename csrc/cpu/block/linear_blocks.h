@@ -32,6 +32,7 @@ class LinearBlocks final : public BlockGrid {
   };
 
   Place locate(int64_t block) const;
+  void store(const Place& place, Range y_rows, const float* sums) const;
   const Panels& part(size_t index) const { return static_cast<const Panels&>(*args_.parts[index]); }
   void multiply_int8(const Panels& weight, Range rows, Range panels, Range depth, float* sums) const;
   void multiply_tokens(const Panels& weight, Range rows, Range panels, Range depth, float* sums,

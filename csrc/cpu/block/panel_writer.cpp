@@ -1,5 +1,6 @@
 #include "cpu/block/panel_writer.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "core/scalar.h"
@@ -31,6 +32,7 @@ PanelFormat choose_format(const WeightView& weight) {
     }
   }
   format.bits = std::max(4, weight.values.bits);
+  if (!weight.integers()) format.element = format.bits == 8 ? DType::kFloat8E4M3 : DType::kFloat4E2M1;
   format.header_type = narrow ? DType::kFloat16 : DType::kFloat32;
   format.header_bytes = static_cast<int>(kLanes * size_of(format.header_type)) * (format.shifted ? 2 : 1);
   format.group = weight.activation_group();
@@ -47,6 +49,17 @@ uint32_t interleave_nibbles(uint32_t word) {
   word ^= bytes | (bytes << 8);
   const uint32_t nibbles = (word ^ (word >> 4)) & 0x00f000f0;
   return word ^ (nibbles | (nibbles << 4));
+}
+
+// The tiles read an e4m3 NaN as a number, so its block gets a NaN scale.
+float scale_of(const WeightView& weight, int64_t row, int64_t block) {
+  bool has_nan = false;
+  if (weight.values.coding == Coding::kE4m3) {
+    const uint8_t* codes = static_cast<const uint8_t*>(weight.values.from_row(row).data);
+    const Range span = piece(weight.k, weight.block_size, block);
+    for (int64_t k = span.begin; k < span.end; ++k) has_nan |= (codes[k] & 0x7f) == 0x7f;
+  }
+  return has_nan ? NAN : weight.scales.value(row, block);
 }
 
 template <class Element>
@@ -88,7 +101,7 @@ void PanelWriter::write_floats(int64_t first_row, int rows, uint8_t* out) const 
 void PanelWriter::write_header(int64_t first_row, int rows, int64_t block, uint8_t* out) const {
   std::memset(out, 0, format.header_bytes);
   for (int lane = 0; lane < rows; ++lane) {
-    write_float(out, format.header_type, lane, weight.scales.value(first_row + lane, block));
+    write_float(out, format.header_type, lane, scale_of(weight, first_row + lane, block));
     if (format.shifted)
       write_float(out, format.header_type, kLanes + lane, shift_of(weight, first_row + lane, block));
   }
@@ -111,9 +124,10 @@ void PanelWriter::write_codes(int64_t first_row, int rows, int64_t k, uint8_t* o
     }
   } else {
     const int middle = 1 << (bits - 1), raise = middle - (1 << (values.bits - 1));
+    const int zero = weight.integers() ? middle : 0;
     for (int lane = 0; lane < rows; ++lane) {
       for (int i = 0; i < in_word; ++i) {
-        const uint32_t code = k + i < weight.k ? values.code(first_row + lane, k + i) + raise : middle;
+        const uint32_t code = k + i < weight.k ? values.code(first_row + lane, k + i) + raise : zero;
         words[lane] |= code << (i * bits);
       }
     }
@@ -121,7 +135,9 @@ void PanelWriter::write_codes(int64_t first_row, int rows, int64_t k, uint8_t* o
   if (bits == 4) {
     for (uint32_t& word : words) word = interleave_nibbles(word);
   }
-  std::memcpy(out, words, sizeof words);
+  if (format.element != DType::kFloat8E4M3) return void(std::memcpy(out, words, sizeof words));
+  for (int i = 0; i < in_word * kLanes; ++i)
+    out[i] = static_cast<uint8_t>(words[i % kLanes] >> (i / kLanes * 8));
 }
 
 }  // namespace catlass::cpu

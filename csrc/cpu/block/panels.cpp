@@ -24,7 +24,7 @@ std::shared_ptr<const Panels> write_all(const PanelWriter& writer, Lifetime life
 bool holds(const Panels& known, const PanelWriter& writer, uint8_t* scratch) {
   const PanelFormat &a = known.format, &b = writer.format;
   if (known.n != writer.weight.n || known.k != writer.weight.k ||
-      known.float_type != writer.weight.values.float_type || a.bits != b.bits ||
+      known.float_type != writer.weight.values.float_type || a.bits != b.bits || a.element != b.element ||
       a.header_type != b.header_type || a.shifted != b.shifted || a.group != b.group ||
       a.groups_in_block != b.groups_in_block) {
     return false;
@@ -54,7 +54,12 @@ WeightPtr pack_panels(const WeightView& weight, Lifetime lifetime) {
     const auto known = entry->second.lock();
     if (known && holds(*known, writer, scratch.data())) return known;
   }
-  std::erase_if(constants, [](const auto& entry) { return entry.second.expired(); });
+  // Sweeping every time would take long for a model with thousands of experts.
+  static size_t swept_size = 0;
+  if (constants.size() > 2 * swept_size) {
+    std::erase_if(constants, [](const auto& entry) { return entry.second.expired(); });
+    swept_size = constants.size();
+  }
   const auto packed = write_all(writer, lifetime);
   constants.emplace(fingerprint, packed);
   return packed;
@@ -73,11 +78,13 @@ void Panels::read_row(int64_t row, float* out) const {
     const float scale = read_float(header, format.header_type, lane);
     const float shift = format.shifted ? read_float(header, format.header_type, kLanes + lane) : 0.0f;
     const float offset = shift - static_cast<float>(1 << (format.bits - 1));
-    const uint8_t* codes = header + format.header_bytes + 4 * lane;
+    const uint8_t* codes = header + format.header_bytes;
     for (int64_t i = 0, count = std::min(block_size, k - first); i < count; ++i) {
-      const int code =
-          format.bits == 8 ? codes[i / 4 * 64 + i % 4] : (codes[i / 8 * 64 + i % 4] >> (i & 4)) & 15;
-      out[first + i] = (static_cast<float>(code) + offset) * scale;
+      const int code = format.bits == 4 ? (codes[i / 8 * 64 + 4 * lane + i % 4] >> (i & 4)) & 15
+                       : integers()     ? codes[i / 4 * 64 + 4 * lane + i % 4]
+                                        : codes[i * kLanes + lane];
+      out[first + i] =
+          (integers() ? static_cast<float>(code) + offset : widen_narrow(code, format.element)) * scale;
     }
   }
 }

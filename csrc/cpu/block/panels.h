@@ -20,6 +20,7 @@ class Panels final : public PackedWeight {
   int64_t bytes() const override { return count() * format.panel_bytes; }
   int64_t count() const { return ceil_div(n, kLanes); }
   bool quantized() const { return float_type == DType::kNone; }
+  bool integers() const { return quantized() && format.element == DType::kNone; }
   const uint8_t* panel(int64_t index) const { return memory_.get() + index * format.panel_bytes; }
 
   // For a quantized weight. `depth` counts k and starts on a group.

@@ -25,6 +25,7 @@ class FlashAttention final : public AttentionKernel {
 
   void run(const AttentionArgs& args, const Executor& executor) const override {
     append_to_cache(args, tiles_, executor);
+    if (args.only_appends()) return;
     if (!args.sequences.empty() && args.queries > 0) schedule(args, tiles_, executor);
     write_scores(args);
   }

@@ -1,4 +1,6 @@
 // Linear kernels: a way to cut the product into blocks, and a schedule for them.
+#include <deque>
+
 #include "cpu/block/linear_blocks.h"
 #include "cpu/isa.h"
 #include "cpu/kernels/reference.h"
@@ -16,9 +18,9 @@ Mode stream(const LinearArgs&, const Tiles&) { return Mode::kStream; }
 Mode cache(const LinearArgs&, const Tiles&) { return Mode::kCache; }
 
 Mode by_rows(const LinearArgs& args, const Tiles& tiles) {
-  const bool decodes =
-      args.compute == Compute::kFp32 && static_cast<const Panels&>(*args.parts[0]).quantized();
-  return args.x.shape.rows() <= (decodes ? tiles.decode_rows : 2 * tiles.int8_rows) ? Mode::kStream
+  const auto& weight = static_cast<const Panels&>(*args.parts[0]);
+  const bool decodes = weight.quantized() && (args.compute == Compute::kFp32 || !weight.integers());
+  return args.rows().count() <= (decodes ? tiles.decode_rows : 2 * tiles.int8_rows) ? Mode::kStream
                                                                                     : Mode::kCache;
 }
 
@@ -34,6 +36,15 @@ class BlockedLinear final : public LinearKernel {
   void run(const LinearArgs& args, const Executor& executor) const override {
     schedule(LinearBlocks(args, choose_mode(args, tiles_), schedule != run_whole_blocks, tiles_, executor),
              executor);
+  }
+
+  void run_all(std::span<const LinearArgs> products, const Executor& executor) const override {
+    std::deque<LinearBlocks> grids;
+    JoinedGrid joined;
+    for (const LinearArgs& args : products)
+      joined.append(grids.emplace_back(args, choose_mode(args, tiles_), schedule != run_whole_blocks, tiles_,
+                                       executor));
+    schedule(joined, executor);
   }
 
  private:

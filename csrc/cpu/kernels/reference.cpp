@@ -30,11 +30,11 @@ double element(const Tensor& tensor, int64_t index) {
 }
 
 // X as the product sees it: rounded in groups of `group`, unless that is 0.
-std::vector<double> read_rows(const Tensor& x, int64_t group) {
-  std::vector<double> values(x.shape.count());
-  for (size_t i = 0; i < values.size(); ++i) values[i] = element(x, i);
-  const int64_t k = x.shape[-1];
-  for (int64_t row = 0; group > 0 && row < x.shape.rows(); ++row) {
+std::vector<double> read_rows(const Rows& x, int64_t group) {
+  const int64_t k = x.width();
+  std::vector<double> values(x.count() * k);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = read_float(x.at(i / k), x.tensor.dtype, i % k);
+  for (int64_t row = 0; group > 0 && row < x.count(); ++row) {
     for (int64_t first = 0; first < k; first += group) {
       const std::span run(values.data() + row * k + first, std::min(group, k - first));
       float largest = 0;
@@ -50,14 +50,14 @@ std::vector<double> read_rows(const Tensor& x, int64_t group) {
 
 struct Linear final : KeepsWeights<LinearKernel> {
   void run(const LinearArgs& args, const Executor&) const override {
-    const int64_t rows = args.x.shape.rows(), k = args.x.shape[-1];
+    const int64_t rows = args.rows().count(), k = args.x.shape[-1];
     std::vector<double> z, weights(k);  // z is [column][row]
     for (const WeightPtr& part : args.parts) {
       const WeightView& view = view_of(*part);
-      const bool rounds = view.quantized() && args.compute != Compute::kFp32;
-      const auto x = read_rows(args.x, !rounds                          ? 0
-                                       : args.compute == Compute::kInt8 ? view.activation_group()
-                                                                        : k);
+      const bool rounds = view.integers() && args.compute != Compute::kFp32;
+      const auto x = read_rows(args.rows(), !rounds                          ? 0
+                                            : args.compute == Compute::kInt8 ? view.activation_group()
+                                                                             : k);
       for (int64_t column = 0; column < view.n; ++column) {
         for (int64_t i = 0; i < k; ++i) weights[i] = view.at(column, i);
         const double bias = element(args.bias, std::ssize(z) / rows);
@@ -70,11 +70,12 @@ struct Linear final : KeepsWeights<LinearKernel> {
     }
     const int64_t width = std::ssize(z) / rows / (args.gated ? 2 : 1);
     for (int64_t row = 0; row < rows; ++row) {
+      const int64_t first = (args.y_rows.empty() ? row : args.y_rows[row]) * width;
       for (int64_t column = 0; column < width; ++column) {
         const double up = args.gated ? z[(width + column) * rows + row] : 1.0;
         const double y = activate_exactly(args.activation, z[column * rows + row]) * up +
-                         element(args.residual, row * width + column);
-        write_float(args.y, args.x.dtype, row * width + column, static_cast<float>(y));
+                         element(args.residual, first + column);
+        write_float(args.y, args.x.dtype, first + column, static_cast<float>(y));
       }
     }
   }
@@ -157,6 +158,7 @@ void write_row(const Heads& to, int64_t batch, int64_t head, int64_t token, cons
 struct Attention final : AttentionKernel {
   void run(const AttentionArgs& args, const Executor& executor) const override {
     cpu::append_to_cache(args, cpu::kPortableTiles, executor);
+    if (args.only_appends()) return;
     for_each_query(args, [&](int64_t batch, int64_t head, int64_t token) {
       const Sequence& sequence = args.sequences[batch];
       const Range keys = sequence.visible[token];
@@ -195,6 +197,20 @@ struct Norm final : NormKernel {
         write_float(
             args.y, args.x.dtype, first + i,
             static_cast<float>((sums[i] - mean) * factor * element(args.weight, i) + element(args.bias, i)));
+      }
+    }
+  }
+
+  void run(const HeadNormArgs& args, const Executor& executor) const override {
+    std::copy_n(args.row(0), args.x.shape.count(), args.y);
+    NormArgs one;
+    one.epsilon = args.epsilon;
+    for (int64_t row = 0; row < args.x.shape.rows(); ++row) {
+      for (int64_t first = 0; first < args.weight.shape.count(); first += args.size()) {
+        one.x = {DType::kFloat32, {args.size()}, args.row(row) + first};
+        one.weight = {DType::kFloat32, {args.size()}, args.gains() + first};
+        one.y = args.y + row * args.x.shape[-1] + first;
+        run(one, executor);
       }
     }
   }

@@ -51,6 +51,25 @@ class Norm final : public NormKernel {
     });
   }
 
+  void run(const HeadNormArgs& args, const Executor& executor) const override {
+    const int64_t width = args.x.shape[-1], normalized = args.weight.shape.count();
+    for_each_row(executor, args.x.shape.rows(), width, [&](float* scratch, int64_t row) {
+      NormRow head = {};
+      head.width = args.size();
+      head.type = head.weight_type = DType::kFloat32;
+      head.epsilon = args.epsilon;
+      head.scratch = scratch;
+      float* y = args.y + row * width;
+      for (int64_t first = 0; first < normalized; first += args.size()) {
+        head.x = args.row(row) + first;
+        head.weight = args.gains() + first;
+        head.y = y + first;
+        tiles_.norm(head);
+      }
+      std::copy(args.row(row) + normalized, args.row(row + 1), y + normalized);
+    });
+  }
+
  private:
   const Tiles& tiles_;
 };

@@ -34,6 +34,29 @@ LaneBuffer<float> partial_sums(int64_t count, const BlockGrid& grid) {
 
 }  // namespace
 
+void JoinedGrid::append(const BlockGrid& grid) {
+  members_.push_back({&grid, blocks});
+  blocks += grid.blocks;
+  steps = grid.steps;
+  sum_floats = std::max(sum_floats, grid.sum_floats);
+  scratch_floats = std::max(scratch_floats, grid.scratch_floats);
+  work += grid.work;
+}
+
+const JoinedGrid::Member& JoinedGrid::owner(int64_t block) const {
+  return *(std::ranges::upper_bound(members_, block, {}, &Member::first_block) - 1);
+}
+
+void JoinedGrid::multiply(int64_t block, Range step_range, float* sums, float* scratch) const {
+  const Member& member = owner(block);
+  member.grid->multiply(block - member.first_block, step_range, sums, scratch);
+}
+
+void JoinedGrid::finish(int64_t block, const float* sums) const {
+  const Member& member = owner(block);
+  member.grid->finish(block - member.first_block, sums);
+}
+
 void run_whole_blocks(const BlockGrid& grid, const Executor& executor) {
   const int lanes = lanes_for(executor, grid.work, kProductWorkForLane);
   const LaneBuffer<float> memory(lanes, grid.sum_floats + grid.scratch_floats);

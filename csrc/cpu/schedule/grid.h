@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "core/executor.h"
 #include "core/range.h"
@@ -34,6 +35,24 @@ class BlockGrid {
 
  protected:
   ~BlockGrid() = default;
+};
+
+// Grids with the same steps as one, so that a large one among small ones still keeps every lane busy.
+class JoinedGrid final : public BlockGrid {
+ public:
+  void append(const BlockGrid& grid);
+  void multiply(int64_t block, Range steps, float* sums, float* scratch) const override;
+  void finish(int64_t block, const float* sums) const override;
+
+ private:
+  struct Member {
+    const BlockGrid* grid;
+    int64_t first_block;
+  };
+
+  const Member& owner(int64_t block) const;
+
+  std::vector<Member> members_;
 };
 
 // Each lane takes whole blocks and walks all of K.

@@ -49,6 +49,7 @@ constexpr Tiles kTiles = {
     .narrow_product = narrow_product,
     .widen_strip = widen_strip,
     .widen_codes = widen_codes,
+    .widen_cached = widen_cached,
     .narrow_codes = narrow_codes,
     .largest_magnitude = largest_magnitude,
     .dot = dot,

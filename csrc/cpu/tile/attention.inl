@@ -22,6 +22,14 @@ void transpose_keys(const void* const* keys, DType type, int64_t size, float* ou
   transpose_typed<DType::kBfloat16>(keys, size, out);
 }
 
+void widen_cached(const uint8_t* stored, int64_t size, float* out) {
+  int64_t d = 0;
+  for (; d + kLanes <= size; d += kLanes)
+    store(out + d, load_int8(stored + d) * splat(widen_cache_scale(stored[size + d / kCacheBlock])));
+  for (; d < size; ++d)
+    out[d] = static_cast<int8_t>(stored[d]) * widen_cache_scale(stored[size + d / kCacheBlock]);
+}
+
 SoftmaxState softmax(const SoftmaxRow& row) {
   float* scores = row.scores;
   const int begin = row.first / kLanes * kLanes;

@@ -125,62 +125,71 @@ void int8_product(const Int8Product& product) {
   cover<Int8Tile<8>, Shapes::kInt8Rows>(product, product.b.panels);
 }
 
-// Calls use(k, weights) for each k of the run, in order, with that row of `Panels` panels as floats.
-template <int Bits, int Panels, class Use>
-CATLASS_INLINE void decode_rows(const PanelRun& run, int panel, Use use) {
-  constexpr int kInVector = 32 / Bits;
-  PanelCursor<Bits> b(run, panel);
-  int64_t k = 0;
-  for (int64_t group = 0; group < run.groups; ++group, b.next_group()) {
-    b.template prefetch<Panels>();
-    Vec scales[Panels], offsets[Panels];
-    CATLASS_UNROLL
-    for (int p = 0; p < Panels; ++p) {
-      scales[p] = b.scales(p);
-      offsets[p] = ((b.format.shifted ? b.shifts(p) : splat(0)) - splat(1 << (Bits - 1))) * scales[p];
-    }
-    for (const uint8_t* codes = b.codes; codes != b.codes + b.group_bytes(); codes += kVectorBytes) {
+// Reads the codes of one panel format as floats.
+template <int Bits, bool Floats>
+struct Decoder {
+  static constexpr int kInVector = 32 / Bits;
+
+  // Calls use(k, weights) for each k of the run, in order, with that row of `Panels` panels.
+  template <int Panels, class Use>
+  CATLASS_INLINE static void rows(const PanelRun& run, int panel, Use use) {
+    PanelCursor<Bits> b(run, panel);
+    int64_t k = 0;
+    for (int64_t group = 0; group < run.groups; ++group, b.next_group()) {
+      b.template prefetch<Panels>();
+      Vec scales[Panels], offsets[Panels];
       CATLASS_UNROLL
-      for (int i = 0; i < kInVector; ++i, ++k) {
-        const int field = Bits == 8 ? i : i % 4 * 2 + i / 4;
-        Vec weights[Panels];
+      for (int p = 0; p < Panels; ++p) {
+        scales[p] = Floats && Bits == 8 ? b.scales(p) * splat(256) : b.scales(p);
+        offsets[p] = ((b.format.shifted ? b.shifts(p) : splat(0)) - splat(1 << (Bits - 1))) * scales[p];
+      }
+      for (const uint8_t* codes = b.codes; codes != b.codes + b.group_bytes(); codes += kVectorBytes) {
         CATLASS_UNROLL
-        for (int p = 0; p < Panels; ++p) {
-          weights[p] = fma(decode<Bits>(codes + p * b.format.panel_bytes, field), scales[p], offsets[p]);
+        for (int i = 0; i < kInVector; ++i, ++k) {
+          Vec weights[Panels];
+          CATLASS_UNROLL
+          for (int p = 0; p < Panels; ++p)
+            weights[p] = weight(codes + p * b.format.panel_bytes, i, scales[p], offsets[p]);
+          use(k, weights);
         }
-        use(k, weights);
       }
     }
   }
-}
 
-template <int Bits>
-struct DecodeTile {
+  CATLASS_INLINE static Vec weight(const uint8_t* codes, int i, Vec scale, Vec offset) {
+    const int field = Bits == 8 ? i : i % 4 * 2 + i / 4;
+    if constexpr (!Floats) return fma(decode<Bits>(codes, field), scale, offset);
+    if constexpr (Bits == 8) return load_e4m3_over_256(codes + i * kLanes) * scale;
+    return decode_e2m1(codes, field) * scale;
+  }
+
   static constexpr int panels(int) { return Shapes::kDecodePanels; }
 
   template <int Rows, int Panels>
   [[gnu::noinline]] static void run(const DecodeProduct& product, int panel) {
     Accumulators<Rows, Panels> c;
     c.start(nullptr, 0, false);
-    decode_rows<Bits, Panels>(product.b, panel, [&](int64_t k, const Vec(&weights)[Panels]) {
-      c.add(product.a + k, product.lda, weights);
-    });
+    rows<Panels>(product.b, panel,
+                 [&](int64_t k, const Vec(&weights)[Panels]) { c.add(product.a + k, product.lda, weights); });
     c.finish(product.c + panel * kLanes, product.ldc);
   }
 };
 
+template <class Use>
+CATLASS_INLINE void with_decoder(const PanelFormat& format, Use use) {
+  if (format.element == DType::kFloat8E4M3) return use(Decoder<8, true>{});
+  if (format.element == DType::kFloat4E2M1) return use(Decoder<4, true>{});
+  return format.bits == 4 ? use(Decoder<4, false>{}) : use(Decoder<8, false>{});
+}
+
 void decode_product(const DecodeProduct& product) {
-  if (product.b.format.bits == 4) return cover<DecodeTile<4>, Shapes::kDecodeRows>(product, product.b.panels);
-  cover<DecodeTile<8>, Shapes::kDecodeRows>(product, product.b.panels);
+  with_decoder(product.b.format,
+               [&]<class Tile>(Tile) { cover<Tile, Shapes::kDecodeRows>(product, product.b.panels); });
 }
 
 void widen(const PanelRun& run, float* out) {
   for (int panel = 0; panel < run.panels; ++panel, out += run.groups * run.format.group * kLanes) {
     const auto keep = [out](int64_t k, const Vec(&weights)[1]) { store(out + k * kLanes, weights[0]); };
-    if (run.format.bits == 4) {
-      decode_rows<4, 1>(run, panel, keep);
-    } else {
-      decode_rows<8, 1>(run, panel, keep);
-    }
+    with_decoder(run.format, [&]<class Tile>(Tile) { Tile::template rows<1>(run, panel, keep); });
   }
 }

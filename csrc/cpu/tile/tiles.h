@@ -26,6 +26,7 @@ constexpr int kKeyBlock = 128;
 //   the codes  64-byte vectors in which 32-bit lane j belongs to column j.
 // An 8-bit vector holds four k. A 4-bit vector holds eight: k to k + 3 in its low nibbles and the next four
 // in its high ones. A weight is (code - middle + shift) * scale, where the middle code is 8 or 128.
+// Narrow floats are just code * scale. A vector of e4m3 is four rows of 16 columns, none of them NaN.
 struct PanelFormat {
   int bits;
   DType header_type;  // fp16 if that loses nothing, otherwise fp32
@@ -34,6 +35,7 @@ struct PanelFormat {
   int group;  // 32, or 16 under blocks of 16: the k that share an activation scale
   int64_t groups_in_block;
   int64_t panel_bytes;
+  DType element = DType::kNone;  // e4m3 or e2m1, unless the codes are integers
 };
 
 // Groups [first_group, first_group + groups) of `panels` adjacent panels.
@@ -280,6 +282,8 @@ struct Tiles {
   void (*widen_strip)(const NarrowRun&, float* out);
   // Of int8, e4m3 or e5m2. Both arrays hold whole vectors.
   void (*widen_codes)(const uint8_t* codes, DType type, int64_t count, float* out);
+  // Of a key or a value in an int8 cache.
+  void (*widen_cached)(const uint8_t* stored, int64_t size, float* out);
   // One byte for each x / divisor, as `narrow` rounds it.
   void (*narrow_codes)(const float* x, float divisor, DType type, int64_t count, uint8_t* codes);
   // NaN if any element is.

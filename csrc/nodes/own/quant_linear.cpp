@@ -7,31 +7,16 @@ namespace {
 enum : size_t { kX = 0, kBias = 4, kResidual = 5 };
 constexpr size_t kWeights[] = {1, 6, 9};
 
-WeightInput::View per_channel_view(const Node& node) {
-  return
-      [view_of = weight_view(node)](const Tensor& weight, const Tensor& scales, const Tensor& zero_points) {
-        const WeightView view = view_of(weight, scales, zero_points);
-        if (view.values.bits != 8 || view.block_size < view.k || zero_points)
-          fail("compute=int8_token needs 8-bit weights with scales [N, 1] and no zero points");
-        return view;
-      };
-}
-
 class QuantLinear final : public LinearAdapter {
  public:
   QuantLinear(const Node& node, const KernelChoice& choice) : LinearAdapter(choice) {
-    const auto asked = static_cast<Compute>(node.choice("compute", kComputeNames));
-    const Compute compute = choice.options.compute == Compute::kFp32            ? Compute::kFp32
-                            : choice.options.compute && asked == Compute::kFp32 ? Compute::kInt8
-                                                                                : asked;
     for (const size_t first : kWeights) {
       if (node.input(first)) {
-        add_weight(node, {first, first + 1, first + 2},
-                   asked == Compute::kInt8Token ? per_channel_view(node) : weight_view(node));
+        add_weight(node, {first, first + 1, first + 2}, linear_weight_view(node));
       } else if (node.input(first + 1) || node.input(first + 2)) {
         fail("there are scales or zero points for input ", first, ", but no weight");
       }
-      if (node.input(first).dtype == DType::kUint8) fixed_.compute = compute;
+      fixed_.compute = std::max(fixed_.compute, read_compute(node, first, choice.options));
     }
     fixed_.activation = read_activation(node);
     fixed_.gated = node.flag("gated");

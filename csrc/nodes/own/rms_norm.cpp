@@ -28,6 +28,23 @@ class RmsNorm final : public Adapter {
   bool wants_sum_;
 };
 
+class HeadNorm final : public Adapter {
+ public:
+  HeadNorm(const Node& node, const KernelChoice& choice)
+      : kernel_(choice.create<NormKernel>()), epsilon_(node.real("epsilon")) {}
+
+  void run(const Call& call) const override {
+    HeadNormArgs args = {call.input(0), call.input(1), epsilon_};
+    args.check();
+    args.y = static_cast<float*>(call.output(0, args.x.shape));
+    if (args.x.shape.count() > 0) kernel_->run(args, call);
+  }
+
+ private:
+  std::unique_ptr<NormKernel> kernel_;
+  float epsilon_;
+};
+
 std::vector<OutputRule> infer(const Node& node) {
   const auto extents = extents_of(node, 0);
   if (!extents) return {};
@@ -45,6 +62,17 @@ OpDef rms_norm_op() {
           .kernels = kernel_names<NormKernel>,
           .create = make_adapter<RmsNorm>,
           .infer = infer};
+}
+
+OpDef head_norm_op() {
+  return {.domain = kDomain,
+          .type = "HeadNorm",
+          .inputs = {{"x", kFloat32}, {"weight", kFloat32}},
+          .outputs = {{"y", kFloat32}},
+          .attributes = {{"epsilon", 1e-6f}},
+          .kernels = kernel_names<NormKernel>,
+          .create = make_adapter<HeadNorm>,
+          .infer = infer_like<0>};
 }
 
 }  // namespace catlass

@@ -3,8 +3,10 @@
 namespace catlass {
 
 std::vector<Port> weight_ports(const std::string& suffix, bool optional) {
-  return {{"weight" + suffix, {DType::kUint8, DType::kFloat32, DType::kFloat16, DType::kBfloat16}, optional},
-          {"scales" + suffix, {DType::kFloat32, DType::kFloat16}, true},
+  return {{"weight" + suffix,
+           {DType::kUint8, DType::kFloat32, DType::kFloat16, DType::kBfloat16, DType::kFloat8E4M3},
+           optional},
+          {"scales" + suffix, {DType::kFloat32, DType::kFloat16, DType::kUint8}, true},
           {"zero_points" + suffix, {DType::kUint8}, true}};
 }
 
@@ -31,6 +33,25 @@ WeightInput::View weight_view(const Node& node) {
     }
     return view;
   };
+}
+
+WeightInput::View linear_weight_view(const Node& node) {
+  if (node.text("compute") != "int8_token") return weight_view(node);
+  return
+      [view_of = weight_view(node)](const Tensor& weight, const Tensor& scales, const Tensor& zero_points) {
+        const WeightView view = view_of(weight, scales, zero_points);
+        if (!view.integers() || view.values.bits != 8 || view.block_size < view.k || zero_points)
+          fail("compute=int8_token needs 8-bit weights with scales [N, 1] and no zero points");
+        return view;
+      };
+}
+
+Compute read_compute(const Node& node, size_t first, const Options& options) {
+  const auto asked = static_cast<Compute>(node.choice("compute", kComputeNames));
+  const bool integers =
+      node.input(first).dtype == DType::kUint8 && node.input(first + 1).dtype != DType::kUint8;
+  if (!integers || options.compute == Compute::kFp32) return Compute::kFp32;
+  return options.compute && asked == Compute::kFp32 ? Compute::kInt8 : asked;
 }
 
 Activation read_activation(const Node& node) {

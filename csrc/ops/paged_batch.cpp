@@ -1,0 +1,62 @@
+#include "ops/paged_batch.h"
+
+namespace catlass {
+
+PagedBatch::PagedBatch(const Tensor& block_table, const Tensor& q_lens, const Tensor& kv_lens, int64_t tokens,
+                       int64_t pages, int64_t page_tokens)
+    : table_(static_cast<const int32_t*>(block_table.data)), page_tokens_(page_tokens) {
+  if (block_table.shape.rank() != 2 || q_lens.shape != Shape{block_table.shape[0]} ||
+      kv_lens.shape != q_lens.shape) {
+    fail("block_table, q_lens and kv_lens have shapes ", block_table.shape, ", ", q_lens.shape, " and ",
+         kv_lens.shape, ", but need [B, pages], [B] and [B]");
+  }
+  const size_t count = q_lens.shape[0];
+  q_lens_ = {static_cast<const int64_t*>(q_lens.data), count};
+  kv_lens_ = {static_cast<const int64_t*>(kv_lens.data), count};
+  table_width_ = block_table.shape[1];
+  const int64_t room = checked_product(table_width_, page_tokens);
+  int64_t left = tokens;
+  for (size_t index = 0; index < count; ++index) {
+    const int64_t queries = q_lens_[index], keys = kv_lens_[index];
+    if (queries < 0 || queries > left)
+      fail("q_lens[", index, "] is ", queries, ", but ", left, " of the ", tokens,
+           " new tokens are left for it");
+    if (keys < queries || keys > room) {
+      fail("kv_lens[", index, "] is ", keys, ", but must count the ", queries,
+           " new tokens, and a row of block_table covers ", room);
+    }
+    left -= queries;
+    for (int64_t entry = 0; entry * page_tokens < keys; ++entry) {
+      const int64_t page = table_[index * table_width_ + entry];
+      if (page < 0 || page >= pages)
+        fail("block_table[", index, ", ", entry, "] is ", page, ", but the pool has ", pages, " pages");
+    }
+  }
+  if (left > 0) fail("q_lens adds up to ", tokens - left, ", but there are ", tokens, " new tokens");
+}
+
+void PagedBatch::describe(int64_t window, AttentionArgs& args) const {
+  args.sequences.resize(q_lens_.size());
+  for (size_t index = 0; index < q_lens_.size(); ++index) {
+    Sequence& sequence = args.sequences[index];
+    sequence.pages = table_ + index * table_width_;
+    sequence.page_tokens = page_tokens_;
+    sequence.append_slot = kv_lens_[index] - q_lens_[index];
+    sequence.visible.reserve(q_lens_[index]);
+    for (int64_t key = sequence.append_slot; key < kv_lens_[index]; ++key)
+      sequence.visible.push_back(last_keys(key + 1, window));
+    args.queries = std::max(args.queries, q_lens_[index]);
+  }
+}
+
+Heads PagedBatch::by_token(const void* data, DType type, int64_t head_stride, int64_t token_stride) {
+  std::vector<int64_t>& starts = starts_.emplace_back(1);
+  for (const int64_t queries : q_lens_) starts.push_back(starts.back() + queries * token_stride);
+  return {const_cast<void*>(data), type, 0, head_stride, token_stride, starts.data()};
+}
+
+void PagedBatch::append(const Heads& new_k, const Heads& new_v, AttentionArgs& args) {
+  args.append = {new_k, new_v, args.k, args.v, args.queries, 0, args.queries, /*ragged=*/true};
+}
+
+}  // namespace catlass

@@ -1,0 +1,30 @@
+// New tokens of several sequences, end to end, whose keys lie in a pool of pages.
+#pragma once
+
+#include <deque>
+
+#include "ops/attention.h"
+
+namespace catlass {
+
+class PagedBatch {
+ public:
+  // Checks every length, and every page that is in use.
+  PagedBatch(const Tensor& block_table, const Tensor& q_lens, const Tensor& kv_lens, int64_t tokens,
+             int64_t pages, int64_t page_tokens);
+
+  // Fills in the sequences, each seeing its keys causally.
+  void describe(int64_t window, AttentionArgs& args) const;
+  // Views an array with one entry for each new token. It lives as long as this batch.
+  Heads by_token(const void* data, DType type, int64_t head_stride, int64_t token_stride);
+  // Sets args.append, for pools that already hold the past.
+  static void append(const Heads& new_k, const Heads& new_v, AttentionArgs& args);
+
+ private:
+  std::span<const int64_t> q_lens_, kv_lens_;
+  const int32_t* table_;
+  int64_t table_width_ = 0, page_tokens_;
+  std::deque<std::vector<int64_t>> starts_;
+};
+
+}  // namespace catlass
