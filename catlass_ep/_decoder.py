@@ -1,15 +1,15 @@
-"""Runs a decoder's graph step by step, on a cache that it updates in place."""
+"""A decoder's session, and the cache that it updates in place."""
 
 import contextlib
 import math
 import mmap
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import numpy.typing as npt
 import onnxruntime as ort
 
+from catlass_ep import _graph_names as names
 from catlass_ep._arrays import Array
 from catlass_ep._errors import InputError, plain_ort_errors
 from catlass_ep._model_folder import ModelFolder
@@ -18,11 +18,12 @@ from catlass_ep._session import Options, create_session, quiet_session_options
 Logits = npt.NDArray[np.float32]
 
 # Tokens in one run of the graph, which bounds the memory for activations.
-_CHUNK = 512
+CHUNK = 512
 # Huge pages make attention faster, but the first token then touches the whole cache.
 _HUGE_PAGE_CACHE_BYTES = 256 << 20
-_LOGITS_START = "logits_start"
-_FLOAT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+# Linux's MAP_NORESERVE, which Python names only from 3.13 on. Most of a long context is never touched.
+_NO_RESERVE = 0x4000
+_CACHE_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(int8)": np.int8}
 
 
 def open_decoder_session(folder: ModelFolder, options: Options) -> ort.InferenceSession:
@@ -36,103 +37,104 @@ class Decoder:
     def __init__(self, folder: ModelFolder, session: ort.InferenceSession) -> None:
         self.folder = folder
         self.session = session
-        self.input_types = {value.name: value.type for value in self.session.get_inputs()}
-        self.selects_logits = any(
-            v.name == _LOGITS_START for v in self.session.get_overridable_initializers()
-        )
-        outputs = {value.name: value for value in self.session.get_outputs()}
+        self._inputs = {value.name: value for value in session.get_inputs()}
+        self._accepted = {*self._inputs, *(value.name for value in session.get_overridable_initializers())}
+        self.is_paged = names.BLOCK_TABLE in self._inputs
+        outputs = {value.name: value for value in session.get_outputs()}
         self._check_names(set(outputs))
-        self.cache_type = _FLOAT_TYPES[self.input_types[folder.cache_names[0][0]]]
-        self.last_logits_only = outputs[folder.logits_name].shape[1:2] == [1]
+        self.cache_type = np.dtype(_CACHE_TYPES[self._inputs[folder.cache_names[0][0]].type])
+        self.gives_every_position = names.LOGITS_START in self._accepted or outputs[folder.logits_name].shape[
+            1:2
+        ] != [1]
+        self.bytes_for_token = sum(map(math.prod, self.cache_shapes(1, 1))) * self.cache_type.itemsize
+        long_after = session.get_modelmeta().custom_metadata_map.get(names.LONG_AFTER, "")
+        self._long_after = int(long_after) if long_after.isdecimal() else math.inf
 
-    def step_feeds(self, tokens: Sequence[int], mask: Array, every_position: bool) -> dict[str, Array]:
-        """All inputs but the cache. The mask covers the past and these tokens."""
-        folder, end = self.folder, mask.shape[1]
-        feeds = {folder.ids_name: np.array([tokens], np.int64), folder.mask_name: mask}
-        if folder.positions_name in self.input_types:
-            feeds[folder.positions_name] = np.arange(end - len(tokens), end, dtype=np.int64)[None]
-        if self.selects_logits:
-            feeds[_LOGITS_START] = np.array([0 if every_position else -1], np.int64)
-        return feeds
+    def is_long(self, length: int) -> bool:
+        """When this changes, every position takes other rotary frequencies, so the cache is out of date."""
+        return length > self._long_after
+
+    def cache_shapes(self, pages: int, tokens: int) -> list[tuple[int, ...]]:
+        """A contiguous cache is like one page for each sequence."""
+        declared = [self._inputs[past].shape for past, _ in self.folder.cache_names]
+        if self.is_paged:
+            return [
+                tuple({names.PAGES: pages, names.PAGE_SIZE: tokens}.get(size, size) for size in shape)
+                for shape in declared
+            ]
+        last = declared[0][-1] if self.cache_type == np.int8 else self.folder.head_size
+        return [(pages, self.folder.kv_heads, tokens, last)] * len(declared)
+
+    def only_accepted(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: array for name, array in feeds.items() if name in self._accepted}
 
     def _check_names(self, outputs: set[str]) -> None:
         folder = self.folder
         past, present = zip(*folder.cache_names, strict=True)
-        needed = {folder.ids_name, folder.mask_name, *past}
-        missing = (needed - set(self.input_types)) | ({folder.logits_name, *present} - outputs)
+        placement = [names.BLOCK_TABLE, names.Q_LENS, names.KV_LENS, names.LOGITS_ROWS]
+        needed = {folder.ids_name, *(placement if self.is_paged else [folder.mask_name]), *past}
+        missing = (needed - set(self._inputs)) | ({folder.logits_name, *present} - outputs)
         if missing:
             raise InputError(
                 f"genai_config.json names '{min(missing)}', but {folder.model} has no such input or output"
             )
-        if extra := set(self.input_types) - needed - {folder.positions_name}:
+        if extra := set(self._inputs) - needed - {folder.positions_name}:
             raise InputError(
                 f"{folder.model} needs an input '{min(extra)}', which genai_config.json does not name"
             )
-        for name in past:
-            if self.input_types[name] not in _FLOAT_TYPES:
+        for value in (self._inputs[name] for name in past):
+            if value.type not in _CACHE_TYPES:
                 raise InputError(
-                    f"{folder.model}: '{name}' is a {self.input_types[name]}, but must be fp32 or fp16"
+                    f"{folder.model}: '{value.name}' is a {value.type}, but must be fp32, fp16 or int8"
+                )
+            sizes = value.shape if self.is_paged else value.shape[3:] if "int8" in value.type else []
+            if not all(isinstance(size, int) or size in (names.PAGES, names.PAGE_SIZE) for size in sizes):
+                raise InputError(
+                    f"{folder.model}: '{value.name}' has shape {value.shape}, which leaves its size open"
                 )
 
 
-class Context:
-    """One sequence, with room for ``room`` tokens."""
+class BoundCache:
+    """Memory that serves as each past input and its present output."""
 
-    def __init__(self, decoder: Decoder, room: int) -> None:
+    def __init__(self, decoder: Decoder, pages: int, tokens: int) -> None:
         self._decoder = decoder
-        self._length = 0
-        self._mask = np.ones((1, room), np.int64)
         self._binding = decoder.session.io_binding()
-        folder = decoder.folder
-        shape = (len(folder.cache_names), 1, folder.kv_heads, room, folder.head_size)
-        self._cache = _untouched(shape, decoder.cache_type)
-        for (past, present), array in zip(folder.cache_names, self._cache, strict=True):
-            value = ort.OrtValue.ortvalue_from_numpy(array)
+        shapes = decoder.cache_shapes(pages, tokens)
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        self._memory = _untouched(int(ends[-1]) * decoder.cache_type.itemsize).view(decoder.cache_type)
+        arrays = np.split(self._memory, ends[:-1])
+        for (past, present), array, shape in zip(decoder.folder.cache_names, arrays, shapes, strict=True):
+            value = ort.OrtValue.ortvalue_from_numpy(array.reshape(shape))
             self._binding.bind_ortvalue_input(past, value)
             self._binding.bind_ortvalue_output(present, value)
 
-    def clear(self) -> None:
-        self._length = 0
-
-    def last_logits(self, tokens: Sequence[int]) -> Logits:
-        """Appends the tokens, and returns the logits that follow the last."""
-        for first in range(0, len(tokens), _CHUNK):
-            logits = self._step(tokens[first : first + _CHUNK], every_position=False)
-        last: Logits = logits[-1]
-        return last
-
-    def all_logits(self, tokens: Sequence[int]) -> Logits:
-        decoder = self._decoder
-        chunk = 1 if decoder.last_logits_only and not decoder.selects_logits else _CHUNK
-        logits = np.empty((len(tokens), decoder.folder.vocabulary), np.float32)
-        for first in range(0, len(tokens), chunk):
-            logits[first : first + chunk] = self._step(tokens[first : first + chunk], every_position=True)
-        return logits
-
-    def _step(self, tokens: Sequence[int], every_position: bool) -> Logits:
-        decoder, folder, binding = self._decoder, self._decoder.folder, self._binding
-        end = self._length + len(tokens)
-        feeds = decoder.step_feeds(tokens, self._mask[:, :end], every_position)
+    def run(self, feeds: Mapping[str, Array]) -> Logits:
+        """Returns [positions, vocabulary]."""
+        binding, folder = self._binding, self._decoder.folder
         with plain_ort_errors(str(folder.model)):
             for name, array in feeds.items():
                 binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
             binding.bind_output(folder.logits_name)
-            decoder.session.run_with_iobinding(binding)
-        self._length = end
+            self._decoder.session.run_with_iobinding(binding)
         # Outputs come in the order of their first binding, so the logits follow the cache.
-        logits = binding.get_outputs_as_ortvaluevector()[len(self._cache)].numpy()
+        logits = binding.get_outputs_as_ortvaluevector()[len(folder.cache_names)].numpy()
         if logits.shape[-1] != folder.vocabulary:
             raise InputError(
                 f"{folder.model} gives {logits.shape[-1]} logits, but its vocab_size is {folder.vocabulary}"
             )
-        return np.array(logits[0], np.float32)
+        return np.array(logits.reshape(-1, folder.vocabulary), np.float32)
 
 
-def _untouched(shape: tuple[int, ...], dtype: Any) -> npt.NDArray[Any]:
+def _untouched(size: int) -> npt.NDArray[np.uint8]:
     """Zeros that take memory only as they are written, unless they are few enough for huge pages."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    try:
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+    except (OSError, OverflowError):
+        raise InputError(
+            f"there is no room for a cache of {size / 1e9:.1f} GB; ask for fewer tokens"
+        ) from None
     if size <= _HUGE_PAGE_CACHE_BYTES:
         with contextlib.suppress(OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memory, np.uint8)

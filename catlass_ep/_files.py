@@ -1,6 +1,7 @@
 """Reads and writes users' files, which may have been edited by hand or come from anyone."""
 
 import codecs
+import itertools
 import json
 import math
 import os
@@ -27,24 +28,28 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 or UTF-32 with or without a byte order mark. Every line ends in a line feed."""
+def read_text(path: Path, limit: int = _MAX_TEXT_BYTES, keep_damage: bool = False) -> str:
+    """UTF-8, or UTF-16 or UTF-32 with or without a byte order mark. Every line ends in a line feed.
+
+    With ``keep_damage``, zero bytes stay, and bytes that are no UTF-8 become lone surrogates.
+    """
     try:
         with path.open("rb") as file:
-            data = file.read(_MAX_TEXT_BYTES + 1)
+            # In pieces, since one read would set the whole limit aside.
+            data = b"".join(itertools.islice(iter(lambda: file.read(1 << 20), b""), (limit >> 20) + 1))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > _MAX_TEXT_BYTES:
-        raise InputError(f"{path} is longer than {_MAX_TEXT_BYTES >> 20} MiB, which is the limit for a text")
+    if len(data) > limit:
+        raise InputError(f"{path} is longer than {limit >> 20} MiB, which is the limit for a text")
     # json's guess looks at the byte order mark, and else at the zero bytes of the first character.
     encoding = json.detect_encoding(data)
     try:
-        text = codecs.decode(data, encoding)
+        text = codecs.decode(data, encoding, "surrogateescape" if keep_damage else "strict")
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not valid {error.encoding} at byte {error.start}; save it as UTF-8"
         ) from None
-    if "\0" in text:
+    if "\0" in text and not keep_damage:
         raise InputError(f"{path} holds zero bytes, so it is no text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -7,18 +7,29 @@ from typing import Any, overload
 
 import numpy as np
 
-from catlass_ep._decoder import Context, Decoder, Logits, open_decoder_session
+from catlass_ep._answer import Answer
+from catlass_ep._context import Context
+from catlass_ep._decoder import Decoder, Logits, open_decoder_session
 from catlass_ep._errors import InputError, check_count
+from catlass_ep._machine import memory_bytes
 from catlass_ep._model_folder import open_folder
+from catlass_ep._pool import PAGE_TOKENS, pages_for
+from catlass_ep._request import Request
 from catlass_ep._sampling import Sampler
+from catlass_ep._scheduler import Scheduler
 from catlass_ep._session import Options, checked_options
-from catlass_ep._tokenizer import Tokenizer, until_stop
+from catlass_ep._tokenizer import Tokenizer
+
+BATCH_SIZE = 32
+_POOL_SHARE_OF_MEMORY = 0.25
 
 
 class LLM:
     """A decoder on this provider, from our export, one by onnxruntime-genai, or a hub id.
 
-    A hub id is exported once into a cache.
+    A hub id is exported once into a cache, with pages if ``paged`` is true. A paged export answers up to
+    ``batch_size`` prompts at once, on a cache of ``pool_tokens`` tokens in all.
+
     Calls share no state, so several threads may use one LLM.
     """
 
@@ -27,10 +38,22 @@ class LLM:
         folder_or_hub_id: str | os.PathLike[str],
         options: Options | None = None,
         threads: int | None = None,
+        *,
+        paged: bool = False,
+        batch_size: int = BATCH_SIZE,
+        pool_tokens: int | None = None,
     ) -> None:
         checked = checked_options({**(options or {}), **({} if threads is None else {"threads": threads})})
-        self._folder = open_folder(folder_or_hub_id)
+        self._batch_size = check_count("batch_size", batch_size)
+        asked = None if pool_tokens is None else check_count("pool_tokens", pool_tokens)
+        self._folder = open_folder(folder_or_hub_id, paged or asked is not None)
         self._decoder = Decoder(self._folder, open_decoder_session(self._folder, checked))
+        if (paged or asked) and not self._decoder.is_paged:
+            raise InputError(f"{self._folder.path} has no pool of pages; export it with --paged")
+        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory_bytes()) // self._decoder.bytes_for_token, 1)
+        self._pool_pages = min(
+            pages_for(asked or affordable), self._batch_size * pages_for(self._folder.context)
+        )
 
     @overload
     def generate(self, prompt_or_prompts: str, max_new_tokens: int = 64, **settings: Any) -> str: ...
@@ -60,9 +83,14 @@ class LLM:
         prompts = [prompt_or_prompts] if isinstance(prompt_or_prompts, str) else prompt_or_prompts
         # Everything is checked before the first answer is computed.
         encoded = [self._encode(prompt, chat_template, system) for prompt in prompts]
-        texts = [self._text(ids, self.stream(ids, max_new_tokens, **sampling), stop) for ids in encoded]
-        answers = ["".join(text) for text in texts]
-        return answers[0] if single else answers
+        requests = [self._request(ids, max_new_tokens, stop=stop, **sampling) for ids in encoded]
+        if single:
+            return "".join(self._text(requests[0]))
+        for request in requests:
+            self._check_fits_pool(request)
+        for request in self._complete(requests, sum(pages_for(request.room) for request in requests)):
+            request.raise_error()
+        return [request.answer.take(last=True) for request in requests if request.answer]
 
     def stream(
         self,
@@ -79,10 +107,8 @@ class LLM:
 
         The choice is greedy unless ``temperature``, ``top_k`` or ``top_p`` is given; ``seed`` repeats it.
         """
-        prompt = self._checked(token_ids)
-        count = min(check_count("max_new_tokens", max_new_tokens, 0), self._folder.context - len(prompt) + 1)
-        stop_ids = frozenset() if ignore_eos else self._folder.stop_ids
-        return self._tokens(prompt, count, Sampler(temperature, top_k, top_p, seed), stop_ids)
+        sampling: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+        return self._tokens(self._request(token_ids, max_new_tokens, ignore_eos, **sampling))
 
     def logits(self, token_ids: Sequence[int]) -> Logits:
         """The logits after each token: float32 [len(token_ids), vocabulary]."""
@@ -100,22 +126,53 @@ class LLM:
             )
         return self._tokenizer.encode(prompt, chat_template, system)
 
-    def _text(self, prompt: Sequence[int], tokens: Iterable[int], stop: str | Sequence[str]) -> Iterator[str]:
-        stops = [stop] if isinstance(stop, str) else list(stop)
-        if "" in stops:
-            raise InputError("a stop string is empty")
-        return until_stop(self._tokenizer.pieces(prompt, tokens), stops)
+    def _request(
+        self,
+        token_ids: Sequence[int],
+        max_new_tokens: int,
+        ignore_eos: bool = False,
+        *,
+        stop: str | Sequence[str] | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> Request:
+        """Without ``stop`` it makes no text, and needs no tokenizer."""
+        prompt = self._checked(token_ids)
+        limit = min(check_count("max_new_tokens", max_new_tokens, 0), self._folder.context - len(prompt) + 1)
+        stop_ids = frozenset() if ignore_eos else self._folder.stop_ids
+        answer = None if stop is None else Answer(self._tokenizer.decode, prompt, stop)
+        return Request(prompt, limit, Sampler(temperature, top_k, top_p, seed), stop_ids, answer)
 
-    def _tokens(
-        self, prompt: list[int], count: int, sampler: Sampler, stop_ids: frozenset[int]
-    ) -> Iterator[int]:
-        context = Context(self._decoder, len(prompt) + max(count - 1, 0))
-        for _ in range(count):
-            token = sampler.pick(context.last_logits(prompt))
-            if token in stop_ids:
-                return
-            yield token
-            prompt = [token]
+    def _tokens(self, request: Request, context: Context | None = None) -> Iterator[int]:
+        yield from request.alone(context or Context(self._decoder, request.room))
+        request.raise_error()
+
+    def _text(self, request: Request, tokens: Iterable[int] | None = None) -> Iterator[str]:
+        """Yields the answer in pieces, while it draws ``tokens``, which are the request's."""
+        assert request.answer is not None
+        for _ in self._tokens(request) if tokens is None else tokens:
+            yield request.answer.take()
+        yield request.answer.take(last=True)
+
+    def _check_fits_pool(self, request: Request) -> None:
+        if self._decoder.is_paged and pages_for(request.room) > self._pool_pages:
+            raise InputError(
+                f"a prompt of {len(request.prompt)} tokens and its answer need room for {request.room}, but "
+                f"the pool holds {self._pool_pages * PAGE_TOKENS}; raise pool_tokens or lower max_new_tokens"
+            )
+
+    def _complete(self, requests: Iterable[Request], most_pages: int | None = None) -> Iterator[Request]:
+        """Yields each request when it is done, or has failed."""
+        if self._decoder.is_paged and most_pages != 0:
+            pages = min(self._pool_pages, most_pages or self._pool_pages)
+            yield from Scheduler(self._decoder, pages, self._batch_size).run(requests)
+            return
+        for request in requests:
+            for _ in request.alone(Context(self._decoder, request.room)):
+                pass
+            yield request
 
     def _checked(self, token_ids: Sequence[int]) -> list[int]:
         ids, folder = np.asarray(token_ids), self._folder

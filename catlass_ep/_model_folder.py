@@ -32,9 +32,9 @@ def cache_dir() -> Path:
     return Path(os.environ.get("CATLASS_EP_CACHE") or default)
 
 
-def open_folder(source: str | os.PathLike[str]) -> ModelFolder:
+def open_folder(source: str | os.PathLike[str], paged: bool = False) -> ModelFolder:
     """A hub id is exported into the cache on first use."""
-    path = _cached_export(os.fspath(source)) if is_hub_id(source) else Path(source)
+    path = _cached_export(os.fspath(source), paged) if is_hub_id(source) else Path(source)
     config_path = path / "genai_config.json"
     if not config_path.is_file():
         hint = f"; export it first: catlass-ep export {path} OUT" if (path / "config.json").exists() else ""
@@ -69,11 +69,11 @@ def open_folder(source: str | os.PathLike[str]) -> ModelFolder:
     )
 
 
-def _cached_export(hub_id: str) -> Path:
-    path = cache_dir() / f"{hub_id.replace('/', '--')}--w4a8-rtn-v{FORMAT_VERSION}"
+def _cached_export(hub_id: str, paged: bool) -> Path:
+    path = cache_dir() / f"{hub_id.replace('/', '--')}--w4a8-rtn{'-paged' * paged}-v{FORMAT_VERSION}"
     if not (path / "model.onnx").is_file():
         from catlass_ep.export import export_llm
 
-        export_llm(hub_id, path, "w4a8", method="rtn")
+        export_llm(hub_id, path, "w4a8", method="rtn", paged=paged)
         note(f"Exported {hub_id} to {path}; later runs start from there.")
     return path

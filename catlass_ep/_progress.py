@@ -26,10 +26,14 @@ def note(message: str) -> None:
 class Meter:
     """A long job in phases, with the time left: a bar on a terminal, and elsewhere a line now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, bar: bool = True) -> None:
         columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn())
         self._bar = Progress(
-            *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+            *columns,
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            disable=not (bar and sys.stderr.isatty()),
         )
         self._task = self._bar.add_task("", total=1)
         self._start = self._last_line = time.monotonic()

@@ -1,8 +1,9 @@
 """Text to tokens and back, with the model's chat template."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,7 +14,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from catlass_ep._errors import InputError
 from catlass_ep._files import read_json
 
-_INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+Message = Mapping[str, Any]
 
 
 class Tokenizer:
@@ -36,40 +37,35 @@ class Tokenizer:
 
     def encode(self, prompt: str, use_template: bool, system: str | None) -> list[int]:
         """Wraps the prompt as a user's turn, if the model has a chat template."""
-        template = self._template() if use_template else None
-        if template is None and system is not None:
+        if use_template and self._template is not None:
+            turns = [("system", system), ("user", prompt)]
+            return self.encode_chat(
+                [{"role": role, "content": text} for role, text in turns if text is not None]
+            )
+        if system is not None:
             raise InputError("a system message needs the chat template, and none is in use")
-        text = prompt if template is None else self._render(template, prompt, system)
+        return self._ids(prompt, add_special_tokens=True)
+
+    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+        # A template writes its own start token.
+        return self._ids(self._render(messages), add_special_tokens=False)
+
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens))
+
+    def require_template(self) -> jinja2.Template:
+        if self._compiled is None:
+            raise InputError(f"{self._folder} has no chat template, which a conversation needs")
+        return self._compiled
+
+    def _ids(self, text: str, add_special_tokens: bool) -> list[int]:
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the prompt is not valid Unicode: it holds {text[error.start]!r}") from None
-        # A template writes its own start token.
-        return list(self._tokenizer.encode(text, add_special_tokens=template is None).ids)
+        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def pieces(self, prompt: Sequence[int], tokens: Iterable[int]) -> Iterator[str]:
-        """Yields the text of ``tokens`` as it becomes certain.
-
-        A token's text can depend on the one before it, and a character can span tokens. So each piece is what
-        new tokens add to the text of those just before them.
-        """
-        context = list(prompt[-1:])
-        if self._decode(context).endswith(_INCOMPLETE):
-            context = []
-        pending: list[int] = []
-        piece = ""
-        for token in tokens:
-            pending.append(token)
-            piece = self._decode(context + pending)[len(self._decode(context)) :]
-            if piece and not piece.endswith(_INCOMPLETE):
-                yield piece
-                context, pending, piece = pending, [], ""
-        if piece:
-            yield piece
-
-    def _decode(self, tokens: list[int]) -> str:
-        return str(self._tokenizer.decode(tokens))
-
+    @cached_property
     def _template(self) -> str | None:
         if (path := self._folder / "chat_template.jinja").is_file():
             try:
@@ -88,7 +84,8 @@ class Tokenizer:
             )
         return template
 
-    def _render(self, template: str, prompt: str, system: str | None) -> str:
+    @cached_property
+    def _compiled(self) -> jinja2.Template | None:
         # The settings and helpers are those that transformers gives a template.
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -99,38 +96,23 @@ class Tokenizer:
         environment.globals.update(
             raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
         )
+        try:
+            return None if self._template is None else environment.from_string(self._template)
+        except (jinja2.TemplateError, RecursionError) as error:
+            raise InputError(f"the chat template of {self._folder} failed: {error}") from None
+
+    def _render(self, messages: Sequence[Message]) -> str:
+        template = self.require_template()
         special = {
             key: value.get("content") if isinstance(value, dict) else value
             for key, value in self._config.items()
             if key.endswith("_token") and isinstance(value, str | dict)
         }
-        turns = [("system", system), ("user", prompt)]
-        messages = [{"role": role, "content": content} for role, content in turns if content is not None]
         try:
-            return environment.from_string(template).render(
-                messages=messages, add_generation_prompt=True, **special
-            )
+            return template.render(messages=messages, add_generation_prompt=True, **special)
         except Exception as error:  # a template can raise anything
             raise InputError(f"the chat template of {self._folder} failed: {error}") from None
 
 
 def _refuse(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
-
-
-def until_stop(pieces: Iterable[str], stops: Sequence[str]) -> Iterator[str]:
-    """Ends the text before the first stop string, holding back whatever might be the start of one."""
-    held = ""
-    for piece in pieces:
-        held += piece
-        if found := [held.index(stop) for stop in stops if stop in held]:
-            held = held[: min(found)]
-            break
-        certain = next(
-            (i for i in range(len(held)) if any(stop.startswith(held[i:]) for stop in stops)), len(held)
-        )
-        if certain:
-            yield held[:certain]
-            held = held[certain:]
-    if held:
-        yield held

@@ -7,7 +7,8 @@ from pathlib import Path
 import onnxruntime as ort
 
 from catlass_ep._arrays import run_session
-from catlass_ep._decoder import Context, Decoder, open_decoder_session
+from catlass_ep._context import Context
+from catlass_ep._decoder import Decoder, open_decoder_session
 from catlass_ep._errors import InputError, plain_ort_errors
 from catlass_ep._feeds import DEFAULT_SIZE, checked_feeds, generate_feeds, load_feeds
 from catlass_ep._model_folder import ModelFolder, open_folder
@@ -64,7 +65,7 @@ class Workload:
         context = Context(decoder, self.prefill + 1)
 
         def prefill() -> None:
-            context.clear()
+            context.tokens.clear()
             context.last_logits(prompt)
 
         return decoder.session, {

@@ -1,14 +1,18 @@
 """Where a model's config, tensors and tokenizer come from: a folder, the hub or a transformers model."""
 
+import json
+import math
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 import numpy.typing as npt
-import onnx_ir as ir
 from safetensors import SafetensorError, safe_open
 
 from catlass_ep._arrays import as_array
@@ -22,12 +26,10 @@ TOKENIZER_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
-_FLOAT_TYPES = {
-    "float32": ir.DataType.FLOAT,
-    "float16": ir.DataType.FLOAT16,
-    "bfloat16": ir.DataType.BFLOAT16,
+_SAFETENSORS_TYPES = {
+    **{"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn"},
+    **{"I64": "int64", "I32": "int32", "I8": "int8", "U8": "uint8"},
 }
-_SAFETENSORS_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16", "F64": "float64", "I8": "int8"}
 
 
 class Checkpoint(ABC):
@@ -36,6 +38,9 @@ class Checkpoint(ABC):
     name: str
     config: dict[str, Any]
     generation_config: dict[str, Any]
+
+    def __init__(self) -> None:
+        self._read: set[str] = set()
 
     @abstractmethod
     def tensor_names(self) -> Collection[str]: ...
@@ -49,23 +54,31 @@ class Checkpoint(ABC):
     @abstractmethod
     def _type_and_shape(self, name: str) -> tuple[str, list[int]]: ...
 
-    def tensor(self, name: str, *shape: int) -> ir.TensorProtocol:
-        """Checked now, but read only when its numbers are asked for, and then not kept."""
+    def describe(self, name: str) -> tuple[str, list[int]]:
+        """A tensor's type and shape."""
         if name not in self.tensor_names():
             raise InputError(f"{self.name} has no tensor '{name}'")
-        dtype, found = self._type_and_shape(name)
+        return self._type_and_shape(name)
+
+    def reader(self, name: str, types: Sequence[str], shape: Sequence[int]) -> Callable[[], npt.NDArray[Any]]:
+        """Checks a tensor now, and returns what reads it."""
+        dtype, found = self.describe(name)
         if found != list(shape):
             raise InputError(f"{self.name}: '{name}' has shape {found}, but the config needs {list(shape)}")
-        if dtype not in _FLOAT_TYPES:
-            raise InputError(f"{self.name}: '{name}' is {dtype}, but must be float32, float16 or bfloat16")
-        return ir.LazyTensor(
-            lambda: ir.Tensor(self._load(name)), _FLOAT_TYPES[dtype], ir.Shape(shape), name=name
-        )
+        if dtype not in types:
+            raise InputError(f"{self.name}: '{name}' is {dtype}, but must be {' or '.join(types)}")
+        self._read.add(name)
+        return partial(self._load, name)
+
+    def unread(self) -> set[str]:
+        return set(self.tensor_names()) - self._read
 
 
 class _Files(Checkpoint):
     def __init__(self, name: str, hub: HubModel | None) -> None:
+        super().__init__()
         self.name = name
+        self._headers: dict[str, tuple[str, list[int]]] = {}
         self._hub = hub
         self._shards: dict[str, Path] | None = None
         self.config = read_json(self._need("config.json"))
@@ -94,15 +107,22 @@ class _Files(Checkpoint):
                 if not isinstance(weight_map, dict):
                     raise InputError(f"{index} has no weight_map")
                 files = sorted(set(map(str, weight_map.values())))
-            paths = [self._need(file) for file in files]
-            self._shards = {name: path for path in paths for name in _open(path).offset_keys()}
+            shards = {}
+            for path in [self._need(file) for file in files]:
+                opened = _open(path)
+                for name in opened.offset_keys():
+                    header, shards[name] = opened.get_slice(name), path
+                    dtype = header.get_dtype()
+                    self._headers[name] = _SAFETENSORS_TYPES.get(dtype, dtype), header.get_shape()
+            self._shards = shards
         return self._shards
 
     def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
-        header = _open(self.tensor_names()[name]).get_slice(name)
-        return _SAFETENSORS_TYPES.get(header.get_dtype(), header.get_dtype()), header.get_shape()
+        return self._headers[name]
 
     def _load(self, name: str) -> npt.NDArray[Any]:
+        if self._headers[name][0] == "float8_e4m3fn":
+            return _read_fp8(self.tensor_names()[name], name)
         # Opening the file anew each time drops its mapping, which would otherwise grow to the whole model.
         try:
             array: npt.NDArray[Any] = _open(self.tensor_names()[name]).get_tensor(name)
@@ -123,8 +143,17 @@ def _open(path: Path) -> Any:
         raise InputError(f"{path} is damaged or is no safetensors file: {error}") from None
 
 
+def _read_fp8(path: Path, name: str) -> npt.NDArray[Any]:
+    """safetensors has checked the file, but cannot hand this type to NumPy."""
+    with path.open("rb") as file:
+        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
+        codes = np.fromfile(file, np.uint8, math.prod(entry["shape"]), offset=entry["data_offsets"][0])
+    return np.asarray(codes.view(ml_dtypes.float8_e4m3fn).reshape(entry["shape"]))
+
+
 class _InMemory(Checkpoint):
     def __init__(self, model: Any) -> None:
+        super().__init__()
         self.name = model.name_or_path or type(model).__name__
         self.config = model.config.to_dict()
         generation = getattr(model, "generation_config", None)

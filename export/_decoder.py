@@ -1,186 +1,236 @@
-"""Builds a decoder's float graph from a checkpoint. Its weights are read only when something needs them."""
+"""Builds a decoder's graph from its description and its checkpoint."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
 from catlass_ep._errors import InputError
-from catlass_ep.custom_ops import cached_attention, quant_embedding, quant_linear, rms_norm
-from catlass_ep.custom_ops._definition import IR_VERSION, Op
-from catlass_ep.custom_ops._linear import PART_SUFFIXES
-from catlass_ep.export._checkpoint import Checkpoint
-from catlass_ep.export._llama import DecoderConfig
-from catlass_ep.export._store import add_initializer
-
-CACHE_TYPES = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16}
-_EXAMPLE_TOKENS = 16
+from catlass_ep._graph_names import LONG_AFTER
+from catlass_ep.custom_ops import expert_linear, head_norm, quant_embedding, rms_norm, route_tokens
+from catlass_ep.custom_ops._definition import IR_VERSION, Array
+from catlass_ep.custom_ops._kv_cache import stored_size
+from catlass_ep.export._families.description import DecoderConfig
+from catlass_ep.export._graph import GraphBuilder, dims_of
+from catlass_ep.export._interfaces import CACHE_TYPES, Contiguous, Paged
+from catlass_ep.export._latent import LatentAttention
+from catlass_ep.export._matrices import Matrix
+from catlass_ep.export._tensors import Tensors
 
 
 class DecoderBuilder:
-    def __init__(self, checkpoint: Checkpoint, config: DecoderConfig, kv_cache: str) -> None:
-        self._checkpoint = checkpoint
-        self._config = config
-        self._cache_type = CACHE_TYPES[kv_cache]
-        self._used: set[str] = set()
-        self._graph = ir.Graph([], [], nodes=[], name="decoder")
-        self._ids = self._input("input_ids", ir.DataType.INT64, "batch_size", "sequence_length")
-        self._mask = self._input("attention_mask", ir.DataType.INT64, "batch_size", "total_sequence_length")
-        self._frequencies = self._constant("rotary_frequencies", config.frequencies)
-        # An initializer that is also an input is an optional input with a default.
-        self._logits_start = self._constant("logits_start", np.array([-1]))
-        self._slice_end = self._constant("slice_end", np.array([np.iinfo(np.int64).max]))
-        self._slice_axis = self._constant("slice_axis", np.array([1]))
+    """The residual stream is kept divided by ``residual_scale``, which only the norms' epsilon notices."""
+
+    def __init__(
+        self, builder: GraphBuilder, tensors: Tensors, config: DecoderConfig, kv_cache: str, paged: bool
+    ) -> None:
+        self._builder, self._tensors, self._config, self._names = builder, tensors, config, config.names
+        self._interface = (Paged if paged else Contiguous)(builder, CACHE_TYPES[kv_cache])
 
     def build(self) -> ir.Model:
-        config = self._config
-        table = self._weight("model.embed_tokens", config.vocabulary, config.hidden)
-        x = self._add(quant_embedding, "model.embed_tokens", ids=self._ids, k=config.hidden, weight=table)[0]
-        for index in range(config.layers):
-            x = self._layer(index, x)
-        head = table if config.tied else self._weight("lm_head", config.vocabulary, config.hidden)
-        logits = self._add(
-            quant_linear, "lm_head", x=self._norm("model.norm", x), k=config.hidden, weight=head
-        )[0]
-        # onnxruntime-genai reads from this 1 that prefill gives only the last position.
-        logits.name, logits.shape = "logits", ir.Shape(["batch_size", 1, config.vocabulary])
-        self._graph.outputs.insert(0, logits)
-        self._graph.inputs.append(self._logits_start)
-        self._check_all_used()
-        return ir.Model(self._graph, ir_version=IR_VERSION)
-
-    def _layer(self, index: int, x: ir.Value) -> ir.Value:
-        config, layer = self._config, f"model.layers.{index}"
-        attention, mlp = f"{layer}.self_attn", f"{layer}.mlp"
-        q_width, kv_width = config.heads * config.head_size, config.kv_heads * config.head_size
-        qkv = self._linear(
-            f"{attention}.qkv_proj",
-            self._norm(f"{layer}.input_layernorm", x),
-            {
-                f"{attention}.q_proj": q_width,
-                f"{attention}.k_proj": kv_width,
-                f"{attention}.v_proj": kv_width,
-            },
-            config.attention_bias,
+        builder, config, root = self._builder, self._config, self._tensors.root
+        table = self._tensors.matrix(root + self._names.embedding, config.vocabulary, config.hidden)
+        x = self._embedding(table)
+        for index in range(len(config.layers)):
+            layer = f"{root}{self._names.layers}.{index}"
+            x = self._mlp(index, layer, self._attention(index, layer, x))
+        head = table if config.tied else self._tensors.matrix(self._tensors.head, table.rows, table.k)
+        logits = builder.linear(
+            "lm_head", self._norm(root + self._names.final_norm, x, config.logits_scale), [head]
         )
-        attended = self._attention(index, attention, qkv)
-        if index == config.layers - 1:
+        if cap := config.logits_softcap:
+            squashed = builder.stock(
+                "Tanh", "logits.tanh", builder.stock("Mul", "logits.shrunk", logits, 1 / cap)
+            )
+            logits = builder.stock("Mul", "logits.capped", squashed, cap)
+        logits.name, logits.shape = "logits", ir.Shape([*self._interface.logits_dims, config.vocabulary])
+        builder.graph.outputs.insert(0, logits)
+        builder.graph.inputs.extend(self._interface.optional_inputs)
+        self._tensors.check_all_used(table)
+        long_after = max(layer.rotary.long_after if layer.rotary else 0 for layer in config.layers)
+        return ir.Model(
+            builder.graph,
+            ir_version=IR_VERSION,
+            metadata_props={LONG_AFTER: str(long_after)} if long_after else None,
+        )
+
+    def _embedding(self, table: Matrix) -> ir.Value:
+        builder, config = self._builder, self._config
+        if table.layout.order:
+            raise InputError(
+                f"'{table.name}' was quantized in activation order, which an embedding cannot take"
+            )
+        x = builder.ours(quant_embedding, table.name, ids=self._interface.ids, **builder.weights(table))[0]
+        if (scale := config.embedding_scale / config.residual_scale) != 1:
+            x = builder.stock("Mul", f"{table.name}.scaled", x, scale)
+        if self._names.positions:
+            name = self._tensors.root + self._names.positions
+            places = builder.constant(
+                f"{name}.weight", self._tensors.floats(f"{name}.weight", config.context, config.hidden)
+            )
+            x = builder.stock(
+                "Add",
+                f"{name}.added",
+                x,
+                builder.stock("Gather", name, places, self._interface.positions(), dims=dims_of(x)),
+            )
+        return x
+
+    def _attention(self, index: int, layer: str, x: ir.Value) -> ir.Value:
+        config, interface, name = self._config, self._interface, f"{layer}.{self._names.attention}"
+        normed = self._norm(f"{layer}.{self._names.norms_before[0]}", x)
+        latent = config.latent and LatentAttention(self._builder, self._tensors, config, interface, name)
+        attended = latent.attend(index, normed) if latent else self._attend(index, name, normed)
+        if index == len(config.layers) - 1:
             # From here on, only the positions whose logits are wanted matter.
-            attended, x = self._wanted(f"{attention}.wanted", attended), self._wanted(f"{layer}.wanted", x)
-        name = f"{attention}.o_proj"
-        x = self._linear(name, attended, {name: config.hidden}, config.attention_bias, residual=x)
-        inner = self._linear(
-            f"{mlp}.gate_up_proj",
-            self._norm(f"{layer}.post_attention_layernorm", x),
-            {f"{mlp}.gate_proj": config.intermediate, f"{mlp}.up_proj": config.intermediate},
-            config.mlp_bias,
-            activation=config.activation,
-            gated=1,
+            attended, x = interface.wanted(f"{name}.wanted", attended), interface.wanted(f"{layer}.wanted", x)
+        if latent:
+            return self._builder.stock("Add", f"{name}.added", x, latent.project(attended))
+        return self._add_to_stream(
+            layer, 0, f"{name}.{self._names.attention_out}", attended, config.out_bias, x
         )
-        name = f"{mlp}.down_proj"
-        return self._linear(name, inner, {name: config.hidden}, config.mlp_bias, residual=x)
 
-    def _attention(self, index: int, name: str, qkv: ir.Value) -> ir.Value:
-        config = self._config
-        shape = ("batch_size", config.kv_heads, "past_sequence_length", config.head_size)
-        past = {
-            f"past_{kind}": self._input(f"past_key_values.{index}.{kind}", self._cache_type, *shape)
-            for kind in ("key", "value")
-        }
-        attended, *present = self._add(
-            cached_attention,
+    def _attend(self, index: int, name: str, x: ir.Value) -> ir.Value:
+        builder, config, interface, own = (
+            self._builder,
+            self._config,
+            self._interface,
+            self._config.layers[index],
+        )
+        widths = [heads * config.head_size for heads in (config.heads, config.kv_heads, config.kv_heads)]
+        qkv = self._project(
+            name, "qkv_proj", self._names.qkv, ["q_proj", "k_proj", "v_proj"], widths, x, config.qkv_bias
+        )
+        if config.head_norms:
+            gains = [self._gains(f"{name}.{kind}_norm", config.head_size) for kind in "qk"]
+            weight = builder.constant(
+                f"{name}.qk_norm.weight", np.repeat(gains, [config.heads, config.kv_heads], axis=0)
+            )
+            qkv = builder.ours(head_norm, f"{name}.qk_norm", x=qkv, weight=weight, epsilon=config.epsilon)[0]
+        dims = interface.cache_dims(
+            config.kv_heads, stored_size(interface.cache_type.numpy(), config.head_size)
+        )
+        attended, *present = builder.ours(
+            interface.attention,
             name,
             qkv=qkv,
-            attention_mask=self._mask,
-            frequencies=self._frequencies,
+            past_key=interface.past(index, "key", dims),
+            past_value=interface.past(index, "value", dims),
             num_heads=config.heads,
-            **past,
+            scale=own.scale,
+            window=own.window,
+            softcap=config.softcap,
+            **interface.placement,
+            **interface.rotation(own.rotary),
         )
         for kind, value in zip(("key", "value"), present, strict=True):
-            value.name = f"present.{index}.{kind}"
-            value.shape = ir.Shape(
-                ["batch_size", config.kv_heads, "present_sequence_length", config.head_size]
-            )
-            self._graph.outputs.append(value)
+            interface.present(index, kind, value)
         return attended
 
-    def _linear(
-        self, name: str, x: ir.Value, rows: dict[str, int], has_bias: bool, **epilogue: Any
-    ) -> ir.Value:
-        assert x.shape is not None
-        k = x.shape[-1]
-        assert isinstance(k, int)
-        inputs: dict[str, ir.Value] = {}
-        for suffix, (module, count) in zip(PART_SUFFIXES, rows.items(), strict=False):
-            inputs[f"weight{suffix}"] = self._weight(module, count, k)
-        if has_bias:
-            biases = [
-                self._tensor(f"{module}.bias", count).astype(np.float32) for module, count in rows.items()
-            ]
-            inputs["bias"] = self._constant(f"{name}.bias", np.concatenate(biases))
-        return self._add(quant_linear, name, x=x, k=k, **inputs, **epilogue)[0]
+    def _mlp(self, index: int, layer: str, x: ir.Value) -> ir.Value:
+        normed = self._norm(f"{layer}.{self._names.norms_before[1]}", x)
+        if self._config.layers[index].has_experts:
+            return self._mixture(layer, normed, x)
+        return self._dense_mlp(layer, f"{layer}.mlp", self._config.intermediate, normed, x)
 
-    def _norm(self, name: str, x: ir.Value) -> ir.Value:
-        weight = self._tensor(f"{name}.weight", self._config.hidden).astype(np.float32)
-        node = rms_norm.node(
-            name, x=x, weight=self._constant(f"{name}.weight", weight), epsilon=self._config.epsilon
+    def _dense_mlp(self, layer: str, name: str, width: int, x: ir.Value, stream: ir.Value) -> ir.Value:
+        config, stored = self._config, self._names.mlp_in
+        node, parts = (
+            ("gate_up_proj", ["gate_proj", "up_proj"]) if config.gated else (stored[0], list(stored))
         )
-        node.resize_outputs(1)
-        self._graph.append(node)
-        return node.outputs[0]
+        epilogue = {"activation": config.activation, "gated": config.gated}
+        inner = self._project(name, node, stored, parts, [width] * len(parts), x, config.mlp_bias, **epilogue)
+        return self._add_to_stream(layer, 1, f"{name}.{self._names.mlp_out}", inner, config.mlp_bias, stream)
 
-    def _wanted(self, name: str, x: ir.Value) -> ir.Value:
-        assert x.shape is not None
-        result = ir.Value(
-            name=f"{name}.y", type=x.type, shape=ir.Shape(["batch_size", "logits_length", x.shape[2]])
-        )
-        inputs = [x, self._logits_start, self._slice_end, self._slice_axis]
-        self._graph.append(ir.node("Slice", inputs, outputs=[result], name=name))
-        return result
-
-    def _add(self, op: Op, name: str, **arguments: Any) -> list[ir.Value]:
-        node = op.node(name, **arguments)
-        self._graph.append(node)
-        return list(node.outputs)
-
-    def _weight(self, module: str, rows: int, k: int) -> ir.Value:
-        self._used.add(f"{module}.weight")
-        return add_initializer(self._graph, self._checkpoint.tensor(f"{module}.weight", rows, k))
-
-    def _tensor(self, name: str, *shape: int) -> npt.NDArray[Any]:
-        self._used.add(name)
-        return self._checkpoint.tensor(name, *shape).numpy()
-
-    def _constant(self, name: str, array: npt.NDArray[Any]) -> ir.Value:
-        return add_initializer(self._graph, ir.Tensor(array, name=name))
-
-    def _input(self, name: str, dtype: ir.DataType, *dims: int | str) -> ir.Value:
-        self._graph.inputs.append(ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape(dims)))
-        return self._graph.inputs[-1]
-
-    def _check_all_used(self) -> None:
-        """A tensor that the config does not account for means that the graph would be another model."""
-        unused = {
-            name for name in self._checkpoint.tensor_names() if not name.endswith("rotary_emb.inv_freq")
-        }
-        unused -= self._used
-        if "lm_head.weight" in unused:
-            shape = (self._config.vocabulary, self._config.hidden)
-            if np.array_equal(
-                self._tensor("lm_head.weight", *shape), self._tensor("model.embed_tokens.weight", *shape)
-            ):
-                unused.remove("lm_head.weight")
-        if unused:
-            raise InputError(
-                f"{self._checkpoint.name} has {len(unused)} tensor(s) that its config does not account for, "
-                f"such as '{min(unused)}'"
+    def _mixture(self, layer: str, x: ir.Value, stream: ir.Value) -> ir.Value:
+        builder, tensors, config, experts = self._builder, self._tensors, self._config, self._config.experts
+        assert experts is not None
+        (mixture, router), name = tensors.router(layer), f"{layer}.mlp"
+        logits = builder.linear(f"{name}.router", x, [tensors.matrix(router, experts.count, config.hidden)])
+        bias = None
+        if experts.has_choice_bias:
+            bias = builder.constant(
+                f"{name}.choice_bias", tensors.floats(f"{router}.e_score_correction_bias", experts.count)
             )
+        mix, chosen = builder.ours(
+            route_tokens, f"{name}.routing", logits=logits, bias=bias, **experts.routing
+        )
+        if experts.shared_width:
+            stream = self._dense_mlp(layer, f"{mixture}.shared_experts", experts.shared_width, x, stream)
+        gate, up, down = tensors.experts(mixture)
+        if gate.layout != up.layout:
+            raise InputError(
+                f"'{gate.name}' and '{up.name}' have different formats, but one node multiplies by both"
+            )
+        both: dict[str, Any] = {"experts": chosen, "num_experts": experts.count}
+        inner = builder.ours(
+            expert_linear,
+            f"{name}.experts.gate_up_proj",
+            x=x,
+            activation=config.activation,
+            **both,
+            **builder.products(gate, up),
+        )[0]
+        return builder.ours(
+            expert_linear,
+            f"{name}.experts.down_proj",
+            x=inner,
+            mix=mix,
+            residual=stream,
+            **both,
+            **builder.products(down),
+        )[0]
 
+    def _project(
+        self,
+        parent: str,
+        node: str,
+        stored: Sequence[str],
+        parts: Sequence[str],
+        widths: Sequence[int],
+        x: ir.Value,
+        has_bias: bool,
+        **epilogue: Any,
+    ) -> ir.Value:
+        """One node for projections that share x. A fused matrix is split, so each part has its bits."""
+        tensors, k = self._tensors, dims_of(x)[-1]
+        modules = dict(
+            zip(
+                (f"{parent}.{name}" for name in stored),
+                widths if len(stored) > 1 else [sum(widths)],
+                strict=True,
+            )
+        )
+        matrices = [
+            tensors.matrix(module, rows, k, self._names.transposed) for module, rows in modules.items()
+        ]
+        if len(matrices) < len(parts):
+            matrices = matrices[0].split([f"{parent}.{part}" for part in parts], widths)
+        biases = [tensors.floats(f"{module}.bias", rows) for module, rows in modules.items() if has_bias]
+        return self._builder.linear(
+            f"{parent}.{node}", x, matrices, np.concatenate(biases) if biases else None, **epilogue
+        )
 
-def example_feeds(config: DecoderConfig, kv_cache: str) -> dict[str, npt.NDArray[Any]]:
-    """A few random tokens without a past, with logits for each."""
-    ids = np.random.default_rng(0).integers(config.vocabulary, size=(1, min(_EXAMPLE_TOKENS, config.context)))
-    empty = np.zeros((1, config.kv_heads, 0, config.head_size), CACHE_TYPES[kv_cache].numpy())
-    past = {f"past_key_values.{n}.{kind}": empty for n in range(config.layers) for kind in ("key", "value")}
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), **past, "logits_start": np.array([0])}
+    def _add_to_stream(
+        self, layer: str, half: int, module: str, x: ir.Value, has_bias: bool, stream: ir.Value
+    ) -> ir.Value:
+        parent, _, name = module.rpartition(".")
+        arguments = (parent, name, [name], [name], [self._config.hidden], x, has_bias)
+        if not (norm := self._names.norms_after[half]):
+            return self._project(*arguments, residual=stream)
+        return self._builder.stock(
+            "Add", f"{parent}.added", stream, self._norm(f"{layer}.{norm}", self._project(*arguments))
+        )
+
+    def _gains(self, module: str, size: int) -> Array:
+        return self._tensors.floats(f"{module}.weight", size) + self._config.norm_offset
+
+    def _norm(self, name: str, x: ir.Value, factor: float = 1.0) -> ir.Value:
+        builder, config = self._builder, self._config
+        weight = builder.constant(f"{name}.weight", self._gains(name, config.hidden) * factor)
+        epsilon = config.epsilon / config.residual_scale**2
+        if not config.layer_norm:
+            return builder.ours(rms_norm, name, 1, x=x, weight=weight, epsilon=epsilon)[0]
+        bias = builder.constant(f"{name}.bias", self._tensors.floats(f"{name}.bias", config.hidden) * factor)
+        return builder.stock("LayerNormalization", name, x, weight, bias, epsilon=epsilon)

@@ -24,7 +24,9 @@ def interpret(
 ) -> dict[str, Array]:
     """The outputs in their order, and then any other tensors, by name."""
     model = model.clone()
-    if not any(map(_rounds_by_definition, model.graph.all_nodes())):
+    # In a decoder with latent attention, half precision is the cache's choice and not the ops'.
+    is_decoder = any(node.op_type == "LatentAppend" for node in model.graph)
+    if is_decoder or not any(map(_rounds_by_definition, model.graph.all_nodes())):
         _widen(model)
         feeds = {name: x.astype(np.float32) if "float16" in x.dtype.name else x for name, x in feeds.items()}
     if every_tensor:

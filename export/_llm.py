@@ -9,19 +9,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
 from catlass_ep._errors import InputError, check_choice
-from catlass_ep._files import Fields
-from catlass_ep._progress import Meter
+from catlass_ep._progress import Meter, note
 from catlass_ep.export._calibrated.budget import spare_bytes
 from catlass_ep.export._calibrated.quantizer import CalibratedQuantizer
 from catlass_ep.export._calibrated.shelf import Shelf
 from catlass_ep.export._calibrated.text import read_tokens, sample_tokens
 from catlass_ep.export._checkpoint import TOKENIZER_FILES, Checkpoint, open_checkpoint
-from catlass_ep.export._decoder import CACHE_TYPES, DecoderBuilder, example_feeds
-from catlass_ep.export._llama import DecoderConfig, read_config
+from catlass_ep.export._decoder import DecoderBuilder
+from catlass_ep.export._families.catalog import read_config
+from catlass_ep.export._genai_config import genai_config
+from catlass_ep.export._graph import GraphBuilder
+from catlass_ep.export._grids import Integers
+from catlass_ep.export._interfaces import CACHE_TYPES, example_feeds
+from catlass_ep.export._latent import quantize_projections
 from catlass_ep.export._quantize import METHODS, Scheme, scheme_of
+from catlass_ep.export._repack import Repacker
 from catlass_ep.export._staging import staged
 from catlass_ep.export._store import ModelStore
+from catlass_ep.export._tensors import Tensors
 from catlass_ep.export._verify import Pass, Verifier
 from catlass_ep.export._weights import quantize_weights
 
@@ -35,15 +43,18 @@ def export_llm(
     quant: str = "w4a8",
     *,
     kv_cache: str | None = None,
+    paged: bool = False,
     method: str = "gptq",
     size: float | None = None,
     calibration: str | os.PathLike[str] | None = None,
     verify_options: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Exports a Llama-family model to ``out_dir``, and returns that folder.
+    """Exports a language model to ``out_dir``, and returns that folder.
 
-    ``quant`` is ``w4a8``, ``w8a8``, ``w8a8-token`` or ``none``. ``kv_cache`` is ``fp16`` or ``fp32``; the
-    default is fp16, or fp32 when nothing is quantized.
+    ``quant`` is ``w4a8``, ``w8a8``, ``w8a8-token``, ``w4a16``, ``w8a16``, ``fp8``, ``mxfp8``, ``mxfp4`` or
+    ``none``. A quantized checkpoint keeps its own codes and scales. ``kv_cache`` is ``fp16``, ``fp32`` or
+    ``int8``; the default is fp16, or fp32 when nothing is quantized. With ``paged``, ``LLM`` answers several
+    prompts at once.
 
     ``method="gptq"`` calibrates on the text file ``calibration``, or on text that the model writes, and gives
     the most sensitive matrices 8 bits while the weights fit in ``size`` MB. ``rtn`` just rounds, in seconds.
@@ -56,9 +67,11 @@ def export_llm(
     _check_calibration_arguments(calibrated, quant, size, calibration)
     verifier = Verifier(verify_options)
     kv_cache = check_choice("kv_cache", kv_cache or ("fp16" if scheme else "fp32"), CACHE_TYPES)
-    checkpoint = open_checkpoint(folder_or_hub_id_or_model)
-    config = read_config(checkpoint.name, checkpoint.config)
-    genai_config = _genai_config(checkpoint, config)
+    source = _Source(open_checkpoint(folder_or_hub_id_or_model), kv_cache)
+    checkpoint, config = source.checkpoint, source.config
+    if source.repacker:
+        _check_repackable(source.repacker, checkpoint.name, quant, size, calibration)
+        scheme, calibrated = scheme and scheme.widened(), False
     folder = Path(out_dir)
     # Tokenizer files go only with an earlier export; beside anything else they are the user's own.
     outdated = TOKENIZER_FILES if (folder / "genai_config.json").exists() else ()
@@ -68,9 +81,9 @@ def export_llm(
         tempfile.TemporaryDirectory(dir=work) as scratch,
         ModelStore(work / "model.onnx") as store,
     ):
-        model = DecoderBuilder(checkpoint, config, kv_cache).build()
+        model = source.build(store, paged, scheme.compute if scheme else "fp32")
         checkpoint.copy_tokenizer(work)
-        (work / "genai_config.json").write_text(json.dumps(genai_config, indent=2) + "\n")
+        source.write_config(work)
         passes = []
         if scheme and calibrated:
             spare = spare_bytes(model.graph, scheme, size)
@@ -78,8 +91,8 @@ def export_llm(
             with Meter() as meter:
                 if calibration is None:
                     meter.begin("Sampling text", 0.1)
-                    draft = _write_draft(checkpoint, config, kv_cache, Path(scratch))
-                    tokens = sample_tokens(draft, config, genai_config["model"].get("bos_token_id"), meter)
+                    start = source.settings["model"].get("bos_token_id")
+                    tokens = sample_tokens(source.write_draft(Path(scratch)), config, start, meter)
                 else:
                     tokens = read_tokens(calibration, work, config)
                 quantizer.calibrate(tokens, spare, meter)
@@ -87,9 +100,60 @@ def export_llm(
             passes = [Pass("smooth", quantizer.smooth), Pass("quantize", quantize, _CALIBRATED_SLACK)]
         elif scheme:
             passes = [Pass("quantize", partial(quantize_weights, store=store, scheme=scheme), weight_slack=0)]
-        verifier.run(model, passes, example_feeds(config, kv_cache), Path(scratch))
+        verifier.run(
+            model, passes, example_feeds(model.graph, config.vocabulary, config.context), Path(scratch)
+        )
+        # This rounds activations whatever the option compute says, so no golden could follow it.
+        if scheme and scheme.compute != "fp32" and not source.repacker:
+            quantize_projections(model.graph, store)
         store.save(model)
+    if source.repacker:
+        note(f"The checkpoint is already quantized ({source.repacker.method}); its matrices keep their bits.")
+    if source.unknown_fields:
+        note(f"Not used from the config, as in transformers: {', '.join(source.unknown_fields)}")
     return folder
+
+
+class _Source:
+    """Refuses an unsupported model from its config alone."""
+
+    def __init__(self, checkpoint: Checkpoint, kv_cache: str) -> None:
+        self.checkpoint, self._kv_cache = checkpoint, kv_cache
+        self.config, self.unknown_fields = read_config(checkpoint.name, checkpoint.config)
+        self.repacker = Repacker(checkpoint) if checkpoint.config.get("quantization_config") else None
+        self.settings = genai_config(checkpoint, self.config)
+        if self.config.latent and kv_cache == "int8":
+            raise InputError(
+                f"kv_cache is int8, but the latent cache of {checkpoint.name} needs fp16 or fp32"
+            )
+
+    def build(self, store: ModelStore, paged: bool, compute: str) -> ir.Model:
+        tensors = Tensors(self.checkpoint, self.config, self.repacker)
+        # Mla reads only pages.
+        paged = paged or self.config.latent is not None
+        return DecoderBuilder(
+            GraphBuilder(store, compute), tensors, self.config, self._kv_cache, paged
+        ).build()
+
+    def write_config(self, folder: Path) -> None:
+        (folder / "genai_config.json").write_text(json.dumps(self.settings, indent=2) + "\n")
+
+    def write_draft(self, folder: Path) -> Path:
+        """A copy to sample from. At 4 bits its text would soon turn to nonsense."""
+        self.write_config(folder)
+        with ModelStore(folder / "model.onnx") as store:
+            model = self.build(store, True, "int8")
+            quantize_weights(model, store, Scheme(Integers(8)))
+            store.save(model)
+        return folder
+
+
+def _check_repackable(repacker: Repacker, name: str, quant: str, size: Any, calibration: Any) -> None:
+    intro = f"{name} is already quantized ({repacker.method}) and is not quantized again"
+    if size is not None or calibration is not None:
+        raise InputError(f"{intro}, so it takes neither a size nor calibration text")
+    if quant == "w8a8-token" or ("fp" in quant and not repacker.holds_floats):
+        raise InputError(f"{intro}, so it cannot become {quant}; choose w4a8, w8a8, w4a16, w8a16 or none")
 
 
 def _check_calibration_arguments(calibrated: bool, quant: str, size: Any, calibration: Any) -> None:
@@ -99,59 +163,7 @@ def _check_calibration_arguments(calibrated: bool, quant: str, size: Any, calibr
         return
     if isinstance(size, bool) or not isinstance(size, int | float) or not 0 < size < math.inf:
         raise InputError(f"size is {size!r}, but must be a positive number of MB")
-    if not calibrated or quant != "w4a8":
-        raise InputError("size chooses between 4 and 8 bits, so it needs the quant w4a8 and the method gptq")
-
-
-def _write_draft(checkpoint: Checkpoint, config: DecoderConfig, kv_cache: str, folder: Path) -> Path:
-    """A copy to sample from. At 4 bits its text would soon turn to nonsense."""
-    model = DecoderBuilder(checkpoint, config, kv_cache).build()
-    with ModelStore(folder / "draft.onnx") as store:
-        quantize_weights(model, store, Scheme(8))
-        store.save(model)
-    return folder / "draft.onnx"
-
-
-def _genai_config(checkpoint: Checkpoint, config: DecoderConfig) -> dict[str, Any]:
-    def token_ids(key: str) -> list[int]:
-        generation = Fields(f"the generation config of {checkpoint.name}", checkpoint.generation_config)
-        return generation.token_ids(key) or Fields(
-            f"the config of {checkpoint.name}", checkpoint.config
-        ).token_ids(key)
-
-    eos, bos = token_ids("eos_token_id"), token_ids("bos_token_id")
-    special: dict[str, Any] = {"pad_token_id": (token_ids("pad_token_id") or eos or [0])[0]}
-    if bos:
-        special["bos_token_id"] = bos[0]
-    if eos:
-        special["eos_token_id"] = eos
-    decoder = {
-        "filename": "model.onnx",
-        "session_options": {"provider_options": []},
-        "head_size": config.head_size,
-        "hidden_size": config.hidden,
-        "num_attention_heads": config.heads,
-        "num_key_value_heads": config.kv_heads,
-        "num_hidden_layers": config.layers,
-        "inputs": {
-            "input_ids": "input_ids",
-            "attention_mask": "attention_mask",
-            "past_key_names": "past_key_values.%d.key",
-            "past_value_names": "past_key_values.%d.value",
-        },
-        "outputs": {
-            "logits": "logits",
-            "present_key_names": "present.%d.key",
-            "present_value_names": "present.%d.value",
-        },
-    }
-    return {
-        "model": {
-            "type": "llama",
-            "vocab_size": config.vocabulary,
-            "context_length": config.context,
-            **special,
-            "decoder": decoder,
-        },
-        "search": {"do_sample": False, "max_length": config.context, "past_present_share_buffer": True},
-    }
+    if not calibrated or not quant.startswith("w4"):
+        raise InputError(
+            "size chooses between 4 and 8 bits, so it needs the quant w4a8 or w4a16, and the method gptq"
+        )

@@ -166,4 +166,6 @@ class _Rewriter:
         node.resize_outputs(1)
         nodes.append(node)
         result = cast(node.outputs[0], old.outputs[0].dtype, "y")
+        for new in nodes:
+            new.metadata_props.update(old.metadata_props)
         ir.convenience.replace_nodes_and_values(self._graph, old, [old], nodes, old.outputs[:1], [result])

@@ -1,4 +1,4 @@
-"""The weights of a graph's QuantLinear and QuantEmbedding nodes."""
+"""The weights of a graph's QuantLinear, ExpertLinear and QuantEmbedding nodes."""
 
 from collections.abc import Callable, Collection
 from functools import partial
@@ -11,14 +11,15 @@ from catlass_ep.custom_ops import DOMAIN, OPS
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._linear import PART_SUFFIXES
 from catlass_ep.custom_ops._weights import Weight
-from catlass_ep.export._quantize import BLOCK_SIZE, Scheme, round_to_nearest
+from catlass_ep.export._grids import BLOCK_SIZE
+from catlass_ep.export._quantize import Scheme, round_to_nearest
 from catlass_ep.export._store import ModelStore, add_initializer
 
 _PORTS = [f"weight{suffix}" for suffix in PART_SUFFIXES]
 
 
 def weights_of(node: ir.Node) -> list[ir.Value]:
-    if node.domain != DOMAIN or node.op_type not in ("QuantLinear", "QuantEmbedding"):
+    if node.domain != DOMAIN or node.op_type not in ("QuantLinear", "ExpertLinear", "QuantEmbedding"):
         return []
     inputs = OPS[node.op_type].site(node).inputs
     return [inputs[port] for port in _PORTS if port in inputs]
@@ -28,6 +29,13 @@ def all_weights(graph: ir.Graph) -> list[ir.Value]:
     """The constant ones, in the order of first use."""
     weights = (weight for node in graph for weight in weights_of(node))
     return list(dict.fromkeys(weight for weight in weights if weight.is_initializer()))
+
+
+def is_quantizable(weight: ir.Value) -> bool:
+    """A router stays as it is: it is small, and a token's experts hang on its last bits."""
+    consumers = (later.node for use in weight.uses() for later in use.node.outputs[0].uses())
+    is_float = weight.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+    return is_float and all(node.op_type != "RouteTokens" for node in consumers)
 
 
 def array_of(constant: ir.Value) -> Array:
@@ -52,16 +60,18 @@ def quantize_weights(
     kept: Collection[ir.Value] = (),
 ) -> None:
     """Stores each weight as soon as it is quantized. One that is not ``prepared`` is rounded to nearest."""
-    for old in track([w for w in all_weights(model.graph) if w not in kept], "Writing weights"):
+    for old in track(
+        [w for w in all_weights(model.graph) if is_quantizable(w) and w not in kept], "Writing weights"
+    ):
         new = prepared(old) if prepared else None
         # An output layer loses the most at 4 bits, and a tied one takes the embedding with it.
-        own = Scheme(8) if is_tied(old) else scheme
+        own = scheme.widened() if is_tied(old) else scheme
         if new is None:
-            new = round_to_nearest(str(old.name), array_of(old), own.bits, own.per_token)
-        _replace_weight(model.graph, store, old, new, own.per_token)
+            new = round_to_nearest(str(old.name), array_of(old), own.grid)
+        _replace_weight(model.graph, store, old, new, own.compute)
 
 
-def _replace_weight(graph: ir.Graph, store: ModelStore, old: ir.Value, new: Weight, per_token: bool) -> None:
+def _replace_weight(graph: ir.Graph, store: ModelStore, old: ir.Value, new: Weight, compute: str) -> None:
     """Swaps a float weight for codes and scales, in every node that multiplies by it or looks it up."""
     assert old.name is not None and new.scales is not None
     graph.initializers.pop(old.name)
@@ -71,8 +81,8 @@ def _replace_weight(graph: ir.Graph, store: ModelStore, old: ir.Value, new: Weig
         node.resize_inputs(max(len(node.inputs), index + 2))
         node.replace_input_with(index, codes)
         node.replace_input_with(index + 1, scales)
-        if per_token and node.op_type == "QuantLinear":
-            node.attributes["compute"] = ir.AttrString("compute", "int8_token")
+        if compute != "int8" and node.op_type != "QuantEmbedding":
+            node.attributes["compute"] = ir.AttrString("compute", compute)
 
 
 def adopt_rounded_weights(floats: ir.Graph, quantized: ir.Graph, slack: float) -> str | None:
@@ -84,11 +94,15 @@ def adopt_rounded_weights(floats: ir.Graph, quantized: ir.Graph, slack: float) -
         node, index = next(iter(new.uses()))
         scales, matrix = node.inputs[index + 1], floats_of(old)
         assert scales is not None
-        decode = partial(
-            Weight(array_of(new), array_of(scales)).decode, matrix.shape[1], BLOCK_SIZE, np.float32
+        weight = Weight(array_of(new), array_of(scales))
+        decode, steps = (
+            partial(weight.decode, matrix.shape[1], BLOCK_SIZE, np.float32),
+            weight.steps(np.float32),
         )
-        steps = floats_of(scales)
         one_step = np.linalg.norm(steps) * np.sqrt(matrix.size / max(steps.size, 1))
+        if weight.values.dtype != np.uint8:
+            # The steps of e4m3 grow with the element.
+            one_step += np.linalg.norm(matrix) / 8
         moved, allowed = np.linalg.norm(decode() - matrix), one_step + slack * np.linalg.norm(matrix)
         if not moved <= allowed:
             problems.append(f"weight '{old.name}' moved by {moved:.3g}, but rounding explains {allowed:.3g}")

@@ -42,6 +42,11 @@ def tiny_export(tiny_checkpoint, tmp_path_factory):
     return catlass_ep.export.export_llm(tiny_checkpoint, tmp_path_factory.mktemp("tiny export"))
 
 
+@pytest.fixture(scope="session")
+def paged_export(tiny_checkpoint, tmp_path_factory):
+    return catlass_ep.export.export_llm(tiny_checkpoint, tmp_path_factory.mktemp("paged export"), paged=True)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

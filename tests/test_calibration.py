@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from families import FAMILIES, tiny_model
 from models import assert_refused, mean_kl, tiny_llama, torch_logits
 from nodes import assert_close, normal
 
@@ -16,9 +17,10 @@ from catlass_ep.export import export_llm
 from catlass_ep.export._calibrated.rounding import Feedback, round_with_feedback
 from catlass_ep.export._calibrated.stages import Stage, split_stages
 from catlass_ep.export._checkpoint import open_checkpoint
-from catlass_ep.export._decoder import DecoderBuilder
-from catlass_ep.export._llama import read_config
+from catlass_ep.export._grids import Integers, NarrowFloats
+from catlass_ep.export._llm import _Source
 from catlass_ep.export._quantize import round_to_nearest
+from catlass_ep.export._store import ModelStore
 from catlass_ep.export._weights import floats_of
 
 TOKENS = np.random.default_rng(5).integers(256, size=200).tolist()
@@ -54,21 +56,24 @@ def wide_matrices(folder):
     }
 
 
-@pytest.mark.parametrize("changes", [*VARIANTS, {"hidden_act": "relu"}])
-def test_values_and_gradients_equal_torchs(changes, rng):
-    model, ids = tiny_llama(**changes), rng.integers(256, size=(2, 9))
-    checkpoint = open_checkpoint(model)
-    table, nodes = split_stages(
-        DecoderBuilder(checkpoint, read_config("tiny", checkpoint.config), "fp32").build().graph
-    )
-    assert len(nodes) == 2 * 2 + 1
+@pytest.mark.parametrize("variant", [*VARIANTS, {"hidden_act": "relu"}, *FAMILIES], ids=str)
+def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
+    model = tiny_model(variant) if isinstance(variant, str) else tiny_llama(**variant)
+    ids = rng.integers(256, size=(2, 25))
+    with ModelStore(tmp_path / "unused") as store:
+        graph = (
+            _Source(open_checkpoint(model), "fp32").build(store, variant in ("qwen3", "gpt2"), "fp32").graph
+        )
+    table, nodes = split_stages(graph)
+    assert len(nodes) >= 2 * model.config.num_hidden_layers + 1
     x, traces = floats_of(table)[ids], []
     embedded = torch.tensor(x, requires_grad=True)
     for stage in map(Stage, nodes):
         values, backwards = stage.forward(x)
         x = values[stage.output]
         traces.append((stage, backwards))
-    logits, gradient = model(inputs_embeds=embedded).logits, normal(rng, *x.shape)
+    scale = getattr(model.get_input_embeddings(), "embed_scale", 1)
+    logits, gradient = model(inputs_embeds=embedded * scale).logits, normal(rng, *x.shape)
     logits.backward(torch.from_numpy(gradient))
     for stage, backwards in reversed(traces):
         gradient = stage.backward(backwards, gradient)[0]
@@ -77,13 +82,17 @@ def test_values_and_gradients_equal_torchs(changes, rng):
     assert_close(gradient, embedded.grad.numpy(), 1e-4)
 
 
-@pytest.mark.parametrize(("bits", "per_channel"), [(4, False), (8, False), (8, True)])
-def test_feedback_lowers_the_error_of_products_in_the_same_layout(rng, bits, per_channel):
+@pytest.mark.parametrize(
+    "grid",
+    [Integers(4), Integers(8), Integers(8, True), NarrowFloats(4), NarrowFloats(8), NarrowFloats(8, True)],
+    ids=str,
+)
+def test_feedback_lowers_the_error_of_products_in_the_same_layout(rng, grid):
     x = normal(rng, 4000, 20) @ normal(rng, 20, 100) + normal(rng, 4000, 100) / 2
     matrix = normal(rng, 50, 100)
     matrix[7] = 0
-    plain = round_to_nearest("w", matrix, bits, per_channel)
-    better = round_with_feedback("w", matrix, Feedback.of(x[:2000].T @ x[:2000]), bits, 16, per_channel)
+    plain = round_to_nearest("w", matrix, grid)
+    better = round_with_feedback("w", matrix, Feedback.of(x[:2000].T @ x[:2000]), grid, 16)
     for found, expected in [(better.values, plain.values), (better.scales, plain.scales)]:
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     plain_error, error = (np.square(x[2000:] @ (w.decode(100, 32) - matrix).T).sum() for w in (plain, better))

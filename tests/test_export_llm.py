@@ -9,12 +9,16 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from models import edit_json, step, tiny_llama, torch_logits
+from models import edit_json, tiny_llama, torch_logits
 from nodes import stock_session
 from numpy.testing import assert_allclose
 
 from catlass_ep import LLM, InputError
+from catlass_ep._context import Context
+from catlass_ep._decoder import Decoder
+from catlass_ep._model_folder import open_folder
 from catlass_ep.export import export_llm
+from catlass_ep.export._grids import Integers
 from catlass_ep.export._quantize import round_to_nearest
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 600).tolist()
@@ -83,14 +87,14 @@ def test_tied_table_is_stored_once_at_8_bits(tiny_checkpoint, tmp_path):
 def test_round_to_nearest_stays_within_a_step(bits):
     matrix = np.random.default_rng(0).standard_normal((40, 70)).astype(np.float32)
     matrix[3] = 0
-    weight = round_to_nearest("w", matrix, bits)
+    weight = round_to_nearest("w", matrix, Integers(bits))
     steps = np.repeat(np.abs(weight.scales.astype(np.float64)), 32, axis=1)[:, :70]
     error = np.abs(weight.decode(70, 32) - matrix)
     # Only an element opposite to its block's extreme can be clipped, and by one step at most.
     assert (error <= 1.1 * steps).all() and (error <= 0.5001 * steps).mean() > 0.98
     matrix[5, 5] = np.nan
     with pytest.raises(InputError, match="'w' holds nan"):
-        round_to_nearest("w", matrix, bits)
+        round_to_nearest("w", matrix, Integers(bits))
 
 
 @pytest.mark.parametrize(
@@ -98,8 +102,8 @@ def test_round_to_nearest_stays_within_a_step(bits):
     [
         ({"model_type": "mamba"}, "unsupported architecture.*mamba.*llama"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "unsupported architecture"),
-        ({"quantization_config": {"bits": 4}}, "already quantized"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type.*'yarn'"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "quant_method.*'hqq'; choose from gptq"),
+        ({"rope_parameters": {"rope_type": "spiral"}}, "rope_type.*'spiral'"),
         ({"hidden_act": "tanh"}, "hidden_act.*'tanh'"),
         ({"hidden_size": "72"}, "hidden_size.*'72'.*whole number"),
         ({"vocab_size": None}, "has no vocab_size"),
@@ -187,12 +191,14 @@ def test_export_killed_while_renaming_is_undone_by_the_next(checkpoint, earlier)
     assert contents(earlier) == before
 
 
-def test_format_version_1_still_runs():
-    folder = Path(__file__).parent / "fixtures" / "export_v1"
+@pytest.mark.parametrize("name", ["export_v1", "export_v1_paged"])
+def test_format_version_1_still_runs(name):
+    folder = Path(__file__).parent / "fixtures" / name
     expected = np.load(folder / "logits.npy")
     tokens = list(range(len(expected)))
     assert_allclose(LLM(folder, {"compute": "fp32"}).logits(tokens), expected, rtol=0, atol=2e-3)
-    assert_allclose(step(stock_session(folder / "model.onnx"), [tokens])[0][0], expected, rtol=0, atol=2e-3)
+    stock = Decoder(open_folder(folder), stock_session(folder / "model.onnx"))
+    assert_allclose(Context(stock, len(tokens)).all_logits(tokens), expected, rtol=0, atol=2e-3)
 
 
 def test_newer_format_is_refused(earlier):

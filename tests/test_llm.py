@@ -7,8 +7,8 @@ import pytest
 from models import edit_json
 
 from catlass_ep import LLM, InputError
+from catlass_ep._answer import Answer
 from catlass_ep._sampling import Sampler
-from catlass_ep._tokenizer import until_stop
 
 
 @pytest.fixture(scope="module")
@@ -92,13 +92,16 @@ def test_chat_template_runs_in_a_sandbox(folder):
 
 def test_streamed_text_never_splits_a_character(llm):
     text = "naïve 日本語 🙂!"
-    pieces = list(llm._tokenizer.pieces([5], llm._encode(text, False, None)))
-    assert pieces == list(text)
+    answer = Answer(llm._tokenizer.decode, [5], ())
+    pieces = [answer.add(token) or answer.take() for token in llm._encode(text, False, None)]
+    assert list(filter(None, pieces)) == list(text)
 
 
 def test_stop_string_may_span_pieces():
-    assert list(until_stop(["a E", "N", "x EN", "D b"], ["END"])) == ["a ", "ENx "]
-    assert "".join(until_stop(["a E", "N"], ["END"])) == "a EN"
+    stopped, cut_short = Answer("".join, [], "END"), Answer("".join, [], "END")
+    steps = [(stopped.add(piece), stopped.take()) for piece in ["a E", "N", "x EN", "D b"]]
+    assert steps == [(False, "a "), (False, ""), (False, "ENx "), (True, "")] and not stopped.take(last=True)
+    assert not any(map(cut_short.add, ["a E", "N"])) and cut_short.take(last=True) == "a EN"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Export a Llama-family checkpoint to ONNX."""
+"""Export a language model's checkpoint to ONNX."""
 
 import argparse
 import time
@@ -10,8 +10,15 @@ from catlass_ep._progress import note
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a Hugging Face folder or hub id")
     parser.add_argument("out", help="the folder to write")
-    parser.add_argument("--quant", default="w4a8", help="w4a8 (default), w8a8, w8a8-token or none")
-    parser.add_argument("--kv-cache", help="fp16 or fp32; default: fp16, or fp32 with --quant none")
+    parser.add_argument(
+        "--quant",
+        default="w4a8",
+        help="w4a8 (default), w8a8, w8a8-token, w4a16, w8a16, fp8, mxfp8, mxfp4 or none",
+    )
+    parser.add_argument("--kv-cache", help="fp16, fp32 or int8; default: fp16, or fp32 with --quant none")
+    parser.add_argument(
+        "--paged", action="store_true", help="a cache of pages, for answering many prompts at once"
+    )
     parser.add_argument(
         "--method", default="gptq", help="gptq (default): calibrated, takes minutes; rtn: round to nearest"
     )
@@ -41,6 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.out,
             arguments.quant,
             kv_cache=arguments.kv_cache,
+            paged=arguments.paged,
             method=arguments.method,
             size=arguments.size,
             calibration=arguments.calibration,

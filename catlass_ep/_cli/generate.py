@@ -1,18 +1,36 @@
-"""Answer a prompt."""
+"""Answer a prompt, a file of prompts, or the turns of a chat."""
 
 import argparse
+import json
 import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
-from catlass_ep import LLM
-from catlass_ep._cli.shared import add_option_arguments, options_of, print_json
+from catlass_ep._batch.run import run_job
+from catlass_ep._batch.worker import Job
+from catlass_ep._chat import Chat
+from catlass_ep._cli.shared import BAD_INPUT, add_option_arguments, options_of, print_json
 from catlass_ep._errors import InputError
+from catlass_ep._hub import is_hub_id
+from catlass_ep._llm import BATCH_SIZE, LLM
 from catlass_ep._progress import note
+from catlass_ep._request import Request
 from catlass_ep._timing import TimedTokens
+
+_SETTINGS = ("max_new_tokens", "ignore_eos", "stop", "temperature", "top_k", "top_p", "seed")
+_JOB_FLAGS = ("output", "batch_size", "pool_tokens", "ray")
+_RESET = "/reset"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an exported folder, or a hub id, which is exported once into a cache")
-    parser.add_argument("-p", "--prompt", help="default: read UTF-8 text from standard input")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("-p", "--prompt", help="default: read UTF-8 text from standard input")
+    source.add_argument(
+        "--prompts", type=Path, metavar="FILE", help="one on each line, as text or JSON; gives JSON Lines"
+    )
+    source.add_argument("--chat", action="store_true", help="answer each line of standard input as a turn")
     parser.add_argument("--system", help="a system message")
     parser.add_argument("--no-chat-template", action="store_true", help="continue the prompt as plain text")
     parser.add_argument("-n", "--max-new-tokens", type=int, default=256, metavar="N", help="default: 256")
@@ -25,31 +43,115 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--seed", type=int, help="makes sampling repeat")
     add_option_arguments(parser)
+    job = parser.add_argument_group("with --prompts")
+    job.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="add the results here, resuming an earlier job; default: stdout",
+    )
+    job.add_argument("--batch-size", type=int, metavar="N", help=f"prompts at once; default: {BATCH_SIZE}")
+    job.add_argument(
+        "--pool-tokens",
+        type=int,
+        metavar="N",
+        help="the size of the paged cache; default: a quarter of the memory",
+    )
+    job.add_argument(
+        "--ray",
+        nargs="?",
+        const="",
+        metavar="ADDRESS",
+        help="run on a Ray cluster; default: $RAY_ADDRESS, or a local one",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    settings = {key: getattr(arguments, key) for key in _SETTINGS}
+    if arguments.prompts:
+        return _run_job(arguments, settings)
+    for flag in _JOB_FLAGS:
+        if getattr(arguments, flag) is not None:
+            raise InputError(f"--{flag.replace('_', '-')} serves only a job with --prompts")
+    if arguments.chat:
+        return _run_chat(arguments, settings)
     text = _read_prompt() if arguments.prompt is None else arguments.prompt
     llm = LLM(arguments.model, options_of(arguments))
-    prompt = llm._encode(text, not arguments.no_chat_template, arguments.system)
-    sampling = {key: getattr(arguments, key) for key in ("temperature", "top_k", "top_p", "seed")}
-    tokens = TimedTokens(llm.stream(prompt, arguments.max_new_tokens, arguments.ignore_eos, **sampling))
-    answer = ""
-    for piece in llm._text(prompt, tokens, arguments.stop):
+    request = llm._request(llm._encode(text, not arguments.no_chat_template, arguments.system), **settings)
+    _show(llm, request, llm._tokens(request), arguments)
+    return 0
+
+
+def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    is_remote = is_hub_id(arguments.model)
+    model = {
+        # A Ray actor has another working folder.
+        "folder_or_hub_id": arguments.model if is_remote else str(Path(arguments.model).absolute()),
+        "options": options_of(arguments),
+        "paged": is_remote,
+        "batch_size": BATCH_SIZE if arguments.batch_size is None else arguments.batch_size,
+        "pool_tokens": arguments.pool_tokens,
+    }
+    job = Job(model, settings | {"system": arguments.system}, not arguments.no_chat_template)
+    return BAD_INPUT if run_job(job, arguments.prompts, arguments.output, arguments.ray) else 0
+
+
+def _run_chat(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    if arguments.no_chat_template:
+        raise InputError("--chat needs the chat template, so it cannot go with --no-chat-template")
+    llm, status = LLM(arguments.model, options_of(arguments)), 0
+    chat = Chat(llm, arguments.system, **settings)
+    for text in _turns():
+        if text.strip() == _RESET:
+            chat.reset()
+            continue
+        try:
+            turn = chat.ask(text)
+        except InputError as error:
+            note(f"catlass-ep: {error}; {_RESET} starts a new conversation")
+            status = BAD_INPUT
+        else:
+            chat.record(_show(llm, *turn, arguments))
+    return status
+
+
+def _turns() -> Iterator[str]:
+    if sys.stdin is None:
+        raise InputError("--chat reads standard input, which is closed")
+    if sys.stdin.isatty():
+        note(f"{_RESET} starts a new conversation, and Ctrl-D ends.")
+    while True:
+        if sys.stdin.isatty():
+            print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.buffer.readline()):
+            return
+        if text := line.decode("utf-8-sig", "surrogateescape").rstrip():
+            yield text
+
+
+def _show(llm: LLM, request: Request, stream: Iterator[int], arguments: argparse.Namespace) -> str:
+    """Prints the answer as it comes, and then its rates."""
+    tokens, answer, length = TimedTokens(stream), "", len(request.prompt)
+    for piece in llm._text(request, tokens):
         answer += piece
         if not arguments.json:
             print(piece, end="", flush=True)
-    prefill, decode = tokens.prefill_rate(len(prompt)), tokens.decode_rate()
-    if arguments.json:
-        rates = {"prefill_tokens_per_s": prefill, "decode_tokens_per_s": decode}
-        print_json({"text": answer, "prompt_tokens": len(prompt), "token_ids": tokens.ids, **rates})
+    prefill, decode = tokens.prefill_rate(length - request.reused), tokens.decode_rate()
+    rates = {"prefill_tokens_per_s": prefill, "decode_tokens_per_s": decode}
+    result = {"text": answer, "prompt_tokens": length, "token_ids": tokens.ids, **rates}
+    if arguments.json and not arguments.chat:
+        print_json(result)
     else:
-        print(flush=True)
-    note(f"prompt: {_rate(len(prompt), prefill)}; answer: {_rate(len(tokens.ids), decode)}")
-    if len(prompt) + len(tokens.ids) > llm._folder.context:
+        print(json.dumps(result | {"cached_tokens": request.reused}) if arguments.json else "", flush=True)
+    cached = f", after {request.reused} in the cache" * bool(request.reused)
+    note(
+        f"prompt: {_rate(length - request.reused, prefill)}{cached}; answer: {_rate(len(tokens.ids), decode)}"
+    )
+    if length + len(tokens.ids) > llm._folder.context:
         note(f"The answer ends here because the context of {llm._folder.context} tokens is full.")
     elif len(tokens.ids) == arguments.max_new_tokens:
         note(f"The answer reached --max-new-tokens {arguments.max_new_tokens}.")
-    return 0
+    return answer
 
 
 def _rate(count: int, rate: float | None) -> str:

@@ -11,11 +11,10 @@ import onnxruntime as ort
 
 from catlass_ep import __version__
 from catlass_ep._cli import bench, compare, explain, export, generate, info, tune
+from catlass_ep._cli.shared import BAD_INPUT
 from catlass_ep._errors import InputError
 from catlass_ep._progress import note
 from catlass_ep._session import FATAL_ONLY
-
-_BAD_INPUT = 2
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except (InputError, OSError, MemoryError) as error:
         note(f"catlass-ep: {str(error) or 'out of memory'}")
-        return _BAD_INPUT
+        return BAD_INPUT
     except KeyboardInterrupt:
         note("catlass-ep: interrupted")
         return 128 + signal.SIGINT

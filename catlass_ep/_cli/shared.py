@@ -13,7 +13,8 @@ from rich.text import Text
 from catlass_ep._errors import InputError, check_count
 from catlass_ep._workload import Workload
 
-FAILED_COMPARISON = 1  # an exit status
+# Exit statuses.
+FAILED_COMPARISON, BAD_INPUT = 1, 2
 
 
 def add_option_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from catlass_ep._arrays import Array, run_session
 from catlass_ep._compare.results import Divergence, bounded
-from catlass_ep._decoder import Context, Decoder
+from catlass_ep._context import Context, single_cache_size, single_feeds
+from catlass_ep._decoder import Decoder
 from catlass_ep._divergence import divergences, log_softmax
 from catlass_ep._errors import InputError
 from catlass_ep._feeds import Feeds
@@ -49,15 +50,16 @@ def sampled_windows(folder: ModelFolder, limit: int) -> list[Window]:
 def node_cases(decoder: Decoder, window: Window) -> list[Feeds]:
     """A prefill and a decode step, since different kernels serve them."""
     folder, tokens = decoder.folder, window[: _NODE_TOKENS + 1]
-    mask = np.ones((1, len(tokens)), np.int64)
-    empty = np.zeros((1, folder.kv_heads, 0, folder.head_size), decoder.cache_type)
-    prefill = decoder.step_feeds(tokens[:-1], mask[:, :-1], True) | {
-        past: empty for past, _ in folder.cache_names
+    shapes = decoder.cache_shapes(*single_cache_size(decoder, len(tokens) * decoder.is_paged))
+    empty = {
+        past: np.zeros(shape, decoder.cache_type)
+        for (past, _), shape in zip(folder.cache_names, shapes, strict=True)
     }
+    prefill = single_feeds(decoder, tokens[:-1], len(tokens) - 1, len(tokens) - 1) | empty
     results = run_session(decoder.session, prefill)
     # A fault that reaches the cache must not be blamed on the nodes that read it.
     past = {past: np.nan_to_num(results[present], posinf=0, neginf=0) for past, present in folder.cache_names}
-    return [prefill, decoder.step_feeds(tokens[-1:], mask, True) | past]
+    return [prefill, single_feeds(decoder, tokens[-1:], len(tokens), 1) | past]
 
 
 def predictor(decoder: Decoder) -> Predictor:

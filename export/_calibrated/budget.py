@@ -5,9 +5,10 @@ import math
 import onnx_ir as ir
 
 from catlass_ep._errors import InputError
-from catlass_ep.export._quantize import BLOCK_SIZE, Scheme
+from catlass_ep.export._grids import BLOCK_SIZE
+from catlass_ep.export._quantize import Scheme
 from catlass_ep.export._store import stored_bytes
-from catlass_ep.export._weights import all_weights, is_tied
+from catlass_ep.export._weights import all_weights, is_quantizable, is_tied
 
 # The growth over round-to-nearest that is spent by default. Decoding slows down in the same proportion.
 _DEFAULT_GROWTH = 0.02
@@ -22,8 +23,8 @@ def _bytes(weight: ir.Value, bits: int) -> int:
 
 def spare_bytes(graph: ir.Graph, scheme: Scheme, megabytes: float | None) -> int:
     """What the data file may hold beyond its smallest form."""
-    weights = set(all_weights(graph))
-    smallest = sum(_bytes(weight, 8 if is_tied(weight) else scheme.bits) for weight in weights)
+    weights = set(filter(is_quantizable, all_weights(graph)))
+    smallest = sum(_bytes(weight, 8 if is_tied(weight) else scheme.grid.bits) for weight in weights)
     for value in set(graph.initializers.values()) - weights:
         assert value.const_value is not None
         smallest += stored_bytes(value.const_value.nbytes)

@@ -13,16 +13,24 @@ from catlass_ep.export._calibrated.rounding import Feedback, damped, round_with_
 from catlass_ep.export._calibrated.sensitivity import Sensitivity, measure
 from catlass_ep.export._calibrated.shelf import Shelf
 from catlass_ep.export._calibrated.stages import Stage, Step, flatten, second_moments, split_stages
-from catlass_ep.export._quantize import BLOCK_SIZE, Scheme, narrow_scales
+from catlass_ep.export._grids import BLOCK_SIZE, Integers, narrow_scales
+from catlass_ep.export._quantize import Scheme
 from catlass_ep.export._weights import array_of, weights_of
 
 # Scales tried for each block, by bits.
 _CANDIDATES = {4: 32, 8: 8}
+# Experts hold most of a model, and of the time.
+_EXPERT_CANDIDATES = 12
 # How much of the error that arrives from earlier stages a matrix tries to undo. All of it would overfit.
 _CORRECTION = 0.5
 _SEQUENCES_AT_ONCE = 2
 
 Values = dict[ir.Value, Array]
+
+
+def _check_finite(step: Step, moments: Array) -> None:
+    if not np.isfinite(moments).all():
+        raise InputError(f"the inputs of '{step.name}' are not finite on the calibration text")
 
 
 class CalibratedQuantizer:
@@ -42,7 +50,7 @@ class CalibratedQuantizer:
         embedded = array_of(self._table)[tokens].astype(np.float32)
         exact = np.split(embedded, range(_SEQUENCES_AT_ONCE, len(tokens), _SEQUENCES_AT_ONCE))
         meter.begin("Measuring sensitivity", 0.55)
-        self._sensitivity = measure(self._stages, exact, self._scheme.bits < 8, self._shelf, meter)
+        self._sensitivity = measure(self._stages, exact, self._scheme.grid == Integers(4), self._shelf, meter)
         self._wide = choose_wide(self._sensitivity.losses, spare_bytes)
         meter.begin("Quantizing", 1)
         rounded = exact
@@ -71,31 +79,60 @@ class CalibratedQuantizer:
         exact, rounded = ([{stage.input: x} for x in batches] for batches in (exact_inputs, inputs))
         for step in stage.steps:
             replaced = {}
-            if step.is_calibrated:
+            if step.is_rated:
                 replaced["weight"] = self._quantize_step(step, exact, rounded)
-            if is_last and step is stage.steps[-1]:
+            elif step.is_calibrated:
+                replaced["weight"] = self._quantize_experts(step, rounded)
+            if is_last and step.is_linear:
                 return [], []
             for exact_values, values in zip(exact, rounded, strict=True):
-                exact_values[step.node.outputs[0]] = step.run(exact_values)[0]
-                values[step.node.outputs[0]] = step.run(values, **replaced)[0]
+                exact_values.update(results := step.run(exact_values)[0])
+                # Both streams take the same experts, or their difference would be noise to learn from.
+                values.update(
+                    results if step.node.op_type == "RouteTokens" else step.run(values, **replaced)[0]
+                )
         return [values[stage.output] for values in exact], [values[stage.output] for values in rounded]
 
     def _quantize_step(self, step: Step, exact: list[Values], rounded: list[Values]) -> Array:
         """Shelves the step's weights, and returns the matrix that they amount to before smoothing."""
         moments, matrix = self._fit(step, exact, rounded)
         factors = self._factors[step.node] = smoothing.choose_factors(step, moments, self._scheme)
-        self._row_divisors[smoothing.divided_rows(step.node)] = factors
+        if (factors != 1).any():
+            self._row_divisors[smoothing.divided_rows(step.node)] = factors
         feedback = Feedback.of(moments / factors / factors[:, None])
         matrix *= factors
         for original, rows in step.parts():
-            bits, name = 8 if original in self._wide else self._scheme.bits, str(original.name)
-            weight = round_with_feedback(
-                name, matrix[rows], feedback, bits, _CANDIDATES[bits], self._scheme.per_token
-            )
+            grid, name = Integers(8) if original in self._wide else self._scheme.grid, str(original.name)
+            weight = round_with_feedback(name, matrix[rows], feedback, grid, _CANDIDATES[grid.bits])
             self._shelf.put_weight(name, weight)
             self._rounded.add(original)
             matrix[rows] = weight.decode(len(factors), BLOCK_SIZE, np.float32) / factors
         return matrix
+
+    def _quantize_experts(self, step: Step, rounded: list[Values]) -> Array:
+        """Rounds each expert for the tokens that it gets."""
+        grid, count, k = self._scheme.grid, step.constants["num_experts"], step.matrix.shape[1]
+        chosen = np.concatenate([flatten(values[step.operands["experts"]]) for values in rounded])
+        emphasis = np.concatenate([flatten(batch) for batch in self._sensitivity.emphasis[step.node]])
+        x = np.concatenate([values[step.operands["x"]].reshape(-1, k) for values in rounded])
+        matrices = step.matrix.reshape(len(step.weights), count, -1, k).copy()
+        pieces = []
+        for expert in range(count):
+            slots = np.flatnonzero(chosen == expert)
+            moments = second_moments(x[slots * len(x) // chosen.size], emphasis.flat[slots])
+            _check_finite(step, moments)
+            # From few tokens, most correlations are chance.
+            trust = len(slots) / (len(slots) + k / 4)
+            feedback = Feedback.of(trust * moments + (1 - trust) * np.diag(np.diag(moments)))
+            own = matrices[:, expert]
+            pieces.append(round_with_feedback(step.name, flatten(own), feedback, grid, _EXPERT_CANDIDATES))
+            own[...] = pieces[-1].decode(k, BLOCK_SIZE, np.float32).reshape(own.shape)
+        width = matrices.shape[2]
+        for index, original in enumerate(step.weights):
+            rows = slice(index * width, (index + 1) * width)
+            self._shelf.put_weight(str(original.name), Weight.stacked([piece.rows(rows) for piece in pieces]))
+            self._rounded.add(original)
+        return flatten(matrices)
 
     def _fit(self, step: Step, exact: list[Values], rounded: list[Values]) -> tuple[Array, Array]:
         """The moments of the step's inputs, and the matrix that best turns those into the exact outputs."""
@@ -115,8 +152,7 @@ class CalibratedQuantizer:
                     wanted[residual] - found[residual]
                 )
                 missing += lost.T @ weighted
-        if not np.isfinite(moments).all():
-            raise InputError(f"the inputs of '{step.name}' are not finite on the calibration text")
+        _check_finite(step, moments)
         if residual is None:
             missing = step.matrix @ drift
         return moments, step.matrix + _CORRECTION * missing @ np.linalg.inv(damped(moments)).astype(

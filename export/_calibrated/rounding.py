@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._weights import Weight, pack, pad_last
-from catlass_ep.export._quantize import BLOCK_SIZE, narrow_scales
+from catlass_ep.custom_ops._weights import Weight, pad_last
+from catlass_ep.export._grids import BLOCK_SIZE, Grid
 
 # Added to the diagonal, as shares of each entry and of the median. The mean would follow one massive channel.
 _OWN_DAMPING, _COMMON_DAMPING = 0.02, 0.15
@@ -45,51 +45,41 @@ class Feedback:
         return cls(order, (upper / pivots).astype(np.float32, order="F"), costs.astype(np.float32))
 
 
-def round_with_feedback(
-    name: str, matrix: Array, feedback: Feedback, bits: int, candidates: int, per_channel: bool = False
-) -> Weight:
+def round_with_feedback(name: str, matrix: Array, feedback: Feedback, grid: Grid, candidates: int) -> Weight:
     """Each block of each row is rounded with several scales, feedback included, and keeps the best."""
-    middle = 1 << (bits - 1)
-    # The code that a block's largest element is aimed at. Past the middle it is clipped, for finer steps.
-    reach = np.linspace(middle - 1, middle + 2.5, candidates, dtype=np.float32)
-    reach[1::4] *= -1
     step = max(1, min(_LANES // candidates, _ELEMENTS_AT_ONCE // len(feedback.order)))
-    codes, scales = [], []
+    stored, parts = np.argsort(feedback.order), []
     for first in range(0, len(matrix), step):
         columns = np.ascontiguousarray(pad_last(matrix[first : first + step], BLOCK_SIZE).T[feedback.order])
-        row_scales = (
-            narrow_scales(name, np.abs(columns).max(axis=0)[None], middle - 1) if per_channel else None
-        )
-        levels, block_scales = _round_rows(name, columns, feedback, middle, reach, row_scales)
-        stored = np.argsort(feedback.order)
-        codes.append(pack(levels[stored].T.reshape(columns.shape[1], -1, BLOCK_SIZE) + middle, bits))
-        scales.append(block_scales[stored[:: len(stored) if per_channel else BLOCK_SIZE] // BLOCK_SIZE].T)
-    return Weight(np.concatenate(codes), np.concatenate(scales))
+        levels, scales = _round_rows(name, columns, feedback, grid, candidates)
+        scales = scales[stored[:: len(stored) if grid.per_channel else BLOCK_SIZE] // BLOCK_SIZE]
+        parts.append(grid.weight(levels[stored].T.reshape(columns.shape[1], -1, BLOCK_SIZE), scales.T))
+    return Weight.stacked(parts)
 
 
 def _round_rows(
-    name: str, columns: Array, feedback: Feedback, middle: int, reach: Array, row_scales: Array | None
+    name: str, columns: Array, feedback: Feedback, grid: Grid, candidates: int
 ) -> tuple[Array, Array]:
     """``columns`` is [K, rows] in the feedback's order. Returns signed levels like it, and [blocks, rows]."""
     rows = np.arange(columns.shape[1])
     errors, levels = np.empty_like(columns), np.empty_like(columns)
-    scales = np.empty((len(columns) // BLOCK_SIZE, len(rows)), np.float16)
+    scales = np.empty((len(columns) // BLOCK_SIZE, len(rows)), np.float32)
+    row_scales = grid.row_scale(name, np.abs(columns).max(axis=0)[None]) if grid.per_channel else None
     for index in range(len(scales)):
         block = slice(index * BLOCK_SIZE, (index + 1) * BLOCK_SIZE)
         wanted = columns[block] + feedback.shares[: block.start, block].T @ errors[: block.start]
         extreme = wanted[np.abs(wanted).argmax(axis=0), rows]
-        tried = narrow_scales(name, extreme, -reach[:, None]) if row_scales is None else row_scales
-        tried = tried.astype(np.float32)
-        found, losses = _try_scales(columns[block], wanted, tried, feedback, block, middle)
+        tried = grid.candidates(name, extreme, candidates) if row_scales is None else row_scales
+        found, losses = _try_scales(columns[block], wanted, tried, feedback, block, grid)
         best = losses.argmin(axis=0)
         scales[index], errors[block] = tried[best, rows], found[:, best, rows]
-        divisor = np.where(scales[index] == 0, np.inf, tried[best, rows])
-        levels[block] = np.rint((columns[block] - errors[block]) / divisor)
+        divisor = np.where(scales[index] == 0, np.inf, scales[index])
+        levels[block] = grid.snap((columns[block] - errors[block]) / divisor)
     return levels, scales
 
 
 def _try_scales(
-    original: Array, wanted: Array, scales: Array, feedback: Feedback, block: slice, middle: int
+    original: Array, wanted: Array, scales: Array, feedback: Feedback, block: slice, grid: Grid
 ) -> tuple[Array, Array]:
     """One block's errors [column, candidate, row] and losses [candidate, row]."""
     shares, costs = feedback.shares[block, block], feedback.costs[block]
@@ -98,8 +88,7 @@ def _try_scales(
     missed, flat = np.empty_like(errors), errors.reshape(BLOCK_SIZE, -1)
     for j in range(BLOCK_SIZE):
         target = np.add((shares[:j, j] @ flat[:j]).reshape(scales.shape), wanted[j], out=missed[j])
-        rounded = np.rint(target * inverse)
-        rounded.clip(np.float32(-middle), np.float32(middle - 1), out=rounded)
+        rounded = grid.snap(target * inverse)
         rounded *= scales
         target -= rounded
         np.subtract(original[j], rounded, out=errors[j])

@@ -12,11 +12,11 @@ import onnx_ir as ir
 from catlass_ep._divergence import divergence_of_change, label_gradient
 from catlass_ep._progress import Meter
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.export._calibrated.derivatives import multiply
+from catlass_ep.export._calibrated.products import multiply
 from catlass_ep.export._calibrated.rounding import Feedback, round_with_feedback
 from catlass_ep.export._calibrated.shelf import Shelf
 from catlass_ep.export._calibrated.stages import Stage, Step, second_moments
-from catlass_ep.export._quantize import BLOCK_SIZE
+from catlass_ep.export._grids import BLOCK_SIZE, Integers
 
 _TRIAL_CANDIDATES = 4
 
@@ -41,7 +41,7 @@ def measure(
     for index in reversed(range(len(stages))):
         stage = Stage(stages[index])
         changes = {
-            step: _trial_change(step, shelf) for step in stage.steps if rate_matrices and step.is_calibrated
+            step: _trial_change(step, shelf) for step in stage.steps if rate_matrices and step.is_rated
         }
         for number, x in enumerate(np.split(shelf.take(f"input {index}"), ends)):
             values, backwards = stage.forward(x)
@@ -61,16 +61,18 @@ def measure(
 
 def _go_forward(stage: Stage, batches: list[Array], trial: bool, is_last: bool, shelf: Shelf) -> list[Array]:
     """Returns the next stage's inputs, and shelves a quick 4-bit rounding of each matrix."""
-    rated = [step for step in stage.steps if trial and step.is_calibrated]
+    rated = [step for step in stage.steps if trial and step.is_rated]
     moments = {step: np.zeros((step.matrix.shape[1],) * 2, np.float32) for step in rated}
     outputs = []
     for x in batches:
-        values = stage.forward(x, skip_last=is_last)[0]
+        values = stage.forward(x, until_logits=is_last)[0]
         outputs.append(x if is_last else values[stage.output])
         for step in moments:
             moments[step] += second_moments(values[step.operands["x"]])
     for step, total in moments.items():
-        weight = round_with_feedback(step.name, step.matrix, Feedback.of(total), 4, _TRIAL_CANDIDATES)
+        weight = round_with_feedback(
+            step.name, step.matrix, Feedback.of(total), Integers(4), _TRIAL_CANDIDATES
+        )
         shelf.put_weight(f"trial {step.name}", weight)
     return outputs
 

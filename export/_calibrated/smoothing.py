@@ -9,6 +9,7 @@ import onnx_ir as ir
 from catlass_ep.custom_ops import quant_linear
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._calibrated.stages import Step
+from catlass_ep.export._grids import Integers
 from catlass_ep.export._quantize import Scheme
 from catlass_ep.export._weights import change_lazily
 
@@ -18,12 +19,14 @@ _LARGEST_FACTOR = 32.0
 
 def choose_factors(step: Step, moments: Array, scheme: Scheme) -> Array:
     """All ones if nothing can absorb them."""
-    if _source(step.node) is None or any(len(weight.uses()) > 1 for weight in step.weights):
+    shared = any(len(weight.uses()) > 1 for weight in step.weights)
+    # Narrow floats have range to spare, and a power of two could absorb no factor.
+    if _source(step.node) is None or shared or not isinstance(scheme.grid, Integers):
         return np.ones(len(moments), np.float32)
     squares = np.square(step.matrix)
     columns = (1 / (squares.mean(axis=1) + 1e-30)) @ squares
     # At 8 bits, weights and activations suffer alike. At 4, the weights have little range to spare.
-    strength = 0.25 if scheme.bits == 8 else 0.11
+    strength = 0.25 if scheme.grid.bits == 8 else 0.11
     logs = strength * _floored_log(np.diag(moments)) - 0.25 * _floored_log(columns)
     factors: Array = np.exp(logs - logs.mean()).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
     return factors.astype(np.float32)

@@ -1,0 +1,55 @@
+"""The text of an answer, as its tokens arrive."""
+
+from collections.abc import Callable, Sequence
+
+from catlass_ep._errors import InputError
+
+_INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+
+
+class Answer:
+    """A token's text can depend on the one before it, and a character can span tokens.
+
+    So the text grows by what new tokens add to the text of those just before them.
+    """
+
+    def __init__(
+        self, decode: Callable[[list[int]], str], prompt: Sequence[int], stop: str | Sequence[str]
+    ) -> None:
+        self._stops = [stop] if isinstance(stop, str) else list(stop)
+        if not all(isinstance(text, str) and text for text in self._stops):
+            raise InputError(f"stop is {stop!r}, but each stop string must be text, and not empty")
+        self._decode = decode
+        self._before = [] if decode(list(prompt[-1:])).endswith(_INCOMPLETE) else list(prompt[-1:])
+        self._pending: list[int] = []
+        self._unfinished = ""  # the text of the pending tokens
+        self._held = ""  # what may be the start of a stop string
+        self._certain: list[str] = []
+
+    def add(self, token: int) -> bool:
+        """Returns whether a stop string has ended the text."""
+        self._pending.append(token)
+        piece = self._decode(self._before + self._pending)[len(self._decode(self._before)) :]
+        if not piece or piece.endswith(_INCOMPLETE):
+            self._unfinished = piece
+            return False
+        self._before, self._pending, self._unfinished = self._pending, [], ""
+        return self._extend(piece)
+
+    def take(self, last: bool = False) -> str:
+        """The text that has become certain since the call before."""
+        if last:
+            self._extend(self._unfinished)
+            self._certain.append(self._held)
+            self._held = self._unfinished = ""
+        text, self._certain = "".join(self._certain), []
+        return text
+
+    def _extend(self, piece: str) -> bool:
+        text = self._held + piece
+        found = [text.index(stop) for stop in self._stops if stop in text]
+        beginnings = (i for i in range(len(text)) if any(stop.startswith(text[i:]) for stop in self._stops))
+        end = min(found) if found else next(beginnings, len(text))
+        self._certain.append(text[:end])
+        self._held = "" if found else text[end:]
+        return bool(found)

@@ -1,0 +1,1 @@
+"""A job that answers a file of prompts."""

@@ -1,0 +1,60 @@
+"""Runs the job, and reports on it."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from catlass_ep._batch.on_ray import answer_on_ray
+from catlass_ep._batch.prompts import read_lines
+from catlass_ep._batch.results import ResultFile, encoded
+from catlass_ep._batch.worker import Job, Worker
+from catlass_ep._progress import Meter, note
+
+
+def run_job(job: Job, prompts: Path, output: Path | None, ray_address: str | None) -> int:
+    """Returns the number of bad lines. Without ``output``, results go to stdout."""
+    lines = read_lines(prompts)
+    worker = Worker(job)
+    digest = worker.digest
+    if not worker.llm._decoder.is_paged:
+        note("This export answers one prompt at a time; one made with --paged is several times as fast.")
+    with contextlib.ExitStack() as stack:
+        write = _print
+        if output:
+            file = stack.enter_context(ResultFile(output, {line.number: line.key(digest) for line in lines}))
+            lines, write = [line for line in lines if line.number not in file.done], file.add
+            if file.done:
+                note(f"{output} has {len(file.done)} results already; {len(lines)} lines are left.")
+        results = (
+            worker.answer(lines)
+            if ray_address is None or not lines
+            else answer_on_ray(ray_address, job, digest, lines)
+        )
+        # Under Ray this frees the model, which has served to check the job.
+        del worker
+        start, bad, tokens = time.perf_counter(), 0, 0
+        # A bar would garble results that go to the same terminal.
+        with Meter(bar=bool(output) or not sys.stdout.isatty()) as meter, contextlib.closing(results):
+            meter.begin("Answering", 1)
+            for result in results:
+                if "error" in result:
+                    bad += 1
+                    note(f"catlass-ep: {prompts}, line {result['line']}: {result['error']}")
+                else:
+                    write(result)
+                    tokens += len(result["token_ids"])
+                meter.advance(1 / len(lines))
+    rate = tokens / (time.perf_counter() - start)
+    note(
+        f"{len(lines) - bad} answers, {tokens} tokens at {rate:.1f} tokens/s"
+        + f"; bad lines: {bad}" * bool(bad)
+    )
+    return bad
+
+
+def _print(result: Mapping[str, Any]) -> None:
+    sys.stdout.buffer.write(encoded(result))
+    sys.stdout.buffer.flush()

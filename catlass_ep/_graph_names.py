@@ -1,0 +1,10 @@
+"""Names in an exported decoder that genai_config.json has no place for."""
+
+LOGITS_START = "logits_start"
+PLANNED_LENGTHS = "planned_lengths"
+# A metadata entry: sequences of more tokens than this take other rotary frequencies at every position.
+LONG_AFTER = "catlass_ep.long_rotary_after"
+
+# The inputs of a paged graph, and the dynamic sizes of its pools.
+BLOCK_TABLE, Q_LENS, KV_LENS, LOGITS_ROWS = "block_table", "q_lens", "kv_lens", "logits_rows"
+PAGES, PAGE_SIZE = "pages", "page_size"

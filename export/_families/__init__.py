@@ -1,0 +1,1 @@
+"""Reads a Hugging Face config as a description of its decoder."""

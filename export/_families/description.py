@@ -1,0 +1,97 @@
+"""What the graph builder needs to know of a decoder, whatever its family."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from catlass_ep.custom_ops._definition import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Rotary:
+    frequencies: Array
+    scale: float = 1.0
+    interleaved: bool = False
+    context: int = 0  # that the scaling was made for
+    # A sequence of more than long_after tokens takes these for all its positions.
+    long_frequencies: Array | None = None
+    long_after: int = 0
+
+
+@dataclass(frozen=True)
+class Layer:
+    rotary: Rotary | None
+    window: int = 0
+    scale: float = 0.0  # of the scores; 0 for the usual one
+    has_experts: bool = False
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    width: int
+    routing: Mapping[str, Any]  # the attributes of RouteTokens
+    shared_width: int = 0
+    has_choice_bias: bool = False
+
+
+@dataclass(frozen=True)
+class Latent:
+    """The sizes of latent attention."""
+
+    q_rank: int  # 0 if queries come from one projection
+    kv_rank: int
+    plain: int
+    rope: int
+    value: int
+
+
+@dataclass(frozen=True)
+class Names:
+    """Of the checkpoint's modules. One name in ``qkv``, or in a gated ``mlp_in``, is a fused matrix."""
+
+    roots: tuple[str, ...] = ("model.",)  # the first that fits is used
+    embedding: str = "embed_tokens"
+    positions: str = ""
+    layers: str = "layers"
+    final_norm: str = "norm"
+    # The rest is within a layer.
+    attention: str = "self_attn"
+    qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
+    attention_out: str = "o_proj"
+    mlp_in: tuple[str, ...] = ("gate_proj", "up_proj")
+    mlp_out: str = "down_proj"
+    norms_before: tuple[str, str] = ("input_layernorm", "post_attention_layernorm")
+    norms_after: tuple[str, str] = ("", "")
+    transposed: bool = False  # the layers' float matrices are stored [K, N]
+    ignored: str = r"rotary_emb\.inv_freq$"  # tensors that do not affect the logits
+
+
+@dataclass(frozen=True)
+class DecoderConfig:
+    vocabulary: int
+    hidden: int
+    intermediate: int
+    layers: tuple[Layer, ...]
+    heads: int
+    kv_heads: int
+    head_size: int
+    context: int
+    epsilon: float
+    activation: str
+    tied: bool
+    qkv_bias: bool
+    out_bias: bool
+    mlp_bias: bool
+    gated: bool = True
+    layer_norm: bool = False  # with a mean and a bias, and not RMS
+    norm_offset: float = 0.0  # added to every gain
+    head_norms: bool = False
+    softcap: float = 0.0
+    embedding_scale: float = 1.0
+    residual_scale: float = 1.0  # of what each attention and MLP adds
+    logits_scale: float = 1.0
+    logits_softcap: float = 0.0
+    experts: Experts | None = None
+    latent: Latent | None = None
+    names: Names = Names()

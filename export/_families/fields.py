@@ -1,0 +1,51 @@
+"""A config's fields, with a record of those that were read."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from catlass_ep._errors import InputError, check_choice, check_count
+from catlass_ep._files import Fields
+
+# They concern training, generation, other heads or bookkeeping.
+_HARMLESS = re.compile(
+    r"_.*|.*(_token_id|_token_index|_version|drop|dropout|_coef|\.js_config)|(output|summary|unsloth)_.*"
+    r"|(torch_)?dtype|use_cache|cache_implementation|initializer_range|pretraining_tp|return_dict|auto_map"
+    r"|id2label|label2id|problem_type|is_(encoder_)?decoder|chunk_size_feed_forward|task_specific_params|n_ctx"
+    r"|is_llama_config|router_jitter_noise|reorder_and_upcast_attn|seq_aux|aux_loss_alpha|ep_size"
+    r"|max_window_layers|sliding_window_pattern|qk_head_dim|quantization_config"
+)
+
+
+class ConfigFields(Fields):
+    def __init__(self, where: str, content: dict[str, Any]) -> None:
+        super().__init__(where, content)
+        self._read: set[str] = set()
+
+    def _value(self, key: str, default: Any) -> Any:
+        self._read.add(key)
+        return super()._value(key, default)
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return self.get(key, bool, default)
+
+    def count_or_zero(self, key: str) -> int:
+        return check_count(f"{key} in {self.where}", self._value(key, 0), 0)
+
+    def positive_or_zero(self, key: str) -> float:
+        return self.positive(key) if self._value(key, 0) else 0.0
+
+    def choice(self, key: str, valid: Collection[str], default: str) -> str:
+        return check_choice(f"{key} in {self.where}", self.get(key, str, default), valid)
+
+    def require(self, supported: Mapping[str, Any]) -> None:
+        """For fields that would change the result, and of which only one value is implemented."""
+        for key, value in supported.items():
+            self._read.add(key)
+            found = self._content.get(key)
+            if found is not None and found != value and (found or value):
+                raise InputError(f"{key} in {self.where} is {found!r}, but only {value!r} is implemented")
+
+    def unread(self) -> list[str]:
+        known = (key for key, value in self._content.items() if value and key not in self._read)
+        return sorted(key for key in known if not _HARMLESS.fullmatch(key))

@@ -1,0 +1,80 @@
+"""Llama, from which the other families are told by their differences."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from catlass_ep._errors import InputError, check_choice
+from catlass_ep.export._families.description import DecoderConfig, Layer, Rotary
+from catlass_ep.export._families.fields import ConfigFields
+from catlass_ep.export._families.rotary import read_rotary, rope_section
+
+_ACTIVATIONS = {
+    "silu": "silu",
+    "swish": "silu",
+    "relu": "relu",
+    "gelu_pytorch_tanh": "gelu",
+    "gelu_new": "gelu",
+}
+_MOST_LAYERS = 4096
+
+
+def head_size(fields: ConfigFields) -> int:
+    return fields.count("head_dim", fields.count("hidden_size") // fields.count("num_attention_heads"))
+
+
+def whole_head_rotary(fields: ConfigFields, size: int) -> Rotary:
+    section = rope_section(fields)
+    for source in (fields, ConfigFields(fields.where, section)):
+        source.require({"partial_rotary_factor": 1.0})
+    return read_rotary(fields, section, size)
+
+
+def llama(fields: ConfigFields) -> DecoderConfig:
+    return llama_with(fields, whole_head_rotary(fields, head_size(fields)))
+
+
+def llama_with(
+    fields: ConfigFields, rotary: Rotary | None, activation_key: str = "hidden_act"
+) -> DecoderConfig:
+    heads, layers = fields.count("num_attention_heads"), fields.count("num_hidden_layers")
+    kv_heads = fields.count("num_key_value_heads", heads)
+    if heads % kv_heads:
+        raise InputError(f"{fields.where} has {heads} heads, which is no multiple of its {kv_heads} KV heads")
+    if layers > _MOST_LAYERS:
+        raise InputError(f"{fields.where} has {layers} layers, but the limit is {_MOST_LAYERS}")
+    return DecoderConfig(
+        vocabulary=fields.count("vocab_size"),
+        hidden=fields.count("hidden_size"),
+        intermediate=fields.count("intermediate_size"),
+        layers=(Layer(rotary),) * layers,
+        heads=heads,
+        kv_heads=kv_heads,
+        head_size=head_size(fields),
+        context=max(fields.count("max_position_embeddings"), rotary.context if rotary else 0),
+        epsilon=fields.positive("rms_norm_eps", 1e-6),
+        activation=_ACTIVATIONS[fields.choice(activation_key, _ACTIVATIONS, "silu")],
+        tied=fields.flag("tie_word_embeddings"),
+        qkv_bias=fields.flag("attention_bias"),
+        out_bias=fields.flag("attention_bias"),
+        mlp_bias=fields.flag("mlp_bias"),
+    )
+
+
+def with_layers(config: DecoderConfig, changes: Callable[[int], dict[str, Any]]) -> DecoderConfig:
+    return replace(
+        config, layers=tuple(replace(layer, **changes(i)) for i, layer in enumerate(config.layers))
+    )
+
+
+def sliding_layers(fields: ConfigFields, by_default: Callable[[int], bool]) -> list[bool]:
+    count = fields.count("num_hidden_layers")
+    kinds = fields.get("layer_types", list, [])
+    if not kinds:
+        return [by_default(index) for index in range(count)]
+    if len(kinds) != count:
+        raise InputError(
+            f"layer_types in {fields.where} has {len(kinds)} entries, but there are {count} layers"
+        )
+    valid = ("full_attention", "sliding_attention")
+    return [check_choice(f"a layer type in {fields.where}", kind, valid) != valid[0] for kind in kinds]
