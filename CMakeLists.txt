@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(catlass_ep VERSION ${SKBUILD_PROJECT_VERSION} LANGUAGES CXX)
 
 option(CATLASS_WERROR "Treat warnings as errors" OFF)
+option(CATLASS_OP_RUNNER "Build tests/op_runner.cpp and not the Python module" OFF)
 set(CATLASS_SANITIZE "" CACHE STRING "Sanitizers for the plugin library, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -16,14 +17,23 @@ endif()
 
 # The plugin: kernels, registry and provider. It links neither Python nor onnxruntime.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
-list(FILTER sources EXCLUDE REGEX "csrc/python/module.cpp$|csrc/cpu/tile/avx[^/]*$")
+list(FILTER sources EXCLUDE REGEX "csrc/python/module.cpp$|csrc/cpu/tile/")
 add_library(catlass_ep SHARED ${sources})
+function(add_tiles name)
+  target_sources(catlass_ep PRIVATE csrc/cpu/tile/${name}.cpp)
+  set_source_files_properties(csrc/cpu/tile/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+add_tiles(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(catlass_ep PRIVATE csrc/cpu/tile/avx2.cpp csrc/cpu/tile/avx512vnni.cpp)
   set(avx2 -mavx2 -mfma -mf16c)
-  set_source_files_properties(csrc/cpu/tile/avx2.cpp PROPERTIES COMPILE_OPTIONS "${avx2}")
-  set_source_files_properties(csrc/cpu/tile/avx512vnni.cpp PROPERTIES COMPILE_OPTIONS
-    "${avx2};-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni")
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  add_tiles(avx2 ${avx2})
+  add_tiles(avxvnni ${avx2})
+  add_tiles(avx512vnni ${avx512})
+  add_tiles(avx512bf16 ${avx512} -mavx512bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_tiles(neon -march=armv8.2-a+dotprod)
+  add_tiles(i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()
 target_include_directories(catlass_ep PUBLIC csrc)
 target_include_directories(catlass_ep SYSTEM PRIVATE csrc/third_party/onnxruntime)
@@ -37,6 +47,15 @@ target_link_options(catlass_ep PRIVATE
 if(CATLASS_SANITIZE)
   target_compile_options(catlass_ep PRIVATE -fsanitize=${CATLASS_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   target_link_options(catlass_ep PRIVATE -fsanitize=${CATLASS_SANITIZE})
+endif()
+
+# For instruction sets that this machine lacks: a program that runs ops for the tests, in place of the module.
+if(CATLASS_OP_RUNNER)
+  set_source_files_properties(csrc/cpu/isa.cpp csrc/cpu/tile/avxvnni.cpp PROPERTIES
+    COMPILE_DEFINITIONS CATLASS_AVXVNNI_AS_EVEX)
+  add_executable(op_runner tests/op_runner.cpp)
+  target_link_libraries(op_runner PRIVATE catlass_ep)
+  return()
 endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)

@@ -1,184 +1,263 @@
-"""Times prefill and decode on this provider and on onnxruntime-genai, in turns, beside the machine's limits.
+"""Times prefill and decode here, on onnxruntime-genai and on llama.cpp, in turns, beside the machine's limits.
 
 Exits with 1 if a target is missed. docs/performance.md gives the method.
 """
 
 import argparse
 import json
-import os
+import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import contenders
+import onnx
+import prepare
+from chart import bar_chart
 
-import onnxruntime as ort
-import onnxruntime_genai as genai
-from huggingface_hub import snapshot_download
-
-import catlass_ep
 from catlass_ep._cli.shared import print_table
+from catlass_ep._files import write_text
 from catlass_ep._machine import cpu_name, measure_limits
 from catlass_ep._progress import note, track
 from catlass_ep._timing import TimedTokens, random_prompt, summarize
 
-TARGET = 1.3
-PEER = "genai int4, CPU EP"
-OURS = "catlass_ep w4a8"
-UNCHANGED = "genai int4, catlass_ep"
-SHORT_CONTEXT = 16
-# An idle onnxruntime pool spins for about 50 ms, which would take a core from the next contender.
+OURS, GENAI, LLAMA = "catlass_ep", "genai, CPU EP", "llama.cpp Q4_0"
+UNCHANGED, OURS_8, LLAMA_8 = "genai on catlass_ep", "catlass_ep w8a8", "llama.cpp Q8_0"
+PREFILL, DECODE, LONG_PREFILL, LONG_DECODE = (
+    "prefill 512",
+    "decode after 16",
+    "prefill 4096",
+    "decode after 4096",
+)
+SHORT, LONG, DECODED, LONG_DECODED = 16, 4096, 64, 32
+LARGEST_SIZE_RATIO = 1.05
+# An idle pool spins for up to 50 ms, which would take a core from the next contender.
 PAUSE_SECONDS = 0.2
 
-Stream = Callable[[list[int], int], Iterator[int]]
+
+@dataclass(frozen=True)
+class Target:
+    phase: str
+    contender: str
+    peers: tuple[str, ...]
+    ratio: float | None  # to the fastest of the peers
+    share: float | None = None  # of the read bandwidth, which will do as well
 
 
-def export_both(model: str, work: Path) -> tuple[Path, Path]:
-    source = (
-        model
-        if Path(model).is_dir()
-        else snapshot_download(model, allow_patterns=["*.json", "*.safetensors"])
-    )
-    ours, theirs = work / Path(model).name / "catlass", work / Path(model).name / "genai"
-    catlass_ep.export.export_llm(source, ours, "w4a8", method="rtn")
-    if not (theirs / "tokenizer.json").exists():
-        note("Exporting with onnxruntime-genai's builder")
-        extra = ["hf_token=false", "accuracy_level=4", "block_size=32", "prune_lm_head=true"]
-        command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"]
-        paths = ["-i", source, "-o", str(theirs), "-c", str(work / "builder-cache")]
-        built = subprocess.run([*command, *paths, "--extra_options", *extra], capture_output=True, text=True)
-        if built.returncode:
-            sys.exit(built.stderr[-2000:])
-    return ours, theirs
+DENSE_TARGETS = [
+    Target(PREFILL, OURS, (GENAI, LLAMA), 1.8),
+    Target(DECODE, OURS, (GENAI, LLAMA), 1.6, 0.88),
+    Target(LONG_PREFILL, OURS, (GENAI, LLAMA), 1.6),
+    Target(LONG_DECODE, OURS, (GENAI, LLAMA), 3, 0.8),
+    Target(PREFILL, UNCHANGED, (GENAI,), 1.6),
+    Target(DECODE, UNCHANGED, (GENAI,), 1.5),
+    Target(PREFILL, OURS_8, (LLAMA_8,), 1.5),
+    Target(DECODE, OURS_8, (LLAMA_8,), 1.4, 0.88),
+]
+# onnxruntime-genai cannot export it.
+GRANITE_TARGETS = [Target(PREFILL, OURS, (LLAMA,), None), Target(DECODE, OURS, (LLAMA,), 1)]
 
 
-def catlass_stream(folder: Path, threads: int, isa: str) -> Stream:
-    llm = catlass_ep.LLM(folder, {"isa": isa}, threads)
-    return lambda prompt, count: llm.stream(prompt, count, ignore_eos=True)
-
-
-def genai_stream(folder: Path, threads: int, our_options: dict[str, str] | None = None) -> Stream:
-    config = genai.Config(str(folder))
-    if our_options is not None:
-        genai.register_execution_provider_library(catlass_ep.get_ep_name(), catlass_ep.get_library_path())
-        config.clear_providers()
-        config.append_provider(catlass_ep.get_ep_name())
-        for key, value in our_options.items():
-            config.set_provider_option(catlass_ep.get_ep_name(), key, value)
-    config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))
-    model = genai.Model(config)
-
-    def tokens(generator: Any, prompt: list[int], count: int) -> Iterator[int]:
-        generator.append_tokens(prompt)
-        for _ in range(count):
-            generator.generate_next_token()
-            yield int(generator.get_next_tokens()[0])
-
-    def stream(prompt: list[int], count: int) -> Iterator[int]:
-        # The cache is allocated here, outside the timing, and no larger than the run needs.
-        parameters = genai.GeneratorParams(model)
-        length = len(prompt) + count
-        parameters.set_search_options(do_sample=False, max_length=length, min_length=length)
-        return tokens(genai.Generator(model, parameters), prompt, count)
-
-    return stream
-
-
-def race(
-    streams: dict[str, Stream], vocabulary: int, arguments: argparse.Namespace
-) -> dict[str, dict[str, Any]]:
-    """For each phase and contender, the summary of its rates. The first round only warms up."""
-    phases = {
-        f"prefill {arguments.prefill}": (arguments.prefill, 1),
-        f"decode {arguments.decode} after {arguments.context}": (arguments.context, arguments.decode + 1),
-    }
-    rates: dict[str, dict[str, list[float | None]]] = {
-        phase: {name: [] for name in streams} for phase in phases
-    }
-    for turn in track(range(arguments.repeats + 1), "Timing"):
-        for phase, (prompt_tokens, count) in phases.items():
-            for name in list(streams)[:: -1 if turn % 2 else 1]:
-                time.sleep(PAUSE_SECONDS)
-                timed = TimedTokens(streams[name](random_prompt(prompt_tokens, vocabulary), count)).drained()
-                rates[phase][name].append(
-                    timed.prefill_rate(prompt_tokens) if count == 1 else timed.decode_rate()
-                )
-    return {
-        phase: {name: summarize(own[1:]) for name, own in by_name.items()} for phase, by_name in rates.items()
-    }
-
-
-def layer_operations(folder: Path) -> float:
-    """Multiplications and additions in the matmuls that every prefilled token goes through."""
-    import onnx
-
+def demands(folder: Path, phase: str) -> tuple[float, float]:
+    """For one token of our export: the operations of its matmuls in prefill, and the bytes read in decode."""
     graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
-    rows = {tensor.name: tensor.dims[0] for tensor in graph.initializer}
-    total = 0
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    operations, traffic, top_k, is_prefilled = 0.0, 0.0, 0, True
     for node in graph.node:
-        if node.op_type == "Slice":
-            break
-        if node.op_type == "QuantLinear":
-            k = next(attribute.i for attribute in node.attribute if attribute.name == "k")
-            total += sum(2 * k * rows[name] for name in node.input if name.endswith(".weight"))
-    return total
+        numbers = {attribute.name: attribute.i for attribute in node.attribute}
+        top_k, is_prefilled = numbers.get("top_k", top_k), is_prefilled and node.op_type != "Slice"
+        if node.op_type in ("QuantLinear", "ExpertLinear"):
+            used = top_k / numbers["num_experts"] if "num_experts" in numbers else 1
+            for tensor in (tensors[name] for name in node.input if name in tensors):
+                traffic += used * sum(
+                    int(entry.value) for entry in tensor.external_data if entry.key == "length"
+                )
+                operations += (
+                    used * 2 * numbers["k"] * tensor.dims[0] * tensor.name.endswith(".weight") * is_prefilled
+                )
+    config = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
+    context = LONG + LONG_DECODED / 2 if phase == LONG_DECODE else SHORT + DECODED / 2
+    return operations, traffic + context * 4 * config["num_hidden_layers"] * config[
+        "num_key_value_heads"
+    ] * config["head_size"]
+
+
+class Race:
+    def __init__(self, model: str, arguments: argparse.Namespace) -> None:
+        self.model, self._arguments = model, arguments
+        self.targets = GRANITE_TARGETS if model == prepare.GRANITE else DENSE_TARGETS
+        self.targets = [t for t in self.targets if arguments.long_turns or t.phase in (PREFILL, DECODE)]
+        self.rates: dict[tuple[str, str], list[float | None]] = defaultdict(list)
+        self._limits: list[dict[str, float]] = []
+        work = arguments.work
+        self._files = {LLAMA: prepare.gguf(model, work, "Q4_0")}
+        if model != prepare.GRANITE:
+            self._files |= dict.fromkeys([GENAI, UNCHANGED], prepare.genai_export(model, work))
+        self._largest_peer = max(map(prepare.weight_bytes, self._files.values()))
+        for self._table in ("blocks", "rows"):
+            self._files[OURS] = prepare.our_export(model, work, "w4a8", table=self._table)
+            if prepare.weight_bytes(self._files[OURS]) <= LARGEST_SIZE_RATIO * self._largest_peer:
+                break
+        if model != prepare.GRANITE:
+            self._files |= {
+                LLAMA_8: prepare.gguf(model, work, "Q8_0"),
+                OURS_8: prepare.our_export(model, work, "w8a8"),
+            }
+
+    def _open(self, name: str) -> contenders.Stream:
+        path, threads, isa = self._files[name], self._arguments.threads, self._arguments.isa
+        if name in (LLAMA, LLAMA_8):
+            return contenders.llama_cpp_stream(prepare.llama_cpp(self._arguments.work), path, threads)
+        if name in (OURS, OURS_8):
+            return contenders.catlass_stream(path, threads, isa)
+        return contenders.genai_stream(path, threads, isa if name == UNCHANGED else None)
+
+    def run(self) -> None:
+        streams = {name: self._open(name) for name in self._files}
+        vocabulary = json.loads((self._files[OURS] / "genai_config.json").read_text())["model"]["vocab_size"]
+        for stream in streams.values():
+            list(stream(random_prompt(64, vocabulary), 4))
+        short = [(512, 1, PREFILL, None), (SHORT, DECODED + 1, None, DECODE)]
+        runs = (
+            short * self._arguments.turns
+            + [(LONG, LONG_DECODED + 1, LONG_PREFILL, LONG_DECODE)] * self._arguments.long_turns
+        )
+        for turn, (length, count, prefill, decode) in enumerate(track(runs, f"Timing {self.model}")):
+            wanted = {
+                name for t in self.targets if t.phase in (prefill, decode) for name in (t.contender, *t.peers)
+            }
+            for name in [name for name in streams if name in wanted][:: -1 if turn // 2 % 2 else 1]:
+                time.sleep(PAUSE_SECONDS)
+                timed = TimedTokens(streams[name](random_prompt(length, vocabulary), count)).drained()
+                self.rates[str(prefill), name].append(timed.prefill_rate(length))
+                self.rates[str(decode), name].append(timed.decode_rate())
+            if wanted and decode:
+                time.sleep(PAUSE_SECONDS)
+                self._limits.append(measure_limits(self._arguments.threads, self._arguments.isa))
+
+    def median(self, phase: str, name: str) -> float:
+        return summarize(self.rates[phase, name])["median"]
+
+    def _spread(self, phase: str, name: str) -> str:
+        return "{median:.1f} ({min:.1f} to {max:.1f})".format(**summarize(self.rates[phase, name]))
+
+    def report(self) -> bool:
+        """Returns whether every target is met."""
+        peak, bandwidth = (
+            summarize([limits[key] for limits in self._limits]) for key in ("int8_gop_per_s", "read_gb_per_s")
+        )
+        size = prepare.weight_bytes(self._files[OURS])
+        print(
+            f"\n{self.model}: ours {size / 1e6:.1f} MB (table by {self._table}), {size / self._largest_peer:.3f} of the larger peer's"
+        )
+        print(
+            "limits: {median:.1f} ({min:.1f} to {max:.1f}) GB/s".format(**bandwidth),
+            f"and {peak['median']:.0f} int8 GOP/s",
+        )
+        rows, met = [], [size <= LARGEST_SIZE_RATIO * self._largest_peer]
+        for target in self.targets:
+            phase, rate, share = target.phase, self.median(target.phase, target.contender), 0.0
+            ratio = rate / max(self.median(phase, peer) for peer in target.peers)
+            if target.contender != UNCHANGED:
+                operations, traffic = demands(self._files[target.contender], phase)
+                share = (
+                    rate
+                    / 1e9
+                    * (traffic / bandwidth["median"] if "decode" in phase else operations / peak["median"])
+                )
+            met.append(ratio >= (target.ratio or 0) or share >= (target.share or 2))
+            peers = "; ".join(f"{peer} {self._spread(phase, peer)}" for peer in target.peers)
+            goal = (
+                f"{target.ratio or ''}"
+                + f" or {target.share or 0:.0%}" * bool(target.share)
+                + ", MISSED" * (not met[-1])
+            )
+            rows.append(
+                [
+                    phase,
+                    target.contender,
+                    self._spread(phase, target.contender),
+                    peers,
+                    f"{ratio:.2f}",
+                    f"{share:.0%}" * bool(share),
+                    goal,
+                ]
+            )
+        print_table(["phase", "contender", "tokens/s", "peers", "ratio", "of limit", "target"], rows)
+        return all([*met, GENAI not in self._files or self._report_start_up()])
+
+    def _report_start_up(self) -> bool:
+        runtimes = {OURS: "catlass_ep", GENAI: "onnxruntime_genai"}
+        found: dict[str, list[list[float]]] = defaultdict(list)
+        for name in [*runtimes] * 3:
+            command = [
+                sys.executable,
+                contenders.__file__,
+                runtimes[name],
+                str(self._files[name]),
+                str(self._arguments.threads),
+            ]
+            found[name].append(json.loads(subprocess.check_output(command)))
+        ours, theirs = (
+            [statistics.median(column) for column in zip(*found[name], strict=True)] for name in runtimes
+        )
+        met = ours[0] <= theirs[0] and ours[1] <= theirs[1]
+        print(
+            f"load to first token: {ours[0]:.2f} s and {ours[1]:.0f} MB; genai {theirs[0]:.2f} s and {theirs[1]:.0f} MB"
+            + "; MISSED" * (not met)
+        )
+        return met
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a hub id or a folder")
+    parser.add_argument("--model", action="append", help="a hub id or a folder; may be repeated")
     parser.add_argument(
-        "--work", type=Path, default=Path("build/benchmarks"), help="where the exports are kept"
+        "--work", type=Path, default=prepare.WORK, help="where the models and llama.cpp are kept"
     )
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--isa", default="auto", help="for this provider; the peer always takes its best")
-    parser.add_argument("--prefill", type=int, default=512)
-    parser.add_argument("--decode", type=int, default=128)
-    parser.add_argument("--context", type=int, default=SHORT_CONTEXT)
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--isa", default="auto", help="for this provider; the peers always take their best")
+    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--long-turns", type=int, default=3, help="with 4096 tokens; 0 leaves them out")
+    parser.add_argument(
+        "--chart", type=Path, default=Path("docs/speed.svg"), help="drawn unless --model is given"
+    )
     arguments = parser.parse_args()
 
-    ours, theirs = export_both(arguments.model, arguments.work)
-    vocabulary = json.loads((ours / "genai_config.json").read_text())["model"]["vocab_size"]
-    streams = {
-        PEER: genai_stream(theirs, arguments.threads),
-        UNCHANGED: genai_stream(
-            theirs, arguments.threads, {"isa": arguments.isa, "threads": str(arguments.threads)}
-        ),
-        OURS: catlass_stream(ours, arguments.threads, arguments.isa),
-    }
-    results = race(streams, vocabulary, arguments)
-    time.sleep(PAUSE_SECONDS)
-    limits = measure_limits(arguments.threads, arguments.isa)
-
-    print(f"{arguments.model}; {cpu_name()}; {arguments.threads} threads; isa {arguments.isa}")
-    print(f"onnxruntime {ort.__version__}; onnxruntime-genai {genai.__version__}\n")
-    rows, ratios = [], []
-    for phase, by_name in results.items():
-        for name, rates in by_name.items():
-            ratio = rates["median"] / by_name[PEER]["median"]
-            ratios += [ratio] * (name != PEER)
-            rows.append(
-                [phase, name, "{median:.1f} ({min:.1f} to {max:.1f})".format(**rates), f"{ratio:.2f}"]
-            )
-    print_table(["phase", "contender", "tokens/s", "ratio"], rows)
-
-    prefill, decode = (by_name[OURS]["median"] for by_name in results.values())
-    sizes = [(folder / "model.onnx.data").stat().st_size for folder in (ours, theirs)]
-    operations, traffic = prefill * layer_operations(ours) / 1e9, decode * sizes[0] / 1e9
-    peak, bandwidth = limits["int8_gop_per_s"], limits["read_gb_per_s"]
-    print(f"\nweights: ours {sizes[0] / 1e6:.1f} MB, genai's {sizes[1] / 1e6:.1f} MB")
+    races = [
+        Race(model, arguments)
+        for model in arguments.model or [prepare.SMOLLM, prepare.LLAMA_SHAPES, prepare.GRANITE]
+    ]
+    versions = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "onnxruntime-genai"))
     print(
-        f"our prefill: {operations:.0f} GOP/s, {operations / peak:.0%} of the int8 peak of {peak:.0f} GOP/s"
+        f"{cpu_name()}; {arguments.threads} threads; isa {arguments.isa}; {versions}, llama-cpp-python {prepare.LLAMA_CPP_VERSION}"
     )
-    print(
-        f"our decode: {traffic:.1f} GB/s, {traffic / bandwidth:.0%} of the bandwidth of {bandwidth:.1f} GB/s"
-    )
-    print(f"target of {TARGET} times the peer: {'met' if min(ratios) >= TARGET else 'MISSED'}")
-    return int(min(ratios) < TARGET)
+    met = []
+    for race in races:
+        race.run()
+        met.append(race.report())
+        sys.stdout.flush()
+    if not arguments.model:
+        panels = {
+            f"{Path(race.model).name.removesuffix('-Instruct')}: {target.phase}": {
+                name: race.median(target.phase, name) for name in (OURS, *target.peers)
+            }
+            for race in races[:2]
+            for target in race.targets
+            if target.contender == OURS
+        }
+        write_text(
+            arguments.chart,
+            bar_chart(
+                f"Tokens per second at 4 bits, {arguments.threads} threads of {cpu_name()}", panels, OURS
+            ),
+        )
+        note(f"Drew {arguments.chart}")
+    return int(not all(met))
 
 
 if __name__ == "__main__":

@@ -68,10 +68,14 @@ def other_cases(rows: int) -> Iterator[Case]:
     yield "Attention float16 over 512 keys", [make_node("Attention", list(heads), ["y"])], heads, {}
 
 
-def serialized(nodes: list[onnx.NodeProto], feeds: Arrays, constants: Arrays) -> bytes:
+def serialized(
+    nodes: list[onnx.NodeProto], feeds: Arrays, constants: Arrays, any_rows: bool = False
+) -> bytes:
     helper = onnx.helper
     inputs = [
-        helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        helper.make_tensor_value_info(
+            n, helper.np_dtype_to_tensor_dtype(a.dtype), ["rows", *a.shape[1:]] if any_rows else a.shape
+        )
         for n, a in feeds.items()
     ]
     weights = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]

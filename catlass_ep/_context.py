@@ -52,6 +52,13 @@ class Context:
         last: Logits = logits[-1]
         return last
 
+    def logits_after_each(self, tokens: Sequence[int]) -> Logits:
+        """Appends a few tokens. It may take only the first, where the rest would change the rotary embedding."""
+        end = len(self.tokens) + len(tokens)
+        if len(tokens) == 1 or self._decoder.is_long(end) != self._is_long:
+            return self.last_logits(tokens[:1])[None]
+        return self._step(tokens, len(tokens), end)
+
     def all_logits(self, tokens: Sequence[int]) -> Logits:
         """Of a context that is still empty."""
         chunk = CHUNK if self._decoder.gives_every_position else 1

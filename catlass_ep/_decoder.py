@@ -30,7 +30,7 @@ def open_decoder_session(folder: ModelFolder, options: Options) -> ort.Inference
     sess_options = quiet_session_options()
     # The mask grows with every step, and onnxruntime would keep a memory pattern for each length.
     sess_options.enable_mem_pattern = False
-    return create_session(folder.model, options, sess_options)
+    return create_session(folder.model, {"pool": "own", **options}, sess_options)
 
 
 class Decoder:

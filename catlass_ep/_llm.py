@@ -102,13 +102,17 @@ class LLM:
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        speculate: bool = False,
     ) -> Iterator[int]:
         """Yields one token id at a time, until a stop token (not yielded), the limit or a full context.
 
         The choice is greedy unless ``temperature``, ``top_k`` or ``top_p`` is given; ``seed`` repeats it.
+        ``speculate`` gives the same tokens, and sooner where the answer repeats earlier text.
         """
         sampling: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-        return self._tokens(self._request(token_ids, max_new_tokens, ignore_eos, **sampling))
+        return self._tokens(
+            self._request(token_ids, max_new_tokens, ignore_eos, speculate=speculate, **sampling)
+        )
 
     def logits(self, token_ids: Sequence[int]) -> Logits:
         """The logits after each token: float32 [len(token_ids), vocabulary]."""
@@ -137,13 +141,18 @@ class LLM:
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        speculate: bool = False,
     ) -> Request:
         """Without ``stop`` it makes no text, and needs no tokenizer."""
         prompt = self._checked(token_ids)
         limit = min(check_count("max_new_tokens", max_new_tokens, 0), self._folder.context - len(prompt) + 1)
         stop_ids = frozenset() if ignore_eos else self._folder.stop_ids
+        if speculate and not self._decoder.gives_every_position:
+            raise InputError(
+                f"speculate needs logits for several positions, but {self._folder.model} gives only the last"
+            )
         answer = None if stop is None else Answer(self._tokenizer.decode, prompt, stop)
-        return Request(prompt, limit, Sampler(temperature, top_k, top_p, seed), stop_ids, answer)
+        return Request(prompt, limit, Sampler(temperature, top_k, top_p, seed), stop_ids, answer, speculate)
 
     def _tokens(self, request: Request, context: Context | None = None) -> Iterator[int]:
         yield from request.alone(context or Context(self._decoder, request.room))

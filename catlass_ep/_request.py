@@ -7,6 +7,7 @@ from catlass_ep._answer import Answer
 from catlass_ep._context import Context
 from catlass_ep._decoder import Logits
 from catlass_ep._errors import InputError
+from catlass_ep._lookup import Lookup
 from catlass_ep._sampling import Sampler
 
 
@@ -17,6 +18,7 @@ class Request:
     sampler: Sampler
     stop_ids: frozenset[int]
     answer: Answer | None = None
+    speculates: bool = False
     tokens: list[int] = field(default_factory=list)
     reused: int = 0  # tokens of the prompt that were in the cache already
     stopped: bool = False  # by a stop token or a stop string
@@ -54,9 +56,22 @@ class Request:
         )
         del context.tokens[kept:]
         self.reused = kept
+        if not self.done and self.advance(context.last_logits(self.prompt[kept:])):
+            yield self.tokens[-1]
+        lookup = Lookup(self.prompt + self.tokens) if self.speculates else None
         while not self.done:
-            if self.advance(context.last_logits(self.tokens[-1:] or self.prompt[kept:])):
+            guesses = lookup.guess(self.limit - len(self.tokens) - 1) if lookup else []
+            rows = context.logits_after_each([self.tokens[-1], *guesses])
+            # The logits after a guess count only if the guess is what was picked.
+            for logits, guess in zip(rows, [*guesses, None], strict=False):
+                if not self.advance(logits):
+                    break
+                if lookup:
+                    lookup.add(self.tokens[-1])
                 yield self.tokens[-1]
+                if self.done or self.tokens[-1] != guess:
+                    break
+            del context.tokens[len(self.prompt) + len(self.tokens) - 1 :]
 
     def raise_error(self) -> None:
         if self.error:

@@ -45,6 +45,8 @@ class NodeRecord:
     nanoseconds: int
     operations: int
     bytes_read: int
+    lanes: int
+    items: int
     rows: int
     error: float | None
 
@@ -97,6 +99,8 @@ def open_session(
     checked_options({"threads": threads})
     if not sess_options.intra_op_num_threads:
         sess_options.intra_op_num_threads = int(threads)
+    if provider_options.get("pool") == "own":
+        sess_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     rules = _all_options(provider_options, sess_options)
     if "cpu_ep" in rules.values():
         # Imported here, since it loads onnx.

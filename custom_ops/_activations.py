@@ -28,7 +28,8 @@ _REFERENCES: dict[str, Callable[[Array], Array]] = {
 _BODIES: dict[str, Callable[[Builder, ir.Value], ir.Value]] = {
     "none": lambda g, x: x,
     "relu": lambda g, x: g("Relu", x),
-    "silu": lambda g, x: g("Mul", x, g("Sigmoid", x)),
+    # onnxruntime's Sigmoid has only an absolute accuracy, which a large gate would magnify.
+    "silu": lambda g, x: g("Div", x, g("Add", g("Exp", g("Neg", x)), 1.0)),
     "gelu": lambda g, x: g("Gelu", x, approximate="tanh"),
     "sigmoid": lambda g, x: g("Sigmoid", x),
     "tanh": lambda g, x: g("Tanh", x),

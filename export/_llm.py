@@ -44,6 +44,7 @@ def export_llm(
     *,
     kv_cache: str | None = None,
     paged: bool = False,
+    table: str = "blocks",
     method: str = "gptq",
     size: float | None = None,
     calibration: str | os.PathLike[str] | None = None,
@@ -54,7 +55,8 @@ def export_llm(
     ``quant`` is ``w4a8``, ``w8a8``, ``w8a8-token``, ``w4a16``, ``w8a16``, ``fp8``, ``mxfp8``, ``mxfp4`` or
     ``none``. A quantized checkpoint keeps its own codes and scales. ``kv_cache`` is ``fp16``, ``fp32`` or
     ``int8``; the default is fp16, or fp32 when nothing is quantized. With ``paged``, ``LLM`` answers several
-    prompts at once.
+    prompts at once. A tied embedding has 8 bits, with scales for ``blocks`` or, as ``table`` may ask,
+    ``rows``.
 
     ``method="gptq"`` calibrates on the text file ``calibration``, or on text that the model writes, and gives
     the most sensitive matrices 8 bits while the weights fit in ``size`` MB. ``rtn`` just rounds, in seconds.
@@ -62,7 +64,7 @@ def export_llm(
     ``verify_options`` are those of ``set_verify_options``. If the export fails or is interrupted, the folder
     stays as it was.
     """
-    scheme = scheme_of(quant)
+    scheme = scheme_of(quant, table)
     calibrated = check_choice("method", method, METHODS) == "gptq" and scheme is not None
     _check_calibration_arguments(calibrated, quant, size, calibration)
     verifier = Verifier(verify_options)

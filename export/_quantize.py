@@ -1,10 +1,10 @@
 """The quantization schemes, and rounding to nearest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from catlass_ep._errors import check_choice
+from catlass_ep._errors import InputError, check_choice
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._weights import Weight, split_blocks
 from catlass_ep.export._grids import BLOCK_SIZE, Grid, Integers, NarrowFloats
@@ -18,10 +18,12 @@ _ELEMENTS_AT_ONCE = 1 << 19
 class Scheme:
     grid: Grid
     compute: str = "int8"
+    # A tied embedding and output layer. An output layer loses the most at 4 bits.
+    table: Integers = Integers(8)
 
     def widened(self) -> "Scheme":
         """For the matrices that must lose next to nothing."""
-        return Scheme(Integers(8), "fp32" if self.compute == "fp32" else "int8")
+        return Scheme(self.table, "fp32" if self.compute == "fp32" else "int8", self.table)
 
 
 # None keeps the floats as they are.
@@ -38,8 +40,12 @@ _SCHEMES = {
 }
 
 
-def scheme_of(quant: str) -> Scheme | None:
-    return _SCHEMES[check_choice("quant", quant, _SCHEMES)]
+def scheme_of(quant: str, table: str = "blocks") -> Scheme | None:
+    scheme = _SCHEMES[check_choice("quant", quant, _SCHEMES)]
+    by_rows = check_choice("table", table, ("blocks", "rows")) == "rows"
+    if by_rows and scheme is None:
+        raise InputError("table is 'rows', which needs a quant other than none")
+    return scheme and replace(scheme, table=Integers(8, by_rows))
 
 
 def round_to_nearest(name: str, matrix: Array, grid: Grid) -> Weight:

@@ -64,7 +64,6 @@ def quantize_weights(
         [w for w in all_weights(model.graph) if is_quantizable(w) and w not in kept], "Writing weights"
     ):
         new = prepared(old) if prepared else None
-        # An output layer loses the most at 4 bits, and a tied one takes the embedding with it.
         own = scheme.widened() if is_tied(old) else scheme
         if new is None:
             new = round_to_nearest(str(old.name), array_of(old), own.grid)

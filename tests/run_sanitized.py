@@ -17,6 +17,8 @@ TESTS = [
     "onnx_backend",
     "choosing_kernels",
     "tuning",
+    "batching",
+    "work_sharing",
 ]
 
 

@@ -73,14 +73,18 @@ def test_shards_and_a_model_in_memory_give_the_same_export(dtype, tmp_path):
     )
 
 
-def test_tied_table_is_stored_once_at_8_bits(tiny_checkpoint, tmp_path):
-    tiny_export = export_llm(tiny_checkpoint, tmp_path, method="rtn")
+@pytest.mark.parametrize(("table", "scales"), [("blocks", 3), ("rows", 1)])
+def test_tied_table_is_stored_once_at_8_bits(tiny_checkpoint, tmp_path, table, scales):
+    tiny_export = export_llm(
+        tiny_checkpoint, tmp_path, method="rtn", table=table, verify_options={"enable_pass_verify": True}
+    )
     onnx.checker.check_model(tiny_export / "model.onnx")
     graph = onnx.load(tiny_export / "model.onnx", load_external_data=False).graph
     block_bytes = {tensor.name: tensor.dims[2] for tensor in graph.initializer if len(tensor.dims) == 3}
     assert graph.node[0].input[1:3] == graph.node[-1].input[1:3]
     assert block_bytes.pop(graph.node[0].input[1]) == 32
     assert set(block_bytes.values()) == {16}
+    assert [list(t.dims) for t in graph.initializer if t.name == graph.node[0].input[2]] == [[258, scales]]
 
 
 @pytest.mark.parametrize("bits", [4, 8])

@@ -64,9 +64,9 @@ def test_padded_batch_gives_each_sequence_its_own_bits(tiny_export, isa, side):
         assert_array_equal(np.concatenate([first[row, place], second[row]]), alone)
 
 
-def test_real_model_at_one_two_and_three_threads(smollm):
+def test_real_model_at_1_2_3_and_16_threads(smollm):
     tokens = list(range(500, 700))
-    results = [catlass_ep.LLM(smollm("w4a8"), threads=threads) for threads in (1, 2, 3)]
+    results = [catlass_ep.LLM(smollm("w4a8"), threads=threads) for threads in (1, 2, 3, 16)]
     expected = results[0].logits(tokens), list(results[0].stream(tokens, 16, temperature=1.0, seed=0))
     for llm in results[1:]:
         assert_array_equal(llm.logits(tokens), expected[0])

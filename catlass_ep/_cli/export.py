@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--paged", action="store_true", help="a cache of pages, for answering many prompts at once"
     )
     parser.add_argument(
+        "--table",
+        default="blocks",
+        help="the scales of a tied embedding: blocks (default), or rows, which is smaller",
+    )
+    parser.add_argument(
         "--method", default="gptq", help="gptq (default): calibrated, takes minutes; rtn: round to nearest"
     )
     parser.add_argument(
@@ -49,6 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.quant,
             kv_cache=arguments.kv_cache,
             paged=arguments.paged,
+            table=arguments.table,
             method=arguments.method,
             size=arguments.size,
             calibration=arguments.calibration,

@@ -42,6 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P"
     )
     parser.add_argument("--seed", type=int, help="makes sampling repeat")
+    parser.add_argument(
+        "--speculate", action="store_true", help="the same answer, and sooner where it repeats earlier text"
+    )
     add_option_arguments(parser)
     job = parser.add_argument_group("with --prompts")
     job.add_argument(
@@ -68,11 +71,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = {key: getattr(arguments, key) for key in _SETTINGS}
+    if arguments.prompts and arguments.speculate:
+        raise InputError("--speculate serves one prompt at a time, so it cannot go with --prompts")
     if arguments.prompts:
         return _run_job(arguments, settings)
     for flag in _JOB_FLAGS:
         if getattr(arguments, flag) is not None:
             raise InputError(f"--{flag.replace('_', '-')} serves only a job with --prompts")
+    settings["speculate"] = arguments.speculate
     if arguments.chat:
         return _run_chat(arguments, settings)
     text = _read_prompt() if arguments.prompt is None else arguments.prompt

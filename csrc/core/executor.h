@@ -3,6 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/range.h"
 
 namespace catlass {
 
@@ -12,12 +16,38 @@ struct Cost {
   int64_t bytes = 0;
 };
 
+struct Stretch {
+  std::weak_ptr<const uint8_t> data;
+  int64_t bytes;
+};
+
+// The weights that a step streams from memory.
+class Reads {
+ public:
+  // Tells this step from the others of a model; null if it streams nothing.
+  virtual const void* key() const { return nullptr; }
+  // What a lane reads first, if it has these items.
+  virtual std::vector<Stretch> first_of(Range) const { return {}; }
+
+ protected:
+  ~Reads() = default;
+};
+
+// task(state, lane) for each lane. Tasks must not throw.
+struct ParallelStep {
+  int lanes;
+  void (*task)(void* state, size_t lane);
+  void* state;
+  int64_t items;  // that the lanes share
+  const Reads* reads;
+};
+
 class Executor {
  public:
   // How many lanes are worth starting. The pool may be smaller, so lanes must never wait on each other.
   virtual int threads() const = 0;
-  // Calls task(state, lane) once for each lane and returns when all are done. Tasks must not throw.
-  virtual void run(int lanes, void (*task)(void* state, size_t lane), void* state) const = 0;
+  // Returns when every lane is done.
+  virtual void run(const ParallelStep& step) const = 0;
 
  protected:
   ~Executor() = default;

@@ -1,12 +1,12 @@
-// Threads for calls that do not come through onnxruntime, whose pool is otherwise used.
+// Our own threads: for calls that do not come through onnxruntime, and for the option pool=own.
 #pragma once
 
-#include <cstddef>
+#include "core/executor.h"
 
 namespace catlass {
 
-// Calls task(state, lane) for each lane, on the caller and on threads that sleep when idle. While another
-// call has those threads, the caller runs every lane itself.
-void run_on_own_threads(int lanes, void (*task)(void* state, size_t lane), void* state);
+// Runs the step on the caller and on threads that sleep after a millisecond without work. Until then they
+// fetch what their lane of the next step is likely to read. Concurrent callers get threads of their own.
+void run_on_own_threads(const ParallelStep& step);
 
 }  // namespace catlass

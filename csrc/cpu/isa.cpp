@@ -1,5 +1,10 @@
 #include "cpu/isa.h"
 
+#if defined(__aarch64__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -25,12 +30,30 @@ auto& built_isas() {
   static const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                              __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                              __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+#ifdef CATLASS_AVXVNNI_AS_EVEX
+  static const bool avxvnni = avx512;
+#else
+  static const bool avxvnni = avx2 && __builtin_cpu_supports("avxvnni");
+#endif
+  static const Tiles avx512_tiles = [] {
+    Tiles tiles = kAvx512VnniTiles;
+    if (__builtin_cpu_supports("avx512bf16")) tiles.pairs = &kAvx512Bf16Tiles;
+    // Zen's own prefetcher follows one stream across pages, and instructions only disturb it.
+    if (__builtin_cpu_is("amd")) tiles.unaided_rows = 3;
+    return tiles;
+  }();
+#elif defined(__aarch64__)
+  static const bool dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #endif
   static Isa isas[] = {
       {"portable", &kPortableTiles, true},
 #if defined(__x86_64__)
       {"avx2", &kAvx2Tiles, avx2},
-      {"avx512vnni", &kAvx512VnniTiles, avx512},
+      {"avxvnni", &kAvxVnniTiles, avxvnni},
+      {"avx512vnni", &avx512_tiles, avx512},
+#elif defined(__aarch64__)
+      {"neon", &kNeonTiles, dot},
+      {"i8mm", &kI8mmTiles, dot && (getauxval(AT_HWCAP2) & HWCAP2_I8MM)},
 #endif
   };
   return isas;

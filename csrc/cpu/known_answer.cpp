@@ -27,9 +27,12 @@ bool products_match(const Tiles& tiles, int bits) {
   float x[kDepth];
   for (int k = 0; k < kDepth; ++k) x[k] = static_cast<float>(k < 32 ? 127 : (k - 32) * 8 - 127);
   Int8Group groups[kDepth / 32];
-  float widened[kDepth * kLanes], results[3][kLanes];
+  float widened[kDepth * kLanes], results[5][kLanes];
   tiles.quantize(x, DType::kFloat32, kDepth, 32, groups, 1);
   tiles.int8_product({groups, 1, run, results[0], kLanes, false});
+  // Two rows take another tile on some instruction sets.
+  const Int8Group twice[] = {groups[0], groups[0], groups[1], groups[1]};
+  tiles.int8_product({twice, 2, run, results[3], kLanes, false});
   tiles.decode_product({x, kDepth, 1, run, results[1], kLanes});
   tiles.widen(run, widened);
   tiles.dense_product(
@@ -81,12 +84,24 @@ bool decoding_matches(const Tiles& tiles, DType type) {
   return true;
 }
 
+bool pairs_match(const PairTiles& tiles) {
+  float a[kMxBlock], b[kMxBlock * kLanes], sums[kStrip] = {};
+  uint32_t a_pairs[kMxBlock / 2], b_pairs[kMxBlock / 2 * kStrip];
+  for (int k = 0; k < kMxBlock; ++k) a[k] = static_cast<float>(k - 9);
+  for (int i = 0; i < kMxBlock * kLanes; ++i) b[i] = static_cast<float>(i % 23 - 7);
+  tiles.pack_row(a, kMxBlock, a_pairs);
+  tiles.pack_slab(b, DType::kFloat32, 0, kLanes, 1, kMxBlock, b_pairs);
+  tiles.product({a_pairs, 0, 1, b_pairs, kMxBlock / 2, sums});
+  for (int i = 0; i < kMxBlock * kLanes; ++i) sums[i % kLanes] -= a[i / kLanes] * b[i];
+  return std::count(sums, sums + kStrip, 0.0f) == kStrip;
+}
+
 }  // namespace
 
 bool gives_known_answers(const Tiles& tiles) {
-  return products_match(tiles, 4) && products_match(tiles, 8) && nibbles_match(tiles) &&
-         decoding_matches(tiles, DType::kFloat8E4M3) && decoding_matches(tiles, DType::kFloat8E5M2) &&
-         decoding_matches(tiles, DType::kFloat4E2M1);
+  return (!tiles.pairs || pairs_match(*tiles.pairs)) && products_match(tiles, 4) &&
+         products_match(tiles, 8) && nibbles_match(tiles) && decoding_matches(tiles, DType::kFloat8E4M3) &&
+         decoding_matches(tiles, DType::kFloat8E5M2) && decoding_matches(tiles, DType::kFloat4E2M1);
 }
 
 }  // namespace catlass::cpu

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "core/thread_pool.h"
 #include "ep/read.h"
 #include "nodes/check.h"
 
@@ -11,8 +12,13 @@ namespace {
 class OrtCall final : public Call {
  public:
   OrtCall(const OrtApi& api, OrtKernelContext* context, const std::vector<InputSource>& sources, int threads,
-          NodeRecord& record)
-      : api_(api), context_(context), sources_(sources), threads_(threads), record_(record) {}
+          bool own_pool, NodeRecord& record)
+      : api_(api),
+        context_(context),
+        sources_(sources),
+        threads_(threads),
+        own_pool_(own_pool),
+        record_(record) {}
 
   Tensor input(size_t index) const override {
     if (index >= sources_.size()) return {};
@@ -38,8 +44,11 @@ class OrtCall final : public Call {
 
   int threads() const override { return threads_; }
 
-  void run(int lanes, void (*task)(void*, size_t), void* state) const override {
-    check(api_, api_.KernelContext_ParallelFor(context_, task, lanes, 0, state));
+  void run(const ParallelStep& step) const override {
+    record_.lanes.store(step.lanes, std::memory_order_relaxed);
+    record_.items.store(step.items, std::memory_order_relaxed);
+    if (own_pool_) return run_on_own_threads(step);
+    check(api_, api_.KernelContext_ParallelFor(context_, step.task, step.lanes, 0, step.state));
   }
 
  private:
@@ -47,6 +56,7 @@ class OrtCall final : public Call {
   OrtKernelContext* context_;
   const std::vector<InputSource>& sources_;
   int threads_;
+  bool own_pool_;
   NodeRecord& record_;
 };
 
@@ -61,6 +71,7 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
     : OrtKernelImpl{},
       api_(api),
       threads_(options.threads),
+      own_pool_(options.own_pool),
       keeps_rows_(options.check),
       session_(std::move(session)) {
   ort_version_supported = kApiVersion;
@@ -96,7 +107,7 @@ OrtStatus* NodeKernel::prepack(int index, bool* packed) noexcept {
 
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
   return guard(api_, label_, [&] {
-    const OrtCall call(api_, context, sources, threads_, *record_);
+    const OrtCall call(api_, context, sources, threads_, own_pool_, *record_);
     const auto start = std::chrono::steady_clock::now();
     adapter_->run(call);
     const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;

@@ -30,6 +30,7 @@ class NodeKernel final : public OrtKernelImpl {
  private:
   const OrtApi& api_;
   const int threads_;
+  const bool own_pool_;
   const bool keeps_rows_;
   const std::shared_ptr<SessionRecord> session_;
   std::string label_;

@@ -15,9 +15,7 @@ class WatchedCall final : public Call {
 
   Tensor input(size_t index) const override { return call_.input(index); }
   int threads() const override { return call_.threads(); }
-  void run(int lanes, void (*task)(void*, size_t), void* state) const override {
-    call_.run(lanes, task, state);
-  }
+  void run(const ParallelStep& step) const override { call_.run(step); }
   void* output(size_t index, const Shape& shape) const override {
     void* data = diverted_ ? scratch_.emplace_back(shape.count()).data() : call_.output(index, shape);
     if (index == 0) result = {DType::kNone, shape, data};

@@ -13,9 +13,7 @@ class DirectCall final : public Call {
 
   Tensor input(size_t index) const override { return node_.input(index); }
   int threads() const override { return threads_; }
-  void run(int lanes, void (*task)(void*, size_t), void* state) const override {
-    run_on_own_threads(lanes, task, state);
-  }
+  void run(const ParallelStep& step) const override { run_on_own_threads(step); }
   void* output(size_t index, const Shape& shape) const override {
     void* data = request_.allocate(request_.state, index, shape.begin(), shape.rank());
     if (!data) fail("there is no memory for output ", index, " of shape ", shape);

@@ -75,6 +75,7 @@ std::vector<OptionHelp> Options::help() {
       {kNodeRule + "<name glob>", "a kernel, or cpu_ep",
        "the kernel for the nodes whose names match; beats an op rule"},
       {"tuning_file", "a path", "kernels chosen by `catlass-ep tune`; rules beat it"},
+      {"pool", "onnxruntime, own", "whose threads run the kernels; own needs onnxruntime's not to spin"},
       {"strict", "0, 1", "1 fails if a matmul or attention node is left to another provider"},
       {"threads", concat("1 to ", kMaxThreads), "the size of onnxruntime's pool, which a plugin cannot see"},
   };
@@ -107,6 +108,9 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       if (value != "auto") options.compute = value == "int8" ? Compute::kInt8 : Compute::kFp32;
     } else if (key == "threads") {
       options.threads = parse_threads(value);
+    } else if (key == "pool") {
+      check_choice(key, value, {"onnxruntime", "own"});
+      options.own_pool = value == "own";
     } else if (key == "strict" || key == "_check") {
       check_choice(key, value, {"0", "1"});
       (key == "strict" ? options.strict : options.check) = value == "1";

@@ -31,6 +31,7 @@ struct Options {
   std::string isa;
   std::optional<Compute> compute;  // unset: what each node asks for
   int threads = 1;
+  bool own_pool = false;
   bool strict = false;
   // Whether onnxruntime itself would give int8 activations to a MatMul behind DequantizeLinear.
   bool dequantized_int8 = true;

@@ -35,6 +35,8 @@ std::string SessionRecord::to_json() const {
                          {"nanoseconds", std::to_string(node.nanoseconds.load())},
                          {"operations", std::to_string(node.operations.load())},
                          {"bytes_read", std::to_string(node.bytes_read.load())},
+                         {"lanes", std::to_string(node.lanes.load())},
+                         {"items", std::to_string(node.items.load())},
                          {"rows", std::to_string(node.rows.load())},
                          {"error", node.error < 0 ? "null" : concat(node.error.load())},
                          {"isa", json::quote(node.isa)},

@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from catlass_ep._errors import InputError
-from catlass_ep.export._grids import BLOCK_SIZE
+from catlass_ep.export._grids import BLOCK_SIZE, Grid, Integers
 from catlass_ep.export._quantize import Scheme
 from catlass_ep.export._store import stored_bytes
 from catlass_ep.export._weights import all_weights, is_quantizable, is_tied
@@ -14,17 +14,19 @@ from catlass_ep.export._weights import all_weights, is_quantizable, is_tied
 _DEFAULT_GROWTH = 0.02
 
 
-def _bytes(weight: ir.Value, bits: int) -> int:
+def _bytes(weight: ir.Value, grid: Grid) -> int:
     assert weight.shape is not None
     rows, k = weight.shape.numpy()
     blocks = rows * -(-k // BLOCK_SIZE)
-    return stored_bytes(blocks * BLOCK_SIZE * bits // 8) + stored_bytes(2 * blocks)
+    return stored_bytes(blocks * BLOCK_SIZE * grid.bits // 8) + stored_bytes(
+        2 * (rows if grid.per_channel else blocks)
+    )
 
 
 def spare_bytes(graph: ir.Graph, scheme: Scheme, megabytes: float | None) -> int:
     """What the data file may hold beyond its smallest form."""
     weights = set(filter(is_quantizable, all_weights(graph)))
-    smallest = sum(_bytes(weight, 8 if is_tied(weight) else scheme.grid.bits) for weight in weights)
+    smallest = sum(_bytes(weight, scheme.table if is_tied(weight) else scheme.grid) for weight in weights)
     for value in set(graph.initializers.values()) - weights:
         assert value.const_value is not None
         smallest += stored_bytes(value.const_value.nbytes)
@@ -38,7 +40,7 @@ def spare_bytes(graph: ir.Graph, scheme: Scheme, megabytes: float | None) -> int
 
 def choose_wide(losses: dict[ir.Value, float], spare: int) -> set[ir.Value]:
     """Takes matrices by their loss at 4 bits for each byte that 8 would add, while they fit."""
-    growth = {weight: max(_bytes(weight, 8) - _bytes(weight, 4), 0) for weight in losses}
+    growth = {weight: max(_bytes(weight, Integers(8)) - _bytes(weight, Integers(4)), 0) for weight in losses}
     wide = set()
     for weight in sorted(losses, key=lambda weight: -losses[weight] / max(growth[weight], 1)):
         if growth[weight] <= spare:

@@ -30,6 +30,10 @@ Range within(Range keys, int64_t block) {
   return Range{keys.begin - block * kKeyBlock, keys.end - block * kKeyBlock}.intersect({0, kKeyBlock});
 }
 
+int64_t distance(const void* from, const void* to) {
+  return reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
+}
+
 void prefetch(const void* data, int64_t bytes) {
   for (int64_t i = 0; i < bytes; i += kCacheLine)
     __builtin_prefetch(static_cast<const char*>(data) + i, 0, 2);
@@ -88,39 +92,55 @@ void AttentionBlock::load_queries() {
   queries_loaded_ = true;
 }
 
-void AttentionBlock::load_keys(int64_t first_key, Range keys) {
-  const Sequence& sequence = args_.sequences[tile_.batch];
+const char* AttentionBlock::place(const Heads& heads, int64_t key) const {
+  return static_cast<const char*>(
+      heads.at(tile_.batch, tile_.kv_head, args_.sequences[tile_.batch].slot(key)));
+}
+
+// Only a cache that is kept in place comes from memory; other keys and values were just written.
+AttentionBlock::Ahead AttentionBlock::following(int64_t block) const {
   const Heads &k = args_.k, &v = args_.v;
-  const auto place = [&](const Heads& heads, int64_t key) {
-    return static_cast<const char*>(heads.at(tile_.batch, tile_.kv_head, sequence.slot(first_key + key)));
-  };
-  const int64_t k_bytes = k.token_stride * size_of(k.dtype), v_bytes = v.token_stride * size_of(v.dtype);
-  const int64_t value_bytes = stored_size(v.dtype, args_.value_size) * size_of(v.dtype);
+  const int64_t next = (block + 1) * kKeyBlock;
+  const bool streams = args_.append && args_.append->past_k.data == k.data &&
+                       next < keys_seen(args_, tile_).end &&
+                       k.token_stride == stored_size(k.dtype, args_.head_size) &&
+                       v.token_stride == stored_size(v.dtype, args_.value_size);
+  return streams ? Ahead{place(k, next), place(v, next)} : Ahead{};
+}
+
+DType AttentionBlock::load_keys(int64_t first_key, Range keys, const char* ahead) {
+  const Sequence& sequence = args_.sequences[tile_.batch];
+  const Heads& k = args_.k;
+  const int64_t k_bytes = k.token_stride * size_of(k.dtype);
   const bool adjacent = sequence.adjacent({first_key + keys.begin, first_key + keys.end});
-  const char *first_k = place(k, keys.begin), *first_v = place(v, keys.begin);
-  // Only a cache that is kept in place comes from memory; other keys and values were just written. Keys go
-  // first and then values, each in order, since memory is read fastest as one stream.
-  const bool cold = args_.append && args_.append->past_k.data == k.data;
   const bool decoded = k.run_stride || args_.tail_size || k.dtype == DType::kInt8;
-  if (cold && adjacent && k.token_stride == stored_size(k.dtype, args_.head_size))
-    prefetch(first_k, keys.size() * k_bytes);
+  // A single tile reads each key once, and can widen it meanwhile.
+  const bool narrow =
+      !decoded && size_of(k.dtype) == 2 && rows() <= tiles_.dense_rows && args_.head_size % (2 * kLanes) == 0;
+  const char* first_k = place(k, first_key + keys.begin);
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
     const void* rows[kLanes];
     for (int j = 0; j < kLanes; ++j) {
       // Lanes outside the range repeat its nearest key; their scores are dropped.
-      const int64_t key = std::clamp(first + j, keys.begin, keys.end - 1), offset = key - keys.begin;
+      const int64_t key = std::clamp(first + j, keys.begin, keys.end - 1);
       if (decoded) {
         rows[j] = gathered_ + j * key_stride_;
         load_key(args_, tile_.batch, tile_.kv_head, sequence.slot(first_key + key), tiles_,
                  gathered_ + j * key_stride_);
       } else {
-        rows[j] = adjacent ? first_k + offset * k_bytes : place(k, key);
+        rows[j] = adjacent ? first_k + (key - keys.begin) * k_bytes : place(k, first_key + key);
       }
-      if (cold) prefetch(adjacent ? first_v + offset * v_bytes : place(v, key), value_bytes);
     }
-    tiles_.transpose_keys(rows, decoded ? DType::kFloat32 : k.dtype, args_.head_size,
-                          keys_ + first * key_stride_);
+    if (ahead) prefetch(ahead + first * k_bytes, kLanes * k_bytes);
+    if (narrow) {
+      tiles_.transpose_halves(rows, args_.head_size,
+                              reinterpret_cast<uint16_t*>(keys_) + first * key_stride_);
+    } else {
+      tiles_.transpose_keys(rows, decoded ? DType::kFloat32 : k.dtype, args_.head_size,
+                            keys_ + first * key_stride_);
+    }
   }
+  return narrow ? k.dtype : DType::kFloat32;
 }
 
 // Describes the product with the block's values, starting at its key 0.
@@ -130,14 +150,20 @@ DenseProduct AttentionBlock::load_values(int64_t first_key, Range keys) {
   product.lda = kKeyBlock;
   product.panels = static_cast<int>(value_stride / kLanes);
   product.ldc = value_stride;
+  const bool is_matrix = sequence.adjacent({first_key, first_key + keys.end}) &&
+                         value_stride == args_.value_size && args_.v.dtype != DType::kInt8 &&
+                         !args_.v.run_stride;
   // A single tile reads each value once, so a copy would gain nothing.
-  if (rows() <= tiles_.dense_rows && sequence.adjacent({first_key, first_key + keys.end}) &&
-      value_stride == args_.value_size && args_.v.dtype != DType::kInt8) {
+  if (rows() <= tiles_.dense_rows && is_matrix) {
     product.b = args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
     product.b_type = args_.v.dtype;
     product.k_stride = args_.v.token_stride;
   } else {
-    for (int64_t key = keys.begin; key < keys.end; ++key) {
+    const bool is_dense = is_matrix && args_.v.token_stride == value_stride;
+    if (is_dense)
+      tiles_.convert(place(args_.v, first_key + keys.begin), args_.v.dtype,
+                     values_ + keys.begin * value_stride, DType::kFloat32, keys.size() * value_stride);
+    for (int64_t key = keys.begin; !is_dense && key < keys.end; ++key) {
       float* value = values_ + key * value_stride;
       load_value(args_, tile_.batch, tile_.kv_head, sequence.slot(first_key + key), tiles_, value);
       std::fill(value + args_.value_size, value + value_stride, 0.0f);
@@ -203,8 +229,16 @@ void AttentionBlock::attend(int64_t block, RowResults results) {
   if (keys.empty()) return;
   const int64_t first_key = block * kKeyBlock;
   if (!queries_loaded_) load_queries();
-  load_keys(first_key, keys);
-  const DenseProduct values = load_values(first_key, keys);
+  // The next block is fetched bit by bit within this one's loops, so that memory and arithmetic overlap.
+  const Ahead ahead = following(block);
+  const bool in_products = ahead.keys && rows() <= tiles_.dense_rows && args_.v.dtype != DType::kInt8;
+  const DType key_type = load_keys(first_key, keys, in_products ? nullptr : ahead.keys);
+  DenseProduct values = load_values(first_key, keys);
+  if (ahead.values && values.b != values_) {
+    values.prefetch = distance(values.b, ahead.values);
+  } else if (ahead.values) {
+    prefetch(ahead.values, kKeyBlock * args_.v.token_stride * size_of(args_.v.dtype));
+  }
 
   const int tile_rows = std::min(tiles_.dense_rows, kMaxTileRows);
   for (int64_t first_row = 0; first_row < rows(); first_row += tile_rows) {
@@ -217,8 +251,8 @@ void AttentionBlock::attend(int64_t block, RowResults results) {
     tiles_.dense_product({.a = queries_ + first_row * key_stride_,
                           .lda = key_stride_,
                           .rows = height,
-                          .b = keys_ + first * key_stride_,
-                          .b_type = DType::kFloat32,
+                          .b = advance(keys_, key_type, first * key_stride_),
+                          .b_type = key_type,
                           .panel_stride = key_stride_ * kLanes,
                           .k_stride = kLanes,
                           .panels = static_cast<int>(ceil_div(any.end - first, kLanes)),
@@ -226,7 +260,7 @@ void AttentionBlock::attend(int64_t block, RowResults results) {
                           .c = scores_ + first,
                           .ldc = kKeyBlock,
                           .accumulate = false,
-                          .prefetch = 0});
+                          .prefetch = in_products ? distance(keys_, ahead.keys) : 0});
     SoftmaxState states[kMaxTileRows];
     for (int row = 0; row < height; ++row) {
       if (seen[row].empty()) continue;

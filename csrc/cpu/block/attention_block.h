@@ -43,10 +43,19 @@ class AttentionBlock {
   const int64_t value_stride;
 
  private:
+  struct Ahead {
+    const char* keys = nullptr;
+    const char* values = nullptr;
+  };
+
   int64_t rows() const { return tile_.tokens.size() * group; }
   Range visible(int64_t row, int64_t block) const;
   void load_queries();
-  void load_keys(int64_t first_key, Range keys);
+  const char* place(const Heads& heads, int64_t key) const;
+  // Where the next block lies, if it is worth fetching.
+  Ahead following(int64_t block) const;
+  // Returns the type that they have in keys_.
+  DType load_keys(int64_t first_key, Range keys, const char* ahead);
   DenseProduct load_values(int64_t first_key, Range keys);
   const float* load_mask(int64_t row, int64_t first_key, Range keys);
   void weigh_values(DenseProduct values, const Range* seen, int height);

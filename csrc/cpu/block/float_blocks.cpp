@@ -21,6 +21,12 @@ FloatBlocks::FloatBlocks(const ProductArgs& args, std::span<const Product> produ
     : ProductBlocks(args, products, tiling, kMxBlock, sizeof(float), tiles, executor),
       rows_(2 * products.size()) {
   copy_left_operands(executor);
+  if (std::ranges::any_of(rows_, &Rows::paired)) scratch_floats += kSlab / 2 * kStrip;
+}
+
+bool FloatBlocks::takes_pairs(const Product& product, const Term& term) const {
+  return tiles_.pairs && term.a.type == DType::kBfloat16 && term.b->type == DType::kBfloat16 &&
+         product.triangle == Triangle::kNone && !tiling_.dots;
 }
 
 bool FloatBlocks::reads_in_place(const Term& term) const {
@@ -47,7 +53,7 @@ void FloatBlocks::copy_left_operands(const Executor& executor) {
       continue;
     }
     const int64_t stride = std::min(kSlab, round_up(a.k, kMxBlock));
-    rows_[index] = {nullptr, stride, a.lines * stride, floats};
+    rows_[index] = {nullptr, stride, a.lines * stride, floats, takes_pairs(products_[index / 2], term)};
     floats += checked_product(a.lines * stride, ceil_div(a.k, kSlab));
     for (int64_t item = 0; item * kCopiedLines < a.lines; ++item)
       items.emplace_back(index, piece(a.lines, kCopiedLines, item));
@@ -62,8 +68,11 @@ void FloatBlocks::copy_left_operands(const Executor& executor) {
       const Range depth = piece(a.k, kSlab, slab);
       float* out = const_cast<float*>(rows_[index].at(lines.begin, depth.begin));
       OperandReader(a, tiles_).read_lines(lines, depth, out, stride);
-      for (int64_t line = 0; depth.size() % kMxBlock && line < lines.size(); ++line, out += stride)
-        std::fill(out + depth.size(), out + round_up(depth.size(), kMxBlock), 0.0f);
+      const int64_t padded = round_up(depth.size(), kMxBlock);
+      for (int64_t line = 0; line < lines.size(); ++line, out += stride) {
+        std::fill(out + depth.size(), out + padded, 0.0f);
+        if (rows_[index].paired) tiles_.pairs->pack_row(out, padded, reinterpret_cast<uint32_t*>(out));
+      }
     }
   });
 }
@@ -100,7 +109,7 @@ void FloatBlocks::multiply_strip(const Step& step) const {
   }
   if (strips) {
     const FloatSlab slab = strips->floats(strip, step.depth.begin);
-    if (slab.type == DType::kFloat32 || height <= 3 * tiles_.dense_rows)
+    if (step.a.paired || slab.type == DType::kFloat32 || height <= 3 * tiles_.dense_rows)
       return multiply_dense(step, slab, one_tile ? 4096 : kSlab * kStrip * size_of(slab.type));
     tiles_.convert(slab.data, slab.type, step.scratch, DType::kFloat32, step.depth.size() * kStrip);
     return multiply_dense(step, widened, 0);
@@ -116,6 +125,7 @@ void FloatBlocks::multiply_strip(const Step& step) const {
 }
 
 void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_t prefetch) const {
+  if (step.a.paired) return multiply_pairs(step, slab);
   for (int64_t row = step.rows.begin; row < step.rows.end; row += tiles_.dense_rows) {
     const Range band = step.rows.intersect({row, row + tiles_.dense_rows});
     const Range depth = step.product.depth(band, step.columns).intersect(step.depth);
@@ -134,6 +144,19 @@ void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_
          .ldc = kStrip,
          .accumulate = true,
          .prefetch = std::exchange(prefetch, 0)});
+  }
+}
+
+void FloatBlocks::multiply_pairs(const Step& step, const FloatSlab& slab) const {
+  uint32_t* b = reinterpret_cast<uint32_t*>(step.scratch + kSlab * kStrip);
+  const int panels = static_cast<int>(ceil_div(step.columns.size(), kLanes));
+  tiles_.pairs->pack_slab(slab.data, slab.type, slab.panel_stride, slab.k_stride, panels, step.depth.size(),
+                          b);
+  for (int64_t row = step.rows.begin; row < step.rows.end; row += tiles_.dense_rows) {
+    const float* a = step.a.at(row, step.depth.begin) - step.depth.begin % kSlab / 2;
+    tiles_.pairs->product({reinterpret_cast<const uint32_t*>(a), step.a.stride,
+                           static_cast<int>(std::min<int64_t>(tiles_.dense_rows, step.rows.end - row)), b,
+                           ceil_div(step.depth.size(), 2), step.sums + (row - step.rows.begin) * kStrip});
   }
 }
 

@@ -5,6 +5,8 @@ namespace {
 
 // The k that a float product takes at a time, so that a strip's slab stays in the L1 cache.
 constexpr int64_t kSlabDepth = 128;
+// A lane's share of the L3 cache, at a guess.
+constexpr int64_t kMostReadAhead = 2 << 20;
 
 }  // namespace
 
@@ -24,28 +26,61 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
     token_rows_.emplace(args.rows(), splits ? kActivationGroup : k, tiles, executor);
   if (needs_floats) float_rows_.emplace(args.rows(), group ? group : 1, tiles, executor);
 
-  strip_width_ = mode == Mode::kStream && int8_rows_ && !needs_floats ? 2 * kLanes : kStrip;
-  for (size_t index = 0; index < (args.gated ? 1 : args.parts.size()); ++index) {
-    strips_ += ceil_div(part(index).n, strip_width_);
+  for (size_t index = 0; index < (args.gated ? 1 : args.parts.size()); ++index)
     output_width_ += part(index).n;
-  }
-
-  block_rows_ = rows_;
-  if (mode == Mode::kCache) {
-    const int64_t row_bytes = needs_floats ? 4 * k : k * static_cast<int64_t>(sizeof(Int8Group)) / group;
-    const int64_t most =
-        std::clamp(kBlockBytes / std::max<int64_t>(row_bytes, 1), kMinBlockRows, kMaxBlockRows);
-    block_rows_ = round_up(ceil_div(rows_, ceil_div(rows_, most)), int8_rows_    ? tiles.int8_rows
-                                                                   : token_rows_ ? tiles.exact.rows
-                                                                                 : tiles.dense_rows);
-  }
-  blocks = ceil_div(rows_, block_rows_) * strips_;
+  cut(executor.threads(), needs_floats ? 4 * k : k * static_cast<int64_t>(sizeof(Int8Group)) / group,
+      needs_floats);
   steps = ceil_div(k, kActivationGroup);
   sum_floats = block_rows_ * strip_width_ * (args.gated ? 2 : 1);
   scratch_floats = mode == Mode::kCache && needs_floats ? kSlabDepth * strip_width_ : 0;
   if (token_rows_) scratch_floats = block_rows_ * kStrip;
   // Reading a weight costs about as much as using it for 16 rows.
-  work = static_cast<double>(rows_ + 16) * static_cast<double>(output_width_ * k) * (needs_floats ? 4 : 1);
+  work = static_cast<double>(rows_ + 16) * static_cast<double>(output_width_ * k) * (needs_floats ? 4 : 1) *
+         (1 + args.gated);
+}
+
+int64_t LinearBlocks::count_strips(int64_t width) const {
+  int64_t strips = 0;
+  for (size_t index = 0; index < (args_.gated ? 1 : args_.parts.size()); ++index)
+    strips += ceil_div(part(index).n, width);
+  return strips;
+}
+
+// Takes the largest blocks that suit the caches, and then smaller ones while threads would get uneven shares.
+void LinearBlocks::cut(int64_t threads, int64_t row_bytes, bool needs_floats) {
+  const int64_t band = int8_rows_ ? tiles_.int8_rows : token_rows_ ? tiles_.exact.rows : tiles_.dense_rows;
+  const int64_t most =
+      std::clamp(kBlockBytes / std::max<int64_t>(row_bytes, 1), kMinBlockRows, kMaxBlockRows);
+  int64_t row_blocks = mode_ == Mode::kCache ? ceil_div(rows_, most) : 1;
+  // Each new strip upsets the stream from memory, the more so where gate and up take turns.
+  const bool streams = mode_ == Mode::kStream && int8_rows_ && !needs_floats;
+  strip_width_ = !streams ? kStrip : args_.gated ? 4 * kStrip : 2 * kStrip;
+  while (true) {
+    block_rows_ = mode_ == Mode::kCache ? round_up(ceil_div(rows_, row_blocks), band) : rows_;
+    strips_ = count_strips(strip_width_);
+    blocks = ceil_div(rows_, block_rows_) * strips_;
+    if (8 * blocks >= 7 * round_up(blocks, threads)) return;
+    if (mode_ == Mode::kCache && block_rows_ > kMinBlockRows) {
+      ++row_blocks;
+    } else if (strip_width_ > kLanes && !token_rows_) {
+      strip_width_ /= 2;
+    } else {
+      return;
+    }
+  }
+}
+
+std::vector<Stretch> LinearBlocks::first_of(Range own) const {
+  std::vector<Stretch> stretches;
+  for (int64_t block = own.begin, bytes = 0; block < own.end && bytes < kMostReadAhead; ++block) {
+    const Place place = locate(block);
+    for (size_t index = place.part; index <= place.part + args_.gated; ++index) {
+      stretches.push_back(
+          part(index).stretch({place.columns.begin / kLanes, ceil_div(place.columns.end, kLanes)}));
+      bytes += stretches.back().bytes;
+    }
+  }
+  return stretches;
 }
 
 LinearBlocks::Place LinearBlocks::locate(int64_t block) const {
@@ -90,9 +125,10 @@ void LinearBlocks::multiply_int8(const Panels& weight, Range rows, Range panels,
         weight.run(panels.intersect({panels.begin + first, panels.begin + first + at_once}), depth);
     for (int64_t row = rows.begin; row < rows.end; row += tiles_.int8_rows) {
       const Range band = rows.intersect({row, row + tiles_.int8_rows});
-      tiles_.int8_product({int8_rows_->at(band, run.first_group), static_cast<int>(band.size()), run,
-                           sums + (row - rows.begin) * strip_width_ + first * kLanes, strip_width_,
-                           row == rows.begin});
+      tiles_.int8_product(
+          {int8_rows_->at(band, run.first_group), static_cast<int>(band.size()), run,
+           sums + (row - rows.begin) * strip_width_ + first * kLanes, strip_width_,
+           row == rows.begin && (mode_ == Mode::kCache || band.size() > tiles_.unaided_rows)});
     }
   }
 }

@@ -22,6 +22,8 @@ class LinearBlocks final : public BlockGrid {
 
   void multiply(int64_t block, Range steps, float* sums, float* scratch) const override;
   void finish(int64_t block, const float* sums) const override;
+  const void* key() const override { return mode_ == Mode::kStream ? part(0).panel(0) : nullptr; }
+  std::vector<Stretch> first_of(Range own) const override;
 
  private:
   struct Place {
@@ -31,6 +33,8 @@ class LinearBlocks final : public BlockGrid {
     int64_t first_column;  // of the output
   };
 
+  int64_t count_strips(int64_t width) const;
+  void cut(int64_t threads, int64_t row_bytes, bool needs_floats);
   Place locate(int64_t block) const;
   void store(const Place& place, Range y_rows, const float* sums) const;
   const Panels& part(size_t index) const { return static_cast<const Panels&>(*args_.parts[index]); }

@@ -23,6 +23,10 @@ class Panels final : public PackedWeight {
   bool integers() const { return quantized() && format.element == DType::kNone; }
   const uint8_t* panel(int64_t index) const { return memory_.get() + index * format.panel_bytes; }
 
+  Stretch stretch(Range panels) const {
+    return {std::shared_ptr<const uint8_t>(memory_, panel(panels.begin)), panels.size() * format.panel_bytes};
+  }
+
   // For a quantized weight. `depth` counts k and starts on a group.
   PanelRun run(Range panels, Range depth) const {
     return {panel(panels.begin), format, static_cast<int>(panels.size()), depth.begin / format.group,

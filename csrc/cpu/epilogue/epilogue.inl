@@ -32,7 +32,29 @@ CATLASS_INLINE void apply_epilogue(const Epilogue e, DType z_type, DType type) {
   }
 }
 
+// Whole vectors of fp32 without biases, as in nearly every decoder. The bits are the general loop's.
+template <class Finish>
+CATLASS_INLINE void apply_plainly(const Epilogue e, Finish finish) {
+  for (int64_t row = 0; row < e.rows; ++row) {
+    for (int64_t j = 0; j < e.columns; j += kLanes) {
+      const int64_t z = row * e.ldz + j, y = row * e.ldy + j;
+      store_as(e.y, DType::kFloat32, y, finish(load_as(e.z, DType::kFloat32, z), z, y));
+    }
+  }
+}
+
 void epilogue(const Epilogue& e) {
+  constexpr DType kWide = DType::kFloat32;
+  if (e.z_type == kWide && e.type == kWide && e.alpha == 1 && !e.bias && !e.up_bias &&
+      e.columns % kLanes == 0) {
+    const void *up = e.up, *residual = e.residual;
+    if (e.activation == Activation::kSilu && up && !residual)
+      return apply_plainly(
+          e, [up](Vec x, int64_t z, int64_t) { return times_sigmoid(x, x) * load_as(up, kWide, z); });
+    if (e.activation == Activation::kNone && !up && residual)
+      return apply_plainly(e,
+                           [residual](Vec x, int64_t, int64_t y) { return x + load_as(residual, kWide, y); });
+  }
   // The usual case gets a loop without tests of the types.
   if (e.z_type == DType::kFloat32 && e.type == DType::kFloat32) {
     return apply_epilogue(e, DType::kFloat32, DType::kFloat32);

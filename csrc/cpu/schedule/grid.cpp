@@ -60,10 +60,13 @@ void JoinedGrid::finish(int64_t block, const float* sums) const {
 void run_whole_blocks(const BlockGrid& grid, const Executor& executor) {
   const int lanes = lanes_for(executor, grid.work, kProductWorkForLane);
   const LaneBuffer<float> memory(lanes, grid.sum_floats + grid.scratch_floats);
-  for_each_item(executor, lanes, grid.blocks, [&](int lane, int64_t block) {
-    grid.multiply(block, {0, grid.steps}, memory[lane], memory[lane] + grid.sum_floats);
-    grid.finish(block, memory[lane]);
-  });
+  for_each_item(
+      executor, lanes, grid.blocks,
+      [&](int lane, int64_t block) {
+        grid.multiply(block, {0, grid.steps}, memory[lane], memory[lane] + grid.sum_floats);
+        grid.finish(block, memory[lane]);
+      },
+      &grid);
 }
 
 void run_split_k(const BlockGrid& grid, const Executor& executor) {

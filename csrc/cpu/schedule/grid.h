@@ -17,7 +17,7 @@ constexpr int64_t kMaxBlockRows = 264;
 constexpr double kProductWorkForLane = 1 << 19;
 
 // All that a schedule knows of a product: independent blocks, each a sum over steps along K.
-class BlockGrid {
+class BlockGrid : public Reads {
  public:
   // Writes the block's sum over some steps into `sums`; a ragged block leaves the rest as it is.
   virtual void multiply(int64_t block, Range steps, float* sums, float* scratch) const = 0;

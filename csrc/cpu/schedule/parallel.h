@@ -21,40 +21,67 @@ inline int lanes_for_elements(const Executor& executor, int64_t elements) {
   return lanes_for(executor, static_cast<double>(elements), 8192);
 }
 
-// Calls work(lane, item) once for each item in [0, items), with lane < lanes. Each lane walks its own share
-// in order, which keeps its reads sequential, and then helps with the others' shares.
+// The items that are left to each lane.
+class Shares {
+ public:
+  static constexpr int64_t kMostItems = INT32_MAX;
+
+  Shares(int lanes, int64_t items) : shares_(lanes) {
+    for (int lane = 0; lane < lanes; ++lane) {
+      const Range own = share(items, lanes, lane);
+      shares_[lane].left.store({static_cast<int32_t>(own.begin), static_cast<int32_t>(own.end)},
+                               std::memory_order_relaxed);
+    }
+  }
+
+  // The lane's next item, or -1. A lane walks its share in order, which keeps its reads sequential. When that
+  // is empty, it takes the later half of another's.
+  int64_t next(size_t lane) {
+    std::atomic<Left>& own = shares_[lane].left;
+    for (size_t turn = 0; turn < shares_.size(); ++turn) {
+      std::atomic<Left>& from = shares_[(lane + turn) % shares_.size()].left;
+      for (Left left = from.load(std::memory_order_relaxed); left.begin < left.end;) {
+        const int32_t item = turn == 0 ? left.begin : left.begin + (left.end - left.begin) / 2;
+        const Left kept = turn == 0 ? Left{item + 1, left.end} : Left{left.begin, item};
+        if (!from.compare_exchange_weak(left, kept, std::memory_order_relaxed)) continue;
+        if (turn > 0) own.store({item + 1, left.end}, std::memory_order_relaxed);
+        return item;
+      }
+    }
+    return -1;
+  }
+
+ private:
+  struct alignas(8) Left {
+    int32_t begin, end;
+  };
+  // Padded, so that no two share a cache line.
+  struct Share {
+    char before[kCacheLine];
+    std::atomic<Left> left;
+  };
+
+  std::vector<Share> shares_;
+};
+
+// Calls work(lane, item) once for each item in [0, items), with lane < lanes.
 template <class Work>
-void for_each_item(const Executor& executor, int lanes, int64_t items, Work work) {
+void for_each_item(const Executor& executor, int lanes, int64_t items, Work work,
+                   const Reads* reads = nullptr) {
   lanes = static_cast<int>(std::min<int64_t>(lanes, items));
-  if (lanes <= 1) {
+  if (lanes <= 1 || items > Shares::kMostItems) {
     for (int64_t item = 0; item < items; ++item) work(0, item);
     return;
   }
-  // Padded, so that no two counters share a cache line.
-  struct Share {
-    char before[kCacheLine];
-    std::atomic<int64_t> next;
-    int64_t end;
-  };
   struct Job {
-    std::vector<Share> shares;
+    Shares shares;
     Work& work;
-  } job = {std::vector<Share>(lanes), work};
-  for (int lane = 0; lane < lanes; ++lane) {
-    const Range own = share(items, lanes, lane);
-    job.shares[lane].next.store(own.begin, std::memory_order_relaxed);
-    job.shares[lane].end = own.end;
-  }
+  } job = {Shares(lanes, items), work};
   const auto task = [](void* state, size_t lane) {
     Job& job = *static_cast<Job*>(state);
-    for (size_t turn = 0; turn < job.shares.size(); ++turn) {
-      Share& share = job.shares[(lane + turn) % job.shares.size()];
-      for (int64_t item; (item = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
-        job.work(static_cast<int>(lane), item);
-      }
-    }
+    for (int64_t item; (item = job.shares.next(lane)) >= 0;) job.work(static_cast<int>(lane), item);
   };
-  executor.run(lanes, task, &job);
+  executor.run({lanes, task, &job, items, reads});
 }
 
 }  // namespace catlass::cpu

@@ -22,6 +22,18 @@ void transpose_keys(const void* const* keys, DType type, int64_t size, float* ou
   transpose_typed<DType::kBfloat16>(keys, size, out);
 }
 
+void transpose_halves(const void* const* keys, int64_t size, uint16_t* out) {
+  for (int64_t d = 0; d < size; d += 2 * kLanes) {
+    Vec square[kLanes];
+    CATLASS_UNROLL
+    for (int j = 0; j < kLanes; ++j) square[j] = load_as(keys[j], DType::kFloat32, d / 2);
+    alignas(64) float pairs[kLanes * kLanes];
+    transpose(square, pairs);
+    CATLASS_UNROLL
+    for (int j = 0; j < kLanes; ++j) split_halves(out + (d + 2 * j) * kLanes, load(pairs + j * kLanes));
+  }
+}
+
 void widen_cached(const uint8_t* stored, int64_t size, float* out) {
   int64_t d = 0;
   for (; d + kLanes <= size; d += kLanes)

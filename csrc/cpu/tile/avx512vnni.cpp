@@ -70,6 +70,12 @@ CATLASS_INLINE void round_to_int8(int8_t* to, Vec x) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(x)));
 }
 
+CATLASS_INLINE void split_halves(uint16_t* to, Vec x) {
+  const Ints order = _mm512_set_epi16(31, 29, 27, 25, 23, 21, 19, 17, 15, 13, 11, 9, 7, 5, 3, 1, 30, 28, 26,
+                                      24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0);
+  _mm512_storeu_si512(to, _mm512_permutexvar_epi16(order, _mm512_castps_si512(x)));
+}
+
 // Stores the 16 columns of `rows` one after another.
 CATLASS_INLINE void transpose(const Vec (&rows)[16], float* to) {
   // quads[i + j] holds, in its 128-bit part q, column 4q + j of rows i to i + 3.

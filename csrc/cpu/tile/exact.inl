@@ -66,7 +66,7 @@ struct ExactTile {
         for (int p = 0; p < Panels; ++p) {
           const typename D::Sum sum = sums[r][p];
           if (overwrites) {
-            __builtin_memcpy(c + r * ldc + p * kLanes, &sum, sizeof sum);
+            __builtin_memcpy(c + r * ldc + p * kLanes, &sum, kVectorBytes);
           } else {
             D::add_to(c + r * ldc + p * kLanes, sum);
           }

@@ -78,6 +78,13 @@ CATLASS_INLINE void round_to_int8(int8_t* to, Vec x) {
   for (int i = 0; i < kLanes; ++i) to[i] = static_cast<int8_t>(whole[i]);
 }
 
+void split_halves(uint16_t* to, Vec x) {
+  const Halves low = __builtin_convertvector(Words(x), Halves),
+               high = __builtin_convertvector(Words(x) >> 16, Halves);
+  __builtin_memcpy(to, &low, sizeof low);
+  __builtin_memcpy(to + kLanes, &high, sizeof high);
+}
+
 void transpose(const Vec (&rows)[kLanes], float* to) {
   for (int i = 0; i < kLanes; ++i) {
     for (int j = 0; j < kLanes; ++j) to[j * kLanes + i] = rows[i][j];

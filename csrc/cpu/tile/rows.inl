@@ -1,9 +1,17 @@
 // Microkernels that work along one row.
 
-void convert(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
+CATLASS_INLINE void convert_typed(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) {
     store_until(to, to_type, i, count, load_until(from, from_type, i, count));
   }
+}
+
+void convert(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
+  // The usual cases get loops without tests of the types.
+  constexpr DType kWide = DType::kFloat32, kHalf = DType::kFloat16;
+  if (from_type == kHalf && to_type == kWide) return convert_typed(from, kHalf, to, kWide, count);
+  if (from_type == kWide && to_type == kWide) return convert_typed(from, kWide, to, kWide, count);
+  convert_typed(from, from_type, to, to_type, count);
 }
 
 template <DType Type>

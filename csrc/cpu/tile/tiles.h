@@ -244,6 +244,27 @@ struct SoftmaxRow {
   const float* bias;
 };
 
+// c[i][j] += sum over pairs of k of a[i][k] * b[k][j] + a[i][k + 1] * b[k + 1][j], on bf16 operands.
+// Subnormal numbers count as zeros. A word holds a pair, with the even k in its low half.
+struct PairProduct {
+  const uint32_t* a;
+  int64_t lda;
+  int rows;           // 1 to Tiles::dense_rows
+  const uint32_t* b;  // [pairs][64]
+  int64_t pairs;
+  float* c;  // [rows][64]
+};
+
+// Only some instruction sets have these.
+struct PairTiles {
+  // Of floats that are bf16 numbers; `count` is a multiple of 32. `out` may be `x`.
+  void (*pack_row)(const float* x, int64_t count, uint32_t* out);
+  // From b[p * panel_stride + k * k_stride + j], of bf16 or of such floats. What is missing becomes 0.
+  void (*pack_slab)(const void* b, DType type, int64_t panel_stride, int64_t k_stride, int panels,
+                    int64_t depth, uint32_t* out);
+  void (*product)(const PairProduct&);
+};
+
 struct ExactTiles {
   int rows;
   int words;   // that `pack` writes for four elements
@@ -300,6 +321,8 @@ struct Tiles {
 
   // out[d][j] = keys[j][d] for 16 keys; out holds `size` rounded up to whole vectors.
   void (*transpose_keys)(const void* const* keys, DType type, int64_t size, float* out);
+  // The same in the keys' own 16-bit type, which takes half the shuffles. `size` is a multiple of 32.
+  void (*transpose_halves)(const void* const* keys, int64_t size, uint16_t* out);
   SoftmaxState (*softmax)(const SoftmaxRow&);
   // Folds one block's state and weighted values into a row's. `size` is in whole vectors.
   void (*merge)(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values,
@@ -309,10 +332,18 @@ struct Tiles {
   int64_t (*probe_int8)(int64_t rounds, float* sink);
   int64_t (*probe_fp32)(int64_t rounds, float* sink);
   void (*probe_read)(const float* data, int64_t count, int streams, float* sink);
+
+  // Up to this height, an Int8Product streams faster without prefetching.
+  int unaided_rows = 0;
+  const PairTiles* pairs = nullptr;
 };
 
 extern const Tiles kPortableTiles;
 extern const Tiles kAvx2Tiles;
+extern const Tiles kAvxVnniTiles;
 extern const Tiles kAvx512VnniTiles;
+extern const PairTiles kAvx512Bf16Tiles;
+extern const Tiles kNeonTiles;
+extern const Tiles kI8mmTiles;
 
 }  // namespace catlass::cpu

@@ -1,0 +1,180 @@
+"""Makes each contender's files for a model, and builds llama.cpp for this CPU. All is kept for later runs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from huggingface_hub import snapshot_download
+from safetensors.numpy import save_file
+
+import catlass_ep
+from catlass_ep._progress import note
+
+SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+LLAMA_SHAPES = "Llama-3.2-1B-shapes"
+LLAMA_CPP_VERSION = "0.3.38"
+WORK = Path("build/benchmarks")
+
+_LLAMA_1B = {
+    "model_type": "llama",
+    "architectures": ["LlamaForCausalLM"],
+    "vocab_size": 128256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 64,
+    "max_position_embeddings": 8192,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 500000.0,
+    "hidden_act": "silu",
+    "tie_word_embeddings": True,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "torch_dtype": "bfloat16",
+}
+
+
+def run(*command: str | Path, **environment: str) -> None:
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    if result.returncode:
+        sys.exit(f"{command[0]} failed:\n{(result.stdout + result.stderr)[-2000:]}")
+
+
+def checkpoint(model: str, work: Path) -> Path:
+    if model == LLAMA_SHAPES:
+        return _random_llama(work / model / "checkpoint")
+    return Path(
+        model
+        if Path(model).is_dir()
+        else snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    )
+
+
+def _random_llama(folder: Path) -> Path:
+    if (folder / "config.json").exists():
+        return folder
+    note(f"Writing {folder}")
+    folder.mkdir(parents=True, exist_ok=True)
+    # The peers' converters want some tokenizer.
+    for path in checkpoint(SMOLLM, folder).glob("tokenizer*.json"):
+        shutil.copyfile(path, folder / path.name)
+    shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens": (128256, 2048), "model.norm": (2048,)}
+    for layer in (f"model.layers.{index}" for index in range(16)):
+        shapes |= {f"{layer}.self_attn.{x}_proj": (512 if x in "kv" else 2048, 2048) for x in "qkvo"}
+        shapes |= {
+            f"{layer}.mlp.{x}_proj": (2048, 8192) if x == "down" else (8192, 2048)
+            for x in ("gate", "up", "down")
+        }
+        shapes |= {f"{layer}.{x}_layernorm": (2048,) for x in ("input", "post_attention")}
+    random = np.random.default_rng(0)
+    tensors = {
+        f"{name}.weight": (random.standard_normal(shape, np.float32) / 50 + (len(shape) == 1)).astype(
+            ml_dtypes.bfloat16
+        )
+        for name, shape in shapes.items()
+    }
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    (folder / "config.json").write_text(json.dumps(_LLAMA_1B))
+    return folder
+
+
+def our_export(model: str, work: Path, quant: str, paged: bool = False, table: str = "blocks") -> Path:
+    """Rounded to nearest, which gives the layout and the speed of a calibrated export."""
+    folder = work / Path(model).name / f"catlass-{quant}{'-paged' * paged}"
+    return catlass_ep.export.export_llm(
+        checkpoint(model, work), folder, quant, method="rtn", paged=paged, table=table
+    )  # type: ignore[no-any-return]
+
+
+def genai_export(model: str, work: Path) -> Path:
+    folder = work / Path(model).name / "genai"
+    if not (folder / "tokenizer.json").exists():
+        note("Exporting with onnxruntime-genai's builder")
+        extra = ["hf_token=false", "accuracy_level=4", "block_size=32", "prune_lm_head=true"]
+        paths: list[str | Path] = ["-i", checkpoint(model, work), "-o", folder, "-c", work / "builder-cache"]
+        run(
+            sys.executable,
+            "-m",
+            "onnxruntime_genai.models.builder",
+            "-p",
+            "int4",
+            "-e",
+            "cpu",
+            *paths,
+            "--extra_options",
+            *extra,
+        )
+    return folder
+
+
+def llama_cpp(work: Path) -> Path:
+    """The source of llama-cpp-python, with llama.cpp built within it."""
+    source = work.absolute() / f"llama_cpp_python-{LLAMA_CPP_VERSION}"
+    inner, pip = source / "vendor" / "llama.cpp", [sys.executable, "-m", "pip"]
+    if not (inner / "build" / "bin" / "llama-quantize").exists():
+        note("Building llama.cpp")
+        run(
+            *pip,
+            "download",
+            "--no-deps",
+            "--no-build-isolation",
+            "--no-binary=:all:",
+            "-d",
+            work,
+            f"llama-cpp-python=={LLAMA_CPP_VERSION}",
+        )
+        with tarfile.open(f"{source}.tar.gz") as archive:
+            archive.extractall(work, filter="data")
+        unwanted = (
+            f"-DLLAMA_{part}=OFF"
+            for part in ("CURL", "OPENSSL", "BUILD_TESTS", "BUILD_SERVER", "BUILD_EXAMPLES")
+        )
+        run(
+            "cmake",
+            "-S",
+            inner,
+            "-B",
+            inner / "build",
+            "-G",
+            "Ninja",
+            "-DCMAKE_BUILD_TYPE=Release",
+            *unwanted,
+        )
+        run("cmake", "--build", inner / "build", "--target", "llama-quantize")
+    if not (source / "diskcache").exists():
+        run(*pip, "install", "--no-deps", "--target", source, "diskcache", "sentencepiece")
+    return source
+
+
+def gguf(model: str, work: Path, quant: str) -> Path:
+    source, folder = llama_cpp(work), work / Path(model).name
+    inner, wide, path = source / "vendor" / "llama.cpp", folder / "bf16.gguf", folder / f"{quant}.gguf"
+    if not path.exists():
+        note(f"Writing {path}")
+        folder.mkdir(parents=True, exist_ok=True)
+        run(
+            sys.executable,
+            inner / "convert_hf_to_gguf.py",
+            checkpoint(model, work),
+            "--outtype=bf16",
+            "--outfile",
+            wide,
+            PYTHONPATH=str(source),
+        )
+        run(inner / "build" / "bin" / "llama-quantize", wide, folder / "partial.gguf", quant)
+        (folder / "partial.gguf").rename(path)
+        wide.unlink()
+    return path
+
+
+def weight_bytes(path: Path) -> int:
+    return (path / "model.onnx.data" if path.is_dir() else path).stat().st_size

@@ -1,0 +1,129 @@
+"""Every op on instruction sets that this machine may lack. `make test-isas` builds the runners and runs this."""
+
+import struct
+import subprocess
+from contextlib import contextmanager
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+from cases import pick, seeds
+from hypothesis import given
+from nodes import kernels_of, normal, random_weight
+from numpy.testing import assert_array_equal
+from test_definitions import CASES, assert_matches
+
+import catlass_ep
+from catlass_ep import _native
+from catlass_ep._plugin import describe
+
+QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu"]
+RUNNERS = {
+    # A Neoverse N1 lacks i8mm, so a stray instruction of that kind would trap.
+    "neon": [*QEMU, "neoverse-n1", "build/arm/op_runner"],
+    "i8mm": [*QEMU, "max", "build/arm/op_runner"],
+    "avxvnni": ["build/evex/op_runner"],
+}
+
+
+def encode(*items):
+    return b"".join(
+        struct.pack("q", x) if isinstance(x, int) else struct.pack("q", len(x)) + x for x in items
+    )
+
+
+def words(numbers):
+    return np.array(numbers, np.int64).tobytes()
+
+
+@contextmanager
+def runner(command):
+    """Sends this package's direct calls to the command."""
+
+    def read():
+        return process.stdout.read(struct.unpack("q", process.stdout.read(8))[0])
+
+    def run_op(options, name, arrays, attributes, types, allocate):
+        request = [
+            name.encode(),
+            len(options),
+            *(text.encode() for pair in options.items() for text in pair),
+            len(arrays),
+        ]
+        for dtype, array in (entry or (0, np.zeros(())) for entry in arrays):
+            request += [int(dtype), words(array.shape), array.tobytes()]
+        request.append(len(attributes))
+        for integers, real, text in attributes:
+            request += [words(integers), struct.pack("f", real), text.encode()]
+        request += [len(types), *(x for dtype in types for x in (dtype, ir.DataType(dtype).numpy().itemsize))]
+        process.stdin.write(encode(*request))
+        process.stdin.flush()
+        if error := read():
+            raise ValueError(error.decode())
+        for index in range(len(types)):
+            output = allocate(index, np.frombuffer(read(), np.int64).tolist())
+            output[...] = np.frombuffer(read(), output.dtype).reshape(output.shape)
+
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(_native, "run_op", run_op)
+        yield
+
+
+@pytest.fixture(scope="module", params=RUNNERS)
+def foreign(request):
+    if request.param == "avxvnni" and "avx512vnni" not in describe()["isas"]:
+        pytest.skip("its stand-in needs AVX-512 VNNI")
+    with runner(RUNNERS[request.param]):
+        yield request.param
+
+
+@pytest.mark.parametrize("name", CASES)
+@given(seed=seeds)
+def test_kernel_matches_reference(foreign, name, seed):
+    rng = np.random.default_rng(seed)
+    case = CASES[name](rng)
+    fast = [kernel for kernel in kernels_of(name) if kernel != "reference"]
+    options = {"isa": foreign, "threads": pick(rng, 1, 3), f"kernel.op.{name}": pick(rng, *fast)}
+    found = getattr(catlass_ep.kernels, case.op.function_name)(**case.arguments, options=options)
+    assert_matches(case, list(found) if isinstance(found, tuple) else [found], case.reference())
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_row_ignores_the_others_and_a_nan_stays_in_its_own(foreign, rng, bits):
+    x, weight = normal(rng, 13, 200), random_weight(rng, 40, 200, bits, zero_points=True)
+    x[3, 5] = np.nan
+    results = [
+        catlass_ep.kernels.quant_linear(x[:count], k=200, **weight, options={"isa": foreign})
+        for count in range(1, 14)
+    ]
+    assert (
+        np.isnan(results[-1]).all(axis=1).tolist()
+        == np.isnan(results[-1]).any(axis=1).tolist()
+        == [row == 3 for row in range(13)]
+    )
+    for result in results:
+        assert_array_equal(result, results[-1][: len(result)])
+
+
+def test_extreme_codes_do_not_saturate(foreign):
+    for a, b in [(127, 127), (-128, 127), (-128, -128)]:
+        y = catlass_ep.kernels.quant_matmul(
+            np.full((5, 512), a, np.int8),
+            np.full((512, 17), b, np.int8),
+            out_dtype="int32",
+            options={"isa": foreign},
+        )
+        assert (y == 512 * a * b).all()
+
+
+def test_i8mm_is_refused_where_the_cpu_lacks_it():
+    with (
+        runner(RUNNERS["neon"]),
+        pytest.raises(
+            catlass_ep.InputError, match="lacks those instructions; choose from auto, portable, neon$"
+        ),
+    ):
+        catlass_ep.kernels.rms_norm(np.ones(4, np.float32), np.ones(4, np.float32), options={"isa": "i8mm"})
