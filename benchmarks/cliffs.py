@@ -59,7 +59,7 @@ def sweep(session: Any, x: npt.NDArray[Any], rows: list[int]) -> Times:
 
 
 def measure(rivals: Rivals, x: npt.NDArray[Any], rows: list[int], retries: int) -> tuple[Times, Times]:
-    """The speed ratio at each height, and the jump to it. Noise only adds time, so suspects are timed again."""
+    """The speed ratio at each height, and the jump to it. Noise only adds time, so suspects run again."""
     times, heights = np.full((2, len(rows)), np.inf), np.array(rows)
     suspect = np.ones(len(rows), bool)
     for _ in range(retries + 1):

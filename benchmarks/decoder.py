@@ -1,4 +1,4 @@
-"""Times prefill and decode here, on onnxruntime-genai and on llama.cpp, in turns, beside the machine's limits.
+"""Times prefill and decode here, on onnxruntime-genai and on llama.cpp, in turns, and against the limits.
 
 Exits with 1 if a target is missed. docs/performance.md gives the method.
 """
@@ -152,7 +152,8 @@ class Race:
         )
         size = prepare.weight_bytes(self._files[OURS])
         print(
-            f"\n{self.model}: ours {size / 1e6:.1f} MB (table by {self._table}), {size / self._largest_peer:.3f} of the larger peer's"
+            f"\n{self.model}: ours {size / 1e6:.1f} MB (table by {self._table}),",
+            f"{size / self._largest_peer:.3f} of the larger peer's",
         )
         print(
             "limits: {median:.1f} ({min:.1f} to {max:.1f}) GB/s".format(**bandwidth),
@@ -207,8 +208,8 @@ class Race:
         )
         met = ours[0] <= theirs[0] and ours[1] <= theirs[1]
         print(
-            f"load to first token: {ours[0]:.2f} s and {ours[1]:.0f} MB; genai {theirs[0]:.2f} s and {theirs[1]:.0f} MB"
-            + "; MISSED" * (not met)
+            f"load to first token: {ours[0]:.2f} s and {ours[1]:.0f} MB; "
+            f"genai {theirs[0]:.2f} s and {theirs[1]:.0f} MB" + "; MISSED" * (not met)
         )
         return met
 
@@ -234,7 +235,8 @@ def main() -> int:
     ]
     versions = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "onnxruntime-genai"))
     print(
-        f"{cpu_name()}; {arguments.threads} threads; isa {arguments.isa}; {versions}, llama-cpp-python {prepare.LLAMA_CPP_VERSION}"
+        f"{cpu_name()}; {arguments.threads} threads; isa {arguments.isa}; {versions},",
+        f"llama-cpp-python {prepare.LLAMA_CPP_VERSION}",
     )
     met = []
     for race in races:

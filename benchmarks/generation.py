@@ -20,8 +20,9 @@ from catlass_ep._timing import TimedTokens, random_prompt
 
 BATCH_TARGET, SPECULATION_COST = 2.5, 0.05
 PROMPTS, DECODED = 16, 48
+QUOTED = " ".join(topics["execmodel"].split()[4:130])
 TASKS = {
-    "quoting": f"Repeat the following text exactly, word for word.\n\n{' '.join(topics['while'].split()[20:150])}",
+    "quoting": f"Repeat the following text exactly, word for word.\n\n{QUOTED}",
     "not quoting": "Write a short story about a lighthouse keeper who finds a message in a bottle.",
 }
 

@@ -53,7 +53,7 @@ class Context:
         return last
 
     def logits_after_each(self, tokens: Sequence[int]) -> Logits:
-        """Appends a few tokens. It may take only the first, where the rest would change the rotary embedding."""
+        """Appends a few tokens. It takes only the first if the rest would change the rotary embedding."""
         end = len(self.tokens) + len(tokens)
         if len(tokens) == 1 or self._decoder.is_long(end) != self._is_long:
             return self.last_logits(tokens[:1])[None]

@@ -1,4 +1,4 @@
-"""Every op on instruction sets that this machine may lack. `make test-isas` builds the runners and runs this."""
+"""Every op on instruction sets that this machine may lack. `make test-isas` builds and runs it all."""
 
 import struct
 import subprocess

@@ -108,15 +108,12 @@ AttentionBlock::Ahead AttentionBlock::following(int64_t block) const {
   return streams ? Ahead{place(k, next), place(v, next)} : Ahead{};
 }
 
-DType AttentionBlock::load_keys(int64_t first_key, Range keys, const char* ahead) {
+void AttentionBlock::load_keys(int64_t first_key, Range keys, const char* ahead) {
   const Sequence& sequence = args_.sequences[tile_.batch];
   const Heads& k = args_.k;
   const int64_t k_bytes = k.token_stride * size_of(k.dtype);
   const bool adjacent = sequence.adjacent({first_key + keys.begin, first_key + keys.end});
   const bool decoded = k.run_stride || args_.tail_size || k.dtype == DType::kInt8;
-  // A single tile reads each key once, and can widen it meanwhile.
-  const bool narrow =
-      !decoded && size_of(k.dtype) == 2 && rows() <= tiles_.dense_rows && args_.head_size % (2 * kLanes) == 0;
   const char* first_k = place(k, first_key + keys.begin);
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
     const void* rows[kLanes];
@@ -132,15 +129,34 @@ DType AttentionBlock::load_keys(int64_t first_key, Range keys, const char* ahead
       }
     }
     if (ahead) prefetch(ahead + first * k_bytes, kLanes * k_bytes);
-    if (narrow) {
-      tiles_.transpose_halves(rows, args_.head_size,
-                              reinterpret_cast<uint16_t*>(keys_) + first * key_stride_);
-    } else {
-      tiles_.transpose_keys(rows, decoded ? DType::kFloat32 : k.dtype, args_.head_size,
-                            keys_ + first * key_stride_);
-    }
+    tiles_.transpose_keys(rows, decoded ? DType::kFloat32 : k.dtype, args_.head_size,
+                          keys_ + first * key_stride_);
   }
-  return narrow ? k.dtype : DType::kFloat32;
+}
+
+// A single tile reads each key once, so it can multiply them as it transposes them.
+bool AttentionBlock::scores_directly(int64_t first_key, Range keys) const {
+  const Heads& k = args_.k;
+  return rows() <= tiles_.dense_rows && k.dtype == DType::kFloat16 && !k.run_stride && !args_.tail_size &&
+         args_.head_size % (2 * kLanes) == 0 && keys.begin == 0 &&
+         args_.sequences[tile_.batch].adjacent({first_key, first_key + keys.end});
+}
+
+void AttentionBlock::score(int64_t first_row, int height, Range keys) {
+  const int64_t first = keys.begin / kLanes * kLanes;
+  tiles_.dense_product({.a = queries_ + first_row * key_stride_,
+                        .lda = key_stride_,
+                        .rows = height,
+                        .b = keys_ + first * key_stride_,
+                        .b_type = DType::kFloat32,
+                        .panel_stride = key_stride_ * kLanes,
+                        .k_stride = kLanes,
+                        .panels = static_cast<int>(ceil_div(keys.end - first, kLanes)),
+                        .depth = args_.head_size,
+                        .c = scores_ + first,
+                        .ldc = kKeyBlock,
+                        .accumulate = false,
+                        .prefetch = 0});
 }
 
 // Describes the product with the block's values, starting at its key 0.
@@ -231,8 +247,15 @@ void AttentionBlock::attend(int64_t block, RowResults results) {
   if (!queries_loaded_) load_queries();
   // The next block is fetched bit by bit within this one's loops, so that memory and arithmetic overlap.
   const Ahead ahead = following(block);
-  const bool in_products = ahead.keys && rows() <= tiles_.dense_rows && args_.v.dtype != DType::kInt8;
-  const DType key_type = load_keys(first_key, keys, in_products ? nullptr : ahead.keys);
+  const bool direct = scores_directly(first_key, keys);
+  if (direct) {
+    const char* own = place(args_.k, first_key);
+    tiles_.half_scores({queries_, static_cast<int>(rows()), reinterpret_cast<const uint16_t*>(own),
+                        args_.k.token_stride, keys.end, args_.head_size, scores_,
+                        distance(own, ahead.keys ? ahead.keys : place(args_.v, first_key))});
+  } else {
+    load_keys(first_key, keys, ahead.keys);
+  }
   DenseProduct values = load_values(first_key, keys);
   if (ahead.values && values.b != values_) {
     values.prefetch = distance(values.b, ahead.values);
@@ -247,20 +270,7 @@ void AttentionBlock::attend(int64_t block, RowResults results) {
     for (int row = 0; row < height; ++row) any = hull(any, seen[row] = visible(first_row + row, block));
     if (any.empty()) continue;
 
-    const int64_t first = any.begin / kLanes * kLanes;
-    tiles_.dense_product({.a = queries_ + first_row * key_stride_,
-                          .lda = key_stride_,
-                          .rows = height,
-                          .b = advance(keys_, key_type, first * key_stride_),
-                          .b_type = key_type,
-                          .panel_stride = key_stride_ * kLanes,
-                          .k_stride = kLanes,
-                          .panels = static_cast<int>(ceil_div(any.end - first, kLanes)),
-                          .depth = args_.head_size,
-                          .c = scores_ + first,
-                          .ldc = kKeyBlock,
-                          .accumulate = false,
-                          .prefetch = in_products ? distance(keys_, ahead.keys) : 0});
+    if (!direct) score(first_row, height, any);
     SoftmaxState states[kMaxTileRows];
     for (int row = 0; row < height; ++row) {
       if (seen[row].empty()) continue;

@@ -54,8 +54,9 @@ class AttentionBlock {
   const char* place(const Heads& heads, int64_t key) const;
   // Where the next block lies, if it is worth fetching.
   Ahead following(int64_t block) const;
-  // Returns the type that they have in keys_.
-  DType load_keys(int64_t first_key, Range keys, const char* ahead);
+  void load_keys(int64_t first_key, Range keys, const char* ahead);
+  bool scores_directly(int64_t first_key, Range keys) const;
+  void score(int64_t first_row, int height, Range keys);
   DenseProduct load_values(int64_t first_key, Range keys);
   const float* load_mask(int64_t row, int64_t first_key, Range keys);
   void weigh_values(DenseProduct values, const Range* seen, int height);

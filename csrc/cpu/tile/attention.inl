@@ -22,16 +22,48 @@ void transpose_keys(const void* const* keys, DType type, int64_t size, float* ou
   transpose_typed<DType::kBfloat16>(keys, size, out);
 }
 
-void transpose_halves(const void* const* keys, int64_t size, uint16_t* out) {
-  for (int64_t d = 0; d < size; d += 2 * kLanes) {
+struct HalfScoreTile {
+  static constexpr int kDepth = 2 * kLanes;
+  static constexpr int panels(int rows) { return smaller(2, Shapes::dense_panels(rows)); }
+
+  // Pairs of elements are transposed as 32-bit words, and then pulled apart.
+  CATLASS_INLINE static void transpose_pairs(const HalfScores& job, int64_t first, int64_t d, uint16_t* out) {
     Vec square[kLanes];
+    const uint16_t *key = job.keys + first * job.stride + d,
+                   *last = job.keys + (job.count - 1) * job.stride + d;
     CATLASS_UNROLL
-    for (int j = 0; j < kLanes; ++j) square[j] = load_as(keys[j], DType::kFloat32, d / 2);
+    for (int j = 0; j < kLanes; ++j, key += job.stride)
+      square[j] = load_as(key < last ? key : last, DType::kFloat32, 0);
     alignas(64) float pairs[kLanes * kLanes];
     transpose(square, pairs);
     CATLASS_UNROLL
-    for (int j = 0; j < kLanes; ++j) split_halves(out + (d + 2 * j) * kLanes, load(pairs + j * kLanes));
+    for (int j = 0; j < kLanes; ++j) split_halves(out + 2 * j * kLanes, load(pairs + j * kLanes));
   }
+
+  template <int Rows, int Panels>
+  [[gnu::noinline]] static void run(const HalfScores& given, int panel) {
+    const HalfScores job = given;
+    const char* ahead = reinterpret_cast<const char*>(job.keys + panel * kLanes * job.stride) + job.prefetch;
+    Accumulators<Rows, Panels> c;
+    c.start(nullptr, 0, false);
+    for (int64_t d = 0; d < job.size; d += kDepth) {
+      alignas(64) uint16_t columns[Panels][kDepth * kLanes];
+      for (int p = 0; p < Panels; ++p) transpose_pairs(job, (panel + p) * kLanes, d, columns[p]);
+#pragma GCC unroll 2
+      for (int i = 0; i < kDepth; ++i, ahead += Panels * kVectorBytes / 2) {
+        __builtin_prefetch(ahead, 0, 1);
+        Vec row[Panels];
+        CATLASS_UNROLL
+        for (int p = 0; p < Panels; ++p) row[p] = load_fp16(columns[p] + i * kLanes);
+        c.add(job.queries + d + i, job.size, row);
+      }
+    }
+    c.finish(job.scores + panel * kLanes, kKeyBlock);
+  }
+};
+
+void half_scores(const HalfScores& job) {
+  cover<HalfScoreTile, Shapes::kDenseRows>(job, static_cast<int>((job.count + kLanes - 1) / kLanes));
 }
 
 void widen_cached(const uint8_t* stored, int64_t size, float* out) {

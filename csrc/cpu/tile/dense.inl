@@ -21,7 +21,11 @@ struct DenseTile {
       for (int p = 0; p < Panels; ++p) row[p] = load_as(b + p * panel_bytes, Type, 0);
       if (prefetch) {
         CATLASS_UNROLL
-        for (int p = 0; p < Panels; ++p) __builtin_prefetch(b + p * panel_bytes + prefetch, 0, 1);
+        for (int p = 0; p < Panels; ++p) {
+          // Two adjacent panels of 16 bits share a cache line.
+          if (p % 2 == 0 || panel_bytes >= kVectorBytes)
+            __builtin_prefetch(b + p * panel_bytes + prefetch, 0, 1);
+        }
       }
       c.add(a, lda, row);
     }

@@ -228,6 +228,22 @@ struct NormRow {
   float* scratch;
 };
 
+// scores[i * kKeyBlock + j] = sum over d, in order, of queries[i * size + d] * keys[j * stride + d]
+//
+// For fp16 keys that are read once: the bits of transpose_keys and a DenseProduct, with half the shuffles.
+// Needs 1 <= rows <= Tiles::dense_rows and a size that is a multiple of 32. Scores past `count` are left
+// undefined.
+struct HalfScores {
+  const float* queries;
+  int rows;
+  const uint16_t* keys;
+  int64_t stride;
+  int64_t count;
+  int64_t size;
+  float* scores;
+  int64_t prefetch;  // bytes ahead of the keys to fetch, or 0
+};
+
 // A softmax in progress: the largest score so far, and the sum of exp(score - largest).
 struct SoftmaxState {
   float largest;
@@ -321,8 +337,7 @@ struct Tiles {
 
   // out[d][j] = keys[j][d] for 16 keys; out holds `size` rounded up to whole vectors.
   void (*transpose_keys)(const void* const* keys, DType type, int64_t size, float* out);
-  // The same in the keys' own 16-bit type, which takes half the shuffles. `size` is a multiple of 32.
-  void (*transpose_halves)(const void* const* keys, int64_t size, uint16_t* out);
+  void (*half_scores)(const HalfScores&);
   SoftmaxState (*softmax)(const SoftmaxRow&);
   // Folds one block's state and weighted values into a row's. `size` is in whole vectors.
   void (*merge)(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values,
