@@ -30,7 +30,16 @@ def open_decoder_session(folder: ModelFolder, options: Options) -> ort.Inference
     sess_options = quiet_session_options()
     # The mask grows with every step, and onnxruntime would keep a memory pattern for each length.
     sess_options.enable_mem_pattern = False
-    return create_session(folder.model, {"pool": "own", **options}, sess_options)
+    # Our threads are faster, unless the CPU provider has much to do: its own must then sleep between nodes.
+    pool = "own" if _is_our_export(folder) and "cpu_ep" not in options.values() else "onnxruntime"
+    return create_session(folder.model, {"pool": pool, **options}, sess_options)
+
+
+def _is_our_export(folder: ModelFolder) -> bool:
+    """The producer's name comes right after the version."""
+    with contextlib.suppress(OSError), folder.model.open("rb") as file:
+        return b"catlass_ep" in file.read(16)
+    return False
 
 
 class Decoder:

@@ -71,6 +71,8 @@ def export_llm(
     kv_cache = check_choice("kv_cache", kv_cache or ("fp16" if scheme else "fp32"), CACHE_TYPES)
     source = _Source(open_checkpoint(folder_or_hub_id_or_model), kv_cache)
     checkpoint, config = source.checkpoint, source.config
+    if table == "rows" and not config.tied:
+        raise InputError(f"table is 'rows', but {checkpoint.name} has no tied embedding")
     if source.repacker:
         _check_repackable(source.repacker, checkpoint.name, quant, size, calibration)
         scheme, calibrated = scheme and scheme.widened(), False

@@ -27,6 +27,28 @@ def attention(rng, batch=1, **changes):
     return OneNode(ops.cached_attention, **(cache | inputs | changes))
 
 
+def places(**changes):
+    lengths = {"q_lens": [1, 2], "kv_lens": [6, 2]} | changes
+    table = np.array(lengths.pop("block_table", [[2, 0], [1, -1]]), np.int32)
+    return {"block_table": table, **{name: np.array(x, np.int64) for name, x in lengths.items()}}
+
+
+def paged(rng, tokens=3, **changes):
+    pools = {name: normal(rng, 3, 2, 4, 16) for name in ("past_key", "past_value")}
+    return OneNode(ops.paged_attention, qkv=normal(rng, tokens, 128), num_heads=4, **pools, **places(**changes))
+
+
+def latent(rng, **changes):
+    inputs = {"q": normal(rng, 3, 24), "kv": normal(rng, 3, 12), "frequencies": normal(rng, 2), "num_heads": 2}
+    pools = {"kv_cache": normal(rng, 3, 4, 1, 8), "rope_cache": normal(rng, 3, 4, 1, 4)}
+    return OneNode(ops.latent_append, **(inputs | pools | places() | changes))
+
+
+def experts(rng, **changes):
+    inputs = {"x": normal(rng, 2, 64), "experts": np.array([[0, 3], [3, 1]]), "num_experts": 4, "k": 64}
+    return OneNode(ops.expert_linear, **(inputs | random_weight(rng, 20, 64, 4) | changes))
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("byte", [0, 255])
 def test_largest_codes_do_not_saturate(isa, bits, byte):
@@ -46,6 +68,17 @@ def test_nan_stays_in_its_row(rng, isa, compute, activation):
     x[2, 37] = np.nan
     (y,) = linear(rng, x=x, compute=compute, activation=activation).run(isa=isa)
     assert_array_equal(np.isnan(y), np.repeat([[False], [False], [True], [False]], 20, axis=1))
+
+
+def test_nan_is_not_lost_in_a_router_an_int8_cache_or_an_fp8_weight(rng, isa):
+    logits, qkv, weight = normal(rng, 3, 8), normal(rng, 1, 3, 128), random_weight(rng, 20, 64, "mxfp8")
+    logits[1, 5] = qkv[0, 1, 127] = weight["weight"][7, 1, 3] = np.nan
+    for scoring in ("softmax", "sigmoid"):
+        mix, chosen = OneNode(ops.route_tokens, logits=logits, top_k=2, scoring=scoring).run(isa=isa)
+        assert np.isnan(mix).sum(axis=1).tolist() == [0, 2, 0] and 0 <= chosen.min() <= chosen.max() < 8
+    caches = dict.fromkeys(["past_key", "past_value"], np.zeros((1, 2, 8, 17), np.int8))
+    assert np.isnan(attention(rng, qkv=qkv, **caches).run(isa=isa)[0][0]).any(axis=1).tolist() == [0, 1, 1]
+    assert np.isnan(linear(rng, **weight).run(isa=isa)[0]).sum(axis=0).tolist() == [0] * 7 + [4] + [0] * 12
 
 
 def test_infinite_and_zero_activations(rng, isa):
@@ -93,6 +126,9 @@ def test_empty_inputs(rng):
     ]
     no_tokens = attention(rng, qkv=normal(rng, 1, 0, 128))
     assert_array_equal(no_tokens.run()[1], no_tokens.feeds["past_key"])
+    assert paged(rng, 0, block_table=np.zeros((0, 2)), q_lens=[], kv_lens=[]).run()[0].shape == (0, 64)
+    assert experts(rng, x=normal(rng, 0, 64), experts=np.zeros((0, 2), np.int64)).run()[0].shape == (0, 2, 5)
+    assert OneNode(ops.route_tokens, logits=normal(rng, 0, 8), top_k=2).run()[1].shape == (0, 2)
     bias = normal(rng, 5)
     no_depth = OneNode(ops.quant_linear, x=normal(rng, 30, 0), k=0, bias=bias, **random_weight(rng, 5, 0, 4))
     assert_array_equal(no_depth.run()[0], np.tile(bias, (30, 1)))
@@ -140,6 +176,22 @@ BAD_NODES = {
         rng, attention_mask=np.ones((1, 20), int)
     ),
     r"attention_mask holds 2 in column 1": lambda rng: attention(rng, attention_mask=np.array([[1, 2, 1]])),
+    r"D \+ ceil\(D / 32\)": lambda rng: attention(rng, **dict.fromkeys(["past_key", "past_value"], np.zeros((1, 2, 8, 34), np.int8))),
+    r"frequencies has shape \[3, 4\]": lambda rng: attention(rng, frequencies=normal(rng, 3, 4)),
+    r"block_table\[0, 1\] is 3, but the pool has 3": lambda rng: paged(rng, block_table=[[2, 3], [1, 0]]),
+    r"block_table\[1, 1\] is -1": lambda rng: paged(rng, kv_lens=[6, 5]),
+    r"kv_lens\[0\] is 9, .* covers 8": lambda rng: paged(rng, kv_lens=[9, 2]),
+    r"kv_lens\[1\] is 1, but must count the 2": lambda rng: paged(rng, kv_lens=[6, 1]),
+    r"q_lens\[1\] is 2, but 1 of the 2": lambda rng: paged(rng, 2),
+    r"q_lens adds up to 3, but there are 4": lambda rng: paged(rng, 4),
+    r"kv has shape \[3, 13\], but needs \[3, 12\]": lambda rng: latent(rng, kv=normal(rng, 3, 13)),
+    r"with a positive Dn": lambda rng: latent(rng, num_heads=6),
+    r"experts holds 4, but must be from 0 to 3": lambda rng: experts(rng, experts=np.array([[0], [4]])),
+    r"20 rows, which 3 experts": lambda rng: experts(rng, num_experts=3),
+    r"x has shape \[2, 64\], .* need \[2, 2, 64\]": lambda rng: experts(rng, mix=normal(rng, 2, 2)),
+    r"takes no zero points": lambda rng: linear(rng, **random_weight(rng, 20, 64, "mxfp4"), zero_points=np.zeros((20, 1), np.uint8)),
+    r"top_k is 5, but must be from 1 to 4": lambda rng: OneNode(ops.route_tokens, logits=normal(rng, 8), top_k=5, groups=2),
+    r"fit in the rows": lambda rng: OneNode(ops.head_norm, x=normal(rng, 2, 8), weight=normal(rng, 3, 3)),
     r"turns 18 elements": lambda rng: attention(rng, frequencies=normal(rng, 9)),
 }
 

@@ -131,6 +131,15 @@ def test_compare_passes(family, settings, tmp_path):
     assert result.passed and len(result.nodes) > 15
 
 
+def test_tune_explain_and_rules_serve_experts_and_latent_attention(cli, tmp_path):
+    folder, tuning = export_llm(tiny_model("deepseek_v3"), tmp_path / "out", "w8a16", method="rtn"), tmp_path / "tuning.txt"
+    assert cli("tune", folder, "--out", tuning, "--repeats", 1, "--prefill", 8)[0] == 0 and "ExpertLinear" in tuning.read_text()
+    status, out, _ = cli("explain", folder, "--profile", "-o", f"tuning_file={tuning}")
+    assert status == 0 and "experts.down_proj" in out
+    rules = {f"kernel.op.{op}": "cpu_ep" for op in ("ExpertLinear", "RouteTokens", "LatentAppend", "HeadNorm")}
+    assert mean_kl(LLM(folder).logits(TOKENS), LLM(folder, rules).logits(TOKENS)) < 1e-4
+
+
 @pytest.mark.parametrize(
     ("family", "changes", "message"),
     [

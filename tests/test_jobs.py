@@ -5,6 +5,7 @@ import io
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -17,7 +18,7 @@ PROMPTS = [f"prompt {number} " + "é" * number for number in range(12)]
 
 
 def results_in(text):
-    results = [json.loads(line) for line in text.split("\n") if line]
+    results = [json.loads(line) for line in text.splitlines()]
     return sorted(results, key=lambda result: result["line"])
 
 
@@ -58,7 +59,7 @@ def test_results_come_as_they_finish_with_their_own_settings(cli, paged_export, 
             "temperature": 1.5,
             "seed": 3,
         },
-        {"id": 7, "messages": [{"role": "user", "content": "hi"}], "max_new_tokens": 2},
+        {"id": 7, "messages": [{"role": "user", "content": "hi"}], "max_new_tokens": 2.0},
     ]
     prompts.write_text("\n".join(map(json.dumps, lines)))
     short, long = map(json.loads, cli("generate", paged_export, "--prompts", prompts)[1].split("\n")[:2])
@@ -189,6 +190,13 @@ def test_ray_finishes_a_job_with_the_same_answers(cli, paged_export, prompts, an
     )
     assert "on 127.0.0.1" in result.stderr
     assert [result["text"] for result in results_in(output.read_text())] == answers
+
+
+def test_a_ray_that_is_not_there_is_refused(cli, paged_export, prompts):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        assert_refused(cli("generate", paged_export, "--prompts", prompts, "--ray", address), "cannot reach", address)
 
 
 @pytest.mark.parametrize("export", ["tiny_export", "paged_export"])

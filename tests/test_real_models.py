@@ -1,7 +1,8 @@
-"""SmolLM2, against torch and against stock onnxruntime."""
+"""SmolLM2, GPT-2 and Granite, against torch and against stock onnxruntime."""
 
 import copy
 import json
+import shutil
 import subprocess
 import sys
 from pydoc_data.topics import topics
@@ -15,10 +16,12 @@ from nodes import stock_session
 from numpy.testing import assert_allclose, assert_array_equal
 
 import catlass_ep
-from catlass_ep._decoder import Context
+from catlass_ep._context import Context
 from catlass_ep._session import node_records
+from catlass_ep.export._grids import Integers
 from catlass_ep.export._quantize import round_to_nearest
 
+GRANITE, GPT2 = "ibm-granite/granite-3.1-1b-a400m-instruct", "openai-community/gpt2"
 QUESTION = "What is the capital of France?"
 
 
@@ -51,17 +54,40 @@ def test_answers_with_every_matmul_and_attention_on_this_provider(large):
     assert (ran.count("QuantLinear"), ran.count("CachedAttention")) == (4 * 32 + 1, 32)
 
 
+def run_measured(*arguments):
+    """The command's output, and its peak memory."""
+    program = (
+        "import sys; from catlass_ep._cli.main import main; assert not main(sys.argv[1:]);"
+        "print(*[line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line], file=sys.stderr)"
+    )
+    result = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=True)
+    return json.loads(result.stdout), int(result.stderr.split()[-1]) * 1024
+
+
+@pytest.mark.parametrize(("quant", "least_bytes"), [("w4a8", 7e8), ("none", 2**31)])
+def test_granite_streams_through_the_exporter_and_answers(tmp_path, quant, least_bytes):
+    written, peak = run_measured("export", GRANITE, tmp_path / "out", "--quant", quant, "--method=rtn", "--json")
+    # A layer takes 107 MB of the checkpoint's 2670.
+    assert written["bytes"] > least_bytes and peak < 600e6
+    llm = catlass_ep.LLM(tmp_path / "out")
+    assert "Paris" in llm.generate(QUESTION, 12)
+    assert sum(record.op_type == "ExpertLinear" and record.runs > 0 for record in node_records(llm._decoder.session)) == 48
+    shutil.rmtree(tmp_path / "out")
+
+
+def test_gpt2_gives_torchs_greedy_text(tmp_path):
+    model, tokenizer = transformers.AutoModelForCausalLM.from_pretrained(GPT2), transformers.AutoTokenizer.from_pretrained(GPT2)
+    prompt = tokenizer("The history of lighthouses", return_tensors="pt").input_ids
+    expected = model.generate(prompt, max_new_tokens=40, do_sample=False)[0, prompt.shape[1] :]
+    llm = catlass_ep.LLM(catlass_ep.export.export_llm(GPT2, tmp_path, "none"))
+    assert len(expected) == 40 and llm.generate("The history of lighthouses", 40) == tokenizer.decode(expected)
+
+
 @pytest.mark.memory
 @pytest.mark.parametrize("prompt", [QUESTION, topics["execmodel"][:5000]], ids=["short", "long"])
 def test_peak_memory_of_generate(large, prompt):
-    program = (
-        "import sys; from catlass_ep._cli.main import main; main(sys.argv[1:]);"
-        "print(*[line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line], file=sys.stderr)"
-    )
-    command = [sys.executable, "-c", program, "generate", large, "-p", prompt, "-n", "16", "--json"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    cache = (json.loads(result.stdout)["prompt_tokens"] + 16) * 32 * 2 * 5 * 64 * 2
-    peak, size = int(result.stderr.split()[-1]) * 1024, (large / "model.onnx.data").stat().st_size
+    answer, peak = run_measured("generate", large, "-p", prompt, "-n", "16", "--json")
+    cache, size = (answer["prompt_tokens"] + 16) * 32 * 2 * 5 * 64 * 2, (large / "model.onnx.data").stat().st_size
     print(f"peak {peak / 1e6:.0f} MB, model {size / 1e6:.0f} MB, cache {cache / 1e6:.0f} MB")
     assert peak <= 1.3 * size + cache + 150e6
 
@@ -118,7 +144,7 @@ def test_w4a8_equals_torch_with_the_same_rounded_weights(smollm, source, text):
     rounded = copy.deepcopy(source)
     for name, parameter in rounded.named_parameters():
         if parameter.ndim == 2:
-            weight = round_to_nearest(name, parameter.detach().numpy(), 8 if "embed" in name else 4)
+            weight = round_to_nearest(name, parameter.detach().numpy(), Integers(8 if "embed" in name else 4))
             parameter.data = torch.from_numpy(weight.decode(parameter.shape[1], 32)).float()
     found = catlass_ep.LLM(smollm("w4a8", "fp32"), {"compute": "fp32"}).logits(text)
     assert_allclose(found, torch_logits(rounded, text), rtol=0, atol=1e-3)

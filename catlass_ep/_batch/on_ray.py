@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import socket
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 from typing import Any
@@ -15,6 +16,7 @@ from catlass_ep._progress import note
 
 # An actor hands back this many batches' results at a time. More keep its batch fuller, but a kill costs more.
 _BATCHES_IN_BLOCK = 4
+_CONNECT_SECONDS = 10
 
 
 class _Actor:
@@ -47,13 +49,17 @@ def _cluster(address: str) -> Iterator[Any]:
     except ImportError as error:
         raise InputError(f"--ray needs {error.name}: install catlass-ep[ray]") from None
     try:
+        host, _, port = address.rpartition("://")[2].rpartition(":")
+        if port.isdecimal():
+            # Ray itself would keep trying for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(
             address,
             logging_level=logging.CRITICAL,
             log_to_driver=False,
             include_dashboard=False if is_local else None,
         )
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (OSError, OverflowError, ValueError, RuntimeError) as error:
         raise InputError(f"cannot reach Ray at '{address}': {str(error).splitlines()[0]}") from None
     try:
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)

@@ -62,7 +62,10 @@ def _checked(content: Mapping[str, Any]) -> dict[str, Any]:
             near = difflib.get_close_matches(key, _FIELDS, n=1)
             hint = f"did you mean '{near[0]}'?" if near else f"the fields are {', '.join(_FIELDS)}"
             raise InputError(f"it has a field {key[:40]!r}; {hint}")
-        if type(value) not in _FIELDS[key][0]:
+        # A table with gaps in a column writes its whole numbers as 3.0.
+        if _FIELDS[key][0][-1] is int and isinstance(value, float) and value.is_integer():
+            fields[key] = int(value)
+        elif type(value) not in _FIELDS[key][0]:
             raise InputError(f"{key} is {json.dumps(value)[:40]}, but must be {_FIELDS[key][1]}")
     if ("prompt" in fields) == ("messages" in fields):
         raise InputError("it needs either prompt or messages")

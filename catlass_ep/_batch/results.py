@@ -11,11 +11,14 @@ from catlass_ep._errors import InputError
 from catlass_ep._files import check_writable
 
 _START = b'{"line": '
+# Some readers end a line at these.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def encoded(result: Mapping[str, Any]) -> bytes:
-    # A lone surrogate can be only within a JSON string, where its escape is right.
-    return json.dumps(result, ensure_ascii=False).encode("utf-8", "backslashreplace") + b"\n"
+    # These and lone surrogates can be only within a JSON string, where their escapes are right.
+    text = json.dumps(result, ensure_ascii=False).translate(_LINE_BREAKS)
+    return text.encode("utf-8", "backslashreplace") + b"\n"
 
 
 class ResultFile:

@@ -27,7 +27,7 @@ class WatchedCall final : public Call {
  private:
   const Call& call_;
   bool diverted_;
-  mutable std::vector<Buffer<float>> scratch_;
+  mutable std::vector<Buffer<int64_t>> scratch_;  // of the widest element
 };
 
 class Checked final : public Several {
