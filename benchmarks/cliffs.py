@@ -26,6 +26,8 @@ ACTIVATIONS = {"int8": (4, "float32"), "int8 from fp16": (4, "float16"), "fp32":
 ROWS = [*range(1, 20), 32, 33, 48, 49, 128, 129, 264, 265, 511, 512]
 # From M to M + 1, time may grow by (M + 1) / M, and by this besides.
 LARGEST_JUMP = 1.25
+# A pool that has slept takes this long to run at full speed.
+WARM_UP_SECONDS = 0.02
 
 Times = npt.NDArray[np.float64]
 
@@ -47,7 +49,9 @@ def rivals_for(
 def sweep(session: Any, x: npt.NDArray[Any], rows: list[int]) -> Times:
     """The best time of a few runs at each height."""
     time.sleep(PAUSE_SECONDS)
-    best = np.full(len(rows), np.inf)
+    best, warm = np.full(len(rows), np.inf), time.perf_counter() + WARM_UP_SECONDS
+    while time.perf_counter() < warm:
+        session.run(None, {"x": x[:1]})
     for index, count in enumerate(rows):
         spent = 0.0
         while spent < 0.002:

@@ -83,7 +83,10 @@ class LLM:
         prompts = [prompt_or_prompts] if isinstance(prompt_or_prompts, str) else prompt_or_prompts
         # Everything is checked before the first answer is computed.
         encoded = [self._encode(prompt, chat_template, system) for prompt in prompts]
-        requests = [self._request(ids, max_new_tokens, stop=stop if stop is not None else (), **sampling) for ids in encoded]
+        requests = [
+            self._request(ids, max_new_tokens, stop=stop if stop is not None else (), **sampling)
+            for ids in encoded
+        ]
         if single:
             return "".join(self._text(requests[0]))
         for request in requests:

@@ -35,11 +35,18 @@ def places(**changes):
 
 def paged(rng, tokens=3, **changes):
     pools = {name: normal(rng, 3, 2, 4, 16) for name in ("past_key", "past_value")}
-    return OneNode(ops.paged_attention, qkv=normal(rng, tokens, 128), num_heads=4, **pools, **places(**changes))
+    return OneNode(
+        ops.paged_attention, qkv=normal(rng, tokens, 128), num_heads=4, **pools, **places(**changes)
+    )
 
 
 def latent(rng, **changes):
-    inputs = {"q": normal(rng, 3, 24), "kv": normal(rng, 3, 12), "frequencies": normal(rng, 2), "num_heads": 2}
+    inputs = {
+        "q": normal(rng, 3, 24),
+        "kv": normal(rng, 3, 12),
+        "frequencies": normal(rng, 2),
+        "num_heads": 2,
+    }
     pools = {"kv_cache": normal(rng, 3, 4, 1, 8), "rope_cache": normal(rng, 3, 4, 1, 4)}
     return OneNode(ops.latent_append, **(inputs | pools | places() | changes))
 
@@ -176,7 +183,9 @@ BAD_NODES = {
         rng, attention_mask=np.ones((1, 20), int)
     ),
     r"attention_mask holds 2 in column 1": lambda rng: attention(rng, attention_mask=np.array([[1, 2, 1]])),
-    r"D \+ ceil\(D / 32\)": lambda rng: attention(rng, **dict.fromkeys(["past_key", "past_value"], np.zeros((1, 2, 8, 34), np.int8))),
+    r"D \+ ceil\(D / 32\)": lambda rng: attention(
+        rng, **dict.fromkeys(["past_key", "past_value"], np.zeros((1, 2, 8, 34), np.int8))
+    ),
     r"frequencies has shape \[3, 4\]": lambda rng: attention(rng, frequencies=normal(rng, 3, 4)),
     r"block_table\[0, 1\] is 3, but the pool has 3": lambda rng: paged(rng, block_table=[[2, 3], [1, 0]]),
     r"block_table\[1, 1\] is -1": lambda rng: paged(rng, kv_lens=[6, 5]),
@@ -189,8 +198,12 @@ BAD_NODES = {
     r"experts holds 4, but must be from 0 to 3": lambda rng: experts(rng, experts=np.array([[0], [4]])),
     r"20 rows, which 3 experts": lambda rng: experts(rng, num_experts=3),
     r"x has shape \[2, 64\], .* need \[2, 2, 64\]": lambda rng: experts(rng, mix=normal(rng, 2, 2)),
-    r"takes no zero points": lambda rng: linear(rng, **random_weight(rng, 20, 64, "mxfp4"), zero_points=np.zeros((20, 1), np.uint8)),
-    r"top_k is 5, but must be from 1 to 4": lambda rng: OneNode(ops.route_tokens, logits=normal(rng, 8), top_k=5, groups=2),
+    r"takes no zero points": lambda rng: linear(
+        rng, **random_weight(rng, 20, 64, "mxfp4"), zero_points=np.zeros((20, 1), np.uint8)
+    ),
+    r"top_k is 5, but must be from 1 to 4": lambda rng: OneNode(
+        ops.route_tokens, logits=normal(rng, 8), top_k=5, groups=2
+    ),
     r"fit in the rows": lambda rng: OneNode(ops.head_norm, x=normal(rng, 2, 8), weight=normal(rng, 3, 3)),
     r"turns 18 elements": lambda rng: attention(rng, frequencies=normal(rng, 9)),
 }

@@ -46,7 +46,13 @@ def run(path, *inputs, **options):
 
 @pytest.mark.parametrize(
     ("quant", "masked", "tolerance"),
-    [("none", False, 1e-5), ("none", True, 1e-5), ("w8a8", False, 3e-3), ("w4a8", True, 3e-2), ("mxfp8", True, 1e-2)],
+    [
+        ("none", False, 1e-5),
+        ("none", True, 1e-5),
+        ("w8a8", False, 3e-3),
+        ("w4a8", True, 3e-2),
+        ("mxfp8", True, 1e-2),
+    ],
 )
 def test_block_is_mapped_and_matches_torch(tmp_path, quant, masked, tolerance):
     torch.manual_seed(0)

@@ -132,11 +132,19 @@ def test_compare_passes(family, settings, tmp_path):
 
 
 def test_tune_explain_and_rules_serve_experts_and_latent_attention(cli, tmp_path):
-    folder, tuning = export_llm(tiny_model("deepseek_v3"), tmp_path / "out", "w8a16", method="rtn"), tmp_path / "tuning.txt"
-    assert cli("tune", folder, "--out", tuning, "--repeats", 1, "--prefill", 8)[0] == 0 and "ExpertLinear" in tuning.read_text()
+    folder, tuning = (
+        export_llm(tiny_model("deepseek_v3"), tmp_path / "out", "w8a16", method="rtn"),
+        tmp_path / "tuning.txt",
+    )
+    assert (
+        cli("tune", folder, "--out", tuning, "--repeats", 1, "--prefill", 8)[0] == 0
+        and "ExpertLinear" in tuning.read_text()
+    )
     status, out, _ = cli("explain", folder, "--profile", "-o", f"tuning_file={tuning}")
     assert status == 0 and "experts.down_proj" in out
-    rules = {f"kernel.op.{op}": "cpu_ep" for op in ("ExpertLinear", "RouteTokens", "LatentAppend", "HeadNorm")}
+    rules = {
+        f"kernel.op.{op}": "cpu_ep" for op in ("ExpertLinear", "RouteTokens", "LatentAppend", "HeadNorm")
+    }
     assert mean_kl(LLM(folder).logits(TOKENS), LLM(folder, rules).logits(TOKENS)) < 1e-4
 
 

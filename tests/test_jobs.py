@@ -196,7 +196,9 @@ def test_a_ray_that_is_not_there_is_refused(cli, paged_export, prompts):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        assert_refused(cli("generate", paged_export, "--prompts", prompts, "--ray", address), "cannot reach", address)
+        assert_refused(
+            cli("generate", paged_export, "--prompts", prompts, "--ray", address), "cannot reach", address
+        )
 
 
 @pytest.mark.parametrize("export", ["tiny_export", "paged_export"])

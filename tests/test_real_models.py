@@ -60,34 +60,52 @@ def run_measured(*arguments):
         "import sys; from catlass_ep._cli.main import main; assert not main(sys.argv[1:]);"
         "print(*[line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line], file=sys.stderr)"
     )
-    result = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=True
+    )
     return json.loads(result.stdout), int(result.stderr.split()[-1]) * 1024
 
 
 @pytest.mark.parametrize(("quant", "least_bytes"), [("w4a8", 7e8), ("none", 2**31)])
 def test_granite_streams_through_the_exporter_and_answers(tmp_path, quant, least_bytes):
-    written, peak = run_measured("export", GRANITE, tmp_path / "out", "--quant", quant, "--method=rtn", "--json")
+    written, peak = run_measured(
+        "export", GRANITE, tmp_path / "out", "--quant", quant, "--method=rtn", "--json"
+    )
     # A layer takes 107 MB of the checkpoint's 2670.
     assert written["bytes"] > least_bytes and peak < 600e6
     llm = catlass_ep.LLM(tmp_path / "out")
     assert "Paris" in llm.generate(QUESTION, 12)
-    assert sum(record.op_type == "ExpertLinear" and record.runs > 0 for record in node_records(llm._decoder.session)) == 48
+    assert (
+        sum(
+            record.op_type == "ExpertLinear" and record.runs > 0
+            for record in node_records(llm._decoder.session)
+        )
+        == 48
+    )
     shutil.rmtree(tmp_path / "out")
 
 
 def test_gpt2_gives_torchs_greedy_text(tmp_path):
-    model, tokenizer = transformers.AutoModelForCausalLM.from_pretrained(GPT2), transformers.AutoTokenizer.from_pretrained(GPT2)
+    model, tokenizer = (
+        transformers.AutoModelForCausalLM.from_pretrained(GPT2),
+        transformers.AutoTokenizer.from_pretrained(GPT2),
+    )
     prompt = tokenizer("The history of lighthouses", return_tensors="pt").input_ids
     expected = model.generate(prompt, max_new_tokens=40, do_sample=False)[0, prompt.shape[1] :]
     llm = catlass_ep.LLM(catlass_ep.export.export_llm(GPT2, tmp_path, "none"))
-    assert len(expected) == 40 and llm.generate("The history of lighthouses", 40) == tokenizer.decode(expected)
+    assert len(expected) == 40 and llm.generate("The history of lighthouses", 40) == tokenizer.decode(
+        expected
+    )
 
 
 @pytest.mark.memory
 @pytest.mark.parametrize("prompt", [QUESTION, topics["execmodel"][:5000]], ids=["short", "long"])
 def test_peak_memory_of_generate(large, prompt):
     answer, peak = run_measured("generate", large, "-p", prompt, "-n", "16", "--json")
-    cache, size = (answer["prompt_tokens"] + 16) * 32 * 2 * 5 * 64 * 2, (large / "model.onnx.data").stat().st_size
+    cache, size = (
+        (answer["prompt_tokens"] + 16) * 32 * 2 * 5 * 64 * 2,
+        (large / "model.onnx.data").stat().st_size,
+    )
     print(f"peak {peak / 1e6:.0f} MB, model {size / 1e6:.0f} MB, cache {cache / 1e6:.0f} MB")
     assert peak <= 1.3 * size + cache + 150e6
 

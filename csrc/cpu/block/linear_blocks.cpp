@@ -3,8 +3,8 @@
 namespace catlass::cpu {
 namespace {
 
-// The k that a float product takes at a time, so that a strip's slab stays in the L1 cache.
-constexpr int64_t kSlabDepth = 128;
+// The k that a float product takes at a time, so that a strip's slab stays in the L2 cache.
+constexpr int64_t kSlabDepth = 512;
 // A lane's share of the L3 cache, at a guess.
 constexpr int64_t kMostReadAhead = 2 << 20;
 
@@ -28,8 +28,7 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
 
   for (size_t index = 0; index < (args.gated ? 1 : args.parts.size()); ++index)
     output_width_ += part(index).n;
-  cut(executor.threads(), needs_floats ? 4 * k : k * static_cast<int64_t>(sizeof(Int8Group)) / group,
-      needs_floats);
+  cut(executor.threads(), k * static_cast<int64_t>(sizeof(Int8Group)) / std::max(group, 1), needs_floats);
   steps = ceil_div(k, kActivationGroup);
   sum_floats = block_rows_ * strip_width_ * (args.gated ? 2 : 1);
   scratch_floats = mode == Mode::kCache && needs_floats ? kSlabDepth * strip_width_ : 0;
@@ -47,14 +46,17 @@ int64_t LinearBlocks::count_strips(int64_t width) const {
 }
 
 // Takes the largest blocks that suit the caches, and then smaller ones while threads would get uneven shares.
-void LinearBlocks::cut(int64_t threads, int64_t row_bytes, bool needs_floats) {
+void LinearBlocks::cut(int64_t threads, int64_t int8_row_bytes, bool needs_floats) {
   const int64_t band = int8_rows_ ? tiles_.int8_rows : token_rows_ ? tiles_.exact.rows : tiles_.dense_rows;
-  const int64_t most =
-      std::clamp(kBlockBytes / std::max<int64_t>(row_bytes, 1), kMinBlockRows, kMaxBlockRows);
+  // Float rows are used slowly enough to come from further away, and share the cost of decoding the weights.
+  const int64_t most = needs_floats ? kMaxBlockRows
+                                    : std::clamp(kBlockBytes / std::max<int64_t>(int8_row_bytes, 1),
+                                                 kMinBlockRows, kMaxBlockRows);
   int64_t row_blocks = mode_ == Mode::kCache ? ceil_div(rows_, most) : 1;
-  // Each new strip upsets the stream from memory, the more so where gate and up take turns.
+  // Each new strip upsets the stream from memory, the more so where gate and up take turns. But a second
+  // band of rows must still find the strip in its cache.
   const bool streams = mode_ == Mode::kStream && int8_rows_ && !needs_floats;
-  strip_width_ = !streams ? kStrip : args_.gated ? 4 * kStrip : 2 * kStrip;
+  strip_width_ = !streams ? kStrip : rows_ > band ? 2 * kLanes : args_.gated ? 4 * kStrip : 2 * kStrip;
   while (true) {
     block_rows_ = mode_ == Mode::kCache ? round_up(ceil_div(rows_, row_blocks), band) : rows_;
     strips_ = count_strips(strip_width_);

@@ -20,7 +20,7 @@ Mode cache(const LinearArgs&, const Tiles&) { return Mode::kCache; }
 Mode by_rows(const LinearArgs& args, const Tiles& tiles) {
   const auto& weight = static_cast<const Panels&>(*args.parts[0]);
   const bool decodes = weight.quantized() && (args.compute == Compute::kFp32 || !weight.integers());
-  return args.rows().count() <= (decodes ? tiles.decode_rows : 2 * tiles.int8_rows) ? Mode::kStream
+  return args.rows().count() <= 2 * (decodes ? tiles.decode_rows : tiles.int8_rows) ? Mode::kStream
                                                                                     : Mode::kCache;
 }
 

@@ -18,7 +18,7 @@ using Ints = long long __attribute__((vector_size(64)));
 struct Shapes {
   static constexpr int kInt8Rows = 6;
   static constexpr int int8_panels(int rows) { return rows <= 3 ? 1 : 2; }
-  static constexpr int kDecodeRows = 3;
+  static constexpr int kDecodeRows = 6;
   static constexpr int kDecodePanels = 4;
   static constexpr int kNarrowPanels = 4;
   static constexpr int kDenseRows = 6;

@@ -163,7 +163,9 @@ struct Decoder {
     return decode_e2m1(codes, field) * scale;
   }
 
-  static constexpr int panels(int) { return Shapes::kDecodePanels; }
+  static constexpr int panels(int rows) {
+    return rows <= 3 ? Shapes::kDecodePanels : (Shapes::kDecodePanels + 1) / 2;
+  }
 
   template <int Rows, int Panels>
   [[gnu::noinline]] static void run(const DecodeProduct& product, int panel) {
