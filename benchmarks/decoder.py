@@ -34,6 +34,7 @@ PREFILL, DECODE, LONG_PREFILL, LONG_DECODE = (
     "decode after 4096",
 )
 SHORT, LONG, DECODED, LONG_DECODED = 16, 4096, 64, 32
+CHART = Path("docs/speed.svg")
 LARGEST_SIZE_RATIO = 1.05
 # An idle pool spins for up to 50 ms, which would take a core from the next contender.
 PAUSE_SECONDS = 0.2
@@ -224,9 +225,7 @@ def main() -> int:
     parser.add_argument("--isa", default="auto", help="for this provider; the peers always take their best")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--long-turns", type=int, default=3, help="with 4096 tokens; 0 leaves them out")
-    parser.add_argument(
-        "--chart", type=Path, default=Path("docs/speed.svg"), help="drawn unless --model is given"
-    )
+    parser.add_argument("--chart", type=Path, help=f"default: {CHART}, unless --model is given")
     arguments = parser.parse_args()
 
     races = [
@@ -243,22 +242,23 @@ def main() -> int:
         race.run()
         met.append(race.report())
         sys.stdout.flush()
-    if not arguments.model:
+    if chart := arguments.chart or (None if arguments.model else CHART):
         panels = {
             f"{Path(race.model).name.removesuffix('-Instruct')}: {target.phase}": {
                 name: race.median(target.phase, name) for name in (OURS, *target.peers)
             }
-            for race in races[:2]
+            for race in races
+            if race.model != prepare.GRANITE
             for target in race.targets
             if target.contender == OURS
         }
         write_text(
-            arguments.chart,
+            chart,
             bar_chart(
                 f"Tokens per second at 4 bits, {arguments.threads} threads of {cpu_name()}", panels, OURS
             ),
         )
-        note(f"Drew {arguments.chart}")
+        note(f"Drew {chart}")
     return int(not all(met))
 
 

@@ -4,6 +4,7 @@ Exits with 1 if a target is missed, or if either changes a token.
 """
 
 import argparse
+import itertools
 import statistics
 import sys
 import time
@@ -26,43 +27,28 @@ TASKS = {
     "not quoting": "Write a short story about a lighthouse keeper who finds a message in a bottle.",
 }
 
-Run = Callable[[], tuple[float, list[list[int]]]]  # tokens per second of decode, and the tokens
+Turn = tuple[
+    float, float, bool
+]  # tokens per second of decode without and with it, and whether the tokens agree
 
 
-def in_turns(plain: Run, faster: Run, turns: int) -> tuple[float, float, float, bool]:
-    """Each side's median rate, the median of their ratios, and whether all tokens agree."""
-    pairs = [(plain(), faster()) if turn % 2 else (faster(), plain())[::-1] for turn in range(turns)]
-    rates = [statistics.median(pair[side][0] for pair in pairs) for side in (0, 1)]
-    return (
-        rates[0],
-        rates[1],
-        statistics.median(b[0] / a[0] for a, b in pairs),
-        all(a[1] == b[1] for a, b in pairs),
-    )
-
-
-def one_at_a_time(llm: LLM, prompts: list[list[int]], count: int, speculate: bool = False) -> Run:
-    def run() -> tuple[float, list[list[int]]]:
-        timed = [
-            TimedTokens(llm.stream(ids, count, len(prompts) > 1, speculate=speculate)).drained()
-            for ids in prompts
-        ]
-        return statistics.harmonic_mean([own.decode_rate() or 0 for own in timed]), [own.ids for own in timed]
-
-    return run
-
-
-def together(llm: LLM, prompts: list[list[int]]) -> Run:
-    def seconds_for(count: int) -> tuple[float, list[list[int]]]:
+def batching(llm: LLM, prompts: list[list[int]]) -> Turn:
+    def together(count: int) -> tuple[float, list[list[int]]]:
         requests, start = [llm._request(ids, count, True) for ids in prompts], time.perf_counter()
         list(llm._complete(requests))
         return time.perf_counter() - start, [request.tokens for request in requests]
 
-    def run() -> tuple[float, list[list[int]]]:
-        prefill, (whole, tokens) = seconds_for(1)[0], seconds_for(DECODED + 1)
-        return len(prompts) * DECODED / (whole - prefill), tokens
+    alone = [TimedTokens(llm.stream(ids, DECODED + 1, True)).drained() for ids in prompts]
+    prefill, (whole, tokens) = together(1)[0], together(DECODED + 1)
+    plain = statistics.harmonic_mean([own.decode_rate() or 0 for own in alone])
+    return plain, len(prompts) * DECODED / (whole - prefill), tokens == [own.ids for own in alone]
 
-    return run
+
+def speculation(llm: LLM, prompt: list[int]) -> Turn:
+    """The two streams take turns token by token, so that the machine's drifts reach both."""
+    plain, guessing = (TimedTokens(llm.stream(prompt, 160, speculate=flag)) for flag in (False, True))
+    list(itertools.zip_longest(plain, guessing))
+    return plain.decode_rate() or 0, guessing.decode_rate() or 0, plain.ids == guessing.ids
 
 
 def main() -> int:
@@ -77,24 +63,21 @@ def main() -> int:
     )
     text = random_prompt(2000, llm._folder.vocabulary)
     prompts = [text[100 * index :][: 8 + 5 * index] for index in range(PROMPTS)]
-    cases: list[tuple[str, Run, Run, int, float | None]] = [
+    encoded = {task: llm._encode(prompt, True, None) for task, prompt in TASKS.items()}
+    cases: list[tuple[str, Callable[[], Turn], float | None]] = [
+        (f"{PROMPTS} prompts at once", lambda: batching(llm, prompts), BATCH_TARGET),
+        ("speculation, quoting", lambda: speculation(llm, encoded["quoting"]), None),
         (
-            f"{PROMPTS} prompts at once",
-            one_at_a_time(llm, prompts, DECODED + 1),
-            together(llm, prompts),
-            1,
-            BATCH_TARGET,
-        )
+            "speculation, not quoting",
+            lambda: speculation(llm, encoded["not quoting"]),
+            1 / (1 + SPECULATION_COST),
+        ),
     ]
-    for task, prompt in TASKS.items():
-        ids = [llm._encode(prompt, True, None)]
-        runs = one_at_a_time(llm, ids, 160), one_at_a_time(llm, ids, 160, True)
-        cases.append(
-            (f"speculation, {task}", *runs, 2, None if task == "quoting" else 1 / (1 + SPECULATION_COST))
-        )
     rows, met = [], []
-    for name, plain, faster, weight, target in cases:
-        before, after, ratio, same = in_turns(plain, faster, weight * arguments.turns)
+    for name, measure, target in cases:
+        turns = [measure() for _ in range(arguments.turns)]
+        before, after = (statistics.median(turn[side] for turn in turns) for side in (0, 1))
+        ratio, same = statistics.median(turn[1] / turn[0] for turn in turns), all(turn[2] for turn in turns)
         met.append(same and ratio >= (target or 0))
         rows.append(
             [

@@ -62,7 +62,7 @@ def test_narrower_rule_wins(tiny_export):
 
 
 def test_split_k_sums_in_another_order(rng):
-    case = OneNode(ops.quant_linear, x=normal(rng, 3, 2048), k=2048, **random_weight(rng, 32, 2048, 4))
+    case = OneNode(ops.quant_linear, x=normal(rng, 3, 2048), k=2048, **random_weight(rng, 16, 2048, 4))
     results = {
         name: case.run(threads=2, **{"kernel.op.QuantLinear": name})[0]
         for name in ("basic", "gemv", "splitk", "streamk")

@@ -63,9 +63,7 @@ def test_bad_input_gets_one_line_and_status_2(cli, tiny_export, tiny_checkpoint,
     assert_refused(cli("generate", tiny_export, "-p", "a" * 800), "818 tokens", "700")
     assert_refused(cli("generate", tiny_export, "--promt", "a"), "--promt")
     assert_refused(cli("bench", tiny_export, "--prefill", 5000), "5000", "700")
-    assert_refused(
-        cli("export", tiny_checkpoint, tmp_path / "out", "--quant", "w2"), "w4a8, w8a8, w8a8-token, none"
-    )
+    assert_refused(cli("export", tiny_checkpoint, tmp_path / "out", "--quant", "w2"), "mxfp8, mxfp4, none")
     assert_refused(cli("export", tiny_checkpoint, tiny_export / "model.onnx"), "output folder")
     (tmp_path / "config.json").write_text('{"model_type": "t5"}')
     assert_refused(cli("export", tmp_path, tmp_path / "out"), "unsupported architecture", "t5")

@@ -87,7 +87,7 @@ def test_against_compares_two_kernel_choices(cli, tiny_export):
 
 def test_the_referee_clears_us_when_the_other_side_is_wrong(rng):
     case = OneNode(ops.gated_activation, gate=normal(rng, 4, 40), up=normal(rng, 4, 40))
-    next(node for node in case.model.functions[0].node if node.op_type == "Sigmoid").op_type = "Tanh"
+    next(node for node in case.model.functions[0].node if node.op_type == "Exp").op_type = "Abs"
     result = compare(case.model, case.feeds)
     (node,) = result.nodes
     assert result.passed and node.own_error > 0.1 and "the CPU provider by" in node.verdict
