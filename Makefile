@@ -18,7 +18,7 @@ run: $(VENV)/.built
 	$(BIN)/catlass-ep generate "$(MODEL)" --prompt "$(PROMPT)"
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # The acceptance cases at full size. Then the kernel tests again, with more examples, under sanitizers.
 test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas)
