@@ -207,7 +207,7 @@ class Race:
         ours, theirs = (
             [statistics.median(column) for column in zip(*found[name], strict=True)] for name in runtimes
         )
-        met = ours[0] <= theirs[0] and ours[1] <= theirs[1]
+        met: bool = ours[0] <= theirs[0] and ours[1] <= theirs[1]
         print(
             f"load to first token: {ours[0]:.2f} s and {ours[1]:.0f} MB; "
             f"genai {theirs[0]:.2f} s and {theirs[1]:.0f} MB" + "; MISSED" * (not met)

@@ -92,7 +92,7 @@ def our_export(model: str, work: Path, quant: str, paged: bool = False, table: s
     folder = work / Path(model).name / f"catlass-{quant}{'-paged' * paged}"
     return catlass_ep.export.export_llm(
         checkpoint(model, work), folder, quant, method="rtn", paged=paged, table=table
-    )  # type: ignore[no-any-return]
+    )
 
 
 def genai_export(model: str, work: Path) -> Path:

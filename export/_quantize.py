@@ -12,6 +12,7 @@ from catlass_ep.export._grids import BLOCK_SIZE, Grid, Integers, NarrowFloats
 METHODS = ("gptq", "rtn")
 
 _ELEMENTS_AT_ONCE = 1 << 19
+_EIGHT_BITS = Integers(8)
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Scheme:
     grid: Grid
     compute: str = "int8"
     # A tied embedding and output layer. An output layer loses the most at 4 bits.
-    table: Integers = Integers(8)
+    table: Integers = _EIGHT_BITS
 
     def widened(self) -> "Scheme":
         """For the matrices that must lose next to nothing."""

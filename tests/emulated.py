@@ -123,7 +123,7 @@ def test_i8mm_is_refused_where_the_cpu_lacks_it():
     with (
         runner(RUNNERS["neon"]),
         pytest.raises(
-            catlass_ep.InputError, match="lacks those instructions; choose from auto, portable, neon$"
+            catlass_ep.InputError, match=r"lacks those instructions; choose from auto, portable, neon$"
         ),
     ):
         catlass_ep.kernels.rms_norm(np.ones(4, np.float32), np.ones(4, np.float32), options={"isa": "i8mm"})
