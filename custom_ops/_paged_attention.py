@@ -11,7 +11,7 @@ from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._cached_attention import NumHeads, Softcap, Window, cached_attention
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, derive
 from catlass_ep.custom_ops._kv_cache import CACHE_TYPES, emit_head_size, emit_read, emit_stored, output_width
-from catlass_ep.custom_ops._library.attention import emit_ragged
+from catlass_ep.custom_ops._library.attention import BLOCK_TABLE, emit_ragged
 from catlass_ep.custom_ops._rotary import (
     FREQUENCIES,
     Interleaved,
@@ -23,9 +23,7 @@ from catlass_ep.custom_ops._rotary import (
 
 _FLOAT = ("float32",)
 _LATENT = ("float32", "float16")
-_Table = Annotated[
-    Array, Port(("int32",), "[B, most pages]", "Key j of sequence b is in page `block_table[b, j // page]`.")
-]
+_Table = Annotated[Array, BLOCK_TABLE]
 _QLens = Annotated[Array, Port(("int64",), "[B]", "Each sequence's number of new tokens.")]
 _KvLens = Annotated[Array, Port(("int64",), "[B]", "Each sequence's length, the new tokens included.")]
 

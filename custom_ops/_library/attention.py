@@ -13,7 +13,9 @@ from catlass_ep.custom_ops._library.operands import Variant
 
 _QLens = Annotated[Array, Port(("int64",), "[B]", "Each sequence's number of queries.")]
 _KvLens = Annotated[Array, Port(("int64",), "[B]", "Each sequence's number of keys.")]
-_TABLE = Port(("int32",), "[B, most pages]", "Key j of sequence b is in page `block_table[b, j // page]`.")
+BLOCK_TABLE = Port(
+    ("int32",), "[B, most pages]", "Key j of sequence b is in page `block_table[b, j // page]`."
+)
 _Mask = Annotated[
     str, "`none`, `causal_top_left` (j <= i) or `causal_bottom_right` (j <= i + keys - queries)."
 ]
@@ -50,7 +52,7 @@ def attention(
     v: Annotated[Array, Port(FLOATS, "likewise with Dv", "Of the same type.")],
     q_lens: _QLens,
     kv_lens: _KvLens,
-    block_table: Annotated[Array | None, _TABLE] = None,
+    block_table: Annotated[Array | None, BLOCK_TABLE] = None,
     select_idx: Annotated[
         Array | None,
         Port(("int64",), "[query blocks, Hq, most]", "The key blocks that each sees, ascending."),
@@ -193,7 +195,7 @@ def mla(
     q_rope: Annotated[Array, Port(FLOATS, "[tokens, H, Dr]", "Their rotary parts, already turned.")],
     kv_cache: Annotated[Array, Port(FLOATS, "[pages, page, 1, Dc]", "Both the keys and the values.")],
     rope_cache: Annotated[Array, Port(FLOATS, "[pages, page, 1, Dr]", "The keys' rotary parts.")],
-    block_table: Annotated[Array, _TABLE],
+    block_table: Annotated[Array, BLOCK_TABLE],
     q_lens: _QLens,
     kv_lens: _KvLens,
     *,
