@@ -11,14 +11,15 @@ Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int6
   Sequence sequence;
   sequence.append_slot = past;
   sequence.first_slot = std::find(mask, mask + slots, 1) - mask;
-  int64_t keys = 0, stray_bits = 0;
-  for (int64_t slot = 0; slot < slots; ++slot) stray_bits |= mask[slot] & ~int64_t{1};
-  if (stray_bits) {
+  // One pass, since every layer reads the mask anew.
+  uint64_t ones = 0, bits = 0;
+  for (int64_t slot = 0; slot < slots; ++slot) ones += mask[slot], bits |= mask[slot];
+  if (bits > 1) {
     const int64_t* wrong =
         std::find_if(mask, mask + slots, [](int64_t value) { return value & ~int64_t{1}; });
     fail("attention_mask holds ", *wrong, " in column ", wrong - mask, ", but may hold only 0 and 1");
   }
-  for (int64_t slot = 0; slot < past; ++slot) keys += mask[slot];
+  int64_t keys = static_cast<int64_t>(ones) - std::count(mask + past, mask + slots, 1);
   sequence.visible.reserve(queries);
   for (int64_t slot = past; slot < slots; ++slot) {
     keys += mask[slot];
