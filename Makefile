@@ -12,16 +12,25 @@ NATIVE := $(shell find csrc -type f) CMakeLists.txt pyproject.toml
 OUR_CXX := $(filter-out csrc/third_party/%,$(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.inl' -o -name '*.c'))
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/cmake -Ccmake.define.CATLASS_WERROR=$(WERROR)
 
-.PHONY: run test test-full test-isas lint format docs bench
+.PHONY: run test test-ascend test-full test-isas lint format docs bench
 
 run: $(VENV)/.built
 	$(BIN)/catlass-ep generate "$(MODEL)" --prompt "$(PROMPT)"
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(MAKE) test-ascend
 
-# The acceptance cases at full size. Then the kernel tests again, with more examples, under sanitizers.
+# The Ascend tests again, on Huawei's wheels. Those break a plain `import torch`, so they get a venv of their own,
+# which borrows all else from ours.
+ASCEND := build/ascend
+ASCEND_TESTS := TORCH_DEVICE_BACKEND_AUTOLOAD=0 LD_LIBRARY_PATH=$(abspath $(ASCEND))/placeholders $(ASCEND)/bin/python -m pytest -q
+test-ascend: $(ASCEND)/.ready
+	$(ASCEND_TESTS) -n 2 tests/ascend -o python_files='test_* on_backend.py on_torch_npu.py'
+
+# The PyPTO kernels, and the acceptance cases at full size. Then the kernel tests again, with more examples, under sanitizers.
 test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas)
+	$(ASCEND_TESTS) tests/ascend/on_pypto.py
 	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/test_acceptance.py
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade --target build/sanitized \
 		-Cbuild-dir=build/cmake-sanitized -Cinstall.strip=false -Ccmake.define.CATLASS_SANITIZE=address,undefined .
@@ -69,4 +78,12 @@ $(VENV)/.built: $(VENV)/.tools $(NATIVE)
 
 $(VENV)/.dev: pyproject.toml | $(VENV)/.built
 	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(ASCEND)/.ready: tests/ascend/placeholders.py | $(VENV)/.dev
+	$(BIN)/python -m venv $(ASCEND)
+	$(ASCEND)/bin/pip install --quiet --no-deps torch_npu==2.13.0 pypto==0.2.0
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> $$(echo $(ASCEND)/lib/python*/site-packages)/borrowed.pth
+	$(ASCEND)/bin/python tests/ascend/placeholders.py $(ASCEND)/placeholders
 	touch $@

@@ -30,7 +30,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # These load onnx or torch, which running a model does not need.
-    if name in ("custom_ops", "export", "kernels", "torch"):
+    if name in ("ascend", "custom_ops", "export", "kernels", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "compare":
         return importlib.import_module(f"{__name__}._compare.run").compare

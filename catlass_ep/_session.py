@@ -102,6 +102,8 @@ def open_session(
     if provider_options.get("pool") == "own":
         sess_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     rules = _all_options(provider_options, sess_options)
+    if rules.get("backend") == "ascend":
+        connect_ascend()
     if "cpu_ep" in rules.values():
         # Imported here, since it loads onnx.
         from catlass_ep._inlining import inline_for_cpu_ep
@@ -125,15 +127,23 @@ def open_session(
     return session
 
 
+def connect_ascend() -> None:
+    from catlass_ep.ascend._emulation import import_torch
+
+    import_torch()
+    from catlass_ep.ascend._outbound import connect
+
+    connect()
+
+
 def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
     return [NodeRecord(**node) for node in json.loads(_records[session].read())]
 
 
 def _all_options(provider_options: dict[str, str], sess_options: ort.SessionOptions) -> dict[str, str]:
-    """With the op rules set as config entries, which Python can look up but not list."""
+    """With the back end and the op rules set as config entries, which Python can look up but not list."""
     options = dict(provider_options)
-    for op in describe()["ops"]:
-        key = f"kernel.op.{op['type']}"
+    for key in ("backend", *(f"kernel.op.{op['type']}" for op in describe()["ops"])):
         with contextlib.suppress(RuntimeError):
             options.setdefault(key, sess_options.get_session_config_entry(_PREFIX + key))
     return options

@@ -1,19 +1,15 @@
 """Python functions as kernels."""
 
-import json
 import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from catlass_ep import _native
 from catlass_ep._errors import InputError, check_choice
+from catlass_ep._native_call import NativeCall
 from catlass_ep._plugin import describe
-
-_RawInput = tuple[int, list[int], bytearray]
-_RawOutput = tuple[int, list[int], bytes]
 
 
 def register_kernel(op: str, name: str, function: Callable[..., Any]) -> None:
@@ -32,38 +28,14 @@ def register_kernel(op: str, name: str, function: Callable[..., Any]) -> None:
     if not callable(function):
         raise InputError(f"the kernel '{name}' is a {type(function).__name__}, but must be a function")
 
-    def run(attributes: str, inputs: list[_RawInput], output_types: list[int]) -> list[_RawOutput]:
-        result = function(*(_array(*raw) for raw in inputs), **json.loads(attributes))
+    def run(*arguments: Any) -> None:
+        call = NativeCall(*arguments)
+        # Copies, so that a kernel which keeps one cannot later read memory that onnxruntime has freed.
+        result = function(*(None if x is None else x.copy() for x in call.inputs), **call.attributes)
         results = result if isinstance(result, tuple | list) else [result]
-        outputs = []
-        for index, onnx_type in enumerate(output_types):
-            if not onnx_type:
-                continue
+        for index in filter(call.wants, range(len(call.output_types))):
             if index >= len(results) or not isinstance(results[index], np.ndarray | np.generic):
                 raise TypeError(f"the kernel '{name}' returned no array for output {index}")
-            array = results[index].astype(_dtype(onnx_type))
-            outputs.append((index, list(array.shape), array.tobytes()))
-        return outputs
+            call.output(index, results[index].shape)[...] = results[index]
 
     _native.register_kernel(op, name, run)
-
-
-def _dtype(onnx_type: int) -> np.dtype[Any]:
-    import onnx
-
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(onnx_type))
-
-
-def _array(onnx_type: int, shape: list[int], data: bytearray) -> npt.NDArray[Any] | None:
-    if not onnx_type:
-        return None
-    dtype = _dtype(onnx_type)
-    if dtype.name not in ("int4", "uint4"):
-        return np.frombuffer(data, dtype).reshape(shape)
-    packed = np.frombuffer(data, np.uint8)
-    return (
-        np.stack([packed & 15, packed >> 4], axis=-1)
-        .ravel()[: int(np.prod(shape))]
-        .view(dtype)
-        .reshape(shape)
-    )

@@ -81,11 +81,23 @@ def _require_module(module: Any) -> None:
         raise InputError(f"the module is a {type(module).__name__}, but must be a torch.nn.Module")
 
 
+def _called(program: Any) -> set[Any]:
+    return {node.target for graph in program.graph_module.modules() for node in graph.graph.nodes}
+
+
+def _without_torch_npu(program: Any) -> Any:
+    """Turns each call of a torch_npu op into calls of ours."""
+    if not (calls := [op for op in _called(program) if getattr(op, "namespace", "") == "npu"]):
+        return program
+    from catlass_ep.ascend._inbound import lowering_of
+
+    return program.run_decompositions({op: lowering_of(op) for op in calls})
+
+
 def _custom_op_forms(program: Any) -> dict[Any, Any]:
     """The ONNX form of each of our custom ops that the program calls."""
     known = getattr(sys.modules.get("catlass_ep.torch._ops"), "ONNX_FORMS", {})
-    called = {node.target for graph in program.graph_module.modules() for node in graph.graph.nodes}
-    return {op: form for op, form in known.items() if op in called}
+    return {op: known[op] for op in _called(program) if op in known}
 
 
 def _trace(
@@ -103,6 +115,7 @@ def _trace(
             user.check(arguments)
             with user.applied():
                 program = torch.export.export(module, arguments, dynamic_shapes=dynamic_shapes)
+            program = _without_torch_npu(program)
             forms = _custom_op_forms(program)
             is_exact = not is_half and not forms
             outputs = arrays_in(module(*copy.deepcopy(arguments))) if with_outputs and is_exact else None

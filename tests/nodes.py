@@ -182,6 +182,6 @@ def assert_close(found, expected, tolerance):
 
 
 def tensor_of(array):
-    from catlass_ep.torch._ops import _tensor
+    from catlass_ep.torch._ops import tensor_of as sharing
 
-    return _tensor(np.array(array, order="C"))
+    return sharing(np.array(array, order="C"))

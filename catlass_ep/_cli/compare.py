@@ -51,14 +51,13 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.html:
         write_text(arguments.html, result.to_html())
         note(f"Wrote {arguments.html}")
-    if arguments.json:
-        print_json(result.to_dict())
-    else:
-        _print_screen(result)
+    show(result, arguments.json)
     return 0 if result.passed else FAILED_COMPARISON
 
 
-def _print_screen(result: Comparison) -> None:
+def show(result: Comparison, as_json: bool) -> None:
+    if as_json:
+        return print_json(result.to_dict())
     print(f"{result.model} against {result.against}, on {result.inputs}\n")
     if result.nodes:
         _print_nodes(result)

@@ -10,7 +10,7 @@ from typing import NoReturn
 import onnxruntime as ort
 
 from catlass_ep import __version__
-from catlass_ep._cli import bench, compare, explain, export, generate, info, tune
+from catlass_ep._cli import ascend, bench, compare, explain, export, generate, info, tune
 from catlass_ep._cli.shared import BAD_INPUT
 from catlass_ep._errors import InputError
 from catlass_ep._progress import note
@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="catlass-ep", description="Run quantized LLMs fast in onnxruntime.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (generate, export, explain, compare, tune, bench, info):
+    for module in (generate, export, explain, compare, tune, bench, info, ascend):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )

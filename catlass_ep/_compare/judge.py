@@ -47,7 +47,8 @@ class Runner:
         """A user's kernel is allowed what the built-in one would do."""
         if self.side.options is None:
             return set()
-        found = {record.compute for record in node_records(self.session) if record.kernel}
+        records = [record for record in node_records(self.session) if record.kernel]
+        found = {record.compute for record in records} | {"fp16" for r in records if r.kernel == "ascend"}
         return self.on(self.side.without_rules()).computes() if "user" in found else found
 
 

@@ -27,7 +27,7 @@ def _schema(op: Op) -> str:
     return f"({', '.join(arguments)}) -> {results if len(op.outputs) == 1 else f'({results})'}"
 
 
-def _tensor(array: Array) -> torch.Tensor:
+def tensor_of(array: Array) -> torch.Tensor:
     """torch takes no bfloat16 or fp8 from NumPy, but it can view integers as those."""
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
@@ -54,7 +54,7 @@ class _CustomOp:
         inputs, attributes = self._split(arguments)
         arrays = [None if tensor is None else as_array(tensor) for tensor in inputs]
         outputs = _direct.call(self._op, arrays, attributes, {"threads": torch.get_num_threads()})
-        return self._returned([_tensor(array) for array in outputs])
+        return self._returned([tensor_of(array) for array in outputs])
 
     def _describe_outputs(self, arguments: Sequence[Any]) -> tuple[list[Any], list[torch.dtype]]:
         inputs, attributes = self._split(arguments)

@@ -5,6 +5,7 @@
 #include "core/thread_pool.h"
 #include "ep/read.h"
 #include "nodes/check.h"
+#include "nodes/device_adapter.h"
 
 namespace catlass::ep {
 namespace {
@@ -89,12 +90,13 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
     sources.push_back({node.inputs[index] ? index : SIZE_MAX, {}});
   record_ = &session_->node(node.name, op.type, node.outputs.at(0));
   Plan plan = make_plan(op, node, options);
+  const std::string device = move_to_device(plan, op, node, options);
   if (options.check && session_->is_first(plan.signature)) add_check(plan, op, node, options, record_->error);
   adapter_ = std::move(plan.adapter);
   record_->kernel = plan.kernel;
   record_->signature = plan.signature;
   record_->reason.clear();
-  record_->isa = options.isa;
+  record_->isa = device.empty() ? options.isa : device;
   record_->compute = adapter_->compute();
 }
 

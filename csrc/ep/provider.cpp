@@ -6,6 +6,7 @@
 #include "ep/fused_kernel.h"
 #include "ep/node_kernel.h"
 #include "ep/read.h"
+#include "registry/user_kernels.h"
 
 namespace catlass::ep {
 namespace {
@@ -26,6 +27,7 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options)
       options_(session_options_of(api, session_options)),
       record_(SessionRecord::current()),
       registry_(nullptr, ep_api_.ReleaseKernelRegistry) {
+  if (options_.ascend) ascend_backend();
   ort_version_supported = kApiVersion;
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {

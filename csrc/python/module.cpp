@@ -48,31 +48,77 @@ std::string rule_for(const std::map<std::string, std::string>& options, const st
   return ask_about(options, catlass_rule_for, op_type.c_str(), node_name.c_str());
 }
 
-// Inputs are copied, so a kernel that keeps one cannot later read memory that onnxruntime has freed.
-int run_python_kernel(void* state, const CatlassUserCall* call, CatlassReply error) {
+py::memoryview view_of(const CatlassTensor& tensor, bool read_only) {
+  static char nothing;
+  return py::memoryview::from_memory(tensor.data ? const_cast<void*>(tensor.data) : &nothing, tensor.bytes,
+                                     read_only);
+}
+
+py::list inputs_of(const CatlassUserCall& call) {
+  py::list inputs;
+  for (const CatlassTensor& input : std::span(call.inputs, call.input_count)) {
+    const bool at_hand = input.dtype && (input.data || !input.bytes);
+    inputs.append(py::make_tuple(input.dtype, std::vector(input.sizes, input.sizes + input.rank),
+                                 at_hand ? py::object(view_of(input, true)) : py::none()));
+  }
+  return inputs;
+}
+
+// Calls body(function) with the interpreter's lock, and hands on what it raises.
+template <class Body>
+int in_python(void* function, CatlassReply error, Body body) {
   const py::gil_scoped_acquire lock;
   std::string message;
   try {
-    py::list inputs;
-    for (const CatlassTensor& input : std::span(call->inputs, call->input_count)) {
-      inputs.append(
-          py::make_tuple(input.dtype, std::vector(input.sizes, input.sizes + input.rank),
-                         py::bytearray(static_cast<const char*>(input.data), input.data ? input.bytes : 0)));
-    }
-    const std::vector types(call->output_types, call->output_types + call->output_count);
-    const py::object outputs = py::handle(static_cast<PyObject*>(state))(call->attributes, inputs, types);
-    for (const auto& [index, sizes, data] :
-         outputs.cast<std::vector<std::tuple<size_t, std::vector<int64_t>, std::string>>>()) {
-      const CatlassTensor output = {types.at(index), static_cast<int>(sizes.size()), sizes.data(),
-                                    data.data(), data.size()};
-      if (call->give(call->state, index, &output) != 0) return 1;
-    }
+    body(py::handle(static_cast<PyObject*>(function)));
     return 0;
+  } catch (const py::error_already_set& raised) {
+    // Our own errors say all there is to say.
+    const bool is_ours = raised.type().attr("__name__").cast<std::string>() == "InputError";
+    message = is_ours ? py::str(raised.value()).cast<std::string>() : raised.what();
   } catch (const std::exception& raised) {
     message = raised.what();
   }
   error.take(error.state, message.data(), message.size());
   return 1;
+}
+
+int run_python_kernel(void* state, const CatlassUserCall* call, CatlassReply error) {
+  const auto allocate = [call](size_t index, const std::vector<int64_t>& sizes) {
+    CatlassTensor output = {0, static_cast<int>(sizes.size()), sizes.data(), nullptr, 0};
+    if (call->allocate(call->state, index, &output) != 0) throw py::value_error("an output was refused");
+    return view_of(output, false);
+  };
+  return in_python(state, error, [&](py::handle function) {
+    const std::vector types(call->output_types, call->output_types + call->output_count);
+    function(call->attributes, inputs_of(*call), types, py::cpp_function(allocate));
+  });
+}
+
+int build_python_kernel(void* state, const char* op, const CatlassUserCall* constants,
+                        CatlassDeviceKernel* kernel, CatlassReply error) {
+  return in_python(state, error, [&](py::handle function) {
+    const py::object built = function(op, constants->attributes, inputs_of(*constants));
+    if (built.is_none()) return;
+    auto [run, device, compute, taken] =
+        built.cast<std::tuple<py::function, std::string, std::string, uint64_t>>();
+    device.copy(kernel->device, sizeof kernel->device - 1);
+    compute.copy(kernel->compute, sizeof kernel->compute - 1);
+    kernel->taken = taken;
+    kernel->state = run.release().ptr();
+  });
+}
+
+void release_python_object(void* object) {
+  if (!Py_IsInitialized()) return;
+  const py::gil_scoped_acquire lock;
+  py::handle(static_cast<PyObject*>(object)).dec_ref();
+}
+
+void register_ascend(py::function build) {
+  const CatlassBackend backend = {build_python_kernel, run_python_kernel, release_python_object,
+                                  build.release().ptr()};
+  ask([&](CatlassReply reply) { return catlass_register_ascend(backend, reply); });
 }
 
 void register_kernel(const std::string& op_type, const std::string& name, py::function function) {
@@ -145,6 +191,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("check_options", check_options);
   module.def("rule_for", rule_for);
   module.def("register_kernel", register_kernel);
+  module.def("register_ascend", register_ascend);
   module.def("run_op", run_op);
   module.def("measure_limits", measure_limits, py::call_guard<py::gil_scoped_release>());
   py::class_<Record>(module, "Record")

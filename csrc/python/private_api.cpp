@@ -37,26 +37,33 @@ OptionMap to_map(const char* const* keys, const char* const* values, size_t coun
   return given;
 }
 
-void call_user(CatlassUserKernel kernel, void* state, const UserCall& call) {
+size_t bytes_of(DType type, const Shape& shape) {
+  return ceil_div(checked_product(shape.count(), bits_of(type)), 8);
+}
+
+// Calls host(request, error), with the call in the C API's terms.
+template <class Host>
+void call_host(const UserCall& call, Host host) {
   std::vector<CatlassTensor> inputs;
   for (const Tensor& input : call.inputs) {
     inputs.push_back({static_cast<int>(input.dtype), input.shape.rank(), input.shape.begin(), input.data,
-                      static_cast<size_t>(ceil_div(input.shape.count() * bits_of(input.dtype), 8))});
+                      bytes_of(input.dtype, input.shape)});
   }
   std::vector<int> types;
   for (const DType type : call.output_types) types.push_back(static_cast<int>(type));
   struct Outcome {
     const UserCall& call;
-    std::string error;
-  } outcome = {call, ""};
-  const auto give = [](void* state, size_t index, const CatlassTensor* output) {
+    std::string refusal, error;
+  } outcome = {call, "", ""};
+  const auto allocate = [](void* state, size_t index, CatlassTensor* output) {
     Outcome& outcome = *static_cast<Outcome*>(state);
     try {
-      void* data = outcome.call.output(index, Shape(std::span(output->sizes, output->rank)));
-      if (output->bytes > 0) std::memcpy(data, output->data, output->bytes);
+      const Shape shape(std::span(output->sizes, output->rank));
+      output->bytes = bytes_of(outcome.call.output_types.at(index), shape);
+      output->data = outcome.call.output(index, shape);
       return 0;
     } catch (const std::exception& error) {
-      outcome.error = error.what();
+      outcome.refusal = error.what();
       return 1;
     }
   };
@@ -64,8 +71,15 @@ void call_user(CatlassUserKernel kernel, void* state, const UserCall& call) {
     static_cast<std::string*>(state)->assign(text, size);
   };
   const CatlassUserCall request = {
-      call.attributes.c_str(), inputs.data(), inputs.size(), types.data(), types.size(), give, &outcome};
-  if (kernel(state, &request, {keep, &outcome.error}) != 0) fail(outcome.error);
+      call.attributes.c_str(), inputs.data(), inputs.size(), types.data(), types.size(), allocate, &outcome};
+  if (host(&request, CatlassReply{keep, &outcome.error}) != 0)
+    fail(outcome.refusal.empty() ? outcome.error : outcome.refusal);
+}
+
+UserKernel host_kernel(CatlassUserKernel kernel, std::shared_ptr<void> state) {
+  return [=](const UserCall& call) {
+    call_host(call, [&](auto request, auto error) { return kernel(state.get(), request, error); });
+  };
 }
 
 }  // namespace
@@ -103,7 +117,23 @@ int catlass_rule_for(const char* const* keys, const char* const* values, size_t 
 int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKernel kernel, void* state,
                             CatlassReply reply) {
   return answer(reply, [&] {
-    register_user_kernel(op_type, name, [=](const UserCall& call) { call_user(kernel, state, call); });
+    register_user_kernel(op_type, name, host_kernel(kernel, {state, [](void*) {}}));
+    return std::string();
+  });
+}
+
+int catlass_register_ascend(CatlassBackend backend, CatlassReply reply) {
+  return answer(reply, [&] {
+    const std::shared_ptr<void> state(backend.state, backend.release);
+    register_ascend_backend([=](const std::string& op, const UserCall& constants) {
+      CatlassDeviceKernel built = {};
+      call_host(constants, [&](auto request, auto error) {
+        return backend.build(state.get(), op.c_str(), request, &built, error);
+      });
+      if (!built.state) return DeviceKernel{};
+      return DeviceKernel{host_kernel(backend.run, {built.state, backend.release}), built.device,
+                          built.compute, built.taken};
+    });
     return std::string();
   });
 }

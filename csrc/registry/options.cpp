@@ -68,7 +68,7 @@ int affinity_count() {
 
 std::vector<OptionHelp> Options::help() {
   return {
-      {"backend", "cpu", "where kernels run"},
+      {"backend", "cpu, ascend", "where kernels run; ascend has never run on an NPU"},
       {"isa", concat("auto, ", join(cpu::available_isas())), "the instruction set; auto takes the last"},
       {"compute", "auto, fp32, int8", "how activations meet quantized weights; auto follows each node"},
       {kOpRule + "<OpType>", "a kernel, or cpu_ep", "the kernel for every node of that type"},
@@ -100,7 +100,8 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
   options.threads = affinity_count();
   for (const auto& [key, value] : given) {
     if (key == "backend") {
-      check_choice(key, value, {"cpu"});
+      check_choice(key, value, {"cpu", "ascend"});
+      options.ascend = value == "ascend";
     } else if (key == "isa") {
       options.isa = cpu::resolve_isa(value);
     } else if (key == "compute") {
@@ -130,6 +131,8 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       fail_unknown(key);
     }
   }
+  // The back end takes nodes as the model stores them.
+  options.fuses &= !options.ascend;
   if (given.contains("tuning_file")) options.tuning = read_tuning(given.at("tuning_file"), options.isa);
   return options;
 }

@@ -28,6 +28,7 @@ struct OptionHelp {
 };
 
 struct Options {
+  bool ascend = false;
   std::string isa;
   std::optional<Compute> compute;  // unset: what each node asks for
   int threads = 1;

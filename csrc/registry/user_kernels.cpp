@@ -8,6 +8,8 @@ namespace {
 
 std::mutex mutex;
 std::map<std::string, std::map<std::string, UserKernel>> by_op;
+// Never destroyed, since it holds an object of an interpreter that ends first.
+Backend& ascend = *new Backend;
 
 }  // namespace
 
@@ -26,6 +28,19 @@ std::vector<std::string> user_kernel_names(const std::string& op_type) {
   std::vector<std::string> names;
   for (const auto& entry : by_op[op_type]) names.push_back(entry.first);
   return names;
+}
+
+void register_ascend_backend(Backend backend) {
+  const std::lock_guard lock(mutex);
+  // The former one goes with the argument, after the lock: releasing it waits for the interpreter.
+  ascend.swap(backend);
+}
+
+Backend ascend_backend() {
+  const std::lock_guard lock(mutex);
+  if (!ascend)
+    fail("backend=ascend runs through torch_npu, so open the model with catlass_ep.create_session");
+  return ascend;
 }
 
 }  // namespace catlass

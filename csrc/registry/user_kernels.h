@@ -25,4 +25,18 @@ void register_user_kernel(const std::string& op_type, const std::string& name, U
 UserKernel find_user_kernel(const std::string& op_type, const std::string& name);
 std::vector<std::string> user_kernel_names(const std::string& op_type);
 
+struct DeviceKernel {
+  UserKernel run;  // empty if the node stays on the CPU
+  std::string device, compute;
+  uint64_t taken = 0;  // a bit for each constant input that now lies on the device
+};
+
+// Builds a node's kernel from its op, with the domain, and a call in which only the constants have data.
+using Backend = std::function<DeviceKernel(const std::string& op, const UserCall& constants)>;
+
+// torch_npu is Python, so the Python package brings this back end.
+void register_ascend_backend(Backend backend);
+// Fails if none is registered.
+Backend ascend_backend();
+
 }  // namespace catlass

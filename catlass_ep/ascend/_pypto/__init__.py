@@ -1,0 +1,1 @@
+"""Tiled kernels in Huawei's PyPTO, and their verification without a device."""

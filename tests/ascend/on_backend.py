@@ -1,0 +1,187 @@
+"""backend=ascend, under emulation. `make test-ascend` runs this."""
+
+import gc
+import subprocess
+import sys
+import weakref
+from collections import Counter
+
+import numpy as np
+import pytest
+from cases import DECODER_CASES
+from library_cases import LIBRARY_CASES
+from models import mean_kl
+from nodes import OneNode, StockNode, assert_close, normal, our_session, random_weight, run_ours
+
+import catlass_ep
+from catlass_ep import custom_ops as ops
+from catlass_ep._session import node_records
+from catlass_ep.ascend._outbound import BUILDERS
+from catlass_ep.ascend._outbound.npu import Npu
+
+ASCEND = {"backend": "ascend"}
+OURS = [name.removeprefix("ai.catlass.") for name in BUILDERS if name.startswith("ai.catlass.")]
+FP16, BF16 = 4e-3, 3e-2  # as `compare` allows
+
+
+def on_ascend(case):
+    session = our_session(case.model, ASCEND)
+    assert [(record.kernel, record.isa) for record in node_records(session)] == [("ascend", "emulated")]
+    return run_ours(session, case.feeds)
+
+
+def runnable_cases(name, wanted=15):
+    """The ops' general cases, less those that the back end refuses."""
+    for seed in range(2000):
+        case = (DECODER_CASES | LIBRARY_CASES)[name](np.random.default_rng(seed))
+        if case.node.attributes.get_string("variant", "auto") == "reference":
+            continue
+        try:
+            our_session(case.model, ASCEND)
+        except catlass_ep.InputError as error:
+            assert "the Ascend back end cannot run this node, since" in str(error)
+            continue
+        yield case
+        if (wanted := wanted - 1) == 0:
+            return
+    raise AssertionError(f"the back end refuses nearly every {name}")
+
+
+@pytest.mark.parametrize("name", OURS)
+def test_node_matches_its_reference(name):
+    for case in runnable_cases(name):
+        # By blocks, the NPU's activations are fp16 and not int8.
+        changes = {"compute": "fp32"} if "k" in case.arguments and "Linear" in name else {}
+        by_token = case.arguments.get("compute") == "int8_token"
+        for found, expected in zip(on_ascend(case), case.reference(**changes), strict=True):
+            if found.dtype == np.int8:
+                assert (
+                    found.shape == expected.shape and np.abs(found - expected.astype(int)).max(initial=0) <= 1
+                )
+            else:
+                types = {str(getattr(x, "dtype", "")) for x in (found, *case.arguments.values())}
+                assert_close(found, expected, BF16 if by_token or types & {"bfloat16"} else FP16)
+
+
+def stock_cases(rng):
+    x, row = normal(rng, 2, 3, 64), lambda: normal(rng, 64)
+    weight = random_weight(rng, 24, 64, 4, zero_points=True, scale_type=np.float32)
+    sizes = {"K": 64, "N": 24, "bits": 4, "block_size": 32}
+    yield StockNode("com.microsoft.MatMulNBits", {"x": x, **weight}, weight, **sizes)
+    yield StockNode("MatMul", {"x": x.astype(np.float16), "w": normal(rng, 64, 5, dtype=np.float16)}, "w")
+    yield StockNode("RMSNormalization", {"x": x, "w": row()}, "w")
+    yield StockNode("SimplifiedLayerNormalization", {"x": x, "w": row()}, "w")
+    yield StockNode("LayerNormalization", {"x": x, "w": row(), "b": row()}, "wb", ("y", "mean", "inverse"))
+    skip, outputs = {"x": x, "skip": x[::-1].copy(), "w": row(), "b": row()}, ("y", "", "", "sum")
+    yield StockNode("com.microsoft.SkipSimplifiedLayerNormalization", skip, "wb", outputs)
+    yield StockNode("com.microsoft.SkipLayerNormalization", skip | {"c": row()}, "wbc", outputs)
+    for total, lengths in [(3, [2, 1]), (8, [7, 4])]:
+        inputs = {"qkv": normal(rng, 2, 3, 128), "k": None, "v": None}
+        inputs |= {name: normal(rng, 2, 2, 9, 16) for name in ("past_k", "past_v")}
+        inputs |= {"lengths": np.int32(lengths), "total": np.int32(total)}
+        inputs |= {name: normal(rng, 9, 8) for name in ("cos", "sin")}
+        settings = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "local_window_size": 4}
+        yield StockNode("com.microsoft.GroupQueryAttention", inputs, (), ("y", "new_k", "new_v"), **settings)
+
+
+def test_stock_nodes_match_the_cpu_back_end(rng):
+    cases = list(stock_cases(rng))
+    assert {case.op_type for case in cases} | set(OURS) == {name.rpartition(".")[2] for name in BUILDERS}
+    for case in cases:
+        for found, expected in zip(on_ascend(case), case.run(), strict=True):
+            assert_close(found, expected, FP16)
+
+
+@pytest.mark.parametrize("quant", ["w8a8", "w8a8-token"])
+def test_smollm_gives_the_cpu_back_ends_logits(smollm, quant):
+    # By blocks, the NPU leaves activations in fp16, which the CPU's fp32 stands for.
+    cpu = catlass_ep.LLM(smollm(quant), {"compute": "fp32"} if quant == "w8a8" else {})
+    llm = catlass_ep.LLM(smollm(quant), ASCEND)
+    tokens = cpu._tokenizer.encode(
+        "Paris is the capital of France, and Rome is the capital of Italy. One, two, three,", False, None
+    )
+    found, expected = llm.logits(tokens), cpu.logits(tokens)
+    # By token, the two sides round to int8 from slightly different floats, and so flip codes.
+    assert mean_kl(expected, found) < (1e-4 if quant == "w8a8" else 0.1)
+    assert list(llm.stream(tokens, 3)) == list(cpu.stream(tokens, 3))
+    ran = Counter((r.op_type, r.kernel == "ascend") for r in node_records(llm._decoder.session) if r.runs)
+    assert ran == {
+        ("QuantLinear", True): 121,
+        ("CachedAttention", True): 30,
+        ("RmsNorm", True): 61,
+        ("QuantEmbedding", False): 1,
+    }
+
+
+def test_paged_batches_give_the_cpu_back_ends_text(paged_export):
+    prompts = ["a b c", "d e f g h i"]
+    expected = catlass_ep.LLM(paged_export, {"compute": "fp32"}).generate(prompts, 5)
+    assert catlass_ep.LLM(paged_export, ASCEND).generate(prompts, 5) == expected
+
+
+@pytest.fixture
+def linear(rng):
+    return OneNode(ops.quant_linear, x=normal(rng, 2, 64), k=64, **random_weight(rng, 48, 64, 8))
+
+
+def test_weights_move_once_and_go_with_the_session(linear, monkeypatch):
+    moved, put = [], Npu.put
+
+    def watched(npu, array):
+        tensor = put(npu, array)
+        moved.append((array.shape, weakref.ref(tensor)))
+        return tensor
+
+    monkeypatch.setattr(Npu, "put", watched)
+    session = our_session(linear.model, ASCEND)
+    assert [shape for shape, _ in moved] == [(64, 48), (2, 48)]
+    for _ in range(3):
+        run_ours(session, linear.feeds)
+    assert [shape for shape, _ in moved[2:]] == [(2, 64)] * 3 and moved[0][1]() is not None
+    del session
+    gc.collect()
+    assert all(tensor() is None for _, tensor in moved)
+
+
+def test_a_node_that_it_cannot_run_fails_the_session_unless_a_rule_keeps_it(rng):
+    case = LIBRARY_CASES["Mla"](rng)
+    with pytest.raises(catlass_ep.InputError, match=r"Mla 'node'.*no kernel for this op.*kernel\.op\.Mla"):
+        our_session(case.model, ASCEND)
+    case.run(**ASCEND, **{"kernel.op.Mla": "flash"})
+
+
+def test_direct_calls_refuse_it(rng):
+    with pytest.raises(catlass_ep.InputError, match="backend=ascend is for sessions"):
+        catlass_ep.kernels.swi_glu(normal(rng, 2, 4), options=ASCEND)
+
+
+def in_new_process(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_without_a_device_session_creation_says_what_is_missing(tiny_export):
+    done = in_new_process(f"import catlass_ep; catlass_ep.LLM({str(tiny_export)!r}, {ASCEND})")
+    assert "InputError: backend=ascend needs an NPU, but torch_npu" in done.stderr
+    done = in_new_process(
+        "import onnxruntime as ort; from catlass_ep._plugin import ep_device\n"
+        f"options = ort.SessionOptions(); options.add_provider_for_devices([ep_device()], {ASCEND})\n"
+        f"ort.InferenceSession({str(tiny_export / 'model.onnx')!r}, options, enable_fallback=False)"
+    )
+    assert done.returncode == 1 and "open the model with catlass_ep.create_session" in done.stderr
+
+
+def test_nothing_imports_torch_npu_unasked(tiny_export):
+    done = in_new_process(
+        "import sys; asked = []\n"
+        "class Watch:\n    def find_spec(name, *_): asked.append(name)\n"
+        "sys.meta_path.insert(0, Watch)\n"
+        "import catlass_ep, catlass_ep.ascend, catlass_ep.export, catlass_ep._cli.main\n"
+        f"catlass_ep.LLM({str(tiny_export)!r}).generate('a', 2)\n"
+        "print('catlass_ep.ascend' in asked, {'torch', 'torch_npu', 'pypto'} & set(asked))"
+    )
+    assert done.stdout == "True set()\n", done.stderr
+
+
+def test_the_owners_command_passes_under_emulation(cli, tiny_export):
+    status, out, _ = cli("ascend", "check", tiny_export, "--emulate")
+    assert status == 0 and "ascend" in out and "PASSED" in out
