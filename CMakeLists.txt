@@ -62,6 +62,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_native NO_EXTRAS csrc/python/module.cpp)
 target_link_libraries(_native PRIVATE catlass_ep)
+target_link_options(_native PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/csrc/python/exports.map")
 set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
 
 install(TARGETS catlass_ep _native LIBRARY DESTINATION catlass_ep)

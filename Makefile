@@ -3,6 +3,10 @@ VENV ?= .venv
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 PROMPT ?= What is the capital of France?
 WERROR ?= OFF
+SECONDS ?= 1200
+SEED ?= 0
+ORT_VERSIONS ?= 1.25 1.30
+COMMA := ,
 
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
@@ -12,7 +16,8 @@ NATIVE := $(shell find csrc -type f) CMakeLists.txt pyproject.toml
 OUR_CXX := $(filter-out csrc/third_party/%,$(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.inl' -o -name '*.c'))
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/cmake -Ccmake.define.CATLASS_WERROR=$(WERROR)
 
-.PHONY: run test test-ascend test-full test-isas lint format docs bench
+.PHONY: run test test-ascend test-full test-isas test-sanitized test-races test-versions test-packages fuzz dist \
+	lint format docs bench always
 
 run: $(VENV)/.built
 	$(BIN)/catlass-ep generate "$(MODEL)" --prompt "$(PROMPT)"
@@ -28,13 +33,42 @@ ASCEND_TESTS := TORCH_DEVICE_BACKEND_AUTOLOAD=0 LD_LIBRARY_PATH=$(abspath $(ASCE
 test-ascend: $(ASCEND)/.ready
 	$(ASCEND_TESTS) -n 2 tests/ascend -o python_files='test_* on_backend.py on_torch_npu.py'
 
-# The PyPTO kernels, and the acceptance cases at full size. Then the kernel tests again, with more examples, under sanitizers.
-test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas)
+test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitized test-races fuzz test-versions test-packages
 	$(ASCEND_TESTS) tests/ascend/on_pypto.py
-	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/test_acceptance.py
-	$(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade --target build/sanitized \
-		-Cbuild-dir=build/cmake-sanitized -Cinstall.strip=false -Ccmake.define.CATLASS_SANITIZE=address,undefined .
-	$(BIN)/python tests/run_sanitized.py build/sanitized
+	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/test_acceptance.py tests/soak.py
+
+SANITIZED := $(BIN)/python tests/run_sanitized.py
+KERNEL_TESTS := definitions edges library_edges formats plugin repeatability stock_matmul stock_attention onnx_backend \
+	choosing_kernels tuning batching work_sharing
+test-sanitized: build/sanitized-address
+	$(SANITIZED) address $< -n 2 $(KERNEL_TESTS:%=tests/test_%.py)
+
+test-races: build/sanitized-thread
+	$(SANITIZED) thread $< tests/races.py
+
+fuzz: build/sanitized-address
+	CATLASS_FUZZ_SECONDS=$(SECONDS) CATLASS_FUZZ_SEED=$(SEED) $(SANITIZED) address $< -rP tests/fuzz
+
+# Always installed anew, since it holds a copy of the Python code too.
+build/sanitized-%: $(VENV)/.dev always
+	$(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade --target $@ -Cbuild-dir=build/cmake-$* \
+		-Cinstall.strip=false -Ccmake.define.CATLASS_SANITIZE=$(subst address,address$(COMMA)undefined,$*) .
+
+test-versions: $(ORT_VERSIONS:%=build/onnxruntime-%)
+	for folder in $(abspath $^); do PYTHONPATH=$$folder $(BIN)/pytest -q -n 2 --dist loadfile || exit 1; done
+
+build/onnxruntime-%: | $(VENV)/.dev
+	$(BIN)/pip install --quiet --no-deps --target $@ 'onnxruntime==$*.*'
+
+# An sdist, and from it a wheel, tagged for the oldest Linux that it runs on.
+dist: $(VENV)/.dev
+	rm -rf dist build/dist
+	$(BIN)/python -m build --outdir build/dist
+	$(BIN)/auditwheel repair --wheel-dir dist build/dist/*.whl
+	mv build/dist/*.tar.gz dist
+
+test-packages: dist
+	$(BIN)/pytest -q tests/packages.py
 
 # On x86-64: the Arm tiles under qemu-user, and AVX-VNNI's in AVX-512's encoding. Needs Debian's
 # g++-aarch64-linux-gnu and qemu-user.
@@ -64,7 +98,7 @@ docs: $(VENV)/.built
 
 # A missed target fails the command, but not before the other benchmarks have run.
 bench: $(VENV)/.dev
-	status=0; for name in decoder generation cliffs existing_models single_nodes operators; do \
+	status=0; for name in decoder generation cliffs existing_models single_nodes operators growth interrupts; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(VENV)/.tools:

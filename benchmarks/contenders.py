@@ -3,6 +3,7 @@
 Run as a program, it prints one runtime's seconds from loading to the first token, and its peak memory.
 """
 
+import functools
 import json
 import os
 import sys
@@ -28,6 +29,15 @@ def catlass_stream(folder: Path, threads: int, isa: str = "auto") -> Stream:
     return lambda prompt, count: llm.stream(prompt, count, ignore_eos=True)
 
 
+@functools.cache
+def _register_with_genai() -> None:
+    import onnxruntime_genai as genai
+
+    import catlass_ep
+
+    genai.register_execution_provider_library(catlass_ep.get_ep_name(), catlass_ep.get_library_path())
+
+
 def genai_stream(folder: Path, threads: int, our_isa: str | None = None) -> Stream:
     """On the CPU provider, or with ``our_isa`` on ours."""
     import onnxruntime_genai as genai
@@ -36,7 +46,7 @@ def genai_stream(folder: Path, threads: int, our_isa: str | None = None) -> Stre
     if our_isa is not None:
         import catlass_ep
 
-        genai.register_execution_provider_library(catlass_ep.get_ep_name(), catlass_ep.get_library_path())
+        _register_with_genai()
         config.clear_providers()
         config.append_provider(catlass_ep.get_ep_name())
         for key, value in {"isa": our_isa, "threads": str(threads)}.items():

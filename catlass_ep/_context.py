@@ -7,6 +7,7 @@ import numpy as np
 from catlass_ep import _graph_names as names
 from catlass_ep._arrays import Array
 from catlass_ep._decoder import CHUNK, BoundCache, Decoder, Logits
+from catlass_ep._errors import InputError
 from catlass_ep._pool import PAGE_TOKENS, Span, paged_feeds, pages_for
 
 
@@ -63,7 +64,13 @@ class Context:
         """Of a context that is still empty."""
         chunk = CHUNK if self._decoder.gives_every_position else 1
         self._is_long = self._decoder.is_long(len(tokens))
-        logits = np.empty((len(tokens), self._decoder.folder.vocabulary), np.float32)
+        try:
+            logits = np.empty(shape := (len(tokens), self._decoder.folder.vocabulary), np.float32)
+        except MemoryError:
+            size = 4 * shape[0] * shape[1] / 1e9
+            raise InputError(
+                f"the logits of {len(tokens)} tokens take {size:.1f} GB; there is no room"
+            ) from None
         for first in range(0, len(tokens), chunk):
             own = tokens[first : first + chunk]
             logits[first : first + chunk] = self._step(own, len(own), len(tokens))

@@ -1,6 +1,7 @@
 """A decoder's session, and the cache that it updates in place."""
 
 import contextlib
+import itertools
 import math
 import mmap
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ import onnxruntime as ort
 from catlass_ep import _graph_names as names
 from catlass_ep._arrays import Array
 from catlass_ep._errors import InputError, plain_ort_errors
+from catlass_ep._interruptible import run_interruptibly
 from catlass_ep._model_folder import ModelFolder
 from catlass_ep._session import Options, create_session, quiet_session_options
 
@@ -19,6 +21,8 @@ Logits = npt.NDArray[np.float32]
 
 # Tokens in one run of the graph, which bounds the memory for activations.
 CHUNK = 512
+# A run of so few tokens ends soon enough for Ctrl-C to wait for it.
+_QUICK_TOKENS = 32
 # Huge pages make attention faster, but the first token then touches the whole cache.
 _HUGE_PAGE_CACHE_BYTES = 256 << 20
 # Linux's MAP_NORESERVE, which Python names only from 3.13 on. Most of a long context is never touched.
@@ -110,8 +114,8 @@ class BoundCache:
         self._decoder = decoder
         self._binding = decoder.session.io_binding()
         shapes = decoder.cache_shapes(pages, tokens)
-        ends = np.cumsum([math.prod(shape) for shape in shapes])
-        self._memory = _untouched(int(ends[-1]) * decoder.cache_type.itemsize).view(decoder.cache_type)
+        ends = list(itertools.accumulate(map(math.prod, shapes)))
+        self._memory = _untouched(ends[-1] * decoder.cache_type.itemsize).view(decoder.cache_type)
         arrays = np.split(self._memory, ends[:-1])
         for (past, present), array, shape in zip(decoder.folder.cache_names, arrays, shapes, strict=True):
             value = ort.OrtValue.ortvalue_from_numpy(array.reshape(shape))
@@ -125,7 +129,10 @@ class BoundCache:
             for name, array in feeds.items():
                 binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
             binding.bind_output(folder.logits_name)
-            self._decoder.session.run_with_iobinding(binding)
+            if feeds[folder.ids_name].size > _QUICK_TOKENS:
+                run_interruptibly(self._decoder.session, binding)
+            else:
+                self._decoder.session.run_with_iobinding(binding)
         # Outputs come in the order of their first binding, so the logits follow the cache.
         logits = binding.get_outputs_as_ortvaluevector()[len(folder.cache_names)].numpy()
         if logits.shape[-1] != folder.vocabulary:

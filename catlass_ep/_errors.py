@@ -29,6 +29,10 @@ def plain_ort_errors(where: str) -> Iterator[None]:
     """Turns onnxruntime's errors, which share no base class, into InputError without their preamble."""
     try:
         yield
+    except UnicodeDecodeError as error:
+        # Its message quotes a name or an attribute that is no UTF-8.
+        message = bytes(error.object).decode(errors="backslashreplace")
+        raise InputError(f"{where}: {_ORT_PREAMBLE.sub('', message).strip()}") from None
     except Exception as error:
         if not (type(error).__module__.startswith("onnxruntime") or type(error) is RuntimeError):
             raise

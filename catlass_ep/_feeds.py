@@ -3,6 +3,7 @@
 import difflib
 import os
 import zipfile
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,7 +22,7 @@ def load_feeds(path: str | os.PathLike[str]) -> Feeds:
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             return dict(arrays)
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {path} as an .npz file of arrays: {error}") from None
 
 

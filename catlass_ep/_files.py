@@ -3,24 +3,25 @@
 import codecs
 import itertools
 import json
-import math
 import os
 import tempfile
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from catlass_ep._errors import InputError, check_count
 
 T = TypeVar("T")
 
-_MAX_TEXT_BYTES = 16 << 20
+MAX_TEXT_BYTES = 16 << 20
+_MAX_JSON_BYTES = 64 << 20
+_LARGEST_FLOAT = 3.4e38  # of fp32
+_LARGEST_COUNT = 2**31 - 1
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    text = read_text(path, _MAX_JSON_BYTES)
     try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(content, dict):
@@ -28,19 +29,29 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_text(path: Path, limit: int = _MAX_TEXT_BYTES, keep_damage: bool = False) -> str:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES, keep_damage: bool = False) -> str:
+    """As ``text_from``."""
+    try:
+        with path.open("rb") as file:
+            _check_size(path, os.fstat(file.fileno()).st_size, limit)
+            return text_from(file, path, limit, keep_damage)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _check_size(path: object, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{path} is longer than {limit >> 20} MiB, which is its limit")
+
+
+def text_from(file: BinaryIO, path: object, limit: int = MAX_TEXT_BYTES, keep_damage: bool = False) -> str:
     """UTF-8, or UTF-16 or UTF-32 with or without a byte order mark. Every line ends in a line feed.
 
     With ``keep_damage``, zero bytes stay, and bytes that are no UTF-8 become lone surrogates.
     """
-    try:
-        with path.open("rb") as file:
-            # In pieces, since one read would set the whole limit aside.
-            data = b"".join(itertools.islice(iter(lambda: file.read(1 << 20), b""), (limit >> 20) + 1))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > limit:
-        raise InputError(f"{path} is longer than {limit >> 20} MiB, which is the limit for a text")
+    # In pieces, since one read would set the whole limit aside.
+    data = b"".join(itertools.islice(iter(lambda: file.read(1 << 20), b""), (limit >> 20) + 1))
+    _check_size(path, len(data), limit)
     # json's guess looks at the byte order mark, and else at the zero bytes of the first character.
     encoding = json.detect_encoding(data)
     try:
@@ -71,6 +82,8 @@ def inside(folder: Path, name: str) -> Path:
     """The path of a file that a config names."""
     if PurePath(name).is_absolute() or ".." in PurePath(name).parts:
         raise InputError(f"a config in {folder} names '{name}', which is outside that folder")
+    if not name.isprintable() or len(name.encode()) > 255:
+        raise InputError(f"a config in {folder} names {name[:80]!r}, which is no file's name")
     return folder / name
 
 
@@ -96,13 +109,17 @@ class Fields:
     def section(self, key: str) -> "Fields":
         return Fields(self.where, self.get(key, dict, {}))
 
-    def count(self, key: str, default: int | None = None) -> int:
-        return check_count(f"{key} in {self.where}", self._value(key, default))
+    def count(self, key: str, default: int | None = None, most: int = _LARGEST_COUNT, lowest: int = 1) -> int:
+        if (value := check_count(f"{key} in {self.where}", self._value(key, default), lowest)) > most:
+            raise InputError(f"{key} in {self.where} is {value}, but the limit is {most}")
+        return value
 
     def positive(self, key: str, default: float | None = None) -> float:
         value = self._value(key, default)
-        if not isinstance(value, int | float) or not 0 < value < math.inf:
-            raise InputError(f"{key} in {self.where} is {value!r}, but must be a positive number")
+        if not isinstance(value, int | float) or not 0 < value <= _LARGEST_FLOAT:
+            raise InputError(
+                f"{key} in {self.where} is {value!r}, but must be a positive number that fp32 holds"
+            )
         return float(value)
 
     def token_ids(self, key: str) -> list[int]:

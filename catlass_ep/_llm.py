@@ -124,7 +124,7 @@ class LLM:
 
     @functools.cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._folder.path)
+        return Tokenizer(self._folder.path, self._folder.context)
 
     def _encode(self, prompt: str, chat_template: bool, system: str | None) -> list[int]:
         if not isinstance(prompt, str):

@@ -10,6 +10,8 @@ from catlass_ep._hub import is_hub_id
 from catlass_ep._progress import note
 from catlass_ep._version import FORMAT_VERSION
 
+MOST_LAYERS = 4096
+
 
 @dataclass(frozen=True)
 class ModelFolder:
@@ -63,7 +65,7 @@ def open_folder(source: str | os.PathLike[str], paged: bool = False) -> ModelFol
         logits_name=outputs.get("logits", str, "logits"),
         cache_names=[
             (past.replace("%d", str(layer)), present.replace("%d", str(layer)))
-            for layer in range(decoder.count("num_hidden_layers"))
+            for layer in range(decoder.count("num_hidden_layers", most=MOST_LAYERS))
             for past, present in patterns
         ],
     )

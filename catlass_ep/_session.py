@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import json
 import os
+import re
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -52,9 +53,14 @@ class NodeRecord:
 
 
 def option_texts(options: Options | None) -> dict[str, str]:
-    return {
+    texts = {
         key: str(int(value) if isinstance(value, bool) else value) for key, value in (options or {}).items()
     }
+    for key, text in texts.items():
+        # Native code would end the text at a zero, and cannot take a lone surrogate.
+        if not isinstance(key, str) or re.search("[\0\ud800-\udfff]", key + text):
+            raise InputError(f"option {key!r} is {text!r}, but both must be valid text")
+    return texts
 
 
 def checked_options(options: Options | None) -> dict[str, str]:
@@ -91,7 +97,7 @@ def open_session(
     model: Any, options: Options | None, sess_options: ort.SessionOptions
 ) -> ort.InferenceSession:
     """Accepts node rules that match nothing, as most do in a piece of a model."""
-    provider_options = checked_options(options)
+    device, provider_options = ep_device(), checked_options(options)
     source, label = model_source(model), label_of(model)
     if sess_options.has_providers():
         raise InputError("sess_options already has a provider; give each session a new SessionOptions")
@@ -109,7 +115,7 @@ def open_session(
         from catlass_ep._inlining import inline_for_cpu_ep
 
         source = inline_for_cpu_ep(source, label, rules, provider_options, sess_options)
-    sess_options.add_provider_for_devices([ep_device()], provider_options)
+    sess_options.add_provider_for_devices([device], provider_options)
     record = _native.Record()
     try:
         with record, plain_ort_errors(label):

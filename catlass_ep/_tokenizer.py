@@ -1,39 +1,42 @@
 """Text to tokens and back, with the model's chat template."""
 
-import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import jinja2
 import tokenizers
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from catlass_ep._errors import InputError
-from catlass_ep._files import read_json
+from catlass_ep._files import read_json, read_text
+from catlass_ep._template import compile_template, render
 
 Message = Mapping[str, Any]
 
+_MAX_TOKENIZER_BYTES = 256 << 20
+_MAX_TEMPLATE_BYTES = 1 << 20
+
 
 class Tokenizer:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, context: int = 0) -> None:
+        """With a ``context``, a text that is far too long for it is refused from its start alone."""
+        self._folder, self._context = folder, context
         path = folder / "tokenizer.json"
         if not path.is_file():
             raise InputError(f"{folder} has no tokenizer.json, so it takes token ids but not text")
+        description = read_text(path, _MAX_TOKENIZER_BYTES)
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
+            self._tokenizer = tokenizers.Tokenizer.from_str(description)
         except Exception as error:  # the library raises nothing narrower
             raise InputError(f"{path} is no valid tokenizer: {error}") from None
         # A file may ask for these, and they would cut or pad a prompt in silence.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._config: dict[str, Any] = {}
-        for name in ("special_tokens_map.json", "tokenizer_config.json"):
-            if (folder / name).is_file():
-                self._config |= read_json(folder / name)
+        paths = folder / "special_tokens_map.json", folder / "tokenizer_config.json"
+        tokens, config = (read_json(path) if path.is_file() else {} for path in paths)
+        # As in transformers, the older file wins unless the newer one lists the tokens itself.
+        self._config = tokens | config if "added_tokens_decoder" in config else config | tokens
 
     def encode(self, prompt: str, use_template: bool, system: str | None) -> list[int]:
         """Wraps the prompt as a user's turn, if the model has a chat template."""
@@ -63,15 +66,26 @@ class Tokenizer:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the prompt is not valid Unicode: it holds {text[error.start]!r}") from None
-        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+        length = 16 * self._context
+        while 0 < length < len(text):
+            # Cutting a text changes only its last few tokens.
+            if (count := len(self._encoded(text[:length], False))) > 2 * self._context:
+                raise InputError(
+                    f"the prompt has over {count} tokens, but the model's context holds {self._context}"
+                )
+            length *= 2
+        return self._encoded(text, add_special_tokens)
+
+    def _encoded(self, text: str, add_special_tokens: bool) -> list[int]:
+        try:
+            return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+        except Exception as error:  # as above
+            raise InputError(f"the tokenizer of {self._folder} failed: {error}") from None
 
     @cached_property
     def _template(self) -> str | None:
         if (path := self._folder / "chat_template.jinja").is_file():
-            try:
-                return path.read_text("utf-8-sig")
-            except UnicodeDecodeError as error:
-                raise InputError(f"{path} is not UTF-8: {error}") from None
+            return read_text(path, _MAX_TEMPLATE_BYTES)
         template = self._config.get("chat_template")
         if isinstance(template, list):
             named = (
@@ -86,19 +100,9 @@ class Tokenizer:
 
     @cached_property
     def _compiled(self) -> jinja2.Template | None:
-        # The settings and helpers are those that transformers gives a template.
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = lambda value, **style: json.dumps(
-            value, **{"ensure_ascii": False, **style}
-        )
-        environment.globals.update(
-            raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
-        )
         try:
-            return None if self._template is None else environment.from_string(self._template)
-        except (jinja2.TemplateError, RecursionError) as error:
+            return None if self._template is None else compile_template(self._template)
+        except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError) as error:
             raise InputError(f"the chat template of {self._folder} failed: {error}") from None
 
     def _render(self, messages: Sequence[Message]) -> str:
@@ -109,10 +113,8 @@ class Tokenizer:
             if key.endswith("_token") and isinstance(value, str | dict)
         }
         try:
-            return template.render(messages=messages, add_generation_prompt=True, **special)
+            return render(
+                template, messages=messages, add_generation_prompt=True, tools=None, documents=None, **special
+            )
         except Exception as error:  # a template can raise anything
             raise InputError(f"the chat template of {self._folder} failed: {error}") from None
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)

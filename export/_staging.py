@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from catlass_ep._errors import InputError
+from catlass_ep._files import inside
 
 _PREFIX = ".catlass-partial-"
 _PREVIOUS = "previous"
@@ -73,7 +74,7 @@ def _discard(work: Path, folder: Path) -> None:
     if main_file and (work / "new" / main_file).exists():
         for name in others:
             if not (work / "new" / name).exists():
-                os.replace(folder / name, work / "new" / name)
+                os.replace(inside(folder, name), work / "new" / name)
         for path in sorted((work / _PREVIOUS).iterdir(), key=lambda path: path.name == main_file):
             os.replace(path, folder / path.name)
     (work / _PLAN).unlink(missing_ok=True)

@@ -1,25 +1,9 @@
-"""Runs the kernel tests on a sanitized build that `make test-full` installed in the given folder."""
+"""Runs pytest, with the other arguments, on a sanitized build: run_sanitized.py address|thread FOLDER ..."""
 
 import os
 import subprocess
 import sys
 import sysconfig
-
-TESTS = [
-    "definitions",
-    "edges",
-    "library_edges",
-    "formats",
-    "plugin",
-    "repeatability",
-    "stock_matmul",
-    "stock_attention",
-    "onnx_backend",
-    "choosing_kernels",
-    "tuning",
-    "batching",
-    "work_sharing",
-]
 
 
 def runtime(name):
@@ -28,13 +12,15 @@ def runtime(name):
     ).strip()
 
 
+kind, build, *arguments = sys.argv[1:]
 environment = os.environ | {
     # -S and -P below keep the editable install and the checkout from shadowing the sanitized build.
-    "PYTHONPATH": os.pathsep.join([os.path.abspath(sys.argv[1]), sysconfig.get_path("purelib")]),
-    "LD_PRELOAD": f"{runtime('libasan.so')} {runtime('libstdc++.so')}",
-    "ASAN_OPTIONS": "detect_leaks=0",
-    "CATLASS_TEST_EXAMPLES": os.environ.get("CATLASS_TEST_EXAMPLES", "200"),
+    "PYTHONPATH": os.pathsep.join([os.path.abspath(build), sysconfig.get_path("purelib")]),
+    "LD_PRELOAD": f"{runtime(f'lib{kind[0]}san.so')} {runtime('libstdc++.so')}",
+    # Recording a stack for each of Python's allocations would take most of the time.
+    "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=1024"
+    ":malloc_context_size=0",
+    "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:halt_on_error=1",
 }
-files = [f"tests/test_{name}.py" for name in TESTS]
-command = [sys.executable, "-S", "-P", "-m", "pytest", "-q", "--capture=sys", "-m", "not memory", *files]
+command = [sys.executable, "-S", "-P", "-m", "pytest", "-q", "--capture=sys", "-m", "not memory", *arguments]
 sys.exit(subprocess.run(command, env=environment).returncode)

@@ -12,6 +12,7 @@ from catlass_ep._batch.worker import Job
 from catlass_ep._chat import Chat
 from catlass_ep._cli.shared import BAD_INPUT, add_option_arguments, options_of, print_json
 from catlass_ep._errors import InputError
+from catlass_ep._files import MAX_TEXT_BYTES, text_from
 from catlass_ep._hub import is_hub_id
 from catlass_ep._llm import BATCH_SIZE, LLM
 from catlass_ep._progress import note
@@ -26,7 +27,7 @@ _RESET = "/reset"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an exported folder, or a hub id, which is exported once into a cache")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("-p", "--prompt", help="default: read UTF-8 text from standard input")
+    source.add_argument("-p", "--prompt", help="default: read it from standard input")
     source.add_argument(
         "--prompts", type=Path, metavar="FILE", help="one on each line, as text or JSON; gives JSON Lines"
     )
@@ -129,8 +130,10 @@ def _turns() -> Iterator[str]:
     while True:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.buffer.readline()):
+        if not (line := sys.stdin.buffer.readline(MAX_TEXT_BYTES)):
             return
+        if b"\0" in line or len(line) == MAX_TEXT_BYTES:
+            raise InputError(f"--chat needs lines of UTF-8, each below {MAX_TEXT_BYTES >> 20} MiB")
         if text := line.decode("utf-8-sig", "surrogateescape").rstrip():
             yield text
 
@@ -167,10 +170,7 @@ def _rate(count: int, rate: float | None) -> str:
 def _read_prompt() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         raise InputError("there is no prompt: give --prompt, or pipe text in")
-    try:
-        text = sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
-    except UnicodeDecodeError as error:
-        raise InputError(f"standard input is not UTF-8: {error}") from None
+    text = text_from(sys.stdin.buffer, "standard input").rstrip("\n")
     if not text:
         raise InputError("there is no prompt: standard input is empty, and --prompt was not given")
     return text

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <new>
 
 #include "core/range.h"
 
@@ -16,7 +17,11 @@ class Buffer {
   Buffer() = default;
   // Aligning by hand lets the allocator reuse a freed block; glibc's aligned allocation fragments the heap.
   explicit Buffer(int64_t count)
-      : storage_(new char[static_cast<size_t>(checked_product(count, sizeof(T))) + kCacheLine]) {}
+      : storage_(
+            new (std::nothrow) char[static_cast<size_t>(checked_product(count, sizeof(T))) + kCacheLine]) {
+    // The throwing form would end the process under AddressSanitizer.
+    if (!storage_) throw std::bad_alloc();
+  }
 
   T* data() const {
     const auto address = reinterpret_cast<uintptr_t>(storage_.get());

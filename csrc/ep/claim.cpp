@@ -46,6 +46,9 @@ class Claimer {
       }
     } catch (const InvalidArgument& error) {
       record.refusal = error.what();
+    } catch (const std::bad_alloc&) {
+      // onnxruntime would only log an error, and move the whole graph to the CPU provider.
+      record.refusal = "out of memory";
     } catch (const std::runtime_error& error) {
       // Such as a data file that cannot be read, which onnxruntime goes on to report itself.
       record.reason = error.what();

@@ -53,7 +53,9 @@ class CustomOp final : public OrtCustomOp {
   static const CustomOp& of(const OrtCustomOp* self) { return *static_cast<const CustomOp*>(self); }
 
   OrtStatus* create_kernel(const OrtKernelInfo* info, void** kernel) const {
-    return guard(api_, label(op_.type, read_node_name(api_, info)), [&] {
+    std::string where;
+    return guard(api_, where, [&] {
+      where = label(op_.type, read_node_name(api_, info));
       OrtKeyValuePairs* config = nullptr;
       check(api_, api_.KernelInfo_GetConfigEntries(info, &config));
       const Owned<OrtKeyValuePairs> owned(config, api_.ReleaseKeyValuePairs);

@@ -57,7 +57,7 @@ class FusedKernel final : public OrtNodeComputeInfo {
 OrtStatus* compile_group(const OrtApi& api, const OrtGraph* graph, const OrtNode* fused,
                          const Options& options, std::shared_ptr<SessionRecord> session,
                          OrtNodeComputeInfo*& kernel) noexcept {
-  std::string where = kProviderName;
+  std::string where;
   return guard(api, where, [&] {
     for (const GraphNode& node : GraphNode::all(api, graph)) {
       const NodeRecord& record = record_of(node, *session);

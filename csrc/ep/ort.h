@@ -34,9 +34,10 @@ inline bool succeeded(const OrtApi& api, OrtStatus* status) {
 }
 
 // Runs a callback's body and turns its exception into a status that starts with `where`. The code is always
-// ORT_INVALID_ARGUMENT, because after some others onnxruntime quietly retries on the CPU provider.
-template <class Body>
-OrtStatus* guard(const OrtApi& api, const std::string& where, Body body) noexcept {
+// ORT_INVALID_ARGUMENT, because after some others onnxruntime quietly retries on the CPU provider. `where`
+// must exist already, or be filled in by the body, since making a string can itself throw.
+template <class Where, class Body>
+OrtStatus* guard(const OrtApi& api, const Where& where, Body body) noexcept {
   try {
     try {
       body();

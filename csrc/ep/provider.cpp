@@ -76,7 +76,9 @@ void Provider::register_kernel(const OpDef& op) {
   const OrtKernelCreateFunc create = [](void* state, const OrtKernelInfo* info, OrtKernelImpl** kernel) {
     const Provider& provider = static_cast<Registration*>(state)->provider;
     const OpDef& op = static_cast<Registration*>(state)->op;
-    return guard(provider.api_, label(op.type, read_node_name(provider.api_, info)), [&] {
+    std::string where;
+    return guard(provider.api_, where, [&] {
+      where = label(op.type, read_node_name(provider.api_, info));
       *kernel = new NodeKernel(provider.api_, op, read_node(provider.api_, op, info), provider.options_,
                                provider.record_);
     });

@@ -103,7 +103,7 @@ OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
   OptionMap options;
   for (size_t i = 0; i < count; ++i) {
     const std::string_view key = keys[i];
-    if (key == kDequantizedLevel) options.emplace(key, values[i]);
+    if (key == kDequantizedLevel || key == kSavesContext) options.emplace(key, values[i]);
     if (key.starts_with(kOptionPrefix)) options.emplace(key.substr(kOptionPrefix.size()), values[i]);
   }
   return options;

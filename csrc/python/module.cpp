@@ -23,8 +23,10 @@ std::string ask(Request request) {
                                 static_cast<std::string*>(state)->assign(data, size);
                               },
                               &text};
-  if (request(reply) != 0) throw py::value_error(text);
-  return text;
+  if (request(reply) == 0) return text;
+  // A message may quote bytes of a file that are no UTF-8.
+  const py::gil_scoped_acquire lock;
+  throw py::value_error(py::bytes(text).attr("decode")("utf-8", "backslashreplace").cast<std::string>());
 }
 
 // Calls a function of the private API that starts with the options.

@@ -26,7 +26,8 @@ int answer(CatlassReply reply, Body body) {
     reply.take(reply.state, text.data(), text.size());
     return 0;
   } catch (const std::exception& error) {
-    reply.take(reply.state, error.what(), std::strlen(error.what()));
+    const char* message = dynamic_cast<const std::bad_alloc*>(&error) ? "out of memory" : error.what();
+    reply.take(reply.state, message, std::strlen(message));
     return 1;
   }
 }

@@ -116,7 +116,10 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       check_choice(key, value, {"0", "1"});
       (key == "strict" ? options.strict : options.check) = value == "1";
     } else if (key == "_fuse") {
-      options.fuses = value != "0";
+      options.fuses &= value != "0";
+    } else if (key == kSavesContext) {
+      // onnxruntime would want a node to save for each fused group.
+      options.fuses &= value != "1";
     } else if (key == kDequantizedLevel) {
       options.dequantized_int8 = value == "4";
     } else if (key == "tuning_file") {

@@ -18,7 +18,8 @@ using KernelsByOp = std::map<std::string, std::vector<std::string>>;
 // In a rule, leaves the node to onnxruntime's CPU provider.
 constexpr const char* kCpuProvider = "cpu_ep";
 
-// onnxruntime's own config entry, which is read along with ours.
+// onnxruntime's own config entries, which are read along with ours.
+constexpr const char* kSavesContext = "ep.context_enable";
 constexpr const char* kDequantizedLevel = "session.qdq_matmulnbits_accuracy_level";
 
 struct OptionHelp {

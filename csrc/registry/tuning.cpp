@@ -24,6 +24,17 @@ std::string trimmed(const std::string& text) {
   return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r") + 1 - first);
 }
 
+// Without its byte order mark. Of UTF-16 only ASCII survives, which is all that lines but comments may hold.
+std::string decoded(const std::string& bytes) {
+  const bool big_endian = bytes.starts_with("\xfe\xff");
+  if (!big_endian && !bytes.starts_with("\xff\xfe"))
+    return bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0);
+  std::string text;
+  for (size_t i = 2; i + 1 < bytes.size(); i += 2)
+    text += bytes[i + !big_endian] ? '\x7f' : bytes[i + big_endian];
+  return text;
+}
+
 // Leaves out blank lines and comments.
 std::vector<Line> read_lines(const std::string& path) {
   std::error_code error;
@@ -32,10 +43,11 @@ std::vector<Line> read_lines(const std::string& path) {
   if (size > kMaxBytes) fail("the tuning file ", path, " has ", size, " bytes, and the limit is ", kMaxBytes);
   std::ifstream file(path);
   if (!file) fail("cannot read the tuning file ", path);
+  std::istringstream content(decoded(std::string(std::istreambuf_iterator<char>(file), {})));
   std::vector<Line> lines;
   int number = 0;
-  for (std::string text; std::getline(file, text);) {
-    if (++number == 1 && text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  for (std::string text; std::getline(content, text);) {
+    ++number;
     text = trimmed(text);
     if (text.empty() || text[0] == '#') continue;
     if (std::any_of(text.begin(), text.end(),

@@ -119,7 +119,10 @@ def read_config(name: str, config: dict[str, Any]) -> tuple[DecoderConfig, list[
             f"{name} has an unsupported architecture (model_type {kind!r}, architectures "
             f"{config.get('architectures')}); the exporter needs {needed}"
         )
-    own = ConfigFields(where, config).get("text_config", dict) if kind == "gemma3" else config
+    own = config
+    if kind == "gemma3":
+        # transformers caps the logits only in the model that has no images.
+        own = ConfigFields(where, config).get("text_config", dict) | {"final_logit_softcapping": None}
     defaults = {key: value for key, value in family.defaults.items() if key not in own}
     fields = ConfigFields(where, own | defaults)
     fields.require(_ONLY_VALUES)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from catlass_ep._errors import InputError, check_choice, check_count
+from catlass_ep._errors import InputError, check_choice
 from catlass_ep._files import Fields
 
 # They concern training, generation, other heads or bookkeeping.
@@ -30,7 +30,7 @@ class ConfigFields(Fields):
         return self.get(key, bool, default)
 
     def count_or_zero(self, key: str) -> int:
-        return check_count(f"{key} in {self.where}", self._value(key, 0), 0)
+        return self.count(key, 0, lowest=0)
 
     def positive_or_zero(self, key: str) -> float:
         return self.positive(key) if self._value(key, 0) else 0.0

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from catlass_ep._errors import InputError, check_choice
+from catlass_ep._model_folder import MOST_LAYERS
 from catlass_ep.export._families.description import DecoderConfig, Layer, Rotary
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.rotary import read_rotary, rope_section
@@ -16,7 +17,6 @@ _ACTIVATIONS = {
     "gelu_pytorch_tanh": "gelu",
     "gelu_new": "gelu",
 }
-_MOST_LAYERS = 4096
 
 
 def head_size(fields: ConfigFields) -> int:
@@ -37,12 +37,10 @@ def llama(fields: ConfigFields) -> DecoderConfig:
 def llama_with(
     fields: ConfigFields, rotary: Rotary | None, activation_key: str = "hidden_act"
 ) -> DecoderConfig:
-    heads, layers = fields.count("num_attention_heads"), fields.count("num_hidden_layers")
+    heads, layers = fields.count("num_attention_heads"), fields.count("num_hidden_layers", most=MOST_LAYERS)
     kv_heads = fields.count("num_key_value_heads", heads)
     if heads % kv_heads:
         raise InputError(f"{fields.where} has {heads} heads, which is no multiple of its {kv_heads} KV heads")
-    if layers > _MOST_LAYERS:
-        raise InputError(f"{fields.where} has {layers} layers, but the limit is {_MOST_LAYERS}")
     return DecoderConfig(
         vocabulary=fields.count("vocab_size"),
         hidden=fields.count("hidden_size"),

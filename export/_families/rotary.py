@@ -15,6 +15,7 @@ from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._families.description import Rotary
 from catlass_ep.export._families.fields import ConfigFields
 
+_MOST_TURNED = 1 << 16
 _KEYS = (
     *(
         "rope_type",
@@ -57,6 +58,8 @@ def read_rotary(
         raise InputError(
             f"{fields.where} makes the rotary embedding turn {size} elements, but it needs pairs"
         )
+    if size > _MOST_TURNED:
+        raise InputError(f"{fields.where} has heads of {size} elements, but the limit is {_MOST_TURNED}")
     rope = ConfigFields(fields.where, section)
     kind = rope.choice("rope_type", _SCALINGS, rope.get("type", str, "default"))
     theta = rope.positive("rope_theta", fields.positive(theta_key, 10000.0))

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <vector>
 
 #include "core/buffer.h"
@@ -64,7 +65,8 @@ class Shares {
   std::vector<Share> shares_;
 };
 
-// Calls work(lane, item) once for each item in [0, items), with lane < lanes.
+// Calls work(lane, item) once for each item in [0, items), with lane < lanes. What it throws reaches the
+// caller.
 template <class Work>
 void for_each_item(const Executor& executor, int lanes, int64_t items, Work work,
                    const Reads* reads = nullptr) {
@@ -76,12 +78,19 @@ void for_each_item(const Executor& executor, int lanes, int64_t items, Work work
   struct Job {
     Shares shares;
     Work& work;
+    std::atomic_flag failed = {};
+    std::exception_ptr error = nullptr;
   } job = {Shares(lanes, items), work};
   const auto task = [](void* state, size_t lane) {
     Job& job = *static_cast<Job*>(state);
-    for (int64_t item; (item = job.shares.next(lane)) >= 0;) job.work(static_cast<int>(lane), item);
+    try {
+      for (int64_t item; (item = job.shares.next(lane)) >= 0;) job.work(static_cast<int>(lane), item);
+    } catch (...) {
+      if (!job.failed.test_and_set()) job.error = std::current_exception();
+    }
   };
   executor.run({lanes, task, &job, items, reads});
+  if (job.error) std::rethrow_exception(job.error);
 }
 
 }  // namespace catlass::cpu

@@ -47,6 +47,7 @@ class Attention final : public Adapter {
       score_stage_ = static_cast<ScoreStage>(mode);
     }
     if (node.input(kLengths) && node.input(kPastKey)) fail("nonpad_kv_seqlen cannot be used with past_key");
+    if (softcap_ < 0) decline("its softcap is negative");
     require_same_type(node, {kK, kPastKey});
     require_same_type(node, {kV, kPastValue});
     if (node.integer("softmax_precision") == static_cast<int>(DType::kFloat64))

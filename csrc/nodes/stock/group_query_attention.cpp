@@ -17,6 +17,7 @@ class GroupQueryAttention final : public Adapter {
     if (node.integer("smooth_softmax") > 0) decline("smooth_softmax is not supported");
     if (node.input(kKey).shape.rank() == 3 && node.input(kKey).shape[1] == 0)
       decline("it only reads another node's cache");
+    if (node.real("softcap") < 0) decline("its softcap is negative");
     if (window_ == 0) decline("local_window_size=0 is not supported");
     if (!node.has_output(1) || !node.has_output(2)) decline("it has no present key or value");
     if (rotates_ && !(node.input(kCos) && node.input(kSin)))

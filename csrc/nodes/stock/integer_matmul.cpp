@@ -88,6 +88,13 @@ class IntegerMatmul final : public Adapter {
     const StaticInput& a_scale = node.input(form.a_scale);
     if (a_scale && (!a_scale.has_shape || (a_scale.shape.rank() > 0 && a_scale.shape != Shape{1})))
       decline("A has more than one scale");
+    // onnxruntime's own fusions may write one for each row of A here.
+    const StaticInput& b_scale = node.input(form.b_scale);
+    const auto is_one = [](int64_t size) { return size == 1; };
+    if (b_scale &&
+        (!b_scale.has_shape ||
+         (b_scale.shape.rank() > 1 && !std::all_of(b_scale.shape.begin(), b_scale.shape.end() - 1, is_one))))
+      decline("B's scales may not lie along its columns");
     return node;
   }
 

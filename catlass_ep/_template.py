@@ -1,0 +1,79 @@
+"""Renders a chat template, which is a stranger's code, in Jinja's sandbox and within limits."""
+
+import json
+import sys
+from datetime import datetime
+from types import FrameType
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2.ext import Extension
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+_MOST_STEPS = 5_000_000
+_MOST_ITEMS = 64 << 20
+_MOST_BITS = 1 << 16
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    # One of these could take hours or all memory in a single step.
+    intercepted_binops = frozenset(["*", "**", "+"])
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if isinstance(left, int) and isinstance(right, int):
+            bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
+            is_large = bits > _MOST_BITS
+        else:
+            sizes = [
+                len(x) if hasattr(x, "__len__") else x if isinstance(x, int) else 0 for x in (left, right)
+            ]
+            is_large = (sizes[0] * sizes[1] if operator == "*" else sum(sizes)) > _MOST_ITEMS
+        if is_large:
+            _refuse(f"the result of a {operator} is too large")
+        return super().call_binop(context, operator, left, right)
+
+
+class _Generation(Extension):
+    """A block that marks the assistant's text for training, and changes nothing."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Any) -> Any:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def compile_template(source: str) -> jinja2.Template:
+    """The settings and helpers are those that transformers gives a template."""
+    environment = _Sandbox(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
+    )
+    environment.filters["tojson"] = lambda value, **style: json.dumps(
+        value, **{"ensure_ascii": False, **style}
+    )
+    environment.globals.update(
+        raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
+    )
+    return environment.from_string(source)
+
+
+def render(template: jinja2.Template, **variables: Any) -> str:
+    """Counts the lines of the template's code as they run, since the sandbox has no limit of its own."""
+    steps = 0
+
+    def count(frame: FrameType, event: str, argument: Any) -> Any:
+        nonlocal steps
+        if (steps := steps + 1) > _MOST_STEPS:
+            _refuse(f"it has not ended after {_MOST_STEPS:,} steps")
+        return count
+
+    previous = sys.gettrace()
+    sys.settrace(lambda frame, *_: count if frame.f_code.co_filename == "<template>" else None)
+    try:
+        return template.render(**variables)
+    finally:
+        sys.settrace(previous)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)

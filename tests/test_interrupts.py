@@ -1,0 +1,27 @@
+"""Ctrl-C stops a job in the middle, and leaves nothing broken. benchmarks/interrupts.py times it."""
+
+import signal
+import threading
+import time
+
+import pytest
+
+import catlass_ep
+from catlass_ep._session import node_records
+
+
+def test_a_prefill_stops_between_two_nodes_and_the_model_still_answers(smollm):
+    def slow_norm(x, weight, **attributes):
+        if x.shape[1] > 100:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.5)
+        return catlass_ep.custom_ops.rms_norm(x, weight, **attributes)
+
+    catlass_ep.register_kernel("RmsNorm", "interrupting", slow_norm)
+    llm = catlass_ep.LLM(smollm("w4a8"), {"kernel.node.model.layers.2.input_layernorm": "interrupting"})
+    expected = llm.generate("Hello", 4)
+    last_runs = node_records(llm._decoder.session)[-1].runs
+    with pytest.raises(KeyboardInterrupt):
+        next(llm.stream(list(range(1000, 1400))))
+    assert node_records(llm._decoder.session)[-1].runs == last_runs
+    assert llm.generate("Hello", 4) == expected
