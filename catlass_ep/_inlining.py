@@ -1,6 +1,7 @@
-"""Hands some of our own nodes to the CPU provider, by replacing them with their function bodies."""
+"""Hands our own nodes to the CPU provider, as their function bodies."""
 
 import os
+from collections.abc import Iterable
 
 import onnx
 import onnxruntime as ort
@@ -72,3 +73,20 @@ def _inlined(node: onnx.NodeProto, body: onnx.FunctionProto) -> list[onnx.NodePr
         copy.output[:] = [outer.get(name, prefix + name) for name in inner.output]
         nodes.append(copy)
     return nodes
+
+
+def name_bodies_apart(model: onnx.ModelProto) -> None:
+    """For the CPU provider alone: before 1.27, onnxruntime mixes up the overloads of one function."""
+
+    def rename(nodes: Iterable[onnx.NodeProto]) -> None:
+        for node in nodes:
+            if node.domain == DOMAIN:
+                node.op_type, node.overload = node.op_type + node.overload, ""
+            for attribute in node.attribute:
+                rename(attribute.g.node)
+
+    rename(model.graph.node)
+    for function in model.functions:
+        rename(function.node)
+        if function.domain == DOMAIN:
+            function.name, function.overload = function.name + function.overload, ""

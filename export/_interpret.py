@@ -5,11 +5,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
 from catlass_ep._arrays import run_session
 from catlass_ep._errors import plain_ort_errors
+from catlass_ep._inlining import name_bodies_apart
 from catlass_ep._session import create_session, quiet_session_options
 from catlass_ep.custom_ops import DOMAIN, OPS
 from catlass_ep.custom_ops._definition import Array
@@ -43,6 +45,9 @@ def interpret(
         if our_kernels:
             session = create_session(path, {"compute": "fp32"}, sess_options)
         else:
+            stored = onnx.load(path, load_external_data=False)
+            name_bodies_apart(stored)
+            path.write_bytes(stored.SerializeToString())
             session = ort.InferenceSession(path, sess_options, ["CPUExecutionProvider"])
         return run_session(session, feeds)
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
+import pytest
 
 import catlass_ep
 from catlass_ep._arrays import run_session
@@ -14,6 +15,8 @@ from catlass_ep._plugin import describe
 from catlass_ep._session import node_records
 from catlass_ep.custom_ops import attach_bodies, pack_4bit
 from catlass_ep.custom_ops._weights import pack
+
+ORT_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
 
 
 def kernels_of(op_type):
@@ -39,6 +42,10 @@ def our_session(model, options=None, **entries):
 
 def stock_session(model):
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+    if ORT_VERSION < (1, 27):
+        proto = onnx.load(model, load_external_data=False) if source is model else model
+        if proto.functions:
+            pytest.skip("running our exports without the plugin needs onnxruntime 1.27")
     return ort.InferenceSession(source, quiet_options(), providers=["CPUExecutionProvider"])
 
 

@@ -6,6 +6,7 @@ import pytest
 from cases import maybe, pick, seeds
 from hypothesis import given
 from nodes import (
+    ORT_VERSION,
     StockNode,
     assert_close,
     kernels_of,
@@ -298,6 +299,8 @@ def test_what_quantize_dynamic_writes_runs_as_one_kernel(rng, isa, per_channel):
 def test_gather_block_quantized_agrees_with_the_cpu_provider(isa, seed):
     rng = np.random.default_rng(seed)
     block_size, dtype, bits = pick(rng, 16, 32, 128), pick(rng, np.float32, np.float16), pick(rng, 2, 4, 8)
+    # Older releases have no 2-bit tables, and misread them.
+    bits = 4 if bits == 2 and ORT_VERSION < (1, 30) else bits
     k, indices = (
         block_size * pick(rng, 1, 3),
         rng.integers(-21, 21, (2, 9)).astype(pick(rng, np.int32, np.int64)),

@@ -7,6 +7,7 @@ import onnx
 import onnxruntime as ort
 
 from catlass_ep._errors import plain_ort_errors
+from catlass_ep._inlining import name_bodies_apart
 from catlass_ep._plugin import describe
 from catlass_ep._session import open_session, quiet_session_options
 
@@ -59,4 +60,5 @@ def _in_full_precision(model: onnx.ModelProto) -> bytes:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     lower(copy.graph)
+    name_bodies_apart(copy)
     return bytes(copy.SerializeToString())

@@ -1,5 +1,6 @@
 #include "ep/custom_ops.h"
 
+#include <cstring>
 #include <deque>
 
 #include "ep/node_kernel.h"
@@ -19,7 +20,8 @@ OrtCustomOpInputOutputCharacteristic characteristic(const Port& port) {
 
 class CustomOp final : public OrtCustomOp {
  public:
-  CustomOp(const OrtApi& api, const OpDef& op) : OrtCustomOp{}, api_(api), op_(op) {
+  CustomOp(const OrtApi& api, const OpDef& op, bool infers_optional)
+      : OrtCustomOp{}, api_(api), op_(op), infers_optional_(infers_optional) {
     version = kApiVersion;
     GetName = [](const OrtCustomOp* self) { return of(self).op_.type; };
     // Naming our provider here would override its own kernels, which can pre-pack.
@@ -38,7 +40,7 @@ class CustomOp final : public OrtCustomOp {
     GetStartVersion = [](const OrtCustomOp*) { return 1; };
     GetEndVersion = [](const OrtCustomOp*) { return 1; };
     InferOutputShapeFn = [](const OrtCustomOp* self, OrtShapeInferContext* context) {
-      return infer_shapes(of(self).api_, of(self).op_, context);
+      return infer_shapes(of(self).api_, of(self).op_, context, of(self).infers_optional_);
     };
     CreateKernelV2 = [](const OrtCustomOp* self, const OrtApi*, const OrtKernelInfo* info, void** kernel) {
       return of(self).create_kernel(info, kernel);
@@ -66,6 +68,7 @@ class CustomOp final : public OrtCustomOp {
 
   const OrtApi& api_;
   const OpDef& op_;
+  bool infers_optional_;
 };
 
 struct Domain {
@@ -75,16 +78,18 @@ struct Domain {
 
 }  // namespace
 
-OrtCustomOpDomain* custom_op_domain(const OrtApi& api) {
+OrtCustomOpDomain* custom_op_domain(const OrtApi& api, const char* ort_version) {
   static std::mutex mutex;
   static auto& domains = *new std::map<const OrtApi*, Domain>;
   const std::lock_guard lock(mutex);
   Domain& domain = domains[&api];
   if (domain.handle) return domain.handle;
+  const bool infers_optional = strverscmp(ort_version, "1.30") >= 0;
   OrtCustomOpDomain* handle = nullptr;
   check(api, api.CreateCustomOpDomain(kDomain, &handle));
   for (const OpDef& op : all_ops()) {
-    if (op.is_ours()) check(api, api.CustomOpDomain_Add(handle, &domain.ops.emplace_back(api, op)));
+    if (op.is_ours())
+      check(api, api.CustomOpDomain_Add(handle, &domain.ops.emplace_back(api, op, infers_optional)));
   }
   return domain.handle = handle;
 }

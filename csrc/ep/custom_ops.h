@@ -7,6 +7,6 @@
 namespace catlass::ep {
 
 // Lasts as long as the process, since sessions keep pointers into it.
-OrtCustomOpDomain* custom_op_domain(const OrtApi& api);
+OrtCustomOpDomain* custom_op_domain(const OrtApi& api, const char* ort_version);
 
 }  // namespace catlass::ep

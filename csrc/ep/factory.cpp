@@ -7,7 +7,7 @@ namespace {
 
 class Factory final : public OrtEpFactory {
  public:
-  explicit Factory(const OrtApi& api) : OrtEpFactory{}, api_(api) {
+  Factory(const OrtApi& api, const char* ort_version) : OrtEpFactory{}, api_(api), ort_version_(ort_version) {
     ort_version_supported = kApiVersion;
     GetName = [](const OrtEpFactory*) noexcept { return kProviderName; };
     GetVendor = [](const OrtEpFactory*) noexcept { return "catlass_ep"; };
@@ -30,7 +30,9 @@ class Factory final : public OrtEpFactory {
       return nullptr;
     };
     GetCustomOpDomains = [](OrtEpFactory* self, OrtCustomOpDomain** domains, size_t) noexcept {
-      return guard(api_of(self), kProviderName, [&] { domains[0] = custom_op_domain(api_of(self)); });
+      return guard(api_of(self), kProviderName, [&] {
+        domains[0] = custom_op_domain(api_of(self), static_cast<Factory*>(self)->ort_version_);
+      });
     };
   }
 
@@ -51,6 +53,7 @@ class Factory final : public OrtEpFactory {
   }
 
   const OrtApi& api_;
+  const char* ort_version_;
 };
 
 // Runs `body` with the API table, or reports that this onnxruntime is too old.
@@ -68,7 +71,7 @@ CATLASS_EXPORT OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base,
                                             OrtEpFactory** factories, size_t room, size_t* count) {
   return with_api(base, [&](const OrtApi& api) {
     if (room < 1) fail("onnxruntime left no room for a factory");
-    factories[0] = new Factory(api);
+    factories[0] = new Factory(api, base->GetVersionString());
     *count = 1;
   });
 }
@@ -79,8 +82,9 @@ CATLASS_EXPORT OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
 }
 
 CATLASS_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
-  return with_api(
-      base, [&](const OrtApi& api) { check(api, api.AddCustomOpDomain(options, custom_op_domain(api))); });
+  return with_api(base, [&](const OrtApi& api) {
+    check(api, api.AddCustomOpDomain(options, custom_op_domain(api, base->GetVersionString())));
+  });
 }
 
 }  // namespace catlass::ep

@@ -38,7 +38,8 @@ void set_output(const OrtApi& api, OrtShapeInferContext* context, size_t index, 
 
 }  // namespace
 
-OrtStatus* infer_shapes(const OrtApi& api, const OpDef& op, OrtShapeInferContext* context) noexcept {
+OrtStatus* infer_shapes(const OrtApi& api, const OpDef& op, OrtShapeInferContext* context,
+                        bool infers_optional) noexcept {
   return guard(api, op.type, [&] {
     Node node;
     std::vector<Symbols> symbols;
@@ -65,10 +66,10 @@ OrtStatus* infer_shapes(const OrtApi& api, const OpDef& op, OrtShapeInferContext
       return;  // Kernel creation reports it, and knows the node's name.
     }
     for (size_t i = 0; i < rules.size(); ++i) {
+      if (op.outputs[i].optional && !infers_optional) continue;
       try {
         set_output(api, context, i, rules[i], node, symbols);
       } catch (const std::exception&) {
-        // onnxruntime does not say how many outputs a node has, but fails on a rule for one that is missing.
         if (!op.outputs[i].optional) throw;
       }
     }
