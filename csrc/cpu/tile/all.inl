@@ -7,7 +7,7 @@
 //   Vec                 16 floats, with + - * /
 //   splat, fma, max, min, nearest, times_pow2, zero_below, sum_lanes, max_lanes, transpose
 //   load, load_fp16, load_bf16 and the matching stores, all unaligned
-//   split_halves        stores the low 16 bits of each lane, and then the high ones
+//   transpose_halves    stores 32 columns of 16 rows of 16-bit elements, one after another
 //   round_to_int8       stores 16 floats as int8, ties to even
 //   decode<Bits>        field i of each 32-bit lane of a vector of codes, as floats
 //   decode_e2m1         the same for fields of e2m1

@@ -26,18 +26,13 @@ struct HalfScoreTile {
   static constexpr int kDepth = 2 * kLanes;
   static constexpr int panels(int rows) { return smaller(2, Shapes::dense_panels(rows)); }
 
-  // Pairs of elements are transposed as 32-bit words, and then pulled apart.
-  CATLASS_INLINE static void transpose_pairs(const HalfScores& job, int64_t first, int64_t d, uint16_t* out) {
-    Vec square[kLanes];
-    const uint16_t *key = job.keys + first * job.stride + d,
-                   *last = job.keys + (job.count - 1) * job.stride + d;
+  // Lanes past the last key repeat it.
+  CATLASS_INLINE static void transpose_panel(const HalfScores& job, int64_t first, int64_t d, uint16_t* out) {
+    const uint16_t* rows[kLanes];
+    const uint16_t *key = job.keys + first * job.stride, *last = job.keys + (job.count - 1) * job.stride;
     CATLASS_UNROLL
-    for (int j = 0; j < kLanes; ++j, key += job.stride)
-      square[j] = load_as(key < last ? key : last, DType::kFloat32, 0);
-    alignas(64) float pairs[kLanes * kLanes];
-    transpose(square, pairs);
-    CATLASS_UNROLL
-    for (int j = 0; j < kLanes; ++j) split_halves(out + 2 * j * kLanes, load(pairs + j * kLanes));
+    for (int j = 0; j < kLanes; ++j, key += job.stride) rows[j] = key < last ? key : last;
+    transpose_halves(rows, d, out);
   }
 
   template <int Rows, int Panels>
@@ -48,7 +43,7 @@ struct HalfScoreTile {
     c.start(nullptr, 0, false);
     for (int64_t d = 0; d < job.size; d += kDepth) {
       alignas(64) uint16_t columns[Panels][kDepth * kLanes];
-      for (int p = 0; p < Panels; ++p) transpose_pairs(job, (panel + p) * kLanes, d, columns[p]);
+      for (int p = 0; p < Panels; ++p) transpose_panel(job, (panel + p) * kLanes, d, columns[p]);
 #pragma GCC unroll 2
       for (int i = 0; i < kDepth; ++i, ahead += Panels * kVectorBytes / 2) {
         __builtin_prefetch(ahead, 0, 1);

@@ -109,13 +109,30 @@ CATLASS_INLINE void round_to_int8(int8_t* to, Vec x) {
   store_128(to, _mm_packs_epi16(round_to_int16(x.low), round_to_int16(x.high)));
 }
 
-CATLASS_INLINE void split_halves(uint16_t* to, Vec x) {
-  const Ints a = _mm256_castps_si256(x.low), b = _mm256_castps_si256(x.high),
-             mask = _mm256_set1_epi32(0xffff);
-  const Ints low = _mm256_packus_epi32(a & mask, b & mask);
-  const Ints high = _mm256_packus_epi32(_mm256_srli_epi32(a, 16), _mm256_srli_epi32(b, 16));
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_permute4x64_epi64(low, 0xd8));
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + kLanes), _mm256_permute4x64_epi64(high, 0xd8));
+// Each register holds 8 elements of row j and 8 of row j + 8, so no step crosses its 128-bit halves.
+CATLASS_INLINE void transpose_halves(const uint16_t* const (&rows)[kLanes], int64_t first, uint16_t* to) {
+  for (const int64_t end = first + 2 * kLanes; first < end; first += 8, to += 8 * kLanes) {
+    Ints twos[8], fours[8];
+#pragma GCC unroll 4
+    for (int j = 0; j < 8; j += 2) {
+      const Ints a = _mm256_set_m128i(load_128(rows[j + 8] + first), load_128(rows[j] + first));
+      const Ints b = _mm256_set_m128i(load_128(rows[j + 9] + first), load_128(rows[j + 1] + first));
+      twos[j] = _mm256_unpacklo_epi16(a, b);
+      twos[j + 1] = _mm256_unpackhi_epi16(a, b);
+    }
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      const int from = j / 2 * 4 + j % 2;
+      fours[2 * j] = _mm256_unpacklo_epi32(twos[from], twos[from + 2]);
+      fours[2 * j + 1] = _mm256_unpackhi_epi32(twos[from], twos[from + 2]);
+    }
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      __m256i* columns = reinterpret_cast<__m256i*>(to) + 2 * j;
+      _mm256_storeu_si256(columns, _mm256_unpacklo_epi64(fours[j], fours[j + 4]));
+      _mm256_storeu_si256(columns + 1, _mm256_unpackhi_epi64(fours[j], fours[j + 4]));
+    }
+  }
 }
 
 // Stores the 8 columns of one half of rows[0..7], 16 floats apart.

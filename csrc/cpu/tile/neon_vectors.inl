@@ -212,3 +212,5 @@ struct NibbleDot : Dot<4> {
   }
   CATLASS_INLINE static void add_to(int32_t* c, Sum sum) { add_sums(c, sum); }
 };
+
+#include "cpu/tile/paired_halves.inl"

@@ -171,6 +171,8 @@ struct ExactDot {
 
 using NibbleDot = ExactDot;
 
+#include "cpu/tile/paired_halves.inl"
+// The vector layer ends here.
 #include "cpu/tile/all.inl"
 
 }  // namespace
