@@ -13,6 +13,11 @@ def cpu_name() -> str:
     return str(describe()["cpu"])
 
 
+def usable_cpus() -> int:
+    """Asked anew each time, since a worker may pin itself after its parent has used the library."""
+    return len(os.sched_getaffinity(0))
+
+
 def measure_limits(threads: int, isa: str = "auto") -> dict[str, float]:
     """The best rates of reading memory, of int8 multiply-adds and of fp32 ones."""
     limits: dict[str, float] = json.loads(_native.measure_limits(isa, threads))

@@ -16,6 +16,7 @@ import onnxruntime as ort
 from catlass_ep import _native
 from catlass_ep._errors import InputError, plain_ort_errors
 from catlass_ep._files import inside
+from catlass_ep._machine import usable_cpus
 from catlass_ep._plugin import describe, ep_device
 from catlass_ep._version import FORMAT_KEY, FORMAT_VERSION
 
@@ -170,7 +171,7 @@ def _default_threads(sess_options: ort.SessionOptions) -> str:
     try:
         return str(sess_options.get_session_config_entry(_PREFIX + "threads"))
     except RuntimeError:
-        return str(sess_options.intra_op_num_threads or describe()["cpus"])
+        return str(sess_options.intra_op_num_threads or usable_cpus())
 
 
 def _check_data_files(model: Path) -> None:

@@ -15,8 +15,8 @@ from numpy.testing import assert_array_equal
 import catlass_ep
 from catlass_ep import InputError, _native
 from catlass_ep import custom_ops as ops
-from catlass_ep._machine import measure_limits
-from catlass_ep._plugin import describe, ep_device
+from catlass_ep._machine import measure_limits, usable_cpus
+from catlass_ep._plugin import ep_device
 from catlass_ep._session import node_records
 
 PREFIX = "ep.catlassexecutionprovider."
@@ -111,7 +111,18 @@ def test_runs_on_the_pool_alone_and_starts_no_thread(case, pool):
     expected, before = case.run(threads=1), set(os.listdir("/proc/self/task"))
     session = catlass_ep.create_session(case.model, None, options)
     assert_array_equal(run_ours(session, case.feeds), expected)
-    assert len(set(os.listdir("/proc/self/task")) - before) == (pool or describe()["cpus"]) - 1
+    assert len(set(os.listdir("/proc/self/task")) - before) == (pool or usable_cpus()) - 1
+
+
+def test_a_pinned_process_takes_one_thread_for_each_of_its_cpus(case):
+    allowed, expected = os.sched_getaffinity(0), case.run(threads=2)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        session = catlass_ep.create_session(case.model)
+        assert_array_equal(run_ours(session, case.feeds), expected)
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert node_records(session)[0].lanes < 2
 
 
 def test_threads_share_one_session(case):

@@ -7,7 +7,7 @@ import onnxruntime as ort
 
 from catlass_ep import __version__, get_ep_name, get_library_path
 from catlass_ep._cli.shared import print_json, print_table
-from catlass_ep._machine import cpu_name
+from catlass_ep._machine import cpu_name, usable_cpus
 from catlass_ep._model_folder import cache_dir
 from catlass_ep._plugin import describe, ep_device
 
@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
         "library": get_library_path(),
         "cache": str(cache_dir()),
         "cpu": cpu_name(),
-        "threads": library["cpus"],
+        "threads": usable_cpus(),
         "isa": library["isas"][-1],
     }
     if arguments.json:

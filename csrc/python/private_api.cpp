@@ -95,7 +95,6 @@ int catlass_describe(CatlassReply reply) {
     return json::object({{"version", json::quote(CATLASS_VERSION)},
                          {"isas", json::array(cpu::available_isas(), json::quote)},
                          {"cpu", json::quote(cpu::cpu_name())},
-                         {"cpus", std::to_string(affinity_count())},
                          {"options", json::array(Options::help(), option_json)},
                          {"ops", json::array(all_ops(), [](const OpDef& op) { return op.to_json(); })}});
   });

@@ -56,8 +56,7 @@ void check_node_rule(const std::string& key, const std::string& value, const Ker
   check_choice(key, value, {names.begin(), names.end()});
 }
 
-}  // namespace
-
+// The CPUs that this process may run on.
 int affinity_count() {
 #ifdef __linux__
   cpu_set_t cpus;
@@ -65,6 +64,8 @@ int affinity_count() {
 #endif
   return std::clamp<int>(std::thread::hardware_concurrency(), 1, kMaxThreads);
 }
+
+}  // namespace
 
 std::vector<OptionHelp> Options::help() {
   return {

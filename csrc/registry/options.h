@@ -51,7 +51,4 @@ struct Options {
   static std::vector<OptionHelp> help();
 };
 
-// The CPUs that this process may run on.
-int affinity_count();
-
 }  // namespace catlass
