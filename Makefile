@@ -22,8 +22,9 @@ INSTALL := $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/cma
 run: $(VENV)/.built
 	$(BIN)/catlass-ep generate "$(MODEL)" --prompt "$(PROMPT)"
 
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(PYTEST) -m 'not slow'
 	$(MAKE) test-ascend
 
 # The Ascend tests again, on Huawei's wheels. Those break a plain `import torch`, so they get a venv of their own,
@@ -34,6 +35,7 @@ test-ascend: $(ASCEND)/.ready
 	$(ASCEND_TESTS) -n 2 tests/ascend -o python_files='test_* on_backend.py on_torch_npu.py'
 
 test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitized test-races fuzz test-versions test-packages
+	$(PYTEST) -m slow
 	$(ASCEND_TESTS) tests/ascend/on_pypto.py
 	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/test_acceptance.py tests/soak.py
 
@@ -55,7 +57,7 @@ build/sanitized-%: $(VENV)/.dev always
 		-Cinstall.strip=false -Ccmake.define.CATLASS_SANITIZE=$(subst address,address$(COMMA)undefined,$*) .
 
 test-versions: $(ORT_VERSIONS:%=build/onnxruntime-%)
-	for folder in $(abspath $^); do PYTHONPATH=$$folder $(BIN)/pytest -q -n 2 --dist loadfile || exit 1; done
+	for folder in $(abspath $^); do PYTHONPATH=$$folder $(PYTEST) -m 'not slow' || exit 1; done
 
 build/onnxruntime-%: | $(VENV)/.dev
 	$(BIN)/pip install --quiet --no-deps --target $@ 'onnxruntime==$*.*'

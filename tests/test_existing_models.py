@@ -129,6 +129,7 @@ def test_minilm(file):
         )
 
 
+@pytest.mark.slow
 def test_plain_torch_export_of_gpt2(tmp_path):
     class Logits(torch.nn.Module):
         def __init__(self):

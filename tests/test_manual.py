@@ -29,7 +29,8 @@ def desk(tiny_checkpoint, tiny_export, tmp_path, monkeypatch, rng):
     """What a reader of the examples has at hand. A folder of that name is taken before a hub id."""
     monkeypatch.chdir(tmp_path)
     for name in (SMOLLM_135M, SMOLLM_360M):
-        shutil.copytree(tiny_checkpoint, name)
+        for part in (tiny_checkpoint, tiny_export):  # a hub id may stand for either
+            shutil.copytree(part, name, dirs_exist_ok=True)
     shutil.copytree(tiny_export, "out")
     case = StockNode(
         "MatMul", {"x": normal(rng, 2, 64, dtype=np.float16), "w": normal(rng, 64, 8, dtype=np.float16)}, "w"

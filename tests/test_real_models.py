@@ -66,6 +66,7 @@ def run_measured(*arguments):
     return json.loads(result.stdout), int(result.stderr.split()[-1]) * 1024
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("quant", "least_bytes"), [("w4a8", 7e8), ("none", 2**31)])
 def test_granite_streams_through_the_exporter_and_answers(tmp_path, quant, least_bytes):
     written, peak = run_measured(
@@ -168,6 +169,7 @@ def test_w4a8_equals_torch_with_the_same_rounded_weights(smollm, source, text):
     assert_allclose(found, torch_logits(rounded, text), rtol=0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_compare_passes_a_healthy_model_and_names_a_faulty_node(smollm):
     def last_column_doubled(*inputs, **attributes):
         y = catlass_ep.custom_ops.quant_linear(*inputs, **attributes)

@@ -104,6 +104,19 @@ def test_one_row_equals_the_first_of_two(rng, isa, block_size, level):
     assert_array_equal(one.run(isa=isa)[0][0], two.run(isa=isa)[0][0])
 
 
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("zeros", [None, "packed"])
+def test_no_form_of_one_row_takes_a_slow_path(rng, level, dtype, zeros):
+    """benchmarks/single_nodes.py times the same forms."""
+    case, _ = nbits(rng, normal(rng, 1, 2048, dtype=dtype), 2048, zeros=zeros, level=level)
+    session = our_session(case.model, {"threads": 2})
+    run_ours(session, case.feeds)
+    (record,) = node_records(session)
+    assert (record.compute, record.lanes) == ("int8" if level else "fp32", 2)
+    assert record.bytes_read < 2048 * 2048 * 0.8  # the weight stays at 4 bits
+
+
 def test_outliers_and_nan_in_matmul_nbits(rng, isa):
     a = normal(rng, 4, 1024)
     a[:, [3, 700]] *= 1000

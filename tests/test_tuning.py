@@ -104,7 +104,7 @@ def test_version_1_opens_and_a_rule_beats_it(version_1, tmp_path, save):
         (lambda text: "", "cut short"),
         (lambda text: text.replace(" 128 ", " many "), "damaged: line 6"),
         (lambda text: text + text, "comes after 'end'"),
-        (lambda text: text.encode("utf-16"), "not printable ASCII in line 1"),
+        (lambda text: "\0" + text, "not printable ASCII in line 1"),
         (lambda text: text.replace("splitkv", "turbo"), "tuning file asks for the kernel 'turbo'"),
     ],
 )
