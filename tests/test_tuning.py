@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from catlass_ep import LLM, InputError, explain, register_kernel
 from catlass_ep import custom_ops as ops
 from catlass_ep._machine import cpu_name
+from catlass_ep._plugin import describe
 from catlass_ep._session import node_records
 from catlass_ep._tune import Contest
 
@@ -89,6 +90,12 @@ def test_version_1_opens_and_a_rule_beats_it(version_1, tmp_path, save):
     assert found["model.layers.0.self_attn.qkv_proj"] == "splitk@1,basic@128"
     assert found["model.layers.0.self_attn"] == "splitkv@1"
     assert found["lm_head"] == "gemv"
+
+
+@pytest.mark.skipif("avx512" not in describe()["isas"], reason="needs AVX-512")
+def test_a_file_for_avx2_opens_on_avx512(version_1, tmp_path):
+    options = tuned(tmp_path / "t", version_1.replace("isa portable", "isa avx2")) | {"isa": "avx512"}
+    assert "splitk@1,basic@128" in {node.kernel for node in explain(FIXTURES / "export_v1", options)}
 
 
 @pytest.mark.parametrize(

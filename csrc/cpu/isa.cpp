@@ -29,13 +29,14 @@ auto& built_isas() {
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
   static const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                              __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                             __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+                             __builtin_cpu_supports("avx512vl");
+  static const bool avx512vnni = avx512 && __builtin_cpu_supports("avx512vnni");
 #ifdef CATLASS_AVXVNNI_AS_EVEX
-  static const bool avxvnni = avx512;
+  static const bool avxvnni = avx512vnni;
 #else
   static const bool avxvnni = avx2 && __builtin_cpu_supports("avxvnni");
 #endif
-  static const Tiles avx512_tiles = [] {
+  static const Tiles avx512vnni_tiles = [] {
     Tiles tiles = kAvx512VnniTiles;
     if (__builtin_cpu_supports("avx512bf16")) tiles.pairs = &kAvx512Bf16Tiles;
     // Zen's own prefetcher follows one stream across pages, and instructions only disturb it.
@@ -48,9 +49,8 @@ auto& built_isas() {
   static Isa isas[] = {
       {"portable", &kPortableTiles, true},
 #if defined(__x86_64__)
-      {"avx2", &kAvx2Tiles, avx2},
-      {"avxvnni", &kAvxVnniTiles, avxvnni},
-      {"avx512vnni", &avx512_tiles, avx512},
+      {"avx2", &kAvx2Tiles, avx2},          {"avx512", &kAvx512Tiles, avx512},
+      {"avxvnni", &kAvxVnniTiles, avxvnni}, {"avx512vnni", &avx512vnni_tiles, avx512vnni},
 #elif defined(__aarch64__)
       {"neon", &kNeonTiles, dot},
       {"i8mm", &kI8mmTiles, dot && (getauxval(AT_HWCAP2) & HWCAP2_I8MM)},

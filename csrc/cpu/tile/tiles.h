@@ -356,6 +356,7 @@ struct Tiles {
 extern const Tiles kPortableTiles;
 extern const Tiles kAvx2Tiles;
 extern const Tiles kAvxVnniTiles;
+extern const Tiles kAvx512Tiles;
 extern const Tiles kAvx512VnniTiles;
 extern const PairTiles kAvx512Bf16Tiles;
 extern const Tiles kNeonTiles;
