@@ -7,6 +7,7 @@ using Ints = long long __attribute__((vector_size(64)));
 struct WideShapes {
   static constexpr int kInt8Rows = 6;
   static constexpr int int8_panels(int rows) { return rows <= 3 ? 1 : 2; }
+  static constexpr int kRowStreams = 2;  // an Intel core reads two streams faster than one
   static constexpr int kDecodeRows = 6;
   static constexpr int kDecodePanels = 4;
   static constexpr int kNarrowPanels = 4;

@@ -1,6 +1,7 @@
 // Products with quantized panels.
 
 constexpr int kVectorBytes = 64;
+constexpr int kPageBytes = 4096;
 
 // Walks a run of panels group by group.
 template <int Bits>
@@ -31,18 +32,29 @@ struct PanelCursor {
   CATLASS_INLINE Vec scales(int panel) const { return header_vector(panel, 0); }
   CATLASS_INLINE Vec shifts(int panel) const { return header_vector(panel, 1); }
 
-  // One panel is a single sequential stream, the fastest way to read memory, and is fetched a page ahead.
-  // Several are short streams that the hardware cannot follow, so they fetch the next tile's into the L2
-  // cache.
-  template <int Panels>
-  CATLASS_INLINE void prefetch() const {
+  template <int Panels, int Locality>
+  CATLASS_INLINE void prefetch_group(int64_t distance) const {
     CATLASS_UNROLL
     for (int p = 0; p < Panels; ++p) {
-      const uint8_t* ahead = codes + (Panels == 1 ? 4096 : (Panels + p) * format.panel_bytes);
+      const uint8_t* ahead = codes + distance + p * format.panel_bytes;
       CATLASS_UNROLL
-      for (int line = 0; line <= Bits; ++line)
-        __builtin_prefetch(ahead + line * kVectorBytes, 0, Panels == 1 ? 3 : 1);
+      for (int line = 0; line <= Bits; ++line) __builtin_prefetch(ahead + line * kVectorBytes, 0, Locality);
     }
+  }
+
+  // One panel is a single sequential stream, and is fetched a page ahead. Several are short streams that the
+  // hardware cannot follow, so they fetch the next tile's into the L2 cache.
+  template <int Panels>
+  CATLASS_INLINE void prefetch() const {
+    if constexpr (Panels == 1) return prefetch_group<1, 3>(kPageBytes);
+    prefetch_group<Panels, 1>(Panels * format.panel_bytes);
+  }
+
+  // The panels share a page of lead. Near its end, each goes on to its own place in the next tile.
+  template <int Panels>
+  CATLASS_INLINE void prefetch_streams(const uint8_t* end_of_first) const {
+    constexpr int kLead = kPageBytes / Panels;
+    prefetch_group<Panels, 3>(kLead + (end_of_first - codes > kLead ? 0 : (Panels - 1) * format.panel_bytes));
   }
 
   CATLASS_INLINE void next_group() {
@@ -54,10 +66,11 @@ struct PanelCursor {
   }
 };
 
-template <int Bits>
+// With `Streams`, one row reads that many panels from memory side by side.
+template <int Bits, int Streams = 0>
 struct Int8Tile {
   using D = Dot<Bits>;
-  static constexpr int panels(int rows) { return Shapes::int8_panels(rows); }
+  static constexpr int panels(int rows) { return Streams ? Streams : Shapes::int8_panels(rows); }
 
   // Adds the products of 16 k, from `First` on.
   template <int First, int Rows, int Panels>
@@ -89,7 +102,11 @@ struct Int8Tile {
     c.start(nullptr, 0, false);
     const Int8Group* a = product.a;
     for (const Int8Group* end = a + product.b.groups * Rows; a != end; a += Rows, b.next_group()) {
-      if (product.first_use) b.template prefetch<Panels>();
+      if constexpr (Streams > 0) {
+        b.template prefetch_streams<Panels>(product.b.data + (panel + 1) * b.format.panel_bytes);
+      } else if (product.first_use) {
+        b.template prefetch<Panels>();
+      }
       typename D::Sum sums[Rows][Panels];
       add_half<0>(sums, a, b);
       if (b.format.group == 32) add_half<16>(sums, a, b);
@@ -120,9 +137,17 @@ struct Int8Tile {
   }
 };
 
+template <int Bits>
+CATLASS_INLINE void cover_int8(const Int8Product& product) {
+  if constexpr (Shapes::kRowStreams > 1) {
+    if (product.rows == 1 && product.first_use)
+      return cover<Int8Tile<Bits, Shapes::kRowStreams>, 1>(product, product.b.panels);
+  }
+  cover<Int8Tile<Bits>, Shapes::kInt8Rows>(product, product.b.panels);
+}
+
 void int8_product(const Int8Product& product) {
-  if (product.b.format.bits == 4) return cover<Int8Tile<4>, Shapes::kInt8Rows>(product, product.b.panels);
-  cover<Int8Tile<8>, Shapes::kInt8Rows>(product, product.b.panels);
+  product.b.format.bits == 4 ? cover_int8<4>(product) : cover_int8<8>(product);
 }
 
 // Reads the codes of one panel format as floats.
