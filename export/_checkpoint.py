@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -74,13 +74,19 @@ class Checkpoint(ABC):
         return set(self.tensor_names()) - self._read
 
 
+class _Stored(NamedTuple):
+    path: Path
+    offset: int
+    dtype: str
+    shape: list[int]
+
+
 class _Files(Checkpoint):
     def __init__(self, name: str, hub: HubModel | None) -> None:
         super().__init__()
         self.name = name
-        self._headers: dict[str, tuple[str, list[int]]] = {}
         self._hub = hub
-        self._shards: dict[str, Path] | None = None
+        self._stored: dict[str, _Stored] | None = None
         self.config = read_json(self._need("config.json"))
         generation = self._find("generation_config.json")
         self.generation_config = read_json(generation) if generation else {}
@@ -99,36 +105,31 @@ class _Files(Checkpoint):
             )
         return path
 
-    def tensor_names(self) -> dict[str, Path]:
-        if self._shards is None:
+    def tensor_names(self) -> dict[str, _Stored]:
+        if self._stored is None:
             files = ["model.safetensors"]
             if index := self._find("model.safetensors.index.json"):
                 weight_map = read_json(index).get("weight_map")
                 if not isinstance(weight_map, dict):
                     raise InputError(f"{index} has no weight_map")
                 files = sorted(set(map(str, weight_map.values())))
-            shards = {}
-            for path in [self._need(file) for file in files]:
-                opened = _open(path)
-                for name in opened.offset_keys():
-                    header, shards[name] = opened.get_slice(name), path
-                    dtype = header.get_dtype()
-                    self._headers[name] = _SAFETENSORS_TYPES.get(dtype, dtype), header.get_shape()
-            self._shards = shards
-        return self._shards
+            paths = [self._need(file) for file in files]
+            self._stored = {name: stored for path in paths for name, stored in _read_header(path).items()}
+        return self._stored
 
     def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
-        return self._headers[name]
+        stored = self.tensor_names()[name]
+        return stored.dtype, stored.shape
 
     def _load(self, name: str) -> npt.NDArray[Any]:
-        if self._headers[name][0] == "float8_e4m3fn":
-            return _read_fp8(self.tensor_names()[name], name)
-        # Opening the file anew each time drops its mapping, which would otherwise grow to the whole model.
-        try:
-            array: npt.NDArray[Any] = _open(self.tensor_names()[name]).get_tensor(name)
-        except (SafetensorError, TypeError, AttributeError) as error:
-            raise InputError(f"{self.name}: cannot read '{name}': {error}") from None
-        return array
+        # Not through safetensors: a file kept open there grows to the whole model in memory, opening it for
+        # each tensor takes quadratic time, and it cannot hand fp8 to NumPy.
+        path, offset, dtype, shape = self.tensor_names()[name]
+        element = np.dtype(getattr(ml_dtypes, dtype, dtype))
+        values = np.fromfile(path, element, math.prod(shape), offset=offset)
+        if values.size < math.prod(shape):
+            raise InputError(f"{path} was cut short while it was being read, at '{name}'")
+        return values.reshape(shape)
 
     def copy_tokenizer(self, folder: Path) -> None:
         for file in TOKENIZER_FILES:
@@ -136,19 +137,20 @@ class _Files(Checkpoint):
                 shutil.copyfile(path, folder / file)
 
 
-def _open(path: Path) -> Any:
+def _read_header(path: Path) -> dict[str, _Stored]:
     try:
-        return safe_open(path, framework="numpy")
-    except SafetensorError as error:
+        checked = safe_open(path, framework="numpy")
+        with path.open("rb") as file:
+            entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            offsets = {name: file.tell() + entries[name]["data_offsets"][0] for name in checked.offset_keys()}
+    except (SafetensorError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged or is no safetensors file: {error}") from None
-
-
-def _read_fp8(path: Path, name: str) -> npt.NDArray[Any]:
-    """safetensors has checked the file, but cannot hand this type to NumPy."""
-    with path.open("rb") as file:
-        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
-        codes = np.fromfile(file, np.uint8, math.prod(entry["shape"]), offset=entry["data_offsets"][0])
-    return np.asarray(codes.view(ml_dtypes.float8_e4m3fn).reshape(entry["shape"]))
+    stored = {}
+    for name, offset in offsets.items():
+        header = checked.get_slice(name)
+        dtype = header.get_dtype()
+        stored[name] = _Stored(path, offset, _SAFETENSORS_TYPES.get(dtype, dtype), header.get_shape())
+    return stored
 
 
 class _InMemory(Checkpoint):

@@ -9,8 +9,10 @@ import numpy as np
 import onnx
 import pytest
 from models import assert_refused, edit_json
+from safetensors.numpy import load_file
 
 import catlass_ep
+from catlass_ep.export._checkpoint import open_checkpoint
 
 
 class Trap:
@@ -101,3 +103,15 @@ def test_no_path_leaves_the_folder(cli, checkpoint, export, tmp_path, absolute):
 def test_a_template_can_neither_escape_nor_run_for_ever(cli, export, template, words):
     (export / "chat_template.jinja").write_text(template)
     assert_refused(cli("generate", export, "-p", "a"), "chat template", words)
+
+
+def test_tensors_are_read_without_the_header_and_a_file_cut_meanwhile_is_refused(checkpoint):
+    path, name = checkpoint / "model.safetensors", "model.norm.weight"
+    expected, opened = load_file(path)[name].copy(), open_checkpoint(checkpoint)
+    read = opened.reader(name, [expected.dtype.name], expected.shape)
+    # Parsing the header again for each tensor would take quadratic time.
+    path.write_bytes(bytes(16) + path.read_bytes()[16:])
+    np.testing.assert_array_equal(read(), expected)
+    path.write_bytes(bytes(16))
+    with pytest.raises(catlass_ep.InputError, match=f"cut short while it was being read, at '{name}'"):
+        read()
