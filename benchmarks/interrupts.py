@@ -15,10 +15,18 @@ import prepare
 from catlass_ep._cli.shared import print_table
 
 MOST_SECONDS = 2
+COMMAND = [sys.executable, "-m", "catlass_ep"]
+
+
+def seconds_to_start() -> float:
+    start = time.perf_counter()
+    subprocess.run([*COMMAND, "--version"], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
 
 
 def seconds_to_stop(arguments: list[str], delay: float) -> float:
-    command = [sys.executable, "-m", "catlass_ep", *arguments]
+    """The delay counts from the end of Python's imports, before which there is no job to stop."""
+    command, delay = [*COMMAND, *arguments], seconds_to_start() + delay
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
         time.sleep(delay)
         job.send_signal(signal.SIGINT)
@@ -35,10 +43,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         export = ["export", prepare.SMOLLM, f"{scratch}/out"]
         jobs = {
-            "loading 1B": (["generate", folder, "-p", "a"], [0.7]),
+            "loading 1B": (["generate", folder, "-p", "a"], [0.4]),
             "prefill": (["generate", small, "-p", "word " * 8000], [2.0, 9.0]),
             "decode": (["generate", small, "-p", "a", "-n", "4000", "--ignore-eos"], [2.0]),
-            "export by rtn": ([*export, "--method", "rtn"], [1.5, 2.5]),
+            "export by rtn": ([*export, "--method", "rtn"], [1.0, 2.0]),
             "calibrated export": (export, [4.0, 12.0, 60.0]),
         }
         worst = {
