@@ -41,6 +41,10 @@ def _inner_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
                 yield from _inner_nodes(inner)
 
 
+def _our_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [node for outer in model.graph.node for node in _inner_nodes(outer) if node.domain == DOMAIN]
+
+
 def _names_read(nodes: Sequence[onnx.NodeProto]) -> list[str]:
     names = []
     for node in (inner for outer in nodes for inner in _inner_nodes(outer)):
@@ -69,15 +73,20 @@ class FlatModel:
         self._types: dict[str, onnx.ValueInfoProto] = {value.name: value for value in self.proto.graph.input}
 
     def _restore_bodies(self, source: str | bytes) -> None:
-        """onnxruntime drops the functions of ops that it has kernels for."""
-        if any(n.domain == DOMAIN for node in self.proto.graph.node for n in _inner_nodes(node)):
-            original = (
-                onnx.load(source, load_external_data=False)
-                if isinstance(source, str)
-                else onnx.load_from_string(source)
-            )
-            del self.proto.functions[:]
-            self.proto.functions.extend(original.functions)
+        """onnxruntime drops the functions of ops that it has kernels for, and an old one their overloads."""
+        if not (nodes := _our_nodes(self.proto)):
+            return
+        original = (
+            onnx.load(source, load_external_data=False)
+            if isinstance(source, str)
+            else onnx.load_from_string(source)
+        )
+        del self.proto.functions[:]
+        self.proto.functions.extend(original.functions)
+        by_output = {node.output[0]: node.overload for node in _our_nodes(original)}
+        by_name = {node.name: node.overload for node in _our_nodes(original) if node.name}
+        for node in nodes:
+            node.overload = node.overload or by_output.get(node.output[0], by_name.get(node.name, ""))
 
     def cut(self, records: Sequence[NodeRecord], fed: set[str]) -> list[Piece]:
         ran = {record.output: record for record in records if record.runs}
