@@ -375,3 +375,18 @@ def test_tune_chooses_among_the_variants(rng, cli, tmp_path):
     )
     assert status == 0 and "streamk" in out and "WRONG" not in out
     assert_array_equal(case.run(tuning_file=tmp_path / "t")[0], case.run()[0])
+
+
+@pytest.mark.parametrize("name", LIBRARY_CASES)
+def test_an_output_whose_type_onnxruntime_must_guess_is_right_or_refused(name):
+    case = LIBRARY_CASES[name](np.random.default_rng(0))
+    for value in case.model.graph.input:
+        value.type.tensor_type.ClearField("shape")
+    for value in case.model.graph.output:
+        value.ClearField("type")
+    try:
+        found = run_ours(our_session(case.model), case.feeds)
+    except Exception as error:
+        assert "onnxruntime takes output" in str(error)
+    else:
+        assert [array.dtype for array in found] == [value.dtype.numpy() for value in case.node.outputs]

@@ -71,6 +71,9 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
                        std::shared_ptr<SessionRecord> session)
     : OrtKernelImpl{},
       api_(api),
+      op_(op),
+      node_(node),
+      types_checked_(!op.infer),
       threads_(options.threads),
       own_pool_(options.own_pool),
       keeps_rows_(options.check),
@@ -107,9 +110,23 @@ OrtStatus* NodeKernel::prepack(int index, bool* packed) noexcept {
   });
 }
 
+// Where our shape rule had no say, onnxruntime guesses an output's type, and a narrower one would be overrun.
+// Only a run is sure to know the ranks that the rule needs.
+void NodeKernel::check_output_types(const Call& call) const {
+  Node seen = node_;
+  for (size_t index = 0; index < seen.inputs.size(); ++index) {
+    StaticInput& input = seen.inputs[index];
+    if (!input || input.constant) continue;
+    input.shape = call.input(index).shape;
+    input.has_shape = true;
+  }
+  if (op_.check_output_types(seen)) types_checked_ = true;
+}
+
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
   return guard(api_, label_, [&] {
     const OrtCall call(api_, context, sources, threads_, own_pool_, *record_);
+    if (!types_checked_) check_output_types(call);
     const auto start = std::chrono::steady_clock::now();
     adapter_->run(call);
     const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;

@@ -1,6 +1,8 @@
 // One node of a session, behind any door: the kernel registry, a fused group or the custom-op library.
 #pragma once
 
+#include <atomic>
+
 #include "ep/ort.h"
 #include "nodes/op_def.h"
 #include "registry/record.h"
@@ -28,7 +30,12 @@ class NodeKernel final : public OrtKernelImpl {
   std::vector<InputSource> sources;
 
  private:
+  void check_output_types(const Call& call) const;
+
   const OrtApi& api_;
+  const OpDef& op_;
+  const Node node_;  // its constants' data may be gone
+  mutable std::atomic<bool> types_checked_;
   const int threads_;
   const bool own_pool_;
   const bool keeps_rows_;

@@ -62,6 +62,21 @@ void OpDef::check_inputs(const Node& node) const {
   }
 }
 
+bool OpDef::check_output_types(const Node& node) const {
+  std::vector<OutputRule> rules;
+  try {
+    rules = infer(node);
+  } catch (const InvalidArgument&) {
+    return false;  // The adapter has a better message.
+  }
+  for (size_t index = 0; index < rules.size(); ++index) {
+    if (!node.has_output(index) || node.output_types[index] == rules[index].dtype) continue;
+    fail("onnxruntime takes output ", outputs[index].name, " for ", node.output_types[index], ", but it is ",
+         rules[index].dtype, "; declare the inputs' ranks in the graph, and use onnxruntime 1.30 or later");
+  }
+  return !rules.empty();
+}
+
 std::string OpDef::to_json() const {
   const auto kernel_json = [](const KernelName& kernel) {
     return json::object({{"name", json::quote(kernel.name)}, {"summary", json::quote(kernel.summary)}});

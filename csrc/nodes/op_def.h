@@ -84,6 +84,8 @@ struct OpDef {
   bool is_ours() const { return domain == std::string_view(kDomain); }
   // Declines missing inputs, types that the ports do not list, and fixed attributes with other values.
   void check_inputs(const Node& node) const;
+  // Fails if an output's type is not the one that the op writes. False if the shape rule cannot tell.
+  bool check_output_types(const Node& node) const;
   std::string to_json() const;
 };
 
