@@ -35,7 +35,7 @@ test-ascend: $(ASCEND)/.ready
 	$(ASCEND_TESTS) -n 2 tests/ascend -o python_files='test_* on_backend.py on_torch_npu.py'
 
 test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitized test-races fuzz test-versions test-packages
-	$(PYTEST) -m slow
+	CATLASS_TEST_EXAMPLES=60 $(PYTEST)
 	$(ASCEND_TESTS) tests/ascend/on_pypto.py
 	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/test_acceptance.py tests/soak.py
 

@@ -19,7 +19,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=int(os.environ.get("CATLASS_TEST_EXAMPLES", "60")),
+    max_examples=int(os.environ.get("CATLASS_TEST_EXAMPLES", "20")),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -10,6 +10,14 @@ import catlass_ep
 from catlass_ep._session import node_records
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_raises():
+    """A background job starts with the signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def test_a_prefill_stops_between_two_nodes_and_the_model_still_answers(smollm):
     def slow_norm(x, weight, **attributes):
         if x.shape[1] > 100:

@@ -163,6 +163,7 @@ def test_bad_arguments(cli, paged_export, prompts, monkeypatch, arguments, words
     assert_refused(cli("generate", paged_export, *arguments), *words)
 
 
+@pytest.mark.slow
 def test_ray_finishes_a_job_with_the_same_answers(cli, paged_export, prompts, answers, tmp_path):
     output = tmp_path / "out.jsonl"
     command = [

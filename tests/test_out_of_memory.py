@@ -69,6 +69,7 @@ def fail_each_allocation():
     print(failed)
 
 
+@pytest.mark.slow
 def test_any_of_our_allocations_may_fail(tmp_path):
     shim = tmp_path / "failing_new.so"
     compiler = os.environ.get("CXX", "c++")

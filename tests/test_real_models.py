@@ -86,6 +86,7 @@ def test_granite_streams_through_the_exporter_and_answers(tmp_path, quant, least
     shutil.rmtree(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_gpt2_gives_torchs_greedy_text(tmp_path):
     model, tokenizer = (
         transformers.AutoModelForCausalLM.from_pretrained(GPT2),
@@ -134,7 +135,7 @@ def test_decoding_step_by_step_equals_one_prefill(smollm, text, quant):
     assert_array_equal([context.last_logits([token]) for token in text[:140]], llm.logits(text[:140]))
 
 
-@pytest.mark.parametrize("quant", ["w4a8", "w8a8"])
+@pytest.mark.parametrize("quant", ["w4a8", pytest.param("w8a8", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("kv_cache", "tolerance"), [("fp32", 1e-3), ("fp16", 2e-2)])
 def test_stock_onnxruntime_runs_the_export(smollm, text, quant, kv_cache, tolerance):
     folder = smollm(quant, kv_cache)
