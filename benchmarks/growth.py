@@ -104,4 +104,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(measure(*sys.argv[1:]) if sys.argv[1:] else main())
+    if sys.argv[1:]:
+        measure(*sys.argv[1:])
+    else:
+        sys.exit(main())
