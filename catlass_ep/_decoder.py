@@ -148,7 +148,9 @@ class BoundCache:
 def _on_host(shapes: list[tuple[int, ...]], dtype: np.dtype[Any]) -> list[ort.OrtValue]:
     ends = list(itertools.accumulate(map(math.prod, shapes)))
     arrays = np.split(_untouched(ends[-1] * dtype.itemsize).view(dtype), ends[:-1])
-    return [ort.OrtValue.ortvalue_from_numpy(x.reshape(shape)) for x, shape in zip(arrays, shapes, strict=True)]
+    return [
+        ort.OrtValue.ortvalue_from_numpy(x.reshape(shape)) for x, shape in zip(arrays, shapes, strict=True)
+    ]
 
 
 def _untouched(size: int) -> npt.NDArray[np.uint8]:

@@ -1,5 +1,5 @@
-// Stands in for the CUDA library. Its addresses crash the host that reads them, and only RmsNorm and the moves
-// compute anything. It counts downloads as `replayed_graphs`.
+// Stands in for the CUDA library. Its addresses crash the host that reads them, and only RmsNorm and the
+// moves compute anything. It counts downloads as `replayed_graphs`.
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -52,7 +52,8 @@ struct Norm : NormKernel {
       float squares = 0;
       for (int64_t i = 0; i < width; ++i) squares += x[i] * x[i];
       for (int64_t i = 0; i < width; ++i)
-        real<float>(args.y)[row * width + i] = x[i] / std::sqrt(squares / width + args.epsilon) * real<float>(args.weight.data)[i];
+        real<float>(args.y)[row * width + i] =
+            x[i] / std::sqrt(squares / width + args.epsilon) * real<float>(args.weight.data)[i];
     }
   }
 };
@@ -80,7 +81,9 @@ struct Fake final : Gpu {
     return {allocate(bytes), [this](void* data) { release(data); }};
   }
 
-  void upload(void* to, const void* from, int64_t bytes) const override { std::memcpy(real(to), from, bytes); }
+  void upload(void* to, const void* from, int64_t bytes) const override {
+    std::memcpy(real(to), from, bytes);
+  }
   void download(void* to, const void* from, int64_t bytes) const override {
     std::memcpy(to, real(from), bytes);
     ++counts.replayed_graphs;
@@ -92,12 +95,15 @@ struct Fake final : Gpu {
             std::span<const int64_t> indices) const override {
     char* next = real(to);
     for (int64_t run = 0; run < outer; ++run) {
-      for (const int64_t index : indices) next = std::copy_n(real(from) + (run * size + index) * bytes, bytes, next);
+      for (const int64_t index : indices)
+        next = std::copy_n(real(from) + (run * size + index) * bytes, bytes, next);
     }
   }
 
-#define CREATES(Family, ...) \
-  void create(const std::string&, std::unique_ptr<Family>& made) const override { made.reset(new __VA_ARGS__); }
+#define CREATES(Family, ...)                                                      \
+  void create(const std::string&, std::unique_ptr<Family>& made) const override { \
+    made.reset(new __VA_ARGS__);                                                  \
+  }
   CREATES(LinearKernel, IdleWithWeights<LinearKernel, LinearArgs>)
   CREATES(EmbeddingKernel, IdleWithWeights<EmbeddingKernel, EmbeddingArgs>)
   CREATES(NormKernel, Norm)

@@ -46,9 +46,16 @@ class _Shapes(Checkpoint):
             "rope_theta": 500000.0,
             "tie_word_embeddings": False,
         }
-        shapes = {"model.embed_tokens": [VOCABULARY, HIDDEN], "lm_head": [VOCABULARY, HIDDEN], "model.norm": [HIDDEN]}
+        shapes = {
+            "model.embed_tokens": [VOCABULARY, HIDDEN],
+            "lm_head": [VOCABULARY, HIDDEN],
+            "model.norm": [HIDDEN],
+        }
         for layer in (f"model.layers.{index}" for index in range(LAYERS)):
-            shapes |= {f"{layer}.self_attn.{x}_proj": [KV_HEADS * HEAD if x in "kv" else HIDDEN, HIDDEN] for x in "qkvo"}
+            shapes |= {
+                f"{layer}.self_attn.{x}_proj": [KV_HEADS * HEAD if x in "kv" else HIDDEN, HIDDEN]
+                for x in "qkvo"
+            }
             shapes |= {f"{layer}.mlp.{x}_proj": [INNER, HIDDEN] for x in ("gate", "up")}
             shapes |= {f"{layer}.mlp.down_proj": [HIDDEN, INNER]}
             shapes |= {f"{layer}.{x}_layernorm": [HIDDEN] for x in ("input", "post_attention")}
@@ -102,7 +109,9 @@ def torch_step(context: int) -> Run:
             qk = heads[:, :-KV_HEADS]
             qk = torch.addcmul(qk * cos, qk.roll(HEAD // 2, -1), sin)
             cache[0, :, :, -1:], cache[1, :, :, -1:] = qk[:, HEADS:], heads[:, -KV_HEADS:]
-            attended = functional.scaled_dot_product_attention(qk[:, :HEADS], cache[0], cache[1], enable_gqa=True)
+            attended = functional.scaled_dot_product_attention(
+                qk[:, :HEADS], cache[0], cache[1], enable_gqa=True
+            )
             x = x.addmm_(attended.view(1, HIDDEN), out.T)
             gate, up = functional.linear(functional.rms_norm(x, [HIDDEN], gains), gate_up).chunk(2, -1)
             x = x.addmm_(functional.silu(gate) * up, down.T)

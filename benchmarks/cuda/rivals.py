@@ -25,7 +25,7 @@ _READ_BY_HOST = ("q_lens", "kv_lens", "block_table")
 
 
 def our_run(op: Op, calls: Sequence[Mapping[str, Any]], constants: Sequence[str] = ()) -> Run:
-    """One session with a node for each call. Inputs and outputs stay on the GPU, and a cache is updated in place."""
+    """One session with a node for each call. Its tensors stay on the GPU, and a cache is updated in place."""
     values: dict[int, ir.Value] = {}
     feeds: dict[str, ort.OrtValue] = {}
 
@@ -40,7 +40,9 @@ def our_run(op: Op, calls: Sequence[Mapping[str, Any]], constants: Sequence[str]
         return values[id(array)]
 
     nodes = [
-        op.node(f"node{index}", **{k: value_of(k, x) if isinstance(x, np.ndarray) else x for k, x in call.items()})
+        op.node(
+            f"node{index}", **{k: value_of(k, x) if isinstance(x, np.ndarray) else x for k, x in call.items()}
+        )
         for index, call in enumerate(calls)
     ]
     graph = ir.Graph(

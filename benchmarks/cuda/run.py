@@ -84,7 +84,11 @@ def eight_bits() -> Iterator[Row]:
     by_row, by_column = on_torch(a_scale)[:, None], on_torch(b_scale)[None]
     peers: dict[Any, tuple[str, str, Callable[..., Any]]] = {
         np.int8: ("W8A8", "_int_mm", torch._int_mm),
-        float8_e4m3fn: ("fp8", "_scaled_mm", lambda a, b: torch._scaled_mm(a, b, by_row, by_column, out_dtype=torch.bfloat16)),
+        float8_e4m3fn: (
+            "fp8",
+            "_scaled_mm",
+            lambda a, b: torch._scaled_mm(a, b, by_row, by_column, out_dtype=torch.bfloat16),
+        ),
     }
     for dtype, (name, peer, function) in peers.items():
         a, *weights = (normal(lines, K, dtype=dtype, deviation=24) for lines in [4096] + [N] * 4)
@@ -124,7 +128,9 @@ def paged_decode() -> Iterator[Row]:
     yield Row("paged decode, 16 x 8192", seconds["ours"], peer, seconds["copy"], 0.75)
 
 
-def best_sdpa(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, rounds: int) -> dict[str, Run]:
+def sdpa_runs(operands: list[Array], rounds: int) -> dict[str, Run]:
+    q, k, v = map(on_torch, operands)
+
     def attend(_: None) -> torch.Tensor:
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
 
@@ -139,13 +145,28 @@ def best_sdpa(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, rounds: int) ->
 def causal_prefill() -> Iterator[Row]:
     rounds = 8
     for batch, tokens in [(4, 2048), (1, 8192)]:
-        q, k, v = (normal(batch, heads, tokens, HEAD, dtype=np.float16) for heads in (HEADS, KV_HEADS, KV_HEADS))
+        q, k, v = (
+            normal(batch, heads, tokens, HEAD, dtype=np.float16) for heads in (HEADS, KV_HEADS, KV_HEADS)
+        )
         lengths = np.full(batch, tokens)
-        call = {"q": q, "k": k, "v": v, "q_lens": lengths, "kv_lens": lengths, "layout": "BNSD", "mask": "causal_top_left"}
-        runs = {"ours": our_run(ops.attention, [call] * rounds), **best_sdpa(*map(on_torch, (q, k, v)), rounds=rounds)}
+        call = {
+            "q": q,
+            "k": k,
+            "v": v,
+            "q_lens": lengths,
+            "kv_lens": lengths,
+            "layout": "BNSD",
+            "mask": "causal_top_left",
+        }
+        runs = {
+            "ours": our_run(ops.attention, [call] * rounds),
+            **sdpa_runs([q, k, v], rounds),
+        }
         seconds = seconds_in_turns(runs, rounds)
         ours = seconds.pop("ours")
-        yield Row(f"causal prefill, {batch} x {tokens}", ours, *min(seconds.items(), key=lambda item: item[1]), 0.8)
+        yield Row(
+            f"causal prefill, {batch} x {tokens}", ours, *min(seconds.items(), key=lambda item: item[1]), 0.8
+        )
 
 
 def decoder() -> Iterator[Row]:
@@ -158,7 +179,9 @@ def decoder() -> Iterator[Row]:
         ours.append(1 / (timed.decode_rate() or 0))
         prefill.append(timed.prefill_rate(len(prompt)) or 0)
         theirs.append(seconds_in_turns({"peer": peer})["peer"])
-    print(f"Llama-3-8B's prefill of {len(prompt)}: {statistics.median(prefill):.0f} tokens/s", file=sys.stderr)
+    print(
+        f"Llama-3-8B's prefill of {len(prompt)}: {statistics.median(prefill):.0f} tokens/s", file=sys.stderr
+    )
     yield Row("Llama-3-8B, one token", statistics.median(ours), "bf16", statistics.median(theirs), 2)
 
 

@@ -30,7 +30,9 @@ def run(arguments: argparse.Namespace) -> int:
     profiles: dict[str, PhaseProfile] = {}
     limits: dict[str, float] = {}
     if arguments.profile and options.get("backend") == "cuda":
-        raise InputError("--profile times nodes on the CPU, so it cannot go with backend=cuda; use Nsight Systems")
+        raise InputError(
+            "--profile times nodes on the CPU, so it cannot go with backend=cuda; use Nsight Systems"
+        )
     if arguments.profile:
         session, phases = workload_of(arguments).open(options)
         nodes, profiles = explain_session(session), profile(session, phases, _REPEATS)

@@ -28,7 +28,9 @@ class Library final : public Gpu {
   void trim() const noexcept override { cuda::trim(); }
   std::shared_ptr<void> scratch(int64_t bytes) const override { return cuda::scratch(bytes); }
 
-  void upload(void* to, const void* from, int64_t bytes) const override { cuda::upload(Turn(), to, from, bytes); }
+  void upload(void* to, const void* from, int64_t bytes) const override {
+    cuda::upload(Turn(), to, from, bytes);
+  }
   void download(void* to, const void* from, int64_t bytes) const override {
     cuda::download(Turn(), to, from, bytes);
   }
@@ -46,15 +48,23 @@ class Library final : public Gpu {
     cuda::spread(Turn(), to, from, repeat, width);
   }
 
-  void create(const std::string& name, std::unique_ptr<LinearKernel>& made) const override { made = make_linear(name); }
+  void create(const std::string& name, std::unique_ptr<LinearKernel>& made) const override {
+    made = make_linear(name);
+  }
   void create(const std::string& name, std::unique_ptr<AttentionKernel>& made) const override {
     made = make_attention(name);
   }
-  void create(const std::string&, std::unique_ptr<EmbeddingKernel>& made) const override { made = make_embedding(); }
+  void create(const std::string&, std::unique_ptr<EmbeddingKernel>& made) const override {
+    made = make_embedding();
+  }
   void create(const std::string&, std::unique_ptr<NormKernel>& made) const override { made = make_norm(); }
   void create(const std::string&, std::unique_ptr<GateKernel>& made) const override { made = make_gate(); }
-  void create(const std::string&, std::unique_ptr<ProductKernel>& made) const override { made = make_product(); }
-  void create(const std::string&, std::unique_ptr<QuantizeKernel>& made) const override { made = make_quantize(); }
+  void create(const std::string&, std::unique_ptr<ProductKernel>& made) const override {
+    made = make_product();
+  }
+  void create(const std::string&, std::unique_ptr<QuantizeKernel>& made) const override {
+    made = make_quantize();
+  }
 };
 
 }  // namespace
@@ -62,7 +72,8 @@ class Library final : public Gpu {
 
 const Gpu* catlass_cuda_open(const char* version) {
   if (std::strcmp(version, CATLASS_VERSION) != 0)
-    fail("the CUDA library has version " CATLASS_VERSION ", but the plugin needs ", version, "; build both at once");
+    fail("the CUDA library has version " CATLASS_VERSION ", but the plugin needs ", version,
+         "; build both at once");
   cuda::Queue::get();
   static const cuda::Library library;
   return &library;

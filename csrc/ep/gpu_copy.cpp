@@ -37,7 +37,8 @@ OrtStatus* create_copy_kernel(void* state, const OrtKernelInfo*, OrtKernelImpl**
 
 void copy_tensor(const OrtApi& api, const OrtValue* source, OrtValue* target) {
   const auto is_on_host = [&ep_api = *api.GetEpApi()](const OrtValue* value) {
-    return ep_api.MemoryDevice_GetDeviceType(ep_api.Value_GetMemoryDevice(value)) == OrtMemoryInfoDeviceType_CPU;
+    return ep_api.MemoryDevice_GetDeviceType(ep_api.Value_GetMemoryDevice(value)) ==
+           OrtMemoryInfoDeviceType_CPU;
   };
   const void* from = nullptr;
   void* to = nullptr;

@@ -28,7 +28,10 @@ class Allocator final : public OrtAllocator {
 class Transfer final : public OrtDataTransferImpl {
  public:
   Transfer(const OrtApi& api, const OrtMemoryInfo* info)
-      : OrtDataTransferImpl{}, api_(api), ep_api_(*api.GetEpApi()), ours_(ep_api_.MemoryInfo_GetMemoryDevice(info)) {
+      : OrtDataTransferImpl{},
+        api_(api),
+        ep_api_(*api.GetEpApi()),
+        ours_(ep_api_.MemoryInfo_GetMemoryDevice(info)) {
     ort_version_supported = kApiVersion;
     Release = [](OrtDataTransferImpl* self) noexcept { delete static_cast<Transfer*>(self); };
     CanCopy = [](const OrtDataTransferImpl* self, const OrtMemoryDevice* from,
@@ -104,8 +107,8 @@ class GpuFactory final : public Factory {
                                        OrtDeviceMemoryType_DEFAULT, 0, OrtDeviceAllocator, &memory));
     memory_.reset(memory);
 
-    GetSupportedDevices = [](OrtEpFactory* self, const OrtHardwareDevice* const*, size_t, OrtEpDevice** offered,
-                             size_t room, size_t* count) noexcept {
+    GetSupportedDevices = [](OrtEpFactory* self, const OrtHardwareDevice* const*, size_t,
+                             OrtEpDevice** offered, size_t room, size_t* count) noexcept {
       *count = 0;
       return of(self).guarded([&] {
         if (room < 1) return;
@@ -119,7 +122,9 @@ class GpuFactory final : public Factory {
                          OrtAllocator** made) noexcept {
       return of(self).guarded([&] { *made = new Allocator(of(self).memory_.get()); });
     };
-    ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* made) noexcept { delete static_cast<Allocator*>(made); };
+    ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* made) noexcept {
+      delete static_cast<Allocator*>(made);
+    };
     CreateDataTransfer = [](OrtEpFactory* self, OrtDataTransferImpl** made) noexcept {
       return of(self).guarded([&] { *made = new Transfer(of(self).api, of(self).memory_.get()); });
     };

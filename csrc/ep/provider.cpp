@@ -22,7 +22,8 @@ Options session_options_of(const OrtApi& api, const OrtSessionOptions* session_o
   const Options options = parse_options(given);
   if (options.cuda) gpu();
   if (options.cuda != on_gpu) {
-    fail("option backend is '", given.at("backend"), "', which needs the device of ", provider_name(options.cuda));
+    fail("option backend is '", given.at("backend"), "', which needs the device of ",
+         provider_name(options.cuda));
   }
   return options;
 }

@@ -21,8 +21,8 @@ class Provider final : public OrtEp {
   };
 
   void register_kernel(const OpDef& op, std::span<const size_t> host_inputs = {});
-  void add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output, OrtKernelCreateFunc create,
-                  void* state);
+  void add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
+                  OrtKernelCreateFunc create, void* state);
 
   const OrtApi& api_;
   const OrtEpApi& ep_api_;

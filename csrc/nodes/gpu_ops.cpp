@@ -36,25 +36,28 @@ std::vector<GpuOp> list_gpu_ops() {
       {kCudaKernel, "flash attention, which splits long contexts while multiprocessors are idle"},
       {kCudaUnsplitKernel, "never splits, so a sequence's bits do not depend on the batch"}};
   const auto ours = [](const char* type) { return find_op(kDomain, type); };
-  std::vector<GpuOp> ops = {
-      {ours("QuantLinear"), {1, 2, 3, 6, 7, 8, 9, 10, 11}, linear, "fp16"},
-      {ours("QuantEmbedding"), {0, 1, 2, 3}, one, "fp16"},
-      {ours("RmsNorm"), {}, one, nullptr},
-      {ours("HeadNorm"), {}, one, nullptr},
-      {ours("GatedActivation"), {}, one, nullptr},
-      {ours("CachedAttention"), {3}, attention, "fp16"},
-      {ours("PagedAttention"), {3, 4, 5}, attention, "fp16"},
-      {ours("LatentAppend"), {4, 5, 6}, one, nullptr},
-      {ours("Attention"), {3, 4, 5, 6, 7}, attention, "fp16"},
-      {ours("Mla"), {4, 5, 6}, attention, "fp16"},
-      {ours("QuantMatmul"), {5}, one, nullptr, check_quant_matmul},
-      {ours("AttentionPost"), {}, one, nullptr, check_attention_post},
-      {ours("DynamicQuant"), {}, one, nullptr, check_dynamic_quant},
-      {find_op(kMicrosoft, "MatMulNBits"), {1, 2, 3}, linear, "fp16"},
-      {find_op(kMicrosoft, "GatherBlockQuantized"), {0, 1, 2, 3}, one, "fp16"},
-      {find_op(kMicrosoft, "GroupQueryAttention"), {5, 6, 7, 8}, attention, "fp16", check_group_query_attention},
-      {&slice_op(), {1, 2, 3, 4}, one, nullptr, nullptr, true},
-      {&gather_op(), {1}, one, nullptr, nullptr, true}};
+  std::vector<GpuOp> ops = {{ours("QuantLinear"), {1, 2, 3, 6, 7, 8, 9, 10, 11}, linear, "fp16"},
+                            {ours("QuantEmbedding"), {0, 1, 2, 3}, one, "fp16"},
+                            {ours("RmsNorm"), {}, one, nullptr},
+                            {ours("HeadNorm"), {}, one, nullptr},
+                            {ours("GatedActivation"), {}, one, nullptr},
+                            {ours("CachedAttention"), {3}, attention, "fp16"},
+                            {ours("PagedAttention"), {3, 4, 5}, attention, "fp16"},
+                            {ours("LatentAppend"), {4, 5, 6}, one, nullptr},
+                            {ours("Attention"), {3, 4, 5, 6, 7}, attention, "fp16"},
+                            {ours("Mla"), {4, 5, 6}, attention, "fp16"},
+                            {ours("QuantMatmul"), {5}, one, nullptr, check_quant_matmul},
+                            {ours("AttentionPost"), {}, one, nullptr, check_attention_post},
+                            {ours("DynamicQuant"), {}, one, nullptr, check_dynamic_quant},
+                            {find_op(kMicrosoft, "MatMulNBits"), {1, 2, 3}, linear, "fp16"},
+                            {find_op(kMicrosoft, "GatherBlockQuantized"), {0, 1, 2, 3}, one, "fp16"},
+                            {find_op(kMicrosoft, "GroupQueryAttention"),
+                             {5, 6, 7, 8},
+                             attention,
+                             "fp16",
+                             check_group_query_attention},
+                            {&slice_op(), {1, 2, 3, 4}, one, nullptr, nullptr, true},
+                            {&gather_op(), {1}, one, nullptr, nullptr, true}};
   for (const OpDef& norm : norm_ops()) ops.push_back({find_op(norm.domain, norm.type), {}, one, nullptr});
   return ops;
 }

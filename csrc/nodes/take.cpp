@@ -38,7 +38,8 @@ class Slice final : public Adapter {
       return std::clamp<int64_t>(given < 0 ? given + size : given, 0, size);
     };
     std::vector<int64_t> indices;
-    for (int64_t i = place(number(call, kStarts, "starts")), end = place(number(call, kEnds, "ends")); i < end; ++i)
+    for (int64_t i = place(number(call, kStarts, "starts")), end = place(number(call, kEnds, "ends"));
+         i < end; ++i)
       indices.push_back(i);
     take(call, axis, indices, {std::ssize(indices)});
   }

@@ -44,7 +44,8 @@ class Lowering {
       const int32_t* pages = checked_pages(index);
       // A list of slots would be too much to send to a GPU on every run.
       const bool by_page = pages && !memory.is_host() && !batch_.selection && !queries.empty();
-      const std::vector<int64_t> slots = by_page ? std::vector<int64_t>() : paged_slots(pages, kv_lens_[index]);
+      const std::vector<int64_t> slots =
+          by_page ? std::vector<int64_t>() : paged_slots(pages, kv_lens_[index]);
       if (!batch_.selection) add(index, 0, queries, {{0, kv_lens_[index]}}, slots);
       if (by_page) {
         args_.sequences.back().pages = pages;
@@ -86,7 +87,8 @@ class Lowering {
     const int32_t* pages = static_cast<const int32_t*>(batch_.block_table.data) + index * width;
     for (int64_t entry = 0; entry * pool.tokens < kv_lens_[index]; ++entry) {
       if (pages[entry] < 0 || pages[entry] >= pool.outer) {
-        fail("block_table[", index, ", ", entry, "] is ", pages[entry], ", but the pool has ", pool.outer, " pages");
+        fail("block_table[", index, ", ", entry, "] is ", pages[entry], ", but the pool has ", pool.outer,
+             " pages");
       }
     }
     return pages;

@@ -58,7 +58,8 @@ void check_node_rule(const std::string& key, const std::string& value, const Ker
 }
 
 void check_for_gpu(const OptionMap& given, const Options& options) {
-  if (options.compute) fail("option compute is '", given.at("compute"), "', but backend=cuda computes in fp16");
+  if (options.compute)
+    fail("option compute is '", given.at("compute"), "', but backend=cuda computes in fp16");
   if (given.contains("tuning_file") || options.check)
     fail("tuning is for the CPU's kernels, and cannot go with backend=cuda");
 }

@@ -25,7 +25,12 @@ KL = 1e-4
 @pytest.fixture(scope="module", params=[False, True], ids=["contiguous", "paged"])
 def llama(request, tmp_path_factory):
     """Llama's proportions, and enough layers for several segments of launches."""
-    sizes = {"hidden_size": 512, "intermediate_size": 1792, "num_attention_heads": 4, "num_key_value_heads": 1}
+    sizes = {
+        "hidden_size": 512,
+        "intermediate_size": 1792,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 1,
+    }
     model = tiny_llama(**sizes, num_hidden_layers=4)
     for name, parameter in model.named_parameters():
         parameter.data /= 1 if "norm" in name else 4

@@ -47,7 +47,12 @@ def test_a_decoder_downloads_only_its_logits(export, request):
 
 @pytest.mark.parametrize(
     ("op_type", "numbers"),
-    [("Slice", [[1], [99]]), ("Slice", [[-3], [-1], [-1]]), ("Slice", [[4], [2], [1]]), ("Gather", [[[2, -1]]])],
+    [
+        ("Slice", [[1], [99]]),
+        ("Slice", [[-3], [-1], [-1]]),
+        ("Slice", [[4], [2], [1]]),
+        ("Gather", [[[2, -1]]]),
+    ],
 )
 def test_slice_and_gather_follow_their_input(op_type, numbers, rng):
     arrays = {"x": normal(rng, 3, 5, 8), "w": normal(rng, 8)} | {f"n{i}": n for i, n in enumerate(numbers)}
@@ -75,13 +80,21 @@ def test_an_op_without_a_gpu_kernel_runs_on_our_cpu_kernel(rng):
 
 
 def test_rules_choose_kernels_and_devices(tiny_export, cli):
-    rules = {"kernel.op.QuantLinear": "cuda_gemm", "kernel.node.lm_head": "basic", "kernel.op.RmsNorm": "cpu_ep"}
+    rules = {
+        "kernel.op.QuantLinear": "cuda_gemm",
+        "kernel.node.lm_head": "basic",
+        "kernel.op.RmsNorm": "cpu_ep",
+    }
     nodes = {node.name: node for node in explain(tiny_export, CUDA | rules)}
     assert (nodes["lm_head"].provider, nodes["lm_head"].kernel) == ("CPUExecutionProvider", "basic")
     assert nodes["model.layers.0.mlp.down_proj"].kernel == "cuda_gemm"
     assert not any(node.op_type == "RmsNorm" for node in nodes.values())
     status, out, _ = cli("explain", tiny_export, "-obackend=cuda", "-okernel.node.lm_head=basic")
-    assert status == 0 and f"run on {GPU_EP_NAME}" in out and "no kernel 'basic' on the GPU: 1 QuantLinear" in out
+    assert (
+        status == 0
+        and f"run on {GPU_EP_NAME}" in out
+        and "no kernel 'basic' on the GPU: 1 QuantLinear" in out
+    )
     assert json.loads(cli("info", "--json")[1])["gpu_kernels"]["QuantLinear"][1]["name"] == "cuda_stream"
 
 

@@ -41,7 +41,9 @@ def test_random_cases(name):
 
 
 @pytest.mark.parametrize("form", [4, 8, np.float16])
-@pytest.mark.parametrize(("rows", "n", "k"), [(1, 300, 17000), (7, 8500, 256), (16, 8500, 1100), (300, 600, 1024)])
+@pytest.mark.parametrize(
+    ("rows", "n", "k"), [(1, 300, 17000), (7, 8500, 256), (16, 8500, 1100), (300, 600, 1024)]
+)
 def test_large_linear(rows, n, k, form, rng):
     """Rings that wrap, blocks of two units, and rows too long to hold."""
     weight = random_weight(rng, n, k, form, zero_points=rows == 16)
@@ -63,17 +65,25 @@ def test_linear_has_fp32s_range(kernel, rng):
 
 def test_a_streamed_rows_bits_do_not_depend_on_the_others(rng):
     x, weight = normal(rng, 40, 1500), random_weight(rng, 200, 1500, 4)
-    together, alone = (run_on_gpu(OneNode(ops.quant_linear, x=own, k=1500, **weight))[0] for own in (x, x[19:20]))
+    together, alone = (
+        run_on_gpu(OneNode(ops.quant_linear, x=own, k=1500, **weight))[0] for own in (x, x[19:20])
+    )
     assert np.array_equal(together[19:20], alone)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, float8_e4m3fn])
-@pytest.mark.parametrize(("m", "n", "k", "counts"), [(4400, 1032, 272, None), (700, 264, 4096, [300, 0, 5, 390])])
+@pytest.mark.parametrize(
+    ("m", "n", "k", "counts"), [(4400, 1032, 272, None), (700, 264, 4096, [300, 0, 5, 390])]
+)
 def test_large_products(m, n, k, counts, dtype, rng):
     """More tiles than blocks, more rows than a band, and long sums."""
     groups = [len(counts)] if counts else []
     a, b = ((normal(rng, *shape) * 30).clip(-127, 127).astype(dtype) for shape in [(m, k), (*groups, n, k)])
-    scales = {"a_scale": normal(rng, m) / 100, "b_scale": normal(rng, *groups, n) / 100, "bias": normal(rng, n)}
+    scales = {
+        "a_scale": normal(rng, m) / 100,
+        "b_scale": normal(rng, *groups, n) / 100,
+        "bias": normal(rng, n),
+    }
     grouping = {"group_list": np.array(counts), "group_list_type": 1} if counts else {}
     modes = {"a_mode": "token", "b_mode": "channel", "out_dtype": 1 if counts else 10}
     check(OneNode(ops.quant_matmul, a=a, b=b, trans_b=1, **scales, **modes, **grouping))
@@ -97,7 +107,9 @@ def test_causal_prefill(size, dtype, rng):
     q, k, v = (normal(rng, 1, heads, 700, size, dtype=dtype) for heads in (4, 2, 2))
     lengths = {"q_lens": np.array([700]), "kv_lens": np.array([700])}
     scale = pick(rng, 0.1, -0.1)
-    case = OneNode(ops.attention, q=q, k=k, v=v, layout="BNSD", mask="causal_top_left", scale=scale, **lengths)
+    case = OneNode(
+        ops.attention, q=q, k=k, v=v, layout="BNSD", mask="causal_top_left", scale=scale, **lengths
+    )
     check(case, **{"kernel.op.Attention": "cuda_unsplit"})
 
 
@@ -150,7 +162,9 @@ def test_gather_block_quantized(rng):
         "ids": np.array([[3, -1, 49]]),
         "scales": normal(rng, 50, 4, dtype=np.float16),
     }
-    check_stock(StockNode("com.microsoft.GatherBlockQuantized", inputs, ["data", "scales"], block_size=32), FP16)
+    check_stock(
+        StockNode("com.microsoft.GatherBlockQuantized", inputs, ["data", "scales"], block_size=32), FP16
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

@@ -25,7 +25,9 @@ def test_on_a_fake_gpu(tmp_path):
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-1000:]
 
 
-@pytest.mark.parametrize(("content", "words"), [(None, "CATLASS_CUDA=ON"), (b"text", "cannot load its library")])
+@pytest.mark.parametrize(
+    ("content", "words"), [(None, "CATLASS_CUDA=ON"), (b"text", "cannot load its library")]
+)
 def test_a_missing_or_broken_library_is_named(content, words, tiny_export, tmp_path):
     library = tmp_path / "libcatlass_cuda.so"
     if content:

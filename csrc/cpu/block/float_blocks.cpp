@@ -184,7 +184,8 @@ void FloatBlocks::finish(int64_t block, const float* sums) const {
       if (product.a_scale || product.b_scale) {
         const float by_row = product.a_scale ? product.a_scale[row] : 1;
         for (int64_t j = 0; j < kStrip; ++j)
-          scaled[j] = j < columns.size() ? z[j] * (product.b_scale ? product.b_scale[first + j] : 1) * by_row : 0;
+          scaled[j] =
+              j < columns.size() ? z[j] * (product.b_scale ? product.b_scale[first + j] : 1) * by_row : 0;
         z = scaled;
       }
       write_row(product, row, columns, z);

@@ -20,7 +20,6 @@ struct Narrowing {
   int k, steps;
   float alpha;
   Activations::Order order;
-  int rows;
 };
 
 __global__ void __launch_bounds__(kThreads) narrow_row(Narrowing p) {
@@ -48,7 +47,8 @@ __global__ void __launch_bounds__(kThreads) narrow_row(Narrowing p) {
 
   const auto store = [&](int chunk, const Chunk& values) {
     const int64_t record = row / kTokenBlock * p.steps + chunk / kStepChunks;
-    const int64_t for_lanes = (record * 4 + chunk % 4) * kWarp + row % kTokenBlock * 4 + chunk % kStepChunks / 4;
+    const int64_t for_lanes =
+        (record * 4 + chunk % 4) * kWarp + row % kTokenBlock * 4 + chunk % kStepChunks / 4;
     p.halves[p.order == Activations::Order::kRows ? row * chunks + chunk : for_lanes] =
         values.narrowed<DType::kFloat16>(factor);
   };
@@ -67,8 +67,8 @@ Activations::Activations(const Turn& turn, const Tensor& x, float alpha, Order o
       halves(scratch(round_up(rows, kTokenBlock) * steps * kRecordDepth * sizeof(__half))),
       factors(scratch<float>(rows * sizeof(float))) {
   turn.launch(narrow_row, rows, threads_for(steps * kStepChunks / 2, kThreads), 0,
-              Narrowing{x.data, static_cast<uint4*>(halves.get()), factors.get(), x.dtype, static_cast<int>(x.shape[-1]),
-                        steps, alpha, order, rows});
+              Narrowing{x.data, static_cast<uint4*>(halves.get()), factors.get(), x.dtype,
+                        static_cast<int>(x.shape[-1]), steps, alpha, order});
 }
 
 }  // namespace catlass::cuda

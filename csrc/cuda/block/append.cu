@@ -16,7 +16,8 @@ struct Appending : Attending {
 };
 
 // The element d of a vector, turned by the token's angle.
-__device__ float turned(const Appending& p, const void* from, DType type, int d, int index, const TokenInfo& token) {
+__device__ float turned(const Appending& p, const void* from, DType type, int d, int index,
+                        const TokenInfo& token) {
   const float own = load_float(from, type, d);
   if (d >= 2 * p.pairs) return own;
   const bool is_second = p.interleaved ? d % 2 : d >= p.pairs;
@@ -24,7 +25,8 @@ __device__ float turned(const Appending& p, const void* from, DType type, int d,
   const float other = load_float(from, type, p.interleaved ? d ^ 1 : pair + !is_second * p.pairs);
   float sin, cos;
   if (p.frequencies) {
-    sincosf(__fmul_rn(max(token.end - 1, 0), p.frequencies[token.sequence * p.frequency_stride + pair]), &sin, &cos);
+    sincosf(__fmul_rn(max(token.end - 1, 0), p.frequencies[token.sequence * p.frequency_stride + pair]), &sin,
+            &cos);
     sin *= p.scale;
     cos *= p.scale;
   } else {
@@ -41,12 +43,15 @@ __global__ void append_vector(const __grid_constant__ Appending p) {
   const int64_t vector = min(thread_index() / kWarp, p.vectors - 1);
   const int heads = p.q_heads + 2 * p.kv_heads, index = vector / heads, place = vector % heads;
   const int side = place < p.q_heads ? 0 : place < p.q_heads + p.kv_heads ? 1 : 2;
-  const int head = side == 0 ? place : (place - p.q_heads) % p.kv_heads, target = side == 0 ? kQ : side == 1 ? kK : kV;
+  const int head = side == 0 ? place : (place - p.q_heads) % p.kv_heads, target = side == 0   ? kQ
+                                                                                  : side == 1 ? kK
+                                                                                              : kV;
   const TokenInfo token = p.tokens[index];
   const SequenceInfo& sequence = p.sequences[token.sequence];
   const Store &source = p.stores[kNewQ + side], &store = p.stores[target];
   const char* from = sequence.starts[kNewQ + side] + source.offset(head, index - sequence.first_token);
-  char* to = sequence.starts[target] + store.offset(head, side == 0 ? index - sequence.first_token : token.new_slot);
+  char* to =
+      sequence.starts[target] + store.offset(head, side == 0 ? index - sequence.first_token : token.new_slot);
   await_previous();
   if (thread_index() / kWarp >= p.vectors) return;
 
@@ -56,7 +61,9 @@ __global__ void append_vector(const __grid_constant__ Appending p) {
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       const int d = first + i * kWarp + threadIdx.x % kWarp;
-      values[i] = d >= store.size ? 0.0f : side == 2 ? load_float(from, source.type, d) : turned(p, from, source.type, d, index, token);
+      values[i] = d >= store.size ? 0.0f
+                  : side == 2     ? load_float(from, source.type, d)
+                                  : turned(p, from, source.type, d, index, token);
     }
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
@@ -77,13 +84,14 @@ __global__ void append_vector(const __grid_constant__ Appending p) {
 
 }  // namespace
 
-void append_tokens(const Turn& turn, const Attending& attending, int tokens, const Rotary& rotary, bool with_queries) {
+void append_tokens(const Turn& turn, const Attending& attending, int tokens, const Rotary& rotary,
+                   bool with_queries) {
   const int q_heads = with_queries ? attending.kv_heads * attending.group : 0;
   const int64_t vectors = int64_t{tokens} * (q_heads + 2 * attending.kv_heads);
   turn.launch(append_vector, ceil_div(vectors, kWarps), kWarps * kWarp, 0,
               Appending{attending, rotary.frequencies, turn.stage(rotary.cos), turn.stage(rotary.sin),
-                        rotary.frequency_stride, static_cast<int>(rotary.pairs), rotary.interleaved, rotary.scale, q_heads,
-                        vectors});
+                        rotary.frequency_stride, static_cast<int>(rotary.pairs), rotary.interleaved,
+                        rotary.scale, q_heads, vectors});
 }
 
 }  // namespace catlass::cuda

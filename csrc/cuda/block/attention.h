@@ -17,8 +17,9 @@ struct Store {
   int is_direct;  // its type is the tensor cores', and each chunk of 8 is whole and aligned
 
   constexpr int64_t offset(int head, int slot) const {
-    return head * head_stride +
-           (page_tokens ? slot / page_tokens * page_stride + slot % page_tokens * token_stride : slot * token_stride);
+    return head * head_stride + (page_tokens
+                                     ? slot / page_tokens * page_stride + slot % page_tokens * token_stride
+                                     : slot * token_stride);
   }
 };
 
@@ -33,7 +34,8 @@ struct SequenceInfo {
   int unused;
 
   constexpr int slot(const int* pages, int key) const {
-    return page_tokens ? pages[first_page + key / page_tokens] * page_tokens + key % page_tokens : first_slot + key;
+    return page_tokens ? pages[first_page + key / page_tokens] * page_tokens + key % page_tokens
+                       : first_slot + key;
   }
 };
 
@@ -65,7 +67,8 @@ struct WorkItem {
 struct FlashShape {
   int depth, width, keys, rows;
 };
-constexpr FlashShape kFlashShapes[] = {{64, 64, 128, 128}, {128, 128, 128, 128}, {256, 256, 64, 128}, {576, 256, 32, 64}};
+constexpr FlashShape kFlashShapes[] = {
+    {64, 64, 128, 128}, {128, 128, 128, 128}, {256, 256, 64, 128}, {576, 256, 32, 64}};
 
 struct Work {
   int shape;
@@ -77,7 +80,8 @@ struct Work {
 };
 
 // Stores the new keys and values, and the queries if kQ is wanted, each turned by the rotary embedding.
-void append_tokens(const Turn& turn, const Attending& attending, int tokens, const Rotary& rotary, bool with_queries);
+void append_tokens(const Turn& turn, const Attending& attending, int tokens, const Rotary& rotary,
+                   bool with_queries);
 // `type` is fp16 or bf16.
 void flash_attention(const Turn& turn, const Attending& attending, const Work& work, DType type, float scale,
                      float softcap);

@@ -30,10 +30,13 @@ struct TileLoader {
   static constexpr int kWarpRows = kRows / 4, kChunks = kWidth / Chunk::kSize;
 
   // The row whose start this thread must give.
-  __device__ static int own_row() { return threadIdx.x % kGroupThreads / kWarp * kWarpRows + lane() % kWarpRows; }
+  __device__ static int own_row() {
+    return threadIdx.x % kGroupThreads / kWarp * kWarpRows + lane() % kWarpRows;
+  }
 
   // From element `first` on. Every thread arrives at `full`.
-  __device__ static void load(char* tile, const Store& front, const Store* tail, RowStart start, int first, Barrier& full) {
+  __device__ static void load(char* tile, const Store& front, const Store* tail, RowStart start, int first,
+                              Barrier& full) {
     const bool has_tail = tail && tail->size;
     if (!front.is_direct || (has_tail && !tail->is_direct)) {
       for_each_chunk(start, has_tail, [&](uint32_t place, RowStart row, int d) {
@@ -47,19 +50,23 @@ struct TileLoader {
           const int own = first + d + i, past = own - front.size;
           const bool real = row.front && past < (has_tail ? tail->size : 0);
           store_float(tile + place, type, i,
-                      real ? load_stored(past < 0 ? front : *tail, past < 0 ? row.front : row.tail, past < 0 ? own : past) : 0.0f);
+                      real ? load_stored(past < 0 ? front : *tail, past < 0 ? row.front : row.tail,
+                                         past < 0 ? own : past)
+                           : 0.0f);
         }
       });
       fence_async();
       return full.arrive();
     }
-    if (has_tail || front.run_stride || front.size - first < kWidth || !copy_evenly(tile, start.front, first)) {
+    if (has_tail || front.run_stride || front.size - first < kWidth ||
+        !copy_evenly(tile, start.front, first)) {
       for_each_chunk(start, has_tail, [&](uint32_t place, RowStart row, int d) {
         const int own = first + d, past = own - front.size;
         const bool real = row.front && past < (has_tail ? tail->size : 0);
-        const char* from = past >= 0          ? row.tail + 2 * past
-                           : front.run_stride ? row.front + own / Heads::kRun * front.run_stride + own % Heads::kRun * 2
-                                              : row.front + 2 * own;
+        const char* from = past >= 0 ? row.tail + 2 * past
+                           : front.run_stride
+                               ? row.front + own / Heads::kRun * front.run_stride + own % Heads::kRun * 2
+                               : row.front + 2 * own;
         copy_16(shared_address(tile) + place, real ? from : nullptr, real);
       });
     }
@@ -76,7 +83,8 @@ struct TileLoader {
     for (int index = lane(); index < kWarpRows * kChunks; index += kWarp) {
       const int row = index / kChunks, chunk = index % kChunks;
       visit(swizzled(kRows, top() + row, chunk),
-            {from_lane(start.front, row), has_tail ? from_lane(start.tail, row) : nullptr}, chunk * Chunk::kSize);
+            {from_lane(start.front, row), has_tail ? from_lane(start.tail, row) : nullptr},
+            chunk * Chunk::kSize);
     }
   }
 

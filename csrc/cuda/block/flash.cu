@@ -1,13 +1,11 @@
-// Flash attention for prefill and decode alike. One group of warps loads, and one or two multiply. Each of those
-// weighs one tile's scores while the tensor cores sum the values of the tile before.
+// Flash attention for prefill and decode alike. One group of warps loads, and one or two multiply. Each of
+// those weighs one tile's scores while the tensor cores sum the values of the tile before.
 #include "cuda/block/attention_loader.cuh"
 #include "cuda/runtime/allocator.h"
 #include "cuda/tile/softmax.cuh"
 
 namespace catlass::cuda {
 namespace {
-
-constexpr int kStages = 2;
 
 struct Flashing : Attending {
   const WorkItem* items;
@@ -29,6 +27,7 @@ template <DType type, int kShape>
 struct Flash {
   static constexpr int kDepth = kFlashShapes[kShape].depth, kWidth = kFlashShapes[kShape].width;
   static constexpr int kKeys = kFlashShapes[kShape].keys, kRows = kFlashShapes[kShape].rows;
+  static constexpr int kStages = kDepth <= 128 ? 3 : 2;
   static constexpr int kGroups = kRows / kGroupRows, kThreads = (kGroups + 1) * kGroupThreads;
 
   struct Shared {
@@ -58,7 +57,8 @@ struct Flash {
     };
     RowStart query;
     if (const int row = Queries::own_row(); row < rows)
-      query = {p.row_of(kQ, sequence, head, item.first_row + row), p.row_of(kQTail, sequence, head, item.first_row + row)};
+      query = {p.row_of(kQ, sequence, head, item.first_row + row),
+               p.row_of(kQTail, sequence, head, item.first_row + row)};
     int slot = slot_in(0), earlier = -1;
     await_previous();
     Queries::load(shared.q, p.stores[kQ], &p.stores[kQTail], query, 0, shared.q_full);
@@ -68,13 +68,14 @@ struct Flash {
       if (tile < tiles) {
         const RowStart key = {start_of(kK, slot), p.stores[kKTail].size ? start_of(kKTail, slot) : nullptr};
         shared.k_empty[tile % kStages].wait(tile / kStages - 1);
-        Keys::load(shared.k[tile % kStages], p.stores[kK], &p.stores[kKTail], key, 0, shared.k_full[tile % kStages]);
+        Keys::load(shared.k[tile % kStages], p.stores[kK], &p.stores[kKTail], key, 0,
+                   shared.k_full[tile % kStages]);
       }
       if (const int last = tile - 1; last >= 0) {
         const RowStart value = {start_of(kV, earlier)};
         shared.v_empty[last % kStages].wait(last / kStages - 1);
-        TileLoader<type, kKeys, kWidth>::load(shared.v[last % kStages], p.stores[kV], nullptr, value, first_value,
-                                              shared.v_full[last % kStages]);
+        TileLoader<type, kKeys, kWidth>::load(shared.v[last % kStages], p.stores[kV], nullptr, value,
+                                              first_value, shared.v_full[last % kStages]);
       }
       earlier = slot;
       slot = later;
@@ -94,28 +95,37 @@ struct Flash {
     commit_products();
   }
 
-  __device__ void start_values(float (&sums)[kWidth / 2], uint32_t (&weights)[kKeys / 4], unsigned tile) const {
+  __device__ void start_values(float (&sums)[kWidth / 2], uint32_t (&weights)[kKeys / 4],
+                               unsigned tile) const {
     const uint64_t v = describe_tile(shared_address(shared.v[tile % kStages]), kKeys * kRowBytes);
     begin_products();
 #pragma unroll
-    for (int key = 0; key < kKeys; key += 16) multiply_held<type>(sums, weights + key / 4, v + key * kRowBytes / 16);
+    for (int key = 0; key < kKeys; key += 16)
+      multiply_held<type>(sums, weights + key / 4, v + key * kRowBytes / 16);
     commit_products();
   }
 
   __device__ void consume(int group, bool alternates) const {
-    const int first_row = group * kGroupRows + threadIdx.x % kGroupThreads / kWarp * 16 + threadIdx.x % kWarp / 4;
+    const int first_row =
+        group * kGroupRows + threadIdx.x % kGroupThreads / kWarp * 16 + threadIdx.x % kWarp / 4;
     int2 seen[2] = {};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (first_row + 8 * half >= rows) continue;
-      const TokenInfo token = p.tokens[sequence.first_token + (item.first_row + first_row + 8 * half) / p.group];
+      const TokenInfo token =
+          p.tokens[sequence.first_token + (item.first_row + first_row + 8 * half) / p.group];
       seen[half] = {token.begin - item.begin, min(token.end, item.end) - item.begin};
     }
     float scores[kKeys / 2], sums[kWidth / 2] = {};
     uint32_t weights[kKeys / 4];
     Softmax softmax(p.scale, p.softcap);
-    const auto await = [](Barrier(&full)[kStages], unsigned tile) {
-      full[tile % kStages].wait(tile / kStages);
+    // For the keys of this tile, and the values of the one before.
+    const auto await = [&](int tile) {
+      const auto wait = [](Barrier(&full)[kStages], unsigned own) {
+        full[own % kStages].wait(own / kStages);
+      };
+      if (tile < tiles) wait(shared.k_full, tile);
+      if (tile > 0) wait(shared.v_full, tile - 1);
       fence_async();
     };
     const auto release = [](Barrier(&empty)[kStages], unsigned tile) {
@@ -139,20 +149,22 @@ struct Flash {
     if (alternates && group == 1 && tiles > 1) arrive_named(1, 2 * kGroupThreads);
     await_previous();
     shared.q_full.wait(0);
-    await(shared.k_full, 0);
+    await(0);
     start_scores(scores, group, 0);
     wait_for_products<0>();
     weigh(0);
     narrow();
+    await(1);
     for (int tile = 1; tile < tiles; ++tile) {
-      await(shared.k_full, tile);
       if (alternates) sync_named(1 + group, 2 * kGroupThreads);
       start_scores(scores, group, tile);
-      await(shared.v_full, tile - 1);
       start_values(sums, weights, tile - 1);
       if (alternates && (group == 0 || tile + 1 < tiles)) arrive_named(2 - group, 2 * kGroupThreads);
       wait_for_products<1>();
       weigh(tile);
+      pin(scores);
+      // Its branches also keep the assembler from moving the next wait ahead of the softmax.
+      await(tile + 1);
       wait_for_products<0>();
       pin(sums);
       pin(weights);
@@ -160,7 +172,6 @@ struct Flash {
       softmax.rescale(sums);
       narrow();
     }
-    await(shared.v_full, tiles - 1);
     start_values(sums, weights, tiles - 1);
     wait_for_products<0>();
     pin(sums);
@@ -179,13 +190,16 @@ struct Flash {
     const auto for_each_pair = [&](auto write) {
 #pragma unroll
       for (int j = 0; j < kWidth / 8; ++j) {
-        if (first + 8 * j < size) write(first + 8 * j, sums[4 * j + 2 * half] * closed.x, sums[4 * j + 2 * half + 1] * closed.x);
+        if (first + 8 * j < size)
+          write(first + 8 * j, sums[4 * j + 2 * half] * closed.x, sums[4 * j + 2 * half + 1] * closed.x);
       }
     };
     if (size % 2 == 0 && to_type == DType::kFloat32 && reinterpret_cast<uintptr_t>(to) % 8 == 0) {
       for_each_pair([&](int d, float low, float high) { static_cast<float2*>(to)[d / 2] = {low, high}; });
     } else if (size % 2 == 0 && to_type == type && reinterpret_cast<uintptr_t>(to) % 4 == 0) {
-      for_each_pair([&](int d, float low, float high) { static_cast<uint32_t*>(to)[d / 2] = pack_pair<type>(low, high); });
+      for_each_pair([&](int d, float low, float high) {
+        static_cast<uint32_t*>(to)[d / 2] = pack_pair<type>(low, high);
+      });
     } else {
       for_each_pair([&](int d, float low, float high) {
         store_float(to, to_type, d, low);
@@ -196,15 +210,15 @@ struct Flash {
 };
 
 template <DType type, int kShape>
-__global__ void __launch_bounds__(Flash<type, kShape>::kThreads, 1) attend(const __grid_constant__ Flashing p) {
+__global__ void __launch_bounds__(Flash<type, kShape>::kThreads, 1)
+    attend(const __grid_constant__ Flashing p) {
   using Block = Flash<type, kShape>;
   extern __shared__ char unaligned[];
-  auto& shared = *reinterpret_cast<typename Block::Shared*>(unaligned + -shared_address(unaligned) % kTileAlignment);
+  auto& shared =
+      *reinterpret_cast<typename Block::Shared*>(unaligned + -shared_address(unaligned) % kTileAlignment);
   allow_next();
   const WorkItem item = p.items[blockIdx.x / p.slices / p.kv_heads];
   const SequenceInfo& sequence = p.sequences[item.sequence];
-  // Telling the compiler that these are the same for a whole warp keeps the products asynchronous.
-  const auto uniform = [](int value) { return __shfl_sync(kAllLanes, value, 0); };
   const Block block = {p,
                        shared,
                        item,
@@ -213,8 +227,9 @@ __global__ void __launch_bounds__(Flash<type, kShape>::kThreads, 1) attend(const
                        static_cast<int>(blockIdx.x % p.slices * Block::kWidth),
                        uniform(sequence.tokens * p.group - item.first_row),
                        uniform(max(1, (item.end - item.begin + Block::kKeys - 1) / Block::kKeys))};
-  const int groups = block.rows > kGroupRows ? Block::kGroups : 1, group = uniform(threadIdx.x / kGroupThreads);
-  if (threadIdx.x < kStages) {
+  const int groups = block.rows > kGroupRows ? Block::kGroups : 1,
+            group = uniform(threadIdx.x / kGroupThreads);
+  if (threadIdx.x < Block::kStages) {
     if (threadIdx.x == 0) shared.q_full.init(kGroupThreads);
     shared.k_full[threadIdx.x].init(kGroupThreads);
     shared.v_full[threadIdx.x].init(kGroupThreads);
@@ -234,7 +249,8 @@ __global__ void __launch_bounds__(Flash<type, kShape>::kThreads, 1) attend(const
 // A block for each row of each key head of each split.
 __global__ void merge_row(const __grid_constant__ Flashing p) {
   allow_next();
-  const int row = blockIdx.x % p.partial_rows, head = blockIdx.x / p.partial_rows % p.kv_heads, size = p.stores[kV].size;
+  const int row = blockIdx.x % p.partial_rows, head = blockIdx.x / p.partial_rows % p.kv_heads,
+            size = p.stores[kV].size;
   const WorkItem item = p.items[blockIdx.x / p.partial_rows / p.kv_heads];
   const SequenceInfo& sequence = p.sequences[item.sequence];
   const bool is_real = item.first_row + row < sequence.tokens * p.group;
@@ -277,7 +293,8 @@ void flash_attention(const Turn& turn, const Attending& attending, const Work& w
   const int64_t partial_rows = int64_t{p.kv_heads} * p.partial_rows;
   const auto partials = scratch<float>(work.partials * partial_rows * p.partial_pitch() * sizeof(float));
   p.partials = partials.get();
-  type == DType::kFloat16 ? launch_shape<DType::kFloat16>(turn, work, p) : launch_shape<DType::kBfloat16>(turn, work, p);
+  type == DType::kFloat16 ? launch_shape<DType::kFloat16>(turn, work, p)
+                          : launch_shape<DType::kBfloat16>(turn, work, p);
   p.items = turn.stage(work.merges);
   turn.launch(merge_row, std::ssize(work.merges) * partial_rows, threads_for(p.stores[kV].size, 256), 0, p);
 }

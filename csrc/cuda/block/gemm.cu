@@ -48,8 +48,10 @@ __device__ void for_each_tile(const Problems& p, Visit visit) {
   for (int tile = blockIdx.x / 2; tile < p.tiles; tile += gridDim.x / 2) {
     while (tile >= problem->end_tile) ++problem;
     const int down = (problem->m + kTile - 1) / kTile, in_band = kBand * ((problem->n + kTile - 1) / kTile);
-    const int index = tile - problem->first_tile, top = index / in_band * kBand, height = min(kBand, down - top);
-    visit(*problem, (top + index % in_band % height) * kTile + blockIdx.x % 2 * kBox, index % in_band / height * kTile);
+    const int index = tile - problem->first_tile, top = index / in_band * kBand,
+              height = min(kBand, down - top);
+    visit(*problem, (top + index % in_band % height) * kTile + blockIdx.x % 2 * kBox,
+          index % in_band / height * kTile);
   }
 }
 
@@ -69,7 +71,8 @@ __device__ void produce(const Problems& p, Shared& shared) {
       shared.empty[turn % kStages].wait(turn / kStages - 1);
       full.arrive_and_expect(3 * kBoxBytes);
       copy_box(stage, &problem.a, step * kRowBytes, row, full);
-      copy_box_to_pair(stage + (1 + twin) * kBoxBytes, &problem.b, step * kRowBytes, column + twin * kBox, full);
+      copy_box_to_pair(stage + (1 + twin) * kBoxBytes, &problem.b, step * kRowBytes, column + twin * kBox,
+                       full);
     }
   });
 }
@@ -80,8 +83,9 @@ __device__ void add_steps(Sum (&sums)[kTile / 2], Shared& shared, int group, int
     if (threadIdx.x % kWarp < 2) shared.empty[used % kStages].arrive_at(threadIdx.x % kWarp);
   };
   for (int step = 0; step < steps; ++step, ++turn) {
-    const uint32_t stage = shared_address(shared.stages[turn % kStages]);
-    const uint64_t a = describe_tile(stage + group * kGroupRows * kRowBytes), b = describe_tile(stage + kBoxBytes);
+    const uint32_t stage = uniform(shared_address(shared.stages[turn % kStages]));
+    const uint64_t a = describe_tile(stage + group * kGroupRows * kRowBytes),
+                   b = describe_tile(stage + kBoxBytes);
     shared.full[turn % kStages].wait(turn / kStages);
     if constexpr (type == DType::kFloat8E4M3) {
       // The tensor cores keep only some 14 bits of a sum of fp8 products, so each step starts a new one.
@@ -104,7 +108,8 @@ __device__ void add_steps(Sum (&sums)[kTile / 2], Shared& shared, int group, int
       pin(sums);
       begin_products();
 #pragma unroll
-      for (int byte = 0; byte < kRowBytes; byte += kDepthBytes) multiply<type>(sums, a + byte / 16, b + byte / 16, true);
+      for (int byte = 0; byte < kRowBytes; byte += kDepthBytes)
+        multiply<type>(sums, a + byte / 16, b + byte / 16, true);
       commit_products();
       wait_for_products<1>();
       if (step > 0) release(turn - 1);
@@ -129,11 +134,13 @@ __device__ void consume(const Problems& p, Shared& shared, int group) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int own_column = min(column + i * kGroupThreads + thread, problem.n - 1);
-      by_column[i] = {problem.b_scale ? problem.b_scale[own_column] : 1.0f, problem.bias ? problem.bias[own_column] : 0.0f};
-      by_row[i] = problem.a_scale ? problem.a_scale[min(row + thread % kWarp / 4 + 8 * i, problem.m - 1)] : 1.0f;
+      by_column[i] = {problem.b_scale ? problem.b_scale[own_column] : 1.0f,
+                      problem.bias ? problem.bias[own_column] : 0.0f};
+      by_row[i] =
+          problem.a_scale ? problem.a_scale[min(row + thread % kWarp / 4 + 8 * i, problem.m - 1)] : 1.0f;
     }
     std::conditional_t<type == DType::kInt8, int, float> sums[kTile / 2] = {};
-    add_steps<type>(sums, shared, group, problem.steps, turn);
+    add_steps<type>(sums, shared, group, uniform(problem.steps), turn);
     const TileStore store = {static_cast<char*>(problem.y) + (row * problem.ldy + column) * p.y_bytes,
                              problem.ldy,
                              problem.m - row,
@@ -148,7 +155,8 @@ __device__ void consume(const Problems& p, Shared& shared, int group) {
 }
 
 template <DType type>
-__global__ void __cluster_dims__(2) __launch_bounds__(3 * kGroupThreads, 1) gemm(const __grid_constant__ Problems p) {
+__global__ void __cluster_dims__(2) __launch_bounds__(3 * kGroupThreads, 1)
+    gemm(const __grid_constant__ Problems p) {
   extern __shared__ char unaligned[];
   Shared& shared = *reinterpret_cast<Shared*>(unaligned + -shared_address(unaligned) % kTileAlignment);
   allow_next();
@@ -159,7 +167,7 @@ __global__ void __cluster_dims__(2) __launch_bounds__(3 * kGroupThreads, 1) gemm
   }
   sync_cluster();
   await_previous();
-  const int group = __shfl_sync(kAllLanes, threadIdx.x / kGroupThreads, 0);
+  const int group = uniform(threadIdx.x / kGroupThreads);
   if (group == 2) {
     give_up_registers<40>();
     if (threadIdx.x % kGroupThreads == 0) produce(p, shared);
@@ -184,11 +192,13 @@ CUtensorMap map_of(const Lines& lines, int64_t depth_bytes) {
   if (depth_bytes == 0) return map;
   const cuuint64_t sizes[] = {cuuint64_t(depth_bytes), cuuint64_t(lines.count)}, pitch = lines.pitch;
   const cuuint32_t box[] = {kRowBytes, kBox}, steps[] = {1, 1};
-  const CUresult result = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, const_cast<void*>(lines.data), sizes, &pitch, box,
-                                 steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, const_cast<void*>(lines.data), sizes, &pitch, box, steps,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS)
-    fail("the driver refused a matrix of ", lines.count, " x ", depth_bytes, " bytes, with error ", int{result});
+    fail("the driver refused a matrix of ", lines.count, " x ", depth_bytes, " bytes, with error ",
+         int{result});
   return map;
 }
 
@@ -202,17 +212,19 @@ void run_gemms(const Turn& turn, std::span<const Gemm> gemms, DType type, DType 
   for (const Gemm& own : gemms) {
     const int64_t count = ceil_div(own.a.count, kTile) * ceil_div(own.b.count, kTile);
     if (count == 0) continue;
-    problems.push_back({map_of(own.a, own.depth_bytes), map_of(own.b, own.depth_bytes), own.a_scale, own.b_scale,
-                        own.bias, own.y, own.ldy, small(own.a.count, "rows"), small(own.b.count, "columns"),
-                        static_cast<int>(ceil_div(small(own.depth_bytes, "bytes in a row"), kRowBytes)), tiles,
-                        small(tiles + count, "tiles")});
+    problems.push_back({map_of(own.a, own.depth_bytes), map_of(own.b, own.depth_bytes), own.a_scale,
+                        own.b_scale, own.bias, own.y, own.ldy, small(own.a.count, "rows"),
+                        small(own.b.count, "columns"),
+                        static_cast<int>(ceil_div(small(own.depth_bytes, "bytes in a row"), kRowBytes)),
+                        tiles, small(tiles + count, "tiles")});
     tiles = problems.back().end_tile;
   }
   const auto kernel = type == DType::kFloat16    ? gemm<DType::kFloat16>
                       : type == DType::kBfloat16 ? gemm<DType::kBfloat16>
                       : type == DType::kInt8     ? gemm<DType::kInt8>
                                                  : gemm<DType::kFloat8E4M3>;
-  turn.launch(kernel, 2 * std::min(tiles, turn->multiprocessors / 2), 3 * kGroupThreads, sizeof(Shared) + kTileAlignment,
+  turn.launch(kernel, 2 * std::min(tiles, turn->multiprocessors / 2), 3 * kGroupThreads,
+              sizeof(Shared) + kTileAlignment,
               Problems{turn.stage(problems), tiles, y_type, static_cast<int>(size_of(y_type))});
 }
 

@@ -23,7 +23,8 @@ __global__ void move_units(RowMove p) {
 template <class Unit>
 bool move_in(const Turn& turn, const RowMove& move) {
   if (!aligned_to(sizeof(Unit), move.to, move.from, move.to_bytes, move.from_bytes)) return false;
-  turn.launch(move_units<Unit>, ceil_div(move.rows * (move.to_bytes / sizeof(Unit)), kThreads), kThreads, 0, move);
+  turn.launch(move_units<Unit>, ceil_div(move.rows * (move.to_bytes / sizeof(Unit)), kThreads), kThreads, 0,
+              move);
   return true;
 }
 
@@ -38,8 +39,9 @@ __global__ void spread_floats(Spread p) {
   take_over();
   const int64_t i = thread_index(), from = i / p.width * p.across + i % p.width / p.repeat;
   if (i >= p.count) return;
-  p.to[i] = p.type == DType::kUint64 ? __uint_as_float(static_cast<const uint64_t*>(p.from)[from] & kWideScaleBits)
-                                     : load_float(p.from, p.type, from);
+  p.to[i] = p.type == DType::kUint64
+                ? __uint_as_float(static_cast<const uint64_t*>(p.from)[from] & kWideScaleBits)
+                : load_float(p.from, p.type, from);
 }
 
 void copy_and_wait(const Turn& turn, void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) {

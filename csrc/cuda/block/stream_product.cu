@@ -53,7 +53,8 @@ __device__ void multiply_record(const char* record, bool has_zeros, const uint4 
       const Decoder<kBits> decoder(record, place, has_zeros);
       uint4 vectors[kBits / 4];
 #pragma unroll
-      for (int i = 0; i < kBits / 4; ++i) vectors[i] = *reinterpret_cast<const uint4*>(record + place.vector(kBits, i));
+      for (int i = 0; i < kBits / 4; ++i)
+        vectors[i] = *reinterpret_cast<const uint4*>(record + place.vector(kBits, i));
 #pragma unroll
       for (int i = 0; i < 4; ++i)
         chunks[half][i] = decoder.chunk(reinterpret_cast<const uint32_t*>(vectors) + i * decoder.kChunkWords);
@@ -72,12 +73,13 @@ __device__ void multiply_record(const char* record, bool has_zeros, const uint4 
 }
 
 template <int kBits, int kUnits, int kBlocks>
-__global__ void __launch_bounds__(kThreads, kBlocks == 1 ? 3 : 2) stream(const __grid_constant__ Streaming p) {
+__global__ void __launch_bounds__(kThreads, kBlocks == 1 ? 3 : 2)
+    stream(const __grid_constant__ Streaming p) {
   constexpr int kSlots = slots_for(kBits), kTokens = kBlocks * kTokenBlock, kColumns = kUnits * kRecordRows;
   extern __shared__ __align__(128) char shared[];
   __shared__ Barrier barriers[kWarps][kSlots];
   allow_next();
-  const int lane = threadIdx.x % kWarp, warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+  const int lane = threadIdx.x % kWarp, warp = uniform(threadIdx.x / kWarp);
   const int token_tiles = (p.rows + kTokens - 1) / kTokens;
   const int block = blockIdx.x / token_tiles, first_token = blockIdx.x % token_tiles * kTokens;
   const int steps = p.parts[0].steps, items = (steps - warp + kWarps - 1) / kWarps * kUnits;
@@ -148,8 +150,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks == 1 ? 3 : 2) stream(const _
 #pragma unroll
   for (int i = 0; i < kUnits * 2 * kBlocks * 4; ++i) {
     const int panel = i / (kBlocks * 4), tokens = i / 4 % kBlocks;
-    reinterpret_cast<float*>(ring)[(tokens * kTokenBlock + lane % 4 * 2 + i % 2) * kPitch + panel * 16 + i % 4 / 2 * 8 +
-                                   lane / 4] = sums[panel / 2][panel % 2][tokens][i % 4];
+    reinterpret_cast<float*>(ring)[(tokens * kTokenBlock + lane % 4 * 2 + i % 2) * kPitch + panel * 16 +
+                                   i % 4 / 2 * 8 + lane / 4] = sums[panel / 2][panel % 2][tokens][i % 4];
   }
   __syncthreads();
   const LinearOutput& output = p.output;
@@ -163,12 +165,13 @@ __global__ void __launch_bounds__(kThreads, kBlocks == 1 ? 3 : 2) stream(const _
     const int token = token_of(round), row = first_token + token;
     if (row >= p.rows) break;
     const float row_factor = p.row_factors[row];
-    residual[round] = stores ? load_optional(output.residual, output.type, row * output.width + column) : 0.0f;
+    residual[round] =
+        stores ? load_optional(output.residual, output.type, row * output.width + column) : 0.0f;
     float sum = 0;
 #pragma unroll
     for (int from = 0; from < kWarps; ++from) {
-      sum += reinterpret_cast<const float*>(shared + from * kSlots * p.slot_bytes)[token * kPitch +
-                                                                                   warp % kUnits * kRecordRows + lane];
+      sum += reinterpret_cast<const float*>(
+          shared + from * kSlots * p.slot_bytes)[token * kPitch + warp % kUnits * kRecordRows + lane];
     }
     z[round] = sum * factor * row_factor + bias;
     if (output.gated && warp % kUnits) ups[token][lane] = z[round];
@@ -178,14 +181,16 @@ __global__ void __launch_bounds__(kThreads, kBlocks == 1 ? 3 : 2) stream(const _
   for (int round = 0; round < kRounds; ++round) {
     const int token = token_of(round), row = first_token + token;
     if (row >= p.rows || !stores) break;
-    const float y = activate(output.activation, z[round]) * (output.gated ? ups[token][lane] : 1.0f) + residual[round];
+    const float y =
+        activate(output.activation, z[round]) * (output.gated ? ups[token][lane] : 1.0f) + residual[round];
     store_float(output.y, output.type, row * output.width + column, y);
   }
 }
 
 }  // namespace
 
-void stream_product(const Turn& turn, const Activations& x, std::span<const Records> parts, const LinearOutput& output) {
+void stream_product(const Turn& turn, const Activations& x, std::span<const Records> parts,
+                    const LinearOutput& output) {
   Streaming p = {{}, static_cast<const uint4*>(x.halves.get()), x.factors.get(), output, x.rows, 0};
   std::ranges::copy(parts, p.parts);
   int64_t singles = 0, doubles = 0;

@@ -19,6 +19,7 @@ struct LinearOutput {
 };
 
 // Up to three parts, with equal bits. The activations are in the lanes' order.
-void stream_product(const Turn& turn, const Activations& x, std::span<const Records> parts, const LinearOutput& output);
+void stream_product(const Turn& turn, const Activations& x, std::span<const Records> parts,
+                    const LinearOutput& output);
 
 }  // namespace catlass::cuda

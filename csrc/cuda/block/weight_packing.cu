@@ -67,8 +67,9 @@ __global__ void pack_row(Packing p) {
     for (int word = 0; word < bits; ++word) {
       uint32_t packed = 0;
       for (int i = 0, column = first + word * in_word; i < in_word && column < k; ++i, ++column) {
-        const uint32_t code = bits < 16 ? p.from.values.code(row, column)
-                                        : __half_as_ushort(__float2half_rn(weight_at(p.from, row, column) * factor));
+        const uint32_t code =
+            bits < 16 ? p.from.values.code(row, column)
+                      : __half_as_ushort(__float2half_rn(weight_at(p.from, row, column) * factor));
         packed |= code << (bits == 4 ? nibble_shift(i) : i * bits);
       }
       reinterpret_cast<uint32_t*>(record + place.vector(bits, word / 4))[word % 4] = packed;
@@ -94,11 +95,14 @@ __global__ void compare_words(Comparison p) {
 }
 
 bool is_equal(const Turn& turn, const Weight& one, const Weight& other) {
-  if (one.n != other.n || one.k != other.k || one.records.record_bytes() != other.records.record_bytes()) return false;
+  if (one.n != other.n || one.k != other.k || one.records.record_bytes() != other.records.record_bytes())
+    return false;
   const auto flag = scratch<int>(sizeof(int));
   int differs = 0;
   upload(turn, flag.get(), &differs, sizeof differs);
-  const auto words = [](const Weight& weight) { return reinterpret_cast<const uint32_t*>(weight.memory.get()); };
+  const auto words = [](const Weight& weight) {
+    return reinterpret_cast<const uint32_t*>(weight.memory.get());
+  };
   turn.launch(compare_words, ceil_div(one.size / 4, kThreads), kThreads, 0,
               Comparison{words(one), words(other), one.size / 4, flag.get()});
   download(turn, &differs, flag.get(), sizeof differs);
@@ -154,7 +158,8 @@ WeightPtr pack_weight(const WeightView& view, Lifetime lifetime) {
   turn.launch(pack_row, rows, threads_for(4 * records.steps, kThreads), 0, packing);
   // Kernels read weights without waiting for the kernel before them.
   turn->wait();
-  return lifetime == Lifetime::kConstant ? shared(turn, bytes_of(view.values, view.n, view.k), weight) : weight;
+  return lifetime == Lifetime::kConstant ? shared(turn, bytes_of(view.values, view.n, view.k), weight)
+                                         : weight;
 }
 
 const Records& records_of(const PackedWeight& weight) { return static_cast<const Weight&>(weight).records; }

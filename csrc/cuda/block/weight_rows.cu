@@ -25,8 +25,9 @@ __global__ void decode_chunks(Decoding p) {
   const int row = p.listed ? p.listed[index] : p.first + index, word = chunk % 4 * Decoder<bits>::kChunkWords;
   const char* record = p.weight.record(row / kRecordRows, chunk / kStepChunks);
   const Place place = Place::of(row, chunk % kStepChunks / 4);
-  const uint4 halves = Decoder<bits>(record, place, p.weight.has_zeros)
-                           .chunk(reinterpret_cast<const uint32_t*>(record + place.vector(bits, word / 4)) + word % 4);
+  const uint4 halves =
+      Decoder<bits>(record, place, p.weight.has_zeros)
+          .chunk(reinterpret_cast<const uint32_t*>(record + place.vector(bits, word / 4)) + word % 4);
   if (!p.listed) {
     static_cast<uint4*>(p.to)[int64_t{index} * chunks + chunk] = halves;
     return;
@@ -44,8 +45,8 @@ __global__ void decode_chunks(Decoding p) {
 void decode(const Turn& turn, const Decoding& decoding) {
   const int64_t chunks = decoding.weight.steps * kStepChunks;
   with_bits(decoding.weight.bits, [&](auto bits) {
-    turn.launch(decode_chunks<bits()>, decoding.count * ceil_div(chunks, kThreads), threads_for(chunks, kThreads), 0,
-                decoding);
+    turn.launch(decode_chunks<bits()>, decoding.count * ceil_div(chunks, kThreads),
+                threads_for(chunks, kThreads), 0, decoding);
   });
 }
 
@@ -55,7 +56,8 @@ void decode_rows(const Turn& turn, const Records& weight, int first, int count, 
   decode(turn, {weight, nullptr, to, first, count, 0, DType::kFloat16});
 }
 
-void look_up_rows(const Turn& turn, const Records& weight, const std::vector<int>& rows, int k, void* to, DType type) {
+void look_up_rows(const Turn& turn, const Records& weight, const std::vector<int>& rows, int k, void* to,
+                  DType type) {
   decode(turn, {weight, turn.stage(rows), to, 0, small(std::ssize(rows), "ids"), k, type});
 }
 

@@ -13,13 +13,14 @@ constexpr int kPassBytes = 16 * kPassPitch;
 struct TileStore {
   void* y;  // at the warp's first row and column
   int64_t ldy;
-  int rows, columns;         // that are left from there
-  const float2* by_column;   // the scale and the bias
+  int rows, columns;        // that are left from there
+  const float2* by_column;  // the scale and the bias
   float by_row[2];
 
   template <class Sum, int count>
   __device__ void run(const Sum (&sums)[count], DType type, char* pass) const {
-    const bool whole = (reinterpret_cast<uintptr_t>(y) % 16 | ldy % Chunk::kSize | min(columns, 2 * count) % Chunk::kSize) == 0;
+    const bool whole = (reinterpret_cast<uintptr_t>(y) % 16 | ldy % Chunk::kSize |
+                        min(columns, 2 * count) % Chunk::kSize) == 0;
     if (whole && type == DType::kFloat16) return in_passes<DType::kFloat16>(sums, pass);
     if (whole && type == DType::kBfloat16) return in_passes<DType::kBfloat16>(sums, pass);
     if (whole && type == DType::kFloat32) return in_pairs(sums);
@@ -28,7 +29,9 @@ struct TileStore {
 
  private:
   __device__ static int lane() { return threadIdx.x % kWarp; }
-  __device__ static float scaled(float sum, float2 column, float row) { return fmaf(sum * column.x, row, column.y); }
+  __device__ static float scaled(float sum, float2 column, float row) {
+    return fmaf(sum * column.x, row, column.y);
+  }
 
   // Of the lane's two columns among the 8 from 8j on.
   template <class Sum, int count>
@@ -50,13 +53,15 @@ struct TileStore {
       }
 #pragma unroll
       for (int i = 0; i < 16; ++i)
-        reinterpret_cast<uint32_t*>(pass + (lane() / 4 + i % 2 * 8) * kPassPitch)[i / 2 * 4 + lane() % 4] = packed[i];
+        reinterpret_cast<uint32_t*>(pass + (lane() / 4 + i % 2 * 8) * kPassPitch)[i / 2 * 4 + lane() % 4] =
+            packed[i];
       __syncwarp();
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int row = 4 * i + lane() / 8, column = first + lane() % 8 * Chunk::kSize;
         const uint4 chunk = reinterpret_cast<const uint4*>(pass + row * kPassPitch)[lane() % 8];
-        if (row < rows && column < columns) *reinterpret_cast<uint4*>(static_cast<uint16_t*>(y) + row * ldy + column) = chunk;
+        if (row < rows && column < columns)
+          *reinterpret_cast<uint4*>(static_cast<uint16_t*>(y) + row * ldy + column) = chunk;
       }
       __syncwarp();
     }

@@ -11,7 +11,8 @@ namespace {
 struct Tables {
   explicit Tables(const AttentionArgs& args) {
     for (const Sequence& sequence : args.sequences) {
-      const int first_token = small(std::ssize(tokens), "tokens"), count = small(std::ssize(sequence.visible), "tokens");
+      const int first_token = small(std::ssize(tokens), "tokens"),
+                count = small(std::ssize(sequence.visible), "tokens");
       int64_t keys = 0;
       for (int token = 0; token < count; ++token) {
         const Range seen = sequence.visible[token];
@@ -21,7 +22,13 @@ struct Tables {
       }
       const int page_tokens = sequence.pages ? small(sequence.page_tokens, "slots") : !sequence.slots.empty();
       small(sequence.first_slot + keys, "slots");
-      sequences.push_back({{}, first_token, count, int(sequence.first_slot), small(std::ssize(pages), "pages"), page_tokens, 0});
+      sequences.push_back({{},
+                           first_token,
+                           count,
+                           int(sequence.first_slot),
+                           small(std::ssize(pages), "pages"),
+                           page_tokens,
+                           0});
       for (const int64_t slot : sequence.slots) pages.push_back(small(slot, "slots"));
       for (int64_t entry = 0; sequence.pages && entry * page_tokens < keys; ++entry) {
         small((sequence.pages[entry] + int64_t{1}) * page_tokens, "slots");
@@ -33,10 +40,16 @@ struct Tables {
   void add_store(int index, const Heads& view, int64_t size, DType multiplied) {
     const int64_t element = size_of(view.dtype);
     Store& store = attending.stores[index];
-    store = {view.head_stride * element, view.token_stride * element, view.run_stride * element,
-             view.page_stride * element, int(view.page_tokens),       int(size),
-             view.dtype,                 view.dtype == multiplied};
-    store.is_direct &= aligned_to(16, store.head_stride, store.token_stride, store.page_stride, size * element);
+    store = {view.head_stride * element,
+             view.token_stride * element,
+             view.run_stride * element,
+             view.page_stride * element,
+             int(view.page_tokens),
+             int(size),
+             view.dtype,
+             view.dtype == multiplied};
+    store.is_direct &=
+        aligned_to(16, store.head_stride, store.token_stride, store.page_stride, size * element);
     for (size_t own = 0; own < sequences.size(); ++own) {
       sequences[own].starts[index] = static_cast<char*>(view.at(own, 0, 0));
       store.is_direct &= aligned_to(16, sequences[own].starts[index]);
@@ -52,8 +65,8 @@ struct Tables {
 void carry_over(const Turn& turn, const AttentionArgs& args, const Heads& past, const Heads& present) {
   if (past.data == present.data) return;
   const int64_t slot_bytes = present.token_stride * size_of(present.dtype);
-  move_rows(turn, {present.data, past.data, std::ssize(args.sequences) * args.kv_heads, args.append->slots * slot_bytes,
-                   args.append->past_slots * slot_bytes});
+  move_rows(turn, {present.data, past.data, std::ssize(args.sequences) * args.kv_heads,
+                   args.append->slots * slot_bytes, args.append->past_slots * slot_bytes});
 }
 
 class Attention final : public AttentionKernel {
@@ -71,7 +84,9 @@ class Attention final : public AttentionKernel {
     const auto queries = scratch(args.append && attends ? std::ssize(tables.tokens) * width * 2 : 0);
     std::vector<int64_t> starts;
     for (const SequenceInfo& sequence : tables.sequences) starts.push_back(sequence.first_token * width);
-    tables.add_store(kQ, queries ? Heads{queries.get(), type, 0, args.head_size, width, starts.data()} : args.q, front, type);
+    tables.add_store(kQ,
+                     queries ? Heads{queries.get(), type, 0, args.head_size, width, starts.data()} : args.q,
+                     front, type);
     tables.add_store(kQTail, args.q_tail, args.tail_size, type);
     tables.add_store(kK, args.k, front, type);
     tables.add_store(kKTail, args.k_tail, args.tail_size, type);

@@ -45,7 +45,9 @@ __global__ void rewrite_square(Rewriting p) {
   }
 }
 
-DType multiplied_type(const Operand& operand) { return operand.type == DType::kInt4 ? DType::kInt8 : operand.type; }
+DType multiplied_type(const Operand& operand) {
+  return operand.type == DType::kInt4 ? DType::kInt8 : operand.type;
+}
 
 std::shared_ptr<Rewritten> rewrite(const Turn& turn, const Operand& operand) {
   const int64_t element = size_of(multiplied_type(operand)), pitch = round_up(operand.k * element, 16);
@@ -71,15 +73,17 @@ struct Products final : ProductKernel {
     std::vector<std::shared_ptr<Rewritten>> kept;
     const auto lines_of = [&](const Operand& operand) -> Lines {
       if (operand.packed) return static_cast<const Rewritten&>(*operand.packed).lines;
-      const Lines stored = {advance(operand.data, type, operand.place(0, 0)), operand.lines, operand.row_stride * element};
-      if (operand.type == type && !operand.k_first && !operand.run && aligned_to(16, stored.data, stored.pitch))
+      const Lines stored = {advance(operand.data, type, operand.place(0, 0)), operand.lines,
+                            operand.row_stride * element};
+      if (operand.type == type && !operand.k_first && !operand.run &&
+          aligned_to(16, stored.data, stored.pitch))
         return stored;
       return kept.emplace_back(rewrite(turn, operand))->lines;
     };
     std::vector<Gemm> gemms;
     for (const Product& own : args.products) {
-      gemms.push_back({lines_of(own.term.a), lines_of(*own.term.b), own.k() * element, own.a_scale, own.b_scale,
-                       own.bias, own.y, own.ldy});
+      gemms.push_back({lines_of(own.term.a), lines_of(*own.term.b), own.k() * element, own.a_scale,
+                       own.b_scale, own.bias, own.y, own.ldy});
     }
     run_gemms(turn, gemms, type, args.y_type);
   }

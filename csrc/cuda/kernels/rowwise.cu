@@ -31,7 +31,8 @@ __global__ void __launch_bounds__(kThreads) norm_row(Norming p) {
   };
   const auto load = [&](int column) {
     Chunk sums = Chunk::load(p.x, p.type, first + column, p.width - column);
-    if (p.residual) add(sums, p.residual, p.type, blockIdx.x % p.residual_rows * p.width + column, p.width - column);
+    if (p.residual)
+      add(sums, p.residual, p.type, blockIdx.x % p.residual_rows * p.width + column, p.width - column);
     add(sums, p.input_bias, p.type, column, p.width - column);
     return sums;
   };
@@ -86,17 +87,18 @@ __global__ void norm_heads(HeadNorming p) {
 struct Norm final : NormKernel {
   void run(const NormArgs& args, const Executor&) const override {
     const int width = small(args.width(), "elements in a row");
-    Turn().launch(norm_row, args.x.shape.count() / width, threads_for(ceil_div(width, Chunk::kSize), kThreads), 0,
-                  Norming{args.x.data, args.residual.data, args.input_bias.data, args.weight.data, args.bias.data, args.y,
-                          args.sum, args.mean, args.inverse_deviation, args.residual.shape.count() / width, width,
-                          args.x.dtype, args.weight.dtype, args.epsilon, args.centered});
+    Turn().launch(
+        norm_row, args.x.shape.count() / width, threads_for(ceil_div(width, Chunk::kSize), kThreads), 0,
+        Norming{args.x.data, args.residual.data, args.input_bias.data, args.weight.data, args.bias.data,
+                args.y, args.sum, args.mean, args.inverse_deviation, args.residual.shape.count() / width,
+                width, args.x.dtype, args.weight.dtype, args.epsilon, args.centered});
   }
 
   void run(const HeadNormArgs& args, const Executor&) const override {
     const int heads = small(args.weight.shape[0], "heads");
     Turn().launch(norm_heads, args.x.shape.rows(), threads_for(int64_t{heads} * kWarp), 0,
-                  HeadNorming{args.row(0), args.gains(), args.y, small(args.x.shape[-1], "elements in a row"), heads,
-                              static_cast<int>(args.size()), args.epsilon});
+                  HeadNorming{args.row(0), args.gains(), args.y, small(args.x.shape[-1], "elements in a row"),
+                              heads, static_cast<int>(args.size()), args.epsilon});
   }
 };
 
@@ -108,7 +110,9 @@ struct Gate final : GateKernel {
 __global__ void quantize_row(QuantizeArgs p) {
   take_over();
   const int64_t first = blockIdx.x * p.columns;
-  const auto at = [&](int64_t i) { return __fmul_rn(load_float(p.x, p.type, first + i), p.smooth ? p.smooth[i] : 1.0f); };
+  const auto at = [&](int64_t i) {
+    return __fmul_rn(load_float(p.x, p.type, first + i), p.smooth ? p.smooth[i] : 1.0f);
+  };
   float largest = 0, poison = 0;
   for (int64_t i = threadIdx.x; i < p.columns; i += blockDim.x) {
     largest = fmaxf(largest, fabsf(at(i)));
@@ -119,7 +123,8 @@ __global__ void quantize_row(QuantizeArgs p) {
   const float ratio = largest >= 1e-36f ? 127.0f / largest : 0.0f;
   for (int64_t i = threadIdx.x; i < p.columns; i += blockDim.x)
     static_cast<int8_t*>(p.codes)[first + i] = ratio > 0 ? __float2int_rn(at(i) * ratio) : 0;
-  if (threadIdx.x == 0) static_cast<float*>(p.scales)[p.scale_place(blockIdx.x)] = ratio > 0 ? 1 / ratio : largest * 0.0f;
+  if (threadIdx.x == 0)
+    static_cast<float*>(p.scales)[p.scale_place(blockIdx.x)] = ratio > 0 ? 1 / ratio : largest * 0.0f;
 }
 
 struct Quantize final : QuantizeKernel {

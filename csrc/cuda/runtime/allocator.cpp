@@ -54,7 +54,8 @@ void* allocate(int64_t bytes) {
   Blocks& all = blocks();
   const int64_t size = all.exact ? bytes : block_size(bytes);
   void* data = nullptr;
-  if (const auto found = all.idle.lower_bound({size, nullptr}); found != all.idle.end() && found->first == size) {
+  if (const auto found = all.idle.lower_bound({size, nullptr});
+      found != all.idle.end() && found->first == size) {
     data = found->second;
     all.idle.erase(found);
     all.idle_bytes -= size;
@@ -65,7 +66,8 @@ void* allocate(int64_t bytes) {
       free_idle_blocks(turn);
       error = cudaMalloc(&data, size);
     }
-    if (error == cudaErrorMemoryAllocation) fail("the GPU is out of memory: it has no room for ", bytes, " bytes");
+    if (error == cudaErrorMemoryAllocation)
+      fail("the GPU is out of memory: it has no room for ", bytes, " bytes");
     check(error, "allocating memory");
     all.sizes[data] = size;
   }

@@ -11,7 +11,12 @@ constexpr size_t kFewestLaunches = 8;
 constexpr size_t kMostGraphs = 256;
 
 cudaKernelNodeParams node_of(const Launch& launch, void** parameter) {
-  return {const_cast<void*>(launch.function), launch.blocks, launch.threads, launch.shared_bytes, parameter, nullptr};
+  return {const_cast<void*>(launch.function),
+          launch.blocks,
+          launch.threads,
+          launch.shared_bytes,
+          parameter,
+          nullptr};
 }
 
 }  // namespace
@@ -31,7 +36,8 @@ void Graphs::Graph::build(Segment& segment) {
     void* parameter = segment.parameter(launch);
     const cudaKernelNodeParams node = node_of(launch, &parameter);
     check(cudaGraphAddKernelNode(&nodes.emplace_back(), graph, nullptr, 0, &node), kDoing);
-    if (nodes.size() > 1) check(cudaGraphAddDependencies(graph, &nodes.end()[-2], &nodes.back(), &overlap, 1), kDoing);
+    if (nodes.size() > 1)
+      check(cudaGraphAddDependencies(graph, &nodes.end()[-2], &nodes.back(), &overlap, 1), kDoing);
   }
   check(cudaGraphInstantiate(&executable, graph), kDoing);
 }
@@ -40,7 +46,8 @@ void Graphs::Graph::update(Segment& segment) {
   for (size_t index = 0; index < nodes.size(); ++index) {
     const Launch &launch = segment.launches[index], &old = current.launches[index];
     void* parameter = segment.parameter(launch);
-    if (launch.blocks == old.blocks && launch.threads == old.threads && launch.shared_bytes == old.shared_bytes &&
+    if (launch.blocks == old.blocks && launch.threads == old.threads &&
+        launch.shared_bytes == old.shared_bytes &&
         std::memcmp(parameter, current.parameter(old), launch.bytes) == 0)
       continue;
     const cudaKernelNodeParams node = node_of(launch, &parameter);

@@ -28,11 +28,12 @@ Queue& Queue::get() {
 Queue::Queue() {
   cudaDeviceProp device = {};
   if (const cudaError_t error = cudaGetDeviceProperties(&device, 0); error != cudaSuccess) {
-    fail("backend=cuda needs an NVIDIA GPU and a driver for CUDA 13, but CUDA says: ", cudaGetErrorString(error));
+    fail("backend=cuda needs an NVIDIA GPU and a driver for CUDA 13, but CUDA says: ",
+         cudaGetErrorString(error));
   }
   if (device.major != 9) {
-    fail("backend=cuda needs a Hopper GPU (compute capability 9.0), but the first GPU is an ", device.name, " (",
-         device.major, ".", device.minor, "); CUDA_VISIBLE_DEVICES chooses another");
+    fail("backend=cuda needs a Hopper GPU (compute capability 9.0), but the first GPU is an ", device.name,
+         " (", device.major, ".", device.minor, "); CUDA_VISIBLE_DEVICES chooses another");
   }
   state.name = device.name;
   multiprocessors = device.multiProcessorCount;
@@ -48,7 +49,8 @@ void Queue::add(Launch launch, const void* parameter) {
           "loading a kernel");
   }
   if (launch.shared_bytes > limit->second) {
-    check(cudaFuncSetAttribute(launch.function, cudaFuncAttributeMaxDynamicSharedMemorySize, launch.shared_bytes),
+    check(cudaFuncSetAttribute(launch.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               launch.shared_bytes),
           "loading a kernel");
     limit->second = launch.shared_bytes;
   }

@@ -1,5 +1,5 @@
-// The one stream. Launches are held back and started in segments, which lets a run that repeats an earlier one
-// replay as CUDA graphs while every check on the host still runs.
+// The one stream. Launches are held back and started in segments, which lets a run that repeats an earlier
+// one replay as CUDA graphs while every check on the host still runs.
 #pragma once
 
 #include <map>
@@ -53,15 +53,16 @@ class Turn {
     return static_cast<const T*>(queue_.stage(items.data(), items.size() * sizeof(T)));
   }
 
-  // A kernel starts while the one before it runs, so it must call await_previous before it touches anything but
-  // weights and staged tables.
+  // A kernel starts while the one before it runs, so it must call await_previous before it touches anything
+  // but weights and staged tables.
   template <class Parameter>
   void launch(void (*kernel)(Parameter), int64_t blocks, unsigned threads, size_t shared_bytes,
               const Parameter& parameter) const {
     if (blocks == 0) return;
-    queue_.add({reinterpret_cast<const void*>(kernel), static_cast<unsigned>(small(blocks, "blocks of threads")),
-                threads, static_cast<unsigned>(shared_bytes), 0, sizeof parameter},
-               &parameter);
+    queue_.add(
+        {reinterpret_cast<const void*>(kernel), static_cast<unsigned>(small(blocks, "blocks of threads")),
+         threads, static_cast<unsigned>(shared_bytes), 0, sizeof parameter},
+        &parameter);
   }
 
  private:

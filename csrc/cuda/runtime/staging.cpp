@@ -34,8 +34,9 @@ void* Staging::add(const void* data, size_t bytes) {
 void Staging::send(cudaStream_t stream) {
   for (Chunk& chunk : chunks_) {
     if (chunk.sent == chunk.used) continue;
-    check(cudaMemcpyAsync(static_cast<char*>(chunk.device) + chunk.sent, static_cast<char*>(chunk.pinned) + chunk.sent,
-                          chunk.used - chunk.sent, cudaMemcpyHostToDevice, stream),
+    check(cudaMemcpyAsync(static_cast<char*>(chunk.device) + chunk.sent,
+                          static_cast<char*>(chunk.pinned) + chunk.sent, chunk.used - chunk.sent,
+                          cudaMemcpyHostToDevice, stream),
           "sending tables");
     chunk.sent = chunk.used;
   }

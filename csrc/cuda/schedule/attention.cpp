@@ -55,7 +55,8 @@ int64_t longest_piece(const std::vector<int64_t>& tiles, int64_t blocks_for_item
     return std::max(slowest, in_waves) + (limit < longest ? kMergeCost : 0);
   };
   int64_t best = longest, least = cost(longest);
-  for (int64_t limit = longest, pieces = 1; limit > 1 && pieces * blocks_for_item < kMostWaves * multiprocessors;) {
+  for (int64_t limit = longest, pieces = 1;
+       limit > 1 && pieces * blocks_for_item < kMostWaves * multiprocessors;) {
     pieces += 1 + pieces / 16;
     limit = ceil_div(longest, pieces);
     if (const int64_t found = cost(limit); found < least) best = limit, least = found;
@@ -70,11 +71,13 @@ Work plan_attention(const AttentionArgs& args, int multiprocessors) {
   work.shape = shape_for(args);
   const FlashShape shape = kFlashShapes[work.shape];
   work.slices = static_cast<int>(ceil_div(args.value_size, shape.width));
-  work.partial_rows = static_cast<int>(std::min<int64_t>(shape.rows, args.queries * (args.q_heads / args.kv_heads)));
+  work.partial_rows =
+      static_cast<int>(std::min<int64_t>(shape.rows, args.queries * (args.q_heads / args.kv_heads)));
   const std::vector<WorkItem> whole = whole_items(args, shape.rows);
   if (whole.empty()) return work;
   std::vector<int64_t> tiles;
-  for (const WorkItem& item : whole) tiles.push_back(std::max<int64_t>(1, ceil_div(item.end - item.begin, shape.keys)));
+  for (const WorkItem& item : whole)
+    tiles.push_back(std::max<int64_t>(1, ceil_div(item.end - item.begin, shape.keys)));
   const int64_t limit = longest_piece(tiles, args.kv_heads * work.slices, multiprocessors);
   for (size_t index = 0; index < whole.size(); ++index) {
     const int pieces = static_cast<int>(ceil_div(tiles[index], limit));

@@ -19,9 +19,13 @@ __device__ inline int nibble_shift(int i) { return 4 * (i / 2) + 16 * (i % 2); }
 struct Place {
   int panel, half, lane;
 
-  __device__ static Place of(int row, int group) { return {row % kRecordRows / 16, row % 16 / 8, row % 8 * 4 + group}; }
+  __device__ static Place of(int row, int group) {
+    return {row % kRecordRows / 16, row % 16 / 8, row % 8 * 4 + group};
+  }
   // These count bytes. Table 0 is the scales.
-  __device__ int vector(int bits, int index) const { return (((panel * 2 + half) * (bits / 4) + index) * kWarp + lane) * 16; }
+  __device__ int vector(int bits, int index) const {
+    return (((panel * 2 + half) * (bits / 4) + index) * kWarp + lane) * 16;
+  }
   __device__ int pair(int bits, int table) const {
     return code_bytes(bits) + table * kRecordTableBytes + (panel * kWarp + lane) * 4;
   }
@@ -45,7 +49,8 @@ class Decoder {
 
   __device__ uint4 chunk(const uint32_t* words) const {
     if constexpr (bits == 4) {
-      return {low_nibbles(words[0]), high_nibbles(words[0]), low_nibbles(words[0] >> 8), high_nibbles(words[0] >> 8)};
+      return {low_nibbles(words[0]), high_nibbles(words[0]), low_nibbles(words[0] >> 8),
+              high_nibbles(words[0] >> 8)};
     } else if constexpr (bits == 8) {
       const auto bytes = [&](int word, int order) { return scaled(__byte_perm(words[word], kBase, order)); };
       return {bytes(0, 0x5150), bytes(0, 0x5352), bytes(1, 0x5150), bytes(1, 0x5352)};
@@ -60,7 +65,9 @@ class Decoder {
     asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(pair) : "r"(word), "r"(mask), "r"(kBase));
     return pair;
   }
-  __device__ uint32_t scaled(uint32_t pair) const { return as_bits(__hmul2_rn(__hsub2(as_halves(pair), zero_), scale_)); }
+  __device__ uint32_t scaled(uint32_t pair) const {
+    return as_bits(__hmul2_rn(__hsub2(as_halves(pair), zero_), scale_));
+  }
   __device__ uint32_t low_nibbles(uint32_t word) const { return scaled(on_base(word, 0x000f000f)); }
   // (1024 + 16 code) / 16 + (960 - 1024 - zero) is exact.
   __device__ uint32_t high_nibbles(uint32_t word) const {

@@ -14,6 +14,9 @@ constexpr unsigned kAllLanes = ~0u;
 
 __device__ inline int64_t thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
+// Tells the compiler that a value is the same for a whole warp, which frees registers and instructions.
+__device__ inline int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+
 __device__ inline float load_float(const void* data, DType type, int64_t index) {
   if (type == DType::kFloat32) return static_cast<const float*>(data)[index];
   if (type == DType::kFloat16) return __half2float(static_cast<const __half*>(data)[index]);
@@ -54,7 +57,8 @@ struct Chunk {
   __device__ static Chunk load(const void* data, DType type, int64_t first, int64_t count) {
     const float* floats = static_cast<const float*>(data) + first;
     if (type == DType::kFloat32 && count >= kSize && reinterpret_cast<uintptr_t>(floats) % 16 == 0) {
-      const float4 low = reinterpret_cast<const float4*>(floats)[0], high = reinterpret_cast<const float4*>(floats)[1];
+      const float4 low = reinterpret_cast<const float4*>(floats)[0],
+                   high = reinterpret_cast<const float4*>(floats)[1];
       return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
     }
     Chunk chunk;
@@ -123,7 +127,8 @@ __device__ inline float normalizer(float largest, int top) {
 
 // Enough for one thread to each item, in whole warps.
 inline unsigned threads_for(int64_t items, unsigned most = 1024) {
-  return items >= most ? most : static_cast<unsigned>(items > 0 ? (items + kWarp - 1) / kWarp * kWarp : kWarp);
+  return items >= most ? most
+                       : static_cast<unsigned>(items > 0 ? (items + kWarp - 1) / kWarp * kWarp : kWarp);
 }
 
 }  // namespace catlass::cuda

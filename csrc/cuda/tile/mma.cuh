@@ -1,7 +1,7 @@
 // The tensor cores. A group of four warps multiplies 64 rows by 32 bytes of depth at a time.
 //
-// Tiles in shared memory have rows of 128 bytes, whose 16-byte chunks are swizzled. Lane 4g + t of a warp holds
-// sums[4j + 2h + i] for the warp's row g + 8h and the column 8j + 2t + i.
+// Tiles in shared memory have rows of 128 bytes, whose 16-byte chunks are swizzled. Lane 4g + t of a warp
+// holds sums[4j + 2h + i] for the warp's row g + 8h and the column 8j + 2t + i.
 #pragma once
 
 #include <cstdint>
@@ -109,7 +109,8 @@ __device__ void multiply_held(float (&sums)[count], const uint32_t* a, uint64_t 
 
 // One warp: 16 rows of fp16 by 8 columns, over a depth of 16. `upper` is of row g, and `lower` of row g + 8.
 __device__ inline void multiply_small(float (&sums)[4], uint2 upper, uint2 lower, uint2 b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
       : SUMS_4("+f", 0)
       : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(b.x), "r"(b.y));
 }

@@ -41,7 +41,8 @@ class Softmax {
     for (int half = 0; half < 2; ++half) {
       float highest[2] = {highest_[half], scores[2 * half]};
 #pragma unroll
-      for (int i = 0; i < count / 2; ++i) highest[i % 2] = fmaxf(highest[i % 2], scores[i / 2 * 4 + 2 * half + i % 2]);
+      for (int i = 0; i < count / 2; ++i)
+        highest[i % 2] = fmaxf(highest[i % 2], scores[i / 2 * 4 + 2 * half + i % 2]);
       const float top = across_lanes<Largest, 4>(fmaxf(highest[0], highest[1]));
       const float base = top == -INFINITY ? 0.0f : top * factor_;
       decay_[half] = top == highest_[half] ? 1.0f : fast_exp2(highest_[half] * factor_ - base);

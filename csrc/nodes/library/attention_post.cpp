@@ -61,7 +61,8 @@ class AttentionPost final : public ProductAdapter {
     if (second.k != joined[2]) fail("w_o has ", second.k, " rows, but needs N * V = ", joined[2]);
     require_shape("w_uv_scale", call.input(kWUvScale), {{x.shape[2], 1, first.lines}});
     require_shape("w_o_scale", call.input(kWOScale), {{1, second.lines}});
-    const auto unwanted = call.memory().scratch(gives_heads_ ? 0 : checked_product(joined.count(), size_of(x.dtype)));
+    const auto unwanted =
+        call.memory().scratch(gives_heads_ ? 0 : checked_product(joined.count(), size_of(x.dtype)));
     void* u = gives_heads_ ? call.output(1, joined) : unwanted.get();
     const int64_t tokens = joined.rows();
     project(call, kProjections[0], *w_uv, {x.dtype, {tokens, x.shape[2], first.k}, x.data}, u);
@@ -79,7 +80,8 @@ class AttentionPost final : public ProductAdapter {
     ProductArgs args;
     args.y_type = z.dtype;
     const auto codes = call.memory().scratch(quantized ? z.shape.count() : 0);
-    const auto by_head = call.memory().scratch(quantized ? checked_product(tokens * heads, sizeof(float)) : 0);
+    const auto by_head =
+        call.memory().scratch(quantized ? checked_product(tokens * heads, sizeof(float)) : 0);
     if (quantized) {
       quantizer_->run({.mode = QuantizeArgs::Mode::kToken,
                        .x = z.data,

@@ -53,7 +53,8 @@ FloatTable FloatTable::spread(const char* name, const Tensor& tensor, int64_t co
   return FloatTable(tensor, tensor.shape == Shape{1} ? count : 1, count, host_memory());
 }
 
-FloatTable FloatTable::by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count, const Memory& memory) {
+FloatTable FloatTable::by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count,
+                                const Memory& memory) {
   if (groups < 0) {
     require_shape(name, tensor, {{count}});
   } else {

@@ -115,7 +115,8 @@ PairedOperands::PairedOperands(Stack a, std::shared_ptr<const RightOperands> b, 
       pairing_(a_, b_->stack, grouping_, form.a.batch_layout) {}
 
 ProductArgs PairedOperands::lower(void* y, DType y_type,
-                                  const std::function<void(const Pair&, Product&)>& complete, const Memory& memory) {
+                                  const std::function<void(const Pair&, Product&)>& complete,
+                                  const Memory& memory) {
   const Range rest = pairing_.unwritten;
   if (!rest.empty()) memory.zero(advance(y, y_type, rest.begin), rest.size() * size_of(y_type));
   ProductArgs args;

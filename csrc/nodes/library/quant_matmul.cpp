@@ -21,7 +21,7 @@ class QuantMatmul final : public ProductAdapter {
         a_mode_(static_cast<Mode>(node.choice("a_mode", std::array{"none", "tensor", "token", "group"}))),
         b_mode_(static_cast<Mode>(node.choice("b_mode", std::array{"none", "tensor", "channel", "block"}))),
         block_(a_mode_ == Mode::kBlock ? node.integer("block") : 0),
- is_fp8_(node.input(kA).dtype == DType::kFloat8E4M3) {
+        is_fp8_(node.input(kA).dtype == DType::kFloat8E4M3) {
     const bool sliced = form_.groups_along_k && node.input(kGroupList);
     if (a_mode_ == Mode::kNone && node.input(kAScale)) fail("there is an a_scale, but a_mode is none");
     if (b_mode_ == Mode::kNone && node.input(kBScale)) fail("there is a b_scale, but b_mode is none");
