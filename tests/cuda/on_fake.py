@@ -98,6 +98,12 @@ def test_rules_choose_kernels_and_devices(tiny_export, cli):
     assert json.loads(cli("info", "--json")[1])["gpu_kernels"]["QuantLinear"][1]["name"] == "cuda_stream"
 
 
+def test_compare_names_the_first_node_that_the_fake_leaves_undone(tiny_export):
+    result = catlass_ep.compare(tiny_export, options=CUDA, tokens=8)
+    assert result.first_bad.op_type == "QuantEmbedding"
+    assert all(node.passed == (node.op_type == "RmsNorm") for node in result.nodes)
+
+
 def test_onnxruntimes_own_api(norm):
     def session(device, options):
         sess_options = quiet_options()
