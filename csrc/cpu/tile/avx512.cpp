@@ -1,11 +1,5 @@
-// The vector layer on AVX-512 without VNNI. Products go through 16 bits, within the bounds that avx2.cpp
-// derives. GCC 12 warns about the undefined vectors that its own intrinsics pass on purpose.
-#if !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-#include <immintrin.h>
-
+// The vector layer on AVX-512 without VNNI. Products go through 16 bits, within avx2.cpp's bounds.
+#include "cpu/tile/avx512_intrinsics.h"
 #include "cpu/tile/tiles.h"
 
 namespace catlass::cpu {

@@ -1,11 +1,5 @@
 // The vector layer on AVX-512 with VNNI.
-// GCC 12 warns about the undefined vectors that its own intrinsics pass on purpose.
-#if !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-#include <immintrin.h>
-
+#include "cpu/tile/avx512_intrinsics.h"
 #include "cpu/tile/tiles.h"
 
 namespace catlass::cpu {
