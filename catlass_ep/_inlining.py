@@ -13,6 +13,13 @@ from catlass_ep._session import INLINED_MARK
 from catlass_ep.custom_ops import DOMAIN
 
 
+def load_graph(source: str | bytes) -> onnx.ModelProto:
+    """Reads a path or serialized bytes, and leaves external weights on disk."""
+    if isinstance(source, bytes):
+        return onnx.load_from_string(source)
+    return onnx.load(source, load_external_data=False)
+
+
 def inline_for_cpu_ep(
     source: str | bytes,
     label: str,
@@ -22,11 +29,7 @@ def inline_for_cpu_ep(
 ) -> str | bytes:
     """Returns the model to open, and adds to the two sets of options whatever it needs."""
     try:
-        model = (
-            onnx.load_from_string(source)
-            if isinstance(source, bytes)
-            else onnx.load(source, load_external_data=False)
-        )
+        model = load_graph(source)
     except DecodeError as error:
         raise InputError(f"{label} is no ONNX model: {error}") from None
     bodies = {

@@ -11,6 +11,7 @@ import onnx
 import onnxruntime as ort
 
 from catlass_ep._errors import InputError
+from catlass_ep._inlining import load_graph
 from catlass_ep._session import NodeRecord, create_session, quiet_session_options
 from catlass_ep.custom_ops import DOMAIN
 
@@ -76,15 +77,12 @@ class FlatModel:
         """onnxruntime drops the functions of ops that it has kernels for, and an old one their overloads."""
         if not (nodes := _our_nodes(self.proto)):
             return
-        original = (
-            onnx.load(source, load_external_data=False)
-            if isinstance(source, str)
-            else onnx.load_from_string(source)
-        )
+        original = load_graph(source)
         del self.proto.functions[:]
         self.proto.functions.extend(original.functions)
-        by_output = {node.output[0]: node.overload for node in _our_nodes(original)}
-        by_name = {node.name: node.overload for node in _our_nodes(original) if node.name}
+        originals = _our_nodes(original)
+        by_output = {node.output[0]: node.overload for node in originals}
+        by_name = {node.name: node.overload for node in originals if node.name}
         for node in nodes:
             node.overload = node.overload or by_output.get(node.output[0], by_name.get(node.name, ""))
 
