@@ -1,5 +1,6 @@
 #include "ep/custom_ops.h"
 
+#include <algorithm>
 #include <cstring>
 #include <deque>
 
@@ -10,8 +11,12 @@
 namespace catlass::ep {
 namespace {
 
-ONNXTensorElementDataType declared_type(const Port& port) {
-  return static_cast<ONNXTensorElementDataType>(port.types.size() == 1 ? port.types[0] : DType::kNone);
+// An output that gets no rule takes the type of the last input that has several, which may be a weight. So an
+// op with such an output is declared once for each type of its first input, and leaves nothing to guess.
+std::vector<DType> first_input_types(const OpDef& op, bool infers_optional) {
+  const auto is_guessed = [](const Port& port) { return port.optional && port.types.size() > 1; };
+  if (infers_optional || std::ranges::none_of(op.outputs, is_guessed)) return {DType::kNone};
+  return op.inputs[0].types;
 }
 
 OrtCustomOpInputOutputCharacteristic characteristic(const Port& port) {
@@ -20,16 +25,20 @@ OrtCustomOpInputOutputCharacteristic characteristic(const Port& port) {
 
 class CustomOp final : public OrtCustomOp {
  public:
-  CustomOp(const OrtApi& api, const OpDef& op, bool infers_optional)
-      : OrtCustomOp{}, api_(api), op_(op), infers_optional_(infers_optional) {
+  CustomOp(const OrtApi& api, const OpDef& op, bool infers_optional, DType first_type)
+      : OrtCustomOp{}, api_(api), op_(op), infers_optional_(infers_optional), first_type_(first_type) {
     version = kApiVersion;
     GetName = [](const OrtCustomOp* self) { return of(self).op_.type; };
     // Naming our provider here would override its own kernels, which can pre-pack.
     GetExecutionProviderType = [](const OrtCustomOp*) -> const char* { return nullptr; };
     GetInputTypeCount = [](const OrtCustomOp* self) { return of(self).op_.inputs.size(); };
     GetOutputTypeCount = [](const OrtCustomOp* self) { return of(self).op_.outputs.size(); };
-    GetInputType = [](const OrtCustomOp* self, size_t i) { return declared_type(of(self).op_.inputs[i]); };
-    GetOutputType = [](const OrtCustomOp* self, size_t i) { return declared_type(of(self).op_.outputs[i]); };
+    GetInputType = [](const OrtCustomOp* self, size_t i) {
+      return of(self).declared(of(self).op_.inputs[i]);
+    };
+    GetOutputType = [](const OrtCustomOp* self, size_t i) {
+      return of(self).declared(of(self).op_.outputs[i]);
+    };
     GetInputCharacteristic = [](const OrtCustomOp* self, size_t i) {
       return characteristic(of(self).op_.inputs[i]);
     };
@@ -54,6 +63,11 @@ class CustomOp final : public OrtCustomOp {
  private:
   static const CustomOp& of(const OrtCustomOp* self) { return *static_cast<const CustomOp*>(self); }
 
+  ONNXTensorElementDataType declared(const Port& port) const {
+    const DType of_several = port.types == op_.inputs[0].types ? first_type_ : DType::kNone;
+    return static_cast<ONNXTensorElementDataType>(port.types.size() == 1 ? port.types[0] : of_several);
+  }
+
   OrtStatus* create_kernel(const OrtKernelInfo* info, void** kernel) const {
     std::string where;
     return guard(api_, where, [&] {
@@ -69,6 +83,7 @@ class CustomOp final : public OrtCustomOp {
   const OrtApi& api_;
   const OpDef& op_;
   bool infers_optional_;
+  DType first_type_;  // of the ports that list the first input's types; kNone leaves it open
 };
 
 struct Domain {
@@ -88,8 +103,9 @@ OrtCustomOpDomain* custom_op_domain(const OrtApi& api, const char* ort_version) 
   OrtCustomOpDomain* handle = nullptr;
   check(api, api.CreateCustomOpDomain(kDomain, &handle));
   for (const OpDef& op : all_ops()) {
-    if (op.is_ours())
-      check(api, api.CustomOpDomain_Add(handle, &domain.ops.emplace_back(api, op, infers_optional)));
+    if (!op.is_ours()) continue;
+    for (const DType type : first_input_types(op, infers_optional))
+      check(api, api.CustomOpDomain_Add(handle, &domain.ops.emplace_back(api, op, infers_optional, type)));
   }
   return domain.handle = handle;
 }
