@@ -72,7 +72,7 @@ bool OpDef::check_output_types(const Node& node) const {
   for (size_t index = 0; index < rules.size(); ++index) {
     if (!node.has_output(index) || node.output_types[index] == rules[index].dtype) continue;
     fail("onnxruntime takes output ", outputs[index].name, " for ", node.output_types[index], ", but it is ",
-         rules[index].dtype, "; declare the inputs' ranks in the graph, and use onnxruntime 1.30 or later");
+         rules[index].dtype, "; declare the inputs' ranks in the graph");
   }
   return !rules.empty();
 }
