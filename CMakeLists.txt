@@ -19,9 +19,12 @@ endif()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 list(FILTER sources EXCLUDE REGEX "csrc/python/module.cpp$|csrc/cpu/tile/")
 add_library(catlass_ep SHARED ${sources})
+# Parsing these anew for each file would take a fifth of the build.
+target_precompile_headers(catlass_ep PRIVATE <algorithm> <array> <atomic> <cmath> <cstring> <deque> <functional> <map>
+  <memory> <mutex> <numeric> <optional> <set> <span> <sstream> <string> <variant> <vector>)
 function(add_tiles name)
   target_sources(catlass_ep PRIVATE csrc/cpu/tile/${name}.cpp)
-  set_source_files_properties(csrc/cpu/tile/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  set_source_files_properties(csrc/cpu/tile/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}" SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 add_tiles(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
