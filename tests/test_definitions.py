@@ -9,7 +9,7 @@ import torch
 from cases import DECODER_CASES, pick, seeds
 from hypothesis import given
 from library_cases import LIBRARY_CASES, second_stage
-from nodes import OneNode, assert_close, kernels_of, normal, our_session, step_of, tensor_of
+from nodes import ORT_VERSION, OneNode, assert_close, kernels_of, normal, our_session, step_of, tensor_of
 
 import catlass_ep
 from catlass_ep import custom_ops as ops
@@ -123,6 +123,11 @@ def test_shape_rules_agree(name, seed):
     for output in case.model.graph.output:
         output.type.tensor_type.ClearField("shape")
     inferred = [output.shape for output in our_session(case.model).get_outputs()]
+    if ORT_VERSION < (1, 30):
+        # It does not tell which outputs a node has, and aborts on a shape for one that is missing.
+        expected = [
+            [] if port.optional else shape for port, shape in zip(case.op.outputs, expected, strict=True)
+        ]
     assert inferred[0] == expected[0]
     if name != "CachedAttention":
         assert inferred == expected

@@ -312,12 +312,11 @@ def test_what_quantize_dynamic_writes_runs_as_one_kernel(rng, isa, per_channel):
 def test_gather_block_quantized_agrees_with_the_cpu_provider(isa, seed):
     rng = np.random.default_rng(seed)
     block_size, dtype, bits = pick(rng, 16, 32, 128), pick(rng, np.float32, np.float16), pick(rng, 2, 4, 8)
-    # Older releases have no 2-bit tables, and misread them.
-    bits = 4 if bits == 2 and ORT_VERSION < (1, 30) else bits
-    k, indices = (
-        block_size * pick(rng, 1, 3),
-        rng.integers(-21, 21, (2, 9)).astype(pick(rng, np.int32, np.int64)),
-    )
+    blocks = pick(rng, 1, 3)
+    if ORT_VERSION < (1, 30) and bits < 8:
+        # Its CPU provider has no 2-bit tables, and misreads rows with an odd count of packed zero points.
+        bits, blocks = 4, blocks + 1
+    k, indices = block_size * blocks, rng.integers(-21, 21, (2, 9)).astype(pick(rng, np.int32, np.int64))
     codes, scales, zeros, _ = blocked_weight(rng, 21, k, bits, block_size, dtype, pick(rng, None, "packed"))
     data = codes.reshape(21, -1)
     if nibbles := pick(rng, None, None, ml_dtypes.int4, ml_dtypes.uint4):
@@ -333,6 +332,17 @@ def test_gather_block_quantized_agrees_with_the_cpu_provider(isa, seed):
     )
     rule = {"kernel.op.GatherBlockQuantized": pick(rng, "basic", "reference")}
     assert_close(case.run(isa=isa, **rule)[0], case.run_stock()[0], step_of(dtype))
+
+
+def test_gather_starts_each_row_of_zero_points_on_a_byte():
+    inputs = {
+        "data": np.zeros((4, 16), np.uint8),
+        "indices": np.arange(4),
+        "scales": np.ones((4, 1), np.float32),
+        "zeros": np.uint8([[1], [2], [3], [4]]),
+    }
+    case = StockNode("com.microsoft.GatherBlockQuantized", inputs, ("data", "scales", "zeros"), block_size=32)
+    assert case.run()[0].tolist() == [[-zero] * 32 for zero in (1, 2, 3, 4)]
 
 
 def test_gather_names_a_bad_id(rng):

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from cases import DECODER_CASES, pick
 from library_cases import LIBRARY_CASES
-from nodes import StockNode, kernels_of, normal, our_session, run_on
+from nodes import ORT_VERSION, StockNode, kernels_of, normal, our_session, run_on
 from test_stock_attention import gqa
 from test_stock_attention import node as gqa_node
 from test_stock_matmul import blocked_weight, nbits
@@ -139,6 +139,12 @@ def spoiled_model(rng, case):
     return helper.make_model(graph, opset_imports=case.model.opset_import, ir_version=11), feeds
 
 
+def kills_onnxruntime(node):
+    """Its own shape inference divides by the low 32 bits of `bits`, before any provider sees the node."""
+    divides_by_zero = any(a.name == "bits" and a.i % 2**32 == 0 for a in node.attribute)
+    return ORT_VERSION < (1, 32) and node.op_type == "GatherBlockQuantized" and divides_by_zero
+
+
 def trial(rng, _):
     ours = rng.random() < 0.7
     case = pick(rng, *(DECODER_CASES | LIBRARY_CASES).values())(rng) if ours else stock_case(rng)
@@ -147,6 +153,8 @@ def trial(rng, _):
     options[f"kernel.op.{op_type}"] = pick(rng, *kernels_of(op_type))
     with np.errstate(all="ignore"):
         model, feeds = spoiled_model(rng, case)
+    if kills_onnxruntime(model.graph.node[0]):
+        return "left out"
     try:
         session = our_session(model, options)
     except InputError:
