@@ -46,7 +46,11 @@ class Builder:
     def pad_to(self, value: ir.Value, axis: int, unit: int) -> ir.Value:
         """With zeros, to a multiple of ``unit``."""
         missing = self("Mod", self("Neg", self.size(value, axis)), unit)
-        return self("Pad", value, self("Concat", [0], missing, axis=0), None, [axis])
+        # Every axis is listed, since onnxruntime's transpose optimizer overlooks Pad's input `axes`.
+        zeros = self("Mul", self("Shape", value), 0)
+        return self(
+            "Pad", value, self("Concat", zeros, self("ScatterElements", zeros, [axis], missing), axis=0)
+        )
 
     def slice(self, value: ir.Value, axis: int, start: Operand, end: Operand = None) -> ir.Value:
         return self("Slice", value, start, [np.iinfo(np.int64).max] if end is None else end, [axis])

@@ -1,5 +1,6 @@
 """Runs single nodes through real onnxruntime sessions."""
 
+import os
 import re
 
 import ml_dtypes
@@ -28,6 +29,8 @@ def kernels_of(op_type):
 def quiet_options(**entries):
     options = ort.SessionOptions()
     options.log_severity_level = 4
+    # Inside the arena, AddressSanitizer would not see where a tensor ends.
+    options.enable_cpu_mem_arena = "ASAN_OPTIONS" not in os.environ
     for key, value in entries.items():
         options.add_session_config_entry(key, value)
     return options
@@ -40,13 +43,16 @@ def our_session(model, options=None, **entries):
     )
 
 
-def stock_session(model):
+def stock_session(model, optimized=True):
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
     if ORT_VERSION < (1, 27):
         proto = onnx.load(model, load_external_data=False) if source is model else model
         if proto.functions:
             pytest.skip("running our exports without the plugin needs onnxruntime 1.27")
-    return ort.InferenceSession(source, quiet_options(), providers=["CPUExecutionProvider"])
+    options = quiet_options()
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 def run_on(session, feeds):

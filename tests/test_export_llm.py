@@ -10,7 +10,7 @@ import onnx
 import pytest
 import torch
 from models import edit_json, tiny_llama, torch_logits
-from nodes import stock_session
+from nodes import ORT_VERSION, stock_session
 from numpy.testing import assert_allclose
 
 from catlass_ep import LLM, InputError
@@ -201,7 +201,9 @@ def test_format_version_1_still_runs(name):
     expected = np.load(folder / "logits.npy")
     tokens = list(range(len(expected)))
     assert_allclose(LLM(folder, {"compute": "fp32"}).logits(tokens), expected, rtol=0, atol=2e-3)
-    stock = Decoder(open_folder(folder), stock_session(folder / "model.onnx"))
+    # The paged one has a Pad with `axes`, which onnxruntime 1.30 spoils by moving a Transpose past it.
+    optimized = name == "export_v1" or ORT_VERSION >= (1, 32)
+    stock = Decoder(open_folder(folder), stock_session(folder / "model.onnx", optimized))
     assert_allclose(Context(stock, len(tokens)).all_logits(tokens), expected, rtol=0, atol=2e-3)
 
 

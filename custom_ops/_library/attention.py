@@ -173,8 +173,9 @@ def emit_ragged(g: Builder, site: Site, q: ir.Value, k: ir.Value, v: ir.Value) -
     if "select_idx" in site.inputs:
         shown = g("And", shown, _emit_selected(g, site, i, j))
     # One hidden key more keeps every tensor from being empty.
-    k, v = (g("Pad", _emit_sequences(g, x, kv_layout, kv_lens, j, table), [0, 1], None, [2]) for x in (k, v))
-    bias = g("Pad", g("Where", shown, 0.0, -np.inf), [0, 1], -np.inf, [3])
+    one_more = [0, 0, 0, 0, 0, 0, 1, 0]
+    k, v = (g("Pad", _emit_sequences(g, x, kv_layout, kv_lens, j, table), one_more) for x in (k, v))
+    bias = g("Pad", g("Where", shown, 0.0, -np.inf), [0, 0, 0, 0, 0, 0, 0, 1], -np.inf)
     q = _emit_sequences(g, q, layout, q_lens, i, None)
     o = emit_attention(g, q, k, v, bias, site.attributes["scale"], site.attributes.get("softcap", 0.0))
     if layout == "TND":

@@ -81,17 +81,17 @@ def _post_shapes(site: Site) -> list[Dims]:
 
 @attention_post.body
 def _post_body(g: Builder, site: Site) -> list[ir.Value]:
-    def stage(z: ir.Value, w: ir.Value, name: str) -> ir.Value:
+    def stage(z: ir.Value, last: int, w: ir.Value, name: str) -> ir.Value:
         if f"w_{name}_scale" not in site.inputs:
             return g("MatMul", z, w)
-        codes, scales = emit_token_codes(g, z, site.inputs.get(f"smooth_{name}"))
+        codes, scales = emit_token_codes(g, z, last, site.inputs.get(f"smooth_{name}"))
         sums = g.cast(g("MatMul", *(g.cast(x, ir.DataType.DOUBLE) for x in (codes, w))))
         return g("Mul", g("Mul", sums, scales), site.inputs[f"w_{name}_scale"])
 
     x, dtype = g.cast(site.inputs["x"]), site.dtype("x")
-    heads = stage(g("Transpose", x, perm=[0, 2, 1, 3]), g.cast(site.inputs["w_uv"]), "uv")
+    heads = stage(g("Transpose", x, perm=[0, 2, 1, 3]), 3, g.cast(site.inputs["w_uv"]), "uv")
     by_token = g("Transpose", heads, perm=[0, 2, 1, 3])
     u = g.rounded(
         g.reshape(by_token, g("Shape", x, end=2), g("ReduceProd", g("Shape", by_token, start=2))), dtype
     )
-    return [g.cast(stage(u, _storage(site.attributes).emit(g, site, "w_o"), "o"), dtype), g.cast(u, dtype)]
+    return [g.cast(stage(u, 2, _storage(site.attributes).emit(g, site, "w_o"), "o"), dtype), g.cast(u, dtype)]

@@ -22,6 +22,11 @@ def _largest(x: Array, axis: int | tuple[int, ...] = -1) -> Array:
     return np.asarray(np.abs(x).max(axis=axis, keepdims=True, initial=0))
 
 
+def _last_axis(site: Site, more: int = 0) -> int:
+    """Of `x` with ``more`` axes. Before 1.32, onnxruntime reduces no negative axis of an empty tensor."""
+    return -1 if site.inputs["x"].shape is None else site.rank("x") + more - 1
+
+
 def _emit_largest(g: Builder, x: ir.Value, axes: list[int]) -> ir.Value:
     """ReduceMax may drop a NaN, and a sum does not."""
     nans = g("ReduceSum", g("Where", g("IsNaN", x), x, 0.0), axes)
@@ -72,10 +77,12 @@ def _dynamic_shapes(site: Site) -> list[Dims]:
     return [x, x[:1] if site.attributes["mode"] == "matrix" else [*x[:-1], 1]]
 
 
-def emit_token_codes(g: Builder, x: ir.Value, smooth: ir.Value | None) -> tuple[ir.Value, ir.Value]:
+def emit_token_codes(
+    g: Builder, x: ir.Value, last: int, smooth: ir.Value | None
+) -> tuple[ir.Value, ir.Value]:
     """The codes as floats, and the scales."""
     u = g("Mul", x, g("Reshape", smooth, [-1])) if smooth else x
-    largest = _emit_largest(g, u, [-1])
+    largest = _emit_largest(g, u, [last])
     ratio = g("Div", 127.0, largest)
     usable = g("And", g("GreaterOrEqual", largest, _TINY), g("Less", largest, np.inf))
     codes = g("Where", usable, g("Round", g("Mul", u, ratio)), 0.0)
@@ -86,7 +93,7 @@ def emit_token_codes(g: Builder, x: ir.Value, smooth: ir.Value | None) -> tuple[
 def _dynamic_body(g: Builder, site: Site) -> list[ir.Value]:
     x, dtype = g.cast(site.inputs["x"]), _dynamic_types(site)[0]
     if site.attributes["mode"] != "matrix":
-        codes, scale = emit_token_codes(g, x, site.inputs.get("smooth"))
+        codes, scale = emit_token_codes(g, x, _last_axis(site), site.inputs.get("smooth"))
         return [g.cast(codes, dtype), scale]
     scale = g("Div", g("Max", _emit_largest(g, x, [1, 2]), _FLOOR), 448.0)
     return [g.cast(g("Div", x, scale), dtype), g("Squeeze", scale, [1, 2])]
@@ -154,7 +161,7 @@ def _mx_shapes(site: Site) -> list[Dims]:
     return [[*rows, stored], [*rows, runs_in(k, 2 * MX_BLOCK), 2], [*rows, runs_in(k, MX_COARSE_BLOCK)]]
 
 
-def _emit_e2m1(g: Builder, x: ir.Value) -> ir.Value:
+def _emit_e2m1(g: Builder, x: ir.Value, added: int) -> ir.Value:
     """A code counts the midpoints below its magnitude. Ties go to the even code."""
     size = g("Unsqueeze", g("Abs", x), [-1])
     passed = g(
@@ -165,14 +172,14 @@ def _emit_e2m1(g: Builder, x: ir.Value) -> ir.Value:
     )
     # The reciprocal tells the sign of a zero too.
     sign = g.cast(g("Less", g("Div", 1.0, x), 0.0), ir.DataType.INT32)
-    count = g("ReduceSum", g.cast(passed, ir.DataType.INT32), [-1], keepdims=0)
+    count = g("ReduceSum", g.cast(passed, ir.DataType.INT32), [added], keepdims=0)
     return formats.emit_packed(g, g("Add", count, g("Mul", sign, np.int32(8))))
 
 
 @mx_quant.body
 def _mx_body(g: Builder, site: Site) -> list[ir.Value]:
     x, elem = g.cast(site.inputs["x"]), site.attributes["elem"]
-    rows, k = g("Shape", x, end=-1), g.size(x, -1)
+    rows, k, added = g("Shape", x, end=-1), g.size(x, -1), _last_axis(site, more=1)
 
     def split(values: ir.Value, size: int) -> ir.Value:
         padded = g.pad_to(values, -1, size)
@@ -182,13 +189,13 @@ def _mx_body(g: Builder, site: Site) -> list[ir.Value]:
         return g.slice(g.reshape(blocks, rows, g("ReduceProd", g("Shape", blocks, start=-2))), -1, [0], k)
 
     runs = split(x, MX_COARSE_BLOCK)
-    largest = _emit_largest(g, runs, [-1])
+    largest = _emit_largest(g, runs, [added])
     coarse = g("Expand", 1.0, g("Shape", largest))
     if site.attributes["levels"] == 2:
         coarse = g("Where", g("Less", largest, _FLOOR), 1.0, g("Div", largest, 6.0))
         x = g.rounded(joined(g("Div", runs, coarse)), site.dtype("x"))
     blocks = split(x, MX_BLOCK)
-    largest = _emit_largest(g, blocks, [-1])
+    largest = _emit_largest(g, blocks, [added])
     finite = g("Less", largest, np.inf)
     exponents = g("Max", g("Sub", formats.emit_floor_log2(g, largest), float(_limits(elem)[1])), -127.0)
 
@@ -201,5 +208,5 @@ def _mx_body(g: Builder, site: Site) -> list[ir.Value]:
     )
     elements = joined(g("Div", cleaned, divisors))
     pairs = g("Add", split(g("Squeeze", g("Where", finite, exponents, 128.0), [-1]), 2), 127.0)
-    q = _emit_e2m1(g, elements) if elem == "e2m1" else g.cast(elements, _mx_types(site)[0])
+    q = _emit_e2m1(g, elements, added) if elem == "e2m1" else g.cast(elements, _mx_types(site)[0])
     return [q, g.cast(pairs, ir.DataType.UINT8), g("Squeeze", coarse, [-1])]
