@@ -4,23 +4,32 @@ import os
 import subprocess
 import sys
 import sysconfig
+import tempfile
+from pathlib import Path
+
+COMPILER = os.environ.get("CXX", "c++")
 
 
 def runtime(name):
-    return subprocess.check_output(
-        [os.environ.get("CXX", "c++"), f"-print-file-name={name}"], text=True
-    ).strip()
+    return subprocess.check_output([COMPILER, f"-print-file-name={name}"], text=True).strip()
 
 
 kind, build, *arguments = sys.argv[1:]
+preloaded = [runtime(f"lib{kind[0]}san.so"), runtime("libstdc++.so")]
+scratch = tempfile.TemporaryDirectory()
+if kind == "address":
+    preloaded.insert(0, f"{scratch.name}/throwing_new.so")
+    source = Path(__file__).with_name("throwing_new.cpp")
+    subprocess.run([COMPILER, "-std=c++20", "-shared", "-fPIC", source, "-o", preloaded[0]], check=True)
 environment = os.environ | {
     # -S and -P below keep the editable install and the checkout from shadowing the sanitized build.
     "PYTHONPATH": os.pathsep.join([os.path.abspath(build), sysconfig.get_path("purelib")]),
-    "LD_PRELOAD": f"{runtime(f'lib{kind[0]}san.so')} {runtime('libstdc++.so')}",
+    "LD_PRELOAD": " ".join(preloaded),
     # Recording a stack for each of Python's allocations would take most of the time.
     "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=1024"
-    ":malloc_context_size=0",
+    ":malloc_context_size=0:verify_asan_link_order=0",
     "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:halt_on_error=1",
 }
 command = [sys.executable, "-S", "-P", "-m", "pytest", "-q", "--capture=sys", "-m", "not memory", *arguments]
-sys.exit(subprocess.run(command, env=environment).returncode)
+with scratch:
+    sys.exit(subprocess.run(command, env=environment).returncode)

@@ -139,10 +139,22 @@ def spoiled_model(rng, case):
     return helper.make_model(graph, opset_imports=case.model.opset_import, ir_version=11), feeds
 
 
-def kills_onnxruntime(node):
-    """Its own shape inference divides by the low 32 bits of `bits`, before any provider sees the node."""
-    divides_by_zero = any(a.name == "bits" and a.i % 2**32 == 0 for a in node.attribute)
-    return ORT_VERSION < (1, 32) and node.op_type == "GatherBlockQuantized" and divides_by_zero
+def kills_onnxruntime(model):
+    """It dies on these without the plugin too, as docs/limits.md says."""
+    (node,) = model.graph.node
+    if node.op_type == "LayerNormalization" and node.input[2:] == [""]:
+        return True
+    if ORT_VERSION >= (1, 32):
+        return False
+    given = {attribute.name: attribute.i for attribute in node.attribute}
+    if node.op_type == "GatherBlockQuantized":
+        return given.get("bits", 4) % 2**32 == 0
+    if node.op_type == "LayerNormalization":
+        ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in model.graph.input}
+        ranks |= {tensor.name: len(tensor.dims) for tensor in model.graph.initializer}
+        rank = ranks.get(node.input[0], 0)
+        return not -rank <= given.get("axis", -1) < rank
+    return False
 
 
 def trial(rng, _):
@@ -153,7 +165,7 @@ def trial(rng, _):
     options[f"kernel.op.{op_type}"] = pick(rng, *kernels_of(op_type))
     with np.errstate(all="ignore"):
         model, feeds = spoiled_model(rng, case)
-    if kills_onnxruntime(model.graph.node[0]):
+    if kills_onnxruntime(model):
         return "left out"
     try:
         session = our_session(model, options)
