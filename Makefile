@@ -16,22 +16,24 @@ NATIVE := $(shell find csrc -type f) CMakeLists.txt pyproject.toml
 OUR_CXX := $(filter-out csrc/third_party/%,$(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.inl' -o -name '*.c'))
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/cmake -Ccmake.define.CATLASS_WERROR=$(WERROR)
 
-.PHONY: run test test-ascend test-full test-isas test-sanitized test-races test-versions test-packages fuzz dist \
-	lint format docs bench always
+.PHONY: run test test-main test-ascend test-full test-isas test-sanitized test-races test-versions test-packages \
+	fuzz dist lint format docs bench always
 
 run: $(VENV)/.built
 	$(BIN)/catlass-ep generate "$(MODEL)" --prompt "$(PROMPT)"
 
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
-test: $(VENV)/.dev
-	$(PYTEST) -m 'not slow'
+test: test-main
 	$(MAKE) test-ascend
+
+test-main: $(VENV)/.dev
+	$(PYTEST) -m 'not slow'
 
 # The Ascend tests again, on Huawei's wheels. Those break a plain `import torch`, so they get a venv of their own,
 # which borrows all else from ours.
 ASCEND := build/ascend
 ASCEND_TESTS := TORCH_DEVICE_BACKEND_AUTOLOAD=0 LD_LIBRARY_PATH=$(abspath $(ASCEND))/placeholders $(ASCEND)/bin/python -m pytest -q
-test-ascend: $(ASCEND)/.ready
+test-ascend: $(VENV)/.dev $(ASCEND)/.ready
 	$(ASCEND_TESTS) -n 2 tests/ascend -o python_files='test_* on_backend.py on_torch_npu.py'
 
 test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitized test-races fuzz test-versions test-packages
@@ -112,11 +114,18 @@ $(VENV)/.built: $(VENV)/.tools $(NATIVE)
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(VENV)/.built
-	$(INSTALL) --editable '.[dev]'
+# All that `.[dev]` needs but the package itself, so that it can be installed while that compiles.
+$(VENV)/.requirements: pyproject.toml | $(VENV)/.tools
+	$(BIN)/python -c 'import tomllib; project = tomllib.load(open("$<", "rb"))["project"]; \
+		extras = (project["optional-dependencies"][name] for name in ("dev", "export", "ray")); \
+		print(*(line for line in sum(extras, project["dependencies"]) if "catlass-ep" not in line), sep="\n")' > $@.txt
+	$(BIN)/pip install --quiet --requirement $@.txt
 	touch $@
 
-$(ASCEND)/.ready: tests/ascend/placeholders.py | $(VENV)/.dev
+$(VENV)/.dev: $(VENV)/.requirements | $(VENV)/.built
+	touch $@
+
+$(ASCEND)/.ready: tests/ascend/placeholders.py | $(VENV)/.tools
 	$(BIN)/python -m venv $(ASCEND)
 	$(ASCEND)/bin/pip install --quiet --no-deps torch_npu==2.13.0 pypto==0.2.0
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
