@@ -12,7 +12,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import hf_hub_download, snapshot_download
-from models import SMOLLM_360M
+from models import SMOLLM_135M
 from nodes import OneNode, assert_close, normal, quiet_options, random_weight, run_ours, stock_session
 
 import catlass_ep
@@ -26,7 +26,7 @@ QUESTION = "What is the capital of France?"
 @pytest.fixture(scope="module")
 def genai_export(tmp_path_factory):
     work = tmp_path_factory.mktemp("genai")
-    source = snapshot_download(SMOLLM_360M, allow_patterns=["*.json", "*.safetensors"])
+    source = snapshot_download(SMOLLM_135M, allow_patterns=["*.json", "*.safetensors"])
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"]
     extra = ["--extra_options", "hf_token=false", "accuracy_level=4", "block_size=32", "prune_lm_head=true"]
     subprocess.run(
@@ -45,7 +45,7 @@ def test_llm_opens_a_genai_folder_with_its_heavy_nodes_on_this_provider(genai_ex
         for n in node_records(llm._decoder.session)
         if any(w in n.op_type for w in ("MatMul", "Attention", "Norm", "Quantized"))
     ]
-    assert len(heavy) == 259 and all(node.runs for node in heavy)
+    assert len(heavy) == 243 and all(node.runs for node in heavy)
 
 
 @pytest.mark.memory
@@ -73,7 +73,7 @@ def test_genai_export_in_fp32_matches_the_cpu_provider_at_level_0(genai_export):
     tokens = llm._encode(QUESTION, True, None)
     found, errors = llm.logits(tokens), []
     for length in (1, 20, len(tokens)):
-        feeds = {value.name: np.zeros((1, 5, 0, 64), np.float32) for value in stock.get_inputs()}
+        feeds = {value.name: np.zeros((1, 3, 0, 64), np.float32) for value in stock.get_inputs()}
         feeds |= {"input_ids": np.array([tokens[:length]]), "attention_mask": np.ones((1, length), np.int64)}
         errors.append(np.abs(found[length - 1] - stock.run(["logits"], feeds)[0][0, -1]).max())
     print(f"largest difference {max(errors):.1e}")

@@ -136,7 +136,9 @@ def test_decoding_step_by_step_equals_one_prefill(smollm, text, quant):
 
 
 @pytest.mark.parametrize("quant", ["w4a8", pytest.param("w8a8", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(("kv_cache", "tolerance"), [("fp32", 1e-3), ("fp16", 2e-2)])
+@pytest.mark.parametrize(
+    ("kv_cache", "tolerance"), [pytest.param("fp32", 1e-3, marks=pytest.mark.slow), (None, 2e-2)]
+)
 def test_stock_onnxruntime_runs_the_export(smollm, text, quant, kv_cache, tolerance):
     folder = smollm(quant, kv_cache)
     session = stock_session(folder / "model.onnx")
