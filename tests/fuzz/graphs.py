@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from cases import DECODER_CASES, pick
 from library_cases import LIBRARY_CASES
-from nodes import StockNode, kernels_of, normal, our_session, run_on
+from nodes import ORT_VERSION, StockNode, kernels_of, normal, our_session, run_on
 from test_stock_attention import gqa
 from test_stock_attention import node as gqa_node
 from test_stock_matmul import blocked_weight, nbits
@@ -139,6 +139,24 @@ def spoiled_model(rng, case):
     return helper.make_model(graph, opset_imports=case.model.opset_import, ir_version=11), feeds
 
 
+def kills_onnxruntime(model):
+    """It dies on these without the plugin too, as docs/limits.md says."""
+    (node,) = model.graph.node
+    if node.op_type == "LayerNormalization" and node.input[2:] == [""]:
+        return True
+    if ORT_VERSION >= (1, 32):
+        return False
+    given = {attribute.name: attribute.i for attribute in node.attribute}
+    if node.op_type == "GatherBlockQuantized":
+        return given.get("bits", 4) % 2**32 == 0
+    if node.op_type == "LayerNormalization":
+        ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in model.graph.input}
+        ranks |= {tensor.name: len(tensor.dims) for tensor in model.graph.initializer}
+        rank = ranks.get(node.input[0], 0)
+        return not -rank <= given.get("axis", -1) < rank
+    return False
+
+
 def trial(rng, _):
     ours = rng.random() < 0.7
     case = pick(rng, *(DECODER_CASES | LIBRARY_CASES).values())(rng) if ours else stock_case(rng)
@@ -147,6 +165,8 @@ def trial(rng, _):
     options[f"kernel.op.{op_type}"] = pick(rng, *kernels_of(op_type))
     with np.errstate(all="ignore"):
         model, feeds = spoiled_model(rng, case)
+    if kills_onnxruntime(model):
+        return "left out"
     try:
         session = our_session(model, options)
     except InputError:
