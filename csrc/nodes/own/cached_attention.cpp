@@ -5,6 +5,9 @@ namespace {
 
 enum : size_t { kQkv, kPastKey, kPastValue, kMask, kFrequencies };
 
+// Each sequence takes memory, even where the tensors are empty.
+constexpr int64_t kMaxSequences = 1 << 22;
+
 // Numbers the real tokens of one row of the attention mask. The last `queries` slots are the new ones.
 Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int64_t window) {
   const int64_t past = slots - queries;
@@ -73,6 +76,8 @@ class CachedAttention final : public DecoderAttention {
                            const Tensor& mask) {
     const Shape& past = past_key.shape;
     if (qkv.shape.rank() != 3) fail("qkv has shape ", qkv.shape, ", but needs [batch, tokens, width]");
+    if (qkv.shape[0] > kMaxSequences)
+      fail("qkv has ", qkv.shape[0], " sequences, and the limit is ", kMaxSequences);
     if (past.rank() != 4 || past[0] != qkv.shape[0] || past_value.shape != past) {
       fail("past_key and past_value have shapes ", past, " and ", past_value.shape, ", but both need [",
            qkv.shape[0], ", KV heads, slots, head size]");
