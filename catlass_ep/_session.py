@@ -116,7 +116,8 @@ def open_session(
         from catlass_ep._inlining import inline_for_cpu_ep
 
         source = inline_for_cpu_ep(source, label, rules, provider_options, sess_options)
-    sess_options.add_provider_for_devices([device], provider_options)
+    with plain_ort_errors("an option"):
+        sess_options.add_provider_for_devices([device], provider_options)
     record = _native.Record()
     try:
         with record, plain_ort_errors(label):
