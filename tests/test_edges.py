@@ -225,3 +225,21 @@ def test_mistyped_attribute_is_not_ignored(rng):
     case.model.graph.node[0].attribute.append(onnx.helper.make_attribute("activaton", "relu"))
     with pytest.raises(InputError, match="unknown attribute 'activaton'; did you mean 'activation'"):
         case.run()
+
+
+def test_countless_empty_rows_take_no_time(rng):
+    outputs = OneNode(ops.mx_quant, x=np.empty((1 << 40, 0), np.float32)).run()
+    assert [array.shape[:2] for array in outputs] == [(1 << 40, 0)] * 3
+    case = attention(
+        rng,
+        qkv=np.empty((1 << 40, 0, 128), np.float32),
+        attention_mask=np.empty((1 << 40, 0), np.int64),
+        **dict.fromkeys(["past_key", "past_value"], np.empty((1 << 40, 2, 0, 16), np.float32)),
+    )
+    with pytest.raises(Exception, match="1099511627776 sequences, and the limit is"):
+        case.run()
+
+
+def test_an_option_too_long_for_onnxruntime_is_an_input_error(rng):
+    with pytest.raises(InputError, match=r"an option: .*longer than"):
+        our_session(linear(rng).model, {"kernel.node." + "x" * 5000: "auto"})

@@ -123,7 +123,10 @@ def spoiled_model(rng, case):
             # One size changes wherever it occurs, which gets past the checks that shapes agree.
             old, new = pick(rng, *arrays[name].shape), pick(rng, 0, 0, 1, 5)
             shapes = {key: [new if size == old else size for size in x.shape] for key, x in arrays.items()}
-            arrays = {key: np.resize(x, shapes[key]) if x.size else x for key, x in arrays.items()}
+            arrays = {
+                key: np.resize(x, shapes[key]) if x.size and np.prod(shapes[key]) < 2**20 else x
+                for key, x in arrays.items()
+            }
     helper, hides = onnx.helper, rng.random() < 0.6
     feeds = {name: array for name, array in arrays.items() if name not in constants}
     inputs = [

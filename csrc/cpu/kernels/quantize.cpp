@@ -22,6 +22,8 @@ class Quantize final : public QuantizeKernel {
   explicit Quantize(const Options& options) : tiles_(portable ? kPortableTiles : tiles_for(options.isa)) {}
 
   void run(const QuantizeArgs& args, const Executor& executor) const override {
+    // Nothing is written, and nothing bounds the number of such rows.
+    if (args.mode == Mode::kMx && args.columns == 0) return;
     const int lanes = lanes_for_elements(executor, args.rows * args.columns);
     const LaneBuffer<int8_t> codes(lanes, args.mode == Mode::kToken ? args.columns : 0);
     for_each_item(executor, lanes, args.rows, [&](int lane, int64_t row) {
