@@ -30,7 +30,7 @@ def large_cases(rng):
     yield OneNode(ops.route_tokens, logits=x, top_k=4)
     yield OneNode(ops.quant_embedding, ids=tokens, k=512, **random_weight(rng, 40, 512, 4))
     yield OneNode(ops.finalize_routing, x=x, logit=x[:, 0].copy(), row_index=tokens, batch=40)
-    yield OneNode(ops.format_cast, x=x, dst="nz")
+    yield OneNode(ops.format_cast, x=np.tile(x, (4, 1)), dst="nz")
     yield from (OneNode(op, x=x) for op in (ops.swi_glu, ops.dynamic_quant, ops.mx_quant))
 
 
