@@ -12,7 +12,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import hf_hub_download, snapshot_download
-from models import SMOLLM_135M
+from models import SMOLLM_135M, SMOLLM_360M
 from nodes import OneNode, assert_close, normal, quiet_options, random_weight, run_ours, stock_session
 
 import catlass_ep
@@ -23,10 +23,8 @@ from catlass_ep._session import node_records
 QUESTION = "What is the capital of France?"
 
 
-@pytest.fixture(scope="module")
-def genai_export(tmp_path_factory):
-    work = tmp_path_factory.mktemp("genai")
-    source = snapshot_download(SMOLLM_135M, allow_patterns=["*.json", "*.safetensors"])
+def export_with_genai(model, work):
+    source = snapshot_download(model, allow_patterns=["*.json", "*.safetensors"])
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"]
     extra = ["--extra_options", "hf_token=false", "accuracy_level=4", "block_size=32", "prune_lm_head=true"]
     subprocess.run(
@@ -35,6 +33,11 @@ def genai_export(tmp_path_factory):
         capture_output=True,
     )
     return work / "out"
+
+
+@pytest.fixture(scope="module")
+def genai_export(tmp_path_factory):
+    return export_with_genai(SMOLLM_135M, tmp_path_factory.mktemp("genai"))
 
 
 def test_llm_opens_a_genai_folder_with_its_heavy_nodes_on_this_provider(genai_export):
@@ -49,7 +52,10 @@ def test_llm_opens_a_genai_folder_with_its_heavy_nodes_on_this_provider(genai_ex
 
 
 @pytest.mark.memory
-def test_stock_weights_are_held_once_by_one_session_or_four(genai_export):
+@pytest.mark.slow
+def test_stock_weights_are_held_once_by_one_session_or_four(tmp_path):
+    # With a smaller model, each session's own overhead would pass for a copy of the weights.
+    folder = export_with_genai(SMOLLM_360M, tmp_path)
     program = """
 import sys, catlass_ep
 def resident():
@@ -59,8 +65,8 @@ for count in (1, 3):
     sessions += [catlass_ep.create_session(sys.argv[1]) for _ in range(count)]
     print(resident() - start)
 """
-    output = subprocess.check_output([sys.executable, "-c", program, genai_export / "model.onnx"])
-    one, four = (int(line) / (genai_export / "model.onnx.data").stat().st_size for line in output.split())
+    output = subprocess.check_output([sys.executable, "-c", program, folder / "model.onnx"])
+    one, four = (int(line) / (folder / "model.onnx.data").stat().st_size for line in output.split())
     print(f"resident: {one:.2f} times the file with one session, {four:.2f} with four")
     assert one < 1.4 and four < 1.8
 
