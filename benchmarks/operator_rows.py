@@ -105,11 +105,15 @@ def floats() -> Iterator[Row]:
         "torch": partial(torch.mm, wide(a), wide(b)),
         "CPU EP": stock(lambda g, *x: g("MatMul", *x), a=a, b=b),
     }
+    # Without the instructions, torch's bf16 is far slower than its fp32.
+    bf16_peers = dict(peers)
+    if torch.cpu.get_capabilities().get("avx512_bf16"):
+        bf16_peers["torch bf16"] = partial(torch.mm, wide(a).bfloat16(), wide(b).bfloat16())
     for dtype in (np.float32, np.float16, bfloat16):
         yield Row(
-            f"Matmul {np.dtype(dtype).name}, peers in fp32",
+            f"Matmul {np.dtype(dtype).name}",
             node(ops.matmul, a=a.astype(dtype), b=b.astype(dtype)),
-            peers,
+            bf16_peers if dtype == bfloat16 else peers,
             0.9,
         )
 
