@@ -8,6 +8,11 @@ namespace {
 
 #include "cpu/tile/avx2_vectors.inl"
 
+struct Shapes : PairShapes {
+  static constexpr int kInt8Rows = 4;
+  static constexpr int kExactRows = 4;
+};
+
 // Stops GCC from regrouping a chain of integer additions, which keeps every product alive and spills them.
 CATLASS_INLINE Ints pinned(Ints sum) {
   asm("" : "+x"(sum));

@@ -12,8 +12,7 @@ struct IntPair {
   Ints low, high;
 };
 
-struct Shapes {
-  static constexpr int kInt8Rows = 4;
+struct PairShapes {
   static constexpr int int8_panels(int) { return 1; }
   static constexpr int kRowStreams = 1;
   static constexpr int kDecodeRows = 3;
@@ -21,7 +20,6 @@ struct Shapes {
   static constexpr int kNarrowPanels = 2;
   static constexpr int kDenseRows = 6;
   static constexpr int dense_panels(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
-  static constexpr int kExactRows = 4;
   static constexpr int kExactPanels = 1;
   static constexpr int kProbeChains = 5;
 };

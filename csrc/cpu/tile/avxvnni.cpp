@@ -15,6 +15,12 @@ namespace {
 
 #include "cpu/tile/avx2_vectors.inl"
 
+// No register is needed for products, and twelve sums hide the instruction's latency.
+struct Shapes : PairShapes {
+  static constexpr int kInt8Rows = 6;
+  static constexpr int kExactRows = 6;
+};
+
 // vpdpbusd sums in 32 bits, so nothing saturates at either width.
 template <int Bits>
 struct Dot {

@@ -64,11 +64,13 @@ struct ExactTile {
       for (int r = 0; r < Rows; ++r) {
         CATLASS_UNROLL
         for (int p = 0; p < Panels; ++p) {
-          const typename D::Sum sum = sums[r][p];
+          int32_t* to = c + r * ldc + p * kLanes;
           if (overwrites) {
-            __builtin_memcpy(c + r * ldc + p * kLanes, &sum, kVectorBytes);
+            // These compile to one store. A memcpy would keep a sum of two registers in memory throughout.
+            __builtin_memset(to, 0, kVectorBytes);
+            D::add_to(to, sums[r][p]);
           } else {
-            D::add_to(c + r * ldc + p * kLanes, sum);
+            D::add_to(to, sums[r][p]);
           }
         }
       }

@@ -12,7 +12,7 @@ int64_t probe_int8(int64_t rounds, float* sink) {
   alignas(64) static constexpr uint8_t kCodes[kChains][kVectorBytes] = {};
   static constexpr Int8Group kGroup = {};
   using D = Dot<4>;
-  const auto four = D::activations(opaque(&kGroup)->codes);
+  auto four = D::activations(opaque(&kGroup)->codes);
   D::Weights weights[2] = {D::weights(opaque(kCodes[0]), false), D::weights(opaque(kCodes[1]), false)};
   D::Sum sums[kChains];
   CATLASS_UNROLL
@@ -20,7 +20,9 @@ int64_t probe_int8(int64_t rounds, float* sink) {
   for (int64_t round = 0; round < rounds; ++round) {
     CATLASS_UNROLL
     for (int i = 0; i < kChains; ++i) {
-      sums[i] = D::add(sums[i], weights[i % 2], D::activations(opaque(&kGroup)->codes));
+      // Two instructions share a load, or loads can set the pace. A narrow register takes two for one sum.
+      if (i % 2 == 0 || sizeof four < kVectorBytes) four = D::activations(opaque(&kGroup)->codes);
+      sums[i] = D::add(sums[i], weights[i % 2], four);
     }
   }
   CATLASS_UNROLL
