@@ -8,8 +8,6 @@ from pathlib import Path
 from catlass_ep import _native
 from catlass_ep._plugin import describe
 
-_MOST_THREADS = 1024
-
 
 def cpu_name() -> str:
     return str(describe()["cpu"])
@@ -17,7 +15,7 @@ def cpu_name() -> str:
 
 def usable_cpus() -> int:
     """Asked anew each time, since a worker may pin itself after its parent has used the library."""
-    return min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    return _native.default_threads()
 
 
 def measure_limits(threads: int, isa: str = "auto") -> dict[str, float]:

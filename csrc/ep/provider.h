@@ -11,7 +11,8 @@ namespace catlass::ep {
 
 class Provider final : public OrtEp {
  public:
-  Provider(const OrtApi& api, const OrtSessionOptions* session_options);
+  Provider(const OrtApi& api, const OrtSessionOptions* session_options, bool on_gpu);
+  ~Provider();
 
  private:
   struct Registration {
@@ -19,7 +20,9 @@ class Provider final : public OrtEp {
     const OpDef& op;
   };
 
-  void register_kernel(const OpDef& op);
+  void register_kernel(const OpDef& op, std::span<const size_t> host_inputs = {});
+  void add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
+                  OrtKernelCreateFunc create, void* state);
 
   const OrtApi& api_;
   const OrtEpApi& ep_api_;

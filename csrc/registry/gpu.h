@@ -1,0 +1,73 @@
+// What the plugin sees of the CUDA library. Both come from one build, so C++ types cross between them.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "ops/attention.h"
+#include "ops/embedding.h"
+#include "ops/gate.h"
+#include "ops/linear.h"
+#include "ops/norm.h"
+#include "ops/product.h"
+#include "ops/quantize.h"
+
+namespace catlass {
+
+constexpr const char* kCudaKernel = "cuda";
+constexpr const char* kCudaStreamKernel = "cuda_stream";
+constexpr const char* kCudaGemmKernel = "cuda_gemm";
+constexpr const char* kCudaUnsplitKernel = "cuda_unsplit";
+
+struct GpuState {
+  std::string name;
+  int64_t free_bytes = 0;
+  int64_t held_bytes = 0;  // by live tensors and weights
+  int64_t launched_kernels = 0;
+  int64_t replayed_kernels = 0;  // as part of a graph
+  int64_t replayed_graphs = 0;
+};
+
+// All work joins one queue for the whole process, so memory may be reused as soon as it is released.
+class Gpu : public Memory {
+ public:
+  virtual GpuState state() const = 0;
+  virtual void* stream() const = 0;
+
+  virtual void* allocate(int64_t bytes) const = 0;
+  virtual void release(void* data) const noexcept = 0;
+  // Gives cached memory back to the driver.
+  virtual void trim() const noexcept = 0;
+
+  // The host's memory is free for other uses when these return.
+  virtual void upload(void* to, const void* from, int64_t bytes) const = 0;
+  virtual void download(void* to, const void* from, int64_t bytes) const = 0;
+  // to[o][i] = from[o][indices[i]], where `from` is [outer, size] items of `bytes`.
+  virtual void take(void* to, const void* from, int64_t outer, int64_t size, int64_t bytes,
+                    std::span<const int64_t> indices) const = 0;
+
+  // Starts what is queued, and reports any failure of it if it waits.
+  virtual void flush(bool waits) const = 0;
+  virtual void begin_run() const = 0;
+
+  virtual void create(const std::string& name, std::unique_ptr<LinearKernel>& kernel) const = 0;
+  virtual void create(const std::string& name, std::unique_ptr<EmbeddingKernel>& kernel) const = 0;
+  virtual void create(const std::string& name, std::unique_ptr<NormKernel>& kernel) const = 0;
+  virtual void create(const std::string& name, std::unique_ptr<GateKernel>& kernel) const = 0;
+  virtual void create(const std::string& name, std::unique_ptr<AttentionKernel>& kernel) const = 0;
+  virtual void create(const std::string& name, std::unique_ptr<ProductKernel>& kernel) const = 0;
+  virtual void create(const std::string& name, std::unique_ptr<QuantizeKernel>& kernel) const = 0;
+
+ protected:
+  ~Gpu() = default;
+};
+
+// The library's one export. Throws if the plugin has another version, or if there is no usable GPU.
+extern "C" __attribute__((visibility("default"))) const Gpu* catlass_cuda_open(const char* version);
+
+// Whether the library's file exists. That loads nothing.
+bool has_cuda_library();
+// Loads the library on first use. Throws if that fails.
+const Gpu& gpu();
+
+}  // namespace catlass
