@@ -5,7 +5,6 @@ import itertools
 import math
 import mmap
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -14,10 +13,9 @@ import onnxruntime as ort
 from catlass_ep import _graph_names as names
 from catlass_ep._arrays import Array
 from catlass_ep._errors import InputError, plain_ort_errors
-from catlass_ep._gpu_values import empty_on_gpu
 from catlass_ep._interruptible import run_interruptibly
 from catlass_ep._model_folder import ModelFolder
-from catlass_ep._session import Options, create_session, is_on_gpu, quiet_session_options
+from catlass_ep._session import Options, create_session, quiet_session_options
 
 Logits = npt.NDArray[np.float32]
 
@@ -52,7 +50,6 @@ class Decoder:
     def __init__(self, folder: ModelFolder, session: ort.InferenceSession) -> None:
         self.folder = folder
         self.session = session
-        self.is_on_gpu = is_on_gpu(session)
         self._inputs = {value.name: value for value in session.get_inputs()}
         self._accepted = {*self._inputs, *(value.name for value in session.get_overridable_initializers())}
         self.is_paged = names.BLOCK_TABLE in self._inputs
@@ -117,11 +114,11 @@ class BoundCache:
         self._decoder = decoder
         self._binding = decoder.session.io_binding()
         shapes = decoder.cache_shapes(pages, tokens)
-        if decoder.is_on_gpu:
-            self._values = [empty_on_gpu(shape, decoder.cache_type) for shape in shapes]
-        else:
-            self._values = _on_host(shapes, decoder.cache_type)
-        for (past, present), value in zip(decoder.folder.cache_names, self._values, strict=True):
+        ends = list(itertools.accumulate(map(math.prod, shapes)))
+        self._memory = _untouched(ends[-1] * decoder.cache_type.itemsize).view(decoder.cache_type)
+        arrays = np.split(self._memory, ends[:-1])
+        for (past, present), array, shape in zip(decoder.folder.cache_names, arrays, shapes, strict=True):
+            value = ort.OrtValue.ortvalue_from_numpy(array.reshape(shape))
             self._binding.bind_ortvalue_input(past, value)
             self._binding.bind_ortvalue_output(present, value)
 
@@ -143,14 +140,6 @@ class BoundCache:
                 f"{folder.model} gives {logits.shape[-1]} logits, but its vocab_size is {folder.vocabulary}"
             )
         return np.array(logits.reshape(-1, folder.vocabulary), np.float32)
-
-
-def _on_host(shapes: list[tuple[int, ...]], dtype: np.dtype[Any]) -> list[ort.OrtValue]:
-    ends = list(itertools.accumulate(map(math.prod, shapes)))
-    arrays = np.split(_untouched(ends[-1] * dtype.itemsize).view(dtype), ends[:-1])
-    return [
-        ort.OrtValue.ortvalue_from_numpy(x.reshape(shape)) for x, shape in zip(arrays, shapes, strict=True)
-    ]
 
 
 def _untouched(size: int) -> npt.NDArray[np.uint8]:

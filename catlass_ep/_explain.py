@@ -7,19 +7,14 @@ from typing import Any
 
 import onnxruntime as ort
 
-from catlass_ep._plugin import GPU_EP_NAME, get_ep_name
-from catlass_ep._session import NodeRecord, Options, create_session, node_records, quiet_session_options
+from catlass_ep._plugin import get_ep_name
+from catlass_ep._session import Options, create_session, node_records, quiet_session_options
 from catlass_ep._workload import model_file
-
-CPU_PROVIDER = "CPUExecutionProvider"
 
 
 @dataclass(frozen=True)
 class NodeExplanation:
-    """One node. ``kernel``, ``isa`` and ``compute`` are empty on the CPU provider, and ``reason`` on ours.
-
-    A node of ours that ``backend=cuda`` leaves to the CPU has both a kernel and a reason.
-    """
+    """One node. ``kernel``, ``isa`` and ``compute`` are empty on the CPU provider, and ``reason`` on ours."""
 
     name: str
     op_type: str
@@ -41,18 +36,12 @@ def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]
     return explain_session(create_session(source, options, quiet_session_options()))
 
 
-def _provider_of(node: NodeRecord) -> str:
-    if node.isa == "cuda":
-        return GPU_EP_NAME
-    return get_ep_name() if node.fused_into or (node.kernel and not node.reason) else CPU_PROVIDER
-
-
 def explain_session(session: ort.InferenceSession) -> list[NodeExplanation]:
     return [
         NodeExplanation(
             name=node.name or node.output,
             op_type=node.op_type,
-            provider=_provider_of(node),
+            provider=get_ep_name() if node.kernel or node.fused_into else "CPUExecutionProvider",
             kernel=node.kernel,
             isa=node.isa,
             compute=node.compute,

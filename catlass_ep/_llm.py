@@ -13,7 +13,6 @@ from catlass_ep._decoder import Decoder, Logits, open_decoder_session
 from catlass_ep._errors import InputError, check_count
 from catlass_ep._machine import memory_bytes
 from catlass_ep._model_folder import open_folder
-from catlass_ep._plugin import describe_gpu
 from catlass_ep._pool import PAGE_TOKENS, pages_for
 from catlass_ep._request import Request
 from catlass_ep._sampling import Sampler
@@ -51,8 +50,7 @@ class LLM:
         self._decoder = Decoder(self._folder, open_decoder_session(self._folder, checked))
         if (paged or asked) and not self._decoder.is_paged:
             raise InputError(f"{self._folder.path} has no pool of pages; export it with --paged")
-        memory = describe_gpu()["free_bytes"] if self._decoder.is_on_gpu else memory_bytes()
-        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory) // self._decoder.bytes_for_token, 1)
+        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory_bytes()) // self._decoder.bytes_for_token, 1)
         self._pool_pages = min(
             pages_for(asked or affordable), self._batch_size * pages_for(self._folder.context)
         )

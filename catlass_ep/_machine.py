@@ -8,6 +8,8 @@ from pathlib import Path
 from catlass_ep import _native
 from catlass_ep._plugin import describe
 
+_MOST_THREADS = 1024
+
 
 def cpu_name() -> str:
     return str(describe()["cpu"])
@@ -15,7 +17,7 @@ def cpu_name() -> str:
 
 def usable_cpus() -> int:
     """Asked anew each time, since a worker may pin itself after its parent has used the library."""
-    return _native.default_threads()
+    return min(len(os.sched_getaffinity(0)), _MOST_THREADS)
 
 
 def measure_limits(threads: int, isa: str = "auto") -> dict[str, float]:

@@ -17,7 +17,7 @@ from catlass_ep import _native
 from catlass_ep._errors import InputError, plain_ort_errors
 from catlass_ep._files import inside
 from catlass_ep._machine import usable_cpus
-from catlass_ep._plugin import GPU_EP_NAME, describe, ep_device
+from catlass_ep._plugin import describe, ep_device
 from catlass_ep._version import FORMAT_KEY, FORMAT_VERSION
 
 Options = Mapping[str, str | int]
@@ -98,7 +98,7 @@ def open_session(
     model: Any, options: Options | None, sess_options: ort.SessionOptions
 ) -> ort.InferenceSession:
     """Accepts node rules that match nothing, as most do in a piece of a model."""
-    provider_options = checked_options(options)
+    device, provider_options = ep_device(), checked_options(options)
     source, label = model_source(model), label_of(model)
     if sess_options.has_providers():
         raise InputError("sess_options already has a provider; give each session a new SessionOptions")
@@ -109,7 +109,6 @@ def open_session(
     if provider_options.get("pool") == "own":
         sess_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     rules = _all_options(provider_options, sess_options)
-    device = ep_device(on_gpu=rules.get("backend") == "cuda")
     if rules.get("backend") == "ascend":
         connect_ascend()
     if "cpu_ep" in rules.values():
@@ -143,10 +142,6 @@ def connect_ascend() -> None:
     from catlass_ep.ascend._outbound import connect
 
     connect()
-
-
-def is_on_gpu(session: ort.InferenceSession) -> bool:
-    return GPU_EP_NAME in session.get_providers()
 
 
 def node_records(session: ort.InferenceSession) -> list[NodeRecord]:

@@ -104,7 +104,7 @@ def test_rules_as_session_config_entries(rng):
             "Slice .*asks for the kernel 'basic', but there is no kernel",
         ),
         ({"strict": "yes"}, "strict is 'yes'.*0, 1"),
-        ({"backend": "rocm"}, "backend is 'rocm'"),
+        ({"backend": "cuda"}, "backend is 'cuda'"),
     ],
 )
 def test_bad_rule(tiny_export, options, message):

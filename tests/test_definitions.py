@@ -23,11 +23,8 @@ NATIVE = {op["type"]: op for op in describe()["ops"] if op["domain"] == ops.DOMA
 every_op = pytest.mark.parametrize("name", ops.OPS)
 
 
-def assert_matches(case, found, expected, rounding=0):
-    """Codes and exact sums are equal. Floats are within fp32 sums of a few hundred terms, or one rounding.
-
-    `rounding` is what a kernel's narrower operands may cost the first output.
-    """
+def assert_matches(case, found, expected):
+    """Codes and exact sums are equal. Floats are within fp32 sums of a few hundred terms, or one rounding."""
     if case.op.name == "AttentionPost":
         # A last-bit difference in the first stage may flip a code, so the second is judged on the same one.
         expected[0] = second_stage(case.arguments, found[1])
@@ -44,7 +41,7 @@ def assert_matches(case, found, expected, rounding=0):
             assert array.shape == wanted.shape and np.abs(array - wanted).max(initial=0) <= 1
             assert np.count_nonzero(array != wanted) <= 1 + array.size // 1000
         else:
-            assert_close(array, wanted, max(step_of(array.dtype), cache_step, rounding * (array is found[0])))
+            assert_close(array, wanted, max(step_of(array.dtype), cache_step))
 
 
 def test_both_sides_define_the_same_ops():

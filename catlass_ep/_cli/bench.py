@@ -6,7 +6,6 @@ from catlass_ep import LLM
 from catlass_ep._cli.shared import add_option_arguments, options_of, print_json, print_table
 from catlass_ep._errors import InputError, check_count
 from catlass_ep._machine import cpu_name
-from catlass_ep._plugin import describe_gpu
 from catlass_ep._progress import track
 from catlass_ep._session import node_records
 from catlass_ep._timing import TimedTokens, random_prompt, summarize
@@ -53,15 +52,13 @@ def run(arguments: argparse.Namespace) -> int:
         "isa": next((node.isa for node in node_records(session) if node.kernel), "none of our kernels"),
         "threads": session.get_session_options().intra_op_num_threads,
     }
-    if llm._decoder.is_on_gpu:
-        machine["gpu"] = describe_gpu()["name"]
     if arguments.json:
         sizes = {"prefill_tokens": prefill, "decode_tokens": decode, "context_tokens": context}
         print_json(
             {**machine, **sizes, "prefill_tokens_per_s": prefill_rates, "decode_tokens_per_s": decode_rates}
         )
         return 0
-    print(machine.get("gpu") or "{cpu}, {isa}, {threads} threads".format(**machine))
+    print("{cpu}, {isa}, {threads} threads".format(**machine))
     results = {f"prefill {prefill}": prefill_rates, f"decode {decode} after {context}": decode_rates}
     print_table(
         ["tokens/s", "median", "min", "max"],

@@ -20,15 +20,7 @@ from catlass_ep._decoder import Decoder
 from catlass_ep._errors import InputError, check_count, plain_ort_errors
 from catlass_ep._feeds import Feeds, checked_feeds, generate_feeds, load_feeds
 from catlass_ep._model_folder import ModelFolder
-from catlass_ep._session import (
-    NodeRecord,
-    Options,
-    checked_options,
-    create_session,
-    label_of,
-    model_source,
-    node_records,
-)
+from catlass_ep._session import Options, checked_options, create_session, label_of, model_source, node_records
 from catlass_ep._workload import decoder_folder, model_file
 
 _TEXT_TOKENS, _SAMPLED_TOKENS = 2048, 256
@@ -76,11 +68,6 @@ def _refuse_text_arguments(**arguments: Any) -> None:
             )
 
 
-def _judged_records(session: ort.InferenceSession) -> list[NodeRecord]:
-    """The GPU takes a Slice or a Gather only behind another of its nodes, so neither can be judged alone."""
-    return [record for record in node_records(session) if record.op_type not in ("Slice", "Gather")]
-
-
 class _Job:
     def __init__(self, model: Any, options: dict[str, str], against: dict[str, str], scratch: Path) -> None:
         self._model, self._label, self._scratch = model_source(model), label_of(model), scratch
@@ -105,7 +92,7 @@ class _Job:
         feeds = checked_feeds(session, feeds, inputs)
         with plain_ort_errors(f"{self._label}, on {inputs}"):
             run_session(session, feeds)
-        self._records = _judged_records(session)
+        self._records = node_records(session)
         del session
         return self._compare_nodes([feeds], inputs, None)
 
@@ -123,7 +110,7 @@ class _Job:
         decoder = Decoder(folder, self._open_whole(self._ours))
         with plain_ort_errors(self._label):
             cases = predictions.node_cases(decoder, windows[0])
-        self._records = _judged_records(decoder.session)
+        self._records = node_records(decoder.session)
         del decoder
         result = self._compare_nodes(cases, inputs, folder.logits_name)
 

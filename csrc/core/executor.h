@@ -6,7 +6,6 @@
 #include <memory>
 #include <vector>
 
-#include "core/memory.h"
 #include "core/range.h"
 
 namespace catlass {
@@ -49,7 +48,6 @@ class Executor {
   virtual int threads() const = 0;
   // Returns when every lane is done.
   virtual void run(const ParallelStep& step) const = 0;
-  virtual const Memory& memory() const { return host_memory(); }
 
  protected:
   ~Executor() = default;

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "ep/patterns.h"
-#include "nodes/gpu_ops.h"
 #include "nodes/plan.h"
 #include "registry/user_kernels.h"
 
@@ -25,30 +24,20 @@ class Claimer {
   void consider(const GraphNode& node) {
     if (taken_.contains(node.handle)) return;
     NodeRecord& record = record_of(node, session_);
-    const GpuOp* on_gpu = options_.cuda ? find_gpu_op(node.domain(), node.op_type()) : nullptr;
-    const OpDef* op = on_gpu ? on_gpu->op : find_op(node.domain(), node.op_type());
+    const OpDef* op = find_op(node.domain(), node.op_type());
     try {
-      if (options_.cuda && !on_gpu) decline("there is no GPU kernel for this op");
       if (!op) decline("there is no kernel for this op");
-      if (on_gpu && on_gpu->follows && !is_from_gpu(node.input(0))) decline("its input is on the CPU");
       const OrtKernelDef* def = nullptr;
       check(api_, ep_api_.EpGraphSupportInfo_LookUpKernel(support_, node.handle, &def));
       if (!def) decline("there is no kernel for this version of the op");
       if (options_.fuses && take_pattern(node, record)) return;
       make_plan(*op, Group{op, node, {}, node.inputs()}.read(), options_);
       check(api_, ep_api_.EpGraphSupportInfo_AddSingleNode(support_, node.handle));
-      taken_.insert(node.handle);
     } catch (const Declined& reason) {
       if (record.reason.empty()) record.reason = reason.what();
       const auto rule = options_.node_rules.find(record.name);
-      const std::string asked = options_.rule_for(record.op_type, record.name);
-      if (options_.cuda && asked.starts_with(kCudaKernel)) {
-        record.refusal = concat("a rule asks for the kernel '", asked, "', but ", record.reason);
-      } else if (op && op->is_ours()) {
-        // Beside a GPU, our CPU kernels run it as a custom op.
-        if (!options_.cuda) record.refusal = record.reason;
-        if (options_.cuda && options_.strict && asked.empty())
-          record.refusal = concat("strict is set, and this node would be left to the CPU: ", record.reason);
+      if (op && op->is_ours()) {
+        record.refusal = record.reason;
       } else if (rule != options_.node_rules.end() && rule->second != kCpuProvider) {
         record.refusal = concat("a rule asks for the kernel '", rule->second, "', but ", record.reason);
       } else if (options_.strict && is_matmul_or_attention(record.op_type)) {
@@ -68,11 +57,6 @@ class Claimer {
   }
 
  private:
-  bool is_from_gpu(const GraphValue& value) const {
-    const std::optional<GraphNode> producer = value.producer();
-    return producer && taken_.contains(producer->handle);
-  }
-
   bool take_pattern(const GraphNode& node, NodeRecord& record) {
     const std::optional<Group> group = match_pattern(node);
     // A user's kernel expects the node's own inputs.

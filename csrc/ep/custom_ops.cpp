@@ -76,7 +76,7 @@ class CustomOp final : public OrtCustomOp {
       check(api_, api_.KernelInfo_GetConfigEntries(info, &config));
       const Owned<OrtKeyValuePairs> owned(config, api_.ReleaseKeyValuePairs);
       *kernel = new NodeKernel(api_, op_, read_node(api_, op_, info),
-                               parse_options(read_options(api_, config)).on_cpu(), SessionRecord::current());
+                               parse_options(read_options(api_, config)), SessionRecord::current());
     });
   }
 

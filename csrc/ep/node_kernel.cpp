@@ -13,13 +13,12 @@ namespace {
 class OrtCall final : public Call {
  public:
   OrtCall(const OrtApi& api, OrtKernelContext* context, const std::vector<InputSource>& sources, int threads,
-          bool own_pool, const Memory& memory, NodeRecord& record)
+          bool own_pool, NodeRecord& record)
       : api_(api),
         context_(context),
         sources_(sources),
         threads_(threads),
         own_pool_(own_pool),
-        memory_(memory),
         record_(record) {}
 
   Tensor input(size_t index) const override {
@@ -45,7 +44,6 @@ class OrtCall final : public Call {
   }
 
   int threads() const override { return threads_; }
-  const Memory& memory() const override { return memory_; }
 
   void run(const ParallelStep& step) const override {
     record_.lanes.store(step.lanes, std::memory_order_relaxed);
@@ -60,7 +58,6 @@ class OrtCall final : public Call {
   const std::vector<InputSource>& sources_;
   int threads_;
   bool own_pool_;
-  const Memory& memory_;
   NodeRecord& record_;
 };
 
@@ -75,11 +72,10 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
     : OrtKernelImpl{},
       api_(api),
       op_(op),
-      node_(op.infer ? node : Node{}),
+      node_(node),
       types_checked_(!op.infer),
       threads_(options.threads),
       own_pool_(options.own_pool),
-      memory_(options.cuda ? gpu() : host_memory()),
       keeps_rows_(options.check),
       session_(std::move(session)) {
   ort_version_supported = kApiVersion;
@@ -102,9 +98,9 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
   adapter_ = std::move(plan.adapter);
   record_->kernel = plan.kernel;
   record_->signature = plan.signature;
-  if (!options.beside_gpu) record_->reason.clear();
-  record_->isa = options.cuda ? "cuda" : device.empty() ? options.isa : device;
-  record_->compute = plan.compute ? plan.compute : adapter_->compute();
+  record_->reason.clear();
+  record_->isa = device.empty() ? options.isa : device;
+  record_->compute = adapter_->compute();
 }
 
 OrtStatus* NodeKernel::prepack(int index, bool* packed) noexcept {
@@ -129,7 +125,7 @@ void NodeKernel::check_output_types(const Call& call) const {
 
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
   return guard(api_, label_, [&] {
-    const OrtCall call(api_, context, sources, threads_, own_pool_, memory_, *record_);
+    const OrtCall call(api_, context, sources, threads_, own_pool_, *record_);
     if (!types_checked_) check_output_types(call);
     const auto start = std::chrono::steady_clock::now();
     adapter_->run(call);

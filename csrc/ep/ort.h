@@ -18,9 +18,6 @@ namespace catlass::ep {
 
 constexpr uint32_t kApiVersion = 24;
 constexpr const char* kProviderName = "CatlassExecutionProvider";
-constexpr const char* kGpuProviderName = "CatlassCudaExecutionProvider";
-
-inline const char* provider_name(bool on_gpu) { return on_gpu ? kGpuProviderName : kProviderName; }
 
 // Throws a failed status as an exception.
 inline void check(const OrtApi& api, OrtStatus* status) {

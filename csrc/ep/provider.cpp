@@ -4,44 +4,32 @@
 
 #include "ep/claim.h"
 #include "ep/fused_kernel.h"
-#include "ep/gpu_copy.h"
 #include "ep/node_kernel.h"
 #include "ep/read.h"
-#include "nodes/gpu_ops.h"
 #include "registry/user_kernels.h"
 
 namespace catlass::ep {
 namespace {
 
-Options session_options_of(const OrtApi& api, const OrtSessionOptions* session_options, bool on_gpu) {
+Options session_options_of(const OrtApi& api, const OrtSessionOptions* session_options) {
   OrtKeyValuePairs* config = nullptr;
   check(api, api.GetSessionOptionsConfigEntries(session_options, &config));
   const Owned<OrtKeyValuePairs> owned(config, api.ReleaseKeyValuePairs);
-  OptionMap given = read_options(api, config);
-  if (on_gpu) given.emplace("backend", "cuda");
-  const Options options = parse_options(given);
-  if (options.cuda) gpu();
-  if (options.cuda != on_gpu) {
-    fail("option backend is '", given.at("backend"), "', which needs the device of ",
-         provider_name(options.cuda));
-  }
-  return options;
+  return parse_options(read_options(api, config));
 }
 
 }  // namespace
 
-Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, bool on_gpu)
+Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options)
     : OrtEp{},
       api_(api),
       ep_api_(*api.GetEpApi()),
-      options_(session_options_of(api, session_options, on_gpu)),
+      options_(session_options_of(api, session_options)),
       record_(SessionRecord::current()),
       registry_(nullptr, ep_api_.ReleaseKernelRegistry) {
   if (options_.ascend) ascend_backend();
   ort_version_supported = kApiVersion;
-  GetName = [](const OrtEp* self) noexcept {
-    return provider_name(static_cast<const Provider*>(self)->options_.cuda);
-  };
+  GetName = [](const OrtEp*) noexcept { return kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
     const Provider& provider = *static_cast<Provider*>(self);
     return guard(provider.api_, kProviderName,
@@ -70,47 +58,21 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, 
   OrtKernelRegistry* registry = nullptr;
   check(api, ep_api_.CreateKernelRegistry(&registry));
   registry_.reset(registry);
-  if (!on_gpu) {
-    for (const OpDef& op : all_ops()) register_kernel(op);
-    return;
-  }
-  for (const GpuOp& found : gpu_ops()) register_kernel(*found.op, found.host_inputs);
-  // onnxruntime's own kernels for these leave the tensor on the host.
-  OpDef copy = {"", "MemcpyFromHost", {}, {}, {}, nullptr, nullptr};
-  add_kernel(copy, std::array{size_t{0}}, false, create_copy_kernel, const_cast<OrtApi*>(&api));
-  copy.type = "MemcpyToHost";
-  add_kernel(copy, {}, true, create_copy_kernel, const_cast<OrtApi*>(&api));
-  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
-    return guard(static_cast<Provider*>(self)->api_, kGpuProviderName, [] { gpu().begin_run(); });
-  };
-  OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool waits) noexcept {
-    return guard(static_cast<Provider*>(self)->api_, kGpuProviderName, [&] { gpu().flush(waits); });
-  };
+  for (const OpDef& op : all_ops()) register_kernel(op);
 }
 
-Provider::~Provider() {
-  if (options_.cuda) gpu().trim();
-}
-
-void Provider::add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
-                          OrtKernelCreateFunc create, void* state) {
+void Provider::register_kernel(const OpDef& op) {
   OrtKernelDefBuilder* builder = nullptr;
   check(api_, ep_api_.CreateKernelDefBuilder(&builder));
   const Owned<OrtKernelDefBuilder> owned_builder(builder, ep_api_.ReleaseKernelDefBuilder);
   check(api_, ep_api_.KernelDefBuilder_SetDomain(builder, op.domain));
   check(api_, ep_api_.KernelDefBuilder_SetOperatorType(builder, op.type));
   check(api_, ep_api_.KernelDefBuilder_SetSinceVersion(builder, op.first_version, op.last_version));
-  check(api_, ep_api_.KernelDefBuilder_SetExecutionProvider(builder, provider_name(options_.cuda)));
-  for (const size_t index : host_inputs)
-    check(api_, ep_api_.KernelDefBuilder_SetInputMemType(builder, index, OrtMemTypeCPUInput));
-  if (host_output) check(api_, ep_api_.KernelDefBuilder_SetOutputMemType(builder, 0, OrtMemTypeCPUOutput));
+  check(api_, ep_api_.KernelDefBuilder_SetExecutionProvider(builder, kProviderName));
   OrtKernelDef* def = nullptr;
   check(api_, ep_api_.KernelDefBuilder_Build(builder, &def));
   const Owned<OrtKernelDef> owned_def(def, ep_api_.ReleaseKernelDef);
-  check(api_, ep_api_.KernelRegistry_AddKernel(registry_.get(), def, create, state));
-}
 
-void Provider::register_kernel(const OpDef& op, std::span<const size_t> host_inputs) {
   const OrtKernelCreateFunc create = [](void* state, const OrtKernelInfo* info, OrtKernelImpl** kernel) {
     const Provider& provider = static_cast<Registration*>(state)->provider;
     const OpDef& op = static_cast<Registration*>(state)->op;
@@ -122,7 +84,7 @@ void Provider::register_kernel(const OpDef& op, std::span<const size_t> host_inp
     });
   };
   registrations_.push_back({*this, op});
-  add_kernel(op, host_inputs, false, create, &registrations_.back());
+  check(api_, ep_api_.KernelRegistry_AddKernel(registry_.get(), def, create, &registrations_.back()));
 }
 
 }  // namespace catlass::ep

@@ -11,8 +11,7 @@ namespace catlass::ep {
 
 class Provider final : public OrtEp {
  public:
-  Provider(const OrtApi& api, const OrtSessionOptions* session_options, bool on_gpu);
-  ~Provider();
+  Provider(const OrtApi& api, const OrtSessionOptions* session_options);
 
  private:
   struct Registration {
@@ -20,9 +19,7 @@ class Provider final : public OrtEp {
     const OpDef& op;
   };
 
-  void register_kernel(const OpDef& op, std::span<const size_t> host_inputs = {});
-  void add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
-                  OrtKernelCreateFunc create, void* state);
+  void register_kernel(const OpDef& op);
 
   const OrtApi& api_;
   const OrtEpApi& ep_api_;

@@ -4,7 +4,6 @@ namespace catlass::ep {
 namespace {
 
 constexpr std::string_view kOptionPrefix = "ep.catlassexecutionprovider.";
-constexpr std::string_view kGpuOptionPrefix = "ep.catlasscudaexecutionprovider.";
 
 // For getters that take a buffer and its size, and report the size with its terminator.
 template <class Get>
@@ -102,18 +101,11 @@ OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
   size_t count = 0;
   api.GetKeyValuePairs(config, &keys, &values, &count);
   OptionMap options;
-  bool for_gpu = false;
   for (size_t i = 0; i < count; ++i) {
     const std::string_view key = keys[i];
     if (key == kDequantizedLevel || key == kSavesContext) options.emplace(key, values[i]);
     if (key.starts_with(kOptionPrefix)) options.emplace(key.substr(kOptionPrefix.size()), values[i]);
-    // These beat the others.
-    if (key.starts_with(kGpuOptionPrefix)) {
-      options[std::string(key.substr(kGpuOptionPrefix.size()))] = values[i];
-      for_gpu = true;
-    }
   }
-  if (for_gpu) options.emplace("backend", "cuda");
   return options;
 }
 

@@ -1,5 +1,4 @@
 // The list of every op type.
-#include "nodes/gpu_ops.h"
 #include "nodes/library/library.h"
 #include "nodes/op_def.h"
 #include "nodes/stock/stock.h"
@@ -62,11 +61,6 @@ Options parse_options(const OptionMap& given) {
     // Attention exists in two domains, with the same kernels.
     if (kernels.contains(op.type)) continue;
     for (const KernelName& kernel : op.kernels()) kernels[op.type].emplace_back(kernel.name);
-  }
-  if (given.contains("backend") && given.at("backend") == "cuda") {
-    for (const GpuOp& found : gpu_ops()) {
-      for (const KernelName& kernel : found.kernels) kernels[found.op->type].emplace_back(kernel.name);
-    }
   }
   for (auto& [op_type, names] : kernels) {
     for (const std::string& name : user_kernel_names(op_type)) names.push_back(name);

@@ -61,7 +61,6 @@ struct KernelChoice {
   // For a lesser step of an op whose kernels are of another family.
   template <class Family>
   std::unique_ptr<Family> helper() const {
-    if (options.cuda) return create_kernel<Family>(kCudaKernel, options);
     return create_kernel<Family>(name == "reference" ? name : kernel_names<Family>().front().name, options);
   }
 };
@@ -91,7 +90,6 @@ struct OpDef {
 };
 
 std::string value_json(const AttributeValue& value);
-std::string kernels_json(const std::vector<KernelName>& kernels);
 
 const std::vector<OpDef>& all_ops();
 const OpDef* find_op(std::string_view domain, std::string_view type);

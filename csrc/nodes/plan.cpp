@@ -1,6 +1,5 @@
 #include "nodes/plan.h"
 
-#include "nodes/gpu_ops.h"
 #include "nodes/several.h"
 #include "nodes/user_adapter.h"
 
@@ -43,17 +42,6 @@ class Tuned final : public Several {
   std::vector<double> timed_rows;
 };
 
-// The attribute variant names a schedule of the CPU's, so it has no say.
-void plan_for_gpu(Plan& plan, const OpDef& op, const Node& node, const Options& options) {
-  const GpuOp& found = *find_gpu_op(op.domain, op.type);
-  if (node.attributes.contains("variant")) default_kernel(op, node);
-  if (plan.kernel.empty()) plan.kernel = found.kernels[0].name;
-  if (!found.has_kernel(plan.kernel)) decline("the op has no kernel '", plan.kernel, "' on the GPU");
-  if (found.check) found.check(node);
-  plan.adapter = op.create(node, {plan.kernel, options, true});
-  plan.compute = found.compute;
-}
-
 }  // namespace
 
 Plan make_plan(const OpDef& op, const Node& node, const Options& options) {
@@ -64,10 +52,6 @@ Plan make_plan(const OpDef& op, const Node& node, const Options& options) {
     decline("a rule says cpu_ep");
   }
   op.check_inputs(node);
-  if (options.cuda) {
-    plan_for_gpu(plan, op, node, options);
-    return plan;
-  }
   const std::string variant = default_kernel(op, node);
   if (UserKernel kernel = find_user_kernel(op.type, plan.kernel)) {
     plan.adapter = std::make_unique<UserAdapter>(op, node, std::move(kernel));

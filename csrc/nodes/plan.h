@@ -9,7 +9,6 @@ struct Plan {
   std::string kernel;
   std::string signature;
   std::unique_ptr<Adapter> adapter;
-  const char* compute = nullptr;  // where the device departs from what the adapter says
 };
 
 // A rule comes first, then the tuning file, then the op's default. Throws Declined or InvalidArgument.

@@ -1,6 +1,7 @@
 #include "ops/sequences.h"
 
 #include <array>
+#include <cstring>
 
 namespace catlass {
 namespace {
@@ -34,23 +35,15 @@ class Lowering {
     if (batch.selection) check_selection(*batch.selection);
   }
 
-  void run(const Memory& memory) {
+  void run() {
     const TokenStore& y = batch_.y;
     const bool padded = y.layout == TokenLayout::kBnsd &&
                         std::ranges::any_of(q_lens_, [&](int64_t n) { return n < y.tokens; });
-    if (padded) memory.zero(y.view.data, y.tensor.shape.count() * size_of(y.tensor.dtype));
+    if (padded) std::memset(y.view.data, 0, y.tensor.shape.count() * size_of(y.tensor.dtype));
     for (size_t index = 0, query_block = 0; index < q_lens_.size(); ++index) {
       const Range queries = {0, q_lens_[index]};
-      const int32_t* pages = checked_pages(index);
-      // A list of slots would be too much to send to a GPU on every run.
-      const bool by_page = pages && !memory.is_host() && !batch_.selection && !queries.empty();
-      const std::vector<int64_t> slots =
-          by_page ? std::vector<int64_t>() : paged_slots(pages, kv_lens_[index]);
+      const std::vector<int64_t> slots = paged_slots(index);
       if (!batch_.selection) add(index, 0, queries, {{0, kv_lens_[index]}}, slots);
-      if (by_page) {
-        args_.sequences.back().pages = pages;
-        args_.sequences.back().page_tokens = batch_.k.tokens;
-      }
       for (int64_t block = 0; batch_.selection && block * batch_.selection->query_block < queries.end;
            ++block, ++query_block) {
         for (int64_t head = 0; head < batch_.q.heads; ++head)
@@ -76,30 +69,21 @@ class Lowering {
     args_.q_heads = args_.kv_heads = 1;
   }
 
-  // A sequence's row of the block table, or null unless the keys are paged.
-  const int32_t* checked_pages(size_t index) const {
+  // Empty unless the keys are paged.
+  std::vector<int64_t> paged_slots(size_t index) const {
     const TokenStore& pool = batch_.k;
-    if (!pool.is_paged()) return nullptr;
+    std::vector<int64_t> slots;
+    if (!pool.is_paged()) return slots;
     const int64_t width = batch_.block_table.shape[1], room = checked_product(width, pool.tokens);
     if (kv_lens_[index] > room)
       fail("kv_lens[", index, "] is ", kv_lens_[index], ", but a row of block_table covers ", room,
            " tokens");
-    const int32_t* pages = static_cast<const int32_t*>(batch_.block_table.data) + index * width;
     for (int64_t entry = 0; entry * pool.tokens < kv_lens_[index]; ++entry) {
-      if (pages[entry] < 0 || pages[entry] >= pool.outer) {
-        fail("block_table[", index, ", ", entry, "] is ", pages[entry], ", but the pool has ", pool.outer,
-             " pages");
-      }
-    }
-    return pages;
-  }
-
-  std::vector<int64_t> paged_slots(const int32_t* pages, int64_t keys) const {
-    const int64_t page_tokens = batch_.k.tokens;
-    std::vector<int64_t> slots;
-    for (int64_t entry = 0; pages && entry * page_tokens < keys; ++entry) {
-      for (int64_t slot = 0; slot < piece(keys, page_tokens, entry).size(); ++slot)
-        slots.push_back(pages[entry] * page_tokens + slot);
+      const int64_t page = static_cast<const int32_t*>(batch_.block_table.data)[index * width + entry];
+      if (page < 0 || page >= pool.outer)
+        fail("block_table[", index, ", ", entry, "] is ", page, ", but the pool has ", pool.outer, " pages");
+      for (int64_t slot = 0; slot < piece(kv_lens_[index], pool.tokens, entry).size(); ++slot)
+        slots.push_back(page * pool.tokens + slot);
     }
     return slots;
   }
@@ -233,8 +217,8 @@ void TokenStore::require_same_tokens(const TokenStore& other) const {
          ", but only their head sizes may differ");
 }
 
-void SequenceBatch::lower(const Memory& memory, const std::function<void(const AttentionArgs&)>& run) const {
-  Lowering(*this, run).run(memory);
+void SequenceBatch::lower(const std::function<void(const AttentionArgs&)>& run) const {
+  Lowering(*this, run).run();
 }
 
 }  // namespace catlass

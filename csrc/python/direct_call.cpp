@@ -61,8 +61,7 @@ void run_directly(const CatlassOpCall& request, const Options& options) {
   const OpDef* op = find_op(kDomain, request.type);
   if (!op || op->attributes.size() != request.attribute_count || op->outputs.size() != request.output_count)
     fail("the library has no op with this name and schema");
-  if (options.ascend || options.cuda)
-    fail("backend=", options.cuda ? "cuda" : "ascend", " is for sessions, and a direct call runs on the CPU");
+  if (options.ascend) fail("backend=ascend is for sessions, and a direct call runs on the CPU");
   const Node node = node_of(*op, request);
   const Plan plan = make_plan(*op, node, options);
   check_output_types(*op, node);

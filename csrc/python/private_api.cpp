@@ -6,7 +6,7 @@
 #include "core/json.h"
 #include "cpu/isa.h"
 #include "cpu/limits.h"
-#include "nodes/gpu_ops.h"
+#include "nodes/op_def.h"
 #include "python/direct_call.h"
 #include "registry/record.h"
 #include "registry/user_kernels.h"
@@ -99,26 +99,6 @@ int catlass_describe(CatlassReply reply) {
                          {"ops", json::array(all_ops(), [](const OpDef& op) { return op.to_json(); })}});
   });
 }
-
-int catlass_describe_gpu(CatlassReply reply) {
-  const auto op_json = [](const GpuOp& found) {
-    return json::object({{"type", json::quote(found.op->type)}, {"kernels", kernels_json(found.kernels)}});
-  };
-  return answer(reply, [&] {
-    const GpuState state = gpu().state();
-    return json::object({{"name", json::quote(state.name)},
-                         {"free_bytes", concat(state.free_bytes)},
-                         {"held_bytes", concat(state.held_bytes)},
-                         {"launched_kernels", concat(state.launched_kernels)},
-                         {"replayed_kernels", concat(state.replayed_kernels)},
-                         {"replayed_graphs", concat(state.replayed_graphs)},
-                         {"ops", json::array(gpu_ops(), op_json)}});
-  });
-}
-
-bool catlass_has_cuda_library() { return has_cuda_library(); }
-
-int catlass_default_threads() { return default_threads(); }
 
 int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
                           CatlassReply reply) {

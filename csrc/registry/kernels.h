@@ -15,7 +15,6 @@
 #include "ops/quantize.h"
 #include "ops/router.h"
 #include "ops/routing.h"
-#include "registry/gpu.h"
 #include "registry/options.h"
 #include "registry/suggest.h"
 
@@ -75,12 +74,6 @@ std::vector<KernelName> kernel_names() {
 
 template <class Family>
 std::unique_ptr<Family> create_kernel(const std::string& name, const Options& options) {
-  if (options.cuda) {
-    std::unique_ptr<Family> kernel;
-    if constexpr (requires { gpu().create(name, kernel); }) gpu().create(name, kernel);
-    if (!kernel) decline("there is no GPU kernel for this op");
-    return kernel;
-  }
   std::vector<std::string> names;
   for (const auto& entry : kernels<Family>()) {
     if (name == entry.name) return entry.create(options);

@@ -6,7 +6,6 @@
 #include <charconv>
 #include <set>
 #include <thread>
-#include <utility>
 
 #include "cpu/isa.h"
 #include "registry/suggest.h"
@@ -57,16 +56,8 @@ void check_node_rule(const std::string& key, const std::string& value, const Ker
   check_choice(key, value, {names.begin(), names.end()});
 }
 
-void check_for_gpu(const OptionMap& given, const Options& options) {
-  if (options.compute)
-    fail("option compute is '", given.at("compute"), "', but backend=cuda computes in fp16");
-  if (given.contains("tuning_file") || options.check)
-    fail("tuning is for the CPU's kernels, and cannot go with backend=cuda");
-}
-
-}  // namespace
-
-int default_threads() {
+// The CPUs that this process may run on.
+int affinity_count() {
 #ifdef __linux__
   cpu_set_t cpus;
   if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
@@ -74,9 +65,11 @@ int default_threads() {
   return std::clamp<int>(std::thread::hardware_concurrency(), 1, kMaxThreads);
 }
 
+}  // namespace
+
 std::vector<OptionHelp> Options::help() {
   return {
-      {"backend", "cpu, cuda, ascend", "where kernels run; ascend has never run on an NPU"},
+      {"backend", "cpu, ascend", "where kernels run; ascend has never run on an NPU"},
       {"isa", concat("auto, ", join(cpu::available_isas())), "the instruction set; auto takes the last"},
       {"compute", "auto, fp32, int8", "how activations meet quantized weights; auto follows each node"},
       {kOpRule + "<OpType>", "a kernel, or cpu_ep", "the kernel for every node of that type"},
@@ -102,20 +95,13 @@ std::string Options::rule_for(const std::string& op_type, const std::string& nod
   return kernel;
 }
 
-Options Options::on_cpu() const {
-  Options changed = *this;
-  changed.beside_gpu = std::exchange(changed.cuda, false);
-  return changed;
-}
-
 Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
   Options options;
   options.isa = cpu::resolve_isa("auto");
-  options.threads = default_threads();
+  options.threads = affinity_count();
   for (const auto& [key, value] : given) {
     if (key == "backend") {
-      check_choice(key, value, {"cpu", "cuda", "ascend"});
-      options.cuda = value == "cuda";
+      check_choice(key, value, {"cpu", "ascend"});
       options.ascend = value == "ascend";
     } else if (key == "isa") {
       options.isa = cpu::resolve_isa(value);
@@ -149,9 +135,8 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       fail_unknown(key);
     }
   }
-  // The other back ends take nodes as the model stores them.
-  options.fuses &= !options.ascend && !options.cuda;
-  if (options.cuda) check_for_gpu(given, options);
+  // The back end takes nodes as the model stores them.
+  options.fuses &= !options.ascend;
   if (given.contains("tuning_file")) options.tuning = read_tuning(given.at("tuning_file"), options.isa);
   return options;
 }

@@ -30,8 +30,6 @@ struct OptionHelp {
 
 struct Options {
   bool ascend = false;
-  bool cuda = false;
-  bool beside_gpu = false;  // these are for a node that backend=cuda leaves to the CPU
   std::string isa;
   std::optional<Compute> compute;  // unset: what each node asks for
   int threads = 1;
@@ -48,14 +46,9 @@ struct Options {
   // The kernel that a rule asks for, or "". A node rule beats an op rule, and a narrower glob a wider one.
   std::string rule_for(const std::string& op_type, const std::string& node_name) const;
 
-  Options on_cpu() const;
-
   // Fails on the first unknown key or value, and lists the valid ones.
   static Options parse(const OptionMap& given, const KernelsByOp& kernels);
   static std::vector<OptionHelp> help();
 };
-
-// The CPUs that this process may run on, up to the limit of the option threads.
-int default_threads();
 
 }  // namespace catlass
