@@ -6,15 +6,17 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 
 import catlass_ep
 from catlass_ep._progress import note
+from catlass_ep.export._checkpoint import open_checkpoint
 
 SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -52,11 +54,14 @@ def run(*command: str | Path, **environment: str) -> None:
 def checkpoint(model: str, work: Path) -> Path:
     if model == LLAMA_SHAPES:
         return _random_llama(work / model / "checkpoint")
-    return Path(
-        model
-        if Path(model).is_dir()
-        else snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"])
-    )
+    if Path(model).is_dir():
+        return Path(model)
+    # The exporter fetches files by name, which works where a mirror of the hub cannot list them.
+    source = open_checkpoint(model)
+    source.tensor_names()
+    with tempfile.TemporaryDirectory() as unused:
+        source.copy_tokenizer(Path(unused))
+    return Path(hf_hub_download(model, "config.json")).parent
 
 
 def _random_llama(folder: Path) -> Path:

@@ -11,7 +11,7 @@ import onnxruntime_genai as genai
 import pytest
 import torch
 import transformers
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download
 from models import SMOLLM_135M, SMOLLM_360M
 from nodes import OneNode, assert_close, normal, quiet_options, random_weight, run_ours, stock_session
 
@@ -24,7 +24,10 @@ QUESTION = "What is the capital of France?"
 
 
 def export_with_genai(model, work):
-    source = snapshot_download(model, allow_patterns=["*.json", "*.safetensors"])
+    # By name, since a mirror of the hub may not list a model's files.
+    for file in ("config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"):
+        hf_hub_download(model, f"{file}.json")
+    source = Path(hf_hub_download(model, "model.safetensors")).parent
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"]
     extra = ["--extra_options", "hf_token=false", "accuracy_level=4", "block_size=32", "prune_lm_head=true"]
     subprocess.run(
