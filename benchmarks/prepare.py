@@ -139,6 +139,9 @@ def llama_cpp(work: Path) -> Path:
         )
         with tarfile.open(f"{source}.tar.gz") as archive:
             archive.extractall(work, filter="data")
+        # GCC 12's intrinsic reads only 8 bytes as far as the optimizer knows, which crashes llama.cpp on AMX.
+        amx = inner / "ggml" / "src" / "ggml-cpu" / "amx" / "mmq.cpp"
+        amx.write_text(amx.read_text().replace("_tile_loadconfig(&tc)", 'asm("ldtilecfg %0" : : "m"(tc))'))
         unwanted = (
             f"-DLLAMA_{part}=OFF"
             for part in ("CURL", "OPENSSL", "BUILD_TESTS", "BUILD_SERVER", "BUILD_EXAMPLES")
