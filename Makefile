@@ -43,7 +43,7 @@ test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitize
 
 SANITIZED := $(BIN)/python tests/run_sanitized.py
 KERNEL_TESTS := definitions edges library_edges formats plugin repeatability stock_matmul stock_attention onnx_backend \
-	choosing_kernels tuning batching work_sharing
+	choosing_kernels tuning batching work_sharing tall_products
 test-sanitized: build/sanitized-address
 	$(SANITIZED) address $< -n 2 $(KERNEL_TESTS:%=tests/test_%.py)
 

@@ -92,9 +92,11 @@ def test_version_1_opens_and_a_rule_beats_it(version_1, tmp_path, save):
     assert found["lm_head"] == "gemv"
 
 
-@pytest.mark.skipif("avx512" not in describe()["isas"], reason="needs AVX-512")
-def test_a_file_for_avx2_opens_on_avx512(version_1, tmp_path):
-    options = tuned(tmp_path / "t", version_1.replace("isa portable", "isa avx2")) | {"isa": "avx512"}
+@pytest.mark.parametrize(("older", "newer"), [("avx2", "avx512"), ("avx512vnni", "amx")])
+def test_a_file_from_before_a_cpu_had_its_own_tiles_opens(version_1, tmp_path, older, newer):
+    if newer not in describe()["isas"]:
+        pytest.skip(f"needs {newer}")
+    options = tuned(tmp_path / "t", version_1.replace("isa portable", f"isa {older}")) | {"isa": newer}
     assert "splitk@1,basic@128" in {node.kernel for node in explain(FIXTURES / "export_v1", options)}
 
 

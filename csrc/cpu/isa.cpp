@@ -3,6 +3,9 @@
 #if defined(__aarch64__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 #include <fstream>
@@ -23,6 +26,24 @@ struct Isa {
   bool passed = false;
 };
 
+#if defined(__x86_64__)
+// Linux lets a process use AMX only once it has asked, since signals then need more stack.
+bool amx_is_granted() {
+  constexpr int kRequestPermission = 0x1023, kMatrixData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kMatrixData) == 0;
+}
+
+Tiles with_amx(Tiles tiles) {
+  static const PairTiles pairs = {2048, kAvx512Bf16Tiles.pack_row, kAvx512Bf16Tiles.pack_slab,
+                                  amx_pair_product};
+  tiles.pairs = &pairs;
+  tiles.bands = &kAmxBandTiles;
+  tiles.probe_int8 = amx_probe_int8;
+  tiles.exact.tall_product = tiles.exact_nibbles.tall_product = amx_exact_product;
+  return tiles;
+}
+#endif
+
 auto& built_isas() {
 #if defined(__x86_64__)
   static const bool avx2 =
@@ -38,19 +59,27 @@ auto& built_isas() {
 #endif
   static const Tiles avx512vnni_tiles = [] {
     Tiles tiles = kAvx512VnniTiles;
-    if (__builtin_cpu_supports("avx512bf16")) tiles.pairs = &kAvx512Bf16Tiles;
+    // On Intel, the BF16 instruction is slower than widening.
+    if (__builtin_cpu_supports("avx512bf16") && !__builtin_cpu_is("intel")) tiles.pairs = &kAvx512Bf16Tiles;
     // Zen's own prefetcher follows one stream across pages, and instructions only disturb it.
     if (__builtin_cpu_is("amd")) tiles.unaided_rows = 3;
     return tiles;
   }();
+  static const bool amx = avx512vnni && __builtin_cpu_supports("avx512bf16") &&
+                          __builtin_cpu_supports("amx-int8") && __builtin_cpu_supports("amx-bf16") &&
+                          amx_is_granted();
+  static const Tiles amx_tiles = with_amx(avx512vnni_tiles);
 #elif defined(__aarch64__)
   static const bool dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #endif
   static Isa isas[] = {
       {"portable", &kPortableTiles, true},
 #if defined(__x86_64__)
-      {"avx2", &kAvx2Tiles, avx2},          {"avx512", &kAvx512Tiles, avx512},
-      {"avxvnni", &kAvxVnniTiles, avxvnni}, {"avx512vnni", &avx512vnni_tiles, avx512vnni},
+      {"avx2", &kAvx2Tiles, avx2},
+      {"avx512", &kAvx512Tiles, avx512},
+      {"avxvnni", &kAvxVnniTiles, avxvnni},
+      {"avx512vnni", &avx512vnni_tiles, avx512vnni},
+      {"amx", &amx_tiles, amx},
 #elif defined(__aarch64__)
       {"neon", &kNeonTiles, dot},
       {"i8mm", &kI8mmTiles, dot && (getauxval(AT_HWCAP2) & HWCAP2_I8MM)},

@@ -9,6 +9,36 @@ namespace {
 
 constexpr int kDepth = 64;
 
+// A matrix unit must give the bits of the vector tiles.
+bool matrix_unit_matches(const Tiles& tiles, const PanelRun& run, const ExactPanels& codes) {
+  float x[kMatrixRows][kDepth], found[kMatrixRows][kLanes], expected[kLanes];
+  const void* rows[kMatrixRows];
+  int8_t integers[kMatrixRows][kDepth];
+  for (int i = 0; i < kMatrixRows; ++i) {
+    for (int k = 0; k < kDepth; ++k) x[i][k] = integers[i][k] = static_cast<int8_t>(128 + i * 29 + k * k);
+    rows[i] = x[i];
+  }
+  BandGroup band[kDepth / 32];
+  tiles.bands->quantize(rows, DType::kFloat32, kDepth, 32, band);
+  tiles.bands->product({band, 0, 1, run, found[0], kLanes});
+  for (int i = 0; i < kMatrixRows; ++i) {
+    Int8Group groups[kDepth / 32];
+    tiles.quantize(x[i], DType::kFloat32, kDepth, 32, groups, 1);
+    tiles.int8_product({groups, 1, run, expected, kLanes, false});
+    if (!std::ranges::equal(found[i], expected)) return false;
+  }
+  if (run.format.bits != 8) return true;
+  int32_t words[kMatrixRows][kDepth / 4], tall[kMatrixRows][kLanes], low[kLanes];
+  tiles.exact.pack(reinterpret_cast<uint8_t*>(integers), 0, sizeof integers, sizeof integers, words[0]);
+  tiles.exact.tall_product(
+      {words[0], kDepth / 4, kMatrixRows, codes.codes, 0, 1, kDepth, tall[0], kLanes, false, codes.codes});
+  for (int i = 0; i < kMatrixRows; ++i) {
+    tiles.exact.product({words[i], 0, 1, codes.codes, 0, 1, kDepth, low, kLanes, false, codes.codes});
+    if (!std::ranges::equal(tall[i], low)) return false;
+  }
+  return true;
+}
+
 bool products_match(const Tiles& tiles, int bits) {
   // Columns 0 and 1 hold the largest and the smallest code, which are the first to saturate.
   const int row_bytes = kDepth * bits / 8;
@@ -55,7 +85,7 @@ bool products_match(const Tiles& tiles, int bits) {
       if (result[column] != expected) return false;
     }
   }
-  return true;
+  return !tiles.has_matrix_unit() || matrix_unit_matches(tiles, run, packed->exact({0, 1}, 0));
 }
 
 bool nibbles_match(const Tiles& tiles) {

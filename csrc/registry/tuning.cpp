@@ -79,10 +79,11 @@ Tuning read_tuning(const std::string& path, const std::string& isa) {
   }
   if (expect(1, "cpu") != cpu::cpu_name())
     refuse("is from another CPU, ", lines[1].rest, ", and this is ", cpu::cpu_name());
-  // Releases without the avx512 tiles wrote avx2 on the same CPU, and their files must still open.
-  const bool predates_tiles = expect(2, "isa") == "avx2" && isa == "avx512";
-  if (lines[2].rest != isa && !predates_tiles)
-    refuse("is for isa ", lines[2].rest, ", but this session uses ", isa);
+  // Releases without the avx512 or amx tiles wrote the next best on the same CPU, and their files must open.
+  const std::string& written = expect(2, "isa");
+  const bool predates_tiles =
+      (written == "avx2" && isa == "avx512") || (written == "avx512vnni" && isa == "amx");
+  if (written != isa && !predates_tiles) refuse("is for isa ", written, ", but this session uses ", isa);
 
   Tuning tuning;
   size_t index = 3;

@@ -19,6 +19,18 @@ Int8Rows::Int8Rows(const Rows& x, int group, const Tiles& tiles, const Executor&
   });
 }
 
+BandRows::BandRows(const Rows& x, int group, const BandTiles& tiles, const Executor& executor)
+    : stride(ceil_div(x.width(), group)), groups_(ceil_div(x.count(), kMatrixRows) * stride) {
+  const int64_t rows = x.count(), k = x.width();
+  for_each_item(executor, lanes_for_elements(executor, rows * k), ceil_div(rows, kMatrixRows),
+                [&](int, int64_t band) {
+                  const void* lines[kMatrixRows];
+                  for (int i = 0; i < kMatrixRows; ++i)
+                    lines[i] = x.at(std::min(band * kMatrixRows + i, rows - 1));
+                  tiles.quantize(lines, x.tensor.dtype, k, group, groups_.data() + band * stride);
+                });
+}
+
 // The extra cache line keeps the rows of a tile in different sets of the L1 cache.
 ExactRows::ExactRows(int64_t rows, int64_t k, int64_t chunk, const ExactTiles& tiles)
     : stride(round_up(k, 64) / 4 * tiles.words + kLanes),
@@ -40,6 +52,15 @@ void ExactRows::set(int64_t row, const void* codes, uint8_t flip) const {
 
 void ExactRows::multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums,
                          bool accumulate) const {
+  const int64_t whole = tiles_.tall_product && rows.size() > tiles_.rows ? depth.size() / 64 * 64 : 0;
+  if (whole > 0) {
+    tiles_.tall_product({at(rows.begin, depth.begin), stride, static_cast<int>(rows.size()), b.codes,
+                         b.panel_bytes, b.panels, whole, sums, kStrip, accumulate,
+                         b.codes + (b.cold ? b.panels * b.panel_bytes : 0)});
+    if (whole == depth.size()) return;
+    return multiply(rows, {depth.begin + whole, depth.end},
+                    {b.codes + whole * kLanes, b.panel_bytes, b.panels, false}, sums, true);
+  }
   // One band reads the panels one by one, as a single stream. Several take turns to fetch the next strip's.
   const bool streams = b.cold && rows.size() <= tiles_.rows;
   const int at_once = streams ? 1 : b.panels;

@@ -23,6 +23,21 @@ class Int8Rows {
   Buffer<Int8Group> groups_;
 };
 
+// The same for a matrix unit. The last band is filled up with copies of the last row.
+class BandRows {
+ public:
+  BandRows(const Rows& x, int group, const BandTiles& tiles, const Executor& executor);
+
+  const BandGroup* at(int64_t row, int64_t first_group) const {
+    return groups_.data() + row / kMatrixRows * stride + first_group;
+  }
+
+  const int64_t stride;
+
+ private:
+  Buffer<BandGroup> groups_;
+};
+
 // The panels of one strip for the exact tile, from the first k that is wanted.
 struct ExactPanels {
   const uint8_t* codes;

@@ -14,19 +14,23 @@ const Term& term_of(const Product& product, size_t index) {
   return index % 2 ? product.second : product.term;
 }
 
+bool is_bfloat16(const Term& term) {
+  return term.a.type == DType::kBfloat16 && term.b->type == DType::kBfloat16;
+}
+
 }  // namespace
 
 FloatBlocks::FloatBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
                          const Tiles& tiles, const Executor& executor)
-    : ProductBlocks(args, products, tiling, kMxBlock, sizeof(float), tiles, executor),
+    : ProductBlocks(args, products, tiling, kMxBlock, sizeof(float),
+                    tiles.has_matrix_unit() && is_bfloat16(products[0].term), tiles, executor),
       rows_(2 * products.size()) {
   copy_left_operands(executor);
-  if (std::ranges::any_of(rows_, &Rows::paired)) scratch_floats += kSlab / 2 * kStrip;
+  if (std::ranges::any_of(rows_, &Rows::paired)) scratch_floats += tiles.pairs->depth / 2 * kStrip;
 }
 
 bool FloatBlocks::takes_pairs(const Product& product, const Term& term) const {
-  return tiles_.pairs && term.a.type == DType::kBfloat16 && term.b->type == DType::kBfloat16 &&
-         product.triangle == Triangle::kNone && !tiling_.dots;
+  return tiles_.pairs && is_bfloat16(term) && product.triangle == Triangle::kNone && !tiling_.dots;
 }
 
 bool FloatBlocks::reads_in_place(const Term& term) const {
@@ -52,9 +56,15 @@ void FloatBlocks::copy_left_operands(const Executor& executor) {
       rows_[index] = {static_cast<const float*>(OperandReader(a, tiles_).view_line(0, 0)), a.row_stride};
       continue;
     }
-    const int64_t stride = std::min(kSlab, round_up(a.k, kMxBlock));
-    rows_[index] = {nullptr, stride, a.lines * stride, floats, takes_pairs(products_[index / 2], term)};
-    floats += checked_product(a.lines * stride, ceil_div(a.k, kSlab));
+    if (takes_pairs(products_[index / 2], term)) {
+      // The extra cache line keeps the rows of a tile in different sets of the L1 cache.
+      rows_[index] = {nullptr, round_up(a.k, kMxBlock) / 2 + kLanes, kSlab / 2, floats, true};
+      floats += checked_product(a.lines, rows_[index].stride);
+    } else {
+      const int64_t stride = std::min(kSlab, round_up(a.k, kMxBlock));
+      rows_[index] = {nullptr, stride, a.lines * stride, floats};
+      floats += checked_product(a.lines * stride, ceil_div(a.k, kSlab));
+    }
     for (int64_t item = 0; item * kCopiedLines < a.lines; ++item)
       items.emplace_back(index, piece(a.lines, kCopiedLines, item));
   }
@@ -63,15 +73,18 @@ void FloatBlocks::copy_left_operands(const Executor& executor) {
   for_each_item(executor, lanes_for_elements(executor, floats), std::ssize(items), [&](int, int64_t item) {
     const auto [index, lines] = items[item];
     const Operand& a = term_of(products_[index / 2], index).a;
-    const int64_t stride = rows_[index].stride;
+    const Rows& rows = rows_[index];
+    alignas(kCacheLine) float unpaired[kCopiedLines * kSlab];
+    const int64_t stride = rows.paired ? kSlab : rows.stride;
     for (int64_t slab = 0; slab * kSlab < a.k; ++slab) {
       const Range depth = piece(a.k, kSlab, slab);
-      float* out = const_cast<float*>(rows_[index].at(lines.begin, depth.begin));
-      OperandReader(a, tiles_).read_lines(lines, depth, out, stride);
+      float* out = const_cast<float*>(rows.at(lines.begin, depth.begin));
+      float* wide = rows.paired ? unpaired : out;
+      OperandReader(a, tiles_).read_lines(lines, depth, wide, stride);
       const int64_t padded = round_up(depth.size(), kMxBlock);
-      for (int64_t line = 0; line < lines.size(); ++line, out += stride) {
-        std::fill(out + depth.size(), out + padded, 0.0f);
-        if (rows_[index].paired) tiles_.pairs->pack_row(out, padded, reinterpret_cast<uint32_t*>(out));
+      for (int64_t line = 0; line < lines.size(); ++line, wide += stride, out += rows.stride) {
+        std::fill(wide + depth.size(), wide + padded, 0.0f);
+        if (rows.paired) tiles_.pairs->pack_row(wide, padded, reinterpret_cast<uint32_t*>(out));
       }
     }
   });
@@ -82,9 +95,10 @@ void FloatBlocks::multiply(int64_t block, Range step_range, float* sums, float* 
   const Product& product = products_[own.product];
   std::fill_n(sums, own.rows.size() * round_up(own.columns.size(), kStrip), 0.0f);
   for (size_t index = 0; index < (product.second.b ? 2 : 1); ++index) {
-    for_each_slab(block, step_range, kSlab, [&](Range depth) {
+    const Rows& a = rows_[2 * own.product + index];
+    for_each_slab(block, step_range, a.paired ? tiles_.pairs->depth : kSlab, [&](Range depth) {
       for (int64_t first = own.columns.begin; first < own.columns.end; first += kStrip) {
-        multiply_strip({product, rows_[2 * own.product + index], *term_of(product, index).b, own.rows,
+        multiply_strip({product, a, *term_of(product, index).b, own.rows,
                         own.columns.intersect({first, first + kStrip}), depth,
                         sums + sums_offset(own, first, own.rows.begin), scratch});
       }
@@ -93,6 +107,7 @@ void FloatBlocks::multiply(int64_t block, Range step_range, float* sums, float* 
 }
 
 void FloatBlocks::multiply_strip(const Step& step) const {
+  if (step.a.paired) return multiply_pairs(step);
   const Strips* strips = strips_of(step.b);
   const int64_t strip = step.columns.begin / kStrip, height = step.rows.size();
   // One tile's rows use each weight once, so widening it first would gain nothing.
@@ -109,7 +124,7 @@ void FloatBlocks::multiply_strip(const Step& step) const {
   }
   if (strips) {
     const FloatSlab slab = strips->floats(strip, step.depth.begin);
-    if (step.a.paired || slab.type == DType::kFloat32 || height <= 3 * tiles_.dense_rows)
+    if (slab.type == DType::kFloat32 || height <= 3 * tiles_.dense_rows)
       return multiply_dense(step, slab, one_tile ? 4096 : kSlab * kStrip * size_of(slab.type));
     tiles_.convert(slab.data, slab.type, step.scratch, DType::kFloat32, step.depth.size() * kStrip);
     return multiply_dense(step, widened, 0);
@@ -125,7 +140,6 @@ void FloatBlocks::multiply_strip(const Step& step) const {
 }
 
 void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_t prefetch) const {
-  if (step.a.paired) return multiply_pairs(step, slab);
   for (int64_t row = step.rows.begin; row < step.rows.end; row += tiles_.dense_rows) {
     const Range band = step.rows.intersect({row, row + tiles_.dense_rows});
     const Range depth = step.product.depth(band, step.columns).intersect(step.depth);
@@ -147,17 +161,24 @@ void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_
   }
 }
 
-void FloatBlocks::multiply_pairs(const Step& step, const FloatSlab& slab) const {
+void FloatBlocks::multiply_pairs(const Step& step) const {
+  const Strips* strips = strips_of(step.b);
+  const OperandReader reader(step.b, tiles_);
   uint32_t* b = reinterpret_cast<uint32_t*>(step.scratch + kSlab * kStrip);
   const int panels = static_cast<int>(ceil_div(step.columns.size(), kLanes));
-  tiles_.pairs->pack_slab(slab.data, slab.type, slab.panel_stride, slab.k_stride, panels, step.depth.size(),
-                          b);
-  for (int64_t row = step.rows.begin; row < step.rows.end; row += tiles_.dense_rows) {
-    const float* a = step.a.at(row, step.depth.begin) - step.depth.begin % kSlab / 2;
-    tiles_.pairs->product({reinterpret_cast<const uint32_t*>(a), step.a.stride,
-                           static_cast<int>(std::min<int64_t>(tiles_.dense_rows, step.rows.end - row)), b,
-                           ceil_div(step.depth.size(), 2), step.sums + (row - step.rows.begin) * kStrip});
+  for (int64_t k = step.depth.begin; k < step.depth.end; k += kSlab) {
+    const Range depth = step.depth.intersect({k, k + kSlab});
+    FloatSlab slab =
+        strips ? strips->floats(step.columns.begin / kStrip, k) : reader.view_slab(step.columns, depth);
+    if (!slab.data) slab = reader.read_slab(step.columns, depth, step.scratch);
+    tiles_.pairs->pack_slab(slab.data, slab.type, slab.panel_stride, slab.k_stride, panels, depth.size(),
+                            b + (k - step.depth.begin) / 2 * kStrip);
   }
+  if (!strips && tiling_.preload)
+    reader.prefetch(step.columns, {step.depth.end, std::min(step.depth.end + kSlab, step.b.k)});
+  const float* a = step.a.at(step.rows.begin, step.depth.begin);
+  tiles_.pairs->product({reinterpret_cast<const uint32_t*>(a), step.a.stride,
+                         static_cast<int>(step.rows.size()), b, ceil_div(step.depth.size(), 2), step.sums});
 }
 
 void FloatBlocks::multiply_dots(const Step& step) const {

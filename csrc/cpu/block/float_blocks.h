@@ -22,10 +22,10 @@ class FloatBlocks final : public ProductBlocks {
     int64_t stride = 0;
     int64_t slab_stride = kSlab;
     int64_t copy_start = -1;
-    bool paired = false;  // the first half of each row of a slab holds it as pairs of bf16
+    bool paired = false;  // instead as whole rows, with a pair of bf16 in each word
 
     const float* at(int64_t row, int64_t k) const {
-      return data + k / kSlab * slab_stride + row * stride + k % kSlab;
+      return data + k / kSlab * slab_stride + row * stride + (k % kSlab >> paired);
     }
   };
 
@@ -44,7 +44,7 @@ class FloatBlocks final : public ProductBlocks {
   void copy_left_operands(const Executor& executor);
   void multiply_strip(const Step& step) const;
   void multiply_dense(const Step& step, const FloatSlab& slab, int64_t prefetch) const;
-  void multiply_pairs(const Step& step, const FloatSlab& slab) const;
+  void multiply_pairs(const Step& step) const;
   void multiply_dots(const Step& step) const;
 
   std::vector<Rows> rows_;  // two for each product

@@ -16,7 +16,7 @@ constexpr int64_t kCopiedLines = 16;
 IntegerBlocks::IntegerBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
                              const Tiles& tiles, const Executor& executor)
     : ProductBlocks(args, products, tiling, args.scale_block ? args.scale_block : kMxBlock, tiles.exact.words,
-                    tiles, executor) {
+                    tiles.has_matrix_unit(), tiles, executor) {
   if (args.scale_block) scratch_floats += sum_floats;
   std::vector<std::pair<size_t, Range>> items;
   int64_t longest = 0, elements = 0;

@@ -14,14 +14,20 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
                            const Executor& executor)
     : args_(args), mode_(mode), tiles_(tiles), rows_(args.rows().count()) {
   const int64_t k = args.x.shape[-1];
-  int group = 0;
-  bool has_integers = false, needs_floats = false;
+  int group = 0, bits = 0;
+  bool needs_floats = false;
   for (size_t index = 0; index < args.parts.size(); ++index) {
     if (part(index).quantized()) group = part(index).format.group;
-    has_integers |= part(index).integers();
+    if (part(index).integers()) bits = std::max(bits, part(index).format.bits);
     needs_floats |= !part(index).integers() || args.compute == Compute::kFp32;
   }
-  if (has_integers && args.compute == Compute::kInt8) int8_rows_.emplace(args.rows(), group, tiles, executor);
+  if (bits && args.compute == Compute::kInt8) {
+    if (tiles.bands && mode == Mode::kCache && rows_ >= tiles.bands->fewest_rows[bits / 8]) {
+      band_rows_.emplace(args.rows(), group, *tiles.bands, executor);
+    } else {
+      int8_rows_.emplace(args.rows(), group, tiles, executor);
+    }
+  }
   if (args.compute == Compute::kInt8Token)
     token_rows_.emplace(args.rows(), splits ? kActivationGroup : k, tiles, executor);
   if (needs_floats) float_rows_.emplace(args.rows(), group ? group : 1, tiles, executor);
@@ -47,11 +53,16 @@ int64_t LinearBlocks::count_strips(int64_t width) const {
 
 // Takes the largest blocks that suit the caches, and then smaller ones while threads would get uneven shares.
 void LinearBlocks::cut(int64_t threads, int64_t int8_row_bytes, bool needs_floats) {
-  const int64_t band = int8_rows_ ? tiles_.int8_rows : token_rows_ ? tiles_.exact.rows : tiles_.dense_rows;
+  const int64_t band = band_rows_    ? kMatrixRows
+                       : int8_rows_  ? tiles_.int8_rows
+                       : token_rows_ ? tiles_.exact.rows
+                                     : tiles_.dense_rows;
   // Float rows are used slowly enough to come from further away, and share the cost of decoding the weights.
-  const int64_t most = needs_floats ? kMaxBlockRows
-                                    : std::clamp(kBlockBytes / std::max<int64_t>(int8_row_bytes, 1),
-                                                 kMinBlockRows, kMaxBlockRows);
+  // The same goes for a matrix unit's.
+  const int64_t most =
+      needs_floats || band_rows_
+          ? kMaxBlockRows
+          : std::clamp(kBlockBytes / std::max<int64_t>(int8_row_bytes, 1), kMinBlockRows, kMaxBlockRows);
   int64_t row_blocks = mode_ == Mode::kCache ? ceil_div(rows_, most) : 1;
   // Each new strip upsets the stream from memory, the more so where gate and up take turns. But a second
   // band of rows must still find the strip in its cache.
@@ -107,6 +118,10 @@ void LinearBlocks::multiply(int64_t block, Range step_range, float* sums, float*
     const Panels& weight = part(index);
     if (token_rows_) {
       multiply_tokens(weight, place.rows, panels, depth, sums, scratch);
+    } else if (weight.integers() && band_rows_) {
+      const PanelRun run = weight.run(panels, depth);
+      tiles_.bands->product({band_rows_->at(place.rows.begin, run.first_group), band_rows_->stride,
+                             ceil_div(place.rows.size(), kMatrixRows), run, sums, strip_width_});
     } else if (weight.integers() && int8_rows_) {
       multiply_int8(weight, place.rows, panels, depth, sums);
     } else if (weight.quantized() && mode_ == Mode::kStream) {

@@ -49,6 +49,7 @@ class LinearBlocks final : public BlockGrid {
   const Mode mode_;
   const Tiles& tiles_;
   std::optional<Int8Rows> int8_rows_;
+  std::optional<BandRows> band_rows_;
   std::optional<TokenRows> token_rows_;
   std::optional<FloatRows> float_rows_;
   int64_t rows_;

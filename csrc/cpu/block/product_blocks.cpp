@@ -11,11 +11,14 @@ constexpr int64_t kWindow = 4;
 constexpr int64_t kRowsAhead = 6;
 // A multiple of every tile's height.
 constexpr int64_t kRowUnit = 12;
+// A matrix unit is too fast for rows that come from beyond the L2 cache, and takes two bands at a time.
+constexpr int64_t kMaxMatrixRows = 256, kMatrixRowUnit = 2 * kMatrixRows;
 
 }  // namespace
 
 ProductBlocks::ProductBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
-                             int64_t step, int a_bytes, const Tiles& tiles, const Executor& executor)
+                             int64_t step, int a_bytes, bool on_matrix_unit, const Tiles& tiles,
+                             const Executor& executor)
     : args_(args), products_(products), tiling_(tiling), tiles_(tiles), step_(step) {
   int64_t columns = 0;
   for (const Product& product : products) columns += ceil_div(product.n(), kStrip * tiling.strips);
@@ -25,7 +28,8 @@ ProductBlocks::ProductBlocks(const ProductArgs& args, std::span<const Product> p
     const int64_t most =
         tiling.resident_rows ? resident : kMaxRows / tiling.strips / (tiling.serpentine ? kWindow : 1);
     // Where there are few strips, more blocks of rows keep the threads even.
-    cut(index, std::clamp(most, kMinBlockRows, kMaxRows), ceil_div(4 * (executor.threads() - 1), columns));
+    cut(index, std::clamp(most, kMinBlockRows, on_matrix_unit ? kMaxMatrixRows : kMaxRows),
+        on_matrix_unit ? kMatrixRowUnit : kRowUnit, ceil_div(4 * (executor.threads() - 1), columns));
     steps = std::max(steps, ceil_div(product.k(), step));
     work += static_cast<double>(product.m() + 16) * static_cast<double>(product.n() * product.k()) * a_bytes;
   }
@@ -45,10 +49,10 @@ ProductBlocks::ProductBlocks(const ProductArgs& args, std::span<const Product> p
   if (tiling.copy == Tiling::Copy::kAlways) copy_right_operands(executor);
 }
 
-void ProductBlocks::cut(size_t product, int64_t most_rows, int64_t least_pieces) {
+void ProductBlocks::cut(size_t product, int64_t most_rows, int64_t unit, int64_t least_pieces) {
   const int64_t m = products_[product].m(), n = products_[product].n(), width = kStrip * tiling_.strips;
   const int64_t pieces = std::max(ceil_div(m, most_rows), std::min(least_pieces, m / kMinBlockRows));
-  const int64_t height = round_up(ceil_div(m, pieces), kRowUnit);
+  const int64_t height = round_up(ceil_div(m, pieces), unit);
   const int64_t down = ceil_div(m, height), across = ceil_div(n, width),
                 window = tiling_.serpentine ? kWindow : 1;
   for (int64_t top = 0; top < down; top += window) {

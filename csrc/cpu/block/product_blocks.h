@@ -32,7 +32,7 @@ class ProductBlocks : public BlockGrid {
 
   // `step` is the k in a step, and `a_bytes` the size of an element of A as the tile reads it.
   ProductBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
-                int64_t step, int a_bytes, const Tiles& tiles, const Executor& executor);
+                int64_t step, int a_bytes, bool on_matrix_unit, const Tiles& tiles, const Executor& executor);
   ~ProductBlocks() = default;
 
   // Null if B is read as it is stored.
@@ -54,7 +54,7 @@ class ProductBlocks : public BlockGrid {
   std::vector<Block> list_;
 
  private:
-  void cut(size_t product, int64_t most_rows, int64_t least_pieces);
+  void cut(size_t product, int64_t most_rows, int64_t unit, int64_t least_pieces);
   void copy_right_operands(const Executor& executor);
 
   int64_t step_;

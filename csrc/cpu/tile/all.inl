@@ -17,10 +17,9 @@
 //   NibbleDot           ExactDot for codes below 16. If its kSteps is not 0, a Sum holds only that many.
 //   Shapes              how many rows and panels fit in its registers
 
-#define CATLASS_UNROLL _Pragma("GCC unroll 16")
-
 // clang-format off: each file builds on those above it.
 #include "cpu/tile/common.inl"
+#include "cpu/tile/panel_cursor.inl"
 #include "cpu/tile/quantized.inl"
 #include "cpu/tile/dense.inl"
 #include "cpu/tile/narrow.inl"

@@ -28,16 +28,16 @@ void pack_slab(const void* b, DType type, int64_t panel_stride, int64_t k_stride
     __builtin_prefetch(codes + 2048);
     return _mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes)));
   };
-  for (int64_t k = 0; k < depth; k += 2) {
+  for (int64_t k = 0; k < depth || k % 32; k += 2) {
     for (int p = 0; p < kStripPanels; ++p, out += kLanes)
       _mm512_storeu_si512(out, low_halves(p, k) | _mm512_slli_epi32(low_halves(p, k + 1), 16));
   }
 }
 
 template <int Rows>
-void product(const PairProduct& given) {
+void multiply_band(const PairProduct& given) {
   if constexpr (Rows > 1) {
-    if (given.rows < Rows) return product<Rows - 1>(given);
+    if (given.rows < Rows) return multiply_band<Rows - 1>(given);
   }
   const PairProduct own = given;
   Vec sums[Rows * kStripPanels];
@@ -59,8 +59,16 @@ void product(const PairProduct& given) {
   for (int i = 0; i < Rows * kStripPanels; ++i) _mm512_storeu_ps(own.c + i * kLanes, sums[i]);
 }
 
+void product(const PairProduct& given) {
+  for (PairProduct rest = given; rest.rows > 0; rest.rows -= kRows) {
+    multiply_band<kRows>(rest);
+    rest.a += kRows * rest.lda;
+    rest.c += kRows * kStrip;
+  }
+}
+
 }  // namespace
 
-constinit const PairTiles kAvx512Bf16Tiles = {pack_row, pack_slab, product<kRows>};
+constinit const PairTiles kAvx512Bf16Tiles = {256, pack_row, pack_slab, product};
 
 }  // namespace catlass::cpu

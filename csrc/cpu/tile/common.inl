@@ -1,6 +1,10 @@
 // What all microkernels share: typed and partial memory access, exp, and dispatch to a register tile.
 
+#define CATLASS_UNROLL _Pragma("GCC unroll 16")
+
 constexpr float kFloatMax = __FLT_MAX__;
+// Below this 127 / largest would overflow; such elements count as zeros.
+constexpr float kTiny = 1e-36f;
 
 constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 constexpr int float_bytes(DType type) { return type == DType::kFloat32 ? 4 : 2; }

@@ -66,9 +66,6 @@ void add_scaled_row(const void* x, DType type, float factor, int64_t count, floa
   }
 }
 
-// Below this 127 / largest would overflow; such elements count as zeros.
-constexpr float kTiny = 1e-36f;
-
 float quantize_row(const void* x, DType type, const float* smooth, int64_t count, int8_t* codes) {
   const auto at = [&](int64_t i) {
     const Vec value = load_until(x, type, i, count);

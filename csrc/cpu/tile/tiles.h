@@ -20,6 +20,8 @@ constexpr int kStripPanels = 4;
 constexpr int kStrip = kStripPanels * kLanes;
 // Keys that attention takes in one step.
 constexpr int kKeyBlock = 128;
+// Rows in a register of a matrix unit.
+constexpr int kMatrixRows = 16;
 
 // A panel holds 16 columns of a quantized weight. For each block along K it has
 //   a header   16 scales, then 16 shifts if `shifted`, of type `header_type`
@@ -69,8 +71,25 @@ struct Int8Product {
   bool first_use;  // b comes from memory, so prefetching pays
 };
 
-// The same with float activations a[i * lda + k], padded to whole groups, and weights decoded in registers.
-// Gives the bits of `widen` followed by a DenseProduct. Needs 1 <= rows <= Tiles::decode_rows.
+// One group of a band of 16 rows, quantized as in Int8Group, with the codes in a matrix unit's own form.
+struct alignas(64) BandGroup {
+  uint16_t codes[kMatrixRows][32];
+  float scales[kMatrixRows];
+  float sums[kMatrixRows];
+};
+
+// Gives the bits of an Int8Product, for any number of whole bands and up to a strip of panels.
+struct BandProduct {
+  const BandGroup* a;  // a[band * band_stride + group], from the run's first group on
+  int64_t band_stride;
+  int64_t bands;
+  PanelRun b;
+  float* c;  // overwritten for whole bands
+  int64_t ldc;
+};
+
+// Int8Product with float activations a[i * lda + k], padded to whole groups, and weights decoded in
+// registers. Gives the bits of `widen` followed by a DenseProduct. Needs 1 <= rows <= Tiles::decode_rows.
 struct DecodeProduct {
   const float* a;
   int64_t lda;
@@ -265,20 +284,29 @@ struct SoftmaxRow {
 struct PairProduct {
   const uint32_t* a;
   int64_t lda;
-  int rows;           // 1 to Tiles::dense_rows
-  const uint32_t* b;  // [pairs][64]
+  int rows;
+  const uint32_t* b;  // [pairs][64]; this and a are padded with zeros to a multiple of 16 pairs
   int64_t pairs;
   float* c;  // [rows][64]
 };
 
 // Only some instruction sets have these.
 struct PairTiles {
-  // Of floats that are bf16 numbers; `count` is a multiple of 32. `out` may be `x`.
+  int depth;  // the k that a product should take at a time
+  // Of floats that are bf16 numbers; `count` is a multiple of 32.
   void (*pack_row)(const float* x, int64_t count, uint32_t* out);
   // From b[p * panel_stride + k * k_stride + j], of bf16 or of such floats. What is missing becomes 0.
   void (*pack_slab)(const void* b, DType type, int64_t panel_stride, int64_t k_stride, int panels,
                     int64_t depth, uint32_t* out);
   void (*product)(const PairProduct&);
+};
+
+// Only instruction sets with a matrix unit have these.
+struct BandTiles {
+  int fewest_rows[2];  // from which these beat an Int8Product, with 4 bits and with 8
+  // Of `count` elements of each of 16 rows.
+  void (*quantize)(const void* const* rows, DType type, int64_t count, int group, BandGroup* out);
+  void (*product)(const BandProduct&);
 };
 
 struct ExactTiles {
@@ -288,6 +316,9 @@ struct ExactTiles {
   // Packs `count` bytes, each XORed with `flip`, as int8, padded with zeros to `padded`. Returns their sum.
   uint32_t (*pack)(const uint8_t* a, uint8_t flip, int64_t count, int64_t padded, int32_t* out);
   void (*product)(const ExactProduct&);
+  // On a matrix unit, if any: for any number of rows, and a depth that is a positive multiple of 64.
+  // It prefetches as many panels from `later` as it reads, unless that is `codes`.
+  void (*tall_product)(const ExactProduct&) = nullptr;
 };
 
 struct Tiles {
@@ -351,6 +382,9 @@ struct Tiles {
   // Up to this height, an Int8Product streams faster without prefetching.
   int unaided_rows = 0;
   const PairTiles* pairs = nullptr;
+  const BandTiles* bands = nullptr;
+
+  bool has_matrix_unit() const { return bands; }
 };
 
 extern const Tiles kPortableTiles;
@@ -359,6 +393,10 @@ extern const Tiles kAvxVnniTiles;
 extern const Tiles kAvx512Tiles;
 extern const Tiles kAvx512VnniTiles;
 extern const PairTiles kAvx512Bf16Tiles;
+extern const BandTiles kAmxBandTiles;
+void amx_exact_product(const ExactProduct&);
+void amx_pair_product(const PairProduct&);
+int64_t amx_probe_int8(int64_t rounds, float* sink);
 extern const Tiles kNeonTiles;
 extern const Tiles kI8mmTiles;
 
