@@ -63,6 +63,8 @@ auto& built_isas() {
     if (__builtin_cpu_supports("avx512bf16") && !__builtin_cpu_is("intel")) tiles.pairs = &kAvx512Bf16Tiles;
     // Zen's own prefetcher follows one stream across pages, and instructions only disturb it.
     if (__builtin_cpu_is("amd")) tiles.unaided_rows = 3;
+    // Intel's comes too late for short rows from the L3 cache.
+    tiles.fetches_rows = __builtin_cpu_is("intel");
     return tiles;
   }();
   static const bool amx = avx512vnni && __builtin_cpu_supports("avx512bf16") &&

@@ -1,7 +1,5 @@
 #include "cpu/block/float_blocks.h"
 
-#include <utility>
-
 #include "cpu/schedule/parallel.h"
 
 namespace catlass::cpu {
@@ -140,6 +138,8 @@ void FloatBlocks::multiply_strip(const Step& step) const {
 }
 
 void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_t prefetch) const {
+  // In a copy of A, each band's part of the slab follows the one before.
+  const bool fetches_rows = tiles_.fetches_rows && step.a.copy_start >= 0 && step.rows.size() > kMinBlockRows;
   for (int64_t row = step.rows.begin; row < step.rows.end; row += tiles_.dense_rows) {
     const Range band = step.rows.intersect({row, row + tiles_.dense_rows});
     const Range depth = step.product.depth(band, step.columns).intersect(step.depth);
@@ -157,7 +157,9 @@ void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_
          .c = step.sums + (row - step.rows.begin) * kStrip,
          .ldc = kStrip,
          .accumulate = true,
-         .prefetch = std::exchange(prefetch, 0)});
+         .prefetch = prefetch,
+         .later_a = fetches_rows && !prefetch ? step.a.at(band.end, depth.begin) : nullptr});
+    prefetch = 0;
   }
 }
 

@@ -1,6 +1,6 @@
 // Products with float operands.
 
-template <DType Type>
+template <DType Type, bool FetchesRows = false>
 struct DenseTile {
   static constexpr int panels(int rows) { return Shapes::dense_panels(rows); }
 
@@ -12,6 +12,7 @@ struct DenseTile {
     const int64_t lda = product.lda;
     const int64_t prefetch = product.prefetch;
     const char* b = static_cast<const char*>(product.b) + panel * panel_bytes;
+    const float* later_a = product.later_a;
     float* out = product.c + panel * kLanes;
     Accumulators<Rows, Panels> c;
     c.start(out, product.ldc, product.accumulate);
@@ -19,7 +20,10 @@ struct DenseTile {
       Vec row[Panels];
       CATLASS_UNROLL
       for (int p = 0; p < Panels; ++p) row[p] = load_as(b + p * panel_bytes, Type, 0);
-      if (prefetch) {
+      if constexpr (FetchesRows) {
+        __builtin_prefetch(later_a, 0, 2);
+        later_a += Rows;
+      } else if (prefetch) {
         CATLASS_UNROLL
         for (int p = 0; p < Panels; ++p) {
           // Two adjacent panels of 16 bits share a cache line.
@@ -34,12 +38,17 @@ struct DenseTile {
 };
 
 void dense_product(const DenseProduct& product) {
+  constexpr int kRows = Shapes::kDenseRows;
+  if (product.later_a && product.rows == kRows && product.b_type == DType::kFloat32) {
+    using Tile = DenseTile<DType::kFloat32, true>;
+    return cover_panels<Tile, kRows, Tile::panels(kRows)>(product, 0, product.panels);
+  }
   switch (product.b_type) {
     case DType::kFloat16:
-      return cover<DenseTile<DType::kFloat16>, Shapes::kDenseRows>(product, product.panels);
+      return cover<DenseTile<DType::kFloat16>, kRows>(product, product.panels);
     case DType::kBfloat16:
-      return cover<DenseTile<DType::kBfloat16>, Shapes::kDenseRows>(product, product.panels);
+      return cover<DenseTile<DType::kBfloat16>, kRows>(product, product.panels);
     default:
-      return cover<DenseTile<DType::kFloat32>, Shapes::kDenseRows>(product, product.panels);
+      return cover<DenseTile<DType::kFloat32>, kRows>(product, product.panels);
   }
 }

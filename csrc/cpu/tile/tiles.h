@@ -115,7 +115,8 @@ struct DenseProduct {
   float* c;
   int64_t ldc;
   bool accumulate;
-  int64_t prefetch;  // bytes ahead of b to fetch, or 0
+  int64_t prefetch;                // bytes ahead of b to fetch, or 0
+  const float* later_a = nullptr;  // rows * depth floats that may be fetched instead
 };
 
 // Some k of a strip of narrow codes, which is padded with zeros to a multiple of 32 k.
@@ -381,6 +382,8 @@ struct Tiles {
 
   // Up to this height, an Int8Product streams faster without prefetching.
   int unaided_rows = 0;
+  // Whether a DenseProduct gains from `later_a`.
+  bool fetches_rows = false;
   const PairTiles* pairs = nullptr;
   const BandTiles* bands = nullptr;
 
