@@ -42,13 +42,13 @@ class Lowering {
     if (padded) std::memset(y.view.data, 0, y.tensor.shape.count() * size_of(y.tensor.dtype));
     for (size_t index = 0, query_block = 0; index < q_lens_.size(); ++index) {
       const Range queries = {0, q_lens_[index]};
-      const std::vector<int64_t> slots = paged_slots(index);
-      if (!batch_.selection) add(index, 0, queries, {{0, kv_lens_[index]}}, slots);
+      const Sequence whole = all_keys(index);
+      if (!batch_.selection) add(index, 0, queries, {{0, kv_lens_[index]}}, whole);
       for (int64_t block = 0; batch_.selection && block * batch_.selection->query_block < queries.end;
            ++block, ++query_block) {
         for (int64_t head = 0; head < batch_.q.heads; ++head)
           add(index, head, piece(queries.end, batch_.selection->query_block, block),
-              selected(index, query_block, head), slots);
+              selected(index, query_block, head), whole);
       }
       first_query_ += q_lens_[index];
       first_key_ += batch_.k.is_paged() ? 0 : kv_lens_[index];
@@ -69,23 +69,23 @@ class Lowering {
     args_.q_heads = args_.kv_heads = 1;
   }
 
-  // Empty unless the keys are paged.
-  std::vector<int64_t> paged_slots(size_t index) const {
+  // Where a sequence's keys lie, before any selection.
+  Sequence all_keys(size_t index) const {
     const TokenStore& pool = batch_.k;
-    std::vector<int64_t> slots;
-    if (!pool.is_paged()) return slots;
+    Sequence whole;
+    if (!pool.is_paged() || kv_lens_[index] == 0) return whole;
     const int64_t width = batch_.block_table.shape[1], room = checked_product(width, pool.tokens);
     if (kv_lens_[index] > room)
       fail("kv_lens[", index, "] is ", kv_lens_[index], ", but a row of block_table covers ", room,
            " tokens");
+    whole.pages = static_cast<const int32_t*>(batch_.block_table.data) + index * width;
+    whole.page_tokens = pool.tokens;
     for (int64_t entry = 0; entry * pool.tokens < kv_lens_[index]; ++entry) {
-      const int64_t page = static_cast<const int32_t*>(batch_.block_table.data)[index * width + entry];
+      const int64_t page = whole.pages[entry];
       if (page < 0 || page >= pool.outer)
         fail("block_table[", index, ", ", entry, "] is ", page, ", but the pool has ", pool.outer, " pages");
-      for (int64_t slot = 0; slot < piece(kv_lens_[index], pool.tokens, entry).size(); ++slot)
-        slots.push_back(page * pool.tokens + slot);
     }
-    return slots;
+    return whole;
   }
 
   std::vector<Range> selected(size_t index, int64_t query_block, int64_t head) const {
@@ -107,14 +107,17 @@ class Lowering {
     return keys;
   }
 
-  void add(size_t index, int64_t head, Range queries, const std::vector<Range>& keys,
-           const std::vector<int64_t>& paged) {
+  void add(size_t index, int64_t head, Range queries, const std::vector<Range>& keys, const Sequence& whole) {
     if (queries.empty()) return;
     Sequence& sequence = args_.sequences.emplace_back();
-    if (keys.size() == 1 && paged.empty()) sequence.first_slot = keys[0].begin;
-    for (size_t i = 0; (keys.size() > 1 || !paged.empty()) && i < keys.size(); ++i) {
-      for (int64_t key = keys[i].begin; key < keys[i].end; ++key)
-        sequence.slots.push_back(paged.empty() ? key : paged[key]);
+    if (!batch_.selection) {
+      sequence = whole;
+    } else if (keys.size() == 1 && !whole.pages) {
+      sequence.first_slot = keys[0].begin;
+    } else {
+      for (const Range& block : keys) {
+        for (int64_t key = block.begin; key < block.end; ++key) sequence.slots.push_back(whole.slot(key));
+      }
     }
     const int64_t lead = batch_.mask == CausalMask::kNone      ? kv_lens_[index]
                          : batch_.mask == CausalMask::kTopLeft ? 0

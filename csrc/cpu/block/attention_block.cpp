@@ -97,12 +97,13 @@ const char* AttentionBlock::place(const Heads& heads, int64_t key) const {
       heads.at(tile_.batch, tile_.kv_head, args_.sequences[tile_.batch].slot(key)));
 }
 
-// Only a cache that is kept in place comes from memory; other keys and values were just written.
+// Only a cache that is paged or kept in place comes from memory; other keys and values were just written.
 AttentionBlock::Ahead AttentionBlock::following(int64_t block) const {
   const Heads &k = args_.k, &v = args_.v;
   const int64_t next = (block + 1) * kKeyBlock;
-  const bool streams = args_.append && args_.append->past_k.data == k.data &&
-                       next < keys_seen(args_, tile_).end &&
+  const bool is_cache =
+      args_.sequences[tile_.batch].pages || (args_.append && args_.append->past_k.data == k.data);
+  const bool streams = is_cache && next < keys_seen(args_, tile_).end &&
                        k.token_stride == stored_size(k.dtype, args_.head_size) &&
                        v.token_stride == stored_size(v.dtype, args_.value_size);
   return streams ? Ahead{place(k, next), place(v, next)} : Ahead{};
@@ -111,26 +112,35 @@ AttentionBlock::Ahead AttentionBlock::following(int64_t block) const {
 void AttentionBlock::load_keys(int64_t first_key, Range keys, const char* ahead) {
   const Sequence& sequence = args_.sequences[tile_.batch];
   const Heads& k = args_.k;
-  const int64_t k_bytes = k.token_stride * size_of(k.dtype);
+  const int64_t k_bytes = k.token_stride * size_of(k.dtype), front = args_.head_size - args_.tail_size;
   const bool adjacent = sequence.adjacent({first_key + keys.begin, first_key + keys.end});
-  const bool decoded = k.run_stride || args_.tail_size || k.dtype == DType::kInt8;
-  const char* first_k = place(k, first_key + keys.begin);
+  const bool decoded = k.run_stride || (args_.tail_size && front % kLanes) || k.dtype == DType::kInt8;
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
+    // Lanes outside the range repeat its nearest key; their scores are dropped.
+    const auto key_in = [&](int lane) {
+      return first_key + std::clamp(first + lane, keys.begin, keys.end - 1);
+    };
     const void* rows[kLanes];
-    for (int j = 0; j < kLanes; ++j) {
-      // Lanes outside the range repeat its nearest key; their scores are dropped.
-      const int64_t key = std::clamp(first + j, keys.begin, keys.end - 1);
-      if (decoded) {
-        rows[j] = gathered_ + j * key_stride_;
-        load_key(args_, tile_.batch, tile_.kv_head, sequence.slot(first_key + key), tiles_,
-                 gathered_ + j * key_stride_);
-      } else {
-        rows[j] = adjacent ? first_k + (key - keys.begin) * k_bytes : place(k, first_key + key);
-      }
-    }
+    float* out = keys_ + first * key_stride_;
+    const auto transpose_stored = [&](const Heads& from, Range part) {
+      const char* start = place(from, key_in(0));
+      const int64_t bytes = from.token_stride * size_of(from.dtype);
+      for (int j = 0; j < kLanes; ++j)
+        rows[j] = adjacent ? start + (key_in(j) - key_in(0)) * bytes : place(from, key_in(j));
+      tiles_.transpose_keys(rows, from.dtype, part.size(), out + part.begin * kLanes);
+    };
     if (ahead) prefetch(ahead + first * k_bytes, kLanes * k_bytes);
-    tiles_.transpose_keys(rows, decoded ? DType::kFloat32 : k.dtype, args_.head_size,
-                          keys_ + first * key_stride_);
+    if (!decoded) {
+      transpose_stored(k, {0, front});
+      if (args_.tail_size) transpose_stored(args_.k_tail, {front, args_.head_size});
+      continue;
+    }
+    for (int j = 0; j < kLanes; ++j) {
+      float* key = gathered_ + j * key_stride_;
+      load_key(args_, tile_.batch, tile_.kv_head, sequence.slot(key_in(j)), tiles_, key);
+      rows[j] = key;
+    }
+    tiles_.transpose_keys(rows, DType::kFloat32, args_.head_size, out);
   }
 }
 
