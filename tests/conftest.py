@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -23,6 +24,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sanitized_build_is_the_one_loaded():
+    if build := os.environ.get("CATLASS_SANITIZED_BUILD"):
+        mapped = Path("/proc/self/maps").read_text().splitlines()
+        plugins = {Path(line.split(maxsplit=5)[5]) for line in mapped if line.endswith("/libcatlass_ep.so")}
+        assert plugins == {Path(build).resolve() / "catlass_ep" / "libcatlass_ep.so"}
 
 
 @pytest.fixture(params=describe()["isas"])

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import venv
 from pathlib import Path
 
 COMPILER = os.environ.get("CXX", "c++")
@@ -21,8 +22,12 @@ if kind == "address":
     preloaded.insert(0, f"{scratch.name}/throwing_new.so")
     source = Path(__file__).with_name("throwing_new.cpp")
     subprocess.run([COMPILER, "-std=c++20", "-shared", "-fPIC", source, "-o", preloaded[0]], check=True)
+# An empty venv and a safe path keep the editable install and the checkout from shadowing the sanitized build.
+# Unlike the interpreter's flags, they also reach pytest's workers and the processes that tests start.
+venv.create(f"{scratch.name}/venv", symlinks=True)
 environment = os.environ | {
-    # -S and -P below keep the editable install and the checkout from shadowing the sanitized build.
+    "CATLASS_SANITIZED_BUILD": os.path.abspath(build),
+    "PYTHONSAFEPATH": "1",
     "PYTHONPATH": os.pathsep.join([os.path.abspath(build), sysconfig.get_path("purelib")]),
     "LD_PRELOAD": " ".join(preloaded),
     # Recording a stack for each of Python's allocations would take most of the time.
@@ -30,6 +35,7 @@ environment = os.environ | {
     ":malloc_context_size=0:verify_asan_link_order=0",
     "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:halt_on_error=1",
 }
-command = [sys.executable, "-S", "-P", "-m", "pytest", "-q", "--capture=sys", "-m", "not memory", *arguments]
+python = f"{scratch.name}/venv/bin/python"
+command = [python, "-m", "pytest", "-q", "--capture=sys", "-m", "not memory", *arguments]
 with scratch:
     sys.exit(subprocess.run(command, env=environment).returncode)
