@@ -1,10 +1,13 @@
 """The text of an answer, as its tokens arrive."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from catlass_ep._errors import InputError
+from catlass_ep._tokenizer import Tokenizer
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+_LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 
 
 class Answer:
@@ -13,14 +16,15 @@ class Answer:
     So the text grows by what new tokens add to the text of those just before them.
     """
 
-    def __init__(
-        self, decode: Callable[[list[int]], str], prompt: Sequence[int], stop: str | Sequence[str]
-    ) -> None:
-        self._stops = [stop] if isinstance(stop, str) else list(stop)
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stop: str | Sequence[str]) -> None:
+        self._stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
         if not all(isinstance(text, str) and text for text in self._stops):
             raise InputError(f"stop is {stop!r}, but each stop string must be text, and not empty")
-        self._decode = decode
-        self._before = [] if decode(list(prompt[-1:])).endswith(_INCOMPLETE) else list(prompt[-1:])
+        # An answer shows no special token, but one that a stop string names must be seen until it is matched.
+        self._watched = tokenizer.special_tokens_in(self._stops)
+        self._decode = partial(tokenizer.decode, shown=self._watched)
+        ends = (list(prompt[-count:]) for count in range(1, _LONGEST_CHARACTER + 1))
+        self._before = next((end for end in ends if not self._decode(end).endswith(_INCOMPLETE)), [])
         self._pending: list[int] = []
         self._unfinished = ""  # the text of the pending tokens
         self._held = ""  # what may be the start of a stop string
@@ -43,6 +47,8 @@ class Answer:
             self._certain.append(self._held)
             self._held = self._unfinished = ""
         text, self._certain = "".join(self._certain), []
+        for token in self._watched:
+            text = text.replace(token, "")
         return text
 
     def _extend(self, piece: str) -> bool:

@@ -1,6 +1,7 @@
 """The error for bad input."""
 
 import contextlib
+import difflib
 import re
 from collections.abc import Collection, Iterator
 
@@ -19,6 +20,15 @@ def check_count(what: str, value: object, lowest: int = 1) -> int:
     if not hasattr(value, "__index__") or isinstance(value, bool) or value.__index__() < lowest:
         raise InputError(f"{what} is {value!r}, but must be a whole number, {lowest} or more")
     return int(value.__index__())
+
+
+def refuse_unknown(function: str, given: Collection[str], valid: Collection[str]) -> None:
+    """For keyword arguments."""
+    for name in given:
+        if name not in valid:
+            near = difflib.get_close_matches(name, valid, n=1)
+            hint = f"did you mean '{near[0]}'?" if near else f"it takes {', '.join(valid)}"
+            raise InputError(f"{function} has no setting '{name}'; {hint}")
 
 
 _ORT_PREAMBLE = re.compile(r"^(.*Status Message: |.*?\[ONNXRuntimeError\] : \d+ : \w+ : )", re.DOTALL)

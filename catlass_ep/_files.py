@@ -1,12 +1,13 @@
 """Reads and writes users' files, which may have been edited by hand or come from anyone."""
 
-import codecs
 import itertools
 import json
 import os
 import tempfile
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO, TypeVar
+
+import webencodings
 
 from catlass_ep._errors import InputError, check_count
 
@@ -29,12 +30,12 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES, keep_damage: bool = False) -> str:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """As ``text_from``."""
     try:
         with path.open("rb") as file:
             _check_size(path, os.fstat(file.fileno()).st_size, limit)
-            return text_from(file, path, limit, keep_damage)
+            return text_from(file, path, limit)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
@@ -44,24 +45,18 @@ def _check_size(path: object, size: int, limit: int) -> None:
         raise InputError(f"{path} is longer than {limit >> 20} MiB, which is its limit")
 
 
-def text_from(file: BinaryIO, path: object, limit: int = MAX_TEXT_BYTES, keep_damage: bool = False) -> str:
-    """UTF-8, or UTF-16 or UTF-32 with or without a byte order mark. Every line ends in a line feed.
-
-    With ``keep_damage``, zero bytes stay, and bytes that are no UTF-8 become lone surrogates.
-    """
+def text_from(file: BinaryIO, path: object, limit: int = MAX_TEXT_BYTES) -> str:
+    """UTF-8, or UTF-16 with its byte order mark. Every line ends in a line feed."""
     # In pieces, since one read would set the whole limit aside.
     data = b"".join(itertools.islice(iter(lambda: file.read(1 << 20), b""), (limit >> 20) + 1))
     _check_size(path, len(data), limit)
-    # json's guess looks at the byte order mark, and else at the zero bytes of the first character.
-    encoding = json.detect_encoding(data)
     try:
-        text = codecs.decode(data, encoding, "surrogateescape" if keep_damage else "strict")
+        text: str = webencodings.decode(data, "utf-8", "strict")[0]
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not valid {error.encoding} at byte {error.start}; save it as UTF-8"
-        ) from None
-    if "\0" in text and not keep_damage:
-        raise InputError(f"{path} holds zero bytes, so it is no text; save it as UTF-8")
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path} is not valid {error.encoding} in line {line}; save it as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{path} holds zero bytes, so it is no text in UTF-8; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,7 +1,7 @@
 """Hands our own nodes to the CPU provider, as their function bodies."""
 
-import os
 from collections.abc import Iterable
+from pathlib import Path
 
 import onnx
 import onnxruntime as ort
@@ -9,15 +9,9 @@ from google.protobuf.message import DecodeError
 
 from catlass_ep import _native
 from catlass_ep._errors import InputError
+from catlass_ep._graph_files import load_graph, weights_folder
 from catlass_ep._session import INLINED_MARK
 from catlass_ep.custom_ops import DOMAIN
-
-
-def load_graph(source: str | bytes) -> onnx.ModelProto:
-    """Reads a path or serialized bytes, and leaves external weights on disk."""
-    if isinstance(source, bytes):
-        return onnx.load_from_string(source)
-    return onnx.load(source, load_external_data=False)
 
 
 def inline_for_cpu_ep(
@@ -58,7 +52,7 @@ def inline_for_cpu_ep(
     model.graph.ClearField("node")
     model.graph.node.extend(graph.node)
     if isinstance(source, str):
-        folder = os.path.dirname(os.path.abspath(source))
+        folder = str(weights_folder(model, Path(source)))
         sess_options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     return bytes(model.SerializeToString())
 

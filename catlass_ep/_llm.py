@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from catlass_ep._answer import Answer
 from catlass_ep._context import Context
 from catlass_ep._decoder import Decoder, Logits, open_decoder_session
-from catlass_ep._errors import InputError, check_count
+from catlass_ep._errors import InputError, check_count, refuse_unknown
 from catlass_ep._machine import memory_bytes
 from catlass_ep._model_folder import open_folder
 from catlass_ep._pool import PAGE_TOKENS, pages_for
@@ -22,6 +22,7 @@ from catlass_ep._tokenizer import Tokenizer
 
 BATCH_SIZE = 32
 _POOL_SHARE_OF_MEMORY = 0.25
+_STREAM_SETTINGS = ("max_new_tokens", "ignore_eos", "temperature", "top_k", "top_p", "seed", "speculate")
 
 
 class LLM:
@@ -79,6 +80,13 @@ class LLM:
         answer ends before any ``stop`` string. The other keywords, such as ``temperature``, are those of
         ``stream``.
         """
+        refuse_unknown("generate", sampling, [*_STREAM_SETTINGS, "system", "chat_template", "stop"])
+        if isinstance(prompt_or_prompts, Mapping | set | bytes) or not isinstance(
+            prompt_or_prompts, Iterable
+        ):
+            raise InputError(
+                f"the prompt is a {type(prompt_or_prompts).__name__}, but must be text or a list of texts"
+            )
         single = isinstance(prompt_or_prompts, str)
         prompts = [prompt_or_prompts] if isinstance(prompt_or_prompts, str) else prompt_or_prompts
         # Everything is checked before the first answer is computed.
@@ -106,12 +114,14 @@ class LLM:
         top_p: float | None = None,
         seed: int | None = None,
         speculate: bool = False,
+        **unknown: Any,
     ) -> Iterator[int]:
         """Yields one token id at a time, until a stop token (not yielded), the limit or a full context.
 
         The choice is greedy unless ``temperature``, ``top_k`` or ``top_p`` is given; ``seed`` repeats it.
         ``speculate`` gives the same tokens, and sooner where the answer repeats earlier text.
         """
+        refuse_unknown("stream", unknown, _STREAM_SETTINGS)
         sampling: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
         return self._tokens(
             self._request(token_ids, max_new_tokens, ignore_eos, speculate=speculate, **sampling)
@@ -128,9 +138,10 @@ class LLM:
 
     def _encode(self, prompt: str, chat_template: bool, system: str | None) -> list[int]:
         if not isinstance(prompt, str):
-            raise InputError(
-                f"a prompt is a {type(prompt).__name__}, but must be text; stream takes token ids"
-            )
+            hint = "give a message's content" if isinstance(prompt, Mapping) else "stream takes token ids"
+            raise InputError(f"a prompt is a {type(prompt).__name__}, but must be text; {hint}")
+        if not isinstance(system, str | None):
+            raise InputError(f"system is a {type(system).__name__}, but must be text")
         return self._tokenizer.encode(prompt, chat_template, system)
 
     def _request(
@@ -149,13 +160,14 @@ class LLM:
         """Without ``stop`` it makes no text, and needs no tokenizer."""
         prompt = self._checked(token_ids)
         limit = min(check_count("max_new_tokens", max_new_tokens, 0), self._folder.context - len(prompt) + 1)
-        stop_ids = frozenset() if ignore_eos else self._folder.stop_ids
+        stop_ids = self._folder.stop_ids | (frozenset() if stop is None else self._tokenizer.stop_ids)
         if speculate and not self._decoder.gives_every_position:
             raise InputError(
                 f"speculate needs logits for several positions, but {self._folder.model} gives only the last"
             )
-        answer = None if stop is None else Answer(self._tokenizer.decode, prompt, stop)
-        return Request(prompt, limit, Sampler(temperature, top_k, top_p, seed), stop_ids, answer, speculate)
+        answer = None if stop is None else Answer(self._tokenizer, prompt, stop)
+        sampler = Sampler(temperature, top_k, top_p, seed)
+        return Request(prompt, limit, sampler, frozenset() if ignore_eos else stop_ids, answer, speculate)
 
     def _tokens(self, request: Request, context: Context | None = None) -> Iterator[int]:
         yield from request.alone(context or Context(self._decoder, request.room))

@@ -1,6 +1,7 @@
 """Picks the next token."""
 
 import math
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,10 +18,10 @@ class Sampler:
     ) -> None:
         if temperature is None:
             temperature = 0.0 if top_k is None and top_p is None else 1.0
-        if not 0 <= temperature < math.inf:
-            raise InputError(f"temperature is {temperature}, but must be 0 (greedy) or a positive number")
-        if top_p is not None and not 0 < top_p <= 1:
-            raise InputError(f"top_p is {top_p}, but must be above 0 and at most 1")
+        if not isinstance(temperature, Real) or not 0 <= temperature < math.inf:
+            raise InputError(f"temperature is {temperature!r}, but must be 0 (greedy) or a positive number")
+        if top_p is not None and not (isinstance(top_p, Real) and 0 < top_p <= 1):
+            raise InputError(f"top_p is {top_p!r}, but must be above 0 and at most 1")
         self._temperature = temperature
         self._top_k = None if top_k is None else check_count("top_k", top_k)
         self._top_p = top_p

@@ -1,6 +1,7 @@
 """onnxruntime sessions on this provider."""
 
 import contextlib
+import ctypes
 import difflib
 import json
 import os
@@ -15,7 +16,6 @@ import onnxruntime as ort
 
 from catlass_ep import _native
 from catlass_ep._errors import InputError, plain_ort_errors
-from catlass_ep._files import inside
 from catlass_ep._machine import usable_cpus
 from catlass_ep._plugin import describe, ep_device
 from catlass_ep._version import FORMAT_KEY, FORMAT_VERSION
@@ -27,6 +27,15 @@ INLINED_MARK = "/body/"
 FATAL_ONLY = 4  # a log severity
 _PREFIX = "ep.catlassexecutionprovider."
 _records: "weakref.WeakKeyDictionary[Any, _native.Record]" = weakref.WeakKeyDictionary()
+
+
+def _keep_inherited_sessions() -> None:
+    """A session that ends waits for its threads. A forked child has none of them, so there it never ends."""
+    for session in _records:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+os.register_at_fork(after_in_child=_keep_inherited_sessions)
 
 
 @dataclass(frozen=True)
@@ -124,7 +133,9 @@ def open_session(
             session = ort.InferenceSession(source, sess_options, enable_fallback=False)
     except InputError as error:
         if isinstance(source, str) and "external" in str(error).lower():
-            _check_data_files(Path(source))
+            from catlass_ep._graph_files import check_data_files
+
+            check_data_files(Path(source))
         raise
     version = session.get_modelmeta().custom_metadata_map.get(FORMAT_KEY, "1")
     if not version.isdecimal() or int(version) > FORMAT_VERSION:
@@ -173,21 +184,6 @@ def _default_threads(sess_options: ort.SessionOptions) -> str:
         return str(sess_options.get_session_config_entry(_PREFIX + "threads"))
     except RuntimeError:
         return str(sess_options.intra_op_num_threads or usable_cpus())
-
-
-def _check_data_files(model: Path) -> None:
-    """Names a missing or truncated data file, which onnxruntime's own message does not."""
-    import onnx
-
-    needed: dict[Path, int] = {}
-    for tensor in onnx.load(model, load_external_data=False).graph.initializer:
-        if place := {entry.key: entry.value for entry in tensor.external_data}:
-            path = inside(model.parent, place.get("location", ""))
-            needed[path] = max(needed.get(path, 0), int(place.get("offset", 0)) + int(place.get("length", 0)))
-    for path, size in needed.items():
-        if not path.is_file() or path.stat().st_size < size:
-            found = f"has {path.stat().st_size} bytes" if path.is_file() else "is missing"
-            raise InputError(f"{path} {found}, but {model.name} needs {size} bytes of it") from None
 
 
 def label_of(model: Any) -> str:

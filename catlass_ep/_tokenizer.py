@@ -1,19 +1,24 @@
 """Text to tokens and back, with the model's chat template."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import tokenizers
 
+from catlass_ep._control_tokens import ControlTokens
 from catlass_ep._errors import InputError
 from catlass_ep._files import read_json, read_text
+from catlass_ep._messages import Message
 from catlass_ep._template import compile_template, render
 
-Message = Mapping[str, Any]
-
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
 _MAX_TOKENIZER_BYTES = 256 << 20
 _MAX_TEMPLATE_BYTES = 1 << 20
 
@@ -37,6 +42,22 @@ class Tokenizer:
         tokens, config = (read_json(path) if path.is_file() else {} for path in paths)
         # As in transformers, the older file wins unless the newer one lists the tokens itself.
         self._config = tokens | config if "added_tokens_decoder" in config else config | tokens
+        self._named_tokens = {
+            key: value.get("content") if isinstance(value, dict) else value
+            for key, value in self._config.items()
+            if key.endswith("_token") and isinstance(value, str | dict)
+        }
+        added = self._tokenizer.get_added_tokens_decoder()
+        self._special = {id_: token.content for id_, token in added.items() if token.special}
+
+    @property
+    def stop_ids(self) -> frozenset[int]:
+        """The tokenizer's own end token, which a model's config may fail to name."""
+        end = self._named_tokens.get("eos_token")
+        return frozenset(id_ for id_, text in self._special.items() if text == end)
+
+    def special_tokens_in(self, texts: Collection[str]) -> frozenset[str]:
+        return frozenset(token for token in self._special.values() if any(token in text for text in texts))
 
     def encode(self, prompt: str, use_template: bool, system: str | None) -> list[int]:
         """Wraps the prompt as a user's turn, if the model has a chat template."""
@@ -50,11 +71,14 @@ class Tokenizer:
         return self._ids(prompt, add_special_tokens=True)
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+        """What the messages hold stays text, even if it spells a control token."""
         # A template writes its own start token.
-        return self._ids(self._render(messages), add_special_tokens=False)
+        return self._control_tokens.encode(messages, self._render, lambda text: self._ids(text, False))
 
-    def decode(self, tokens: list[int]) -> str:
-        return str(self._tokenizer.decode(tokens))
+    def decode(self, tokens: list[int], shown: Collection[str] = ()) -> str:
+        """Leaves out special tokens, except those that are ``shown``."""
+        kept = [token for token in tokens if token not in self._special or self._special[token] in shown]
+        return str(self._tokenizer.decode(kept, skip_special_tokens=False))
 
     def require_template(self) -> jinja2.Template:
         if self._compiled is None:
@@ -105,13 +129,13 @@ class Tokenizer:
         except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError) as error:
             raise InputError(f"the chat template of {self._folder} failed: {error}") from None
 
+    @cached_property
+    def _control_tokens(self) -> ControlTokens:
+        return ControlTokens(self._tokenizer, self._template or "")
+
     def _render(self, messages: Sequence[Message]) -> str:
         template = self.require_template()
-        special = {
-            key: value.get("content") if isinstance(value, dict) else value
-            for key, value in self._config.items()
-            if key.endswith("_token") and isinstance(value, str | dict)
-        }
+        special = self._named_tokens
         try:
             return render(
                 template, messages=messages, add_generation_prompt=True, tools=None, documents=None, **special

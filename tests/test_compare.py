@@ -183,7 +183,7 @@ def test_matrices_are_ranked_by_their_effect_and_not_their_noise(tiny_checkpoint
     }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_text_as_people_save_it(tiny_export, tmp_path, encoding):
     (tmp_path / "text").write_bytes(TEXT.replace("\n", "\r\n").encode(encoding))
     found, clean = (compare(tiny_export, text=text, tokens=60) for text in (tmp_path / "text", TEXT))
@@ -192,7 +192,11 @@ def test_text_as_people_save_it(tiny_export, tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b"", "0 token"), (b"caf\xe9 au lait", "not valid utf-8"), (b"PK\3\4\0\0", "no text")],
+    [
+        (b"", "0 token"),
+        (b"caf\xe9 au lait", "utf-8 in line 1"),
+        ("text".encode("utf-32"), "save it as UTF-8"),
+    ],
 )
 def test_bad_text_is_refused(cli, tiny_export, tmp_path, content, words):
     (tmp_path / "notes.txt").write_bytes(content)

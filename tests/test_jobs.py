@@ -4,13 +4,15 @@ import fcntl
 import io
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from models import assert_refused
+from models import assert_refused, edit_json
 
 from catlass_ep import LLM
 
@@ -79,7 +81,7 @@ def test_bad_lines_are_named_and_the_rest_is_kept(cli, paged_export, tmp_path):
         b'{"prompt": "a", "top_p": 2}': "top_p is 2",
         b'{"prompt": "a", "stop": [1]}': "stop is [1]",
         b'{"messages": ["a"]}': "messages must be",
-        b'{"prompt": "caf\xe9"}': "no UTF-8",
+        b'{"prompt": "a", "max_tokens": 3}': "did you mean 'max_new_tokens'",
         b'{"prompt": "\\ud800"}': "not valid Unicode",
         b"[1, 2]": "must be a JSON string",
         b"[" * 100_000: "nested too deeply",
@@ -146,6 +148,46 @@ def test_an_output_that_is_not_this_jobs_is_left_alone(cli, paged_export, tiny_e
     assert_refused(cli(*command, output), "another prompt")
 
 
+def flip_last_weight(folder):
+    with (folder / "model.onnx.data").open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(b"\1")
+
+
+@pytest.mark.parametrize(
+    ("change", "arguments"),
+    [
+        (flip_last_weight, []),
+        (lambda folder: (folder / "chat_template.jinja").write_text("{{ messages[0].content }}"), []),
+        (lambda f: edit_json(f / "genai_config.json", lambda c: c["model"].update(eos_token_id=7)), []),
+        (lambda folder: None, ["-o", "compute=fp32"]),
+    ],
+)
+def test_a_job_does_not_resume_with_another_model(cli, paged_export, prompts, tmp_path, change, arguments):
+    folder = Path(shutil.copytree(paged_export, tmp_path / "model"))
+    os.truncate(folder / "model.onnx.data", 9 << 20)
+    command = ["--prompts", prompts, "-n", 2, "--output", tmp_path / "out.jsonl"]
+    assert cli("generate", folder, *command)[0] == 0
+    moved = folder.rename(tmp_path / "moved")
+    assert "0 lines are left" in cli("generate", moved, *command, "--threads", 1)[2]
+    change(moved)
+    assert_refused(cli("generate", moved, *command, *arguments), "another model")
+
+
+@pytest.mark.parametrize(("form", "added"), [("jsonl", '"more"'), ("txt", "more")])
+def test_results_of_format_1_resume(cli, tmp_path, form, added):
+    fixtures = Path(__file__).parent / "fixtures"
+    folder = Path(shutil.copytree(fixtures / "export_v1_paged", tmp_path / "model"))
+    shutil.copytree(fixtures / "batch_v1", folder, dirs_exist_ok=True)
+    prompts, output = folder / f"prompts.{form}", folder / f"answers_to_{form}.jsonl"
+    before = output.read_text()
+    prompts.write_text(prompts.read_text() + added)
+    command = ["generate", folder, "--prompts", prompts, "--output", output, "-n"]
+    assert "1 lines are left" in cli(*command, 4)[2]
+    assert output.read_text().startswith(before) and output.read_text().count("\n") == before.count("\n") + 1
+    assert_refused(cli(*command, 5), "another prompt, model or settings")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -179,14 +221,14 @@ def test_ray_finishes_a_job_with_the_same_answers(cli, paged_export, prompts, an
     ]
     prompts.write_text("\n".join(PROMPTS[:3]))
     cli(*command)
-    prompts.write_bytes("\n".join(PROMPTS).encode() + b"\n\xff")
+    prompts.write_bytes("\n".join(PROMPTS).encode() + b"\n" + b"a" * 800)
     result = subprocess.run(
         [sys.executable, "-m", "catlass_ep", *command, "--ray=local", "--threads=1"],
         capture_output=True,
         text=True,
         timeout=300,
     )
-    assert (result.returncode, result.stdout) == (2, "") and "line 13: it holds bytes" in result.stderr, (
+    assert (result.returncode, result.stdout) == (2, "") and "line 13: the prompt has" in result.stderr, (
         result.stderr
     )
     assert "on 127.0.0.1" in result.stderr

@@ -1,6 +1,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -92,13 +93,14 @@ def test_chat_template_runs_in_a_sandbox(folder):
 
 def test_streamed_text_never_splits_a_character(llm):
     text = "naïve 日本語 🙂!"
-    answer = Answer(llm._tokenizer.decode, [5], ())
+    answer = Answer(llm._tokenizer, [5], ())
     pieces = [answer.add(token) or answer.take() for token in llm._encode(text, False, None)]
     assert list(filter(None, pieces)) == list(text)
 
 
 def test_stop_string_may_span_pieces():
-    stopped, cut_short = Answer("".join, [], "END"), Answer("".join, [], "END")
+    pieces = SimpleNamespace(decode=lambda tokens, shown: "".join(tokens), special_tokens_in=lambda _: ())
+    stopped, cut_short = Answer(pieces, [], "END"), Answer(pieces, [], "END")
     steps = [(stopped.add(piece), stopped.take()) for piece in ["a E", "N", "x EN", "D b"]]
     assert steps == [(False, "a "), (False, ""), (False, "ENx "), (True, "")] and not stopped.take(last=True)
     assert not any(map(cut_short.add, ["a E", "N"])) and cut_short.take(last=True) == "a EN"
@@ -113,6 +115,15 @@ def test_stop_string_may_span_pieces():
         (lambda llm: llm.logits([1] * 701), "701 tokens.* 700"),
         (lambda llm: llm.generate("a", -1), "max_new_tokens is -1"),
         (lambda llm: llm.generate([[1, 2]]), "must be text"),
+        (lambda llm: llm.generate({"role": "user", "content": "Hi"}), "is a dict, but must be text"),
+        (lambda llm: llm.generate([{"role": "user", "content": "Hi"}]), "give a message's content"),
+        (lambda llm: llm.generate({"a", "b"}), "is a set"),
+        (lambda llm: llm.generate(None), "is a NoneType"),
+        (lambda llm: llm.generate("Hi", max_tokens=3), "did you mean 'max_new_tokens'"),
+        (lambda llm: llm.stream([1], max_tokens=3), "did you mean 'max_new_tokens'"),
+        (lambda llm: llm.generate("a", system=["b"]), "system is a list"),
+        (lambda llm: llm.generate("a", stop=5), "stop is 5"),
+        (lambda llm: llm.generate("a", temperature="1"), "temperature is '1'"),
         (lambda llm: llm.generate("a", temperature=-1), "temperature is -1"),
         (lambda llm: llm.generate("a", top_p=1.5), "top_p is 1.5"),
         (lambda llm: llm.generate("a\udcff"), "not valid Unicode"),

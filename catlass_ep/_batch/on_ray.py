@@ -1,4 +1,4 @@
-"""Spreads the lines over Ray Data actors, each with a model of its own."""
+"""Spreads the records over Ray Data actors, each with a model of its own."""
 
 import contextlib
 import json
@@ -9,7 +9,8 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
-from catlass_ep._batch.prompts import Line
+from catlass_ep._batch.identity import Identity
+from catlass_ep._batch.record import Record
 from catlass_ep._batch.worker import Job, Result, Worker
 from catlass_ep._errors import InputError
 from catlass_ep._progress import note
@@ -20,20 +21,20 @@ _CONNECT_SECONDS = 10
 
 
 class _Actor:
-    def __init__(self, job: Job, digest: str) -> None:
+    def __init__(self, job: Job, identity: Identity) -> None:
         self._failure = ""
         try:
             self._worker = Worker(job)
-            if self._worker.digest != digest:
+            if self._worker.identity != identity:
                 self._failure = f"its {job.model['folder_or_hub_id']} is another export than this machine's"
         except (InputError, OSError) as error:
             # Raised here, it would only make Ray start the actor again.
             self._failure = str(error)
 
     def __call__(self, block: Mapping[str, Any]) -> dict[str, list[str]]:
-        # Rows travel as JSON, so that Arrow need not hold ragged or damaged text.
-        lines = [Line(*fields) for row in block["item"] for fields in json.loads(row)]
-        results = [{"failure": self._failure}] if self._failure else self._worker.answer(lines)
+        # Rows travel as JSON, so that Arrow need not hold ragged fields.
+        records = [Record(*fields) for row in block["item"] for fields in json.loads(row)]
+        results = [{"failure": self._failure}] if self._failure else self._worker.answer(records)
         return {"item": [json.dumps(result) for result in results]}
 
 
@@ -72,27 +73,27 @@ def _cluster(address: str) -> Iterator[Any]:
 
 
 def answer_on_ray(
-    address: str, job: Job, digest: str, lines: Sequence[Line]
+    address: str, job: Job, identity: Identity, records: Sequence[Record]
 ) -> Generator[Result, None, None]:
     """Each actor takes the option ``threads`` of CPUs, or else as many as the smallest node has."""
     with _cluster(address or os.environ.get("RAY_ADDRESS") or "local") as ray:
         cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
         threads = int(job.model["options"].get("threads", min(filter(None, cpus), default=1)))
-        actors = min(sum(count // threads for count in cpus), len(lines))
+        actors = min(sum(count // threads for count in cpus), len(records))
         if not actors:
             raise InputError(
                 f"an actor needs {threads} CPUs, but Ray's largest node has {max(cpus, default=0)}"
             )
         hosts = sorted({node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]})
         note(f"Ray: up to {actors} actor(s) of {threads} thread(s) on {', '.join(hosts)}")
-        size = min(_BATCHES_IN_BLOCK * job.model["batch_size"], -(-len(lines) // actors))
+        size = min(_BATCHES_IN_BLOCK * job.model["batch_size"], -(-len(records) // actors))
         blocks = [
-            json.dumps(list(map(astuple, lines[first : first + size])))
-            for first in range(0, len(lines), size)
+            json.dumps(list(map(astuple, records[first : first + size])))
+            for first in range(0, len(records), size)
         ]
         answered = ray.data.from_items(blocks, override_num_blocks=len(blocks)).map_batches(
             _Actor,
-            fn_constructor_args=(replace(job, model={**job.model, "threads": threads}), digest),
+            fn_constructor_args=(replace(job, model={**job.model, "threads": threads}), identity),
             compute=ray.data.ActorPoolStrategy(size=min(actors, len(blocks))),
             num_cpus=threads,
             batch_size=None,

@@ -1,104 +1,63 @@
-"""Reads a file of prompts: one on each line, as text or as JSON."""
+"""Splits a file of prompts into records. It is plain text, JSON Lines, a JSON array or a table."""
 
-import difflib
-import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from catlass_ep._batch.record import Record
+from catlass_ep._batch.table import has_header, read_table
 from catlass_ep._errors import InputError
 from catlass_ep._files import read_text
 
 _MAX_BYTES = 1 << 30
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_NUMBER = ((int, float), "a number")
-_WHOLE = ((int,), "a whole number")
-_FIELDS: dict[str, tuple[tuple[type, ...], str]] = {
-    "id": ((str, int), "text or a whole number"),
-    "prompt": ((str,), "text"),
-    "messages": ((list,), "a list of objects with a role and a content"),
-    "system": ((str,), "text"),
-    "stop": ((str, list), "text or a list of texts"),
-    "max_new_tokens": _WHOLE,
-    "temperature": _NUMBER,
-    "top_k": _WHOLE,
-    "top_p": _NUMBER,
-    "seed": _WHOLE,
-}
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_SAMPLED_LINES = 20
 
 
-@dataclass(frozen=True)
-class Line:
-    number: int
-    text: str
-    is_json: bool
-
-    def key(self, job: str) -> str:
-        """Tells a result for this line, under these settings, from any other."""
-        return hashlib.sha256(json.dumps([job, self.text, self.is_json]).encode()).hexdigest()[:16]
-
-    def fields(self) -> dict[str, Any]:
-        if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in set(self.text)):
-            raise InputError("it holds bytes that are no UTF-8 text")
-        if not self.is_json:
-            return {"prompt": self.text}
-        try:
-            content = json.loads(self.text)
-        except json.JSONDecodeError as error:
-            raise InputError(f"it is not valid JSON: {error.msg} at column {error.colno}") from None
-        except (ValueError, RecursionError):
-            raise InputError("its JSON is nested too deeply, or has too long a number") from None
-        if not isinstance(content, str | dict):
-            raise InputError('it must be a JSON string, or an object such as {"prompt": "..."}')
-        return _checked({"prompt": content} if isinstance(content, str) else content)
+def read_records(path: Path) -> list[Record]:
+    # Files that were joined have a byte order mark where each began.
+    text = read_text(path, _MAX_BYTES).replace("\n\ufeff", "\n")
+    records = _split(path, text) if text.strip() else []
+    if not records:
+        raise InputError(f"{path} holds no prompt")
+    return records
 
 
-def _checked(content: Mapping[str, Any]) -> dict[str, Any]:
-    fields = {key: value for key, value in content.items() if value is not None}
-    for key, value in fields.items():
-        if key not in _FIELDS:
-            near = difflib.get_close_matches(key, _FIELDS, n=1)
-            hint = f"did you mean '{near[0]}'?" if near else f"the fields are {', '.join(_FIELDS)}"
-            raise InputError(f"it has a field {key[:40]!r}; {hint}")
-        # A table with gaps in a column writes its whole numbers as 3.0.
-        if _FIELDS[key][0][-1] is int and isinstance(value, float) and value.is_integer():
-            fields[key] = int(value)
-        elif type(value) not in _FIELDS[key][0]:
-            raise InputError(f"{key} is {json.dumps(value)[:40]}, but must be {_FIELDS[key][1]}")
-    if ("prompt" in fields) == ("messages" in fields):
-        raise InputError("it needs either prompt or messages")
-    if "messages" in fields:
-        turns = fields["messages"]
-        is_turn = [
-            isinstance(turn, dict) and all(isinstance(turn.get(key), str) for key in ("role", "content"))
-            for turn in turns
-        ]
-        if not turns or not all(is_turn) or "system" in fields:
-            raise InputError(f"messages must be {_FIELDS['messages'][1]}, the system's among them")
-    return fields
+def _split(path: Path, text: str) -> list[Record]:
+    suffix = path.suffix.lower()
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if suffix in _TABLE_SUFFIXES:
+        return read_table(path, text)
+    if (items := _document(path, text, lines[0][1].strip(), len(lines))) is not None:
+        return [Record(number, json.dumps(item), True) for number, item in enumerate(items, 1)]
+    sample = [line for _, line in lines[:_SAMPLED_LINES]]
+    is_json = suffix in _JSON_SUFFIXES or 2 * sum(map(_is_object, sample)) >= len(sample)
+    if not is_json and has_header(sample[0]):
+        return read_table(path, text)
+    return [Record(number, line, is_json) for number, line in lines]
 
 
-def _is_object(text: str) -> bool:
+def _document(path: Path, text: str, first_line: str, line_count: int) -> list[object] | None:
+    """The items of a file that is one JSON array, or one object over several lines. Otherwise None."""
+    if not first_line.startswith(("[", "{")):
+        return None
     try:
-        return text.lstrip().startswith("{") and isinstance(json.loads(text), dict)
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        opens_array = first_line.replace(" ", "").startswith(("[{", '["')) and not _is_json(first_line)
+        if first_line in ("[", "{") or (opens_array and path.suffix.lower() in _JSON_SUFFIXES):
+            raise InputError(f"{path} is not valid JSON: {error}") from None
+        return None
+    return content if isinstance(content, list) else [content] if line_count > 1 else None
+
+
+def _is_json(line: str) -> bool:
+    try:
+        json.loads(line)
     except (ValueError, RecursionError):
         return False
+    return True
 
 
-def read_lines(path: Path) -> list[Line]:
-    """Blank lines are skipped, but counted."""
-    # Files that were joined have a byte order mark where each began.
-    texts = (
-        text.removeprefix("\ufeff") for text in read_text(path, _MAX_BYTES, keep_damage=True).split("\n")
-    )
-    numbered = [(number, text) for number, text in enumerate(texts, 1) if text.strip()]
-    if not numbered:
-        raise InputError(f"{path} holds no prompt")
-    if numbered[0][1].strip() in ("[", "{") and path.suffix.lower() in _JSON_SUFFIXES:
-        raise InputError(f"{path} is one JSON document, but must have one prompt on each line (JSON Lines)")
-    is_json = path.suffix.lower() in _JSON_SUFFIXES or 2 * sum(
-        _is_object(text) for _, text in numbered[:20]
-    ) >= len(numbered[:20])
-    return [Line(number, text, is_json) for number, text in numbered]
+def _is_object(line: str) -> bool:
+    return line.lstrip().startswith("{") and _is_json(line)

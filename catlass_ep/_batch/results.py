@@ -22,8 +22,8 @@ def encoded(result: Mapping[str, Any]) -> bytes:
 
 
 class ResultFile:
-    def __init__(self, path: Path, keys: Mapping[int, str]) -> None:
-        """``keys`` are those that the results must have, by line."""
+    def __init__(self, path: Path, keys: Mapping[int, str], model: str) -> None:
+        """The results that it holds must have these ``keys``, by line, and be this ``model``'s."""
         check_writable(path)
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is no regular file; leave --output out to write to standard output")
@@ -31,7 +31,7 @@ class ResultFile:
         self.done: set[int] = set()
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._resume(keys)
+            self._resume(keys, model)
         except BaseException as error:
             self._file.close()
             if isinstance(error, BlockingIOError):
@@ -49,7 +49,7 @@ class ResultFile:
         self._file.flush()
         os.fsync(self._file.fileno())
 
-    def _resume(self, keys: Mapping[int, str]) -> None:
+    def _resume(self, keys: Mapping[int, str], model: str) -> None:
         self._file.seek(0)
         whole_bytes, row = 0, b"\n"
         for number, row in enumerate(self._file, 1):
@@ -71,6 +71,11 @@ class ResultFile:
                     raise InputError(
                         f"{self._path} answers line {line} for another prompt, model or settings; remove "
                         "that result, or choose another --output"
+                    )
+                if result.get("model", model) != model:
+                    raise InputError(
+                        f"{self._path} answers line {line} with another model, or under other provider "
+                        "options; use those again, or choose another --output"
                     )
                 self.done.add(line)
             whole_bytes += len(row)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from catlass_ep._batch.on_ray import answer_on_ray
-from catlass_ep._batch.prompts import read_lines
+from catlass_ep._batch.prompts import read_records
 from catlass_ep._batch.results import ResultFile, encoded
 from catlass_ep._batch.worker import Job, Worker
 from catlass_ep._progress import Meter, note
@@ -16,22 +16,23 @@ from catlass_ep._progress import Meter, note
 
 def run_job(job: Job, prompts: Path, output: Path | None, ray_address: str | None) -> int:
     """Returns the number of bad lines. Without ``output``, results go to stdout."""
-    lines = read_lines(prompts)
+    records = read_records(prompts)
     worker = Worker(job)
-    digest = worker.digest
+    identity = worker.identity
     if not worker.llm._decoder.is_paged:
         note("This export answers one prompt at a time; one made with --paged is several times as fast.")
     with contextlib.ExitStack() as stack:
         write = _print
         if output:
-            file = stack.enter_context(ResultFile(output, {line.number: line.key(digest) for line in lines}))
-            lines, write = [line for line in lines if line.number not in file.done], file.add
+            keys = {record.number: record.key(identity.settings) for record in records}
+            file = stack.enter_context(ResultFile(output, keys, identity.model))
+            records, write = [record for record in records if record.number not in file.done], file.add
             if file.done:
-                note(f"{output} has {len(file.done)} results already; {len(lines)} lines are left.")
+                note(f"{output} has {len(file.done)} results already; {len(records)} lines are left.")
         results = (
-            worker.answer(lines)
-            if ray_address is None or not lines
-            else answer_on_ray(ray_address, job, digest, lines)
+            worker.answer(records)
+            if ray_address is None or not records
+            else answer_on_ray(ray_address, job, identity, records)
         )
         # Under Ray this frees the model, which has served to check the job.
         del worker
@@ -46,10 +47,10 @@ def run_job(job: Job, prompts: Path, output: Path | None, ray_address: str | Non
                 else:
                     write(result)
                     tokens += len(result["token_ids"])
-                meter.advance(1 / len(lines))
+                meter.advance(1 / len(records))
     rate = tokens / (time.perf_counter() - start)
     note(
-        f"{len(lines) - bad} answers, {tokens} tokens at {rate:.1f} tokens/s"
+        f"{len(records) - bad} answers, {tokens} tokens at {rate:.1f} tokens/s"
         + f"; bad lines: {bad}" * bool(bad)
     )
     return bad

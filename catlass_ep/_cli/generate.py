@@ -29,7 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("-p", "--prompt", help="default: read it from standard input")
     source.add_argument(
-        "--prompts", type=Path, metavar="FILE", help="one on each line, as text or JSON; gives JSON Lines"
+        "--prompts",
+        type=Path,
+        metavar="FILE",
+        help="answer many prompts: plain lines, JSON Lines, a JSON array, or CSV with a column named prompt",
     )
     source.add_argument("--chat", action="store_true", help="answer each line of standard input as a turn")
     parser.add_argument("--system", help="a system message")

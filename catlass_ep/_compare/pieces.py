@@ -11,7 +11,7 @@ import onnx
 import onnxruntime as ort
 
 from catlass_ep._errors import InputError
-from catlass_ep._inlining import load_graph
+from catlass_ep._graph_files import load_graph
 from catlass_ep._session import NodeRecord, create_session, quiet_session_options
 from catlass_ep.custom_ops import DOMAIN
 
