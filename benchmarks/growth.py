@@ -12,11 +12,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx
 import prepare
 from safetensors.numpy import save_file
 
 import catlass_ep
 from catlass_ep._cli.shared import print_table
+from catlass_ep.export._checkpoints.opening import open_checkpoint
 
 SLACK = 1.5
 WIDTH = 256
@@ -56,7 +58,31 @@ def layers_job(layers: int, scratch: Path) -> Callable[[], object]:
     config |= {"num_hidden_layers": layers, "num_attention_heads": 4, "tie_word_embeddings": True}
     (scratch / "config.json").write_text(json.dumps({**config, "model_type": "llama"}))
     export = catlass_ep.export.export_llm
+    open_checkpoint(scratch)  # the first imports transformers
     return lambda: list(catlass_ep.LLM(export(scratch, scratch / "out", method="rtn")).stream([1], 16, True))
+
+
+def nodes_job(nodes: int, scratch: Path) -> Callable[[], object]:
+    """Opens a chain of products as quantize_dynamic writes them, which takes five nodes for each."""
+    make, graph = onnx.helper.make_node, onnx.GraphProto(name="chain")
+    random = np.random.default_rng(0)
+    for i in range(nodes // 5):
+        graph.node.extend(
+            [
+                make("DynamicQuantizeLinear", [f"x{i}"], [f"codes{i}", f"scale{i}", f"zero{i}"]),
+                make("MatMulInteger", [f"codes{i}", f"w{i}", f"zero{i}"], [f"whole{i}"]),
+                make("Cast", [f"whole{i}"], [f"floats{i}"], to=onnx.TensorProto.FLOAT),
+                make("Mul", [f"scale{i}", f"s{i}"], [f"scales{i}"]),
+                make("Mul", [f"floats{i}", f"scales{i}"], [f"x{i + 1}"]),
+            ]
+        )
+        constants = {f"w{i}": random.integers(-9, 9, (64, 64), np.int8), f"s{i}": np.array(0.1, np.float32)}
+        graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in constants.items())
+    for values, name in [(graph.input, "x0"), (graph.output, f"x{nodes // 5}")]:
+        values.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 64]))
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 21)], ir_version=11)
+    onnx.save(model, scratch / "model.onnx")
+    return lambda: catlass_ep.create_session(scratch / "model.onnx")
 
 
 # Each with its usual size, and the work that a size needs.
@@ -64,6 +90,7 @@ JOBS: dict[str, tuple[Callable[[int, Path], Callable[[], object]], int, Callable
     "prompt tokens": (prompt_job, 512, lambda n: n * FOR_TOKEN + n * n / 2 * FOR_PAIR),
     "prompts at once": (batch_job, 16, float),
     "layers": (layers_job, 32, float),
+    "nodes": (nodes_job, 500, float),
 }
 
 

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tarfile
-import tempfile
 from pathlib import Path
 
 import ml_dtypes
@@ -16,7 +15,7 @@ from safetensors.numpy import save_file
 
 import catlass_ep
 from catlass_ep._progress import note
-from catlass_ep.export._checkpoint import open_checkpoint
+from catlass_ep.export._checkpoints.opening import open_checkpoint
 
 SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -59,8 +58,7 @@ def checkpoint(model: str, work: Path) -> Path:
     # The exporter fetches files by name, which works where a mirror of the hub cannot list them.
     source = open_checkpoint(model)
     source.tensor_names()
-    with tempfile.TemporaryDirectory() as unused:
-        source.copy_tokenizer(Path(unused))
+    source.tokenizer()
     return Path(hf_hub_download(model, "config.json")).parent
 
 

@@ -17,11 +17,14 @@ def single_feeds(
     """All inputs but the cache, for a sequence that these tokens bring to the length ``end``."""
     if decoder.is_paged:
         return paged_feeds(decoder, [Span(tokens, end, range(pages_for(end)), wanted, planned)])
-    folder = decoder.folder
+    folder, width = decoder.folder, end
+    if decoder.is_long(planned) and not decoder.accepts(names.PLANNED_LENGTHS):
+        # genai's graph chooses its rotary table by the mask's width, and counts only the ones as tokens.
+        width = planned
     return decoder.only_accepted(
         {
             folder.ids_name: np.array([tokens], np.int64),
-            folder.mask_name: np.ones((1, end), np.int64),
+            folder.mask_name: np.ones((1, end), np.int64) if width == end else _padded(end, width),
             folder.positions_name: np.arange(end - len(tokens), end, dtype=np.int64)[None],
             names.LOGITS_START: np.array([-max(wanted, 1)], np.int64),
             names.PLANNED_LENGTHS: np.array([planned], np.int64),
@@ -29,9 +32,15 @@ def single_feeds(
     )
 
 
+def _padded(ones: int, width: int) -> Array:
+    return (np.arange(width) < ones).astype(np.int64)[None]
+
+
 def single_cache_size(decoder: Decoder, room: int) -> tuple[int, int]:
     """Pages, and the tokens in each."""
-    return (pages_for(room), PAGE_TOKENS) if decoder.is_paged else (1, room)
+    return (
+        (pages_for(room), PAGE_TOKENS) if decoder.is_paged else (1, max(room, decoder.folder.smallest_cache))
+    )
 
 
 class Context:

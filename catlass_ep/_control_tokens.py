@@ -71,7 +71,9 @@ class ControlTokens:
             if alias := self._aliases.get(token["content"]):
                 token.update(content=alias, normalized=False, single_word=False)
         tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
-        return tokenizer, {tokenizer.token_to_id(t["content"]): t["id"] for t in description["added_tokens"]}
+        real_ids = {token["content"]: token["id"] for token in description["added_tokens"]}
+        added = tokenizer.get_added_tokens_decoder()
+        return tokenizer, {id_: real_ids[token.content] for id_, token in added.items()}
 
     def _encode_aliased(self, text: str) -> list[int]:
         tokenizer, real_ids = self._aliased

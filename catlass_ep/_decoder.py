@@ -14,7 +14,7 @@ from catlass_ep import _graph_names as names
 from catlass_ep._arrays import Array
 from catlass_ep._errors import InputError, plain_ort_errors
 from catlass_ep._interruptible import run_interruptibly
-from catlass_ep._model_folder import ModelFolder
+from catlass_ep._model_folder import ModelFolder, is_our_export
 from catlass_ep._session import Options, create_session, quiet_session_options
 
 Logits = npt.NDArray[np.float32]
@@ -35,15 +35,19 @@ def open_decoder_session(folder: ModelFolder, options: Options) -> ort.Inference
     # The mask grows with every step, and onnxruntime would keep a memory pattern for each length.
     sess_options.enable_mem_pattern = False
     # Our threads are faster, unless the CPU provider has much to do: its own must then sleep between nodes.
-    pool = "own" if _is_our_export(folder) and "cpu_ep" not in options.values() else "onnxruntime"
+    pool = "own" if is_our_export(folder.model) and "cpu_ep" not in options.values() else "onnxruntime"
     return create_session(folder.model, {"pool": pool, **options}, sess_options)
 
 
-def _is_our_export(folder: ModelFolder) -> bool:
-    """The producer's name comes right after the version."""
-    with contextlib.suppress(OSError), folder.model.open("rb") as file:
-        return b"catlass_ep" in file.read(16)
-    return False
+def _long_after(folder: ModelFolder, session: ort.InferenceSession) -> int | None:
+    """The length past which a model with the rotary scaling ``longrope`` takes other frequencies."""
+    if is_our_export(folder.model):
+        stored = session.get_modelmeta().custom_metadata_map.get(names.LONG_AFTER, "")
+        return int(stored) if stored.isdecimal() else None
+    # Imported here, since it loads onnx.
+    from catlass_ep._genai_graph import rotary_switch
+
+    return rotary_switch(folder.model)
 
 
 class Decoder:
@@ -60,12 +64,11 @@ class Decoder:
             1:2
         ] != [1]
         self.bytes_for_token = sum(map(math.prod, self.cache_shapes(1, 1))) * self.cache_type.itemsize
-        long_after = session.get_modelmeta().custom_metadata_map.get(names.LONG_AFTER, "")
-        self._long_after = int(long_after) if long_after.isdecimal() else math.inf
+        self.long_after = _long_after(folder, session)
 
     def is_long(self, length: int) -> bool:
         """When this changes, every position takes other rotary frequencies, so the cache is out of date."""
-        return length > self._long_after
+        return self.long_after is not None and length > self.long_after
 
     def cache_shapes(self, pages: int, tokens: int) -> list[tuple[int, ...]]:
         """A contiguous cache is like one page for each sequence."""
@@ -77,6 +80,9 @@ class Decoder:
             ]
         last = declared[0][-1] if self.cache_type == np.int8 else self.folder.head_size
         return [(pages, self.folder.kv_heads, tokens, last)] * len(declared)
+
+    def accepts(self, name: str) -> bool:
+        return name in self._accepted
 
     def only_accepted(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         return {name: array for name, array in feeds.items() if name in self._accepted}

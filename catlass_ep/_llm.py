@@ -15,7 +15,7 @@ from catlass_ep._machine import memory_bytes
 from catlass_ep._model_folder import open_folder
 from catlass_ep._pool import PAGE_TOKENS, pages_for
 from catlass_ep._request import Request
-from catlass_ep._sampling import Sampler
+from catlass_ep._sampling import Sampler, largest_logits
 from catlass_ep._scheduler import Scheduler
 from catlass_ep._session import Options, checked_options
 from catlass_ep._tokenizer import Tokenizer
@@ -130,7 +130,9 @@ class LLM:
     def logits(self, token_ids: Sequence[int]) -> Logits:
         """The logits after each token: float32 [len(token_ids), vocabulary]."""
         tokens = self._checked(token_ids)
-        return Context(self._decoder, len(tokens)).all_logits(tokens)
+        logits = Context(self._decoder, len(tokens)).all_logits(tokens)
+        largest_logits(logits)
+        return logits
 
     @functools.cached_property
     def _tokenizer(self) -> Tokenizer:

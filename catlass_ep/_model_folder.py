@@ -1,16 +1,19 @@
 """Finds a decoder's folder and reads its genai_config.json."""
 
+import contextlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from catlass_ep._errors import InputError
 from catlass_ep._files import Fields, inside, read_json
-from catlass_ep._hub import is_hub_id
 from catlass_ep._progress import note
-from catlass_ep._version import FORMAT_VERSION
 
 MOST_LAYERS = 4096
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# Raised whenever the exporter mends a fault, so that a model in the cache is exported again.
+_CACHE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class ModelFolder:
     vocabulary: int
     kv_heads: int
     head_size: int
+    smallest_cache: int  # in tokens; genai's sliding layers need room for their whole window
     stop_ids: frozenset[int]
     ids_name: str
     mask_name: str
@@ -32,6 +36,24 @@ class ModelFolder:
 def cache_dir() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "catlass_ep"
     return Path(os.environ.get("CATLASS_EP_CACHE") or default)
+
+
+def is_hub_id(source: str | os.PathLike[str]) -> bool:
+    """False for a folder that exists. Fails for anything that is neither."""
+    if os.path.isdir(source):
+        return False
+    if os.path.exists(source):
+        raise InputError(f"{source} is a file, but a model's folder is needed")
+    if not isinstance(source, str) or not _HUB_ID.fullmatch(source):
+        raise InputError(f"there is no folder '{source}', and that is no hub id such as owner/name")
+    return True
+
+
+def is_our_export(model: Path) -> bool:
+    """In an ONNX file, the producer's name comes right after the version."""
+    with contextlib.suppress(OSError), model.open("rb") as file:
+        return b"catlass_ep" in file.read(16)
+    return False
 
 
 def open_folder(source: str | os.PathLike[str], paged: bool = False) -> ModelFolder:
@@ -58,6 +80,7 @@ def open_folder(source: str | os.PathLike[str], paged: bool = False) -> ModelFol
         vocabulary=model.count("vocab_size"),
         kv_heads=decoder.count("num_key_value_heads"),
         head_size=decoder.count("head_size"),
+        smallest_cache=decoder.section("sliding_window").count("window_size", 0, lowest=0),
         stop_ids=frozenset(model.token_ids("eos_token_id")),
         ids_name=inputs.get("input_ids", str, "input_ids"),
         mask_name=inputs.get("attention_mask", str, "attention_mask"),
@@ -72,7 +95,7 @@ def open_folder(source: str | os.PathLike[str], paged: bool = False) -> ModelFol
 
 
 def _cached_export(hub_id: str, paged: bool) -> Path:
-    path = cache_dir() / f"{hub_id.replace('/', '--')}--w4a8-rtn{'-paged' * paged}-v{FORMAT_VERSION}"
+    path = cache_dir() / f"{hub_id.replace('/', '--')}--w4a8-rtn{'-paged' * paged}-v{_CACHE_VERSION}"
     if not (path / "model.onnx").is_file():
         from catlass_ep.export import export_llm
 

@@ -1,13 +1,14 @@
 """Picks the next token."""
 
 import math
-from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 
 from catlass_ep._errors import InputError, check_count
+
+_NUMBER = (int, float, np.number)
 
 
 class Sampler:
@@ -18,9 +19,9 @@ class Sampler:
     ) -> None:
         if temperature is None:
             temperature = 0.0 if top_k is None and top_p is None else 1.0
-        if not isinstance(temperature, Real) or not 0 <= temperature < math.inf:
+        if not isinstance(temperature, _NUMBER) or not 0 <= temperature < math.inf:
             raise InputError(f"temperature is {temperature!r}, but must be 0 (greedy) or a positive number")
-        if top_p is not None and not (isinstance(top_p, Real) and 0 < top_p <= 1):
+        if top_p is not None and not (isinstance(top_p, _NUMBER) and 0 < top_p <= 1):
             raise InputError(f"top_p is {top_p!r}, but must be above 0 and at most 1")
         self._temperature = temperature
         self._top_k = None if top_k is None else check_count("top_k", top_k)
@@ -46,12 +47,17 @@ class Sampler:
         return int(ids[np.searchsorted(totals, self._random.random() * totals[-1], side="right")])
 
 
-def draw(logits: npt.NDArray[Any], random: np.random.Generator) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
-    """One token for each row at temperature 1, and the probabilities."""
-    largest = logits.max(axis=-1, keepdims=True)
+def largest_logits(logits: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """Of each row, as a column. It fails if one is not finite."""
+    largest: npt.NDArray[Any] = logits.max(axis=-1, keepdims=True)
     if not np.isfinite(largest).all():
         _refuse(largest[~np.isfinite(largest)][0])
-    weights = logits - largest
+    return largest
+
+
+def draw(logits: npt.NDArray[Any], random: np.random.Generator) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """One token for each row at temperature 1, and the probabilities."""
+    weights = logits - largest_logits(logits)
     # The floor keeps out subnormal numbers, which are slow.
     np.exp(np.maximum(weights, -40, out=weights), out=weights)
     totals = weights.reshape(-1, weights.shape[-1]).cumsum(axis=-1)
@@ -61,4 +67,7 @@ def draw(logits: npt.NDArray[Any], random: np.random.Generator) -> tuple[npt.NDA
 
 
 def _refuse(logit: float) -> NoReturn:
-    raise InputError(f"the model gave a logit of {logit}; its weights or its fp16 cache overflow")
+    raise InputError(
+        f"the model gave a logit of {logit}; either a weight is not finite, or a key or value is too large "
+        "for an fp16 cache, which exporting with --kv-cache fp32 mends"
+    )

@@ -57,7 +57,7 @@ class NodeRecord:
     operations: int
     bytes_read: int
     lanes: int
-    items: int
+    evenness: float
     rows: int
     error: float | None
 
@@ -115,6 +115,9 @@ def open_session(
     checked_options({"threads": threads})
     if not sess_options.intra_op_num_threads:
         sess_options.intra_op_num_threads = int(threads)
+    if sess_options.optimized_model_filepath:
+        # onnxruntime cannot save a graph in which a plugin has fused nodes.
+        provider_options["fuse"] = "0"
     if provider_options.get("pool") == "own":
         sess_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     rules = _all_options(provider_options, sess_options)

@@ -19,7 +19,7 @@ TOKENIZER_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
-_MAX_TOKENIZER_BYTES = 256 << 20
+MAX_TOKENIZER_BYTES = 256 << 20
 _MAX_TEMPLATE_BYTES = 1 << 20
 
 
@@ -30,7 +30,7 @@ class Tokenizer:
         path = folder / "tokenizer.json"
         if not path.is_file():
             raise InputError(f"{folder} has no tokenizer.json, so it takes token ids but not text")
-        description = read_text(path, _MAX_TOKENIZER_BYTES)
+        description = read_text(path, MAX_TOKENIZER_BYTES)
         try:
             self._tokenizer = tokenizers.Tokenizer.from_str(description)
         except Exception as error:  # the library raises nothing narrower

@@ -11,6 +11,7 @@ from catlass_ep._graph_names import LONG_AFTER
 from catlass_ep.custom_ops import expert_linear, head_norm, quant_embedding, rms_norm, route_tokens
 from catlass_ep.custom_ops._definition import IR_VERSION, Array
 from catlass_ep.custom_ops._kv_cache import stored_size
+from catlass_ep.export._balance import balance
 from catlass_ep.export._families.description import DecoderConfig
 from catlass_ep.export._graph import GraphBuilder, dims_of
 from catlass_ep.export._interfaces import CACHE_TYPES, Contiguous, Paged
@@ -30,12 +31,12 @@ class DecoderBuilder:
 
     def build(self) -> ir.Model:
         builder, config, root = self._builder, self._config, self._tensors.root
-        table = self._tensors.matrix(root + self._names.embedding, config.vocabulary, config.hidden)
+        table = self._tensors.matrix(self._tensors.embedding, config.vocabulary, config.hidden)
         x = self._embedding(table)
         for index in range(len(config.layers)):
             layer = f"{root}{self._names.layers}.{index}"
             x = self._mlp(index, layer, self._attention(index, layer, x))
-        head = table if config.tied else self._tensors.matrix(self._tensors.head, table.rows, table.k)
+        head = self._tensors.matrix(self._tensors.head, table.rows, table.k)
         logits = builder.linear(
             "lm_head", self._norm(root + self._names.final_norm, x, config.logits_scale), [head]
         )
@@ -47,12 +48,12 @@ class DecoderBuilder:
         logits.name, logits.shape = "logits", ir.Shape([*self._interface.logits_dims, config.vocabulary])
         builder.graph.outputs.insert(0, logits)
         builder.graph.inputs.extend(self._interface.optional_inputs)
-        self._tensors.check_all_used(table)
-        long_after = max(layer.rotary.long_after if layer.rotary else 0 for layer in config.layers)
+        self._tensors.check_all_used()
+        balance(builder.graph)
         return ir.Model(
             builder.graph,
             ir_version=IR_VERSION,
-            metadata_props={LONG_AFTER: str(long_after)} if long_after else None,
+            metadata_props={LONG_AFTER: str(config.long_after)} if config.long_after else None,
         )
 
     def _embedding(self, table: Matrix) -> ir.Value:
@@ -61,7 +62,12 @@ class DecoderBuilder:
             raise InputError(
                 f"'{table.name}' was quantized in activation order, which an embedding cannot take"
             )
-        x = builder.ours(quant_embedding, table.name, ids=self._interface.ids, **builder.weights(table))[0]
+        x = builder.ours(
+            quant_embedding,
+            self._tensors.root + self._names.embedding,
+            ids=self._interface.ids,
+            **builder.weights(table),
+        )[0]
         if (scale := config.embedding_scale / config.residual_scale) != 1:
             x = builder.stock("Mul", f"{table.name}.scaled", x, scale)
         if self._names.positions:

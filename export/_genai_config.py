@@ -3,11 +3,14 @@
 from typing import Any
 
 from catlass_ep._files import Fields
-from catlass_ep.export._checkpoint import Checkpoint
+from catlass_ep.export._checkpoints.base import Checkpoint
 from catlass_ep.export._families.description import DecoderConfig
 
+# genai computes its cache again for longrope, but only at this length and for this type of model.
+_PHI3_LONG_AFTER = 4096
 
-def genai_config(checkpoint: Checkpoint, config: DecoderConfig) -> dict[str, Any]:
+
+def genai_config(checkpoint: Checkpoint, config: DecoderConfig, tokenizer: Any) -> dict[str, Any]:
     def token_ids(key: str) -> list[int]:
         generation = Fields(f"the generation config of {checkpoint.name}", checkpoint.generation_config)
         return generation.token_ids(key) or Fields(
@@ -15,6 +18,9 @@ def genai_config(checkpoint: Checkpoint, config: DecoderConfig) -> dict[str, Any
         ).token_ids(key)
 
     eos, bos = token_ids("eos_token_id"), token_ids("bos_token_id")
+    # A tuned model often ends its turns with a token that only its tokenizer names.
+    if (end := getattr(tokenizer, "eos_token_id", None)) is not None and end < config.vocabulary:
+        eos = list(dict.fromkeys([*eos, end]))
     special: dict[str, Any] = {"pad_token_id": (token_ids("pad_token_id") or eos or [0])[0]}
     if bos:
         special["bos_token_id"] = bos[0]
@@ -42,7 +48,7 @@ def genai_config(checkpoint: Checkpoint, config: DecoderConfig) -> dict[str, Any
     }
     return {
         "model": {
-            "type": "llama",
+            "type": "phi3" if config.long_after == _PHI3_LONG_AFTER else "llama",
             "vocab_size": config.vocabulary,
             "context_length": config.context,
             **special,

@@ -1,6 +1,7 @@
 """A decoder graph's inputs and outputs: padded batches on a contiguous cache, or ragged ones on pages."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,10 @@ class Interface(ABC):
     @abstractmethod
     def _lengths(self, name: str) -> ir.Value: ...
 
+    def _checked_length(self, name: str, lengths: ir.Value, planned: ir.Value, long_after: int) -> ir.Value:
+        """``lengths``. The run may fail if a sequence turns long over a cache that it made while short."""
+        return lengths
+
     def past(self, layer: int, kind: str, dims: list[int | str]) -> ir.Value:
         return self._builder.input(f"past_key_values.{layer}.{kind}", self.cache_type, *dims)
 
@@ -76,7 +81,8 @@ class Interface(ABC):
             return short
         planned = self._optional(names.PLANNED_LENGTHS, [0])
         planned.shape = ir.Shape(["planned_sequences"])
-        lengths = builder.stock("Max", f"{name}.planned", self._lengths(name), planned)
+        own = self._checked_length(name, self._lengths(name), planned, rotary.long_after)
+        lengths = builder.stock("Max", f"{name}.planned", own, planned)
         column = builder.stock("Unsqueeze", f"{name}.column", lengths, [1], dims=["batch_size", 1])
         is_long = builder.stock(
             "Greater", f"{name}.is_long", column, [rotary.long_after], dtype=ir.DataType.BOOL
@@ -106,24 +112,65 @@ class Contiguous(Interface):
         return ["batch_size", heads, "past_sequence_length", size]
 
     def _from(self, name: str, x: ir.Value, start: ir.Value, length: str) -> ir.Value:
+        """The end of the last axis."""
         bounds = [
             self._builder.constant("slice_end", [np.iinfo(np.int64).max]),
-            self._builder.constant("slice_axis", [1]),
+            self._builder.constant("slice_axis", [-1]),
         ]
-        return self._builder.stock(
-            "Slice", name, x, start, *bounds, dims=["batch_size", length, *dims_of(x)[2:]]
-        )
+        return self._builder.stock("Slice", name, x, start, *bounds, dims=[*dims_of(x)[:-1], length])
+
+    @cached_property
+    def _count(self) -> ir.Value:
+        return self._builder.stock("Shape", "new.count", self.ids, dims=[1], start=1)
+
+    @cached_property
+    def _new_start(self) -> ir.Value:
+        return self._builder.stock("Neg", "new.start", self._count)
+
+    @cached_property
+    def _new_mask(self) -> ir.Value:
+        return self._from("new.mask", self._mask, self._new_start, "sequence_length")
 
     def positions(self) -> ir.Value:
         stock = self._builder.stock
         before = stock("CumSum", "positions.before", self._mask, np.array(1), exclusive=1)
         # Padding takes position 0, since on the right it could pass the last one.
         real = stock("Mul", "positions.real", before, self._mask)
-        count = stock("Shape", "positions.count", self.ids, dims=[1], start=1)
-        return self._from("positions", real, stock("Neg", "positions.start", count), "sequence_length")
+        return self._from("positions", real, self._new_start, "sequence_length")
+
+    @cached_property
+    def _wanted_places(self) -> ir.Value:
+        """Padding on the right stands for the last real token, whose logits onnxruntime-genai expects."""
+        stock, start = self._builder.stock, self._optional(names.LOGITS_START, [-1])
+        count = stock("Squeeze", "wanted.count", self._count, dims=[])
+        every = stock("Range", "wanted.every", np.array(0), count, np.array(1), dims=["sequence_length"])
+        asked = self._from("wanted.asked", every, start, "logits_length")
+        last = stock(
+            "ArgMax", "wanted.last", self._new_mask, dims=["batch_size", 1], axis=1, select_last_index=1
+        )
+        real = stock("Min", "wanted.real", asked, last, dims=["batch_size", "logits_length"])
+        return stock("Unsqueeze", "wanted.places", real, [2], dims=[*dims_of(real), 1])
 
     def wanted(self, name: str, x: ir.Value) -> ir.Value:
-        return self._from(name, x, self._optional(names.LOGITS_START, [-1]), "logits_length")
+        dims = ["batch_size", "logits_length", *dims_of(x)[2:]]
+        return self._builder.stock("GatherND", name, x, self._wanted_places, dims=dims, batch_dims=1)
+
+    def _checked_length(self, name: str, lengths: ir.Value, planned: ir.Value, long_after: int) -> ir.Value:
+        """A graph can fail only by an index, so the node's name is the message."""
+        stock, flags = self._builder.stock, ir.DataType.BOOL
+        new = stock("ReduceSum", f"{name}.new", self._new_mask, [1], dims=["batch_size"], keepdims=0)
+        past = stock("Sub", f"{name}.past", lengths, new)
+        has_past = stock("Greater", f"{name}.has_past", past, [0], dtype=flags)
+        known = stock("Max", f"{name}.known", past, planned)
+        was_short = stock("LessOrEqual", f"{name}.was_short", known, [long_after], dtype=flags)
+        grows_long = stock("Greater", f"{name}.grows_long", lengths, [long_after], dtype=flags)
+        is_stale = stock(
+            "And", f"{name}.is_stale", stock("And", f"{name}.was", has_past, was_short), grows_long
+        )
+        index = stock("Cast", f"{name}.stale", is_stale, dtype=_INT64, to=int(_INT64))
+        message = f"past {long_after} tokens, run the whole sequence again on an empty cache"
+        zeros = stock("Gather", message, [0], index, dims=["batch_size"])
+        return stock("Add", f"{name}.checked", lengths, zeros)
 
     def _lengths(self, name: str) -> ir.Value:
         return self._builder.stock(

@@ -17,7 +17,9 @@ from catlass_ep.export._calibrated.budget import spare_bytes
 from catlass_ep.export._calibrated.quantizer import CalibratedQuantizer
 from catlass_ep.export._calibrated.shelf import Shelf
 from catlass_ep.export._calibrated.text import read_tokens, sample_tokens
-from catlass_ep.export._checkpoint import TOKENIZER_FILES, Checkpoint, open_checkpoint
+from catlass_ep.export._checkpoints.base import Checkpoint
+from catlass_ep.export._checkpoints.opening import open_checkpoint
+from catlass_ep.export._checkpoints.resolving import declared_fields, tokenizer_files
 from catlass_ep.export._decoder import DecoderBuilder
 from catlass_ep.export._families.catalog import read_config
 from catlass_ep.export._genai_config import genai_config
@@ -25,6 +27,7 @@ from catlass_ep.export._graph import GraphBuilder
 from catlass_ep.export._grids import Integers
 from catlass_ep.export._interfaces import CACHE_TYPES, example_feeds
 from catlass_ep.export._latent import quantize_projections
+from catlass_ep.export._ownership import earlier_files, write_recorded
 from catlass_ep.export._quantize import METHODS, Scheme, scheme_of
 from catlass_ep.export._repack import Repacker
 from catlass_ep.export._staging import staged
@@ -49,6 +52,7 @@ def export_llm(
     size: float | None = None,
     calibration: str | os.PathLike[str] | None = None,
     verify_options: Mapping[str, Any] | None = None,
+    tokenizer: Any = None,
 ) -> Path:
     """Exports a language model to ``out_dir``, and returns that folder.
 
@@ -61,6 +65,8 @@ def export_llm(
     ``method="gptq"`` calibrates on the text file ``calibration``, or on text that the model writes, and gives
     the most sensitive matrices 8 bits while the weights fit in ``size`` MB. ``rtn`` just rounds, in seconds.
 
+    ``tokenizer``, one of transformers, is exported in place of the model's own.
+
     ``verify_options`` are those of ``set_verify_options``. If the export fails or is interrupted, the folder
     stays as it was.
     """
@@ -69,24 +75,23 @@ def export_llm(
     _check_calibration_arguments(calibrated, quant, size, calibration)
     verifier = Verifier(verify_options)
     kv_cache = check_choice("kv_cache", kv_cache or ("fp16" if scheme else "fp32"), CACHE_TYPES)
-    source = _Source(open_checkpoint(folder_or_hub_id_or_model), kv_cache)
+    source = _Source(open_checkpoint(folder_or_hub_id_or_model), kv_cache, tokenizer)
     checkpoint, config = source.checkpoint, source.config
-    if table == "rows" and not config.tied:
+    if table == "rows" and not source.is_tied:
         raise InputError(f"table is 'rows', but {checkpoint.name} has no tied embedding")
     if source.repacker:
         _check_repackable(source.repacker, checkpoint.name, quant, size, calibration)
         scheme, calibrated = scheme and scheme.widened(), False
     folder = Path(out_dir)
-    # Tokenizer files go only with an earlier export; beside anything else they are the user's own.
-    outdated = TOKENIZER_FILES if (folder / "genai_config.json").exists() else ()
-    checkpoint.tensor_names()
+    files = {} if source.tokenizer is None else tokenizer_files(source.tokenizer)
+    outdated = partial(earlier_files, folder, files, checkpoint.has_copy)
     with (
         staged(folder, "model.onnx", outdated) as work,
         tempfile.TemporaryDirectory(dir=work) as scratch,
         ModelStore(work / "model.onnx") as store,
     ):
         model = source.build(store, paged, scheme.compute if scheme else "fp32")
-        checkpoint.copy_tokenizer(work)
+        write_recorded(work, files)
         source.write_config(work)
         passes = []
         if scheme and calibrated:
@@ -98,7 +103,7 @@ def export_llm(
                     start = source.settings["model"].get("bos_token_id")
                     tokens = sample_tokens(source.write_draft(Path(scratch)), config, start, meter)
                 else:
-                    tokens = read_tokens(calibration, work, config)
+                    tokens = read_tokens(calibration, work if files else folder, config)
                 quantizer.calibrate(tokens, spare, meter)
             quantize = partial(quantize_weights, store=store, scheme=scheme, prepared=quantizer.weight)
             passes = [Pass("smooth", quantizer.smooth), Pass("quantize", quantize, _CALIBRATED_SLACK)]
@@ -119,24 +124,29 @@ def export_llm(
 
 
 class _Source:
-    """Refuses an unsupported model from its config alone."""
+    """Refuses an unsupported model from its config alone, before its weights are fetched."""
 
-    def __init__(self, checkpoint: Checkpoint, kv_cache: str) -> None:
+    def __init__(self, checkpoint: Checkpoint, kv_cache: str, tokenizer: Any = None) -> None:
         self.checkpoint, self._kv_cache = checkpoint, kv_cache
-        self.config, self.unknown_fields = read_config(checkpoint.name, checkpoint.config)
-        self.repacker = Repacker(checkpoint) if checkpoint.config.get("quantization_config") else None
-        self.settings = genai_config(checkpoint, self.config)
+        self.config, unread = read_config(checkpoint.name, checkpoint.config)
+        declared = declared_fields(checkpoint.config.get("text_config") or checkpoint.config)
+        self.unknown_fields = [key for key in unread if key not in declared]
         if self.config.latent and kv_cache == "int8":
             raise InputError(
                 f"kv_cache is int8, but the latent cache of {checkpoint.name} needs fp16 or fp32"
             )
+        self.tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
+        self.settings = genai_config(checkpoint, self.config, self.tokenizer)
+        quantization = checkpoint.quantization()
+        self.repacker = Repacker(checkpoint, quantization) if quantization else None
+        self._tensors = Tensors(checkpoint, self.config, self.repacker)
+        self.is_tied = self._tensors.head == self._tensors.embedding
 
     def build(self, store: ModelStore, paged: bool, compute: str) -> ir.Model:
-        tensors = Tensors(self.checkpoint, self.config, self.repacker)
         # Mla reads only pages.
         paged = paged or self.config.latent is not None
         return DecoderBuilder(
-            GraphBuilder(store, compute), tensors, self.config, self._kv_cache, paged
+            GraphBuilder(store, compute), self._tensors, self.config, self._kv_cache, paged
         ).build()
 
     def write_config(self, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Moves the codes and scales of a quantized checkpoint into our layout. No weight changes its value."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from catlass_ep._errors import InputError
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._weights import Weight, pack, split_blocks, unpack
-from catlass_ep.export._checkpoint import Checkpoint
+from catlass_ep.export._checkpoints.base import Checkpoint
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._grids import BLOCK_SIZE
 from catlass_ep.export._matrices import Layout, Matrix
@@ -22,6 +23,7 @@ _COMPRESSED_FORMATS = (
 # Where each of eight columns lies in a word of AWQ.
 _AWQ_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]
 _BITS = (2, 3, 4, 8)
+_GPTQ_OFFSETS = {2: [0x55555555], 3: [0x24924924, 0x92492492, 0x49249249], 4: [0x11111111], 8: [0x01010101]}
 # Activations and the cache are quantized as they come, so their stored scales are not needed.
 ACTIVATION_TENSORS = r"\.(input|output|[qkv]|kv)_(scale|zero_point)$"
 
@@ -48,19 +50,18 @@ def _fields(words: Array, bits: int, count: int) -> Array:
 
 
 class Repacker:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
-        config = ConfigFields(f"the config of {checkpoint.name}", checkpoint.config).get(
-            "quantization_config", dict
-        )
+    def __init__(self, checkpoint: Checkpoint, settings: Any) -> None:
+        self._checkpoint, key = checkpoint, "quantization_config"
+        config = ConfigFields(f"the config of {checkpoint.name}", {key: settings}).get(key, dict)
         fields = ConfigFields(f"the quantization_config of {checkpoint.name}", config)
         self.method = fields.choice("quant_method", ("gptq", "awq", "compressed-tensors", "fp8"), "")
-        self._zero_offset = 0
+        self._has_lowered_zeros = False
         if self.method == "gptq":
             form = fields.choice("checkpoint_format", ("gptq", "gptq_v2"), fields.get("format", str, "gptq"))
             fields.require({"is_marlin_format": False, "rotation": None, "adapter": None})
-            # The first format stores each zero point less one.
-            self._zero_offset = int(form == "gptq")
+            self._has_lowered_zeros = form == "gptq"
+            writers = str(fields.section("meta").get("quantizer", object, ""))
+            self._lowered_3_bit_words = re.search(r"gptqmodel:[0-6]\.", writers.lower()) is not None
         elif self.method == "awq":
             version = fields.get("version", str, fields.get("format", str, "gemm")).lower()
             ConfigFields(fields.where, {"version": version}).require({"version": "gemm"})
@@ -111,10 +112,24 @@ class Repacker:
         scales = source.reader("scales", _FLOATS, groups, rows)
 
         def read() -> _Parts:
-            zero_points = (_fields(zeros(), bits, rows) + self._zero_offset) & ((1 << bits) - 1)
-            return _fields(codes().T, bits, k), scales().T, zero_points.T
+            return _fields(codes().T, bits, k), scales().T, self._gptq_zeros(zeros(), bits, rows).T
 
         return source.matrix(read, bits, groups, "g_idx" * has_order)
+
+    def _gptq_zeros(self, words: Array, bits: int, count: int) -> Array:
+        """The first format stores each zero point less one.
+
+        GPTQModel subtracts on whole words, so a zero point of 0 borrows from its neighbour. At 3 bits it did
+        so before version 7, with other offsets than ones, and has subtracted field by field since.
+        """
+        if not self._has_lowered_zeros:
+            return _fields(words, bits, count)
+        offsets = np.resize(np.array(_GPTQ_OFFSETS[bits], np.uint32), words.shape[1])
+        by_word = _fields(words.view(np.uint32) + offsets, bits, count)
+        # A symmetric checkpoint shows how it was written, even if its config does not.
+        if bits != 3 or self._lowered_3_bit_words or (by_word == 4).all():
+            return by_word
+        return np.asarray((_fields(words, bits, count) + 1) & 7)
 
     def _awq(self, source: "_Source") -> Matrix:
         rows, groups = source.rows, source.shape("scales", 2)[0]

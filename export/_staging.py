@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from catlass_ep._errors import InputError
@@ -18,11 +18,12 @@ _PLAN = "plan.json"
 
 
 @contextlib.contextmanager
-def staged(folder: Path, main_file: str, outdated: Sequence[str] = ()) -> Iterator[Path]:
+def staged(folder: Path, main_file: str, outdated: Callable[[], Sequence[str]] = list) -> Iterator[Path]:
     """Yields an empty folder, and on success moves its files into ``folder``.
 
-    Files named in ``outdated`` are removed along with the replaced ones; others are left alone. The old
-    main file leaves first and the new one arrives last, so a mixture of two models can never be opened.
+    Files that ``outdated`` names are removed along with the replaced ones; others are left alone. It is
+    asked before the work and after it, and may refuse the folder. The old main file leaves first and the
+    new one arrives last, so a mixture of two models can never be opened.
     """
     existed = folder.exists()
     try:
@@ -35,11 +36,12 @@ def staged(folder: Path, main_file: str, outdated: Sequence[str] = ()) -> Iterat
         fcntl.flock(lock, fcntl.LOCK_EX)
         for abandoned in folder.glob(f"{_PREFIX}*"):
             _discard(abandoned, folder)
+        outdated()
         work = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
         try:
             (work / "new").mkdir()
             yield work / "new"
-            _publish(work, folder, main_file, outdated)
+            _publish(work, folder, main_file, outdated())
         finally:
             _discard(work, folder)
     finally:

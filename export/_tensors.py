@@ -9,12 +9,11 @@ import onnx_ir as ir
 from catlass_ep._errors import InputError
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._weights import Weight
-from catlass_ep.export._checkpoint import Checkpoint
+from catlass_ep.export._checkpoints.base import FLOATS, Checkpoint
 from catlass_ep.export._families.description import DecoderConfig
 from catlass_ep.export._matrices import Matrix, stack_experts
 from catlass_ep.export._repack import ACTIVATION_TENSORS, Repacker
 
-_FLOATS = ("float32", "float16", "bfloat16")
 # transformers keeps experts in one form and saves them in others.
 _MIXTURES = ("mlp", "block_sparse_moe")
 _ROUTERS = ("gate", "router", "router.layer")
@@ -30,23 +29,41 @@ class Tensors:
         self._checkpoint, self._config, self._repacker = checkpoint, config, repacker
         self._modules = {name.rpartition(".")[0] for name in checkpoint.tensor_names()}
         names = config.names
-        self.root = self._first([root + names.embedding for root in names.roots]).removesuffix(
-            names.embedding
+        self.root = self._first([root + names.final_norm for root in names.roots]).removesuffix(
+            names.final_norm
         )
+        self.embedding = self.root + names.embedding
         self.head = self._first(["lm_head", "language_model.lm_head"])
+        if config.tied:
+            self._tie()
+
+    def _tie(self) -> None:
+        """As in transformers: either matrix may stand for both, and two that differ are not tied."""
+        names, shape = self._checkpoint.tensor_names(), (self._config.vocabulary, self._config.hidden)
+
+        def values(module: str) -> Array:
+            return self.matrix(module, *shape).load().values
+
+        if self.embedding not in self._modules and self.head in self._modules:
+            self.embedding = self.head
+        elif self.head not in self._modules or (
+            all(f"{module}.weight" in names for module in (self.head, self.embedding))
+            and np.array_equal(values(self.head), values(self.embedding))
+        ):
+            self.head = self.embedding
 
     def _first(self, modules: Sequence[str]) -> str:
         """The first that the checkpoint has, or else the first, for an error to name."""
         return next((module for module in modules if module in self._modules), modules[0])
 
     def floats(self, name: str, *shape: int) -> Array:
-        return self._checkpoint.reader(name, _FLOATS, shape)().astype(np.float32)
+        return self._checkpoint.reader(name, FLOATS, shape)().astype(np.float32)
 
     def matrix(self, module: str, rows: int, k: int, transposed: bool = False) -> Matrix:
         if self._repacker and (repacked := self._repacker.matrix(module, rows, k)):
             return repacked
         name = f"{module}.weight"
-        read = self._checkpoint.reader(name, _FLOATS, (k, rows) if transposed else (rows, k))
+        read = self._checkpoint.reader(name, FLOATS, (k, rows) if transposed else (rows, k))
         return Matrix(
             module, rows, k, lambda: Weight(read().T if transposed else read()), self._type_of(name)
         )
@@ -85,20 +102,16 @@ class Tensors:
         ]
 
     def _joint(self, name: str, count: int, rows: int, k: int) -> Matrix:
-        read = self._checkpoint.reader(name, _FLOATS, (count, rows, k))
+        read = self._checkpoint.reader(name, FLOATS, (count, rows, k))
         return Matrix(name, count * rows, k, lambda: Weight(read().reshape(-1, k)), self._type_of(name))
 
-    def check_all_used(self, table: Matrix) -> None:
+    def check_all_used(self) -> None:
         """A tensor that the config does not account for means that the graph would be another model."""
         checkpoint = self._checkpoint
         ignored = re.compile(
             self._config.names.ignored + (f"|{ACTIVATION_TENSORS}" if self._repacker else "")
         )
         unused = {name for name in checkpoint.unread() if not ignored.search(name)}
-        if f"{self.head}.weight" in unused and np.array_equal(
-            self.matrix(self.head, table.rows, table.k).load().values, table.load().values
-        ):
-            unused.remove(f"{self.head}.weight")
         # Some quantizers give every matrix a bias of zeros, or symmetric ones a zero point.
         for name in [name for name in unused if self._repacker and name.endswith((".bias", "_zero_point"))]:
             dtype, shape = checkpoint.describe(name)

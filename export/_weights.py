@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from catlass_ep._errors import InputError
 from catlass_ep._progress import track
 from catlass_ep.custom_ops import DOMAIN, OPS
 from catlass_ep.custom_ops._definition import Array
@@ -16,6 +17,8 @@ from catlass_ep.export._quantize import Scheme, round_to_nearest
 from catlass_ep.export._store import ModelStore, add_initializer
 
 _PORTS = [f"weight{suffix}" for suffix in PART_SUFFIXES]
+# Below this, fp16 has fewer than four bits.
+_SMALLEST_SCALE = 2.0**-20
 
 
 def weights_of(node: ir.Node) -> list[ir.Value]:
@@ -67,7 +70,18 @@ def quantize_weights(
         own = scheme.widened() if is_tied(old) else scheme
         if new is None:
             new = round_to_nearest(str(old.name), array_of(old), own.grid)
+        _check_scales(old, new)
         _replace_weight(model.graph, store, old, new, own.compute)
+
+
+def _check_scales(old: ir.Value, new: Weight) -> None:
+    """A whole matrix whose scales lie at the lower end of fp16 would be rounded to noise, or to zeros."""
+    is_tiny = new.values.dtype == np.uint8 and np.abs(new.steps(np.float32)).max(initial=0) < _SMALLEST_SCALE
+    if is_tiny and (largest := np.abs(floats_of(old)).max(initial=0)):
+        raise InputError(
+            f"weight '{old.name}' reaches only {largest:.1e}, which is too small for fp16 scales; "
+            "choose the quant fp8 or none"
+        )
 
 
 def _replace_weight(graph: ir.Graph, store: ModelStore, old: ir.Value, new: Weight, compute: str) -> None:

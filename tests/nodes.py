@@ -187,11 +187,26 @@ def random_weight(
 
 
 def assert_close(found, expected, tolerance):
-    """Within `tolerance` of the largest expected magnitude, with the same shape and NaNs."""
+    """With the same shape and NaNs, and within `tolerance` of the size of each element's row and column."""
     assert found.shape == expected.shape
-    expected = expected.astype(np.float64)
-    scale = np.abs(np.nan_to_num(expected)).max(initial=1.0)
-    np.testing.assert_allclose(found.astype(np.float64), expected, rtol=0, atol=tolerance * scale)
+    found, expected = (np.atleast_2d(array.astype(np.float64)) for array in (found, expected))
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(found[~finite], expected[~finite])
+    sizes = np.where(finite, np.abs(expected), 0)
+    scale = np.minimum(_sizes_along(sizes, -1), _sizes_along(sizes, tuple(range(sizes.ndim - 1))))
+    errors = np.abs(found[finite] - expected[finite]) / scale[finite]
+    assert (errors <= tolerance).all(), (
+        f"off by {errors.max():.2g} of the scale, where {tolerance:.2g} is allowed"
+    )
+
+
+def _sizes_along(sizes, axes):
+    """The largest of each row or column. A small one may be left of larger terms, so it gets a floor."""
+    largest = sizes.max(axis=axes, keepdims=True, initial=0)
+    if sizes.size < 8 * largest.size or not largest.any():
+        # So few elements say little of the terms' size.
+        return np.full(largest.shape, sizes.max(initial=1.0))
+    return np.maximum(largest, np.median(largest[largest > 0]))
 
 
 def tensor_of(array):

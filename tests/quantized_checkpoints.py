@@ -26,7 +26,7 @@ def integers(rng, n, k, bits, group, shuffled=False, symmetric=False):
     owner = rng.permutation(owner) if shuffled else owner
     codes, middle = rng.integers(1 << bits, size=(n, k)), 1 << (bits - 1)
     scales = (rng.uniform(0.1, 0.3, (n, owner.max() + 1)) / middle).astype(np.float16)
-    zeros = np.full(scales.shape, middle) if symmetric else rng.integers(1 << bits, size=scales.shape)
+    zeros = np.full(scales.shape, middle) if symmetric else rng.integers(1, 1 << bits, size=scales.shape)
     return (
         codes,
         scales,
@@ -39,7 +39,8 @@ def integers(rng, n, k, bits, group, shuffled=False, symmetric=False):
 def gptq(bits=4, group=32, shuffled=False, version=1, symmetric=False):
     def write(rng, n, k):
         codes, scales, zeros, owner, floats = integers(rng, n, k, bits, group, shuffled, symmetric)
-        qzeros = words((zeros.T - (version == 1)) % (1 << bits), bits)
+        # Without a zero point of 0, every writer of format 1 agrees. The fixtures cover the rest.
+        qzeros = words(zeros.T - (version == 1), bits)
         return {"qweight": words(codes, bits).T, "qzeros": qzeros, "scales": scales.T, "g_idx": owner}, floats
 
     config = {"quant_method": "gptq", "bits": bits, "group_size": group or -1, "desc_act": shuffled}

@@ -16,7 +16,7 @@ from catlass_ep import LLM, InputError, explain
 from catlass_ep.export import export_llm
 from catlass_ep.export._calibrated.rounding import Feedback, round_with_feedback
 from catlass_ep.export._calibrated.stages import Stage, split_stages
-from catlass_ep.export._checkpoint import open_checkpoint
+from catlass_ep.export._checkpoints.opening import open_checkpoint
 from catlass_ep.export._grids import Integers, NarrowFloats
 from catlass_ep.export._llm import _Source
 from catlass_ep.export._quantize import round_to_nearest
@@ -171,7 +171,7 @@ def test_it_needs_no_torch(tiny_checkpoint, tmp_path):
     program = "import sys; sys.modules['torch'] = None;"
     program += "import catlass_ep.export as e; e.export_llm(*sys.argv[1:])"
     subprocess.run([sys.executable, "-c", program, tiny_checkpoint, tmp_path], check=True)
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".data", ".json", ".json", ".json", ".onnx"]
+    assert LLM(tmp_path).generate("a", 3)
 
 
 def test_a_start_token_outside_the_vocabulary_and_an_fp32_cache(tmp_path):

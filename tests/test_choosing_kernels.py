@@ -101,7 +101,7 @@ def test_rules_as_session_config_entries(rng):
         ({"kernel.node.lm_hed": "basic"}, "matches no node.*did you mean 'lm_head'"),
         (
             {"kernel.node.model.layers.1.wanted": "basic"},
-            "Slice .*asks for the kernel 'basic', but there is no kernel",
+            "GatherND .*asks for the kernel 'basic', but there is no kernel",
         ),
         ({"strict": "yes"}, "strict is 'yes'.*0, 1"),
         ({"backend": "cuda"}, "backend is 'cuda'"),

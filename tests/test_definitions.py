@@ -1,6 +1,7 @@
 """One definition gives each op's schema, reference, body and page; the C++ side must agree with it."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -15,6 +16,8 @@ import catlass_ep
 from catlass_ep import custom_ops as ops
 from catlass_ep._arrays import as_array
 from catlass_ep._plugin import describe
+from catlass_ep.custom_ops import _cached_attention
+from catlass_ep.custom_ops._kv_cache import stored
 from catlass_ep.custom_ops._page import reference_page
 
 CASES = DECODER_CASES | LIBRARY_CASES
@@ -23,16 +26,27 @@ NATIVE = {op["type"]: op for op in describe()["ops"] if op["domain"] == ops.DOMA
 every_op = pytest.mark.parametrize("name", ops.OPS)
 
 
+def attention_over(case, caches):
+    """The reference, with each new key and value as these caches hold it: one may round the other way."""
+    held = caches.reshape(-1, caches.shape[-1])
+
+    def as_held(x, dtype):
+        rows = stored(x, dtype)
+        for row in rows.reshape(-1, rows.shape[-1]):
+            row[:] = held[np.abs(held.astype(np.float32) - row).sum(axis=1).argmin()]
+        return rows
+
+    with mock.patch.object(_cached_attention, "stored", lambda x, dtype: as_held(x.copy(), dtype)):
+        return case.reference()[0]
+
+
 def assert_matches(case, found, expected):
     """Codes and exact sums are equal. Floats are within fp32 sums of a few hundred terms, or one rounding."""
     if case.op.name == "AttentionPost":
         # A last-bit difference in the first stage may flip a code, so the second is judged on the same one.
         expected[0] = second_stage(case.arguments, found[1])
-    cache_step = 0
-    if "past_key" in case.arguments:
-        # A new key may round the other way in a narrow cache.
-        flipped = found[1].dtype == np.int8 and not np.array_equal(found[1], expected[1])
-        cache_step = 1 / 127 if flipped else step_of(found[1].dtype)
+    if "past_key" in case.arguments and found[1].dtype != np.float32:
+        expected[0] = attention_over(case, np.stack(found[1:]))
     for array, wanted, declared in zip(found, expected, case.node.outputs, strict=True):
         assert array.dtype == declared.dtype.numpy()
         if case.op.name in EXACT or array.dtype in (np.int32, np.int64):
@@ -41,7 +55,31 @@ def assert_matches(case, found, expected):
             assert array.shape == wanted.shape and np.abs(array - wanted).max(initial=0) <= 1
             assert np.count_nonzero(array != wanted) <= 1 + array.size // 1000
         else:
-            assert_close(array, wanted, max(step_of(array.dtype), cache_step))
+            assert_close(array, wanted, step_of(array.dtype))
+
+
+@pytest.mark.parametrize("large", [np.s_[0], np.s_[:, 0], np.s_[:0]], ids=["row", "column", "none"])
+def test_the_check_sees_a_fault_beside_large_values_and_among_small_ones(rng, large):
+    expected = normal(rng, 16, 16) * 1e-3
+    expected[large] *= 1e6
+    found = expected.copy()
+    assert_close(found, expected, 1e-5)
+    found[5, 5] += 1e-6
+    with pytest.raises(AssertionError):
+        assert_close(found, expected, 1e-5)
+
+
+def test_the_check_sees_a_fault_beside_a_flipped_code(rng):
+    past = np.zeros((1, 1, 0, 33), np.int8)
+    arrays = {"qkv": normal(rng, 1, 40, 96), "attention_mask": np.ones((1, 40), np.int64)}
+    case = OneNode(ops.cached_attention, past_key=past, past_value=past, num_heads=1, **arrays)
+    found, expected = case.run(), case.reference()
+    expected[1] = found[1].copy()
+    expected[1][0, 0, 7, 0] ^= 1
+    assert_matches(case, found, expected)
+    found[0] *= 1.001
+    with pytest.raises(AssertionError):
+        assert_matches(case, found, expected)
 
 
 def test_both_sides_define_the_same_ops():

@@ -109,8 +109,8 @@ def test_round_to_nearest_stays_within_a_step(bits):
         ({"quantization_config": {"quant_method": "hqq"}}, "quant_method.*'hqq'; choose from gptq"),
         ({"rope_parameters": {"rope_type": "spiral"}}, "rope_type.*'spiral'"),
         ({"hidden_act": "tanh"}, "hidden_act.*'tanh'"),
-        ({"hidden_size": "72"}, "hidden_size.*'72'.*whole number"),
-        ({"vocab_size": None}, "has no vocab_size"),
+        ({"hidden_size": "72"}, "hidden_size.*expected int.*'72'"),
+        ({"vocab_size": None}, "vocab_size.*expected int"),
         ({"intermediate_size": 96}, r"gate_proj.weight' has shape \[100, 72\].*\[96, 72\]"),
         ({"num_hidden_layers": 3}, "no tensor 'model.layers.2"),
         ({"num_hidden_layers": 1}, "does not account for.*model.layers.1"),
@@ -127,17 +127,54 @@ def test_damaged_or_escaping_files_are_named(checkpoint, tmp_path):
     os.truncate(checkpoint / "model.safetensors", 50_000)
     with pytest.raises(InputError, match=r"model.safetensors is damaged"):
         export_llm(checkpoint, tmp_path / "out")
+    (checkpoint / "model.safetensors").unlink()
     (checkpoint / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../other.safetensors"}}')
     with pytest.raises(InputError, match="outside that folder"):
         export_llm(checkpoint, tmp_path / "out")
 
 
 def test_new_export_replaces_the_old_and_keeps_other_files(checkpoint, earlier, tmp_path):
-    (earlier / "chat_template.jinja").write_text("left by another model")
     export_llm(checkpoint, earlier, "w8a8")
     assert contents(earlier) == contents(export_llm(checkpoint, tmp_path / "fresh", "w8a8")) | {
         "notes.txt": b"mine"
     }
+
+
+def test_the_users_own_tokenizer_files_are_neither_removed_nor_replaced(checkpoint, tmp_path):
+    folder = export_llm(tiny_llama(), tmp_path / "out", "none")
+    mine = {path.name: path.read_bytes() for path in checkpoint.glob("tokenizer*")}
+    for name, content in mine.items():
+        (folder / name).write_bytes(content)
+    before = contents(export_llm(tiny_llama(), folder, "none"))
+    assert mine.items() < before.items() and LLM(folder).generate("a", 3)
+    with pytest.raises(
+        InputError, match=r"holds tokenizer\.json and tokenizer_config\.json, which no export"
+    ):
+        export_llm(checkpoint, folder)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "tokenizer.json", "chat_template.jinja"])
+def test_a_file_that_the_user_put_in_the_way_is_kept(checkpoint, earlier, name):
+    (earlier / name).write_text("mine")
+    before = contents(earlier)
+    with pytest.raises(InputError, match=name):
+        export_llm(checkpoint, earlier)
+    assert contents(earlier) == before
+
+
+def test_an_earlier_exports_tokenizer_goes_with_it(earlier):
+    assert not list(export_llm(tiny_llama(), earlier, "none").glob("tokenizer*"))
+
+
+def test_an_export_without_a_record_is_replaced_by_its_own_checkpoint(checkpoint, tmp_path):
+    folder = Path(shutil.copytree(Path(__file__).parent / "fixtures" / "export_v1", tmp_path / "out"))
+    (folder / "logits.npy").unlink()
+    (checkpoint / "special_tokens_map.json").write_text("{}")
+    for path in checkpoint.glob("*token*"):
+        shutil.copy(path, folder)
+    fresh = export_llm(checkpoint, tmp_path / "fresh", "none")
+    assert contents(export_llm(checkpoint, folder, "none")) == contents(fresh)
 
 
 def interrupted_export(checkpoint, out, number, target, call):
@@ -152,7 +189,7 @@ def counted(*arguments):
         os.kill(os.getpid(), {int(number)})
     return original(*arguments)
 {target} = counted
-sys.exit(main(sys.argv[1:]))
+sys.exit(main())
 """
     command = [sys.executable, "-c", program, "export", checkpoint, out, "--quant=w8a8", "--method=rtn"]
     return subprocess.run(command, capture_output=True, text=True)

@@ -77,7 +77,7 @@ def test_shared_half_precision_weight_is_stored_once(tmp_path):
     found, ran, _ = run(export(module, x, tmp_path / "m.onnx", "w8a8"), x)
     assert ran["QuantLinear"] == 2 and found.dtype == np.float16
     assert (tmp_path / "m.onnx.data").stat().st_size == 64 * 64
-    assert_close(found, module(x).detach().numpy(), 1e-2)
+    np.testing.assert_allclose(found, module(x).detach().numpy(), rtol=0, atol=1e-2)
 
 
 def test_transformers_model_goes_through_torch_export(tmp_path):

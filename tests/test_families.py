@@ -86,19 +86,6 @@ def test_the_text_part_of_gemma_3_with_images(tmp_path):
         )
 
 
-@every_family
-def test_fields_that_are_left_out_take_the_defaults_of_transformers(family):
-    from catlass_ep.export._families.catalog import FAMILIES as CATALOG
-
-    kind = FAMILIES[family][0]
-    theirs = transformers.AutoConfig.for_model(kind, **{"use_sliding_window": True} if "qwen" in kind else {})
-    rope = getattr(theirs, "rope_parameters", {})
-    known = theirs.to_dict() | rope.get("full_attention", rope)
-    assert {key: known.get(key, ours) for key, ours in CATALOG[kind].defaults.items()} == CATALOG[
-        kind
-    ].defaults
-
-
 @pytest.mark.parametrize("family", ["gemma3", "gpt2", "phi3 longrope", "qwen3_moe", "deepseek_v3"])
 def test_calibration_beats_rounding_to_nearest_and_verifies(family, tmp_path):
     model, verify = tiny_model(family), {"enable_pass_verify": True}
@@ -156,14 +143,13 @@ def test_tune_explain_and_rules_serve_experts_and_latent_attention(cli, tmp_path
         ("gemma2", {"hidden_activation": "gelu"}, "hidden_activation.*'gelu'"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
         ("mistral", {"is_causal": False}, "is_causal"),
-        ("mistral", {"layer_types": ["full_attention"] * 3}, "layer_types"),
+        ("mixtral", {"layer_types": ["full_attention"] * 3}, "layer_types"),
         ("mistral", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("qwen2", {"layer_types": ["linear_attention"] * 3}, "layer type.*'linear_attention'"),
-        ("qwen2", {"rope_scaling": {"rope_type": "default", "mrope_section": [2, 3, 3]}}, "mrope_section"),
         (
             "phi3 longrope",
-            {"rope_scaling": {"type": "su", "short_factor": [1.0]}},
-            "short_factor.*8 positive",
+            {"rope_scaling": {"type": "su", "short_factor": [1.0], "long_factor": [1.0]}},
+            "short_factor.*length 8",
         ),
         ("mixtral", {"num_experts_per_tok": 5}, "cannot choose 5 of its 4"),
         ("mixtral", {"num_local_experts": 3}, r"gate.weight' has shape \[4, 64\]"),

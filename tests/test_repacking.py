@@ -1,5 +1,9 @@
 """Checkpoints that are already quantized."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -50,6 +54,7 @@ def test_by_default_activations_are_int8_and_the_floats_that_are_left_get_8_bits
     shapes = {
         t.name: t.dims[-1]
         for t in onnx.load(folder / "model.onnx", load_external_data=False).graph.initializer
+        if t.dims
     }
     assert (shapes["lm_head.weight"], shapes["model.layers.0.mlp.up_proj.weight"]) == (32, 16)
     assert not any(name.endswith("zero_points") for name in shapes)
@@ -84,3 +89,32 @@ def test_what_cannot_be_repacked_is_refused(family, form, changes, settings, mes
     with pytest.raises(InputError, match=message):
         export_llm(tmp_path, tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+FIXTURES = Path(__file__).parent / "fixtures" / "quantized"
+
+
+def assert_gives_the_tools_logits(checkpoint, out):
+    found = LLM(export_llm(checkpoint, out, "none")).logits(range(0, 32, 3))
+    assert_allclose(found, np.load(checkpoint / "logits.npy"), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in FIXTURES.glob("*/config.json")))
+def test_files_that_the_quantizers_wrote_themselves(name, tmp_path):
+    assert_gives_the_tools_logits(FIXTURES / name, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "settings"),
+    [
+        ("gptq_4", "quantize_config.json", {"bits": 4, "group_size": 32, "desc_act": True}),
+        ("awq", "quant_config.json", {"w_bit": 4, "q_group_size": 32, "version": "GEMM"}),
+    ],
+)
+def test_settings_in_a_file_of_their_own(name, file, settings, tmp_path):
+    folder = Path(shutil.copytree(FIXTURES / name, tmp_path / name))
+    edit_json(folder / "config.json", lambda config: config.pop("quantization_config"))
+    with pytest.raises(InputError, match=f"has quantized tensors.*{file}"):
+        export_llm(folder, tmp_path / "out")
+    (folder / file).write_text(json.dumps(settings))
+    assert_gives_the_tools_logits(folder, tmp_path / "out")

@@ -122,7 +122,8 @@ def test_outliers_and_nan_in_matmul_nbits(rng, isa):
     a[:, [3, 700]] *= 1000
     a[1, 9] = np.nan
     (case, _), (_, exact) = (nbits(np.random.default_rng(1), a, 20, level=level) for level in (4, 0))
-    assert_close(case.run(isa=isa, compute="fp32")[0], exact, 1e-6)
+    (found,) = case.run(isa=isa, compute="fp32")
+    np.testing.assert_allclose(found, exact, rtol=0, atol=1e-6 * np.nanmax(np.abs(exact)))
     rounded = case.run(isa=isa)[0]
     assert np.isnan(rounded).all(axis=1).tolist() == np.isnan(rounded).any(axis=1).tolist() == [0, 1, 0, 0]
     assert np.nanmax(np.abs(rounded - exact)) > 1e-4 * np.nanmax(np.abs(exact))

@@ -142,7 +142,9 @@ def test_a_stop_string_may_name_a_special_token(tmp_path, stop, text):
 def test_the_tokenizers_end_token_stops_an_answer(tiny_export, tmp_path):
     folder = Path(shutil.copytree(tiny_export, tmp_path / "copy"))
     edit_json(folder / "tokenizer_config.json", lambda config: config.update(eos_token="<s>"))
-    llm, settings = LLM(folder), {"temperature": 1e6, "seed": 2}
-    tokens = list(llm.stream(llm._encode("a", True, None), 600, **settings))
+    llm, samples = LLM(folder), ({"temperature": 1e6, "seed": seed} for seed in range(20))
+    prompt = llm._encode("a", True, None)
+    settings = next(sample for sample in samples if 256 in llm.stream(prompt, 600, **sample))
+    tokens = list(llm.stream(prompt, 600, **settings))
     expected = llm._tokenizer.decode(tokens[: tokens.index(256)])
     assert llm.generate("a", 600, **settings) == expected != LLM(tiny_export).generate("a", 600, **settings)

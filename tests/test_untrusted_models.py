@@ -12,7 +12,7 @@ from models import assert_refused, edit_json
 from safetensors.numpy import load_file
 
 import catlass_ep
-from catlass_ep.export._checkpoint import open_checkpoint
+from catlass_ep.export._checkpoints.opening import open_checkpoint
 
 
 class Trap:

@@ -14,7 +14,7 @@ import catlass_ep
 from catlass_ep._compare.distance import relative_error
 from catlass_ep._plugin import describe
 from catlass_ep._tokenizer import Tokenizer
-from catlass_ep.export._families.catalog import FAMILIES, read_config
+from catlass_ep.export._families.catalog import read_config
 
 STOCK = [op for op in describe()["ops"] if op["domain"] != "ai.catlass"]
 NEWEST_OPSET = 24
@@ -33,25 +33,15 @@ def test_stock_attributes_have_onnxruntimes_defaults(op):
             )
 
 
-@pytest.mark.parametrize("model_type", FAMILIES)
-def test_family_defaults_are_transformers(model_type):
-    config = transformers.AutoConfig.for_model(model_type).get_text_config().to_dict()
-    rotary = config.get("rope_parameters") or {}
-    theirs = config | rotary.get("full_attention", rotary)
-    if config.get("use_sliding_window") is False:
-        theirs["sliding_window"] = transformers.AutoConfig.for_model(
-            model_type, use_sliding_window=True
-        ).sliding_window
-    ours = FAMILIES[model_type].defaults
-    assert {key: theirs[key] for key in ours if key in theirs} == {
-        key: ours[key] for key in ours if key in theirs
-    }
-
-
 def test_gemma3_with_images_has_no_cap_on_its_logits():
     text = transformers.Gemma3TextConfig(final_logit_softcapping=5.0).to_dict()
     assert read_config("text", text)[0].logits_softcap == 5
-    assert read_config("both", {"model_type": "gemma3", "text_config": text})[0].logits_softcap == 0
+    assert (
+        read_config("both", {"model_type": "gemma3", "text_config": text, "tie_word_embeddings": True})[
+            0
+        ].logits_softcap
+        == 0
+    )
 
 
 def test_chat_templates_see_what_transformers_shows_them(tiny_checkpoint, tmp_path):

@@ -24,14 +24,14 @@ PROJECTIONS = {
 }
 
 
-def shares(case):
-    """The lanes of the node's main step, and its mean share over the largest. Also checks the result."""
+def shares(case, **options):
+    """The lanes of the node's main step, and their mean work over the largest. Also checks the result."""
     one_thread = quiet_options()
     one_thread.intra_op_num_threads = 1
-    session = catlass_ep.create_session(case.model, {"threads": WORKERS}, one_thread)
-    assert_array_equal(run_ours(session, case.feeds)[0], case.run(threads=2)[0])
+    session = catlass_ep.create_session(case.model, {"threads": WORKERS, "_weigh": 1, **options}, one_thread)
+    assert_array_equal(run_ours(session, case.feeds)[0], case.run(threads=2, **options)[0])
     (record,) = node_records(session)
-    return record.lanes, record.items / (WORKERS * -(-record.items // WORKERS))
+    return record.lanes, record.evenness
 
 
 def weights(rng, k, widths):
@@ -89,6 +89,16 @@ def test_attention_gives_even_shares(rng, tokens, length, paged):
     op = ops.paged_attention if paged else ops.cached_attention
     lanes, evenness = shares(OneNode(op, past_key=cache, past_value=cache, num_heads=32, **places))
     assert lanes == WORKERS and evenness >= 7 / 8
+
+
+def test_unequal_work_is_seen_although_the_lanes_get_equally_many_items(rng):
+    """One sequence is far longer than the others, and this kernel never splits a sequence's keys."""
+    mask, cache = np.zeros((WORKERS, 2048), np.int64), normal(rng, WORKERS, 1, 2048, 64, dtype=np.float16)
+    mask[0] = mask[:, -1] = 1
+    arrays = {"qkv": normal(rng, WORKERS, 1, 10 * 64), "past_key": cache, "past_value": cache}
+    case = OneNode(ops.cached_attention, attention_mask=mask, num_heads=8, **arrays)
+    lanes, evenness = shares(case, **{"kernel.op.CachedAttention": "flash"})
+    assert lanes == WORKERS and evenness < 1 / 8
 
 
 def test_a_prompts_norms_and_embedding_give_even_shares(rng):

@@ -13,8 +13,8 @@ from catlass_ep._chat import Chat
 from catlass_ep._cli.shared import BAD_INPUT, add_option_arguments, options_of, print_json
 from catlass_ep._errors import InputError
 from catlass_ep._files import MAX_TEXT_BYTES, text_from
-from catlass_ep._hub import is_hub_id
 from catlass_ep._llm import BATCH_SIZE, LLM
+from catlass_ep._model_folder import is_hub_id
 from catlass_ep._progress import note
 from catlass_ep._request import Request
 from catlass_ep._timing import TimedTokens

@@ -9,12 +9,14 @@ from typing import NoReturn
 
 import onnxruntime as ort
 
-from catlass_ep import __version__
+from catlass_ep import __version__, _native
 from catlass_ep._cli import ascend, bench, compare, explain, export, generate, info, tune
-from catlass_ep._cli.shared import BAD_INPUT
+from catlass_ep._cli.shared import BAD_INPUT, options_of
 from catlass_ep._errors import InputError
 from catlass_ep._progress import note
 from catlass_ep._session import FATAL_ONLY
+
+_SECONDS_TO_UNWIND = 3
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,12 +38,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _hide_torch(arguments: argparse.Namespace) -> None:
+    """transformers imports torch if it finds it, which would cost an export seconds and 200 MB for nothing."""
+    if arguments.run is export.run or (
+        arguments.run is generate.run and options_of(arguments).get("backend") != "ascend"
+    ):
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     # Unwinding lets an export clean up after itself.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    _native.enforce_sigterm(_SECONDS_TO_UNWIND)
     ort.set_default_logger_severity(FATAL_ONLY)
     try:
         arguments = _parser().parse_args(argv)
+        if argv is None:
+            _hide_torch(arguments)
         status = int(arguments.run(arguments))
         sys.stdout.flush()
         return status

@@ -66,7 +66,7 @@ class FlatModel:
         )
         sess_options.add_session_config_entry("session.disable_prepacking", "1")
         # Without this provider, our own nodes would be inlined and half-precision ones wrapped in casts.
-        create_session(source, {"_fuse": 0}, sess_options)
+        create_session(source, None, sess_options)
         self.proto = onnx.load(scratch / "flat.onnx", load_external_data=False)
         self._restore_bodies(source)
         self.constants = {tensor.name: tensor for tensor in self.proto.graph.initializer}

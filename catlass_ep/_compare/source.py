@@ -14,7 +14,7 @@ from catlass_ep._compare.pieces import FlatModel, layer_of
 from catlass_ep._compare.results import Effect, bounded
 from catlass_ep._divergence import divergence_of_change, label_gradient
 from catlass_ep._errors import InputError
-from catlass_ep._hub import is_hub_id
+from catlass_ep._model_folder import is_hub_id
 from catlass_ep._progress import track
 
 # Gradients cost three times a plain run, and a ranking needs fewer tokens than a mean does.

@@ -42,12 +42,19 @@ struct ParallelStep {
   const Reads* reads;
 };
 
+struct Rehearsal {
+  int lanes = 0;
+  double evenness = 0;  // the mean work of a lane, over that of the busiest
+};
+
 class Executor {
  public:
   // How many lanes are worth starting. The pool may be smaller, so lanes must never wait on each other.
   virtual int threads() const = 0;
   // Returns when every lane is done.
   virtual void run(const ParallelStep& step) const = 0;
+  // If this is not null, a step is rehearsed on one thread, and reports here how it would have gone.
+  virtual Rehearsal* rehearsal() const { return nullptr; }
 
  protected:
   ~Executor() = default;

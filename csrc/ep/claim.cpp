@@ -16,10 +16,22 @@ bool is_matmul_or_attention(const std::string& op_type) {
                      [&](const char* word) { return op_type.find(word) != std::string::npos; });
 }
 
+// For each fused group onnxruntime walks the whole graph, which takes about a microsecond for each node. So
+// that a session starts in linear time, a group must have a weight that takes about as long to load, or else
+// draw on a fixed budget. The matrices of real models are large enough.
+constexpr int64_t kWeightsForNode = 32;
+constexpr int64_t kSpareNodeVisits = 100'000;
+
 class Claimer {
  public:
-  Claimer(const OrtApi& api, OrtEpGraphSupportInfo* support, const Options& options, SessionRecord& session)
-      : api_(api), ep_api_(*api.GetEpApi()), support_(support), options_(options), session_(session) {}
+  Claimer(const OrtApi& api, OrtEpGraphSupportInfo* support, const Options& options, SessionRecord& session,
+          int64_t node_count)
+      : api_(api),
+        ep_api_(*api.GetEpApi()),
+        support_(support),
+        options_(options),
+        session_(session),
+        node_count_(node_count) {}
 
   void consider(const GraphNode& node) {
     if (taken_.contains(node.handle)) return;
@@ -72,6 +84,13 @@ class Claimer {
       record.reason = reason.what();
       return false;
     }
+    if (group->inputs[1].read().shape.count() < kWeightsForNode * node_count_) {
+      if (spare_visits_ < node_count_) {
+        record.reason = "its weight is too small to be worth fusing in so large a graph";
+        return false;
+      }
+      spare_visits_ -= node_count_;
+    }
     std::vector<GraphNode> members = group->others;
     for (const GraphNode& other : members) {
       NodeRecord& taken = record_of(other, session_);
@@ -97,6 +116,8 @@ class Claimer {
   const Options& options_;
   SessionRecord& session_;
   std::set<const OrtNode*> taken_;
+  const int64_t node_count_;
+  int64_t spare_visits_ = kSpareNodeVisits;
 };
 
 }  // namespace
@@ -108,8 +129,9 @@ NodeRecord& record_of(const GraphNode& node, SessionRecord& session) {
 
 void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo* support,
                  const Options& options, SessionRecord& session) {
-  Claimer claimer(api, support, options, session);
-  for (const GraphNode& node : GraphNode::all(api, graph)) {
+  const std::vector<GraphNode> nodes = GraphNode::all(api, graph);
+  Claimer claimer(api, support, options, session, std::ssize(nodes));
+  for (const GraphNode& node : nodes) {
     // onnxruntime asks again after inlining functions, and shows the nodes that are ours already.
     const char* provider = nullptr;
     check(api, api.Node_GetEpName(node.handle, &provider));

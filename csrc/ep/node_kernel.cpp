@@ -13,13 +13,14 @@ namespace {
 class OrtCall final : public Call {
  public:
   OrtCall(const OrtApi& api, OrtKernelContext* context, const std::vector<InputSource>& sources, int threads,
-          bool own_pool, NodeRecord& record)
+          bool own_pool, NodeRecord& record, Rehearsal* rehearsal)
       : api_(api),
         context_(context),
         sources_(sources),
         threads_(threads),
         own_pool_(own_pool),
-        record_(record) {}
+        record_(record),
+        rehearsal_(rehearsal) {}
 
   Tensor input(size_t index) const override {
     if (index >= sources_.size()) return {};
@@ -44,10 +45,10 @@ class OrtCall final : public Call {
   }
 
   int threads() const override { return threads_; }
+  Rehearsal* rehearsal() const override { return rehearsal_; }
 
   void run(const ParallelStep& step) const override {
     record_.lanes.store(step.lanes, std::memory_order_relaxed);
-    record_.items.store(step.items, std::memory_order_relaxed);
     if (own_pool_) return run_on_own_threads(step);
     check(api_, api_.KernelContext_ParallelFor(context_, step.task, step.lanes, 0, step.state));
   }
@@ -59,6 +60,7 @@ class OrtCall final : public Call {
   int threads_;
   bool own_pool_;
   NodeRecord& record_;
+  Rehearsal* rehearsal_;
 };
 
 }  // namespace
@@ -77,6 +79,7 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
       threads_(options.threads),
       own_pool_(options.own_pool),
       keeps_rows_(options.check),
+      weighs_(options.weighs),
       session_(std::move(session)) {
   ort_version_supported = kApiVersion;
   Compute = [](OrtKernelImpl* self, OrtKernelContext* context) noexcept {
@@ -125,12 +128,14 @@ void NodeKernel::check_output_types(const Call& call) const {
 
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
   return guard(api_, label_, [&] {
-    const OrtCall call(api_, context, sources, threads_, own_pool_, *record_);
+    Rehearsal rehearsal;
+    const OrtCall call(api_, context, sources, threads_, own_pool_, *record_, weighs_ ? &rehearsal : nullptr);
     if (!types_checked_) check_output_types(call);
     const auto start = std::chrono::steady_clock::now();
     adapter_->run(call);
     const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;
     record_->nanoseconds.fetch_add(taken.count(), std::memory_order_relaxed);
+    if (weighs_) record_->lanes = rehearsal.lanes, record_->evenness = rehearsal.evenness;
     if (keeps_rows_) record_->rows = call.input(0).shape.rows();
     record_->runs.fetch_add(1, std::memory_order_relaxed);
   });

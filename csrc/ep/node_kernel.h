@@ -39,6 +39,7 @@ class NodeKernel final : public OrtKernelImpl {
   const int threads_;
   const bool own_pool_;
   const bool keeps_rows_;
+  const bool weighs_;
   const std::shared_ptr<SessionRecord> session_;
   std::string label_;
   std::unique_ptr<Adapter> adapter_;

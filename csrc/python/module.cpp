@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "python/private_api.h"
+#include "python/sigterm.h"
 
 namespace py = pybind11;
 
@@ -170,6 +171,10 @@ std::string measure_limits(const std::string& isa, int threads) {
   return ask([&](CatlassReply reply) { return catlass_measure_limits(isa.c_str(), threads, reply); });
 }
 
+std::string resources(const std::string& root) {
+  return ask([&](CatlassReply reply) { return catlass_resources(root.c_str(), reply); });
+}
+
 class Record {
  public:
   Record() : handle_(catlass_record_create(), catlass_record_release) {
@@ -196,6 +201,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("register_ascend", register_ascend);
   module.def("run_op", run_op);
   module.def("measure_limits", measure_limits, py::call_guard<py::gil_scoped_release>());
+  module.def("resources", resources);
+  module.def("enforce_sigterm", enforce_sigterm);
   py::class_<Record>(module, "Record")
       .def(py::init())
       .def("__enter__", &Record::enter)

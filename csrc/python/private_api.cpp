@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/json.h"
+#include "core/machine.h"
 #include "cpu/isa.h"
 #include "cpu/limits.h"
 #include "nodes/op_def.h"
@@ -143,6 +144,14 @@ int catlass_run_op(const char* const* keys, const char* const* values, size_t co
   return answer(reply, [&] {
     run_directly(*request, parse_options(to_map(keys, values, count)));
     return std::string();
+  });
+}
+
+int catlass_resources(const char* root, CatlassReply reply) {
+  return answer(reply, [&] {
+    const ContainerLimits limits = read_container_limits(root);
+    return json::object(
+        {{"cpus", concat(usable_cpus(limits))}, {"memory_limit", concat(limits.memory_bytes)}});
   });
 }
 

@@ -91,6 +91,8 @@ CATLASS_API int catlass_register_kernel(const char* op_type, const char* name, C
 CATLASS_API int catlass_register_ascend(CatlassBackend backend, CatlassReply reply);
 CATLASS_API int catlass_run_op(const char* const* keys, const char* const* values, size_t count,
                                const CatlassOpCall* request, CatlassReply reply);
+// JSON: the CPUs that the process may use, and its limit on memory. `root` holds /proc and /sys.
+CATLASS_API int catlass_resources(const char* root, CatlassReply reply);
 // JSON: the measured read bandwidth and arithmetic peaks.
 CATLASS_API int catlass_measure_limits(const char* isa, int threads, CatlassReply reply);
 

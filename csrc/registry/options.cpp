@@ -1,12 +1,11 @@
 #include "registry/options.h"
 
 #include <fnmatch.h>
-#include <sched.h>
 
 #include <charconv>
 #include <set>
-#include <thread>
 
+#include "core/machine.h"
 #include "cpu/isa.h"
 #include "registry/suggest.h"
 
@@ -56,13 +55,9 @@ void check_node_rule(const std::string& key, const std::string& value, const Ker
   check_choice(key, value, {names.begin(), names.end()});
 }
 
-// The CPUs that this process may run on.
-int affinity_count() {
-#ifdef __linux__
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
-#endif
-  return std::clamp<int>(std::thread::hardware_concurrency(), 1, kMaxThreads);
+int default_threads() {
+  static const ContainerLimits limits = read_container_limits("");
+  return static_cast<int>(std::min<int64_t>(usable_cpus(limits), kMaxThreads));
 }
 
 }  // namespace
@@ -77,6 +72,7 @@ std::vector<OptionHelp> Options::help() {
        "the kernel for the nodes whose names match; beats an op rule"},
       {"tuning_file", "a path", "kernels chosen by `catlass-ep tune`; rules beat it"},
       {"pool", "onnxruntime, own", "whose threads run the kernels; own needs onnxruntime's not to spin"},
+      {"fuse", "0, 1", "0 runs every node by itself, which saving an optimized model needs"},
       {"strict", "0, 1", "1 fails if a matmul or attention node is left to another provider"},
       {"threads", concat("1 to ", kMaxThreads), "the size of onnxruntime's pool, which a plugin cannot see"},
   };
@@ -98,7 +94,7 @@ std::string Options::rule_for(const std::string& op_type, const std::string& nod
 Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
   Options options;
   options.isa = cpu::resolve_isa("auto");
-  options.threads = affinity_count();
+  options.threads = default_threads();
   for (const auto& [key, value] : given) {
     if (key == "backend") {
       check_choice(key, value, {"cpu", "ascend"});
@@ -116,8 +112,11 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
     } else if (key == "strict" || key == "_check") {
       check_choice(key, value, {"0", "1"});
       (key == "strict" ? options.strict : options.check) = value == "1";
-    } else if (key == "_fuse") {
-      options.fuses &= value != "0";
+    } else if (key == "_weigh") {
+      options.weighs = value == "1";
+    } else if (key == "fuse") {
+      check_choice(key, value, {"0", "1"});
+      options.fuses &= value == "1";
     } else if (key == kSavesContext) {
       // onnxruntime would want a node to save for each fused group.
       options.fuses &= value != "1";

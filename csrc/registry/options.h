@@ -37,8 +37,9 @@ struct Options {
   bool strict = false;
   // Whether onnxruntime itself would give int8 activations to a MatMul behind DequantizeLinear.
   bool dequantized_int8 = true;
-  bool check = false;  // private: measure each kind of node against the reference kernel
-  bool fuses = true;   // private: off, the graph can be saved
+  bool weighs = false;  // private: measure how evenly the threads would share each step's work
+  bool check = false;   // private: measure each kind of node against the reference kernel
+  bool fuses = true;    // private: off, the graph can be saved
   Tuning tuning;
   OptionMap op_rules;    // kernel names by op type
   OptionMap node_rules;  // kernel names by glob of node names

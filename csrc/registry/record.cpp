@@ -36,7 +36,7 @@ std::string SessionRecord::to_json() const {
                          {"operations", std::to_string(node.operations.load())},
                          {"bytes_read", std::to_string(node.bytes_read.load())},
                          {"lanes", std::to_string(node.lanes.load())},
-                         {"items", std::to_string(node.items.load())},
+                         {"evenness", concat(node.evenness.load())},
                          {"rows", std::to_string(node.rows.load())},
                          {"error", node.error < 0 ? "null" : concat(node.error.load())},
                          {"isa", json::quote(node.isa)},

@@ -28,10 +28,10 @@ struct NodeRecord {
   std::atomic<int64_t> nanoseconds = 0;  // these three add up over all runs
   std::atomic<int64_t> operations = 0;
   std::atomic<int64_t> bytes_read = 0;
-  std::atomic<int64_t> lanes = 0;  // of the last parallel step, and the items that they shared
-  std::atomic<int64_t> items = 0;
-  std::atomic<int64_t> rows = 0;  // of the first input in the last run, under the option _check
-  std::atomic<float> error = -1;  // the largest that the option _check has seen, if any
+  std::atomic<int64_t> lanes = 0;    // of the last parallel step
+  std::atomic<double> evenness = 0;  // of that step, under the option _weigh
+  std::atomic<int64_t> rows = 0;     // of the first input in the last run, under the option _check
+  std::atomic<float> error = -1;     // the largest that the option _check has seen, if any
 };
 
 class SessionRecord {

@@ -79,5 +79,5 @@ DERIVATIVES: dict[str, Callable[..., Result]] = {
     "Add": _add,
     "Mul": _scale,
     "Tanh": _tanh,
-    **dict.fromkeys(["Slice", "Gather", "Transpose", "Unsqueeze", "Squeeze", "Cast"], _unchanged),
+    **dict.fromkeys(["GatherND", "Gather", "Transpose", "Unsqueeze", "Squeeze", "Cast"], _unchanged),
 }

@@ -43,6 +43,9 @@ class Step:
             name: attribute.value for name, attribute in node.attributes.items()
         }
         inputs = dict(zip(_STOCK_PORTS, filter(None, node.inputs), strict=False))
+        if node.op_type == "GatherND":
+            # It chooses the positions that get logits, and calibration takes them all.
+            del inputs["other"]
         if node.domain:
             site = OPS[node.op_type].site(node)
             inputs, self.constants = dict(site.inputs), dict(site.attributes)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-from catlass_ep._errors import check_choice
 from catlass_ep.export._families.description import DecoderConfig, Names
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.llama import (
@@ -14,7 +13,7 @@ from catlass_ep.export._families.llama import (
     whole_head_rotary,
     with_layers,
 )
-from catlass_ep.export._families.rotary import read_rotary, rope_section
+from catlass_ep.export._families.rotary import read_rotary
 
 _GEMMA_NAMES = Names(
     # The last two are those of the text part of a model that also sees images.
@@ -45,8 +44,8 @@ def _windowed(fields: ConfigFields, config: DecoderConfig, sliding: list[bool]) 
     return with_layers(config, lambda i: {"window": window * sliding[i]})
 
 
-def with_one_window(fields: ConfigFields, config: DecoderConfig, enabled: bool = True) -> DecoderConfig:
-    sliding = bool(fields.count_or_zero("sliding_window")) and enabled
+def with_one_window(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
+    sliding = bool(fields.count_or_zero("sliding_window"))
     fields.require(
         {"layer_types": ["sliding_attention" if sliding else "full_attention"] * len(config.layers)}
     )
@@ -57,26 +56,23 @@ def mistral(fields: ConfigFields) -> DecoderConfig:
     return with_one_window(fields, llama(fields))
 
 
-def _qwen(fields: ConfigFields) -> DecoderConfig:
-    config = llama(fields)
-    enabled = fields.flag("use_sliding_window") and fields.count_or_zero("sliding_window") > 0
-    first = fields.count_or_zero("max_window_layers")
-    return _windowed(fields, config, sliding_layers(fields, lambda i: enabled and i >= first))
+def ministral(fields: ConfigFields) -> DecoderConfig:
+    return _windowed(fields, llama(fields), sliding_layers(fields))
 
 
 def qwen2(fields: ConfigFields) -> DecoderConfig:
-    return replace(_qwen(fields), qkv_bias=True, out_bias=False)
+    return replace(ministral(fields), qkv_bias=True, out_bias=False)
 
 
 def qwen3(fields: ConfigFields) -> DecoderConfig:
-    return replace(_qwen(fields), head_norms=True)
+    return replace(ministral(fields), head_norms=True)
 
 
-def _gemma(fields: ConfigFields, config: DecoderConfig, period: int) -> DecoderConfig:
+def _gemma(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
     # Only hidden_activation counts; older configs repeat it here.
     fields.get("hidden_act", str, "")
     scale = fields.positive("query_pre_attn_scalar") ** -0.5
-    config = _windowed(fields, config, sliding_layers(fields, lambda i: (i + 1) % period > 0))
+    config = _windowed(fields, config, sliding_layers(fields))
     return replace(
         with_layers(config, lambda _: {"scale": scale}),
         norm_offset=1.0,
@@ -89,37 +85,23 @@ def _gemma(fields: ConfigFields, config: DecoderConfig, period: int) -> DecoderC
 
 def gemma2(fields: ConfigFields) -> DecoderConfig:
     rotary = whole_head_rotary(fields, head_size(fields))
-    return _gemma(fields, llama_with(fields, rotary, "hidden_activation"), 2)
+    return _gemma(fields, llama_with(fields, rotary, "hidden_activation"))
 
 
 def gemma3(fields: ConfigFields) -> DecoderConfig:
     # transformers stores this for Gemma 3 but does not apply it, so there is nothing to match.
-    fields.require({"attn_logit_softcapping": None, "partial_rotary_factor": 1.0})
-    sections = fields.section("rope_parameters")
-    for key in fields.get("rope_parameters", dict, {}):
-        check_choice(
-            f"a key of rope_parameters in {fields.where}", key, ("full_attention", "sliding_attention")
-        )
-    scaling = sections.get("full_attention", dict, {}) | fields.get("rope_scaling", dict, {})
-    local = sections.get("sliding_attention", dict, {})
-    for section in (scaling, local):
-        ConfigFields(fields.where, section).require({"partial_rotary_factor": 1.0})
-    full = read_rotary(fields, scaling, head_size(fields))
-    near = read_rotary(fields, local, head_size(fields), "rope_local_base_freq")
-    config = _gemma(
-        fields, llama_with(fields, full, "hidden_activation"), fields.count("sliding_window_pattern", 6)
+    fields.require({"attn_logit_softcapping": None})
+    full, near = (
+        whole_head_rotary(fields, head_size(fields), kind) for kind in ("full_attention", "sliding_attention")
     )
+    config = _gemma(fields, llama_with(fields, full, "hidden_activation"))
     rotaries = [near if layer.window else full for layer in config.layers]
     return replace(with_layers(config, lambda i: {"rotary": rotaries[i]}), head_norms=True)
 
 
 def phi3(fields: ConfigFields) -> DecoderConfig:
-    section = rope_section(fields)
-    rope = ConfigFields(fields.where, section)
-    # Early configs call longrope by these names.
-    if rope.get("rope_type", str, rope.get("type", str, "")) in ("su", "yarn"):
-        section = section | {"rope_type": "longrope"}
-    share = rope.positive("partial_rotary_factor", fields.positive("partial_rotary_factor", 1.0))
+    section = fields.get("rope_parameters", dict)
+    share = ConfigFields(fields.where, section).positive("partial_rotary_factor")
     rotary = read_rotary(fields, section, int(head_size(fields) * min(share, 1)))
     config = with_one_window(fields, llama_with(fields, rotary))
     return replace(config, names=Names(qkv=("qkv_proj",), mlp_in=("gate_up_proj",)))
@@ -133,25 +115,25 @@ def gpt2(fields: ConfigFields) -> DecoderConfig:
         "intermediate_size": fields.count("n_inner", 4 * hidden),
         "num_hidden_layers": fields.count("n_layer"),
         "num_attention_heads": fields.count("n_head"),
-        "max_position_embeddings": fields.count("n_positions", 1024),
-        "rms_norm_eps": fields.positive("layer_norm_epsilon", 1e-5),
-        "activation_function": fields.get("activation_function", str, "gelu_new"),
-        "tie_word_embeddings": fields.flag("tie_word_embeddings", True),
+        "max_position_embeddings": fields.count("n_positions"),
+        "rms_norm_eps": fields.positive("layer_norm_epsilon"),
+        "activation_function": fields.get("activation_function", str),
+        "tie_word_embeddings": fields.flag("tie_word_embeddings"),
         "attention_bias": True,
         "mlp_bias": True,
     }
     config = llama_with(ConfigFields(fields.where, as_llama), None, "activation_function")
-    scale = config.head_size**-0.5 if fields.flag("scale_attn_weights", True) else 1.0
+    scale = config.head_size**-0.5 if fields.flag("scale_attn_weights") else 1.0
     fades = fields.flag("scale_attn_by_inverse_layer_idx")
     config = with_layers(config, lambda i: {"scale": scale / (i + 1) if fades else scale})
     return replace(config, gated=False, layer_norm=True, names=_GPT2_NAMES)
 
 
 def granite(fields: ConfigFields) -> DecoderConfig:
-    scale = fields.positive("attention_multiplier", 1.0)
+    scale = fields.positive("attention_multiplier")
     return replace(
         with_layers(llama(fields), lambda _: {"scale": scale}),
-        embedding_scale=fields.positive("embedding_multiplier", 1.0),
-        residual_scale=fields.positive("residual_multiplier", 1.0),
-        logits_scale=1 / fields.positive("logits_scaling", 1.0),
+        embedding_scale=fields.positive("embedding_multiplier"),
+        residual_scale=fields.positive("residual_multiplier"),
+        logits_scale=1 / fields.positive("logits_scaling"),
     )

@@ -95,3 +95,8 @@ class DecoderConfig:
     experts: Experts | None = None
     latent: Latent | None = None
     names: Names = Names()
+
+    @property
+    def long_after(self) -> int:
+        """The length past which the rotary frequencies change, or 0."""
+        return max(layer.rotary.long_after if layer.rotary else 0 for layer in self.layers)

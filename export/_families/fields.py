@@ -7,13 +7,11 @@ from typing import Any
 from catlass_ep._errors import InputError, check_choice
 from catlass_ep._files import Fields
 
-# They concern training, generation, other heads or bookkeeping.
+# Configs often hold these, although transformers does not declare them. They are not worth a note.
 _HARMLESS = re.compile(
-    r"_.*|.*(_token_id|_token_index|_version|drop|dropout|_coef|\.js_config)|(output|summary|unsloth)_.*"
-    r"|(torch_)?dtype|use_cache|cache_implementation|initializer_range|pretraining_tp|return_dict|auto_map"
-    r"|id2label|label2id|problem_type|is_(encoder_)?decoder|chunk_size_feed_forward|task_specific_params|n_ctx"
-    r"|is_llama_config|router_jitter_noise|reorder_and_upcast_attn|seq_aux|aux_loss_alpha|ep_size"
-    r"|max_window_layers|sliding_window_pattern|qk_head_dim|quantization_config"
+    r"_.*|.*(_version|dropout|\.js_config)|unsloth_.*|auto_map|task_specific_params|n_ctx|is_llama_config"
+    r"|cache_implementation|quantization_config|transformers_weights|seq_aux|aux_loss_alpha|ep_size"
+    r"|sliding_window_pattern"
 )
 
 
@@ -35,7 +33,7 @@ class ConfigFields(Fields):
     def positive_or_zero(self, key: str) -> float:
         return self.positive(key) if self._value(key, 0) else 0.0
 
-    def choice(self, key: str, valid: Collection[str], default: str) -> str:
+    def choice(self, key: str, valid: Collection[str], default: str | None = None) -> str:
         return check_choice(f"{key} in {self.where}", self.get(key, str, default), valid)
 
     def require(self, supported: Mapping[str, Any]) -> None:

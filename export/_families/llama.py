@@ -8,7 +8,7 @@ from catlass_ep._errors import InputError, check_choice
 from catlass_ep._model_folder import MOST_LAYERS
 from catlass_ep.export._families.description import DecoderConfig, Layer, Rotary
 from catlass_ep.export._families.fields import ConfigFields
-from catlass_ep.export._families.rotary import read_rotary, rope_section
+from catlass_ep.export._families.rotary import read_rotary
 
 _ACTIVATIONS = {
     "silu": "silu",
@@ -23,8 +23,9 @@ def head_size(fields: ConfigFields) -> int:
     return fields.count("head_dim", fields.count("hidden_size") // fields.count("num_attention_heads"))
 
 
-def whole_head_rotary(fields: ConfigFields, size: int) -> Rotary:
-    section = rope_section(fields)
+def whole_head_rotary(fields: ConfigFields, size: int, layer_type: str = "") -> Rotary:
+    section = fields.get("rope_parameters", dict)
+    section = ConfigFields(fields.where, section).get(layer_type, dict) if layer_type else section
     for source in (fields, ConfigFields(fields.where, section)):
         source.require({"partial_rotary_factor": 1.0})
     return read_rotary(fields, section, size)
@@ -50,8 +51,8 @@ def llama_with(
         kv_heads=kv_heads,
         head_size=head_size(fields),
         context=max(fields.count("max_position_embeddings"), rotary.context if rotary else 0),
-        epsilon=fields.positive("rms_norm_eps", 1e-6),
-        activation=_ACTIVATIONS[fields.choice(activation_key, _ACTIVATIONS, "silu")],
+        epsilon=fields.positive("rms_norm_eps"),
+        activation=_ACTIVATIONS[fields.choice(activation_key, _ACTIVATIONS)],
         tied=fields.flag("tie_word_embeddings"),
         qkv_bias=fields.flag("attention_bias"),
         out_bias=fields.flag("attention_bias"),
@@ -65,11 +66,9 @@ def with_layers(config: DecoderConfig, changes: Callable[[int], dict[str, Any]])
     )
 
 
-def sliding_layers(fields: ConfigFields, by_default: Callable[[int], bool]) -> list[bool]:
+def sliding_layers(fields: ConfigFields) -> list[bool]:
     count = fields.count("num_hidden_layers")
-    kinds = fields.get("layer_types", list, [])
-    if not kinds:
-        return [by_default(index) for index in range(count)]
+    kinds = fields.get("layer_types", list)
     if len(kinds) != count:
         raise InputError(
             f"layer_types in {fields.where} has {len(kinds)} entries, but there are {count} layers"

@@ -10,24 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from catlass_ep._errors import InputError, check_choice
+from catlass_ep._errors import InputError
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._families.description import Rotary
 from catlass_ep.export._families.fields import ConfigFields
 
 _MOST_TURNED = 1 << 16
-_KEYS = (
-    *(
-        "rope_type",
-        "type",
-        "rope_theta",
-        "partial_rotary_factor",
-        "factor",
-        "original_max_position_embeddings",
-    ),
-    *("low_freq_factor", "high_freq_factor", "short_factor", "long_factor", "attention_factor", "mscale"),
-    *("mscale_all_dim", "beta_fast", "beta_slow", "truncate", "finetuned"),
-)
 
 
 @dataclass(frozen=True)
@@ -42,18 +30,8 @@ class _Base:
         return self.rope.positive("factor", self.context / self.original)
 
 
-def rope_section(fields: ConfigFields) -> dict[str, Any]:
-    # transformers 4 writes rope_theta and rope_scaling; version 5 gathers them in rope_parameters.
-    old, new = fields.get("rope_scaling", dict, {}), fields.get("rope_parameters", dict, {})
-    return old or new
-
-
-def read_rotary(
-    fields: ConfigFields, section: dict[str, Any], size: int, theta_key: str = "rope_theta"
-) -> Rotary:
-    """``size`` elements turn."""
-    for key in section:
-        check_choice(f"a rotary setting in {fields.where}", key, _KEYS)
+def read_rotary(fields: ConfigFields, section: dict[str, Any], size: int) -> Rotary:
+    """``section`` is the config's rope_parameters, and ``size`` elements turn."""
     if size % 2 or size < 2:
         raise InputError(
             f"{fields.where} makes the rotary embedding turn {size} elements, but it needs pairs"
@@ -61,11 +39,11 @@ def read_rotary(
     if size > _MOST_TURNED:
         raise InputError(f"{fields.where} has heads of {size} elements, but the limit is {_MOST_TURNED}")
     rope = ConfigFields(fields.where, section)
-    kind = rope.choice("rope_type", _SCALINGS, rope.get("type", str, "default"))
-    theta = rope.positive("rope_theta", fields.positive(theta_key, 10000.0))
+    kind = rope.choice("rope_type", _SCALINGS)
+    theta = rope.positive("rope_theta")
     exponents = np.arange(0, size, 2, dtype=np.float32) / np.float32(size)
-    context, key = fields.count("max_position_embeddings"), "original_max_position_embeddings"
-    original = fields.count(key, rope.count(key, context))
+    context = fields.count("max_position_embeddings")
+    original = rope.count("original_max_position_embeddings", context)
     periods = (theta ** exponents.astype(np.float64)).astype(np.float32)
     return _SCALINGS[kind](_Base(rope, theta, periods, original, context))
 

@@ -9,13 +9,11 @@ from catlass_ep.export._families.dense import granite, mistral, with_one_window
 from catlass_ep.export._families.description import DecoderConfig, Experts, Latent, Names
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.llama import llama, llama_with, whole_head_rotary, with_layers
-from catlass_ep.export._families.rotary import rope_section, yarn_magnitude
+from catlass_ep.export._families.rotary import yarn_magnitude
 
 
 def _experts(fields: ConfigFields, count_key: str, width_key: str, **routing: Any) -> Experts:
-    # transformers treats these names as one.
-    others = [fields.count_or_zero(key) for key in ("num_local_experts", "num_experts")]
-    count, top_k = fields.count(count_key, max(others) or None), fields.count("num_experts_per_tok")
+    count, top_k = fields.count(count_key), fields.count("num_experts_per_tok")
     groups, kept = routing.get("groups", 1), routing.get("top_groups", 1)
     if (
         count % groups
@@ -43,12 +41,10 @@ def mixtral(fields: ConfigFields) -> DecoderConfig:
 
 
 def qwen3_moe(fields: ConfigFields) -> DecoderConfig:
-    config = with_one_window(
-        fields, replace(llama(fields), head_norms=True), fields.flag("use_sliding_window")
-    )
-    dense, step = fields.get("mlp_only_layers", list, []), fields.count("decoder_sparse_step", 1)
+    config = with_one_window(fields, replace(llama(fields), head_norms=True))
+    dense, step = fields.get("mlp_only_layers", list, []), fields.count("decoder_sparse_step")
     experts = _experts(
-        fields, "num_experts", "moe_intermediate_size", normalize=fields.flag("norm_topk_prob")
+        fields, "num_local_experts", "moe_intermediate_size", normalize=fields.flag("norm_topk_prob")
     )
     return _mixed(config, experts, lambda i: i not in dense and (i + 1) % step == 0)
 
@@ -60,17 +56,18 @@ def _deepseek(
     sizes = ("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")
     latent = Latent(fields.count_or_zero("q_lora_rank"), *map(fields.count, sizes))
     config = llama_with(fields, replace(whole_head_rotary(fields, latent.rope), interleaved=interleaved))
-    rope, scale = ConfigFields(fields.where, rope_section(fields)), (latent.plain + latent.rope) ** -0.5
-    if rope.get("rope_type", str, rope.get("type", str, "default")) != "default":
+    rope, scale = (
+        ConfigFields(fields.where, fields.get("rope_parameters", dict)),
+        (latent.plain + latent.rope) ** -0.5,
+    )
+    if rope.get("rope_type", str) != "default":
         scale *= yarn_magnitude(rope.positive("factor", 1.0), rope.positive_or_zero("mscale_all_dim")) ** 2
     routing["scale"] = fields.positive("routed_scaling_factor")
     experts = _experts(fields, "n_routed_experts", "moe_intermediate_size", **routing)
     shared_width = experts.width * fields.count_or_zero("n_shared_experts")
     first, count = fields.count_or_zero("first_k_dense_replace"), len(config.layers)
     # The layers behind the last predict further tokens, and take no part in the logits.
-    extra = range(
-        count, count + min(max(map(fields.count_or_zero, ("num_nextn_predict_layers", "num_mtp_layers"))), 64)
-    )
+    extra = range(count, count + min(fields.count_or_zero("num_nextn_predict_layers"), 64))
     names = Names(ignored="|".join([Names.ignored, *(rf"^model\.layers\.{index}\." for index in extra)]))
     config = replace(with_layers(config, lambda _: {"scale": scale}), latent=latent, names=names)
     return _mixed(
@@ -87,7 +84,7 @@ def _groups(fields: ConfigFields) -> dict[str, Any]:
 def deepseek_v2(fields: ConfigFields) -> DecoderConfig:
     fields.require({"scoring_func": "softmax", "norm_topk_prob": False})
     groups = _groups(fields)
-    greedy = fields.choice("topk_method", ("greedy", "group_limited_greedy"), "greedy") == "greedy"
+    greedy = fields.choice("topk_method", ("greedy", "group_limited_greedy")) == "greedy"
     return _deepseek(fields, True, False, normalize=False, **({} if greedy else groups))
 
 

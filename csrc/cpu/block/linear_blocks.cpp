@@ -7,6 +7,8 @@ namespace {
 constexpr int64_t kSlabDepth = 512;
 // A lane's share of the L3 cache, at a guess.
 constexpr int64_t kMostReadAhead = 2 << 20;
+// Reading a weight costs about as much as using it for this many rows.
+constexpr int64_t kRowsForRead = 16;
 
 }  // namespace
 
@@ -39,9 +41,14 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
   sum_floats = block_rows_ * strip_width_ * (args.gated ? 2 : 1);
   scratch_floats = mode == Mode::kCache && needs_floats ? kSlabDepth * strip_width_ : 0;
   if (token_rows_) scratch_floats = block_rows_ * kStrip;
-  // Reading a weight costs about as much as using it for 16 rows.
-  work = static_cast<double>(rows_ + 16) * static_cast<double>(output_width_ * k) * (needs_floats ? 4 : 1) *
-         (1 + args.gated);
+  work = static_cast<double>(rows_ + kRowsForRead) * static_cast<double>(output_width_ * k) *
+         (needs_floats ? 4 : 1) * (1 + args.gated);
+}
+
+double LinearBlocks::work_of(int64_t block) const {
+  const Place place = locate(block);
+  return work * static_cast<double>((place.rows.size() + kRowsForRead) * place.columns.size()) /
+         static_cast<double>((rows_ + kRowsForRead) * output_width_);
 }
 
 int64_t LinearBlocks::count_strips(int64_t width) const {

@@ -22,6 +22,7 @@ class LinearBlocks final : public BlockGrid {
 
   void multiply(int64_t block, Range steps, float* sums, float* scratch) const override;
   void finish(int64_t block, const float* sums) const override;
+  double work_of(int64_t block) const override;
   const void* key() const override { return mode_ == Mode::kStream ? part(0).panel(0) : nullptr; }
   std::vector<Stretch> first_of(Range own) const override;
 

@@ -102,19 +102,30 @@ void attend_by_queries(const AttentionArgs& args, const Tiles& tiles, const Exec
   const int64_t pieces = ceil_div(args.queries, tile_tokens);
   std::vector<AttentionBlock> workers = make_workers(args, tiles, executor, tile_tokens);
   const ResultStore results(std::ssize(workers), tile_tokens * group, workers[0].value_stride);
-  for_each_item(executor, static_cast<int>(workers.size()), heads * pieces, [&](int lane, int64_t item) {
-    // The last tokens see the most keys; taking them first leaves small items for the end.
-    const int64_t batch = item / pieces / args.kv_heads;
-    const QueryTile tile = {
-        batch, item / pieces % args.kv_heads,
-        existing(args, batch, piece(args.queries, tile_tokens, pieces - 1 - item % pieces))};
+  const auto tile_of = [&](int64_t item) {
+    // The last tokens see the most keys; taking them first leaves small items for the end. But where a lane
+    // gets only a few items of one head, large and small ones take turns, so that the lanes end together.
+    const int64_t batch = item / pieces / args.kv_heads, turn = item % pieces;
+    const int64_t index = std::ssize(workers) <= heads ? pieces - 1 - turn
+                          : turn % 2                   ? turn / 2
+                                                       : pieces - 1 - turn / 2;
+    return QueryTile{batch, item / pieces % args.kv_heads,
+                     existing(args, batch, piece(args.queries, tile_tokens, index))};
+  };
+  const auto attend = [&](int lane, int64_t item) {
+    const QueryTile tile = tile_of(item);
     AttentionBlock& worker = workers[lane];
     worker.select(tile);
     worker.clear(results[lane]);
     const Range blocks = key_blocks(args, tile);
     for (int64_t block = blocks.begin; block < blocks.end; ++block) worker.attend(block, results[lane]);
     worker.store(results[lane]);
-  });
+  };
+  const auto weigh = [&](int64_t item) {
+    const QueryTile tile = tile_of(item);
+    return static_cast<double>(tile.tokens.size() * key_blocks(args, tile).size());
+  };
+  for_each_item(executor, static_cast<int>(workers.size()), heads * pieces, attend, nullptr, weigh);
 }
 
 void attend_by_keys(const AttentionArgs& args, const Tiles& tiles, const Executor& executor) {

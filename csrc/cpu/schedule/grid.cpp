@@ -57,6 +57,11 @@ void JoinedGrid::finish(int64_t block, const float* sums) const {
   member.grid->finish(block - member.first_block, sums);
 }
 
+double JoinedGrid::work_of(int64_t block) const {
+  const Member& member = owner(block);
+  return member.grid->work_of(block - member.first_block);
+}
+
 void run_whole_blocks(const BlockGrid& grid, const Executor& executor) {
   const int lanes = lanes_for(executor, grid.work, kProductWorkForLane);
   const LaneBuffer<float> memory(lanes, grid.sum_floats + grid.scratch_floats);
@@ -66,7 +71,7 @@ void run_whole_blocks(const BlockGrid& grid, const Executor& executor) {
         grid.multiply(block, {0, grid.steps}, memory[lane], memory[lane] + grid.sum_floats);
         grid.finish(block, memory[lane]);
       },
-      &grid);
+      &grid, [&](int64_t block) { return grid.work_of(block); });
 }
 
 void run_split_k(const BlockGrid& grid, const Executor& executor) {

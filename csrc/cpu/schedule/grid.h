@@ -26,6 +26,8 @@ class BlockGrid : public Reads {
   }
   // Runs the epilogue on the complete sums.
   virtual void finish(int64_t block, const float* sums) const = 0;
+  // The block's part of `work`.
+  virtual double work_of(int64_t) const { return work / static_cast<double>(blocks); }
 
   int64_t blocks = 0;
   int64_t steps = 0;
@@ -43,6 +45,7 @@ class JoinedGrid final : public BlockGrid {
   void append(const BlockGrid& grid);
   void multiply(int64_t block, Range steps, float* sums, float* scratch) const override;
   void finish(int64_t block, const float* sums) const override;
+  double work_of(int64_t block) const override;
 
  private:
   struct Member {

@@ -65,16 +65,37 @@ class Shares {
   std::vector<Share> shares_;
 };
 
+// Deals the items as the lanes would take them if each item took as long as weigh(item) says.
+template <class Work, class Weigh>
+Rehearsal rehearse(int lanes, int64_t items, Work& work, Weigh& weigh) {
+  Shares shares(lanes, items);
+  std::vector<double> busy(lanes);
+  double total = 0;
+  for (int64_t done = 0; done < items; ++done) {
+    const int lane = static_cast<int>(std::ranges::min_element(busy) - busy.begin());
+    const int64_t item = shares.next(lane);
+    work(lane, item);
+    busy[lane] += weigh(item);
+    total += weigh(item);
+  }
+  return {lanes, total > 0 ? total / lanes / std::ranges::max(busy) : 1};
+}
+
+struct EqualItems {
+  double operator()(int64_t) const { return 1; }
+};
+
 // Calls work(lane, item) once for each item in [0, items), with lane < lanes. What it throws reaches the
-// caller.
-template <class Work>
+// caller. weigh(item) is the item's share of the work, in any unit; only a rehearsal asks for it.
+template <class Work, class Weigh = EqualItems>
 void for_each_item(const Executor& executor, int lanes, int64_t items, Work work,
-                   const Reads* reads = nullptr) {
+                   const Reads* reads = nullptr, Weigh weigh = {}) {
   lanes = static_cast<int>(std::min<int64_t>(lanes, items));
   if (lanes <= 1 || items > Shares::kMostItems) {
     for (int64_t item = 0; item < items; ++item) work(0, item);
     return;
   }
+  if (Rehearsal* report = executor.rehearsal()) return void(*report = rehearse(lanes, items, work, weigh));
   struct Job {
     Shares shares;
     Work& work;

@@ -1,0 +1,1 @@
+"""Where a model comes from: a folder, the hub or a transformers model in memory."""
