@@ -12,7 +12,7 @@ from typing import Any
 from turns import time_in_turns
 
 import catlass_ep
-from catlass_ep._compare import predictions
+from catlass_ep._compare import predictions, texts
 from catlass_ep._compare.source import Source
 from catlass_ep._machine import cpu_name
 from catlass_ep._model_folder import open_folder
@@ -63,7 +63,7 @@ def main() -> None:
             path = export_llm(arguments.model, Path(work) / name, **settings)
             seconds, folder = time.perf_counter() - start, open_folder(path)
             sides = [catlass_ep.LLM(path).logits, Source(arguments.model, folder.vocabulary).logits]
-            (found,) = predictions.measure(sides, [(0, 1)], predictions.text_windows(folder, text, TOKENS))
+            (found,), _ = predictions.measure(sides, [(0, 1)], texts.text_windows(folder, text, TOKENS))
             if name == "rtn":
                 plain_kl = found.kl
             limit = kl_target or plain_kl * (ratio_target or 0)

@@ -72,8 +72,13 @@ def _checked(value: Any, feed: Any) -> Any:
     return array
 
 
-def generate_feeds(session: ort.InferenceSession, sizes: Mapping[str, int]) -> Feeds:
-    """Floats are normal, masks are ones, and other integers 0 or 1, which any table of two rows accepts."""
+def generate_feeds(
+    session: ort.InferenceSession, sizes: Mapping[str, int], batch: int = 1, length: int = DEFAULT_SIZE
+) -> Feeds:
+    """Floats are normal, masks are ones, and other integers 0 or 1, which any table of two rows accepts.
+
+    A dynamic size that ``sizes`` leaves out is ``batch`` on the first of several axes, and else ``length``.
+    """
     known = {size for value in session.get_inputs() for size in value.shape if isinstance(size, str)}
     if unknown := set(sizes) - known:
         raise InputError(
@@ -82,7 +87,9 @@ def generate_feeds(session: ort.InferenceSession, sizes: Mapping[str, int]) -> F
     random, feeds = np.random.default_rng(0), {}
     for value in session.get_inputs():
         shape = [
-            size if isinstance(size, int) else sizes.get(size, _default_size(size, axis, len(value.shape)))
+            size
+            if isinstance(size, int)
+            else sizes.get(size, _default_size(size, batch if axis == 0 < len(value.shape) - 1 else length))
             for axis, size in enumerate(value.shape)
         ]
         dtype = dtype_of(value.type)
@@ -96,8 +103,8 @@ def generate_feeds(session: ort.InferenceSession, sizes: Mapping[str, int]) -> F
     return feeds
 
 
-def _default_size(name: str | None, axis: int, rank: int) -> int:
+def _default_size(name: str | None, usual: int) -> int:
     # With an empty past, a decoder's mask is as long as its tokens.
     if name and name.startswith("past") and "+" not in name:
         return 0
-    return 1 if axis == 0 < rank - 1 else DEFAULT_SIZE
+    return usual

@@ -31,6 +31,7 @@ class ModelFolder:
     positions_name: str
     logits_name: str
     cache_names: list[tuple[str, str]]  # each past input with its present output
+    updates_in_place: bool = True  # whether those two may share their memory
 
 
 def cache_dir() -> Path:

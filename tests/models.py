@@ -1,6 +1,9 @@
 """Decoders for the tests, and ways to run them."""
 
 import json
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 
@@ -80,3 +83,14 @@ def assert_refused(result, *words):
     status, out, err = result
     assert (status, out, err.count("\n")) == (2, "", 1), err
     assert all(word in err for word in words), err
+
+
+def built_by_genai(model, tokenizer_folder, work, precision="fp32"):
+    """The folder that onnxruntime-genai's builder makes of a model."""
+    model.save_pretrained(work)
+    shutil.copy(tokenizer_folder / "tokenizer.json", work)
+    (work / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", precision, "-e", "cpu"]
+    paths = ["-i", work, "-o", work / "out", "-c", work / "cache"]
+    subprocess.run([*builder, *paths, "--extra_options", "hf_token=false"], check=True, capture_output=True)
+    return work / "out"

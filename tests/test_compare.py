@@ -45,7 +45,7 @@ FAULTS = {
 
 def test_a_healthy_decoder_passes_on_one_screen(cli, tiny_export):
     status, out, _ = cli("compare", tiny_export)
-    assert status == 0 and "PASSED: 17 of 19 nodes" in out
+    assert status == 0 and "PASSED: 17 of 28 nodes" in out
     assert out.count("\n") <= 24
 
 

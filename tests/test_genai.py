@@ -1,15 +1,12 @@
 """Our exports under onnxruntime-genai, and its builder's under LLM, give transformers' results."""
 
 import json
-import shutil
-import subprocess
-import sys
 
 import numpy as np
 import onnxruntime_genai as genai
 import pytest
 from families import LONG_AFTER, tiny_model
-from models import tiny_llama, torch_logits
+from models import built_by_genai, tiny_llama, torch_logits
 from numpy.testing import assert_allclose
 
 import catlass_ep
@@ -54,16 +51,6 @@ def test_a_caller_that_keeps_a_stale_cache_gets_an_error(tmp_path):
     generator.generate_next_token()
     with pytest.raises(RuntimeError, match=f"past {LONG_AFTER} tokens, run the whole sequence again"):
         generator.generate_next_token()
-
-
-def built_by_genai(model, tokenizer_folder, work):
-    model.save_pretrained(work)
-    for path in tokenizer_folder.glob("tokenizer*"):
-        shutil.copy(path, work)
-    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "fp32", "-e", "cpu"]
-    paths = ["-i", work, "-o", work / "out", "-c", work / "cache"]
-    subprocess.run([*builder, *paths, "--extra_options", "hf_token=false"], check=True, capture_output=True)
-    return work / "out"
 
 
 def test_genais_longrope_folder(tiny_checkpoint, tmp_path):

@@ -50,7 +50,9 @@ def test_answers_with_every_matmul_and_attention_on_this_provider(large):
     assert "Paris" in llm.generate(QUESTION)
     records = node_records(llm._decoder.session)
     # Only the choice of the positions that get logits is left to the CPU provider.
-    assert all("wanted" in record.name or record.name.startswith("new.") for record in records if not record.runs)
+    assert all(
+        "wanted" in record.name or record.name.startswith("new.") for record in records if not record.runs
+    )
     ran = [record.op_type for record in records if record.runs]
     assert (ran.count("QuantLinear"), ran.count("CachedAttention")) == (4 * 32 + 1, 32)
 

@@ -22,8 +22,8 @@ _SHOWN = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
-    parser.add_argument("--text", type=Path, metavar="FILE", help="a decoder's text; default: its own")
-    parser.add_argument("--tokens", type=int, metavar="N", help="default: 2048 of --text, or 256 of its own")
+    parser.add_argument("--text", type=Path, metavar="FILE", help="a decoder's text; default: a short sample")
+    parser.add_argument("--tokens", type=int, metavar="N", help="default: 2048 of --text, or else 512")
     parser.add_argument("--source", metavar="MODEL", help="the checkpoint, to measure quantization error too")
     parser.add_argument(
         "--against",
@@ -74,7 +74,11 @@ def show(result: Comparison, as_json: bool) -> None:
         _print_effects("quantization, by layer", result.quantization_effects)
         _print_effects("quantization, by matrix", result.matrix_effects[:3])
         print()
-    print(result.summary)
+    if result.quantization_summary:
+        print(f"Are the kernels right?\n  {result.summary}")
+        print(f"What did quantization cost?\n  {result.quantization_summary}")
+    else:
+        print(result.summary)
 
 
 def _print_nodes(result: Comparison) -> None:

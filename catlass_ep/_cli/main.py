@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _hide_torch(arguments: argparse.Namespace) -> None:
-    """transformers imports torch if it finds it, which would cost an export seconds and 200 MB for nothing."""
+    """transformers imports torch if it finds it, which costs an export seconds and much memory."""
     if arguments.run is export.run or (
         arguments.run is generate.run and options_of(arguments).get("backend") != "ascend"
     ):

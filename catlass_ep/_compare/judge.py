@@ -12,6 +12,7 @@ import onnxruntime as ort
 from catlass_ep._arrays import is_float, run_session
 from catlass_ep._compare.distance import (
     exact_in_int8,
+    is_finite,
     tolerance_of_compute,
     tolerance_of_op,
     tolerance_of_types,
@@ -56,13 +57,10 @@ class Runner:
 class Trial:
     """Both sides' results on the same inputs."""
 
+    title: str
     inputs: Values
     found: Values
     expected: Values
-
-    @cached_property
-    def error(self) -> float:
-        return worst_error(self.found, self.expected)
 
 
 def judge(ours: Runner, other: Runner, trials: Sequence[Trial], accumulated: float) -> NodeComparison:
@@ -80,45 +78,84 @@ def judge(ours: Runner, other: Runner, trials: Sequence[Trial], accumulated: flo
     rounds = rounding > 0 and isinstance(x, np.ndarray) and is_float(x) and x.size > 0
     tolerance = max(tight, rounding) if rounds else tight
 
-    # int8's tolerance could hide a fault, so such a node must also be right where it has nothing to round.
-    changed = (t.inputs | {activations: exact_in_int8(t.inputs[activations])} for t in trials if rounds)
-    exact = [Trial(values, ours(values), other(values)) for values in changed]
-    own, worst_exact = max(trials, key=_error), max(exact, key=_error, default=None)
-    passed, verdict = True, ""
-    if worst_exact and worst_exact.error > tight:
-        passed, verdict = _ask_referee(ours, other, worst_exact, tight)
-    if passed and own.error > tolerance:
-        passed, verdict = _ask_referee(ours, other, own, tolerance)
-        if not passed and rounds and own.error < UNBOUNDED and record.compute != "user":
-            verdict += "; the kernel is right on inputs that int8 holds, so try compute=fp32"
+    own_errors, exact_errors, verdicts = [], [], _Verdicts(ours, other)
+    for trial in trials:
+        verdicts.check_finite(trial)
+        own_errors.append(worst_error(trial.found, trial.expected, by_columns=not rounds))
+        if rounds:
+            # int8's tolerance could hide a fault, so the node must also be right with nothing to round.
+            values = trial.inputs | {activations: exact_in_int8(trial.inputs[activations])}
+            exact = Trial(trial.title, values, ours(values), other(values))
+            exact_errors.append(worst_error(exact.found, exact.expected, by_columns=True))
+            verdicts.check(exact, exact_errors[-1], tight, by_columns=True)
+            verdicts.check_rounded(trial, own_errors[-1], tolerance, tight)
+        else:
+            verdicts.check(trial, own_errors[-1], tolerance, by_columns=True)
     return NodeComparison(
         name=name,
         op_type=record.op_type,
         layer=layer_of(name),
         kernel=record.kernel,
         compute=record.compute,
-        own_error=own.error,
+        own_error=max(own_errors),
         tolerance=tolerance,
         accumulated_error=accumulated,
-        exact_input_error=worst_exact.error if worst_exact else None,
-        passed=passed,
-        verdict=verdict,
+        exact_input_error=max(exact_errors, default=None),
+        passed=verdicts.passed,
+        verdict=verdicts.text,
     )
 
 
-def _error(trial: Trial) -> float:
-    return trial.error
+class _Verdicts:
+    """Where the sides disagree, the float64 kernel `reference` decides. The first fault ends the matter."""
 
+    def __init__(self, ours: Runner, other: Runner) -> None:
+        self._ours, self._other = ours, other
+        self._referee = ours.on(ours.side.referee())
+        self.passed, self.text = True, ""
 
-def _ask_referee(ours: Runner, other: Runner, trial: Trial, tolerance: float) -> tuple[bool, str]:
-    truth = ours.on(ours.side.referee())(trial.inputs)
-    our_error, their_error = worst_error(trial.found, truth), worst_error(trial.expected, truth)
-    # Against another choice of our own kernels, either side's fault is ours.
-    passed = our_error <= tolerance and (other.side.options is None or their_error <= tolerance)
-    return passed, (
-        f"against float64, ours is off by {_spell(our_error)} and {other.side.title} by "
-        f"{_spell(their_error)}, where {tolerance:.0e} is allowed"
-    )
+    def check_finite(self, trial: Trial) -> None:
+        # Where only one side is not finite, its distance from the other is unbounded.
+        both = (
+            name
+            for name in trial.found
+            if not (is_finite(trial.found[name]) or is_finite(trial.expected[name]))
+        )
+        if self.passed and (name := next(both, None)):
+            cause = (
+                "it overflows" if all(map(is_finite, trial.inputs.values())) else "its inputs hold one too"
+            )
+            self.passed = False
+            self.text = f"on {trial.title}, '{name}' holds a NaN or an infinity on both sides; {cause}"
+
+    def check(self, trial: Trial, error: float, tolerance: float, by_columns: bool) -> None:
+        if not self.passed or error <= tolerance:
+            return
+        truth, other = self._referee(trial.inputs), self._other.side
+        ours, theirs = (worst_error(x, truth, by_columns) for x in (trial.found, trial.expected))
+        # Against another choice of our own kernels, either side's fault is ours.
+        self.passed = ours <= tolerance and (other.options is None or theirs <= tolerance)
+        self.text = (
+            f"on {trial.title}, against float64, ours is off by {_spell(ours)} and {other.title} by "
+            f"{_spell(theirs)}, where {tolerance:.0e} is allowed"
+        )
+
+    def check_rounded(self, trial: Trial, error: float, tolerance: float, tight: float) -> None:
+        """Outliers can make rounding to int8 cost any amount. A kernel is right if it loses just that."""
+        if not self.passed or error <= tolerance:
+            return
+        sides = [(self._ours, trial.found), (self._other, trial.expected)]
+        if error < UNBOUNDED and all(
+            worst_error(results, runner.on(runner.side.referee(rounding=True))(trial.inputs)) <= tight
+            for runner, results in sides
+            if runner.side.options is not None
+        ):
+            self.text = (
+                f"on {trial.title}, rounding its inputs to int8 costs {spell_error(error)}, as it must; "
+                "the option compute=fp32 avoids that"
+            )
+        else:
+            self.check(trial, error, tolerance, by_columns=False)
 
 
 def _spell(error: float) -> str:

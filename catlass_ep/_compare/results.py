@@ -5,6 +5,8 @@ from typing import Any
 
 # Stands for an error that has no size: a NaN, an infinity or another shape on one side only.
 UNBOUNDED = 1e30
+# Words for the loss of a quantization, each up to a KL divergence.
+_LOSSES = {"NEXT TO NOTHING": 0.01, "A LITTLE": 0.06, "A NOTICEABLE LOSS": 0.15, "A LARGE LOSS": UNBOUNDED}
 
 
 def bounded(value: Any) -> float:
@@ -69,6 +71,7 @@ class Comparison:
     kernel_effects: list[Effect] = field(default_factory=list)
     quantization_effects: list[Effect] = field(default_factory=list)
     matrix_effects: list[Effect] = field(default_factory=list)
+    problem: str = ""  # a fault of the whole model that no node's comparison shows
 
     @property
     def first_bad(self) -> NodeComparison | None:
@@ -76,22 +79,39 @@ class Comparison:
 
     @property
     def passed(self) -> bool:
-        return bool(self.nodes) and self.first_bad is None
+        return bool(self.nodes) and self.first_bad is None and not self.problem
 
     @property
     def summary(self) -> str:
+        """Are the kernels right?"""
         if not self.nodes:
             return "FAILED: no node ran on this provider; `catlass-ep explain` says why"
         if bad := self.first_bad:
             count = sum(not node.passed for node in self.nodes)
             return f"FAILED: the first bad node is {bad.op_type} '{bad.name}' ({count} in all): {bad.verdict}"
+        if self.problem:
+            return f"FAILED: {self.problem}"
         return (
             f"PASSED: {len(self.nodes)} of {self.node_count} nodes ran on this provider, and none is at fault"
         )
 
+    @property
+    def quantization_summary(self) -> str | None:
+        """What did quantization cost? It is known only with a source, and never fails the comparison."""
+        if (cost := self.quantization_error) is None:
+            return None
+        if cost.kl >= UNBOUNDED:
+            return "UNKNOWN: the predictions are not finite"
+        word = next(word for word, limit in _LOSSES.items() if cost.kl < limit)
+        return (
+            f"{word}: the likeliest next token changes at {1 - cost.top1:.0%} of the positions, and "
+            f"perplexity goes from {cost.expected_perplexity:.4g} to {cost.perplexity:.4g} (KL {cost.kl:.2g})"
+        )
+
     def to_dict(self) -> dict[str, Any]:
         first_bad = self.first_bad.name if self.first_bad else None
-        return {"passed": self.passed, "first_bad": first_bad, "summary": self.summary} | asdict(self)
+        verdicts = {"summary": self.summary, "quantization_summary": self.quantization_summary}
+        return {"passed": self.passed, "first_bad": first_bad} | verdicts | asdict(self)
 
     def to_html(self) -> str:
         from catlass_ep._compare.page import render

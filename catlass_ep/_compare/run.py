@@ -4,26 +4,30 @@ import os
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
 
 from catlass_ep._arrays import run_session
-from catlass_ep._compare import predictions
+from catlass_ep._compare import predictions, texts
+from catlass_ep._compare.cases import Case, decoder_cases, further_cases
+from catlass_ep._compare.decoders import find_model
+from catlass_ep._compare.distance import is_finite
 from catlass_ep._compare.pieces import FlatModel
-from catlass_ep._compare.results import Comparison
+from catlass_ep._compare.results import UNBOUNDED, Comparison
 from catlass_ep._compare.sides import Side, sleepy_session_options
 from catlass_ep._compare.source import Source, by_layer
 from catlass_ep._compare.walk import Walk
-from catlass_ep._decoder import Decoder
 from catlass_ep._errors import InputError, check_count, plain_ort_errors
-from catlass_ep._feeds import Feeds, checked_feeds, generate_feeds, load_feeds
+from catlass_ep._feeds import checked_feeds, generate_feeds, load_feeds
 from catlass_ep._model_folder import ModelFolder
 from catlass_ep._session import Options, checked_options, create_session, label_of, model_source, node_records
-from catlass_ep._workload import decoder_folder, model_file
 
-_TEXT_TOKENS, _SAMPLED_TOKENS = 2048, 256
+_TEXT_TOKENS = 2048
+# A whole run and one node by node round differently here and there, so their KL divergences differ a little.
+_KL_SLACK, _KL_FACTOR = 0.05, 3
 
 
 def compare(
@@ -44,12 +48,12 @@ def compare(
     other side is this provider again, with those options changed.
 
     A decoder without feeds is run on the first ``tokens`` of ``text`` (a string, or the Path of a file), or
-    on text that it writes itself. ``source``, the torch model or its folder or hub id, adds the quantization
+    on a sample text. ``source``, the torch model or its folder or hub id, adds the quantization
     error.
     """
     folder = None
     if isinstance(model, str | os.PathLike):
-        folder, model = decoder_folder(Path(model)), model_file(Path(model))
+        model, folder = find_model(Path(model))
     if feeds is not None and sizes:
         raise InputError("sizes serve generated inputs, and cannot go with given ones")
     if folder is None or feeds is not None or sizes:
@@ -63,9 +67,7 @@ def compare(
 def _refuse_text_arguments(**arguments: Any) -> None:
     for name, value in arguments.items():
         if value is not None:
-            raise InputError(
-                f"{name} needs a decoder's folder with its genai_config.json, and no other inputs"
-            )
+            raise InputError(f"{name} needs a decoder's folder, and no other inputs")
 
 
 class _Job:
@@ -78,6 +80,7 @@ class _Job:
             if self._other.options == options:
                 raise InputError(f"against is {self._other.title}, which the options say already")
             self._open_whole(self._other)
+        self._problems: list[str] = []
 
     def _open_whole(self, side: Side) -> ort.InferenceSession:
         return create_session(self._model, side.options, sleepy_session_options())
@@ -89,54 +92,95 @@ class _Job:
         inputs = "generated inputs" if given is None else os.fspath(given) if is_file else "the given inputs"
         session = self._open_whole(self._ours)
         feeds = generate_feeds(session, sizes) if given is None else load_feeds(given) if is_file else given
-        feeds = checked_feeds(session, feeds, inputs)
-        with plain_ort_errors(f"{self._label}, on {inputs}"):
-            run_session(session, feeds)
+        cases = [Case(inputs, checked_feeds(session, feeds, inputs))]
+        self._run_whole(session, cases[0])
+        for case in further_cases(session, cases[0].feeds) if given is None and not sizes else []:
+            try:
+                self._run_whole(session, case)
+                cases.append(case)
+            except InputError:
+                # A graph may call a size dynamic and yet need a certain one.
+                if self._other_runs(case):
+                    raise
         self._records = node_records(session)
         del session
-        return self._compare_nodes([feeds], inputs, None)
+        return self._result(self._walk(cases, None), inputs)
+
+    def _run_whole(self, session: ort.InferenceSession, case: Case) -> None:
+        with plain_ort_errors(f"{self._label}, on {case.title}"):
+            outputs = run_session(session, case.feeds)
+        self._problems += [
+            f"on {case.title}, the output '{name}' holds a NaN or an infinity"
+            for name, value in outputs.items()
+            if not is_finite(value)
+        ]
+
+    def _other_runs(self, case: Case) -> bool:
+        try:
+            with plain_ort_errors(self._label):
+                run_session(self._open_other(), case.feeds)
+        except InputError:
+            return False
+        return True
+
+    @cached_property
+    def _flat(self) -> FlatModel:
+        return FlatModel(self._model, self._scratch)
+
+    def _open_other(self) -> ort.InferenceSession:
+        return self._open_whole(self._other) if self._other.options else self._other.open(self._flat.proto)
 
     def on_text(self, folder: ModelFolder, text: Any, tokens: int | None, source: Any) -> Comparison:
         limit = None if tokens is None else check_count("tokens", tokens, 2)
+        ours = self._open_whole(self._ours)
+        # The text and the caches come from the default kernels, which the options under test cannot spoil.
+        plain = create_session(self._model, None, sleepy_session_options()) if self._ours.options else ours
         if text is None:
-            windows, inputs = (
-                predictions.sampled_windows(folder, limit or _SAMPLED_TOKENS),
-                "the model's own text",
-            )
+            windows, inputs = texts.default_windows(folder, plain, limit or texts.window_size(folder))
         else:
-            windows = predictions.text_windows(folder, text, limit or _TEXT_TOKENS)
+            windows = texts.text_windows(folder, text, limit or _TEXT_TOKENS)
             inputs = "the given text" if isinstance(text, str) else os.fspath(text)
         original = None if source is None else Source(source, folder.vocabulary)
-        decoder = Decoder(folder, self._open_whole(self._ours))
-        with plain_ort_errors(self._label):
-            cases = predictions.node_cases(decoder, windows[0])
-        self._records = node_records(decoder.session)
-        del decoder
-        result = self._compare_nodes(cases, inputs, folder.logits_name)
+        sides = [predictions.predictor(folder, session) for session in (ours, self._open_other())]
+        sides += [original.logits] if original else []
+        pairs = [(0, 1), (1, 2), (0, 2)] if original else [(0, 1)]
+        errors, by_window = predictions.measure(sides, pairs, windows)
 
-        other = self._open_whole(self._other) if self._other.options else self._other.open(self._flat.proto)
-        sides = [predictions.predictor(Decoder(folder, s)) for s in (self._open_whole(self._ours), other)]
+        # The nodes see the window in which the sides differ most, so that its fault gets a name.
+        worst = by_window.index(max(by_window))
+        cases = decoder_cases(folder, plain, windows[worst])
+        for case in cases:
+            self._run_whole(ours, case)
+        self._records = node_records(ours)
+        del sides, ours, plain
+        walk = self._walk(cases, folder.logits_name)
+        if max(error.kl for error in errors) >= UNBOUNDED:
+            self._problems.append(f"on {inputs}, a side's logits hold a NaN or an infinity")
+        elif (kl := by_window[worst] / len(windows[worst])) > _KL_SLACK + _KL_FACTOR * walk.divergence:
+            self._problems.append(
+                f"the whole model's predictions are off by a KL divergence of {kl:.2g}, but node by node "
+                f"only by {walk.divergence:.2g}; a kernel may depend on its earlier runs, or on shared memory"
+            )
+        result = replace(self._result(walk, inputs), kernel_error=errors[0])
         if original is None:
-            return replace(result, kernel_error=predictions.measure(sides, [(0, 1)], windows)[0])
-        kernels, quantization, both = predictions.measure(
-            [*sides, original.logits], [(0, 1), (1, 2), (0, 2)], windows
-        )
-        del sides, other
+            return result
         effects = original.matrix_effects(self._flat, windows)
         return replace(
             result,
-            kernel_error=kernels,
-            quantization_error=quantization,
-            total_error=both,
+            quantization_error=errors[1],
+            total_error=errors[2],
             quantization_effects=by_layer(effects),
             matrix_effects=effects,
         )
 
-    def _compare_nodes(self, cases: list[Feeds], inputs: str, logits_name: str | None) -> Comparison:
-        self._flat = FlatModel(self._model, self._scratch)
+    def _walk(self, cases: list[Case], logits_name: str | None) -> Walk:
         walk = Walk(self._flat, self._ours, self._other, logits_name)
         if any(record.runs for record in self._records):
-            walk.run(self._flat.cut(self._records, set(cases[0])), cases)
+            walk.run(self._flat.cut(self._records, set(cases[0].feeds)), cases)
+        self._problems += [f"the output '{name}' holds a NaN or an infinity" for name in walk.not_finite]
+        return walk
+
+    def _result(self, walk: Walk, inputs: str) -> Comparison:
         return Comparison(
             model=self._label,
             against=self._other.title,
@@ -145,4 +189,5 @@ class _Job:
             nodes=walk.nodes,
             output_errors=walk.output_errors,
             kernel_effects=walk.effects,
+            problem=next(iter(self._problems), ""),
         )

@@ -43,9 +43,11 @@ class Side:
         kept = {key: value for key, value in (self.options or {}).items() if not key.startswith("kernel.")}
         return Side(self.title, kept, self.weights_folder)
 
-    def referee(self) -> "Side":
+    def referee(self, rounding: bool = False) -> "Side":
+        """With ``rounding``, it rounds activations to int8 where this side does."""
         rules = {f"kernel.op.{op['type']}": "reference" for op in describe()["ops"]}
-        return Side("the float64 reference", rules | {"compute": "fp32"}, self.weights_folder)
+        compute = (self.options or {}).get("compute", "auto") if rounding else "fp32"
+        return Side("the float64 reference", rules | {"compute": compute}, self.weights_folder)
 
 
 def _in_full_precision(model: onnx.ModelProto) -> bytes:

@@ -1,6 +1,7 @@
 """A decoder's source in torch: its predictions, and what each matrix's rounding costs."""
 
 import copy
+import importlib.util
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -32,7 +33,13 @@ class Source:
         self.name = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
         model: Any
         if isinstance(source, str | os.PathLike):
-            is_hub_id(source)
+            has_adapter = not is_hub_id(source) and os.path.exists(
+                os.path.join(source, "adapter_config.json")
+            )
+            if has_adapter and not importlib.util.find_spec("peft"):
+                raise InputError(
+                    f"the source {source} has an adapter, which transformers reads only with peft"
+                )
             try:
                 model = transformers.AutoModelForCausalLM.from_pretrained(
                     source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from catlass_ep._compare.distance import relative_error, worst_error
+from catlass_ep._compare.cases import Case
+from catlass_ep._compare.distance import is_finite, relative_error, worst_error
 from catlass_ep._compare.judge import Runner, Trial, Values, judge
 from catlass_ep._compare.pieces import FlatModel, Piece, layer_of
-from catlass_ep._compare.results import Effect, NodeComparison, bounded
+from catlass_ep._compare.predictions import mean_divergence
+from catlass_ep._compare.results import Effect, NodeComparison
 from catlass_ep._compare.sides import Side
-from catlass_ep._divergence import divergences, log_softmax
 from catlass_ep._progress import track
 
 
@@ -27,9 +28,12 @@ class Walk:
     nodes: list[NodeComparison] = field(default_factory=list)
     output_errors: dict[str, float] = field(default_factory=dict)
     effects: list[Effect] = field(default_factory=list)
+    not_finite: list[str] = field(default_factory=list)  # outputs, at the end of our stream
+    divergence: float = 0.0  # of the logits at the end of the two streams, in the worst case
 
-    def run(self, pieces: Sequence[Piece], cases: Sequence[Values]) -> None:
-        self._expected, self._found = [dict(case) for case in cases], [dict(case) for case in cases]
+    def run(self, pieces: Sequence[Piece], cases: Sequence[Case]) -> None:
+        self._titles = [case.title for case in cases]
+        self._expected, self._found = ([dict(case.feeds) for case in cases] for _ in range(2))
         self._forks: dict[str, Values] = {}
         for piece in track(pieces, "Comparing nodes"):
             self._step(piece)
@@ -45,7 +49,10 @@ class Walk:
         found = [ours(values) for values in self._found]
         layer = layer_of(piece.record.name) if piece.record else None
         if piece.record:
-            trials = [Trial(x, ours(x), y) for x, y in zip(self._expected, expected, strict=True)]
+            trials = [
+                Trial(title, x, ours(x), y)
+                for title, x, y in zip(self._titles, self._expected, expected, strict=True)
+            ]
             self.nodes.append(judge(ours, other, trials, max(map(worst_error, found, expected))))
         if layer and self.logits_name:
             self._forks.setdefault(layer, dict(self._expected[0]))
@@ -55,17 +62,21 @@ class Walk:
             self.output_errors[name] = max(
                 relative_error(y[name], e[name]) for y, e in zip(found, expected, strict=True)
             )
+            self.not_finite += [name] * (not all(is_finite(y[name]) for y in found))
+            if name == self.logits_name:
+                self.divergence = max(
+                    mean_divergence(y[name], e[name]) for y, e in zip(found, expected, strict=True)
+                )
         for values, new in zip(self._expected + self._found, expected + found, strict=True):
             values.update(new)
 
     def _advance_forks(
         self, piece: Piece, ours: Runner, other: Runner, layer: str | None, expected: Values
     ) -> None:
-        truth = log_softmax(expected[self.logits_name]) if self.logits_name in expected else None
         for forked, values in self._forks.items():
             values.update((ours if forked == layer else other)(values))
-            if truth is not None and self.logits_name:
-                kl = divergences(truth, log_softmax(values[self.logits_name])).mean()
-                self.effects.append(Effect(forked, "", bounded(kl)))
+            if self.logits_name and self.logits_name in expected:
+                kl = mean_divergence(values[self.logits_name], expected[self.logits_name])
+                self.effects.append(Effect(forked, "", kl))
             for name in piece.last_uses:
                 values.pop(name, None)
