@@ -12,7 +12,13 @@ def checked_messages(messages: Sequence[Any]) -> list[Message]:
     """Each gets its content as one text, since most templates cannot take a list of parts."""
     if not messages or not all(isinstance(m, Mapping) and isinstance(m.get("role"), str) for m in messages):
         raise InputError("messages must be a list of objects with a role and a content")
-    return [{**message, "content": _text_of(message.get("content"))} for message in messages]
+    return [{**m, "role": _role_of(m["role"]), "content": _text_of(m.get("content"))} for m in messages]
+
+
+def _role_of(typed: str) -> str:
+    """Some templates leave out a message whose role they do not know, such as "User"."""
+    role = typed.strip().lower()
+    return role if role in ("system", "user", "assistant", "tool") else typed
 
 
 def _text_of(content: Any) -> str:

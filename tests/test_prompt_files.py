@@ -78,6 +78,7 @@ def test_each_record_is_answered_and_keeps_its_fields(run, llm, name):
         ("one column.csv", 'prompt\na, b; c\n"d\ne"\n', ["a, b; c", "d\ne"]),
         ("typed.csv", 'id, prompt\n1, "a, b"\n2, c \n', ["a, b", "c"]),
         ("joined.csv", "id,prompt\n1,a\n\ufeffid,prompt\n2,b\n", ["a", "b"]),
+        ("typed.jsonl", '{"messages": [{"role": "User", "content": "a"}], "max_new_tokens": "5"}', ["a"]),
         ("strings.json", '["a", "b"]', ["a", "b"]),
         ("object.json", '{\n "prompt": "a"\n}', ["a"]),
         ("brackets.txt", "[INST] a\n[1] b", ["[INST] a", "[1] b"]),
@@ -118,6 +119,7 @@ def test_further_fields_never_replace_those_of_the_result(run, llm):
         ("p.csv", "prompt,Prompt\na,b\n", ["two columns named 'prompt'"]),
         ("p.csv", "id,prompt\n1,a\n2,café\n", ["line 3", "save it as UTF-8"]),
         ("p.csv", "id,prompt\n", ["holds no prompt"]),
+        ("p.json", '// mine\n[\n"a",\n"b"\n]', ["not valid JSON", "line 1"]),
         ("p.json", '[\n"a",\n"b"\n', ["not valid JSON", "line 4"]),
     ],
 )

@@ -28,27 +28,25 @@ def _split(path: Path, text: str) -> list[Record]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if suffix in _TABLE_SUFFIXES:
         return read_table(path, text)
-    if (items := _document(path, text, lines[0][1].strip(), len(lines))) is not None:
-        return [Record(number, json.dumps(item), True) for number, item in enumerate(items, 1)]
     sample = [line for _, line in lines[:_SAMPLED_LINES]]
+    if (items := _document(path, text, sample)) is not None:
+        return [Record(number, json.dumps(item), True) for number, item in enumerate(items, 1)]
     is_json = suffix in _JSON_SUFFIXES or 2 * sum(map(_is_object, sample)) >= len(sample)
     if not is_json and has_header(sample[0]):
         return read_table(path, text)
     return [Record(number, line, is_json) for number, line in lines]
 
 
-def _document(path: Path, text: str, first_line: str, line_count: int) -> list[object] | None:
+def _document(path: Path, text: str, sample: list[str]) -> list[object] | None:
     """The items of a file that is one JSON array, or one object over several lines. Otherwise None."""
-    if not first_line.startswith(("[", "{")):
-        return None
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
-        opens_array = first_line.replace(" ", "").startswith(("[{", '["')) and not _is_json(first_line)
-        if first_line in ("[", "{") or (opens_array and path.suffix.lower() in _JSON_SUFFIXES):
+        has_json_lines = 2 * sum(map(_is_json, sample)) >= len(sample)
+        if sample[0].strip() == "[" or (path.suffix.lower() == ".json" and not has_json_lines):
             raise InputError(f"{path} is not valid JSON: {error}") from None
         return None
-    return content if isinstance(content, list) else [content] if line_count > 1 else None
+    return content if isinstance(content, list) else [content] if len(sample) > 1 else None
 
 
 def _is_json(line: str) -> bool:

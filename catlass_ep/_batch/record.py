@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,8 @@ FIELDS: dict[str, tuple[tuple[type, ...], str]] = {
     "top_p": _NUMBER,
     "seed": _WHOLE,
 }
+# A number as text, with a decimal point or comma. "1,000" could be read in two ways, so it is none.
+_DECIMAL = re.compile(r"\s*-?(\d{1,20}|0[.,]\d+|\d*[.,](\d{1,2}|\d{4,}))([eE][-+]?\d+)?\s*")
 # Only long names can be told from a user's own fields when mistyped: "speed" is no typo for "seed".
 _LONG_NAMES = ("max_new_tokens", "temperature")
 
@@ -54,7 +57,7 @@ class Record:
             return {"prompt": self.text}
         try:
             # Python writes a missing number as NaN, which is no JSON.
-            content = json.loads(self.text, parse_constant=lambda _: None)
+            content = json.loads(self.text, parse_constant=lambda word: None if word == "NaN" else word)
         except json.JSONDecodeError as error:
             raise InputError(f"it is not valid JSON: {error.msg} at column {error.colno}") from None
         except (ValueError, RecursionError):
@@ -83,6 +86,8 @@ def _refuse_typos(further: Mapping[str, Any], own: Mapping[str, Any]) -> None:
 def _checked(fields: dict[str, Any]) -> dict[str, Any]:
     for name, value in fields.items():
         types, description = FIELDS[name]
+        if int in types and isinstance(value, str) and _DECIMAL.fullmatch(value):
+            value = fields[name] = int(value) if value.strip().isdecimal() else float(value.replace(",", "."))
         # A table with gaps in a column writes its whole numbers as 3.0.
         if types == (int,) and isinstance(value, float) and value.is_integer():
             fields[name] = int(value)

@@ -5,7 +5,6 @@ import csv
 import io
 import itertools
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,6 @@ _SEPARATORS = ",;\t|"
 # A table of one column does not show its separator, and leaves the others unquoted. No text holds this one.
 _NO_SEPARATOR = "\0"
 _MOST_TITLE_LINES = 20
-# With a decimal point or comma. No setting is so large that "1,000" could be read only one way.
-_DECIMAL = re.compile(r"-?(\d+|0[.,]\d+|\d*[.,](\d{1,2}|\d{4,}))([eE][-+]?\d+)?")
 
 
 def has_header(line: str) -> bool:
@@ -90,14 +87,9 @@ def _records(path: Path, rows: Iterator[tuple[int, list[str]]], is_spaced: bool)
 
 def _value(name: str, cell: str) -> Any:
     """A cell that does not parse stays text, and the record's own check names it."""
-    if name not in FIELDS:
-        return cell
-    if not cell.strip():
+    if name in FIELDS and not cell.strip():
         return None
-    types = FIELDS[name][0]
     with contextlib.suppress(ValueError, RecursionError):
-        if int in types and _DECIMAL.fullmatch(number := cell.strip()):
-            return int(number) if number.isdecimal() else float(number.replace(",", "."))
-        if list in types and isinstance(items := json.loads(cell), list):
+        if name in ("messages", "stop") and isinstance(items := json.loads(cell), list):
             return items
     return cell
