@@ -47,8 +47,14 @@ def assert_blamed(model, node, kernel):
     assert result.summary.startswith("FAILED") and f"'{node}'" in result.summary
 
 
-@pytest.mark.parametrize("factor", FACTORS)
-@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(
+    ("place", "factor"),
+    [
+        # The quick tests have the faintest fault in every place, and every fault in one.
+        pytest.param(place, factor, marks=[] if "2%" in factor or "late" in place else [pytest.mark.slow])
+        for place, factor in itertools.product(PLACES, FACTORS)
+    ],
+)
 def test_in_a_matmul(tiny_export, place, factor):
     kernel = planted("QuantLinear", ops.quant_linear, PLACES[place], FACTORS[factor])
     assert_blamed(tiny_export, "model.layers.0.self_attn.qkv_proj", kernel)

@@ -70,11 +70,11 @@ class _Padded(Batch):
         super().__init__(folder, session, room)
         self._inputs = {v.name: v for v in [*session.get_inputs(), *session.get_overridable_initializers()]}
         self._mask = np.zeros((count, 0), np.int64)
-        # A cache grows with each step, unless it has windows, which need their room from the start.
-        slots = max(room, folder.smallest_cache) if folder.smallest_cache else 0
         self._past = {}
         for past, _ in folder.cache_names:
             declared = self._inputs[past]
+            # A cache grows with each step, but that of genai's sliding layers has its window's size.
+            slots = folder.smallest_cache if "sliding" in str(declared.shape[2]) else 0
             size = declared.shape[-1] if isinstance(declared.shape[-1], int) else folder.head_size
             self._past[past] = np.zeros((count, folder.kv_heads, slots, size), dtype_of(declared.type))
 

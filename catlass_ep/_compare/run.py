@@ -106,13 +106,13 @@ class _Job:
         del session
         return self._result(self._walk(cases, None), inputs)
 
-    def _run_whole(self, session: ort.InferenceSession, case: Case) -> None:
+    def _run_whole(self, session: ort.InferenceSession, case: Case, only: str | None = None) -> None:
         with plain_ort_errors(f"{self._label}, on {case.title}"):
             outputs = run_session(session, case.feeds)
         self._problems += [
             f"on {case.title}, the output '{name}' holds a NaN or an infinity"
             for name, value in outputs.items()
-            if not is_finite(value)
+            if only in (None, name) and not is_finite(value)
         ]
 
     def _other_runs(self, case: Case) -> bool:
@@ -150,7 +150,7 @@ class _Job:
         worst = by_window.index(max(by_window))
         cases = decoder_cases(folder, plain, windows[worst])
         for case in cases:
-            self._run_whole(ours, case)
+            self._run_whole(ours, case, only=folder.logits_name)
         self._records = node_records(ours)
         del sides, ours, plain
         walk = self._walk(cases, folder.logits_name)

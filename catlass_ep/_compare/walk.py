@@ -58,7 +58,11 @@ class Walk:
             self._forks.setdefault(layer, dict(self._expected[0]))
         if self._forks:
             self._advance_forks(piece, ours, other, layer, expected[0])
-        for name in (name for name in piece.outputs if name in self.flat.output_names):
+        outputs = [name for name in piece.outputs if name in self.flat.output_names]
+        if self.logits_name and not piece.record:
+            # The CPU provider may leave anything in a cache's unused slots.
+            outputs = [name for name in outputs if name == self.logits_name]
+        for name in outputs:
             self.output_errors[name] = max(
                 relative_error(y[name], e[name]) for y, e in zip(found, expected, strict=True)
             )
