@@ -1,11 +1,14 @@
 """Decoders for the tests, and ways to run them."""
 
+import functools
 import json
 import shutil
 import subprocess
 import sys
 
 import numpy as np
+
+import catlass_ep
 
 SMOLLM_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -94,3 +97,18 @@ def built_by_genai(model, tokenizer_folder, work, precision="fp32"):
     paths = ["-i", work, "-o", work / "out", "-c", work / "cache"]
     subprocess.run([*builder, *paths, "--extra_options", "hf_token=false"], check=True, capture_output=True)
     return work / "out"
+
+
+@functools.cache
+def _genai_with_our_provider():
+    import onnxruntime_genai as genai
+
+    genai.register_execution_provider_library(catlass_ep.get_ep_name(), catlass_ep.get_library_path())
+    return genai
+
+
+def genai_config_for_us(folder):
+    config = _genai_with_our_provider().Config(str(folder))
+    config.clear_providers()
+    config.append_provider(catlass_ep.get_ep_name())
+    return config

@@ -12,7 +12,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from models import SMOLLM_135M, SMOLLM_360M
+from models import SMOLLM_135M, SMOLLM_360M, genai_config_for_us
 from nodes import OneNode, assert_close, normal, quiet_options, random_weight, run_ours, stock_session
 
 import catlass_ep
@@ -89,17 +89,10 @@ def test_genai_export_in_fp32_matches_the_cpu_provider_at_level_0(genai_export):
     assert max(errors) < 1e-3
 
 
-@pytest.fixture(scope="module")
-def genai_with_our_provider():
-    genai.register_execution_provider_library(catlass_ep.get_ep_name(), catlass_ep.get_library_path())
-
-
 @pytest.mark.parametrize("export", ["theirs", "ours"])
-def test_genai_runs_on_this_provider(genai_with_our_provider, genai_export, smollm, export):
+def test_genai_runs_on_this_provider(genai_export, smollm, export):
     folder = genai_export if export == "theirs" else smollm("w4a8")
-    config = genai.Config(str(folder))
-    config.clear_providers()
-    config.append_provider(catlass_ep.get_ep_name())
+    config = genai_config_for_us(folder)
     config.set_provider_option(catlass_ep.get_ep_name(), "strict", "1")
     record = _native.Record()
     with record:

@@ -6,7 +6,8 @@ import numpy as np
 import onnxruntime_genai as genai
 import pytest
 from families import LONG_AFTER, tiny_model
-from models import built_by_genai, tiny_llama, torch_logits
+from models import built_by_genai, genai_config_for_us, tiny_llama, torch_logits
+from nodes import ORT_VERSION
 from numpy.testing import assert_allclose
 
 import catlass_ep
@@ -18,7 +19,7 @@ TOKENS = np.random.default_rng(0).integers(0, 256, 4100).tolist()
 
 
 def generator_for(folder, prompts, length):
-    model = genai.Model(str(folder))
+    model = genai.Model(genai_config_for_us(folder))
     parameters = genai.GeneratorParams(model)
     parameters.set_search_options(max_length=length, batch_size=len(prompts))
     generator, width = genai.Generator(model, parameters), max(map(len, prompts))
@@ -67,6 +68,7 @@ def test_genais_longrope_folder(tiny_checkpoint, tmp_path):
     assert_allclose(decoded, [*short[598:], *long[600:]], rtol=0, atol=2e-3)
 
 
+@pytest.mark.skipif(ORT_VERSION < (1, 32), reason="an older onnxruntime may not know sliding_window_cache")
 def test_genais_gemma_folder_with_its_windowed_cache(tiny_checkpoint, tmp_path):
     model = tiny_model("gemma2", head_dim=32)
     folder = built_by_genai(model, tiny_checkpoint, tmp_path)
