@@ -39,13 +39,14 @@ test-ascend: $(VENV)/.dev $(ASCEND)/.ready
 test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitized test-races fuzz test-versions test-packages
 	CATLASS_TEST_EXAMPLES=60 $(PYTEST)
 	$(ASCEND_TESTS) tests/ascend/on_pypto.py
-	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/test_acceptance.py tests/soak.py
+	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/operators/test_acceptance.py tests/soak.py
 
 SANITIZED := $(BIN)/python tests/run_sanitized.py
-KERNEL_TESTS := definitions edges library_edges formats plugin repeatability stock_matmul stock_attention onnx_backend \
-	choosing_kernels tuning batching work_sharing tall_products
+KERNEL_TESTS := $(addprefix operators/test_,definitions edges library_edges formats repeatability stock_matmul \
+	stock_attention onnx_backend work_sharing tall_products) provider/test_plugin provider/test_choosing_kernels \
+	provider/test_fusion tools/test_tuning engine/test_batching
 test-sanitized: build/sanitized-address
-	$(SANITIZED) address $< -n 2 $(KERNEL_TESTS:%=tests/test_%.py)
+	$(SANITIZED) address $< -n 2 $(KERNEL_TESTS:%=tests/%.py)
 
 test-races: build/sanitized-thread
 	$(SANITIZED) thread $< tests/races.py
@@ -88,6 +89,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@$(BIN)/clang-format --dry-run --Werror $(OUR_CXX)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy -p catlass_ep
 	$(BIN)/mypy benchmarks
 

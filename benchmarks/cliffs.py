@@ -15,9 +15,9 @@ from onnx.helper import make_node
 from single_nodes import codes, normal, serialized
 from turns import PAUSE_SECONDS, Rivals
 
+from catlass_ep._base.progress import track
 from catlass_ep._cli.shared import add_option_arguments, options_of, print_table
-from catlass_ep._machine import cpu_name
-from catlass_ep._progress import track
+from catlass_ep._provider.machine import cpu_name
 
 # K and N in SmolLM2-360M and in Llama-3.2-1B.
 SHAPES = [(960, 1600), (960, 2560), (2560, 960), (2048, 3072), (2048, 8192), (8192, 2048)]

@@ -19,11 +19,11 @@ import onnx
 import prepare
 from chart import bar_chart
 
+from catlass_ep._base.files import write_text
+from catlass_ep._base.progress import note, track
 from catlass_ep._cli.shared import print_table
-from catlass_ep._files import write_text
-from catlass_ep._machine import cpu_name, measure_limits
-from catlass_ep._progress import note, track
-from catlass_ep._timing import TimedTokens, random_prompt, summarize
+from catlass_ep._provider.machine import cpu_name, measure_limits
+from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize
 
 OURS, GENAI, LLAMA = "catlass_ep", "genai, CPU EP", "llama.cpp Q4_0"
 UNCHANGED, OURS_8, LLAMA_8 = "genai on catlass_ep", "catlass_ep w8a8", "llama.cpp Q8_0"

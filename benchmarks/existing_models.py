@@ -17,7 +17,7 @@ from huggingface_hub import hf_hub_download
 from turns import Rivals
 
 from catlass_ep._cli.shared import add_option_arguments, options_of, print_table
-from catlass_ep._machine import cpu_name
+from catlass_ep._provider.machine import cpu_name
 
 LOWEST_RATIO = 0.95
 # Dynamic quantization turns a last-bit difference into a flipped code, so its results agree less closely.

@@ -14,10 +14,12 @@ from pydoc_data.topics import topics
 
 import prepare
 
-from catlass_ep import LLM
 from catlass_ep._cli.shared import print_table
-from catlass_ep._machine import cpu_name
-from catlass_ep._timing import TimedTokens, random_prompt
+from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._opening import open_engine
+from catlass_ep._provider.machine import cpu_name
+from catlass_ep._tools.timing import TimedTokens, random_prompt
 
 BATCH_TARGET, SPECULATION_COST = 2.5, 0.05
 PROMPTS, DECODED = 16, 48
@@ -32,21 +34,28 @@ Turn = tuple[
 ]  # tokens per second of decode without and with it, and whether the tokens agree
 
 
-def batching(llm: LLM, prompts: list[list[int]]) -> Turn:
+def timed(engine: Engine, prompt: list[int], params: SamplingParams) -> TimedTokens:
+    return TimedTokens(engine.stream(engine.request(prompt, params)))
+
+
+def batching(engine: Engine, prompts: list[list[int]]) -> Turn:
     def together(count: int) -> tuple[float, list[list[int]]]:
-        requests, start = [llm._request(ids, count, True) for ids in prompts], time.perf_counter()
-        list(llm._complete(requests))
+        requests, start = (
+            [engine.request(ids, SamplingParams(count, True)) for ids in prompts],
+            time.perf_counter(),
+        )
+        list(engine.complete(requests))
         return time.perf_counter() - start, [request.tokens for request in requests]
 
-    alone = [TimedTokens(llm.stream(ids, DECODED + 1, True)).drained() for ids in prompts]
+    alone = [timed(engine, ids, SamplingParams(DECODED + 1, True)).drained() for ids in prompts]
     prefill, (whole, tokens) = together(1)[0], together(DECODED + 1)
     plain = statistics.harmonic_mean([own.decode_rate() or 0 for own in alone])
     return plain, len(prompts) * DECODED / (whole - prefill), tokens == [own.ids for own in alone]
 
 
-def speculation(llm: LLM, prompt: list[int]) -> Turn:
+def speculation(engine: Engine, prompt: list[int]) -> Turn:
     """The two streams take turns token by token, so that the machine's drifts reach both."""
-    plain, guessing = (TimedTokens(llm.stream(prompt, 160, speculate=flag)) for flag in (False, True))
+    plain, guessing = (timed(engine, prompt, SamplingParams(160, speculate=flag)) for flag in (False, True))
     list(itertools.zip_longest(plain, guessing))
     return plain.decode_rate() or 0, guessing.decode_rate() or 0, plain.ids == guessing.ids
 
@@ -58,18 +67,18 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
-    llm = LLM(
+    engine = open_engine(
         prepare.our_export(arguments.model, arguments.work, "w4a8", paged=True), threads=arguments.threads
     )
-    text = random_prompt(2000, llm._folder.vocabulary)
+    text = random_prompt(2000, engine.folder.vocabulary)
     prompts = [text[100 * index :][: 8 + 5 * index] for index in range(PROMPTS)]
-    encoded = {task: llm._encode(prompt, True, None) for task, prompt in TASKS.items()}
+    encoded = {task: engine.tokenizer.encode(prompt) for task, prompt in TASKS.items()}
     cases: list[tuple[str, Callable[[], Turn], float | None]] = [
-        (f"{PROMPTS} prompts at once", lambda: batching(llm, prompts), BATCH_TARGET),
-        ("speculation, quoting", lambda: speculation(llm, encoded["quoting"]), None),
+        (f"{PROMPTS} prompts at once", lambda: batching(engine, prompts), BATCH_TARGET),
+        ("speculation, quoting", lambda: speculation(engine, encoded["quoting"]), None),
         (
             "speculation, not quoting",
-            lambda: speculation(llm, encoded["not quoting"]),
+            lambda: speculation(engine, encoded["not quoting"]),
             1 / (1 + SPECULATION_COST),
         ),
     ]

@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 
 import catlass_ep
 from catlass_ep._cli.shared import print_table
-from catlass_ep.export._checkpoints.opening import open_checkpoint
+from catlass_ep.export._checkpoint.opening import open_checkpoint
 
 SLACK = 1.5
 WIDTH = 256

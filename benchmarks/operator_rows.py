@@ -14,8 +14,8 @@ from torch.nn import functional
 
 import catlass_ep
 from catlass_ep import custom_ops as ops
-from catlass_ep._arrays import Array, ort_value
-from catlass_ep._session import quiet_session_options
+from catlass_ep._base.arrays import Array, ort_value
+from catlass_ep._provider.session import quiet_session_options
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import IR_VERSION, Op
 

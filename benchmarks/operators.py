@@ -8,7 +8,7 @@ import operator_rows
 import torch
 from turns import median_ratio, time_in_turns
 
-from catlass_ep._machine import cpu_name
+from catlass_ep._provider.machine import cpu_name
 
 
 def main() -> None:

@@ -14,8 +14,8 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 
 import catlass_ep
-from catlass_ep._progress import note
-from catlass_ep.export._checkpoints.opening import open_checkpoint
+from catlass_ep._base.progress import note
+from catlass_ep.export._checkpoint.opening import open_checkpoint
 
 SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"

@@ -12,10 +12,10 @@ from typing import Any
 from turns import time_in_turns
 
 import catlass_ep
-from catlass_ep._compare import predictions, texts
-from catlass_ep._compare.source import Source
-from catlass_ep._machine import cpu_name
-from catlass_ep._model_folder import open_folder
+from catlass_ep._model.folder import open_folder
+from catlass_ep._provider.machine import cpu_name
+from catlass_ep._tools.compare import predictions, texts
+from catlass_ep._tools.compare.source import Source
 from catlass_ep.export import export_llm
 
 TOKENS = 8192

@@ -19,7 +19,7 @@ from onnx.helper import make_node
 from turns import Rivals
 
 from catlass_ep._cli.shared import add_option_arguments, options_of, print_table
-from catlass_ep._machine import cpu_name
+from catlass_ep._provider.machine import cpu_name
 
 SIDE = 2048
 BLOCKS = SIDE // 32

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime as ort
 
 import catlass_ep
-from catlass_ep._session import node_records, quiet_session_options
+from catlass_ep._provider.session import node_records, quiet_session_options
 
 # An idle onnxruntime pool spins for about 50 ms, which would take a core from the other session.
 PAUSE_SECONDS = 0.08

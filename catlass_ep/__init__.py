@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from catlass_ep._errors import InputError
-from catlass_ep._explain import explain
+from catlass_ep._base.errors import InputError
 from catlass_ep._llm import LLM
-from catlass_ep._plugin import get_ep_name, get_ep_names, get_library_path
-from catlass_ep._session import create_session
-from catlass_ep._user_kernels import register_kernel
-from catlass_ep._version import __version__
+from catlass_ep._provider.plugin import get_ep_name, get_ep_names, get_library_path
+from catlass_ep._provider.session import create_session
+from catlass_ep._provider.user_kernels import register_kernel
+from catlass_ep._provider.version import __version__
+from catlass_ep._tools.explain import explain
 
 if TYPE_CHECKING:
-    from catlass_ep._compare.run import compare
+    from catlass_ep._tools.compare.run import compare
 
 __all__ = [
     "LLM",
@@ -33,5 +33,5 @@ def __getattr__(name: str) -> Any:
     if name in ("ascend", "custom_ops", "export", "kernels", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "compare":
-        return importlib.import_module(f"{__name__}._compare.run").compare
+        return importlib.import_module(f"{__name__}._tools.compare.run").compare
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

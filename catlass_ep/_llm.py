@@ -1,27 +1,16 @@
-"""Text generation."""
+"""``LLM``: text generation from Python."""
 
-import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
-import numpy as np
+from catlass_ep._base.errors import InputError, refuse_unknown
+from catlass_ep._engine.engine import BATCH_SIZE
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.sampling import Logits, largest_logits
+from catlass_ep._opening import open_engine
+from catlass_ep._provider.options import Options
 
-from catlass_ep._answer import Answer
-from catlass_ep._context import Context
-from catlass_ep._decoder import Decoder, Logits, open_decoder_session
-from catlass_ep._errors import InputError, check_count, refuse_unknown
-from catlass_ep._machine import memory_bytes
-from catlass_ep._model_folder import open_folder
-from catlass_ep._pool import PAGE_TOKENS, pages_for
-from catlass_ep._request import Request
-from catlass_ep._sampling import Sampler, largest_logits
-from catlass_ep._scheduler import Scheduler
-from catlass_ep._session import Options, checked_options
-from catlass_ep._tokenizer import Tokenizer
-
-BATCH_SIZE = 32
-_POOL_SHARE_OF_MEMORY = 0.25
 _STREAM_SETTINGS = ("max_new_tokens", "ignore_eos", "temperature", "top_k", "top_p", "seed", "speculate")
 
 
@@ -44,16 +33,8 @@ class LLM:
         batch_size: int = BATCH_SIZE,
         pool_tokens: int | None = None,
     ) -> None:
-        checked = checked_options({**(options or {}), **({} if threads is None else {"threads": threads})})
-        self._batch_size = check_count("batch_size", batch_size)
-        asked = None if pool_tokens is None else check_count("pool_tokens", pool_tokens)
-        self._folder = open_folder(folder_or_hub_id, paged or asked is not None)
-        self._decoder = Decoder(self._folder, open_decoder_session(self._folder, checked))
-        if (paged or asked) and not self._decoder.is_paged:
-            raise InputError(f"{self._folder.path} has no pool of pages; export it with --paged")
-        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory_bytes()) // self._decoder.bytes_for_token, 1)
-        self._pool_pages = min(
-            pages_for(asked or affordable), self._batch_size * pages_for(self._folder.context)
+        self._engine = open_engine(
+            folder_or_hub_id, options, threads, paged=paged, batch_size=batch_size, pool_tokens=pool_tokens
         )
 
     @overload
@@ -80,28 +61,28 @@ class LLM:
         answer ends before any ``stop`` string. The other keywords, such as ``temperature``, are those of
         ``stream``.
         """
-        refuse_unknown("generate", sampling, [*_STREAM_SETTINGS, "system", "chat_template", "stop"])
+        settings = {"max_new_tokens": max_new_tokens, "stop": stop, **sampling}
+        engine, params = (
+            self._engine,
+            SamplingParams.from_settings("generate", settings, ["system", "chat_template"]),
+        )
         if isinstance(prompt_or_prompts, Mapping | set | bytes) or not isinstance(
             prompt_or_prompts, Iterable
         ):
             raise InputError(
                 f"the prompt is a {type(prompt_or_prompts).__name__}, but must be text or a list of texts"
             )
-        single = isinstance(prompt_or_prompts, str)
         prompts = [prompt_or_prompts] if isinstance(prompt_or_prompts, str) else prompt_or_prompts
         # Everything is checked before the first answer is computed.
-        encoded = [self._encode(prompt, chat_template, system) for prompt in prompts]
-        requests = [
-            self._request(ids, max_new_tokens, stop=stop if stop is not None else (), **sampling)
-            for ids in encoded
-        ]
-        if single:
-            return "".join(self._text(requests[0]))
+        encoded = [engine.tokenizer.encode(prompt, chat_template, system) for prompt in prompts]
+        requests = [engine.request(ids, params, text=True) for ids in encoded]
+        if isinstance(prompt_or_prompts, str):
+            list(engine.stream(requests[0]))
+            return requests[0].take_text()
         for request in requests:
-            self._check_fits_pool(request)
-        for request in self._complete(requests, sum(pages_for(request.room) for request in requests)):
-            request.raise_error()
-        return [request.answer.take(last=True) for request in requests if request.answer]
+            engine.check_fits_pool(request)
+        answers = {request: request.take_text() for request in engine.complete(requests)}
+        return [answers[request] for request in requests]
 
     def stream(
         self,
@@ -122,96 +103,11 @@ class LLM:
         ``speculate`` gives the same tokens, and sooner where the answer repeats earlier text.
         """
         refuse_unknown("stream", unknown, _STREAM_SETTINGS)
-        sampling: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-        return self._tokens(
-            self._request(token_ids, max_new_tokens, ignore_eos, speculate=speculate, **sampling)
-        )
+        params = SamplingParams(max_new_tokens, ignore_eos, (), temperature, top_k, top_p, seed, speculate)
+        return self._engine.stream(self._engine.request(token_ids, params))
 
     def logits(self, token_ids: Sequence[int]) -> Logits:
         """The logits after each token: float32 [len(token_ids), vocabulary]."""
-        tokens = self._checked(token_ids)
-        logits = Context(self._decoder, len(tokens)).all_logits(tokens)
+        logits = self._engine.logits(token_ids)
         largest_logits(logits)
         return logits
-
-    @functools.cached_property
-    def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._folder.path, self._folder.context)
-
-    def _encode(self, prompt: str, chat_template: bool, system: str | None) -> list[int]:
-        if not isinstance(prompt, str):
-            hint = "give a message's content" if isinstance(prompt, Mapping) else "stream takes token ids"
-            raise InputError(f"a prompt is a {type(prompt).__name__}, but must be text; {hint}")
-        if not isinstance(system, str | None):
-            raise InputError(f"system is a {type(system).__name__}, but must be text")
-        return self._tokenizer.encode(prompt, chat_template, system)
-
-    def _request(
-        self,
-        token_ids: Sequence[int],
-        max_new_tokens: int,
-        ignore_eos: bool = False,
-        *,
-        stop: str | Sequence[str] | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        speculate: bool = False,
-    ) -> Request:
-        """Without ``stop`` it makes no text, and needs no tokenizer."""
-        prompt = self._checked(token_ids)
-        limit = min(check_count("max_new_tokens", max_new_tokens, 0), self._folder.context - len(prompt) + 1)
-        stop_ids = self._folder.stop_ids | (frozenset() if stop is None else self._tokenizer.stop_ids)
-        if speculate and not self._decoder.gives_every_position:
-            raise InputError(
-                f"speculate needs logits for several positions, but {self._folder.model} gives only the last"
-            )
-        answer = None if stop is None else Answer(self._tokenizer, prompt, stop)
-        sampler = Sampler(temperature, top_k, top_p, seed)
-        return Request(prompt, limit, sampler, frozenset() if ignore_eos else stop_ids, answer, speculate)
-
-    def _tokens(self, request: Request, context: Context | None = None) -> Iterator[int]:
-        yield from request.alone(context or Context(self._decoder, request.room))
-        request.raise_error()
-
-    def _text(self, request: Request, tokens: Iterable[int] | None = None) -> Iterator[str]:
-        """Yields the answer in pieces, while it draws ``tokens``, which are the request's."""
-        assert request.answer is not None
-        for _ in self._tokens(request) if tokens is None else tokens:
-            yield request.answer.take()
-        yield request.answer.take(last=True)
-
-    def _check_fits_pool(self, request: Request) -> None:
-        if self._decoder.is_paged and pages_for(request.room) > self._pool_pages:
-            raise InputError(
-                f"a prompt of {len(request.prompt)} tokens and its answer need room for {request.room}, but "
-                f"the pool holds {self._pool_pages * PAGE_TOKENS}; raise pool_tokens or lower max_new_tokens"
-            )
-
-    def _complete(self, requests: Iterable[Request], most_pages: int | None = None) -> Iterator[Request]:
-        """Yields each request when it is done, or has failed."""
-        if self._decoder.is_paged and most_pages != 0:
-            pages = min(self._pool_pages, most_pages or self._pool_pages)
-            yield from Scheduler(self._decoder, pages, self._batch_size).run(requests)
-            return
-        for request in requests:
-            for _ in request.alone(Context(self._decoder, request.room)):
-                pass
-            yield request
-
-    def _checked(self, token_ids: Sequence[int]) -> list[int]:
-        ids, folder = np.asarray(token_ids), self._folder
-        if ids.size == 0:
-            raise InputError("the prompt has no tokens, and needs at least one")
-        if ids.ndim != 1 or ids.dtype.kind not in "iu":
-            raise InputError(
-                f"token ids must be a flat list of integers, but are {ids.dtype} {list(ids.shape)}"
-            )
-        if len(ids) > folder.context:
-            raise InputError(
-                f"the prompt has {len(ids)} tokens, but the model's context holds {folder.context}"
-            )
-        if (outside := ids[(ids < 0) | (ids >= folder.vocabulary)]).size:
-            raise InputError(f"token id {outside[0]} is outside the vocabulary, 0 to {folder.vocabulary - 1}")
-        return list(ids.tolist())

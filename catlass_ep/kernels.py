@@ -9,8 +9,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from catlass_ep._direct import bind, call
-from catlass_ep._session import Options
+from catlass_ep._provider.direct import bind, call
+from catlass_ep._provider.options import Options
 from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Op
 

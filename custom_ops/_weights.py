@@ -10,6 +10,8 @@ import numpy as np
 from catlass_ep.custom_ops._definition import Array
 
 ACTIVATION_GROUP = 32
+# The elements of a weight's row that share one scale, unless a checkpoint has chosen otherwise.
+BLOCK_SIZE = 32
 E2M1_VALUES = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
 E8M0_VALUES = np.append(np.exp2(np.arange(-127.0, 128)), np.nan)
 

@@ -2,9 +2,9 @@
 
 from catlass_ep.export._llm import export_llm
 from catlass_ep.export._module import export
-from catlass_ep.export._report import ExportReport
-from catlass_ep.export._verify import PassVerificationError
-from catlass_ep.export._verify_options import set_verify_golden_data, set_verify_options
+from catlass_ep.export._modules.report import ExportReport
+from catlass_ep.export._verify.options import set_verify_golden_data, set_verify_options
+from catlass_ep.export._verify.verifier import PassVerificationError
 
 __all__ = [
     "ExportReport",

@@ -11,30 +11,29 @@ from typing import Any
 
 import onnx_ir as ir
 
-from catlass_ep._errors import InputError, check_choice
-from catlass_ep._progress import Meter, note
-from catlass_ep.export._calibrated.budget import spare_bytes
-from catlass_ep.export._calibrated.quantizer import CalibratedQuantizer
-from catlass_ep.export._calibrated.shelf import Shelf
-from catlass_ep.export._calibrated.text import read_tokens, sample_tokens
-from catlass_ep.export._checkpoints.base import Checkpoint
-from catlass_ep.export._checkpoints.opening import open_checkpoint
-from catlass_ep.export._checkpoints.resolving import declared_fields, tokenizer_files
-from catlass_ep.export._decoder import DecoderBuilder
+from catlass_ep._base.errors import InputError, check_choice
+from catlass_ep._base.progress import Meter, note
+from catlass_ep.export._checkpoint.base import Checkpoint
+from catlass_ep.export._checkpoint.opening import open_checkpoint
+from catlass_ep.export._checkpoint.repack import Repacker
+from catlass_ep.export._checkpoint.resolving import declared_fields, tokenizer_files
+from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._families.catalog import read_config
-from catlass_ep.export._genai_config import genai_config
-from catlass_ep.export._graph import GraphBuilder
-from catlass_ep.export._grids import Integers
-from catlass_ep.export._interfaces import CACHE_TYPES, example_feeds
-from catlass_ep.export._latent import quantize_projections
-from catlass_ep.export._ownership import earlier_files, write_recorded
-from catlass_ep.export._quantize import METHODS, Scheme, scheme_of
-from catlass_ep.export._repack import Repacker
-from catlass_ep.export._staging import staged
-from catlass_ep.export._store import ModelStore
-from catlass_ep.export._tensors import Tensors
-from catlass_ep.export._verify import Pass, Verifier
-from catlass_ep.export._weights import quantize_weights
+from catlass_ep.export._graph.builder import GraphBuilder
+from catlass_ep.export._layers.decoder import DecoderBuilder
+from catlass_ep.export._layers.interfaces import CACHE_TYPES, example_feeds
+from catlass_ep.export._output.genai_config import genai_config
+from catlass_ep.export._output.ownership import earlier_files, write_recorded
+from catlass_ep.export._output.staging import staged
+from catlass_ep.export._output.store import ModelStore
+from catlass_ep.export._quantize.calibrated.budget import spare_bytes
+from catlass_ep.export._quantize.calibrated.quantizer import CalibratedQuantizer
+from catlass_ep.export._quantize.calibrated.shelf import Shelf
+from catlass_ep.export._quantize.calibrated.text import read_tokens, sample_tokens
+from catlass_ep.export._quantize.grids import Integers
+from catlass_ep.export._quantize.passes import quantize_projections, quantize_weights
+from catlass_ep.export._quantize.schemes import METHODS, Scheme, scheme_of
+from catlass_ep.export._verify.verifier import Pass, Verifier
 
 # Calibration also moves weights to undo the errors of other matrices.
 _CALIBRATED_SLACK = 0.5

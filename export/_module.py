@@ -9,18 +9,19 @@ from typing import Any
 
 import onnx_ir as ir
 
-from catlass_ep._errors import InputError
-from catlass_ep._progress import note
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.progress import note
 from catlass_ep.custom_ops._definition import IR_VERSION, OPSETS, Array
-from catlass_ep.export._grids import BLOCK_SIZE
-from catlass_ep.export._passes import mapping_passes
-from catlass_ep.export._quantize import scheme_of
-from catlass_ep.export._report import ExportReport, module_of, report_on
-from catlass_ep.export._staging import staged
-from catlass_ep.export._store import ModelStore
-from catlass_ep.export._user_mappings import Mappings, UserMappings, arrays_in
-from catlass_ep.export._verify import Pass, Verifier
-from catlass_ep.export._weights import quantize_weights, weights_of
+from catlass_ep.custom_ops._weights import BLOCK_SIZE
+from catlass_ep.export._graph.weights import weights_of
+from catlass_ep.export._modules.passes import mapping_passes
+from catlass_ep.export._modules.report import ExportReport, module_of, report_on
+from catlass_ep.export._modules.user_mappings import Mappings, UserMappings, arrays_in
+from catlass_ep.export._output.staging import staged
+from catlass_ep.export._output.store import ModelStore
+from catlass_ep.export._quantize.passes import quantize_weights
+from catlass_ep.export._quantize.schemes import scheme_of
+from catlass_ep.export._verify.verifier import Pass, Verifier
 
 
 def export(

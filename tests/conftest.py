@@ -13,7 +13,7 @@ from models import SMOLLM_135M, save_tiny_llama
 
 import catlass_ep
 from catlass_ep._cli.main import main
-from catlass_ep._plugin import describe
+from catlass_ep._provider.plugin import describe
 
 settings.register_profile(
     "seeded",

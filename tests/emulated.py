@@ -15,7 +15,7 @@ from test_definitions import CASES, assert_matches
 
 import catlass_ep
 from catlass_ep import _native
-from catlass_ep._plugin import describe
+from catlass_ep._provider.plugin import describe
 
 QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu"]
 RUNNERS = {

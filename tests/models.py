@@ -5,10 +5,12 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 
 import catlass_ep
+from catlass_ep._engine.sampling import Sampler
 
 SMOLLM_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -112,3 +114,16 @@ def genai_config_for_us(folder):
     config.clear_providers()
     config.append_provider(catlass_ep.get_ep_name())
     return config
+
+
+def decoded_logits(llm, tokens, first):
+    """The logits after a prefill of the `first` tokens, and after each later one as a decode step."""
+    rows, forced = [], iter([*tokens[first:], 0])
+
+    def pick(_, logits):
+        rows.append(logits)
+        return next(forced)
+
+    with mock.patch.object(Sampler, "pick", pick):
+        list(llm.stream(tokens[:first], len(tokens) - first + 1, ignore_eos=True))
+    return rows

@@ -11,9 +11,9 @@ import onnxruntime as ort
 import pytest
 
 import catlass_ep
-from catlass_ep._arrays import run_session
-from catlass_ep._plugin import describe
-from catlass_ep._session import node_records
+from catlass_ep._base.arrays import run_session
+from catlass_ep._provider.plugin import describe
+from catlass_ep._provider.session import node_records
 from catlass_ep.custom_ops import attach_bodies, pack_4bit
 from catlass_ep.custom_ops._weights import pack
 

@@ -10,7 +10,7 @@ from nodes import OneNode, kernels_of, normal, quiet_options, random_weight, run
 
 import catlass_ep
 from catlass_ep import custom_ops as ops
-from catlass_ep._session import node_records
+from catlass_ep._provider.session import node_records
 
 
 def open_session(case, kernel):

@@ -4,12 +4,12 @@ import argparse
 from dataclasses import asdict
 
 import catlass_ep
+from catlass_ep._base.errors import check_choice
+from catlass_ep._base.progress import track
 from catlass_ep._cli.compare import show
 from catlass_ep._cli.shared import FAILED_COMPARISON, parse_options, print_json, print_table
-from catlass_ep._errors import check_choice
-from catlass_ep._model_folder import open_folder
-from catlass_ep._progress import track
-from catlass_ep._session import connect_ascend
+from catlass_ep._model.folder import open_folder
+from catlass_ep._provider.session import connect_ascend
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TOKENS = 48

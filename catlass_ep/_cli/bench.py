@@ -2,13 +2,14 @@
 
 import argparse
 
-from catlass_ep import LLM
+from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._base.progress import track
 from catlass_ep._cli.shared import add_option_arguments, options_of, print_json, print_table
-from catlass_ep._errors import InputError, check_count
-from catlass_ep._machine import cpu_name
-from catlass_ep._progress import track
-from catlass_ep._session import node_records
-from catlass_ep._timing import TimedTokens, random_prompt, summarize
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._opening import open_engine
+from catlass_ep._provider.machine import cpu_name
+from catlass_ep._provider.session import node_records
+from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,22 +32,23 @@ def run(arguments: argparse.Namespace) -> int:
         check_count(f"--{name}", getattr(arguments, name))
         for name in ("prefill", "decode", "context", "repeats")
     )
-    llm = LLM(arguments.model, options_of(arguments))
-    if (longest := max(prefill, context + decode)) > llm._folder.context:
+    engine = open_engine(arguments.model, options_of(arguments))
+    if (longest := max(prefill, context + decode)) > engine.folder.context:
         raise InputError(
-            f"the benchmark needs {longest} tokens, but the model's context holds {llm._folder.context}"
+            f"the benchmark needs {longest} tokens, but the model's context holds {engine.folder.context}"
         )
 
     def timed(prompt_tokens: int, new_tokens: int) -> TimedTokens:
-        prompt = random_prompt(prompt_tokens, llm._folder.vocabulary)
-        return TimedTokens(llm.stream(prompt, new_tokens, ignore_eos=True)).drained()
+        prompt = random_prompt(prompt_tokens, engine.folder.vocabulary)
+        request = engine.request(prompt, SamplingParams(new_tokens, ignore_eos=True))
+        return TimedTokens(engine.stream(request)).drained()
 
     rounds = [
         (timed(prefill, 1).prefill_rate(prefill), timed(context, decode + 1).decode_rate())
         for _ in track(range(repeats + 1), "Timing")
     ]
     prefill_rates, decode_rates = (summarize(rates) for rates in zip(*rounds[1:], strict=True))
-    session = llm._decoder.session
+    session = engine.session
     machine = {
         "cpu": cpu_name(),
         "isa": next((node.isa for node in node_records(session) if node.kernel), "none of our kernels"),

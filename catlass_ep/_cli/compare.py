@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 import catlass_ep
+from catlass_ep._base.files import check_writable, write_text
+from catlass_ep._base.progress import note
 from catlass_ep._cli.shared import (
     FAILED_COMPARISON,
     add_input_arguments,
@@ -13,9 +15,8 @@ from catlass_ep._cli.shared import (
     print_table,
     sizes_of,
 )
-from catlass_ep._compare.results import Comparison, Effect, spell_error
-from catlass_ep._files import check_writable, write_text
-from catlass_ep._progress import note
+from catlass_ep._tools.compare.comparison import Comparison
+from catlass_ep._tools.compare.results import Effect, spell_error
 
 _SHOWN = 5
 

@@ -8,9 +8,9 @@ from dataclasses import asdict
 
 from catlass_ep import get_ep_name
 from catlass_ep._cli.shared import add_workload_arguments, options_of, print_json, print_table, workload_of
-from catlass_ep._explain import NodeExplanation, explain, explain_session
-from catlass_ep._machine import cpu_name, measure_limits
-from catlass_ep._profile import PhaseProfile, profile
+from catlass_ep._provider.machine import cpu_name, measure_limits
+from catlass_ep._tools.explain import NodeExplanation, explain, explain_session
+from catlass_ep._tools.profile import PhaseProfile, profile
 
 # Indices of nodes, by the name that stands for them.
 Groups = list[tuple[str, list[int]]]

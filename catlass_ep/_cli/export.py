@@ -3,8 +3,8 @@
 import argparse
 import time
 
+from catlass_ep._base.progress import note
 from catlass_ep._cli.shared import FAILED_COMPARISON, print_json
-from catlass_ep._progress import note
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

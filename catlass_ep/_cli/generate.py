@@ -1,23 +1,26 @@
 """Answer a prompt, a file of prompts, or the turns of a chat."""
 
 import argparse
+import itertools
 import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from catlass_ep._batch.run import run_job
-from catlass_ep._batch.worker import Job
-from catlass_ep._chat import Chat
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import MAX_TEXT_BYTES, text_from
+from catlass_ep._base.progress import note
 from catlass_ep._cli.shared import BAD_INPUT, add_option_arguments, options_of, print_json
-from catlass_ep._errors import InputError
-from catlass_ep._files import MAX_TEXT_BYTES, text_from
-from catlass_ep._llm import BATCH_SIZE, LLM
-from catlass_ep._model_folder import is_hub_id
-from catlass_ep._progress import note
-from catlass_ep._request import Request
-from catlass_ep._timing import TimedTokens
+from catlass_ep._engine.engine import BATCH_SIZE, Engine
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.request import Request
+from catlass_ep._model.folder import is_hub_id
+from catlass_ep._opening import open_engine
+from catlass_ep._tools.batch.run import run_job
+from catlass_ep._tools.batch.worker import Job
+from catlass_ep._tools.chat import Chat
+from catlass_ep._tools.timing import TimedTokens
 
 _SETTINGS = ("max_new_tokens", "ignore_eos", "stop", "temperature", "top_k", "top_p", "seed")
 _JOB_FLAGS = ("output", "batch_size", "pool_tokens", "ray")
@@ -82,13 +85,14 @@ def run(arguments: argparse.Namespace) -> int:
     for flag in _JOB_FLAGS:
         if getattr(arguments, flag) is not None:
             raise InputError(f"--{flag.replace('_', '-')} serves only a job with --prompts")
-    settings["speculate"] = arguments.speculate
+    params = SamplingParams.from_settings("generate", settings | {"speculate": arguments.speculate})
     if arguments.chat:
-        return _run_chat(arguments, settings)
+        return _run_chat(arguments, params)
     text = _read_prompt() if arguments.prompt is None else arguments.prompt
-    llm = LLM(arguments.model, options_of(arguments))
-    request = llm._request(llm._encode(text, not arguments.no_chat_template, arguments.system), **settings)
-    _show(llm, request, llm._tokens(request), arguments)
+    engine = open_engine(arguments.model, options_of(arguments))
+    prompt = engine.tokenizer.encode(text, not arguments.no_chat_template, arguments.system)
+    request = engine.request(prompt, params, text=True)
+    _show(engine, request, engine.stream(request), arguments)
     return 0
 
 
@@ -106,11 +110,11 @@ def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     return BAD_INPUT if run_job(job, arguments.prompts, arguments.output, arguments.ray) else 0
 
 
-def _run_chat(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+def _run_chat(arguments: argparse.Namespace, params: SamplingParams) -> int:
     if arguments.no_chat_template:
         raise InputError("--chat needs the chat template, so it cannot go with --no-chat-template")
-    llm, status = LLM(arguments.model, options_of(arguments)), 0
-    chat = Chat(llm, arguments.system, **settings)
+    engine, status = open_engine(arguments.model, options_of(arguments)), 0
+    chat = Chat(engine, arguments.system, params)
     for text in _turns():
         if text.strip() == _RESET:
             chat.reset()
@@ -121,7 +125,7 @@ def _run_chat(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
             note(f"catlass-ep: {error}; {_RESET} starts a new conversation")
             status = BAD_INPUT
         else:
-            chat.record(_show(llm, *turn, arguments))
+            chat.record(_show(engine, *turn, arguments))
     return status
 
 
@@ -141,11 +145,12 @@ def _turns() -> Iterator[str]:
             yield text
 
 
-def _show(llm: LLM, request: Request, stream: Iterator[int], arguments: argparse.Namespace) -> str:
+def _show(engine: Engine, request: Request, stream: Iterator[int], arguments: argparse.Namespace) -> str:
     """Prints the answer as it comes, and then its rates."""
     tokens, answer, length = TimedTokens(stream), "", len(request.prompt)
-    for piece in llm._text(request, tokens):
-        answer += piece
+    # The last turn takes the text that was held back, since it might have begun a stop string.
+    for _ in itertools.chain(tokens, [None]):
+        answer += (piece := request.take_text())
         if not arguments.json:
             print(piece, end="", flush=True)
     prefill, decode = tokens.prefill_rate(length - request.reused), tokens.decode_rate()
@@ -159,8 +164,8 @@ def _show(llm: LLM, request: Request, stream: Iterator[int], arguments: argparse
     note(
         f"prompt: {_rate(length - request.reused, prefill)}{cached}; answer: {_rate(len(tokens.ids), decode)}"
     )
-    if length + len(tokens.ids) > llm._folder.context:
-        note(f"The answer ends here because the context of {llm._folder.context} tokens is full.")
+    if length + len(tokens.ids) > engine.folder.context:
+        note(f"The answer ends here because the context of {engine.folder.context} tokens is full.")
     elif len(tokens.ids) == arguments.max_new_tokens:
         note(f"The answer reached --max-new-tokens {arguments.max_new_tokens}.")
     return answer

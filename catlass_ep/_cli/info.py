@@ -7,9 +7,9 @@ import onnxruntime as ort
 
 from catlass_ep import __version__, get_ep_name, get_library_path
 from catlass_ep._cli.shared import print_json, print_table
-from catlass_ep._machine import cpu_name, usable_cpus
-from catlass_ep._model_folder import cache_dir
-from catlass_ep._plugin import describe, ep_device
+from catlass_ep._model.folder import cache_dir
+from catlass_ep._provider.machine import cpu_name, usable_cpus
+from catlass_ep._provider.plugin import describe, ep_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,11 +10,11 @@ from typing import NoReturn
 import onnxruntime as ort
 
 from catlass_ep import __version__, _native
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.progress import note
 from catlass_ep._cli import ascend, bench, compare, explain, export, generate, info, tune
 from catlass_ep._cli.shared import BAD_INPUT, options_of
-from catlass_ep._errors import InputError
-from catlass_ep._progress import note
-from catlass_ep._session import FATAL_ONLY
+from catlass_ep._provider.session import FATAL_ONLY
 
 _SECONDS_TO_UNWIND = 3
 

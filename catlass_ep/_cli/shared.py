@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from catlass_ep._errors import InputError, check_count
-from catlass_ep._workload import Workload
+from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._tools.workload import Workload
 
 # Exit statuses.
 FAILED_COMPARISON, BAD_INPUT = 1, 2

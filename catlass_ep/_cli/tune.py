@@ -4,10 +4,10 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
+from catlass_ep._base.errors import check_count
+from catlass_ep._base.files import check_writable
 from catlass_ep._cli.shared import add_workload_arguments, options_of, print_json, print_table, workload_of
-from catlass_ep._errors import check_count
-from catlass_ep._files import check_writable
-from catlass_ep._tune import Contest, tune, write_tuning_file
+from catlass_ep._tools.tune import Contest, tune, write_tuning_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ import sys
 import types
 from typing import Any
 
-from catlass_ep._errors import InputError
-from catlass_ep._progress import note
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.progress import note
 from catlass_ep.ascend._schemas import SCHEMAS, TYPE_NUMBERS
 from catlass_ep.ascend._table import TABLE
 

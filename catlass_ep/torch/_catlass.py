@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from catlass_ep._errors import InputError
+from catlass_ep._base.errors import InputError
 from catlass_ep.torch._ops import FUNCTIONS
 
 Tensor = torch.Tensor

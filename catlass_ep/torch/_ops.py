@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from catlass_ep import _direct
-from catlass_ep._arrays import Array, as_array
+from catlass_ep._base.arrays import Array, as_array
+from catlass_ep._provider import direct
 from catlass_ep.custom_ops import DOMAIN, OPS
 from catlass_ep.custom_ops._definition import Op, Site
 
@@ -53,7 +53,7 @@ class _CustomOp:
     def _run(self, *arguments: Any) -> Any:
         inputs, attributes = self._split(arguments)
         arrays = [None if tensor is None else as_array(tensor) for tensor in inputs]
-        outputs = _direct.call(self._op, arrays, attributes, {"threads": torch.get_num_threads()})
+        outputs = direct.call(self._op, arrays, attributes, {"threads": torch.get_num_threads()})
         return self._returned([tensor_of(array) for array in outputs])
 
     def _describe_outputs(self, arguments: Sequence[Any]) -> tuple[list[Any], list[torch.dtype]]:
@@ -61,10 +61,10 @@ class _CustomOp:
         described: dict[str, Any] = {}
         for port, tensor in zip(self._op.inputs, inputs, strict=True):
             if tensor is not None:
-                _direct.check_type(self._op, port, str(tensor.dtype).removeprefix("torch."))
+                direct.check_type(self._op, port, str(tensor.dtype).removeprefix("torch."))
                 described[port.name] = SimpleNamespace(dtype=_ONNX_TYPES[tensor.dtype], shape=tensor.shape)
         site = Site(described, attributes)
-        types = [_TORCH_TYPES[dtype] for dtype in _direct.output_types(self._op, site)]
+        types = [_TORCH_TYPES[dtype] for dtype in direct.output_types(self._op, site)]
         return list(self._op.output_dims(site)), types
 
     def _fake(self, *arguments: Any) -> Any:
@@ -86,7 +86,7 @@ class _CustomOp:
 
     def function(self) -> Callable[..., Any]:
         def function(*inputs: Any, **named: Any) -> Any:
-            tensors, attributes = _direct.bind(self._op, inputs, named)
+            tensors, attributes = direct.bind(self._op, inputs, named)
             return self.overload(*tensors, *attributes.values())
 
         return self._op.describe(function)

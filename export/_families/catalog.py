@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from catlass_ep._errors import InputError
+from catlass_ep._base.errors import InputError
 from catlass_ep.export._families import dense, sparse
 from catlass_ep.export._families.description import DecoderConfig
 from catlass_ep.export._families.fields import ConfigFields

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from catlass_ep._errors import InputError, check_choice
-from catlass_ep._files import Fields
+from catlass_ep._base.errors import InputError, check_choice
+from catlass_ep._base.files import Fields
 
 # Configs often hold these, although transformers does not declare them. They are not worth a note.
 _HARMLESS = re.compile(

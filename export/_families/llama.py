@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from catlass_ep._errors import InputError, check_choice
-from catlass_ep._model_folder import MOST_LAYERS
+from catlass_ep._base.errors import InputError, check_choice
+from catlass_ep._model.folder import MOST_LAYERS
 from catlass_ep.export._families.description import DecoderConfig, Layer, Rotary
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.rotary import read_rotary

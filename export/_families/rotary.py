@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from catlass_ep._errors import InputError
+from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._families.description import Rotary
 from catlass_ep.export._families.fields import ConfigFields

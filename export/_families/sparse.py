@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from catlass_ep._errors import InputError
+from catlass_ep._base.errors import InputError
 from catlass_ep.export._families.dense import granite, mistral, with_one_window
 from catlass_ep.export._families.description import DecoderConfig, Experts, Latent, Names
 from catlass_ep.export._families.fields import ConfigFields

@@ -12,8 +12,8 @@ from nodes import WEIGHTS, OneNode, our_session, run_ours, tensor_of
 import catlass_ep.torch
 from acceptance import rules
 from catlass_ep import custom_ops as ops
-from catlass_ep._arrays import as_array
-from catlass_ep._session import node_records
+from catlass_ep._base.arrays import as_array
+from catlass_ep._provider.session import node_records
 from catlass_ep.custom_ops._library.formats import decode
 from catlass_ep.custom_ops._weights import E8M0_VALUES
 

@@ -15,7 +15,7 @@ from nodes import OneNode, StockNode, assert_close, normal, our_session, random_
 
 import catlass_ep
 from catlass_ep import custom_ops as ops
-from catlass_ep._session import node_records
+from catlass_ep._provider.session import node_records
 from catlass_ep.ascend._outbound import BUILDERS
 from catlass_ep.ascend._outbound.npu import Npu
 
@@ -104,7 +104,7 @@ def test_smollm_gives_the_cpu_back_ends_logits(smollm, quant):
     # By token, the two sides round to int8 from slightly different floats, and so flip codes.
     assert mean_kl(expected, found) < (1e-4 if quant == "w8a8" else 0.1)
     assert list(llm.stream(tokens, 3)) == list(cpu.stream(tokens, 3))
-    ran = Counter((r.op_type, r.kernel == "ascend") for r in node_records(llm._decoder.session) if r.runs)
+    ran = Counter((r.op_type, r.kernel == "ascend") for r in node_records(llm._engine.session) if r.runs)
     assert ran == {
         ("QuantLinear", True): 121,
         ("CachedAttention", True): 30,
@@ -163,7 +163,7 @@ def test_without_a_device_session_creation_says_what_is_missing(tiny_export):
     done = in_new_process(f"import catlass_ep; catlass_ep.LLM({str(tiny_export)!r}, {ASCEND})")
     assert "InputError: backend=ascend needs an NPU, but torch_npu" in done.stderr
     done = in_new_process(
-        "import onnxruntime as ort; from catlass_ep._plugin import ep_device\n"
+        "import onnxruntime as ort; from catlass_ep._provider.plugin import ep_device\n"
         f"options = ort.SessionOptions(); options.add_provider_for_devices([ep_device()], {ASCEND})\n"
         f"ort.InferenceSession({str(tiny_export / 'model.onnx')!r}, options, enable_fallback=False)"
     )

@@ -6,8 +6,8 @@ from torch.nn import functional
 
 import catlass_ep
 from ascend.calls import codes, normal, quantized, scales, swiglu
-from catlass_ep._compare.distance import relative_error
-from catlass_ep._session import node_records
+from catlass_ep._provider.session import node_records
+from catlass_ep._tools.compare.distance import relative_error
 
 WIDTH, HEADS, KV_HEADS, SIZE, INNER = 128, 4, 2, 32, 256
 

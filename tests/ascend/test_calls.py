@@ -9,8 +9,8 @@ from nodes import assert_close, quiet_options, run_ours, step_of
 
 import catlass_ep
 from ascend.calls import CALLS
-from catlass_ep._arrays import as_array
-from catlass_ep._session import node_records
+from catlass_ep._base.arrays import as_array
+from catlass_ep._provider.session import node_records
 from catlass_ep.ascend._table import TABLE
 
 

@@ -11,8 +11,8 @@ from nodes import OneNode, normal, our_session, random_weight, run_on
 import catlass_ep
 from catlass_ep import InputError
 from catlass_ep import custom_ops as ops
-from catlass_ep._plugin import describe
-from catlass_ep._session import node_records
+from catlass_ep._provider.plugin import describe
+from catlass_ep._provider.session import node_records
 
 VALUES = (
     *(None, True, -1, 0, 1, 3, 4097, 2**31, 2**63, 10**400, 0.5, 1e-300, 1e308, float("nan")),

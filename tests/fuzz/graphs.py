@@ -10,7 +10,7 @@ from test_stock_attention import node as gqa_node
 from test_stock_matmul import blocked_weight, nbits
 
 from catlass_ep import InputError
-from catlass_ep._plugin import describe
+from catlass_ep._provider.plugin import describe
 
 INTEGERS = (-1, 0, 1, 2, 3, 7, 16, 33, 200, 2**31 - 1, 2**31, -(2**31), 2**40, 2**62, 2**63 - 1, -(2**63))
 FLOATS = (0.0, -1.0, 1e-45, 3e38, np.inf, -np.inf, np.nan)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from catlass_ep._errors import InputError
+from catlass_ep._base.errors import InputError
 from catlass_ep.ascend._inbound import attention, grouped, matmul, rowwise
 from catlass_ep.ascend._inbound.arguments import Unimplemented
 from catlass_ep.ascend._table import TABLE

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from catlass_ep import _native
-from catlass_ep._errors import InputError
-from catlass_ep._native_call import NativeCall, RawTensor, array_of
+from catlass_ep._base.errors import InputError
+from catlass_ep._provider.native_call import NativeCall, RawTensor, array_of
 from catlass_ep.ascend._outbound import attention, linear, norms, products
 from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run
 from catlass_ep.ascend._outbound.npu import Npu

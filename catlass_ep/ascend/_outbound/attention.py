@@ -7,7 +7,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from catlass_ep._arrays import Array, as_array
+from catlass_ep._base.arrays import Array, as_array
 from catlass_ep.ascend._outbound.fused_attention import attend, attend_to_ends, rotate
 from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run, expect_shape
 from catlass_ep.ascend._outbound.npu import Npu

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from catlass_ep._arrays import Array
+from catlass_ep._base.arrays import Array
 from catlass_ep.ascend._outbound.npu import Npu
 
 _HEAD_UNIT = 16

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from catlass_ep._arrays import Array, as_array
-from catlass_ep._native_call import NativeCall
+from catlass_ep._base.arrays import Array, as_array
+from catlass_ep._provider.native_call import NativeCall
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.custom_ops import OPS
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catlass_ep._arrays import Array
-from catlass_ep._errors import InputError
+from catlass_ep._base.arrays import Array
+from catlass_ep._base.errors import InputError
 from catlass_ep.ascend._emulation import import_torch_npu, is_emulating
 from catlass_ep.ascend._table import TABLE
 from catlass_ep.torch._ops import tensor_of

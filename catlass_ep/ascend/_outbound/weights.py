@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catlass_ep._arrays import Array
+from catlass_ep._base.arrays import Array
 from catlass_ep.ascend._outbound.node import expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.custom_ops._weights import Weight, unpack

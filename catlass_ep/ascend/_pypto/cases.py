@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from catlass_ep import custom_ops
-from catlass_ep._arrays import Array
+from catlass_ep._base.arrays import Array
 from catlass_ep.ascend._pypto.tiles import Tiles
 
 # Not -infinity, since a block of keys may be hidden whole.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Self
 
-from catlass_ep._errors import InputError, check_choice
+from catlass_ep._base.errors import InputError, check_choice
 
 _UNIT, _LARGEST = 32, 4096
 

@@ -6,7 +6,6 @@
 #include "core/buffer.h"
 #include "core/scalar.h"
 #include "cpu/block/weight_memory.h"
-#include "cpu/isa.h"
 
 namespace catlass::cpu {
 namespace {

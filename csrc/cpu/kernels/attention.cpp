@@ -1,5 +1,5 @@
 // Attention kernels: the cache update, then a schedule.
-#include "cpu/schedule/attention.h"
+#include "cpu/kernels/attention_schedules.h"
 
 #include "cpu/block/kv_cache.h"
 #include "cpu/isa.h"

@@ -1,0 +1,1 @@
+"""Errors, files, arrays and progress bars. Every other package may use these."""

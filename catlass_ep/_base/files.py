@@ -1,0 +1,127 @@
+"""Reads and writes users' files, which may have been edited by hand or come from anyone."""
+
+import itertools
+import json
+import os
+import tempfile
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO, TypeVar
+
+import webencodings
+
+from catlass_ep._base.errors import InputError, check_count
+
+T = TypeVar("T")
+
+MAX_TEXT_BYTES = 16 << 20
+_MAX_JSON_BYTES = 64 << 20
+_LARGEST_FLOAT = 3.4e38  # of fp32
+_LARGEST_COUNT = 2**31 - 1
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    text = read_text(path, _MAX_JSON_BYTES)
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} holds a {type(content).__name__}, but must hold a JSON object")
+    return content
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """As ``text_from``."""
+    try:
+        with path.open("rb") as file:
+            _check_size(path, os.fstat(file.fileno()).st_size, limit)
+            return text_from(file, path, limit)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _check_size(path: object, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{path} is longer than {limit >> 20} MiB, which is its limit")
+
+
+def text_from(file: BinaryIO, path: object, limit: int = MAX_TEXT_BYTES) -> str:
+    """UTF-8, or UTF-16 with its byte order mark. Every line ends in a line feed."""
+    # In pieces, since one read would set the whole limit aside.
+    data = b"".join(itertools.islice(iter(lambda: file.read(1 << 20), b""), (limit >> 20) + 1))
+    _check_size(path, len(data), limit)
+    try:
+        text: str = webencodings.decode(data, "utf-8", "strict")[0]
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path} is not valid {error.encoding} in line {line}; save it as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{path} holds zero bytes, so it is no text in UTF-8; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_writable(path: Path) -> None:
+    """For a long job to call before it starts."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: it must be a file in a folder that exists")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replaces the file whole or not at all."""
+    with tempfile.TemporaryDirectory(prefix=".catlass-", dir=path.parent) as folder:
+        (Path(folder) / "new").write_text(text, "utf-8", "backslashreplace")
+        os.replace(Path(folder) / "new", path)
+
+
+def inside(folder: Path, name: str) -> Path:
+    """The path of a file that a config names."""
+    if PurePath(name).is_absolute() or ".." in PurePath(name).parts:
+        raise InputError(f"a config in {folder} names '{name}', which is outside that folder")
+    if not name.isprintable() or len(name.encode()) > 255:
+        raise InputError(f"a config in {folder} names {name[:80]!r}, which is no file's name")
+    return folder / name
+
+
+class Fields:
+    """Typed access to a JSON object. A null counts as missing, and a field without a default is required."""
+
+    def __init__(self, where: str, content: dict[str, Any]) -> None:
+        self.where = where
+        self._content = content
+
+    def _value(self, key: str, default: Any) -> Any:
+        value = self._content.get(key)
+        if value is None and default is None:
+            raise InputError(f"{self.where} has no {key}")
+        return default if value is None else value
+
+    def get(self, key: str, kind: type[T], default: T | None = None) -> T:
+        value = self._value(key, default)
+        if not isinstance(value, kind):
+            raise InputError(f"{key} in {self.where} is {value!r}, but must be a {kind.__name__}")
+        return value
+
+    def section(self, key: str) -> "Fields":
+        return Fields(self.where, self.get(key, dict, {}))
+
+    def count(self, key: str, default: int | None = None, most: int = _LARGEST_COUNT, lowest: int = 1) -> int:
+        if (value := check_count(f"{key} in {self.where}", self._value(key, default), lowest)) > most:
+            raise InputError(f"{key} in {self.where} is {value}, but the limit is {most}")
+        return value
+
+    def positive(self, key: str, default: float | None = None) -> float:
+        value = self._value(key, default)
+        if not isinstance(value, int | float) or not 0 < value <= _LARGEST_FLOAT:
+            raise InputError(
+                f"{key} in {self.where} is {value!r}, but must be a positive number that fp32 holds"
+            )
+        return float(value)
+
+    def token_ids(self, key: str) -> list[int]:
+        """One id or a list of them. Some configs write -1 for none."""
+        value = self._value(key, [])
+        ids = [
+            check_count(f"{key} in {self.where}", id_, -1)
+            for id_ in (value if isinstance(value, list) else [value])
+        ]
+        return [id_ for id_ in ids if id_ >= 0]

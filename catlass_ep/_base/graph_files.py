@@ -1,0 +1,60 @@
+"""An ONNX file, and the files beside it that hold its weights."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import inside
+
+
+def load_graph(source: str | bytes) -> onnx.ModelProto:
+    """Reads a path or serialized bytes, and leaves external weights on disk."""
+    if isinstance(source, bytes):
+        return onnx.load_from_string(source)
+    return onnx.load(source, load_external_data=False)
+
+
+def _external_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from (tensor for tensor in graph.initializer if tensor.external_data)
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.t.external_data:
+            yield attribute.t
+        yield from _external_tensors(attribute.g)
+
+
+def data_files(model: Path) -> dict[Path, int]:
+    """Each file of external weights, with the bytes that the model needs of it."""
+    needed: dict[Path, int] = {}
+    for tensor in _external_tensors(load_graph(str(model)).graph):
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        path = inside(model.parent, place.get("location", ""))
+        needed[path] = max(needed.get(path, 0), int(place.get("offset", 0)) + int(place.get("length", 0)))
+    return needed
+
+
+def check_data_files(model: Path) -> None:
+    """Names a missing or truncated data file, which onnxruntime's own message does not."""
+    for path, size in data_files(model).items():
+        if not path.is_file() or path.stat().st_size < size:
+            found = f"has {path.stat().st_size} bytes" if path.is_file() else "is missing"
+            raise InputError(f"{path} {found}, but {model.name} needs {size} bytes of it") from None
+
+
+def weights_folder(model: onnx.ModelProto, path: Path) -> Path:
+    """Where onnxruntime must look for weights when it gets ``model``, read from ``path``, as bytes.
+
+    From a path, onnxruntime follows links that end in the model's folder or beside the real model file, as
+    those of the hub's cache do. From bytes it knows one folder only, so such links are resolved here.
+    """
+    own, real = path.parent.resolve(), path.resolve().parent
+    entries = [e for t in _external_tensors(model.graph) for e in t.external_data if e.key == "location"]
+    targets = {name: (own / name).resolve() for name in {entry.value for entry in entries}}
+    if not all(target.is_relative_to(own) or target.is_relative_to(real) for target in targets.values()):
+        return own
+    folder = Path(os.path.commonpath([own, *(target.parent for target in targets.values())]))
+    for entry in entries:
+        entry.value = str(targets[entry.value].relative_to(folder))
+    return folder

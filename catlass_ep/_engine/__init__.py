@@ -1,0 +1,1 @@
+"""Turns requests into tokens. `engine.Engine` is the way in."""

@@ -1,0 +1,123 @@
+"""The engine's interface. ``LLM``, chat, batch jobs, the tools and the benchmarks all generate through it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._engine.answer import Answer
+from catlass_ep._engine.caches import new_cache
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.request import Request
+from catlass_ep._engine.runners import CHUNK, PAGE_TOKENS, Runner, Span, pages_for
+from catlass_ep._engine.sampling import Logits
+from catlass_ep._engine.scheduler import Event, Scheduler
+from catlass_ep._model.tokenizer import Tokenizer
+from catlass_ep._provider.machine import memory_bytes
+
+BATCH_SIZE = 32
+_POOL_SHARE_OF_MEMORY = 0.25
+
+
+class Engine:
+    """Each call has a cache of its own, so several threads may use one engine.
+
+    A paged model runs up to ``batch_size`` requests at once, in a pool of ``pool_tokens`` tokens.
+    """
+
+    def __init__(self, runner: Runner, batch_size: int = BATCH_SIZE, pool_tokens: int | None = None) -> None:
+        self.folder, self.session, self.is_paged = runner.folder, runner.session, runner.is_paged
+        self._runner, self._batch_size = (
+            runner,
+            check_count("batch_size", batch_size) if runner.is_paged else 1,
+        )
+        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory_bytes()) // runner.bytes_for_token, 1)
+        most = self._batch_size * pages_for(self.folder.context)
+        self._pool_pages = min(pages_for(pool_tokens or affordable), most)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.folder.path, self.folder.context)
+
+    def request(self, token_ids: Sequence[int], params: SamplingParams, text: bool = False) -> Request:
+        """Checks a prompt. With ``text`` the answer is also decoded, which needs the model's tokenizer."""
+        prompt = self._checked(token_ids)
+        if params.speculate and not self._runner.gives_every_position:
+            raise InputError(
+                f"speculate needs logits for several positions, but {self.folder.model} gives only the last"
+            )
+        limit = min(int(params.max_new_tokens), self.folder.context - len(prompt) + 1)
+        stop_ids = self.folder.stop_ids | (self.tokenizer.stop_ids if text else frozenset())
+        answer = Answer(self.tokenizer, prompt, params.stop) if text else None
+        return Request(prompt, params, limit, frozenset() if params.ignore_eos else stop_ids, answer)
+
+    def check_fits_pool(self, request: Request) -> None:
+        if self.is_paged and pages_for(request.room) > self._pool_pages:
+            raise InputError(
+                f"a prompt of {len(request.prompt)} tokens and its answer need room for {request.room}, but "
+                f"the pool holds {self._pool_pages * PAGE_TOKENS}; raise pool_tokens or lower max_new_tokens"
+            )
+
+    def run(self, requests: Iterable[Request]) -> Iterator[Event]:
+        """Runs requests together. Each must have passed ``check_fits_pool``."""
+        pages = self._pool_pages
+        if isinstance(requests, Sequence):
+            pages = min(pages, max(sum(pages_for(request.room) for request in requests), 1))
+        return Scheduler(self._runner, new_cache(self._runner, pages), self._batch_size).run(requests)
+
+    def complete(self, requests: Iterable[Request]) -> Iterator[Request]:
+        """As ``run``, but yields each request only when it has ended."""
+        return (event.request for event in self.run(requests) if event.token is None)
+
+    def conversation(self) -> Scheduler:
+        """For ``stream``. It keeps its cache, so a request computes only what the one before lacked."""
+        return Scheduler(
+            self._runner, new_cache(self._runner, pages_for(self.folder.context)), 1, keeps_last=True
+        )
+
+    def stream(self, request: Request, conversation: Scheduler | None = None) -> Iterator[int]:
+        """Runs one request, of any size that the context holds, and yields its tokens."""
+        scheduler = conversation or Scheduler(
+            self._runner, new_cache(self._runner, pages_for(request.room)), 1
+        )
+        yield from (event.token for event in scheduler.run([request]) if event.token is not None)
+        if request.error:
+            raise request.error
+
+    def logits(self, token_ids: Sequence[int]) -> Logits:
+        """The logits after each token."""
+        tokens = self._checked(token_ids)
+        try:
+            logits = np.empty(shape := (len(tokens), self.folder.vocabulary), np.float32)
+        except MemoryError:
+            size = 4 * shape[0] * shape[1] / 1e9
+            raise InputError(
+                f"the logits of {len(tokens)} tokens take {size:.1f} GB; there is no room"
+            ) from None
+        cache = new_cache(self._runner, pages_for(len(tokens)))
+        place = cache.allocate(len(tokens), len(tokens))
+        assert place is not None
+        chunk = CHUNK if self._runner.gives_every_position else 1
+        for first in range(0, len(tokens), chunk):
+            own = tokens[first : first + chunk]
+            logits[first : first + chunk] = cache.run(
+                [Span(own, first + len(own), place.pages, len(own), len(tokens))]
+            )
+        return logits
+
+    def _checked(self, token_ids: Sequence[int]) -> list[int]:
+        ids, folder = np.asarray(token_ids), self.folder
+        if ids.size == 0:
+            raise InputError("the prompt has no tokens, and needs at least one")
+        if ids.ndim != 1 or ids.dtype.kind not in "iu":
+            raise InputError(
+                f"token ids must be a flat list of integers, but are {ids.dtype} {list(ids.shape)}"
+            )
+        if len(ids) > folder.context:
+            raise InputError(
+                f"the prompt has {len(ids)} tokens, but the model's context holds {folder.context}"
+            )
+        if (outside := ids[(ids < 0) | (ids >= folder.vocabulary)]).size:
+            raise InputError(f"token id {outside[0]} is outside the vocabulary, 0 to {folder.vocabulary - 1}")
+        return list(ids.tolist())

@@ -1,0 +1,1 @@
+"""A model's folder: its config, its tokenizer and its chat template."""

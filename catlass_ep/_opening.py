@@ -1,0 +1,47 @@
+"""Opens an engine on whatever a user names: an exported folder, or a hub id, which is exported first."""
+
+import os
+from pathlib import Path
+
+from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._base.progress import note
+from catlass_ep._engine.engine import BATCH_SIZE, Engine
+from catlass_ep._engine.runners import open_runner
+from catlass_ep._model.folder import cache_dir, is_hub_id, open_folder
+from catlass_ep._provider.options import Options, checked_options
+
+# Raised whenever the exporter mends a fault, so that a model in the cache is exported again.
+_CACHE_VERSION = 2
+
+
+def open_engine(
+    folder_or_hub_id: str | os.PathLike[str],
+    options: Options | None = None,
+    threads: int | None = None,
+    *,
+    paged: bool = False,
+    batch_size: int = BATCH_SIZE,
+    pool_tokens: int | None = None,
+) -> Engine:
+    """The arguments are those of ``LLM``. They are checked before anything is downloaded."""
+    checked = checked_options({**(options or {}), **({} if threads is None else {"threads": threads})})
+    check_count("batch_size", batch_size)
+    if pool_tokens is not None:
+        paged, pool_tokens = True, check_count("pool_tokens", pool_tokens)
+    source = os.fspath(folder_or_hub_id)
+    folder = open_folder(_cached_export(source, paged) if is_hub_id(folder_or_hub_id) else Path(source))
+    runner = open_runner(folder, checked)
+    if paged and not runner.is_paged:
+        raise InputError(f"{folder.path} has no pool of pages; export it with --paged")
+    return Engine(runner, batch_size, pool_tokens)
+
+
+def _cached_export(hub_id: str, paged: bool) -> Path:
+    path = cache_dir() / f"{hub_id.replace('/', '--')}--w4a8-rtn{'-paged' * paged}-v{_CACHE_VERSION}"
+    if not (path / "model.onnx").is_file():
+        # The only place where running a model needs the exporter.
+        from catlass_ep.export import export_llm
+
+        export_llm(hub_id, path, "w4a8", method="rtn", paged=paged)
+        note(f"Exported {hub_id} to {path}; later runs start from there.")
+    return path

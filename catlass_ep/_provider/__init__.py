@@ -1,0 +1,1 @@
+"""The plugin library, and onnxruntime sessions that run on it."""

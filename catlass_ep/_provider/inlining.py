@@ -1,0 +1,89 @@
+"""Hands our own nodes to the CPU provider, as their function bodies."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnx
+import onnxruntime as ort
+from google.protobuf.message import DecodeError
+
+from catlass_ep import _native
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.graph_files import load_graph, weights_folder
+from catlass_ep._provider.options import INLINED_MARK
+from catlass_ep.custom_ops import DOMAIN
+
+
+def inline_for_cpu_ep(
+    source: str | bytes,
+    label: str,
+    rules: dict[str, str],
+    provider_options: dict[str, str],
+    sess_options: ort.SessionOptions,
+) -> str | bytes:
+    """Returns the model to open, and adds to the two sets of options whatever it needs."""
+    try:
+        model = load_graph(source)
+    except DecodeError as error:
+        raise InputError(f"{label} is no ONNX model: {error}") from None
+    bodies = {
+        (function.name, function.overload): function
+        for function in model.functions
+        if function.domain == DOMAIN
+    }
+    nodes: list[onnx.NodeProto] = []
+    changed = False
+    for node in model.graph.node:
+        if node.domain != DOMAIN or _native.rule_for(rules, node.op_type, node.name) != "cpu_ep":
+            nodes.append(node)
+            continue
+        if (node.op_type, node.overload) not in bodies:
+            raise InputError(
+                f"{label}: a rule says cpu_ep for {node.op_type} '{node.name}', but it has no function body"
+            )
+        for inner in _inlined(node, bodies[node.op_type, node.overload]):
+            nodes.append(inner)
+            # An exact name beats any glob, so a body's own MatMulNBits is not claimed in turn.
+            provider_options[f"kernel.node.{inner.name}"] = "cpu_ep"
+        changed = True
+    if not changed:
+        return source
+    graph = onnx.GraphProto(node=nodes)
+    model.graph.ClearField("node")
+    model.graph.node.extend(graph.node)
+    if isinstance(source, str):
+        folder = str(weights_folder(model, Path(source)))
+        sess_options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    return bytes(model.SerializeToString())
+
+
+def _inlined(node: onnx.NodeProto, body: onnx.FunctionProto) -> list[onnx.NodeProto]:
+    prefix = (node.name or node.output[0]) + INLINED_MARK
+    ports = [*zip(body.input, node.input, strict=False), *zip(body.output, node.output, strict=False)]
+    outer = {formal: actual for formal, actual in ports if actual} | {"": ""}
+    nodes = []
+    for index, inner in enumerate(body.node):
+        copy = onnx.NodeProto()
+        copy.CopyFrom(inner)
+        copy.name = f"{prefix}{index}"
+        copy.input[:] = [outer.get(name, prefix + name) for name in inner.input]
+        copy.output[:] = [outer.get(name, prefix + name) for name in inner.output]
+        nodes.append(copy)
+    return nodes
+
+
+def name_bodies_apart(model: onnx.ModelProto) -> None:
+    """For the CPU provider alone: before 1.27, onnxruntime mixes up the overloads of one function."""
+
+    def rename(nodes: Iterable[onnx.NodeProto]) -> None:
+        for node in nodes:
+            if node.domain == DOMAIN:
+                node.op_type, node.overload = node.op_type + node.overload, ""
+            for attribute in node.attribute:
+                rename(attribute.g.node)
+
+    rename(model.graph.node)
+    for function in model.functions:
+        rename(function.node)
+        if function.domain == DOMAIN:
+            function.name, function.overload = function.name + function.overload, ""

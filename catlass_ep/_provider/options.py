@@ -1,0 +1,32 @@
+"""The provider's options, as Python gives them to the plugin library."""
+
+import re
+from collections.abc import Mapping
+
+from catlass_ep import _native
+from catlass_ep._base.errors import InputError
+
+Options = Mapping[str, str | int]
+
+# A rule of cpu_ep turns a node into the nodes of its body. Their names are its own, then this, then a number.
+INLINED_MARK = "/body/"
+
+
+def option_texts(options: Options | None) -> dict[str, str]:
+    texts = {
+        key: str(int(value) if isinstance(value, bool) else value) for key, value in (options or {}).items()
+    }
+    for key, text in texts.items():
+        # Native code would end the text at a zero, and cannot take a lone surrogate.
+        if not isinstance(key, str) or re.search("[\0\ud800-\udfff]", key + text):
+            raise InputError(f"option {key!r} is {text!r}, but both must be valid text")
+    return texts
+
+
+def checked_options(options: Options | None) -> dict[str, str]:
+    texts = option_texts(options)
+    try:
+        _native.check_options(texts)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return texts

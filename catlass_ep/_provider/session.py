@@ -1,0 +1,180 @@
+"""onnxruntime sessions on this provider."""
+
+import contextlib
+import ctypes
+import difflib
+import json
+import os
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from catlass_ep import _native
+from catlass_ep._base.errors import InputError, plain_ort_errors
+from catlass_ep._provider.machine import usable_cpus
+from catlass_ep._provider.options import INLINED_MARK, Options, checked_options
+from catlass_ep._provider.plugin import describe, ep_device
+from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION
+
+FATAL_ONLY = 4  # a log severity
+_PREFIX = "ep.catlassexecutionprovider."
+_records: "weakref.WeakKeyDictionary[Any, _native.Record]" = weakref.WeakKeyDictionary()
+
+
+def _keep_inherited_sessions() -> None:
+    """A session that ends waits for its threads. A forked child has none of them, so there it never ends."""
+    for session in _records:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+os.register_at_fork(after_in_child=_keep_inherited_sessions)
+
+
+@dataclass(frozen=True)
+class NodeRecord:
+    """What the provider decided for a node, and how often it has run it."""
+
+    name: str
+    op_type: str
+    output: str
+    kernel: str  # empty if the node was left to another provider
+    reason: str
+    fused_into: str
+    signature: str
+    isa: str
+    compute: str
+    packed_bytes: int
+    runs: int
+    nanoseconds: int
+    operations: int
+    bytes_read: int
+    lanes: int
+    evenness: float
+    rows: int
+    error: float | None
+
+
+def quiet_session_options() -> ort.SessionOptions:
+    """Errors reach the caller as exceptions, so the log would only repeat them."""
+    sess_options = ort.SessionOptions()
+    sess_options.log_severity_level = FATAL_ONLY
+    return sess_options
+
+
+def create_session(
+    model: Any, options: Options | None = None, sess_options: ort.SessionOptions | None = None
+) -> ort.InferenceSession:
+    """Opens a model (a path, serialized bytes or a ModelProto) with this provider ahead of the CPU provider.
+
+    The provider is added to ``sess_options``, so give each session a SessionOptions of its own. The option
+    ``threads`` also sizes onnxruntime's pool, unless ``sess_options`` does.
+    """
+    sess_options = sess_options or ort.SessionOptions()
+    session = open_session(model, options, sess_options)
+    _check_node_rules(checked_options(options), session, label_of(model))
+    return session
+
+
+def open_session(
+    model: Any, options: Options | None, sess_options: ort.SessionOptions
+) -> ort.InferenceSession:
+    """Accepts node rules that match nothing, as most do in a piece of a model."""
+    device, provider_options = ep_device(), checked_options(options)
+    source, label = model_source(model), label_of(model)
+    if sess_options.has_providers():
+        raise InputError("sess_options already has a provider; give each session a new SessionOptions")
+    threads = provider_options.setdefault("threads", _default_threads(sess_options))
+    checked_options({"threads": threads})
+    if not sess_options.intra_op_num_threads:
+        sess_options.intra_op_num_threads = int(threads)
+    if sess_options.optimized_model_filepath:
+        # onnxruntime cannot save a graph in which a plugin has fused nodes.
+        provider_options["fuse"] = "0"
+    if provider_options.get("pool") == "own":
+        sess_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    rules = _all_options(provider_options, sess_options)
+    if rules.get("backend") == "ascend":
+        connect_ascend()
+    if "cpu_ep" in rules.values():
+        # Imported here, since it loads onnx.
+        from catlass_ep._provider.inlining import inline_for_cpu_ep
+
+        source = inline_for_cpu_ep(source, label, rules, provider_options, sess_options)
+    with plain_ort_errors("an option"):
+        sess_options.add_provider_for_devices([device], provider_options)
+    record = _native.Record()
+    try:
+        with record, plain_ort_errors(label):
+            session = ort.InferenceSession(source, sess_options, enable_fallback=False)
+    except InputError as error:
+        if isinstance(source, str) and "external" in str(error).lower():
+            from catlass_ep._base.graph_files import check_data_files
+
+            check_data_files(Path(source))
+        raise
+    version = session.get_modelmeta().custom_metadata_map.get(FORMAT_KEY, "1")
+    if not version.isdecimal() or int(version) > FORMAT_VERSION:
+        raise InputError(
+            f"{label} has export format {version}, but the newest known is {FORMAT_VERSION}; upgrade"
+        )
+    _records[session] = record
+    return session
+
+
+def connect_ascend() -> None:
+    from catlass_ep.ascend._emulation import import_torch
+
+    import_torch()
+    from catlass_ep.ascend._outbound import connect
+
+    connect()
+
+
+def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
+    return [NodeRecord(**node) for node in json.loads(_records[session].read())]
+
+
+def _all_options(provider_options: dict[str, str], sess_options: ort.SessionOptions) -> dict[str, str]:
+    """With the back end and the op rules set as config entries, which Python can look up but not list."""
+    options = dict(provider_options)
+    for key in ("backend", *(f"kernel.op.{op['type']}" for op in describe()["ops"])):
+        with contextlib.suppress(RuntimeError):
+            options.setdefault(key, sess_options.get_session_config_entry(_PREFIX + key))
+    return options
+
+
+def _check_node_rules(options: dict[str, str], session: ort.InferenceSession, label: str) -> None:
+    """A rule that matches no node is most likely mistyped."""
+    rules = [key for key in options if key.startswith("kernel.node.")]
+    names = [node.name.partition(INLINED_MARK)[0] for node in node_records(session)] if rules else []
+    for key in rules:
+        if not any(_native.rule_for({key: "basic"}, "", name) for name in names):
+            near = difflib.get_close_matches(key.removeprefix("kernel.node."), names, n=1)
+            hint = f"did you mean '{near[0]}'?" if near else "`catlass-ep explain --nodes` lists the names"
+            raise InputError(f"option {key} matches no node of {label}; {hint}")
+
+
+def _default_threads(sess_options: ort.SessionOptions) -> str:
+    try:
+        return str(sess_options.get_session_config_entry(_PREFIX + "threads"))
+    except RuntimeError:
+        return str(sess_options.intra_op_num_threads or usable_cpus())
+
+
+def label_of(model: Any) -> str:
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
+
+
+def model_source(model: Any) -> str | bytes:
+    if isinstance(model, str | os.PathLike):
+        if not Path(model).is_file():
+            raise InputError(f"there is no model file at {model}")
+        return os.fspath(model)
+    if isinstance(model, bytes):
+        return model
+    if hasattr(model, "SerializeToString"):
+        return bytes(model.SerializeToString())
+    raise InputError(f"the model is a {type(model).__name__}; give a path, bytes or an onnx.ModelProto")

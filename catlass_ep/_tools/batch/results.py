@@ -1,0 +1,83 @@
+"""The file of results, to which a job appends, and from which a later one resumes."""
+
+import fcntl
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import check_writable
+
+_START = b'{"line": '
+# Some readers end a line at these.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def encoded(result: Mapping[str, Any]) -> bytes:
+    # These and lone surrogates can be only within a JSON string, where their escapes are right.
+    text = json.dumps(result, ensure_ascii=False).translate(_LINE_BREAKS)
+    return text.encode("utf-8", "backslashreplace") + b"\n"
+
+
+class ResultFile:
+    def __init__(self, path: Path, keys: Mapping[int, str], model: str) -> None:
+        """The results that it holds must have these ``keys``, by line, and be this ``model``'s."""
+        check_writable(path)
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is no regular file; leave --output out to write to standard output")
+        self._path, self._file = path, path.open("a+b")
+        self.done: set[int] = set()
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._resume(keys, model)
+        except BaseException as error:
+            self._file.close()
+            if isinstance(error, BlockingIOError):
+                raise InputError(f"another job is writing to {path}") from None
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self._file.close()
+
+    def add(self, result: Mapping[str, Any]) -> None:
+        self._file.write(encoded(result))
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+    def _resume(self, keys: Mapping[int, str], model: str) -> None:
+        self._file.seek(0)
+        whole_bytes, row = 0, b"\n"
+        for number, row in enumerate(self._file, 1):
+            try:
+                result = json.loads(row) if row.strip() else {}
+                line, key = (int(result["line"]), result["key"]) if row.strip() else (None, None)
+            except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+                # A kill can cut only the last line short.
+                if not row.endswith(b"\n") and (
+                    row.startswith(_START) or _START.startswith(row.rstrip(b"\0"))
+                ):
+                    self._file.truncate(whole_bytes)
+                    return
+                raise InputError(
+                    f"line {number} of {self._path} is no result; choose another --output"
+                ) from None
+            if line is not None:
+                if keys.get(line) != key:
+                    raise InputError(
+                        f"{self._path} answers line {line} for another prompt, model or settings; remove "
+                        "that result, or choose another --output"
+                    )
+                if result.get("model", model) != model:
+                    raise InputError(
+                        f"{self._path} answers line {line} with another model, or under other provider "
+                        "options; use those again, or choose another --output"
+                    )
+                self.done.add(line)
+            whole_bytes += len(row)
+        if not row.endswith(b"\n"):
+            self._file.write(b"\n")

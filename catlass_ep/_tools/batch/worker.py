@@ -1,0 +1,91 @@
+"""Turns records of a prompts file into results, in this process."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from catlass_ep._base.errors import InputError
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.request import Request
+from catlass_ep._opening import open_engine
+from catlass_ep._tools.batch.identity import identify
+from catlass_ep._tools.batch.record import Record
+
+Result = dict[str, Any]
+
+_RESULT_FIELDS = ("line", "key", "model", "text", "finish", "prompt_tokens", "token_ids", "error", "failure")
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Mapping[str, Any]  # the arguments of open_engine
+    settings: Mapping[str, Any]  # those of a request, unless its record has its own
+    use_template: bool
+
+
+class Worker:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.engine = open_engine(**job.model)
+        self.identity = identify(self.engine.folder, job.model["options"], job.settings, job.use_template)
+        # What is wrong for every record is said once.
+        self.engine.tokenizer.encode("", job.use_template, job.settings["system"])
+        SamplingParams.from_settings("a job", {key: x for key, x in job.settings.items() if key != "system"})
+
+    def answer(self, records: Iterable[Record]) -> Generator[Result, None, None]:
+        """In the order in which they finish. The result of a bad record has ``error``."""
+        started: dict[Request, Result] = {}
+        refused: list[Result] = []
+
+        def requests() -> Iterator[Request]:
+            for record in records:
+                try:
+                    fields, further = record.fields()
+                    request = self._request(fields)
+                except InputError as error:
+                    refused.append({"line": record.number, "error": str(error)})
+                else:
+                    started[request] = {
+                        "line": record.number,
+                        **{_passed_on_as(name, further): value for name, value in further.items()},
+                        "key": record.key(self.identity.settings),
+                        "model": self.identity.model,
+                    }
+                    yield request
+
+        for request in self.engine.complete(requests()):
+            yield from refused
+            refused.clear()
+            yield _result(started.pop(request), request)
+        yield from refused
+
+    def _request(self, fields: dict[str, Any]) -> Request:
+        settings = {**self._job.settings, **fields}
+        system, tokenizer = settings.pop("system"), self.engine.tokenizer
+        if messages := settings.pop("messages", None):
+            is_missing = system is not None and messages[0]["role"] != "system"
+            ids = tokenizer.encode_chat([{"role": "system", "content": system}] * is_missing + messages)
+        else:
+            ids = tokenizer.encode(settings.pop("prompt"), self._job.use_template, system)
+        request = self.engine.request(ids, SamplingParams.from_settings("a job", settings), text=True)
+        self.engine.check_fits_pool(request)
+        return request
+
+
+def _passed_on_as(name: str, further: Mapping[str, Any]) -> str:
+    """A further field keeps its name, unless a result has a field of that name itself."""
+    if name in _RESULT_FIELDS:
+        while name in further:
+            name = f"input_{name}"
+    return name
+
+
+def _result(label: Result, request: Request) -> Result:
+    if request.error:
+        return {"line": label["line"], "error": str(request.error)}
+    return label | {
+        "text": request.take_text(),
+        "finish": "stop" if request.stopped else "length",
+        "prompt_tokens": len(request.prompt),
+        "token_ids": request.tokens,
+    }

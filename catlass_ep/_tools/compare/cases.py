@@ -1,0 +1,62 @@
+"""The inputs on which nodes are compared. Kernels take other paths for other shapes, so there are several."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import onnxruntime as ort
+
+from catlass_ep._model.folder import ModelFolder, is_our_export
+from catlass_ep._tools.compare.batches import start_batch
+from catlass_ep._tools.feeds import Feeds, generate_feeds
+
+# Primes, so that no tile divides them.
+_CHUNK = 13
+_BATCH = (19, 5, 11)
+_GENERATED_SHAPES = ((3, 37), (1, 1))
+
+
+class Case(NamedTuple):
+    title: str
+    feeds: Feeds
+
+
+def decoder_cases(folder: ModelFolder, session: ort.InferenceSession, window: Sequence[int]) -> list[Case]:
+    """What real runs give a decoder. The first case is small, and the last is the prefill of the window."""
+    text = itertools.cycle(window)
+
+    def take(count: int) -> list[int]:
+        return list(itertools.islice(text, count))
+
+    cases, room = [], min(len(window) + _CHUNK + 1, folder.context)
+    chunk = min(_CHUNK, room // 3)
+    single = start_batch(folder, session, 1, room)
+    if folder.cache_names and chunk:
+        single.append([take(cached := room - chunk - 1)])
+        cases += [
+            Case(f"{chunk} tokens after {cached} in the cache", single.append([take(chunk)])[0]),
+            Case(f"a decode step after {room - 1} tokens", single.append([take(1)])[0]),
+        ]
+    # Other tools' graphs leave open what padding gives.
+    lengths = _BATCH if is_our_export(folder.model) else _BATCH[:1] * len(_BATCH)
+    rows = [take(max(min(length, folder.context - 1), 1)) for length in lengths]
+    if all(not isinstance(v.shape[0], int) for v in session.get_inputs() if v.name == folder.ids_name):
+        batch = start_batch(folder, session, len(rows), len(rows[0]) + 1)
+        cases.append(Case(f"a batch of {len(rows)} prompts", batch.append(rows)[0]))
+        if folder.cache_names:
+            cases.append(
+                Case(f"a decode step of {len(rows)} sequences", batch.append([take(1) for _ in rows])[0])
+            )
+    prefill = start_batch(folder, session, 1, len(window)).append([window])[0]
+    return [*cases, Case(f"a prompt of {len(window)} tokens", prefill)]
+
+
+def further_cases(session: ort.InferenceSession, first: Feeds) -> list[Case]:
+    """Generated inputs in other dynamic sizes than ``first`` has."""
+    cases, seen = [], [[x.shape for x in first.values()]]
+    for batch, length in _GENERATED_SHAPES:
+        feeds = generate_feeds(session, {}, batch, length)
+        if (shapes := [x.shape for x in feeds.values()]) not in seen:
+            seen.append(shapes)
+            cases.append(Case(f"a batch of {batch} with other sizes of {length}", feeds))
+    return cases

@@ -1,0 +1,162 @@
+"""Decides whether one node is at fault."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from catlass_ep._base.arrays import is_float, run_session
+from catlass_ep._base.errors import InputError, plain_ort_errors
+from catlass_ep._provider.session import node_records
+from catlass_ep._tools.compare.distance import (
+    exact_in_int8,
+    is_finite,
+    tolerance_of_compute,
+    tolerance_of_op,
+    tolerance_of_types,
+    worst_error,
+)
+from catlass_ep._tools.compare.pieces import Piece, layer_of
+from catlass_ep._tools.compare.results import UNBOUNDED, NodeComparison, spell_error
+from catlass_ep._tools.compare.sides import Side
+
+Values = dict[str, Any]
+
+
+class Runner:
+    """One piece on one side, opened when it is first needed."""
+
+    def __init__(self, side: Side, piece: Piece, model: onnx.ModelProto) -> None:
+        self.side, self.piece, self.model = side, piece, model
+
+    @cached_property
+    def session(self) -> ort.InferenceSession:
+        return self.side.open(self.model)
+
+    def __call__(self, values: Values) -> Values:
+        with plain_ort_errors(self.side.title):
+            return run_session(self.session, {name: values[name] for name in self.piece.inputs})
+
+    def on(self, side: Side) -> "Runner":
+        return Runner(side, self.piece, self.model)
+
+    def computes(self) -> set[str]:
+        """A user's kernel is allowed what the built-in one would do."""
+        if self.side.options is None:
+            return set()
+        records = [record for record in node_records(self.session) if record.kernel]
+        found = {record.compute for record in records} | {"fp16" for r in records if r.kernel == "ascend"}
+        return self.on(self.side.without_rules()).computes() if "user" in found else found
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Both sides' results on the same inputs."""
+
+    title: str
+    inputs: Values
+    found: Values
+    expected: Values
+
+
+def judge(ours: Runner, other: Runner, trials: Sequence[Trial], accumulated: float) -> NodeComparison:
+    record = ours.piece.record
+    assert record is not None
+    name = record.name or record.output
+    if not any(node.runs for node in node_records(ours.session)):
+        raise InputError(f"cannot compare {record.op_type} '{name}': alone, it does not run on this provider")
+    inputs, outputs = (trials[0].inputs[name] for name in ours.piece.inputs), trials[0].expected.values()
+    computes = ours.computes() | other.computes()
+    tight = max(tolerance_of_types(inputs, outputs), tolerance_of_op(record.op_type, computes))
+    activations = next(iter(ours.piece.inputs), "")
+    x = trials[0].inputs.get(activations)
+    rounding = max(map(tolerance_of_compute, computes), default=0.0)
+    rounds = rounding > 0 and isinstance(x, np.ndarray) and is_float(x) and x.size > 0
+    tolerance = max(tight, rounding) if rounds else tight
+
+    own_errors, exact_errors, verdicts = [], [], _Verdicts(ours, other)
+    for trial in trials:
+        verdicts.check_finite(trial)
+        own_errors.append(worst_error(trial.found, trial.expected, by_columns=not rounds))
+        if rounds:
+            # int8's tolerance could hide a fault, so the node must also be right with nothing to round.
+            values = trial.inputs | {activations: exact_in_int8(trial.inputs[activations])}
+            exact = Trial(trial.title, values, ours(values), other(values))
+            exact_errors.append(worst_error(exact.found, exact.expected, by_columns=True))
+            verdicts.check(exact, exact_errors[-1], tight, by_columns=True)
+            verdicts.check_rounded(trial, own_errors[-1], tolerance, tight)
+        else:
+            verdicts.check(trial, own_errors[-1], tolerance, by_columns=True)
+    return NodeComparison(
+        name=name,
+        op_type=record.op_type,
+        layer=layer_of(name),
+        kernel=record.kernel,
+        compute=record.compute,
+        own_error=max(own_errors),
+        tolerance=tolerance,
+        accumulated_error=accumulated,
+        exact_input_error=max(exact_errors, default=None),
+        passed=verdicts.passed,
+        verdict=verdicts.text,
+    )
+
+
+class _Verdicts:
+    """Where the sides disagree, the float64 kernel `reference` decides. The first fault ends the matter."""
+
+    def __init__(self, ours: Runner, other: Runner) -> None:
+        self._ours, self._other = ours, other
+        self._referee = ours.on(ours.side.referee())
+        self.passed, self.text = True, ""
+
+    def check_finite(self, trial: Trial) -> None:
+        # Where only one side is not finite, its distance from the other is unbounded.
+        both = (
+            name
+            for name in trial.found
+            if not (is_finite(trial.found[name]) or is_finite(trial.expected[name]))
+        )
+        if self.passed and (name := next(both, None)):
+            cause = (
+                "it overflows" if all(map(is_finite, trial.inputs.values())) else "its inputs hold one too"
+            )
+            self.passed = False
+            self.text = f"on {trial.title}, '{name}' holds a NaN or an infinity on both sides; {cause}"
+
+    def check(self, trial: Trial, error: float, tolerance: float, by_columns: bool) -> None:
+        if not self.passed or error <= tolerance:
+            return
+        truth, other = self._referee(trial.inputs), self._other.side
+        ours, theirs = (worst_error(x, truth, by_columns) for x in (trial.found, trial.expected))
+        # Against another choice of our own kernels, either side's fault is ours.
+        self.passed = ours <= tolerance and (other.options is None or theirs <= tolerance)
+        self.text = (
+            f"on {trial.title}, against float64, ours is off by {_spell(ours)} and {other.title} by "
+            f"{_spell(theirs)}, where {tolerance:.0e} is allowed"
+        )
+
+    def check_rounded(self, trial: Trial, error: float, tolerance: float, tight: float) -> None:
+        """Outliers can make rounding to int8 cost any amount. A kernel is right if it loses just that."""
+        if not self.passed or error <= tolerance:
+            return
+        sides = [(self._ours, trial.found), (self._other, trial.expected)]
+        if error < UNBOUNDED and all(
+            worst_error(results, runner.on(runner.side.referee(rounding=True))(trial.inputs)) <= tight
+            for runner, results in sides
+            if runner.side.options is not None
+        ):
+            self.text = (
+                f"on {trial.title}, rounding its inputs to int8 costs {spell_error(error)}, as it must; "
+                "the option compute=fp32 avoids that"
+            )
+        else:
+            self.check(trial, error, tolerance, by_columns=False)
+
+
+def _spell(error: float) -> str:
+    return "a NaN, an infinity or its shape" if error >= UNBOUNDED else spell_error(error)

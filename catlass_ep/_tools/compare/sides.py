@@ -1,0 +1,66 @@
+"""The ways to run a model or a piece of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnxruntime as ort
+
+from catlass_ep._base.errors import plain_ort_errors
+from catlass_ep._provider.inlining import name_bodies_apart
+from catlass_ep._provider.plugin import describe
+from catlass_ep._provider.session import open_session, quiet_session_options
+
+
+def sleepy_session_options() -> ort.SessionOptions:
+    """For sessions that take turns: none may spin, or keep memory, while another runs."""
+    sess_options = quiet_session_options()
+    sess_options.enable_cpu_mem_arena = False
+    sess_options.enable_mem_pattern = False
+    sess_options.add_session_config_entry("session.force_spinning_stop", "1")
+    return sess_options
+
+
+@dataclass(frozen=True)
+class Side:
+    title: str
+    options: dict[str, str] | None  # of this provider; None for the CPU provider alone
+    weights_folder: Path
+
+    def open(self, model: onnx.ModelProto) -> ort.InferenceSession:
+        sess_options = sleepy_session_options()
+        sess_options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(self.weights_folder)
+        )
+        # The model has had its basic optimizations. The others would give the CPU provider int8 activations.
+        sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if self.options is not None:
+            return open_session(model, self.options, sess_options)
+        with plain_ort_errors(self.title):
+            return ort.InferenceSession(_in_full_precision(model), sess_options, ["CPUExecutionProvider"])
+
+    def without_rules(self) -> "Side":
+        kept = {key: value for key, value in (self.options or {}).items() if not key.startswith("kernel.")}
+        return Side(self.title, kept, self.weights_folder)
+
+    def referee(self, rounding: bool = False) -> "Side":
+        """With ``rounding``, it rounds activations to int8 where this side does."""
+        rules = {f"kernel.op.{op['type']}": "reference" for op in describe()["ops"]}
+        compute = (self.options or {}).get("compute", "auto") if rounding else "fp32"
+        return Side("the float64 reference", rules | {"compute": compute}, self.weights_folder)
+
+
+def _in_full_precision(model: onnx.ModelProto) -> bytes:
+    def lower(graph: onnx.GraphProto) -> None:
+        for node in graph.node:
+            for attribute in node.attribute:
+                if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
+                    attribute.i = 0
+                if attribute.HasField("g"):
+                    lower(attribute.g)
+
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    lower(copy.graph)
+    name_bodies_apart(copy)
+    return bytes(copy.SerializeToString())

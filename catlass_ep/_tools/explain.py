@@ -1,0 +1,54 @@
+"""What runs each node, and why."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from catlass_ep._provider.options import Options
+from catlass_ep._provider.plugin import get_ep_name
+from catlass_ep._provider.session import create_session, node_records, quiet_session_options
+from catlass_ep._tools.workload import model_file
+
+
+@dataclass(frozen=True)
+class NodeExplanation:
+    """One node. ``kernel``, ``isa`` and ``compute`` are empty on the CPU provider, and ``reason`` on ours."""
+
+    name: str
+    op_type: str
+    provider: str
+    kernel: str
+    isa: str
+    compute: str
+    packed_bytes: int
+    fused_into: str
+    reason: str
+
+
+def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]:
+    """Opens a model (or a decoder's folder) and tells what runs each node, in the graph's order.
+
+    The nodes are those that are left after onnxruntime's basic optimizations, such as constant folding.
+    """
+    source = model_file(Path(model)) if isinstance(model, str | os.PathLike) else model
+    return explain_session(create_session(source, options, quiet_session_options()))
+
+
+def explain_session(session: ort.InferenceSession) -> list[NodeExplanation]:
+    return [
+        NodeExplanation(
+            name=node.name or node.output,
+            op_type=node.op_type,
+            provider=get_ep_name() if node.kernel or node.fused_into else "CPUExecutionProvider",
+            kernel=node.kernel,
+            isa=node.isa,
+            compute=node.compute,
+            packed_bytes=node.packed_bytes,
+            fused_into=node.fused_into,
+            reason=node.reason,
+        )
+        for node in node_records(session)
+    ]

@@ -1,0 +1,74 @@
+"""Something to run a model on, for profiling and tuning."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnxruntime as ort
+
+from catlass_ep._base.arrays import run_session
+from catlass_ep._base.errors import InputError, plain_ort_errors
+from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.runners import open_runner
+from catlass_ep._model.folder import ModelFolder, open_folder
+from catlass_ep._provider.options import Options
+from catlass_ep._provider.session import create_session, quiet_session_options
+from catlass_ep._tools.feeds import DEFAULT_SIZE, checked_feeds, generate_feeds, load_feeds
+from catlass_ep._tools.timing import random_prompt
+
+# Each phase runs the model once. A phase that comes later may build on the one before it.
+Phases = dict[str, Callable[[], object]]
+
+
+def model_file(model: Path) -> Path:
+    return open_folder(model).model if model.is_dir() else model
+
+
+def decoder_folder(model: Path) -> ModelFolder | None:
+    """For a decoder's folder, or the model file that its config names."""
+    folder = model if model.is_dir() else model.parent
+    is_decoder = (folder / "genai_config.json").exists() and model_file(folder) == model_file(model)
+    return open_folder(folder) if is_decoder else None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A decoder gets a prefill and one decode step. Any other model gets the given or generated inputs."""
+
+    model: Path
+    prefill: int = DEFAULT_SIZE
+    inputs: str | None = None
+    sizes: dict[str, int] | None = None
+
+    def open(self, options: Options) -> tuple[ort.InferenceSession, Phases]:
+        if (folder := decoder_folder(self.model)) and self.inputs is None and not self.sizes:
+            return self._open_decoder(Engine(open_runner(folder, options)))
+        session = create_session(model_file(self.model), options, quiet_session_options())
+        if self.inputs is None:
+            feeds = generate_feeds(session, self.sizes or {})
+        else:
+            feeds = checked_feeds(session, load_feeds(self.inputs), self.inputs)
+
+        def run() -> None:
+            with plain_ort_errors(
+                f"{self.model}, on {self.inputs or 'generated inputs (see --inputs and --dim)'}"
+            ):
+                run_session(session, feeds)
+
+        return session, {"run": run}
+
+    def _open_decoder(self, engine: Engine) -> tuple[ort.InferenceSession, Phases]:
+        if self.prefill >= engine.folder.context:
+            raise InputError(
+                f"--prefill is {self.prefill}, but the model's context holds {engine.folder.context}"
+            )
+        prompt = random_prompt(self.prefill, engine.folder.vocabulary)
+        params, tokens = SamplingParams(2, ignore_eos=True), iter([0])
+
+        def prefill() -> None:
+            nonlocal tokens
+            tokens = engine.stream(engine.request(prompt, params))
+            next(tokens)
+
+        return engine.session, {f"prefill {self.prefill}": prefill, "decode": lambda: next(tokens)}

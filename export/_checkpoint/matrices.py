@@ -1,0 +1,64 @@
+"""A checkpoint's matrices, which are read only when their numbers are needed, and then not kept."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from catlass_ep._base.errors import InputError
+from catlass_ep.custom_ops._definition import Array
+from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the weights of one node must have in common."""
+
+    is_quantized: bool = False
+    block_size: int = BLOCK_SIZE
+    order: tuple[int, ...] = ()  # if set, the input that each stored column multiplies
+
+
+@dataclass(frozen=True)
+class Matrix:
+    name: str
+    rows: int
+    k: int
+    load: Callable[[], Weight]
+    dtype: ir.DataType = ir.DataType.UINT8  # matters only for floats
+    layout: Layout = Layout()
+
+    def take(self, name: str, rows: Array) -> "Matrix":
+        return replace(self, name=name, rows=len(rows), load=lambda: self.load().rows(rows))
+
+    def split(self, names: Sequence[str], counts: Sequence[int]) -> list["Matrix"]:
+        pieces = np.split(np.arange(self.rows), np.cumsum(counts)[:-1])
+        return [self.take(name, rows) for name, rows in zip(names, pieces, strict=True)]
+
+    def floats(self) -> Array:
+        decoded = self.load().decode(self.k, self.layout.block_size, np.float32)
+        return decoded[:, np.argsort(self.layout.order)] if self.layout.order else decoded
+
+
+def stack_experts(name: str, matrices: Sequence[Matrix]) -> Matrix:
+    first = matrices[0]
+
+    def refuse(other: Matrix, reason: str) -> InputError:
+        return InputError(f"'{other.name}' {reason}, which a layer of experts cannot take")
+
+    for other in matrices:
+        if other.layout.order:
+            raise refuse(other, "was quantized in activation order (desc_act)")
+        if (other.layout, other.dtype) != (first.layout, first.dtype):
+            raise refuse(other, f"has another format than '{first.name}'")
+
+    def load() -> Weight:
+        weights = [matrix.load() for matrix in matrices]
+        forms = [[(table.shape, table.dtype) for table in weight.tables()] for weight in weights]
+        for other, form in zip(matrices, forms, strict=True):
+            if form != forms[0]:
+                raise refuse(other, f"has another format than '{first.name}'")
+        return Weight.stacked(weights)
+
+    return replace(first, name=name, rows=first.rows * len(matrices), load=load)

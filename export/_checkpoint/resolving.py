@@ -1,0 +1,142 @@
+"""Asks transformers what a checkpoint's configs and tokenizer files mean. It needs no torch for that.
+
+transformers gets clean copies of the files in a temporary folder. So it reads files in any encoding that we
+read, never uses the network, and finds none of the model's own code.
+"""
+
+import contextlib
+import json
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import Fields, read_json, read_text
+from catlass_ep._model.folder import MOST_LAYERS
+from catlass_ep._model.tokenizer import MAX_TOKENIZER_BYTES
+from catlass_ep.export._checkpoint.locations import Location
+from catlass_ep.export._families.catalog import family_of
+
+_VOCABULARIES = ("vocab.json", "merges.txt", "tokenizer.model")
+_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_TEMPLATE = "chat_template.jinja"
+TOKENIZER_SOURCES = ("tokenizer.json", *_VOCABULARIES, *_SETTINGS, _TEMPLATE)
+# transformers makes a list of this length before we can look at it.
+_MOST_LABELS = 1 << 20
+
+
+@contextlib.contextmanager
+def _transformers(what: str) -> Iterator[tuple[Any, Path]]:
+    """Yields the library, without its advice on training and on torch, and an empty folder."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        import transformers
+
+        with tempfile.TemporaryDirectory(prefix="catlass-") as folder:
+            try:
+                yield transformers, Path(folder)
+            except (InputError, MemoryError):
+                raise
+            except Exception as error:  # it raises whatever a bad file leads to
+                cause = " ".join(str(error).replace(f"{folder}/", "").split())[:400]
+                raise InputError(
+                    f"transformers cannot read {what}: {type(error).__name__}: {cause}"
+                ) from None
+    finally:
+        logging.disable(previous)
+
+
+def resolve_config(location: Location) -> Any:
+    content, where = read_json(location.need("config.json")), f"the config of {location.name}"
+    family_of(location.name, content)
+    fields = Fields(where, content)
+    for section in (fields, fields.section("text_config"), fields.section("vision_config")):
+        section.count("num_hidden_layers", 1, most=MOST_LAYERS)
+        section.count("num_labels", 1, most=_MOST_LABELS, lowest=0)
+    with _transformers(where) as (transformers, folder):
+        (folder / "config.json").write_text(json.dumps(content))
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        # A model does this as it is built.
+        if getattr(text := config.get_text_config(), "rope_parameters", None):
+            text.standardize_rope_params()
+    # A few tokenizers are chosen by the model's name.
+    config.name_or_path = location.name
+    return config
+
+
+def resolve_generation(location: Location, config: Any) -> dict[str, Any]:
+    """Only the token ids matter to an export, so an odd sampling setting must not stop it."""
+    with _transformers(f"the generation config of {location.name}") as (transformers, _):
+        if path := location.find("generation_config.json"):
+            ids = {key: value for key, value in read_json(path).items() if key.endswith("_token_id")}
+            return dict(transformers.GenerationConfig.from_dict(ids).to_dict())
+        return dict(transformers.GenerationConfig.from_model_config(config).to_dict())
+
+
+def declared_fields(config: Mapping[str, Any]) -> set[str]:
+    """Those that transformers knows for this type of model."""
+    with _transformers("the config") as (transformers, _):
+        return set(transformers.AutoConfig.for_model(config["model_type"]).to_dict())
+
+
+def check_complete(location: Location) -> None:
+    """A cache that is used without the hub may hold the weights, but not all that goes with them."""
+    missing = [
+        file for file in ("generation_config.json", "tokenizer_config.json") if not location.find(file)
+    ]
+    if not location.find("tokenizer.json") and not any(map(location.find, _VOCABULARIES)):
+        missing.append("tokenizer.json")
+    settings = location.find("tokenizer_config.json")
+    if not location.find(_TEMPLATE) and not (settings and read_json(settings).get("chat_template")):
+        missing.append(_TEMPLATE)
+    location.check_absent(*missing)
+
+
+def resolve_tokenizer(location: Location, config: Any) -> Any:
+    """None if the model has no vocabulary in any form."""
+    vocabularies = ["tokenizer.json"] if location.find("tokenizer.json") else _VOCABULARIES
+    if not any(map(location.find, vocabularies)):
+        return None
+    with _transformers(f"the tokenizer of {location.name}") as (transformers, folder):
+        for file in (*vocabularies, *_SETTINGS, _TEMPLATE):
+            if path := location.find(file):
+                _copy_clean(path, folder / file)
+        return transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+
+
+def _copy_clean(source: Path, target: Path) -> None:
+    if target.suffix == ".model":
+        shutil.copyfile(source, target)
+    elif target.name in _SETTINGS:
+        # A key such as vocab_file would point transformers at a file outside the model's folder.
+        settings = read_json(source)
+        paths = [key for key in settings if key.endswith("_file") and target.name == _SETTINGS[0]]
+        target.write_text(json.dumps({key: x for key, x in settings.items() if key not in paths}))
+    else:
+        target.write_text(read_text(source, MAX_TOKENIZER_BYTES), "utf-8")
+
+
+def tokenizer_files(tokenizer: Any) -> dict[str, bytes]:
+    """The files that give a reader without any of transformers' rules the same tokens and template."""
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise InputError(
+            f"the tokenizer is a {type(tokenizer).__name__}, which cannot be saved as a tokenizer.json"
+        )
+    added = tokenizer.added_tokens_decoder
+    framed, plain = (tokenizer.encode("a", add_special_tokens=add) for add in (True, False))
+    settings = {
+        # onnxruntime-genai reads these three, and knows the general class only by its older name.
+        "tokenizer_class": type(tokenizer).__name__.replace("TokenizersBackend", "PreTrainedTokenizerFast"),
+        "add_bos_token": framed[:1] != plain[:1],
+        "added_tokens_decoder": {id_: token.__getstate__() for id_, token in added.items()},
+        **tokenizer.special_tokens_map,
+    }
+    files = {"tokenizer.json": tokenizer.backend_tokenizer.to_str().encode()}
+    if tokenizer.chat_template:
+        with _transformers("the chat template"):
+            settings["chat_template"] = tokenizer.get_chat_template()
+    return files | {"tokenizer_config.json": json.dumps(settings, indent=2).encode() + b"\n"}

@@ -1,0 +1,75 @@
+"""A checkpoint of safetensors files."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from catlass_ep._base.arrays import Array
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import Fields, read_json
+from catlass_ep.export._checkpoint.base import Checkpoint
+from catlass_ep.export._checkpoint.locations import Location
+from catlass_ep.export._checkpoint.resolving import resolve_config, resolve_generation, resolve_tokenizer
+from catlass_ep.export._checkpoint.safetensors_files import StoredTensor, read_header
+
+_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+# Early GPTQ and AWQ checkpoints keep their settings in one of these, and not in config.json.
+_QUANTIZER_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
+_QUANTIZER_KEYS = {"w_bit": "bits", "wbits": "bits", "q_group_size": "group_size", "method": "quant_method"}
+
+
+class Stored(Checkpoint):
+    def __init__(self, location: Location) -> None:
+        super().__init__()
+        self.name, self._location = location.name, location
+        self.resolved = resolve_config(location)
+        self.config = self.resolved.to_dict()
+        self.generation_config = resolve_generation(location, self.resolved)
+
+    def tensor_names(self) -> dict[str, StoredTensor]:
+        return self._tensors
+
+    @cached_property
+    def _tensors(self) -> dict[str, StoredTensor]:
+        return {name: tensor for path in self._weight_files() for name, tensor in read_header(path).items()}
+
+    def _weight_files(self) -> list[Path]:
+        """In transformers' order: the file that the config names, a single file, and last the shards."""
+        location = self._location
+        named = Fields(str(location.need("config.json")), vars(self.resolved)).get(
+            "transformers_weights", str, ""
+        )
+        file = named or (_INDEX if not location.find(_SINGLE) and location.find(_INDEX) else _SINGLE)
+        if not file.endswith(".json"):
+            return [location.need(file)]
+        weight_map = read_json(index := location.need(file)).get("weight_map")
+        if not isinstance(weight_map, dict):
+            raise InputError(f"{index} has no weight_map")
+        return [location.need(shard) for shard in sorted(set(map(str, weight_map.values())))]
+
+    def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
+        return self._tensors[name].dtype, self._tensors[name].shape
+
+    def load(self, name: str) -> Array:
+        return self._tensors[name].read()
+
+    def tokenizer(self) -> Any:
+        return resolve_tokenizer(self._location, self.resolved)
+
+    def quantization(self) -> Any:
+        if settings := super().quantization():
+            return settings
+        if not any(name.endswith(".qweight") for name in self._tensors):
+            return None
+        for file, method in _QUANTIZER_FILES.items():
+            if path := self._location.find(file):
+                renamed = {_QUANTIZER_KEYS.get(key, key): value for key, value in read_json(path).items()}
+                return {"quant_method": method} | renamed
+        raise InputError(
+            f"{self.name} has quantized tensors, but neither a quantization_config in its config.json nor a "
+            f"{' or '.join(_QUANTIZER_FILES)}"
+        )
+
+    def has_copy(self, file: str, content: bytes) -> bool:
+        path = self._location.find(file)
+        return path is not None and path.read_bytes() == content

@@ -1,0 +1,1 @@
+"""Building a graph, and finding the weights in one."""

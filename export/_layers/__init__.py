@@ -1,0 +1,1 @@
+"""A decoder's graph, layer by layer."""

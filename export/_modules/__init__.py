@@ -1,0 +1,1 @@
+"""Maps the nodes of any torch module onto our operators."""

@@ -1,0 +1,80 @@
+"""Writes a model's files, streaming the weights out as they are made."""
+
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION, __version__
+from catlass_ep.custom_ops import attach_bodies
+
+# Smaller tensors stay in the graph, where onnxruntime's shape inference can read them.
+_EXTERNAL_BYTES = 1024
+# onnxruntime maps each tensor, so each starts where a vector load is aligned.
+_ALIGNMENT = 64
+
+
+class ModelStore:
+    """``path`` and, beside it, ``path.data``."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._location = f"{path.name}.data"
+        self._data = path.with_name(self._location).open("wb")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._data.close()
+
+    def tensor(self, name: str, array: npt.NDArray[Any]) -> ir.TensorProtocol:
+        tensor = ir.Tensor(np.asarray(array, order="C"), name=name)
+        if array.nbytes < _EXTERNAL_BYTES:
+            return tensor
+        self._data.write(bytes(-self._data.tell() % _ALIGNMENT))
+        offset = self._data.tell()
+        self._data.write(tensor.numpy().reshape(-1).view(np.uint8).data)
+        self._data.flush()
+        return ir.ExternalTensor(
+            self._location,
+            offset,
+            array.nbytes,
+            tensor.dtype,
+            shape=tensor.shape,
+            name=name,
+            base_dir=self._path.parent,
+        )
+
+    def save(self, model: ir.Model) -> None:
+        for graph in model.graphs():
+            for name, value in graph.initializers.items():
+                assert value.const_value is not None
+                if not self._holds(value.const_value):
+                    value.const_value = self.tensor(name, value.const_value.numpy())
+        attach_bodies(model)
+        model.producer_name, model.producer_version = "catlass_ep", __version__
+        model.metadata_props[FORMAT_KEY] = str(FORMAT_VERSION)
+        self._path.write_bytes(ir.to_proto(model).SerializeToString())
+
+    def _holds(self, tensor: ir.TensorProtocol) -> bool:
+        return isinstance(tensor, ir.ExternalTensor) and Path(tensor.path) == Path(self._data.name)
+
+
+def stored_bytes(size: int) -> int:
+    """What a tensor takes in the data file."""
+    return size + -size % _ALIGNMENT if size >= _EXTERNAL_BYTES else 0
+
+
+def add_initializer(graph: ir.Graph, tensor: ir.TensorProtocol) -> ir.Value:
+    value = ir.Value(
+        name=tensor.name,
+        type=ir.TensorType(tensor.dtype),
+        shape=ir.Shape(tensor.shape.numpy()),
+        const_value=tensor,
+    )
+    graph.register_initializer(value)
+    return value

@@ -1,0 +1,1 @@
+"""Turns a graph's float weights into codes and scales."""

@@ -1,0 +1,137 @@
+"""Cuts a float decoder's graph into stages, so that only one stage's weights need to be in memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from catlass_ep.custom_ops import OPS
+from catlass_ep.custom_ops._definition import Array
+from catlass_ep.export._graph.weights import floats_of, is_quantizable, is_tied, weights_of
+from catlass_ep.export._quantize.calibrated.derivatives import DERIVATIVES
+from catlass_ep.export._quantize.calibrated.products import PRODUCTS, Backward
+
+# The names that the derivatives give to a stock op's inputs.
+_STOCK_PORTS = ("x", "other", "bias")
+
+
+def _fixed(value: ir.Value) -> ir.Value | None:
+    """The constant behind a value that depends on the positions alone."""
+    source = value.producer()
+    if source is None:
+        return value if value.const_value is not None else None
+    # Calibration text is short, so it takes the short frequencies; and its positions start at 0.
+    table = {"Where": source.inputs[-1], "Gather": source.inputs[0]}.get(source.op_type)
+    return table if table is not None and table.const_value is not None else None
+
+
+class Step:
+    """One node, with its constants loaded."""
+
+    def __init__(self, node: ir.Node) -> None:
+        self.node = node
+        self.name = str(node.name)
+        self.weights = weights_of(node)
+        self.is_linear = bool(self.weights)
+        self.is_calibrated = (
+            self.is_linear and is_quantizable(self.weights[0]) and not is_tied(self.weights[0])
+        )
+        # Whether it may get 8 bits.
+        self.is_rated = self.is_calibrated and node.op_type == "QuantLinear"
+        self.constants: dict[str, Any] = {
+            name: attribute.value for name, attribute in node.attributes.items()
+        }
+        inputs = dict(zip(_STOCK_PORTS, filter(None, node.inputs), strict=False))
+        if node.op_type == "GatherND":
+            # It chooses the positions that get logits, and calibration takes them all.
+            del inputs["other"]
+        if node.domain:
+            site = OPS[node.op_type].site(node)
+            inputs, self.constants = dict(site.inputs), dict(site.attributes)
+            self.constants["dims"] = {port: site.dims(port) for port in inputs}
+        self.operands: dict[str, ir.Value] = {}
+        for port, value in inputs.items():
+            if (constant := _fixed(value)) is None and value.producer():
+                self.operands[port] = value
+            elif constant is not None and value not in self.weights:
+                self.constants[port] = floats_of(constant)
+        if self.is_linear:
+            self.constants["weight"] = np.concatenate([floats_of(weight) for weight in self.weights])
+
+    @property
+    def matrix(self) -> Array:
+        """A linear step's weights, stacked."""
+        matrix: Array = self.constants["weight"]
+        return matrix
+
+    def parts(self) -> Iterator[tuple[ir.Value, slice]]:
+        """Each weight, and its rows in the matrix."""
+        first = 0
+        for weight in self.weights:
+            assert weight.shape is not None
+            rows = slice(first, first + weight.shape.numpy()[0])
+            yield weight, rows
+            first = rows.stop
+
+    def run(self, values: dict[ir.Value, Array], **replaced: Array) -> tuple[dict[ir.Value, Array], Backward]:
+        operands = {port: values[value] for port, value in self.operands.items()}
+        results, backward = DERIVATIVES[self.node.op_type](**operands, **(self.constants | replaced))
+        outputs = zip(self.node.outputs, results if isinstance(results, tuple) else [results], strict=False)
+        return dict(outputs), backward
+
+
+class Stage:
+    """Nodes between two points at which a single activation, the residual stream, is alive."""
+
+    def __init__(self, nodes: Sequence[ir.Node]) -> None:
+        self.steps = [Step(node) for node in nodes]
+        self.input = self.steps[0].operands["x"]
+        self.output = nodes[-1].outputs[0]
+
+    def forward(self, x: Array, until_logits: bool = False) -> tuple[dict[ir.Value, Array], list[Backward]]:
+        values, backwards = {self.input: x}, []
+        for step in self.steps:
+            if until_logits and step.is_linear:
+                break
+            results, backward = step.run(values)
+            values.update(results)
+            backwards.append(backward)
+        return values, backwards
+
+    def backward(self, backwards: list[Backward], dy: Array) -> tuple[Array, dict[Step, Array]]:
+        """The gradient of the stage's input, and that of each linear step's products."""
+        gradients, products = {self.output: dy}, {}
+        for step, backward in zip(self.steps[::-1], backwards[::-1], strict=True):
+            found = backward(*(gradients.pop(value) for value in step.node.outputs if value in gradients))
+            if step.is_linear:
+                products[step] = found[PRODUCTS]
+            for port, value in step.operands.items():
+                if port in found:
+                    gradients[value] = gradients[value] + found[port] if value in gradients else found[port]
+        return gradients[self.input], products
+
+
+def split_stages(graph: ir.Graph) -> tuple[ir.Value, list[list[ir.Node]]]:
+    """The embedding's table, and the nodes of each stage after it."""
+    embedding, *nodes = graph
+    stages: list[list[ir.Node]] = [[]]
+    waiting = set(embedding.outputs[0].consumers())
+    for node in (node for node in nodes if node in waiting):
+        stages[-1].append(node)
+        waiting.remove(node)
+        later = [consumer for value in node.outputs for consumer in value.consumers()]
+        if not waiting and any(consumer.op_type in ("RmsNorm", "LayerNormalization") for consumer in later):
+            stages.append([])
+        waiting.update(later)
+    return weights_of(embedding)[0], stages
+
+
+def flatten(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
+
+
+def second_moments(x: Array, emphasis: Array | None = None) -> Array:
+    """The sum over tokens of emphasis * outer(x, x)."""
+    rows = flatten(x if emphasis is None else x * np.sqrt(emphasis)[..., None])
+    return np.asarray(rows.T @ rows)

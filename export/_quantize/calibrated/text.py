@@ -1,0 +1,63 @@
+"""The tokens to calibrate on: a user's text, or the model's own."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import read_text
+from catlass_ep._base.progress import Meter
+from catlass_ep._engine.caches import PagedCache
+from catlass_ep._engine.runners import Span, open_runner, pages_for
+from catlass_ep._engine.sampling import draw
+from catlass_ep._model.folder import open_folder
+from catlass_ep._model.tokenizer import Tokenizer
+from catlass_ep.custom_ops._definition import Array
+from catlass_ep.export._families.description import DecoderConfig
+
+_SEQUENCES, _LENGTH = 48, 256
+_FEWEST_TOKENS = 2048
+_SAMPLED_TOGETHER, _MOST_CACHE_BYTES = 32, 1 << 30
+
+
+def calibration_shape(config: DecoderConfig) -> tuple[int, int]:
+    """Sequences and their length. A narrow model needs fewer tokens to show its inputs' moments."""
+    length = min(_LENGTH, config.context)
+    width = config.intermediate
+    if experts := config.experts:
+        width = max(width, max(config.hidden, experts.width) * experts.count // experts.routing["top_k"])
+    return min(_SEQUENCES, -(-16 * width // length)), length
+
+
+def read_tokens(path: str | os.PathLike[str], tokenizer_folder: Path, config: DecoderConfig) -> Array:
+    """Windows spread evenly over the file."""
+    ids = np.array(Tokenizer(tokenizer_folder).encode(read_text(Path(path)), False, None), np.int64)
+    most, length = calibration_shape(config)
+    if len(ids) < (needed := min(_FEWEST_TOKENS, most * length)):
+        raise InputError(f"{path} has {len(ids)} tokens, but calibration needs at least {needed}")
+    if ids.max() >= config.vocabulary:
+        raise InputError(f"{path} holds token {ids.max()}, but the model has only {config.vocabulary}")
+    starts = np.linspace(0, len(ids) - length, min(most, len(ids) // length)).astype(np.int64)
+    return np.asarray(ids[starts[:, None] + np.arange(length)])
+
+
+def sample_tokens(draft: Path, config: DecoderConfig, start_token: int | None, meter: Meter) -> Array:
+    """Samples at temperature 1, with a fixed seed. Random first tokens spread the text over many subjects."""
+    random = np.random.default_rng(0)
+    tokens = np.zeros(calibration_shape(config), np.int64)
+    tokens[:, 0] = random.integers(config.vocabulary, size=len(tokens))
+    if start_token is not None and start_token < config.vocabulary:
+        tokens[::4, 0] = start_token
+    folder, length = open_folder(draft), tokens.shape[1]
+    runner = open_runner(folder, {})
+    together = min(max(_MOST_CACHE_BYTES // (runner.bytes_for_token * length), 1), _SAMPLED_TOGETHER)
+    pages = np.arange(together * pages_for(length)).reshape(together, -1).tolist()
+    pool = PagedCache(runner, together * pages_for(length))
+    for first in range(0, len(tokens), together):
+        batch = tokens[first : first + together]
+        for known in range(1, length):
+            spans = [Span([row[known - 1]], known, own, 1, 0) for row, own in zip(batch, pages, strict=False)]
+            batch[:, known] = draw(pool.run(spans), random)[0]
+            meter.advance(len(batch) / tokens.size)
+    return tokens

@@ -1,0 +1,131 @@
+"""Many prompts at once on a pool of pages."""
+
+import numpy as np
+import pytest
+from families import tiny_model
+
+from catlass_ep import LLM, InputError
+from catlass_ep._engine.caches import PagedCache
+from catlass_ep._engine.lookup import Lookup
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.runners import PAGE_TOKENS
+from catlass_ep.export import export_llm
+
+LENGTHS = [1, 2, 5, 17, 30, 39, 40, 41, 100, 120, 127, 128, 129, 250, 300, 600]
+PROMPTS = [np.random.default_rng(length).integers(256, size=length).tolist() for length in LENGTHS]
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The spans of each run of a pool."""
+    seen, run = [], PagedCache.run
+
+    def recorded(pool, spans):
+        seen.append([span._replace(pages=list(span.pages)) for span in spans])
+        return run(pool, spans)
+
+    monkeypatch.setattr(PagedCache, "run", recorded)
+    return seen
+
+
+def together(llm, prompts, count, **settings):
+    requests = [
+        llm._engine.request(ids, SamplingParams(count, True, temperature=1, seed=seed, **settings))
+        for seed, ids in enumerate(prompts)
+    ]
+    assert sorted(map(id, llm._engine.complete(requests))) == sorted(map(id, requests))
+    return [request.tokens for request in requests]
+
+
+def alone(llm, prompts, count):
+    return [list(llm.stream(ids, count, True, temperature=1, seed=seed)) for seed, ids in enumerate(prompts)]
+
+
+@pytest.mark.parametrize(
+    ("family", "kv_cache"),
+    [
+        ("gemma3", "fp16"),
+        ("gpt2", "fp32"),
+        ("phi3 longrope", "fp16"),
+        ("mixtral", "int8"),
+        ("deepseek_v3", "fp16"),
+    ],
+)
+def test_sixteen_prompts_give_the_tokens_that_each_gives_alone(family, kv_cache, tmp_path, steps):
+    model = tiny_model(family)
+    paged, plain = (
+        LLM(export_llm(model, tmp_path / str(p), kv_cache=kv_cache, method="rtn", paged=p))
+        for p in (True, False)
+    )
+    assert together(paged, PROMPTS, 30) == alone(paged, PROMPTS, 30) == alone(plain, PROMPTS, 30)
+    assert paged.logits(PROMPTS[-1]).tobytes() == plain.logits(PROMPTS[-1]).tobytes()
+    sizes = [[len(span.tokens) for span in spans] for spans in steps]
+    assert [1] * 16 in sizes and max(map(sum, sizes)) == 512
+    assert any(size.count(1) > 5 and max(size) > 100 for size in sizes)
+
+
+def test_a_full_pool_makes_requests_wait(paged_export, steps):
+    llm, prompts = LLM(paged_export, pool_tokens=5 * PAGE_TOKENS), PROMPTS[:-1]
+    assert together(llm, prompts, 300) == alone(llm, prompts, 300)
+    for spans in steps:
+        pages = [page for span in spans for page in span.pages]
+        assert len(set(pages)) == len(pages) and set(pages) <= set(range(5))
+    starts = sum(span.end == len(span.tokens) for spans in steps for span in spans)
+    assert starts > len(prompts), "some sequence gave its pages back and started again"
+
+
+def test_requests_may_speculate_in_a_batch_and_in_a_full_pool(paged_export, steps, monkeypatch, rng):
+    llm, prompts = LLM(paged_export, pool_tokens=5 * PAGE_TOKENS), PROMPTS[4:12]
+    expected = alone(llm, prompts, 200)
+    texts = {tuple(prompt): prompt + answer for prompt, answer in zip(prompts, expected, strict=True)}
+
+    def mostly_right(lookup, most):
+        known = lookup._tokens
+        truth = next(text for text in texts.values() if text[: len(known)] == known)[len(known) :]
+        return [token if rng.random() < 0.8 else 0 for token in truth[: min(most, 7)]]
+
+    monkeypatch.setattr(Lookup, "guess", mostly_right)
+    assert together(llm, prompts, 200, speculate=True) == expected
+    assert any(sum(span.wanted > 1 for span in spans) > 2 for spans in steps)
+
+
+def test_a_conversation_goes_on_after_an_answer_that_was_dropped(paged_export, tiny_export):
+    for engine in (LLM(folder)._engine for folder in (paged_export, tiny_export)):
+        conversation, params = engine.conversation(), SamplingParams(9, True)
+        first = engine.stream(engine.request(PROMPTS[9], params), conversation)
+        prompt = [*PROMPTS[9], next(first), next(first), *PROMPTS[4]]
+        first.close()
+        request = engine.request(prompt, params)
+        assert list(engine.stream(request, conversation)) == list(
+            engine.stream(engine.request(prompt, params))
+        )
+        assert request.reused == len(PROMPTS[9]) + 1
+
+
+def test_a_finished_prompt_makes_room_at_once(paged_export, steps):
+    llm = LLM(paged_export, batch_size=2)
+    requests = [llm._engine.request([1], SamplingParams(count, True)) for count in (20, 3, 0, 3, 3)]
+    assert [requests.index(request) for request in llm._engine.complete(requests)] == [1, 2, 3, 4, 0]
+    assert len(steps) == 20 and max(map(len, steps)) == 2
+
+
+def test_a_list_of_texts_with_a_stop_string(paged_export, tiny_export, steps):
+    llm, prompts, sampling = (
+        LLM(paged_export),
+        ["one", "a second prompt", "три"],
+        {"temperature": 2, "seed": 0},
+    )
+    stop = next(letter for letter in llm.generate(prompts[1], 40, **sampling)[10:] if letter.isascii())
+    expected = [LLM(tiny_export).generate(prompt, 40, stop=stop, **sampling) for prompt in prompts]
+    steps.clear()
+    assert llm.generate(prompts, 40, stop=stop, **sampling) == expected and len(steps[0]) == 3
+    assert llm.generate([]) == []
+
+
+def test_limits_are_named(paged_export, tiny_export):
+    with pytest.raises(InputError, match="need room for 204, but the pool holds 128"):
+        LLM(paged_export, pool_tokens=100).generate(["hello"], 200, chat_template=False)
+    with pytest.raises(InputError, match="export it with --paged"):
+        LLM(tiny_export, pool_tokens=100)
+    with pytest.raises(InputError, match="batch_size is 0"):
+        LLM(paged_export, batch_size=0)

@@ -1,0 +1,58 @@
+"""Guessing tokens from the earlier text."""
+
+import pytest
+from families import tiny_model
+
+from catlass_ep import LLM
+from catlass_ep._engine.lookup import Lookup
+from catlass_ep._engine.memory import BoundMemory
+from catlass_ep.export import export_llm
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The number of tokens in each run of the graph."""
+    sizes, run = [], BoundMemory.run
+    monkeypatch.setattr(
+        BoundMemory, "run", lambda memory, spans: sizes.append(len(spans[0].tokens)) or run(memory, spans)
+    )
+    return sizes
+
+
+def test_guesses_grow_with_the_repeat():
+    text = list(range(40))
+    assert [Lookup(text + text[:count]).guess(99) for count in (2, 3, 4, 20)] == [
+        [],
+        [3],
+        [4, 5, 6],
+        text[20:31],
+    ]
+    assert Lookup(text + text[:20]).guess(2) == [20, 21] and Lookup([*text, *text[:20], 99]).guess(9) == []
+
+
+@pytest.mark.parametrize(
+    ("family", "paged"), [("gemma3", False), ("phi3 longrope", False), ("deepseek_v2", True)]
+)
+@pytest.mark.parametrize("sampling", [{}, {"top_k": 2, "seed": 1}])
+def test_any_guesses_leave_the_tokens_as_they_are(family, paged, sampling, tmp_path, monkeypatch, rng, runs):
+    llm, prompt = LLM(export_llm(tiny_model(family), tmp_path, method="rtn", paged=paged)), [5, 6, 7]
+    expected = list(llm.stream(prompt, 150, True, **sampling))
+
+    def mostly_right(lookup, most):
+        truth = expected[len(lookup._tokens) - len(prompt) :][: min(most, 7)]
+        return [token if rng.random() < 0.8 else 0 for token in truth]
+
+    monkeypatch.setattr(Lookup, "guess", mostly_right)
+    runs.clear()
+    assert list(llm.stream(prompt, 150, True, speculate=True, **sampling)) == expected and len(runs) < 75
+
+
+def test_a_real_model_quotes_in_few_steps(smollm, runs):
+    llm, line = (
+        LLM(smollm("w8a8")),
+        "The quick brown fox jumps over the lazy dog, and then it runs far away.\n",
+    )
+    expected = llm.generate(line * 3, 60, chat_template=False, stop="never")
+    runs.clear()
+    assert llm.generate(line * 3, 60, chat_template=False, stop="never", speculate=True) == expected
+    assert expected.startswith(line) and len(runs) < 15

@@ -1,0 +1,179 @@
+"""The calibrated quantizer, on small models. benchmarks/quality.py measures it on real ones."""
+
+import subprocess
+import sys
+from pydoc_data.topics import topics
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from families import FAMILIES, tiny_model
+from models import assert_refused, mean_kl, tiny_llama, torch_logits
+from nodes import assert_close, normal
+
+from catlass_ep import LLM, InputError, explain
+from catlass_ep.export import export_llm
+from catlass_ep.export._checkpoint.opening import open_checkpoint
+from catlass_ep.export._graph.weights import floats_of
+from catlass_ep.export._llm import _Source
+from catlass_ep.export._output.store import ModelStore
+from catlass_ep.export._quantize.calibrated.rounding import Feedback, round_with_feedback
+from catlass_ep.export._quantize.calibrated.stages import Stage, split_stages
+from catlass_ep.export._quantize.grids import Integers, NarrowFloats
+from catlass_ep.export._quantize.schemes import round_to_nearest
+
+TOKENS = np.random.default_rng(5).integers(256, size=200).tolist()
+VARIANTS = [
+    {},
+    {"tie_word_embeddings": False, "attention_bias": True, "mlp_bias": True, "hidden_act": "gelu_new"},
+]
+
+
+def with_outliers(model):
+    """Real models have a few channels that are far larger than the rest."""
+    with torch.no_grad():
+        for layer in model.model.layers:
+            attention, mlp = layer.self_attn, layer.mlp
+            for norm, readers in [
+                (layer.input_layernorm, [attention.q_proj, attention.k_proj, attention.v_proj]),
+                (layer.post_attention_layernorm, [mlp.gate_proj, mlp.up_proj]),
+            ]:
+                norm.weight[[3, 40]] *= 60
+                for reader in readers:
+                    reader.weight[:, [3, 40]] /= 60
+    return model
+
+
+def divergence(model, folder):
+    return mean_kl(torch_logits(model, TOKENS), LLM(folder).logits(TOKENS))
+
+
+def wide_matrices(folder):
+    tensors = onnx.load(folder / "model.onnx", load_external_data=False).graph.initializer
+    return {tensor.name for tensor in tensors if list(tensor.dims[2:]) == [32]} - {
+        "model.embed_tokens.weight"
+    }
+
+
+@pytest.mark.parametrize("variant", [*VARIANTS, {"hidden_act": "relu"}, *FAMILIES], ids=str)
+def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
+    model = tiny_model(variant) if isinstance(variant, str) else tiny_llama(**variant)
+    ids = rng.integers(256, size=(2, 25))
+    with ModelStore(tmp_path / "unused") as store:
+        graph = (
+            _Source(open_checkpoint(model), "fp32").build(store, variant in ("qwen3", "gpt2"), "fp32").graph
+        )
+    table, nodes = split_stages(graph)
+    assert len(nodes) >= 2 * model.config.num_hidden_layers + 1
+    x, traces = floats_of(table)[ids], []
+    embedded = torch.tensor(x, requires_grad=True)
+    for stage in map(Stage, nodes):
+        values, backwards = stage.forward(x)
+        x = values[stage.output]
+        traces.append((stage, backwards))
+    scale = getattr(model.get_input_embeddings(), "embed_scale", 1)
+    logits, gradient = model(inputs_embeds=embedded * scale).logits, normal(rng, *x.shape)
+    logits.backward(torch.from_numpy(gradient))
+    for stage, backwards in reversed(traces):
+        gradient = stage.backward(backwards, gradient)[0]
+    assert x.dtype == gradient.dtype == np.float32
+    assert_close(x, logits.detach().numpy(), 1e-5)
+    assert_close(gradient, embedded.grad.numpy(), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [Integers(4), Integers(8), Integers(8, True), NarrowFloats(4), NarrowFloats(8), NarrowFloats(8, True)],
+    ids=str,
+)
+def test_feedback_lowers_the_error_of_products_in_the_same_layout(rng, grid):
+    x = normal(rng, 4000, 20) @ normal(rng, 20, 100) + normal(rng, 4000, 100) / 2
+    matrix = normal(rng, 50, 100)
+    matrix[7] = 0
+    plain = round_to_nearest("w", matrix, grid)
+    better = round_with_feedback("w", matrix, Feedback.of(x[:2000].T @ x[:2000]), grid, 16)
+    for found, expected in [(better.values, plain.values), (better.scales, plain.scales)]:
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    plain_error, error = (np.square(x[2000:] @ (w.decode(100, 32) - matrix).T).sum() for w in (plain, better))
+    assert error < 0.5 * plain_error and not better.decode(100, 32)[7].any()
+
+
+@pytest.mark.parametrize("changes", VARIANTS)
+@pytest.mark.parametrize("quant", ["w4a8", "w8a8", "w8a8-token"])
+def test_it_beats_rounding_to_nearest(tmp_path, quant, changes):
+    model = with_outliers(tiny_llama(**changes))
+    calibrated, plain = (export_llm(model, tmp_path / m, quant, method=m) for m in ("gptq", "rtn"))
+    assert divergence(model, calibrated) < 0.4 * divergence(model, plain)
+    computes = {node.compute for node in explain(calibrated) if node.name.endswith("_proj")}
+    assert computes == {"int8_token" if quant == "w8a8-token" else "int8"}
+
+
+def test_size_is_filled_but_not_passed(tmp_path):
+    model = tiny_llama()
+    plain = (export_llm(model, tmp_path / "plain", method="rtn") / "model.onnx.data").stat().st_size
+    folders = [export_llm(model, tmp_path / str(size), size=size) for size in (None, 0.1, 1)]
+    default, middle, _ = ((folder / "model.onnx.data").stat().st_size for folder in folders)
+    assert default <= 1.021 * plain and 0.096e6 < middle <= 0.1e6
+    assert len(wide_matrices(folders[2])) == 14
+    assert divergence(model, folders[0]) > divergence(model, folders[1]) > divergence(model, folders[2])
+
+
+@pytest.mark.parametrize("quiet", [0, 1])
+def test_eight_bits_go_where_they_matter(tmp_path, quiet):
+    model = tiny_llama()
+    with torch.no_grad():
+        model.model.layers[quiet].mlp.down_proj.weight *= 0.01
+        model.model.layers[quiet].self_attn.o_proj.weight *= 0.01
+    wide = wide_matrices(export_llm(model, tmp_path, size=0.1))
+    assert (
+        sum(f"layers.{1 - quiet}." in name for name in wide)
+        == 7
+        > sum(f"layers.{quiet}." in name for name in wide)
+    )
+
+
+def test_calibration_text_is_used_however_it_was_saved(tiny_checkpoint, tiny_export, tmp_path):
+    text, results = topics["execmodel"][:6000], []
+    for index, content in enumerate([text.encode(), text.replace("\n", "\r\n").encode("utf-16")]):
+        (tmp_path / "text").write_bytes(content)
+        folder = export_llm(tiny_checkpoint, tmp_path / str(index), calibration=tmp_path / "text")
+        results.append((folder / "model.onnx.data").read_bytes())
+    assert results[0] == results[1] != (tiny_export / "model.onnx.data").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--size", "0.01"], ["size is 0.01 MB", "at least"]),
+        (["--size", "nan"], ["size is nan"]),
+        (["--size", "1", "--method", "rtn"], ["method gptq"]),
+        (["--calibration", "missing.txt"], ["cannot read missing.txt"]),
+        (["--calibration", "short.txt"], ["short.txt has 5 tokens", "at least"]),
+        (["--calibration", "short.txt", "--quant", "none"], ["calibration text serves only"]),
+    ],
+)
+def test_bad_arguments(cli, tiny_checkpoint, tmp_path, monkeypatch, arguments, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "short.txt").write_text("hello")
+    assert_refused(cli("export", tiny_checkpoint, "out", *arguments), *words)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_nan_weight_is_named(tmp_path):
+    model = tiny_llama()
+    model.model.layers[1].mlp.up_proj.weight.data[3, 4] = np.nan
+    with pytest.raises(InputError, match=r"layers.1.mlp.up_proj.weight' holds nan"):
+        export_llm(model, tmp_path)
+
+
+def test_it_needs_no_torch(tiny_checkpoint, tmp_path):
+    program = "import sys; sys.modules['torch'] = None;"
+    program += "import catlass_ep.export as e; e.export_llm(*sys.argv[1:])"
+    subprocess.run([sys.executable, "-c", program, tiny_checkpoint, tmp_path], check=True)
+    assert LLM(tmp_path).generate("a", 3)
+
+
+def test_a_start_token_outside_the_vocabulary_and_an_fp32_cache(tmp_path):
+    model = tiny_llama(bos_token_id=9999)
+    assert divergence(model, export_llm(model, tmp_path, "w8a8", kv_cache="fp32")) < 0.01

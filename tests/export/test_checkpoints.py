@@ -1,0 +1,193 @@
+"""A checkpoint means what transformers takes it to mean."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import peft
+import pytest
+import sentencepiece
+import torch
+import transformers
+from families import tiny_model
+from models import TEMPLATE, edit_json, tiny_llama, torch_logits
+from numpy.testing import assert_allclose
+from safetensors.torch import load_file, save_file
+from tokenizers import AddedToken, pre_tokenizers
+
+from catlass_ep import LLM, InputError
+from catlass_ep._model.folder import open_folder
+from catlass_ep._model.tokenizer import Tokenizer
+from catlass_ep.export import export_llm
+
+TOKENS = np.random.default_rng(0).integers(0, 256, 60).tolist()
+HEAD, EMBEDDING = "lm_head.weight", "model.embed_tokens.weight"
+
+
+@pytest.fixture
+def checkpoint(tiny_checkpoint, tmp_path):
+    return Path(shutil.copytree(tiny_checkpoint, tmp_path / "checkpoint"))
+
+
+def assert_exports_as(source, model, out):
+    found = LLM(export_llm(source, out, "none")).logits(TOKENS)
+    assert_allclose(found, torch_logits(model, TOKENS), rtol=0, atol=1e-3)
+
+
+def edit_tensors(folder, change):
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def add_old_shards(folder):
+    tiny_llama(hidden_size=96).save_pretrained(folder / "old", max_shard_size="50KB")
+    for path in (folder / "old").glob("model*"):
+        path.rename(folder / path.name)
+
+
+def add_old_index(folder):
+    (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "gone.safetensors"}}')
+
+
+def name_other_weights(folder):
+    shutil.copyfile(folder / "model.safetensors", folder / "chosen.safetensors")
+    edit_tensors(folder, lambda tensors: tensors[EMBEDDING].neg_())
+    set_fields(transformers_weights="chosen.safetensors")(folder)
+
+
+def set_fields(**fields):
+    return lambda folder: edit_json(folder / "config.json", lambda config: config.update(fields))
+
+
+YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 175}
+CHANGES = {
+    "old shards": add_old_shards,
+    "an old index": add_old_index,
+    "weights that the config names": name_other_weights,
+    "only the head of a tied pair": lambda f: edit_tensors(f, lambda t: t.update({HEAD: t.pop(EMBEDDING)})),
+    "a tied pair that differs": lambda f: edit_tensors(f, lambda t: t.update({HEAD: -t[EMBEDDING]})),
+    "an unknown rotary key": set_fields(rope_scaling=YARN | {"attn_factor": 0.87}),
+    "two original contexts": set_fields(rope_scaling=YARN, original_max_position_embeddings=50),
+    "the older form of theta": set_fields(rope_parameters=None, rope_theta=500.0),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_model_is_the_one_that_transformers_loads(checkpoint, tmp_path, change):
+    CHANGES[change](checkpoint)
+    assert_exports_as(
+        checkpoint, transformers.AutoModelForCausalLM.from_pretrained(checkpoint), tmp_path / "o"
+    )
+
+
+def test_mistral_with_layer_types(tmp_path):
+    tiny_model("mistral").save_pretrained(tmp_path)
+    set_fields(layer_types=["full_attention", "sliding_attention", "full_attention"])(tmp_path)
+    assert_exports_as(tmp_path, transformers.AutoModelForCausalLM.from_pretrained(tmp_path), tmp_path / "out")
+
+
+ADAPTERS = {
+    "plain": ("qwen2", {"target_modules": "all-linear", "lora_alpha": 3}),
+    "patterns": (
+        "qwen2",
+        {"use_rslora": True, "rank_pattern": {"v_proj": 2}, "alpha_pattern": {"q_proj": 1}},
+    ),
+    "dora and biases": ("qwen2", {"use_dora": True, "bias": "all"}),
+    "one of a tied pair": ("qwen3", {"target_modules": ["embed_tokens"]}),
+    "a saved head": ("qwen3", {"modules_to_save": ["lm_head"]}),
+    "gpt2": ("gpt2", {"fan_in_fan_out": True, "target_modules": ["c_attn", "c_proj"]}),
+}
+
+
+def adapted(family, settings, folder):
+    base = tiny_model(family)
+    base.save_pretrained(folder)
+    model = peft.get_peft_model(base, peft.LoraConfig(r=4, **settings))
+    for parameter in (p for p in model.parameters() if p.requires_grad):
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder, save_embedding_layers=False)
+    return model.eval()
+
+
+@pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_an_adapter_is_merged_from_files_and_from_memory(adapter, tmp_path):
+    model = adapted(*ADAPTERS[adapter], tmp_path)
+    before = torch_logits(model, TOKENS)
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).eval()
+    for source, expected in [(tmp_path, model), (model, model), (loaded, loaded)]:
+        assert_exports_as(source, expected, tmp_path / "out")
+    assert np.array_equal(torch_logits(model, TOKENS), before)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"peft_type": "IA3"}, {"init_lora_weights": "pissa"}, {"use_dora": True}]
+)
+def test_an_adapter_that_cannot_be_merged_is_refused(tmp_path, changes):
+    adapted("qwen2", {}, tmp_path)
+    edit_json(tmp_path / "adapter_config.json", lambda config: config.update(changes))
+    with pytest.raises(InputError, match=r"IA3|pissa|magnitude_vector"):
+        export_llm(tmp_path, tmp_path / "out", "none")
+
+
+def write_settings(folder, **settings):
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": TEMPLATE, **settings}))
+
+
+def listed_token(folder):
+    token = AddedToken("<|tool|>", special=True, normalized=False).__getstate__()
+    write_settings(folder, bos_token="<s>", added_tokens_decoder={"258": token})
+
+
+def sentencepiece_only(folder, **settings):
+    (folder / "tokenizer.json").unlink()
+    model, lines = io.BytesIO(), iter(topics["execmodel"].splitlines())
+    options = {"model_type": "bpe", "vocab_size": 400, "byte_fallback": True, "minloglevel": 2}
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=lines, model_writer=model, **options)
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    write_settings(folder, tokenizer_class="LlamaTokenizer", add_bos_token=True, **settings)
+
+
+def llama_2_not_legacy(folder):
+    sentencepiece_only(folder, legacy=True)
+    transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer.save(str(folder / "tokenizer.json"))
+    write_settings(folder, tokenizer_class="LlamaTokenizer", legacy=False)
+
+
+def vocabulary_and_merges(folder):
+    (folder / "tokenizer.json").unlink()
+    words = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "th", "<|endoftext|>"]
+    (folder / "vocab.json").write_text(json.dumps({word: index for index, word in enumerate(words)}))
+    (folder / "merges.txt").write_text("#version: 0.2\nt h\n")
+    write_settings(folder, tokenizer_class="GPT2Tokenizer")
+
+
+@pytest.mark.parametrize(
+    "change", [listed_token, sentencepiece_only, llama_2_not_legacy, vocabulary_and_merges]
+)
+def test_prompts_get_the_tokens_that_transformers_gives(checkpoint, tmp_path, change):
+    change(checkpoint)
+    ours = Tokenizer(export_llm(checkpoint, tmp_path / "out", "none"))
+    theirs = transformers.AutoTokenizer.from_pretrained(checkpoint)
+    for text in ("the name", " the  🦊\n", "a<s>the</s> b<|tool|>c<|endoftext|>"):
+        assert ours.encode(text, False, None) == theirs.encode(text)
+    messages = [{"role": "user", "content": "the name"}]
+    assert ours.encode_chat(messages) == theirs.apply_chat_template(messages)["input_ids"]
+    assert ours.encode_chat(messages)[0] == theirs.bos_token_id
+
+
+def test_the_stop_tokens_are_the_generation_configs_and_the_tokenizers(checkpoint, tmp_path):
+    (checkpoint / "generation_config.json").write_text('{"eos_token_id": [5, 6], "temperature": 0}')
+    write_settings(checkpoint, eos_token="<s>")
+    assert open_folder(export_llm(checkpoint, tmp_path / "out", "none")).stop_ids == {5, 6, 256}
+
+
+def test_a_tokenizer_may_be_given(checkpoint, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
+    assert LLM(export_llm(tiny_llama(), tmp_path / "out", "none", tokenizer=tokenizer)).generate("a", 3)
+    with pytest.raises(InputError, match="the tokenizer is a str"):
+        export_llm(tiny_llama(), tmp_path / "out", "none", tokenizer="gpt2")

@@ -1,0 +1,185 @@
+"""Each family against transformers, and what its config may not hold."""
+
+import numpy as np
+import onnx
+import pytest
+import transformers
+from families import FAMILIES, LONG_AFTER, randomized, tiny_config, tiny_model
+from models import decoded_logits, edit_json, mean_kl, step, torch_logits
+from nodes import quiet_options, stock_session
+from numpy.testing import assert_allclose
+
+import catlass_ep
+from catlass_ep import LLM, InputError
+from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.runners import runner_for
+from catlass_ep._model.folder import open_folder
+from catlass_ep._provider.session import node_records
+from catlass_ep.export import export_llm
+
+TOKENS = np.random.default_rng(0).integers(0, 256, 150).tolist()
+every_family = pytest.mark.parametrize("family", FAMILIES)
+
+
+def ran(llm):
+    return {record.op_type for record in node_records(llm._engine.session) if record.runs}
+
+
+@every_family
+@pytest.mark.parametrize("paged", [False, True])
+def test_prefill_and_decode_match_transformers(family, paged, tmp_path, capfd):
+    """From memory and from files, which name and stack experts differently."""
+    model = tiny_model(family)
+    if paged:
+        model.save_pretrained(tmp_path / "checkpoint", max_shard_size="200KB")
+    folder = export_llm(tmp_path / "checkpoint" if paged else model, tmp_path / "out", "none", paged=paged)
+    assert "Not used" not in capfd.readouterr().err
+    onnx.checker.check_model(folder / "model.onnx")
+    llm, expected = LLM(folder), torch_logits(model, TOKENS)
+    assert_allclose(llm.logits(TOKENS), expected, rtol=0, atol=1e-3)
+
+    decoded, short = decoded_logits(llm, TOKENS, 5), torch_logits(model, TOKENS[:LONG_AFTER])
+    assert_allclose(decoded, np.concatenate([short[4:], expected[LONG_AFTER:]]), rtol=0, atol=1e-3)
+    attention = {"PagedAttention" if paged else "CachedAttention"}
+    needed = {"LatentAppend", "Mla", "AttentionPost"} if "deepseek" in family else attention
+    assert needed | (
+        {"RouteTokens", "ExpertLinear"} if hasattr(model.config, "num_experts_per_tok") else set()
+    ) <= ran(llm)
+
+    without_plugin = Engine(runner_for(open_folder(folder), stock_session(folder / "model.onnx")))
+    assert_allclose(without_plugin.logits(TOKENS), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "phi3 longrope", "mixtral"])
+def test_padding_changes_nothing(family, tmp_path):
+    model = tiny_model(family)
+    session = catlass_ep.create_session(
+        export_llm(model, tmp_path, "none") / "model.onnx", None, quiet_options()
+    )
+    ids, mask = np.array([TOKENS[:60]] * 3), np.ones((3, 60))
+    mask[1, :30] = mask[2, 25:] = 0
+    for row, real, found in zip(ids, mask == 1, step(session, ids, mask)[0], strict=True):
+        assert_allclose(found[real], torch_logits(model, row[real].tolist()), rtol=0, atol=1e-3)
+
+
+def test_the_text_part_of_gemma_3_with_images(tmp_path):
+    vision = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "image_size": 28,
+        "patch_size": 14,
+    }
+    config = transformers.Gemma3Config(
+        text_config=tiny_config("gemma3"), vision_config=vision, mm_tokens_per_image=4
+    )
+    model = randomized(transformers.Gemma3ForConditionalGeneration(config))
+    model.save_pretrained(tmp_path / "checkpoint")
+    for source in (model, tmp_path / "checkpoint"):
+        assert_allclose(
+            LLM(export_llm(source, tmp_path / "out", "none")).logits(TOKENS),
+            torch_logits(model, TOKENS),
+            rtol=0,
+            atol=1e-3,
+        )
+
+
+@pytest.mark.parametrize("family", ["gemma3", "gpt2", "phi3 longrope", "qwen3_moe", "deepseek_v3"])
+def test_calibration_beats_rounding_to_nearest_and_verifies(family, tmp_path):
+    model, verify = tiny_model(family), {"enable_pass_verify": True}
+    llms = [
+        LLM(export_llm(model, tmp_path / method, method=method, verify_options=verify))
+        for method in ("gptq", "rtn")
+    ]
+    texts = [[1, *llms[1].stream([1], 39, True, temperature=1, seed=seed)] for seed in range(16)]
+    calibrated, plain = (
+        np.mean([mean_kl(torch_logits(model, text), llm.logits(text)) for text in texts]) for llm in llms
+    )
+    assert calibrated < 0.8 * plain
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("gemma2", {"kv_cache": "int8"}),
+        ("qwen3_moe", {"paged": True, "kv_cache": "int8"}),
+        ("gpt2", {"quant": "mxfp4"}),
+        ("phi3 longrope", {"paged": True}),
+        ("deepseek_v2", {}),
+    ],
+)
+def test_compare_passes(family, settings, tmp_path):
+    model = tiny_model(family)
+    result = catlass_ep.compare(
+        export_llm(model, tmp_path, method="rtn", **settings), tokens=70, source=model
+    )
+    assert result.passed and len(result.nodes) > 15
+
+
+def test_tune_explain_and_rules_serve_experts_and_latent_attention(cli, tmp_path):
+    folder, tuning = (
+        export_llm(tiny_model("deepseek_v3"), tmp_path / "out", "w8a16", method="rtn"),
+        tmp_path / "tuning.txt",
+    )
+    assert (
+        cli("tune", folder, "--out", tuning, "--repeats", 1, "--prefill", 8)[0] == 0
+        and "ExpertLinear" in tuning.read_text()
+    )
+    status, out, _ = cli("explain", folder, "--profile", "-o", f"tuning_file={tuning}")
+    assert status == 0 and "experts.down_proj" in out
+    rules = {
+        f"kernel.op.{op}": "cpu_ep" for op in ("ExpertLinear", "RouteTokens", "LatentAppend", "HeadNorm")
+    }
+    assert mean_kl(LLM(folder).logits(TOKENS), LLM(folder, rules).logits(TOKENS)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "message"),
+    [
+        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention .* True.*only False"),
+        ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("gemma2", {"hidden_activation": "gelu"}, "hidden_activation.*'gelu'"),
+        ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
+        ("mistral", {"is_causal": False}, "is_causal"),
+        ("mixtral", {"layer_types": ["full_attention"] * 3}, "layer_types"),
+        ("mistral", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("qwen2", {"layer_types": ["linear_attention"] * 3}, "layer type.*'linear_attention'"),
+        (
+            "phi3 longrope",
+            {"rope_scaling": {"type": "su", "short_factor": [1.0], "long_factor": [1.0]}},
+            "short_factor.*length 8",
+        ),
+        ("mixtral", {"num_experts_per_tok": 5}, "cannot choose 5 of its 4"),
+        ("mixtral", {"num_local_experts": 3}, r"gate.weight' has shape \[4, 64\]"),
+        ("deepseek_v2", {"norm_topk_prob": True}, "norm_topk_prob"),
+        ("deepseek_v3", {"scoring_func": "softmax"}, "scoring_func"),
+        ("deepseek_v3", {"moe_layer_freq": 2}, "moe_layer_freq"),
+        ("deepseek_v3", {"n_group": 3}, "from 2 of 3 equal groups"),
+    ],
+)
+def test_a_field_that_is_not_implemented_is_refused(family, changes, message, tmp_path):
+    tiny_model(family).save_pretrained(tmp_path)
+    edit_json(tmp_path / "config.json", lambda config: config.update(changes))
+    with pytest.raises(InputError, match=message):
+        export_llm(tmp_path, tmp_path / "out", "none")
+
+
+def test_a_field_that_means_nothing_is_noted(tmp_path, capfd):
+    export_llm(tiny_model("qwen3", sliding_windw=8), tmp_path, "none")
+    assert "sliding_windw" in capfd.readouterr().err
+
+
+def test_deepseek_skips_its_extra_layer_and_refuses_an_int8_cache(tmp_path):
+    model = tiny_model("deepseek_v3")
+    model.save_pretrained(tmp_path)
+    edit_json(tmp_path / "config.json", lambda config: config.update(num_hidden_layers=2))
+    del model.model.layers[2]
+    assert_allclose(
+        LLM(export_llm(tmp_path, tmp_path / "out", "none")).logits(TOKENS),
+        torch_logits(model, TOKENS),
+        rtol=0,
+        atol=1e-3,
+    )
+    with pytest.raises(InputError, match="latent cache"):
+        export_llm(tmp_path, tmp_path / "out", kv_cache="int8")

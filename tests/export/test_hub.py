@@ -1,0 +1,116 @@
+"""Exports from a hub that the test serves itself, and from its cache when it is down."""
+
+import hashlib
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import transformers
+from huggingface_hub import constants
+from models import edit_json, tiny_llama
+
+from catlass_ep import LLM, InputError
+from catlass_ep._model.tokenizer import Tokenizer
+from catlass_ep.export import export_llm
+
+MAIN, OLDER = "a" * 40, "b" * 40
+
+
+@pytest.fixture
+def hub(tiny_checkpoint, tmp_path, monkeypatch):
+    """Serves any model's name from `folders`, by commit. Like some mirrors, it answers with a plain 404."""
+    state = SimpleNamespace(status=200, cache=tmp_path / "hub")
+    state.folders = {c: Path(shutil.copytree(tiny_checkpoint, tmp_path / c)) for c in (MAIN, OLDER)}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            revision, _, file = self.path.partition("/resolve/")[2].partition("/")
+            commit = revision if revision in state.folders else MAIN
+            path = state.folders[commit] / file
+            status = 404 if state.status == 200 and not path.is_file() else state.status
+            content = path.read_bytes() if status == 200 else b""
+            self.send_response(status)
+            self.send_header("Content-Length", len(content))
+            if status == 200:
+                self.send_header("X-Repo-Commit", commit)
+                self.send_header("ETag", hashlib.sha256(content).hexdigest())
+            self.end_headers()
+            self.wfile.write(content * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        state.stop = lambda: (server.shutdown(), server.server_close())
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(state.cache))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        yield state
+        state.stop()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+OUTAGES = {
+    "offline": lambda hub, monkeypatch: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True),
+    "unreachable": lambda hub, _: hub.stop(),
+    "failing": lambda hub, _: setattr(hub, "status", 503),
+}
+
+
+@pytest.mark.parametrize("outage", OUTAGES)
+def test_without_the_hub_the_cache_serves_only_if_it_is_complete(hub, outage, monkeypatch, tmp_path):
+    (hub.folders[MAIN] / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    edit_json(hub.folders[MAIN] / "tokenizer_config.json", lambda config: config.pop("chat_template"))
+    online = contents(export_llm("our/tiny", tmp_path / "online", "none"))
+    OUTAGES[outage](hub, monkeypatch)
+    assert contents(export_llm("our/tiny", tmp_path / "offline", "none")) == online
+    for file in ("generation_config.json", "chat_template.jinja"):
+        next(hub.cache.rglob(file)).unlink()
+    with pytest.raises(InputError, match=r"lacks generation_config\.json and chat_template\.jinja"):
+        LLM("our/tiny")
+    assert not list((tmp_path / "cache").rglob("*.onnx"))
+
+
+def test_a_file_that_the_model_never_had_is_not_missed(hub, tmp_path):
+    (hub.folders[MAIN] / "generation_config.json").unlink()
+    online = contents(export_llm("our/tiny", tmp_path / "online", "none"))
+    hub.stop()
+    assert contents(export_llm("our/tiny", tmp_path / "offline", "none")) == online
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_gated_model_says_how_to_log_in(hub, tmp_path, status):
+    hub.status = status
+    with pytest.raises(InputError, match=r"our/tiny.*hf auth login"):
+        export_llm("our/tiny", tmp_path / "out")
+
+
+def test_a_model_in_memory_gets_the_tokenizer_of_its_own_revision(hub, tmp_path):
+    def first_token(model):
+        return Tokenizer(export_llm(model, tmp_path / "out", "none")).encode("", True, None)[0]
+
+    older = tiny_llama()
+    older.model.norm.weight.data += 1
+    older.save_pretrained(hub.folders[OLDER])
+    edit_json(hub.folders[OLDER] / "tokenizer_config.json", lambda config: config.update(bos_token="</s>"))
+    # A name without an owner, as gpt2 is.
+    older = transformers.AutoModelForCausalLM.from_pretrained("tiny", revision=OLDER)
+    assert first_token(older) == 257
+    assert first_token(transformers.AutoModelForCausalLM.from_pretrained("tiny")) == 256
+    assert first_token(older) == 257
+    older.model.norm.weight.data += 1
+    with pytest.raises(InputError, match=r"tokenizers differ.*tokenizer="):
+        first_token(older)

@@ -1,0 +1,130 @@
+import json
+from pathlib import Path
+
+import pytest
+from models import assert_refused
+from nodes import OneNode, assert_close, normal, our_session, random_weight, run_ours
+from numpy.testing import assert_array_equal
+
+from catlass_ep import LLM, InputError, explain, register_kernel
+from catlass_ep import custom_ops as ops
+from catlass_ep._provider.machine import cpu_name
+from catlass_ep._provider.plugin import describe
+from catlass_ep._provider.session import node_records
+from catlass_ep._tools.tune import Contest
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def version_1():
+    """The stored file, as if this CPU had written it."""
+    return (FIXTURES / "tuning_v1.txt").read_text().replace("Example CPU (family 1, model 1)", cpu_name())
+
+
+def tuned(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return {"tuning_file": str(path), "isa": "portable"}
+
+
+def test_tune_checks_and_times_every_candidate(cli, tiny_export, tmp_path):
+    path = tmp_path / "my choices.tuning"
+    status, out, _ = cli("tune", tiny_export, "--out", path, "--prefill", 40, "--repeats", 1, "--json")
+    contests = json.loads(out)["contests"]
+    assert status == 0 and {contest["rows"] for contest in contests} == {1, 40}
+    for contest in contests:
+        names = (
+            {"auto", "flash", "splitkv"}
+            if "Attention" in contest["signature"]
+            else {"auto", "basic", "gemv", "splitk", "streamk"}
+        )
+        assert set(contest["seconds"]) == names and all(
+            0 < error < 1e-4 for error in contest["errors"].values()
+        )
+        assert f"use {contest['winner']} {contest['rows']} {contest['signature']}\n" in path.read_text()
+    options = {"tuning_file": str(path), "compute": "fp32"}
+    assert all("@" in node.kernel for node in explain(tiny_export, options) if node.op_type == "QuantLinear")
+    assert_close(
+        LLM(tiny_export, options).logits([1, 2, 3]),
+        LLM(tiny_export, {"compute": "fp32"}).logits([1, 2, 3]),
+        1e-3,
+    )
+    assert "Wrote" in cli("tune", tiny_export, "--out", path, "--prefill", 4, "--repeats", 1)[1]
+
+
+def test_a_wrong_kernel_is_measured_and_cannot_win(rng):
+    register_kernel(
+        "QuantLinear", "off", lambda *inputs, **attributes: 1.01 * ops.quant_linear(*inputs, **attributes)
+    )
+    case = OneNode(ops.quant_linear, x=normal(rng, 3, 64), k=64, **random_weight(rng, 20, 64, 4))
+    session = our_session(case.model, {"kernel.op.QuantLinear": "off", "_check": 1})
+    run_ours(session, case.feeds)
+    (record,) = node_records(session)
+    assert record.error == pytest.approx(0.01, rel=1e-3)
+    contest = Contest(record.signature, "run", 3, 1, "auto", errors={"off": record.error, "auto": 1e-6})
+    assert (contest.is_right("off"), contest.is_right("auto")) == (False, True)
+
+
+@pytest.mark.parametrize(("rows", "kernel"), [(1, "splitk"), (9, "splitk"), (11, "basic"), (500, "basic")])
+def test_run_takes_the_choice_for_the_nearest_row_count(rng, tmp_path, rows, kernel):
+    case = OneNode(ops.quant_linear, x=normal(rng, rows, 256), k=256, **random_weight(rng, 32, 256, 4))
+    signature = node_records(our_session(case.model))[0].signature
+    header = f"catlass_ep_tuning 1\ncpu {cpu_name()}\nisa portable\n"
+    text = f"{header}use splitk 1 {signature}\nuse basic 100 {signature}\nend"
+    found = case.run(**tuned(tmp_path / "t", text))[0]
+    expected = {
+        name: case.run(isa="portable", **{"kernel.op.QuantLinear": name})[0] for name in ("splitk", "basic")
+    }
+    assert_array_equal(found, expected.pop(kernel))
+    assert (found != expected.popitem()[1]).any()
+
+
+@pytest.mark.parametrize(
+    "save",
+    [str, lambda text: "\ufeff# mine\n" + text.replace("\n", " \r\n\r\n")],
+    ids=["as written", "edited on Windows"],
+)
+def test_version_1_opens_and_a_rule_beats_it(version_1, tmp_path, save):
+    options = tuned(tmp_path / "t", save(version_1)) | {"kernel.node.lm_head": "gemv"}
+    found = {node.name: node.kernel for node in explain(FIXTURES / "export_v1", options)}
+    assert found["model.layers.0.self_attn.qkv_proj"] == "splitk@1,basic@128"
+    assert found["model.layers.0.self_attn"] == "splitkv@1"
+    assert found["lm_head"] == "gemv"
+
+
+@pytest.mark.parametrize(("older", "newer"), [("avx2", "avx512"), ("avx512vnni", "amx")])
+def test_a_file_from_before_a_cpu_had_its_own_tiles_opens(version_1, tmp_path, older, newer):
+    if newer not in describe()["isas"]:
+        pytest.skip(f"needs {newer}")
+    options = tuned(tmp_path / "t", version_1.replace("isa portable", f"isa {older}")) | {"isa": newer}
+    assert "splitk@1,basic@128" in {node.kernel for node in explain(FIXTURES / "export_v1", options)}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text.replace(cpu_name(), "Other"), "from another CPU, Other"),
+        (
+            lambda text: text.replace("isa portable", "isa neon"),
+            "for isa neon, but this session uses portable",
+        ),
+        (lambda text: text.replace("tuning 1", "tuning 2"), "version 2"),
+        (lambda text: text[:-30], "cut short"),
+        (lambda text: "", "cut short"),
+        (lambda text: text.replace(" 128 ", " many "), "damaged: line 6"),
+        (lambda text: text + text, "comes after 'end'"),
+        (lambda text: "\0" + text, "not printable ASCII in line 1"),
+        (lambda text: text.replace("splitkv", "turbo"), "tuning file asks for the kernel 'turbo'"),
+    ],
+)
+def test_foreign_or_damaged_file(version_1, tmp_path, damage, message):
+    with pytest.raises(InputError, match=message):
+        explain(FIXTURES / "export_v1", tuned(tmp_path / "t", damage(version_1)))
+
+
+def test_bad_arguments(cli, tiny_export, tmp_path):
+    assert_refused(
+        cli("explain", tiny_export, "-o", f"tuning_file={tmp_path}/absent"), "cannot read", "absent"
+    )
+    assert_refused(cli("tune", tiny_export, "--out", tmp_path / "no" / "file"), "folder that exists")
+    assert_refused(cli("tune", tiny_export, "-o", "kernel.op.Gemm=basic"), "chooses the kernels itself")
