@@ -20,7 +20,7 @@ HERE = Path(__file__).parents[1]
 
 
 def in_child(function, *arguments, **environment):
-    code = f"import {__name__} as tests; tests.{function.__name__}(*{[str(a) for a in arguments]})"
+    code = f"import provider.{__name__} as tests; tests.{function.__name__}(*{[str(a) for a in arguments]})"
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=HERE, env=os.environ | environment, capture_output=True, text=True
     )

@@ -1,10 +1,12 @@
 import json
 from pathlib import Path
 
+import onnx
 import pytest
 from models import assert_refused
 from nodes import OneNode, assert_close, normal, our_session, random_weight, run_ours
 from numpy.testing import assert_array_equal
+from test_plugin import resident_megabytes
 
 from catlass_ep import LLM, InputError, explain, register_kernel
 from catlass_ep import custom_ops as ops
@@ -128,3 +130,23 @@ def test_bad_arguments(cli, tiny_export, tmp_path):
     )
     assert_refused(cli("tune", tiny_export, "--out", tmp_path / "no" / "file"), "folder that exists")
     assert_refused(cli("tune", tiny_export, "-o", "kernel.op.Gemm=basic"), "chooses the kernels itself")
+
+
+@pytest.mark.memory
+def test_a_general_matmul_holds_its_weight_once_however_many_kernels_are_chosen(rng, tmp_path):
+    case = OneNode(ops.matmul, a=normal(rng, 4, 2048), b=normal(rng, 2048, 4096))
+    path, plain = tmp_path / "model.onnx", our_session(case.model, {"isa": "portable"})
+    onnx.save(case.model, path, save_as_external_data=True)
+    (record,) = node_records(plain)
+    uses = [
+        f"use {kernel} {rows} {record.signature}"
+        for kernel, rows in [("basic", 1), ("splitk", 4), ("streamk", 64)]
+    ]
+    options = tuned(
+        tmp_path / "t", "\n".join(["catlass_ep_tuning 1", f"cpu {cpu_name()}", "isa portable", *uses, "end"])
+    )
+    before = resident_megabytes()
+    session = our_session(path, options)
+    # A copy for each of the three kernels would add 100 MB.
+    assert resident_megabytes() - before < 20 and node_records(session)[0].kernel.count("@") == 3
+    assert_close(run_ours(session, case.feeds)[0], case.reference()[0], 1e-5)

@@ -49,8 +49,6 @@ class Panels final : public PackedWeight {
   std::shared_ptr<uint8_t> memory_;
 };
 
-// Equal constants get the same Panels, whichever node or session asks. That is how a tied embedding and
-// output layer, or several sessions of one model, hold one copy.
 WeightPtr pack_panels(const WeightView& weight, Lifetime lifetime);
 
 }  // namespace catlass::cpu

@@ -69,7 +69,7 @@ void ProductBlocks::copy_right_operands(const Executor& executor) {
   for (const Product& product : products_) {
     for (const Operand* b : {product.term.b, product.second.b}) {
       if (!b || b->packed) continue;
-      const auto [copy, is_new] = copies_.try_emplace(b, *b, Lifetime::kOneRun);
+      const auto [copy, is_new] = copies_.try_emplace(b, *b);
       for (int64_t strip = 0; is_new && strip < copy->second.count; ++strip) items.emplace_back(b, strip);
     }
   }

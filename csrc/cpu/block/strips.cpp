@@ -6,6 +6,7 @@
 #include "core/buffer.h"
 #include "core/scalar.h"
 #include "cpu/block/weight_memory.h"
+#include "cpu/block/weight_store.h"
 
 namespace catlass::cpu {
 namespace {
@@ -31,10 +32,21 @@ bool suits_narrow_tile(const Operand& b) {
 
 }  // namespace
 
-Strips::Strips(const Operand& b, Lifetime lifetime)
-    : count(ceil_div(b.lines, kStrip)),
-      type_(suits_narrow_tile(b) ? b.type : DType::kFloat32),
-      rounding_(b.rounding) {
+Strips::Strips(const Operand& b, const Tiles& tiles) {
+  measure(b);
+  const auto write = [&](int64_t strip, uint8_t* out) { write_to(out, b, strip, tiles); };
+  memory_ = store_weight({count, strip_bytes_, write}, Lifetime::kConstant);
+}
+
+Strips::Strips(const Operand& b) {
+  measure(b);
+  memory_ = allocate_weight(bytes, Lifetime::kOneRun);
+}
+
+void Strips::measure(const Operand& b) {
+  count = ceil_div(b.lines, kStrip);
+  type_ = suits_narrow_tile(b) ? b.type : DType::kFloat32;
+  rounding_ = b.rounding;
   const int64_t depth = round_up(b.k, kMxBlock);
   strip_bytes_ = code_bytes_ = depth * kStrip * bits_of(type_) / 8;
   if (is_narrow() && b.factors) {
@@ -47,24 +59,23 @@ Strips::Strips(const Operand& b, Lifetime lifetime)
     strip_bytes_ += depth / kMxBlock * kStrip * size_of(scale_type_);
   }
   bytes = checked_product(count, strip_bytes_);
-  memory_ = allocate_weight(bytes, lifetime);
 }
 
-void Strips::write(const Operand& b, int64_t strip, const Tiles& tiles) const {
+void Strips::write_to(uint8_t* out, const Operand& b, int64_t strip, const Tiles& tiles) const {
   const OperandReader reader(b, tiles);
   const Range lines = piece(b.lines, kStrip, strip);
-  std::memset(at(strip), 0, strip_bytes_);
+  std::memset(out, 0, strip_bytes_);
   for (int64_t slab = 0; slab * kSlab < b.k; ++slab) {
     const Range depth = piece(b.k, kSlab, slab);
     if (b.is_integer()) {
-      write_integers(reader, lines, depth, at(strip));
+      write_integers(reader, lines, depth, out);
     } else if (is_narrow()) {
-      write_narrow(reader, lines, depth, at(strip));
+      write_narrow(reader, lines, depth, out);
     } else {
-      write_floats(reader, lines, depth, at(strip), tiles);
+      write_floats(reader, lines, depth, out, tiles);
     }
   }
-  if (scale_type_ != DType::kNone) write_scales(b, lines, at(strip) + code_bytes_);
+  if (scale_type_ != DType::kNone) write_scales(b, lines, out + code_bytes_);
 }
 
 void Strips::write_floats(const OperandReader& reader, Range lines, Range depth, uint8_t* out,

@@ -12,10 +12,13 @@ namespace catlass::cpu {
 //   integers         four panels of ExactProduct's vectors; with 4 bits, two vectors share their bytes
 class Strips final : public PackedOperand {
  public:
-  // Only allocates.
-  Strips(const Operand& b, Lifetime lifetime);
-  // Different strips may be written at once.
-  void write(const Operand& b, int64_t strip, const Tiles& tiles) const;
+  // Packs a constant.
+  Strips(const Operand& b, const Tiles& tiles);
+  // For one run. It only allocates, so that several threads can then write different strips.
+  explicit Strips(const Operand& b);
+  void write(const Operand& b, int64_t strip, const Tiles& tiles) const {
+    write_to(at(strip), b, strip, tiles);
+  }
 
   bool is_narrow() const { return !is_float(type_); }
   bool holds_nibbles() const { return type_ == DType::kInt4; }
@@ -27,9 +30,11 @@ class Strips final : public PackedOperand {
   }
   int64_t panel_bytes() const { return code_bytes_ / kStripPanels; }
 
-  const int64_t count;
+  int64_t count;
 
  private:
+  void measure(const Operand& b);
+  void write_to(uint8_t* out, const Operand& b, int64_t strip, const Tiles& tiles) const;
   uint8_t* at(int64_t strip) const { return memory_.get() + strip * strip_bytes_; }
   void write_floats(const OperandReader& reader, Range lines, Range depth, uint8_t* out,
                     const Tiles& tiles) const;

@@ -32,9 +32,7 @@ class BlockedProduct final : public ProductKernel {
 
   std::shared_ptr<const PackedOperand> pack(const Operand& b) const override {
     if (tiling_.dots || b.lines < kFewestPackedColumns) return nullptr;
-    const auto strips = std::make_shared<Strips>(b, Lifetime::kConstant);
-    for (int64_t strip = 0; strip < strips->count; ++strip) strips->write(b, strip, tiles_);
-    return strips;
+    return std::make_shared<Strips>(b, tiles_);
   }
 
   void run(const ProductArgs& args, const Executor& executor) const override {
