@@ -23,9 +23,17 @@ _SHOWN = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
-    parser.add_argument("--text", type=Path, metavar="FILE", help="a decoder's text; default: a short sample")
-    parser.add_argument("--tokens", type=int, metavar="N", help="default: 2048 of --text, or else 512")
-    parser.add_argument("--source", metavar="MODEL", help="the checkpoint, to measure quantization error too")
+    parser.add_argument(
+        "--text", type=Path, metavar="FILE", help="the text to run a decoder on; default: a short sample"
+    )
+    parser.add_argument(
+        "--tokens", type=int, metavar="N", help="how many tokens to use; default: 2048 of --text, or else 512"
+    )
+    parser.add_argument(
+        "--source",
+        metavar="MODEL",
+        help="the checkpoint that was exported, to also measure what quantization cost",
+    )
     parser.add_argument(
         "--against",
         action="append",

@@ -13,25 +13,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quant",
         default="w4a8",
-        help="w4a8 (default), w8a8, w8a8-token, w4a16, w8a16, fp8, mxfp8, mxfp4 or none",
+        help="the bits of the weights (w) and activations (a): w4a8 (default), w8a8, w8a8-token, w4a16, "
+        "w8a16, fp8, mxfp8, mxfp4, or none to keep the floats",
     )
-    parser.add_argument("--kv-cache", help="fp16, fp32 or int8; default: fp16, or fp32 with --quant none")
     parser.add_argument(
-        "--paged", action="store_true", help="a cache of pages, for answering many prompts at once"
+        "--kv-cache",
+        help="the type of the KV cache: fp16, fp32 or int8; default: fp16, or fp32 with --quant none",
+    )
+    parser.add_argument(
+        "--paged",
+        action="store_true",
+        help="keep the KV cache in pages, so that many prompts can be answered at once",
     )
     parser.add_argument(
         "--table",
         default="blocks",
-        help="the scales of a tied embedding: blocks (default), or rows, which is smaller",
+        help="an embedding that is also the output layer gets a scale for each of its blocks (default), "
+        "or for each of its rows, which is smaller",
     )
     parser.add_argument(
-        "--method", default="gptq", help="gptq (default): calibrated, takes minutes; rtn: round to nearest"
+        "--method",
+        default="gptq",
+        help="gptq (default) calibrates on sample text, which takes minutes; rtn rounds each weight to the "
+        "nearest value, which takes seconds but loses more",
     )
     parser.add_argument(
-        "--size", type=float, metavar="MB", help="the weights' limit, filled with 8-bit matrices"
+        "--size",
+        type=float,
+        metavar="MB",
+        help="the largest size of the weights file; spare room gives 8 bits to the most sensitive matrices",
     )
     parser.add_argument(
-        "--calibration", metavar="FILE", help="text to calibrate on; default: the model's own"
+        "--calibration", metavar="FILE", help="text to calibrate on; by default the model writes some itself"
     )
     parser.add_argument("--verify", action="store_true", help="run and check the graph after each pass")
     parser.add_argument("--save-tensors", metavar="FOLDER", help="verify, and keep each pass's tensors there")

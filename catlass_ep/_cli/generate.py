@@ -30,7 +30,7 @@ _RESET = "/reset"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an exported folder, or a hub id, which is exported once into a cache")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("-p", "--prompt", help="default: read it from standard input")
+    source.add_argument("-p", "--prompt", help="the prompt; by default it is read from standard input")
     source.add_argument(
         "--prompts",
         type=Path,
@@ -40,17 +40,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--chat", action="store_true", help="answer each line of standard input as a turn")
     parser.add_argument("--system", help="a system message")
     parser.add_argument("--no-chat-template", action="store_true", help="continue the prompt as plain text")
-    parser.add_argument("-n", "--max-new-tokens", type=int, default=256, metavar="N", help="default: 256")
-    parser.add_argument("--stop", action="append", default=[], metavar="TEXT", help="end before this text")
+    parser.add_argument(
+        "-n",
+        "--max-new-tokens",
+        type=int,
+        default=256,
+        metavar="N",
+        help="the most tokens in an answer; default: 256",
+    )
+    parser.add_argument(
+        "--stop",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="end the answer before this text; may be repeated",
+    )
     parser.add_argument("--ignore-eos", action="store_true", help="go on past the model's stop tokens")
     parser.add_argument("--temperature", type=float, help="sample at this temperature; default: greedy")
     parser.add_argument("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens")
     parser.add_argument(
         "--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P"
     )
-    parser.add_argument("--seed", type=int, help="makes sampling repeat")
+    parser.add_argument("--seed", type=int, help="the same seed gives the same sample")
     parser.add_argument(
-        "--speculate", action="store_true", help="the same answer, and sooner where it repeats earlier text"
+        "--speculate",
+        action="store_true",
+        help="guess tokens from the earlier text; the answer is the same, but comes sooner where it quotes",
     )
     add_option_arguments(parser)
     job = parser.add_argument_group("with --prompts")
@@ -65,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--pool-tokens",
         type=int,
         metavar="N",
-        help="the size of the paged cache; default: a quarter of the memory",
+        help="the tokens that the KV cache holds for all prompts; default: what fits in a quarter of the memory",
     )
     job.add_argument(
         "--ray",
@@ -79,7 +94,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     settings = {key: getattr(arguments, key) for key in _SETTINGS}
     if arguments.prompts and arguments.speculate:
-        raise InputError("--speculate serves one prompt at a time, so it cannot go with --prompts")
+        raise InputError("--speculate cannot go with --prompts")
     if arguments.prompts:
         return _run_job(arguments, settings)
     for flag in _JOB_FLAGS:

@@ -24,25 +24,40 @@ def add_option_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="a provider option; `info` lists them",
+        help="set an option of the provider; may be repeated; `catlass-ep info` lists them",
     )
     parser.add_argument(
-        "--threads", type=int, metavar="N", help="default: the CPUs that this process may use"
+        "--threads",
+        type=int,
+        metavar="N",
+        help="the number of threads; default: the CPUs that this process may use",
     )
 
 
 def add_workload_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     parser.add_argument(
-        "--prefill", type=int, default=128, metavar="N", help="a decoder's prompt; default: 128"
+        "--prefill",
+        type=int,
+        default=128,
+        metavar="N",
+        help="the tokens in the prompt that a decoder is run on; default: 128",
     )
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an ONNX file, or a decoder's folder")
-    parser.add_argument("--inputs", metavar="FILE.npz", help="the inputs to run on; default: generated")
     parser.add_argument(
-        "--dim", action="append", default=[], metavar="NAME=N", help="a dynamic size of generated inputs"
+        "--inputs",
+        metavar="FILE.npz",
+        help="NumPy arrays to run the model on; by default random ones are generated",
+    )
+    parser.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="set a dynamic size of the generated inputs",
     )
     add_option_arguments(parser)
 

@@ -12,9 +12,14 @@ from catlass_ep._tools.tune import Contest, tune, write_tuning_file
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_workload_arguments(parser)
-    parser.add_argument("--out", type=Path, default=Path("catlass.tuning"), help="default: catlass.tuning")
     parser.add_argument(
-        "--repeats", type=int, default=3, metavar="N", help="turns for each kernel; default: 3"
+        "--out",
+        type=Path,
+        default=Path("catlass.tuning"),
+        help="the tuning file to write; default: catlass.tuning",
+    )
+    parser.add_argument(
+        "--repeats", type=int, default=3, metavar="N", help="how often each kernel is timed; default: 3"
     )
 
 
