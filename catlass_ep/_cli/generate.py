@@ -80,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--pool-tokens",
         type=int,
         metavar="N",
-        help="the tokens that the KV cache holds for all prompts; default: what fits in a quarter of the memory",
+        help="the tokens that the KV cache holds for all prompts; default: a quarter of the memory",
     )
     job.add_argument(
         "--ray",
