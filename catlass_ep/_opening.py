@@ -28,15 +28,18 @@ def open_engine(
     check_count("batch_size", batch_size)
     if pool_tokens is not None:
         paged, pool_tokens = True, check_count("pool_tokens", pool_tokens)
-    source = os.fspath(folder_or_hub_id)
-    folder = open_folder(_cached_export(source, paged) if is_hub_id(folder_or_hub_id) else Path(source))
+    folder = open_folder(exported(folder_or_hub_id, paged))
     runner = open_runner(folder, checked)
     if paged and not runner.is_paged:
         raise InputError(f"{folder.path} has no pool of pages; export it with --paged")
     return Engine(runner, batch_size, pool_tokens)
 
 
-def _cached_export(hub_id: str, paged: bool) -> Path:
+def exported(folder_or_hub_id: str | os.PathLike[str], paged: bool = False) -> Path:
+    """The folder itself, or that of a hub model's export in the cache."""
+    if not is_hub_id(folder_or_hub_id):
+        return Path(folder_or_hub_id)
+    hub_id = os.fspath(folder_or_hub_id)
     path = cache_dir() / f"{hub_id.replace('/', '--')}--w4a8-rtn{'-paged' * paged}-v{_CACHE_VERSION}"
     if not (path / "model.onnx").is_file():
         # The only place where running a model needs the exporter.

@@ -9,6 +9,7 @@ from catlass_ep._base.progress import track
 from catlass_ep._cli.compare import show
 from catlass_ep._cli.shared import FAILED_COMPARISON, parse_options, print_json, print_table
 from catlass_ep._model.folder import open_folder
+from catlass_ep._opening import exported
 from catlass_ep._provider.session import connect_ascend
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -46,7 +47,7 @@ def _check(arguments: argparse.Namespace) -> bool:
         catlass_ep.ascend.emulate()
     connect_ascend()  # fails before any download
     result = catlass_ep.compare(
-        open_folder(arguments.model).path, None, {"backend": "ascend"}, tokens=_TOKENS
+        open_folder(exported(arguments.model)).path, None, {"backend": "ascend"}, tokens=_TOKENS
     )
     show(result, arguments.json)
     return result.passed

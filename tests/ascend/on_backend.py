@@ -97,7 +97,7 @@ def test_smollm_gives_the_cpu_back_ends_logits(smollm, quant):
     # By blocks, the NPU leaves activations in fp16, which the CPU's fp32 stands for.
     cpu = catlass_ep.LLM(smollm(quant), {"compute": "fp32"} if quant == "w8a8" else {})
     llm = catlass_ep.LLM(smollm(quant), ASCEND)
-    tokens = cpu._tokenizer.encode(
+    tokens = cpu._engine.tokenizer.encode(
         "Paris is the capital of France, and Rome is the capital of Italy. One, two, three,", False, None
     )
     found, expected = llm.logits(tokens), cpu.logits(tokens)

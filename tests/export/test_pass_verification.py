@@ -10,15 +10,15 @@ from catlass_ep import InputError
 from catlass_ep.custom_ops._weights import Weight
 from catlass_ep.export import (
     PassVerificationError,
-    _passes,
-    _verify_options,
-    _weights,
     export,
     export_llm,
     set_verify_golden_data,
     set_verify_options,
 )
+from catlass_ep.export._modules import passes
+from catlass_ep.export._quantize import passes as quantizing
 from catlass_ep.export._quantize.calibrated import smoothing
+from catlass_ep.export._verify import options as verify_options
 from catlass_ep.export._verify.verifier import mismatch
 
 ON = {"enable_pass_verify": True}
@@ -43,13 +43,13 @@ def x():
 
 @pytest.fixture(autouse=True)
 def default_options(monkeypatch):
-    monkeypatch.setattr(_verify_options, "_options", _verify_options.VerifyOptions())
+    monkeypatch.setattr(verify_options, "_options", verify_options.VerifyOptions())
 
 
 @pytest.fixture
 def gelu_for_silu(monkeypatch):
-    right = _passes._activation_of
-    monkeypatch.setattr(_passes, "_activation_of", lambda value: (f := right(value)) and ("gelu", f[1]))
+    right = passes._activation_of
+    monkeypatch.setattr(passes, "_activation_of", lambda value: (f := right(value)) and ("gelu", f[1]))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -122,7 +122,7 @@ def test_a_smoothing_that_is_not_undone(cli, tiny_checkpoint, tmp_path, monkeypa
 
 
 def test_swapped_nibbles(tiny_checkpoint, tmp_path, monkeypatch):
-    def swapped(*arguments, right=_weights.round_to_nearest):
+    def swapped(*arguments, right=quantizing.round_to_nearest):
         weight = right(*arguments)
         return (
             Weight(weight.values << 4 | weight.values >> 4, weight.scales)
@@ -130,7 +130,7 @@ def test_swapped_nibbles(tiny_checkpoint, tmp_path, monkeypatch):
             else weight
         )
 
-    monkeypatch.setattr(_weights, "round_to_nearest", swapped)
+    monkeypatch.setattr(quantizing, "round_to_nearest", swapped)
     with pytest.raises(
         PassVerificationError, match=r"'quantize': weight 'model.layers.1.mlp.up_proj.weight' moved"
     ):

@@ -7,7 +7,8 @@ from acceptance import rules
 from acceptance.case import ROWS, Case
 from acceptance.runners import RUNNERS
 
-from catlass_ep.export import _verify_options, export, set_verify_golden_data, set_verify_options
+from catlass_ep.export import export, set_verify_golden_data, set_verify_options
+from catlass_ep.export._verify import options as verify_options
 
 
 def cases(verifying):
@@ -42,7 +43,7 @@ class Threshold(torch.nn.Module):
 
 @cases(verifying=True)
 def test_verification_case(row, tmp_path, monkeypatch):
-    monkeypatch.setattr(_verify_options, "_options", _verify_options.VerifyOptions())
+    monkeypatch.setattr(verify_options, "_options", verify_options.VerifyOptions())
     monkeypatch.chdir(tmp_path)
     case = Case(row)
     inputs = [

@@ -10,9 +10,10 @@ from nodes import assert_close, normal, our_session, run_ours, tensor_of
 from torch.nn import functional
 
 import catlass_ep.torch as ours
-from catlass_ep import InputError, _direct, create_session
+from catlass_ep import InputError, create_session
 from catlass_ep import custom_ops as ops
 from catlass_ep._base.arrays import as_array
+from catlass_ep._provider import direct
 from catlass_ep.export import export
 
 CASES = DECODER_CASES | LIBRARY_CASES
@@ -36,7 +37,7 @@ def finite_case(name):
 @pytest.mark.parametrize("name", CASES)
 def test_opcheck(name):
     case, tensors = finite_case(name)
-    inputs, attributes = _direct.bind(case.op, [], case.arguments | tensors)
+    inputs, attributes = direct.bind(case.op, [], case.arguments | tensors)
     checks = ["test_schema", "test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
     results = torch.library.opcheck(
         getattr(torch.ops.catlass, case.op.function_name), (*inputs, *attributes.values()), test_utils=checks
@@ -100,7 +101,7 @@ def test_a_module_exports_with_dynamic_sizes_beside_mapped_layers(tmp_path):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_tensors_are_not_copied(dtype, monkeypatch):
     a, b = torch.ones(1, 2048, dtype=dtype), torch.ones(2048, 2048, dtype=dtype)
-    seen, run_op = [], _direct._native.run_op
+    seen, run_op = [], direct._native.run_op
 
     def watched(options, op_type, inputs, attributes, types, allocate):
         seen.extend(array.ctypes.data for _, array in inputs)
@@ -113,7 +114,7 @@ def test_tensors_are_not_copied(dtype, monkeypatch):
             lambda *shape: (y := allocate(*shape), seen.append(y.ctypes.data))[0],
         )
 
-    monkeypatch.setattr(_direct._native, "run_op", watched)
+    monkeypatch.setattr(direct._native, "run_op", watched)
     y = ours.basic_matmul(a, b.T, dtype)
     assert seen == [a.data_ptr(), b.data_ptr(), y.data_ptr()] and (y == 2048).all()
 
