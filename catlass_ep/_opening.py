@@ -25,7 +25,7 @@ def open_engine(
 ) -> Engine:
     """The arguments are those of ``LLM``. They are checked before anything is downloaded."""
     checked = checked_options({**(options or {}), **({} if threads is None else {"threads": threads})})
-    check_count("batch_size", batch_size)
+    batch_size = check_count("batch_size", batch_size)
     if pool_tokens is not None:
         paged, pool_tokens = True, check_count("pool_tokens", pool_tokens)
     folder = open_folder(exported(folder_or_hub_id, paged))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._base.errors import InputError
 from catlass_ep._engine.answer import Answer
 from catlass_ep._engine.caches import new_cache
 from catlass_ep._engine.params import SamplingParams
@@ -28,10 +28,7 @@ class Engine:
 
     def __init__(self, runner: Runner, batch_size: int = BATCH_SIZE, pool_tokens: int | None = None) -> None:
         self.folder, self.session, self.is_paged = runner.folder, runner.session, runner.is_paged
-        self._runner, self._batch_size = (
-            runner,
-            check_count("batch_size", batch_size) if runner.is_paged else 1,
-        )
+        self._runner, self._batch_size = runner, batch_size if runner.is_paged else 1
         affordable = max(int(_POOL_SHARE_OF_MEMORY * memory_bytes()) // runner.bytes_for_token, 1)
         most = self._batch_size * pages_for(self.folder.context)
         self._pool_pages = min(pages_for(pool_tokens or affordable), most)

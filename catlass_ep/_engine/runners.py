@@ -159,9 +159,12 @@ class PagedRunner(Runner):
         return self._only_accepted({names.BLOCK_TABLE: table} | arrays)
 
 
+def has_pages(session: ort.InferenceSession) -> bool:
+    return any(value.name == names.BLOCK_TABLE for value in session.get_inputs())
+
+
 def runner_for(folder: ModelFolder, session: ort.InferenceSession) -> Runner:
-    is_paged = any(value.name == names.BLOCK_TABLE for value in session.get_inputs())
-    return PagedRunner(folder, session) if is_paged else ContiguousRunner(folder, session)
+    return PagedRunner(folder, session) if has_pages(session) else ContiguousRunner(folder, session)
 
 
 def open_runner(folder: ModelFolder, options: Options) -> Runner:

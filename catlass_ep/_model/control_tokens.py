@@ -25,7 +25,7 @@ _PRIVATE_USE = range(0xF0000, 0x10FFFE)
 
 class ControlTokens:
     def __init__(self, tokenizer: tokenizers.Tokenizer, template: str) -> None:
-        self._tokenizer, self._template = tokenizer, template
+        self._tokenizer = tokenizer
         self._ids = {
             token.content: id_
             for id_, token in tokenizer.get_added_tokens_decoder().items()

@@ -39,7 +39,7 @@ struct Options {
   bool dequantized_int8 = true;
   bool weighs = false;  // private: measure how evenly the threads would share each step's work
   bool check = false;   // private: measure each kind of node against the reference kernel
-  bool fuses = true;    // private: off, the graph can be saved
+  bool fuses = true;    // off, the graph can be saved
   Tuning tuning;
   OptionMap op_rules;    // kernel names by op type
   OptionMap node_rules;  // kernel names by glob of node names

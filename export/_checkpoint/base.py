@@ -41,9 +41,9 @@ class Checkpoint(ABC):
         """The settings of a model that is already quantized, or None."""
         return self.config.get("quantization_config")
 
+    @abstractmethod
     def has_copy(self, file: str, content: bytes) -> bool:
         """Whether the model has a file of this name and content."""
-        return False
 
     def describe(self, name: str) -> tuple[str, list[int]]:
         """A tensor's type and shape."""

@@ -49,8 +49,7 @@ class InMemory(Checkpoint):
             raise InputError(f"{error}; export_llm also takes the model's tokenizer as tokenizer=") from None
 
     def has_copy(self, file: str, content: bytes) -> bool:
-        path = self._origin.find(file) if self._origin else None
-        return path is not None and path.read_bytes() == content
+        return self._origin is not None and self._origin.has_copy(file, content)
 
     def _commit(self, name: str) -> str | None:
         """A model does not record its revision, but that is in the hub's cache, with the same weights."""

@@ -19,6 +19,10 @@ class Location(ABC):
     @abstractmethod
     def find(self, file: str) -> Path | None: ...
 
+    def has_copy(self, file: str, content: bytes) -> bool:
+        path = self.find(file)
+        return path is not None and path.read_bytes() == content
+
     def check_absent(self, *files: str) -> None:  # noqa: B027
         """For files that were not found, and that would change the export if the model has them."""
 
@@ -45,6 +49,7 @@ class HubModel(Location):
 
     def __init__(self, name: str, commit: str | None = None) -> None:
         self.name, self._commit, self._failure = name, commit, ""
+        self._found: dict[str, Path | None] = {}
         try:
             # Asked once, since each download would wait for a hub that is down.
             hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json", revision=commit))
@@ -53,6 +58,12 @@ class HubModel(Location):
         self.need("config.json")
 
     def find(self, file: str) -> Path | None:
+        """Each file is asked for once, since a missing one costs a request every time."""
+        if file not in self._found:
+            self._found[file] = self._fetch(file)
+        return self._found[file]
+
+    def _fetch(self, file: str) -> Path | None:
         inside(Path(self.name), file)
         try:
             path = Path(

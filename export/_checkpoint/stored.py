@@ -71,5 +71,4 @@ class Stored(Checkpoint):
         )
 
     def has_copy(self, file: str, content: bytes) -> bool:
-        path = self._location.find(file)
-        return path is not None and path.read_bytes() == content
+        return self._location.has_copy(file, content)

@@ -25,9 +25,9 @@ def read_records(path: Path) -> list[Record]:
 
 def _split(path: Path, text: str) -> list[Record]:
     suffix = path.suffix.lower()
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if suffix in _TABLE_SUFFIXES:
         return read_table(path, text)
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     sample = [line for _, line in lines[:_SAMPLED_LINES]]
     if (items := _document(path, text, sample)) is not None:
         return [Record(number, json.dumps(item), True) for number, item in enumerate(items, 1)]

@@ -8,7 +8,7 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array, dtype_of, run_session
 from catlass_ep._base.errors import plain_ort_errors
-from catlass_ep._engine.runners import PAGE_TOKENS, PagedRunner, Span, pages_for
+from catlass_ep._engine.runners import PAGE_TOKENS, PagedRunner, Span, has_pages, pages_for
 from catlass_ep._model import graph_names as names
 from catlass_ep._model.folder import ModelFolder
 from catlass_ep._tools.compare.decoders import CACHE_BRANCH
@@ -38,8 +38,7 @@ class Batch(ABC):
 
 def start_batch(folder: ModelFolder, session: ort.InferenceSession, count: int, room: int) -> Batch:
     """For ``count`` sequences of at most ``room`` tokens."""
-    is_paged = any(value.name == names.BLOCK_TABLE for value in session.get_inputs())
-    return (_Paged if is_paged else _Padded)(folder, session, count, room)
+    return (_Paged if has_pages(session) else _Padded)(folder, session, count, room)
 
 
 class _Paged(Batch):
