@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(catlass_ep VERSION ${SKBUILD_PROJECT_VERSION} LANGUAGES CXX)
 
 option(CATLASS_WERROR "Treat warnings as errors" OFF)
+option(CATLASS_CUDA "Also build the CUDA library, which needs nvcc" OFF)
 option(CATLASS_OP_RUNNER "Build tests/op_runner.cpp and not the Python module" OFF)
 set(CATLASS_SANITIZE "" CACHE STRING "Sanitizers for the plugin library, such as address,undefined")
 
@@ -17,7 +18,7 @@ endif()
 
 # The plugin: kernels, registry and provider. It links neither Python nor onnxruntime.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
-list(FILTER sources EXCLUDE REGEX "csrc/python/module.cpp$|csrc/cpu/tile/")
+list(FILTER sources EXCLUDE REGEX "csrc/python/module.cpp$|csrc/cpu/tile/|csrc/cuda/")
 add_library(catlass_ep SHARED ${sources})
 # Parsing these anew for each file would take a fifth of the build.
 target_precompile_headers(catlass_ep PRIVATE <algorithm> <array> <atomic> <cmath> <cstring> <deque> <functional> <map>
@@ -43,10 +44,10 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 target_include_directories(catlass_ep PUBLIC csrc)
 target_include_directories(catlass_ep SYSTEM PRIVATE csrc/third_party/onnxruntime)
-set_source_files_properties(csrc/ep/factory.cpp csrc/python/private_api.cpp PROPERTIES
+set_source_files_properties(csrc/ep/factory.cpp csrc/python/private_api.cpp csrc/backends/cuda.cpp PROPERTIES
   COMPILE_DEFINITIONS CATLASS_VERSION="${PROJECT_VERSION}")
 find_package(Threads REQUIRED)
-target_link_libraries(catlass_ep PRIVATE Threads::Threads)
+target_link_libraries(catlass_ep PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # nodelete: onnxruntime unloads a custom-op library with its SessionOptions, but our static state must stay.
 target_link_options(catlass_ep PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/csrc/exports.map" "LINKER:-z,nodelete")
@@ -72,3 +73,7 @@ target_link_options(_native PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOU
 set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
 
 install(TARGETS catlass_ep _native LIBRARY DESTINATION catlass_ep)
+
+if(CATLASS_CUDA)
+  add_subdirectory(csrc/cuda)
+endif()

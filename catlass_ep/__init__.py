@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from catlass_ep._base.errors import InputError
 from catlass_ep._llm import LLM
 from catlass_ep._provider.plugin import get_ep_name, get_ep_names, get_library_path
-from catlass_ep._provider.session import create_session
+from catlass_ep._provider.session import BACKEND_CONNECTORS, create_session
 from catlass_ep._provider.user_kernels import register_kernel
 from catlass_ep._provider.version import __version__
 from catlass_ep._tools.explain import explain
@@ -26,6 +26,10 @@ __all__ = [
     "get_library_path",
     "register_kernel",
 ]
+
+BACKEND_CONNECTORS["ascend"] = lambda: importlib.import_module(
+    f"{__name__}.ascend._connection"
+).connect_ascend()
 
 
 def __getattr__(name: str) -> Any:

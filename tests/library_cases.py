@@ -143,8 +143,10 @@ def quant_matmul(rng):
         rng.integers(*((-8, 8) if t else (-128, 128)), s, np.int8)
         for t, s in zip((a_type, b_type), shapes, strict=True)
     )
+    if is_fp8 := not b_type and rng.random() < 0.4:
+        a, b = a.astype(float8_e4m3fn), b.astype(float8_e4m3fn)
     given = operands(rng, a, b, a_type, b_type, 1 if kind == "k" else None) | extra
-    if rng.random() < 0.2:
+    if rng.random() < 0.2 and not is_fp8:
         return node(rng, ops.quant_matmul, **given, out_dtype=INT32)
     block = pick(rng, 32, 128, 128, 1088)
     a_shapes = {
@@ -160,7 +162,7 @@ def quant_matmul(rng):
         "block": (*each, -(-k // block), -(-n // block)),
     }
     a_mode, b_mode = pick(rng, "none", "tensor", "token"), pick(rng, "none", "tensor", "channel")
-    if kind != "k" and rng.random() < 0.3:
+    if kind != "k" and rng.random() < 0.3 and not is_fp8:
         a_mode, b_mode = "group", "block"
     a_scale, b_scale = (
         shape and (normal(rng, *shape) / 50).astype(pick(rng, *FLOATS))

@@ -6,15 +6,26 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parents[1] / "csrc"
 LAYERS = [
-    *("python", "ep", "nodes", "cpu/kernels", "registry", "cpu", "cpu/block", "cpu/schedule", "cpu/tile"),
-    *("cpu/epilogue", "ops", "core"),
+    *("python", "ep", "backends", "nodes"),
+    *("cuda", "cuda/kernels", "cuda/schedule", "cuda/block", "cuda/epilogue", "cuda/tile", "cuda/runtime"),
+    *(
+        "cpu/kernels",
+        "registry",
+        "cpu",
+        "cpu/block",
+        "cpu/schedule",
+        "cpu/tile",
+        "cpu/epilogue",
+        "ops",
+        "core",
+    ),
 ]
 INCLUDES = {
     path.relative_to(SOURCES).as_posix(): [
         name for name in re.findall(r'#include "(.+)"', path.read_text()) if (SOURCES / name).exists()
     ]
     for path in SOURCES.rglob("*")
-    if path.suffix in (".h", ".cpp", ".inl") and "third_party" not in path.parts
+    if path.suffix in (".h", ".cpp", ".inl", ".cu", ".cuh") and "third_party" not in path.parts
 }
 
 

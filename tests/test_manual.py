@@ -16,8 +16,8 @@ from nodes import StockNode, normal
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These need a device or PyPTO; tests/ascend covers them.
-ELSEWHERE = "catlass-ep ascend"
+# These need a device or PyPTO; tests/ascend and tests/cuda cover them.
+ELSEWHERE = re.compile("catlass-ep ascend|backend=cuda")
 
 
 def blocks(page, language):
@@ -49,7 +49,7 @@ def test_commands(page, desk, cli, monkeypatch):
         program, *words = shlex.split(line, comments=True)
         if program == "make":
             assert re.search(rf"^{words[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
-        elif program != "pip" and not line.startswith(ELSEWHERE):
+        elif program != "pip" and not ELSEWHERE.search(line):
             assert program == "catlass-ep"
             words, piped = (words[:-2], words[-1]) if "<" in words else (words, "prompt.txt")
             monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path(piped).read_bytes())))

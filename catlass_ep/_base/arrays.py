@@ -21,7 +21,7 @@ _EXTRA_TYPES: dict[str, tuple[np.dtype[Any], int]] = {
     "tensor(float8e4m3fn)": (np.dtype(ml_dtypes.float8_e4m3fn), 17),
     "tensor(float8e5m2)": (np.dtype(ml_dtypes.float8_e5m2), 19),
 }
-_EXTRA_NUMBERS = dict(_EXTRA_TYPES.values())
+EXTRA_NUMBERS = dict(_EXTRA_TYPES.values())
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 
 
@@ -42,10 +42,10 @@ def is_float(array: Array) -> bool:
 def ort_value(array: Array) -> ort.OrtValue:
     """Shares the memory of a contiguous array."""
     array = np.asarray(array, order="C")
-    if array.dtype not in _EXTRA_NUMBERS:
+    if array.dtype not in EXTRA_NUMBERS:
         return ort.OrtValue.ortvalue_from_numpy(array)
     codes = array.view(f"u{array.itemsize}")
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(codes, _EXTRA_NUMBERS[array.dtype])
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(codes, EXTRA_NUMBERS[array.dtype])
 
 
 def run_session(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def run_session(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> dict
         results = [_array_of(value) for value in values]
     else:
         extra = {
-            name: ort_value(x) for name, x in feeds.items() if getattr(x, "dtype", None) in _EXTRA_NUMBERS
+            name: ort_value(x) for name, x in feeds.items() if getattr(x, "dtype", None) in EXTRA_NUMBERS
         }
         results = session.run(None, {**feeds, **extra})
     return {output.name: result for output, result in zip(outputs, results, strict=True)}
@@ -90,7 +90,7 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         with zipfile.ZipFile(partial, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.save(file, array.astype(np.float32) if array.dtype in _EXTRA_NUMBERS else array)
+                    np.save(file, array.astype(np.float32) if array.dtype in EXTRA_NUMBERS else array)
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from catlass_ep._cli.compare import show
 from catlass_ep._cli.shared import FAILED_COMPARISON, parse_options, print_json, print_table
 from catlass_ep._model.folder import open_folder
 from catlass_ep._opening import exported
-from catlass_ep._provider.session import connect_ascend
+from catlass_ep.ascend._connection import connect_ascend
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TOKENS = 48

@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from dataclasses import asdict
 
 from catlass_ep import get_ep_name
+from catlass_ep._base.errors import InputError
 from catlass_ep._cli.shared import add_workload_arguments, options_of, print_json, print_table, workload_of
 from catlass_ep._provider.machine import cpu_name, measure_limits
-from catlass_ep._tools.explain import NodeExplanation, explain, explain_session
+from catlass_ep._tools.explain import CPU_PROVIDER, NodeExplanation, explain, explain_session
 from catlass_ep._tools.profile import PhaseProfile, profile
 
 # Indices of nodes, by the name that stands for them.
@@ -28,6 +29,10 @@ def run(arguments: argparse.Namespace) -> int:
     options = options_of(arguments)
     profiles: dict[str, PhaseProfile] = {}
     limits: dict[str, float] = {}
+    if arguments.profile and options.get("backend") == "cuda":
+        raise InputError(
+            "--profile times nodes on the CPU, so it cannot go with backend=cuda; use Nsight Systems"
+        )
     if arguments.profile:
         session, phases = workload_of(arguments).open(options)
         nodes, profiles = explain_session(session), profile(session, phases, _REPEATS)
@@ -58,7 +63,7 @@ def _group(nodes: list[NodeExplanation], apart: bool) -> Groups:
     """Joins our nodes that run alike and whose names differ only in their numbers."""
     groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for index, node in enumerate(nodes):
-        if node.kernel:
+        if node.kernel and node.provider != CPU_PROVIDER:
             pattern = node.name if apart else re.sub(r"(?<![A-Za-z\d])\d+", "*", node.name)
             groups[pattern, node.op_type, node.kernel, node.compute, apart and index].append(index)
     return [
@@ -68,9 +73,9 @@ def _group(nodes: list[NodeExplanation], apart: bool) -> Groups:
 
 
 def _print_ours(nodes: list[NodeExplanation], groups: Groups) -> None:
-    ours = [node for node in nodes if node.provider == get_ep_name()]
+    ours = [node for node in nodes if node.provider != CPU_PROVIDER]
     isa = next((f" ({node.isa})" for node in ours if node.isa), "")
-    print(f"{len(ours)} of {len(nodes)} nodes run on {get_ep_name()}{isa}")
+    print(f"{len(ours)} of {len(nodes)} nodes run on {ours[0].provider if ours else get_ep_name()}{isa}")
     rows = []
     for name, members in groups:
         first, packed = nodes[members[0]], sum(nodes[index].packed_bytes for index in members)
@@ -91,7 +96,7 @@ def _print_ours(nodes: list[NodeExplanation], groups: Groups) -> None:
 
 
 def _print_others(nodes: list[NodeExplanation], apart: bool) -> None:
-    others = [node for node in nodes if node.provider != get_ep_name()]
+    others = [node for node in nodes if node.provider == CPU_PROVIDER]
     if not others:
         return
     print(f"\n{len(others)} nodes are left to the CPU provider")

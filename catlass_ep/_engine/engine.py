@@ -15,6 +15,8 @@ from catlass_ep._engine.sampling import Logits
 from catlass_ep._engine.scheduler import Event, Scheduler
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep._provider.machine import memory_bytes
+from catlass_ep._provider.plugin import describe_gpu
+from catlass_ep._provider.session import is_on_gpu
 
 BATCH_SIZE = 32
 _POOL_SHARE_OF_MEMORY = 0.25
@@ -29,7 +31,8 @@ class Engine:
     def __init__(self, runner: Runner, batch_size: int = BATCH_SIZE, pool_tokens: int | None = None) -> None:
         self.folder, self.session, self.is_paged = runner.folder, runner.session, runner.is_paged
         self._runner, self._batch_size = runner, batch_size if runner.is_paged else 1
-        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory_bytes()) // runner.bytes_for_token, 1)
+        memory = describe_gpu()["free_bytes"] if is_on_gpu(self.session) else memory_bytes()
+        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory) // runner.bytes_for_token, 1)
         most = self._batch_size * pages_for(self.folder.context)
         self._pool_pages = min(pages_for(pool_tokens or affordable), most)
 

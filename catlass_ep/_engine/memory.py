@@ -5,6 +5,7 @@ import itertools
 import math
 import mmap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +15,8 @@ from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._engine.interruptible import run_interruptibly
 from catlass_ep._engine.runners import Runner, Span
 from catlass_ep._engine.sampling import Logits
+from catlass_ep._provider.gpu import empty_on_gpu
+from catlass_ep._provider.session import is_on_gpu
 
 # A run of so few tokens ends soon enough for Ctrl-C to wait for it.
 _QUICK_TOKENS = 32
@@ -30,11 +33,11 @@ class BoundMemory:
         self._runner = runner
         self._binding = runner.session.io_binding()
         shapes = runner.cache_shapes(pages, tokens)
-        ends = list(itertools.accumulate(map(math.prod, shapes)))
-        self._memory = _untouched(ends[-1] * runner.cache_type.itemsize).view(runner.cache_type)
-        arrays = np.split(self._memory, ends[:-1])
-        for (past, present), array, shape in zip(runner.folder.cache_names, arrays, shapes, strict=True):
-            value = ort.OrtValue.ortvalue_from_numpy(array.reshape(shape))
+        if is_on_gpu(runner.session):
+            self._values = [empty_on_gpu(shape, runner.cache_type) for shape in shapes]
+        else:
+            self._values = _on_host(shapes, runner.cache_type)
+        for (past, present), value in zip(runner.folder.cache_names, self._values, strict=True):
             self._binding.bind_ortvalue_input(past, value)
             self._binding.bind_ortvalue_output(present, value)
 
@@ -58,6 +61,14 @@ class BoundMemory:
         # Another tool's graph may give more positions than were asked for.
         rows = logits.reshape(-1, folder.vocabulary)
         return np.array(rows[len(rows) - sum(span.wanted for span in spans) :], np.float32)
+
+
+def _on_host(shapes: list[tuple[int, ...]], dtype: np.dtype[Any]) -> list[ort.OrtValue]:
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    arrays = np.split(_untouched(ends[-1] * dtype.itemsize).view(dtype), ends[:-1])
+    return [
+        ort.OrtValue.ortvalue_from_numpy(x.reshape(shape)) for x, shape in zip(arrays, shapes, strict=True)
+    ]
 
 
 def _untouched(size: int) -> npt.NDArray[np.uint8]:

@@ -12,6 +12,7 @@ from catlass_ep import _native
 from catlass_ep._base.errors import InputError
 
 _OLDEST_ORT = (1, 25)
+GPU_EP_NAME = "CatlassCudaExecutionProvider"
 _registration_lock = threading.Lock()
 
 
@@ -25,7 +26,8 @@ def get_ep_name() -> str:
 
 
 def get_ep_names() -> list[str]:
-    return [get_ep_name()]
+    """With the GPU's provider last, where the CUDA library is built."""
+    return [get_ep_name(), GPU_EP_NAME] if _native.has_cuda_library() else [get_ep_name()]
 
 
 @functools.cache
@@ -35,15 +37,29 @@ def describe() -> dict[str, Any]:
     return description
 
 
-def ep_device() -> Any:
+def describe_gpu() -> dict[str, Any]:
+    """The GPU's name, memory and counts of work, and its ops with their kernels."""
+    try:
+        description: dict[str, Any] = json.loads(_native.describe_gpu())
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return description
+
+
+def ep_device(on_gpu: bool = False) -> Any:
     """Registers the library unless someone has. It is never unregistered, which would crash live sessions."""
     if tuple(int(part) for part in ort.__version__.split(".")[:2]) < _OLDEST_ORT:
         raise InputError(f"this is onnxruntime {ort.__version__}, but catlass_ep needs 1.25 or later")
 
-    def devices() -> list[Any]:
-        return [device for device in ort.get_ep_devices() if device.ep_name == get_ep_name()]
+    def devices(name: str = get_ep_name()) -> list[Any]:
+        return [device for device in ort.get_ep_devices() if device.ep_name == name]
 
     with _registration_lock:
         if not devices():
             ort.register_execution_provider_library(get_ep_name(), get_library_path())
+    if not on_gpu:
         return devices()[0]
+    if not devices(GPU_EP_NAME):
+        describe_gpu()  # which says what is missing
+        raise InputError("the CUDA library was not there when the plugin was registered; start Python again")
+    return devices(GPU_EP_NAME)[0]

@@ -6,6 +6,7 @@ import difflib
 import json
 import os
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ from catlass_ep import _native
 from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._provider.machine import usable_cpus
 from catlass_ep._provider.options import INLINED_MARK, Options, checked_options
-from catlass_ep._provider.plugin import describe, ep_device
+from catlass_ep._provider.plugin import GPU_EP_NAME, describe, ep_device
 from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION
 
+# For a back end that is written in Python: what hands its kernels to the plugin, before a session opens.
+BACKEND_CONNECTORS: dict[str, Callable[[], None]] = {}
 FATAL_ONLY = 4  # a log severity
 _PREFIX = "ep.catlassexecutionprovider."
 _records: "weakref.WeakKeyDictionary[Any, _native.Record]" = weakref.WeakKeyDictionary()
@@ -82,7 +85,7 @@ def open_session(
     model: Any, options: Options | None, sess_options: ort.SessionOptions
 ) -> ort.InferenceSession:
     """Accepts node rules that match nothing, as most do in a piece of a model."""
-    device, provider_options = ep_device(), checked_options(options)
+    provider_options = checked_options(options)
     source, label = model_source(model), label_of(model)
     if sess_options.has_providers():
         raise InputError("sess_options already has a provider; give each session a new SessionOptions")
@@ -96,8 +99,9 @@ def open_session(
     if provider_options.get("pool") == "own":
         sess_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     rules = _all_options(provider_options, sess_options)
-    if rules.get("backend") == "ascend":
-        connect_ascend()
+    device = ep_device(on_gpu=rules.get("backend") == "cuda")
+    if connect := BACKEND_CONNECTORS.get(rules.get("backend", "")):
+        connect()
     if "cpu_ep" in rules.values():
         # Imported here, since it loads onnx.
         from catlass_ep._provider.inlining import inline_for_cpu_ep
@@ -124,13 +128,8 @@ def open_session(
     return session
 
 
-def connect_ascend() -> None:
-    from catlass_ep.ascend._emulation import import_torch
-
-    import_torch()
-    from catlass_ep.ascend._outbound import connect
-
-    connect()
+def is_on_gpu(session: ort.InferenceSession) -> bool:
+    return GPU_EP_NAME in session.get_providers()
 
 
 def node_records(session: ort.InferenceSession) -> list[NodeRecord]:

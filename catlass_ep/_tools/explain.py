@@ -8,14 +8,19 @@ from typing import Any
 import onnxruntime as ort
 
 from catlass_ep._provider.options import Options
-from catlass_ep._provider.plugin import get_ep_name
-from catlass_ep._provider.session import create_session, node_records, quiet_session_options
+from catlass_ep._provider.plugin import GPU_EP_NAME, get_ep_name
+from catlass_ep._provider.session import NodeRecord, create_session, node_records, quiet_session_options
 from catlass_ep._tools.workload import model_file
+
+CPU_PROVIDER = "CPUExecutionProvider"
 
 
 @dataclass(frozen=True)
 class NodeExplanation:
-    """One node. ``kernel``, ``isa`` and ``compute`` are empty on the CPU provider, and ``reason`` on ours."""
+    """One node. ``kernel``, ``isa`` and ``compute`` are empty on the CPU provider, and ``reason`` on ours.
+
+    A node of ours that ``backend=cuda`` leaves to the CPU has both a kernel and a reason.
+    """
 
     name: str
     op_type: str
@@ -37,12 +42,18 @@ def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]
     return explain_session(create_session(source, options, quiet_session_options()))
 
 
+def _provider_of(node: NodeRecord) -> str:
+    if node.isa == "cuda":
+        return GPU_EP_NAME
+    return get_ep_name() if node.fused_into or (node.kernel and not node.reason) else CPU_PROVIDER
+
+
 def explain_session(session: ort.InferenceSession) -> list[NodeExplanation]:
     return [
         NodeExplanation(
             name=node.name or node.output,
             op_type=node.op_type,
-            provider=get_ep_name() if node.kernel or node.fused_into else "CPUExecutionProvider",
+            provider=_provider_of(node),
             kernel=node.kernel,
             isa=node.isa,
             compute=node.compute,

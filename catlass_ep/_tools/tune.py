@@ -52,6 +52,8 @@ def tune(workload: Workload, options: dict[str, str], repeats: int) -> tuple[str
     """Returns the instruction set and the contests."""
     if ruled := [key for key in options if key.startswith("kernel.") or key == "tuning_file"]:
         raise InputError(f"tune chooses the kernels itself, so it cannot take the option {ruled[0]}")
+    if options.get("backend") == "cuda":
+        raise InputError("tune chooses among the CPU's kernels, so it cannot go with backend=cuda")
     candidates = {
         op["type"]: [k["name"] for k in op["kernels"] if k["name"] != "reference"] for op in describe()["ops"]
     }

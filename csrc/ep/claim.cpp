@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "backends/backend.h"
 #include "ep/patterns.h"
-#include "nodes/plan.h"
 #include "registry/user_kernels.h"
 
 namespace catlass::ep {
@@ -30,32 +30,28 @@ class Claimer {
         ep_api_(*api.GetEpApi()),
         support_(support),
         options_(options),
+        backend_(backend_of(options)),
         session_(session),
         node_count_(node_count) {}
 
   void consider(const GraphNode& node) {
     if (taken_.contains(node.handle)) return;
     NodeRecord& record = record_of(node, session_);
-    const OpDef* op = find_op(node.domain(), node.op_type());
+    const Offer* offer = backend_.find(node.domain(), node.op_type());
+    const OpDef* op = offer ? offer->op : find_op(node.domain(), node.op_type());
     try {
-      if (!op) decline("there is no kernel for this op");
+      if (!offer) decline("there is no kernel for this op", backend_.provider ? " on the device" : "");
+      if (offer->only_moves && !is_from_device(node.input(0))) decline("its input is on the CPU");
       const OrtKernelDef* def = nullptr;
       check(api_, ep_api_.EpGraphSupportInfo_LookUpKernel(support_, node.handle, &def));
       if (!def) decline("there is no kernel for this version of the op");
       if (options_.fuses && take_pattern(node, record)) return;
-      make_plan(*op, Group{op, node, {}, node.inputs()}.read(), options_);
+      backend_.plan(*op, Group{op, node, {}, node.inputs()}.read(), options_);
       check(api_, ep_api_.EpGraphSupportInfo_AddSingleNode(support_, node.handle));
+      taken_.insert(node.handle);
     } catch (const Declined& reason) {
       if (record.reason.empty()) record.reason = reason.what();
-      const auto rule = options_.node_rules.find(record.name);
-      if (op && op->is_ours()) {
-        record.refusal = record.reason;
-      } else if (rule != options_.node_rules.end() && rule->second != kCpuProvider) {
-        record.refusal = concat("a rule asks for the kernel '", rule->second, "', but ", record.reason);
-      } else if (options_.strict && is_matmul_or_attention(record.op_type)) {
-        record.refusal =
-            concat("strict is set, and this node would be left to another provider: ", record.reason);
-      }
+      record.refusal = refusal_of(op, record);
     } catch (const InvalidArgument& error) {
       record.refusal = error.what();
     } catch (const std::bad_alloc&) {
@@ -69,6 +65,32 @@ class Claimer {
   }
 
  private:
+  // Why a node that was declined fails the session, or nothing if it may go to the CPU provider.
+  std::string refusal_of(const OpDef* op, const NodeRecord& record) const {
+    const std::string asked = options_.rule_for(record.op_type, record.name);
+    const std::string unmet = concat("a rule asks for the kernel '", asked, "', but ", record.reason);
+    const std::string strict =
+        concat("strict is set, and this node would be left to another provider: ", record.reason);
+    if (backend_.provider && is_device_kernel(asked)) return unmet;
+    if (op && op->is_ours()) {
+      // What a device leaves, our CPU kernels run as a custom op.
+      return !backend_.provider ? record.reason : options_.strict && asked.empty() ? strict : "";
+    }
+    if (options_.node_rules.contains(record.name) && asked != kCpuProvider) return unmet;
+    return options_.strict && is_matmul_or_attention(record.op_type) ? strict : "";
+  }
+
+  bool is_device_kernel(const std::string& name) const {
+    return std::ranges::any_of(backend_.offers, [&](const Offer& offer) {
+      return std::ranges::count(backend_.kernel_names(offer), name) > 0;
+    });
+  }
+
+  bool is_from_device(const GraphValue& value) const {
+    const std::optional<GraphNode> producer = value.producer();
+    return producer && taken_.contains(producer->handle);
+  }
+
   bool take_pattern(const GraphNode& node, NodeRecord& record) {
     const std::optional<Group> group = match_pattern(node);
     // A user's kernel expects the node's own inputs.
@@ -79,7 +101,7 @@ class Claimer {
         return false;
     }
     try {
-      make_plan(*group->op, group->read(), options_);
+      backend_.plan(*group->op, group->read(), options_);
     } catch (const Declined& reason) {
       record.reason = reason.what();
       return false;
@@ -114,6 +136,7 @@ class Claimer {
   const OrtEpApi& ep_api_;
   OrtEpGraphSupportInfo* support_;
   const Options& options_;
+  const Backend& backend_;
   SessionRecord& session_;
   std::set<const OrtNode*> taken_;
   const int64_t node_count_;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <deque>
 
+#include "backends/backend.h"
 #include "ep/node_kernel.h"
 #include "ep/read.h"
 #include "ep/shape_inference.h"
@@ -75,8 +76,10 @@ class CustomOp final : public OrtCustomOp {
       OrtKeyValuePairs* config = nullptr;
       check(api_, api_.KernelInfo_GetConfigEntries(info, &config));
       const Owned<OrtKeyValuePairs> owned(config, api_.ReleaseKeyValuePairs);
-      *kernel = new NodeKernel(api_, op_, read_node(api_, op_, info),
-                               parse_options(read_options(api_, config)), SessionRecord::current());
+      Options options = parse_options(read_options(api_, config));
+      options.is_left_over = backend_of(options).provider != nullptr;
+      if (options.is_left_over) options.backend = cpu_backend().name;
+      *kernel = new NodeKernel(api_, op_, read_node(api_, op_, info), options, SessionRecord::current());
     });
   }
 

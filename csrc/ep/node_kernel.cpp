@@ -2,10 +2,9 @@
 
 #include <chrono>
 
+#include "backends/check.h"
 #include "core/thread_pool.h"
 #include "ep/read.h"
-#include "nodes/check.h"
-#include "nodes/device_adapter.h"
 
 namespace catlass::ep {
 namespace {
@@ -13,12 +12,13 @@ namespace {
 class OrtCall final : public Call {
  public:
   OrtCall(const OrtApi& api, OrtKernelContext* context, const std::vector<InputSource>& sources, int threads,
-          bool own_pool, NodeRecord& record, Rehearsal* rehearsal)
+          bool own_pool, const Memory& memory, NodeRecord& record, Rehearsal* rehearsal)
       : api_(api),
         context_(context),
         sources_(sources),
         threads_(threads),
         own_pool_(own_pool),
+        memory_(memory),
         record_(record),
         rehearsal_(rehearsal) {}
 
@@ -45,6 +45,7 @@ class OrtCall final : public Call {
   }
 
   int threads() const override { return threads_; }
+  const Memory& memory() const override { return memory_; }
   Rehearsal* rehearsal() const override { return rehearsal_; }
 
   void run(const ParallelStep& step) const override {
@@ -59,6 +60,7 @@ class OrtCall final : public Call {
   const std::vector<InputSource>& sources_;
   int threads_;
   bool own_pool_;
+  const Memory& memory_;
   NodeRecord& record_;
   Rehearsal* rehearsal_;
 };
@@ -74,10 +76,11 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
     : OrtKernelImpl{},
       api_(api),
       op_(op),
-      node_(node),
+      node_(op.infer ? node : Node{}),
       types_checked_(!op.infer),
       threads_(options.threads),
       own_pool_(options.own_pool),
+      memory_(backend_of(options).memory()),
       keeps_rows_(options.check),
       weighs_(options.weighs),
       session_(std::move(session)) {
@@ -94,16 +97,20 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
   label_ = label(op.type, node.name);
   for (size_t index = 0; index < node.inputs.size(); ++index)
     sources.push_back({node.inputs[index] ? index : SIZE_MAX, {}});
-  record_ = &session_->node(node.name, op.type, node.outputs.at(0));
-  Plan plan = make_plan(op, node, options);
-  const std::string device = move_to_device(plan, op, node, options);
+  const Backend& backend = backend_of(options);
+  // Where onnxruntime copies an output to the host, it adds the provider's name to the output's.
+  const std::string& output = node.outputs.at(0);
+  record_ =
+      &session_->node(node.name, op.type, output.substr(0, output.find(concat('_', provider_name(backend)))));
+  Plan plan = backend.plan(op, node, options);
+  backend.prepare(plan, op, node, options);
   if (options.check && session_->is_first(plan.signature)) add_check(plan, op, node, options, record_->error);
   adapter_ = std::move(plan.adapter);
   record_->kernel = plan.kernel;
   record_->signature = plan.signature;
-  record_->reason.clear();
-  record_->isa = device.empty() ? options.isa : device;
-  record_->compute = adapter_->compute();
+  if (!options.is_left_over) record_->reason.clear();
+  record_->isa = plan.isa;
+  record_->compute = plan.compute ? plan.compute : adapter_->compute();
 }
 
 OrtStatus* NodeKernel::prepack(int index, bool* packed) noexcept {
@@ -129,7 +136,8 @@ void NodeKernel::check_output_types(const Call& call) const {
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
   return guard(api_, label_, [&] {
     Rehearsal rehearsal;
-    const OrtCall call(api_, context, sources, threads_, own_pool_, *record_, weighs_ ? &rehearsal : nullptr);
+    const OrtCall call(api_, context, sources, threads_, own_pool_, memory_, *record_,
+                       weighs_ ? &rehearsal : nullptr);
     if (!types_checked_) check_output_types(call);
     const auto start = std::chrono::steady_clock::now();
     adapter_->run(call);

@@ -34,10 +34,11 @@ class NodeKernel final : public OrtKernelImpl {
 
   const OrtApi& api_;
   const OpDef& op_;
-  const Node node_;  // its constants' data may be gone
+  const Node node_;  // for a shape rule; its constants' data may be gone
   mutable std::atomic<bool> types_checked_;
   const int threads_;
   const bool own_pool_;
+  const Memory& memory_;
   const bool keeps_rows_;
   const bool weighs_;
   const std::shared_ptr<SessionRecord> session_;

@@ -10,7 +10,7 @@
 #include <new>
 #include <string>
 
-#include "core/error.h"
+#include "backends/backend.h"
 
 #define CATLASS_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -18,6 +18,10 @@ namespace catlass::ep {
 
 constexpr uint32_t kApiVersion = 24;
 constexpr const char* kProviderName = "CatlassExecutionProvider";
+
+inline const char* provider_name(const Backend& backend) {
+  return backend.provider ? backend.provider->name : kProviderName;
+}
 
 // Throws a failed status as an exception.
 inline void check(const OrtApi& api, OrtStatus* status) {

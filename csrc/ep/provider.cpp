@@ -3,33 +3,43 @@
 #include <utility>
 
 #include "ep/claim.h"
+#include "ep/device_copy.h"
 #include "ep/fused_kernel.h"
 #include "ep/node_kernel.h"
 #include "ep/read.h"
-#include "registry/user_kernels.h"
 
 namespace catlass::ep {
 namespace {
 
-Options session_options_of(const OrtApi& api, const OrtSessionOptions* session_options) {
+Options session_options_of(const OrtApi& api, const OrtSessionOptions* session_options,
+                           const Backend& offered) {
   OrtKeyValuePairs* config = nullptr;
   check(api, api.GetSessionOptionsConfigEntries(session_options, &config));
   const Owned<OrtKeyValuePairs> owned(config, api.ReleaseKeyValuePairs);
-  return parse_options(read_options(api, config));
+  OptionMap given = read_options(api, config);
+  given.emplace("backend", offered.name);
+  const Options options = parse_options(given);
+  const Backend& asked = backend_of(options);
+  asked.open();
+  if (asked.provider != offered.provider)
+    fail("option backend is '", asked.name, "', which needs the device of ", provider_name(asked));
+  return options;
 }
 
 }  // namespace
 
-Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options)
+Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, const Backend& offered)
     : OrtEp{},
       api_(api),
       ep_api_(*api.GetEpApi()),
-      options_(session_options_of(api, session_options)),
+      options_(session_options_of(api, session_options, offered)),
+      backend_(backend_of(options_)),
       record_(SessionRecord::current()),
       registry_(nullptr, ep_api_.ReleaseKernelRegistry) {
-  if (options_.ascend) ascend_backend();
   ort_version_supported = kApiVersion;
-  GetName = [](const OrtEp*) noexcept { return kProviderName; };
+  GetName = [](const OrtEp* self) noexcept {
+    return provider_name(static_cast<const Provider*>(self)->backend_);
+  };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
     const Provider& provider = *static_cast<Provider*>(self);
     return guard(provider.api_, kProviderName,
@@ -58,21 +68,56 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options)
   OrtKernelRegistry* registry = nullptr;
   check(api, ep_api_.CreateKernelRegistry(&registry));
   registry_.reset(registry);
-  for (const OpDef& op : all_ops()) register_kernel(op);
+  for (const Offer& offer : backend_.offers) register_kernel(*offer.op, offer.host_inputs);
+  if (backend_.provider) serve_device();
 }
 
-void Provider::register_kernel(const OpDef& op) {
+Provider::~Provider() {
+  if (backend_.provider) backend_.provider->device().trim();
+}
+
+void Provider::serve_device() {
+  const OrtKernelCreateFunc create = [](void* state, const OrtKernelInfo*, OrtKernelImpl** kernel) {
+    const Provider& self = *static_cast<Provider*>(state);
+    const DeviceProvider& provider = *self.backend_.provider;
+    return guard(self.api_, provider.name, [&] { *kernel = new_copy_kernel(self.api_, provider); });
+  };
+  // onnxruntime's own kernels for these leave the tensor on the host.
+  OpDef copy = {"", "MemcpyFromHost", {}, {}, {}, nullptr, nullptr};
+  add_kernel(copy, std::array{size_t{0}}, false, create, this);
+  copy.type = "MemcpyToHost";
+  add_kernel(copy, {}, true, create, this);
+  OnRunStart = [](OrtEp* ep, const OrtRunOptions*) noexcept {
+    const Provider& self = *static_cast<Provider*>(ep);
+    return guard(self.api_, provider_name(self.backend_),
+                 [&] { self.backend_.provider->device().begin_run(); });
+  };
+  OnRunEnd = [](OrtEp* ep, const OrtRunOptions*, bool waits) noexcept {
+    const Provider& self = *static_cast<Provider*>(ep);
+    return guard(self.api_, provider_name(self.backend_),
+                 [&] { self.backend_.provider->device().flush(waits); });
+  };
+}
+
+void Provider::add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
+                          OrtKernelCreateFunc create, void* state) {
   OrtKernelDefBuilder* builder = nullptr;
   check(api_, ep_api_.CreateKernelDefBuilder(&builder));
   const Owned<OrtKernelDefBuilder> owned_builder(builder, ep_api_.ReleaseKernelDefBuilder);
   check(api_, ep_api_.KernelDefBuilder_SetDomain(builder, op.domain));
   check(api_, ep_api_.KernelDefBuilder_SetOperatorType(builder, op.type));
   check(api_, ep_api_.KernelDefBuilder_SetSinceVersion(builder, op.first_version, op.last_version));
-  check(api_, ep_api_.KernelDefBuilder_SetExecutionProvider(builder, kProviderName));
+  check(api_, ep_api_.KernelDefBuilder_SetExecutionProvider(builder, provider_name(backend_)));
+  for (const size_t index : host_inputs)
+    check(api_, ep_api_.KernelDefBuilder_SetInputMemType(builder, index, OrtMemTypeCPUInput));
+  if (host_output) check(api_, ep_api_.KernelDefBuilder_SetOutputMemType(builder, 0, OrtMemTypeCPUOutput));
   OrtKernelDef* def = nullptr;
   check(api_, ep_api_.KernelDefBuilder_Build(builder, &def));
   const Owned<OrtKernelDef> owned_def(def, ep_api_.ReleaseKernelDef);
+  check(api_, ep_api_.KernelRegistry_AddKernel(registry_.get(), def, create, state));
+}
 
+void Provider::register_kernel(const OpDef& op, std::span<const size_t> host_inputs) {
   const OrtKernelCreateFunc create = [](void* state, const OrtKernelInfo* info, OrtKernelImpl** kernel) {
     const Provider& provider = static_cast<Registration*>(state)->provider;
     const OpDef& op = static_cast<Registration*>(state)->op;
@@ -84,7 +129,7 @@ void Provider::register_kernel(const OpDef& op) {
     });
   };
   registrations_.push_back({*this, op});
-  check(api_, ep_api_.KernelRegistry_AddKernel(registry_.get(), def, create, &registrations_.back()));
+  add_kernel(op, host_inputs, false, create, &registrations_.back());
 }
 
 }  // namespace catlass::ep

@@ -11,7 +11,9 @@ namespace catlass::ep {
 
 class Provider final : public OrtEp {
  public:
-  Provider(const OrtApi& api, const OrtSessionOptions* session_options);
+  // `offered` is the back end of the factory that onnxruntime asked.
+  Provider(const OrtApi& api, const OrtSessionOptions* session_options, const Backend& offered);
+  ~Provider();
 
  private:
   struct Registration {
@@ -19,11 +21,15 @@ class Provider final : public OrtEp {
     const OpDef& op;
   };
 
-  void register_kernel(const OpDef& op);
+  void serve_device();
+  void register_kernel(const OpDef& op, std::span<const size_t> host_inputs);
+  void add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
+                  OrtKernelCreateFunc create, void* state);
 
   const OrtApi& api_;
   const OrtEpApi& ep_api_;
   const Options options_;
+  const Backend& backend_;
   const std::shared_ptr<SessionRecord> record_;
   std::deque<Registration> registrations_;
   Owned<OrtKernelRegistry> registry_;

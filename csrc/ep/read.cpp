@@ -3,7 +3,12 @@
 namespace catlass::ep {
 namespace {
 
-constexpr std::string_view kOptionPrefix = "ep.catlassexecutionprovider.";
+// onnxruntime turns a provider's options into config entries that start like this.
+std::string option_prefix(const Backend& backend) {
+  std::string prefix = concat("ep.", provider_name(backend), '.');
+  for (char& letter : prefix) letter = static_cast<char>(std::tolower(letter));
+  return prefix;
+}
 
 // For getters that take a buffer and its size, and report the size with its terminator.
 template <class Get>
@@ -101,10 +106,20 @@ OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
   size_t count = 0;
   api.GetKeyValuePairs(config, &keys, &values, &count);
   OptionMap options;
+  const std::string prefix = option_prefix(cpu_backend());
   for (size_t i = 0; i < count; ++i) {
     const std::string_view key = keys[i];
     if (key == kDequantizedLevel || key == kSavesContext) options.emplace(key, values[i]);
-    if (key.starts_with(kOptionPrefix)) options.emplace(key.substr(kOptionPrefix.size()), values[i]);
+    if (key.starts_with(prefix)) options.emplace(key.substr(prefix.size()), values[i]);
+  }
+  // The options of a device's provider beat those, and imply its back end.
+  for (const Backend* backend : all_backends()) {
+    const std::string own = option_prefix(*backend);
+    for (size_t i = 0; i < count && backend->provider; ++i) {
+      if (!std::string_view(keys[i]).starts_with(own)) continue;
+      options[keys[i] + own.size()] = values[i];
+      options.emplace("backend", backend->name);
+    }
   }
   return options;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ep/ort.h"
-#include "nodes/op_def.h"
 
 namespace catlass::ep {
 

@@ -2,7 +2,6 @@
 #include "nodes/library/library.h"
 #include "nodes/op_def.h"
 #include "nodes/stock/stock.h"
-#include "registry/user_kernels.h"
 
 namespace catlass {
 
@@ -53,20 +52,6 @@ const std::vector<OpDef>& all_ops() {
     return all;
   }();
   return ops;
-}
-
-Options parse_options(const OptionMap& given) {
-  KernelsByOp kernels;
-  for (const OpDef& op : all_ops()) {
-    // Attention exists in two domains, with the same kernels.
-    if (kernels.contains(op.type)) continue;
-    for (const KernelName& kernel : op.kernels()) kernels[op.type].emplace_back(kernel.name);
-  }
-  for (auto& [op_type, names] : kernels) {
-    for (const std::string& name : user_kernel_names(op_type)) names.push_back(name);
-    names.emplace_back(kCpuProvider);
-  }
-  return Options::parse(given, kernels);
 }
 
 const OpDef* find_op(std::string_view domain, std::string_view type) {

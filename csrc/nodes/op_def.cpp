@@ -77,16 +77,19 @@ bool OpDef::check_output_types(const Node& node) const {
   return !rules.empty();
 }
 
-std::string OpDef::to_json() const {
-  const auto kernel_json = [](const KernelName& kernel) {
+std::string kernels_json(const std::vector<KernelName>& kernels) {
+  return json::array(kernels, [](const KernelName& kernel) {
     return json::object({{"name", json::quote(kernel.name)}, {"summary", json::quote(kernel.summary)}});
-  };
+  });
+}
+
+std::string OpDef::to_json() const {
   return json::object({{"domain", json::quote(domain)},
                        {"type", json::quote(type)},
                        {"inputs", json::array(inputs, port_json)},
                        {"outputs", json::array(outputs, port_json)},
                        {"attributes", json::array(attributes, attribute_json)},
-                       {"kernels", json::array(kernels(), kernel_json)}});
+                       {"kernels", kernels_json(kernels())}});
 }
 
 void require_same_type(const Node& node, std::initializer_list<size_t> inputs) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "nodes/node.h"
+#include "registry/device.h"
 #include "registry/kernels.h"
 
 namespace catlass {
@@ -49,18 +50,20 @@ struct OutputRule {
 struct KernelChoice {
   std::string name;
   const Options& options;
-  bool asked = false;  // a rule or a tuning file names it
+  bool asked = false;              // a rule or a tuning file names it
+  const Device* device = nullptr;  // null for the CPU
 
   // Whether to take a node that we can run, but no faster than the CPU provider.
   bool wanted() const { return asked || options.strict; }
 
   template <class Family>
   std::unique_ptr<Family> create() const {
-    return create_kernel<Family>(name, options);
+    return device ? device->kernel<Family>(name) : create_kernel<Family>(name, options);
   }
   // For a lesser step of an op whose kernels are of another family.
   template <class Family>
   std::unique_ptr<Family> helper() const {
+    if (device) return device->kernel<Family>("");
     return create_kernel<Family>(name == "reference" ? name : kernel_names<Family>().front().name, options);
   }
 };
@@ -90,11 +93,10 @@ struct OpDef {
 };
 
 std::string value_json(const AttributeValue& value);
+std::string kernels_json(const std::vector<KernelName>& kernels);
 
 const std::vector<OpDef>& all_ops();
 const OpDef* find_op(std::string_view domain, std::string_view type);
-// Checks kernel rules against these ops.
-Options parse_options(const OptionMap& given);
 
 inline AttributeDef fixed(const char* name, AttributeValue value) {
   return {name, std::move(value), false, true};

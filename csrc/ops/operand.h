@@ -14,13 +14,8 @@ struct PackedOperand {
   int64_t bytes = 0;
 };
 
-// `lines` vectors of length k: the rows of A, or the columns of B. A line's elements are
-//   round((stored + offset) * factor) * fine scale * coarse scale, where each step is optional.
-struct Operand {
-  int64_t lines = 0;
-  int64_t k = 0;
-
-  // The stored matrix is [lines, k], or [k, lines] if `k_first`. Places count elements, even of 4 bits.
+struct StoredMatrix {
+  // It is [lines, k], or [k, lines] if `k_first`. Places count elements, even of 4 bits.
   const void* data = nullptr;
   DType type = DType::kNone;
   bool k_first = false;
@@ -31,6 +26,20 @@ struct Operand {
   int64_t run_stride = 0;
   int64_t first_row = 0;
   int64_t first_column = 0;
+
+  constexpr int64_t place(int64_t row, int64_t column) const {
+    row += first_row;
+    column += first_column;
+    return start + (row_starts ? row_starts[row] : row * row_stride) +
+           (run ? column / run * run_stride + column % run : column);
+  }
+};
+
+// `lines` vectors of length k: the rows of A, or the columns of B. A line's elements are
+//   round((stored + offset) * factor) * fine scale * coarse scale, where each step is optional.
+struct Operand : StoredMatrix {
+  int64_t lines = 0;
+  int64_t k = 0;
 
   const float* offsets = nullptr;  // one for each line, along with the factors
   const float* factors = nullptr;
@@ -46,13 +55,6 @@ struct Operand {
   std::shared_ptr<const PackedOperand> packed;  // if set, the pointers above may have lapsed
 
   bool is_integer() const { return (type == DType::kInt8 || type == DType::kInt4) && !factors; }
-
-  int64_t place(int64_t row, int64_t column) const {
-    row += first_row;
-    column += first_column;
-    return start + (row_starts ? row_starts[row] : row * row_stride) +
-           (run ? column / run * run_stride + column % run : column);
-  }
 
   uint8_t fine_scale(int64_t line, int64_t block) const {
     return fine_scales[line * fine_line_stride + block / 2 * fine_pair_stride + block % 2];

@@ -19,9 +19,9 @@ enum class Triangle { kNone, kUpToRow, kFromRow, kUpToColumn, kFromColumn };
 
 // Y = out_scale * act(alpha * Z + beta * C + bias + row_bias), where null terms are left out.
 //
-// For floats, Z is the sum of A * B over the terms. For integers, Z is the exact sum times b_scale and
-// a_scale, or with ProductArgs::scale_block the sum of such values over the blocks of K. An int32 Y is the
-// exact sum plus whole_bias.
+// Z is the sum of A * B over the terms, times b_scale and a_scale. For integers the sum is exact, and with
+// ProductArgs::scale_block, Z is the sum of such values over the blocks of K. An int32 Y is the exact sum
+// plus whole_bias.
 struct Product {
   Term term;
   Term second;  // optional, with the same sizes

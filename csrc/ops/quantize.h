@@ -23,6 +23,9 @@ struct QuantizeArgs {
   const float* smooth = nullptr;  // for kToken
   DType element = DType::kNone;
   float* coarse_scales = nullptr;
+  int64_t heads = 1;  // for kToken: the rows are [tokens, heads], and their scales [heads, tokens]
+
+  constexpr int64_t scale_place(int64_t row) const { return row % heads * (rows / heads) + row / heads; }
 };
 
 class QuantizeKernel {

@@ -1,7 +1,6 @@
 #include "ops/sequences.h"
 
 #include <array>
-#include <cstring>
 
 namespace catlass {
 namespace {
@@ -35,11 +34,11 @@ class Lowering {
     if (batch.selection) check_selection(*batch.selection);
   }
 
-  void run() {
+  void run(const Memory& memory) {
     const TokenStore& y = batch_.y;
     const bool padded = y.layout == TokenLayout::kBnsd &&
                         std::ranges::any_of(q_lens_, [&](int64_t n) { return n < y.tokens; });
-    if (padded) std::memset(y.view.data, 0, y.tensor.shape.count() * size_of(y.tensor.dtype));
+    if (padded) memory.zero(y.view.data, y.tensor.shape.count() * size_of(y.tensor.dtype));
     for (size_t index = 0, query_block = 0; index < q_lens_.size(); ++index) {
       const Range queries = {0, q_lens_[index]};
       const Sequence whole = all_keys(index);
@@ -220,8 +219,8 @@ void TokenStore::require_same_tokens(const TokenStore& other) const {
          ", but only their head sizes may differ");
 }
 
-void SequenceBatch::lower(const std::function<void(const AttentionArgs&)>& run) const {
-  Lowering(*this, run).run();
+void SequenceBatch::lower(const Memory& memory, const std::function<void(const AttentionArgs&)>& run) const {
+  Lowering(*this, run).run(memory);
 }
 
 }  // namespace catlass

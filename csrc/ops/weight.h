@@ -22,7 +22,7 @@ struct Table {
   Coding coding = Coding::kInteger;
 
   // An integer element, with signed ones moved up to start at 0.
-  int code(int64_t row, int64_t column) const {
+  constexpr int code(int64_t row, int64_t column) const {
     const int64_t bit = (row * row_stride + column * column_stride) * bits;
     const int stored = (static_cast<const uint8_t*>(data)[bit >> 3] >> (bit & 7)) & ((1 << bits) - 1);
     return is_signed ? stored ^ (1 << (bits - 1)) : stored;

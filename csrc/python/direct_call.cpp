@@ -1,7 +1,7 @@
 #include "python/direct_call.h"
 
+#include "backends/backend.h"
 #include "core/thread_pool.h"
-#include "nodes/plan.h"
 
 namespace catlass {
 namespace {
@@ -61,9 +61,10 @@ void run_directly(const CatlassOpCall& request, const Options& options) {
   const OpDef* op = find_op(kDomain, request.type);
   if (!op || op->attributes.size() != request.attribute_count || op->outputs.size() != request.output_count)
     fail("the library has no op with this name and schema");
-  if (options.ascend) fail("backend=ascend is for sessions, and a direct call runs on the CPU");
+  if (&backend_of(options) != &cpu_backend())
+    fail("backend=", options.backend, " is for sessions, and a direct call runs on the CPU");
   const Node node = node_of(*op, request);
-  const Plan plan = make_plan(*op, node, options);
+  const Plan plan = cpu_backend().plan(*op, node, options);
   check_output_types(*op, node);
   plan.adapter->run(DirectCall(request, node, options.threads));
 }

@@ -195,6 +195,9 @@ class Record {
 
 PYBIND11_MODULE(_native, module) {
   module.def("describe", [] { return ask(catlass_describe); });
+  module.def(
+      "describe_gpu", [] { return ask(catlass_describe_gpu); }, py::call_guard<py::gil_scoped_release>());
+  module.def("has_cuda_library", catlass_has_cuda_library);
   module.def("check_options", check_options);
   module.def("rule_for", rule_for);
   module.def("register_kernel", register_kernel);

@@ -3,11 +3,11 @@
 
 #include <cstring>
 
+#include "backends/backend.h"
 #include "core/json.h"
 #include "core/machine.h"
 #include "cpu/isa.h"
 #include "cpu/limits.h"
-#include "nodes/op_def.h"
 #include "python/direct_call.h"
 #include "registry/record.h"
 #include "registry/user_kernels.h"
@@ -96,10 +96,28 @@ int catlass_describe(CatlassReply reply) {
     return json::object({{"version", json::quote(CATLASS_VERSION)},
                          {"isas", json::array(cpu::available_isas(), json::quote)},
                          {"cpu", json::quote(cpu::cpu_name())},
-                         {"options", json::array(Options::help(), option_json)},
+                         {"options", json::array(options_help(), option_json)},
                          {"ops", json::array(all_ops(), [](const OpDef& op) { return op.to_json(); })}});
   });
 }
+
+int catlass_describe_gpu(CatlassReply reply) {
+  const auto op_json = [](const Offer& found) {
+    return json::object({{"type", json::quote(found.op->type)}, {"kernels", kernels_json(found.kernels)}});
+  };
+  return answer(reply, [&] {
+    const DeviceState state = cuda_backend().provider->device().state();
+    return json::object({{"name", json::quote(state.name)},
+                         {"free_bytes", concat(state.free_bytes)},
+                         {"held_bytes", concat(state.held_bytes)},
+                         {"launched_kernels", concat(state.launched_kernels)},
+                         {"replayed_kernels", concat(state.replayed_kernels)},
+                         {"replayed_graphs", concat(state.replayed_graphs)},
+                         {"ops", json::array(cuda_backend().offers, op_json)}});
+  });
+}
+
+bool catlass_has_cuda_library() { return cuda_backend().provider->is_built(); }
 
 int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
                           CatlassReply reply) {
@@ -126,7 +144,7 @@ int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKe
 int catlass_register_ascend(CatlassBackend backend, CatlassReply reply) {
   return answer(reply, [&] {
     const std::shared_ptr<void> state(backend.state, backend.release);
-    register_ascend_backend([=](const std::string& op, const UserCall& constants) {
+    register_ascend_builder([=](const std::string& op, const UserCall& constants) {
       CatlassDeviceKernel built = {};
       call_host(constants, [&](auto request, auto error) {
         return backend.build(state.get(), op.c_str(), request, &built, error);

@@ -80,6 +80,9 @@ struct CatlassOpCall {
 
 // JSON: the version, the instruction sets, the options, and each op's schema and kernels.
 CATLASS_API int catlass_describe(CatlassReply reply);
+// JSON: the GPU's name, memory and counts of work, and its ops' kernels. Loads the CUDA library.
+CATLASS_API int catlass_describe_gpu(CatlassReply reply);
+CATLASS_API bool catlass_has_cuda_library();
 CATLASS_API int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
                                       CatlassReply reply);
 // The kernel that the options' rules give a node, or nothing.

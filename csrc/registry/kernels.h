@@ -1,4 +1,4 @@
-// The kernels of each family, by name. A back end defines kernels<Family>(); the first is the default.
+// The CPU's kernels of each family, by name. The first of a family is its default.
 #pragma once
 
 #include <memory>

@@ -64,7 +64,7 @@ int default_threads() {
 
 std::vector<OptionHelp> Options::help() {
   return {
-      {"backend", "cpu, ascend", "where kernels run; ascend has never run on an NPU"},
+      {"backend", "", "where kernels run; ascend has never run on an NPU"},
       {"isa", concat("auto, ", join(cpu::available_isas())), "the instruction set; auto takes the last"},
       {"compute", "auto, fp32, int8", "how activations meet quantized weights; auto follows each node"},
       {kOpRule + "<OpType>", "a kernel, or cpu_ep", "the kernel for every node of that type"},
@@ -97,8 +97,7 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
   options.threads = default_threads();
   for (const auto& [key, value] : given) {
     if (key == "backend") {
-      check_choice(key, value, {"cpu", "ascend"});
-      options.ascend = value == "ascend";
+      options.backend = value;
     } else if (key == "isa") {
       options.isa = cpu::resolve_isa(value);
     } else if (key == "compute") {
@@ -123,7 +122,7 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
     } else if (key == kDequantizedLevel) {
       options.dequantized_int8 = value == "4";
     } else if (key == "tuning_file") {
-      continue;  // below, once the instruction set is known
+      continue;  // parse_options reads it, once the instruction set is known
     } else if (key.starts_with(kOpRule)) {
       check_op_rule(key, value, kernels);
       options.op_rules[key.substr(kOpRule.size())] = value;
@@ -134,9 +133,6 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       fail_unknown(key);
     }
   }
-  // The back end takes nodes as the model stores them.
-  options.fuses &= !options.ascend;
-  if (given.contains("tuning_file")) options.tuning = read_tuning(given.at("tuning_file"), options.isa);
   return options;
 }
 

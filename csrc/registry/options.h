@@ -29,7 +29,8 @@ struct OptionHelp {
 };
 
 struct Options {
-  bool ascend = false;
+  std::string backend = "cpu";
+  bool is_left_over = false;  // the node is one that a device has left to the CPU
   std::string isa;
   std::optional<Compute> compute;  // unset: what each node asks for
   int threads = 1;

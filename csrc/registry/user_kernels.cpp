@@ -9,7 +9,7 @@ namespace {
 std::mutex mutex;
 std::map<std::string, std::map<std::string, UserKernel>> by_op;
 // Never destroyed, since it holds an object of an interpreter that ends first.
-Backend& ascend = *new Backend;
+KernelBuilder& ascend = *new KernelBuilder;
 
 }  // namespace
 
@@ -30,13 +30,13 @@ std::vector<std::string> user_kernel_names(const std::string& op_type) {
   return names;
 }
 
-void register_ascend_backend(Backend backend) {
+void register_ascend_builder(KernelBuilder builder) {
   const std::lock_guard lock(mutex);
   // The former one goes with the argument, after the lock: releasing it waits for the interpreter.
-  ascend.swap(backend);
+  ascend.swap(builder);
 }
 
-Backend ascend_backend() {
+KernelBuilder ascend_builder() {
   const std::lock_guard lock(mutex);
   if (!ascend)
     fail("backend=ascend runs through torch_npu, so open the model with catlass_ep.create_session");

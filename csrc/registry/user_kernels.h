@@ -32,11 +32,11 @@ struct DeviceKernel {
 };
 
 // Builds a node's kernel from its op, with the domain, and a call in which only the constants have data.
-using Backend = std::function<DeviceKernel(const std::string& op, const UserCall& constants)>;
+using KernelBuilder = std::function<DeviceKernel(const std::string& op, const UserCall& constants)>;
 
 // torch_npu is Python, so the Python package brings this back end.
-void register_ascend_backend(Backend backend);
+void register_ascend_builder(KernelBuilder builder);
 // Fails if none is registered.
-Backend ascend_backend();
+KernelBuilder ascend_builder();
 
 }  // namespace catlass

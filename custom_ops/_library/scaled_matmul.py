@@ -29,7 +29,7 @@ from catlass_ep.custom_ops._library.pairing import (
 )
 from catlass_ep.custom_ops._weights import E8M0_VALUES
 
-_CODES = ("int8", "uint8")
+_CODES = ("int8", "uint8", "float8_e4m3fn")
 _MX_CODES = (*FP8, "uint8")
 _DOUBLE = ir.DataType.DOUBLE
 
@@ -44,7 +44,7 @@ def _emit_repeated(g: Builder, scales: ir.Value, axis: int, run: int, size: ir.V
 
 @Op
 def quant_matmul(
-    a: Annotated[Array, Port(_CODES, "[M, K]", "int8, or packed int4.")],
+    a: Annotated[Array, Port(_CODES, "[M, K]", "int8, packed int4, or fp8.")],
     b: Annotated[Array, Port(_CODES, "[K, N], or [G, K, N] if grouped on M", "Likewise.")],
     a_scale: Annotated[Array | None, Port(FLOATS, "as `a_mode` says", "1 if left out.")] = None,
     b_scale: Annotated[
@@ -75,12 +75,13 @@ def quant_matmul(
     out_dtype: Annotated[int, OUT_DTYPE_DOC.format("fp16") + " int32 takes no scale or bias."] = 0,
     variant: Variant = "auto",
 ) -> Annotated[Array, Port((*FLOATS, "int8", "int32"), "[M, N], or [G, M, N] on K", "The result.", "y")]:
-    """W8A8, W4A8 and W4A4: integers are summed exactly in int32, and then scaled.
+    """W8A8, W4A8, W4A4 and fp8: the codes' products are summed, and then scaled.
 
         y = (a @ b) * b_scale * a_scale + bias
 
-    With scales by block, each block of K has a sum of its own. There are no zero points. A sum wraps around
-    past int32, which takes a K of 131,072 or more.
+    With scales by block, each block of K has a sum of its own. There are no zero points. Integers are summed
+    exactly, and wrap around past int32, which takes a K of 131,072 or more. fp8 goes only with fp8, is summed
+    in fp32, and takes neither scales by block nor an int32 output.
     """
     attributes = locals()
     left, storage = Storage.of("a", attributes).read(a), Storage.of("b", attributes)

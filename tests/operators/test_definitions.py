@@ -40,8 +40,11 @@ def attention_over(case, caches):
         return case.reference()[0]
 
 
-def assert_matches(case, found, expected):
-    """Codes and exact sums are equal. Floats are within fp32 sums of a few hundred terms, or one rounding."""
+def assert_matches(case, found, expected, rounding=0):
+    """Codes and exact sums are equal. Floats are within fp32 sums of a few hundred terms, or one rounding.
+
+    `rounding` is what a kernel's narrower operands may cost the first output.
+    """
     if case.op.name == "AttentionPost":
         # A last-bit difference in the first stage may flip a code, so the second is judged on the same one.
         expected[0] = second_stage(case.arguments, found[1])
@@ -55,7 +58,7 @@ def assert_matches(case, found, expected):
             assert array.shape == wanted.shape and np.abs(array - wanted).max(initial=0) <= 1
             assert np.count_nonzero(array != wanted) <= 1 + array.size // 1000
         else:
-            assert_close(array, wanted, step_of(array.dtype))
+            assert_close(array, wanted, max(step_of(array.dtype), rounding * (array is found[0])))
 
 
 @pytest.mark.parametrize("large", [np.s_[0], np.s_[:, 0], np.s_[:0]], ids=["row", "column", "none"])

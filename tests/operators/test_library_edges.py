@@ -8,6 +8,7 @@ import pytest
 from cases import pick, seeds
 from hypothesis import given
 from library_cases import LIBRARY_CASES
+from ml_dtypes import float8_e4m3fn
 from nodes import OneNode, assert_close, kernels_of, normal, our_session, run_ours
 from numpy.testing import assert_array_equal
 
@@ -58,6 +59,7 @@ FLAT = {
 }
 SPARSE = {"a": ones(1, 8, dtype=np.int8), "values": ones(1, 4, dtype=np.int8), "index": np.uint8([[0]])}
 CODES = {"a": ones(2, 8, dtype=np.int8), "b": ones(8, 5, dtype=np.int8)}
+FP8 = {name: codes.astype(float8_e4m3fn) for name, codes in CODES.items()}
 
 
 @pytest.mark.parametrize(
@@ -149,6 +151,8 @@ CODES = {"a": ones(2, 8, dtype=np.int8), "b": ones(8, 5, dtype=np.int8)}
             "packed data must be uint8, with its type",
         ),
         (ops.quant_matmul, CODES, {"bias": ones(5), "out_dtype": 6}, "int32 output takes neither"),
+        (ops.quant_matmul, FP8, {"b": CODES["b"]}, "fp8 goes only with fp8"),
+        (ops.quant_matmul, FP8, {"out_dtype": 6}, "fp8 takes neither scales by block nor an int32"),
         (ops.swi_glu, {"x": ones(2, 4)}, {"x": ones(2, 5)}, "even last axis"),
     ],
 )

@@ -104,7 +104,7 @@ def test_rules_as_session_config_entries(rng):
             "GatherND .*asks for the kernel 'basic', but there is no kernel",
         ),
         ({"strict": "yes"}, "strict is 'yes'.*0, 1"),
-        ({"backend": "cuda"}, "backend is 'cuda'"),
+        ({"backend": "rocm"}, "backend is 'rocm'"),
     ],
 )
 def test_bad_rule(tiny_export, options, message):

@@ -14,7 +14,7 @@ from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import InputError, check_count, plain_ort_errors
 from catlass_ep._model.folder import ModelFolder
 from catlass_ep._provider.options import Options, checked_options
-from catlass_ep._provider.session import create_session, label_of, model_source, node_records
+from catlass_ep._provider.session import NodeRecord, create_session, label_of, model_source, node_records
 from catlass_ep._tools.compare import predictions, texts
 from catlass_ep._tools.compare.cases import Case, decoder_cases, further_cases
 from catlass_ep._tools.compare.comparison import Comparison
@@ -72,6 +72,13 @@ def _refuse_text_arguments(**arguments: Any) -> None:
             raise InputError(f"{name} needs a decoder's folder, and no other inputs")
 
 
+def _judged_records(session: ort.InferenceSession) -> list[NodeRecord]:
+    """A GPU takes these only behind another of its nodes, so they cannot be judged alone."""
+    return [
+        record for record in node_records(session) if record.op_type not in ("Slice", "Gather", "GatherND")
+    ]
+
+
 class _Job:
     def __init__(self, model: Any, options: dict[str, str], against: dict[str, str], scratch: Path) -> None:
         self._model, self._label, self._scratch = model_source(model), label_of(model), scratch
@@ -104,7 +111,7 @@ class _Job:
                 # A graph may call a size dynamic and yet need a certain one.
                 if self._other_runs(case):
                     raise
-        self._records = node_records(session)
+        self._records = _judged_records(session)
         del session
         return self._result(self._walk(cases, None), inputs)
 
@@ -153,7 +160,7 @@ class _Job:
         cases = decoder_cases(folder, plain, windows[worst])
         for case in cases:
             self._run_whole(ours, case, only=folder.logits_name)
-        self._records = node_records(ours)
+        self._records = _judged_records(ours)
         del sides, ours, plain
         walk = self._walk(cases, folder.logits_name)
         if max(error.kl for error in errors) >= UNBOUNDED:

@@ -198,10 +198,20 @@ void FloatBlocks::multiply_dots(const Step& step) const {
 
 void FloatBlocks::finish(int64_t block, const float* sums) const {
   const Block& own = list_[block];
+  const Product& product = products_[own.product];
   for (int64_t first = own.columns.begin; first < own.columns.end; first += kStrip) {
     for (int64_t row = own.rows.begin; row < own.rows.end; ++row) {
-      write_row(products_[own.product], row, own.columns.intersect({first, first + kStrip}),
-                sums + sums_offset(own, first, row));
+      const Range columns = own.columns.intersect({first, first + kStrip});
+      const float* z = sums + sums_offset(own, first, row);
+      float scaled[kStrip];
+      if (product.a_scale || product.b_scale) {
+        const float by_row = product.a_scale ? product.a_scale[row] : 1;
+        for (int64_t j = 0; j < kStrip; ++j)
+          scaled[j] =
+              j < columns.size() ? z[j] * (product.b_scale ? product.b_scale[first + j] : 1) * by_row : 0;
+        z = scaled;
+      }
+      write_row(product, row, columns, z);
     }
   }
 }

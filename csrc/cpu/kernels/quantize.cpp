@@ -30,7 +30,7 @@ class Quantize final : public QuantizeKernel {
       const void* x = advance(args.x, args.type, row * args.columns);
       if (args.mode == Mode::kMx) return mx_row(args, x, row);
       if (args.mode == Mode::kMatrix) return matrix(args, x, row);
-      static_cast<float*>(args.scales)[row] =
+      static_cast<float*>(args.scales)[args.scale_place(row)] =
           tiles_.quantize_row(x, args.type, args.smooth, args.columns, codes[lane]);
       std::copy_n(codes[lane], args.columns, static_cast<int8_t*>(args.codes) + row * args.columns);
     });

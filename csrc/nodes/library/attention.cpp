@@ -13,7 +13,7 @@ class SequenceAdapter : public Adapter {
         kernel_(choice.create<AttentionKernel>()) {}
 
   void attend(const Call& call, const SequenceBatch& batch) const {
-    batch.lower([&](const AttentionArgs& args) {
+    batch.lower(call.memory(), [&](const AttentionArgs& args) {
       kernel_->run(args, call);
       call.report(args.cost());
     });

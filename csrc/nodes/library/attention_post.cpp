@@ -1,4 +1,3 @@
-#include "core/buffer.h"
 #include "nodes/library/product_adapter.h"
 
 namespace catlass {
@@ -62,8 +61,9 @@ class AttentionPost final : public ProductAdapter {
     if (second.k != joined[2]) fail("w_o has ", second.k, " rows, but needs N * V = ", joined[2]);
     require_shape("w_uv_scale", call.input(kWUvScale), {{x.shape[2], 1, first.lines}});
     require_shape("w_o_scale", call.input(kWOScale), {{1, second.lines}});
-    const Buffer<char> unwanted(gives_heads_ ? 0 : checked_product(joined.count(), size_of(x.dtype)));
-    void* u = gives_heads_ ? call.output(1, joined) : unwanted.data();
+    const auto unwanted =
+        call.memory().scratch(gives_heads_ ? 0 : checked_product(joined.count(), size_of(x.dtype)));
+    void* u = gives_heads_ ? call.output(1, joined) : unwanted.get();
     const int64_t tokens = joined.rows();
     project(call, kProjections[0], *w_uv, {x.dtype, {tokens, x.shape[2], first.k}, x.data}, u);
     project(call, kProjections[1], *w_o, {x.dtype, {tokens, 1, second.k}, u},
@@ -79,21 +79,28 @@ class AttentionPost final : public ProductAdapter {
     require_shape(stage.smooth_name, smooth, {{1, k}});
     ProductArgs args;
     args.y_type = z.dtype;
-    const Buffer<int8_t> codes(quantized ? z.shape.count() : 0);
-    std::vector<float> by_token(quantized ? tokens * heads : 0), by_head(by_token.size());
+    const auto codes = call.memory().scratch(quantized ? z.shape.count() : 0);
+    const auto by_head =
+        call.memory().scratch(quantized ? checked_product(tokens * heads, sizeof(float)) : 0);
     if (quantized) {
-      quantizer_->run({QuantizeArgs::Mode::kToken, z.data, z.dtype, tokens * heads, k, codes.data(),
-                       by_token.data(), static_cast<const float*>(smooth.data)},
+      quantizer_->run({.mode = QuantizeArgs::Mode::kToken,
+                       .x = z.data,
+                       .type = z.dtype,
+                       .rows = tokens * heads,
+                       .columns = k,
+                       .codes = codes.get(),
+                       .scales = by_head.get(),
+                       .smooth = static_cast<const float*>(smooth.data),
+                       .heads = heads},
                       call);
-      for (int64_t i = 0; i < tokens * heads; ++i) by_head[i % heads * tokens + i / heads] = by_token[i];
-      z = {DType::kInt8, z.shape, codes.data()};
+      z = {DType::kInt8, z.shape, codes.get()};
     }
     const Operand all_heads = Stack("x", {z.dtype, {tokens, heads * k}, z.data}, {}).first;
     for (int64_t head = 0; head < heads; ++head) {
       Product product;
       product.term = {all_heads.only_depth({head * k, (head + 1) * k}), &w.matrices[head]};
       if (quantized) {
-        product.a_scale = by_head.data() + head * tokens;
+        product.a_scale = static_cast<const float*>(by_head.get()) + head * tokens;
         product.b_scale = static_cast<const float*>(call.input(stage.scale).data) + head * n;
       }
       product.y = advance(y, args.y_type, head * n);

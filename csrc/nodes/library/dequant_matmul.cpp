@@ -25,14 +25,15 @@ class DequantMatmul final : public ProductAdapter {
 
  private:
   RightOperands view(const Tensor& codes, const Tensor& scale, const Tensor& offset) const {
+    static constexpr float kZero = 0, kOne = 1;
     RightOperands b = {Stack("b", codes, form_.b)};
     b.stack.require_matrix();
     // Every fp8 value is exact in the wider types.
     if (codes.dtype != DType::kInt8 && !scale && !offset) return b;
     const int64_t n = b.stack.first.lines;
     const auto tables = std::make_shared<std::pair<FloatTable, FloatTable>>(
-        scale ? FloatTable::spread("scale", scale, n) : FloatTable(n, 1),
-        offset ? FloatTable::spread("offset", offset, n) : FloatTable(n, 0));
+        FloatTable::spread("scale", scale ? scale : Tensor{DType::kFloat32, {1}, &kOne}, n),
+        FloatTable::spread("offset", offset ? offset : Tensor{DType::kFloat32, {1}, &kZero}, n));
     b.stack.first.factors = tables->first.row();
     b.stack.first.offsets = tables->second.row();
     b.stack.first.rounding = rounding_;

@@ -1,7 +1,5 @@
 #include "nodes/library/library.h"
 
-#include "core/scalar.h"
-
 namespace catlass {
 
 DType read_out_type(const Node& node, DType fallback, const std::vector<DType>& allowed) {
@@ -33,32 +31,37 @@ void require_shape(const char* name, const Tensor& tensor, std::initializer_list
     fail(name, " has shape ", tensor.shape, ", but needs ", join(allowed, " or "));
 }
 
-FloatTable::FloatTable(const Tensor& tensor, int64_t copies) {
+FloatTable::FloatTable(const Tensor& tensor, const Memory& memory) {
   const int64_t count = tensor ? tensor.shape.count() : 0;
-  values_.resize(checked_product(count, copies));
-  for (int64_t i = 0; i < count; ++i) {
-    const float value =
-        tensor.dtype == DType::kUint64
-            ? std::bit_cast<float>(static_cast<uint32_t>(static_cast<const uint64_t*>(tensor.data)[i]) &
-                                   ~0x1fffu)
-            : read_float(tensor.data, tensor.dtype, i);
-    std::fill_n(values_.begin() + i * copies, copies, value);
+  *this = FloatTable({tensor.dtype, {count}, tensor.data}, 1, count, memory);
+}
+
+FloatTable::FloatTable(const Tensor& tensor, int64_t repeat, int64_t width, const Memory& memory) {
+  const int64_t count = tensor ? checked_product(tensor.shape.rows(), width) : 0;
+  if (count == 0) return;
+  if (tensor.dtype == DType::kFloat32 && repeat == 1) {
+    values_ = static_cast<const float*>(tensor.data);
+    return;
   }
+  owned_ = memory.scratch(checked_product(count, sizeof(float)));
+  values_ = static_cast<float*>(owned_.get());
+  memory.spread(static_cast<float*>(owned_.get()), tensor, repeat, width);
 }
 
 FloatTable FloatTable::spread(const char* name, const Tensor& tensor, int64_t count) {
   require_shape(name, tensor, {{1}, {count}});
-  return FloatTable(tensor, tensor.shape == Shape{1} ? count : 1);
+  return FloatTable(tensor, tensor.shape == Shape{1} ? count : 1, count, host_memory());
 }
 
-FloatTable FloatTable::by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count) {
+FloatTable FloatTable::by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count,
+                                const Memory& memory) {
   if (groups < 0) {
     require_shape(name, tensor, {{count}});
   } else {
     require_shape(name, tensor, {{count}, {groups, count}});
   }
-  FloatTable table(tensor);
-  table.group_stride_ = tensor.shape.rank() == 2 ? count : 0;
+  FloatTable table(tensor, memory);
+  table.group_stride = tensor.shape.rank() == 2 ? count : 0;
   return table;
 }
 

@@ -40,27 +40,29 @@ DType read_packed_type(const Node& node, const char* key, const std::vector<DTyp
 
 void require_shape(const char* name, const Tensor& tensor, std::initializer_list<Shape> allowed);
 
-// A small input as floats: a bias or scales. A uint64 holds a float's bits, of which the lowest 13 do not
-// count.
+// A small input as floats: a bias or scales.
 class FloatTable {
  public:
   FloatTable() = default;
-  // Each element is repeated `copies` times.
-  explicit FloatTable(const Tensor& tensor, int64_t copies = 1);
-  FloatTable(int64_t count, float value) : values_(count, value) {}
+  explicit FloatTable(const Tensor& tensor, const Memory& memory = host_memory());
+  // As Memory::spread makes it.
+  FloatTable(const Tensor& tensor, int64_t repeat, int64_t width, const Memory& memory);
   // From [1] or [count].
   static FloatTable spread(const char* name, const Tensor& tensor, int64_t count);
   // From [count], or from [groups, count] if `groups` is not negative.
-  static FloatTable by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count);
+  static FloatTable by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count,
+                             const Memory& memory = host_memory());
 
   // Null for an input that was left out.
   const float* row(int64_t group = 0, int64_t first = 0) const {
-    return values_.empty() ? nullptr : values_.data() + group * group_stride_ + first;
+    return values_ ? values_ + group * group_stride + first : nullptr;
   }
 
+  int64_t group_stride = 0;
+
  private:
-  std::vector<float> values_;
-  int64_t group_stride_ = 0;
+  std::shared_ptr<void> owned_;
+  const float* values_ = nullptr;
 };
 
 }  // namespace catlass

@@ -62,7 +62,8 @@ class PairedOperands {
   const Shape& y_shape() const { return pairing_.y_shape; }
 
   // Zeroes what no group covers. `complete` adds each product's epilogue. The result points into this object.
-  ProductArgs lower(void* y, DType y_type, const std::function<void(const Pair&, Product&)>& complete);
+  ProductArgs lower(void* y, DType y_type, const std::function<void(const Pair&, Product&)>& complete,
+                    const Memory& memory = host_memory());
 
  private:
   Stack a_;

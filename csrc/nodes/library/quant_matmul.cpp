@@ -20,7 +20,8 @@ class QuantMatmul final : public ProductAdapter {
         y_type_(read_out_type(node, DType::kFloat16, kOutputs)),
         a_mode_(static_cast<Mode>(node.choice("a_mode", std::array{"none", "tensor", "token", "group"}))),
         b_mode_(static_cast<Mode>(node.choice("b_mode", std::array{"none", "tensor", "channel", "block"}))),
-        block_(a_mode_ == Mode::kBlock ? node.integer("block") : 0) {
+        block_(a_mode_ == Mode::kBlock ? node.integer("block") : 0),
+        is_fp8_(node.input(kA).dtype == DType::kFloat8E4M3) {
     const bool sliced = form_.groups_along_k && node.input(kGroupList);
     if (a_mode_ == Mode::kNone && node.input(kAScale)) fail("there is an a_scale, but a_mode is none");
     if (b_mode_ == Mode::kNone && node.input(kBScale)) fail("there is a b_scale, but b_mode is none");
@@ -32,12 +33,16 @@ class QuantMatmul final : public ProductAdapter {
     if (y_type_ == DType::kInt32 && (node.input(kAScale) || node.input(kBScale) || node.input(kBias)))
       fail("an int32 output takes neither scales nor a bias");
     if (y_type_ == DType::kInt32) block_ = 0;
+    if (is_fp8_ != (node.input(kB).dtype == DType::kFloat8E4M3))
+      fail("a is ", node.input(kA).dtype, " and b ", node.input(kB).dtype, ", but fp8 goes only with fp8");
+    if (is_fp8_ && (block_ || y_type_ == DType::kInt32))
+      fail("fp8 takes neither scales by block nor an int32 output");
     add_right_input(
         node, {kB}, [this](std::span<const Tensor> b) { return RightOperands{Stack("b", b[0], form_.b)}; },
         !sliced);
   }
 
-  const char* compute() const override { return "int8"; }
+  const char* compute() const override { return is_fp8_ ? "fp8" : "int8"; }
 
   void run(const Call& call) const override {
     const Stack a("a", call.input(kA), form_.a);
@@ -46,61 +51,52 @@ class QuantMatmul final : public ProductAdapter {
     if (!call.input(kGroupList)) b->stack.require_matrix();
     PairedOperands operands(a, b, form_, call.input(kGroupList));
     const int64_t n = operands.n(), blocks = block_ ? ceil_div(operands.k(), block_) : 1;
-    const FloatTable a_scale = read_a_scale(call.input(kAScale), operands, blocks);
-    const FloatTable b_scale = block_ ? FloatTable() : read_b_scale(call.input(kBScale), operands);
-    const std::vector<float> by_block =
-        block_ ? read_blocks(call.input(kBScale), operands, blocks) : std::vector<float>();
-    const auto bias = FloatTable::by_group("bias", call.input(kBias), operands.groups(), n);
-    ProductArgs args =
-        operands.lower(call.output(0, operands.y_shape()), y_type_, [&](const Pair& pair, Product& product) {
-          product.a_scale = a_scale.row(pair.group, pair.rows.begin * blocks);
-          product.b_scale =
-              by_block.empty()
-                  ? b_scale.row(pair.group)
-                  : by_block.data() + (std::ssize(by_block) > blocks * n ? pair.group * blocks * n : 0);
-          product.bias = bias.row(pair.group);
-        });
+    const Memory& memory = call.memory();
+    const FloatTable a_scale = read_a_scale(call.input(kAScale), operands, blocks, memory);
+    const FloatTable b_scale = read_b_scale(call.input(kBScale), operands, blocks, memory);
+    const auto bias = FloatTable::by_group("bias", call.input(kBias), operands.groups(), n, memory);
+    const auto complete = [&](const Pair& pair, Product& product) {
+      product.a_scale = a_scale.row(pair.group, pair.rows.begin * blocks);
+      product.b_scale = b_scale.row(pair.group);
+      product.bias = bias.row(pair.group);
+    };
+    ProductArgs args = operands.lower(call.output(0, operands.y_shape()), y_type_, complete, memory);
     args.scale_block = block_;
     multiply(call, args);
   }
 
  private:
-  FloatTable read_a_scale(const Tensor& scale, const PairedOperands& operands, int64_t blocks) const {
+  FloatTable read_a_scale(const Tensor& scale, const PairedOperands& operands, int64_t blocks,
+                          const Memory& memory) const {
+    const int64_t m = operands.m();
     if (a_mode_ == Mode::kLine)
-      return FloatTable::by_group("a_scale", scale, operands.along_k() ? operands.groups() : -1,
-                                  operands.m());
-    require_shape("a_scale", scale, {a_mode_ == Mode::kBlock ? Shape{operands.m(), blocks} : Shape{1}});
-    return FloatTable(scale, a_mode_ == Mode::kBlock ? 1 : operands.m());
-  }
-
-  FloatTable read_b_scale(const Tensor& scale, const PairedOperands& operands) const {
-    if (b_mode_ == Mode::kLine)
-      return FloatTable::by_group("b_scale", scale, operands.groups(), operands.n());
-    require_shape("b_scale", scale, {{1}});
-    return FloatTable(scale, operands.n());
+      return FloatTable::by_group("a_scale", scale, operands.along_k() ? operands.groups() : -1, m, memory);
+    require_shape("a_scale", scale, {a_mode_ == Mode::kBlock ? Shape{m, blocks} : Shape{1}});
+    return a_mode_ == Mode::kBlock ? FloatTable(scale, memory) : FloatTable(scale, m, m, memory);
   }
 
   // [groups or 1, blocks of K, N].
-  std::vector<float> read_blocks(const Tensor& scale, const PairedOperands& operands, int64_t blocks) const {
-    const int64_t n = operands.n(), across = ceil_div(n, block_);
-    if (operands.groups() < 0 || scale.shape.rank() != 3) {
-      require_shape("b_scale", scale, {{blocks, across}});
-    } else {
-      require_shape("b_scale", scale, {{operands.groups(), blocks, across}});
+  FloatTable read_b_scale(const Tensor& scale, const PairedOperands& operands, int64_t blocks,
+                          const Memory& memory) const {
+    const int64_t n = operands.n(), groups = operands.groups();
+    if (b_mode_ == Mode::kLine) return FloatTable::by_group("b_scale", scale, groups, n, memory);
+    if (!block_) {
+      require_shape("b_scale", scale, {{1}});
+      return FloatTable(scale, n, n, memory);
     }
-    const FloatTable stored(scale);
-    std::vector<float> spread(scale ? scale.shape.rows() * n : 0);
-    for (int64_t i = 0; stored.row() && i < scale.shape.count(); ++i) {
-      const Range columns = piece(n, block_, i % across);
-      std::fill_n(spread.begin() + i / across * n + columns.begin, columns.size(), stored.row()[i]);
-    }
-    return spread;
+    const int64_t across = ceil_div(n, block_);
+    const bool by_group = groups >= 0 && scale.shape.rank() == 3;
+    require_shape("b_scale", scale, {by_group ? Shape{groups, blocks, across} : Shape{blocks, across}});
+    FloatTable table(scale, block_, n, memory);
+    table.group_stride = by_group ? blocks * n : 0;
+    return table;
   }
 
   ProductForm form_;
   DType y_type_;
   Mode a_mode_, b_mode_;
   int64_t block_;
+  bool is_fp8_;
 };
 
 std::vector<OutputRule> infer(const Node& node) {
@@ -111,7 +107,7 @@ std::vector<OutputRule> infer(const Node& node) {
 }  // namespace
 
 OpDef quant_matmul_op() {
-  const std::vector<DType> codes = {DType::kInt8, DType::kUint8};
+  const std::vector<DType> codes = {DType::kInt8, DType::kUint8, DType::kFloat8E4M3};
   return {.domain = kDomain,
           .type = "QuantMatmul",
           .inputs = {{"a", codes},

@@ -52,7 +52,7 @@ class CachedAttention final : public DecoderAttention {
       args.sequences.push_back(
           read_sequence(static_cast<const int64_t*>(mask.data) + row * slots, slots, args.queries, window_));
     }
-    rotation_.apply(call.input(kFrequencies), args);
+    rotation_.apply(call.input(kFrequencies), call.memory(), args);
 
     const Shape y_shape = qkv.shape.with(2, q_heads_ * size);
     const Shape present = past_key.shape.with(2, std::max(past_key.shape[2], slots));

@@ -4,7 +4,7 @@
 
 namespace catlass {
 
-void Rotation::apply(const Tensor& frequencies, AttentionArgs& args) const {
+void Rotation::apply(const Tensor& frequencies, const Memory& memory, AttentionArgs& args) const {
   if (!frequencies) return;
   const Shape& shape = frequencies.shape;
   const int64_t batch = std::ssize(args.sequences);
@@ -15,6 +15,12 @@ void Rotation::apply(const Tensor& frequencies, AttentionArgs& args) const {
   rotary.pairs = shape[-1];
   rotary.interleaved = interleaved_;
   args.check_heads();
+  if (!memory.is_host()) {
+    rotary.frequencies = static_cast<const float*>(frequencies.data);
+    rotary.frequency_stride = shape.rank() == 2 ? rotary.pairs : 0;
+    rotary.scale = scale_;
+    return;
+  }
   int64_t tokens = 0;
   for (const Sequence& sequence : args.sequences) {
     rotary.starts.push_back(tokens);

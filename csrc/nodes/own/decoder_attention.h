@@ -12,7 +12,7 @@ class Rotation {
       : scale_(node.real("rotary_scale")), interleaved_(node.flag("rotary_interleaved")) {}
 
   // Fills args.rotary from the sequences' positions. `frequencies` may be left out.
-  void apply(const Tensor& frequencies, AttentionArgs& args) const;
+  void apply(const Tensor& frequencies, const Memory& memory, AttentionArgs& args) const;
 
  private:
   float scale_;

@@ -1,6 +1,4 @@
 // The decoder ops that write to a pool of pages.
-#include <cstring>
-
 #include "nodes/own/decoder_attention.h"
 #include "ops/paged_batch.h"
 
@@ -10,8 +8,7 @@ namespace {
 // The pool as an output, with the past in it. Bound to its input, it is not copied.
 void* updated_pool(const Call& call, size_t output, const Tensor& past) {
   void* present = call.output(output, past.shape);
-  if (present != past.data && past.shape.count() > 0)
-    std::memcpy(present, past.data, past.shape.count() * size_of(past.dtype));
+  if (present != past.data) call.memory().copy(present, past.data, past.shape.count() * size_of(past.dtype));
   return present;
 }
 
@@ -41,7 +38,7 @@ class PagedAttention final : public DecoderAttention {
     PagedBatch batch(call.input(kTable), call.input(kQLens), call.input(kKvLens), qkv.shape[0], pool[0],
                      pool[2]);
     batch.describe(window_, args);
-    rotation_.apply(call.input(kFrequencies), args);
+    rotation_.apply(call.input(kFrequencies), call.memory(), args);
 
     const int64_t size = args.head_size;
     const auto from_head = [&](int64_t head) {
@@ -103,7 +100,7 @@ class LatentAppend final : public Adapter {
     args.head_size = rope;
     args.value_size = latent;
     batch.describe(0, args);
-    rotation_.apply(call.input(kFrequencies), args);
+    rotation_.apply(call.input(kFrequencies), call.memory(), args);
     args.k = {updated_pool(call, 3, ropes), type, 0, 0, rope};
     args.v = {updated_pool(call, 2, latents), type, 0, 0, latent};
     PagedBatch::append(part(kv, latent), part(kv, 0), args);

@@ -15,6 +15,8 @@ OpDef gather_block_quantized_op();
 std::vector<OpDef> float_matmul_ops();
 std::vector<OpDef> integer_matmul_ops();
 std::vector<OpDef> norm_ops();
+// Only a device runs these. All inputs but the first say which elements to take.
+const std::vector<OpDef>& take_ops();
 
 // MatMul whose constant B is a vector or a stack of matrices.
 std::unique_ptr<Adapter> make_stacked_matmul(const Node& node, const KernelChoice& choice);

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "nodes/plan.h"
+#include "backends/backend.h"
 
 namespace catlass {
 

@@ -1,9 +1,9 @@
-#include "nodes/check.h"
+#include "backends/check.h"
 
 #include <cmath>
 
+#include "backends/several.h"
 #include "core/buffer.h"
-#include "nodes/several.h"
 
 namespace catlass {
 namespace {

@@ -1,0 +1,100 @@
+#include "backends/backend.h"
+
+namespace catlass {
+namespace {
+
+// The op, the types of its inputs, the shapes of its constants, and the attributes that are not defaults.
+std::string signature_of(const OpDef& op, const Node& node) {
+  std::vector<std::string> words = {op.type};
+  for (const StaticInput& input : node.inputs) {
+    words.push_back(!input           ? "-"
+                    : input.constant ? concat(input.dtype, '[', join(input.shape, "x"), ']')
+                                     : concat(input.dtype));
+  }
+  while (words.back() == "-") words.pop_back();
+  for (const AttributeDef& def : op.attributes) {
+    const AttributeValue& value = node.attributes.at(def.name);
+    if (value != def.fallback) words.push_back(concat(def.name, '=', value_json(value)));
+  }
+  return join(words, " ");
+}
+
+// The CPU kernel that the node's attribute asks for, or the first.
+std::string variant_of(const OpDef& op, const Node& node) {
+  std::vector<const char*> names;
+  for (const KernelName& kernel : op.kernels()) names.push_back(kernel.name);
+  return names.empty() ? "" : names[node.attributes.contains("variant") ? node.choice("variant", names) : 0];
+}
+
+std::vector<std::string> backend_names() {
+  std::vector<std::string> names;
+  for (const Backend* backend : all_backends()) names.emplace_back(backend->name);
+  return names;
+}
+
+const Backend& backend_named(const std::string& name) {
+  for (const Backend* backend : all_backends()) {
+    if (name == backend->name) return *backend;
+  }
+  fail("option backend is '", name, "'; ", suggest(name, backend_names()));
+}
+
+}  // namespace
+
+std::span<const Backend* const> all_backends() {
+  static const Backend* const all[] = {&cpu_backend(), &cuda_backend(), &ascend_backend()};
+  return all;
+}
+
+const Backend& backend_of(const Options& options) { return backend_named(options.backend); }
+
+std::vector<std::string> Backend::kernel_names(const Offer& offer) const {
+  std::vector<std::string> names;
+  for (const KernelName& kernel : offer.kernels) names.emplace_back(kernel.name);
+  return names;
+}
+
+const Offer* Backend::find(std::string_view domain, std::string_view type) const {
+  for (const Offer& offer : offers) {
+    if (domain == offer.op->domain && type == offer.op->type) return &offer;
+  }
+  return nullptr;
+}
+
+Plan Backend::plan(const OpDef& op, const Node& node, const Options& options) const {
+  Plan plan = {options.rule_for(op.type, node.name), signature_of(op, node), nullptr, options.isa};
+  if (plan.kernel == kCpuProvider) {
+    if (op.is_ours())
+      fail("cpu_ep needs this node's function body inlined, which only catlass_ep.create_session does");
+    decline("a rule says cpu_ep");
+  }
+  op.check_inputs(node);
+  choose(plan, op, node, options, variant_of(op, node));
+  return plan;
+}
+
+Options parse_options(const OptionMap& given) {
+  const Backend& chosen = given.contains("backend") ? backend_named(given.at("backend")) : cpu_backend();
+  KernelsByOp kernels;
+  for (const Backend* backend : {&cpu_backend(), &chosen}) {
+    for (const Offer& offer : backend->offers) {
+      std::vector<std::string>& known = kernels[offer.op->type];
+      for (const std::string& name : backend->kernel_names(offer)) {
+        if (std::ranges::find(known, name) == known.end()) known.push_back(name);
+      }
+    }
+  }
+  for (auto& entry : kernels) entry.second.emplace_back(kCpuProvider);
+  Options options = Options::parse(given, kernels);
+  chosen.adjust(given, options);
+  if (given.contains("tuning_file")) options.tuning = read_tuning(given.at("tuning_file"), options.isa);
+  return options;
+}
+
+std::vector<OptionHelp> options_help() {
+  std::vector<OptionHelp> help = Options::help();
+  std::ranges::find(help, "backend", &OptionHelp::key)->values = join(backend_names());
+  return help;
+}
+
+}  // namespace catlass

@@ -1,0 +1,64 @@
+#include "backends/cpu.h"
+
+#include "backends/several.h"
+#include "backends/user_adapter.h"
+
+namespace catlass {
+namespace {
+
+// Runs the kernel that won at the row count nearest to this run's, by ratio.
+class Tuned final : public Several {
+ public:
+  void run(const Call& call) const override {
+    const double rows = static_cast<double>(call.input(0).shape.rows());
+    size_t index = 0;
+    while (index + 1 < timed_rows.size() && rows * rows > timed_rows[index] * timed_rows[index + 1]) ++index;
+    adapters[index]->run(call);
+  }
+
+  std::vector<double> timed_rows;
+};
+
+std::vector<Offer> every_op() {
+  std::vector<Offer> offers;
+  for (const OpDef& op : all_ops()) offers.push_back({&op, op.kernels()});
+  return offers;
+}
+
+}  // namespace
+
+CpuBackend::CpuBackend(const char* name) : Backend(name, every_op()) {}
+
+std::vector<std::string> CpuBackend::kernel_names(const Offer& offer) const {
+  std::vector<std::string> names = Backend::kernel_names(offer);
+  for (const std::string& name : user_kernel_names(offer.op->type)) names.push_back(name);
+  return names;
+}
+
+void CpuBackend::choose(Plan& plan, const OpDef& op, const Node& node, const Options& options,
+                        const std::string& variant) const {
+  if (UserKernel kernel = find_user_kernel(op.type, plan.kernel)) {
+    plan.adapter = std::make_unique<UserAdapter>(op, node, std::move(kernel));
+  } else if (plan.kernel.empty() && options.tuning.contains(plan.signature)) {
+    auto tuned = std::make_unique<Tuned>();
+    std::vector<std::string> names;
+    for (const auto& [rows, kernel] : options.tuning.at(plan.signature)) {
+      tuned->adapters.push_back(op.create(node, {kernel, options, true}));
+      tuned->timed_rows.push_back(static_cast<double>(rows));
+      names.push_back(concat(kernel, '@', rows));
+    }
+    plan.kernel = join(names, ",");
+    plan.adapter = std::move(tuned);
+  } else {
+    const bool asked = !plan.kernel.empty();
+    if (!asked) plan.kernel = variant;
+    plan.adapter = op.create(node, {plan.kernel, options, asked});
+  }
+}
+
+const Backend& cpu_backend() {
+  static const auto& backend = *new CpuBackend("cpu");
+  return backend;
+}
+
+}  // namespace catlass

@@ -1,0 +1,146 @@
+// Slice, Gather and GatherND, for a device. With them a decoder's hidden state never leaves it.
+#include "core/scalar.h"
+#include "nodes/stock/stock.h"
+
+namespace catlass {
+namespace {
+
+const std::vector<DType> kIndices = {DType::kInt64, DType::kInt32};
+
+int axis_of(int64_t axis, const Shape& shape) {
+  if (axis < -shape.rank() || axis >= shape.rank())
+    fail("the input has shape ", shape, ", which has no axis ", axis);
+  return static_cast<int>(axis < 0 ? axis + shape.rank() : axis);
+}
+
+// Counted from the start of an axis of `size`.
+int64_t checked_index(const Tensor& indices, int64_t position, int64_t size) {
+  const int64_t index = read_index(indices.data, indices.dtype, position);
+  if (index < -size || index >= size)
+    fail("index ", index, " at position ", position, " is outside an axis of ", size);
+  return index < 0 ? index + size : index;
+}
+
+// The indices, in the shape `arranged`, take the place of `axis`.
+void take(const Device& device, const Call& call, int axis, std::span<const int64_t> indices,
+          const Shape& arranged) {
+  const Tensor x = call.input(0);
+  Shape shape(std::span(x.shape.begin(), axis));
+  for (const int64_t size : arranged) shape.append(size);
+  for (int after = axis + 1; after < x.shape.rank(); ++after) shape.append(x.shape[after]);
+  device.take(call.output(0, shape), x.data, x.shape.count(0, axis), x.shape[axis],
+              x.shape.count(axis + 1, x.shape.rank()) * size_of(x.dtype), indices);
+}
+
+class Slice final : public Adapter {
+ public:
+  enum : size_t { kStarts = 1, kEnds, kAxes };
+
+  Slice(const Node& node, const KernelChoice& choice) : device_(*choice.device) {
+    if (node.input(kEnds).shape != Shape{1}) decline("it may cut more than one axis");
+  }
+
+  void run(const Call& call) const override {
+    const Shape shape = call.input(0).shape;
+    const int axis = axis_of(call.input(kAxes) ? number(call, kAxes, "axes") : 0, shape);
+    const auto place = [size = shape[axis]](int64_t given) {
+      return std::clamp<int64_t>(given < 0 ? given + size : given, 0, size);
+    };
+    std::vector<int64_t> indices;
+    for (int64_t i = place(number(call, kStarts, "starts")), end = place(number(call, kEnds, "ends"));
+         i < end; ++i)
+      indices.push_back(i);
+    take(device_, call, axis, indices, {std::ssize(indices)});
+  }
+
+ private:
+  static int64_t number(const Call& call, size_t index, const char* name) {
+    const Tensor given = call.input(index);
+    if (given.shape != Shape{1}) fail(name, " has shape ", given.shape, ", but needs [1]");
+    return read_index(given.data, given.dtype, 0);
+  }
+
+  const Device& device_;
+};
+
+class Gather final : public Adapter {
+ public:
+  Gather(const Node& node, const KernelChoice& choice)
+      : device_(*choice.device), axis_(node.integer("axis")) {}
+
+  void run(const Call& call) const override {
+    const Tensor x = call.input(0), given = call.input(1);
+    const int axis = axis_of(axis_, x.shape);
+    std::vector<int64_t> indices(given.shape.count());
+    for (int64_t i = 0; i < std::ssize(indices); ++i) indices[i] = checked_index(given, i, x.shape[axis]);
+    take(device_, call, axis, indices, given.shape);
+  }
+
+ private:
+  const Device& device_;
+  int64_t axis_;
+};
+
+class GatherNd final : public Adapter {
+ public:
+  GatherNd(const Node& node, const KernelChoice& choice)
+      : device_(*choice.device), batch_axes_(node.integer("batch_dims")) {}
+
+  void run(const Call& call) const override {
+    const Tensor x = call.input(0), given = call.input(1);
+    const int last = given.shape.rank() - 1;
+    if (batch_axes_ < 0 || batch_axes_ > last || given.shape[last] < 1 ||
+        batch_axes_ + given.shape[last] > x.shape.rank() ||
+        !std::equal(x.shape.begin(), x.shape.begin() + batch_axes_, given.shape.begin())) {
+      fail("indices of shape ", given.shape, " with batch_dims=", batch_axes_, " do not fit data of shape ",
+           x.shape);
+    }
+    const int first = static_cast<int>(batch_axes_), end = static_cast<int>(first + given.shape[last]);
+    // Each tuple becomes one index into the first axes, laid end to end.
+    std::vector<int64_t> indices(given.shape.rows());
+    for (int64_t i = 0, position = 0; i < std::ssize(indices); ++i) {
+      indices[i] = i / given.shape.count(first, last);
+      for (int axis = first; axis < end; ++axis)
+        indices[i] = indices[i] * x.shape[axis] + checked_index(given, position++, x.shape[axis]);
+    }
+    Shape shape(std::span(given.shape.begin(), last));
+    for (int axis = end; axis < x.shape.rank(); ++axis) shape.append(x.shape[axis]);
+    device_.take(call.output(0, shape), x.data, 1, x.shape.count(0, end),
+                 x.shape.count(end, x.shape.rank()) * size_of(x.dtype), indices);
+  }
+
+ private:
+  const Device& device_;
+  int64_t batch_axes_;
+};
+
+std::vector<KernelName> no_cpu_kernels() { return {}; }
+
+template <class Concrete>
+OpDef take_op(const char* type, std::vector<Port> inputs, std::vector<AttributeDef> attributes,
+              int first_version) {
+  inputs.insert(inputs.begin(), {"data", kFloats});
+  return {.domain = kOnnx,
+          .type = type,
+          .inputs = std::move(inputs),
+          .outputs = {{"output", kFloats}},
+          .attributes = std::move(attributes),
+          .kernels = no_cpu_kernels,
+          .create = make_adapter<Concrete>,
+          .first_version = first_version,
+          .last_version = 13};
+}
+
+}  // namespace
+
+const std::vector<OpDef>& take_ops() {
+  static const std::vector<OpDef> ops = {
+      take_op<Slice>(
+          "Slice", {{"starts", kIndices}, {"ends", kIndices}, {"axes", kIndices, true}, unsupported("steps")},
+          {}, 11),
+      take_op<Gather>("Gather", {{"indices", kIndices}}, {{"axis", int64_t{0}}}, 11),
+      take_op<GatherNd>("GatherND", {{"indices", kIndices}}, {{"batch_dims", int64_t{0}}}, 12)};
+  return ops;
+}
+
+}  // namespace catlass
