@@ -17,7 +17,7 @@ from catlass_ep.custom_ops._weight_inputs import (
     ZERO_POINTS,
     again,
     emit_rows,
-    has_integers,
+    format_at,
 )
 from catlass_ep.custom_ops._weights import ACTIVATION_GROUP, Weight, round_activations
 
@@ -71,7 +71,7 @@ def quant_linear(
         (weight_3, scales_3, zero_points_3),
     ]
     products = [
-        (rounded if part.is_integer else x) @ part.decode(k, block_size).T
+        (rounded if part.is_integer(block_size) else x) @ part.decode(k, block_size).T
         for part in (Weight(values, *tables) for values, *tables in parts if values is not None)
     ]
     z = np.concatenate(products, axis=-1) + (0 if bias is None else bias)
@@ -95,11 +95,14 @@ def _quant_linear_shapes(site: Site) -> list[Dims]:
 
 def _emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
     x, weight = site.inputs["x"], site.inputs[f"weight{suffix}"]
-    if not has_integers(site, suffix):
+    # Every supported onnxruntime has a MatMulNBits for these two.
+    if (own := format_at(site, suffix)) is None or own.name not in ("int4", "int8"):
         return g("MatMul", x, g("Transpose", emit_rows(g, site, suffix)))
-    rows, blocks, block_bytes = site.dims(f"weight{suffix}")
-    block_size = site.attributes["block_size"]
-    bits = 8 * block_bytes // block_size
+    (rows, blocks, _), block_size, bits = (
+        site.dims(f"weight{suffix}"),
+        site.attributes["block_size"],
+        own.bits,
+    )
     scales, zeros = g.cast(site.inputs[f"scales{suffix}"]), site.inputs.get(f"zero_points{suffix}")
     if site.dims(f"scales{suffix}")[1] != blocks:
         scales = g("Expand", scales, [rows, blocks])

@@ -2,23 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from catlass_ep.custom_ops._definition import Array
+from catlass_ep.custom_ops._formats.catalog import find_format
+from catlass_ep.custom_ops._formats.format import Format, pad_last, unpack
 
 ACTIVATION_GROUP = 32
 # The elements of a weight's row that share one scale, unless a checkpoint has chosen otherwise.
 BLOCK_SIZE = 32
-E2M1_VALUES = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
 E8M0_VALUES = np.append(np.exp2(np.arange(-127.0, 128)), np.nan)
-
-
-def holds_integers(values: Any, scales: Any) -> bool:
-    """Of NumPy types. Bytes with scales of bytes are pairs of e2m1."""
-    return bool(values == np.uint8 and scales != np.uint8)
 
 
 @dataclass(frozen=True)
@@ -29,9 +23,12 @@ class Weight:
     scales: Array | None = None
     zero_points: Array | None = None
 
-    @property
-    def is_integer(self) -> bool:
-        return self.scales is not None and holds_integers(self.values.dtype, self.scales.dtype)
+    def format(self, block_size: int) -> Format:
+        assert self.scales is not None
+        return find_format(self.values.dtype, self.values.shape[2], block_size, self.scales.dtype)
+
+    def is_integer(self, block_size: int) -> bool:
+        return self.scales is not None and self.format(block_size).is_integer
 
     def tables(self) -> list[Array]:
         return [table for table in (self.values, self.scales, self.zero_points) if table is not None]
@@ -51,41 +48,16 @@ class Weight:
     def decode(self, k: int, block_size: int, dtype: type = np.float64) -> Array:
         if self.scales is None:
             return self.values.astype(dtype)
-        rows, blocks, block_bytes = self.values.shape
-        decoded = self._levels(8 * block_bytes // block_size, dtype) * self.steps(dtype)[..., None]
-        return np.asarray(decoded.reshape(rows, blocks * block_size)[:, :k])
-
-    def _levels(self, bits: int, dtype: type) -> Array:
-        assert self.scales is not None
-        if not self.is_integer:
-            return (E2M1_VALUES[unpack(self.values, 4)] if bits == 4 else self.values).astype(dtype)
-        zero: Array = np.array(1 << (bits - 1), dtype)
-        if self.zero_points is not None and self.zero_points.dtype != np.uint8:
-            zero = self.zero_points[..., None].astype(dtype)
-        elif self.zero_points is not None:
-            zero = unpack(self.zero_points, bits)[:, : self.scales.shape[1], None].astype(dtype)
-        return np.asarray(unpack(self.values, bits) - zero)
-
-
-def pack(codes: Array, bits: int) -> Array:
-    """Packs unsigned codes along the last axis; an even index takes the low nibble."""
-    codes = codes.astype(np.uint8)
-    if bits == 8:
-        return codes
-    codes = pad_last(codes, 2)
-    return np.asarray(codes[..., 0::2] | (codes[..., 1::2] << 4))
-
-
-def unpack(packed: Array, bits: int) -> Array:
-    if bits == 8:
-        return packed
-    return np.stack([packed & 15, packed >> 4], axis=-1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])
-
-
-def pad_last(array: Array, unit: int) -> Array:
-    """Pads the last axis with zeros to a multiple of ``unit``."""
-    missing = -array.shape[-1] % unit
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing else array
+        own, (rows, blocks, _) = self.format(block_size), self.values.shape
+        levels = unpack(self.values, own.bits)
+        if not own.is_integer:
+            levels = own.levels().astype(dtype)[levels]
+        elif (zeros := self.zero_points) is None:
+            levels = levels - np.array(1 << own.bits - 1, dtype)
+        else:
+            zeros = unpack(zeros, own.bits)[:, : self.scales.shape[1]] if zeros.dtype == np.uint8 else zeros
+            levels = levels - zeros[..., None].astype(dtype)
+        return np.asarray((levels * self.steps(dtype)[..., None]).reshape(rows, blocks * block_size)[:, :k])
 
 
 def split_blocks(array: Array, size: int) -> Array:

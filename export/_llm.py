@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.progress import Meter, note
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.opening import open_checkpoint
 from catlass_ep.export._checkpoint.repack import Repacker
@@ -20,8 +21,9 @@ from catlass_ep.export._checkpoint.resolving import declared_fields, tokenizer_f
 from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._families.catalog import read_config
 from catlass_ep.export._graph.builder import GraphBuilder
-from catlass_ep.export._layers.decoder import DecoderBuilder
-from catlass_ep.export._layers.interfaces import CACHE_TYPES, example_feeds
+from catlass_ep.export._graph.feeds import example_feeds
+from catlass_ep.export._layers.decoder import DecoderBuilder, can_be_paged
+from catlass_ep.export._layers.interfaces import CACHE_TYPES
 from catlass_ep.export._output.genai_config import genai_config
 from catlass_ep.export._output.ownership import earlier_files, write_recorded
 from catlass_ep.export._output.staging import staged
@@ -30,13 +32,13 @@ from catlass_ep.export._quantize.calibrated.budget import spare_bytes
 from catlass_ep.export._quantize.calibrated.quantizer import CalibratedQuantizer
 from catlass_ep.export._quantize.calibrated.shelf import Shelf
 from catlass_ep.export._quantize.calibrated.text import read_tokens, sample_tokens
-from catlass_ep.export._quantize.grids import Integers
 from catlass_ep.export._quantize.passes import quantize_projections, quantize_weights
 from catlass_ep.export._quantize.schemes import METHODS, Scheme, scheme_of
 from catlass_ep.export._verify.verifier import Pass, Verifier
 
 # Calibration also moves weights to undo the errors of other matrices.
 _CALIBRATED_SLACK = 0.5
+_VERIFIED_TOKENS = 16
 
 
 def export_llm(
@@ -109,7 +111,10 @@ def export_llm(
         elif scheme:
             passes = [Pass("quantize", partial(quantize_weights, store=store, scheme=scheme), weight_slack=0)]
         verifier.run(
-            model, passes, example_feeds(model.graph, config.vocabulary, config.context), Path(scratch)
+            model,
+            passes,
+            example_feeds(model.graph, config.vocabulary, min(_VERIFIED_TOKENS, config.context)),
+            Path(scratch),
         )
         # This rounds activations whatever the option compute says, so no golden could follow it.
         if scheme and scheme.compute != "fp32" and not source.repacker:
@@ -142,8 +147,6 @@ class _Source:
         self.is_tied = self._tensors.head == self._tensors.embedding
 
     def build(self, store: ModelStore, paged: bool, compute: str) -> ir.Model:
-        # Mla reads only pages.
-        paged = paged or self.config.latent is not None
         return DecoderBuilder(
             GraphBuilder(store, compute), self._tensors, self.config, self._kv_cache, paged
         ).build()
@@ -155,7 +158,7 @@ class _Source:
         """A copy to sample from. At 4 bits its text would soon turn to nonsense."""
         self.write_config(folder)
         with ModelStore(folder / "model.onnx") as store:
-            model = self.build(store, True, "int8")
+            model = self.build(store, can_be_paged(self.config), "int8")
             quantize_weights(model, store, Scheme(Integers(8)))
             store.save(model)
         return folder

@@ -15,7 +15,7 @@ from catlass_ep._base.arrays import run_session
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import node_records
 from catlass_ep.custom_ops import attach_bodies, pack_4bit
-from catlass_ep.custom_ops._weights import pack
+from catlass_ep.custom_ops._formats.format import pack
 
 ORT_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
 

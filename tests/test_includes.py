@@ -17,6 +17,7 @@ LAYERS = [
         "cpu/tile",
         "cpu/epilogue",
         "ops",
+        "formats",
         "core",
     ),
 ]

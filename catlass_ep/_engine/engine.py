@@ -7,7 +7,7 @@ import numpy as np
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.answer import Answer
-from catlass_ep._engine.caches import new_cache
+from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
 from catlass_ep._engine.runners import CHUNK, PAGE_TOKENS, Runner, Span, pages_for
@@ -32,7 +32,7 @@ class Engine:
         self.folder, self.session, self.is_paged = runner.folder, runner.session, runner.is_paged
         self._runner, self._batch_size = runner, batch_size if runner.is_paged else 1
         memory = describe_gpu()["free_bytes"] if is_on_gpu(self.session) else memory_bytes()
-        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory) // runner.bytes_for_token, 1)
+        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory) // max(runner.bytes_for_token, 1), 1)
         most = self._batch_size * pages_for(self.folder.context)
         self._pool_pages = min(pages_for(pool_tokens or affordable), most)
 
@@ -64,7 +64,7 @@ class Engine:
         pages = self._pool_pages
         if isinstance(requests, Sequence):
             pages = min(pages, max(sum(pages_for(request.room) for request in requests), 1))
-        return Scheduler(self._runner, new_cache(self._runner, pages), self._batch_size).run(requests)
+        return Scheduler(self._runner, Cache(self._runner, pages), self._batch_size).run(requests)
 
     def complete(self, requests: Iterable[Request]) -> Iterator[Request]:
         """As ``run``, but yields each request only when it has ended."""
@@ -73,14 +73,12 @@ class Engine:
     def conversation(self) -> Scheduler:
         """For ``stream``. It keeps its cache, so a request computes only what the one before lacked."""
         return Scheduler(
-            self._runner, new_cache(self._runner, pages_for(self.folder.context)), 1, keeps_last=True
+            self._runner, Cache(self._runner, pages_for(self.folder.context)), 1, keeps_last=True
         )
 
     def stream(self, request: Request, conversation: Scheduler | None = None) -> Iterator[int]:
         """Runs one request, of any size that the context holds, and yields its tokens."""
-        scheduler = conversation or Scheduler(
-            self._runner, new_cache(self._runner, pages_for(request.room)), 1
-        )
+        scheduler = conversation or Scheduler(self._runner, Cache(self._runner, pages_for(request.room)), 1)
         yield from (event.token for event in scheduler.run([request]) if event.token is not None)
         if request.error:
             raise request.error
@@ -95,14 +93,14 @@ class Engine:
             raise InputError(
                 f"the logits of {len(tokens)} tokens take {size:.1f} GB; there is no room"
             ) from None
-        cache = new_cache(self._runner, pages_for(len(tokens)))
+        cache = Cache(self._runner, pages_for(len(tokens)))
         place = cache.allocate(len(tokens), len(tokens))
         assert place is not None
         chunk = CHUNK if self._runner.gives_every_position else 1
         for first in range(0, len(tokens), chunk):
             own = tokens[first : first + chunk]
             logits[first : first + chunk] = cache.run(
-                [Span(own, first + len(own), place.pages, len(own), len(tokens))]
+                {place: Span(own, first + len(own), place.pages, len(own), len(tokens))}
             )
         return logits
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime as ort
 
-from catlass_ep._base.arrays import Array
+from catlass_ep._base.arrays import Array, dtype_of
 from catlass_ep._base.errors import InputError
 from catlass_ep._model import graph_names as names
 from catlass_ep._model.folder import ModelFolder, is_our_export
+from catlass_ep._model.states import DeclaredState, declared_states
 from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import create_session, quiet_session_options
 
@@ -19,6 +20,7 @@ from catlass_ep._provider.session import create_session, quiet_session_options
 CHUNK = 512
 # A page holds as many tokens as the attention kernels take at a time, so each block is one stream of memory.
 PAGE_TOKENS = 128
+_MOST_STATE_ELEMENTS = 1 << 30
 _CACHE_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(int8)": np.int8}
 
 
@@ -45,8 +47,12 @@ class Runner(ABC):
         self._inputs = {value.name: value for value in session.get_inputs()}
         self._accepted = {*self._inputs, *(value.name for value in session.get_overridable_initializers())}
         outputs = {value.name: value for value in session.get_outputs()}
+        self.states = declared_states(folder, session)
+        self._slotted = [state.past for state in self.states if state.kind == names.PER_TOKEN]
         self._check_names(placement, set(outputs))
-        self.cache_type = np.dtype(_CACHE_TYPES[self._inputs[folder.cache_names[0][0]].type])
+        self.cache_type = np.dtype(
+            _CACHE_TYPES[self._inputs[self._slotted[0]].type] if self._slotted else np.float32
+        )
         gives_one = outputs[folder.logits_name].shape[1:2] == [1]
         self.gives_every_position = names.LOGITS_START in self._accepted or not gives_one
         self.bytes_for_token = sum(map(math.prod, self.cache_shapes(1, 1))) * self.cache_type.itemsize
@@ -54,11 +60,22 @@ class Runner(ABC):
 
     @abstractmethod
     def cache_shapes(self, pages: int, tokens: int) -> list[tuple[int, ...]]:
-        """The shape of each cache input. A contiguous cache counts as one page for each sequence."""
+        """The shape of each per-token state. A contiguous cache counts as one page for each sequence."""
 
     @abstractmethod
     def feeds(self, spans: Sequence[Span]) -> dict[str, Array]:
         """All inputs but the cache."""
+
+    def empty_state(self, state: DeclaredState, sequences: int) -> Array:
+        """Zeros for a state of fixed size."""
+        value = self._inputs[state.past]
+        shape = [sequences, *value.shape[1:]]
+        if not all(isinstance(size, int) for size in shape) or math.prod(shape) > _MOST_STATE_ELEMENTS:
+            raise InputError(
+                f"{self.folder.model}: '{value.name}' has shape {value.shape}, but needs a batch axis and "
+                f"then fixed sizes, of at most {_MOST_STATE_ELEMENTS:,} elements"
+            )
+        return np.zeros(shape, dtype_of(value.type))
 
     def is_long(self, length: int) -> bool:
         """When this changes, every position takes other rotary frequencies, so the cache is out of date."""
@@ -68,11 +85,11 @@ class Runner(ABC):
         return {name: array for name, array in feeds.items() if name in self._accepted}
 
     def _declared_shapes(self) -> list[list[int | str]]:
-        return [self._inputs[past].shape for past, _ in self.folder.cache_names]
+        return [self._inputs[past].shape for past in self._slotted]
 
     def _check_names(self, placement: Sequence[str], outputs: set[str]) -> None:
         folder = self.folder
-        past, present = zip(*folder.cache_names, strict=True)
+        past, present = ([state[side] for state in self.states] for side in (1, 2))
         needed = {folder.ids_name, *placement, *past}
         if missing := (needed - set(self._inputs)) | ({folder.logits_name, *present} - outputs):
             raise InputError(
@@ -82,7 +99,7 @@ class Runner(ABC):
             raise InputError(
                 f"{folder.model} needs an input '{min(extra)}', which genai_config.json does not name"
             )
-        for value in (self._inputs[name] for name in past):
+        for value in (self._inputs[name] for name in self._slotted):
             if value.type not in _CACHE_TYPES:
                 raise InputError(
                     f"{folder.model}: '{value.name}' is a {value.type}, but must be fp32, fp16 or int8"
@@ -103,10 +120,16 @@ class ContiguousRunner(Runner):
         super().__init__(folder, session, [folder.mask_name])
 
     def cache_shapes(self, pages: int, tokens: int) -> list[tuple[int, ...]]:
-        declared = self._declared_shapes()
         # A row of an int8 cache also holds its scales.
-        size = int(declared[0][-1]) if self.cache_type == np.int8 else self.folder.head_size
-        return [(pages, self.folder.kv_heads, tokens, size)] * len(declared)
+        return [
+            (
+                pages,
+                self.folder.kv_heads,
+                tokens,
+                int(shape[-1]) if self.cache_type == np.int8 else self.folder.head_size,
+            )
+            for shape in self._declared_shapes()
+        ]
 
     def feeds(self, spans: Sequence[Span]) -> dict[str, Array]:
         ((tokens, end, _, wanted, planned),) = spans

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from catlass_ep._engine.caches import Cache, Place
+from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.request import Request
 from catlass_ep._engine.runners import CHUNK, Runner, Span
 from catlass_ep._engine.sampling import Logits
+from catlass_ep._engine.states.kind import Place
 
 
 class Event(NamedTuple):
@@ -30,6 +31,11 @@ class _Sequence:
     def uncached(self) -> int:
         return len(self.tokens) - self.place.length
 
+    def cached_prefix(self, tokens: list[int], is_long: bool) -> int:
+        """How many of another's first tokens its cache holds. Not the last, whose logits are needed."""
+        most = min(self.place.length, len(tokens) - 1) if is_long == self.is_long else 0
+        return next((i for i in range(most) if self.tokens[i] != tokens[i]), most)
+
     def span(self, most: int) -> Span:
         """Its next tokens. Only a span that reaches the end gets logits, and checks the guesses."""
         start, length = self.place.length, len(self.tokens)
@@ -43,8 +49,10 @@ class Scheduler:
     """When the cache is full, the youngest sequence gives up its place and waits.
 
     It is computed again later, to the same bits. Each request must fit in the cache by itself, so the oldest
-    always moves on. With ``keeps_last``, a finished sequence stays, and the next request reuses their common
-    prefix; that suits one conversation, with a ``batch_size`` of 1.
+    always moves on. A newcomer shares what it can of a running sequence that starts with the same tokens.
+
+    With ``keeps_last``, a finished sequence stays, and the next request reuses their common prefix. That
+    suits one conversation, with a ``batch_size`` of 1.
     """
 
     def __init__(self, runner: Runner, cache: Cache, batch_size: int, keeps_last: bool = False) -> None:
@@ -81,10 +89,14 @@ class Scheduler:
 
     def _make_room(self) -> None:
         for sequence in list(self._running):
-            length, guesses = len(sequence.tokens), sequence.request.guesses()
+            length, is_long = len(sequence.tokens), self._runner.is_long(len(sequence.tokens))
+            if is_long != sequence.is_long:
+                self._cache.roll_back(sequence.place, 0)
+                sequence.is_long = is_long
+            # A sequence that has gone back to a snapshot catches up first, or it might never move on.
+            guesses = sequence.request.guesses() if sequence.uncached == 1 else []
             # Guesses must not change the rotary frequencies of the tokens before them.
-            is_safe = self._runner.is_long(length + len(guesses)) == self._runner.is_long(length)
-            sequence.guesses = guesses if is_safe else []
+            sequence.guesses = guesses if self._runner.is_long(length + len(guesses)) == is_long else []
             needed = length + len(sequence.guesses)
             while sequence in self._running and not self._cache.grow(sequence.place, needed):
                 self._waiting.appendleft(self._running[-1].request)
@@ -101,42 +113,50 @@ class Scheduler:
 
     def _start(self, request: Request) -> _Sequence | None:
         tokens = request.prompt + request.tokens
+        is_long = self._runner.is_long(len(tokens))
         if last := self._last:
-            # The prompt's last token is always computed, since its logits are needed.
-            common = min(last.place.length, len(tokens) - 1)
-            request.reused = next((i for i in range(common) if last.tokens[i] != tokens[i]), common)
-            last.place.length = request.reused
-            self._cache.grow(last.place, len(tokens))
-            return _Sequence(request, last.place, tokens, last.is_long)
-        room = self._runner.folder.context if self._keeps_last else request.room
-        place = self._cache.allocate(room, len(tokens))
-        return None if place is None else _Sequence(request, place, tokens, self._runner.is_long(len(tokens)))
+            place = last.place
+            self._cache.roll_back(place, last.cached_prefix(tokens, is_long))
+            self._cache.grow(place, len(tokens))
+        else:
+            room = self._runner.folder.context if self._keeps_last else request.room
+            if (allocated := self._cache.allocate(room, len(tokens))) is None:
+                return None
+            place = allocated
+            if prefixes := {other.place: other.cached_prefix(tokens, is_long) for other in self._running}:
+                source = max(prefixes, key=prefixes.__getitem__)
+                self._cache.share(source, place, prefixes[source])
+        request.reused = min(place.length, len(request.prompt))
+        return _Sequence(request, place, tokens, is_long)
 
     def _step(self) -> Iterator[Event]:
         """One run of the graph. Each sequence that decodes takes part; prompts share the rest of a chunk."""
         active = [sequence for sequence in self._running if not sequence.request.done]
-        for sequence in active:
-            if self._runner.is_long(len(sequence.tokens)) != sequence.is_long:
-                sequence.place.length, sequence.is_long = 0, not sequence.is_long
         room, spans = CHUNK, {}
         for sequence in sorted(active, key=lambda sequence: sequence.uncached > 1):
             if room > 0 or sequence.uncached == 1:
                 spans[sequence] = sequence.span(max(room, 1))
                 room -= len(spans[sequence].tokens)
+                # Guesses may be wrong, and the next prompt of a conversation may change the answer.
+                if sequence.guesses or (self._keeps_last and len(sequence.request.tokens) == 1):
+                    self._cache.snapshot(sequence.place)
         if not spans:
             return
-        logits = iter(self._cache.run(list(spans.values())))
+        logits = iter(self._cache.run({sequence.place: span for sequence, span in spans.items()}))
         for sequence, span in spans.items():
-            sequence.place.length = span.end - max(span.wanted - 1, 0)
             yield from self._accept(sequence, [next(logits) for _ in range(span.wanted)])
 
     def _accept(self, sequence: _Sequence, rows: list[Logits]) -> Iterator[Event]:
         """The logits after a guess count only if the guess is the token that was picked."""
-        for logits, guess in zip(rows, [*sequence.guesses, None], strict=False):
-            if (token := sequence.request.advance(logits)) is None:
-                return
-            sequence.tokens.append(token)
-            yield Event(sequence.request, token)
-            if token != guess or sequence.request.done:
-                return
-            sequence.place.length += 1
+        valid = sequence.place.length - max(len(rows) - 1, 0)
+        try:
+            for logits, guess in zip(rows, [*sequence.guesses, None], strict=False):
+                if (token := sequence.request.advance(logits)) is None:
+                    return
+                sequence.tokens.append(token)
+                yield Event(sequence.request, token)
+                if token != guess or sequence.request.done:
+                    return
+                valid += 1
+        finally:
+            self._cache.roll_back(sequence.place, valid)

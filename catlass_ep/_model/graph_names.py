@@ -8,3 +8,8 @@ LONG_AFTER = "catlass_ep.long_rotary_after"
 # The inputs of a paged graph, and the dynamic sizes of its pools.
 BLOCK_TABLE, Q_LENS, KV_LENS, LOGITS_ROWS = "block_table", "q_lens", "kv_lens", "logits_rows"
 PAGES, PAGE_SIZE = "pages", "page_size"
+
+# A metadata entry that lists the layers' states, and their kinds. The first kind has a slot for each token:
+# keys, values or a latent. The second has a fixed size.
+STATES = "catlass_ep.states"
+PER_TOKEN, RECURRENT = "per_token", "recurrent"

@@ -1,16 +1,18 @@
 """Renders a chat template, which is a stranger's code, in Jinja's sandbox and within limits."""
 
+import itertools
 import json
-import sys
 from datetime import datetime
-from types import FrameType
 from typing import Any, NoReturn
 
 import jinja2
+from jinja2 import nodes
 from jinja2.ext import Extension
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-_MOST_STEPS = 5_000_000
+_MOST_STEPS = 1_000_000
+# A name that no template can spell, for the counter and for the filter that raises it.
+_STEP = "one step"
 _MOST_ITEMS = 64 << 20
 _MOST_BITS = 1 << 16
 
@@ -54,25 +56,25 @@ def compile_template(source: str) -> jinja2.Template:
     environment.globals.update(
         raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
     )
-    return environment.from_string(source)
+    environment.filters[_STEP] = _count_step
+    # The sandbox has no limit on time, so all that can repeat counts its turns.
+    tree, step = environment.parse(source), nodes.Filter(nodes.Const(True), _STEP, [], [], None, None)
+    for node in list(tree.find_all((nodes.For, nodes.Macro, nodes.CallBlock, nodes.Block))):
+        node.body.insert(0, nodes.ExprStmt(step))  # type: ignore[attr-defined]
+        if isinstance(node, nodes.For) and node.test:
+            node.test = nodes.And(step, node.test)
+    return environment.from_string(tree.set_environment(environment).set_lineno(1))  # type: ignore[arg-type]
+
+
+@jinja2.pass_context
+def _count_step(context: Any, value: bool) -> bool:
+    if next(context[_STEP]) > _MOST_STEPS:
+        _refuse(f"it has not ended after {_MOST_STEPS:,} steps")
+    return value
 
 
 def render(template: jinja2.Template, **variables: Any) -> str:
-    """Counts the lines of the template's code as they run, since the sandbox has no limit of its own."""
-    steps = 0
-
-    def count(frame: FrameType, event: str, argument: Any) -> Any:
-        nonlocal steps
-        if (steps := steps + 1) > _MOST_STEPS:
-            _refuse(f"it has not ended after {_MOST_STEPS:,} steps")
-        return count
-
-    previous = sys.gettrace()
-    sys.settrace(lambda frame, *_: count if frame.f_code.co_filename == "<template>" else None)
-    try:
-        return template.render(**variables)
-    finally:
-        sys.settrace(previous)
+    return template.render(variables | {_STEP: itertools.count()})
 
 
 def _refuse(message: str) -> NoReturn:

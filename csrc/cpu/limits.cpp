@@ -53,7 +53,14 @@ Limits measure_limits(const Tiles& tiles, int threads) {
   }
   // On some CPUs the one-row tile, with its slower and steadier pace, reads faster than a bare loop.
   constexpr int kGroups = 64;
-  const PanelFormat format = {4, DType::kFloat16, false, 32, 32, 1, kGroups * 288};
+  const PanelFormat format = {.index = 0,
+                              .bits = 4,
+                              .header_type = DType::kFloat16,
+                              .shifted = false,
+                              .header_bytes = 32,
+                              .group = 32,
+                              .groups_in_block = 1,
+                              .panel_bytes = kGroups * 288};
   const std::vector<Int8Group> row(kGroups);
   const int panels = static_cast<int>(floats * 4 / format.panel_bytes);
   const double tile_rate = best_rate(threads, [&](int thread) {

@@ -4,6 +4,7 @@
 
 #include "core/narrow.h"
 #include "core/scalar.h"
+#include "formats/all.h"
 
 namespace catlass {
 namespace {
@@ -24,13 +25,25 @@ void check_count(const char* name, const Tensor& tensor, const BlockedLayout& la
 
 }  // namespace
 
+std::span<const WeightFormat> weight_formats() { return AllFormats::kFormats; }
+
+const WeightFormat& find_format(DType code_type, int64_t bits, DType scale_type) {
+  std::vector<std::string> known;
+  for (const WeightFormat& format : weight_formats()) {
+    if (format.code_type == code_type && format.bits == bits &&
+        format.has_e8m0_scales == (scale_type == DType::kUint8))
+      return format;
+    known.push_back(concat(format.name, " (", format.bits, " bits in ", format.code_type, ", scales of ",
+                           format.has_e8m0_scales ? "uint8" : "floats", ")"));
+  }
+  fail("no weight format has codes of ", bits, " bits in ", code_type, " and scales of ", scale_type,
+       "; the formats are ", join(known));
+}
+
 float Table::value(int64_t row, int64_t column) const {
   if (float_type != DType::kNone)
     return read_float(data, float_type, row * row_stride + column * column_stride);
-  const int stored = code(row, column);
-  if (coding == Coding::kInteger) return static_cast<float>(stored);
-  if (coding == Coding::kE8m0) return widen_e8m0(static_cast<uint8_t>(stored));
-  return widen_narrow(stored, coding == Coding::kE4m3 ? DType::kFloat8E4M3 : DType::kFloat4E2M1);
+  return static_cast<float>(code(row, column));
 }
 
 Table Table::from_row(int64_t row) const {
@@ -52,11 +65,17 @@ float WeightView::zero_point(int64_t row, int64_t block) const {
   return zero_points.data ? zero_points.value(row, block) : static_cast<float>(1 << (values.bits - 1));
 }
 
+float WeightView::scale(int64_t row, int64_t block) const {
+  return format->has_e8m0_scales ? widen_e8m0(static_cast<uint8_t>(scales.code(row, block)))
+                                 : scales.value(row, block);
+}
+
 double WeightView::at(int64_t row, int64_t column) const {
-  const double value = values.value(row, column);
-  if (!quantized()) return value;
+  if (!format) return values.value(row, column);
   const int64_t block = column / block_size;
-  return (value - zero_point(row, block)) * scales.value(row, block);
+  const double level =
+      integers() ? values.code(row, column) : static_cast<double>(format->level(values.code(row, column)));
+  return (level - zero_point(row, block)) * scale(row, block);
 }
 
 WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes, const Tensor& scales,
@@ -81,16 +100,8 @@ WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes,
   view.short_groups = layout.block_size == 16;
   view.values = {.data = codes.data, .bits = bits, .row_stride = stored_k};
   view.scales = table_of(scales, scales_in_row, 1);
-  if (scales.dtype == DType::kUint8) view.scales.coding = Coding::kE8m0;
-  if (codes.dtype == DType::kFloat8E4M3) {
-    if (bits != 8) fail("an fp8 weight has shape ", codes.shape, ", but needs blocks of ", layout.block_size);
-    view.values.coding = Coding::kE4m3;
-  } else if (scales.dtype == DType::kUint8) {
-    if (bits != 4)
-      fail("scales of uint8 go with fp8 or 4-bit codes, but the weight has ", bits, "-bit integers");
-    view.values.coding = Coding::kE2m1;
-  }
-  if (zero_points && !view.integers()) fail("a weight of fp8 or e2m1 takes no zero points");
+  view.format = &find_format(codes.dtype, bits, scales.dtype);
+  if (zero_points && !view.integers()) fail("a weight of ", view.format->name, " takes no zero points");
   if (is_float(zero_points.dtype)) {
     check_count("zero_points", zero_points, layout, scales_in_row, "blocks");
     view.zero_points = {
@@ -126,6 +137,7 @@ WeightView view_matrix(const Tensor& matrix, bool k_first) {
   check_sides(view.n, view.k);
   view.block_size = round_up(std::max<int64_t>(view.k, 1), 32);
   view.values = k_first ? table_of(matrix, 1, view.n) : table_of(matrix, view.k, 1);
+  if (!is_float(matrix.dtype)) view.format = &find_format(DType::kUint8, view.values.bits, DType::kFloat32);
   return view;
 }
 

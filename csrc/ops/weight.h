@@ -3,13 +3,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "core/tensor.h"
+#include "formats/format.h"
 
 namespace catlass {
-
-// What a code stands for.
-enum class Coding { kInteger, kE4m3, kE2m1, kE8m0 };
 
 // A 2-D table of floats or of codes. Codes narrower than a byte fill it from the low bits up.
 struct Table {
@@ -19,7 +18,6 @@ struct Table {
   bool is_signed = false;
   int64_t row_stride = 0;  // in elements; 0 repeats one row or column
   int64_t column_stride = 1;
-  Coding coding = Coding::kInteger;
 
   // An integer element, with signed ones moved up to start at 0.
   constexpr int code(int64_t row, int64_t column) const {
@@ -32,7 +30,7 @@ struct Table {
   Table from_row(int64_t row) const;
 };
 
-// W[n][k] = (values[n][k] - zero_points[n][k / block_size]) * scales[n][k / block_size], or just
+// W[n][k] = (level of values[n][k] - zero_points[n][k / block_size]) * scales[n][k / block_size], or just
 // values[n][k] when those are floats.
 struct WeightView {
   int64_t n = 0;
@@ -40,15 +38,16 @@ struct WeightView {
   int64_t block_size = 0;  // a multiple of 16
   // The stored blocks are of 16, even if one scale serves a whole row of them.
   bool short_groups = false;
+  const WeightFormat* format = nullptr;  // null for floats
   Table values;
   Table scales;
   Table zero_points;  // without data: the middle code
 
-  bool quantized() const { return values.float_type == DType::kNone; }
-  bool integers() const { return quantized() && values.coding == Coding::kInteger; }
+  bool integers() const { return format && format->is_integer(); }
   WeightView only_rows(Range rows) const;
   // How many activations share a scale under int8 compute.
   int activation_group() const { return short_groups || block_size % 32 != 0 ? 16 : 32; }
+  float scale(int64_t row, int64_t block) const;
   float zero_point(int64_t row, int64_t block) const;
   double at(int64_t row, int64_t column) const;
 };
@@ -56,9 +55,12 @@ struct WeightView {
 // Limits the size arithmetic of every kernel.
 constexpr int64_t kMaxMatrixSide = int64_t{1} << 30;
 
+std::span<const WeightFormat> weight_formats();
+// The one place that tells a format from a node's tensors. It fails if there is none.
+const WeightFormat& find_format(DType code_type, int64_t bits, DType scale_type);
+
 // Views the layout of MatMulNBits: for each row, whole blocks of codes. Scales and zero points come one
 // for each block or, with `per_channel`, one for each row. Checks every element count.
-// Codes are integers, unless their type is e4m3, or they have 4 bits and scales of uint8: then they are e2m1.
 struct BlockedLayout {
   int64_t n, k, bits, block_size;
   bool per_channel = false;

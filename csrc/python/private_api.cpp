@@ -92,8 +92,19 @@ int catlass_describe(CatlassReply reply) {
                          {"values", json::quote(option.values)},
                          {"summary", json::quote(option.summary)}});
   };
+  const auto format_json = [](const WeightFormat& format) {
+    std::vector<AttributeValue> levels;
+    for (int code = 0; format.level && code < 1 << format.bits; ++code)
+      levels.emplace_back(format.level(code));
+    return json::object({{"name", json::quote(format.name)},
+                         {"code_type", json::quote(concat(format.code_type))},
+                         {"bits", concat(format.bits)},
+                         {"has_e8m0_scales", json::boolean(format.has_e8m0_scales)},
+                         {"levels", json::array(levels, value_json)}});
+  };
   return answer(reply, [&] {
-    return json::object({{"version", json::quote(CATLASS_VERSION)},
+    return json::object({{"formats", json::array(weight_formats(), format_json)},
+                         {"version", json::quote(CATLASS_VERSION)},
                          {"isas", json::array(cpu::available_isas(), json::quote)},
                          {"cpu", json::quote(cpu::cpu_name())},
                          {"options", json::array(options_help(), option_json)},

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Site
-from catlass_ep.custom_ops._weights import pack, unpack
+from catlass_ep.custom_ops._formats.format import pack, unpack
 
 FLOATS = ("float32", "float16", "bfloat16")
 FP8 = ("float8_e4m3fn", "float8_e5m2")

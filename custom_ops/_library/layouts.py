@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops._builder import Builder, Operand
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, derive, runs_in
+from catlass_ep.custom_ops._formats.format import pack, unpack
 from catlass_ep.custom_ops._library.formats import FLOATS, FP8, emit_nibbles, emit_packed
-from catlass_ep.custom_ops._weights import pack, unpack
 
 _RUN = 16
 

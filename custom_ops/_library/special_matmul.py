@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
+from catlass_ep.custom_ops._formats.format import pack, unpack
 from catlass_ep.custom_ops._library.formats import FLOATS, emit_nibbles
 from catlass_ep.custom_ops._library.layouts import Tiling
 from catlass_ep.custom_ops._library.operands import Storage, TransA, TransB, Variant
-from catlass_ep.custom_ops._weights import pack, unpack
 
 _SPARSE_TYPES = ("int8", "float16")
 _INDEX_TILING = Tiling.nz(2, 8)

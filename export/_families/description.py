@@ -24,6 +24,8 @@ class Layer:
     window: int = 0
     scale: float = 0.0  # of the scores; 0 for the usual one
     has_experts: bool = False
+    mixer: str = "attention"  # a key of MIXERS in _layers/decoder.py
+    settings: Any = None  # whatever else that type of layer needs to know
 
 
 @dataclass(frozen=True)

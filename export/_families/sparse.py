@@ -69,7 +69,9 @@ def _deepseek(
     # The layers behind the last predict further tokens, and take no part in the logits.
     extra = range(count, count + min(fields.count_or_zero("num_nextn_predict_layers"), 64))
     names = Names(ignored="|".join([Names.ignored, *(rf"^model\.layers\.{index}\." for index in extra)]))
-    config = replace(with_layers(config, lambda _: {"scale": scale}), latent=latent, names=names)
+    config = replace(
+        with_layers(config, lambda _: {"scale": scale, "mixer": "latent"}), latent=latent, names=names
+    )
     return _mixed(
         config,
         replace(experts, shared_width=shared_width, has_choice_bias=has_choice_bias),

@@ -8,15 +8,23 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops import gated_activation, quant_linear
 from catlass_ep.custom_ops._definition import Array, Dims, Op
+from catlass_ep.custom_ops._formats.format import unpack
 from catlass_ep.custom_ops._linear import PART_SUFFIXES
-from catlass_ep.custom_ops._weights import unpack
 from catlass_ep.export._checkpoint.matrices import Matrix
 from catlass_ep.export._output.store import ModelStore, add_initializer
+
+# Marks, in its `meta`, a node that calibration must run in onnxruntime.
+NO_DERIVATIVE = "catlass_ep.no_derivative"
 
 
 def dims_of(value: ir.Value) -> list[Any]:
     assert value.shape is not None
     return list(value.shape)
+
+
+def plain_dims(value: ir.Value) -> list[Any]:
+    """Numbers, names, and None for a size that has neither."""
+    return [dim.value if isinstance(dim, ir.SymbolicDim) else dim for dim in dims_of(value)]
 
 
 class GraphBuilder:
@@ -98,7 +106,7 @@ class GraphBuilder:
         weight = matrix.load()
         tables = dict(zip(("weight", "scales", "zero_points"), weight.tables(), strict=False))
         if "zero_points" in tables:
-            bits = 8 * weight.values.shape[2] // matrix.layout.block_size
+            bits = weight.format(matrix.layout.block_size).bits
             if (unpack(tables["zero_points"], bits)[:, : tables["scales"].shape[1]] == 1 << (bits - 1)).all():
                 del tables["zero_points"]
         return {

@@ -8,14 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep._model import graph_names as names
+from catlass_ep._model.states import DeclaredState
 from catlass_ep.custom_ops import cached_attention, paged_attention
-from catlass_ep.custom_ops._definition import Array, Op
+from catlass_ep.custom_ops._definition import Op
 from catlass_ep.export._families.description import Rotary
-from catlass_ep.export._graph.builder import GraphBuilder, dims_of
+from catlass_ep.export._graph.builder import GraphBuilder, dims_of, plain_dims
 
 CACHE_TYPES = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16, "int8": ir.DataType.INT8}
 _INT64 = ir.DataType.INT64
-_EXAMPLE_TOKENS = 16
 
 
 class Interface(ABC):
@@ -28,6 +28,7 @@ class Interface(ABC):
         self._builder, self.cache_type = builder, cache_type
         self._frequencies: dict[Rotary, ir.Value] = {}
         self.optional_inputs: list[ir.Value] = []
+        self.states: list[DeclaredState] = []
 
     @abstractmethod
     def cache_dims(self, heads: int, size: int) -> list[int | str]: ...
@@ -46,13 +47,24 @@ class Interface(ABC):
         """``lengths``. The run may fail if a sequence turns long over a cache that it made while short."""
         return lengths
 
-    def past(self, layer: int, kind: str, dims: list[int | str]) -> ir.Value:
-        return self._builder.input(f"past_key_values.{layer}.{kind}", self.cache_type, *dims)
+    def past(self, layer: int, name: str, dims: list[int | str]) -> ir.Value:
+        """Declares a state with a slot for each token. ``present`` must then give its new value."""
+        return self._declare(names.PER_TOKEN, layer, name, self.cache_type, dims)
 
-    def present(self, layer: int, kind: str, value: ir.Value) -> None:
-        value.name = f"present.{layer}.{kind}"
+    def recurrent(self, layer: int, name: str, *sizes: int) -> ir.Value:
+        """Likewise for a state of fixed size: fp32 [batch_size, *sizes], which starts as zeros."""
+        return self._declare(names.RECURRENT, layer, name, ir.DataType.FLOAT, ["batch_size", *sizes])
+
+    def _declare(
+        self, kind: str, layer: int, name: str, dtype: ir.DataType, dims: list[int | str]
+    ) -> ir.Value:
+        self.states.append(DeclaredState(kind, f"past_key_values.{layer}.{name}", f"present.{layer}.{name}"))
+        return self._builder.input(self.states[-1].past, dtype, *dims)
+
+    def present(self, layer: int, name: str, value: ir.Value) -> None:
+        value.name = f"present.{layer}.{name}"
         value.shape = ir.Shape(
-            ["present_sequence_length" if dim is None else dim for dim in _plain(dims_of(value))]
+            ["present_sequence_length" if dim is None else dim for dim in plain_dims(value)]
         )
         self._builder.graph.outputs.append(value)
 
@@ -91,10 +103,6 @@ class Interface(ABC):
         return builder.stock(
             "Where", f"{name}.chosen", is_long, rotary.long_frequencies, short, dims=dims, dtype=short.dtype
         )
-
-
-def _plain(dims: list[Any]) -> list[Any]:
-    return [dim.value if isinstance(dim, ir.SymbolicDim) else dim for dim in dims]
 
 
 class Contiguous(Interface):
@@ -205,28 +213,3 @@ class Paged(Interface):
 
     def _lengths(self, name: str) -> ir.Value:
         return self.placement[names.KV_LENS]
-
-
-def example_feeds(graph: ir.Graph, vocabulary: int, context: int) -> dict[str, Array]:
-    """A few random tokens without a past, with logits for each."""
-    count = min(_EXAMPLE_TOKENS, context)
-    ids, inputs = (
-        np.random.default_rng(0).integers(vocabulary, size=count),
-        {str(v.name): v for v in graph.inputs},
-    )
-    is_paged = names.BLOCK_TABLE in inputs
-    known: dict[str, Array] = {
-        "input_ids": ids if is_paged else ids[None],
-        "attention_mask": np.ones((1, count), np.int64),
-        names.BLOCK_TABLE: np.zeros((1, 1), np.int32),
-        **dict.fromkeys([names.Q_LENS, names.KV_LENS], np.array([count])),
-        **dict.fromkeys([names.LOGITS_ROWS, "position_ids"], np.arange(count)),
-        **dict.fromkeys([names.LOGITS_START, names.PLANNED_LENGTHS], np.array([0])),
-    }
-    sizes = {"batch_size": 1, "past_sequence_length": 0, names.PAGES: 1, names.PAGE_SIZE: count}
-
-    def empty(cache: ir.Value) -> Array:
-        assert cache.dtype is not None
-        return np.zeros([sizes.get(dim, dim) for dim in _plain(dims_of(cache))], cache.dtype.numpy())
-
-    return {name: known[name] if name in known else empty(value) for name, value in inputs.items()}

@@ -5,10 +5,8 @@ import onnx_ir as ir
 from catlass_ep._model import graph_names as names
 from catlass_ep.custom_ops import attention_post, head_norm, latent_append, matmul, mla, rms_norm
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.export._checkpoint.tensors import Tensors
-from catlass_ep.export._families.description import DecoderConfig
-from catlass_ep.export._graph.builder import GraphBuilder, dims_of
-from catlass_ep.export._layers.interfaces import Interface
+from catlass_ep.export._graph.builder import dims_of
+from catlass_ep.export._layers.parts import Mixer, Parts
 
 # The two inner norms do not take the config's.
 _EPSILON = 1e-6
@@ -16,21 +14,23 @@ _EPSILON = 1e-6
 _VARIANT = "basic"
 
 
-class LatentAttention:
+class LatentAttention(Mixer):
     """From the append to the last projection, everything has the cache's type, as Mla needs."""
 
-    def __init__(
-        self, builder: GraphBuilder, tensors: Tensors, config: DecoderConfig, interface: Interface, name: str
-    ) -> None:
-        assert config.latent is not None
-        self._builder, self._tensors, self._config, self._interface = builder, tensors, config, interface
-        self._sizes, self._name, self._type = config.latent, name, interface.cache_type
-        rows = config.heads * (self._sizes.plain + self._sizes.value)
-        self._up_projection = tensors.matrix(f"{name}.kv_b_proj", rows, self._sizes.kv_rank)
+    # Mla reads only pages.
+    runs_contiguous, runs_paged, has_derivatives = False, True, True
 
-    def attend(self, index: int, x: ir.Value) -> ir.Value:
-        builder, interface, sizes, name = self._builder, self._interface, self._sizes, self._name
-        layer, heads = self._config.layers[index], self._config.heads
+    def __init__(self, parts: Parts, index: int) -> None:
+        super().__init__(parts, index)
+        self._builder, self._tensors, self._config = parts.builder, parts.tensors, parts.config
+        assert parts.config.latent is not None
+        self._sizes, self._type = parts.config.latent, parts.interface.cache_type
+        rows = parts.config.heads * (self._sizes.plain + self._sizes.value)
+        self._up_projection = parts.tensors.matrix(f"{self.name}.kv_b_proj", rows, self._sizes.kv_rank)
+
+    def mix(self, x: ir.Value) -> ir.Value:
+        builder, interface, sizes, name = self._builder, self.parts.interface, self._sizes, self.name
+        index, layer, heads = self.index, self.layer, self._config.heads
         pools = {
             port: interface.past(index, kind, [names.PAGES, names.PAGE_SIZE, 1, size])
             for port, kind, size in [("kv_cache", "key", sizes.kv_rank), ("rope_cache", "value", sizes.rope)]
@@ -64,8 +64,8 @@ class LatentAttention:
         operands = {"q": q, "q_rope": q_rope, "kv_cache": latents, "rope_cache": ropes, **interface.placement}
         return builder.ours(mla, name, scale=layer.scale, mask="causal_bottom_right", **operands)[0]
 
-    def project(self, attended: ir.Value) -> ir.Value:
-        builder, sizes, name, config = self._builder, self._sizes, self._name, self._config
+    def project(self, mixed: ir.Value, stream: ir.Value) -> ir.Value:
+        builder, sizes, name, config = self._builder, self._sizes, self.name, self._config
         output = self._tensors.matrix(f"{name}.o_proj", config.hidden, config.heads * sizes.value)
         w_uv = builder.lazy(
             f"{name}.w_uv",
@@ -74,7 +74,7 @@ class LatentAttention:
             lambda: self._by_head()[:, sizes.plain :].swapaxes(1, 2),
         )
         w_o = builder.lazy(f"{name}.w_o", self._type, (output.k, output.rows), lambda: output.floats().T)
-        x = builder.stock("Unsqueeze", f"{name}.batched", attended, [0], dims=[1, *dims_of(attended)])
+        x = builder.stock("Unsqueeze", f"{name}.batched", mixed, [0], dims=[1, *dims_of(mixed)])
         y = builder.ours(attention_post, f"{name}.o_proj", 1, x=x, w_uv=w_uv, w_o=w_o, variant=_VARIANT)[0]
         y = builder.stock("Squeeze", f"{name}.unbatched", y, [0], dims=dims_of(y)[1:])
         if self._type != ir.DataType.FLOAT:
@@ -85,18 +85,16 @@ class LatentAttention:
             y = builder.stock(
                 "Add", f"{name}.biased", y, self._tensors.floats(f"{name}.o_proj.bias", config.hidden)
             )
-        return y
+        return builder.stock("Add", f"{name}.added", stream, y)
 
     def _by_head(self) -> Array:
         return self._up_projection.floats().reshape(self._config.heads, -1, self._sizes.kv_rank)
 
     def _linear(self, module: str, x: ir.Value, rows: int, has_bias: bool) -> ir.Value:
-        name = f"{self._name}.{module}"
-        bias = self._tensors.floats(f"{name}.bias", rows) if has_bias else None
-        return self._builder.linear(name, x, [self._tensors.matrix(name, rows, dims_of(x)[-1])], bias)
+        return self.parts.linear(f"{self.name}.{module}", x, rows, has_bias)
 
     def _queries(self, x: ir.Value) -> ir.Value:
-        builder, sizes, name = self._builder, self._sizes, f"{self._name}.q_a_layernorm"
+        builder, sizes, name = self._builder, self._sizes, f"{self.name}.q_a_layernorm"
         width = self._config.heads * (sizes.plain + sizes.rope)
         if not sizes.q_rank:
             return self._linear("q_proj", x, width, False)
@@ -110,7 +108,7 @@ class LatentAttention:
         )
 
     def _keys(self, x: ir.Value) -> ir.Value:
-        builder, sizes, name = self._builder, self._sizes, f"{self._name}.kv_a_layernorm"
+        builder, sizes, name = self._builder, self._sizes, f"{self.name}.kv_a_layernorm"
         kv = self._linear("kv_a_proj_with_mqa", x, sizes.kv_rank + sizes.rope, self._config.qkv_bias)
         gains = builder.constant(
             f"{name}.weight", self._tensors.floats(f"{name}.weight", sizes.kv_rank)[None]

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import track
 from catlass_ep.custom_ops import DOMAIN, attention_post
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight
 from catlass_ep.export._graph.weights import (
     all_weights,
@@ -19,7 +20,6 @@ from catlass_ep.export._graph.weights import (
     is_tied,
 )
 from catlass_ep.export._output.store import ModelStore, add_initializer
-from catlass_ep.export._quantize.grids import Integers
 from catlass_ep.export._quantize.schemes import Scheme, round_to_nearest
 
 # Below this, fp16 has fewer than four bits.
@@ -47,7 +47,7 @@ def quantize_weights(
 
 def _check_scales(old: ir.Value, new: Weight) -> None:
     """A whole matrix whose scales lie at the lower end of fp16 would be rounded to noise, or to zeros."""
-    is_tiny = new.values.dtype == np.uint8 and np.abs(new.steps(np.float32)).max(initial=0) < _SMALLEST_SCALE
+    is_tiny = new.values.dtype.kind in "iu" and np.abs(new.steps(np.float32)).max(initial=0) < _SMALLEST_SCALE
     if is_tiny and (largest := np.abs(floats_of(old)).max(initial=0)):
         raise InputError(
             f"weight '{old.name}' reaches only {largest:.1e}, which is too small for fp16 scales; "
@@ -84,7 +84,7 @@ def adopt_rounded_weights(floats: ir.Graph, quantized: ir.Graph, slack: float) -
             weight.steps(np.float32),
         )
         one_step = np.linalg.norm(steps) * np.sqrt(matrix.size / max(steps.size, 1))
-        if weight.values.dtype != np.uint8:
+        if weight.values.dtype.kind not in "iu":
             # The steps of e4m3 grow with the element.
             one_step += np.linalg.norm(matrix) / 8
         moved, allowed = np.linalg.norm(decode() - matrix), one_step + slack * np.linalg.norm(matrix)

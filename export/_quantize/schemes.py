@@ -6,8 +6,10 @@ import numpy as np
 
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep.custom_ops._definition import Array
+from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
+from catlass_ep.custom_ops._formats.format import Format
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight, split_blocks
-from catlass_ep.export._quantize.grids import Grid, Integers, NarrowFloats
 
 METHODS = ("gptq", "rtn")
 
@@ -17,7 +19,7 @@ _EIGHT_BITS = Integers(8)
 
 @dataclass(frozen=True)
 class Scheme:
-    grid: Grid
+    grid: Format
     compute: str = "int8"
     # A tied embedding and output layer. An output layer loses the most at 4 bits.
     table: Integers = _EIGHT_BITS
@@ -34,9 +36,9 @@ _SCHEMES = {
     "w8a8-token": Scheme(Integers(8, per_channel=True), "int8_token"),
     "w4a16": Scheme(Integers(4), "fp32"),
     "w8a16": Scheme(Integers(8), "fp32"),
-    "fp8": Scheme(NarrowFloats(8, per_channel=True), "fp32"),
-    "mxfp8": Scheme(NarrowFloats(8), "fp32"),
-    "mxfp4": Scheme(NarrowFloats(4), "fp32"),
+    "fp8": Scheme(Fp8(), "fp32"),
+    "mxfp8": Scheme(Mxfp8(), "fp32"),
+    "mxfp4": Scheme(Mxfp4(), "fp32"),
     "none": None,
 }
 
@@ -49,12 +51,12 @@ def scheme_of(quant: str, table: str = "blocks") -> Scheme | None:
     return scheme and replace(scheme, table=Integers(8, by_rows))
 
 
-def round_to_nearest(name: str, matrix: Array, grid: Grid) -> Weight:
+def round_to_nearest(name: str, matrix: Array, grid: Format) -> Weight:
     step, parts = max(1, _ELEMENTS_AT_ONCE // max(1, matrix.shape[1])), []
     for first in range(0, max(len(matrix), 1), step):
         chunk = split_blocks(matrix[first : first + step].astype(np.float32), BLOCK_SIZE)
         runs = chunk.reshape(len(chunk), 1, chunk.shape[1] * BLOCK_SIZE) if grid.per_channel else chunk
         scales = grid.scale(name, np.take_along_axis(runs, np.abs(runs).argmax(axis=-1)[..., None], axis=-1))
         chunk /= np.where(scales == 0, np.inf, scales)
-        parts.append(grid.weight(grid.snap(chunk), scales[..., 0]))
+        parts.append(Weight(*grid.store(grid.snap(chunk), scales[..., 0])))
     return Weight.stacked(parts)

@@ -32,13 +32,16 @@ class PassVerificationError(Exception):
         self.pass_name = pass_name
 
 
-@dataclass(frozen=True)
-class Pass:
+@dataclass
+class Pass(ir.passes.InPlacePass):
     name: str
-    run: Callable[[ir.Model], object]
-    # Set for a pass that rounds weights: how far it may move a matrix beyond one step, as a share of its
-    # norm.
+    change: Callable[[ir.Model], object]
+    # For a pass that rounds weights: how far it may move a matrix beyond one step, as a share of its norm.
     weight_slack: float | None = None
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        self.change(model)
+        return ir.passes.PassResult(model, modified=True)
 
 
 # Changes nothing, but the graph is then run by this provider's kernels.
@@ -90,7 +93,7 @@ class Verifier:
         """Without goldens, the graph is held to ``source_outputs``, or else to its own first results."""
         if not self.enabled:
             for step in passes:
-                step.run(model)
+                step(model)
             return
         self._feeds, self._scratch = feeds, scratch
         # Given values are of the outputs' own types, so results are rounded to those before they are
@@ -102,7 +105,7 @@ class Verifier:
         unchecked: list[str] = []
         for step in [*passes, _CHOOSE_KERNELS]:
             before = None if step.weight_slack is None else model.clone()
-            step.run(model)
+            step(model)
             if before and step.weight_slack is not None and selected:
                 # From here on, the truth is the float graph with the rounded weights.
                 problem = adopt_rounded_weights(before.graph, model.graph, step.weight_slack)

@@ -10,7 +10,7 @@ from models import mean_kl, tiny_llama, torch_logits
 
 import catlass_ep
 from catlass_ep import LLM, InputError
-from catlass_ep._engine.caches import new_cache
+from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.runners import Span, open_runner, pages_for
 from catlass_ep._model.folder import open_folder
 from catlass_ep._provider.gpu import empty_on_gpu
@@ -48,12 +48,12 @@ def test_compare_passes_against_the_cpu_provider(llama):
 
 def test_decode_steps_replay_as_graphs(llama):
     expected = LLM(llama, {"compute": "fp32"}).logits(TOKENS)
-    cache = new_cache(open_runner(open_folder(llama), CUDA), pages_for(len(TOKENS)))
+    cache = Cache(open_runner(open_folder(llama), CUDA), pages_for(len(TOKENS)))
     place = cache.allocate(len(TOKENS), len(TOKENS))
 
     def last_logits(tokens):
-        place.length += len(tokens)
-        return cache.run([Span(tokens, place.length, place.pages, 1, place.length)])[0]
+        end = place.length + len(tokens)
+        return cache.run({place: Span(tokens, end, place.pages, 1, end)})[0]
 
     def decode(tokens):
         return [last_logits([token]) for token in tokens]

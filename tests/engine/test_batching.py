@@ -5,7 +5,7 @@ import pytest
 from families import tiny_model
 
 from catlass_ep import LLM, InputError
-from catlass_ep._engine.caches import PagedCache
+from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import PAGE_TOKENS
@@ -18,13 +18,13 @@ PROMPTS = [np.random.default_rng(length).integers(256, size=length).tolist() for
 @pytest.fixture
 def steps(monkeypatch):
     """The spans of each run of a pool."""
-    seen, run = [], PagedCache.run
+    seen, run = [], Cache.run
 
     def recorded(pool, spans):
-        seen.append([span._replace(pages=list(span.pages)) for span in spans])
+        seen.append([span._replace(pages=list(span.pages)) for span in spans.values()])
         return run(pool, spans)
 
-    monkeypatch.setattr(PagedCache, "run", recorded)
+    monkeypatch.setattr(Cache, "run", recorded)
     return seen
 
 
@@ -129,3 +129,15 @@ def test_limits_are_named(paged_export, tiny_export):
         LLM(tiny_export, pool_tokens=100)
     with pytest.raises(InputError, match="batch_size is 0"):
         LLM(paged_export, batch_size=0)
+
+
+def test_a_newcomer_shares_the_full_pages_of_a_running_sequence(paged_export):
+    llm, start = LLM(paged_export, batch_size=2), PROMPTS[-2]
+    prompts, counts = [[*start, 1], [2], [*start, 3], [*start[:200], 4]], [40, 2, 5, 60]
+    requests = [
+        llm._engine.request(ids, SamplingParams(n, True)) for ids, n in zip(prompts, counts, strict=True)
+    ]
+    list(llm._engine.complete(requests))
+    assert [request.reused for request in requests] == [0, 0, 2 * PAGE_TOKENS, PAGE_TOKENS]
+    # The last one outlives the sequence whose page it took.
+    assert [r.tokens for r in requests] == [list(llm.stream(r.prompt, r.limit, True)) for r in requests]

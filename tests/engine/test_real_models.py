@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import catlass_ep
 from catlass_ep._provider.session import node_records
-from catlass_ep.export._quantize.grids import Integers
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.export._quantize.schemes import round_to_nearest
 
 GRANITE, GPT2 = "ibm-granite/granite-3.1-1b-a400m-instruct", "openai-community/gpt2"

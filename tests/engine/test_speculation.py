@@ -4,17 +4,21 @@ import pytest
 from families import tiny_model
 
 from catlass_ep import LLM
+from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.lookup import Lookup
-from catlass_ep._engine.memory import BoundMemory
 from catlass_ep.export import export_llm
 
 
 @pytest.fixture
 def runs(monkeypatch):
     """The number of tokens in each run of the graph."""
-    sizes, run = [], BoundMemory.run
+    sizes, run = [], Cache.run
     monkeypatch.setattr(
-        BoundMemory, "run", lambda memory, spans: sizes.append(len(spans[0].tokens)) or run(memory, spans)
+        Cache,
+        "run",
+        lambda memory, spans: (
+            sizes.append(sum(len(span.tokens) for span in spans.values())) or run(memory, spans)
+        ),
     )
     return sizes
 

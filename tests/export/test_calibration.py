@@ -13,6 +13,8 @@ from models import assert_refused, mean_kl, tiny_llama, torch_logits
 from nodes import assert_close, normal
 
 from catlass_ep import LLM, InputError, explain
+from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.export import export_llm
 from catlass_ep.export._checkpoint.opening import open_checkpoint
 from catlass_ep.export._graph.weights import floats_of
@@ -20,7 +22,6 @@ from catlass_ep.export._llm import _Source
 from catlass_ep.export._output.store import ModelStore
 from catlass_ep.export._quantize.calibrated.rounding import Feedback, round_with_feedback
 from catlass_ep.export._quantize.calibrated.stages import Stage, split_stages
-from catlass_ep.export._quantize.grids import Integers, NarrowFloats
 from catlass_ep.export._quantize.schemes import round_to_nearest
 
 TOKENS = np.random.default_rng(5).integers(256, size=200).tolist()
@@ -84,7 +85,7 @@ def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
 
 @pytest.mark.parametrize(
     "grid",
-    [Integers(4), Integers(8), Integers(8, True), NarrowFloats(4), NarrowFloats(8), NarrowFloats(8, True)],
+    [Integers(4), Integers(8), Integers(8, True), Mxfp4(), Mxfp8(), Fp8()],
     ids=str,
 )
 def test_feedback_lowers_the_error_of_products_in_the_same_layout(rng, grid):

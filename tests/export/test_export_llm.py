@@ -17,8 +17,8 @@ from catlass_ep import LLM, InputError
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import open_folder
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.export import export_llm
-from catlass_ep.export._quantize.grids import Integers
 from catlass_ep.export._quantize.schemes import round_to_nearest
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 600).tolist()

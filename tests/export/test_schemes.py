@@ -9,9 +9,10 @@ from nodes import normal, stock_session
 from numpy.testing import assert_allclose
 
 from catlass_ep import LLM, explain
+from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._kv_cache import read, stored
 from catlass_ep.export import export_llm
-from catlass_ep.export._quantize.grids import Integers, NarrowFloats
 from catlass_ep.export._quantize.schemes import round_to_nearest, scheme_of
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 100).tolist()
@@ -40,9 +41,7 @@ def test_weights_are_narrow_and_activations_are_not(tmp_path, family, quant, bit
     assert_allclose(found, torch_logits(model, TOKENS), rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("grid", "error"), [(NarrowFloats(4), 0.12), (NarrowFloats(8), 0.028), (NarrowFloats(8, True), 0.028)]
-)
+@pytest.mark.parametrize(("grid", "error"), [(Mxfp4(), 0.12), (Mxfp8(), 0.028), (Fp8(), 0.028)])
 def test_narrow_floats_follow_blocks_of_any_size(rng, grid, error):
     matrix = normal(rng, 60, 500) * np.exp2(rng.integers(-12, 12, (60, 1))).astype(np.float32)
     lost = round_to_nearest("w", matrix, grid).decode(500, 32) - matrix

@@ -96,6 +96,8 @@ def test_no_path_leaves_the_folder(cli, checkpoint, export, tmp_path, absolute):
         ("{{ cycler.__init__.__globals__.os.getcwd() }}", "unsafe"),
         ("{% include '/etc/passwd' %}", "no loader"),
         ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "steps"),
+        ("{% for i in range(99999) %}{% for j in range(99999) if false %}{% endfor %}{% endfor %}", "steps"),
+        ("{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(60) }}", "steps"),
         ("{{ 'a' * 10 ** 11 }}", "too large"),
         ("{{ 9 ** (9 ** 99) }}", "too large"),
     ],

@@ -3,13 +3,16 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from nodes import OneNode
+from nodes import OneNode, assert_close, normal, run_on, stock_session
 from numpy.testing import assert_array_equal
 
 from catlass_ep import custom_ops as ops
 from catlass_ep import kernels
+from catlass_ep._provider.plugin import describe
+from catlass_ep.custom_ops._formats.catalog import FORMATS
+from catlass_ep.custom_ops._formats.format import pack, unpack
 from catlass_ep.custom_ops._library.formats import ELEMENTS
-from catlass_ep.custom_ops._weights import pack, unpack
+from catlass_ep.export._quantize.schemes import round_to_nearest
 
 FLOAT_ELEMENTS = ["e4m3", "e5m2", "e2m1"]
 
@@ -132,3 +135,33 @@ def test_two_of_four_codes():
     assert index.tolist() == [[1 | 2 << 2, 2 | 2 << 6]]
     with pytest.raises(ValueError, match="run 1 of row 0 has 3"):
         ops.compress_2_4(np.int8([[0, 0, 0, 0, 1, 1, 1, 0]]))
+
+
+def test_both_sides_define_the_same_weight_formats():
+    keys = ("name", "code_type", "bits", "has_e8m0_scales")
+    ours = [tuple(getattr(known, key) for key in keys) for known in FORMATS]
+    assert ours == [tuple(native[key] for key in keys) for native in describe()["formats"]]
+    assert len({entry[1:] for entry in ours}) == len(ours), "a node's tensors could not tell two apart"
+    for known, native in zip(FORMATS, describe()["formats"], strict=True):
+        np.testing.assert_array_equal(
+            np.float32(native["levels"]), [] if known.is_integer else known.levels()
+        )
+
+
+@pytest.mark.parametrize("known", FORMATS, ids=lambda known: known.name)
+@pytest.mark.parametrize("rows", [1, 40])
+def test_every_weight_format_from_rounding_to_the_tiles(known, rows, isa, rng):
+    matrix = normal(rng, 37, 200)
+    weight = round_to_nearest("w", matrix, known)
+    assert weight.format(32).name == known.name
+    assert np.linalg.norm(weight.decode(200, 32) - matrix) < max(
+        2 ** (1.5 - known.bits), 0.04
+    ) * np.linalg.norm(matrix)
+    given = {"weight": weight.values, "scales": weight.scales, "k": 200}
+    for case in (
+        OneNode(ops.quant_linear, x=normal(rng, rows, 200), compute="fp32", **given),
+        OneNode(ops.quant_embedding, ids=rng.integers(0, 37, rows), **given),
+    ):
+        (expected,) = case.reference()
+        assert_close(case.run(isa=isa)[0], expected, 1e-5)
+        assert_close(run_on(stock_session(case.model), case.feeds)[0], expected, 1e-5)

@@ -11,6 +11,7 @@ from catlass_ep._base.errors import plain_ort_errors
 from catlass_ep._engine.runners import PAGE_TOKENS, PagedRunner, Span, has_pages, pages_for
 from catlass_ep._model import graph_names as names
 from catlass_ep._model.folder import ModelFolder
+from catlass_ep._model.states import declared_states
 from catlass_ep._tools.compare.decoders import CACHE_BRANCH
 from catlass_ep._tools.feeds import Feeds
 
@@ -22,6 +23,7 @@ class Batch(ABC):
 
     def __init__(self, folder: ModelFolder, session: ort.InferenceSession, room: int) -> None:
         self._folder, self._session, self._room = folder, session, room
+        self._states = declared_states(folder, session)
 
     @abstractmethod
     def _place(self, rows: Rows) -> Feeds:
@@ -32,7 +34,7 @@ class Batch(ABC):
         feeds = self._place(rows) | self._past
         with plain_ort_errors(str(self._folder.model)):
             results = run_session(self._session, feeds)
-        self._past = {past: results[present] for past, present in self._folder.cache_names}
+        self._past = {past: results[present] for _, past, present in self._states}
         return feeds, results[self._folder.logits_name]
 
 
@@ -47,10 +49,12 @@ class _Paged(Batch):
         self._runner, self._lengths = PagedRunner(folder, session), [0] * count
         # Dealt in turn, as the pages of a busy pool are.
         self._pages = np.arange(count * pages_for(room)).reshape(-1, count).T.tolist()
-        shapes = self._runner.cache_shapes(count * pages_for(room), PAGE_TOKENS)
+        shapes = iter(self._runner.cache_shapes(count * pages_for(room), PAGE_TOKENS))
         self._past = {
-            past: np.zeros(shape, self._runner.cache_type)
-            for (past, _), shape in zip(folder.cache_names, shapes, strict=True)
+            state.past: np.zeros(next(shapes), self._runner.cache_type)
+            if state.kind == names.PER_TOKEN
+            else self._runner.empty_state(state, count)
+            for state in self._states
         }
 
     def _place(self, rows: Rows) -> Feeds:
@@ -67,8 +71,11 @@ class _Padded(Batch):
         self._inputs = {v.name: v for v in [*session.get_inputs(), *session.get_overridable_initializers()]}
         self._mask = np.zeros((count, 0), np.int64)
         self._past = {}
-        for past, _ in folder.cache_names:
+        for kind, past, _ in self._states:
             declared = self._inputs[past]
+            if kind != names.PER_TOKEN:
+                self._past[past] = np.zeros((count, *declared.shape[1:]), dtype_of(declared.type))
+                continue
             # A cache grows with each step, but that of genai's sliding layers has its window's size.
             slots = folder.smallest_cache if "sliding" in str(declared.shape[2]) else 0
             size = declared.shape[-1] if isinstance(declared.shape[-1], int) else folder.head_size

@@ -9,7 +9,8 @@ from torch import Tensor
 from catlass_ep._base.arrays import Array
 from catlass_ep.ascend._outbound.node import expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
-from catlass_ep.custom_ops._weights import Weight, unpack
+from catlass_ep.custom_ops._formats.format import unpack
+from catlass_ep.custom_ops._weights import Weight
 
 _BLOCK_UNIT = 32
 _SPLITS_M, _UNGROUPED, _ONE_RESULT, _COUNTS = 0, -1, 2, 1
@@ -51,7 +52,7 @@ class DeviceWeight:
             self._by_token, self._values = False, self._put(weight.decode(k, block_size, np.float32))
             return
         assert weight.scales is not None
-        bits = 8 * weight.values.shape[2] // block_size
+        bits = weight.format(block_size).bits
         middle, blocks = 1 << bits - 1, weight.scales.shape[1]
         codes = unpack(weight.values, bits).reshape(len(weight.values), -1)[:, :k]
         self._values = self._put((codes - np.uint8(middle)).view(np.int8))
@@ -67,7 +68,7 @@ class DeviceWeight:
             self._offset = self._put((middle - zeros.astype(np.float32)).astype(np.float16), blocks)
 
     def _is_quantizable(self, weight: Weight, block_size: int) -> bool:
-        if not weight.is_integer or weight.scales is None or not weight.values.size:
+        if not weight.is_integer(block_size) or weight.scales is None or not weight.values.size:
             return False
         is_ragged = self._experts > 0 and self._k % block_size != 0
         return weight.scales.shape[1] == 1 or (block_size % _BLOCK_UNIT == 0 and not is_ragged)

@@ -241,15 +241,15 @@ void LinearBlocks::store(const Place& place, Range y_rows, const float* sums) co
                    .columns = place.columns.size(),
                    .z = sums,
                    .up = args_.gated ? sums + block_rows_ * strip_width_ : nullptr,
-                   .z_type = DType::kFloat32,
                    .ldz = strip_width_,
                    .alpha = args_.alpha,
-                   .activation = args_.activation,
-                   .type = type,
                    .bias = offset(args_.bias, place.first_column),
                    .up_bias = args_.gated ? offset(args_.bias, output_width_ + place.first_column) : nullptr,
+                   .bias_type = type,
+                   .activation = args_.activation,
                    .residual = offset(args_.residual, corner),
                    .y = advance(args_.y, type, corner),
+                   .y_type = type,
                    .ldy = output_width_});
 }
 

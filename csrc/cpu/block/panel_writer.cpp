@@ -16,7 +16,7 @@ float shift_of(const WeightView& weight, int64_t row, int64_t block) {
 
 PanelFormat choose_format(const WeightView& weight) {
   PanelFormat format = {};
-  if (!weight.quantized()) {
+  if (!weight.format) {
     format.panel_bytes = weight.k * kLanes * size_of(weight.values.float_type);
     return format;
   }
@@ -28,11 +28,11 @@ PanelFormat choose_format(const WeightView& weight) {
     for (int64_t block = 0; block < blocks; ++block) {
       const float shift = has_zero_points ? shift_of(weight, row, block) : 0.0f;
       format.shifted |= shift != 0;
-      narrow = narrow && fits_fp16(shift) && fits_fp16(weight.scales.value(row, block));
+      narrow = narrow && fits_fp16(shift) && fits_fp16(weight.scale(row, block));
     }
   }
-  format.bits = std::max(4, weight.values.bits);
-  if (!weight.integers()) format.element = format.bits == 8 ? DType::kFloat8E4M3 : DType::kFloat4E2M1;
+  format.index = static_cast<int>(weight.format - weight_formats().data());
+  format.bits = weight.format->layout->bits;
   format.header_type = narrow ? DType::kFloat16 : DType::kFloat32;
   format.header_bytes = static_cast<int>(kLanes * size_of(format.header_type)) * (format.shifted ? 2 : 1);
   format.group = weight.activation_group();
@@ -42,24 +42,13 @@ PanelFormat choose_format(const WeightView& weight) {
   return format;
 }
 
-// From eight nibbles in order to 0, 4, 1, 5, 2, 6, 3, 7: swaps the middle bytes, then each half's middle
-// nibbles.
-uint32_t interleave_nibbles(uint32_t word) {
-  const uint32_t bytes = (word ^ (word >> 8)) & 0x0000ff00;
-  word ^= bytes | (bytes << 8);
-  const uint32_t nibbles = (word ^ (word >> 4)) & 0x00f000f0;
-  return word ^ (nibbles | (nibbles << 4));
-}
-
-// The tiles read an e4m3 NaN as a number, so its block gets a NaN scale.
 float scale_of(const WeightView& weight, int64_t row, int64_t block) {
-  bool has_nan = false;
-  if (weight.values.coding == Coding::kE4m3) {
-    const uint8_t* codes = static_cast<const uint8_t*>(weight.values.from_row(row).data);
+  if (const auto holds_nan = weight.format->holds_nan) {
     const Range span = piece(weight.k, weight.block_size, block);
-    for (int64_t k = span.begin; k < span.end; ++k) has_nan |= (codes[k] & 0x7f) == 0x7f;
+    if (holds_nan(static_cast<const uint8_t*>(weight.values.from_row(row).data) + span.begin, span.size()))
+      return NAN;
   }
-  return has_nan ? NAN : weight.scales.value(row, block);
+  return weight.scale(row, block);
 }
 
 template <class Element>
@@ -80,7 +69,7 @@ PanelWriter::PanelWriter(const WeightView& weight) : weight(weight), format(choo
 void PanelWriter::write(int64_t panel, uint8_t* out) const {
   const int64_t first_row = panel * kLanes;
   const int rows = static_cast<int>(piece(weight.n, kLanes, panel).size());
-  if (!weight.quantized()) return write_floats(first_row, rows, out);
+  if (!weight.format) return write_floats(first_row, rows, out);
   const int64_t depth = round_up(weight.k, format.group);
   for (int64_t block = 0; block * weight.block_size < depth; ++block) {
     write_header(first_row, rows, block, out);
@@ -123,8 +112,9 @@ void PanelWriter::write_codes(int64_t first_row, int rows, int64_t k, uint8_t* o
       words[lane] ^= signs;
     }
   } else {
-    const int middle = 1 << (bits - 1), raise = middle - (1 << (values.bits - 1));
-    const int zero = weight.integers() ? middle : 0;
+    // Integers that are packed in more bits move up, so that their middle code stays in the middle.
+    const int zero = weight.integers() ? 1 << (bits - 1) : 0,
+              raise = zero ? zero - (1 << (values.bits - 1)) : 0;
     for (int lane = 0; lane < rows; ++lane) {
       for (int i = 0; i < in_word; ++i) {
         const uint32_t code = k + i < weight.k ? values.code(first_row + lane, k + i) + raise : zero;
@@ -132,12 +122,7 @@ void PanelWriter::write_codes(int64_t first_row, int rows, int64_t k, uint8_t* o
       }
     }
   }
-  if (bits == 4) {
-    for (uint32_t& word : words) word = interleave_nibbles(word);
-  }
-  if (format.element != DType::kFloat8E4M3) return void(std::memcpy(out, words, sizeof words));
-  for (int i = 0; i < in_word * kLanes; ++i)
-    out[i] = static_cast<uint8_t>(words[i % kLanes] >> (i / kLanes * 8));
+  weight.format->layout->write(words, out);
 }
 
 }  // namespace catlass::cpu

@@ -8,7 +8,7 @@ namespace catlass::cpu {
 
 class PanelWriter {
  public:
-  // Picks the smallest format that loses nothing, except that 2-bit codes are held in 4 bits.
+  // Picks the smallest header that loses nothing.
   explicit PanelWriter(const WeightView& weight);
 
   // Fills format.panel_bytes bytes.

@@ -15,7 +15,7 @@ WeightPtr pack_panels(const WeightView& weight, Lifetime lifetime) {
 
 void Panels::read_row(int64_t row, float* out) const {
   const uint8_t* header = panel(row / kLanes);
-  const int64_t lane = row % kLanes;
+  const int lane = row % kLanes;
   if (!quantized()) {
     for (int64_t i = 0; i < k; ++i) out[i] = read_float(header, float_type, i * kLanes + lane);
     return;
@@ -26,13 +26,12 @@ void Panels::read_row(int64_t row, float* out) const {
     const float scale = read_float(header, format.header_type, lane);
     const float shift = format.shifted ? read_float(header, format.header_type, kLanes + lane) : 0.0f;
     const float offset = shift - static_cast<float>(1 << (format.bits - 1));
-    const uint8_t* codes = header + format.header_bytes;
+    const uint8_t* vectors = header + format.header_bytes;
+    const int64_t in_vector = 32 / format.bits;
     for (int64_t i = 0, count = std::min(block_size, k - first); i < count; ++i) {
-      const int code = format.bits == 4 ? (codes[i / 8 * 64 + 4 * lane + i % 4] >> (i & 4)) & 15
-                       : integers()     ? codes[i / 4 * 64 + 4 * lane + i % 4]
-                                        : codes[i * kLanes + lane];
-      out[first + i] =
-          (integers() ? static_cast<float>(code) + offset : widen_narrow(code, format.element)) * scale;
+      const int code =
+          codes->layout->read(vectors + i / in_vector * 64, lane, static_cast<int>(i % in_vector));
+      out[first + i] = (integers() ? static_cast<float>(code) + offset : codes->level(code)) * scale;
     }
   }
 }

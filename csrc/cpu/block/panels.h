@@ -14,13 +14,14 @@ class Panels final : public PackedWeight {
   Panels(const WeightView& weight, const PanelFormat& format, std::shared_ptr<uint8_t> memory)
       : PackedWeight(weight.n, weight.k),
         float_type(weight.values.float_type),
+        codes(weight.format),
         format(format),
         memory_(memory) {}
 
   int64_t bytes() const override { return count() * format.panel_bytes; }
   int64_t count() const { return ceil_div(n, kLanes); }
-  bool quantized() const { return float_type == DType::kNone; }
-  bool integers() const { return quantized() && format.element == DType::kNone; }
+  bool quantized() const { return codes != nullptr; }
+  bool integers() const { return codes && codes->is_integer(); }
   const uint8_t* panel(int64_t index) const { return memory_.get() + index * format.panel_bytes; }
 
   Stretch stretch(Range panels) const {
@@ -43,7 +44,8 @@ class Panels final : public PackedWeight {
   void read_row(int64_t row, float* out) const;
 
   const DType float_type;
-  const PanelFormat format;  // only panel_bytes applies to floats
+  const WeightFormat* const codes;  // null for floats
+  const PanelFormat format;         // only panel_bytes applies to floats
 
  private:
   std::shared_ptr<uint8_t> memory_;

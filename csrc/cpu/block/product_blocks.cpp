@@ -100,19 +100,22 @@ void ProductBlocks::write_row(const Product& product, int64_t row, Range columns
   char* y = static_cast<char*>(product.y) + corner * bytes;
   for (int64_t byte = 0; row + kRowsAhead < product.m() && byte < columns.size() * bytes; byte += kCacheLine)
     __builtin_prefetch(y + kRowsAhead * product.ldy * bytes + byte, 1);
-  tiles_.finish_row({.columns = columns.size(),
-                     .z = z,
-                     .alpha = product.alpha,
-                     .beta = product.beta,
-                     .c = product.c && product.beta != 0 ? advance(product.c, args_.c_type, corner) : nullptr,
-                     .c_type = args_.c_type,
-                     .bias = product.bias ? product.bias + columns.begin : nullptr,
-                     .row_bias = product.row_bias ? product.row_bias[row] : 0.0f,
-                     .activation = args_.activation,
-                     .slope = args_.slope,
-                     .out_scale = product.out_scale ? product.out_scale + columns.begin : nullptr,
-                     .y = y,
-                     .y_type = args_.y_type});
+  tiles_.epilogue({.rows = 1,
+                   .columns = columns.size(),
+                   .z = z,
+                   .ldz = kStrip,
+                   .alpha = product.alpha,
+                   .beta = product.beta,
+                   .c = product.c && product.beta != 0 ? advance(product.c, args_.c_type, corner) : nullptr,
+                   .c_type = args_.c_type,
+                   .bias = product.bias ? product.bias + columns.begin : nullptr,
+                   .row_bias = product.row_bias ? product.row_bias + row : nullptr,
+                   .activation = args_.activation,
+                   .slope = args_.slope,
+                   .out_scale = product.out_scale ? product.out_scale + columns.begin : nullptr,
+                   .y = y,
+                   .y_type = args_.y_type,
+                   .ldy = product.ldy});
 }
 
 }  // namespace catlass::cpu

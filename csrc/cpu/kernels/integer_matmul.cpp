@@ -1,5 +1,7 @@
 // The exact integer kernel. The tile multiplies signed activations by unsigned codes, so either side may be
 // moved by 128 together with its zero point, which the epilogue takes out.
+#include <cstring>
+
 #include "cpu/block/activations.h"
 #include "cpu/block/panels.h"
 #include "cpu/isa.h"
@@ -32,15 +34,11 @@ struct IntegerPanels final : PackedWeight {
 struct Columns {
   Columns(const IntegerArgs& args, Range columns) {
     const auto& weight = static_cast<const IntegerPanels&>(*args.b);
-    const auto spread = [&](const Tensor& tensor, float missing, float* to) {
-      if (tensor && tensor.shape.count() > 1) {
-        std::copy_n(static_cast<const float*>(tensor.data) + columns.begin, columns.size(), to);
-      } else {
-        std::fill_n(to, columns.size(), scale_at(tensor, 0, missing));
-      }
-    };
-    spread(args.b_scale, 1, scales);
-    spread(args.bias, 0, bias);
+    const float a_scale = scale_at(args.a_scale, 0);
+    for (int64_t j = 0; j < columns.size(); ++j) {
+      scales[j] = a_scale * scale_at(args.b_scale, columns.begin + j);
+      bias[j] = scale_at(args.bias, columns.begin + j, 0);
+    }
     static constexpr uint8_t kZero = 0;
     const uint8_t* stored = args.b_zero ? static_cast<const uint8_t*>(args.b_zero.data) : &kZero;
     const uint8_t flip = args.b_type == DType::kInt8 ? 0x80 : 0;
@@ -51,8 +49,8 @@ struct Columns {
     }
   }
 
-  uint32_t zeros[kStrip], sums[kStrip];
-  float scales[kStrip], bias[kStrip];
+  uint32_t zeros[kStrip] = {}, sums[kStrip] = {};
+  float scales[kStrip] = {}, bias[kStrip];
 };
 
 class IntegerMatmul final : public IntegerKernel {
@@ -76,7 +74,6 @@ class IntegerMatmul final : public IntegerKernel {
 
     const bool one_zero = !args.a_zero || args.a_zero.shape.count() == 1;
     const int first_zero = zero_point_at(args.a_zero, 0);
-    const float a_scale = scale_at(args.a_scale, 0);
     const int64_t strips = ceil_div(n, kStrip),
                   row_blocks = ceil_div(
                       rows, std::clamp<int64_t>(kBlockBytes / (4 * a.stride), kMinBlockRows, kMaxBlockRows));
@@ -89,20 +86,36 @@ class IntegerMatmul final : public IntegerKernel {
       const Columns strip(args, columns);
       a.multiply(block, {0, k}, weight.exact({columns.begin / kLanes, ceil_div(columns.end, kLanes)}, 0),
                  sums[lane], false);
-      for (int64_t row = block.begin; row < block.end; ++row) {
-        const int64_t corner = row * n + columns.begin;
-        tiles_.finish_integers({.columns = columns.size(),
-                                .sums = sums[lane] + (row - block.begin) * kStrip,
-                                .row_sum = a.sum(row, {0, k}),
-                                .a_zero = static_cast<uint32_t>(
-                                    (one_zero ? first_zero : zero_point_at(args.a_zero, row)) - flip),
-                                .b_zero = strip.zeros,
-                                .column_sums = strip.sums,
-                                .whole = args.b_scale ? nullptr : static_cast<int32_t*>(args.y) + corner,
-                                .a_scale = a_scale,
-                                .b_scale = strip.scales,
-                                .bias = strip.bias,
-                                .scaled = static_cast<float*>(args.y) + corner});
+      // A few rows at a time, which then stay in the L1 cache for the epilogue.
+      alignas(kCacheLine) float z[kLanes * kStrip];
+      for (int64_t first = block.begin; first < block.end; first += kLanes) {
+        const Range band = block.intersect({first, first + kLanes});
+        for (int64_t row = band.begin; row < band.end; ++row) {
+          float* out = z + (row - first) * kStrip;
+          tiles_.scale_integers({.columns = round_up(columns.size(), kLanes),
+                                 .sums = sums[lane] + (row - block.begin) * kStrip,
+                                 .excess = 0,
+                                 .b_scale = args.b_scale ? strip.scales : nullptr,
+                                 .a_scale = 1,
+                                 .out = out,
+                                 .accumulate = false,
+                                 .b_zero = strip.zeros,
+                                 .column_sums = strip.sums,
+                                 .row_sum = a.sum(row, {0, k}),
+                                 .a_zero = static_cast<uint32_t>(
+                                     (one_zero ? first_zero : zero_point_at(args.a_zero, row)) - flip)});
+          if (!args.b_scale)
+            std::memcpy(static_cast<int32_t*>(args.y) + row * n + columns.begin, out, 4 * columns.size());
+        }
+        if (!args.b_scale) continue;
+        tiles_.epilogue({.rows = band.size(),
+                         .columns = columns.size(),
+                         .z = z,
+                         .ldz = kStrip,
+                         .bias = strip.bias,
+                         .y = static_cast<float*>(args.y) + first * n + columns.begin,
+                         .y_type = DType::kFloat32,
+                         .ldy = n});
       }
     });
   }

@@ -105,17 +105,16 @@ class Gate final : public GateKernel {
                   [&](int, int64_t item) {
                     const Range own = piece(args.columns, kElementsInItem, item % pieces);
                     const int64_t row = item / pieces;
-                    Epilogue step = {};
-                    step.rows = 1;
-                    step.alpha = 1;
-                    step.columns = own.size();
-                    step.z = advance(args.gate, args.type, row * args.stride + own.begin);
-                    step.up = advance(args.up, args.type, row * args.stride + own.begin);
-                    step.z_type = args.type;
-                    step.type = args.y_type;
-                    step.activation = args.activation;
-                    step.y = advance(args.y, args.y_type, row * args.columns + own.begin);
-                    tiles_.epilogue(step);
+                    tiles_.epilogue({.rows = 1,
+                                     .columns = own.size(),
+                                     .z = advance(args.gate, args.type, row * args.stride + own.begin),
+                                     .up = advance(args.up, args.type, row * args.stride + own.begin),
+                                     .z_type = args.type,
+                                     .ldz = 0,
+                                     .activation = args.activation,
+                                     .y = advance(args.y, args.y_type, row * args.columns + own.begin),
+                                     .y_type = args.y_type,
+                                     .ldy = 0});
                   });
   }
 

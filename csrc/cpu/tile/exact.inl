@@ -82,3 +82,27 @@ template <class D>
 void exact_product(const ExactProduct& product) {
   cover<ExactTile<D>, Shapes::kExactRows>(product, product.panels);
 }
+
+// The loops over the lanes are plain, and the compiler vectorizes them for each instruction set.
+void scale_integers(const IntegerSums& given) {
+  const IntegerSums row = given;
+  for (int64_t j = 0; j < row.columns; j += kLanes) {
+    alignas(64) uint32_t whole[kLanes];
+    alignas(64) float floats[kLanes];
+    for (int i = 0; i < kLanes; ++i) whole[i] = static_cast<uint32_t>(row.sums[j + i]) - row.excess;
+    if (row.b_zero) {
+      for (int i = 0; i < kLanes; ++i)
+        whole[i] -= row.row_sum * row.b_zero[j + i] + row.a_zero * row.column_sums[j + i];
+    }
+    float* out = static_cast<float*>(row.out) + j;
+    if (!row.b_scale) {
+      __builtin_memcpy(out, whole, sizeof whole);
+      continue;
+    }
+    for (int i = 0; i < kLanes; ++i) floats[i] = static_cast<float>(static_cast<int32_t>(whole[i]));
+    const Vec scaled = load(floats) * load(row.b_scale + j) * splat(row.a_scale);
+    // GCC 12 for AVX-512 turns a choice between the two sums into a mask of one lane.
+    if (!row.accumulate) store(out, splat(0));
+    store(out, load(out) + scaled);
+  }
+}

@@ -84,10 +84,30 @@ void int8_product(const Int8Product& product) {
   product.b.format.bits == 4 ? cover_int8<4>(product) : cover_int8<8>(product);
 }
 
-// Reads the codes of one panel format as floats.
-template <int Bits, bool Floats>
+// What a format's Decoding may call. Each function gives 16 floats.
+struct Lanes {
+  // Field number `index` of each 32-bit lane of a vector, as a number.
+  template <int Bits>
+  CATLASS_INLINE static Vec field(const uint8_t* vector, int index) {
+    return decode<Bits>(vector, index);
+  }
+  CATLASS_INLINE static Vec e2m1_field(const uint8_t* vector, int index) {
+    return decode_e2m1(vector, index);
+  }
+  CATLASS_INLINE static Vec e4m3_over_256(const uint8_t* bytes) { return load_e4m3_over_256(bytes); }
+  // table[code] for each lane. It serves any format, but slowly.
+  CATLASS_INLINE static Vec look_up(const float* table, Vec codes) {
+    alignas(64) float lanes[kLanes];
+    store(lanes, codes);
+    for (float& lane : lanes) lane = table[static_cast<int>(lane)];
+    return load(lanes);
+  }
+};
+
+// Reads a panel's codes as floats.
+template <class Decoding>
 struct Decoder {
-  static constexpr int kInVector = 32 / Bits;
+  static constexpr int Bits = Decoding::kBits, kInVector = 32 / Bits;
 
   // Calls use(k, weights) for each k of the run, in order, with that row of `Panels` panels.
   template <int Panels, class Use>
@@ -99,7 +119,7 @@ struct Decoder {
       Vec scales[Panels], offsets[Panels];
       CATLASS_UNROLL
       for (int p = 0; p < Panels; ++p) {
-        scales[p] = Floats && Bits == 8 ? b.scales(p) * splat(256) : b.scales(p);
+        scales[p] = Decoding::kLevelFactor == 1 ? b.scales(p) : b.scales(p) * splat(Decoding::kLevelFactor);
         offsets[p] = ((b.format.shifted ? b.shifts(p) : splat(0)) - splat(1 << (Bits - 1))) * scales[p];
       }
       for (const uint8_t* codes = b.codes; codes != b.codes + b.group_bytes(); codes += kVectorBytes) {
@@ -116,10 +136,8 @@ struct Decoder {
   }
 
   CATLASS_INLINE static Vec weight(const uint8_t* codes, int i, Vec scale, Vec offset) {
-    const int field = Bits == 8 ? i : i % 4 * 2 + i / 4;
-    if constexpr (!Floats) return fma(decode<Bits>(codes, field), scale, offset);
-    if constexpr (Bits == 8) return load_e4m3_over_256(codes + i * kLanes) * scale;
-    return decode_e2m1(codes, field) * scale;
+    const Vec levels = Decoding::template levels<Lanes>(codes, i);
+    return Decoding::kIsInteger ? fma(levels, scale, offset) : levels * scale;
   }
 
   static constexpr int panels(int rows) {
@@ -138,9 +156,7 @@ struct Decoder {
 
 template <class Use>
 CATLASS_INLINE void with_decoder(const PanelFormat& format, Use use) {
-  if (format.element == DType::kFloat8E4M3) return use(Decoder<8, true>{});
-  if (format.element == DType::kFloat4E2M1) return use(Decoder<4, true>{});
-  return format.bits == 4 ? use(Decoder<4, false>{}) : use(Decoder<8, false>{});
+  AllFormats::with_decoding(format.index, [&]<class Decoding>(Decoding) { use(Decoder<Decoding>{}); });
 }
 
 void decode_product(const DecodeProduct& product) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "core/narrow.h"
+#include "formats/all.h"
 #include "ops/activation.h"
 
 namespace catlass::cpu {
@@ -25,19 +26,18 @@ constexpr int kMatrixRows = 16;
 
 // A panel holds 16 columns of a quantized weight. For each block along K it has
 //   a header   16 scales, then 16 shifts if `shifted`, of type `header_type`
-//   the codes  64-byte vectors in which 32-bit lane j belongs to column j.
-// An 8-bit vector holds four k. A 4-bit vector holds eight: k to k + 3 in its low nibbles and the next four
-// in its high ones. A weight is (code - middle + shift) * scale, where the middle code is 8 or 128.
-// Narrow floats are just code * scale. A vector of e4m3 is four rows of 16 columns, none of them NaN.
+//   the codes  64-byte vectors, in the format's PanelLayout.
+// An integer weight is (code - middle + shift) * scale, where the middle code is 8 or 128. Any other is
+// level(code) * scale.
 struct PanelFormat {
-  int bits;
+  int index;          // in AllFormats
+  int bits;           // of a packed code
   DType header_type;  // fp16 if that loses nothing, otherwise fp32
   bool shifted;
   int header_bytes;
   int group;  // 32, or 16 under blocks of 16: the k that share an activation scale
   int64_t groups_in_block;
   int64_t panel_bytes;
-  DType element = DType::kNone;  // e4m3 or e2m1, unless the codes are integers
 };
 
 // Groups [first_group, first_group + groups) of `panels` adjacent panels.
@@ -165,68 +165,48 @@ struct ExactProduct {
   const uint8_t* later;  // one panel to prefetch meanwhile
 };
 
-// One row of sums with its zero points taken out, modulo 2^32:
-//   whole[j] = sums[j] - row_sum * b_zero[j] - a_zero * column_sums[j]
-// Stores that in `whole` or, if that is null, stores a_scale * b_scale[j] * whole[j] + bias[j] in `scaled`.
-struct IntegerRow {
-  int64_t columns;
-  const int32_t* sums;
-  uint32_t row_sum;
-  uint32_t a_zero;
-  const uint32_t* b_zero;
-  const uint32_t* column_sums;
-  int32_t* whole;
-  float a_scale;
-  const float* b_scale;
-  const float* bias;
-  float* scaled;
-};
-
-// out[j] (+)= (sums[j] - excess) * b_scale[j] * a_scale, with the difference taken modulo 2^32.
-struct ScaledRow {
+// Turns one row of exact sums into numbers. First the zero points are taken out, modulo 2^32:
+//   whole[j] = sums[j] - excess - row_sum * b_zero[j] - a_zero * column_sums[j]
+// Then out[j] (+)= whole[j] * b_scale[j] * a_scale. Without b_scale, `out` is int32 and gets whole[j].
+struct IntegerSums {
   int64_t columns;  // in whole vectors
   const int32_t* sums;
   uint32_t excess;
   const float* b_scale;
   float a_scale;
-  float* out;
+  void* out;
   bool accumulate;
+  const uint32_t* b_zero = nullptr;  // if null, the last two terms are left out
+  const uint32_t* column_sums = nullptr;
+  uint32_t row_sum = 0;
+  uint32_t a_zero = 0;
 };
 
-// y = act(alpha * z + bias) * (up + up_bias) + residual on rows x columns; null terms are left out.
+// What every matmul does with a block of its sums, z. Null terms are left out.
+//   y = act(alpha * z + beta * c + bias + row_bias) * (up + up_bias) * out_scale + residual
+// An int8 y is rounded to nearest and saturated, and is 0 for a NaN.
 struct Epilogue {
   int64_t rows;
   int64_t columns;
   const void* z;
-  const void* up;
-  DType z_type;  // of z and up
+  const void* up = nullptr;
+  DType z_type = DType::kFloat32;  // of z and up
   int64_t ldz;
-  float alpha;
-  Activation activation;
-  DType type;  // of the rest
-  const void* bias;
-  const void* up_bias;
-  const void* residual;
+  float alpha = 1;
+  float beta = 1;
+  const void* c = nullptr;
+  DType c_type = DType::kNone;
+  const void* bias = nullptr;
+  const void* up_bias = nullptr;
+  DType bias_type = DType::kFloat32;
+  const float* row_bias = nullptr;
+  Activation activation = Activation::kNone;
+  float slope = 0;  // of a leaky ReLU
+  const float* out_scale = nullptr;
+  const void* residual = nullptr;
   void* y;
-  int64_t ldy;  // of the residual too
-};
-
-// y = out_scale * act(alpha * z + beta * c + bias + row_bias) on one row; null terms are left out.
-// z holds whole vectors. An int8 y is rounded to nearest and saturated, and 0 for a NaN.
-struct OutputRow {
-  int64_t columns;
-  const float* z;
-  float alpha;
-  float beta;
-  const void* c;
-  DType c_type;
-  const float* bias;
-  float row_bias;
-  Activation activation;
-  float slope;
-  const float* out_scale;
-  void* y;
-  DType y_type;
+  DType y_type;  // of the residual too
+  int64_t ldy;   // of c and the residual too
 };
 
 // One row of NormArgs. `scratch` holds the width, rounded up to whole vectors.
@@ -361,10 +341,8 @@ struct Tiles {
   void (*add_scaled_row)(const void* x, DType type, float factor, int64_t count, float* sums);
   // Each 64-byte vector of nibbles becomes two of bytes: the low nibbles, then the high ones.
   void (*widen_nibbles)(const uint8_t* nibbles, int64_t vectors, uint8_t* out);
-  void (*finish_integers)(const IntegerRow&);
-  void (*scale_integers)(const ScaledRow&);
+  void (*scale_integers)(const IntegerSums&);
   void (*epilogue)(const Epilogue&);
-  void (*finish_row)(const OutputRow&);
   void (*norm)(const NormRow&);
 
   // out[d][j] = keys[j][d] for 16 keys; out holds `size` rounded up to whole vectors.

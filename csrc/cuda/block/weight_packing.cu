@@ -27,27 +27,30 @@ struct Weight final : PackedWeight {
 struct Packing {
   WeightView from;
   Records to;
+  // What the GPU needs of from.format, which lies on the host.
+  const float* levels;  // of each code; null for integers and floats
+  int64_t has_e8m0_scales;
 };
 
 __device__ float value_at(const Table& table, int64_t row, int64_t column) {
   if (table.float_type != DType::kNone)
     return load_float(table.data, table.float_type, row * table.row_stride + column * table.column_stride);
-  const int code = table.code(row, column);
-  if (table.coding == Coding::kInteger) return code;
-  if (table.coding == Coding::kE8m0) return widen_e8m0(code);
-  return widen_narrow(code, table.coding == Coding::kE4m3 ? DType::kFloat8E4M3 : DType::kFloat4E2M1);
+  return table.code(row, column);
+}
+
+__device__ float scale_at(const Packing& p, int64_t row, int64_t block) {
+  return p.has_e8m0_scales ? widen_e8m0(p.from.scales.code(row, block)) : value_at(p.from.scales, row, block);
 }
 
 __device__ float zero_at(const WeightView& view, int64_t row, int64_t block) {
-  if (view.values.coding != Coding::kInteger) return 0;
   return view.zero_points.data ? value_at(view.zero_points, row, block) : 1 << (view.values.bits - 1);
 }
 
-__device__ float weight_at(const WeightView& view, int64_t row, int64_t column) {
-  const float value = value_at(view.values, row, column);
-  if (view.values.float_type != DType::kNone) return value;
-  const int64_t block = column / view.block_size;
-  return (value - zero_at(view, row, block)) * value_at(view.scales, row, block);
+__device__ float weight_at(const Packing& p, int64_t row, int64_t column) {
+  const float value = value_at(p.from.values, row, column);
+  if (!p.from.format) return value;
+  const int64_t block = column / p.from.block_size;
+  return (p.levels ? p.levels[int(value)] : value - zero_at(p.from, row, block)) * scale_at(p, row, block);
 }
 
 // A block for each row, padding included. Its threads take groups of 32 k.
@@ -57,7 +60,7 @@ __global__ void pack_row(Packing p) {
   const int64_t k = row < p.from.n ? p.from.k : 0;
   float largest = 0;
   for (int64_t i = threadIdx.x; i * (bits < 16 ? p.from.block_size : 1) < k; i += blockDim.x)
-    largest = fmaxf(largest, fabsf(bits < 16 ? value_at(p.from.scales, row, i) : weight_at(p.from, row, i)));
+    largest = fmaxf(largest, fabsf(bits < 16 ? scale_at(p, row, i) : weight_at(p, row, i)));
   const float factor = normalizer(across_block<Largest>(largest), bits < 16 ? kScaleTop : kValueTop);
   if (threadIdx.x == 0) p.to.factors[row] = 1 / factor;
 
@@ -68,9 +71,9 @@ __global__ void pack_row(Packing p) {
     for (int word = 0; word < bits; ++word) {
       uint32_t packed = 0;
       for (int i = 0, column = first + word * in_word; i < in_word && column < k; ++i, ++column) {
-        const uint32_t code =
-            bits < 16 ? p.from.values.code(row, column)
-                      : __half_as_ushort(__float2half_rn(weight_at(p.from, row, column) * factor));
+        const uint32_t code = bits < 16
+                                  ? p.from.values.code(row, column)
+                                  : __half_as_ushort(__float2half_rn(weight_at(p, row, column) * factor));
         packed |= code << (bits == 4 ? nibble_shift(i) : i * bits);
       }
       reinterpret_cast<uint32_t*>(record + place.vector(bits, word / 4))[word % 4] = packed;
@@ -79,7 +82,7 @@ __global__ void pack_row(Packing p) {
       reinterpret_cast<__half*>(record + place.pair(bits, table))[place.half] = __float2half_rn(value);
     };
     const int64_t block = first / p.from.block_size;
-    if (bits < 16) write(0, first < k ? value_at(p.from.scales, row, block) * factor : 0);
+    if (bits < 16) write(0, first < k ? scale_at(p, row, block) * factor : 0);
     if (p.to.has_zeros) write(1, 1024 + (first < k ? zero_at(p.from, row, block) : 0));
   }
 }
@@ -148,7 +151,10 @@ WeightPtr pack_weight(const WeightView& view, Lifetime lifetime) {
   records.data = weight->memory.get();
   records.factors = reinterpret_cast<float*>(records.data + bytes);
 
-  Packing packing = {view, records};
+  std::vector<float> levels;
+  for (int code = 0; view.format && view.format->level && code < 1 << view.format->bits; ++code)
+    levels.push_back(view.format->level(code));
+  Packing packing = {view, records, nullptr, view.format && view.format->has_e8m0_scales};
   std::vector<std::shared_ptr<void>> originals;
   for (Table* table : {&packing.from.values, &packing.from.scales, &packing.from.zero_points}) {
     const int64_t columns = table == &packing.from.values ? view.k : ceil_div(view.k, view.block_size);
@@ -156,6 +162,7 @@ WeightPtr pack_weight(const WeightView& view, Lifetime lifetime) {
     table->data = originals.emplace_back(scratch(stored.size())).get();
     upload(turn, originals.back().get(), stored.data(), stored.size());
   }
+  packing.levels = turn.stage(levels);
   turn.launch(pack_row, rows, threads_for(4 * records.steps, kThreads), 0, packing);
   // Kernels read weights without waiting for the kernel before them.
   turn->wait();

@@ -3,9 +3,11 @@
 namespace catlass {
 
 std::vector<Port> weight_ports(const std::string& suffix, bool optional) {
-  return {{"weight" + suffix,
-           {DType::kUint8, DType::kFloat32, DType::kFloat16, DType::kBfloat16, DType::kFloat8E4M3},
-           optional},
+  std::vector<DType> types = kFloats;
+  for (const WeightFormat& format : weight_formats()) {
+    if (std::ranges::count(types, format.code_type) == 0) types.push_back(format.code_type);
+  }
+  return {{"weight" + suffix, types, optional},
           {"scales" + suffix, {DType::kFloat32, DType::kFloat16, DType::kUint8}, true},
           {"zero_points" + suffix, {DType::kUint8}, true}};
 }
@@ -20,13 +22,15 @@ WeightInput::View weight_view(const Node& node) {
         fail("the weight has shape ", shape, ", but needs [N, ", k, "]");
       return view_matrix(weight, /*k_first=*/false);
     }
-    if (shape.rank() != 3 || (shape[2] != block_size && shape[2] != block_size / 2)) {
+    const int64_t bits =
+        shape.rank() == 3 && block_size > 0 && shape[2] <= block_size ? 8 * shape[2] / block_size : 0;
+    if (bits == 0 || 8 * shape[2] != bits * block_size) {
       fail("the weight has shape ", shape, ", but block_size=", block_size, " needs [N, blocks, ",
            block_size / 2, "] at 4 bits or [N, blocks, ", block_size, "] at 8");
     }
     const bool per_channel = scales.shape == Shape{shape[0], 1};
-    const WeightView view = view_blocked_weight(
-        {shape[0], k, shape[2] == block_size ? 8 : 4, block_size, per_channel}, weight, scales, zero_points);
+    const WeightView view =
+        view_blocked_weight({shape[0], k, bits, block_size, per_channel}, weight, scales, zero_points);
     if (!per_channel && scales.shape != Shape{shape[0], shape[1]}) {
       fail("scales has shape ", scales.shape, ", but needs ", Shape{shape[0], shape[1]}, " or ",
            Shape{shape[0], 1});
@@ -48,8 +52,10 @@ WeightInput::View linear_weight_view(const Node& node) {
 
 Compute read_compute(const Node& node, size_t first, const Options& options) {
   const auto asked = static_cast<Compute>(node.choice("compute", kComputeNames));
-  const bool integers =
-      node.input(first).dtype == DType::kUint8 && node.input(first + 1).dtype != DType::kUint8;
+  const bool integers = std::ranges::any_of(weight_formats(), [&](const WeightFormat& format) {
+    return format.is_integer() && format.code_type == node.input(first).dtype &&
+           format.has_e8m0_scales == (node.input(first + 1).dtype == DType::kUint8);
+  });
   if (!integers || options.compute == Compute::kFp32) return Compute::kFp32;
   return options.compute && asked == Compute::kFp32 ? Compute::kInt8 : asked;
 }

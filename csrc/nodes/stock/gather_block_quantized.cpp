@@ -35,6 +35,7 @@ std::unique_ptr<Adapter> create(const Node& node, const KernelChoice& choice) {
     if (zero_points) table.zero_points = table_of(zero_points, zero_columns * in_element, 1);
     if (!zero_points && !in_bytes) table.zero_points = zero_of(data.dtype);
     table.values.bits = table.zero_points.bits = static_cast<int>(bits);
+    table.format = &find_format(DType::kUint8, bits, scales.dtype);
     return table;
   };
   EmbeddingArgs fixed;

@@ -5,17 +5,18 @@ import math
 import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError
+from catlass_ep.custom_ops._formats.format import Format
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._weights import BLOCK_SIZE
 from catlass_ep.export._graph.weights import all_weights, is_quantizable, is_tied
 from catlass_ep.export._output.store import stored_bytes
-from catlass_ep.export._quantize.grids import Grid, Integers
 from catlass_ep.export._quantize.schemes import Scheme
 
 # The growth over round-to-nearest that is spent by default. Decoding slows down in the same proportion.
 _DEFAULT_GROWTH = 0.02
 
 
-def _bytes(weight: ir.Value, grid: Grid) -> int:
+def _bytes(weight: ir.Value, grid: Format) -> int:
     assert weight.shape is not None
     rows, k = weight.shape.numpy()
     blocks = rows * -(-k // BLOCK_SIZE)

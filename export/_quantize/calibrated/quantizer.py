@@ -6,6 +6,8 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import Meter
 from catlass_ep.custom_ops._definition import Array
+from catlass_ep.custom_ops._formats.format import narrow_scales
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight
 from catlass_ep.export._graph.weights import array_of, weights_of
 from catlass_ep.export._quantize.calibrated import smoothing
@@ -14,11 +16,10 @@ from catlass_ep.export._quantize.calibrated.rounding import Feedback, damped, ro
 from catlass_ep.export._quantize.calibrated.sensitivity import Sensitivity, measure
 from catlass_ep.export._quantize.calibrated.shelf import Shelf
 from catlass_ep.export._quantize.calibrated.stages import Stage, Step, flatten, second_moments, split_stages
-from catlass_ep.export._quantize.grids import Integers, narrow_scales
 from catlass_ep.export._quantize.schemes import Scheme
 
 # Scales tried for each block, by bits.
-_CANDIDATES = {4: 32, 8: 8}
+_CANDIDATES = {2: 32, 4: 32, 8: 8}
 # Experts hold most of a model, and of the time.
 _EXPERT_CANDIDATES = 12
 # How much of the error that arrives from earlier stages a matrix tries to undo. All of it would overfit.
@@ -140,8 +141,10 @@ class CalibratedQuantizer:
         k = step.matrix.shape[1]
         moments, drift = np.zeros((k, k), np.float32), np.zeros((k, k), np.float32)
         missing = np.zeros_like(step.matrix)
+        # Where no gradient arrived, all tokens count alike.
+        alike = [np.ones(values[x].shape[:-1], np.float32) for values in rounded]
         for wanted, found, emphasis in zip(
-            exact, rounded, self._sensitivity.emphasis[step.node], strict=True
+            exact, rounded, self._sensitivity.emphasis.get(step.node, alike), strict=True
         ):
             moments += second_moments(found[x], emphasis)
             weighted = flatten(found[x] * emphasis[..., None])

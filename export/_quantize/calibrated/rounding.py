@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight, pad_last
-from catlass_ep.export._quantize.grids import Grid
+from catlass_ep.custom_ops._formats.format import Format, pad_last
+from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight
 
 # Added to the diagonal, as shares of each entry and of the median. The mean would follow one massive channel.
 _OWN_DAMPING, _COMMON_DAMPING = 0.02, 0.15
@@ -45,7 +45,9 @@ class Feedback:
         return cls(order, (upper / pivots).astype(np.float32, order="F"), costs.astype(np.float32))
 
 
-def round_with_feedback(name: str, matrix: Array, feedback: Feedback, grid: Grid, candidates: int) -> Weight:
+def round_with_feedback(
+    name: str, matrix: Array, feedback: Feedback, grid: Format, candidates: int
+) -> Weight:
     """Each block of each row is rounded with several scales, feedback included, and keeps the best."""
     step = max(1, min(_LANES // candidates, _ELEMENTS_AT_ONCE // len(feedback.order)))
     stored, parts = np.argsort(feedback.order), []
@@ -53,12 +55,14 @@ def round_with_feedback(name: str, matrix: Array, feedback: Feedback, grid: Grid
         columns = np.ascontiguousarray(pad_last(matrix[first : first + step], BLOCK_SIZE).T[feedback.order])
         levels, scales = _round_rows(name, columns, feedback, grid, candidates)
         scales = scales[stored[:: len(stored) if grid.per_channel else BLOCK_SIZE] // BLOCK_SIZE]
-        parts.append(grid.weight(levels[stored].T.reshape(columns.shape[1], -1, BLOCK_SIZE), scales.T))
+        parts.append(
+            Weight(*grid.store(levels[stored].T.reshape(columns.shape[1], -1, BLOCK_SIZE), scales.T))
+        )
     return Weight.stacked(parts)
 
 
 def _round_rows(
-    name: str, columns: Array, feedback: Feedback, grid: Grid, candidates: int
+    name: str, columns: Array, feedback: Feedback, grid: Format, candidates: int
 ) -> tuple[Array, Array]:
     """``columns`` is [K, rows] in the feedback's order. Returns signed levels like it, and [blocks, rows]."""
     rows = np.arange(columns.shape[1])
@@ -79,7 +83,7 @@ def _round_rows(
 
 
 def _try_scales(
-    original: Array, wanted: Array, scales: Array, feedback: Feedback, block: slice, grid: Grid
+    original: Array, wanted: Array, scales: Array, feedback: Feedback, block: slice, grid: Format
 ) -> tuple[Array, Array]:
     """One block's errors [column, candidate, row] and losses [candidate, row]."""
     shares, costs = feedback.shares[block, block], feedback.costs[block]

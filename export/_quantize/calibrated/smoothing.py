@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops import quant_linear
 from catlass_ep.custom_ops._definition import Array
+from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.export._graph.weights import change_lazily
 from catlass_ep.export._quantize.calibrated.stages import Step
-from catlass_ep.export._quantize.grids import Integers
 from catlass_ep.export._quantize.schemes import Scheme
 
 # Keeps the fp16 scales that absorb a factor far from their subnormal range.

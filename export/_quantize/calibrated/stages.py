@@ -1,6 +1,6 @@
 """Cuts a float decoder's graph into stages, so that only one stage's weights need to be in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,11 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Array
+from catlass_ep.export._graph.builder import NO_DERIVATIVE
 from catlass_ep.export._graph.weights import floats_of, is_quantizable, is_tied, weights_of
 from catlass_ep.export._quantize.calibrated.derivatives import DERIVATIVES
 from catlass_ep.export._quantize.calibrated.products import PRODUCTS, Backward
+from catlass_ep.export._quantize.calibrated.underived import UnderivedNode
 
 # The names that the derivatives give to a stock op's inputs.
 _STOCK_PORTS = ("x", "other", "bias")
@@ -81,11 +83,32 @@ class Step:
         return dict(outputs), backward
 
 
+class _UnderivedStep(Step):
+    """No gradient passes it."""
+
+    def __init__(self, node: ir.Node, activations: Collection[ir.Value]) -> None:
+        self.node, self.name, self.weights = node, str(node.name), []
+        self.is_linear = self.is_calibrated = self.is_rated = False
+        self.operands = {str(value.name): value for value in node.inputs if value and value in activations}
+        self._run = UnderivedNode(node, self.operands)
+
+    def run(self, values: dict[ir.Value, Array], **replaced: Array) -> tuple[dict[ir.Value, Array], Backward]:
+        # The first value is the stage's input.
+        tokens = next(iter(values.values())).shape[1]
+        return self._run({value: values[value] for value in self.operands.values()}, tokens), lambda *_: {}
+
+
 class Stage:
     """Nodes between two points at which a single activation, the residual stream, is alive."""
 
     def __init__(self, nodes: Sequence[ir.Node]) -> None:
-        self.steps = [Step(node) for node in nodes]
+        made = {value for node in nodes for value in node.outputs}
+        self.steps = [
+            _UnderivedStep(node, made)
+            if node.meta.get(NO_DERIVATIVE) and not weights_of(node)
+            else Step(node)
+            for node in nodes
+        ]
         self.input = self.steps[0].operands["x"]
         self.output = nodes[-1].outputs[0]
 
@@ -100,10 +123,12 @@ class Stage:
         return values, backwards
 
     def backward(self, backwards: list[Backward], dy: Array) -> tuple[Array, dict[Step, Array]]:
-        """The gradient of the stage's input, and that of each linear step's products."""
+        """The gradient of the stage's input, and that of the products of each linear step that it reaches."""
         gradients, products = {self.output: dy}, {}
         for step, backward in zip(self.steps[::-1], backwards[::-1], strict=True):
-            found = backward(*(gradients.pop(value) for value in step.node.outputs if value in gradients))
+            if not (arriving := [gradients.pop(value) for value in step.node.outputs if value in gradients]):
+                continue
+            found = backward(*arriving)
             if step.is_linear:
                 products[step] = found[PRODUCTS]
             for port, value in step.operands.items():

@@ -8,7 +8,7 @@ import numpy as np
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_text
 from catlass_ep._base.progress import Meter
-from catlass_ep._engine.caches import PagedCache
+from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.runners import Span, open_runner, pages_for
 from catlass_ep._engine.sampling import draw
 from catlass_ep._model.folder import open_folder
@@ -51,13 +51,13 @@ def sample_tokens(draft: Path, config: DecoderConfig, start_token: int | None, m
         tokens[::4, 0] = start_token
     folder, length = open_folder(draft), tokens.shape[1]
     runner = open_runner(folder, {})
-    together = min(max(_MOST_CACHE_BYTES // (runner.bytes_for_token * length), 1), _SAMPLED_TOGETHER)
-    pages = np.arange(together * pages_for(length)).reshape(together, -1).tolist()
-    pool = PagedCache(runner, together * pages_for(length))
+    fitting = max(_MOST_CACHE_BYTES // max(runner.bytes_for_token * length, 1), 1)
+    together = min(fitting, _SAMPLED_TOGETHER) if runner.is_paged else 1
     for first in range(0, len(tokens), together):
-        batch = tokens[first : first + together]
+        batch, cache = tokens[first : first + together], Cache(runner, together * pages_for(length))
+        rows = {place: row for row in batch if (place := cache.allocate(length, length))}
         for known in range(1, length):
-            spans = [Span([row[known - 1]], known, own, 1, 0) for row, own in zip(batch, pages, strict=False)]
-            batch[:, known] = draw(pool.run(spans), random)[0]
+            spans = {place: Span([row[known - 1]], known, place.pages, 1, 0) for place, row in rows.items()}
+            batch[:, known] = draw(cache.run(spans), random)[0]
             meter.advance(len(batch) / tokens.size)
     return tokens

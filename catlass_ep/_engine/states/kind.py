@@ -1,0 +1,55 @@
+"""What the engine may ask of any kind of state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import onnxruntime as ort
+
+from catlass_ep._base.arrays import Array
+
+
+@dataclass(eq=False)
+class Place:
+    """One sequence's part of a cache."""
+
+    room: int  # the most tokens that the sequence will have
+    length: int = 0  # the tokens that it holds
+    pages: list[int] = field(default_factory=list)
+
+
+class StateKind(ABC):
+    """Holds all of a model's states of one kind, for every sequence."""
+
+    @abstractmethod
+    def allocate(self, place: Place, length: int) -> bool:
+        """Makes room for ``length`` tokens. Returns False if the sequence must wait."""
+
+    def grow(self, place: Place, length: int) -> bool:
+        """Returns False if there is no room until another place is freed."""
+        return True
+
+    def snapshot(self, place: Place) -> None:  # noqa: B027
+        """Called where the sequence may later be rolled back to its present length."""
+
+    def reachable(self, place: Place, length: int, to_share: bool) -> int:
+        """The longest prefix, up to ``length``, that it can roll back to, or that it can share."""
+        return length
+
+    @abstractmethod
+    def roll_back(self, place: Place, length: int) -> None: ...
+
+    @abstractmethod
+    def share(self, source: Place, place: Place, length: int) -> None:
+        """Starts an empty place with the first ``length`` tokens of another."""
+
+    @abstractmethod
+    def free(self, place: Place) -> None:
+        """Also called for a place that was never allocated."""
+
+    @abstractmethod
+    def bind(self, binding: ort.IOBinding, places: Sequence[Place]) -> None:
+        """Gives the graph its past inputs for one run."""
+
+    def keep(self, output: Callable[[str], Array], places: Sequence[Place]) -> None:  # noqa: B027
+        """Takes the present outputs of that run, unless the graph has updated the states in place."""

@@ -1,0 +1,24 @@
+// The list of weight formats. custom_ops/_formats/catalog.py has its twin, and a test holds the two together.
+#pragma once
+
+#include "formats/fp8.h"
+#include "formats/integers.h"
+#include "formats/mxfp4.h"
+
+namespace catlass {
+
+template <class... Formats>
+struct FormatList {
+  static constexpr WeightFormat kFormats[] = {Formats::kFormat...};
+
+  // Calls use(decoding) with the Decoding of kFormats[index].
+  template <class Use>
+  [[gnu::always_inline]] static void with_decoding(int index, Use use) {
+    int place = 0;
+    ((place++ == index ? use(typename Formats::Decoding()) : void()), ...);
+  }
+};
+
+using AllFormats = FormatList<Int2, Int4, Int8, Fp8, Mxfp8, Mxfp4>;
+
+}  // namespace catlass
