@@ -4,28 +4,28 @@ Calling one runs its NumPy reference. Its ``node`` method builds a graph node, a
 model the function bodies with which stock onnxruntime runs those nodes.
 """
 
-from catlass_ep.custom_ops._attention import dot_product_attention
-from catlass_ep.custom_ops._cached_attention import cached_attention
+from catlass_ep.custom_ops._attention.cached import cached_attention
+from catlass_ep.custom_ops._attention.dot_product import dot_product_attention
+from catlass_ep.custom_ops._attention.paged import latent_append, paged_attention
+from catlass_ep.custom_ops._attention.post import attention_post
+from catlass_ep.custom_ops._attention.sequences import attention, mla
 from catlass_ep.custom_ops._definition import DOMAIN, OPS, attach_bodies
-from catlass_ep.custom_ops._elementwise import gated_activation, head_norm, rms_norm
-from catlass_ep.custom_ops._experts import expert_linear, route_tokens
-from catlass_ep.custom_ops._library.attention import attention, mla
-from catlass_ep.custom_ops._library.attention_post import attention_post
-from catlass_ep.custom_ops._library.conv import conv
-from catlass_ep.custom_ops._library.experts import finalize_routing, swi_glu
-from catlass_ep.custom_ops._library.formats import pack_4bit
-from catlass_ep.custom_ops._library.layouts import format_cast
-from catlass_ep.custom_ops._library.matmul import group_gemm, matmul
-from catlass_ep.custom_ops._library.quantizers import dynamic_quant, mx_quant
-from catlass_ep.custom_ops._library.scaled_matmul import dequant_matmul, mx_matmul, quant_matmul
-from catlass_ep.custom_ops._library.special_matmul import (
+from catlass_ep.custom_ops._linear.dense import quant_embedding, quant_linear
+from catlass_ep.custom_ops._linear.experts import expert_linear, route_tokens
+from catlass_ep.custom_ops._operands.layouts import format_cast
+from catlass_ep.custom_ops._operands.number_types import pack_4bit
+from catlass_ep.custom_ops._products.conv import conv
+from catlass_ep.custom_ops._products.matmul import group_gemm, matmul
+from catlass_ep.custom_ops._products.scaled_matmul import dequant_matmul, mx_matmul, quant_matmul
+from catlass_ep.custom_ops._products.special_matmul import (
     complex_matmul,
     compress_2_4,
     sparse_matmul,
     structured_matmul,
 )
-from catlass_ep.custom_ops._linear import quant_embedding, quant_linear
-from catlass_ep.custom_ops._paged_attention import latent_append, paged_attention
+from catlass_ep.custom_ops._rowwise.elementwise import gated_activation, head_norm, rms_norm
+from catlass_ep.custom_ops._rowwise.experts import finalize_routing, swi_glu
+from catlass_ep.custom_ops._rowwise.quantizers import dynamic_quant, mx_quant
 
 __all__ = [
     "DOMAIN",

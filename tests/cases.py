@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from nodes import OneNode, normal, random_weight
 
 from catlass_ep import custom_ops as ops
-from catlass_ep.custom_ops._kv_cache import stored
+from catlass_ep.custom_ops._attention.kv_cache import stored
 
 ACTIVATIONS = ["none", "relu", "silu", "gelu"]
 seeds = st.integers(0, 2**32 - 1)

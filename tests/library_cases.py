@@ -6,9 +6,9 @@ from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 from nodes import OneNode, normal
 
 from catlass_ep import custom_ops as ops
-from catlass_ep.custom_ops._library.attention_post import project
-from catlass_ep.custom_ops._library.layouts import Tiling
-from catlass_ep.custom_ops._library.operands import Storage
+from catlass_ep.custom_ops._attention.post import project
+from catlass_ep.custom_ops._operands.layouts import Tiling
+from catlass_ep.custom_ops._operands.operands import Storage
 
 FLOATS = (np.float32, np.float16, bfloat16)
 FLOAT_NUMBERS = (1, 10, 16)

@@ -16,6 +16,7 @@ LAYERS = [
         "cpu/schedule",
         "cpu/tile",
         "cpu/epilogue",
+        "platform",
         "ops",
         "formats",
         "core",

@@ -33,6 +33,7 @@ class Contest:
     default: str
     seconds: dict[str, float] = field(default_factory=dict)  # for all its nodes; only right kernels are timed
     errors: dict[str, float] = field(default_factory=dict)
+    ruled_out: str = ""  # a kernel that may not win, however fast
 
     def is_right(self, kernel: str) -> bool:
         activation_type = self.signature.split()[1].partition("[")[0]
@@ -43,8 +44,9 @@ class Contest:
             raise InputError(
                 f"no kernel matches the reference for {self.signature}; the errors are {self.errors}"
             )
+        allowed = [kernel for kernel in self.seconds if kernel != self.ruled_out] or self.seconds
         return min(
-            self.seconds, key=lambda kernel: self.seconds[kernel] * (_MARGIN if kernel == self.default else 1)
+            allowed, key=lambda kernel: self.seconds[kernel] * (_MARGIN if kernel == self.default else 1)
         )
 
 
@@ -72,7 +74,18 @@ def tune(workload: Workload, options: dict[str, str], repeats: int) -> tuple[str
         _check(workload, options | rules, signatures, contests)
     _time(workload, [options | rules for rules in trials], repeats, contests)
     # An output layer has one row in both phases; the later one stands.
-    return ours[0].isa, list({(c.signature, c.rows): c for c in contests.values()}.values())
+    kept = list({(c.signature, c.rows): c for c in contests.values()}.values())
+    hold_weights_once(kept)
+    return ours[0].isa, kept
+
+
+def hold_weights_once(contests: list[Contest]) -> None:
+    """A general product's gemv reads the weight unpacked, so it must win at every row count or at none."""
+    packed = {contest.signature for contest in contests if contest.winner() != "gemv"}
+    for contest in contests:
+        # Only the general products have the kernel padding.
+        if "padding" in contest.errors and contest.signature in packed:
+            contest.ruled_out = "gemv"
 
 
 def _check(

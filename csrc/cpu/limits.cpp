@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/block/weight_memory.h"
+#include "platform/weight_memory.h"
 
 namespace catlass::cpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <chrono>
 
 #include "backends/check.h"
-#include "core/thread_pool.h"
 #include "ep/read.h"
+#include "platform/thread_pool.h"
 
 namespace catlass::ep {
 namespace {

@@ -9,7 +9,7 @@
 //     kLevelFactor   what the result of `levels` must still be multiplied by
 //     levels<V>      the levels of k number i of one 64-byte vector, for all 16 columns. V has the tile's
 //     vector
-//                    functions, which cpu/tile/quantized.inl lists under Lanes.
+//                    functions, which cpu/tile/generic/quantized.inl lists under Lanes.
 #pragma once
 
 #include <cstdint>

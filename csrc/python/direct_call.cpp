@@ -1,7 +1,7 @@
 #include "python/direct_call.h"
 
 #include "backends/backend.h"
-#include "core/thread_pool.h"
+#include "platform/thread_pool.h"
 
 namespace catlass {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "backends/backend.h"
 #include "core/json.h"
-#include "core/machine.h"
 #include "cpu/isa.h"
 #include "cpu/limits.h"
+#include "platform/machine.h"
 #include "python/direct_call.h"
 #include "registry/record.h"
 #include "registry/user_kernels.h"

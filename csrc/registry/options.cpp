@@ -5,8 +5,8 @@
 #include <charconv>
 #include <set>
 
-#include "core/machine.h"
 #include "cpu/isa.h"
+#include "platform/machine.h"
 #include "registry/suggest.h"
 
 namespace catlass {

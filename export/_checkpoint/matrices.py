@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight
+from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight
 
 
 @dataclass(frozen=True)

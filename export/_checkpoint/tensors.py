@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._weights import Weight
+from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint
 from catlass_ep.export._checkpoint.matrices import Matrix, stack_experts
 from catlass_ep.export._checkpoint.repack import ACTIVATION_TENSORS, Repacker

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from catlass_ep.custom_ops import gated_activation, quant_linear
 from catlass_ep.custom_ops._definition import Array, Dims, Op
 from catlass_ep.custom_ops._formats.format import unpack
-from catlass_ep.custom_ops._linear import PART_SUFFIXES
+from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
 from catlass_ep.export._checkpoint.matrices import Matrix
 from catlass_ep.export._output.store import ModelStore, add_initializer
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops import DOMAIN, OPS
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._linear import PART_SUFFIXES
+from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
 
 _PORTS = [f"weight{suffix}" for suffix in PART_SUFFIXES]
 

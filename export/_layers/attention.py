@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops import head_norm
-from catlass_ep.custom_ops._kv_cache import stored_size
+from catlass_ep.custom_ops._attention.kv_cache import stored_size
 from catlass_ep.export._layers.parts import Mixer
 
 

@@ -10,7 +10,7 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import track
 from catlass_ep.custom_ops import DOMAIN, attention_post
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight
+from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight
 from catlass_ep.export._graph.weights import (
     all_weights,
     array_of,

@@ -9,7 +9,7 @@ from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
 from catlass_ep.custom_ops._formats.format import Format
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight, split_blocks
+from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight, split_blocks
 
 METHODS = ("gptq", "rtn")
 

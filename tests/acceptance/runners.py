@@ -14,8 +14,8 @@ from acceptance import rules
 from catlass_ep import custom_ops as ops
 from catlass_ep._base.arrays import as_array
 from catlass_ep._provider.session import node_records
-from catlass_ep.custom_ops._library.formats import decode
-from catlass_ep.custom_ops._weights import E8M0_VALUES
+from catlass_ep.custom_ops._formats.weight import E8M0_VALUES
+from catlass_ep.custom_ops._operands.number_types import decode
 
 
 def run(case, op, options=None, **arguments):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from catlass_ep import InputError
-from catlass_ep.custom_ops._weights import Weight
+from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export import (
     PassVerificationError,
     export,

@@ -9,9 +9,9 @@ from nodes import normal, stock_session
 from numpy.testing import assert_allclose
 
 from catlass_ep import LLM, explain
+from catlass_ep.custom_ops._attention.kv_cache import read, stored
 from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._kv_cache import read, stored
 from catlass_ep.export import export_llm
 from catlass_ep.export._quantize.schemes import round_to_nearest, scheme_of
 

@@ -16,8 +16,8 @@ import catlass_ep
 from catlass_ep import custom_ops as ops
 from catlass_ep._base.arrays import as_array
 from catlass_ep._provider.plugin import describe
-from catlass_ep.custom_ops import _cached_attention
-from catlass_ep.custom_ops._kv_cache import stored
+from catlass_ep.custom_ops._attention import cached
+from catlass_ep.custom_ops._attention.kv_cache import stored
 from catlass_ep.custom_ops._page import reference_page
 
 CASES = DECODER_CASES | LIBRARY_CASES
@@ -36,7 +36,7 @@ def attention_over(case, caches):
             row[:] = held[np.abs(held.astype(np.float32) - row).sum(axis=1).argmin()]
         return rows
 
-    with mock.patch.object(_cached_attention, "stored", lambda x, dtype: as_held(x.copy(), dtype)):
+    with mock.patch.object(cached, "stored", lambda x, dtype: as_held(x.copy(), dtype)):
         return case.reference()[0]
 
 

@@ -11,7 +11,7 @@ from catlass_ep import kernels
 from catlass_ep._provider.plugin import describe
 from catlass_ep.custom_ops._formats.catalog import FORMATS
 from catlass_ep.custom_ops._formats.format import pack, unpack
-from catlass_ep.custom_ops._library.formats import ELEMENTS
+from catlass_ep.custom_ops._operands.number_types import ELEMENTS
 from catlass_ep.export._quantize.schemes import round_to_nearest
 
 FLOAT_ELEMENTS = ["e4m3", "e5m2", "e2m1"]

@@ -24,7 +24,7 @@ from onnx.helper import make_node
 import catlass_ep
 from catlass_ep._provider.session import node_records
 from catlass_ep.custom_ops._formats.format import pad_last
-from catlass_ep.custom_ops._weights import round_activations
+from catlass_ep.custom_ops._formats.weight import round_activations
 
 FLOATS = (np.float32, np.float32, np.float16, ml_dtypes.bfloat16)
 

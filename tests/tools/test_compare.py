@@ -20,7 +20,7 @@ from catlass_ep import InputError, compare
 from catlass_ep import custom_ops as ops
 from catlass_ep._tools.compare.distance import exact_in_int8, relative_error
 from catlass_ep._tools.compare.results import UNBOUNDED
-from catlass_ep.custom_ops._weights import round_activations
+from catlass_ep.custom_ops._formats.weight import round_activations
 
 TEXT = "Naïve café, 東京.\nA second line.\n\n" + topics["execmodel"][:300]
 GUILTY = "model.layers.1.mlp.down_proj"

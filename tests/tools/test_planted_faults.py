@@ -13,7 +13,7 @@ from nodes import OneNode, normal, random_weight
 import catlass_ep
 from catlass_ep import compare
 from catlass_ep import custom_ops as ops
-from catlass_ep.custom_ops._weights import Weight
+from catlass_ep.custom_ops._formats.weight import Weight
 
 HEAD = 12
 # The part of an output [batch, tokens, columns] that is spoiled.

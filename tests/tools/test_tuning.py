@@ -13,7 +13,7 @@ from catlass_ep import custom_ops as ops
 from catlass_ep._provider.machine import cpu_name
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import node_records
-from catlass_ep._tools.tune import Contest
+from catlass_ep._tools.tune import Contest, hold_weights_once
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -150,3 +150,14 @@ def test_a_general_matmul_holds_its_weight_once_however_many_kernels_are_chosen(
     # A copy for each of the three kernels would add 100 MB.
     assert resident_megabytes() - before < 20 and node_records(session)[0].kernel.count("@") == 3
     assert_close(run_ours(session, case.feeds)[0], case.reference()[0], 1e-5)
+
+
+@pytest.mark.parametrize(("gemv_in_prefill", "winners"), [(3, ["basic", "basic"]), (1, ["gemv", "gemv"])])
+def test_tune_never_mixes_a_kernel_that_packs_the_weight_with_one_that_does_not(gemv_in_prefill, winners):
+    errors = dict.fromkeys(["basic", "padding", "gemv"], 0.0)
+    contests = [
+        Contest("Matmul float32", "", rows, 1, "auto", {"basic": 2, "gemv": seconds}, errors)
+        for rows, seconds in [(1, 1), (128, gemv_in_prefill)]
+    ]
+    hold_weights_once(contests)
+    assert [contest.winner() for contest in contests] == winners

@@ -9,8 +9,8 @@ import onnx
 from catlass_ep._base.arrays import Array
 from catlass_ep._tools.compare.pieces import FlatModel
 from catlass_ep.custom_ops import quant_linear
-from catlass_ep.custom_ops._linear import PART_SUFFIXES
-from catlass_ep.custom_ops._weights import Weight
+from catlass_ep.custom_ops._formats.weight import Weight
+from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
 
 _SAMPLE_ROWS = 8
 # The share of signs that must agree. Unrelated matrices reach a half.

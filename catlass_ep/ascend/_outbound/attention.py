@@ -11,8 +11,8 @@ from catlass_ep._base.arrays import Array, as_array
 from catlass_ep.ascend._outbound.fused_attention import attend, attend_to_ends, rotate
 from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run, expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
-from catlass_ep.custom_ops._kv_cache import head_size, read, stored
-from catlass_ep.custom_ops._rotary import angles_of
+from catlass_ep.custom_ops._attention.kv_cache import head_size, read, stored
+from catlass_ep.custom_ops._attention.rotary import angles_of
 
 _DECODER = "num_heads scale window rotary_interleaved rotary_scale"
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run, expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.ascend._outbound.weights import DeviceWeight
-from catlass_ep.custom_ops._weights import Weight
+from catlass_ep.custom_ops._formats.weight import Weight
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,

@@ -10,7 +10,7 @@ from catlass_ep._base.arrays import Array
 from catlass_ep.ascend._outbound.node import expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.custom_ops._formats.format import unpack
-from catlass_ep.custom_ops._weights import Weight
+from catlass_ep.custom_ops._formats.weight import Weight
 
 _BLOCK_UNIT = 32
 _SPLITS_M, _UNGROUPED, _ONE_RESULT, _COUNTS = 0, -1, 2, 1

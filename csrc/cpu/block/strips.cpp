@@ -5,8 +5,8 @@
 
 #include "core/buffer.h"
 #include "core/scalar.h"
-#include "cpu/block/weight_memory.h"
 #include "cpu/block/weight_store.h"
+#include "platform/weight_memory.h"
 
 namespace catlass::cpu {
 namespace {

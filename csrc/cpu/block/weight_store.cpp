@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "core/buffer.h"
-#include "cpu/block/weight_memory.h"
+#include "platform/weight_memory.h"
 
 namespace catlass::cpu {
 namespace {

@@ -1,5 +1,5 @@
 // Bias, activation, gate, residual and store, applied to a tile while it is in cache.
-// Built for each instruction set by tile/all.inl.
+// Built for each instruction set by tile/generic/all.inl.
 
 CATLASS_INLINE Vec activate(Activation activation, float slope, Vec x) {
   switch (activation) {

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from catlass_ep.custom_ops._attention.rotary import rotate
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._rotary import rotate
 from catlass_ep.export._quantize.calibrated.products import Result, multiply
 
 _Turn = Callable[[Array, int], Array]

@@ -7,7 +7,7 @@ import numpy as np
 
 from catlass_ep.custom_ops import route_tokens
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._experts import expert_scores
+from catlass_ep.custom_ops._linear.experts import expert_scores
 
 Backward = Callable[..., dict[str, Array]]
 Result = tuple[Array | tuple[Array, ...], Backward]

@@ -8,7 +8,7 @@ from catlass_ep._base.progress import Meter
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import narrow_scales
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._weights import BLOCK_SIZE, Weight
+from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight
 from catlass_ep.export._graph.weights import array_of, weights_of
 from catlass_ep.export._quantize.calibrated import smoothing
 from catlass_ep.export._quantize.calibrated.budget import choose_wide

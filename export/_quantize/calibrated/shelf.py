@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._weights import Weight
+from catlass_ep.custom_ops._formats.weight import Weight
 
 
 class Shelf:

@@ -1,0 +1,99 @@
+// The vector layer on NEON with the int8 matrix extension, which takes two rows in each instruction.
+#include <arm_neon.h>
+
+#include "cpu/tile/tiles.h"
+
+namespace catlass::cpu {
+namespace {
+
+#include "cpu/tile/arm/neon_vectors.inl"
+
+struct ExactDot : NibbleDot {
+  using Weights = Bytes;
+
+  CATLASS_INLINE static Weights weights(const uint8_t* codes, bool) { return load_bytes(codes); }
+  CATLASS_INLINE static Sum add(Sum sum, Weights weights, int8x16_t four) {
+    return each([four](auto own, auto codes) { return vusdotq_s32(own, codes, four); }, sum, weights);
+  }
+};
+
+#include "cpu/tile/generic/all.inl"
+
+// smmla multiplies eight k of two columns by those of two rows. The sums are exact, so the bits are
+// Int8Tile's.
+template <int Bits>
+struct MatrixTile {
+  using D = Dot<Bits>;
+  static constexpr int panels(int) { return 1; }
+
+  // Each register holds [column][row] for columns 0 and 1 of a quarter, or for 2 and 3.
+  struct PairSums {
+    Sums front, back;
+  };
+
+  template <int First, int Rows, int Pairs>
+  CATLASS_INLINE static void add_half(PairSums (&sums)[Pairs], const Int8Group* a, const uint8_t* codes) {
+    CATLASS_UNROLL
+    for (int k = First; k < First + 16; k += 8) {
+      const auto words = [&](int at) {
+        return CATLASS_EACH(vreinterpretq_s32_s8,
+                            D::weights(codes + at * Bits / 32 * kVectorBytes, at % 8 != 0));
+      };
+      const Sums low = words(k), high = words(k + 4);
+      const Sums front = CATLASS_EACH(vzip1q_s32, low, high), back = CATLASS_EACH(vzip2q_s32, low, high);
+      CATLASS_UNROLL
+      for (int p = 0; p < Pairs; ++p) {
+        const int8x16_t rows =
+            vcombine_s8(vld1_s8(a[2 * p].codes + k), vld1_s8(a[smaller(2 * p + 1, Rows - 1)].codes + k));
+        const auto add = [rows](auto sum, auto columns) {
+          return vmmlaq_s32(sum, vreinterpretq_s8_s32(columns), rows);
+        };
+        sums[p] = {each(add, sums[p].front, front), each(add, sums[p].back, back)};
+      }
+    }
+  }
+
+  template <int Rows, int Panels>
+  [[gnu::noinline]] static void run(const Int8Product& product, int panel) {
+    PanelCursor<Bits> b(product.b, panel);
+    Accumulators<Rows, 1> c;
+    c.start(nullptr, 0, false);
+    const Int8Group* a = product.a;
+    for (const Int8Group* end = a + product.b.groups * Rows; a != end; a += Rows, b.next_group()) {
+      if (product.first_use) b.template prefetch<1>();
+      PairSums pairs[(Rows + 1) / 2] = {};
+      add_half<0, Rows>(pairs, a, b.codes);
+      if (b.format.group == 32) add_half<16, Rows>(pairs, a, b.codes);
+      Sums sums[Rows][1];
+      CATLASS_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const auto row = [&](auto front, auto back) {
+          return (r % 2 ? vuzp2q_s32(front, back) : vuzp1q_s32(front, back)) + D::start(a[r]);
+        };
+        sums[r][0] = each(row, pairs[r / 2].front, pairs[r / 2].back);
+      }
+      if (b.format.shifted) {
+        Int8Tile<Bits>::template add_scaled<true>(c, sums, a, b);
+      } else {
+        Int8Tile<Bits>::template add_scaled<false>(c, sums, a, b);
+      }
+    }
+    c.finish(product.c + panel * kLanes, product.ldc);
+  }
+};
+
+void matrix_product(const Int8Product& product) {
+  if (product.rows == 1) return int8_product(product);
+  if (product.b.format.bits == 4) return cover<MatrixTile<4>, Shapes::kInt8Rows>(product, product.b.panels);
+  cover<MatrixTile<8>, Shapes::kInt8Rows>(product, product.b.panels);
+}
+
+}  // namespace
+
+constinit const Tiles kI8mmTiles = [] {
+  Tiles tiles = kTiles;
+  tiles.int8_product = matrix_product;
+  return tiles;
+}();
+
+}  // namespace catlass::cpu

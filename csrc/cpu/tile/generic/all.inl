@@ -1,0 +1,68 @@
+// Builds a Tiles table over one vector layer.
+//
+// An instruction set's file includes this inside an unnamed namespace, so that code built with its flags is
+// never linked into a caller on an older CPU. For the same reason these files call no shared inline function.
+// It must first define:
+//
+//   Vec                 16 floats, with + - * /
+//   splat, fma, max, min, nearest, times_pow2, zero_below, sum_lanes, max_lanes, transpose
+//   load, load_fp16, load_bf16 and the matching stores, all unaligned
+//   transpose_halves    stores 32 columns of 16 rows of 16-bit elements, one after another
+//   round_to_int8       stores 16 floats as int8, ties to even
+//   decode<Bits>        field i of each 32-bit lane of a vector of codes, as floats
+//   decode_e2m1         the same for fields of e2m1
+//   load_int8, load_e5m2, load_e4m3_over_256   16 bytes as floats; the last takes a NaN for a number
+//   Dot<Bits>           exact sums of products of weight codes and activation codes
+//   ExactDot            the same for any int8 activation, -128 included, and any length
+//   NibbleDot           ExactDot for codes below 16. If its kSteps is not 0, a Sum holds only that many.
+//   Shapes              how many rows and panels fit in its registers
+
+// clang-format off: each file builds on those above it.
+#include "cpu/tile/generic/common.inl"
+#include "cpu/tile/generic/panel_cursor.inl"
+#include "cpu/tile/generic/quantized.inl"
+#include "cpu/tile/generic/dense.inl"
+#include "cpu/tile/generic/narrow.inl"
+#include "cpu/tile/generic/exact.inl"
+#include "cpu/tile/generic/rows.inl"
+#include "cpu/tile/generic/attention.inl"
+#include "cpu/tile/generic/probes.inl"
+#include "cpu/epilogue/epilogue.inl"
+// clang-format on
+
+constexpr Tiles kTiles = {
+    .int8_rows = Shapes::kInt8Rows,
+    .decode_rows = Shapes::kDecodeRows,
+    .dense_rows = Shapes::kDenseRows,
+    .exact = {Shapes::kExactRows, ExactDot::kWords, 128, pack_exact<ExactDot::kWords>,
+              exact_product<ExactDot>},
+    .exact_nibbles = {Shapes::kExactRows, NibbleDot::kWords, 8, pack_exact<NibbleDot::kWords>,
+                      exact_product<NibbleDot>},
+    .convert = convert,
+    .gather_rows = gather_rows,
+    .quantize = quantize,
+    .quantize_row = quantize_row,
+    .int8_product = int8_product,
+    .decode_product = decode_product,
+    .widen = widen,
+    .dense_product = dense_product,
+    .narrow_product = narrow_product,
+    .widen_strip = widen_strip,
+    .widen_codes = widen_codes,
+    .widen_cached = widen_cached,
+    .narrow_codes = narrow_codes,
+    .largest_magnitude = largest_magnitude,
+    .dot = dot,
+    .add_scaled_row = add_scaled_row,
+    .widen_nibbles = widen_nibbles,
+    .scale_integers = scale_integers,
+    .epilogue = epilogue,
+    .norm = norm,
+    .transpose_keys = transpose_keys,
+    .half_scores = half_scores,
+    .softmax = softmax,
+    .merge = merge,
+    .probe_int8 = probe_int8,
+    .probe_fp32 = probe_fp32,
+    .probe_read = probe_read,
+};

@@ -1,0 +1,1 @@
+"""The attention ops, and what they share."""

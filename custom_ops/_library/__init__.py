@@ -1,1 +1,0 @@
-"""The general operators: matrix products, convolution, attention, quantizers and layouts."""

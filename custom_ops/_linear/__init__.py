@@ -1,0 +1,1 @@
+"""The ops that read a decoder's weights."""

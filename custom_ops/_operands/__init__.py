@@ -1,0 +1,1 @@
+"""How the general ops store a matrix: its elements and its layout."""

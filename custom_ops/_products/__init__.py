@@ -1,0 +1,1 @@
+"""The general matrix products."""

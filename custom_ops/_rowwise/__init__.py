@@ -1,0 +1,1 @@
+"""Norms, gates and quantizers, which work on one row at a time."""
