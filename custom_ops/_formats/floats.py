@@ -23,7 +23,7 @@ class Fp8(Format):
     per_channel: bool = True
 
     def levels(self) -> Array:
-        return np.arange(1 << self.bits, dtype=np.uint8).view(self._element).astype(np.float32)
+        return np.asarray(np.arange(1 << self.bits, dtype=np.uint8).view(self._element), np.float32)
 
     def scale(self, name: str, extremes: Array) -> Array:
         if (bad := extremes[~np.isfinite(extremes)]).size:

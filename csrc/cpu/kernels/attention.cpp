@@ -43,7 +43,7 @@ const KernelList<AttentionKernel>& kernels() {
   static const KernelList<AttentionKernel> list = {
       {{"auto", "splitkv for a few queries and flash for more; all three give the same bits"},
        make_kernel<FlashAttention<attend_by_shape>>},
-      {{"flash", "each thread owns tiles of queries and walks their keys"},
+      {{"flash", "each thread takes some queries, and goes through all their keys"},
        make_kernel<FlashAttention<attend_by_queries>>},
       {{"splitkv", "threads take blocks of 128 keys, which are merged afterwards"},
        make_kernel<FlashAttention<attend_by_keys>>},

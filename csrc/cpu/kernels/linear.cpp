@@ -60,13 +60,13 @@ const KernelList<LinearKernel>& kernels() {
   static const KernelList<LinearKernel> list = {
       {{"auto", "gemv for a few rows and basic for more; all three give the same bits"},
        make_kernel<BlockedLinear<by_rows, run_whole_blocks>>},
-      {{"basic", "each thread owns blocks of rows and columns that fit its cache, and walks all of K"},
+      {{"basic", "each thread computes whole blocks of the output, sized to fit its cache"},
        make_kernel<BlockedLinear<cache, run_whole_blocks>>},
-      {{"gemv", "each thread streams its columns of the weight once, past all rows"},
+      {{"gemv", "each thread reads its columns of the weight once, for all rows"},
        make_kernel<BlockedLinear<stream, run_whole_blocks>>},
-      {{"splitk", "threads take slices of K of every block; bits vary with the thread count"},
+      {{"splitk", "each thread sums a slice of K; the last bits vary with the thread count"},
        make_kernel<BlockedLinear<by_rows, run_split_k>>},
-      {{"streamk", "the steps of all blocks are dealt evenly; bits vary with the thread count"},
+      {{"streamk", "each thread gets an equal amount of work; the last bits vary with the thread count"},
        make_kernel<BlockedLinear<by_rows, run_stream_k>>},
       {kReference, make_reference_linear},
   };

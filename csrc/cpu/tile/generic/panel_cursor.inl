@@ -50,7 +50,8 @@ struct PanelCursor {
     prefetch_group<Panels, 1>(Panels * format.panel_bytes);
   }
 
-  // The panels share a page of lead. Near its end, each goes on to its own place in the next tile.
+  // Prefetches 4 KB ahead in total, split evenly among the panels. Near the end of a panel, it prefetches the
+  // one that replaces it in the next tile.
   template <int Panels>
   CATLASS_INLINE void prefetch_streams(const uint8_t* end_of_first) const {
     constexpr int kLead = kPageBytes / Panels;
