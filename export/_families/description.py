@@ -61,6 +61,8 @@ class Names:
     attention: str = "self_attn"
     qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
     attention_out: str = "o_proj"
+    head_norms: tuple[str, str] = ("q_norm", "k_norm")
+    mlp: str = "mlp"
     mlp_in: tuple[str, ...] = ("gate_proj", "up_proj")
     mlp_out: str = "down_proj"
     norms_before: tuple[str, str] = ("input_layernorm", "post_attention_layernorm")

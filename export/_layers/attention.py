@@ -19,7 +19,7 @@ class Attention(Mixer):
             name, "qkv_proj", config.names.qkv, ["q_proj", "k_proj", "v_proj"], widths, x, config.qkv_bias
         )
         if config.head_norms:
-            gains = [parts.gains(f"{name}.{kind}_norm", config.head_size) for kind in "qk"]
+            gains = [parts.gains(f"{name}.{norm}", config.head_size) for norm in config.names.head_norms]
             weight = builder.constant(
                 f"{name}.qk_norm.weight", np.repeat(gains, [config.heads, config.kv_heads], axis=0)
             )

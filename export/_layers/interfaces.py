@@ -136,7 +136,8 @@ class Contiguous(Interface):
         return self._builder.stock("Neg", "new.start", self._count)
 
     @cached_property
-    def _new_mask(self) -> ir.Value:
+    def new_mask(self) -> ir.Value:
+        """int64 [batch_size, sequence_length]: 0 where a new token is padding."""
         return self._from("new.mask", self._mask, self._new_start, "sequence_length")
 
     def positions(self) -> ir.Value:
@@ -154,7 +155,7 @@ class Contiguous(Interface):
         every = stock("Range", "wanted.every", np.array(0), count, np.array(1), dims=["sequence_length"])
         asked = self._from("wanted.asked", every, start, "logits_length")
         last = stock(
-            "ArgMax", "wanted.last", self._new_mask, dims=["batch_size", 1], axis=1, select_last_index=1
+            "ArgMax", "wanted.last", self.new_mask, dims=["batch_size", 1], axis=1, select_last_index=1
         )
         real = stock("Min", "wanted.real", asked, last, dims=["batch_size", "logits_length"])
         return stock("Unsqueeze", "wanted.places", real, [2], dims=[*dims_of(real), 1])
@@ -166,7 +167,7 @@ class Contiguous(Interface):
     def _checked_length(self, name: str, lengths: ir.Value, planned: ir.Value, long_after: int) -> ir.Value:
         """A graph can fail only by an index, so the node's name is the message."""
         stock, flags = self._builder.stock, ir.DataType.BOOL
-        new = stock("ReduceSum", f"{name}.new", self._new_mask, [1], dims=["batch_size"], keepdims=0)
+        new = stock("ReduceSum", f"{name}.new", self.new_mask, [1], dims=["batch_size"], keepdims=0)
         past = stock("Sub", f"{name}.past", lengths, new)
         has_past = stock("Greater", f"{name}.has_past", past, [0], dtype=flags)
         known = stock("Max", f"{name}.known", past, planned)

@@ -14,7 +14,7 @@ def add_mlp(parts: Parts, index: int, stream: ir.Value) -> ir.Value:
     x = parts.norm(f"{layer}.{config.names.norms_before[1]}", stream)
     if config.layers[index].has_experts:
         return _mixture(parts, index, x, stream)
-    return _dense(parts, index, f"{layer}.mlp", config.intermediate, x, stream)
+    return _dense(parts, index, f"{layer}.{config.names.mlp}", config.intermediate, x, stream)
 
 
 def _dense(parts: Parts, index: int, name: str, width: int, x: ir.Value, stream: ir.Value) -> ir.Value:
@@ -31,7 +31,7 @@ def _mixture(parts: Parts, index: int, x: ir.Value, stream: ir.Value) -> ir.Valu
     builder, tensors, config, experts = parts.builder, parts.tensors, parts.config, parts.config.experts
     assert experts is not None
     layer = parts.layer_name(index)
-    (mixture, router), name = tensors.router(layer), f"{layer}.mlp"
+    (mixture, router), name = tensors.router(layer), f"{layer}.{config.names.mlp}"
     logits = builder.linear(f"{name}.router", x, [tensors.matrix(router, experts.count, config.hidden)])
     bias = None
     if experts.has_choice_bias:

@@ -93,6 +93,7 @@ class Parts:
 class Mixer(ABC):
     """The first half of a layer, which lets tokens see the ones before them. Attention is one type."""
 
+    module = ""  # its name within a layer of the checkpoint, if that is not the name of attention
     # Whether it can be built for Contiguous and for Paged, the two classes of interfaces.py.
     runs_contiguous, runs_paged = True, False
     # Whether calibration knows the derivative of each of its nodes. If not, it runs them in onnxruntime, and
@@ -101,7 +102,7 @@ class Mixer(ABC):
 
     def __init__(self, parts: Parts, index: int) -> None:
         self.parts, self.index, self.layer = parts, index, parts.config.layers[index]
-        self.name = f"{parts.layer_name(index)}.{parts.config.names.attention}"
+        self.name = f"{parts.layer_name(index)}.{self.module or parts.config.names.attention}"
 
     @abstractmethod
     def mix(self, x: ir.Value) -> ir.Value:

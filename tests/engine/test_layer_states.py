@@ -9,10 +9,12 @@ import pytest
 import torch
 from models import mean_kl, tiny_llama, torch_logits
 
-from catlass_ep import LLM, InputError, compare
+from catlass_ep import LLM, InputError, compare, create_session
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
+from catlass_ep._model.folder import open_folder
 from catlass_ep._model.graph_names import Q_LENS, STATES
+from catlass_ep._tools.compare.batches import start_batch
 from catlass_ep.export import export_llm
 from catlass_ep.export._families.catalog import FAMILIES
 from catlass_ep.export._families.llama import llama, with_layers
@@ -37,6 +39,13 @@ class RunningSum(Mixer):
 
     def _padded(self, added, past):
         stock, name = self.parts.builder.stock, self.name
+        mask = stock("Cast", f"{name}.mask", self.parts.interface.new_mask, dtype=ir.DataType.FLOAT, to=1)
+        added = stock(
+            "Mul",
+            f"{name}.real",
+            added,
+            stock("Unsqueeze", f"{name}.column", mask, [2], dims=[*dims_of(mask), 1]),
+        )
         before = stock("Unsqueeze", f"{name}.before", past, [1], dims=["batch_size", 1, dims_of(past)[1]])
         sums = stock("Add", f"{name}.sums", stock("CumSum", f"{name}.own", added, np.array(1)), before)
         return sums, stock("ReduceSum", f"{name}.total", added, [1], dims=dims_of(past), keepdims=0)
@@ -106,6 +115,12 @@ def test_prefill_decode_and_batches_match_torch(model, folder):
     list(llm._engine.complete(requests))
     assert [request.tokens for request in requests] == [greedy(model, prompt, 6) for prompt in prompts]
     assert compare(folder, tokens=32).passed
+
+
+def test_padding_leaves_the_state_alone(model, tmp_path):
+    folder = open_folder(export_llm(model, tmp_path, "none"))
+    logits = start_batch(folder, create_session(folder.model), 2, 9).append([TOKENS[:9], TOKENS[:4]])[1]
+    assert np.abs(logits[1, 5:] - torch_logits(model, TOKENS[:4])).max() < 1e-3
 
 
 def test_wrong_guesses_are_rolled_back(model, folder, monkeypatch):

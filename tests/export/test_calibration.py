@@ -17,6 +17,7 @@ from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
 from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.export import export_llm
 from catlass_ep.export._checkpoint.opening import open_checkpoint
+from catlass_ep.export._graph.builder import NO_DERIVATIVE
 from catlass_ep.export._graph.weights import floats_of
 from catlass_ep.export._llm import _Source
 from catlass_ep.export._output.store import ModelStore
@@ -80,7 +81,8 @@ def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
         gradient = stage.backward(backwards, gradient)[0]
     assert x.dtype == gradient.dtype == np.float32
     assert_close(x, logits.detach().numpy(), 1e-5)
-    assert_close(gradient, embedded.grad.numpy(), 1e-4)
+    if not any(node.meta.get(NO_DERIVATIVE) for node in graph):
+        assert_close(gradient, embedded.grad.numpy(), 1e-4)
 
 
 @pytest.mark.parametrize(
