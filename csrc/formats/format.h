@@ -23,7 +23,8 @@ struct PanelLayout {
   int bits;
   // From one word for each column, with its first k in the lowest bits.
   void (*write)(const uint32_t* words, uint8_t* vector);
-  int (*read)(const uint8_t* vector, int column, int i);
+  // One column's first 16 codes, from consecutive vectors.
+  void (*read)(const uint8_t* vectors, int column, uint8_t* codes);
 };
 
 // A node's tensors tell its format, so no two formats may agree in code_type, bits and has_e8m0_scales.

@@ -11,7 +11,9 @@ struct Fp8 {
   static void write(const uint32_t* words, uint8_t* vector) {
     for (int i = 0; i < 64; ++i) vector[i] = static_cast<uint8_t>(words[i % 16] >> (i / 16 * 8));
   }
-  static int read(const uint8_t* vector, int column, int i) { return vector[16 * i + column]; }
+  static void read(const uint8_t* vectors, int column, uint8_t* codes) {
+    for (int k = 0; k < 16; ++k) codes[k] = vectors[16 * k + column];
+  }
   static constexpr PanelLayout kLayout = {8, write, read};
 
   static float level(int code) { return widen_narrow(code, DType::kFloat8E4M3); }

@@ -8,7 +8,9 @@ namespace catlass {
 // A lane holds four k, in order.
 struct Bytes {
   static void write(const uint32_t* words, uint8_t* vector) { __builtin_memcpy(vector, words, 64); }
-  static int read(const uint8_t* vector, int column, int i) { return vector[4 * column + i]; }
+  static void read(const uint8_t* vectors, int column, uint8_t* codes) {
+    for (int k = 0; k < 16; ++k) codes[k] = vectors[k / 4 * 64 + 4 * column + k % 4];
+  }
   static constexpr PanelLayout kLayout = {8, write, read};
   // Which of a lane's fields holds k number i.
   static constexpr int field(int i) { return i; }
@@ -27,8 +29,8 @@ struct Nibbles {
       __builtin_memcpy(vector + 4 * column, &word, 4);
     }
   }
-  static int read(const uint8_t* vector, int column, int i) {
-    return (vector[4 * column + i % 4] >> (i & 4)) & 15;
+  static void read(const uint8_t* vectors, int column, uint8_t* codes) {
+    for (int k = 0; k < 16; ++k) codes[k] = (vectors[k / 8 * 64 + 4 * column + k % 4] >> (k & 4)) & 15;
   }
   static constexpr PanelLayout kLayout = {4, write, read};
   static constexpr int field(int i) { return i % 4 * 2 + i / 4; }

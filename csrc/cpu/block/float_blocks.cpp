@@ -200,18 +200,19 @@ void FloatBlocks::finish(int64_t block, const float* sums) const {
   const Block& own = list_[block];
   const Product& product = products_[own.product];
   for (int64_t first = own.columns.begin; first < own.columns.end; first += kStrip) {
-    for (int64_t row = own.rows.begin; row < own.rows.end; ++row) {
-      const Range columns = own.columns.intersect({first, first + kStrip});
+    const Range columns = own.columns.intersect({first, first + kStrip});
+    for (int64_t row = own.rows.begin; row < own.rows.end; row += kWrittenRows) {
+      const Range rows = own.rows.intersect({row, row + kWrittenRows});
       const float* z = sums + sums_offset(own, first, row);
-      float scaled[kStrip];
-      if (product.a_scale || product.b_scale) {
-        const float by_row = product.a_scale ? product.a_scale[row] : 1;
-        for (int64_t j = 0; j < kStrip; ++j)
-          scaled[j] =
-              j < columns.size() ? z[j] * (product.b_scale ? product.b_scale[first + j] : 1) * by_row : 0;
-        z = scaled;
+      float scaled[kWrittenRows * kStrip];
+      const bool scales = product.a_scale || product.b_scale;
+      for (int64_t i = 0; scales && i < rows.size(); ++i) {
+        const float by_row = product.a_scale ? product.a_scale[row + i] : 1;
+        for (int64_t j = 0; j < columns.size(); ++j)
+          scaled[i * kStrip + j] =
+              z[i * kStrip + j] * (product.b_scale ? product.b_scale[first + j] : 1) * by_row;
       }
-      write_row(product, row, columns, z);
+      write_rows(product, rows, columns, scales ? scaled : z);
     }
   }
 }

@@ -125,7 +125,9 @@ void IntegerBlocks::finish(int64_t block, const float* sums) const {
       const int64_t in_band = (row - own.rows.begin) % kLanes;
       if (!args_.scale_block && in_band == 0)
         scale(own, own.rows.intersect({row, row + kLanes}), columns, {0, product.k()}, whole, scaled, false);
-      write_row(product, row, columns, args_.scale_block ? z : scaled + in_band * kStrip);
+      if (in_band % kWrittenRows == 0)
+        write_rows(product, own.rows.intersect({row, row + kWrittenRows}), columns,
+                   args_.scale_block ? z : scaled + in_band * kStrip);
     }
   }
 }

@@ -8,7 +8,7 @@ namespace {
 // Each slab of B is decoded once for this many rows, whose sums still fit the L2 cache.
 constexpr int64_t kMaxRows = 528;
 constexpr int64_t kWindow = 4;
-constexpr int64_t kRowsAhead = 6;
+constexpr int64_t kRowsAhead = 8;
 // A multiple of every tile's height.
 constexpr int64_t kRowUnit = 12;
 // A matrix unit is too fast for rows that come from beyond the L2 cache, and takes two bands at a time.
@@ -93,14 +93,15 @@ Range ProductBlocks::depth_of(int64_t block, Range step_range) const {
       .intersect({step_range.begin * step_, step_range.end * step_});
 }
 
-void ProductBlocks::write_row(const Product& product, int64_t row, Range columns, const float* z) const {
-  const int64_t corner = row * product.ldy + columns.begin;
-  // Rows of Y lie too far apart for the hardware to fetch them ahead.
-  const int64_t bytes = size_of(args_.y_type);
+void ProductBlocks::write_rows(const Product& product, Range rows, Range columns, const float* z) const {
+  const int64_t corner = rows.begin * product.ldy + columns.begin, bytes = size_of(args_.y_type);
   char* y = static_cast<char*>(product.y) + corner * bytes;
-  for (int64_t byte = 0; row + kRowsAhead < product.m() && byte < columns.size() * bytes; byte += kCacheLine)
-    __builtin_prefetch(y + kRowsAhead * product.ldy * bytes + byte, 1);
-  tiles_.epilogue({.rows = 1,
+  // Rows of Y lie too far apart for the hardware to fetch them ahead.
+  for (int64_t row = kRowsAhead; row < std::min(kRowsAhead + rows.size(), product.m() - rows.begin); ++row) {
+    for (int64_t byte = 0; byte < columns.size() * bytes; byte += kCacheLine)
+      __builtin_prefetch(y + row * product.ldy * bytes + byte, 1);
+  }
+  tiles_.epilogue({.rows = rows.size(),
                    .columns = columns.size(),
                    .z = z,
                    .ldz = kStrip,
@@ -109,7 +110,7 @@ void ProductBlocks::write_row(const Product& product, int64_t row, Range columns
                    .c = product.c && product.beta != 0 ? advance(product.c, args_.c_type, corner) : nullptr,
                    .c_type = args_.c_type,
                    .bias = product.bias ? product.bias + columns.begin : nullptr,
-                   .row_bias = product.row_bias ? product.row_bias + row : nullptr,
+                   .row_bias = product.row_bias ? product.row_bias + rows.begin : nullptr,
                    .activation = args_.activation,
                    .slope = args_.slope,
                    .out_scale = product.out_scale ? product.out_scale + columns.begin : nullptr,

@@ -45,7 +45,9 @@ class ProductBlocks : public BlockGrid {
   static int64_t sums_offset(const Block& block, int64_t column, int64_t row) {
     return (column - block.columns.begin) * block.rows.size() + (row - block.rows.begin) * kStrip;
   }
-  void write_row(const Product& product, int64_t row, Range columns, const float* z) const;
+  // Applies the epilogue to up to kWrittenRows rows of one strip.
+  static constexpr int64_t kWrittenRows = 4;
+  void write_rows(const Product& product, Range rows, Range columns, const float* z) const;
 
   const ProductArgs& args_;
   const std::span<const Product> products_;

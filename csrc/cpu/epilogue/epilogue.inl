@@ -53,33 +53,33 @@ CATLASS_INLINE void apply_epilogue(const Epilogue e, DType z_type, DType bias_ty
   }
 }
 
-// Whole vectors of fp32 with few terms, as in nearly every model. The bits are the general loop's.
+// Whole vectors of fp32 sums with few terms, as in nearly every model. The bits are the general loop's.
 template <class Finish>
-CATLASS_INLINE void apply_plainly(const Epilogue e, Finish finish) {
+CATLASS_INLINE void apply_plainly(const Epilogue e, DType y_type, Finish finish) {
   for (int64_t row = 0; row < e.rows; ++row) {
     for (int64_t j = 0; j < e.columns; j += kLanes) {
       const int64_t z = row * e.ldz + j, y = row * e.ldy + j;
-      store_as(e.y, DType::kFloat32, y, finish(load_as(e.z, DType::kFloat32, z), z, y, j));
+      store_as(e.y, y_type, y, finish(load_as(e.z, DType::kFloat32, z), z, y, j));
     }
   }
 }
 
 void epilogue(const Epilogue& e) {
   constexpr DType kWide = DType::kFloat32;
-  if (e.z_type != kWide || e.bias_type != kWide || e.y_type != kWide)
+  if (e.z_type != kWide || ((e.bias || e.up_bias) && e.bias_type != kWide))
     return apply_epilogue(e, e.z_type, e.bias_type, e.y_type);
   if (e.alpha == 1 && !e.c && !e.up_bias && !e.row_bias && !e.out_scale && e.columns % kLanes == 0) {
     const void *up = e.up, *residual = e.residual, *bias = e.bias;
-    if (e.activation == Activation::kSilu && up && !residual && !bias)
+    if (e.y_type == kWide && e.activation == Activation::kSilu && up && !residual && !bias)
       return apply_plainly(
-          e, [up](Vec x, int64_t z, auto...) { return times_sigmoid(x, x) * load_as(up, kWide, z); });
-    if (e.activation == Activation::kNone && !up) {
-      return apply_plainly(e, [=](Vec x, int64_t, int64_t y, int64_t j) {
+          e, kWide, [up](Vec x, int64_t z, auto...) { return times_sigmoid(x, x) * load_as(up, kWide, z); });
+    if (e.y_type != DType::kInt8 && e.activation == Activation::kNone && !up) {
+      return apply_plainly(e, e.y_type, [=, type = e.y_type](Vec x, int64_t, int64_t y, int64_t j) {
         if (bias) x = x + load_as(bias, kWide, j);
-        return residual ? x + load_as(residual, kWide, y) : x;
+        return residual ? x + load_as(residual, type, y) : x;
       });
     }
   }
-  // This call gets a loop without tests of the types.
-  apply_epilogue(e, kWide, kWide, kWide);
+  // The first call gets a loop without tests of the types.
+  e.y_type == kWide ? apply_epilogue(e, kWide, kWide, kWide) : apply_epilogue(e, kWide, kWide, e.y_type);
 }

@@ -34,11 +34,17 @@ struct IntegerPanels final : PackedWeight {
 struct Columns {
   Columns(const IntegerArgs& args, Range columns) {
     const auto& weight = static_cast<const IntegerPanels&>(*args.b);
+    const auto spread = [&](const Tensor& tensor, float missing, float* to) {
+      if (tensor && tensor.shape.count() > 1) {
+        std::copy_n(static_cast<const float*>(tensor.data) + columns.begin, columns.size(), to);
+      } else {
+        std::fill_n(to, columns.size(), scale_at(tensor, 0, missing));
+      }
+    };
+    spread(args.b_scale, 1, scales);
+    spread(args.bias, 0, bias);
     const float a_scale = scale_at(args.a_scale, 0);
-    for (int64_t j = 0; j < columns.size(); ++j) {
-      scales[j] = a_scale * scale_at(args.b_scale, columns.begin + j);
-      bias[j] = scale_at(args.bias, columns.begin + j, 0);
-    }
+    for (float& scale : scales) scale *= a_scale;
     static constexpr uint8_t kZero = 0;
     const uint8_t* stored = args.b_zero ? static_cast<const uint8_t*>(args.b_zero.data) : &kZero;
     const uint8_t flip = args.b_type == DType::kInt8 ? 0x80 : 0;
@@ -86,12 +92,16 @@ class IntegerMatmul final : public IntegerKernel {
       const Columns strip(args, columns);
       a.multiply(block, {0, k}, weight.exact({columns.begin / kLanes, ceil_div(columns.end, kLanes)}, 0),
                  sums[lane], false);
-      // A few rows at a time, which then stay in the L1 cache for the epilogue.
-      alignas(kCacheLine) float z[kLanes * kStrip];
-      for (int64_t first = block.begin; first < block.end; first += kLanes) {
-        const Range band = block.intersect({first, first + kLanes});
+      // A few rows at a time, so that storing some overlaps with scaling the next.
+      constexpr int kRows = 4;
+      alignas(kCacheLine) float z[kRows * kStrip];
+      for (int64_t first = block.begin; first < block.end; first += kRows) {
+        const Range band = block.intersect({first, first + kRows});
         for (int64_t row = band.begin; row < band.end; ++row) {
           float* out = z + (row - first) * kStrip;
+          // Rows of Y lie too far apart for the hardware to fetch them ahead.
+          for (int64_t j = columns.begin; j < columns.end && row + 2 * kRows < rows; j += kLanes)
+            __builtin_prefetch(static_cast<float*>(args.y) + (row + 2 * kRows) * n + j, 1);
           tiles_.scale_integers({.columns = round_up(columns.size(), kLanes),
                                  .sums = sums[lane] + (row - block.begin) * kStrip,
                                  .excess = 0,

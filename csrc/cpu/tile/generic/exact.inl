@@ -83,26 +83,29 @@ void exact_product(const ExactProduct& product) {
   cover<ExactTile<D>, Shapes::kExactRows>(product, product.panels);
 }
 
-// The loops over the lanes are plain, and the compiler vectorizes them for each instruction set.
-void scale_integers(const IntegerSums& given) {
-  const IntegerSums row = given;
+// `whole` is plain code, which the compiler vectorizes for each instruction set.
+template <class Whole>
+CATLASS_INLINE void scale_whole(const IntegerSums row, Whole whole) {
+  if (!row.b_scale) {
+    for (int64_t j = 0; j < row.columns; ++j) static_cast<int32_t*>(row.out)[j] = whole(j);
+    return;
+  }
+  float* out = static_cast<float*>(row.out);
   for (int64_t j = 0; j < row.columns; j += kLanes) {
-    alignas(64) uint32_t whole[kLanes];
     alignas(64) float floats[kLanes];
-    for (int i = 0; i < kLanes; ++i) whole[i] = static_cast<uint32_t>(row.sums[j + i]) - row.excess;
-    if (row.b_zero) {
-      for (int i = 0; i < kLanes; ++i)
-        whole[i] -= row.row_sum * row.b_zero[j + i] + row.a_zero * row.column_sums[j + i];
-    }
-    float* out = static_cast<float*>(row.out) + j;
-    if (!row.b_scale) {
-      __builtin_memcpy(out, whole, sizeof whole);
-      continue;
-    }
-    for (int i = 0; i < kLanes; ++i) floats[i] = static_cast<float>(static_cast<int32_t>(whole[i]));
+    for (int i = 0; i < kLanes; ++i) floats[i] = static_cast<float>(whole(j + i));
     const Vec scaled = load(floats) * load(row.b_scale + j) * splat(row.a_scale);
     // GCC 12 for AVX-512 turns a choice between the two sums into a mask of one lane.
-    if (!row.accumulate) store(out, splat(0));
-    store(out, load(out) + scaled);
+    if (!row.accumulate) store(out + j, splat(0));
+    store(out + j, load(out + j) + scaled);
   }
+}
+
+void scale_integers(const IntegerSums& given) {
+  const IntegerSums row = given;
+  const auto centred = [&](int64_t j) { return static_cast<uint32_t>(row.sums[j]) - row.excess; };
+  if (!row.b_zero) return scale_whole(row, [&](int64_t j) { return static_cast<int32_t>(centred(j)); });
+  scale_whole(row, [&](int64_t j) {
+    return static_cast<int32_t>(centred(j) - row.row_sum * row.b_zero[j] - row.a_zero * row.column_sums[j]);
+  });
 }
