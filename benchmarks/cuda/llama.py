@@ -11,8 +11,9 @@ from torch.nn import functional
 from transformers import LlamaConfig
 
 from catlass_ep._base.arrays import Array
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight
+from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._llm import _Source
 from catlass_ep.export._output.store import ModelStore

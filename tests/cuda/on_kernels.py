@@ -9,6 +9,7 @@ from library_cases import page_table, pool
 from ml_dtypes import bfloat16, float8_e4m3fn
 from nodes import OneNode, StockNode, assert_close, normal, random_weight, step_of
 from test_definitions import assert_matches
+from test_rotated import BITS, any_bytes
 from test_stock_attention import gqa
 from test_stock_attention import node as gqa_node
 
@@ -48,6 +49,16 @@ def test_large_linear(rows, n, k, form, rng):
     """Rings that wrap, blocks of two units, and rows too long to hold."""
     weight = random_weight(rng, n, k, form, zero_points=rows == 16)
     check(OneNode(ops.quant_linear, x=normal(rng, rows, k), k=k, residual=normal(rng, rows, n), **weight))
+
+
+@pytest.mark.parametrize("bits", BITS)
+@pytest.mark.parametrize(("rows", "k"), [(1, 17000), (13, 130), (200, 576)])
+def test_rotated_weights(bits, rows, k, rng):
+    weight, x = any_bytes(rng, 90, k, bits), normal(rng, rows, k)
+    check(OneNode(ops.quant_linear, x=x, k=k, **weight))
+    others = any_bytes(rng, 40, k, 5, "_2") | {"weight_3": normal(rng, 9, k)}
+    check(OneNode(ops.quant_linear, x=x, k=k, **weight, **others))
+    check(OneNode(ops.quant_embedding, ids=rng.integers(0, 90, rows), k=k, **weight))
 
 
 @pytest.mark.parametrize("kernel", ["cuda_stream", "cuda_gemm"])

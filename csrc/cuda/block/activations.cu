@@ -18,6 +18,7 @@ struct Narrowing {
   float* factors;
   DType type;
   int k, steps;
+  int64_t rotates;
   float alpha;
   Activations::Order order;
 };
@@ -27,7 +28,9 @@ __global__ void __launch_bounds__(kThreads) narrow_row(Narrowing p) {
   const int64_t row = blockIdx.x;
   const int chunks = p.steps * kStepChunks, rest = threadIdx.x + kHeld * blockDim.x;
   const auto load = [&](int chunk) {
-    return Chunk::load(p.x, p.type, row * p.k + chunk * Chunk::kSize, p.k - chunk * Chunk::kSize);
+    Chunk values = Chunk::load(p.x, p.type, row * p.k + chunk * Chunk::kSize, p.k - chunk * Chunk::kSize);
+    if (p.rotates) values.rotate();
+    return values;
   };
   float largest = 0;
   const auto measure = [&](const Chunk& chunk) {
@@ -61,14 +64,14 @@ __global__ void __launch_bounds__(kThreads) narrow_row(Narrowing p) {
 
 }  // namespace
 
-Activations::Activations(const Turn& turn, const Tensor& x, float alpha, Order order)
+Activations::Activations(const Turn& turn, const Tensor& x, float alpha, bool rotates, Order order)
     : rows(small(x.shape.rows(), "rows")),
       steps(static_cast<int>(ceil_div(x.shape[-1], kRecordDepth))),
       halves(scratch(round_up(rows, kTokenBlock) * steps * kRecordDepth * sizeof(__half))),
       factors(scratch<float>(rows * sizeof(float))) {
   turn.launch(narrow_row, rows, threads_for(steps * kStepChunks / 2, kThreads), 0,
               Narrowing{x.data, static_cast<uint4*>(halves.get()), factors.get(), x.dtype,
-                        static_cast<int>(x.shape[-1]), steps, alpha, order});
+                        static_cast<int>(x.shape[-1]), steps, rotates, alpha, order});
 }
 
 }  // namespace catlass::cuda

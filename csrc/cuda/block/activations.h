@@ -13,7 +13,7 @@ struct Activations {
   enum class Order { kRows, kLanes };
 
   // The factors undo the scaling, and apply alpha.
-  Activations(const Turn& turn, const Tensor& x, float alpha, Order order);
+  Activations(const Turn& turn, const Tensor& x, float alpha, bool rotates, Order order);
 
   int rows;
   int steps;

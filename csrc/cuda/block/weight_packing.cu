@@ -5,6 +5,7 @@
 #include "cuda/block/weight.h"
 #include "cuda/runtime/allocator.h"
 #include "cuda/tile/decode.cuh"
+#include "formats/rotated.h"
 
 namespace catlass::cuda {
 namespace {
@@ -29,7 +30,8 @@ struct Packing {
   Records to;
   // What the GPU needs of from.format, which lies on the host.
   const float* levels;  // of each code; null for integers and floats
-  int64_t has_e8m0_scales;
+  int has_e8m0_scales;
+  int bits;
 };
 
 __device__ float value_at(const Table& table, int64_t row, int64_t column) {
@@ -53,16 +55,34 @@ __device__ float weight_at(const Packing& p, int64_t row, int64_t column) {
   return (p.levels ? p.levels[int(value)] : value - zero_at(p.from, row, block)) * scale_at(p, row, block);
 }
 
+// The 64 codes around a column of a rotated weight, and after them the byte of their sub-scales.
+__device__ const uint8_t* rotated_group(const Packing& p, int64_t row, int column) {
+  return static_cast<const uint8_t*>(p.from.values.data) + row * p.from.values.row_stride +
+         column / kRotation * RotatedCodes{p.bits}.stored_bytes();
+}
+
+__device__ uint32_t code_at(const Packing& p, int64_t row, int column) {
+  if (!p.to.is_rotated) return p.from.values.code(row, column);
+  const uint8_t* words = rotated_group(p, row, column) + column % kRotation / kSubBlock * 4 * p.bits;
+  return RotatedCodes{p.bits}.level(words, 4, column % kSubBlock) + (1 << (p.to.bits - 1));
+}
+
+__device__ int sub_scale_at(const Packing& p, int64_t row, int column) {
+  const int both = rotated_group(p, row, column)[8 * p.bits];
+  return RotatedCodes{p.bits}.sub_scale(both >> column % kRotation / kSubBlock * 4 & 15);
+}
+
 // A block for each row, padding included. Its threads take groups of 32 k.
 __global__ void pack_row(Packing p) {
   take_over();
   const int row = blockIdx.x, bits = p.to.bits;
-  const int64_t k = row < p.from.n ? p.from.k : 0;
+  const int unit = p.to.is_rotated ? kRotation : 1;
+  const int64_t k = row < p.from.n ? (p.from.k + unit - 1) / unit * unit : 0;
   float largest = 0;
   for (int64_t i = threadIdx.x; i * (bits < 16 ? p.from.block_size : 1) < k; i += blockDim.x)
     largest = fmaxf(largest, fabsf(bits < 16 ? scale_at(p, row, i) : weight_at(p, row, i)));
   const float factor = normalizer(across_block<Largest>(largest), bits < 16 ? kScaleTop : kValueTop);
-  if (threadIdx.x == 0) p.to.factors[row] = 1 / factor;
+  if (threadIdx.x == 0) p.to.factors[row] = p.to.is_rotated && k ? scale_at(p, row, 0) : 1 / factor;
 
   for (int group = threadIdx.x; group < 4 * p.to.steps; group += blockDim.x) {
     char* record = p.to.record(row / kRecordRows, group / 4);
@@ -72,7 +92,7 @@ __global__ void pack_row(Packing p) {
       uint32_t packed = 0;
       for (int i = 0, column = first + word * in_word; i < in_word && column < k; ++i, ++column) {
         const uint32_t code = bits < 16
-                                  ? p.from.values.code(row, column)
+                                  ? code_at(p, row, column)
                                   : __half_as_ushort(__float2half_rn(weight_at(p, row, column) * factor));
         packed |= code << (bits == 4 ? nibble_shift(i) : i * bits);
       }
@@ -82,7 +102,10 @@ __global__ void pack_row(Packing p) {
       reinterpret_cast<__half*>(record + place.pair(bits, table))[place.half] = __float2half_rn(value);
     };
     const int64_t block = first / p.from.block_size;
-    if (bits < 16) write(0, first < k ? scale_at(p, row, block) * factor : 0);
+    if (bits < 16)
+      write(0, first >= k        ? 0
+               : p.to.is_rotated ? sub_scale_at(p, row, first)
+                                 : scale_at(p, row, block) * factor);
     if (p.to.has_zeros) write(1, 1024 + (first < k ? zero_at(p.from, row, block) : 0));
   }
 }
@@ -99,7 +122,8 @@ __global__ void compare_words(Comparison p) {
 }
 
 bool is_equal(const Turn& turn, const Weight& one, const Weight& other) {
-  if (one.n != other.n || one.k != other.k || one.records.record_bytes() != other.records.record_bytes())
+  if (one.n != other.n || one.k != other.k || one.records.record_bytes() != other.records.record_bytes() ||
+      one.records.is_rotated != other.records.is_rotated)
     return false;
   const auto flag = scratch<int>(sizeof(int));
   int differs = 0;
@@ -142,7 +166,8 @@ WeightPtr pack_weight(const WeightView& view, Lifetime lifetime) {
   Records& records = weight->records;
   records.n = static_cast<int>(view.n);
   records.steps = static_cast<int>(ceil_div(view.k, kRecordDepth));
-  records.bits = !coded ? 16 : view.values.bits == 8 ? 8 : 4;
+  records.bits = !coded && !view.rotated() ? 16 : view.format->bits > 4 ? 8 : 4;
+  records.is_rotated = view.rotated();
   records.has_zeros = coded && (view.zero_points.data || view.values.bits == 2);
   const int64_t rows = round_up(view.n, kWeightRowUnit);
   const int64_t bytes = rows / kRecordRows * records.steps * records.record_bytes();
@@ -154,10 +179,12 @@ WeightPtr pack_weight(const WeightView& view, Lifetime lifetime) {
   std::vector<float> levels;
   for (int code = 0; view.format && view.format->level && code < 1 << view.format->bits; ++code)
     levels.push_back(view.format->level(code));
-  Packing packing = {view, records, nullptr, view.format && view.format->has_e8m0_scales};
+  Packing packing = {view, records, nullptr, view.format && view.format->has_e8m0_scales,
+                     view.format ? view.format->bits : 0};
+  const int64_t stored_k = view.rotated() ? view.values.row_stride : view.k;
   std::vector<std::shared_ptr<void>> originals;
   for (Table* table : {&packing.from.values, &packing.from.scales, &packing.from.zero_points}) {
-    const int64_t columns = table == &packing.from.values ? view.k : ceil_div(view.k, view.block_size);
+    const int64_t columns = table == &packing.from.values ? stored_k : ceil_div(view.k, view.block_size);
     const std::string_view stored = bytes_of(*table, view.n, columns);
     table->data = originals.emplace_back(scratch(stored.size())).get();
     upload(turn, originals.back().get(), stored.data(), stored.size());
@@ -166,7 +193,7 @@ WeightPtr pack_weight(const WeightView& view, Lifetime lifetime) {
   turn.launch(pack_row, rows, threads_for(4 * records.steps, kThreads), 0, packing);
   // Kernels read weights without waiting for the kernel before them.
   turn->wait();
-  return lifetime == Lifetime::kConstant ? shared(turn, bytes_of(view.values, view.n, view.k), weight)
+  return lifetime == Lifetime::kConstant ? shared(turn, bytes_of(view.values, view.n, stored_k), weight)
                                          : weight;
 }
 

@@ -40,6 +40,7 @@ __global__ void decode_chunks(Decoding p) {
     const __half2 pair = as_halves(pairs[i / 2]);
     values.values[i] = __half2float(i % 2 ? pair.y : pair.x) * p.weight.factors[row];
   }
+  if (p.weight.is_rotated) values.rotate();
   values.store(p.to, p.type, int64_t{index} * p.k + chunk * Chunk::kSize, p.k - chunk * Chunk::kSize);
 }
 

@@ -60,30 +60,39 @@ class Linear final : public PacksWeights<LinearKernel> {
   void run(const LinearArgs& args, const Executor&) const override {
     const Turn turn;
     const bool streams = args.x.shape.rows() <= most_streamed_rows_;
-    const Activations x(turn, args.x, args.alpha,
-                        streams ? Activations::Order::kLanes : Activations::Order::kRows);
+    std::optional<Activations> in_basis[2];
+    const auto x_for = [&](const Records& part) -> const Activations& {
+      auto& x = in_basis[part.is_rotated];
+      const auto order = streams ? Activations::Order::kLanes : Activations::Order::kRows;
+      return x ? *x : x.emplace(turn, args.x, args.alpha, part.is_rotated, order);
+    };
+    const int64_t rows = args.x.shape.rows();
     std::vector<Records> parts;
     int64_t columns = 0;
     for (const WeightPtr& part : args.parts) columns += parts.emplace_back(records_of(*part)).n;
     const int64_t width = args.gated ? columns / 2 : columns;
     LinearOutput output = {args.bias.data, args.residual.data, args.y,          width,
                            args.x.dtype,   args.bias.dtype,    args.activation, args.gated};
-    const auto is_like_first = [&](const Records& part) { return part.bits == parts[0].bits; };
-    if (streams && std::ranges::all_of(parts, is_like_first)) return stream_product(turn, x, parts, output);
+    const auto is_like_first = [&](const Records& part) {
+      return part.bits == parts[0].bits && part.is_rotated == parts[0].is_rotated;
+    };
+    if (streams && std::ranges::all_of(parts, is_like_first))
+      return stream_product(turn, x_for(parts[0]), parts, output);
 
     const bool finishes_apart =
         args.gated || (!streams && (args.residual || args.activation != Activation::kNone));
-    const auto z = scratch<float>(finishes_apart ? checked_product(x.rows, columns * sizeof(float)) : 0);
+    const auto z = scratch<float>(finishes_apart ? checked_product(rows, columns * sizeof(float)) : 0);
     if (finishes_apart)
       output = {args.bias.data,  nullptr,         z.get(),           columns,
                 DType::kFloat32, args.bias.dtype, Activation::kNone, false};
     for (const Records& part : parts) {
+      const Activations& x = x_for(part);
       streams ? stream_product(turn, x, {&part, 1}, output) : multiply_decoded(turn, x, part, output);
       output = from_column(output, part.n);
     }
     if (!finishes_apart) return;
     finish(turn,
-           {z.get(), args.gated ? z.get() + width : nullptr, DType::kFloat32, x.rows, width, columns,
+           {z.get(), args.gated ? z.get() + width : nullptr, DType::kFloat32, rows, width, columns,
             args.activation, args.y, args.x.dtype},
            args.residual.data);
   }

@@ -80,6 +80,29 @@ struct Chunk {
     }
   }
 
+  // The rotation of formats/rotated.h. Eight neighbouring lanes hold a group, and must all call this.
+  __device__ void rotate() {
+    const int lane = threadIdx.x % kWarp;
+#pragma unroll
+    for (float& value : values) value *= 0.125f;
+#pragma unroll
+    for (int distance = 1; distance < kSize; distance *= 2) {
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) {
+        if (i & distance) continue;
+        const float low = values[i], high = values[i + distance];
+        values[i] = low + high;
+        values[i + distance] = low - high;
+      }
+    }
+#pragma unroll
+    for (int distance = 1; distance < 8; distance *= 2) {
+#pragma unroll
+      for (float& value : values)
+        value = __shfl_xor_sync(0xffu << (lane & 24), value, distance) + (lane & distance ? -value : value);
+    }
+  }
+
   template <DType type>
   __device__ uint4 narrowed(float factor = 1) const {
     const auto pair = [&](int i) { return pack_pair<type>(values[i] * factor, values[i + 1] * factor); };

@@ -27,6 +27,7 @@ struct Records {
   int steps;
   int bits;  // 4, 8, or 16 for fp16
   int has_zeros;
+  int64_t is_rotated;  // if so, the codes are levels and the scales are sub-scales, in the rotated basis
 
   constexpr int record_bytes() const {
     return code_bytes(bits) + kRecordTableBytes * ((bits < 16) + has_zeros);
