@@ -12,7 +12,7 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import note
 from catlass_ep.custom_ops._definition import IR_VERSION, OPSETS, Array
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE
 from catlass_ep.export._graph.weights import weights_of
 from catlass_ep.export._modules.passes import mapping_passes
 from catlass_ep.export._modules.report import ExportReport, module_of, report_on

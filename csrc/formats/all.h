@@ -4,6 +4,7 @@
 #include "formats/fp8.h"
 #include "formats/integers.h"
 #include "formats/mxfp4.h"
+#include "formats/rotated.h"
 
 namespace catlass {
 
@@ -15,10 +16,17 @@ struct FormatList {
   template <class Use>
   [[gnu::always_inline]] static void with_decoding(int index, Use use) {
     int place = 0;
-    ((place++ == index ? use(typename Formats::Decoding()) : void()), ...);
+    const auto try_one = [&]<class Format>() {
+      if constexpr (!Format::kFormat.is_rotated) {
+        if (place == index) use(typename Format::Decoding());
+      }
+      ++place;
+    };
+    (try_one.template operator()<Formats>(), ...);
   }
 };
 
-using AllFormats = FormatList<Int2, Int4, Int8, Fp8, Mxfp8, Mxfp4>;
+using AllFormats = FormatList<Int2, Int4, Int8, Fp8, Mxfp8, Mxfp4, Rotated<2>, Rotated<3>, Rotated<4>,
+                              Rotated<5>, Rotated<6>, Rotated<8>>;
 
 }  // namespace catlass

@@ -27,18 +27,20 @@ struct PanelLayout {
   void (*read)(const uint8_t* vectors, int column, uint8_t* codes);
 };
 
-// A node's tensors tell its format, so no two formats may agree in code_type, bits and has_e8m0_scales.
+// A node's tensors tell its format, so no two formats may agree in code_type, bits, has_e8m0_scales and
+// is_rotated.
 struct WeightFormat {
   const char* name;
   DType code_type;           // of the tensor that holds the codes
-  int bits;                  // of a code in that tensor: 2, 4 or 8
+  int bits;                  // of a code in that tensor; unless it is rotated, 2, 4 or 8
   bool has_e8m0_scales;      // bytes that stand for powers of two, and not floats
   float (*level)(int code);  // null for integers
   const PanelLayout* layout;
   // For a format whose tile reads a NaN code as a number. A block that holds one gets a NaN scale.
   bool (*holds_nan)(const uint8_t* codes, int64_t count) = nullptr;
+  bool is_rotated = false;  // see rotated.h; these have no layout and no Decoding, but tiles of their own
 
-  constexpr bool is_integer() const { return level == nullptr; }
+  constexpr bool is_integer() const { return level == nullptr && !is_rotated; }
 };
 
 }  // namespace catlass

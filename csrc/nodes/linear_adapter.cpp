@@ -13,6 +13,12 @@ int64_t LinearAdapter::packed_bytes() const {
   return bytes;
 }
 
+const char* LinearAdapter::compute() const {
+  const bool rotates =
+      fixed_.compute != Compute::kFp32 && std::ranges::any_of(weights_, &WeightInput::is_rotated_constant);
+  return rotates ? "int8_rotated" : kComputeNames[static_cast<int>(fixed_.compute)];
+}
+
 void LinearAdapter::multiply(const Call& call, const Tensor& x, const Tensor& bias,
                              const Tensor& residual) const {
   WeightPtr parts[kMaxWeights];

@@ -12,7 +12,7 @@ class LinearAdapter : public Adapter {
  public:
   bool prepack(size_t index) override;
   int64_t packed_bytes() const override;
-  const char* compute() const override { return kComputeNames[static_cast<int>(fixed_.compute)]; }
+  const char* compute() const override;
 
  protected:
   static constexpr size_t kMaxWeights = 3;

@@ -24,6 +24,7 @@ class WeightInput {
   bool prepack(size_t index);
   // Packs a constant on first use if prepack never came, and any other weight on every run.
   WeightPtr get(const Call& call) const;
+  bool is_rotated_constant() const { return constant_view_.rotated(); }
   int64_t packed_bytes() const { return packed_ ? packed_->bytes() : 0; }
 
  private:

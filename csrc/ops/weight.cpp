@@ -27,12 +27,13 @@ void check_count(const char* name, const Tensor& tensor, const BlockedLayout& la
 
 std::span<const WeightFormat> weight_formats() { return AllFormats::kFormats; }
 
-const WeightFormat& find_format(DType code_type, int64_t bits, DType scale_type) {
+const WeightFormat& find_format(DType code_type, int64_t bits, DType scale_type, bool is_rotated) {
   std::vector<std::string> known;
   for (const WeightFormat& format : weight_formats()) {
-    if (format.code_type == code_type && format.bits == bits &&
+    if (format.code_type == code_type && format.bits == bits && format.is_rotated == is_rotated &&
         format.has_e8m0_scales == (scale_type == DType::kUint8))
       return format;
+    if (format.is_rotated != is_rotated) continue;
     known.push_back(concat(format.name, " (", format.bits, " bits in ", format.code_type, ", scales of ",
                            format.has_e8m0_scales ? "uint8" : "floats", ")"));
   }
@@ -72,6 +73,15 @@ float WeightView::scale(int64_t row, int64_t block) const {
 
 double WeightView::at(int64_t row, int64_t column) const {
   if (!format) return values.value(row, column);
+  if (rotated()) {
+    const RotatedCodes codes = {format->bits};
+    const auto* group =
+        static_cast<const uint8_t*>(values.from_row(row).data) + column / kRotation * codes.stored_bytes();
+    const int half = column % kRotation / kSubBlock,
+              sub = codes.sub_scale(group[8 * codes.bits] >> 4 * half & 15);
+    return codes.level(group + 4 * codes.bits * half, 4, column % kSubBlock) * sub *
+           static_cast<double>(scale(row, 0));
+  }
   const int64_t block = column / block_size;
   const double level =
       integers() ? values.code(row, column) : static_cast<double>(format->level(values.code(row, column)));
@@ -111,6 +121,24 @@ WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes,
     check_count("zero_points", zero_points, layout, bytes_in_row, "bytes");
     view.zero_points = {.data = zero_points.data, .bits = bits, .row_stride = bytes_in_row * 8 / bits};
   }
+  return view;
+}
+
+WeightView view_rotated_weight(int64_t k, const Tensor& codes, const Tensor& scales) {
+  const int64_t n = codes.shape[0], bytes = codes.shape[2];
+  check_sides(n, k);
+  if (k > kMaxRotatedDepth) fail("a rotated weight has K=", k, ", but the limit is ", kMaxRotatedDepth);
+  if (codes.shape[1] != ceil_div(k, kRotation) || bytes % 8 != 1)
+    fail("a rotated weight has shape ", codes.shape, ", but K=", k, " needs [N, ", ceil_div(k, kRotation),
+         ", 8 * bits + 1]");
+  if (!scales || scales.shape != Shape{n, 1}) fail("a rotated weight needs scales of shape ", Shape{n, 1});
+  WeightView view;
+  view.n = n;
+  view.k = k;
+  view.block_size = kSubBlock;
+  view.format = &find_format(codes.dtype, bytes / 8, scales.dtype, true);
+  view.values = {.data = codes.data, .bits = 8, .row_stride = codes.shape[1] * bytes};
+  view.scales = table_of(scales, 1, 0);
   return view;
 }
 

@@ -44,6 +44,8 @@ struct WeightView {
   Table zero_points;  // without data: the middle code
 
   bool integers() const { return format && format->is_integer(); }
+  // If so, `values` are its bytes, each row has one scale, and `at` is in the rotated basis.
+  bool rotated() const { return format && format->is_rotated; }
   WeightView only_rows(Range rows) const;
   // How many activations share a scale under int8 compute.
   int activation_group() const { return short_groups || block_size % 32 != 0 ? 16 : 32; }
@@ -57,7 +59,7 @@ constexpr int64_t kMaxMatrixSide = int64_t{1} << 30;
 
 std::span<const WeightFormat> weight_formats();
 // The one place that tells a format from a node's tensors. It fails if there is none.
-const WeightFormat& find_format(DType code_type, int64_t bits, DType scale_type);
+const WeightFormat& find_format(DType code_type, int64_t bits, DType scale_type, bool is_rotated = false);
 
 // Views the layout of MatMulNBits: for each row, whole blocks of codes. Scales and zero points come one
 // for each block or, with `per_channel`, one for each row. Checks every element count.
@@ -67,6 +69,9 @@ struct BlockedLayout {
 };
 WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes, const Tensor& scales,
                                const Tensor& zero_points);
+
+// Views [N, groups of 64, bytes], as formats/rotated.h describes it.
+WeightView view_rotated_weight(int64_t k, const Tensor& codes, const Tensor& scales);
 
 // Views a matrix stored [N, K], or [K, N] when `k_first`, as one block. Integers still need their scales.
 WeightView view_matrix(const Tensor& matrix, bool k_first);

@@ -100,6 +100,7 @@ int catlass_describe(CatlassReply reply) {
                          {"code_type", json::quote(concat(format.code_type))},
                          {"bits", concat(format.bits)},
                          {"has_e8m0_scales", json::boolean(format.has_e8m0_scales)},
+                         {"is_rotated", json::boolean(format.is_rotated)},
                          {"levels", json::array(levels, value_json)}});
   };
   return answer(reply, [&] {

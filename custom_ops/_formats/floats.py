@@ -7,14 +7,14 @@ import numpy as np
 
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._formats.format import Format, pack
+from catlass_ep.custom_ops._formats.format import BlockFormat, pack
 
 # This floor keeps the scales within fp16, in which the kernels then hold them.
 _SMALLEST_POWER = 2.0**-24
 
 
 @dataclass(frozen=True)
-class Fp8(Format):
+class Fp8(BlockFormat):
     """An exporter gives each row an fp32 scale."""
 
     name, code_type = "fp8", "float8_e4m3fn"

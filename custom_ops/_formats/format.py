@@ -9,33 +9,48 @@ import numpy as np
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
 
+# The elements of a weight's row that share one scale, unless a checkpoint has chosen otherwise.
+BLOCK_SIZE = 32
+
 
 @dataclass(frozen=True)
 class Format(ABC):
-    """A weight is ``levels[code] * scale``. A block is the run of a row's elements that share one scale.
-
-    A node's tensors tell its format, so no two may agree in ``code_type``, ``bits`` and ``has_e8m0_scales``.
-    """
+    """A node's tensors tell its format, so two formats must differ in their bits or in a class variable."""
 
     name: ClassVar[str]
     code_type: ClassVar[str] = "uint8"  # of the tensor that holds the codes; int8 is free for a new format
     has_e8m0_scales: ClassVar[bool] = False  # bytes that stand for powers of two, and not floats
     is_integer: ClassVar[bool] = False  # if so, it may have zero points, and meet int8 activations
+    is_rotated: ClassVar[bool] = False
 
-    bits: int  # 2, 4 or 8
-    per_channel: bool = False  # whether an exporter gives a whole row one scale
+    bits: int
 
     @abstractmethod
     def levels(self) -> Array:
         """The number that each code stands for, in fp32."""
 
     @abstractmethod
-    def scale(self, name: str, extremes: Array) -> Array:
-        """An fp32 scale for each block, from its element of the largest size. ``name`` is for errors."""
-
-    @abstractmethod
     def snap(self, x: Array) -> Array:
         """The nearest level to each element of x, which is already divided by its scale. x may change."""
+
+    @abstractmethod
+    def stored_bytes(self, rows: int, k: int) -> tuple[int, int]:
+        """Of the codes and of the scales that an exporter writes."""
+
+
+@dataclass(frozen=True)
+class BlockFormat(Format):
+    """A weight is ``levels[code] * scale``, in 2, 4 or 8 bits. The elements of a block share one scale."""
+
+    per_channel: bool = False  # whether an exporter gives a whole row one scale
+
+    def stored_bytes(self, rows: int, k: int) -> tuple[int, int]:
+        blocks = rows * -(-k // BLOCK_SIZE)
+        return blocks * BLOCK_SIZE * self.bits // 8, 2 * (rows if self.per_channel else blocks)
+
+    @abstractmethod
+    def scale(self, name: str, extremes: Array) -> Array:
+        """An fp32 scale for each block, from its element of the largest size. ``name`` is for errors."""
 
     @abstractmethod
     def store(self, levels: Array, scales: Array) -> tuple[Array, Array]:

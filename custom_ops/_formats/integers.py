@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._formats.format import Format, narrow_scales, pack
+from catlass_ep.custom_ops._formats.format import BlockFormat, narrow_scales, pack
 
 
 @dataclass(frozen=True)
-class Integers(Format):
+class Integers(BlockFormat):
     """An exporter gives them fp16 scales, and no zero points."""
 
     is_integer = True

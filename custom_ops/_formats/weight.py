@@ -8,10 +8,9 @@ import numpy as np
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.catalog import find_format
 from catlass_ep.custom_ops._formats.format import Format, pad_last, unpack
+from catlass_ep.custom_ops._formats.rotated import Rotated, rotate, rotate_in_steps
 
 ACTIVATION_GROUP = 32
-# The elements of a weight's row that share one scale, unless a checkpoint has chosen otherwise.
-BLOCK_SIZE = 32
 E8M0_VALUES = np.append(np.exp2(np.arange(-127.0, 128)), np.nan)
 
 
@@ -29,6 +28,18 @@ class Weight:
 
     def is_integer(self, block_size: int) -> bool:
         return self.scales is not None and self.format(block_size).is_integer
+
+    def as_met(self, x: Array, block_size: int, compute: str) -> Array:
+        """What becomes of the activations that meet this weight."""
+        own = None if self.scales is None or compute == "fp32" else self.format(block_size)
+        if own and own.is_rotated:
+            rotated = rotate_in_steps(x.astype(np.float32))
+            return rotate(round_activations(rotated, max(rotated.shape[-1], 1)))
+        if own and own.is_integer:
+            return round_activations(
+                x, x.shape[-1] if compute == "int8_token" else min(block_size, ACTIVATION_GROUP)
+            )
+        return x
 
     def tables(self) -> list[Array]:
         return [table for table in (self.values, self.scales, self.zero_points) if table is not None]
@@ -49,6 +60,8 @@ class Weight:
         if self.scales is None:
             return self.values.astype(dtype)
         own, (rows, blocks, _) = self.format(block_size), self.values.shape
+        if isinstance(own, Rotated):
+            return own.decode(self.values, self.steps(dtype))[:, :k]
         levels = unpack(self.values, own.bits)
         if not own.is_integer:
             levels = own.levels().astype(dtype)[levels]

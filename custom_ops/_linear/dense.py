@@ -8,7 +8,8 @@ import onnx_ir as ir
 from catlass_ep.custom_ops._activations import ACTIVATION_DOC, activate, emit_activation
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
-from catlass_ep.custom_ops._formats.weight import ACTIVATION_GROUP, Weight, round_activations
+from catlass_ep.custom_ops._formats.rotated import ROTATION, SUB_BLOCK, Rotated, emit_rotation
+from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.custom_ops._linear.weight_inputs import (
     BLOCK_DOC,
     COMPUTE_DOC,
@@ -61,19 +62,19 @@ def quant_linear(
     A run that holds an infinity or a NaN makes its output row NaN. The function body always uses fp32.
 
     With `int8_token` the run is the whole row. That needs 8-bit weights with scales [N, 1] and no zero
-    points. Weights of floats, fp8 or e2m1 always meet fp32 activations.
+    points. For a [rotated weight](formats.md#rotated-weights), `x` is rotated in fp32, and the run is always
+    the whole row. Weights of floats, fp8 or e2m1 always meet fp32 activations.
     """
-    run = k if compute == "int8_token" else min(block_size, ACTIVATION_GROUP)
-    rounded = x if compute == "fp32" else round_activations(x, run)
     parts = [
         (weight, scales, zero_points),
         (weight_2, scales_2, zero_points_2),
         (weight_3, scales_3, zero_points_3),
     ]
-    products = [
-        (rounded if part.is_integer(block_size) else x) @ part.decode(k, block_size).T
-        for part in (Weight(values, *tables) for values, *tables in parts if values is not None)
-    ]
+    products = []
+    for part in (Weight(values, *tables) for values, *tables in parts if values is not None):
+        # A rotated weight is longer than k, and rounding puts a little of the activations into the rest.
+        met = part.as_met(x, block_size, compute)
+        products.append(met @ part.decode(met.shape[-1], block_size).T)
     z = np.concatenate(products, axis=-1) + (0 if bias is None else bias)
     if gated:
         gate, up = np.split(z, 2, axis=-1)
@@ -95,8 +96,19 @@ def _quant_linear_shapes(site: Site) -> list[Dims]:
 
 def _emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
     x, weight = site.inputs["x"], site.inputs[f"weight{suffix}"]
+    if isinstance(own := format_at(site, suffix), Rotated):
+        rows, groups, _ = site.dims(f"weight{suffix}")
+        codes, subs = own.emit_blocks(g, weight, groups)
+        operands = [
+            emit_rotation(g, x, site.attributes["k"]),
+            codes,
+            g("Mul", subs, g.cast(site.inputs[f"scales{suffix}"])),
+        ]
+        return g(
+            "com.microsoft.MatMulNBits", *operands, K=groups * ROTATION, N=rows, bits=8, block_size=SUB_BLOCK
+        )
     # Every supported onnxruntime has a MatMulNBits for these two.
-    if (own := format_at(site, suffix)) is None or own.name not in ("int4", "int8"):
+    if own is None or own.name not in ("int4", "int8"):
         return g("MatMul", x, g("Transpose", emit_rows(g, site, suffix)))
     (rows, blocks, _), block_size, bits = (
         site.dims(f"weight{suffix}"),

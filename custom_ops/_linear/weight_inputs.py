@@ -9,13 +9,14 @@ from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Port, Site
 from catlass_ep.custom_ops._formats.catalog import FORMATS, find_format
 from catlass_ep.custom_ops._formats.format import Format
+from catlass_ep.custom_ops._formats.rotated import ROTATION, Rotated, emit_rotation
 from catlass_ep.custom_ops._formats.weight import E8M0_VALUES
 
 WEIGHT = Port(
     ("float32", "float16", "bfloat16", *dict.fromkeys(known.code_type for known in FORMATS)),
     "[N, blocks, block_size * bits / 8], or [N, K] for floats",
     "Unsigned codes of 2, 4 or 8 bits, which fill each byte from its low bits up; "
-    "or fp8 codes; or an unquantized matrix.",
+    "or fp8 codes; or a [rotated weight](formats.md#rotated-weights); or an unquantized matrix.",
     sizes_body=True,
 )
 SCALES = Port(
@@ -58,6 +59,11 @@ def emit_rows(g: Builder, site: Site, suffix: str, ids: ir.Value | None = None) 
     if (own := format_at(site, suffix)) is None:
         return g.cast(look_up("weight"))
     blocks, block_size, bits = site.dims(f"weight{suffix}")[1], site.attributes["block_size"], own.bits
+    if isinstance(own, Rotated):
+        raised, subs = own.emit_blocks(g, look_up("weight"), blocks)
+        scaled = g("Mul", g("Sub", g.cast(raised), 128.0), g("Unsqueeze", subs, [-1]))
+        whole = emit_rotation(g, g("Reshape", scaled, [0, blocks * ROTATION]), blocks * ROTATION)
+        return g("Mul", g.slice(whole, 1, [0], [site.attributes["k"]]), g.cast(look_up("scales")))
 
     def unpacked(port: str, shape: list[int]) -> ir.Value:
         codes = g.cast(look_up(port), ir.DataType.UINT8) if own.code_type == "int8" else look_up(port)

@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE
+from catlass_ep.custom_ops._formats.weight import Weight
 
 
 @dataclass(frozen=True)

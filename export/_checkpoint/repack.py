@@ -10,8 +10,8 @@ import numpy as np
 
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._formats.format import pack, unpack
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight, split_blocks
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, pack, unpack
+from catlass_ep.custom_ops._formats.weight import Weight, split_blocks
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.matrices import Layout, Matrix
 from catlass_ep.export._families.fields import ConfigFields

@@ -9,8 +9,9 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import track
 from catlass_ep.custom_ops import DOMAIN, attention_post
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight
+from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._graph.weights import (
     all_weights,
     array_of,

@@ -7,9 +7,11 @@ import numpy as np
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
-from catlass_ep.custom_ops._formats.format import Format
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, BlockFormat, Format
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight, split_blocks
+from catlass_ep.custom_ops._formats.rotated import Rotated
+from catlass_ep.custom_ops._formats.weight import Weight, split_blocks
+from catlass_ep.export._quantize.rotating import round_rotated
 
 METHODS = ("gptq", "rtn")
 
@@ -22,7 +24,7 @@ class Scheme:
     grid: Format
     compute: str = "int8"
     # A tied embedding and output layer. An output layer loses the most at 4 bits.
-    table: Integers = _EIGHT_BITS
+    table: Format = _EIGHT_BITS
 
     def widened(self) -> "Scheme":
         """For the matrices that must lose next to nothing."""
@@ -31,6 +33,7 @@ class Scheme:
 
 # None keeps the floats as they are.
 _SCHEMES = {
+    "rotated": Scheme(Rotated(4), table=Rotated(8)),
     "w4a8": Scheme(Integers(4)),
     "w8a8": Scheme(Integers(8)),
     "w8a8-token": Scheme(Integers(8, per_channel=True), "int8_token"),
@@ -48,12 +51,21 @@ def scheme_of(quant: str, table: str = "blocks") -> Scheme | None:
     by_rows = check_choice("table", table, ("blocks", "rows")) == "rows"
     if by_rows and scheme is None:
         raise InputError("table is 'rows', which needs a quant other than none")
-    return scheme and replace(scheme, table=Integers(8, by_rows))
+    # A rotated table always has one scale for each row.
+    return (
+        replace(scheme, table=Integers(8, True))
+        if scheme and by_rows and not scheme.grid.is_rotated
+        else scheme
+    )
 
 
 def round_to_nearest(name: str, matrix: Array, grid: Format) -> Weight:
     step, parts = max(1, _ELEMENTS_AT_ONCE // max(1, matrix.shape[1])), []
     for first in range(0, max(len(matrix), 1), step):
+        if isinstance(grid, Rotated):
+            parts.append(round_rotated(name, matrix[first : first + step].astype(np.float32), grid))
+            continue
+        assert isinstance(grid, BlockFormat)
         chunk = split_blocks(matrix[first : first + step].astype(np.float32), BLOCK_SIZE)
         runs = chunk.reshape(len(chunk), 1, chunk.shape[1] * BLOCK_SIZE) if grid.per_channel else chunk
         scales = grid.scale(name, np.take_along_axis(runs, np.abs(runs).argmax(axis=-1)[..., None], axis=-1))

@@ -138,13 +138,13 @@ def test_two_of_four_codes():
 
 
 def test_both_sides_define_the_same_weight_formats():
-    keys = ("name", "code_type", "bits", "has_e8m0_scales")
+    keys = ("name", "code_type", "bits", "has_e8m0_scales", "is_rotated")
     ours = [tuple(getattr(known, key) for key in keys) for known in FORMATS]
     assert ours == [tuple(native[key] for key in keys) for native in describe()["formats"]]
     assert len({entry[1:] for entry in ours}) == len(ours), "a node's tensors could not tell two apart"
     for known, native in zip(FORMATS, describe()["formats"], strict=True):
         np.testing.assert_array_equal(
-            np.float32(native["levels"]), [] if known.is_integer else known.levels()
+            np.float32(native["levels"]), [] if known.is_integer or known.is_rotated else known.levels()
         )
 
 

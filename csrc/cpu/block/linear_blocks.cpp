@@ -19,6 +19,10 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
   int group = 0, bits = 0;
   bool needs_floats = false;
   for (size_t index = 0; index < args.parts.size(); ++index) {
+    if (part(index).rotated()) {
+      if (!rotated_rows_) rotated_rows_.emplace(args, mode == Mode::kCache, tiles, executor);
+      continue;
+    }
     if (part(index).quantized()) group = part(index).format.group;
     if (part(index).integers()) bits = std::max(bits, part(index).format.bits);
     needs_floats |= !part(index).integers() || args.compute == Compute::kFp32;
@@ -41,6 +45,7 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
   sum_floats = block_rows_ * strip_width_ * (args.gated ? 2 : 1);
   scratch_floats = mode == Mode::kCache && needs_floats ? kSlabDepth * strip_width_ : 0;
   if (token_rows_) scratch_floats = block_rows_ * kStrip;
+  if (rotated_rows_) scratch_floats = std::max(scratch_floats, rotated_rows_->scratch_floats(block_rows_));
   work = static_cast<double>(rows_ + kRowsForRead) * static_cast<double>(output_width_ * k) *
          (needs_floats ? 4 : 1) * (1 + args.gated);
 }
@@ -60,20 +65,20 @@ int64_t LinearBlocks::count_strips(int64_t width) const {
 
 // Takes the largest blocks that suit the caches, and then smaller ones while threads would get uneven shares.
 void LinearBlocks::cut(int64_t threads, int64_t int8_row_bytes, bool needs_floats) {
-  const int64_t band = band_rows_    ? kMatrixRows
-                       : int8_rows_  ? tiles_.int8_rows
-                       : token_rows_ ? tiles_.exact.rows
-                                     : tiles_.dense_rows;
+  const int64_t band = band_rows_                    ? kMatrixRows
+                       : int8_rows_ || rotated_rows_ ? tiles_.int8_rows
+                       : token_rows_                 ? tiles_.exact.rows
+                                                     : tiles_.dense_rows;
   // Float rows are used slowly enough to come from further away, and share the cost of decoding the weights.
-  // The same goes for a matrix unit's.
+  // The same goes for a matrix unit's, and for rotated ones.
   const int64_t most =
-      needs_floats || band_rows_
+      needs_floats || band_rows_ || rotated_rows_
           ? kMaxBlockRows
           : std::clamp(kBlockBytes / std::max<int64_t>(int8_row_bytes, 1), kMinBlockRows, kMaxBlockRows);
   int64_t row_blocks = mode_ == Mode::kCache ? ceil_div(rows_, most) : 1;
   // Each new strip upsets the stream from memory, the more so where gate and up take turns. But a second
   // band of rows must still find the strip in its cache.
-  const bool streams = mode_ == Mode::kStream && int8_rows_ && !needs_floats;
+  const bool streams = mode_ == Mode::kStream && (int8_rows_ || rotated_rows_) && !needs_floats;
   strip_width_ = !streams ? kStrip : rows_ > band ? 2 * kLanes : args_.gated ? 4 * kStrip : 2 * kStrip;
   while (true) {
     block_rows_ = mode_ == Mode::kCache ? round_up(ceil_div(rows_, row_blocks), band) : rows_;
@@ -123,7 +128,9 @@ void LinearBlocks::multiply(int64_t block, Range step_range, float* sums, float*
   if (depth.empty()) return void(std::fill_n(sums, sum_floats, 0.0f));
   for (size_t index = place.part; index <= place.part + args_.gated; ++index) {
     const Panels& weight = part(index);
-    if (token_rows_) {
+    if (weight.rotated()) {
+      rotated_rows_->multiply(weight, place.rows, panels, depth, sums, strip_width_, scratch);
+    } else if (token_rows_) {
       multiply_tokens(weight, place.rows, panels, depth, sums, scratch);
     } else if (weight.integers() && band_rows_) {
       const PanelRun run = weight.run(panels, depth);

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "cpu/block/activations.h"
-#include "cpu/block/panels.h"
+#include "cpu/block/rotated_rows.h"
 #include "cpu/schedule/grid.h"
 #include "ops/linear.h"
 
@@ -53,6 +53,7 @@ class LinearBlocks final : public BlockGrid {
   std::optional<BandRows> band_rows_;
   std::optional<TokenRows> token_rows_;
   std::optional<FloatRows> float_rows_;
+  std::optional<RotatedRows> rotated_rows_;
   int64_t rows_;
   int64_t block_rows_;
   int64_t strip_width_;

@@ -22,6 +22,7 @@ class Panels final : public PackedWeight {
   int64_t count() const { return ceil_div(n, kLanes); }
   bool quantized() const { return codes != nullptr; }
   bool integers() const { return codes && codes->is_integer(); }
+  bool rotated() const { return codes && codes->is_rotated; }
   const uint8_t* panel(int64_t index) const { return memory_.get() + index * format.panel_bytes; }
 
   Stretch stretch(Range panels) const {
@@ -40,7 +41,7 @@ class Panels final : public PackedWeight {
             static_cast<int>(panels.size()), true};
   }
 
-  // Decodes row `row` of the weight into K floats.
+  // Decodes row `row` of the weight into K floats. Not for a rotated weight.
   void read_row(int64_t row, float* out) const;
 
   const DType float_type;

@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "cpu/block/linear_blocks.h"
+#include "cpu/block/rotated_panels.h"
 #include "cpu/isa.h"
 #include "cpu/kernels/reference.h"
 #include "registry/kernels.h"
@@ -19,7 +20,8 @@ Mode cache(const LinearArgs&, const Tiles&) { return Mode::kCache; }
 
 Mode by_rows(const LinearArgs& args, const Tiles& tiles) {
   const auto& weight = static_cast<const Panels&>(*args.parts[0]);
-  const bool decodes = weight.quantized() && (args.compute == Compute::kFp32 || !weight.integers());
+  const bool decodes =
+      weight.quantized() && (args.compute == Compute::kFp32 || !(weight.integers() || weight.rotated()));
   return args.rows().count() <= 2 * (decodes ? tiles.decode_rows : tiles.int8_rows) ? Mode::kStream
                                                                                     : Mode::kCache;
 }
@@ -30,7 +32,7 @@ class BlockedLinear final : public LinearKernel {
   explicit BlockedLinear(const Options& options) : tiles_(tiles_for(options.isa)) {}
 
   WeightPtr pack(const WeightView& weight, Lifetime lifetime) const override {
-    return pack_panels(weight, lifetime);
+    return (weight.rotated() ? pack_rotated : pack_panels)(weight, lifetime);
   }
 
   void run(const LinearArgs& args, const Executor& executor) const override {

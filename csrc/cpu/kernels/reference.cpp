@@ -5,6 +5,7 @@
 
 #include "core/scalar.h"
 #include "cpu/block/kv_cache.h"
+#include "formats/rotated.h"
 
 namespace catlass {
 namespace {
@@ -29,11 +30,22 @@ double element(const Tensor& tensor, int64_t index) {
   return tensor ? read_float(tensor.data, tensor.dtype, index) : 0.0;
 }
 
-// X as the product sees it: rounded in groups of `group`, unless that is 0.
-std::vector<double> read_rows(const Rows& x, int64_t group) {
-  const int64_t k = x.width();
+int64_t depth_of(const WeightView& view) { return view.rotated() ? round_up(view.k, kRotation) : view.k; }
+
+// X as the product with a weight sees it: perhaps rotated, and rounded in groups of `group` unless that is 0.
+std::vector<double> read_rows(const Rows& x, const WeightView& view, int64_t group) {
+  const int64_t k = depth_of(view);
   std::vector<double> values(x.count() * k);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = read_float(x.at(i / k), x.tensor.dtype, i % k);
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = static_cast<int64_t>(i % k) < x.width() ? read_float(x.at(i / k), x.tensor.dtype, i % k) : 0;
+  if (view.rotated() && group > 0) {
+    // The codes are defined by a rotation in fp32.
+    std::vector<float> floats(values.begin(), values.end());
+    rotate_plainly(floats.data(), std::ssize(floats));
+    values.assign(floats.begin(), floats.end());
+  } else if (view.rotated()) {
+    rotate_plainly(values.data(), std::ssize(values));
+  }
   for (int64_t row = 0; group > 0 && row < x.count(); ++row) {
     for (int64_t first = 0; first < k; first += group) {
       const std::span run(values.data() + row * k + first, std::min(group, k - first));
@@ -50,14 +62,15 @@ std::vector<double> read_rows(const Rows& x, int64_t group) {
 
 struct Linear final : KeepsWeights<LinearKernel> {
   void run(const LinearArgs& args, const Executor&) const override {
-    const int64_t rows = args.rows().count(), k = args.x.shape[-1];
-    std::vector<double> z, weights(k);  // z is [column][row]
+    const int64_t rows = args.rows().count();
+    std::vector<double> z;  // [column][row]
     for (const WeightPtr& part : args.parts) {
       const WeightView& view = view_of(*part);
-      const bool rounds = view.integers() && args.compute != Compute::kFp32;
-      const auto x = read_rows(args.rows(), !rounds                          ? 0
-                                            : args.compute == Compute::kInt8 ? view.activation_group()
-                                                                             : k);
+      const int64_t k = depth_of(view);
+      const bool rounds = (view.integers() || view.rotated()) && args.compute != Compute::kFp32;
+      const bool by_token = view.rotated() || args.compute == Compute::kInt8Token;
+      const auto x = read_rows(args.rows(), view, !rounds ? 0 : by_token ? k : view.activation_group());
+      std::vector<double> weights(k);
       for (int64_t column = 0; column < view.n; ++column) {
         for (int64_t i = 0; i < k; ++i) weights[i] = view.at(column, i);
         const double bias = element(args.bias, std::ssize(z) / rows);
@@ -219,8 +232,12 @@ struct Norm final : NormKernel {
 struct Embedding final : KeepsWeights<EmbeddingKernel> {
   void run(const EmbeddingArgs& args, const Executor&) const override {
     const WeightView& table = view_of(*args.table);
-    for (int64_t i = 0; i < args.ids.shape.count() * table.k; ++i) {
-      write_float(args.y, args.y_type, i, static_cast<float>(table.at(args.row(i / table.k), i % table.k)));
+    std::vector<double> row(depth_of(table));
+    for (int64_t position = 0; position < args.ids.shape.count(); ++position) {
+      for (int64_t i = 0; i < std::ssize(row); ++i) row[i] = table.at(args.row(position), i);
+      if (table.rotated()) rotate_plainly(row.data(), std::ssize(row));
+      for (int64_t i = 0; i < table.k; ++i)
+        write_float(args.y, args.y_type, position * table.k + i, static_cast<float>(row[i]));
     }
   }
 };

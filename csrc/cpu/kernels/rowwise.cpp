@@ -1,5 +1,5 @@
 // Kernels whose rows are independent, so that threads simply share them out.
-#include "cpu/block/panels.h"
+#include "cpu/block/rotated_panels.h"
 #include "cpu/isa.h"
 #include "cpu/kernels/reference.h"
 #include "cpu/schedule/parallel.h"
@@ -79,13 +79,14 @@ class Embedding final : public EmbeddingKernel {
   explicit Embedding(const Options& options) : tiles_(tiles_for(options.isa)) {}
 
   WeightPtr pack(const WeightView& weight, Lifetime lifetime) const override {
-    return pack_panels(weight, lifetime);
+    return (weight.rotated() ? pack_rotated : pack_panels)(weight, lifetime);
   }
 
   void run(const EmbeddingArgs& args, const Executor& executor) const override {
     const auto& table = static_cast<const Panels&>(*args.table);
     for_each_row(executor, args.ids.shape.count(), table.k, [&](float* scratch, int64_t position) {
-      table.read_row(args.row(position), scratch);
+      table.rotated() ? read_rotated_row(table, args.row(position), scratch)
+                      : table.read_row(args.row(position), scratch);
       tiles_.convert(scratch, DType::kFloat32, advance(args.y, args.y_type, position * table.k), args.y_type,
                      table.k);
     });

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "core/narrow.h"
 #include "formats/all.h"
@@ -165,6 +166,59 @@ struct ExactProduct {
   const uint8_t* later;  // one panel to prefetch meanwhile
 };
 
+// Some blocks of 32 k of adjacent panels of a rotated weight, which has 2 to 6 bits.
+struct RotatedRun {
+  const uint8_t* subs;   // the first panel's, from its block 0 on
+  const uint8_t* codes;  // from `first_block` on
+  int64_t panel_bytes;
+  int bits;
+  int panels;
+  int64_t first_block;
+  int64_t blocks;
+};
+
+// An unpacked block has a byte for each code, and then a vector of sub-scales.
+constexpr int kUnpackedBlockBytes = (kSubBlock + 4) * kLanes;
+
+// c[i * kStrip + j] (+)= sum over k of a[i * lda + k] * level[k][j] * sub-scale[k / 32][j], exactly.
+//
+// a       Codes in [-127, 127]. lda is a multiple of 32.
+// starts  From RotatedTiles::starts, for the bits of b. Its rows are lda / 16 words apart.
+// Needs   1 <= rows <= Tiles::int8_rows. It is unpacked only if `multiplies_ahead` is false.
+struct RotatedProduct {
+  const int8_t* a;
+  int64_t lda;
+  const int32_t* starts;
+  int rows;
+  RotatedRun b;
+  bool is_unpacked;
+  int32_t* c;
+  bool accumulate;
+  bool prefetch;         // b comes from memory
+  const uint8_t* later;  // if set, a cache line from here on is prefetched with each block
+};
+
+struct QuantizedRow {
+  float scale;  // NaN, with codes of 0, if an element is not finite
+  int32_t sum;  // of the codes
+};
+
+struct RotatedTiles {
+  // Whether unpacked weights should be multiplied by their sub-scales, and go to the exact tile.
+  bool multiplies_ahead;
+  int panels;  // that the highest tile takes at once
+  // Both pad the row with zeros to a multiple of 64. The second then rounds it to int8, with one scale.
+  void (*rotate)(const float* x, int64_t count, float* out);
+  QuantizedRow (*quantize)(const float* x, int64_t count, float* scratch, int8_t* codes);
+  // Two words for each block, with which a tile starts its sums.
+  void (*starts)(const int8_t* codes, int64_t blocks, int bits, int32_t* out);
+  // Panel after panel. With `multiplies`, it writes the exact tile's vectors, each byte 128 above its weight.
+  void (*unpack)(const RotatedRun&, bool multiplies, uint8_t* out);
+  // One panel of such bytes, to floats out[k][16].
+  void (*widen)(const uint8_t* bytes, int64_t depth, float* out);
+  void (*product)(const RotatedProduct&);
+};
+
 // Turns one row of exact sums into numbers. First the zero points are taken out, modulo 2^32:
 //   whole[j] = sums[j] - excess - row_sum * b_zero[j] - a_zero * column_sums[j]
 // Then out[j] (+)= whole[j] * b_scale[j] * a_scale. Without b_scale, `out` is int32 and gets whole[j].
@@ -308,6 +362,7 @@ struct Tiles {
   int dense_rows;
   ExactTiles exact;
   ExactTiles exact_nibbles;  // for codes below 16, which some instruction sets multiply faster
+  RotatedTiles rotated;
 
   void (*convert)(const void* from, DType from_type, void* to, DType to_type, int64_t count);
 

@@ -22,6 +22,11 @@ WeightInput::View weight_view(const Node& node) {
         fail("the weight has shape ", shape, ", but needs [N, ", k, "]");
       return view_matrix(weight, /*k_first=*/false);
     }
+    if (shape.rank() == 3 && shape[2] % 2 == 1) {
+      if (zero_points || block_size != 32)
+        fail("a rotated weight takes no zero points, and needs block_size=32");
+      return view_rotated_weight(k, weight, scales);
+    }
     const int64_t bits =
         shape.rank() == 3 && block_size > 0 && shape[2] <= block_size ? 8 * shape[2] / block_size : 0;
     if (bits == 0 || 8 * shape[2] != bits * block_size) {

@@ -5,9 +5,8 @@ import math
 import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError
-from catlass_ep.custom_ops._formats.format import Format
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, Format
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE
 from catlass_ep.export._graph.weights import all_weights, is_quantizable, is_tied
 from catlass_ep.export._output.store import stored_bytes
 from catlass_ep.export._quantize.schemes import Scheme

@@ -6,9 +6,9 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import Meter
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._formats.format import narrow_scales
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, narrow_scales
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight
+from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._graph.weights import array_of, weights_of
 from catlass_ep.export._quantize.calibrated import smoothing
 from catlass_ep.export._quantize.calibrated.budget import choose_wide

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._formats.format import Format, pad_last
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE, Weight
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, Format, pad_last
+from catlass_ep.custom_ops._formats.weight import Weight
 
 # Added to the diagonal, as shares of each entry and of the median. The mean would follow one massive channel.
 _OWN_DAMPING, _COMMON_DAMPING = 0.02, 0.15

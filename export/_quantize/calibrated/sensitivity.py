@@ -12,8 +12,8 @@ import onnx_ir as ir
 from catlass_ep._base.progress import Meter
 from catlass_ep._engine.divergence import divergence_of_change, label_gradient
 from catlass_ep.custom_ops._definition import Array
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._formats.weight import BLOCK_SIZE
 from catlass_ep.export._quantize.calibrated.products import multiply
 from catlass_ep.export._quantize.calibrated.rounding import Feedback, round_with_feedback
 from catlass_ep.export._quantize.calibrated.shelf import Shelf

@@ -15,6 +15,7 @@
 //   Dot<Bits>           exact sums of products of weight codes and activation codes
 //   ExactDot            the same for any int8 activation, -128 included, and any length
 //   NibbleDot           ExactDot for codes below 16. If its kSteps is not 0, a Sum holds only that many.
+//   Register            integer products within one register; see rotated.inl
 //   Shapes              how many rows and panels fit in its registers
 
 // clang-format off: each file builds on those above it.
@@ -24,6 +25,7 @@
 #include "cpu/tile/generic/dense.inl"
 #include "cpu/tile/generic/narrow.inl"
 #include "cpu/tile/generic/exact.inl"
+#include "cpu/tile/generic/rotated.inl"
 #include "cpu/tile/generic/rows.inl"
 #include "cpu/tile/generic/attention.inl"
 #include "cpu/tile/generic/probes.inl"
@@ -38,6 +40,8 @@ constexpr Tiles kTiles = {
               exact_product<ExactDot>},
     .exact_nibbles = {Shapes::kExactRows, NibbleDot::kWords, 8, pack_exact<NibbleDot::kWords>,
                       exact_product<NibbleDot>},
+    .rotated = {kMultipliesAhead, Shapes::int8_panels(Shapes::kInt8Rows), rotate, quantize_rotated,
+                rotated_starts, unpack_rotated, widen_raised, rotated_product},
     .convert = convert,
     .gather_rows = gather_rows,
     .quantize = quantize,

@@ -132,6 +132,19 @@ struct NibbleDot : Dot<4> {
   }
 };
 
+struct Register {
+  static constexpr int kBytes = 32;
+  static constexpr bool kShortSums = true;
+  using Words = uint32_t __attribute__((vector_size(kBytes)));
+
+  CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
+    return Words(pinned(_mm256_add_epi16(Ints(sum), _mm256_maddubs_epi16(Ints(codes), Ints(four)))));
+  }
+  CATLASS_INLINE static Words add_scaled(Words total, Words sum, Words pair) {
+    return total + Words(_mm256_madd_epi16(Ints(sum), Ints(pair)));
+  }
+};
+
 #include "cpu/tile/generic/all.inl"
 
 }  // namespace

@@ -102,6 +102,19 @@ struct NibbleDot : Dot<4> {
   CATLASS_INLINE static void add_to(int32_t* c, Sum sum) { add_ints(c, add_pairs(sum)); }
 };
 
+struct Register {
+  static constexpr int kBytes = 64;
+  static constexpr bool kShortSums = true;
+  using Words = uint32_t __attribute__((vector_size(kBytes)));
+
+  CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
+    return Words(add_16(Ints(sum), _mm512_maddubs_epi16(Ints(codes), Ints(four))));
+  }
+  CATLASS_INLINE static Words add_scaled(Words total, Words sum, Words pair) {
+    return total + Words(_mm512_madd_epi16(Ints(sum), Ints(pair)));
+  }
+};
+
 #include "cpu/tile/generic/all.inl"
 
 }  // namespace

@@ -1,0 +1,86 @@
+#include "cpu/block/rotated_panels.h"
+
+#include <cstring>
+
+#include "cpu/block/weight_store.h"
+
+namespace catlass::cpu {
+namespace {
+
+constexpr int kVectorBytes = 4 * kLanes;
+constexpr int kBlocksInVector = 8;
+
+void write_panel(const WeightView& weight, const PanelFormat& format, int64_t panel, uint8_t* out) {
+  const int bits = format.bits;
+  std::memset(out, 0, format.panel_bytes);
+  for (int lane = 0; lane < piece(weight.n, kLanes, panel).size(); ++lane) {
+    const float scale = weight.scale(panel * kLanes + lane, 0);
+    std::memcpy(out + 4 * lane, &scale, 4);
+    const auto* stored = static_cast<const uint8_t*>(weight.values.from_row(panel * kLanes + lane).data);
+    uint8_t* to = out + format.header_bytes + 4 * lane;
+    for (int64_t block = 0; block < format.groups_in_block; block += 2) {
+      for (int word = 0; word < 2 * bits; ++word, stored += 4, to += kVectorBytes) std::memcpy(to, stored, 4);
+      const uint8_t subs = *stored++;
+      if (bits < 8)
+        out[(1 + block / kBlocksInVector) * kVectorBytes + 4 * lane + block % kBlocksInVector / 2] = subs;
+    }
+  }
+}
+
+}  // namespace
+
+WeightPtr pack_rotated(const WeightView& weight, Lifetime lifetime) {
+  const int bits = weight.format->bits;
+  const int64_t blocks = round_up(weight.k, kRotation) / kSubBlock;
+  const int header_bytes =
+      static_cast<int>(1 + (bits < 8 ? ceil_div(blocks, kBlocksInVector) : 0)) * kVectorBytes;
+  const PanelFormat format = {.index = static_cast<int>(weight.format - weight_formats().data()),
+                              .bits = bits,
+                              .header_type = DType::kFloat32,
+                              .shifted = false,
+                              .header_bytes = header_bytes,
+                              .group = kSubBlock,
+                              .groups_in_block = blocks,
+                              .panel_bytes = header_bytes + blocks * bits * kVectorBytes};
+  const Pieces panels = {ceil_div(weight.n, kLanes), format.panel_bytes,
+                         [&](int64_t panel, uint8_t* out) { write_panel(weight, format, panel, out); }};
+  return std::make_shared<const Panels>(weight, format, store_weight(panels, lifetime));
+}
+
+RotatedRun rotated_run(const Panels& weight, Range panels, Range depth) {
+  const PanelFormat& format = weight.format;
+  const uint8_t* first = weight.panel(panels.begin);
+  const int64_t block = depth.begin / kSubBlock;
+  return {.subs = first + kVectorBytes,
+          .codes = first + format.header_bytes + block * format.bits * kVectorBytes,
+          .panel_bytes = format.panel_bytes,
+          .bits = format.bits,
+          .panels = static_cast<int>(panels.size()),
+          .first_block = block,
+          .blocks = depth.size() / kSubBlock};
+}
+
+void read_rotated_row(const Panels& weight, int64_t row, float* out) {
+  const RotatedCodes codes = {weight.format.bits};
+  const uint8_t* column = weight.panel(row / kLanes) + 4 * (row % kLanes);
+  float scale;
+  std::memcpy(&scale, column, 4);
+  for (int64_t first = 0; first < weight.k; first += kRotation) {
+    float group[kRotation];
+    for (int64_t half = 0, block = first / kSubBlock; half < 2; ++half, ++block) {
+      const int subs =
+          codes.bits < 8 ? column[(1 + block / kBlocksInVector) * kVectorBytes + block % kBlocksInVector / 2]
+                         : 0;
+      const int sub = codes.sub_scale(subs >> 4 * half & 15);
+      const uint8_t* words = column + weight.format.header_bytes + block * codes.bits * kVectorBytes;
+      for (int i = 0; i < kSubBlock; ++i)
+        group[half * kSubBlock + i] = static_cast<float>(codes.level(words, kVectorBytes, i) * sub);
+    }
+    // Integers are rotated exactly, so the only rounding is that of the scale.
+    rotate_plainly(group, kRotation);
+    for (int64_t i = 0; i < std::min<int64_t>(kRotation, weight.k - first); ++i)
+      out[first + i] = group[i] * scale;
+  }
+}
+
+}  // namespace catlass::cpu

@@ -1,0 +1,291 @@
+// Rotating activations, and multiplying them by rotated weights. This code works on one register at a time.
+//
+// The instruction set defines Register, with
+//   kBytes        of a register
+//   kShortSums    whether `add` keeps two int16 sums in each word, and not one int32
+//   add           (sum, codes, four): adds the products of each word's unsigned codes with four activations
+//   add_scaled    (total, sum, pair): adds each word's sum times its sub-scale, which both halves of `pair`
+//   hold
+
+using RegisterWords = uint32_t __attribute__((vector_size(Register::kBytes)));
+using RegisterShorts = int16_t __attribute__((vector_size(Register::kBytes)));
+using RegisterHalves = uint16_t __attribute__((vector_size(Register::kBytes)));
+using RegisterFloats = float __attribute__((vector_size(Register::kBytes)));
+constexpr int kRegisterLanes = Register::kBytes / 4, kPanelRegisters = kLanes / kRegisterLanes;
+constexpr int kBlockSteps = kSubBlock / 4;
+// Where full bytes are multiplied as fast as small codes, the sub-scales are best applied while unpacking.
+constexpr bool kMultipliesAhead = ExactDot::kWords == 1;
+
+template <class T = RegisterWords>
+CATLASS_INLINE T load_register(const void* from) {
+  T value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+template <class T>
+CATLASS_INLINE void store_register(void* to, T value) {
+  __builtin_memcpy(to, &value, sizeof value);
+}
+CATLASS_INLINE RegisterWords word_everywhere(const void* from) {
+  return RegisterWords{} + load_register<uint32_t>(from);
+}
+
+// Each lane becomes the sum with its partner if it is the lower of the two, and otherwise the difference.
+template <int Distance, int... Lane>
+CATLASS_INLINE RegisterFloats mix_lanes(RegisterFloats x, std::integer_sequence<int, Lane...> lanes) {
+  const RegisterWords signs = {(Lane & Distance ? 1u << 31 : 0)...};
+  x = __builtin_shufflevector(x, x, (Lane ^ Distance)...) + RegisterFloats(RegisterWords(x) ^ signs);
+  if constexpr (2 * Distance < kRegisterLanes) return mix_lanes<2 * Distance>(x, lanes);
+  return x;
+}
+
+CATLASS_INLINE void rotate_group(const float* x, float* out) {
+  constexpr int kCount = kRotation / kRegisterLanes;
+  RegisterFloats own[kCount];
+  CATLASS_UNROLL
+  for (int i = 0; i < kCount; ++i)
+    own[i] = mix_lanes<1>(load_register<RegisterFloats>(x + i * kRegisterLanes) * 0.125f,
+                          std::make_integer_sequence<int, kRegisterLanes>());
+  CATLASS_UNROLL
+  for (int distance = 1; distance < kCount; distance *= 2) {
+    CATLASS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      if (i & distance) continue;
+      const RegisterFloats low = own[i], high = own[i + distance];
+      own[i] = low + high;
+      own[i + distance] = low - high;
+    }
+  }
+  CATLASS_UNROLL
+  for (int i = 0; i < kCount; ++i) store_register(out + i * kRegisterLanes, own[i]);
+}
+
+void rotate(const float* x, int64_t count, float* out) {
+  int64_t first = 0;
+  for (; first + kRotation <= count; first += kRotation) rotate_group(x + first, out + first);
+  if (first == count) return;
+  alignas(64) float padded[kRotation] = {};
+  __builtin_memcpy(padded, x + first, (count - first) * sizeof(float));
+  rotate_group(padded, out + first);
+}
+
+QuantizedRow quantize_rotated(const float* x, int64_t count, float* scratch, int8_t* codes) {
+  rotate(x, count, scratch);
+  const int64_t padded = (count + kRotation - 1) / kRotation * kRotation;
+  const Vec zero = splat(0);
+  Vec highest[2] = {zero, zero}, poison = zero;
+  for (int64_t i = 0; i < padded; i += kRotation) {
+    CATLASS_UNROLL
+    for (int j = 0; j < kRotation / kLanes; ++j) {
+      const Vec value = load(scratch + i + j * kLanes);
+      highest[j % 2] = max(max(value, zero - value), highest[j % 2]);
+    }
+    // An infinity or a NaN reaches every element of its group.
+    poison = fma(load(scratch + i), zero, poison);
+  }
+  const float highest_of_all = max_lanes(max(highest[0], highest[1]));
+  const float largest = highest_of_all + sum_lanes(poison) + highest_of_all * 0.0f;
+  if (!(largest >= kTiny)) {
+    __builtin_memset(codes, 0, padded);
+    return {largest * 0.0f, 0};
+  }
+  const float ratio = 127.0f / largest;
+  Vec sums[2] = {zero, zero};
+  for (int64_t i = 0; i < padded; i += 2 * kLanes) {
+    CATLASS_UNROLL
+    for (int j = 0; j < 2; ++j) {
+      const Vec rounded = nearest(load(scratch + i + j * kLanes) * splat(ratio));
+      round_to_int8(codes + i + j * kLanes, rounded);
+      sums[j] = sums[j] + rounded;
+    }
+  }
+  return {1.0f / ratio, static_cast<int32_t>(sum_lanes(sums[0] + sums[1]))};
+}
+
+// How a tile reads one register's columns of a block of 32 k.
+template <int Bits>
+struct PackedBlock {
+  static constexpr RotatedCodes kCodes = {Bits};
+  static constexpr int kBytes = Bits * kVectorBytes;
+
+  // The field of one plane for four k, moved to the bit `Place` of each byte.
+  template <int Width, int Place>
+  CATLASS_INLINE static RegisterWords field(const uint8_t* plane, int step) {
+    const RegisterWords words = load_register(plane + step * Width / 8 * kVectorBytes);
+    const int shift = step * Width % 8 - Place;
+    return (shift >= 0 ? words >> (shift & 31) : words << (-shift & 31)) &
+           (((1u << Width) - 1) << Place) * 0x01010101u;
+  }
+
+  // step * code, which a shift multiplies for free.
+  CATLASS_INLINE static RegisterWords codes(const uint8_t* block, int step) {
+    constexpr int kLow = kCodes.low_bits(), kHigh = kCodes.high_bits(), kPlace = kCodes.step() - 1;
+    const RegisterWords low = field<kLow, kPlace>(block, step);
+    if constexpr (kHigh > 0) return low | field<kHigh, kPlace + kLow>(block + kLow * kVectorBytes, step);
+    return low;
+  }
+
+  // In both halves of each word.
+  CATLASS_INLINE static RegisterWords sub_scales(const uint8_t*, const uint8_t* subs, int64_t index) {
+    const RegisterWords code = load_register(subs + (index >> 3) * kVectorBytes) >> int(index & 7) * 4 & 15;
+    return RegisterWords(kCodes.sub_scale(RegisterShorts(code | code << 16)));
+  }
+};
+
+// What `unpack` makes of it when it does not multiply.
+struct UnpackedBlock {
+  static constexpr int kBytes = kUnpackedBlockBytes;
+
+  CATLASS_INLINE static RegisterWords codes(const uint8_t* block, int step) {
+    return load_register(block + step * kVectorBytes);
+  }
+  CATLASS_INLINE static RegisterWords sub_scales(const uint8_t* block, const uint8_t*, int64_t) {
+    return codes(block, kBlockSteps);
+  }
+};
+
+template <class Use>
+CATLASS_INLINE void with_rotated_bits(int bits, Use use) {
+  if (bits == 2) return use(std::integral_constant<int, 2>());
+  if (bits == 3) return use(std::integral_constant<int, 3>());
+  if (bits == 4) return use(std::integral_constant<int, 4>());
+  if (bits == 5) return use(std::integral_constant<int, 5>());
+  use(std::integral_constant<int, 6>());
+}
+
+template <int Bits, bool Multiplies>
+void unpack_blocks(const RotatedRun run, uint8_t* out) {
+  using Block = PackedBlock<Bits>;
+  for (int panel = 0; panel < run.panels; ++panel) {
+    const uint8_t* block = run.codes + panel * run.panel_bytes;
+    for (int64_t index = run.first_block; index < run.first_block + run.blocks; ++index) {
+      __builtin_prefetch(block + kPageBytes / 2);
+      CATLASS_UNROLL
+      for (int byte = 0; byte < kVectorBytes; byte += Register::kBytes) {
+        const RegisterWords subs =
+            Block::sub_scales(nullptr, run.subs + panel * run.panel_bytes + byte, index);
+        // Both bytes of a half end between 0 and 255, so 16-bit arithmetic carries nothing between them.
+        const RegisterHalves offset = (128 - RegisterHalves(subs) * uint16_t{Block::kCodes.centre()}) * 0x101;
+        CATLASS_UNROLL
+        for (int step = 0; step < kBlockSteps; ++step) {
+          const auto codes = RegisterHalves(Block::codes(block + byte, step));
+          store_register(out + step * kVectorBytes + byte,
+                         Multiplies ? codes * RegisterHalves(subs) + offset : codes);
+        }
+        if constexpr (!Multiplies) store_register(out + kBlockSteps * kVectorBytes + byte, subs);
+      }
+      block += Block::kBytes;
+      out += Multiplies ? kSubBlock * kLanes : kUnpackedBlockBytes;
+    }
+  }
+}
+
+void unpack_rotated(const RotatedRun& run, bool multiplies, uint8_t* out) {
+  with_rotated_bits(run.bits, [&](auto bits) {
+    multiplies ? unpack_blocks<bits(), true>(run, out) : unpack_blocks<bits(), false>(run, out);
+  });
+}
+
+// A sum starts at minus the centre times its activations, so it ends as a sum of levels. An int16 may wrap
+// on the way, but its end fits: 16 products of 5 bits are at most 16 * 16 * 127 = 32512, and so are 8 of 6.
+constexpr int sums_in_block(int bits) { return Register::kShortSums && bits == 6 ? 2 : 1; }
+
+void rotated_starts(const int8_t* codes, int64_t blocks, int bits, int32_t* out) {
+  const int centre = bits <= 3 ? (1 << bits) - 1 : 1 << (bits - 1), halves = sums_in_block(bits);
+  for (int64_t block = 0; block < blocks; ++block, codes += kSubBlock, out += 2) {
+    uint32_t front[2] = {}, back[2] = {};
+    CATLASS_UNROLL
+    for (int step = 0; step < kBlockSteps; ++step) {
+      front[step / 4] += codes[4 * step] + codes[4 * step + 1];
+      back[step / 4] += codes[4 * step + 2] + codes[4 * step + 3];
+    }
+    if (halves == 1) front[0] += front[1], back[0] += back[1];
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t low = -centre * front[half], high = -centre * back[half];
+      out[half] = static_cast<int32_t>(Register::kShortSums ? (low & 0xffff) | high << 16 : low + high);
+    }
+  }
+}
+
+template <class Block, int Sums>
+struct RotatedTile {
+  static constexpr int panels(int rows) { return Shapes::int8_panels(rows); }
+
+  template <int Rows, int Panels>
+  [[gnu::noinline]] static void run(const RotatedProduct& product, int panel) {
+    constexpr int kWidth = Panels * kPanelRegisters, kSteps = kBlockSteps / Sums;
+    const RotatedRun b = product.b;
+    const int64_t lda = product.lda,
+                  ahead = product.prefetch * (Panels == 1 ? kPageBytes : Panels * b.panel_bytes);
+    const auto place = [&](int w) {
+      return (panel + w / kPanelRegisters) * b.panel_bytes + w % kPanelRegisters * Register::kBytes;
+    };
+    const int8_t* a = product.a;
+    const int32_t* starts = product.starts;
+    const uint8_t *block = b.codes, *later = product.later;
+    int32_t* c = product.c + panel * kLanes;
+    RegisterWords totals[Rows][kWidth];
+    CATLASS_UNROLL
+    for (int i = 0; i < Rows * kWidth; ++i)
+      totals[i / kWidth][i % kWidth] =
+          product.accumulate ? load_register(c + i / kWidth * kStrip + i % kWidth * kRegisterLanes)
+                             : RegisterWords{};
+    for (int64_t index = b.first_block; index < b.first_block + b.blocks;
+         ++index, block += Block::kBytes, a += kSubBlock, starts += 2) {
+      if (ahead) {
+        CATLASS_UNROLL
+        for (int i = 0; i < Panels * Block::kBytes / kVectorBytes; ++i)
+          __builtin_prefetch(block + place(i % Panels * kPanelRegisters) + i / Panels * kVectorBytes + ahead,
+                             0, Panels == 1 ? 3 : 1);
+      }
+      if (later) __builtin_prefetch(later += kVectorBytes, 0, 2);
+      CATLASS_UNROLL
+      for (int part = 0; part < Sums; ++part) {
+        RegisterWords sums[Rows][kWidth];
+        CATLASS_UNROLL
+        for (int step = part * kSteps; step < (part + 1) * kSteps; ++step) {
+          RegisterWords codes[kWidth];
+          CATLASS_UNROLL
+          for (int w = 0; w < kWidth; ++w) codes[w] = Block::codes(block + place(w), step);
+          CATLASS_UNROLL
+          for (int r = 0; r < Rows; ++r) {
+            const RegisterWords four = word_everywhere(a + r * lda + 4 * step);
+            CATLASS_UNROLL
+            for (int w = 0; w < kWidth; ++w) {
+              sums[r][w] = step % kSteps ? Register::add(sums[r][w], codes[w], four)
+                                         : Register::add(word_everywhere(starts + r * (lda / 16) + part),
+                                                         codes[w], four);
+            }
+          }
+        }
+        CATLASS_UNROLL
+        for (int w = 0; w < kWidth; ++w) {
+          const RegisterWords subs = Block::sub_scales(block + place(w), b.subs + place(w), index);
+          CATLASS_UNROLL
+          for (int r = 0; r < Rows; ++r) totals[r][w] = Register::add_scaled(totals[r][w], sums[r][w], subs);
+        }
+      }
+    }
+    CATLASS_UNROLL
+    for (int i = 0; i < Rows * kWidth; ++i)
+      store_register(c + i / kWidth * kStrip + i % kWidth * kRegisterLanes, totals[i / kWidth][i % kWidth]);
+  }
+};
+
+void rotated_product(const RotatedProduct& product) {
+  with_rotated_bits(product.b.bits, [&](auto bits) {
+    constexpr int kSums = sums_in_block(bits());
+    if constexpr (!kMultipliesAhead) {
+      if (product.is_unpacked)
+        return cover<RotatedTile<UnpackedBlock, kSums>, Shapes::kInt8Rows>(product, product.b.panels);
+    }
+    cover<RotatedTile<PackedBlock<bits()>, kSums>, Shapes::kInt8Rows>(product, product.b.panels);
+  });
+}
+
+void widen_raised(const uint8_t* bytes, int64_t depth, float* out) {
+  for (int64_t k = 0; k < depth; k += 4, bytes += kVectorBytes) {
+    CATLASS_UNROLL
+    for (int i = 0; i < 4; ++i) store(out + (k + i) * kLanes, decode<8>(bytes, i) - splat(128));
+  }
+}
