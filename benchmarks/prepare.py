@@ -99,22 +99,24 @@ def our_export(model: str, work: Path, quant: str, paged: bool = False, table: s
 
 
 def genai_export(model: str, work: Path) -> Path:
-    folder = work / Path(model).name / "genai"
+    return build_with_genai(
+        checkpoint(model, work), work / Path(model).name / "genai", ["prune_lm_head=true"]
+    )
+
+
+def build_with_genai(source: Path, folder: Path, options: list[str]) -> Path:
     if not (folder / "tokenizer.json").exists():
         note("Exporting with onnxruntime-genai's builder")
-        extra = ["hf_token=false", "accuracy_level=4", "block_size=32", "prune_lm_head=true"]
-        paths: list[str | Path] = ["-i", checkpoint(model, work), "-o", folder, "-c", work / "builder-cache"]
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"]
+        paths: list[str | Path] = ["-i", source, "-o", folder, "-c", folder.parent / "builder-cache"]
         run(
-            sys.executable,
-            "-m",
-            "onnxruntime_genai.models.builder",
-            "-p",
-            "int4",
-            "-e",
-            "cpu",
+            *builder,
             *paths,
             "--extra_options",
-            *extra,
+            "hf_token=false",
+            "accuracy_level=4",
+            "block_size=32",
+            *options,
         )
     return folder
 

@@ -1,14 +1,19 @@
-"""The calibrated quantizer against rounding to nearest: size, time, and divergence from torch in fp32."""
+"""Size, export time and divergence from torch in fp32, of our exports and of the peers'."""
 
 import argparse
+import inspect
+import json
 import statistics
-import tempfile
 import time
 from functools import partial
+from importlib import resources
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+import prepare
+import quality_peers
+from chart import scatter_chart
 from turns import time_in_turns
 
 import catlass_ep
@@ -18,24 +23,55 @@ from catlass_ep._tools.compare import predictions, texts
 from catlass_ep._tools.compare.source import Source
 from catlass_ep.export import export_llm
 
-TOKENS = 8192
-# Each export's arguments, and for SmolLM2-135M its target: a ratio to rtn's divergence, or a divergence.
-EXPORTS: dict[str, tuple[dict[str, Any], float | None, float | None]] = {
-    "rtn": ({"method": "rtn"}, None, None),
-    "default": ({}, 0.27, None),
-    "size": ({"size": 105}, 0.135, None),
-    "w8a8-rtn": ({"quant": "w8a8", "method": "rtn"}, None, None),
-    "w8a8": ({"quant": "w8a8"}, None, 0.005),
-    "w8a8-token-rtn": ({"quant": "w8a8-token", "method": "rtn"}, None, None),
-    "w8a8-token": ({"quant": "w8a8-token"}, None, None),
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENS, TOKENS_OF_A_KIND = 8192, 1024
+BASELINE = "w4a8-rtn"
+EXPORTS: dict[str, dict[str, Any]] = {
+    "quick": {},
+    **{f"gptq-{size}": {"method": "gptq", "size": size} for size in (75, 92, 105)},
+    "rtn": {"method": "rtn"},
+    BASELINE: {"quant": "w4a8", "method": "rtn"},
+    **{quant: {"quant": quant} for quant in ("w4a8", "w8a8", "w8a8-token")},
 }
+# The most megabytes, divergence and seconds.
+TARGETS = {
+    (SMALL, "quick"): (87, 0.028, 60),
+    (SMALL, "gptq-75"): (75, 0.055, 600),
+    (SMALL, "gptq-92"): (92, 0.016, 600),
+    (SMALL, "gptq-105"): (105, 0.007, 600),
+    (prepare.SMOLLM, "quick"): (218, 0.030, 180),
+    ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "quick"): (960, float("inf"), 1200),
+}
+QUESTIONS = [
+    "I have rice, two eggs and half an onion. What can I cook tonight?",
+    "My landlord hasn't answered for a week. Write him a polite reminder about the broken heating.",
+    "Why is the sky blue, but a sunset red?",
+    "A train leaves at 9:40 and takes 2 hours and 35 minutes. When does it arrive?",
+    "Tell me a short story about a lighthouse keeper.",
+    "I feel nervous about my first day at work. Any advice?",
+]
 
 
-def speed_ratios(folder: Path, baseline: Path) -> list[float]:
+def windows_by_kind(baseline: Path) -> dict[str, list[Any]]:
+    """The first is the main text. Nothing is calibrated on any of them."""
+    folder, llm = open_folder(baseline), catlass_ep.LLM(baseline)
+    chats = [f"User: {question}\nAssistant: {llm.generate(question, 160)}\n" for question in QUESTIONS]
+    others = {
+        "prose": resources.files("catlass_ep._tools.compare").joinpath("sample.txt").read_text("utf-8"),
+        "code": inspect.getsource(argparse.HelpFormatter),
+        "chat": "".join(chats),
+    }
+    manual = texts.text_windows(folder, "\n".join(topics[name] for name in sorted(topics)), TOKENS)
+    return {"manual": manual} | {
+        kind: texts.text_windows(folder, text, TOKENS_OF_A_KIND) for kind, text in others.items()
+    }
+
+
+def speed_ratios(folder: Path, baseline: Path, isa: str) -> list[float]:
     """Of prefill and of decode. Which model is loaded first matters a little, so both orders count."""
     ratios: list[list[float]] = [[], []]
     for order in (1, -1):
-        llms = [catlass_ep.LLM(path) for path in [folder, baseline][::order]][::order]
+        llms = [catlass_ep.LLM(path, {"isa": isa}) for path in [folder, baseline][::order]][::order]
         streams = [llm.stream([0], 4096, ignore_eos=True) for llm in llms]
         prefills = [
             partial(lambda llm: next(llm.stream(list(range(128)), 1, ignore_eos=True)), llm) for llm in llms
@@ -48,34 +84,67 @@ def speed_ratios(folder: Path, baseline: Path) -> list[float]:
     return [statistics.median(found) for found in ratios]
 
 
+def draw(rows: dict[str, dict[str, Any]]) -> str:
+    def points(*prefixes: str) -> dict[str, tuple[float, float]]:
+        return {name: (row["MB"], row["manual"]) for name, row in rows.items() if name.startswith(prefixes)}
+
+    series = {
+        "catlass_ep": points("quick", "gptq"),
+        "llama.cpp, calibrated": points(*quality_peers.LLAMA_CPP),
+        "onnxruntime-genai": points(*quality_peers.GENAI),
+    }
+    return scatter_chart("Mean KL divergence from the float model; lower is better", "MB", series)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--exports", nargs="+", choices=EXPORTS, default=list(EXPORTS))
+    names = [*EXPORTS, *quality_peers.LLAMA_CPP, *quality_peers.GENAI]
+    parser.add_argument("--model", default=SMALL)
+    parser.add_argument("--exports", nargs="*", choices=names, default=list(EXPORTS))
+    parser.add_argument(
+        "--isas", nargs="*", default=[], help=f"time the default export against {BASELINE} on these"
+    )
+    parser.add_argument("--chart", type=Path, help="draw all that has been measured so far")
     arguments = parser.parse_args()
-    has_targets = arguments.model == parser.get_default("model")
-    text = "\n".join(topics[name] for name in sorted(topics))
-    print(f"{arguments.model} on {cpu_name()}, {TOKENS} tokens of pydoc_data.topics")
-    with tempfile.TemporaryDirectory() as work:
-        for name in dict.fromkeys(["rtn", *arguments.exports]):
-            settings, ratio_target, kl_target = EXPORTS[name]
-            start = time.perf_counter()
-            path = export_llm(arguments.model, Path(work) / name, **settings)
-            seconds, folder = time.perf_counter() - start, open_folder(path)
-            sides = [catlass_ep.LLM(path).logits, Source(arguments.model, folder.vocabulary).logits]
-            (found,), _ = predictions.measure(sides, [(0, 1)], texts.text_windows(folder, text, TOKENS))
-            if name == "rtn":
-                plain_kl = found.kl
-            limit = kl_target or plain_kl * (ratio_target or 0)
-            verdict = "" if not (has_targets and limit) else "met" if found.kl <= limit else "MISSED"
-            prefill, decode = speed_ratios(path, Path(work) / "rtn")
-            print(
-                f"{name:15} {(path / 'model.onnx.data').stat().st_size / 1e6:6.1f} MB {seconds:4.0f} s  "
-                f"KL {found.kl:.4f} ({found.kl / plain_kl:.3f} of rtn)  top-1 {found.top1:.1%}  "
-                f"perplexity {found.perplexity:.2f} for {found.expected_perplexity:.2f}  "
-                f"speed of rtn: prefill {prefill:.2f}, decode {decode:.2f}  {verdict}",
-                flush=True,
-            )
+    model, work = arguments.model, prepare.WORK / Path(arguments.model).name
+    checkpoint, baseline = prepare.checkpoint(model, work), prepare.our_export(model, prepare.WORK, "w4a8")
+    record = work / "quality.json"
+    rows = json.loads(record.read_text()) if record.exists() else {}
+    print(f"{model} on {cpu_name()}", flush=True)
+    sides: list[predictions.Predictor] = []
+    for name in arguments.exports:
+        start = time.perf_counter()
+        path = (
+            export_llm(checkpoint, work / name, **EXPORTS[name])
+            if name in EXPORTS
+            else quality_peers.export(name, checkpoint, work)
+        )
+        rows[name] = {"MB": prepare.weight_bytes(path) / 1e6, "seconds": time.perf_counter() - start}
+        sides.append(catlass_ep.LLM(path).logits if name in EXPORTS else quality_peers.predictor(path))
+    if sides:
+        pairs = [(index, len(sides)) for index in range(len(sides))]
+        sides.append(Source(checkpoint, open_folder(baseline).vocabulary).logits)
+        for kind, windows in windows_by_kind(baseline).items():
+            for name, found in zip(
+                arguments.exports, predictions.measure(sides, pairs, windows)[0], strict=True
+            ):
+                rows[name] = {"top-1": found.top1} | rows[name] | {kind: found.kl}
+        record.write_text(json.dumps(rows))
+    for name in arguments.exports:
+        row, verdict = rows[name], ""
+        if target := TARGETS.get((model, name)):
+            missed = [
+                key for key, most in zip(("MB", "manual", "seconds"), target, strict=True) if row[key] > most
+            ]
+            verdict = f"MISSED: {', '.join(missed)}" if missed else "met"
+        print(f"{name:12}", *(f"{key} {value:.4g} " for key, value in row.items()), verdict, flush=True)
+    for isa in arguments.isas:
+        prefill, decode = speed_ratios(work / "quick", baseline, isa)
+        print(
+            f"{isa}: {prefill:.2f} times as fast as {BASELINE} in prefill, {decode:.2f} in decode", flush=True
+        )
+    if arguments.chart:
+        arguments.chart.write_text(draw(rows))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from catlass_ep._engine.runners import open_runner
 from catlass_ep._model.folder import cache_dir, is_hub_id, open_folder
 from catlass_ep._provider.options import Options, checked_options
 
-# Raised whenever the exporter mends a fault, so that a model in the cache is exported again.
-_CACHE_VERSION = 2
+# Raised whenever the exporter mends a fault or gets a better default, so that a model in the cache is exported again.
+_CACHE_VERSION = 3
 
 
 def open_engine(
@@ -40,11 +40,11 @@ def exported(folder_or_hub_id: str | os.PathLike[str], paged: bool = False) -> P
     if not is_hub_id(folder_or_hub_id):
         return Path(folder_or_hub_id)
     hub_id = os.fspath(folder_or_hub_id)
-    path = cache_dir() / f"{hub_id.replace('/', '--')}--w4a8-rtn{'-paged' * paged}-v{_CACHE_VERSION}"
+    path = cache_dir() / f"{hub_id.replace('/', '--')}{'-paged' * paged}-v{_CACHE_VERSION}"
     if not (path / "model.onnx").is_file():
         # The only place where running a model needs the exporter.
         from catlass_ep.export import export_llm
 
-        export_llm(hub_id, path, "w4a8", method="rtn", paged=paged)
+        export_llm(hub_id, path, paged=paged)
         note(f"Exported {hub_id} to {path}; later runs start from there.")
     return path

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.progress import Meter, note
-from catlass_ep.custom_ops._formats.integers import Integers
+from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.opening import open_checkpoint
 from catlass_ep.export._checkpoint.repack import Repacker
@@ -28,12 +28,13 @@ from catlass_ep.export._output.genai_config import genai_config
 from catlass_ep.export._output.ownership import earlier_files, write_recorded
 from catlass_ep.export._output.staging import staged
 from catlass_ep.export._output.store import ModelStore
-from catlass_ep.export._quantize.calibrated.budget import spare_bytes
+from catlass_ep.export._quantize.calibrated.budget import Budget
+from catlass_ep.export._quantize.calibrated.methods import method_of
 from catlass_ep.export._quantize.calibrated.quantizer import CalibratedQuantizer
 from catlass_ep.export._quantize.calibrated.shelf import Shelf
 from catlass_ep.export._quantize.calibrated.text import read_tokens, sample_tokens
 from catlass_ep.export._quantize.passes import quantize_projections, quantize_weights
-from catlass_ep.export._quantize.schemes import METHODS, Scheme, scheme_of
+from catlass_ep.export._quantize.schemes import Scheme, scheme_of
 from catlass_ep.export._verify.verifier import Pass, Verifier
 
 # Calibration also moves weights to undo the errors of other matrices.
@@ -44,12 +45,12 @@ _VERIFIED_TOKENS = 16
 def export_llm(
     folder_or_hub_id_or_model: Any,
     out_dir: str | os.PathLike[str],
-    quant: str = "w4a8",
+    quant: str = "rotated",
     *,
     kv_cache: str | None = None,
     paged: bool = False,
     table: str = "blocks",
-    method: str = "gptq",
+    method: str = "quick",
     size: float | None = None,
     calibration: str | os.PathLike[str] | None = None,
     verify_options: Mapping[str, Any] | None = None,
@@ -57,14 +58,15 @@ def export_llm(
 ) -> Path:
     """Exports a language model to ``out_dir``, and returns that folder.
 
-    ``quant`` is ``w4a8``, ``w8a8``, ``w8a8-token``, ``w4a16``, ``w8a16``, ``fp8``, ``mxfp8``, ``mxfp4`` or
-    ``none``. A quantized checkpoint keeps its own codes and scales. ``kv_cache`` is ``fp16``, ``fp32`` or
-    ``int8``; the default is fp16, or fp32 when nothing is quantized. With ``paged``, ``LLM`` answers several
-    prompts at once. A tied embedding has 8 bits, with scales for ``blocks`` or, as ``table`` may ask,
-    ``rows``.
+    ``quant`` is ``rotated``, ``w4a8``, ``w8a8``, ``w8a8-token``, ``w4a16``, ``w8a16``, ``fp8``, ``mxfp8``,
+    ``mxfp4`` or ``none``. A quantized checkpoint keeps its own codes and scales. ``kv_cache`` is ``fp16``,
+    ``fp32`` or ``int8``; the default is fp16, or fp32 when nothing is quantized. With ``paged``, ``LLM``
+    answers several prompts at once. Unless it is rotated, a tied embedding has 8 bits, with scales for
+    ``blocks`` or, as ``table`` may ask, ``rows``.
 
-    ``method="gptq"`` calibrates on the text file ``calibration``, or on text that the model writes, and gives
-    the most sensitive matrices 8 bits while the weights fit in ``size`` MB. ``rtn`` just rounds, in seconds.
+    The method ``quick`` calibrates on the text file ``calibration``, or on text that the model writes, and
+    gives more bits to the more sensitive matrices while the weights fit in ``size`` MB. ``gptq`` does the
+    same more slowly and better. ``rtn`` just rounds, in seconds.
 
     ``tokenizer``, one of transformers, is exported in place of the model's own.
 
@@ -72,8 +74,8 @@ def export_llm(
     stays as it was.
     """
     scheme = scheme_of(quant, table)
-    calibrated = check_choice("method", method, METHODS) == "gptq" and scheme is not None
-    _check_calibration_arguments(calibrated, quant, size, calibration)
+    calibrator = method_of(method)
+    _check_calibration_arguments(bool(calibrator and scheme), quant, size, calibration)
     verifier = Verifier(verify_options)
     kv_cache = check_choice("kv_cache", kv_cache or ("fp16" if scheme else "fp32"), CACHE_TYPES)
     source = _Source(open_checkpoint(folder_or_hub_id_or_model), kv_cache, tokenizer)
@@ -82,7 +84,9 @@ def export_llm(
         raise InputError(f"table is 'rows', but {checkpoint.name} has no tied embedding")
     if source.repacker:
         _check_repackable(source.repacker, checkpoint.name, quant, size, calibration)
-        scheme, calibrated = scheme and scheme.widened(), False
+        # What the checkpoint leaves as floats joins its own matrices, which are not rotated.
+        scheme = scheme_of("w4a8" if quant == "rotated" else quant, table)
+        scheme, calibrator = scheme and scheme.widened(), None
     folder = Path(out_dir)
     files = {} if source.tokenizer is None else tokenizer_files(source.tokenizer)
     outdated = partial(earlier_files, folder, files, checkpoint.has_copy)
@@ -95,17 +99,19 @@ def export_llm(
         write_recorded(work, files)
         source.write_config(work)
         passes = []
-        if scheme and calibrated:
-            spare = spare_bytes(model.graph, scheme, size)
-            quantizer = CalibratedQuantizer(model.graph, scheme, Shelf(Path(scratch)))
+        if scheme and calibrator:
+            budget = Budget(model.graph, scheme, size)
+            quantizer = CalibratedQuantizer(model.graph, scheme, calibrator, budget, Shelf(Path(scratch)))
             with Meter() as meter:
                 if calibration is None:
                     meter.begin("Sampling text", 0.1)
                     start = source.settings["model"].get("bos_token_id")
-                    tokens = sample_tokens(source.write_draft(Path(scratch)), config, start, meter)
+                    tokens = sample_tokens(
+                        source.write_draft(Path(scratch)), config, calibrator, start, meter
+                    )
                 else:
-                    tokens = read_tokens(calibration, work if files else folder, config)
-                quantizer.calibrate(tokens, spare, meter)
+                    tokens = read_tokens(calibration, work if files else folder, config, calibrator)
+                quantizer.calibrate(tokens, meter)
             quantize = partial(quantize_weights, store=store, scheme=scheme, prepared=quantizer.weight)
             passes = [Pass("smooth", quantizer.smooth), Pass("quantize", quantize, _CALIBRATED_SLACK)]
         elif scheme:
@@ -159,7 +165,7 @@ class _Source:
         self.write_config(folder)
         with ModelStore(folder / "model.onnx") as store:
             model = self.build(store, can_be_paged(self.config), "int8")
-            quantize_weights(model, store, Scheme(Integers(8)))
+            quantize_weights(model, store, Scheme(Rotated(8), table=Rotated(8)))
             store.save(model)
         return folder
 
@@ -174,12 +180,15 @@ def _check_repackable(repacker: Repacker, name: str, quant: str, size: Any, cali
 
 def _check_calibration_arguments(calibrated: bool, quant: str, size: Any, calibration: Any) -> None:
     if calibration is not None and not calibrated:
-        raise InputError("calibration text serves only the method gptq, with a quant other than none")
+        raise InputError(
+            "calibration text serves only the methods quick and gptq, with a quant other than none"
+        )
     if size is None:
         return
     if isinstance(size, bool) or not isinstance(size, int | float) or not 0 < size < math.inf:
         raise InputError(f"size is {size!r}, but must be a positive number of MB")
-    if not calibrated or not quant.startswith("w4"):
+    if not calibrated or quant not in ("rotated", "w4a8", "w4a16"):
         raise InputError(
-            "size chooses between 4 and 8 bits, so it needs the quant w4a8 or w4a16, and the method gptq"
+            "size chooses the bits of each matrix, so it needs the quant rotated, w4a8 or w4a16, "
+            "and the method quick or gptq"
         )

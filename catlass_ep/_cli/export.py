@@ -12,9 +12,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", help="the folder to write")
     parser.add_argument(
         "--quant",
-        default="w4a8",
-        help="the bits of the weights (w) and activations (a): w4a8 (default), w8a8, w8a8-token, w4a16, "
-        "w8a16, fp8, mxfp8, mxfp4, or none to keep the floats",
+        default="rotated",
+        help="the format of the weights: rotated (default), with 2 to 8 bits as each matrix needs; w4a8, w8a8, "
+        "w8a8-token, w4a16 or w8a16, by the bits of weights (w) and activations (a); fp8, mxfp8 or mxfp4; "
+        "or none to keep the floats",
     )
     parser.add_argument(
         "--kv-cache",
@@ -28,20 +29,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--table",
         default="blocks",
-        help="an embedding that is also the output layer gets a scale for each of its blocks (default), "
-        "or for each of its rows, which is smaller",
+        help="unless it is rotated, an embedding that is also the output layer gets a scale for each of its "
+        "blocks (default), or for each of its rows, which is smaller",
     )
     parser.add_argument(
         "--method",
-        default="gptq",
-        help="gptq (default) calibrates on sample text, which takes minutes; rtn rounds each weight to the "
-        "nearest value, which takes seconds but loses more",
+        default="quick",
+        help="quick (default) calibrates on sample text; gptq does so more exactly, and takes several times "
+        "as long; rtn rounds each weight to the nearest value, which takes seconds but loses far more",
     )
     parser.add_argument(
         "--size",
         type=float,
         metavar="MB",
-        help="the largest size of the weights file; spare room gives 8 bits to the most sensitive matrices",
+        help="the largest size of the weights file; the most sensitive matrices get the most bits",
     )
     parser.add_argument(
         "--calibration", metavar="FILE", help="text to calibrate on; by default the model writes some itself"

@@ -11,6 +11,8 @@ from catlass_ep._engine.params import SamplingParams
 
 Logits = npt.NDArray[np.float32]
 
+_RUN = 256
+
 
 class Sampler:
     def __init__(self, params: SamplingParams) -> None:
@@ -51,10 +53,15 @@ def draw(logits: npt.NDArray[Any], random: np.random.Generator) -> tuple[npt.NDA
     weights = logits - largest_logits(logits)
     # The floor keeps out subnormal numbers, which are slow.
     np.exp(np.maximum(weights, -40, out=weights), out=weights)
-    totals = weights.reshape(-1, weights.shape[-1]).cumsum(axis=-1)
-    tokens = [row.searchsorted(np.float32(random.random()) * row[-1]) for row in totals]
-    weights /= weights.sum(axis=-1, keepdims=True)
-    return np.reshape(tokens, logits.shape[:-1]), weights
+    # Running sums are slow, so a token is found in two steps: first its run, and then its place in that.
+    rows, tokens = weights.reshape(-1, weights.shape[-1]), []
+    totals = np.add.reduceat(rows, np.arange(0, rows.shape[1], _RUN), axis=1).cumsum(axis=1)
+    for row, ends in zip(rows, totals, strict=True):
+        first = _RUN * ends.searchsorted(np.float32(random.random()) * ends[-1])
+        within = row[first : first + _RUN].cumsum()
+        tokens.append(first + within.searchsorted(np.float32(random.random()) * within[-1]))
+    rows /= totals[:, -1:]
+    return np.reshape(tokens, logits.shape[:-1]), rows.reshape(logits.shape)
 
 
 def _refuse(logit: float) -> NoReturn:

@@ -69,8 +69,10 @@ class Rotated(Format):
         low = 8 if self.bits == 8 else 4 if self.bits >= 4 else 2
         return [(0, low), (low, self.bits - low)][: 1 + (low < self.bits)]
 
-    def store(self, levels: Array, sub_codes: Array) -> Array:
-        """The tensor of codes, from levels [N, blocks, 32] and the sub-scales' codes [N, blocks]."""
+    def store(self, levels: Array, sub_scales: Array) -> Array:
+        """The tensor of codes, from levels [N, blocks, 32] and sub-scales [N, blocks]."""
+        known, their_codes = np.unique(self.sub_scales(), return_index=True)
+        sub_codes = their_codes[known.searchsorted(sub_scales)]
         codes, planes = ((levels + self.centre) / self.step).astype(np.uint8), []
         for first, width in self._planes():
             fields = (codes >> first & (1 << width) - 1).reshape(-1, width, 8 // width, 4)
@@ -82,18 +84,18 @@ class Rotated(Format):
         subs = (sub_codes[:, 0::2] | sub_codes[:, 1::2] << 4).astype(np.uint8)
         return np.concatenate([stored, subs[..., None]], axis=-1)
 
-    def decode(self, values: Array, scales: Array) -> Array:
-        """In the original basis, padded to whole groups of 64."""
-        words = np.ascontiguousarray(values[..., :-1]).view(np.uint32).reshape(-1, self.bits)
-        codes = np.zeros((len(words), SUB_BLOCK // 4), np.uint32)
+    def integers(self, values: Array) -> Array:
+        """Each level times its sub-scale, in fp32. Rows are padded to whole groups of 64."""
+        # With the blocks last, NumPy's inner loops are long.
+        words = np.ascontiguousarray(values[..., :-1]).view(np.uint32).reshape(-1, self.bits).T.copy()
+        codes = np.zeros((SUB_BLOCK // 4, words.shape[1]), np.uint32)
         for first, width in self._planes():
-            fields = words[:, first : first + width, None] >> np.arange(0, 8, width, dtype=np.uint32)
+            fields = words[first : first + width, None] >> np.arange(0, 8, width, dtype=np.uint32)[:, None]
             codes |= (fields.reshape(codes.shape) & ((1 << width) - 1) * 0x01010101) << first
-        subs = self.sub_scales()[np.stack([values[..., -1] & 15, values[..., -1] >> 4], axis=-1)].reshape(
-            -1, 1
-        )
-        levels = (codes.view(np.uint8) * np.float32(self.step) - self.centre) * subs
-        return np.asarray(rotate(levels.reshape(len(values), values.shape[1] * ROTATION)) * scales)
+        levels = (codes.T.copy().view(np.uint8) * np.uint8(self.step) - np.uint8(self.centre)).view(np.int8)
+        sub_codes = np.stack([values[..., -1] & 15, values[..., -1] >> 4], axis=-1).reshape(-1, 1)
+        products = levels * self.sub_scales()[sub_codes]
+        return np.asarray(products.reshape(len(values), values.shape[1] * ROTATION))
 
     def emit_blocks(self, g: Builder, values: ir.Value, groups: int) -> tuple[ir.Value, ir.Value]:
         """In a function body: uint8 [N, blocks, 32] of the levels plus 128, and fp32 sub-scales [N, blocks]."""

@@ -61,7 +61,7 @@ class Weight:
             return self.values.astype(dtype)
         own, (rows, blocks, _) = self.format(block_size), self.values.shape
         if isinstance(own, Rotated):
-            return own.decode(self.values, self.steps(dtype))[:, :k]
+            return np.asarray(rotate(own.integers(self.values))[:, :k] * self.steps(dtype))
         levels = unpack(self.values, own.bits)
         if not own.is_integer:
             levels = own.levels().astype(dtype)[levels]

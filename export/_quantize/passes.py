@@ -11,6 +11,7 @@ from catlass_ep._base.progress import track
 from catlass_ep.custom_ops import DOMAIN, attention_post
 from catlass_ep.custom_ops._formats.format import BLOCK_SIZE
 from catlass_ep.custom_ops._formats.integers import Integers
+from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._graph.weights import (
     all_weights,
@@ -31,24 +32,22 @@ def quantize_weights(
     model: ir.Model,
     store: ModelStore,
     scheme: Scheme,
-    prepared: Callable[[ir.Value], Weight | None] | None = None,
+    prepared: Callable[[ir.Value], Weight] | None = None,
     kept: Collection[ir.Value] = (),
 ) -> None:
-    """Stores each weight as soon as it is quantized. One that is not ``prepared`` is rounded to nearest."""
+    """Stores each weight as soon as it is quantized. Unless ``prepared``, it is rounded to nearest."""
     for old in track(
         [w for w in all_weights(model.graph) if is_quantizable(w) and w not in kept], "Writing weights"
     ):
-        new = prepared(old) if prepared else None
         own = scheme.widened() if is_tied(old) else scheme
-        if new is None:
-            new = round_to_nearest(str(old.name), array_of(old), own.grid)
+        new = prepared(old) if prepared else round_to_nearest(str(old.name), array_of(old), own.grid)
         _check_scales(old, new)
         _replace_weight(model.graph, store, old, new, own.compute)
 
 
 def _check_scales(old: ir.Value, new: Weight) -> None:
     """A whole matrix whose scales lie at the lower end of fp16 would be rounded to noise, or to zeros."""
-    is_tiny = new.values.dtype.kind in "iu" and np.abs(new.steps(np.float32)).max(initial=0) < _SMALLEST_SCALE
+    is_tiny = new.is_integer(BLOCK_SIZE) and np.abs(new.steps(np.float32)).max(initial=0) < _SMALLEST_SCALE
     if is_tiny and (largest := np.abs(floats_of(old)).max(initial=0)):
         raise InputError(
             f"weight '{old.name}' reaches only {largest:.1e}, which is too small for fp16 scales; "
@@ -84,6 +83,8 @@ def adopt_rounded_weights(floats: ir.Graph, quantized: ir.Graph, slack: float) -
             partial(weight.decode, matrix.shape[1], BLOCK_SIZE, np.float32),
             weight.steps(np.float32),
         )
+        if isinstance(grid := weight.format(BLOCK_SIZE), Rotated):
+            steps = steps * grid.step * grid.sub_scales().max()
         one_step = np.linalg.norm(steps) * np.sqrt(matrix.size / max(steps.size, 1))
         if weight.values.dtype.kind not in "iu":
             # The steps of e4m3 grow with the element.

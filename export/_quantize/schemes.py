@@ -13,8 +13,6 @@ from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.custom_ops._formats.weight import Weight, split_blocks
 from catlass_ep.export._quantize.rotating import round_rotated
 
-METHODS = ("gptq", "rtn")
-
 _ELEMENTS_AT_ONCE = 1 << 19
 _EIGHT_BITS = Integers(8)
 

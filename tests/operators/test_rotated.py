@@ -47,7 +47,7 @@ def test_no_sum_overflows(bits, rows, isa):
     """The largest codes and sub-scales meet activations that all become 127, or all -127."""
     grid, k = Rotated(bits), 4096
     levels = np.broadcast_to(grid.levels()[[0, -1, 0, -1], None, None], (4, k // 32, 32))
-    subs = np.array([grid.sub_scales().argmax()] * 2 + [grid.sub_scales().argmin()] * 2)
+    subs = np.array([grid.sub_scales().max()] * 2 + [grid.sub_scales().min()] * 2)
     weight = grid.store(levels, np.repeat(subs[:, None], k // 32, axis=1))
     signs = np.resize(np.float32([1, -1]), (rows, 1))
     case = OneNode(

@@ -7,8 +7,9 @@ import numpy as np
 
 from catlass_ep._base.arrays import Array, is_float
 from catlass_ep._tools.compare.results import UNBOUNDED
+from catlass_ep.custom_ops._formats.rotated import ROTATION, rotate
 
-_BY_COMPUTE = {"int8": 0.08, "int8_token": 0.5}
+_BY_COMPUTE = {"int8": 0.08, "int8_rotated": 0.08, "int8_token": 0.5}
 _FP32 = 1e-4
 # By the narrowest type that a node reads or writes.
 _BY_TYPE = {"float16": 4e-3, "bfloat16": 3e-2}
@@ -98,3 +99,11 @@ def exact_in_int8(x: Array) -> Array:
     codes = np.rint(runs * 127 / np.where(largest > 0, largest, 1)).reshape(padded.shape)[..., : x.shape[-1]]
     step = np.exp2(np.frexp(np.median(largest, axis=-2))[1].clip(-7, 14) - 7.0)
     return np.asarray((codes * step).astype(x.dtype))
+
+
+def exact_when_rotated(x: Array) -> Array:
+    """The signs of x, which rotate to small integers. A row's first element lifts the largest to the top code."""
+    signs = np.sign(np.nan_to_num(x.astype(np.float32)))
+    signs[..., 0] = 0
+    signs[..., 0] = 127 - 8 * rotate(signs[..., :ROTATION]).max(axis=-1)
+    return np.asarray((signs / 16).astype(x.dtype))

@@ -14,6 +14,7 @@ from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._provider.session import node_records
 from catlass_ep._tools.compare.distance import (
     exact_in_int8,
+    exact_when_rotated,
     is_finite,
     tolerance_of_compute,
     tolerance_of_op,
@@ -77,6 +78,7 @@ def judge(ours: Runner, other: Runner, trials: Sequence[Trial], accumulated: flo
     rounding = max(map(tolerance_of_compute, computes), default=0.0)
     rounds = rounding > 0 and isinstance(x, np.ndarray) and is_float(x) and x.size > 0
     tolerance = max(tight, rounding) if rounds else tight
+    make_exact = exact_when_rotated if "int8_rotated" in computes else exact_in_int8
 
     own_errors, exact_errors, verdicts = [], [], _Verdicts(ours, other)
     for trial in trials:
@@ -84,7 +86,7 @@ def judge(ours: Runner, other: Runner, trials: Sequence[Trial], accumulated: flo
         own_errors.append(worst_error(trial.found, trial.expected, by_columns=not rounds))
         if rounds:
             # int8's tolerance could hide a fault, so the node must also be right with nothing to round.
-            values = trial.inputs | {activations: exact_in_int8(trial.inputs[activations])}
+            values = trial.inputs | {activations: make_exact(trial.inputs[activations])}
             exact = Trial(trial.title, values, ours(values), other(values))
             exact_errors.append(worst_error(exact.found, exact.expected, by_columns=True))
             verdicts.check(exact, exact_errors[-1], tight, by_columns=True)

@@ -97,8 +97,8 @@ def _decoder(flat: FlatModel, names: list[str], numbers: dict[str, int]) -> Call
         codes, *tables = map(load, names)
         k, block_size, rows = numbers["k"], numbers.get("block_size", 32), numbers.get("n", len(codes))
         scales, *zeros = (table.reshape(rows, -1) for table in tables)
-        return Weight(codes.reshape(rows, -(-k // block_size), -1), scales, *zeros).decode(
-            k, block_size, np.float32
-        )
+        # MatMulNBits also takes its codes without an axis of blocks.
+        blocks = codes.reshape(rows, -(-k // block_size), -1) if codes.ndim != 3 else codes
+        return Weight(blocks, scales, *zeros).decode(k, block_size, np.float32)
 
     return decode

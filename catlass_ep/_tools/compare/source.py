@@ -59,7 +59,7 @@ class Source:
         return as_array(self._model(self._torch.tensor([window]), use_cache=False).logits[0])
 
     def matrix_effects(self, flat: FlatModel, windows: Sequence[Sequence[int]]) -> list[Effect]:
-        """Estimated from gradients, for each matrix that the graph holds in blocks of 4 or 8 bits."""
+        """Estimated from gradients, for each matrix that the graph holds quantized."""
         matches = match_matrices(flat, {name: as_array(m.weight) for name, m in self._linears.items()})
         totals = dict.fromkeys(matches, 0.0)
         hooks = [

@@ -10,6 +10,7 @@ from catlass_ep._base.arrays import Array
 from catlass_ep.ascend._outbound.node import expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.custom_ops._formats.format import unpack
+from catlass_ep.custom_ops._formats.rotated import HADAMARD, ROTATION, Rotated
 from catlass_ep.custom_ops._formats.weight import Weight
 
 _BLOCK_UNIT = 32
@@ -48,6 +49,12 @@ class DeviceWeight:
         self._npu, self._k, self._experts, self._by_token = npu, k, experts, by_token
         self.columns = len(weight.values) // max(experts, 1)
         self._scale = self._offset = None
+        self._rotation = None
+        if weight.scales is not None and isinstance(grid := weight.format(block_size), Rotated):
+            # Once the activations are rotated too, this is a matrix of 8 bits with a scale for each row.
+            codes = (grid.integers(weight.values) + 128).astype(np.uint8)
+            k, block_size, self._rotation = codes.shape[1], ROTATION, npu.put(HADAMARD)
+            weight = Weight(codes.reshape(*weight.values.shape[:2], ROTATION), weight.scales)
         if not self._is_quantizable(weight, block_size):
             self._by_token, self._values = False, self._put(weight.decode(k, block_size, np.float32))
             return
@@ -85,6 +92,9 @@ class DeviceWeight:
         expect_shape("the matrix of activations", x.shape, [len(x), self._k])
         if not x.numel() or not self.columns:
             return x.new_zeros(len(x), self.columns)
+        if self._rotation is not None:
+            groups = torch.nn.functional.pad(x, (0, -self._k % ROTATION)).reshape(-1, ROTATION)
+            x = (groups @ self._rotation).reshape(len(x), -1)
         if self._scale is None:
             return grouped_product(npu, x, self._values, counts)
         half, largest = in_fp16_range(x)

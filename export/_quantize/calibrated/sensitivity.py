@@ -1,9 +1,10 @@
 """Measures what matters to the logits: which matrices, and which tokens at each.
 
 With gradients, one pass forward and one back rate every matrix. Trying them in turn would take a pass for
-each.
+each. Rows of a matrix get errors of the same shape, so only a few are rounded, and stand in for the rest.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,72 +13,106 @@ import onnx_ir as ir
 from catlass_ep._base.progress import Meter
 from catlass_ep._engine.divergence import divergence_of_change, label_gradient
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._formats.format import BLOCK_SIZE
-from catlass_ep.custom_ops._formats.integers import Integers
+from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, Format
 from catlass_ep.export._quantize.calibrated.products import multiply
 from catlass_ep.export._quantize.calibrated.rounding import Feedback, round_with_feedback
 from catlass_ep.export._quantize.calibrated.shelf import Shelf
-from catlass_ep.export._quantize.calibrated.stages import Stage, Step, second_moments
+from catlass_ep.export._quantize.calibrated.stages import Stage, Step, flatten, second_moments, usual_emphasis
+from catlass_ep.export._quantize.schemes import round_to_nearest
 
-_TRIAL_CANDIDATES = 4
+_TRIAL_ROWS, _TRIAL_CANDIDATES = 64, 3
 
 
 @dataclass
 class Sensitivity:
-    losses: dict[ir.Value, float] = field(default_factory=dict)  # of each matrix at 4 bits
+    losses: dict[ir.Value, float] = field(default_factory=dict)  # of each rated matrix at 4 bits
     emphasis: dict[ir.Node, list[Array]] = field(default_factory=dict)  # of each token, batch by batch
+    # The second moments of the embedding's gradient, in proportion to the squares of the logits' gradient.
+    lookup_moments: Array | float = 0.0
 
 
-def measure(
-    stages: list[list[ir.Node]], batches: list[Array], rate_matrices: bool, shelf: Shelf, meter: Meter
-) -> Sensitivity:
-    """``batches`` are the first stage's inputs."""
-    for index, nodes in enumerate(stages):
-        shelf.put(f"input {index}", np.concatenate(batches))
-        batches = _go_forward(Stage(nodes), batches, rate_matrices, index == len(stages) - 1, shelf)
-        meter.advance(0.3 / len(stages))
-    found, random = Sensitivity(), np.random.default_rng(0)
-    ends = np.cumsum([len(batch) for batch in batches])[:-1]
-    gradients: list[Array | None] = [None] * len(batches)
-    for index in reversed(range(len(stages))):
-        stage = Stage(stages[index])
-        changes = {
-            step: _trial_change(step, shelf) for step in stage.steps if rate_matrices and step.is_rated
-        }
-        for number, x in enumerate(np.split(shelf.take(f"input {index}"), ends)):
-            values, backwards = stage.forward(x)
-            given = gradients[number]
-            dy = label_gradient(values[stage.output], random) if given is None else given
-            gradients[number], products = stage.backward(backwards, dy)
-            for step, g in products.items():
-                # The norm and not its square, which lets a few tokens drown the rest.
-                found.emphasis.setdefault(step.node, []).append(np.sqrt(np.vecdot(g, g)))
-                if step in changes:
-                    by_row = divergence_of_change(g, multiply(values[step.operands["x"]], changes[step].T))
-                    for weight, rows in step.parts():
-                        found.losses[weight] = found.losses.get(weight, 0.0) + float(by_row[rows].sum())
-        meter.advance(0.7 / len(stages))
-    return found
+def _lengths(rows: Array) -> Array:
+    return np.asarray(np.sqrt(np.vecdot(rows, rows)))
 
 
-def _go_forward(stage: Stage, batches: list[Array], trial: bool, is_last: bool, shelf: Shelf) -> list[Array]:
-    """Returns the next stage's inputs, and shelves a quick 4-bit rounding of each matrix."""
-    rated = [step for step in stage.steps if trial and step.is_rated]
-    moments = {step: np.zeros((step.matrix.shape[1],) * 2, np.float32) for step in rated}
-    outputs = []
-    for x in batches:
-        values = stage.forward(x, until_logits=is_last)[0]
-        outputs.append(x if is_last else values[stage.output])
-        for step in moments:
-            moments[step] += second_moments(values[step.operands["x"]])
-    for step, total in moments.items():
-        weight = round_with_feedback(
-            step.name, step.matrix, Feedback.of(total), Integers(4), _TRIAL_CANDIDATES
+class Rater:
+    """Rates the weights in ``rated`` by a trial rounding to ``grid``."""
+
+    def __init__(self, rated: Collection[ir.Value], grid: Format, shelf: Shelf, meter: Meter) -> None:
+        self._rated, self._grid, self._shelf, self._meter = rated, grid, shelf, meter
+        self._found = Sensitivity()
+        self._errors: dict[ir.Node, Array] = {}  # of each step's trial rows, at a length of 1
+
+    def measure(self, table: ir.Value, stages: list[list[ir.Node]], batches: list[Array]) -> Sensitivity:
+        """``batches`` are the first stage's inputs, which are rows of ``table``."""
+        inputs, found, random = batches, self._found, np.random.default_rng(0)
+        for index, nodes in enumerate(stages):
+            self._shelf.put(f"input {index}", np.concatenate(inputs))
+            inputs = self._go_forward(Stage(nodes), inputs, nodes is stages[-1])
+            self._meter.advance(0.4 / len(stages))
+        ends = np.cumsum([len(batch) for batch in batches])[:-1]
+        gradients: dict[int, Array] = {}
+        logit_squares = 0.0
+        for index in reversed(range(len(stages))):
+            stage = Stage(stages[index])
+            lengths = {step: _lengths(step.matrix) for step in self._rated_steps(stage)}
+            for number, x in enumerate(np.split(self._shelf.take(f"input {index}"), ends)):
+                values, backwards = stage.forward(x)
+                if number not in gradients:
+                    gradients[number] = label_gradient(values[stage.output], random)
+                    logit_squares += float(np.vdot(gradients[number], gradients[number]))
+                gradients[number], products = stage.backward(backwards, gradients[number])
+                for step, g in products.items():
+                    # The norm and not its square, which lets a few tokens drown the rest.
+                    found.emphasis.setdefault(step.node, []).append(np.sqrt(np.vecdot(g, g)))
+                    if step in lengths:
+                        self._add_losses(step.weights, g, self._change(step, values, lengths[step]))
+            self._meter.advance(0.6 / len(stages))
+        if table in self._rated:
+            x, g = np.concatenate(batches), np.concatenate(list(gradients.values()))
+            rounded = round_to_nearest(str(table.name), flatten(x), self._grid)
+            self._add_losses(
+                [table], g, rounded.decode(x.shape[-1], BLOCK_SIZE, np.float32).reshape(x.shape) - x
+            )
+            found.lookup_moments = flatten(g).T @ flatten(g) / (logit_squares or 1)
+        return found
+
+    def _rated_steps(self, stage: Stage) -> list[Step]:
+        return [step for step in stage.steps if step.is_linear and step.weights[0] in self._rated]
+
+    def _go_forward(self, stage: Stage, batches: list[Array], is_last: bool) -> list[Array]:
+        """Returns the next stage's inputs, and rounds the trial rows of each matrix."""
+        inputs: dict[Step, list[Array]] = {step: [] for step in self._rated_steps(stage)}
+        outputs = []
+        for x in batches:
+            values = stage.forward(x, until_logits=is_last)[0]
+            outputs.append(x if is_last else values[stage.output])
+            for step, seen in inputs.items():
+                seen.append(flatten(values[step.operands["x"]]))
+        for step in list(inputs):
+            x = np.concatenate(inputs.pop(step))
+            feedback = Feedback.of(second_moments(x, usual_emphasis(x), step.name), len(x), self._grid)
+            rows = step.matrix[np.linspace(0, len(step.matrix) - 1, _TRIAL_ROWS).astype(int)]
+            rows /= np.maximum(_lengths(rows), 1e-30)[:, None]
+            weight = round_with_feedback(step.name, rows, feedback, self._grid, _TRIAL_CANDIDATES)
+            self._errors[step.node] = weight.decode(x.shape[1], BLOCK_SIZE, np.float32) - rows
+        return outputs
+
+    def _change(self, step: Step, values: dict[ir.Value, Array], lengths: Array) -> Array:
+        """What rounding would do to the step's products, given the lengths of its matrix's rows."""
+        changes = multiply(values[step.operands["x"]], self._errors[step.node].T)
+        if "experts" in step.operands:
+            experts, count = values[step.operands["experts"]], step.constants["num_experts"]
+            lengths = lengths.reshape(len(step.weights), count, -1).swapaxes(0, 1).reshape(count, -1)[experts]
+            changes = changes.reshape(*experts.shape[:-1], -1, _TRIAL_ROWS)
+        return np.asarray(
+            np.tile(changes, -(-lengths.shape[-1] // _TRIAL_ROWS))[..., : lengths.shape[-1]] * lengths
         )
-        shelf.put_weight(f"trial {step.name}", weight)
-    return outputs
 
-
-def _trial_change(step: Step, shelf: Shelf) -> Array:
-    rounded = shelf.take_weight(f"trial {step.name}").decode(step.matrix.shape[1], BLOCK_SIZE, np.float32)
-    return np.asarray(rounded - step.matrix)
+    def _add_losses(self, weights: list[ir.Value], gradient: Array, change: Array) -> None:
+        """The columns of both are those of the weights' products, side by side."""
+        shape = (len(change), -1, change.shape[-1])
+        by_column = divergence_of_change(gradient.reshape(shape), change.reshape(shape))
+        rows = np.cumsum([weight.shape.numpy()[0] for weight in weights if weight.shape])
+        for weight, own in zip(weights, np.split(by_column, rows[:-1] * shape[-1] // rows[-1]), strict=True):
+            self._found.losses[weight] = self._found.losses.get(weight, 0.0) + float(own.sum())

@@ -8,26 +8,28 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops import quant_linear
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.export._graph.weights import change_lazily
 from catlass_ep.export._quantize.calibrated.stages import Step
 from catlass_ep.export._quantize.schemes import Scheme
 
 # Keeps the fp16 scales that absorb a factor far from their subnormal range.
 _LARGEST_FACTOR = 32.0
+# A factor grows with a power of its input's mean square, and falls with a power of its column's. At 8 bits,
+# weights and activations suffer alike. At 4, the weights have little range to spare.
+_POWERS = {8: (0.25, 0.25), 4: (0.11, 0.25)}
+_ROTATED_POWERS = (0.12, 0.38)
 
 
 def choose_factors(step: Step, moments: Array, scheme: Scheme) -> Array:
     """All ones if nothing can absorb them."""
     shared = any(len(weight.uses()) > 1 for weight in step.weights)
     # Narrow floats have range to spare, and a power of two could absorb no factor.
-    if _source(step.node) is None or shared or not isinstance(scheme.grid, Integers):
+    if _source(step.node) is None or shared or not (scheme.grid.is_integer or scheme.grid.is_rotated):
         return np.ones(len(moments), np.float32)
     squares = np.square(step.matrix)
     columns = (1 / (squares.mean(axis=1) + 1e-30)) @ squares
-    # At 8 bits, weights and activations suffer alike. At 4, the weights have little range to spare.
-    strength = 0.25 if scheme.grid.bits == 8 else 0.11
-    logs = strength * _floored_log(np.diag(moments)) - 0.25 * _floored_log(columns)
+    inputs, weights = _ROTATED_POWERS if scheme.grid.is_rotated else _POWERS[scheme.grid.bits]
+    logs = inputs * _floored_log(np.diag(moments)) - weights * _floored_log(columns)
     factors: Array = np.exp(logs - logs.mean()).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
     return factors.astype(np.float32)
 

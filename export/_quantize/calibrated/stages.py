@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._graph.builder import NO_DERIVATIVE
-from catlass_ep.export._graph.weights import floats_of, is_quantizable, is_tied, weights_of
+from catlass_ep.export._graph.weights import array_of, floats_of, weights_of
 from catlass_ep.export._quantize.calibrated.derivatives import DERIVATIVES
 from catlass_ep.export._quantize.calibrated.products import PRODUCTS, Backward
 from catlass_ep.export._quantize.calibrated.underived import UnderivedNode
@@ -36,11 +37,6 @@ class Step:
         self.name = str(node.name)
         self.weights = weights_of(node)
         self.is_linear = bool(self.weights)
-        self.is_calibrated = (
-            self.is_linear and is_quantizable(self.weights[0]) and not is_tied(self.weights[0])
-        )
-        # Whether it may get 8 bits.
-        self.is_rated = self.is_calibrated and node.op_type == "QuantLinear"
         self.constants: dict[str, Any] = {
             name: attribute.value for name, attribute in node.attributes.items()
         }
@@ -59,7 +55,7 @@ class Step:
             elif constant is not None and value not in self.weights:
                 self.constants[port] = floats_of(constant)
         if self.is_linear:
-            self.constants["weight"] = np.concatenate([floats_of(weight) for weight in self.weights])
+            self.constants["weight"] = np.concatenate(list(map(array_of, self.weights)), dtype=np.float32)
 
     @property
     def matrix(self) -> Array:
@@ -88,7 +84,7 @@ class _UnderivedStep(Step):
 
     def __init__(self, node: ir.Node, activations: Collection[ir.Value]) -> None:
         self.node, self.name, self.weights = node, str(node.name), []
-        self.is_linear = self.is_calibrated = self.is_rated = False
+        self.is_linear = False
         self.operands = {str(value.name): value for value in node.inputs if value and value in activations}
         self._run = UnderivedNode(node, self.operands)
 
@@ -156,7 +152,17 @@ def flatten(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1])
 
 
-def second_moments(x: Array, emphasis: Array | None = None) -> Array:
-    """The sum over tokens of emphasis * outer(x, x)."""
-    rows = flatten(x if emphasis is None else x * np.sqrt(emphasis)[..., None])
-    return np.asarray(rows.T @ rows)
+def second_moments(x: Array, emphasis: Array, reader: str) -> Array:
+    """The sum over tokens of emphasis * outer(x, x). ``reader`` is for errors."""
+    rows = flatten(x * np.sqrt(emphasis)[..., None])
+    moments: Array = rows.T @ rows
+    if not np.isfinite(moments.diagonal()).all():
+        raise InputError(f"the inputs of '{reader}' are not finite on the calibration text")
+    return moments
+
+
+def usual_emphasis(x: Array) -> Array:
+    """For each token, where no gradient tells better. A sequence's first has huge inputs, and would drown all."""
+    squares = np.vecdot(x, x)
+    usual = np.median(squares) or 1
+    return np.asarray(np.sqrt(usual / np.maximum(squares, usual)))

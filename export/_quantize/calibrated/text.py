@@ -15,25 +15,28 @@ from catlass_ep._model.folder import open_folder
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._families.description import DecoderConfig
+from catlass_ep.export._quantize.calibrated.methods import Method
 
-_SEQUENCES, _LENGTH = 48, 256
+_LENGTH = 256
 _FEWEST_TOKENS = 2048
 _SAMPLED_TOGETHER, _MOST_CACHE_BYTES = 32, 1 << 30
 
 
-def calibration_shape(config: DecoderConfig) -> tuple[int, int]:
+def calibration_shape(config: DecoderConfig, method: Method) -> tuple[int, int]:
     """Sequences and their length. A narrow model needs fewer tokens to show its inputs' moments."""
     length = min(_LENGTH, config.context)
     width = config.intermediate
     if experts := config.experts:
         width = max(width, max(config.hidden, experts.width) * experts.count // experts.routing["top_k"])
-    return min(_SEQUENCES, -(-16 * width // length)), length
+    return min(method.sequences, -(-16 * width // length)), length
 
 
-def read_tokens(path: str | os.PathLike[str], tokenizer_folder: Path, config: DecoderConfig) -> Array:
+def read_tokens(
+    path: str | os.PathLike[str], tokenizer_folder: Path, config: DecoderConfig, method: Method
+) -> Array:
     """Windows spread evenly over the file."""
     ids = np.array(Tokenizer(tokenizer_folder).encode(read_text(Path(path)), False, None), np.int64)
-    most, length = calibration_shape(config)
+    most, length = calibration_shape(config, method)
     if len(ids) < (needed := min(_FEWEST_TOKENS, most * length)):
         raise InputError(f"{path} has {len(ids)} tokens, but calibration needs at least {needed}")
     if ids.max() >= config.vocabulary:
@@ -42,10 +45,12 @@ def read_tokens(path: str | os.PathLike[str], tokenizer_folder: Path, config: De
     return np.asarray(ids[starts[:, None] + np.arange(length)])
 
 
-def sample_tokens(draft: Path, config: DecoderConfig, start_token: int | None, meter: Meter) -> Array:
+def sample_tokens(
+    draft: Path, config: DecoderConfig, method: Method, start_token: int | None, meter: Meter
+) -> Array:
     """Samples at temperature 1, with a fixed seed. Random first tokens spread the text over many subjects."""
     random = np.random.default_rng(0)
-    tokens = np.zeros(calibration_shape(config), np.int64)
+    tokens = np.zeros(calibration_shape(config, method), np.int64)
     tokens[:, 0] = random.integers(config.vocabulary, size=len(tokens))
     if start_token is not None and start_token < config.vocabulary:
         tokens[::4, 0] = start_token
