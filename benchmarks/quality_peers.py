@@ -17,7 +17,7 @@ from catlass_ep._tools.compare import predictions
 from catlass_ep._tools.compare.source import Source
 
 LLAMA_CPP = ("IQ4_NL", "Q4_K_M", "Q5_K_M")
-GENAI = {"int4": [], "k_quant_last": ["int4_algo_config=k_quant_last"]}
+GENAI = {"int4": [], "k_quant_last": ["algo_config=k_quant_last"]}
 
 
 def export(name: str, checkpoint: Path, work: Path) -> Path:

@@ -10,7 +10,7 @@ from catlass_ep._engine.runners import open_runner
 from catlass_ep._model.folder import cache_dir, is_hub_id, open_folder
 from catlass_ep._provider.options import Options, checked_options
 
-# Raised whenever the exporter mends a fault or gets a better default, so that a model in the cache is exported again.
+# Raised whenever the exporter gets better, so that a model in the cache is exported again.
 _CACHE_VERSION = 3
 
 

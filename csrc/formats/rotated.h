@@ -20,6 +20,17 @@ constexpr int kSubBlock = 32;
 // Past this, a sum could overflow int32.
 constexpr int64_t kMaxRotatedDepth = 1 << 17;
 
+// `width` bits of a code, from its bit `place` on, are in each byte of a word from the bit `from` on.
+struct CodeField {
+  int word, from, width, place;
+
+  constexpr uint32_t mask(int bit) const { return (((1u << width) - 1) << bit) * 0x01010101u; }
+  // Of the code in one byte of the word. Words lie `stride` bytes apart.
+  constexpr int read(const uint8_t* words, int stride, int byte) const {
+    return width ? (words[word * stride + byte] >> from & ((1 << width) - 1)) << place : 0;
+  }
+};
+
 struct RotatedCodes {
   int bits;
 
@@ -41,14 +52,15 @@ struct RotatedCodes {
     return ((code + 1) ^ flips) - flips;
   }
 
-  // Code number i of 32. Their words lie `stride` bytes apart.
-  constexpr int level(const uint8_t* words, int stride, int i) const {
-    const auto field = [&](int first_word, int width) {
-      const int bit = i / 4 * width;
-      return words[(first_word + bit / 8) * stride + i % 4] >> bit % 8 & ((1 << width) - 1);
-    };
-    return (field(0, low_bits()) | (high_bits() ? field(low_bits(), high_bits()) << low_bits() : 0)) *
-               step() -
+  // Of the four codes from number 4 * step on. The fields past the second have no width.
+  [[gnu::always_inline]] constexpr CodeField field(int step, int index) const {
+    const int first = index ? low_bits() : 0, width = index == 0 ? low_bits() : index == 1 ? high_bits() : 0;
+    return {first + step * width / 8, step * width % 8, width, first};
+  }
+
+  // Of code number i of 32.
+  constexpr int level(const uint8_t* words, int i) const {
+    return (field(i / 4, 0).read(words, 4, i % 4) | field(i / 4, 1).read(words, 4, i % 4)) * step() -
            centre();
   }
 };

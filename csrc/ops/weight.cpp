@@ -79,7 +79,7 @@ double WeightView::at(int64_t row, int64_t column) const {
         static_cast<const uint8_t*>(values.from_row(row).data) + column / kRotation * codes.stored_bytes();
     const int half = column % kRotation / kSubBlock,
               sub = codes.sub_scale(group[8 * codes.bits] >> 4 * half & 15);
-    return codes.level(group + 4 * codes.bits * half, 4, column % kSubBlock) * sub *
+    return codes.level(group + 4 * codes.bits * half, column % kSubBlock) * sub *
            static_cast<double>(scale(row, 0));
   }
   const int64_t block = column / block_size;

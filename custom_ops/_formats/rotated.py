@@ -98,7 +98,7 @@ class Rotated(Format):
         return np.asarray(products.reshape(len(values), values.shape[1] * ROTATION))
 
     def emit_blocks(self, g: Builder, values: ir.Value, groups: int) -> tuple[ir.Value, ir.Value]:
-        """In a function body: uint8 [N, blocks, 32] of the levels plus 128, and fp32 sub-scales [N, blocks]."""
+        """In a function body: the levels plus 128 as uint8 [N, blocks, 32], and sub-scales [N, blocks]."""
 
         def fields(packed: ir.Value, width: int, shape: list[int]) -> ir.Value:
             shifts = np.arange(0, 8, width, dtype=np.uint8).reshape(shape)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import pairwise
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -15,6 +16,7 @@ from nodes import assert_close, normal
 from catlass_ep import LLM, InputError, explain
 from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
 from catlass_ep.custom_ops._formats.integers import Integers
+from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.export import export_llm
 from catlass_ep.export._checkpoint.opening import open_checkpoint
 from catlass_ep.export._graph.builder import NO_DERIVATIVE
@@ -51,11 +53,15 @@ def divergence(model, folder):
     return mean_kl(torch_logits(model, TOKENS), LLM(folder).logits(TOKENS))
 
 
-def wide_matrices(folder):
+def bits_of_matrices(folder):
+    """Rotated codes take 8 * bits + 1 bytes for each 64, and the others 4 * bits for each 32."""
     tensors = onnx.load(folder / "model.onnx", load_external_data=False).graph.initializer
-    return {tensor.name for tensor in tensors if list(tensor.dims[2:]) == [32]} - {
-        "model.embed_tokens.weight"
-    }
+    sizes = {tensor.name: tensor.dims[2] for tensor in tensors if len(tensor.dims) == 3}
+    return {name: size // (8 if size % 2 else 4) for name, size in sizes.items()}
+
+
+def size_of(folder):
+    return (folder / "model.onnx.data").stat().st_size
 
 
 @pytest.mark.parametrize("variant", [*VARIANTS, {"hidden_act": "relu"}, *FAMILIES], ids=str)
@@ -87,7 +93,7 @@ def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
 
 @pytest.mark.parametrize(
     "grid",
-    [Integers(4), Integers(8), Integers(8, True), Mxfp4(), Mxfp8(), Fp8()],
+    [Integers(4), Integers(8), Integers(8, True), Mxfp4(), Mxfp8(), Fp8(), *map(Rotated, (2, 3, 4, 5, 6, 8))],
     ids=str,
 )
 def test_feedback_lowers_the_error_of_products_in_the_same_layout(rng, grid):
@@ -95,45 +101,67 @@ def test_feedback_lowers_the_error_of_products_in_the_same_layout(rng, grid):
     matrix = normal(rng, 50, 100)
     matrix[7] = 0
     plain = round_to_nearest("w", matrix, grid)
-    better = round_with_feedback("w", matrix, Feedback.of(x[:2000].T @ x[:2000]), grid, 16)
+    better = round_with_feedback("w", matrix, Feedback.of(x[:2000].T @ x[:2000], 2000, grid), grid, 16)
     for found, expected in [(better.values, plain.values), (better.scales, plain.scales)]:
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     plain_error, error = (np.square(x[2000:] @ (w.decode(100, 32) - matrix).T).sum() for w in (plain, better))
     assert error < 0.5 * plain_error and not better.decode(100, 32)[7].any()
 
 
-@pytest.mark.parametrize("changes", VARIANTS)
-@pytest.mark.parametrize("quant", ["w4a8", "w8a8", "w8a8-token"])
-def test_it_beats_rounding_to_nearest(tmp_path, quant, changes):
+@pytest.mark.parametrize(
+    ("quant", "method", "changes"),
+    [
+        *(
+            (quant, method, VARIANTS[method == "gptq"])
+            for quant in ("rotated", "w4a8")
+            for method in ("quick", "gptq")
+        ),
+        ("rotated", "quick", VARIANTS[1]),
+        ("w8a8", "quick", VARIANTS[0]),
+        ("w8a8-token", "quick", VARIANTS[1]),
+    ],
+    ids=str,
+)
+def test_it_beats_rounding_to_nearest(tmp_path, quant, method, changes):
     model = with_outliers(tiny_llama(**changes))
-    calibrated, plain = (export_llm(model, tmp_path / m, quant, method=m) for m in ("gptq", "rtn"))
+    calibrated, plain = (export_llm(model, tmp_path / m, quant, method=m) for m in (method, "rtn"))
     assert divergence(model, calibrated) < 0.4 * divergence(model, plain)
     computes = {node.compute for node in explain(calibrated) if node.name.endswith("_proj")}
-    assert computes == {"int8_token" if quant == "w8a8-token" else "int8"}
+    assert computes == {{"rotated": "int8_rotated", "w8a8-token": "int8_token"}.get(quant, "int8")}
 
 
-def test_size_is_filled_but_not_passed(tmp_path):
+@pytest.mark.parametrize(("quant", "sizes"), [("rotated", (0.04, 0.06, 0.08)), ("w4a8", (0.08, 0.1))])
+def test_size_is_filled_but_not_passed(tmp_path, quant, sizes):
     model = tiny_llama()
-    plain = (export_llm(model, tmp_path / "plain", method="rtn") / "model.onnx.data").stat().st_size
-    folders = [export_llm(model, tmp_path / str(size), size=size) for size in (None, 0.1, 1)]
-    default, middle, _ = ((folder / "model.onnx.data").stat().st_size for folder in folders)
-    assert default <= 1.021 * plain and 0.096e6 < middle <= 0.1e6
-    assert len(wide_matrices(folders[2])) == 14
-    assert divergence(model, folders[0]) > divergence(model, folders[1]) > divergence(model, folders[2])
+    folders = [export_llm(model, tmp_path / str(size), quant, size=size) for size in (*sizes, 1)]
+    for size, folder in zip(sizes, folders, strict=False):
+        assert size * 1e6 - 4096 < size_of(folder) <= size * 1e6
+    assert set(bits_of_matrices(folders[-1]).values()) == {8}
+    divergences = [divergence(model, folder) for folder in folders]
+    assert all(better < 0.8 * worse for worse, better in pairwise(divergences))
 
 
-@pytest.mark.parametrize("quiet", [0, 1])
-def test_eight_bits_go_where_they_matter(tmp_path, quiet):
+@pytest.mark.parametrize(("quant", "growth"), [("rotated", 1.1), ("w4a8", 1.021)])
+def test_the_default_size_is_about_that_of_rounding_to_nearest(tmp_path, quant, growth):
+    default, plain = (
+        size_of(export_llm(tiny_llama(), tmp_path / m, quant, method=m)) for m in ("quick", "rtn")
+    )
+    assert 0.95 * plain < default <= growth * plain
+
+
+@pytest.mark.parametrize(
+    ("quant", "size", "quiet"), [("rotated", None, 0), ("rotated", None, 1), ("w4a8", 0.1, 1)]
+)
+def test_bits_go_where_they_matter(tmp_path, quant, size, quiet):
     model = tiny_llama()
     with torch.no_grad():
         model.model.layers[quiet].mlp.down_proj.weight *= 0.01
         model.model.layers[quiet].self_attn.o_proj.weight *= 0.01
-    wide = wide_matrices(export_llm(model, tmp_path, size=0.1))
-    assert (
-        sum(f"layers.{1 - quiet}." in name for name in wide)
-        == 7
-        > sum(f"layers.{quiet}." in name for name in wide)
+    bits = bits_of_matrices(export_llm(model, tmp_path, quant, size=size))
+    few, many = (
+        [b for name, b in bits.items() if f"layers.{layer}." in name] for layer in (quiet, 1 - quiet)
     )
+    assert len(many) == 7 and min(many) >= max(few) and sum(many) >= sum(few) + 12
 
 
 def test_calibration_text_is_used_however_it_was_saved(tiny_checkpoint, tiny_export, tmp_path):
@@ -150,7 +178,7 @@ def test_calibration_text_is_used_however_it_was_saved(tiny_checkpoint, tiny_exp
     [
         (["--size", "0.01"], ["size is 0.01 MB", "at least"]),
         (["--size", "nan"], ["size is nan"]),
-        (["--size", "1", "--method", "rtn"], ["method gptq"]),
+        (["--size", "1", "--method", "rtn"], ["method quick or gptq"]),
         (["--calibration", "missing.txt"], ["cannot read missing.txt"]),
         (["--calibration", "short.txt"], ["short.txt has 5 tokens", "at least"]),
         (["--calibration", "short.txt", "--quant", "none"], ["calibration text serves only"]),

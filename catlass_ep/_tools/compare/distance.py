@@ -102,7 +102,7 @@ def exact_in_int8(x: Array) -> Array:
 
 
 def exact_when_rotated(x: Array) -> Array:
-    """The signs of x, which rotate to small integers. A row's first element lifts the largest to the top code."""
+    """The signs of x, which rotate to small integers. A row's first lifts the largest to the top code."""
     signs = np.sign(np.nan_to_num(x.astype(np.float32)))
     signs[..., 0] = 0
     signs[..., 0] = 127 - 8 * rotate(signs[..., :ROTATION]).max(axis=-1)

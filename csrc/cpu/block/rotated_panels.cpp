@@ -10,6 +10,35 @@ namespace {
 constexpr int kVectorBytes = 4 * kLanes;
 constexpr int kBlocksInVector = 8;
 
+// From a block in a tensor to its column of a panel.
+template <int Bits>
+void write_block(const uint8_t* stored, uint8_t* column) {
+  uint32_t from[Bits], to[Bits] = {};
+  std::memcpy(from, stored, sizeof from);
+#pragma GCC unroll 8
+  for (int step = 0; step < kBlockSteps; ++step) {
+    uint32_t codes = 0;
+#pragma GCC unroll 3
+    for (int index = 0; index < kFieldsInCode; ++index) {
+      const CodeField field = RotatedCodes{Bits}.field(step, index);
+      if (field.width) codes |= (from[field.word] >> field.from & field.mask(0)) << field.place;
+    }
+#pragma GCC unroll 3
+    for (int index = 0; index < kFieldsInCode; ++index) {
+      const CodeField field = packed_field(Bits, step, index);
+      if (field.width) to[field.word] |= (codes >> field.place & field.mask(0)) << field.from;
+    }
+  }
+  for (int word = 0; word < Bits; ++word) std::memcpy(column + word * kVectorBytes, to + word, 4);
+}
+
+int read_code(const uint8_t* column, int bits, int i) {
+  int code = 0;
+  for (int index = 0; index < kFieldsInCode; ++index)
+    code |= packed_field(bits, i / 4, index).read(column, kVectorBytes, i % 4);
+  return code;
+}
+
 void write_panel(const WeightView& weight, const PanelFormat& format, int64_t panel, uint8_t* out) {
   const int bits = format.bits;
   std::memset(out, 0, format.panel_bytes);
@@ -19,7 +48,15 @@ void write_panel(const WeightView& weight, const PanelFormat& format, int64_t pa
     const auto* stored = static_cast<const uint8_t*>(weight.values.from_row(panel * kLanes + lane).data);
     uint8_t* to = out + format.header_bytes + 4 * lane;
     for (int64_t block = 0; block < format.groups_in_block; block += 2) {
-      for (int word = 0; word < 2 * bits; ++word, stored += 4, to += kVectorBytes) std::memcpy(to, stored, 4);
+      for (int half = 0; half < 2; ++half, stored += 4 * bits, to += bits * kVectorBytes) {
+        if (bits == 5) {
+          write_block<5>(stored, to);
+        } else if (bits == 6) {
+          write_block<6>(stored, to);
+        } else {
+          for (int word = 0; word < bits; ++word) std::memcpy(to + word * kVectorBytes, stored + 4 * word, 4);
+        }
+      }
       const uint8_t subs = *stored++;
       if (bits < 8)
         out[(1 + block / kBlocksInVector) * kVectorBytes + 4 * lane + block % kBlocksInVector / 2] = subs;
@@ -74,7 +111,8 @@ void read_rotated_row(const Panels& weight, int64_t row, float* out) {
       const int sub = codes.sub_scale(subs >> 4 * half & 15);
       const uint8_t* words = column + weight.format.header_bytes + block * codes.bits * kVectorBytes;
       for (int i = 0; i < kSubBlock; ++i)
-        group[half * kSubBlock + i] = static_cast<float>(codes.level(words, kVectorBytes, i) * sub);
+        group[half * kSubBlock + i] =
+            static_cast<float>((read_code(words, codes.bits, i) * codes.step() - codes.centre()) * sub);
     }
     // Integers are rotated exactly, so the only rounding is that of the scale.
     rotate_plainly(group, kRotation);

@@ -1,6 +1,7 @@
 #include "cpu/block/rotated_rows.h"
 
 #include <numeric>
+#include <vector>
 
 #include "cpu/block/rotated_panels.h"
 #include "cpu/schedule/parallel.h"
@@ -64,34 +65,33 @@ int64_t RotatedRows::scratch_floats(int64_t rows) const {
   return rows * kStrip + (floats_.data() ? 2 * kFloatSlab * kStrip : unpacked);
 }
 
-int32_t RotatedRows::sum_of(int64_t row, Range depth) const {
-  if (depth.size() == padded_k_) return rows_.data()[row].sum;
-  return std::accumulate(codes_at(row, depth.begin), codes_at(row, depth.end), 0);
-}
-
 void RotatedRows::multiply(const Panels& weight, Range rows, Range all_panels, Range depth, float* sums,
                            int64_t stride, float* scratch) const {
   if (depth.end == k_) depth.end = padded_k_;
   uint8_t* rest = reinterpret_cast<uint8_t*>(scratch + rows.size() * kStrip);
+  // A part of the depth has sums of its own.
+  std::vector<QuantizedRow> partial;
+  for (int64_t row = rows.begin; codes_.data() && depth.size() < padded_k_ && row < rows.end; ++row)
+    partial.push_back(
+        {rows_.data()[row].scale, std::accumulate(codes_at(row, depth.begin), codes_at(row, depth.end), 0)});
   for (int64_t first = all_panels.begin; first < all_panels.end; first += kStripPanels, sums += kStrip) {
     const Range panels = all_panels.intersect({first, first + kStripPanels});
-    const int64_t columns = panels.size() * kLanes;
-    alignas(kCacheLine) float scales[kStrip];
-    for (int64_t p = 0; p < panels.size(); ++p)
-      __builtin_memcpy(scales + p * kLanes, weight.panel(first + p), 4 * kLanes);
     if (floats_.data()) {
       multiply_floats(weight, rows, panels, depth, scratch, rest);
+      alignas(kCacheLine) float scales[kStrip];
+      for (int64_t p = 0; p < panels.size(); ++p)
+        __builtin_memcpy(scales + p * kLanes, weight.panel(first + p), 4 * kLanes);
       for (int64_t i = 0; i < rows.size(); ++i) {
-        for (int64_t j = 0; j < columns; ++j) sums[i * stride + j] = scratch[i * kStrip + j] * scales[j];
+        for (int64_t j = 0; j < panels.size() * kLanes; ++j)
+          sums[i * stride + j] = scratch[i * kStrip + j] * scales[j];
       }
       continue;
     }
     int32_t* whole = reinterpret_cast<int32_t*>(scratch);
     const bool is_raised = multiply_codes(weight, rows, panels, depth, whole, rest);
-    for (int64_t row = rows.begin, i = 0; row < rows.end; ++row, ++i) {
-      tiles_.scale_integers({columns, whole + i * kStrip, is_raised ? 128u * sum_of(row, depth) : 0, scales,
-                             rows_.data()[row].scale, sums + i * stride, false});
-    }
+    tiles_.rotated.scale({whole, partial.empty() ? rows_.data() + rows.begin : partial.data(), rows.size(),
+                          is_raised ? 128u : 0, weight.panel(first), weight.format.panel_bytes, panels.size(),
+                          sums, stride});
   }
 }
 
@@ -122,9 +122,9 @@ bool RotatedRows::multiply_codes(const Panels& weight, Range rows, Range panels,
                       k > depth.begin, later},
                      share);
     } else {
-      multiply_blocks(rows, own,
-                      {nullptr, stride_, nullptr, 0, run, unpacks_, out, k > depth.begin, false, later},
-                      unpacks_ ? share : 0);
+      multiply_blocks(
+          rows, own, {nullptr, stride_, nullptr, 0, run, unpacks_, out, k > depth.begin, false, false, later},
+          unpacks_ ? share : 0);
     }
   }
   return ahead;
@@ -162,7 +162,8 @@ void RotatedRows::multiply_blocks(Range rows, Range depth, RotatedProduct produc
       product.starts = starts_[strip.bits].data() + (row * stride_ + depth.begin) / 16;
       product.rows = static_cast<int>(std::min<int64_t>(tiles_.int8_rows, rows.end - row));
       product.c = out + (row - rows.begin) * kStrip + panel * kLanes;
-      product.prefetch = !unpacks_ && row == rows.begin && product.rows > tiles_.unaided_rows;
+      product.prefetch = !unpacks_ && row == rows.begin;
+      product.streams = product.prefetch && product.rows == 1 && !tiles_.unaided_rows;
       product.later = later < end ? later : nullptr;
       tiles_.rotated.product(product);
     }

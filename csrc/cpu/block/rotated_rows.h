@@ -29,7 +29,6 @@ class RotatedRows {
   void multiply_blocks(Range rows, Range depth, RotatedProduct product, int64_t later_bytes) const;
 
   const int8_t* codes_at(int64_t row, int64_t k) const { return codes_.data() + row * stride_ + k; }
-  int32_t sum_of(int64_t row, Range depth) const;
 
   const Tiles& tiles_;
   const bool unpacks_;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/narrow.h"
+#include "cpu/tile/rotated_layout.h"
 #include "formats/all.h"
 #include "ops/activation.h"
 
@@ -195,12 +196,26 @@ struct RotatedProduct {
   int32_t* c;
   bool accumulate;
   bool prefetch;         // b comes from memory
+  bool streams;          // it is read faster as several streams; only for one row
   const uint8_t* later;  // if set, a cache line from here on is prefetched with each block
 };
 
 struct QuantizedRow {
   float scale;  // NaN, with codes of 0, if an element is not finite
   int32_t sum;  // of the codes
+};
+
+// out[i * stride + j] = (sums[i * kStrip + j] - raised_by * a[i].sum) * the scale of column j * a[i].scale
+struct RotatedSums {
+  const int32_t* sums;
+  const QuantizedRow* a;
+  int64_t rows;
+  uint32_t raised_by;
+  const uint8_t* first_panel;  // each starts with its columns' scales
+  int64_t panel_bytes;
+  int64_t panels;
+  float* out;
+  int64_t stride;
 };
 
 struct RotatedTiles {
@@ -217,6 +232,7 @@ struct RotatedTiles {
   // One panel of such bytes, to floats out[k][16].
   void (*widen)(const uint8_t* bytes, int64_t depth, float* out);
   void (*product)(const RotatedProduct&);
+  void (*scale)(const RotatedSums&);
 };
 
 // Turns one row of exact sums into numbers. First the zero points are taken out, modulo 2^32:

@@ -64,7 +64,7 @@ __device__ const uint8_t* rotated_group(const Packing& p, int64_t row, int colum
 __device__ uint32_t code_at(const Packing& p, int64_t row, int column) {
   if (!p.to.is_rotated) return p.from.values.code(row, column);
   const uint8_t* words = rotated_group(p, row, column) + column % kRotation / kSubBlock * 4 * p.bits;
-  return RotatedCodes{p.bits}.level(words, 4, column % kSubBlock) + (1 << (p.to.bits - 1));
+  return RotatedCodes{p.bits}.level(words, column % kSubBlock) + (1 << (p.to.bits - 1));
 }
 
 __device__ int sub_scale_at(const Packing& p, int64_t row, int column) {

@@ -162,7 +162,7 @@ def second_moments(x: Array, emphasis: Array, reader: str) -> Array:
 
 
 def usual_emphasis(x: Array) -> Array:
-    """For each token, where no gradient tells better. A sequence's first has huge inputs, and would drown all."""
+    """Of each token, without gradients. A sequence's first has huge inputs, which would drown the rest."""
     squares = np.vecdot(x, x)
     usual = np.median(squares) or 1
     return np.asarray(np.sqrt(usual / np.maximum(squares, usual)))

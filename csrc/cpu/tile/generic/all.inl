@@ -41,7 +41,7 @@ constexpr Tiles kTiles = {
     .exact_nibbles = {Shapes::kExactRows, NibbleDot::kWords, 8, pack_exact<NibbleDot::kWords>,
                       exact_product<NibbleDot>},
     .rotated = {kMultipliesAhead, Shapes::int8_panels(Shapes::kInt8Rows), rotate, quantize_rotated,
-                rotated_starts, unpack_rotated, widen_raised, rotated_product},
+                rotated_starts, unpack_rotated, widen_raised, rotated_product, scale_rotated},
     .convert = convert,
     .gather_rows = gather_rows,
     .quantize = quantize,

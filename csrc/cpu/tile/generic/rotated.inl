@@ -12,7 +12,6 @@ using RegisterShorts = int16_t __attribute__((vector_size(Register::kBytes)));
 using RegisterHalves = uint16_t __attribute__((vector_size(Register::kBytes)));
 using RegisterFloats = float __attribute__((vector_size(Register::kBytes)));
 constexpr int kRegisterLanes = Register::kBytes / 4, kPanelRegisters = kLanes / kRegisterLanes;
-constexpr int kBlockSteps = kSubBlock / 4;
 // Where full bytes are multiplied as fast as small codes, the sub-scales are best applied while unpacking.
 constexpr bool kMultipliesAhead = ExactDot::kWords == 1;
 
@@ -108,21 +107,18 @@ struct PackedBlock {
   static constexpr RotatedCodes kCodes = {Bits};
   static constexpr int kBytes = Bits * kVectorBytes;
 
-  // The field of one plane for four k, moved to the bit `Place` of each byte.
-  template <int Width, int Place>
-  CATLASS_INLINE static RegisterWords field(const uint8_t* plane, int step) {
-    const RegisterWords words = load_register(plane + step * Width / 8 * kVectorBytes);
-    const int shift = step * Width % 8 - Place;
-    return (shift >= 0 ? words >> (shift & 31) : words << (-shift & 31)) &
-           (((1u << Width) - 1) << Place) * 0x01010101u;
-  }
-
   // step * code, which a shift multiplies for free.
   CATLASS_INLINE static RegisterWords codes(const uint8_t* block, int step) {
-    constexpr int kLow = kCodes.low_bits(), kHigh = kCodes.high_bits(), kPlace = kCodes.step() - 1;
-    const RegisterWords low = field<kLow, kPlace>(block, step);
-    if constexpr (kHigh > 0) return low | field<kHigh, kPlace + kLow>(block + kLow * kVectorBytes, step);
-    return low;
+    RegisterWords codes = {};
+    CATLASS_UNROLL
+    for (int index = 0; index < kFieldsInCode; ++index) {
+      const CodeField field = packed_field(Bits, step, index);
+      if (field.width == 0) continue;
+      const RegisterWords words = load_register(block + field.word * kVectorBytes);
+      const int place = field.place + kCodes.step() - 1, shift = field.from - place;
+      codes |= (shift >= 0 ? words >> (shift & 31) : words << (-shift & 31)) & field.mask(place);
+    }
+    return codes;
   }
 
   // In both halves of each word.
@@ -207,16 +203,16 @@ void rotated_starts(const int8_t* codes, int64_t blocks, int bits, int32_t* out)
   }
 }
 
-template <class Block, int Sums>
+// With `Streams`, one row reads that many panels from memory side by side.
+template <class Block, int Sums, int Streams = 0>
 struct RotatedTile {
-  static constexpr int panels(int rows) { return Shapes::int8_panels(rows); }
+  static constexpr int panels(int rows) { return Streams ? Streams : Shapes::int8_panels(rows); }
 
   template <int Rows, int Panels>
   [[gnu::noinline]] static void run(const RotatedProduct& product, int panel) {
     constexpr int kWidth = Panels * kPanelRegisters, kSteps = kBlockSteps / Sums;
     const RotatedRun b = product.b;
-    const int64_t lda = product.lda,
-                  ahead = product.prefetch * (Panels == 1 ? kPageBytes : Panels * b.panel_bytes);
+    const int64_t lda = product.lda;
     const auto place = [&](int w) {
       return (panel + w / kPanelRegisters) * b.panel_bytes + w % kPanelRegisters * Register::kBytes;
     };
@@ -232,11 +228,17 @@ struct RotatedTile {
                              : RegisterWords{};
     for (int64_t index = b.first_block; index < b.first_block + b.blocks;
          ++index, block += Block::kBytes, a += kSubBlock, starts += 2) {
-      if (ahead) {
+      if (product.prefetch) {
+        // As PanelCursor does, but a single stream gains from a longer lead.
+        constexpr int kLead = Panels == 1 ? kPageBytes * 3 / 2 : kPageBytes / Panels;
+        const bool nears_end = (b.first_block + b.blocks - index) * Block::kBytes <= kLead;
+        const int64_t ahead = Panels == 1 ? kLead
+                              : Streams   ? kLead + nears_end * (Panels - 1) * b.panel_bytes
+                                          : Panels * b.panel_bytes;
         CATLASS_UNROLL
-        for (int i = 0; i < Panels * Block::kBytes / kVectorBytes; ++i)
+        for (int i = 0; i < Panels * (Block::kBytes / kVectorBytes + (Panels > 1)); ++i)
           __builtin_prefetch(block + place(i % Panels * kPanelRegisters) + i / Panels * kVectorBytes + ahead,
-                             0, Panels == 1 ? 3 : 1);
+                             0, Panels == 1 || Streams ? 3 : 1);
       }
       if (later) __builtin_prefetch(later += kVectorBytes, 0, 2);
       CATLASS_UNROLL
@@ -279,8 +281,27 @@ void rotated_product(const RotatedProduct& product) {
       if (product.is_unpacked)
         return cover<RotatedTile<UnpackedBlock, kSums>, Shapes::kInt8Rows>(product, product.b.panels);
     }
+    if constexpr (Shapes::kRowStreams > 1) {
+      if (product.streams)
+        return cover<RotatedTile<PackedBlock<bits()>, kSums, Shapes::kRowStreams>, 1>(product,
+                                                                                      product.b.panels);
+    }
     cover<RotatedTile<PackedBlock<bits()>, kSums>, Shapes::kInt8Rows>(product, product.b.panels);
   });
+}
+
+void scale_rotated(const RotatedSums& given) {
+  using Signed = int32_t __attribute__((vector_size(Register::kBytes)));
+  const RotatedSums s = given;
+  for (int64_t j = 0; j < s.panels * kLanes; j += kRegisterLanes) {
+    const auto scales =
+        load_register<RegisterFloats>(s.first_panel + j / kLanes * s.panel_bytes + j % kLanes * 4);
+    for (int64_t i = 0; i < s.rows; ++i) {
+      const auto whole = Signed(load_register(s.sums + i * kStrip + j) - s.raised_by * s.a[i].sum);
+      store_register(s.out + i * s.stride + j,
+                     __builtin_convertvector(whole, RegisterFloats) * scales * s.a[i].scale);
+    }
+  }
 }
 
 void widen_raised(const uint8_t* bytes, int64_t depth, float* out) {
