@@ -23,7 +23,19 @@ Run = Callable[[], Any]
 
 THREADS, M, N, K = 2, 512, 2048, 2048
 OPTIONS: dict[str, Any] = {"threads": THREADS}
-_WEIGHTS = ("b", "b_scale", "b_real", "b_imag", "w", "w_uv", "w_o", "values", "index", "scale")
+_WEIGHTS: tuple[str, ...] = (
+    "b",
+    "b_scale",
+    "b_real",
+    "b_imag",
+    "w",
+    "w_uv",
+    "w_o",
+    "values",
+    "index",
+    "scale",
+)
+_WEIGHTS += ("weight", "scales", "weight_2", "scales_2")
 _random = np.random.default_rng(0)
 
 

@@ -12,6 +12,7 @@ from hypothesis import given
 from nodes import kernels_of, normal, random_weight
 from numpy.testing import assert_array_equal
 from test_definitions import CASES, assert_matches
+from test_rotated import BITS, any_bytes
 
 import catlass_ep
 from catlass_ep import _native
@@ -106,6 +107,15 @@ def test_a_row_ignores_the_others_and_a_nan_stays_in_its_own(foreign, rng, bits)
     )
     for result in results:
         assert_array_equal(result, results[-1][: len(result)])
+
+
+@pytest.mark.parametrize("bits", BITS)
+def test_rotated_weights_give_the_bits_of_the_portable_tiles(foreign, rng, bits):
+    x, weight = normal(rng, 21, 2300), any_bytes(rng, 70, 2300, bits)
+    expected = catlass_ep.kernels.quant_linear(x, k=2300, **weight, options={"isa": "portable"})
+    for count in (1, 2, 3, 4, 5, 21):
+        found = catlass_ep.kernels.quant_linear(x[:count], k=2300, **weight, options={"isa": foreign})
+        assert_array_equal(found, expected[:count])
 
 
 def test_extreme_codes_do_not_saturate(foreign):

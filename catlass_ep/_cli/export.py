@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--quant",
         default="rotated",
         help="the format of the weights: rotated (default), with 2 to 8 bits as each matrix needs; w4a8, "
-        "w8a8, w8a8-token, w4a16 or w8a16, by the bits of weights (w) and activations (a); fp8, mxfp8 or mxfp4; "
-        "or none to keep the floats",
+        "w8a8, w8a8-token, w4a16 or w8a16, by the bits of weights (w) and activations (a); fp8, mxfp8 or "
+        "mxfp4; or none to keep the floats",
     )
     parser.add_argument(
         "--kv-cache",

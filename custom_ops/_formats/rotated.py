@@ -121,4 +121,7 @@ def emit_rotation(g: Builder, x: ir.Value, k: int) -> ir.Value:
     """Of a last axis of k elements, which it pads."""
     padded = g.pad_to(x, -1, ROTATION) if k % ROTATION else x
     groups = g("Reshape", padded, [-1, ROTATION])
-    return g("Reshape", g("MatMul", groups, HADAMARD), g("Shape", padded), allowzero=1)
+    # As the Kronecker product of its own corner, the matrix adds little to each body.
+    corner = HADAMARD[:8, :8]
+    matrix = g("Reshape", g("Mul", 8 * corner[:, None, :, None], corner[:, None, :]), [ROTATION, ROTATION])
+    return g("Reshape", g("MatMul", groups, matrix), g("Shape", padded), allowzero=1)

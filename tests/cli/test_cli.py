@@ -24,6 +24,7 @@ def test_installed_command_exports_and_generates(tiny_checkpoint, tmp_path):
     assert b"tokens/s" in result.stderr
 
 
+@pytest.mark.slow
 def test_hub_id_is_exported_once(cli):
     arguments = ("generate", SMOLLM_135M, "-p", "What is the capital of France?", "-n", 12)
     first, second = cli(*arguments), cli(*arguments)

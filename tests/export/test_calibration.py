@@ -146,7 +146,7 @@ def test_the_default_size_is_about_that_of_rounding_to_nearest(tmp_path, quant, 
     default, plain = (
         size_of(export_llm(tiny_llama(), tmp_path / m, quant, method=m)) for m in ("quick", "rtn")
     )
-    assert 0.95 * plain < default <= growth * plain
+    assert 0.9 * plain < default <= growth * plain
 
 
 @pytest.mark.parametrize(

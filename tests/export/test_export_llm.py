@@ -76,7 +76,12 @@ def test_shards_and_a_model_in_memory_give_the_same_export(dtype, tmp_path):
 @pytest.mark.parametrize(("table", "scales"), [("blocks", 3), ("rows", 1)])
 def test_tied_table_is_stored_once_at_8_bits(tiny_checkpoint, tmp_path, table, scales):
     tiny_export = export_llm(
-        tiny_checkpoint, tmp_path, method="rtn", table=table, verify_options={"enable_pass_verify": True}
+        tiny_checkpoint,
+        tmp_path,
+        "w4a8",
+        method="rtn",
+        table=table,
+        verify_options={"enable_pass_verify": True},
     )
     onnx.checker.check_model(tiny_export / "model.onnx")
     graph = onnx.load(tiny_export / "model.onnx", load_external_data=False).graph
@@ -232,14 +237,14 @@ def test_export_killed_while_renaming_is_undone_by_the_next(checkpoint, earlier)
     assert contents(earlier) == before
 
 
-@pytest.mark.parametrize("name", ["export_v1", "export_v1_paged"])
-def test_format_version_1_still_runs(name):
+@pytest.mark.parametrize("name", ["export_v1", "export_v1_paged", "export_v2"])
+def test_every_released_format_still_runs(name):
     folder = Path(__file__).parents[1] / "fixtures" / name
     expected = np.load(folder / "logits.npy")
     tokens = list(range(len(expected)))
     assert_allclose(LLM(folder, {"compute": "fp32"}).logits(tokens), expected, rtol=0, atol=2e-3)
     # The paged one has a Pad with `axes`, which onnxruntime 1.30 spoils by moving a Transpose past it.
-    optimized = name == "export_v1" or ORT_VERSION >= (1, 32)
+    optimized = name != "export_v1_paged" or ORT_VERSION >= (1, 32)
     stock = Engine(runner_for(open_folder(folder), stock_session(folder / "model.onnx", optimized)))
     assert_allclose(stock.logits(tokens), expected, rtol=0, atol=2e-3)
 

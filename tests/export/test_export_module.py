@@ -212,7 +212,7 @@ def test_convolutional_net_matches_torch(tmp_path, mapped):
 
 
 def test_bad_arguments(tmp_path):
-    with pytest.raises(catlass_ep.InputError, match="quant is 'w3'; choose from w4a8"):
+    with pytest.raises(catlass_ep.InputError, match="quant is 'w3'; choose from rotated, w4a8"):
         export(nn.Linear(2, 2), torch.ones(2), tmp_path / "m.onnx", "w3")
     with pytest.raises(catlass_ep.InputError, match=r"must be a torch.nn.Module"):
         export(len, (), tmp_path / "m.onnx")

@@ -89,12 +89,22 @@ def test_the_text_part_of_gemma_3_with_images(tmp_path):
         )
 
 
-@pytest.mark.parametrize("family", ["gemma3", "gpt2", "phi3 longrope", "qwen3_moe", "deepseek_v3"])
-def test_calibration_beats_rounding_to_nearest_and_verifies(family, tmp_path):
+@pytest.mark.parametrize(
+    ("family", "quant", "method"),
+    [
+        *((family, "rotated", "quick") for family in ("gemma3", "gpt2", "qwen3_moe", "deepseek_v3")),
+        ("phi3 longrope", "rotated", "gptq"),
+        ("qwen3_moe", "rotated", "gptq"),
+        ("deepseek_v3", "w4a8", "gptq"),
+    ],
+)
+def test_calibration_beats_rounding_to_nearest_and_verifies(family, quant, method, tmp_path):
     model, verify = tiny_model(family), {"enable_pass_verify": True}
+    nearest = export_llm(model, tmp_path / "rtn", quant, method="rtn", verify_options=verify)
+    size = (nearest / "model.onnx.data").stat().st_size / 1e6 + 1e-4 if quant == "rotated" else None
     llms = [
-        LLM(export_llm(model, tmp_path / method, method=method, verify_options=verify))
-        for method in ("gptq", "rtn")
+        LLM(export_llm(model, tmp_path / method, quant, method=method, size=size, verify_options=verify)),
+        LLM(nearest),
     ]
     texts = [[1, *llms[1].stream([1], 39, True, temperature=1, seed=seed)] for seed in range(16)]
     calibrated, plain = (

@@ -114,3 +114,11 @@ def test_a_model_in_memory_gets_the_tokenizer_of_its_own_revision(hub, tmp_path)
     older.model.norm.weight.data += 1
     with pytest.raises(InputError, match=r"tokenizers differ.*tokenizer="):
         first_token(older)
+
+
+def test_a_hub_id_gets_the_default_export_once(hub, cli, tiny_export, tmp_path, monkeypatch):
+    monkeypatch.setenv("CATLASS_EP_CACHE", str(tmp_path / "cache"))
+    first, second = (cli("generate", "some/model", "-p", "hi", "-n", 5) for _ in range(2))
+    assert first[:2] == second[:2] and "Exported" in first[2] and "Exported" not in second[2]
+    (folder,) = (tmp_path / "cache").glob("some--model*")
+    assert contents(folder)["model.onnx.data"] == contents(tiny_export)["model.onnx.data"]

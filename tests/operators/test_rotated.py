@@ -57,7 +57,7 @@ def test_no_sum_overflows(bits, rows, isa):
         weight=weight,
         scales=np.ones((4, 1), np.float32),
     )
-    assert np.array_equal(case.run(isa=isa)[0], signs * 127 * k * levels[:, 0, 0] * grid.sub_scales()[subs])
+    assert np.array_equal(case.run(isa=isa)[0], signs * 127 * k * levels[:, 0, 0] * subs)
 
 
 def test_a_row_that_is_not_finite_spoils_only_itself(isa, rng):

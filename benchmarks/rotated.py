@@ -1,0 +1,57 @@
+"""Prefill matmuls with rotated weights, as shares of the int8 peak. Name instruction sets to time those."""
+
+import statistics
+import sys
+from functools import partial
+
+import numpy as np
+import operator_rows as rows
+from turns import time_in_turns
+
+from catlass_ep import custom_ops as ops
+from catlass_ep._provider.machine import cpu_name, measure_limits
+
+TARGET, AMX_TARGET, TURNS = 0.75, 2.5, 7
+# Of each SmolLM2: hidden size, the columns of Q, K and V together, the MLP's width, and its usual bits.
+MODELS = {"135M": (576, 960, 1536, 5), "360M": (960, 1600, 2560, 5), "1.7B": (2048, 6144, 8192, 4)}
+
+
+def product(n: int, k: int, bits: int, isa: str, gated: bool = False) -> rows.Run:
+    """With its rotation of the activations, and its epilogue."""
+    rows.OPTIONS["isa"] = isa
+    codes = np.random.default_rng(0).integers(0, 256, (n, k // 64, 8 * bits + 1), np.uint8)
+    weight = {"weight": codes, "scales": rows.normal(n, 1) / 1000}
+    up = {"weight_2": ~codes, "scales_2": rows.normal(n, 1) / 1000, "gated": 1, "activation": "silu"}
+    return rows.node(ops.quant_linear, x=rows.normal(rows.M, k), k=k, **weight, **(up if gated else {}))
+
+
+def layer(model: str, isa: str) -> rows.Run:
+    hidden, qkv, width, bits = MODELS[model]
+    make = partial(product, bits=bits, isa=isa)
+    runs = [make(qkv, hidden), make(hidden, hidden), make(width, hidden, gated=True), make(hidden, width)]
+    return lambda: [run() for run in runs]
+
+
+def main(isas: list[str]) -> int:
+    print(f"{cpu_name()}, {rows.THREADS} threads, a layer's four products on {rows.M} rows")
+    missed = False
+    for model, (hidden, qkv, width, _) in MODELS.items():
+        operations, runs = (
+            2e-9 * rows.M * hidden * (qkv + hidden + 3 * width),
+            [layer(model, isa) for isa in isas],
+        )
+        rates, peaks = [], []
+        for _ in range(TURNS):
+            rates.append([operations / seconds[0] for seconds in time_in_turns(runs, 1)])
+            peaks.append([measure_limits(rows.THREADS, isa)["int8_gop_per_s"] for isa in isas])
+        best = dict(zip(isas, map(statistics.median, zip(*rates, strict=True)), strict=True))
+        for isa, share in zip(isas, np.median(np.divide(rates, peaks), axis=0), strict=True):
+            against_vnni = isa == "amx" and "avx512vnni" in isas
+            misses = best[isa] < AMX_TARGET * best["avx512vnni"] if against_vnni else share < TARGET
+            print(f"{model} {isa}: {best[isa]:.0f} GOP/s, {share:.0%} of the peak{', MISSED' * bool(misses)}")
+            missed |= bool(misses)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or ["auto"]))
