@@ -23,7 +23,7 @@ Run = Callable[[], Any]
 
 THREADS, M, N, K = 2, 512, 2048, 2048
 OPTIONS: dict[str, Any] = {"threads": THREADS}
-_WEIGHTS: tuple[str, ...] = (
+_WEIGHTS = (
     "b",
     "b_scale",
     "b_real",
@@ -34,8 +34,11 @@ _WEIGHTS: tuple[str, ...] = (
     "values",
     "index",
     "scale",
+    "weight",
+    "scales",
+    "weight_2",
+    "scales_2",
 )
-_WEIGHTS += ("weight", "scales", "weight_2", "scales_2")
 _random = np.random.default_rng(0)
 
 

@@ -11,7 +11,7 @@ from turns import time_in_turns
 from catlass_ep import custom_ops as ops
 from catlass_ep._provider.machine import cpu_name, measure_limits
 
-TARGET, AMX_TARGET, TURNS = 0.75, 2.5, 7
+TARGET, AMX_TARGET, TURNS = 0.75, 2.5, 5
 # Of each SmolLM2: hidden size, the columns of Q, K and V together, the MLP's width, and its usual bits.
 MODELS = {"135M": (576, 960, 1536, 5), "360M": (960, 1600, 2560, 5), "1.7B": (2048, 6144, 8192, 4)}
 
@@ -25,11 +25,10 @@ def product(n: int, k: int, bits: int, isa: str, gated: bool = False) -> rows.Ru
     return rows.node(ops.quant_linear, x=rows.normal(rows.M, k), k=k, **weight, **(up if gated else {}))
 
 
-def layer(model: str, isa: str) -> rows.Run:
+def layer(model: str, isa: str) -> list[rows.Run]:
     hidden, qkv, width, bits = MODELS[model]
     make = partial(product, bits=bits, isa=isa)
-    runs = [make(qkv, hidden), make(hidden, hidden), make(width, hidden, gated=True), make(hidden, width)]
-    return lambda: [run() for run in runs]
+    return [make(qkv, hidden), make(hidden, hidden), make(width, hidden, gated=True), make(hidden, width)]
 
 
 def main(isas: list[str]) -> int:
@@ -42,7 +41,7 @@ def main(isas: list[str]) -> int:
         )
         rates, peaks = [], []
         for _ in range(TURNS):
-            rates.append([operations / seconds[0] for seconds in time_in_turns(runs, 1)])
+            rates.append([operations / np.sum(time_in_turns(products, 1)) for products in runs])
             peaks.append([measure_limits(rows.THREADS, isa)["int8_gop_per_s"] for isa in isas])
         best = dict(zip(isas, map(statistics.median, zip(*rates, strict=True)), strict=True))
         for isa, share in zip(isas, np.median(np.divide(rates, peaks), axis=0), strict=True):

@@ -16,14 +16,14 @@ from nodes import assert_close, normal
 from catlass_ep import LLM, InputError, explain
 from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
 from catlass_ep.custom_ops._formats.integers import Integers
-from catlass_ep.custom_ops._formats.rotated import Rotated
+from catlass_ep.custom_ops._formats.rotated import Rotated, rotate
 from catlass_ep.export import export_llm
 from catlass_ep.export._checkpoint.opening import open_checkpoint
 from catlass_ep.export._graph.builder import NO_DERIVATIVE
 from catlass_ep.export._graph.weights import floats_of
 from catlass_ep.export._llm import _Source
 from catlass_ep.export._output.store import ModelStore
-from catlass_ep.export._quantize.calibrated.rounding import Feedback, round_with_feedback
+from catlass_ep.export._quantize.calibrated.rounding import Feedback, damped, round_with_feedback
 from catlass_ep.export._quantize.calibrated.stages import Stage, split_stages
 from catlass_ep.export._quantize.schemes import round_to_nearest
 
@@ -89,6 +89,14 @@ def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
     assert_close(x, logits.detach().numpy(), 1e-5)
     if not any(node.meta.get(NO_DERIVATIVE) for node in graph):
         assert_close(gradient, embedded.grad.numpy(), 1e-4)
+
+
+def test_feedback_factors_the_rotated_moments(rng):
+    x = normal(rng, 500, 320) * np.geomspace(0.1, 100, 320, dtype=np.float32)
+    feedback = Feedback.of(x.T @ x, 500, Rotated(4))
+    expected = rotate(rotate(damped(x.T @ x, 500)).T)[np.ix_(feedback.order, feedback.order)]
+    found = (np.triu(feedback.shares) * feedback.costs) @ np.triu(feedback.shares).T
+    assert_close(found / found.trace(), expected / expected.trace(), 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,8 @@ class CalibratedQuantizer:
         factors = self._factors[step.node] = smoothing.choose_factors(step, moments, self._scheme)
         if (factors != 1).any():
             self._row_divisors[smoothing.divided_rows(step.node)] = factors
-        moments /= np.outer(factors, factors)
+        moments /= factors
+        moments /= factors[:, None]
         feedback, matrix = Feedback.of(moments, len(x), self._scheme.grid), matrix * factors
         for original, rows in step.parts():
             name = str(original.name)

@@ -17,7 +17,7 @@ _OWN_DAMPING, _COMMON_DAMPING = 0.02, 0.3
 _DISTRUST = 0.5
 # Rows times candidate scales in flight, so that a block's errors stay in the L2 cache.
 _LANES = 8192
-_ELEMENTS_AT_ONCE = 1 << 22
+_ELEMENTS_AT_ONCE, _STRIP = 1 << 22, 128
 # Sub-scales lie so far apart that few are worth trying.
 _CANDIDATES_FOR_SUB_SCALE = 3
 
@@ -29,6 +29,15 @@ def damped(moments: Array, tokens: int) -> Array:
     own = _OWN_DAMPING + _DISTRUST * len(moments) / max(tokens, 1)
     np.fill_diagonal(result, (1 + own) * diagonal + _COMMON_DAMPING * common)
     return result
+
+
+def _factor(matrix: Array) -> None:
+    """Overwrites the lower triangle with its Cholesky factor. NumPy's own would make two copies."""
+    for first in range(0, len(matrix), _STRIP):
+        strip, done = matrix[first:, first : first + _STRIP], matrix[first:, :first]
+        strip -= done @ done[:_STRIP].T
+        strip[:_STRIP] = np.linalg.cholesky(strip[:_STRIP])
+        strip[_STRIP:] = strip[_STRIP:] @ np.linalg.inv(strip[:_STRIP]).T
 
 
 @dataclass(frozen=True)
@@ -46,14 +55,19 @@ class Feedback:
         if missing := -k % (ROTATION if grid.is_rotated else BLOCK_SIZE):
             padded = np.pad(padded, (0, missing))
             np.fill_diagonal(padded[k:, k:], padded.diagonal()[:k].min())
-        if grid.is_rotated:
-            padded = (HADAMARD @ rotate(padded).reshape(-1, ROTATION, len(padded))).reshape(padded.shape)
+        # All of this works in place, since a wide layer's moments are larger than its weights.
+        for rows in padded.reshape(-1, ROTATION, len(padded)) if grid.is_rotated else ():
+            rows[...] = HADAMARD @ rotate(rows)
         activity = np.diag(padded).reshape(-1, BLOCK_SIZE)
         blocks = np.argsort(-activity.sum(axis=1), kind="stable")
         order = (blocks[:, None] * BLOCK_SIZE + np.argsort(-activity[blocks], kind="stable")).ravel()
         # Factoring in reverse gives U with moments = U @ U.T, which needs no inverse.
-        padded = padded[order[::-1]].take(order[::-1], axis=1)
-        upper = np.linalg.cholesky(padded.T)[::-1, ::-1]
+        for first in range(0, len(padded), _STRIP):
+            padded[first : first + _STRIP] = padded[first : first + _STRIP].take(order[::-1], axis=1)
+        for first in range(0, len(padded), _STRIP):
+            padded[:, first : first + _STRIP] = padded[order[::-1], first : first + _STRIP]
+        _factor(padded)
+        upper = padded[::-1, ::-1]
         pivots = np.diag(upper)
         costs = pivots**2 / np.mean(pivots**2)
         shares = np.divide(upper, pivots, out=np.empty(upper.shape, np.float32), casting="same_kind")

@@ -19,17 +19,21 @@ struct ExactDot : NibbleDot {
 
 #include "cpu/tile/generic/all.inl"
 
+// Each register holds [column][row] for columns 0 and 1 of a quarter, or for 2 and 3.
+struct PairSums {
+  Sums front, back;
+
+  CATLASS_INLINE Sums row(int index) const {
+    return index ? CATLASS_EACH(vuzp2q_s32, front, back) : CATLASS_EACH(vuzp1q_s32, front, back);
+  }
+};
+
 // smmla multiplies eight k of two columns by those of two rows. The sums are exact, so the bits are
 // Int8Tile's.
 template <int Bits>
 struct MatrixTile {
   using D = Dot<Bits>;
   static constexpr int panels(int) { return 1; }
-
-  // Each register holds [column][row] for columns 0 and 1 of a quarter, or for 2 and 3.
-  struct PairSums {
-    Sums front, back;
-  };
 
   template <int First, int Rows, int Pairs>
   CATLASS_INLINE static void add_half(PairSums (&sums)[Pairs], const Int8Group* a, const uint8_t* codes) {
@@ -66,12 +70,8 @@ struct MatrixTile {
       if (b.format.group == 32) add_half<16, Rows>(pairs, a, b.codes);
       Sums sums[Rows][1];
       CATLASS_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        const auto row = [&](auto front, auto back) {
-          return (r % 2 ? vuzp2q_s32(front, back) : vuzp1q_s32(front, back)) + D::start(a[r]);
-        };
-        sums[r][0] = each(row, pairs[r / 2].front, pairs[r / 2].back);
-      }
+      for (int r = 0; r < Rows; ++r)
+        sums[r][0] = each([&](auto quarter) { return quarter + D::start(a[r]); }, pairs[r / 2].row(r % 2));
       if (b.format.shifted) {
         Int8Tile<Bits>::template add_scaled<true>(c, sums, a, b);
       } else {
@@ -88,11 +88,51 @@ void matrix_product(const Int8Product& product) {
   cover<MatrixTile<8>, Shapes::kInt8Rows>(product, product.b.panels);
 }
 
+// The same for ExactTile, with usmmla. The depth is a multiple of 8.
+struct ExactMatrixTile {
+  static constexpr int panels(int) { return 1; }
+
+  template <int Rows, int Panels>
+  [[gnu::noinline]] static void run(const ExactProduct& product, int panel) {
+    const uint8_t* codes = product.codes + panel * product.panel_bytes;
+    const auto eight = [&](int row, int64_t k) {
+      return vld1_s8(reinterpret_cast<const int8_t*>(product.a + smaller(row, Rows - 1) * product.lda) + k);
+    };
+    PairSums pairs[(Rows + 1) / 2] = {};
+    for (int64_t k = 0; k < product.depth; k += 8, codes += 2 * kVectorBytes) {
+      __builtin_prefetch(product.later + k * kLanes, 0, 2);
+      const Sums low = CATLASS_EACH(vreinterpretq_s32_u8, load_bytes(codes)),
+                 high = CATLASS_EACH(vreinterpretq_s32_u8, load_bytes(codes + kVectorBytes));
+      const Sums front = CATLASS_EACH(vzip1q_s32, low, high), back = CATLASS_EACH(vzip2q_s32, low, high);
+      CATLASS_UNROLL
+      for (int p = 0; p < (Rows + 1) / 2; ++p) {
+        const int8x16_t rows = vcombine_s8(eight(2 * p, k), eight(2 * p + 1, k));
+        const auto add = [rows](auto sum, auto columns) {
+          return vusmmlaq_s32(sum, vreinterpretq_u8_s32(columns), rows);
+        };
+        pairs[p] = {each(add, pairs[p].front, front), each(add, pairs[p].back, back)};
+      }
+    }
+    CATLASS_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      int32_t* c = product.c + r * product.ldc + panel * kLanes;
+      if (!product.accumulate) __builtin_memset(c, 0, kVectorBytes);
+      add_sums(c, pairs[r / 2].row(r % 2));
+    }
+  }
+};
+
+void exact_matrix_product(const ExactProduct& product) {
+  if (product.rows == 1 || product.depth % 8) return exact_product<ExactDot>(product);
+  cover<ExactMatrixTile, Shapes::kExactRows>(product, product.panels);
+}
+
 }  // namespace
 
 constinit const Tiles kI8mmTiles = [] {
   Tiles tiles = kTiles;
   tiles.int8_product = matrix_product;
+  tiles.exact.product = exact_matrix_product;
   return tiles;
 }();
 
