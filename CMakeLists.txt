@@ -2,7 +2,6 @@ cmake_minimum_required(VERSION 3.18)
 project(catlass_ep VERSION ${SKBUILD_PROJECT_VERSION} LANGUAGES CXX)
 
 option(CATLASS_WERROR "Treat warnings as errors" OFF)
-option(CATLASS_CUDA "Also build the CUDA library, which needs nvcc" OFF)
 option(CATLASS_OP_RUNNER "Build tests/op_runner.cpp and not the Python module" OFF)
 set(CATLASS_SANITIZE "" CACHE STRING "Sanitizers for the plugin library, such as address,undefined")
 
@@ -18,7 +17,7 @@ endif()
 
 # The plugin: kernels, registry and provider. It links neither Python nor onnxruntime.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
-list(FILTER sources EXCLUDE REGEX "csrc/python/module.cpp$|csrc/cpu/tile/|csrc/cuda/")
+list(FILTER sources EXCLUDE REGEX "csrc/python/module.cpp$|csrc/cpu/tile/")
 add_library(catlass_ep SHARED ${sources})
 # Parsing these anew for each file would take a fifth of the build.
 target_precompile_headers(catlass_ep PRIVATE <algorithm> <array> <atomic> <cmath> <cstring> <deque> <functional> <map>
@@ -73,7 +72,3 @@ target_link_options(_native PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOU
 set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
 
 install(TARGETS catlass_ep _native LIBRARY DESTINATION catlass_ep)
-
-if(CATLASS_CUDA)
-  add_subdirectory(csrc/cuda)
-endif()

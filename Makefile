@@ -3,7 +3,6 @@ VENV ?= .venv
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 PROMPT ?= What is the capital of France?
 WERROR ?= OFF
-CUDA ?= OFF
 SECONDS ?= 1200
 SEED ?= 0
 ORT_VERSIONS ?= 1.25 1.30
@@ -14,13 +13,11 @@ export PATH := $(BIN):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 
 NATIVE := $(shell find csrc -type f) CMakeLists.txt pyproject.toml
-OUR_CXX := $(filter-out csrc/third_party/%,$(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.inl' -o -name '*.c' \
-	-o -name '*.cu' -o -name '*.cuh'))
-INSTALL := $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/cmake -Ccmake.define.CATLASS_WERROR=$(WERROR) \
-	-Ccmake.define.CATLASS_CUDA=$(CUDA)
+OUR_CXX := $(filter-out csrc/third_party/%,$(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.inl' -o -name '*.c'))
+INSTALL := $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/cmake -Ccmake.define.CATLASS_WERROR=$(WERROR)
 
 .PHONY: run test test-main test-ascend test-full test-isas test-sanitized test-races test-versions test-packages \
-	test-cuda fuzz dist lint format docs bench always
+	fuzz dist lint format docs bench always
 
 run: $(VENV)/.built
 	$(BIN)/catlass-ep generate "$(MODEL)" --prompt "$(PROMPT)"
@@ -61,15 +58,6 @@ fuzz: build/sanitized-address
 build/sanitized-%: $(VENV)/.dev always
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade --target $@ -Cbuild-dir=build/cmake-$* \
 		-Cinstall.strip=false -Ccmake.define.CATLASS_SANITIZE=$(subst address,address$(COMMA)undefined,$*) .
-
-# Needs nvcc 13, compute-sanitizer and a Hopper GPU.
-ON_GPU := $(BIN)/python -m pytest -q tests/cuda/on_kernels.py
-test-cuda: CUDA = ON
-test-cuda: $(VENV)/.dev
-	$(INSTALL) --no-deps --editable .
-	$(ON_GPU) tests/cuda/on_decoders.py tests/cuda/test_without_gpu.py
-	for tool in memcheck synccheck; do CATLASS_TEST_EXAMPLES=12 CATLASS_EP_CUDA_EXACT_BLOCKS=1 \
-		compute-sanitizer --tool $$tool --error-exitcode 1 $(ON_GPU) || exit 1; done
 
 test-versions: $(ORT_VERSIONS:%=build/onnxruntime-%)
 	for folder in $(abspath $^); do PYTHONPATH=$$folder $(PYTEST) -m 'not slow' || exit 1; done

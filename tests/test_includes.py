@@ -7,7 +7,6 @@ from pathlib import Path
 SOURCES = Path(__file__).parents[1] / "csrc"
 LAYERS = [
     *("python", "ep", "backends", "nodes"),
-    *("cuda", "cuda/kernels", "cuda/schedule", "cuda/block", "cuda/epilogue", "cuda/tile", "cuda/runtime"),
     *(
         "cpu/kernels",
         "registry",

@@ -16,8 +16,8 @@ from nodes import StockNode, normal
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These need a device or PyPTO; tests/ascend and tests/cuda cover them.
-ELSEWHERE = re.compile("catlass-ep ascend|backend=cuda")
+# These need a device or PyPTO; tests/ascend covers them.
+ELSEWHERE = re.compile("catlass-ep ascend")
 
 
 def blocks(page, language):

@@ -24,8 +24,7 @@ bool is_built() { return access(library_path().c_str(), F_OK) == 0; }
 const Device& load() {
   const std::string path = library_path();
   if (!is_built()) {
-    fail("backend=cuda needs ", path,
-         ", which is missing; build it with `pip install . -Ccmake.define.CATLASS_CUDA=ON`");
+    fail("backend=cuda needs the GPU kernels in ", path, ", but this release has none; choose backend=cpu");
   }
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* open = library ? dlsym(library, "catlass_cuda_open") : nullptr;

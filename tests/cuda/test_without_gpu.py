@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from models import assert_refused
 
-from catlass_ep import InputError, _native, explain
+from catlass_ep import InputError, explain
 
 TESTS = Path(__file__).parents[1]
 
@@ -26,7 +26,7 @@ def test_on_a_fake_gpu(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [(None, "CATLASS_CUDA=ON"), (b"text", "cannot load its library")]
+    ("content", "words"), [(None, "this release has none"), (b"text", "cannot load its library")]
 )
 def test_a_missing_or_broken_library_is_named(content, words, tiny_export, tmp_path):
     library = tmp_path / "libcatlass_cuda.so"
@@ -34,14 +34,6 @@ def test_a_missing_or_broken_library_is_named(content, words, tiny_export, tmp_p
         library.write_bytes(content)
     done = python("catlass_ep", "generate", tiny_export, "--prompt=a", "-obackend=cuda", library=library)
     assert_refused((done.returncode, done.stdout, done.stderr), words, str(library))
-
-
-@pytest.mark.skipif(not _native.has_cuda_library(), reason="the CUDA library is not built")
-def test_a_missing_gpu_is_named(tiny_export, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    library = os.environ.get("CATLASS_EP_CUDA_LIBRARY", "")
-    done = python("catlass_ep", "generate", tiny_export, "--prompt=a", "-obackend=cuda", library=library)
-    assert_refused((done.returncode, done.stdout, done.stderr), "needs an NVIDIA GPU and a driver")
 
 
 def test_what_serves_only_the_cpu_is_refused(tiny_export, cli):
