@@ -9,12 +9,12 @@ from pathlib import Path
 
 import onnxruntime as ort
 import prepare
+import torch
 import transformers
 
 import catlass_ep
 from catlass_ep._model.folder import open_folder
 from catlass_ep._tools.compare import predictions
-from catlass_ep._tools.compare.source import Source
 
 LLAMA_CPP = ("IQ4_NL", "Q4_K_M", "Q5_K_M")
 GENAI = {"int4": [], "k_quant_last": ["algo_config=k_quant_last"]}
@@ -44,5 +44,7 @@ def predictor(path: Path) -> predictions.Predictor:
         session = ort.InferenceSession(path / "model.onnx", providers=["CPUExecutionProvider"])
         return predictions.predictor(open_folder(path), session)
     # Its weights, decoded. That spares it the rounding of its activations.
-    model = transformers.AutoModelForCausalLM.from_pretrained(path.parent, gguf_file=path.name)
-    return Source(model, model.config.vocab_size).logits
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        path.parent, gguf_file=path.name, dtype=torch.float32
+    )
+    return lambda window: model(torch.tensor([window])).logits[0].detach().numpy()
