@@ -120,7 +120,9 @@ def main() -> None:
             else quality_peers.export(name, checkpoint, work)
         )
         rows[name] = {"MB": prepare.weight_bytes(path) / 1e6, "seconds": time.perf_counter() - start}
-        sides.append(catlass_ep.LLM(path).logits if name in EXPORTS else quality_peers.predictor(path))
+        sides.append(
+            catlass_ep.LLM(path).logits if name in EXPORTS else quality_peers.predictor(path, checkpoint)
+        )
     if sides:
         pairs = [(index, len(sides)) for index in range(len(sides))]
         sides.append(Source(checkpoint, open_folder(baseline).vocabulary).logits)

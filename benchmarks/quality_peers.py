@@ -5,6 +5,7 @@ llama.cpp's need llama-imatrix, llama-quantize and convert_hf_to_gguf.py on the 
 
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import onnxruntime as ort
@@ -15,6 +16,7 @@ import transformers
 import catlass_ep
 from catlass_ep._model.folder import open_folder
 from catlass_ep._tools.compare import predictions
+from catlass_ep._tools.compare.source import Source
 
 LLAMA_CPP = ("IQ4_NL", "Q4_K_M", "Q5_K_M")
 GENAI = {"int4": [], "k_quant_last": ["algo_config=k_quant_last"]}
@@ -34,17 +36,30 @@ def export(name: str, checkpoint: Path, work: Path) -> Path:
             for seed in range(24)
         )
         text.write_text("\n".join(samples), "utf-8")
-        prepare.run("llama-imatrix", "-m", wide, "-f", text, "-o", importance, "--no-ppl")
+        # Older converters lose the rotary base under transformers 5, so the checkpoint's config counts.
+        base = transformers.AutoConfig.from_pretrained(checkpoint).rope_parameters["rope_theta"]
+        prepare.run(
+            "llama-imatrix",
+            "-m",
+            wide,
+            "-f",
+            text,
+            "-o",
+            importance,
+            "--no-ppl",
+            "--rope-freq-base",
+            str(base),
+        )
     prepare.run("llama-quantize", "--imatrix", importance, wide, work / f"{name}.gguf", name)
     return work / f"{name}.gguf"
 
 
-def predictor(path: Path) -> predictions.Predictor:
+def predictor(path: Path, checkpoint: Path) -> predictions.Predictor:
     if path.is_dir():
         session = ort.InferenceSession(path / "model.onnx", providers=["CPUExecutionProvider"])
         return predictions.predictor(open_folder(path), session)
     # Its weights, decoded. That spares it the rounding of its activations.
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        path.parent, gguf_file=path.name, dtype=torch.float32
-    )
-    return lambda window: model(torch.tensor([window])).logits[0].detach().numpy()
+    load = partial(transformers.AutoModelForCausalLM.from_pretrained, dtype=torch.float32)
+    model = load(checkpoint)
+    model.load_state_dict(load(path.parent, gguf_file=path.name).state_dict())
+    return Source(model, model.config.vocab_size).logits
