@@ -42,7 +42,7 @@ test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitize
 	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/operators/test_acceptance.py tests/soak.py
 
 SANITIZED := $(BIN)/python tests/run_sanitized.py
-KERNEL_TESTS := $(addprefix operators/test_,definitions edges library_edges formats repeatability stock_matmul \
+KERNEL_TESTS := $(addprefix operators/test_,definitions edges library_edges formats rotated repeatability stock_matmul \
 	stock_attention onnx_backend work_sharing tall_products) provider/test_plugin provider/test_choosing_kernels \
 	provider/test_fusion tools/test_tuning engine/test_batching
 test-sanitized: build/sanitized-address
