@@ -218,14 +218,10 @@ struct Register {
   static constexpr int kBytes = 16;
   static constexpr bool kShortSums = false;
   using Words = uint32_t __attribute__((vector_size(kBytes)));
-  using Signed = int32_t __attribute__((vector_size(kBytes)));
 
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
     // The codes are below 128, so they read the same as signed bytes.
     return Words(vdotq_s32(int32x4_t(sum), int8x16_t(codes), int8x16_t(four)));
-  }
-  CATLASS_INLINE static Words add_scaled(Words total, Words sum, Words pair) {
-    return total + sum * Words(Signed(pair) >> 16);
   }
 };
 

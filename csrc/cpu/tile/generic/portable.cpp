@@ -176,14 +176,10 @@ struct Register {
   static constexpr int kBytes = 64;
   static constexpr bool kShortSums = false;
   using Words = uint32_t __attribute__((vector_size(kBytes)));
-  using Signed = int32_t __attribute__((vector_size(kBytes)));
 
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
     const Dot<8>::Weights a = {Shorts(UnsignedShorts(four) << 8) >> 8, Shorts(four) >> 8};
     return Words(Dot<8>::add(Ints(sum), {Shorts(codes) & 255, Shorts(codes) >> 8}, a));
-  }
-  CATLASS_INLINE static Words add_scaled(Words total, Words sum, Words pair) {
-    return total + sum * Words(Signed(pair) >> 16);
   }
 };
 

@@ -4,10 +4,10 @@
 //   kBytes        of a register
 //   kShortSums    whether `add` keeps two int16 sums in each word, and not one int32
 //   add           (sum, codes, four): adds the products of each word's unsigned codes with four activations
-//   add_scaled    (total, sum, pair): adds each word's sum times its sub-scale, which both halves of `pair`
-//   hold
+//   add_scaled    only with short sums: see the function of that name below
 
 using RegisterWords = uint32_t __attribute__((vector_size(Register::kBytes)));
+using RegisterInts = int32_t __attribute__((vector_size(Register::kBytes)));
 using RegisterShorts = int16_t __attribute__((vector_size(Register::kBytes)));
 using RegisterHalves = uint16_t __attribute__((vector_size(Register::kBytes)));
 using RegisterFloats = float __attribute__((vector_size(Register::kBytes)));
@@ -27,6 +27,13 @@ CATLASS_INLINE void store_register(void* to, T value) {
 }
 CATLASS_INLINE RegisterWords word_everywhere(const void* from) {
   return RegisterWords{} + load_register<uint32_t>(from);
+}
+
+// Adds each word's sum times its sub-scale, which both halves of `pair` hold.
+template <class R = Register>
+CATLASS_INLINE RegisterWords add_scaled(RegisterWords total, RegisterWords sum, RegisterWords pair) {
+  if constexpr (R::kShortSums) return R::add_scaled(total, sum, pair);
+  return total + sum * RegisterWords(RegisterInts(pair) >> 16);
 }
 
 // Each lane becomes the sum with its partner if it is the lower of the two, and otherwise the difference.
@@ -187,7 +194,7 @@ void unpack_rotated(const RotatedRun& run, bool multiplies, uint8_t* out) {
 constexpr int sums_in_block(int bits) { return Register::kShortSums && bits == 6 ? 2 : 1; }
 
 void rotated_starts(const int8_t* codes, int64_t blocks, int bits, int32_t* out) {
-  const int centre = bits <= 3 ? (1 << bits) - 1 : 1 << (bits - 1), halves = sums_in_block(bits);
+  const int centre = RotatedCodes{bits}.centre(), halves = sums_in_block(bits);
   for (int64_t block = 0; block < blocks; ++block, codes += kSubBlock, out += 2) {
     uint32_t front[2] = {}, back[2] = {};
     CATLASS_UNROLL
@@ -264,7 +271,7 @@ struct RotatedTile {
         for (int w = 0; w < kWidth; ++w) {
           const RegisterWords subs = Block::sub_scales(block + place(w), b.subs + place(w), index);
           CATLASS_UNROLL
-          for (int r = 0; r < Rows; ++r) totals[r][w] = Register::add_scaled(totals[r][w], sums[r][w], subs);
+          for (int r = 0; r < Rows; ++r) totals[r][w] = add_scaled(totals[r][w], sums[r][w], subs);
         }
       }
     }
@@ -291,13 +298,12 @@ void rotated_product(const RotatedProduct& product) {
 }
 
 void scale_rotated(const RotatedSums& given) {
-  using Signed = int32_t __attribute__((vector_size(Register::kBytes)));
   const RotatedSums s = given;
   for (int64_t j = 0; j < s.panels * kLanes; j += kRegisterLanes) {
     const auto scales =
         load_register<RegisterFloats>(s.first_panel + j / kLanes * s.panel_bytes + j % kLanes * 4);
     for (int64_t i = 0; i < s.rows; ++i) {
-      const auto whole = Signed(load_register(s.sums + i * kStrip + j) - s.raised_by * s.a[i].sum);
+      const auto whole = RegisterInts(load_register(s.sums + i * kStrip + j) - s.raised_by * s.a[i].sum);
       store_register(s.out + i * s.stride + j,
                      __builtin_convertvector(whole, RegisterFloats) * scales * s.a[i].scale);
     }

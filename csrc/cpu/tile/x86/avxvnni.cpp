@@ -70,13 +70,9 @@ struct Register {
   static constexpr int kBytes = 32;
   static constexpr bool kShortSums = false;
   using Words = uint32_t __attribute__((vector_size(kBytes)));
-  using Signed = int32_t __attribute__((vector_size(kBytes)));
 
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
     return Words(Dot<8>::add_half(Ints(sum), Ints(codes), Ints(four)));
-  }
-  CATLASS_INLINE static Words add_scaled(Words total, Words sum, Words pair) {
-    return total + sum * Words(Signed(pair) >> 16);
   }
 };
 
