@@ -40,7 +40,7 @@ def exported(folder_or_hub_id: str | os.PathLike[str], paged: bool = False) -> P
     if not is_hub_id(folder_or_hub_id):
         return Path(folder_or_hub_id)
     hub_id = os.fspath(folder_or_hub_id)
-    path = cache_dir() / f"{hub_id.replace('/', '--')}{'-paged' * paged}-v{_CACHE_VERSION}"
+    path = cache_dir() / f"{hub_id.replace('/', '--')}--default{'-paged' * paged}-v{_CACHE_VERSION}"
     if not (path / "model.onnx").is_file():
         # The only place where running a model needs the exporter.
         from catlass_ep.export import export_llm
