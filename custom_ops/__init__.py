@@ -5,10 +5,11 @@ model the function bodies with which stock onnxruntime runs those nodes.
 """
 
 from catlass_ep.custom_ops._attention.cached import cached_attention
-from catlass_ep.custom_ops._attention.dot_product import dot_product_attention
+from catlass_ep.custom_ops._attention.dot_product import dot_product_attention, encoder_attention
 from catlass_ep.custom_ops._attention.paged import latent_append, paged_attention
 from catlass_ep.custom_ops._attention.post import attention_post
 from catlass_ep.custom_ops._attention.sequences import attention, mla
+from catlass_ep.custom_ops._attention.shared import shared_attention
 from catlass_ep.custom_ops._definition import DOMAIN, OPS, attach_bodies
 from catlass_ep.custom_ops._linear.dense import quant_embedding, quant_linear
 from catlass_ep.custom_ops._linear.experts import expert_linear, route_tokens
@@ -23,7 +24,9 @@ from catlass_ep.custom_ops._products.special_matmul import (
     sparse_matmul,
     structured_matmul,
 )
-from catlass_ep.custom_ops._rowwise.elementwise import gated_activation, head_norm, rms_norm
+from catlass_ep.custom_ops._recurrent.conv import causal_conv
+from catlass_ep.custom_ops._recurrent.linear_attention import linear_attention
+from catlass_ep.custom_ops._rowwise.elementwise import gated_activation, gated_norm, head_norm, rms_norm
 from catlass_ep.custom_ops._rowwise.experts import finalize_routing, swi_glu
 from catlass_ep.custom_ops._rowwise.quantizers import dynamic_quant, mx_quant
 
@@ -34,19 +37,23 @@ __all__ = [
     "attention",
     "attention_post",
     "cached_attention",
+    "causal_conv",
     "complex_matmul",
     "compress_2_4",
     "conv",
     "dequant_matmul",
     "dot_product_attention",
     "dynamic_quant",
+    "encoder_attention",
     "expert_linear",
     "finalize_routing",
     "format_cast",
     "gated_activation",
+    "gated_norm",
     "group_gemm",
     "head_norm",
     "latent_append",
+    "linear_attention",
     "matmul",
     "mla",
     "mx_matmul",
@@ -58,6 +65,7 @@ __all__ = [
     "quant_matmul",
     "rms_norm",
     "route_tokens",
+    "shared_attention",
     "sparse_matmul",
     "structured_matmul",
     "swi_glu",

@@ -10,7 +10,7 @@ from nodes import OneNode, normal, random_weight
 from catlass_ep import custom_ops as ops
 from catlass_ep.custom_ops._attention.kv_cache import stored
 
-ACTIVATIONS = ["none", "relu", "silu", "gelu"]
+ACTIVATIONS = ["none", "relu", "silu", "gelu", "gelu_erf", "sigmoid", "tanh"]
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -24,7 +24,7 @@ def maybe(rng, value):
 
 def any_weight(rng, n, k, block_size):
     form = pick(rng, 4, 4, 4, 8, 8, np.float32, np.float16, ml_dtypes.bfloat16, "fp8", "mxfp8", "mxfp4")
-    flags = {"per_channel": rng.random() < 0.25, "zero_points": rng.random() < 0.4}
+    flags = {"per_channel": rng.random() < 0.25, "zero_points": pick(rng, False, False, True, "floats")}
     return random_weight(rng, n, k, form, block_size, **flags, scale_type=pick(rng, np.float16, np.float32))
 
 
@@ -110,6 +110,7 @@ def attention_settings(rng, batch, size):
         "softcap": pick(rng, 0.0, 0.0, 2.0, 50.0),
         "rotary_interleaved": pick(rng, 0, 1),
         "rotary_scale": maybe(rng, 1.2),
+        **pick(rng, {}, {}, {"scale_growth": 0.3, "growth_period": 7}),
     }
 
 
@@ -136,6 +137,7 @@ def cached_attention(rng):
         ops.cached_attention,
         qkv=normal(rng, batch, tokens, kv_heads * (group + 2) * size),
         attention_mask=mask,
+        sinks=maybe(rng, 3 * normal(rng, kv_heads * group)),
         num_heads=kv_heads * group,
         **caches(rng, *shape),
         **attention_settings(rng, batch, size),
@@ -161,6 +163,7 @@ def paged_attention(rng):
         ops.paged_attention,
         qkv=normal(rng, places["q_lens"].sum(), kv_heads * (group + 2) * size),
         num_heads=kv_heads * group,
+        sinks=maybe(rng, 3 * normal(rng, kv_heads * group)),
         **places,
         **caches(rng, pages, kv_heads, page, size),
         **attention_settings(rng, len(places["q_lens"]), size),
@@ -188,7 +191,13 @@ def latent_append(rng):
 def head_norm(rng):
     weight = normal(rng, pick(rng, 1, 7), pick(rng, 1, 20, 64))
     x = normal(rng, *pick(rng, (), (1,), (3, 40)), weight.size + pick(rng, 0, 5, 128))
-    return OneNode(ops.head_norm, x=x, weight=weight, epsilon=maybe(rng, 0.1))
+    return OneNode(
+        ops.head_norm,
+        x=x,
+        weight=weight,
+        epsilon=maybe(rng, 0.1),
+        start=pick(rng, 0, x.shape[-1] - weight.size),
+    )
 
 
 def route_tokens(rng):
@@ -232,8 +241,94 @@ def expert_linear(rng):
         k=k,
         block_size=block_size,
         compute=compute,
-        activation=pick(rng, *ACTIVATIONS),
+        bias=maybe(rng, normal(rng, count, n << ("weight_2" in weights))),
+        **(
+            pick(rng, *({"activation": "silu", "alpha": 1.7, "beta": 1.0, "limit": x} for x in (0.0, 2.0)))
+            if "weight_2" in weights and rng.random() < 0.5
+            else {"activation": pick(rng, *ACTIVATIONS)}
+        ),
         **weights,
+    )
+
+
+def shared_attention(rng):
+    """It reads what one of the two other ops has written."""
+    writer = pick(rng, cached_attention, paged_attention)(rng)
+    _, key, value = writer.reference()
+    arguments = {
+        k: x for k, x in writer.arguments.items() if k not in ("qkv", "past_key", "past_value", "sinks")
+    }
+    return OneNode(
+        ops.shared_attention, q=normal(rng, *writer.node.outputs[0].shape), key=key, value=value, **arguments
+    )
+
+
+def encoder_attention(rng):
+    lengths = np.array([pick(rng, 1, 17, 140), *(pick(rng, 0, 1, 30) for _ in range(rng.integers(3)))])
+    heads = pick(rng, 1, 3)
+    qkv = normal(rng, lengths.sum(), 3 * heads * pick(rng, 1, 24, 32))
+    return OneNode(ops.encoder_attention, qkv=qkv, q_lens=lengths, num_heads=heads, scale=maybe(rng, 0.3))
+
+
+def token_rows(rng):
+    """The number of sequences, the axes of their tokens, and the input that places them."""
+    batch, tokens = pick(rng, 1, 3), pick(rng, 1, 1, 2, 17, 70)
+    if rng.random() < 0.4:
+        lengths = np.array([tokens, *(pick(rng, 0, 1, 20) for _ in range(batch - 1))])
+        return batch, [lengths.sum()], {"q_lens": lengths}
+    mask = rng.random((batch, tokens + pick(rng, 0, 5))) < pick(rng, 1, 0.9, 0.3)
+    return batch, [batch, tokens], {"attention_mask": maybe(rng, mask.astype(np.int64))}
+
+
+def causal_conv(rng):
+    (batch, axes, places), taps, channels = (
+        token_rows(rng),
+        pick(rng, 1, 2, 3, 4, 20),
+        pick(rng, 1, 16, 40, 300),
+    )
+    gated = pick(rng, 0, 1)
+    return OneNode(
+        ops.causal_conv,
+        x=normal(rng, *axes, channels * (1 + 2 * gated) + pick(rng, 0, 7)),
+        weight=normal(rng, taps, channels),
+        past=normal(rng, batch, taps - 1, channels),
+        bias=maybe(rng, normal(rng, channels)),
+        activation=pick(rng, "none", "silu"),
+        gated=gated,
+        **places,
+    )
+
+
+def linear_attention(rng):
+    (batch, axes, places), key_heads, rule = (
+        token_rows(rng),
+        pick(rng, 1, 2),
+        pick(rng, "gated_delta", "mamba2"),
+    )
+    heads, key_size, value_size = key_heads * pick(rng, 1, 3), pick(rng, 5, 16, 40), pick(rng, 7, 16, 80, 128)
+    return OneNode(
+        ops.linear_attention,
+        qkv=normal(rng, *axes, 2 * key_heads * key_size + heads * value_size),
+        gates=normal(rng, *axes, heads << (rule == "gated_delta")),
+        past=normal(rng, batch, heads, key_size, value_size),
+        decay_factors=-np.exp(2 * normal(rng, heads) - 1),
+        step_bias=normal(rng, heads),
+        skip=maybe(rng, normal(rng, heads)),
+        key_heads=key_heads,
+        rule=rule,
+        **places,
+    )
+
+
+def gated_norm(rng):
+    rows, weight = pick(rng, (), (1,), (3, 40)), normal(rng, pick(rng, 1, 7), pick(rng, 2, 20, 64))
+    return OneNode(
+        ops.gated_norm,
+        x=normal(rng, *rows, weight.size),
+        gate=normal(rng, *rows, weight.size + pick(rng, 0, 5)),
+        weight=weight,
+        epsilon=maybe(rng, 0.1),
+        gate_first=pick(rng, 0, 1),
     )
 
 
@@ -249,4 +344,9 @@ DECODER_CASES = {
     "HeadNorm": head_norm,
     "RouteTokens": route_tokens,
     "ExpertLinear": expert_linear,
+    "SharedAttention": shared_attention,
+    "EncoderAttention": encoder_attention,
+    "CausalConv": causal_conv,
+    "LinearAttention": linear_attention,
+    "GatedNorm": gated_norm,
 }

@@ -181,7 +181,9 @@ def random_weight(
         "weight": pack(rng.integers(0, 1 << form, (n, blocks, block_size)), form),
         "scales": (normal(rng, n, columns) / (1 << (form - 1))).astype(scale_type),
     }
-    if zero_points:
+    if zero_points == "floats":
+        weight["zero_points"] = rng.random((n, columns), np.float32) * (1 << form)
+    elif zero_points:
         weight["zero_points"] = pack(rng.integers(0, 1 << form, (n, columns)), form)
     return weight
 

@@ -16,6 +16,11 @@ OpDef paged_attention_op();
 OpDef latent_append_op();
 OpDef route_tokens_op();
 OpDef expert_linear_op();
+OpDef shared_attention_op();
+OpDef encoder_attention_op();
+OpDef causal_conv_op();
+OpDef linear_attention_op();
+OpDef gated_norm_op();
 
 const std::vector<OpDef>& all_ops() {
   static const std::vector<OpDef> ops = [] {
@@ -31,6 +36,11 @@ const std::vector<OpDef>& all_ops() {
                           latent_append_op,
                           route_tokens_op,
                           expert_linear_op,
+                          shared_attention_op,
+                          encoder_attention_op,
+                          causal_conv_op,
+                          linear_attention_op,
+                          gated_norm_op,
                           matmul_op,
                           group_gemm_op,
                           quant_matmul_op,

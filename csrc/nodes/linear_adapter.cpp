@@ -3,8 +3,8 @@
 namespace catlass {
 
 bool LinearAdapter::prepack(size_t index) {
-  return std::any_of(weights_.begin(), weights_.end(),
-                     [&](WeightInput& weight) { return weight.prepack(index); });
+  // Two weights may share an input, which must stay until both have been packed.
+  return std::ranges::count_if(weights_, [&](WeightInput& weight) { return weight.prepack(index); }) > 0;
 }
 
 int64_t LinearAdapter::packed_bytes() const {

@@ -106,6 +106,11 @@ inline Port unsupported(const char* name) { return {name, {}, true}; }
 // Declines a node unless those of these inputs that it has are of one type.
 void require_same_type(const Node& node, std::initializer_list<size_t> inputs);
 
+// Fails unless the input has this shape, or is left out.
+inline void require_shape(const char* name, const Tensor& input, const Shape& shape) {
+  if (input && input.shape != shape) fail(name, " has shape ", input.shape, ", but needs ", shape);
+}
+
 template <class Concrete>
 std::unique_ptr<Adapter> make_adapter(const Node& node, const KernelChoice& choice) {
   return std::make_unique<Concrete>(node, choice);

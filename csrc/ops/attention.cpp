@@ -2,11 +2,31 @@
 
 #include <cmath>
 
+#include "core/floats.h"
+
 namespace catlass {
 namespace {
 
 constexpr int64_t kMaxHeads = 1 << 16;
 constexpr int64_t kMaxHeadSize = 1 << 16;
+// Exporters hide a key with -infinity or with the lowest float. Either gets a weight of exactly 0.
+constexpr float kHidden = -1e30f;
+
+// The keys from the first to the last that are shown. `is_plain` turns false if the mask acts among them.
+template <class Element>
+Range shown_keys(const Element* mask, Range keys, bool& is_plain) {
+  constexpr bool kIsBool = sizeof(Element) == 1;
+  const auto hides = [&](int64_t key) { return kIsBool ? !mask[key] : mask[key] <= kHidden; };
+  Range shown = keys;
+  while (!shown.empty() && hides(shown.end - 1)) --shown.end;
+  while (!shown.empty() && hides(shown.begin)) ++shown.begin;
+  // Where all keys are hidden alike, they still share the softmax.
+  if (shown.empty() && !kIsBool) shown = keys;
+  int acts = 0;
+  for (int64_t key = shown.begin; key < shown.end; ++key) acts |= kIsBool ? !mask[key] : mask[key] != 0;
+  is_plain &= !acts;
+  return shown;
+}
 
 }  // namespace
 
@@ -61,6 +81,19 @@ void AttentionArgs::set_scale(float asked) {
   scale = asked != 0 ? asked : 1 / std::sqrt(static_cast<float>(head_size));
 }
 
+float AttentionArgs::scale_of(int64_t batch, int64_t token) const {
+  if (growth == 0) return scale;
+  const int64_t periods = std::max<int64_t>(sequences[batch].visible[token].end - 1, 0) / growth_period;
+  return scale * (1 + growth * std::log1p(static_cast<float>(periods)));
+}
+
+void AttentionArgs::set_sinks(const Tensor& tensor, std::vector<float>& floats) {
+  if (!tensor) return;
+  if (tensor.shape != Shape{q_heads})
+    fail("the sinks have shape ", tensor.shape, ", but need [", q_heads, "]");
+  sinks = as_floats(tensor, floats);
+}
+
 Cost AttentionArgs::cost() const {
   Cost cost;
   for (const Sequence& sequence : sequences) {
@@ -85,6 +118,19 @@ void AttentionArgs::set_mask(const Tensor& tensor, int64_t batch, int64_t keys) 
   }
   if (!fits) fail("the mask has shape ", shape, ", but must broadcast to ", full, " and cover every key");
   mask = {const_cast<void*>(tensor.data), tensor.dtype, strides[0], strides[1], strides[2]};
+}
+
+void AttentionArgs::trim_to_mask() {
+  if (mask.head_stride != 0 || (mask.dtype != DType::kBool && mask.dtype != DType::kFloat32)) return;
+  bool is_plain = true;
+  for (int64_t batch = 0; batch < std::ssize(sequences); ++batch) {
+    for (int64_t token = 0; Range& keys : sequences[batch].visible) {
+      const void* row = mask.at(batch, 0, token++);
+      keys = mask.dtype == DType::kBool ? shown_keys(static_cast<const uint8_t*>(row), keys, is_plain)
+                                        : shown_keys(static_cast<const float*>(row), keys, is_plain);
+    }
+  }
+  if (is_plain) mask = {};
 }
 
 }  // namespace catlass

@@ -29,6 +29,9 @@ struct Heads {
   int64_t run_stride = 0;           // if set, a key or value comes in runs of 16, this far apart
   int64_t page_tokens = 0;          // if set, each page holds this many slots of every head
   int64_t page_stride = 0;
+  // If set, a cache holds codes that these multiply: int8, or in uint8 two of 4 bits that stand for code - 8.
+  const float* scales = nullptr;
+  bool scales_by_channel = false;  // [heads, size], or else one for all
 
   // From a tensor [batch, heads, tokens, size].
   static Heads head_major(const Tensor& tensor);
@@ -119,6 +122,11 @@ struct AttentionArgs {
   std::vector<Sequence> sequences;
   float scale = 1;
   float softcap = 0;  // if positive, scores become softcap * tanh(score / softcap), before the mask
+  // If set, the scale at position p grows by the factor 1 + growth * log(1 + p / growth_period), with p
+  // rounded down.
+  float growth = 0;
+  int64_t growth_period = 1;
+  const float* sinks = nullptr;  // for each query head, the score of one more key, whose value is zero
   Rotary rotary;
   std::optional<Append> append;
   std::optional<ScoreOutput> scores;
@@ -130,9 +138,15 @@ struct AttentionArgs {
   void check_heads() const;
   // Sets `scale`; 0 stands for 1 / sqrt(head_size).
   void set_scale(float asked);
+  float scale_of(int64_t batch, int64_t token) const;
+  // Takes a tensor [q_heads], if it is given. `floats` holds it if it is of another type.
+  void set_sinks(const Tensor& tensor, std::vector<float>& floats);
   Cost cost() const;
   // Views a mask that broadcasts to [batch, q_heads, queries, keys], except along the keys.
   void set_mask(const Tensor& tensor, int64_t batch, int64_t keys);
+  // Takes the keys that the mask hides at either end out of `visible`, and drops a mask that then does
+  // nothing.
+  void trim_to_mask();
 };
 
 class AttentionKernel {

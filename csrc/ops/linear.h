@@ -1,6 +1,7 @@
 // Activations times weights, with an epilogue.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "core/executor.h"
@@ -39,6 +40,7 @@ struct LinearArgs {
   float alpha = 1;
   Activation activation = Activation::kNone;
   bool gated = false;
+  std::optional<ClampedSwiGlu> clamped;  // if set, it takes the place of the activation and the gating
   Compute compute = Compute::kFp32;
   void* y = nullptr;
   // If set, only these rows of X are multiplied, and each goes to the matching row of Y.

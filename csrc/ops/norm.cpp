@@ -34,9 +34,11 @@ void NormArgs::check() const {
 }
 
 void HeadNormArgs::check() const {
-  if (weight.shape.rank() != 2 || x.shape.rank() == 0 || weight.shape.count() > x.shape[-1]) {
+  if (weight.shape.rank() != 2 || x.shape.rank() == 0 || start < 0 ||
+      weight.shape.count() > x.shape[-1] - start) {
     fail("the weight has shape ", weight.shape,
-         ", but needs [heads, size] that fit in the rows of an input of shape ", x.shape);
+         ", but needs [heads, size] that fit in the rows of an input of shape ", x.shape, ", from column ",
+         start, " on");
   }
   if (!(epsilon >= 0)) fail("epsilon is ", epsilon, ", but must not be negative");
 }

@@ -26,11 +26,12 @@ struct NormArgs {
   int64_t width() const { return x.shape.count(axis < 0 ? axis + x.shape.rank() : axis, x.shape.rank()); }
 };
 
-// RMS norms of the heads at the start of each row, in fp32. The rest of a row is copied.
+// RMS norms of the heads that lie in each row from column `start` on, in fp32. The rest of a row is copied.
 struct HeadNormArgs {
   Tensor x;
   Tensor weight;  // [heads, size]
   float epsilon = 0;
+  int64_t start = 0;
   float* y = nullptr;
 
   void check() const;

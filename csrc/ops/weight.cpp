@@ -50,14 +50,19 @@ float Table::value(int64_t row, int64_t column) const {
 Table Table::from_row(int64_t row) const {
   Table rest = *this;
   const int64_t element_bits = float_type == DType::kNone ? bits : bits_of(float_type);
-  if (data) rest.data = static_cast<const char*>(data) + row * row_stride * element_bits / 8;
+  const int64_t bit = row * row_stride * element_bits + first_bit;
+  if (data) rest.data = static_cast<const char*>(data) + bit / 8;
+  rest.first_bit = static_cast<int>(bit % 8);
   return rest;
 }
 
-WeightView WeightView::only_rows(Range rows) const {
+WeightView WeightView::only_rows(Range rows, int64_t step) const {
   WeightView part = *this;
-  part.n = rows.size();
-  for (Table* table : {&part.values, &part.scales, &part.zero_points}) *table = table->from_row(rows.begin);
+  part.n = ceil_div(rows.size(), step);
+  for (Table* table : {&part.values, &part.scales, &part.zero_points}) {
+    *table = table->from_row(rows.begin);
+    table->row_stride *= step;
+  }
   return part;
 }
 

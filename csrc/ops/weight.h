@@ -18,15 +18,15 @@ struct Table {
   bool is_signed = false;
   int64_t row_stride = 0;  // in elements; 0 repeats one row or column
   int64_t column_stride = 1;
+  int first_bit = 0;  // of a table that starts within a byte; weights' codes never do
 
   // An integer element, with signed ones moved up to start at 0.
   constexpr int code(int64_t row, int64_t column) const {
-    const int64_t bit = (row * row_stride + column * column_stride) * bits;
+    const int64_t bit = (row * row_stride + column * column_stride) * bits + first_bit;
     const int stored = (static_cast<const uint8_t*>(data)[bit >> 3] >> (bit & 7)) & ((1 << bits) - 1);
     return is_signed ? stored ^ (1 << (bits - 1)) : stored;
   }
   float value(int64_t row, int64_t column) const;
-  // For a table whose rows start on bytes.
   Table from_row(int64_t row) const;
 };
 
@@ -46,7 +46,8 @@ struct WeightView {
   bool integers() const { return format && format->is_integer(); }
   // If so, `values` are its bytes, each row has one scale, and `at` is in the rotated basis.
   bool rotated() const { return format && format->is_rotated; }
-  WeightView only_rows(Range rows) const;
+  // With a `step`, every so many of them.
+  WeightView only_rows(Range rows, int64_t step = 1) const;
   // How many activations share a scale under int8 compute.
   int activation_group() const { return short_groups || block_size % 32 != 0 ? 16 : 32; }
   float scale(int64_t row, int64_t block) const;

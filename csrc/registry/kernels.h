@@ -5,14 +5,18 @@
 #include <vector>
 
 #include "ops/attention.h"
+#include "ops/causal_conv.h"
 #include "ops/embedding.h"
 #include "ops/gate.h"
+#include "ops/gated_norm.h"
 #include "ops/integer_matmul.h"
 #include "ops/layout.h"
 #include "ops/linear.h"
+#include "ops/linear_attention.h"
 #include "ops/norm.h"
 #include "ops/product.h"
 #include "ops/quantize.h"
+#include "ops/rotary.h"
 #include "ops/router.h"
 #include "ops/routing.h"
 #include "registry/options.h"
@@ -60,6 +64,14 @@ template <>
 const KernelList<RoutingKernel>& kernels();
 template <>
 const KernelList<RouterKernel>& kernels();
+template <>
+const KernelList<CausalConvKernel>& kernels();
+template <>
+const KernelList<LinearAttentionKernel>& kernels();
+template <>
+const KernelList<GatedNormKernel>& kernels();
+template <>
+const KernelList<RotaryKernel>& kernels();
 
 // The family is deduced from the entry that this is stored in.
 template <class Kernel, class Family>

@@ -1,6 +1,7 @@
 """CachedAttention."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import numpy as np
 import onnx_ir as ir
@@ -30,8 +31,99 @@ from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, deriv
 NumHeads = Annotated[int, "Hq, a multiple of Hkv."]
 Window = Annotated[int, "A token sees this many tokens, itself included; 0 for all."]
 Softcap = Annotated[float, "If positive, a score becomes softcap * tanh(score / softcap)."]
+ScaleGrowth = Annotated[
+    float, "At position p, the scale is multiplied by 1 + scale_growth * log(1 + p // growth_period)."
+]
+GrowthPeriod = Annotated[int, "See `scale_growth`."]
+Sinks = Annotated[
+    Array | None, Port(("float32",), "[Hq]", "Each head's score for one more key, whose value is zero.")
+]
 
 _FLOAT = ("float32",)
+
+
+def growth_at(positions: Array, scale_growth: float, growth_period: int) -> Array:
+    return np.asarray(1 + scale_growth * np.log1p(positions // growth_period))
+
+
+def emit_growth(g: Builder, site: Site, q: ir.Value, positions: ir.Value, axes: list[int]) -> ir.Value:
+    """``axes`` are those of q that ``positions`` lacks."""
+    if not site.attributes["scale_growth"]:
+        return q
+    periods = g.cast(g("Add", g("Div", positions, site.attributes["growth_period"]), 1))
+    factors = g("Add", g("Mul", g("Log", periods), site.attributes["scale_growth"]), 1.0)
+    return g("Mul", q, g("Unsqueeze", factors, axes))
+
+
+class Masked:
+    """The positions and the attention that a mask gives to its last ``tokens`` slots."""
+
+    def __init__(
+        self, attention_mask: Array, tokens: int, frequencies: Array | None, settings: dict[str, Any]
+    ) -> None:
+        self._real, self._frequencies, self._settings = attention_mask != 0, frequencies, settings
+        self._positions, self._slots = np.maximum(self._real.cumsum(axis=1) - 1, 0), attention_mask.shape[1]
+        self.new = slice(self._slots - tokens, self._slots)
+
+    def rotated(self, heads: Array) -> Array:
+        if self._frequencies is None:
+            return heads
+        angles = angles_of(self._positions[:, self.new], self._frequencies[..., None, :])[:, None]
+        return rotate(heads, angles, self._settings["rotary_scale"], self._settings["rotary_interleaved"])
+
+    def attend(self, q: Array, caches: Sequence[Array], sinks: Array | None = None) -> Array:
+        real, settings, own = self._real, self._settings, self._positions[:, self.new, None]
+        keys, values = (np.where(real[:, None, :, None], read(c[:, :, : self._slots]), 0) for c in caches)
+        distance = own - self._positions[:, None, :]
+        shown = real[:, self.new, None] & real[:, None, :] & (distance >= 0)
+        bias = np.where(shown & (distance < (settings["window"] or self._slots)), 0.0, -np.inf)[:, None]
+        q = self.rotated(q) * growth_at(own[:, None], settings["scale_growth"], settings["growth_period"])
+        y = attend(q, keys, values, bias, settings["scale"], settings["softcap"], sinks)
+        return y.swapaxes(1, 2).reshape(len(y), y.shape[2], y.shape[1] * y.shape[3])
+
+
+class EmittedMask:
+    """The same in a body. It also cuts the rows of x into ``heads``, [B, heads, S, D]."""
+
+    def __init__(self, g: Builder, site: Site, x: ir.Value, cache: ir.Value) -> None:
+        self._g, self._site, self._cache, mask = g, site, cache, site.inputs["attention_mask"]
+        self.slots = g.size(mask, 1)
+        self.past = g("Sub", self.slots, g.size(x, 1))
+        self._real = g.cast(mask, ir.DataType.BOOL)
+        self._positions = g("Max", g("Sub", g("CumSum", mask, 1), 1), 0)
+        self._new_positions = g.slice(self._positions, 1, self.past)
+        by_head = g("Reshape", x, g("Concat", [0, 0, -1], emit_head_size(g, cache), axis=0))
+        self.heads = g("Transpose", by_head, perm=[0, 2, 1, 3])
+
+    def rotated(self, heads: ir.Value) -> ir.Value:
+        if not (frequencies := self._site.inputs.get("frequencies")):
+            return heads
+        return emit_rotary(
+            self._g, self._site, heads, self._new_positions, self._g("Unsqueeze", frequencies, [-2])
+        )
+
+    def attend(self, q: ir.Value, caches: Sequence[ir.Value]) -> ir.Value:
+        g, site, real = self._g, self._site, self._real
+        keys, values = (
+            g(
+                "Where",
+                g("Unsqueeze", real, [1, 3]),
+                emit_read(g, g.slice(cache, 2, [0], self.slots), self._cache),
+                0.0,
+            )
+            for cache in caches
+        )
+        distance = g(
+            "Sub", g("Unsqueeze", self._new_positions, [1, 3]), g("Unsqueeze", self._positions, [1, 2])
+        )
+        shown = g("And", g("Unsqueeze", g.slice(real, 1, self.past), [1, 3]), g("Unsqueeze", real, [1, 2]))
+        shown = g("And", shown, g("GreaterOrEqual", distance, 0))
+        if window := site.attributes["window"]:
+            shown = g("And", shown, g("Less", distance, window))
+        q = emit_growth(g, site, self.rotated(q), self._new_positions, [1, 3])
+        settings = site.attributes["scale"], site.attributes["softcap"], site.inputs.get("sinks")
+        y = emit_attention(g, q, keys, values, g("Where", shown, 0.0, -np.inf), *settings)
+        return g("Reshape", g("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
 
 
 @Op
@@ -45,6 +137,7 @@ def cached_attention(
         Array, Port(("int64",), "[B, T]", "1 for a token and 0 for padding, over the past and the new slots.")
     ],
     frequencies: Annotated[Array | None, FREQUENCIES] = None,
+    sinks: Sinks = None,
     *,
     num_heads: NumHeads,
     scale: Annotated[float, SCALE_DOC] = 0.0,
@@ -52,6 +145,8 @@ def cached_attention(
     softcap: Softcap = 0.0,
     rotary_interleaved: Interleaved = 0,
     rotary_scale: RotaryScale = 1.0,
+    scale_growth: ScaleGrowth = 0.0,
+    growth_period: GrowthPeriod = 1,
 ) -> Annotated[
     tuple[Array, Array, Array],
     Port(_FLOAT, "[B, S, Hq * D]", "The result; zeros for padding.", "y"),
@@ -80,29 +175,16 @@ def cached_attention(
     To update the cache in place, give it room for the whole text and bind each past input and its present
     output to one buffer. Otherwise start with C = 0, and the cache is copied as it grows.
     """
-    batch, tokens, _ = qkv.shape
+    masked, (batch, tokens, _) = Masked(attention_mask, qkv.shape[1], frequencies, dict(locals())), qkv.shape
     (_, kv_heads, room, _), size = past_key.shape, head_size(past_key.dtype, past_key.shape[3])
-    slots = attention_mask.shape[1]
-    new = slice(slots - tokens, slots)
     heads = qkv.astype(np.float64).reshape(batch, tokens, num_heads + 2 * kv_heads, size).swapaxes(1, 2)
     q, k, v = np.split(heads, [num_heads, num_heads + kv_heads], axis=1)
-    real = attention_mask != 0
-    positions = np.maximum(real.cumsum(axis=1) - 1, 0)
-    if frequencies is not None:
-        angles = angles_of(positions[:, new], frequencies[..., None, :])[:, None]
-        q, k = (rotate(x, angles, rotary_scale, rotary_interleaved) for x in (q, k))
-
-    growth = [(0, 0), (0, 0), (0, max(slots - room, 0)), (0, 0)]
-    present_key, present_value = np.pad(past_key, growth), np.pad(past_value, growth)
-    present_key[:, :, new], present_value[:, :, new] = (stored(x, past_key.dtype) for x in (k, v))
-    keys, values = (
-        np.where(real[:, None, :, None], read(c[:, :, :slots]), 0) for c in (present_key, present_value)
+    growth = [(0, 0), (0, 0), (0, max(attention_mask.shape[1] - room, 0)), (0, 0)]
+    keys, values = np.pad(past_key, growth), np.pad(past_value, growth)
+    keys[:, :, masked.new], values[:, :, masked.new] = (
+        stored(x, past_key.dtype) for x in (masked.rotated(k), v)
     )
-
-    distance = positions[:, new, None] - positions[:, None, :]
-    shown = real[:, new, None] & real[:, None, :] & (distance >= 0) & (distance < (window or slots))
-    y = attend(q, keys, values, np.where(shown, 0.0, -np.inf)[:, None], scale, softcap)
-    return y.swapaxes(1, 2).reshape(batch, tokens, num_heads * size), present_key, present_value
+    return masked.attend(q, [keys, values], sinks), keys, values
 
 
 @cached_attention.shape_rule
@@ -115,51 +197,16 @@ def _cached_attention_shapes(site: Site) -> list[Dims]:
 
 @cached_attention.body
 def _cached_attention_body(g: Builder, site: Site) -> list[ir.Value]:
-    qkv, past_key, mask = site.inputs["qkv"], site.inputs["past_key"], site.inputs["attention_mask"]
-    q_heads, window = site.attributes["num_heads"], site.attributes["window"]
-    slots = g.size(mask, 1)
-    past = g("Sub", slots, g.size(qkv, 1))
-    real = g.cast(mask, ir.DataType.BOOL)
-    positions = g("Max", g("Sub", g("CumSum", mask, 1), 1), 0)
-    new_positions = g.slice(positions, 1, past)
-
-    size = emit_head_size(g, past_key)
-    by_head = g("Reshape", qkv, g("Concat", [0, 0, -1], size, axis=0))
-    heads = g("Transpose", by_head, perm=[0, 2, 1, 3])
+    past_key, q_heads = site.inputs["past_key"], site.attributes["num_heads"]
+    masked = EmittedMask(g, site, site.inputs["qkv"], past_key)
     first_value_head = g("Add", [q_heads], g.size(past_key, 1))
-    q_and_k = g.slice(heads, 1, [0], first_value_head)
-    if frequencies := site.inputs.get("frequencies"):
-        q_and_k = emit_rotary(g, site, q_and_k, new_positions, g("Unsqueeze", frequencies, [-2]))
 
     def append(cache: ir.Value, new: ir.Value) -> ir.Value:
-        return g(
-            "Concat",
-            g.slice(cache, 2, [0], past),
-            emit_stored(g, new, cache),
-            g.slice(cache, 2, slots),
-            axis=2,
-        )
+        before, after = g.slice(cache, 2, [0], masked.past), g.slice(cache, 2, masked.slots)
+        return g("Concat", before, emit_stored(g, new, cache), after, axis=2)
 
-    def readable(cache: ir.Value) -> ir.Value:
-        return g(
-            "Where", g("Unsqueeze", real, [1, 3]), emit_read(g, g.slice(cache, 2, [0], slots), past_key), 0.0
-        )
-
-    present_key = append(past_key, g.slice(q_and_k, 1, [q_heads]))
-    present_value = append(site.inputs["past_value"], g.slice(heads, 1, first_value_head))
-
-    distance = g("Sub", g("Unsqueeze", new_positions, [1, 3]), g("Unsqueeze", positions, [1, 2]))
-    shown = g("And", g("Unsqueeze", g.slice(real, 1, past), [1, 3]), g("Unsqueeze", real, [1, 2]))
-    shown = g("And", shown, g("GreaterOrEqual", distance, 0))
-    if window:
-        shown = g("And", shown, g("Less", distance, window))
-    y = emit_attention(
-        g,
-        g.slice(q_and_k, 1, [0], [q_heads]),
-        readable(present_key),
-        readable(present_value),
-        g("Where", shown, 0.0, -np.inf),
-        site.attributes["scale"],
-        site.attributes["softcap"],
-    )
-    return [g("Reshape", g("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]), present_key, present_value]
+    present = [
+        append(past_key, masked.rotated(g.slice(masked.heads, 1, [q_heads], first_value_head))),
+        append(site.inputs["past_value"], g.slice(masked.heads, 1, first_value_head)),
+    ]
+    return [masked.attend(g.slice(masked.heads, 1, [0], [q_heads]), present), *present]

@@ -6,7 +6,16 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops._attention.cached import NumHeads, Softcap, Window, cached_attention
+from catlass_ep.custom_ops._attention.cached import (
+    GrowthPeriod,
+    NumHeads,
+    ScaleGrowth,
+    Sinks,
+    Softcap,
+    Window,
+    cached_attention,
+    emit_growth,
+)
 from catlass_ep.custom_ops._attention.dot_product import SCALE_DOC
 from catlass_ep.custom_ops._attention.kv_cache import (
     CACHE_TYPES,
@@ -40,7 +49,7 @@ def _places(q_lens: Array, kv_lens: Array) -> tuple[Array, Array]:
     return owners, np.arange(len(owners)) + (kv_lens - q_lens.cumsum())[owners]
 
 
-class _EmittedPlaces:
+class EmittedPlaces:
     """Where each new token belongs, in a body."""
 
     def __init__(self, g: Builder, site: Site, tokens: ir.Value, page: ir.Value) -> None:
@@ -65,6 +74,14 @@ class _EmittedPlaces:
         turned = emit_rotary(g, self._site, batch, g("Unsqueeze", self._positions, [0]), frequencies)
         return g("Transpose", g("Squeeze", turned, [0]), perm=[1, 0, 2])
 
+    def attend(self, q: ir.Value, pools: list[ir.Value], cache: ir.Value) -> ir.Value:
+        """Of queries [tokens, heads, D] that are turned, over pools [pages, page, heads, D] like ``cache``."""
+        g, site = self._g, self._site
+        causal = replace(site, attributes={**site.attributes, "mask": "causal_bottom_right"})
+        keys, values = (emit_read(g, pool, cache) for pool in pools)
+        y = emit_ragged(g, causal, emit_growth(g, site, q, self._positions, [1, 2]), keys, values)
+        return g.reshape(y, g.size(q, 0), g("Mul", g.size(q, 1), g.size(q, 2)))
+
     def written(self, pool: ir.Value, new: ir.Value) -> ir.Value:
         """Of a pool [pages, page, heads, D]."""
         return self._g("ScatterND", pool, self._joined(self._pages, self._slots), new)
@@ -81,6 +98,7 @@ def paged_attention(
     q_lens: _QLens,
     kv_lens: _KvLens,
     frequencies: Annotated[Array | None, FREQUENCIES] = None,
+    sinks: Sinks = None,
     *,
     num_heads: NumHeads,
     scale: Annotated[float, SCALE_DOC] = 0.0,
@@ -88,6 +106,8 @@ def paged_attention(
     softcap: Softcap = 0.0,
     rotary_interleaved: Interleaved = 0,
     rotary_scale: RotaryScale = 1.0,
+    scale_growth: ScaleGrowth = 0.0,
+    growth_period: GrowthPeriod = 1,
 ) -> Annotated[
     tuple[Array, Array, Array],
     Port(_FLOAT, "[tokens, Hq * D]", "The result.", "y"),
@@ -107,7 +127,9 @@ def paged_attention(
         pages, slots = block_table[index, np.arange(length) // page], np.arange(length) % page
         own = frequencies if frequencies is None or frequencies.ndim == 1 else frequencies[index]
         past = [pool[pages, :, slots].swapaxes(0, 1)[None] for pool in pools]
-        y, *present = cached_attention(new[None], *past, np.ones((1, length), np.int64), own, **attributes)
+        y, *present = cached_attention(
+            new[None], *past, np.ones((1, length), np.int64), own, sinks, **attributes
+        )
         for pool, cache in zip(pools, present, strict=True):
             pool[pages, :, slots] = cache[0].swapaxes(0, 1)
         results.append(y[0])
@@ -126,7 +148,7 @@ def _paged_attention_shapes(site: Site) -> list[Dims]:
 def _paged_attention_body(g: Builder, site: Site) -> list[ir.Value]:
     qkv, past_key, q_heads = site.inputs["qkv"], site.inputs["past_key"], site.attributes["num_heads"]
     tokens, size, kv_heads = g.size(qkv, 0), emit_head_size(g, past_key), g.size(past_key, 1)
-    places = _EmittedPlaces(g, site, tokens, g.size(past_key, 2))
+    places = EmittedPlaces(g, site, tokens, g.size(past_key, 2))
     first_value_head = g("Add", [q_heads], kv_heads)
     heads = g.reshape(qkv, tokens, g("Add", first_value_head, kv_heads), size)
     q_and_k = g.slice(heads, 1, [0], first_value_head)
@@ -138,11 +160,8 @@ def _paged_attention_body(g: Builder, site: Site) -> list[ir.Value]:
             ("past_value", g.slice(heads, 1, first_value_head)),
         ]
     ]
-    causal = replace(site, attributes={**site.attributes, "mask": "causal_bottom_right"})
-    keys, values = (emit_read(g, pool, past_key) for pool in pools)
-    y = emit_ragged(g, causal, g.slice(q_and_k, 1, [0], [q_heads]), keys, values)
     present = [g("Transpose", pool, perm=[0, 2, 1, 3]) for pool in pools]
-    return [g.reshape(y, tokens, g("Mul", size, q_heads)), *present]
+    return [places.attend(g.slice(q_and_k, 1, [0], [q_heads]), pools, past_key), *present]
 
 
 @Op
@@ -197,7 +216,7 @@ def _latent_append_shapes(site: Site) -> list[Dims]:
 def _latent_append_body(g: Builder, site: Site) -> list[ir.Value]:
     q, latents, ropes = (site.inputs[name] for name in ("q", "kv_cache", "rope_cache"))
     count, tokens, dtype = site.attributes["num_heads"], g.size(q, 0), site.dtype("kv_cache")
-    places = _EmittedPlaces(g, site, tokens, g.size(latents, 1))
+    places = EmittedPlaces(g, site, tokens, g.size(latents, 1))
     heads = g.reshape(q, tokens, [count], g("Div", g.size(q, 1), count))
     kv, cut = g("Unsqueeze", site.inputs["kv"], [1]), g("Neg", g.size(ropes, 3))
     q_rope, k_rope = (g.cast(places.rotated(g.slice(x, 2, cut)), dtype) for x in (heads, kv))

@@ -177,7 +177,16 @@ def emit_ragged(g: Builder, site: Site, q: ir.Value, k: ir.Value, v: ir.Value) -
     k, v = (g("Pad", _emit_sequences(g, x, kv_layout, kv_lens, j, table), one_more) for x in (k, v))
     bias = g("Pad", g("Where", shown, 0.0, -np.inf), [0, 0, 0, 0, 0, 0, 0, 1], -np.inf)
     q = _emit_sequences(g, q, layout, q_lens, i, None)
-    o = emit_attention(g, q, k, v, bias, site.attributes["scale"], site.attributes.get("softcap", 0.0))
+    o = emit_attention(
+        g,
+        q,
+        k,
+        v,
+        bias,
+        site.attributes["scale"],
+        site.attributes.get("softcap", 0.0),
+        site.inputs.get("sinks"),
+    )
     if layout == "TND":
         tokens = g("Transpose", o, perm=[0, 2, 1, 3])
         flat = g.reshape(tokens, g("ReduceProd", g("Shape", tokens, end=2)), g("Shape", tokens, start=2))

@@ -20,6 +20,7 @@ from catlass_ep.custom_ops._linear.weight_inputs import (
     again,
     emit_rows,
     format_at,
+    has_float_zero_points,
 )
 
 PART_SUFFIXES = ("", "_2", "_3")
@@ -108,7 +109,7 @@ def _emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
             "com.microsoft.MatMulNBits", *operands, K=groups * ROTATION, N=rows, bits=8, block_size=SUB_BLOCK
         )
     # Every supported onnxruntime has a MatMulNBits for these two.
-    if own is None or own.name not in ("int4", "int8"):
+    if own is None or own.name not in ("int4", "int8") or has_float_zero_points(site, suffix):
         return g("MatMul", x, g("Transpose", emit_rows(g, site, suffix)))
     (rows, blocks, _), block_size, bits = (
         site.dims(f"weight{suffix}"),

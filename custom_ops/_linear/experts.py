@@ -5,7 +5,13 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops._activations import ACTIVATION_DOC, activate, emit_activation
+from catlass_ep.custom_ops._activations import (
+    ACTIVATION_DOC,
+    activate,
+    clamped_swiglu,
+    emit_activation,
+    emit_clamped_swiglu,
+)
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, runs_in
 from catlass_ep.custom_ops._formats.weight import Weight
@@ -79,8 +85,7 @@ def _route_tokens_shapes(site: Site) -> list[Dims]:
 def _route_tokens_body(g: Builder, site: Site) -> list[ir.Value]:
     logits, attributes = site.inputs["logits"], site.attributes
     if attributes["scoring"] == "sigmoid":
-        # onnxruntime's own Sigmoid has only an absolute accuracy, which normalizing would magnify.
-        scores = g("Reciprocal", g("Add", g("Exp", g("Neg", logits)), 1.0))
+        scores = emit_activation(g, "sigmoid", logits)
     else:
         scores = g("Softmax", logits)
     ratings = g("Add", scores, site.inputs["bias"]) if "bias" in site.inputs else scores
@@ -118,12 +123,19 @@ def expert_linear(
     weight_2: Annotated[Array | None, again(WEIGHT, "The up projection, of equal N.")] = None,
     scales_2: Annotated[Array | None, again(SCALES)] = None,
     zero_points_2: Annotated[Array | None, again(ZERO_POINTS)] = None,
+    bias: Annotated[
+        Array | None,
+        Port(_FLOAT, "[num_experts, an expert's rows of both weights]", "Added to the products."),
+    ] = None,
     *,
     num_experts: Annotated[int, "Each owns N / num_experts rows of a weight, in turn. At most 65,536."],
     k: Annotated[int, K_DOC],
     block_size: Annotated[int, BLOCK_DOC] = 32,
     compute: Annotated[str, COMPUTE_DOC] = "int8",
     activation: Annotated[str, ACTIVATION_DOC] = "none",
+    alpha: Annotated[float, "See the clamped SwiGLU above."] = 1.0,
+    beta: Annotated[float, "Likewise."] = 0.0,
+    limit: Annotated[float, "Likewise; 0 for none."] = 0.0,
 ) -> Annotated[Array, Port(_FLOAT, "[..., S, N / num_experts], without S if mixed", "The result.", "y")]:
     """A grouped QuantLinear, in which each token chooses its weights.
 
@@ -132,6 +144,11 @@ def expert_linear(
 
     With `mix`, each choice s has its own row of `x`. So two nodes make a layer of experts: one with the gate
     and the up projection, and one with the down projection and `mix`. Only the chosen experts are read.
+
+    With two weights and `silu`, the last three attributes give the clamped SwiGLU of gpt-oss:
+
+        gate = min(first product, limit);  up = clip(second product, -limit, limit)
+        z[s] = gate * sigmoid(alpha * gate) * (up + beta)
     """
     parts = [Weight(weight, scales, zero_points)]
     parts += [] if weight_2 is None else [Weight(weight_2, scales_2, zero_points_2)]
@@ -142,11 +159,16 @@ def expert_linear(
         if not 0 <= expert < num_experts:
             raise ValueError(f"experts holds {expert}, but there are {num_experts}")
         own = [part.rows(slice(expert * width, (expert + 1) * width)).tables() for part in parts]
-        gate, *up = (
+        products = [
             quant_linear(rows[experts == expert], *tables, k=k, block_size=block_size, compute=compute)
             for tables in own
+        ]
+        gate, *up = np.add(products, 0 if bias is None else bias[expert].reshape(len(parts), 1, width))
+        z[experts == expert] = (
+            clamped_swiglu(gate, up[0], alpha, beta, limit)
+            if (alpha, beta, limit) != (1, 0, 0)
+            else activate(activation, gate) * (up[0] if up else 1)
         )
-        z[experts == expert] = activate(activation, gate) * (up[0] if up else 1)
     if mix is None:
         return z
     return np.asarray((z * mix[..., None]).sum(axis=-2) + (0 if residual is None else residual))
@@ -176,12 +198,19 @@ def _expert_linear_body(g: Builder, site: Site) -> list[ir.Value]:
 
     def product(suffix: str) -> ir.Value:
         weights = g.reshape(emit_rows(g, site, suffix, ids), g.size(used, 0), [width, k])
-        return g("GatherND", g("MatMul", grouped, g("Transpose", weights, perm=[0, 2, 1])), places)
+        z = g("MatMul", grouped, g("Transpose", weights, perm=[0, 2, 1]))
+        if bias := site.inputs.get("bias"):
+            own = g.slice(g("Gather", bias, used), 1, [width * bool(suffix)], [width * (1 + bool(suffix))])
+            z = g("Add", z, g("Unsqueeze", own, [1]))
+        return g("GatherND", z, places)
 
-    z = emit_activation(g, site.attributes["activation"], product(""))
-    z = g.reshape(
-        g("Mul", z, product("_2")) if "weight_2" in site.inputs else z, g("Shape", experts), [width]
-    )
+    clamping = [float(site.attributes[name]) for name in ("alpha", "beta", "limit")]
+    if clamping != [1, 0, 0]:
+        z = emit_clamped_swiglu(g, product(""), product("_2"), *clamping)
+    else:
+        z = emit_activation(g, site.attributes["activation"], product(""))
+        z = g("Mul", z, product("_2")) if "weight_2" in site.inputs else z
+    z = g.reshape(z, g("Shape", experts), [width])
     if "mix" not in site.inputs:
         return [z]
     y = g("ReduceSum", g("Mul", z, g("Unsqueeze", site.inputs["mix"], [-1])), [-2], keepdims=0)

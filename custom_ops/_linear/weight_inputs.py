@@ -26,9 +26,9 @@ SCALES = Port(
     sizes_body=True,
 )
 ZERO_POINTS = Port(
-    ("uint8",),
-    "[N, ceil(scales in a row * bits / 8)]",
-    "For integer codes, and packed like them. The default is the middle code: 2, 8 or 128.",
+    ("uint8", "float32"),
+    "[N, ceil(scales in a row * bits / 8)], or that of `scales` for floats",
+    "For integer codes, and packed like them unless they are floats. The default is the middle code: 2, 8 or 128.",
 )
 K_DOC = "K, the length of a row of the weight."
 BLOCK_DOC = "Codes in a block: a power of two, 16 or more. blocks = ceil(K / block_size)."
@@ -45,6 +45,10 @@ def format_at(site: Site, suffix: str) -> Format | None:
         return None
     codes, scales = (site.dtype(port + suffix).numpy() for port in ("weight", "scales"))
     return find_format(codes, site.dims(f"weight{suffix}")[2], site.attributes["block_size"], scales)
+
+
+def has_float_zero_points(site: Site, suffix: str) -> bool:
+    return f"zero_points{suffix}" in site.inputs and site.dtype(f"zero_points{suffix}") == ir.DataType.FLOAT
 
 
 def emit_rows(g: Builder, site: Site, suffix: str, ids: ir.Value | None = None) -> ir.Value:
@@ -80,7 +84,9 @@ def emit_rows(g: Builder, site: Site, suffix: str, ids: ir.Value | None = None) 
 
     can_cast = own.is_integer or "float" in own.code_type
     levels = numbers(unpacked("weight", [0, blocks, block_size]), None if can_cast else own.levels())
-    if f"zero_points{suffix}" in site.inputs:
+    if has_float_zero_points(site, suffix):
+        levels = g("Sub", levels, g("Unsqueeze", look_up("zero_points"), [-1]))
+    elif f"zero_points{suffix}" in site.inputs:
         count = site.dims(f"scales{suffix}")[1]
         zeros = g.cast(unpacked("zero_points", [0, count + -count % (8 // bits), 1]))
         levels = g("Sub", levels, g.slice(zeros, 1, [0], [count]))

@@ -49,18 +49,19 @@ def _rms_norm_body(g: Builder, site: Site) -> list[ir.Value]:
 
 @Op
 def head_norm(
-    x: Annotated[Array, Port(_FLOAT, "[..., W]", "Rows that start with the heads.")],
+    x: Annotated[Array, Port(_FLOAT, "[..., W]", "Rows that hold the heads.")],
     weight: Annotated[Array, Port(_FLOAT, "[heads, D], heads * D <= W", "Multiplies each normalized head.")],
     *,
     epsilon: Annotated[float, "Added to the mean square."] = 1e-6,
+    start: Annotated[int, "The column of the first head."] = 0,
 ) -> Annotated[Array, Port(_FLOAT, "[..., W]", "The result.", "y")]:
-    """RmsNorm of each head at the start of a row. The rest of the row is copied.
+    """RmsNorm of each head in a part of a row. The rest of the row is copied.
 
     It serves the queries and keys of a joint projection, or the latent part of a key.
     """
-    heads = x[..., : weight.size].reshape(*x.shape[:-1], *weight.shape)
-    normalized = rms_norm(heads, weight, epsilon=epsilon)[0].reshape(*x.shape[:-1], weight.size)
-    return np.concatenate([normalized, x[..., weight.size :]], axis=-1)
+    before, heads, after = np.split(x, [start, start + weight.size], axis=-1)
+    normalized = rms_norm(heads.reshape(*x.shape[:-1], *weight.shape), weight, epsilon=epsilon)[0]
+    return np.concatenate([before, normalized.reshape(heads.shape), after], axis=-1)
 
 
 @head_norm.shape_rule
@@ -68,14 +69,53 @@ def _head_norm_shapes(site: Site) -> list[Dims]:
     return [site.dims("x")]
 
 
+def _emit_group_norm(g: Builder, site: Site, x: ir.Value) -> ir.Value:
+    weight = site.inputs["weight"]
+    groups = g.reshape(x, g("Shape", x, end=-1), g("Shape", weight))
+    root = g("Sqrt", g("Add", g("ReduceMean", g("Mul", groups, groups), [-1]), site.attributes["epsilon"]))
+    return g.reshape(g("Mul", g("Div", groups, root), weight), g("Shape", x))
+
+
 @head_norm.body
 def _head_norm_body(g: Builder, site: Site) -> list[ir.Value]:
-    x, weight = site.inputs["x"], site.inputs["weight"]
-    rows, width = g("Shape", x, end=-1), g("ReduceProd", g("Shape", weight))
-    heads = g.reshape(g.slice(x, -1, [0], width), rows, g("Shape", weight))
-    root = g("Sqrt", g("Add", g("ReduceMean", g("Mul", heads, heads), [-1]), site.attributes["epsilon"]))
-    normalized = g.reshape(g("Mul", g("Div", heads, root), weight), rows, width)
-    return [g("Concat", normalized, g.slice(x, -1, width), axis=-1)]
+    x, start = site.inputs["x"], [site.attributes["start"]]
+    end = g("Add", g("ReduceProd", g("Shape", site.inputs["weight"])), start)
+    normalized = _emit_group_norm(g, site, g.slice(x, -1, start, end))
+    return [g("Concat", g.slice(x, -1, [0], start), normalized, g.slice(x, -1, end), axis=-1)]
+
+
+@Op
+def gated_norm(
+    x: Annotated[Array, Port(_FLOAT, "[..., G * D]", "Rows of G groups.")],
+    gate: Annotated[Array, Port(_FLOAT, "[..., G * D or more]", "The last G * D columns are the gate.")],
+    weight: Annotated[Array, Port(_FLOAT, "[G, D]", "Multiplies each normalized group.")],
+    *,
+    epsilon: Annotated[float, "Added to the mean square."] = 1e-6,
+    gate_first: Annotated[int, "1 applies the gate before the norm, as Mamba-2 does."] = 0,
+) -> Annotated[Array, Port(_FLOAT, "that of `x`", "The result.", "y")]:
+    """The norm behind linear attention: an RmsNorm of each group, and a gate.
+
+    y = norm(x) * weight * silu(gate)
+    y = norm(x * silu(gate)) * weight    # with gate_first
+    """
+    factors = activate("silu", gate[..., gate.shape[-1] - x.shape[-1] :].astype(np.float64))
+    if gate_first:
+        return np.asarray(head_norm(x * factors, weight, epsilon=epsilon))
+    return np.asarray(head_norm(x, weight, epsilon=epsilon) * factors)
+
+
+@gated_norm.shape_rule
+def _gated_norm_shapes(site: Site) -> list[Dims]:
+    return [site.dims("x")]
+
+
+@gated_norm.body
+def _gated_norm_body(g: Builder, site: Site) -> list[ir.Value]:
+    x, gate = site.inputs["x"], site.inputs["gate"]
+    factors = emit_activation(g, "silu", g.slice(gate, -1, g("Sub", g.size(gate, -1), g.size(x, -1))))
+    if site.attributes["gate_first"]:
+        return [_emit_group_norm(g, site, g("Mul", x, factors))]
+    return [g("Mul", _emit_group_norm(g, site, x), factors)]
 
 
 @Op

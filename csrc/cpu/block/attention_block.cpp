@@ -82,8 +82,8 @@ Range AttentionBlock::visible(int64_t row, int64_t block) const {
 }
 
 void AttentionBlock::load_queries() {
-  const float scale = args_.scale;
   for (int64_t row = 0; row < rows(); ++row) {
+    const float scale = args_.scale_of(tile_.batch, tile_.tokens.begin + row / group);
     float* query = queries_ + row * key_stride_;
     load_rotated(args_, args_.q, tile_.batch, tile_.kv_head * group + row % group,
                  tile_.tokens.begin + row / group, tiles_, query);
@@ -114,7 +114,7 @@ void AttentionBlock::load_keys(int64_t first_key, Range keys, const char* ahead)
   const Heads& k = args_.k;
   const int64_t k_bytes = k.token_stride * size_of(k.dtype), front = args_.head_size - args_.tail_size;
   const bool adjacent = sequence.adjacent({first_key + keys.begin, first_key + keys.end});
-  const bool decoded = k.run_stride || (args_.tail_size && front % kLanes) || k.dtype == DType::kInt8;
+  const bool decoded = k.run_stride || (args_.tail_size && front % kLanes) || !is_float(k.dtype);
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
     // Lanes outside the range repeat its nearest key; their scores are dropped.
     const auto key_in = [&](int lane) {
@@ -177,8 +177,7 @@ DenseProduct AttentionBlock::load_values(int64_t first_key, Range keys) {
   product.panels = static_cast<int>(value_stride / kLanes);
   product.ldc = value_stride;
   const bool is_matrix = sequence.adjacent({first_key, first_key + keys.end}) &&
-                         value_stride == args_.value_size && args_.v.dtype != DType::kInt8 &&
-                         !args_.v.run_stride;
+                         value_stride == args_.value_size && is_float(args_.v.dtype) && !args_.v.run_stride;
   // A single tile reads each value once, so a copy would gain nothing.
   if (rows() <= tiles_.dense_rows && is_matrix) {
     product.b = args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
@@ -306,8 +305,9 @@ void AttentionBlock::merge(RowResults results, RowResults block) const {
 
 void AttentionBlock::store(RowResults results) const {
   for (int64_t row = 0; row < rows(); ++row) {
-    const float total = results.states[row].total;
-    const float factor = total == 0 ? 0.0f : 1.0f / total;
+    const auto [largest, total] = results.states[row];
+    const float sunk = args_.sinks ? std::exp(args_.sinks[tile_.kv_head * group + row % group] - largest) : 0;
+    const float factor = total == 0 ? 0.0f : 1.0f / (total + sunk);
     float* values = results.values + row * value_stride;
     for (int64_t d = 0; d < value_stride; ++d) values[d] *= factor;
     void* out =

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/buffer.h"
+#include "core/scalar.h"
 #include "cpu/schedule/parallel.h"
 
 namespace catlass::cpu {
@@ -20,16 +21,45 @@ void carry_over(const Append& append, const Heads& past, const Heads& present, i
   std::memset(to + kept, 0, append.slots * slot_bytes - kept);
 }
 
+float scale_at(const Heads& cache, int64_t head, int64_t size, int64_t d) {
+  return cache.scales[cache.scales_by_channel ? head * size + d : 0];
+}
+
+void load_scaled(const Heads& cache, const uint8_t* codes, int64_t head, int64_t size, float* out) {
+  for (int64_t d = 0; d < size; ++d) {
+    const int level =
+        cache.dtype == DType::kInt8 ? static_cast<int8_t>(codes[d]) : (codes[d / 2] >> d % 2 * 4 & 15) - 8;
+    out[d] = static_cast<float>(level) * scale_at(cache, head, size, d);
+  }
+}
+
+void store_scaled(const void* x, DType type, int64_t head, int64_t size, const Heads& cache, uint8_t* codes) {
+  const float top = cache.dtype == DType::kInt8 ? 127 : 7;
+  for (int64_t d = 0; d < size; ++d) {
+    const float scale = scale_at(cache, head, size, d),
+                steps = scale == 0 ? 0 : read_float(x, type, d) * (1 / scale);
+    const int level = steps == steps ? static_cast<int>(std::lrint(std::clamp(steps, -top - 1, top))) : 0;
+    if (cache.dtype == DType::kInt8) {
+      codes[d] = static_cast<uint8_t>(level);
+    } else {
+      codes[d / 2] = static_cast<uint8_t>(d % 2 ? codes[d / 2] | (level + 8) << 4 : level + 8);
+    }
+  }
+}
+
 void load_vector(const Heads& from, int64_t batch, int64_t head, int64_t token, int64_t size,
                  const Tiles& tiles, float* out) {
   const void* stored = from.at(batch, head, token);
+  if (from.scales) return load_scaled(from, static_cast<const uint8_t*>(stored), head, size, out);
   if (from.dtype == DType::kInt8) return tiles.widen_cached(static_cast<const uint8_t*>(stored), size, out);
   const int64_t run = from.run_stride ? Heads::kRun : size;
   for (int64_t first = 0; first < size; first += run, stored = advance(stored, from.dtype, from.run_stride))
     tiles.convert(stored, from.dtype, out + first, DType::kFloat32, run);
 }
 
-void store_vector(const void* x, DType type, int64_t size, const Tiles& tiles, const Heads& cache, void* to) {
+void store_vector(const void* x, DType type, int64_t head, int64_t size, const Tiles& tiles,
+                  const Heads& cache, void* to) {
+  if (cache.scales) return store_scaled(x, type, head, size, cache, static_cast<uint8_t*>(to));
   if (cache.dtype != DType::kInt8) return tiles.convert(x, type, to, cache.dtype, size);
   const float* values = static_cast<const float*>(x);
   int8_t* codes = static_cast<int8_t*>(to);
@@ -104,10 +134,10 @@ void append_to_cache(const AttentionArgs& args, const Tiles& tiles, const Execut
     for (int64_t token = tokens.begin; token < tokens.end; ++token) {
       const int64_t slot = sequence.new_slot(token);
       load_rotated(args, append.new_k, batch, head, token, tiles, rotated[lane]);
-      store_vector(rotated[lane], DType::kFloat32, args.head_size, tiles, args.k,
+      store_vector(rotated[lane], DType::kFloat32, head, args.head_size, tiles, args.k,
                    args.k.at(batch, head, slot));
-      store_vector(append.new_v.at(batch, head, token), append.new_v.dtype, args.value_size, tiles, args.v,
-                   args.v.at(batch, head, slot));
+      store_vector(append.new_v.at(batch, head, token), append.new_v.dtype, head, args.value_size, tiles,
+                   args.v, args.v.at(batch, head, slot));
     }
   });
 }

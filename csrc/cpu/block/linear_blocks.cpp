@@ -254,6 +254,7 @@ void LinearBlocks::store(const Place& place, Range y_rows, const float* sums) co
                    .up_bias = args_.gated ? offset(args_.bias, output_width_ + place.first_column) : nullptr,
                    .bias_type = type,
                    .activation = args_.activation,
+                   .clamped = args_.clamped ? &*args_.clamped : nullptr,
                    .residual = offset(args_.residual, corner),
                    .y = advance(args_.y, type, corner),
                    .y_type = type,

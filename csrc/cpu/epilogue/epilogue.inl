@@ -1,6 +1,24 @@
 // Bias, activation, gate, residual and store, applied to a tile while it is in cache.
 // Built for each instruction set by tile/generic/all.inl.
 
+// max(x, 0) less the normal distribution's tail, which a Chebyshev fit of erfc gives to 1e-7 of its size.
+CATLASS_INLINE Vec gelu_erf(Vec x) {
+  const Vec size = min(max(x, splat(0) - x), splat(20)), z = size * splat(0.70710678f);
+  const Vec t = splat(1) / fma(z, splat(0.5f), splat(1));
+  constexpr float kFit[] = {-0.82215223f, 1.48851587f, -1.13520398f, 0.27886807f, -0.18628806f,
+                            0.09678418f,  0.37409196f, 1.00002368f,  -1.26551223f};
+  Vec series = splat(0.17087277f);
+  CATLASS_UNROLL
+  for (const float coefficient : kFit) series = fma(series, t, splat(coefficient));
+  return fma(size * t * splat(-0.5f), exp(series - z * z), max(splat(0), x));
+}
+
+CATLASS_INLINE Vec swiglu(const ClampedSwiGlu& form, Vec gate, Vec up) {
+  const Vec limit = splat(form.limit), capped = min(limit, gate);
+  return times_sigmoid(capped, capped * splat(form.alpha)) *
+         (min(limit, max(splat(0) - limit, up)) + splat(form.beta));
+}
+
 CATLASS_INLINE Vec activate(Activation activation, float slope, Vec x) {
   switch (activation) {
     case Activation::kRelu:
@@ -9,6 +27,8 @@ CATLASS_INLINE Vec activate(Activation activation, float slope, Vec x) {
       return times_sigmoid(x, x);
     case Activation::kGelu:
       return times_sigmoid(x, splat(1.59576912f) * fma(splat(0.044715f) * x * x, x, x));
+    case Activation::kGeluErf:
+      return gelu_erf(x);
     case Activation::kLeakyRelu:
       return fma(min(splat(0), x), splat(slope), max(splat(0), x));
     case Activation::kSigmoid:
@@ -36,11 +56,11 @@ CATLASS_INLINE void apply_epilogue(const Epilogue e, DType z_type, DType bias_ty
       if (e.c) value = fma(load_until(e.c, e.c_type, y_row + j, y_end), splat(e.beta), value);
       if (e.bias) value = value + load_until(e.bias, bias_type, j, e.columns);
       if (e.row_bias) value = value + splat(e.row_bias[row]);
-      value = activate(e.activation, e.slope, value);
+      if (!e.clamped) value = activate(e.activation, e.slope, value);
       if (e.up) {
         Vec up = load_until(e.up, z_type, z_row + j, z_end);
         if (e.up_bias) up = up + load_until(e.up_bias, bias_type, j, e.columns);
-        value = value * up;
+        value = e.clamped ? swiglu(*e.clamped, value, up) : value * up;
       }
       if (e.out_scale) value = value * load_until(e.out_scale, DType::kFloat32, j, e.columns);
       if (e.residual) value = value + load_until(e.residual, y_type, y_row + j, y_end);
@@ -68,7 +88,8 @@ void epilogue(const Epilogue& e) {
   constexpr DType kWide = DType::kFloat32;
   if (e.z_type != kWide || ((e.bias || e.up_bias) && e.bias_type != kWide))
     return apply_epilogue(e, e.z_type, e.bias_type, e.y_type);
-  if (e.alpha == 1 && !e.c && !e.up_bias && !e.row_bias && !e.out_scale && e.columns % kLanes == 0) {
+  if (e.alpha == 1 && !e.c && !e.clamped && !e.up_bias && !e.row_bias && !e.out_scale &&
+      e.columns % kLanes == 0) {
     const void *up = e.up, *residual = e.residual, *bias = e.bias;
     if (e.y_type == kWide && e.activation == Activation::kSilu && up && !residual && !bias)
       return apply_plainly(

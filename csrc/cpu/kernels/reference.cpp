@@ -60,6 +60,13 @@ std::vector<double> read_rows(const Rows& x, const WeightView& view, int64_t gro
   return values;
 }
 
+double gated(const LinearArgs& args, double gate, double up) {
+  if (!args.clamped) return activate_exactly(args.activation, gate) * up;
+  const double limit = args.clamped->limit, capped = gate > limit ? limit : gate;
+  return capped / (1 + std::exp(-args.clamped->alpha * capped)) *
+         (std::clamp(up, -limit, limit) + args.clamped->beta);
+}
+
 struct Linear final : KeepsWeights<LinearKernel> {
   void run(const LinearArgs& args, const Executor&) const override {
     const int64_t rows = args.rows().count();
@@ -86,8 +93,7 @@ struct Linear final : KeepsWeights<LinearKernel> {
       const int64_t first = (args.y_rows.empty() ? row : args.y_rows[row]) * width;
       for (int64_t column = 0; column < width; ++column) {
         const double up = args.gated ? z[(width + column) * rows + row] : 1.0;
-        const double y = activate_exactly(args.activation, z[column * rows + row]) * up +
-                         element(args.residual, first + column);
+        const double y = gated(args, z[column * rows + row], up) + element(args.residual, first + column);
         write_float(args.y, args.x.dtype, first + column, static_cast<float>(y));
       }
     }
@@ -140,7 +146,7 @@ std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t 
                   stored.data());
     double score = 0;
     for (int64_t d = 0; d < args.head_size; ++d) score += static_cast<double>(query[d]) * stored[d];
-    score *= args.scale;
+    score *= args.scale_of(batch, token);
     if (stage >= ScoreStage::kCapped && args.softcap > 0)
       score = args.softcap * std::tanh(score / args.softcap);
     if (stage >= ScoreStage::kMasked) score += bias(key);
@@ -148,6 +154,7 @@ std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t 
     largest = std::max(largest, score);
   }
   if (stage < ScoreStage::kWeights) return scores;
+  if (args.sinks) total = std::exp(args.sinks[head] - largest);
   for (double& score : scores) total += score = std::exp(score - largest);
   for (double& score : scores) score = total == 0 ? 0 : score / total;
   return scores;
@@ -220,9 +227,9 @@ struct Norm final : NormKernel {
     one.epsilon = args.epsilon;
     for (int64_t row = 0; row < args.x.shape.rows(); ++row) {
       for (int64_t first = 0; first < args.weight.shape.count(); first += args.size()) {
-        one.x = {DType::kFloat32, {args.size()}, args.row(row) + first};
+        one.x = {DType::kFloat32, {args.size()}, args.row(row) + args.start + first};
         one.weight = {DType::kFloat32, {args.size()}, args.gains() + first};
-        one.y = args.y + row * args.x.shape[-1] + first;
+        one.y = args.y + row * args.x.shape[-1] + args.start + first;
         run(one, executor);
       }
     }
@@ -262,6 +269,8 @@ double activate_exactly(Activation activation, double x, double slope) {
       return x / (1 + std::exp(-x));
     case Activation::kGelu:
       return x / 2 * (1 + std::tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
+    case Activation::kGeluErf:
+      return x / 2 * std::erfc(-x / std::sqrt(2.0));
     case Activation::kLeakyRelu:
       return x < 0 ? slope * x : x;
     case Activation::kSigmoid:

@@ -20,5 +20,8 @@ std::unique_ptr<AttentionKernel> make_reference_attention(const Options&);
 std::unique_ptr<NormKernel> make_reference_norm(const Options&);
 std::unique_ptr<EmbeddingKernel> make_reference_embedding(const Options&);
 std::unique_ptr<GateKernel> make_reference_gate(const Options&);
+std::unique_ptr<CausalConvKernel> make_reference_causal_conv(const Options&);
+std::unique_ptr<LinearAttentionKernel> make_reference_linear_attention(const Options&);
+std::unique_ptr<GatedNormKernel> make_reference_gated_norm(const Options&);
 
 }  // namespace catlass

@@ -59,14 +59,15 @@ class Norm final : public NormKernel {
       head.type = head.weight_type = DType::kFloat32;
       head.epsilon = args.epsilon;
       head.scratch = scratch;
-      float* y = args.y + row * width;
+      const float* x = args.row(row) + args.start;
+      float* y = std::copy(args.row(row), x, args.y + row * width);
       for (int64_t first = 0; first < normalized; first += args.size()) {
-        head.x = args.row(row) + first;
+        head.x = x + first;
         head.weight = args.gains() + first;
         head.y = y + first;
         tiles_.norm(head);
       }
-      std::copy(args.row(row) + normalized, args.row(row + 1), y + normalized);
+      std::copy(x + normalized, args.row(row + 1), y + normalized);
     });
   }
 
@@ -123,6 +124,88 @@ class Gate final : public GateKernel {
   const Tiles& tiles_;
 };
 
+class GatedNorm final : public GatedNormKernel {
+ public:
+  explicit GatedNorm(const Options& options) : tiles_(tiles_for(options.isa)) {}
+
+  void run(const GatedNormArgs& args, const Executor& executor) const override {
+    const int64_t width = args.groups * args.size;
+    for_each_row(executor, args.rows, width, [&](float* scratch, int64_t row) {
+      const float* x = args.x + row * width;
+      float* y = args.y + row * width;
+      const auto gate = [&](const float* from, float* to) {
+        tiles_.epilogue({.rows = 1,
+                         .columns = width,
+                         .z = args.gate + row * args.gate_stride,
+                         .up = from,
+                         .ldz = 0,
+                         .activation = args.activation,
+                         .y = to,
+                         .y_type = DType::kFloat32,
+                         .ldy = 0});
+      };
+      if (args.gates_first) gate(x, scratch);
+      NormRow group = {};
+      group.width = args.size;
+      group.type = group.weight_type = DType::kFloat32;
+      group.epsilon = args.epsilon;
+      for (int64_t index = 0; index < args.groups; ++index) {
+        group.x = (args.gates_first ? scratch : x) + index * args.size;
+        group.weight = args.weight + index * args.weight_stride;
+        group.y = (args.gates_first ? y : scratch) + index * args.size;
+        tiles_.norm(group);
+      }
+      if (!args.gates_first) gate(scratch, y);
+    });
+  }
+
+ private:
+  const Tiles& tiles_;
+};
+
+template <class Real>
+class Rotary final : public RotaryKernel {
+ public:
+  explicit Rotary(const Options& options) : tiles_(tiles_for(options.isa)) {}
+
+  void run(const RotaryArgs& args, const Executor& executor) const override {
+    const int64_t heads = args.shape[1], tokens = args.shape[2], size = args.shape[3];
+    for_each_row(executor, args.shape.rows(), 4 * size, [&](float* scratch, int64_t row) {
+      const auto at = [&](const Heads& all) {
+        return all.at(row / heads / tokens, row % heads, row / heads % tokens);
+      };
+      const auto floats = [&](const Heads& all, int64_t count, float* copy) -> const float* {
+        if (all.dtype == DType::kFloat32) return static_cast<const float*>(at(all));
+        tiles_.convert(at(all), all.dtype, copy, DType::kFloat32, count);
+        return copy;
+      };
+      const int64_t entries = args.pairs << args.has_whole_tables;
+      float* y = args.y.dtype == DType::kFloat32 ? static_cast<float*>(at(args.y)) : scratch;
+      const float* x = floats(args.x, size, scratch + size);
+      turn(args, x, floats(args.cos, entries, scratch + 2 * size),
+           floats(args.sin, entries, scratch + 3 * size), y);
+      std::copy(x + 2 * args.pairs, x + size, y + 2 * args.pairs);
+      if (y == scratch) tiles_.convert(y, DType::kFloat32, at(args.y), args.y.dtype, size);
+    });
+  }
+
+ private:
+  static void turn(const RotaryArgs& args, const float* x, const float* cos, const float* sin,
+                   float* __restrict y) {
+    const int64_t pairs = args.pairs, second = args.has_whole_tables ? pairs : 0;
+    const auto turn_all = [&](int64_t step, int64_t gap) {
+      for (int64_t i = 0; i < pairs; ++i)
+        y[i * step] = static_cast<float>(Real(x[i * step]) * cos[i] - Real(x[i * step + gap]) * sin[i]);
+      for (int64_t i = 0; i < pairs; ++i)
+        y[i * step + gap] = static_cast<float>(Real(x[i * step + gap]) * cos[second + i] +
+                                               Real(x[i * step]) * sin[second + i]);
+    };
+    args.interleaved ? turn_all(2, 1) : turn_all(1, pairs);
+  }
+
+  const Tiles& tiles_;
+};
+
 }  // namespace
 }  // namespace cpu
 
@@ -146,6 +229,22 @@ template <>
 const KernelList<GateKernel>& kernels() {
   static const KernelList<GateKernel> list = {
       {{"basic", "threads share the elements"}, make_kernel<cpu::Gate>}, {kReference, make_reference_gate}};
+  return list;
+}
+
+template <>
+const KernelList<GatedNormKernel>& kernels() {
+  static const KernelList<GatedNormKernel> list = {
+      {{"basic", "threads share the rows"}, make_kernel<cpu::GatedNorm>},
+      {kReference, make_reference_gated_norm}};
+  return list;
+}
+
+template <>
+const KernelList<RotaryKernel>& kernels() {
+  static const KernelList<RotaryKernel> list = {
+      {{"basic", "threads share the heads"}, make_kernel<cpu::Rotary<float>>},
+      {kReference, make_kernel<cpu::Rotary<double>>}};
   return list;
 }
 

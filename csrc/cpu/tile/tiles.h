@@ -271,7 +271,8 @@ struct Epilogue {
   DType bias_type = DType::kFloat32;
   const float* row_bias = nullptr;
   Activation activation = Activation::kNone;
-  float slope = 0;  // of a leaky ReLU
+  float slope = 0;                         // of a leaky ReLU
+  const ClampedSwiGlu* clamped = nullptr;  // in place of the activation; it needs `up`
   const float* out_scale = nullptr;
   const void* residual = nullptr;
   void* y;
@@ -328,6 +329,43 @@ struct SoftmaxRow {
   int last;
   float softcap;
   const float* bias;
+};
+
+// y[t][c] = act(bias[c] + sum over j, in order, of weight[j][c] * x[t + j][c]) * gate[t][c]
+//
+// x holds whole vectors, and rows + taps - 1 rows. The bias and the gate may be null.
+struct ShortConv {
+  const float* x;
+  int64_t ldx;
+  const float* weight;
+  int64_t ldw;
+  int64_t taps;
+  const float* bias;
+  Activation activation;
+  const float* gate;
+  int64_t ldg;
+  int64_t rows;
+  int64_t columns;
+  float* y;
+  int64_t ldy;
+};
+
+// For each token t in turn, with a state S of [key_size][width]:
+//   u = rates[t] * (v[t] - decays[t] * k[t] @ S), or without `corrects`, rates[t] * v[t]
+//   S = decays[t] * S + outer(k[t], u);  y[t] = q[t] @ S
+// The bits are the same however the tokens are cut into calls. Needs tokens >= 1.
+struct Recurrence {
+  int64_t tokens;
+  int64_t key_size;  // also the stride of q and k
+  int64_t width;     // in whole vectors; also the stride of v, y and the states
+  const float *q, *k, *v;
+  const float *decays, *rates;
+  bool corrects;
+  const float* past;
+  float* present;  // it may be the past
+  float* scratch;  // key_size * kStrip
+  float* y;
+  const float* later;  // a state to prefetch meanwhile
 };
 
 // c[i][j] += sum over pairs of k of a[i][k] * b[k][j] + a[i][k + 1] * b[k + 1][j], on bf16 operands.
@@ -423,6 +461,9 @@ struct Tiles {
   // Folds one block's state and weighted values into a row's. `size` is in whole vectors.
   void (*merge)(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values,
                 int64_t size);
+
+  void (*short_conv)(const ShortConv&);
+  void (*recur)(const Recurrence&);
 
   // Loops that show the machine's limits. The first two return the operations done; all feed `sink`.
   int64_t (*probe_int8)(int64_t rounds, float* sink);

@@ -29,13 +29,23 @@ class DecoderAttention : public Adapter {
   static Extent output_width(const Node& node);
 
  protected:
-  // Takes the heads and their size from the cache, and checks qkv against them.
-  AttentionArgs measure(const Tensor& qkv, const Tensor& cache) const;
+  // Both take the heads and their size from the cache, and check qkv against them. Without `appends` it holds
+  // only queries. The first also reads the sequences from the mask.
+  AttentionArgs read_padded(const Tensor& qkv, const Tensor& keys, const Tensor& values, const Tensor& mask,
+                            bool appends) const;
+  AttentionArgs measure_paged(const Tensor& qkv, const Tensor& keys, const Tensor& values,
+                              bool appends) const;
+  static Heads pages_of(const Tensor& pool);
 
   std::unique_ptr<AttentionKernel> kernel_;
   Rotation rotation_;
   int64_t q_heads_, window_;
-  float scale_, softcap_;
+
+ private:
+  AttentionArgs measure(const Tensor& qkv, const Tensor& cache, bool appends) const;
+
+  float scale_, softcap_, growth_;
+  int64_t growth_period_;
 };
 
 }  // namespace catlass

@@ -1,36 +1,29 @@
-#include <numeric>
+#include <cmath>
 
-#include "core/buffer.h"
-#include "nodes/linear_adapter.h"
+#include "nodes/experts_adapter.h"
 #include "nodes/own/shared.h"
 
 namespace catlass {
 namespace {
 
-enum : size_t { kX, kExperts, kWeight, kMix = 5, kResidual, kUp };
-constexpr int64_t kMaxExperts = 1 << 16;
+enum : size_t { kX, kExperts, kWeight, kMix = 5, kResidual, kUp, kBias = 10 };
 
-struct PackedExperts final : PackedWeight {
-  using PackedWeight::PackedWeight;
-  int64_t bytes() const override {
-    return std::transform_reduce(each.begin(), each.end(), int64_t{0}, std::plus(),
-                                 std::mem_fn(&PackedWeight::bytes));
-  }
-
-  std::vector<WeightPtr> each;
-};
-
-class ExpertLinear final : public LinearAdapter, WeightPacker {
+class ExpertLinear final : public ExpertsAdapter {
  public:
   ExpertLinear(const Node& node, const KernelChoice& choice)
-      : LinearAdapter(choice), merger_(choice.helper<RoutingKernel>()), count_(node.integer("num_experts")) {
-    if (count_ < 1 || count_ > kMaxExperts)
-      fail("attribute num_experts is ", count_, ", but must be from 1 to ", kMaxExperts);
+      : ExpertsAdapter(choice, node.integer("num_experts")) {
     if (node.input(kResidual) && !node.input(kMix)) fail("residual needs mix");
     fixed_.activation = read_activation(node);
     fixed_.gated = bool(node.input(kUp));
     if (!fixed_.gated && (node.input(kUp + 1) || node.input(kUp + 2)))
       fail("there are scales or zero points for weight_2, but no weight");
+    const float alpha = node.real("alpha"), beta = node.real("beta"), limit = node.real("limit");
+    if (alpha != 1 || beta != 0 || limit != 0) {
+      if (!fixed_.gated || fixed_.activation != Activation::kSilu)
+        fail("alpha, beta and limit need weight_2 and the activation silu");
+      if (!(limit >= 0)) fail("attribute limit is ", limit, ", but must be positive, or 0 for none");
+      fixed_.clamped = {alpha, beta, limit > 0 ? limit : INFINITY};
+    }
     const auto view = [view_of = linear_weight_view(node), count = count_](const auto&... tensors) {
       const WeightView all = view_of(tensors...);
       if (all.n % count != 0)
@@ -52,37 +45,16 @@ class ExpertLinear final : public LinearAdapter, WeightPacker {
     all.parts = {weights, weights_.size()};
     const int64_t width = all.check()[-1];
     check_shapes(all.x, experts, mix, residual, width);
-    const int64_t slots = experts.shape.count();
-    if (!mix) {
-      Shape shape = experts.shape;
-      shape.append(width);
-      all.y = call.output(0, shape);
-      return multiply_all(call, all, experts, experts.shape[-1], width);
-    }
-    const Buffer<float> products(checked_product(slots, width));
-    all.y = products.data();
-    multiply_all(call, all, experts, 1, width);
-
-    std::vector<int64_t> tokens(slots);
-    for (int64_t slot = 0; slot < slots; ++slot) tokens[slot] = slot / experts.shape[-1];
-    RoutingArgs merge = {.x = {DType::kFloat32, {slots, width}, products.data()},
-                         .logit = mix,
-                         .row_index = {DType::kInt64, {slots}, tokens.data()},
-                         .shared = {residual.dtype, {experts.shape.rows(), width}, residual.data},
-                         .used = slots,
-                         .batch = experts.shape.rows()};
-    merge.y = static_cast<float*>(call.output(0, experts.shape.with(-1, width)));
-    if (merge.batch * width > 0) merger_->run(merge, call);
+    all.bias = call.input(kBias);
+    require_shape("bias", all.bias, {count_, width << all.gated});
+    Shape shape = mix ? experts.shape.with(-1, width) : experts.shape;
+    if (!mix) shape.append(width);
+    all.y = call.output(0, shape);
+    mix ? multiply_and_mix(call, all, experts, mix, residual)
+        : multiply_all(call, all, experts, experts.shape[-1]);
   }
 
  private:
-  WeightPtr pack(const WeightView& weight, Lifetime lifetime) const override {
-    const auto packed = std::make_shared<PackedExperts>(weight.n / count_, weight.k);
-    for (int64_t expert = 0; expert < count_; ++expert)
-      packed->each.push_back(kernel_->pack(weight.only_rows(share(weight.n, count_, expert)), lifetime));
-    return packed;
-  }
-
   static void check_shapes(const Tensor& x, const Tensor& experts, const Tensor& mix, const Tensor& residual,
                            int64_t width) {
     if (experts.shape.rank() == 0) fail("experts has no axis, but needs [..., S]");
@@ -96,43 +68,6 @@ class ExpertLinear final : public LinearAdapter, WeightPacker {
       fail("residual has shape ", residual.shape, ", but needs the output's, ",
            experts.shape.with(-1, width));
   }
-
-  // A slot is one choice of one token. It has a row of Y, and `slots_in_row` of them share a row of X.
-  void multiply_all(const Call& call, const LinearArgs& all, const Tensor& experts, int64_t slots_in_row,
-                    int64_t width) const {
-    const std::span chosen(static_cast<const int64_t*>(experts.data), experts.shape.count());
-    std::vector<int64_t> starts(count_ + 2), x_rows(chosen.size()), y_rows(chosen.size());
-    for (const int64_t expert : chosen) {
-      if (expert < 0 || expert >= count_)
-        fail("experts holds ", expert, ", but must be from 0 to ", count_ - 1);
-      ++starts[expert + 2];
-    }
-    if (chosen.empty() || width == 0) return;
-    std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    for (int64_t slot = 0; slot < std::ssize(chosen); ++slot) {
-      const int64_t place = starts[chosen[slot] + 1]++;
-      x_rows[place] = slot / slots_in_row;
-      y_rows[place] = slot;
-    }
-    std::vector<WeightPtr> parts(2 * count_);
-    std::vector<LinearArgs> products;
-    products.reserve(std::min(count_, std::ssize(chosen)));
-    for (int64_t expert = 0; expert < count_; ++expert) {
-      const Range own = {starts[expert], starts[expert + 1]};
-      if (own.empty()) continue;
-      for (size_t part = 0; part < all.parts.size(); ++part)
-        parts[2 * expert + part] = static_cast<const PackedExperts&>(*all.parts[part]).each[expert];
-      LinearArgs& args = products.emplace_back(all);
-      args.parts = std::span(parts).subspan(2 * expert, all.parts.size());
-      args.x_rows = std::span(x_rows).subspan(own.begin, own.size());
-      args.y_rows = std::span(y_rows).subspan(own.begin, own.size());
-      call.report(args.cost());
-    }
-    kernel_->run_all(products, call);
-  }
-
-  std::unique_ptr<RoutingKernel> merger_;
-  int64_t count_;
 };
 
 std::vector<OutputRule> infer(const Node& node) {
@@ -150,7 +85,8 @@ OpDef expert_linear_op() {
   std::vector<Port> inputs = {{"x", kFloat32}, {"experts", {DType::kInt64}}};
   for (const std::vector<Port>& ports : {weight_ports("", false),
                                          {{"mix", kFloat32, true}, {"residual", kFloat32, true}},
-                                         weight_ports("_2", true)})
+                                         weight_ports("_2", true),
+                                         {{"bias", kFloat32, true}}})
     inputs.insert(inputs.end(), ports.begin(), ports.end());
   return {.domain = kDomain,
           .type = "ExpertLinear",
@@ -160,7 +96,10 @@ OpDef expert_linear_op() {
                          {"k", int64_t{0}, true},
                          {"block_size", int64_t{32}},
                          {"compute", "int8"},
-                         {"activation", "none"}},
+                         {"activation", "none"},
+                         {"alpha", 1.0f},
+                         {"beta", 0.0f},
+                         {"limit", 0.0f}},
           .kernels = kernel_names<LinearKernel>,
           .create = make_adapter<ExpertLinear>,
           .infer = infer};

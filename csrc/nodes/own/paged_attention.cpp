@@ -22,35 +22,27 @@ std::vector<Port> with_batch_ports(std::vector<Port> ports, bool optional_freque
 
 class PagedAttention final : public DecoderAttention {
  public:
-  enum : size_t { kQkv, kPastKey, kPastValue, kTable, kQLens, kKvLens, kFrequencies };
+  enum : size_t { kQkv, kPastKey, kPastValue, kTable, kQLens, kKvLens, kFrequencies, kSinks };
 
   using DecoderAttention::DecoderAttention;
 
   void run(const Call& call) const override {
     const Tensor qkv = call.input(kQkv), past_key = call.input(kPastKey), past_value = call.input(kPastValue);
     const Shape& pool = past_key.shape;
-    if (qkv.shape.rank() != 2) fail("qkv has shape ", qkv.shape, ", but needs [tokens, width]");
-    if (pool.rank() != 4 || past_value.shape != pool) {
-      fail("past_key and past_value have shapes ", pool, " and ", past_value.shape,
-           ", but both need [pages, KV heads, page, head size]");
-    }
-    AttentionArgs args = measure(qkv, past_key);
+    AttentionArgs args = measure_paged(qkv, past_key, past_value, /*appends=*/true);
     PagedBatch batch(call.input(kTable), call.input(kQLens), call.input(kKvLens), qkv.shape[0], pool[0],
                      pool[2]);
     batch.describe(window_, args);
     rotation_.apply(call.input(kFrequencies), call.memory(), args);
+    std::vector<float> sinks;
+    args.set_sinks(call.input(kSinks), sinks);
 
     const int64_t size = args.head_size;
     const auto from_head = [&](int64_t head) {
       return batch.by_token(advance(qkv.data, qkv.dtype, head * size), qkv.dtype, size, qkv.shape[1]);
     };
     const auto pages = [&](size_t output, const Tensor& past) {
-      return Heads{.data = updated_pool(call, output, past),
-                   .dtype = past.dtype,
-                   .head_stride = pool.count(2, 4),
-                   .token_stride = pool[3],
-                   .page_tokens = pool[2],
-                   .page_stride = pool.count(1, 4)};
+      return pages_of({past.dtype, pool, updated_pool(call, output, past)});
     };
     args.q = from_head(0);
     args.y =
@@ -153,9 +145,12 @@ class LatentAppend final : public Adapter {
 
 OpDef paged_attention_op() {
   const std::vector<DType> cache = DecoderAttention::cache_types();
+  std::vector<Port> inputs =
+      with_batch_ports({{"qkv", kFloat32}, {"past_key", cache}, {"past_value", cache}}, true);
+  inputs.push_back({"sinks", kFloat32, true});
   return {.domain = kDomain,
           .type = "PagedAttention",
-          .inputs = with_batch_ports({{"qkv", kFloat32}, {"past_key", cache}, {"past_value", cache}}, true),
+          .inputs = inputs,
           .outputs = {{"y", kFloat32}, {"present_key", cache}, {"present_value", cache}},
           .attributes = DecoderAttention::attributes(),
           .kernels = kernel_names<AttentionKernel>,

@@ -31,10 +31,10 @@ class RmsNorm final : public Adapter {
 class HeadNorm final : public Adapter {
  public:
   HeadNorm(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<NormKernel>()), epsilon_(node.real("epsilon")) {}
+      : kernel_(choice.create<NormKernel>()), epsilon_(node.real("epsilon")), start_(node.integer("start")) {}
 
   void run(const Call& call) const override {
-    HeadNormArgs args = {call.input(0), call.input(1), epsilon_};
+    HeadNormArgs args = {call.input(0), call.input(1), epsilon_, start_};
     args.check();
     args.y = static_cast<float*>(call.output(0, args.x.shape));
     if (args.x.shape.count() > 0) kernel_->run(args, call);
@@ -43,6 +43,7 @@ class HeadNorm final : public Adapter {
  private:
   std::unique_ptr<NormKernel> kernel_;
   float epsilon_;
+  int64_t start_;
 };
 
 std::vector<OutputRule> infer(const Node& node) {
@@ -69,7 +70,7 @@ OpDef head_norm_op() {
           .type = "HeadNorm",
           .inputs = {{"x", kFloat32}, {"weight", kFloat32}},
           .outputs = {{"y", kFloat32}},
-          .attributes = {{"epsilon", 1e-6f}},
+          .attributes = {{"epsilon", 1e-6f}, {"start", int64_t{0}}},
           .kernels = kernel_names<NormKernel>,
           .create = make_adapter<HeadNorm>,
           .infer = infer_like<0>};

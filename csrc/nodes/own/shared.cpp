@@ -9,7 +9,7 @@ std::vector<Port> weight_ports(const std::string& suffix, bool optional) {
   }
   return {{"weight" + suffix, types, optional},
           {"scales" + suffix, {DType::kFloat32, DType::kFloat16, DType::kUint8}, true},
-          {"zero_points" + suffix, {DType::kUint8}, true}};
+          {"zero_points" + suffix, {DType::kUint8, DType::kFloat32}, true}};
 }
 
 WeightInput::View weight_view(const Node& node) {

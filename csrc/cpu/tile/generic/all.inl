@@ -30,6 +30,7 @@
 #include "cpu/tile/generic/attention.inl"
 #include "cpu/tile/generic/probes.inl"
 #include "cpu/epilogue/epilogue.inl"
+#include "cpu/tile/generic/recurrent.inl"
 // clang-format on
 
 constexpr Tiles kTiles = {
@@ -66,6 +67,8 @@ constexpr Tiles kTiles = {
     .half_scores = half_scores,
     .softmax = softmax,
     .merge = merge,
+    .short_conv = short_conv,
+    .recur = recur,
     .probe_int8 = probe_int8,
     .probe_fp32 = probe_fp32,
     .probe_read = probe_read,

@@ -1,0 +1,31 @@
+// An RMS norm of each group of a row, with a gate. All is fp32.
+#pragma once
+
+#include "core/executor.h"
+#include "ops/activation.h"
+
+namespace catlass {
+
+// y = norm(x) * weight * act(gate), or with `gates_first`, norm(x * act(gate)) * weight.
+struct GatedNormArgs {
+  int64_t rows;
+  int64_t groups;
+  int64_t size;  // of a group
+  const float* x;
+  const float* gate;
+  int64_t gate_stride;  // between rows
+  const float* weight;
+  int64_t weight_stride;  // between groups
+  float epsilon;
+  Activation activation;
+  bool gates_first;
+  float* y;
+};
+
+class GatedNormKernel {
+ public:
+  virtual ~GatedNormKernel() = default;
+  virtual void run(const GatedNormArgs& args, const Executor& executor) const = 0;
+};
+
+}  // namespace catlass

@@ -1,0 +1,77 @@
+"""CausalConv."""
+
+from typing import Annotated
+
+import numpy as np
+import onnx_ir as ir
+
+from catlass_ep.custom_ops._activations import activate, emit_activation
+from catlass_ep.custom_ops._builder import Builder
+from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
+from catlass_ep.custom_ops._token_rows import EmittedRows, Lengths, Mask, rows_of_sequences
+
+_FLOAT = ("float32",)
+
+
+@Op
+def causal_conv(
+    x: Annotated[Array, Port(_FLOAT, "[B, S, C or more]", "The new tokens. Further columns are not read.")],
+    weight: Annotated[
+        Array, Port(_FLOAT, "[K, C]", "The last row multiplies the token itself.", sizes_body=True)
+    ],
+    past: Annotated[Array, Port(_FLOAT, "[B, K - 1, C]", "The inputs of the tokens before; zeros at first.")],
+    bias: Annotated[Array | None, Port(_FLOAT, "[C]", "Added before the activation.")] = None,
+    attention_mask: Mask = None,
+    q_lens: Lengths = None,
+    *,
+    activation: Annotated[str, "`none` or `silu`."] = "none",
+    gated: Annotated[int, "1 takes three parts of C columns from `x`."] = 0,
+) -> Annotated[
+    tuple[Array, Array],
+    Port(_FLOAT, "[B, S, C]", "The result.", "y"),
+    Port(_FLOAT, "that of `past`", "The next run's past.", "present"),
+]:
+    """A short convolution along the tokens, of each channel by itself.
+
+        y[t] = activation(bias + sum over j of weight[j] * x[t - (K - 1) + j])
+
+    If gated, as in LFM2, `x` holds the parts a, b and c. The convolution is then of `a * c`, and its result is
+    multiplied by `b`. `past` and `present` may be one buffer.
+    """
+    (taps, channels), tokens = weight.shape, x.reshape(-1, x.shape[-1]).astype(np.float64)
+    first, second, third, _ = np.split(tokens, [channels, 2 * channels, 3 * channels], axis=1)
+    y, present = np.zeros((len(tokens), channels)), np.empty(past.shape)
+    for index, rows in enumerate(rows_of_sequences(x, attention_mask, q_lens)):
+        inputs = np.concatenate([past[index], first[rows] * (third[rows] if gated else 1)])
+        sums = sum(weight[j] * inputs[j : j + len(rows)] for j in range(taps))
+        y[rows] = activate(activation, sums + (0 if bias is None else bias)) * (second[rows] if gated else 1)
+        present[index] = inputs[len(rows) :]
+    return y.reshape(*x.shape[:-1], channels), present
+
+
+@causal_conv.shape_rule
+def _causal_conv_shapes(site: Site) -> list[Dims]:
+    return [[*site.dims("x")[:-1], site.dims("weight")[1]], site.dims("past")]
+
+
+@causal_conv.body
+def _causal_conv_body(g: Builder, site: Site) -> list[ir.Value]:
+    x, (taps, channels), gated = site.inputs["x"], site.dims("weight"), site.attributes["gated"]
+
+    def part(index: int) -> ir.Value:
+        return g.slice(x, -1, [index * channels], [(index + 1) * channels])
+
+    rows = EmittedRows(g, site, x)
+    new = rows.by_sequence(g("Mul", part(0), part(2)) if gated else part(0))
+    inputs = g("Concat", site.inputs["past"], new, axis=1)
+    terms = [
+        g("Mul", g.slice(inputs, 1, [j], g("Add", g.size(new, 1), j)), g("Gather", site.inputs["weight"], j))
+        for j in range(taps)
+    ]
+    sums = g("Sum", *terms, *filter(None, [site.inputs.get("bias")]))
+    y = rows.as_given(emit_activation(g, site.attributes["activation"], sums))
+    if gated:
+        y = g("Mul", y, rows.as_given(rows.by_sequence(part(1))))
+    # One slot more is taken and then cut, since a single tap would leave the indices empty.
+    kept = g("Add", g("Unsqueeze", rows.lengths, [1, 2]), np.arange(taps)[:, None])
+    return [y, g.slice(g("GatherND", inputs, kept, batch_dims=1), 1, [0], [taps - 1])]
