@@ -17,6 +17,7 @@ from pathlib import Path
 import contenders
 import onnx
 import prepare
+import shapes
 from chart import bar_chart
 
 from catlass_ep._base.files import write_text
@@ -229,8 +230,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     races = [
-        Race(model, arguments)
-        for model in arguments.model or [prepare.SMOLLM, prepare.LLAMA_SHAPES, prepare.GRANITE]
+        Race(model, arguments) for model in arguments.model or [prepare.SMOLLM, shapes.LLAMA, prepare.GRANITE]
     ]
     versions = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "onnxruntime-genai"))
     print(

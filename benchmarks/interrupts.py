@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import prepare
+import shapes
 
 from catlass_ep._cli.shared import print_table
 
@@ -38,7 +39,7 @@ def seconds_to_stop(arguments: list[str], delay: float) -> float:
 
 
 def main() -> int:
-    folder = str(prepare.our_export(prepare.LLAMA_SHAPES, prepare.WORK, "w8a8"))
+    folder = str(prepare.our_export(shapes.LLAMA, prepare.WORK, "w8a8"))
     small = str(prepare.our_export(prepare.SMOLLM, prepare.WORK, "w4a8"))
     with tempfile.TemporaryDirectory() as scratch:
         export = ["export", prepare.SMOLLM, f"{scratch}/out"]

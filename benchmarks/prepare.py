@@ -1,6 +1,5 @@
 """Makes each contender's files for a model, and builds llama.cpp for this CPU. All is kept for later runs."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,10 +7,8 @@ import sys
 import tarfile
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
+import shapes
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import save_file
 
 import catlass_ep
 from catlass_ep._base.progress import note
@@ -19,29 +16,8 @@ from catlass_ep.export._checkpoint.opening import open_checkpoint
 
 SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
-LLAMA_SHAPES = "Llama-3.2-1B-shapes"
 LLAMA_CPP_VERSION = "0.3.38"
 WORK = Path("build/benchmarks")
-
-_LLAMA_1B = {
-    "model_type": "llama",
-    "architectures": ["LlamaForCausalLM"],
-    "vocab_size": 128256,
-    "hidden_size": 2048,
-    "intermediate_size": 8192,
-    "num_hidden_layers": 16,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 64,
-    "max_position_embeddings": 8192,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 500000.0,
-    "hidden_act": "silu",
-    "tie_word_embeddings": True,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-    "torch_dtype": "bfloat16",
-}
 
 
 def run(*command: str | Path, **environment: str) -> None:
@@ -51,8 +27,8 @@ def run(*command: str | Path, **environment: str) -> None:
 
 
 def checkpoint(model: str, work: Path) -> Path:
-    if model == LLAMA_SHAPES:
-        return _random_llama(work / model / "checkpoint")
+    if model in shapes.CONFIGS:
+        return _random_checkpoint(model, work / model / "checkpoint")
     if Path(model).is_dir():
         return Path(model)
     # The exporter fetches files by name, which works where a mirror of the hub cannot list them.
@@ -62,31 +38,14 @@ def checkpoint(model: str, work: Path) -> Path:
     return Path(hf_hub_download(model, "config.json")).parent
 
 
-def _random_llama(folder: Path) -> Path:
-    if (folder / "config.json").exists():
-        return folder
-    note(f"Writing {folder}")
-    folder.mkdir(parents=True, exist_ok=True)
-    # The peers' converters want some tokenizer.
-    for path in checkpoint(SMOLLM, folder).glob("tokenizer*.json"):
-        shutil.copyfile(path, folder / path.name)
-    shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens": (128256, 2048), "model.norm": (2048,)}
-    for layer in (f"model.layers.{index}" for index in range(16)):
-        shapes |= {f"{layer}.self_attn.{x}_proj": (512 if x in "kv" else 2048, 2048) for x in "qkvo"}
-        shapes |= {
-            f"{layer}.mlp.{x}_proj": (2048, 8192) if x == "down" else (8192, 2048)
-            for x in ("gate", "up", "down")
-        }
-        shapes |= {f"{layer}.{x}_layernorm": (2048,) for x in ("input", "post_attention")}
-    random = np.random.default_rng(0)
-    tensors = {
-        f"{name}.weight": (random.standard_normal(shape, np.float32) / 50 + (len(shape) == 1)).astype(
-            ml_dtypes.bfloat16
-        )
-        for name, shape in shapes.items()
-    }
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    (folder / "config.json").write_text(json.dumps(_LLAMA_1B))
+def _random_checkpoint(model: str, folder: Path) -> Path:
+    if not (folder / "config.json").exists():
+        note(f"Writing {folder}")
+        folder.mkdir(parents=True, exist_ok=True)
+        # The peers' converters want some tokenizer.
+        for path in checkpoint(SMOLLM, folder).glob("tokenizer*.json"):
+            shutil.copyfile(path, folder / path.name)
+        shapes.save_random(model, folder)
     return folder
 
 
