@@ -36,7 +36,7 @@ def rows_of_sequences(x: Array, attention_mask: Array | None, q_lens: Array | No
 
 
 class EmittedRows:
-    """In a body, moves the tokens of x to [B, longest + 1, width], with zeros behind each sequence, and back."""
+    """In a body, moves the tokens of x to [B, longest + 1, width], with zeros behind them, and back."""
 
     def __init__(self, g: Builder, site: Site, x: ir.Value) -> None:
         self._g, self._tokens = g, g("Shape", x, end=-1)

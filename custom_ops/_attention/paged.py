@@ -75,7 +75,7 @@ class EmittedPlaces:
         return g("Transpose", g("Squeeze", turned, [0]), perm=[1, 0, 2])
 
     def attend(self, q: ir.Value, pools: list[ir.Value], cache: ir.Value) -> ir.Value:
-        """Of queries [tokens, heads, D] that are turned, over pools [pages, page, heads, D] like ``cache``."""
+        """Of turned queries [tokens, heads, D], over pools [pages, page, heads, D] like ``cache``."""
         g, site = self._g, self._site
         causal = replace(site, attributes={**site.attributes, "mask": "causal_bottom_right"})
         keys, values = (emit_read(g, pool, cache) for pool in pools)

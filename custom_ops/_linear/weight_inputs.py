@@ -28,7 +28,8 @@ SCALES = Port(
 ZERO_POINTS = Port(
     ("uint8", "float32"),
     "[N, ceil(scales in a row * bits / 8)], or that of `scales` for floats",
-    "For integer codes, and packed like them unless they are floats. The default is the middle code: 2, 8 or 128.",
+    "For integer codes, and packed like them unless they are floats. "
+    "The default is the middle code: 2, 8 or 128.",
 )
 K_DOC = "K, the length of a row of the weight."
 BLOCK_DOC = "Codes in a block: a power of two, 16 or more. blocks = ceil(K / block_size)."

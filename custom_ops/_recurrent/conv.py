@@ -35,8 +35,8 @@ def causal_conv(
 
         y[t] = activation(bias + sum over j of weight[j] * x[t - (K - 1) + j])
 
-    If gated, as in LFM2, `x` holds the parts a, b and c. The convolution is then of `a * c`, and its result is
-    multiplied by `b`. `past` and `present` may be one buffer.
+    If gated, as in LFM2, `x` holds the parts a, b and c. The convolution is then of `a * c`, and its result
+    is multiplied by `b`. `past` and `present` may be one buffer.
     """
     (taps, channels), tokens = weight.shape, x.reshape(-1, x.shape[-1]).astype(np.float64)
     first, second, third, _ = np.split(tokens, [channels, 2 * channels, 3 * channels], axis=1)

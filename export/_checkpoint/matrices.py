@@ -33,9 +33,20 @@ class Matrix:
     def take(self, name: str, rows: Array) -> "Matrix":
         return replace(self, name=name, rows=len(rows), load=lambda: self.load().rows(rows))
 
-    def split(self, names: Sequence[str], counts: Sequence[int]) -> list["Matrix"]:
-        pieces = np.split(np.arange(self.rows), np.cumsum(counts)[:-1])
-        return [self.take(name, rows) for name, rows in zip(names, pieces, strict=True)]
+    def scaled(self, factors: Array) -> "Matrix":
+        """With each row multiplied by its factor."""
+
+        def load() -> Weight:
+            weight, column = self.load(), factors[:, None]
+            if weight.scales is None:
+                return Weight(weight.values.astype(np.float32) * column)
+            if weight.scales.dtype == np.uint8:
+                raise InputError(
+                    f"'{self.name}' has powers of two as scales, which cannot take its experts' factors"
+                )
+            return replace(weight, scales=weight.scales * column)
+
+        return replace(self, load=load, dtype=ir.DataType.FLOAT)
 
     def floats(self) -> Array:
         decoded = self.load().decode(self.k, self.layout.block_size, np.float32)

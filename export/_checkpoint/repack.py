@@ -54,7 +54,7 @@ class Repacker:
         self._checkpoint, key = checkpoint, "quantization_config"
         config = ConfigFields(f"the config of {checkpoint.name}", {key: settings}).get(key, dict)
         fields = ConfigFields(f"the quantization_config of {checkpoint.name}", config)
-        self.method = fields.choice("quant_method", ("gptq", "awq", "compressed-tensors", "fp8"), "")
+        self.method = fields.choice("quant_method", ("gptq", "awq", "compressed-tensors", "fp8", "mxfp4"), "")
         self._has_lowered_zeros = False
         if self.method == "gptq":
             form = fields.choice("checkpoint_format", ("gptq", "gptq_v2"), fields.get("format", str, "gptq"))
@@ -71,7 +71,7 @@ class Repacker:
                 ConfigFields(fields.where, {"format": form}).choice("format", _COMPRESSED_FORMATS, "")
             fields.require({"transform_config": None})
             ConfigFields(fields.where, fields.get("sparsity_config", dict, {})).require({"format": "dense"})
-        self.holds_floats = self.method == "fp8" or "float" in _settings(config.get("config_groups"), "type")
+        self.holds_floats = "fp" in self.method or "float" in _settings(config.get("config_groups"), "type")
         blocks = [
             block for key in ("weight_block_size", "block_structure") for block in _settings(config, key)
         ]
@@ -93,6 +93,19 @@ class Repacker:
             return self._awq(source) if self.method == "awq" else self._gptq(source, has("g_idx"))
         scale = next(filter(has, ("weight_scale", "weight_scale_inv")), None)
         return None if scale is None else self._compressed(source, scale, has)
+
+    def experts(self, name: str, count: int, rows: int, k: int) -> Matrix | None:
+        """The same for one tensor that holds all experts. gpt-oss has them in our own MXFP4."""
+        if f"{name}_blocks" not in self._checkpoint.tensor_names():
+            return None
+        blocks = -(-k // BLOCK_SIZE)
+        codes = self._checkpoint.reader(f"{name}_blocks", ["uint8"], (count, rows, blocks, BLOCK_SIZE // 2))
+        scales = self._checkpoint.reader(f"{name}_scales", ["uint8"], (count, rows, blocks))
+
+        def load() -> Weight:
+            return Weight(codes().reshape(count * rows, blocks, -1), scales().reshape(-1, blocks))
+
+        return Matrix(name, count * rows, k, load, layout=Layout(True))
 
     def _bits_of(self, source: "_Source", name: str, axis: int) -> int:
         shape = source.shape(name, 2)

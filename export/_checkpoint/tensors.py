@@ -15,7 +15,7 @@ from catlass_ep.export._checkpoint.repack import ACTIVATION_TENSORS, Repacker
 from catlass_ep.export._families.description import DecoderConfig
 
 # transformers keeps experts in one form and saves them in others.
-_MIXTURES = ("mlp", "block_sparse_moe")
+_MIXTURES = ("mlp", "block_sparse_moe", "feed_forward")
 _ROUTERS = ("gate", "router", "router.layer")
 _JOINT_EXPERTS = [
     ("experts.gate_up_proj", "experts.down_proj"),
@@ -87,9 +87,10 @@ class Tensors:
         count, width, hidden = self._config.experts.count, self._config.experts.width, self._config.hidden
         names = [f"{mixture}.experts.{kind}" for kind in _SINGLE_EXPERTS[0]]
         for first, second in _JOINT_EXPERTS:
-            if f"{mixture}.{first}" in self._checkpoint.tensor_names():
+            if any(f"{mixture}.{first}{end}" in self._checkpoint.tensor_names() for end in ("", "_blocks")):
                 both = self._joint(f"{mixture}.{first}", count, 2 * width, hidden)
                 rows = np.arange(both.rows).reshape(count, 2, width)
+                rows = rows.reshape(count, width, 2).mT if self._config.experts.interleaved else rows
                 down = self._joint(f"{mixture}.{second}", count, hidden, width)
                 halves = [both.take(names[half], rows[:, half].ravel()) for half in (0, 1)]
                 return [*halves, stack_experts(names[2], [down])]
@@ -102,8 +103,15 @@ class Tensors:
         ]
 
     def _joint(self, name: str, count: int, rows: int, k: int) -> Matrix:
-        read = self._checkpoint.reader(name, FLOATS, (count, rows, k))
-        return Matrix(name, count * rows, k, lambda: Weight(read().reshape(-1, k)), self._type_of(name))
+        if self._repacker and (repacked := self._repacker.experts(name, count, rows, k)):
+            return repacked
+        transposed = self._config.experts is not None and self._config.experts.interleaved
+        read = self._checkpoint.reader(name, FLOATS, (count, k, rows) if transposed else (count, rows, k))
+
+        def load() -> Weight:
+            return Weight((read().mT if transposed else read()).reshape(-1, k))
+
+        return Matrix(name, count * rows, k, load, self._type_of(name))
 
     def check_all_used(self) -> None:
         """A tensor that the config does not account for means that the graph would be another model."""

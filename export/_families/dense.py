@@ -9,18 +9,17 @@ from catlass_ep.export._families.llama import (
     head_size,
     llama,
     llama_with,
+    partial_rotary,
     sliding_layers,
     whole_head_rotary,
     with_layers,
+    with_rotaries_by_type,
+    with_windows,
 )
-from catlass_ep.export._families.rotary import read_rotary
 
-_GEMMA_NAMES = Names(
-    # The last two are those of the text part of a model that also sees images.
-    roots=("model.", "language_model.model.", "model.language_model."),
+GEMMA_NAMES = Names(
     norms_before=("input_layernorm", "pre_feedforward_layernorm"),
     norms_after=("post_attention_layernorm", "post_feedforward_layernorm"),
-    ignored=r"rotary_emb\.inv_freq$|^(model\.)?(vision_tower|multi_modal_projector)\.",
 )
 _GPT2_NAMES = Names(
     roots=("transformer.", ""),
@@ -39,17 +38,12 @@ _GPT2_NAMES = Names(
 )
 
 
-def _windowed(fields: ConfigFields, config: DecoderConfig, sliding: list[bool]) -> DecoderConfig:
-    window = fields.count("sliding_window") if any(sliding) else fields.count_or_zero("sliding_window")
-    return with_layers(config, lambda i: {"window": window * sliding[i]})
-
-
 def with_one_window(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
     sliding = bool(fields.count_or_zero("sliding_window"))
     fields.require(
         {"layer_types": ["sliding_attention" if sliding else "full_attention"] * len(config.layers)}
     )
-    return _windowed(fields, config, [sliding] * len(config.layers))
+    return with_windows(fields, config, [sliding] * len(config.layers))
 
 
 def mistral(fields: ConfigFields) -> DecoderConfig:
@@ -57,7 +51,7 @@ def mistral(fields: ConfigFields) -> DecoderConfig:
 
 
 def ministral(fields: ConfigFields) -> DecoderConfig:
-    return _windowed(fields, llama(fields), sliding_layers(fields))
+    return with_windows(fields, llama(fields), sliding_layers(fields))
 
 
 def qwen2(fields: ConfigFields) -> DecoderConfig:
@@ -72,38 +66,30 @@ def _gemma(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
     # Only hidden_activation counts; older configs repeat it here.
     fields.get("hidden_act", str, "")
     scale = fields.positive("query_pre_attn_scalar") ** -0.5
-    config = _windowed(fields, config, sliding_layers(fields))
     return replace(
         with_layers(config, lambda _: {"scale": scale}),
         norm_offset=1.0,
         softcap=fields.positive_or_zero("attn_logit_softcapping"),
         embedding_scale=math.sqrt(config.hidden),
         logits_softcap=fields.positive_or_zero("final_logit_softcapping"),
-        names=_GEMMA_NAMES,
+        names=GEMMA_NAMES,
     )
 
 
 def gemma2(fields: ConfigFields) -> DecoderConfig:
     rotary = whole_head_rotary(fields, head_size(fields))
-    return _gemma(fields, llama_with(fields, rotary, "hidden_activation"))
+    config = llama_with(fields, rotary, "hidden_activation")
+    return _gemma(fields, with_windows(fields, config, sliding_layers(fields)))
 
 
 def gemma3(fields: ConfigFields) -> DecoderConfig:
     # transformers stores this for Gemma 3 but does not apply it, so there is nothing to match.
     fields.require({"attn_logit_softcapping": None})
-    full, near = (
-        whole_head_rotary(fields, head_size(fields), kind) for kind in ("full_attention", "sliding_attention")
-    )
-    config = _gemma(fields, llama_with(fields, full, "hidden_activation"))
-    rotaries = [near if layer.window else full for layer in config.layers]
-    return replace(with_layers(config, lambda i: {"rotary": rotaries[i]}), head_norms=True)
+    return replace(_gemma(fields, with_rotaries_by_type(fields, "hidden_activation")), head_norms=True)
 
 
 def phi3(fields: ConfigFields) -> DecoderConfig:
-    section = fields.get("rope_parameters", dict)
-    share = ConfigFields(fields.where, section).positive("partial_rotary_factor")
-    rotary = read_rotary(fields, section, int(head_size(fields) * min(share, 1)))
-    config = with_one_window(fields, llama_with(fields, rotary))
+    config = with_one_window(fields, llama_with(fields, partial_rotary(fields)))
     return replace(config, names=Names(qkv=("qkv_proj",), mlp_in=("gate_up_proj",)))
 
 
@@ -130,9 +116,13 @@ def gpt2(fields: ConfigFields) -> DecoderConfig:
 
 
 def granite(fields: ConfigFields) -> DecoderConfig:
+    return with_multipliers(fields, llama(fields))
+
+
+def with_multipliers(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
     scale = fields.positive("attention_multiplier")
     return replace(
-        with_layers(llama(fields), lambda _: {"scale": scale}),
+        with_layers(config, lambda _: {"scale": scale}),
         embedding_scale=fields.positive("embedding_multiplier"),
         residual_scale=fields.positive("residual_multiplier"),
         logits_scale=1 / fields.positive("logits_scaling"),

@@ -1,7 +1,7 @@
 """What the graph builder needs to know of a decoder, whatever its family."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from catlass_ep.custom_ops._definition import Array
@@ -26,6 +26,12 @@ class Layer:
     has_experts: bool = False
     mixer: str = "attention"  # a key of MIXERS in _layers/decoder.py
     settings: Any = None  # whatever else that type of layer needs to know
+    # Where these are 0, the decoder's own hold.
+    head_size: int = 0
+    kv_heads: int = 0
+    intermediate: int = 0
+    keys_as_values: bool = False  # one projection gives both
+    cache_of: int | None = None  # it has no keys and values, and attends to those of this layer
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,29 @@ class Experts:
     count: int
     width: int
     routing: Mapping[str, Any]  # the attributes of RouteTokens
+    # In these names, {layer}, {mixture} and {router} stand for those modules.
+    shared: str = "{mixture}.shared_experts"  # an MLP that every token takes, if it has a width
     shared_width: int = 0
-    has_choice_bias: bool = False
+    shared_gate: str = ""  # the sigmoid of this projection weighs it
+    choice_bias: str = ""
+    has_biases: bool = False  # in the router and in each projection
+    # The checkpoint holds [experts, K, N], and the gate's columns take turns with the up projection's.
+    interleaved: bool = False
+    clamping: Mapping[str, float] = field(default_factory=dict)  # attributes of ExpertLinear
+    beside_dense: bool = False  # the layer also has its dense MLP, and each of the two has its own norms
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """The settings of a layer with a short convolution and, if it has heads, linear attention."""
+
+    taps: int
+    conv_bias: bool = False
+    projection_bias: bool = False
+    key_heads: int = 0
+    key_size: int = 0
+    heads: int = 0
+    value_size: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,7 +79,8 @@ class Latent:
 class Names:
     """Of the checkpoint's modules. One name in ``qkv``, or in a gated ``mlp_in``, is a fused matrix."""
 
-    roots: tuple[str, ...] = ("model.",)  # the first that fits is used
+    # The first that fits is used. The last two are those of a model that also sees images.
+    roots: tuple[str, ...] = ("model.", "language_model.model.", "model.language_model.")
     embedding: str = "embed_tokens"
     positions: str = ""
     layers: str = "layers"
@@ -90,8 +118,16 @@ class DecoderConfig:
     gated: bool = True
     layer_norm: bool = False  # with a mean and a bias, and not RMS
     norm_offset: float = 0.0  # added to every gain
-    head_norms: bool = False
+    head_norms: bool = False  # of each query and key
+    value_norm: bool = False  # with those, also of each value, without gains
+    whole_norms: bool = False  # one over all of a token's queries, and one over its keys
+    output_gate: bool = False  # q_proj also gives a gate for each head's result
+    sinks: bool = False
+    scale_growth: float = 0.0  # as in CachedAttention
+    growth_period: int = 1
     softcap: float = 0.0
+    layer_input_size: int = 0  # of an embedding that each layer gets for itself
+    layer_scalars: bool = False  # each layer multiplies the stream by a number
     embedding_scale: float = 1.0
     residual_scale: float = 1.0  # of what each attention and MLP adds
     logits_scale: float = 1.0

@@ -11,7 +11,7 @@ from catlass_ep._base.files import Fields
 _HARMLESS = re.compile(
     r"_.*|.*(_version|dropout|\.js_config)|unsloth_.*|auto_map|task_specific_params|n_ctx|is_llama_config"
     r"|cache_implementation|quantization_config|transformers_weights|seq_aux|aux_loss_alpha|ep_size"
-    r"|sliding_window_pattern"
+    r"|sliding_window_pattern|full_attention_interval|mtp_.*|mamba_ssm_dtype"
 )
 
 
@@ -43,6 +43,22 @@ class ConfigFields(Fields):
             found = self._content.get(key)
             if found is not None and found != value and (found or value):
                 raise InputError(f"{key} in {self.where} is {found!r}, but only {value!r} is implemented")
+
+    def assume(self, **values: Any) -> None:
+        """For a family that lacks some of Llama's fields, or ignores them, or has other names for them."""
+        self._content = self._content | values
+        self._read |= set(values)
+
+    def was_read(self, key: str) -> bool:
+        return key in self._read
+
+    def for_each_layer(self, key: str) -> list[Any]:
+        count, entries = self.count("num_hidden_layers"), self.get(key, list)
+        if len(entries) != count:
+            raise InputError(
+                f"{key} in {self.where} has {len(entries)} entries, but there are {count} layers"
+            )
+        return entries
 
     def unread(self) -> list[str]:
         known = (key for key, value in self._content.items() if value and key not in self._read)

@@ -6,7 +6,7 @@ from typing import Any
 
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._model.folder import MOST_LAYERS
-from catlass_ep.export._families.description import DecoderConfig, Layer, Rotary
+from catlass_ep.export._families.description import DecoderConfig, Layer, Recurrence, Rotary
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.rotary import read_rotary
 
@@ -29,6 +29,12 @@ def whole_head_rotary(fields: ConfigFields, size: int, layer_type: str = "") -> 
     for source in (fields, ConfigFields(fields.where, section)):
         source.require({"partial_rotary_factor": 1.0})
     return read_rotary(fields, section, size)
+
+
+def partial_rotary(fields: ConfigFields) -> Rotary:
+    section = fields.get("rope_parameters", dict)
+    share = ConfigFields(fields.where, section).positive("partial_rotary_factor", 1.0)
+    return read_rotary(fields, section, int(head_size(fields) * min(share, 1)))
 
 
 def llama(fields: ConfigFields) -> DecoderConfig:
@@ -66,12 +72,31 @@ def with_layers(config: DecoderConfig, changes: Callable[[int], dict[str, Any]])
     )
 
 
+def layers_of_type(fields: ConfigFields, kind: str) -> list[bool]:
+    """The other layers must have full attention."""
+    what, valid = f"a layer type in {fields.where}", ("full_attention", kind)
+    return [check_choice(what, own, valid) == kind for own in fields.for_each_layer("layer_types")]
+
+
 def sliding_layers(fields: ConfigFields) -> list[bool]:
-    count = fields.count("num_hidden_layers")
-    kinds = fields.get("layer_types", list)
-    if len(kinds) != count:
-        raise InputError(
-            f"layer_types in {fields.where} has {len(kinds)} entries, but there are {count} layers"
-        )
-    valid = ("full_attention", "sliding_attention")
-    return [check_choice(f"a layer type in {fields.where}", kind, valid) != valid[0] for kind in kinds]
+    return layers_of_type(fields, "sliding_attention")
+
+
+def with_windows(fields: ConfigFields, config: DecoderConfig, sliding: list[bool]) -> DecoderConfig:
+    window = fields.count("sliding_window") if any(sliding) else fields.count_or_zero("sliding_window")
+    return with_layers(config, lambda i: {"window": window * sliding[i]})
+
+
+def with_rotaries_by_type(fields: ConfigFields, activation_key: str = "hidden_act") -> DecoderConfig:
+    """Llama with windows in some layers, which have a rotary embedding of their own."""
+    full, near = (
+        whole_head_rotary(fields, head_size(fields), kind) for kind in ("full_attention", "sliding_attention")
+    )
+    config = with_windows(fields, llama_with(fields, full, activation_key), sliding_layers(fields))
+    return with_layers(config, lambda i: {"rotary": near if config.layers[i].window else full})
+
+
+def with_recurrence(
+    config: DecoderConfig, chosen: list[bool], mixer: str, settings: Recurrence
+) -> DecoderConfig:
+    return with_layers(config, lambda i: {"mixer": mixer, "settings": settings} if chosen[i] else {})

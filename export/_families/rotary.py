@@ -106,6 +106,14 @@ def _longrope(base: _Base) -> Rotary:
     )
 
 
+def _proportional(base: _Base) -> Rotary:
+    """Only the fastest pairs turn."""
+    turning = int(base.rope.positive("partial_rotary_factor", 1.0) * len(base.periods))
+    frequencies = 1 / base.periods / np.float32(base.rope.positive("factor", 1.0))
+    frequencies[turning:] = 0
+    return Rotary(frequencies)
+
+
 _SCALINGS: dict[str, Callable[[_Base], Rotary]] = {
     "default": lambda base: Rotary(1 / base.periods),
     "linear": lambda base: Rotary(_blended(base, np.zeros_like(base.periods))),
@@ -114,4 +122,5 @@ _SCALINGS: dict[str, Callable[[_Base], Rotary]] = {
     "llama3": _llama3,
     "yarn": _yarn,
     "longrope": _longrope,
+    "proportional": _proportional,
 }

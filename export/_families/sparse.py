@@ -12,7 +12,7 @@ from catlass_ep.export._families.llama import llama, llama_with, whole_head_rota
 from catlass_ep.export._families.rotary import yarn_magnitude
 
 
-def _experts(fields: ConfigFields, count_key: str, width_key: str, **routing: Any) -> Experts:
+def read_experts(fields: ConfigFields, count_key: str, width_key: str, **routing: Any) -> Experts:
     count, top_k = fields.count(count_key), fields.count("num_experts_per_tok")
     groups, kept = routing.get("groups", 1), routing.get("top_groups", 1)
     if (
@@ -26,32 +26,30 @@ def _experts(fields: ConfigFields, count_key: str, width_key: str, **routing: An
     return Experts(count, fields.count(width_key), {"top_k": top_k, **routing})
 
 
-def _mixed(
+def with_experts(
     config: DecoderConfig, experts: Experts, in_layer: Callable[[int], bool] = lambda _: True
 ) -> DecoderConfig:
     return replace(with_layers(config, lambda i: {"has_experts": in_layer(i)}), experts=experts)
 
 
 def granite_moe(fields: ConfigFields) -> DecoderConfig:
-    return _mixed(granite(fields), _experts(fields, "num_local_experts", "intermediate_size"))
+    return with_experts(granite(fields), read_experts(fields, "num_local_experts", "intermediate_size"))
 
 
 def mixtral(fields: ConfigFields) -> DecoderConfig:
-    return _mixed(mistral(fields), _experts(fields, "num_local_experts", "intermediate_size"))
+    return with_experts(mistral(fields), read_experts(fields, "num_local_experts", "intermediate_size"))
 
 
 def qwen3_moe(fields: ConfigFields) -> DecoderConfig:
     config = with_one_window(fields, replace(llama(fields), head_norms=True))
     dense, step = fields.get("mlp_only_layers", list, []), fields.count("decoder_sparse_step")
-    experts = _experts(
+    experts = read_experts(
         fields, "num_local_experts", "moe_intermediate_size", normalize=fields.flag("norm_topk_prob")
     )
-    return _mixed(config, experts, lambda i: i not in dense and (i + 1) % step == 0)
+    return with_experts(config, experts, lambda i: i not in dense and (i + 1) % step == 0)
 
 
-def _deepseek(
-    fields: ConfigFields, interleaved: bool, has_choice_bias: bool, **routing: Any
-) -> DecoderConfig:
+def _deepseek(fields: ConfigFields, interleaved: bool, choice_bias: str, **routing: Any) -> DecoderConfig:
     fields.require({"moe_layer_freq": 1, "num_key_value_heads": fields.count("num_attention_heads")})
     sizes = ("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")
     latent = Latent(fields.count_or_zero("q_lora_rank"), *map(fields.count, sizes))
@@ -63,7 +61,7 @@ def _deepseek(
     if rope.get("rope_type", str) != "default":
         scale *= yarn_magnitude(rope.positive("factor", 1.0), rope.positive_or_zero("mscale_all_dim")) ** 2
     routing["scale"] = fields.positive("routed_scaling_factor")
-    experts = _experts(fields, "n_routed_experts", "moe_intermediate_size", **routing)
+    experts = read_experts(fields, "n_routed_experts", "moe_intermediate_size", **routing)
     shared_width = experts.width * fields.count_or_zero("n_shared_experts")
     first, count = fields.count_or_zero("first_k_dense_replace"), len(config.layers)
     # The layers behind the last predict further tokens, and take no part in the logits.
@@ -72,9 +70,9 @@ def _deepseek(
     config = replace(
         with_layers(config, lambda _: {"scale": scale, "mixer": "latent"}), latent=latent, names=names
     )
-    return _mixed(
+    return with_experts(
         config,
-        replace(experts, shared_width=shared_width, has_choice_bias=has_choice_bias),
+        replace(experts, shared_width=shared_width, choice_bias=choice_bias),
         lambda i: i >= first,
     )
 
@@ -87,7 +85,7 @@ def deepseek_v2(fields: ConfigFields) -> DecoderConfig:
     fields.require({"scoring_func": "softmax", "norm_topk_prob": False})
     groups = _groups(fields)
     greedy = fields.choice("topk_method", ("greedy", "group_limited_greedy")) == "greedy"
-    return _deepseek(fields, True, False, normalize=False, **({} if greedy else groups))
+    return _deepseek(fields, True, "", normalize=False, **({} if greedy else groups))
 
 
 def deepseek_v3(fields: ConfigFields) -> DecoderConfig:
@@ -98,4 +96,4 @@ def deepseek_v3(fields: ConfigFields) -> DecoderConfig:
         "group_top_k": 2,
         **_groups(fields),
     }
-    return _deepseek(fields, fields.flag("rope_interleave"), True, **routing)
+    return _deepseek(fields, fields.flag("rope_interleave"), "{router}.e_score_correction_bias", **routing)

@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops import gated_activation, quant_linear
+from catlass_ep._base.errors import InputError
+from catlass_ep.custom_ops import gated_activation, quant_embedding, quant_linear
 from catlass_ep.custom_ops._definition import Array, Dims, Op
 from catlass_ep.custom_ops._formats.format import unpack
 from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
 from catlass_ep.export._checkpoint.matrices import Matrix
+from catlass_ep.export._graph.weights import STAYS_FLOAT
 from catlass_ep.export._output.store import ModelStore, add_initializer
 
 # Marks, in its `meta`, a node that calibration must run in onnxruntime.
 NO_DERIVATIVE = "catlass_ep.no_derivative"
+# Marks a value after which calibration may drop the weights that came before.
+ENDS_STAGE = "catlass_ep.ends_stage"
 
 
 def dims_of(value: ir.Value) -> list[Any]:
@@ -82,6 +86,21 @@ class GraphBuilder:
         self.graph.append(ir.node(op_type, values, attributes, outputs=[result], name=name))
         return result
 
+    def split(self, name: str, x: ir.Value, count: int) -> list[ir.Value]:
+        """Into equal parts of the last axis."""
+        *tokens, width = dims_of(x)
+        shape = [*tokens, width // count]
+        parts = [ir.Value(name=f"{name}.{i}", type=x.type, shape=ir.Shape(shape)) for i in range(count)]
+        self.graph.append(ir.node("Split", [x], {"axis": -1, "num_outputs": count}, outputs=parts, name=name))
+        return parts
+
+    def embedding(self, name: str, ids: ir.Value, table: Matrix) -> ir.Value:
+        if table.layout.order:
+            raise InputError(
+                f"'{table.name}' was quantized in activation order, which an embedding cannot take"
+            )
+        return self.ours(quant_embedding, name, ids=ids, **self.weights(table))[0]
+
     def weights(self, *matrices: Matrix) -> dict[str, Any]:
         """A node's arguments for matrices of one layout."""
         arguments: dict[str, Any] = {"k": matrices[0].k, "block_size": matrices[0].layout.block_size}
@@ -115,8 +134,16 @@ class GraphBuilder:
         }
 
     def linear(
-        self, name: str, x: ir.Value, matrices: Sequence[Matrix], bias: Array | None = None, **epilogue: Any
+        self,
+        name: str,
+        x: ir.Value,
+        matrices: Sequence[Matrix],
+        bias: Array | None = None,
+        stays_float: bool = False,
+        **epilogue: Any,
     ) -> ir.Value:
+        for matrix in matrices if stays_float else ():
+            self.weights(matrix)["weight"].meta[STAYS_FLOAT] = True
         layout = matrices[0].layout
         if any(matrix.layout != layout for matrix in matrices):
             return self._separate_linears(name, x, matrices, bias, epilogue.get("activation"))

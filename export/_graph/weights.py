@@ -9,6 +9,8 @@ from catlass_ep.custom_ops import DOMAIN, OPS
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
 
+# Marks, in its `meta`, a small matrix that is too sensitive to quantize.
+STAYS_FLOAT = "catlass_ep.stays_float"
 _PORTS = [f"weight{suffix}" for suffix in PART_SUFFIXES]
 
 
@@ -26,10 +28,8 @@ def all_weights(graph: ir.Graph) -> list[ir.Value]:
 
 
 def is_quantizable(weight: ir.Value) -> bool:
-    """A router stays as it is: it is small, and a token's experts hang on its last bits."""
-    consumers = (later.node for use in weight.uses() for later in use.node.outputs[0].uses())
     is_float = weight.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-    return is_float and all(node.op_type != "RouteTokens" for node in consumers)
+    return is_float and not weight.meta.get(STAYS_FLOAT)
 
 
 def array_of(constant: ir.Value) -> Array:

@@ -61,7 +61,10 @@ def _balance_attention(attention: ir.Node, output: ir.Node) -> None:
     if not _is_float_linear(projection):
         return
     rows, heads = _Rows(projection), attention.attributes["num_heads"].as_int()
-    size = rows.counts[0] // heads
+    size, gains = rows.counts[0] // heads, head_norm and head_norm.inputs[1]
+    if gains and floats_of(gains).size == sum(rows.counts):
+        # The values have a norm too, which leaves nothing to even out.
+        return
     group = rows.counts[0] // rows.counts[1]
 
     columns = _column_sizes(output).reshape(-1, group, size).max(axis=1).ravel()
@@ -70,7 +73,6 @@ def _balance_attention(attention: ir.Node, output: ir.Node) -> None:
     _scale_columns(output, factors.reshape(-1, 1, size).repeat(group, axis=1).ravel())
 
     # The rotary embedding mixes the channels of a head, so each KV head has one factor.
-    gains = head_norm and head_norm.inputs[1]
     sizes = np.split(np.abs(floats_of(gains)), [heads]) if gains else [rows.sizes(0), rows.sizes(1)]
     queries, keys = (x.reshape(heads // group, -1).max(axis=1) for x in sizes)
     factors = _factors(keys, queries)

@@ -6,21 +6,28 @@ import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._model.graph_names import LONG_AFTER, STATES
-from catlass_ep.custom_ops import quant_embedding
 from catlass_ep.custom_ops._definition import IR_VERSION
 from catlass_ep.export._checkpoint.matrices import Matrix
 from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._families.description import DecoderConfig
-from catlass_ep.export._graph.builder import NO_DERIVATIVE, GraphBuilder, dims_of
+from catlass_ep.export._graph.builder import ENDS_STAGE, NO_DERIVATIVE, GraphBuilder, dims_of
 from catlass_ep.export._layers.attention import Attention
 from catlass_ep.export._layers.balance import balance
 from catlass_ep.export._layers.interfaces import CACHE_TYPES, Contiguous, Paged
 from catlass_ep.export._layers.latent import LatentAttention
+from catlass_ep.export._layers.layer_inputs import add_layer_input, layer_inputs
 from catlass_ep.export._layers.mlp import add_mlp
 from catlass_ep.export._layers.parts import Mixer, Parts
+from catlass_ep.export._layers.recurrent import GatedDelta, Mamba2, ShortConv
 
 # The types of layer, by the name that a family gives as Layer.mixer.
-MIXERS: dict[str, type[Mixer]] = {"attention": Attention, "latent": LatentAttention}
+MIXERS: dict[str, type[Mixer]] = {
+    "attention": Attention,
+    "latent": LatentAttention,
+    "short_conv": ShortConv,
+    "gated_delta": GatedDelta,
+    "mamba2": Mamba2,
+}
 
 
 def can_be_paged(config: DecoderConfig) -> bool:
@@ -44,8 +51,9 @@ class DecoderBuilder:
         builder, config, root = self._builder, self._config, self._tensors.root
         table = self._tensors.matrix(self._tensors.embedding, config.vocabulary, config.hidden)
         x = self._embedding(table)
+        own_inputs = layer_inputs(self._parts, x) if config.layer_input_size else []
         for index in range(len(config.layers)):
-            x = add_mlp(self._parts, index, self._mixer(index, x))
+            x = self._layer(index, x, own_inputs[index] if own_inputs else None)
         head = self._tensors.matrix(self._tensors.head, table.rows, table.k)
         logits = builder.linear(
             "lm_head", self._parts.norm(root + self._names.final_norm, x, config.logits_scale), [head]
@@ -66,23 +74,11 @@ class DecoderBuilder:
 
     def _embedding(self, table: Matrix) -> ir.Value:
         builder, config = self._builder, self._config
-        if table.layout.order:
-            raise InputError(
-                f"'{table.name}' was quantized in activation order, which an embedding cannot take"
-            )
-        x = builder.ours(
-            quant_embedding,
-            self._tensors.root + self._names.embedding,
-            ids=self._interface.ids,
-            **builder.weights(table),
-        )[0]
-        if (scale := config.embedding_scale / config.residual_scale) != 1:
-            x = builder.stock("Mul", f"{table.name}.scaled", x, scale)
+        scale = config.embedding_scale / config.residual_scale
+        x = self._parts.look_up(self._tensors.root + self._names.embedding, table, scale)
         if self._names.positions:
             name = self._tensors.root + self._names.positions
-            places = builder.constant(
-                f"{name}.weight", self._tensors.floats(f"{name}.weight", config.context, config.hidden)
-            )
+            places = self._parts.constant(f"{name}.weight", config.context, config.hidden)
             x = builder.stock(
                 "Add",
                 f"{name}.added",
@@ -91,10 +87,26 @@ class DecoderBuilder:
             )
         return x
 
+    def _layer(self, index: int, stream: ir.Value, own_input: ir.Value | None) -> ir.Value:
+        parts, name = self._parts, self._parts.layer_name(index)
+        stream = self._mixer(index, stream)
+        stream.meta[ENDS_STAGE] = True
+        stream = add_mlp(parts, index, stream)
+        if own_input:
+            if index == len(self._config.layers) - 1:
+                own_input = self._interface.wanted(f"{name}.layer_input.wanted", own_input)
+            stream = add_layer_input(parts, index, own_input, stream)
+        if self._config.layer_scalars:
+            stream = self._builder.stock(
+                "Mul", f"{name}.scaled", stream, parts.constant(f"{name}.layer_scalar", 1)
+            )
+        stream.meta[ENDS_STAGE] = True
+        return stream
+
     def _mixer(self, index: int, stream: ir.Value) -> ir.Value:
         parts, graph, layer = self._parts, self._builder.graph, self._parts.layer_name(index)
         mixer = MIXERS[self._config.layers[index].mixer](parts, index)
-        x = parts.norm(f"{layer}.{self._names.norms_before[0]}", stream)
+        x = parts.read_stream(index, 0, stream)
         before = len(graph)
         mixed = mixer.mix(x)
         for node in [] if mixer.has_derivatives else graph[before:]:

@@ -22,6 +22,7 @@ class Interface(ABC):
     attention: Op
     ids: ir.Value
     placement: dict[str, ir.Value]  # attention's inputs that tell where the tokens belong
+    sequences: dict[str, ir.Value]  # a recurrent op's input that tells each sequence's new tokens
     logits_dims: list[Any]
 
     def __init__(self, builder: GraphBuilder, cache_type: ir.DataType) -> None:
@@ -47,18 +48,23 @@ class Interface(ABC):
         """``lengths``. The run may fail if a sequence turns long over a cache that it made while short."""
         return lengths
 
-    def past(self, layer: int, name: str, dims: list[int | str]) -> ir.Value:
-        """Declares a state with a slot for each token. ``present`` must then give its new value."""
-        return self._declare(names.PER_TOKEN, layer, name, self.cache_type, dims)
+    def past(self, layer: int, name: str, dims: list[int | str], window: int = 0) -> ir.Value:
+        """Declares a state with a slot for each token. ``present`` must then give its new value.
+
+        With a ``window``, the graph promises that a token reads only so many slots, its own included.
+        """
+        return self._declare(names.PER_TOKEN, layer, name, self.cache_type, dims, window)
 
     def recurrent(self, layer: int, name: str, *sizes: int) -> ir.Value:
         """Likewise for a state of fixed size: fp32 [batch_size, *sizes], which starts as zeros."""
         return self._declare(names.RECURRENT, layer, name, ir.DataType.FLOAT, ["batch_size", *sizes])
 
     def _declare(
-        self, kind: str, layer: int, name: str, dtype: ir.DataType, dims: list[int | str]
+        self, kind: str, layer: int, name: str, dtype: ir.DataType, dims: list[int | str], window: int = 0
     ) -> ir.Value:
-        self.states.append(DeclaredState(kind, f"past_key_values.{layer}.{name}", f"present.{layer}.{name}"))
+        self.states.append(
+            DeclaredState(kind, f"past_key_values.{layer}.{name}", f"present.{layer}.{name}", window)
+        )
         return self._builder.input(self.states[-1].past, dtype, *dims)
 
     def present(self, layer: int, name: str, value: ir.Value) -> None:
@@ -67,6 +73,9 @@ class Interface(ABC):
             ["present_sequence_length" if dim is None else dim for dim in plain_dims(value)]
         )
         self._builder.graph.outputs.append(value)
+
+    def presented(self, layer: int, name: str) -> ir.Value:
+        return next(value for value in self._builder.graph.outputs if value.name == f"present.{layer}.{name}")
 
     def _optional(self, name: str, default: list[int]) -> ir.Value:
         """An initializer that is also an input is an optional input with a default."""
@@ -112,7 +121,7 @@ class Contiguous(Interface):
         super().__init__(builder, cache_type)
         self.ids = builder.input("input_ids", _INT64, "batch_size", "sequence_length")
         self._mask = builder.input("attention_mask", _INT64, "batch_size", "total_sequence_length")
-        self.placement = {"attention_mask": self._mask}
+        self.placement = self.sequences = {"attention_mask": self._mask}
         # onnxruntime-genai reads from this 1 that prefill gives only the last position.
         self.logits_dims = ["batch_size", 1]
 
@@ -200,6 +209,7 @@ class Paged(Interface):
             names.Q_LENS: builder.input(names.Q_LENS, _INT64, "batch_size"),
             names.KV_LENS: builder.input(names.KV_LENS, _INT64, "batch_size"),
         }
+        self.sequences = {names.Q_LENS: self.placement[names.Q_LENS]}
         self._rows = builder.input(names.LOGITS_ROWS, _INT64, "logits_length")
         self.logits_dims = ["logits_length"]
 

@@ -2,65 +2,120 @@
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError
-from catlass_ep.custom_ops import expert_linear, route_tokens
+from catlass_ep.custom_ops import expert_linear, rms_norm, route_tokens
+from catlass_ep.export._checkpoint.matrices import Matrix
+from catlass_ep.export._families.description import Experts
 from catlass_ep.export._layers.parts import Parts
 
 
 def add_mlp(parts: Parts, index: int, stream: ir.Value) -> ir.Value:
-    config, layer = parts.config, parts.layer_name(index)
-    x = parts.norm(f"{layer}.{config.names.norms_before[1]}", stream)
-    if config.layers[index].has_experts:
-        return _mixture(parts, index, x, stream)
-    return _dense(parts, index, f"{layer}.{config.names.mlp}", config.intermediate, x, stream)
+    config, own, x = parts.config, parts.config.layers[index], parts.read_stream(index, 1, stream)
+    if config.experts and own.has_experts:
+        mixture = _Mixture(parts, index, config.experts)
+        return (mixture.add_beside_dense if config.experts.beside_dense else mixture.add)(x, stream)
+    name = f"{parts.layer_name(index)}.{config.names.mlp}"
+    inner = _widen(parts, name, own.intermediate or config.intermediate, x)
+    return parts.add_to_stream(index, 1, f"{name}.{config.names.mlp_out}", inner, config.mlp_bias, stream)
 
 
-def _dense(parts: Parts, index: int, name: str, width: int, x: ir.Value, stream: ir.Value) -> ir.Value:
+def _widen(parts: Parts, name: str, width: int, x: ir.Value) -> ir.Value:
+    """A dense MLP up to its last projection."""
     config, stored = parts.config, parts.config.names.mlp_in
     node, pieces = ("gate_up_proj", ["gate_proj", "up_proj"]) if config.gated else (stored[0], list(stored))
     epilogue = {"activation": config.activation, "gated": config.gated}
-    inner = parts.linears(name, node, stored, pieces, [width] * len(pieces), x, config.mlp_bias, **epilogue)
-    return parts.add_to_stream(
-        index, 1, f"{name}.{parts.config.names.mlp_out}", inner, config.mlp_bias, stream
-    )
+    return parts.linears(name, node, stored, pieces, [width] * len(pieces), x, config.mlp_bias, **epilogue)
 
 
-def _mixture(parts: Parts, index: int, x: ir.Value, stream: ir.Value) -> ir.Value:
-    builder, tensors, config, experts = parts.builder, parts.tensors, parts.config, parts.config.experts
-    assert experts is not None
-    layer = parts.layer_name(index)
-    (mixture, router), name = tensors.router(layer), f"{layer}.{config.names.mlp}"
-    logits = builder.linear(f"{name}.router", x, [tensors.matrix(router, experts.count, config.hidden)])
-    bias = None
-    if experts.has_choice_bias:
-        bias = builder.constant(
-            f"{name}.choice_bias", tensors.floats(f"{router}.e_score_correction_bias", experts.count)
+class _Mixture:
+    def __init__(self, parts: Parts, index: int, experts: Experts) -> None:
+        self._parts, self._index, self._experts = parts, index, experts
+        self._layer = parts.layer_name(index)
+        self._name = f"{self._layer}.mlp"
+
+    def add(self, x: ir.Value, stream: ir.Value) -> ir.Value:
+        parts, experts, config = self._parts, self._experts, self._parts.config
+        mixture, router = parts.tensors.router(self._layer)
+        modules = {"layer": self._layer, "mixture": mixture, "router": router}
+        routes = self._route(router, x, experts.choice_bias.format(**modules))
+        if experts.shared_width:
+            name = experts.shared.format(**modules)
+            inner = _widen(parts, name, experts.shared_width, x)
+            if gate := experts.shared_gate.format(**modules):
+                share = parts.linear(gate, x, 1, activation="sigmoid", stays_float=True)
+                inner = parts.builder.stock("Mul", f"{name}.weighed", inner, share)
+            down = f"{name}.{config.names.mlp_out}"
+            stream = parts.add_to_stream(self._index, 1, down, inner, config.mlp_bias, stream)
+        return self._multiply(mixture, parts.tensors.experts(mixture), x, routes, stream)
+
+    def add_beside_dense(self, x: ir.Value, stream: ir.Value) -> ir.Value:
+        parts, layer, config, builder = self._parts, self._layer, self._parts.config, self._parts.builder
+        inner = _widen(parts, self._name, config.layers[self._index].intermediate or config.intermediate, x)
+        dense = parts.linear(f"{self._name}.{config.names.mlp_out}", inner, config.hidden)
+        dense = parts.norm(f"{layer}.post_feedforward_layernorm_1", dense)
+
+        name = f"{layer}.router"
+        gains = builder.constant(
+            f"{name}.scale", parts.tensors.floats(f"{name}.scale", config.hidden) * config.hidden**-0.5
         )
-    mix, chosen = builder.ours(route_tokens, f"{name}.routing", logits=logits, bias=bias, **experts.routing)
-    if experts.shared_width:
-        stream = _dense(parts, index, f"{mixture}.shared_experts", experts.shared_width, x, stream)
-    gate, up, down = tensors.experts(mixture)
-    if gate.layout != up.layout:
-        raise InputError(
-            f"'{gate.name}' and '{up.name}' have different formats, but one node multiplies by both"
+        normed = builder.ours(rms_norm, f"{name}.norm", 1, x=stream, weight=gains, epsilon=config.epsilon)[0]
+        routes = self._route(f"{name}.proj", normed, "")
+        gate, up, down = parts.tensors.experts(layer)
+        down = down.scaled(
+            parts.tensors.floats(f"{name}.per_expert_scale", self._experts.count).repeat(config.hidden)
         )
-    both: dict[str, Any] = {"experts": chosen, "num_experts": experts.count}
-    inner = builder.ours(
-        expert_linear,
-        f"{name}.experts.gate_up_proj",
-        x=x,
-        activation=config.activation,
-        **both,
-        **builder.products(gate, up),
-    )[0]
-    return builder.ours(
-        expert_linear,
-        f"{name}.experts.down_proj",
-        x=inner,
-        mix=mix,
-        residual=stream,
-        **both,
-        **builder.products(down),
-    )[0]
+        x = parts.norm(f"{layer}.pre_feedforward_layernorm_2", stream)
+        sparse = parts.norm(
+            f"{layer}.post_feedforward_layernorm_2", self._multiply(layer, [gate, up, down], x, routes)
+        )
+
+        both = builder.stock("Add", f"{self._name}.both", dense, sparse)
+        normed = parts.norm(f"{layer}.{config.names.norms_after[1]}", both)
+        return builder.stock("Add", f"{self._name}.added", stream, normed)
+
+    def _route(self, router: str, x: ir.Value, choice_bias: str) -> list[ir.Value]:
+        """A router is small, and a token's experts hang on its last bits, so it is not quantized."""
+        parts, experts = self._parts, self._experts
+        projection = parts.projection(router, x, experts.count, experts.has_biases)
+        logits = parts.multiply(f"{self._name}.router", x, [projection], stays_float=True)
+        bias = parts.constant(choice_bias, experts.count) if choice_bias else None
+        return parts.builder.ours(
+            route_tokens, f"{self._name}.routing", logits=logits, bias=bias, **experts.routing
+        )
+
+    def _multiply(
+        self,
+        mixture: str,
+        matrices: list[Matrix],
+        x: ir.Value,
+        routes: list[ir.Value],
+        residual: ir.Value | None = None,
+    ) -> ir.Value:
+        builder, experts, (gate, up, down), (mix, chosen) = (
+            self._parts.builder,
+            self._experts,
+            matrices,
+            routes,
+        )
+        if gate.layout != up.layout:
+            raise InputError(
+                f"'{gate.name}' and '{up.name}' have different formats, but one node multiplies by both"
+            )
+
+        def node(name: str, own: list[Matrix], **arguments: Any) -> ir.Value:
+            if experts.has_biases:
+                stored, rows = f"{mixture}.experts.{name}_bias", own[0].rows // experts.count
+                bias = self._parts.tensors.floats(stored, experts.count, len(own) * rows)
+                if experts.interleaved:
+                    bias = np.hstack([bias[:, part :: len(own)] for part in range(len(own))])
+                arguments["bias"] = builder.constant(stored, bias)
+            arguments |= {"experts": chosen, "num_experts": experts.count, **builder.products(*own)}
+            return builder.ours(expert_linear, f"{self._name}.experts.{name}", **arguments)[0]
+
+        inner = node(
+            "gate_up_proj", [gate, up], x=x, activation=self._parts.config.activation, **experts.clamping
+        )
+        return node("down_proj", [down], x=inner, mix=mix, residual=residual)

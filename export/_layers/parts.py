@@ -10,10 +10,20 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops import rms_norm
 from catlass_ep.custom_ops._definition import Array
+from catlass_ep.export._checkpoint.matrices import Matrix
 from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._families.description import DecoderConfig
 from catlass_ep.export._graph.builder import GraphBuilder, dims_of
 from catlass_ep.export._layers.interfaces import Interface
+
+
+@dataclass(frozen=True)
+class Projection:
+    matrix: Matrix
+    bias: Array | None
+
+    def take(self, name: str, rows: Array) -> "Projection":
+        return Projection(self.matrix.take(name, rows), None if self.bias is None else self.bias[rows])
 
 
 @dataclass(frozen=True)
@@ -48,28 +58,46 @@ class Parts:
         **epilogue: Any,
     ) -> ir.Value:
         """One node for projections that share x. A fused matrix is split, so each part has its bits."""
-        tensors, k = self.tensors, dims_of(x)[-1]
-        modules = dict(
-            zip(
-                (f"{parent}.{name}" for name in stored),
-                widths if len(stored) > 1 else [sum(widths)],
-                strict=True,
-            )
-        )
-        matrices = [
-            tensors.matrix(module, rows, k, self.config.names.transposed) for module, rows in modules.items()
+        sizes = widths if len(stored) > 1 else [sum(widths)]
+        found = [
+            self.projection(f"{parent}.{name}", x, n, has_bias) for name, n in zip(stored, sizes, strict=True)
         ]
-        if len(matrices) < len(parts):
-            matrices = matrices[0].split([f"{parent}.{part}" for part in parts], widths)
-        biases = [tensors.floats(f"{module}.bias", rows) for module, rows in modules.items() if has_bias]
-        return self.builder.linear(
-            f"{parent}.{node}", x, matrices, np.concatenate(biases) if biases else None, **epilogue
-        )
+        if len(found) < len(parts):
+            pieces = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
+            found = [
+                found[0].take(f"{parent}.{part}", rows) for part, rows in zip(parts, pieces, strict=True)
+            ]
+        return self.multiply(f"{parent}.{node}", x, found, **epilogue)
+
+    def projection(self, module: str, x: ir.Value, rows: int, has_bias: bool = False) -> Projection:
+        matrix = self.tensors.matrix(module, rows, dims_of(x)[-1], self.config.names.transposed)
+        return Projection(matrix, self.tensors.floats(f"{module}.bias", rows) if has_bias else None)
+
+    def multiply(
+        self, name: str, x: ir.Value, projections: Sequence[Projection], **epilogue: Any
+    ) -> ir.Value:
+        biases = [own.bias for own in projections if own.bias is not None]
+        matrices = [own.matrix for own in projections]
+        return self.builder.linear(name, x, matrices, np.concatenate(biases) if biases else None, **epilogue)
+
+    def look_up(self, name: str, table: Matrix, scale: float) -> ir.Value:
+        """The table's row for each token."""
+        x = self.builder.embedding(name, self.interface.ids, table)
+        return x if scale == 1 else self.builder.stock("Mul", f"{table.name}.scaled", x, scale)
+
+    def constant(self, name: str, *shape: int) -> ir.Value:
+        """The checkpoint's tensor of this name."""
+        return self.builder.constant(name, self.tensors.floats(name, *shape))
+
+    def read_stream(self, index: int, half: int, stream: ir.Value) -> ir.Value:
+        """The input of one half of a layer. ``half`` is 0 for the mixer, and 1 for the MLP."""
+        norm = self.config.names.norms_before[half]
+        return self.norm(f"{self.layer_name(index)}.{norm}", stream) if norm else stream
 
     def add_to_stream(
         self, index: int, half: int, module: str, x: ir.Value, has_bias: bool, stream: ir.Value
     ) -> ir.Value:
-        """Adds a linear module's output to the stream. ``half`` is 0 for the mixer, and 1 for the MLP."""
+        """Adds a linear module's output to the stream."""
         if not (norm := self.config.names.norms_after[half]):
             return self.linear(module, x, self.config.hidden, has_bias, residual=stream)
         normed = self.norm(

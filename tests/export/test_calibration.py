@@ -19,7 +19,6 @@ from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._formats.rotated import Rotated, rotate
 from catlass_ep.export import export_llm
 from catlass_ep.export._checkpoint.opening import open_checkpoint
-from catlass_ep.export._graph.builder import NO_DERIVATIVE
 from catlass_ep.export._graph.weights import floats_of
 from catlass_ep.export._llm import _Source
 from catlass_ep.export._output.store import ModelStore
@@ -72,23 +71,23 @@ def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
         graph = (
             _Source(open_checkpoint(model), "fp32").build(store, variant in ("qwen3", "gpt2"), "fp32").graph
         )
-    table, nodes = split_stages(graph)
-    assert len(nodes) >= 2 * model.config.num_hidden_layers + 1
-    x, traces = floats_of(table)[ids], []
-    embedded = torch.tensor(x, requires_grad=True)
-    for stage in map(Stage, nodes):
-        values, backwards = stage.forward(x)
-        x = values[stage.output]
+    tables, cuts = split_stages(graph)
+    assert len(cuts) == 2 * model.config.num_hidden_layers + 1
+    values, traces = {rows: floats_of(table)[ids] for rows, table in tables.items()}, []
+    for stage in map(Stage, cuts):
+        values, backwards = stage.forward(values)
         traces.append((stage, backwards))
-    scale = getattr(model.get_input_embeddings(), "embed_scale", 1)
-    logits, gradient = model(inputs_embeds=embedded * scale).logits, normal(rng, *x.shape)
-    logits.backward(torch.from_numpy(gradient))
+        x, values = values[stage.output], stage.cut.carried(values)
+    embedding, embedded = model.get_input_embeddings(), []
+    embedding.register_forward_hook(lambda module, ids, rows: embedded.append(rows))
+    logits, gradients = model(torch.tensor(ids)).logits, {stage.output: normal(rng, *x.shape)}
+    (expected,) = torch.autograd.grad(logits, embedded, torch.from_numpy(gradients[stage.output]))
     for stage, backwards in reversed(traces):
-        gradient = stage.backward(backwards, gradient)[0]
+        stage.backward(backwards, gradients)
+    gradient = gradients[next(iter(tables))]
     assert x.dtype == gradient.dtype == np.float32
     assert_close(x, logits.detach().numpy(), 1e-5)
-    if not any(node.meta.get(NO_DERIVATIVE) for node in graph):
-        assert_close(gradient, embedded.grad.numpy(), 1e-4)
+    assert_close(gradient, (expected * getattr(embedding, "embed_scale", 1)).numpy(), 1e-4)
 
 
 def test_feedback_factors_the_rotated_moments(rng):

@@ -66,14 +66,13 @@ class Source:
             self._linears[name].register_forward_hook(self._watcher(name, match, totals))
             for name, match in matches.items()
         ]
+        embedding = self._model.get_input_embeddings()
+        hooks.append(embedding.register_forward_hook(lambda module, ids, rows: rows.requires_grad_()))
         random, windows = np.random.default_rng(0), windows[:_RANKED_WINDOWS]
         try:
             for window in track(windows if matches else [], "Ranking matrices"):
                 with self._torch.enable_grad():
-                    embedded = self._model.get_input_embeddings()(
-                        self._torch.tensor([window])
-                    ).requires_grad_()
-                    logits = self._model(inputs_embeds=embedded, use_cache=False).logits
+                    logits = self._model(self._torch.tensor([window]), use_cache=False).logits
                 logits.backward(self._torch.from_numpy(label_gradient(as_array(logits), random)))
         finally:
             for hook in hooks:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from catlass_ep.custom_ops._attention.cached import growth_at
 from catlass_ep.custom_ops._attention.rotary import rotate
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.export._quantize.calibrated.products import Result, multiply
+from catlass_ep.export._quantize.calibrated.products import Backward, Result, multiply
 
 _Turn = Callable[[Array, int], Array]
 
@@ -21,7 +22,13 @@ def _turner(tokens: int, frequencies: Array | None, rotary_scale: float, rotary_
 
 
 def _attend(
-    q: Array, k: Array, v: Array, scale: float, window: int = 0, softcap: float = 0
+    q: Array,
+    k: Array,
+    v: Array,
+    scale: float,
+    window: int = 0,
+    softcap: float = 0,
+    sinks: Array | None = None,
 ) -> tuple[Array, Callable[[Array], list[Array]]]:
     batch, tokens, kv_heads, _ = k.shape
 
@@ -37,11 +44,12 @@ def _attend(
     weights = weights if squashed is None else squashed * softcap
     visible = np.tri(tokens, dtype=np.float32) - np.tri(tokens, k=-(window or tokens), dtype=np.float32)
     weights += np.where(visible, np.float32(0), np.float32(-np.inf))
-    weights -= weights.max(axis=-1, keepdims=True)
+    sink = np.float32(-np.inf) if sinks is None else sinks.reshape(kv_heads, -1, 1, 1)
+    weights -= (largest := np.maximum(weights.max(axis=-1, keepdims=True), sink))
     # The floor keeps subnormal numbers, which are slow, out of the products.
     np.exp(np.maximum(weights, -40, out=weights), out=weights)
     weights *= visible
-    weights /= weights.sum(axis=-1, keepdims=True)
+    weights /= weights.sum(axis=-1, keepdims=True) + np.exp(sink - largest)
     y = weights @ v
 
     def backward(dy: Array) -> list[Array]:
@@ -57,28 +65,49 @@ def _attend(
     return by_token(y), backward
 
 
-def grouped(
-    qkv: Array,
+def shared(
+    q: Array,
+    key: Array,
+    value: Array,
     frequencies: Array | None = None,
+    sinks: Array | None = None,
     *,
-    dims: dict[str, Any],
     num_heads: int,
     scale: float,
-    window: int,
-    softcap: float,
-    **rotary: Any,
-) -> Result:
-    (batch, tokens, _), kv_heads = qkv.shape, dims["past_key"][1]
-    heads = qkv.reshape(batch, tokens, num_heads + 2 * kv_heads, -1)
-    q, k, v = np.split(heads, [num_heads, num_heads + kv_heads], axis=2)
-    turn = _turner(tokens, frequencies, **rotary)
-    y, inner = _attend(turn(q, 1), turn(k, 1), v, scale or q.shape[-1] ** -0.5, window, softcap)
+    rotary_scale: float,
+    rotary_interleaved: int,
+    **rest: Any,
+) -> tuple[Array, Backward]:
+    """The keys are turned already."""
+    (batch, tokens, _), size = q.shape, key.shape[-1]
+    turn = _turner(tokens, frequencies, rotary_scale, rotary_interleaved)
+    growth = growth_at(np.arange(tokens), rest["scale_growth"], rest["growth_period"]).astype(np.float32)[
+        :, None, None
+    ]
+    heads = turn(q.reshape(batch, tokens, num_heads, size), 1) * growth
+    y, inner = _attend(heads, key, value, scale or size**-0.5, rest["window"], rest["softcap"], sinks)
 
     def backward(dy: Array) -> dict[str, Array]:
         dq, dk, dv = inner(dy.reshape(y.shape))
-        return {"qkv": np.concatenate([turn(dq, -1), turn(dk, -1), dv], axis=2).reshape(qkv.shape)}
+        return {"q": turn(dq * growth, -1).reshape(q.shape), "key": dk, "value": dv}
 
-    return y.reshape(batch, tokens, -1), backward
+    return y.reshape(q.shape), backward
+
+
+def grouped(qkv: Array, frequencies: Array | None = None, *, dims: dict[str, Any], **rest: Any) -> Result:
+    """Its other outputs are the keys and values, which later layers may share."""
+    (batch, tokens, _), q_heads, kv_heads = qkv.shape, rest["num_heads"], dims["past_key"][1]
+    heads = qkv.reshape(batch, tokens, q_heads + 2 * kv_heads, -1)
+    q, k, v = np.split(heads, [q_heads, q_heads + kv_heads], axis=2)
+    turn = _turner(tokens, frequencies, rest["rotary_scale"], rest["rotary_interleaved"])
+    y, inner = shared(q.reshape(batch, tokens, -1), k := turn(k, 1), v, frequencies, **rest)
+
+    def backward(dy: Array, dk: Array | int = 0, dv: Array | int = 0) -> dict[str, Array]:
+        own = inner(dy)
+        parts = [own["q"].reshape(q.shape), turn(own["key"] + dk, -1), own["value"] + dv]
+        return {"qkv": np.concatenate(parts, axis=2).reshape(qkv.shape)}
+
+    return (y, k, v), backward
 
 
 def latent_append(

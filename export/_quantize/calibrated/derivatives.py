@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.export._quantize.calibrated import attention, products
+from catlass_ep.export._quantize.calibrated import attention, products, recurrent
 from catlass_ep.export._quantize.calibrated.products import Result
 
 
@@ -33,15 +33,42 @@ def _layer_norm(x: Array, other: Array, bias: Array, *, epsilon: float) -> Resul
     return y + bias, lambda dy: {"x": centered(backward(dy)["x"])}
 
 
-def _head_norm(x: Array, weight: Array, *, epsilon: float, **_: Any) -> Result:
+def _head_norm(
+    x: Array, weight: Array, *, epsilon: float, start: int = 0, **_: Any
+) -> tuple[Array, products.Backward]:
+    end = start + weight.size
+
     def heads(rows: Array) -> Array:
-        return rows[..., : weight.size].reshape(*x.shape[:-1], *weight.shape)
+        return rows[..., start:end].reshape(*x.shape[:-1], *weight.shape)
 
     def joined(changed: Array, rows: Array) -> Array:
-        return np.concatenate([changed.reshape(*x.shape[:-1], -1), rows[..., weight.size :]], axis=-1)
+        return np.concatenate(
+            [rows[..., :start], changed.reshape(*x.shape[:-1], -1), rows[..., end:]], axis=-1
+        )
 
     y, backward = _rms_norm(heads(x), weight, epsilon=epsilon)
     return joined(y, x), lambda dy: {"x": joined(backward(heads(dy))["x"], dy)}
+
+
+def _gated_norm(x: Array, gate: Array, weight: Array, *, epsilon: float, gate_first: int, **_: Any) -> Result:
+    unread = gate.shape[-1] - x.shape[-1]
+    if gate_first:
+        inner, ungate = products.gated_activation(gate[..., unread:], x, activation="silu")
+        y, unnorm = _head_norm(inner, weight, epsilon=epsilon)
+    else:
+        inner, unnorm = _head_norm(x, weight, epsilon=epsilon)
+        y, ungate = products.gated_activation(gate[..., unread:], inner, activation="silu")
+
+    def backward(dy: Array) -> dict[str, Array]:
+        found = ungate(unnorm(dy)["x"] if gate_first else dy)
+        dx = found["up"] if gate_first else unnorm(found["up"])["x"]
+        return {"x": dx, "gate": np.pad(found["gate"], [(0, 0), (0, 0), (unread, 0)])}
+
+    return y, backward
+
+
+def _split(x: Array, *, axis: int, num_outputs: int) -> Result:
+    return tuple(np.split(x, num_outputs, axis)), lambda *parts: {"x": np.concatenate(parts, axis)}
 
 
 def _add(x: Array, other: Array) -> Result:
@@ -50,7 +77,8 @@ def _add(x: Array, other: Array) -> Result:
 
 
 def _scale(x: Array, other: Array) -> Result:
-    return x * other, lambda dy: {"x": dy * other}
+    """By one number, or by one for each token."""
+    return x * other, lambda dy: {"x": dy * other, "other": np.vecdot(dy, x)[..., None]}
 
 
 def _tanh(x: Array) -> Result:
@@ -69,6 +97,12 @@ DERIVATIVES: dict[str, Callable[..., Result]] = {
     "RouteTokens": products.routing,
     "CachedAttention": attention.grouped,
     "PagedAttention": attention.grouped,
+    "SharedAttention": attention.shared,
+    "CausalConv": recurrent.conv,
+    "LinearAttention": recurrent.linear_attention,
+    "GatedNorm": _gated_norm,
+    "GatedActivation": products.gated_activation,
+    "Split": _split,
     "LatentAppend": attention.latent_append,
     "Matmul": attention.by_head,
     "Mla": attention.latent,

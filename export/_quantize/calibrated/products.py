@@ -23,21 +23,57 @@ def multiply(x: Array, matrix: Array) -> Array:
     return product.reshape(*x.shape[:-1], -1)
 
 
-def _activate(name: str, x: Array) -> tuple[Array, Callable[[], Array | float]]:
+def sigmoid(x: Array) -> Array:
+    y = np.tanh(x * 0.5)
+    y += 1
+    y *= 0.5
+    return y
+
+
+def activate(name: str, x: Array, alpha: float = 1.0) -> tuple[Array, Callable[[], Array | float]]:
+    """The result, and what gives its slope. ``alpha`` is the steepness of silu's sigmoid."""
     if name == "none":
         return x, lambda: 1.0
     if name == "relu":
         return np.maximum(x, 0), lambda: (x > 0).astype(np.float32)
-    gate = np.tanh(x * 0.5 if name == "silu" else x * (_GELU_SLOPE / 2) * (1 + _GELU_CUBIC * x * x))
-    gate += 1
-    gate *= 0.5
+    if name == "sigmoid":
+        gate = sigmoid(x)
+        return gate, lambda: gate * (1 - gate)
+    gate = sigmoid(
+        x * _GELU_SLOPE * (1 + _GELU_CUBIC * x * x) if name == "gelu" else x if alpha == 1 else x * alpha
+    )
     y = x * gate
 
     def slope() -> Array:
-        inner = 1 if name == "silu" else _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x)
+        inner = _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x) if name == "gelu" else alpha
         return np.asarray(gate + y * (1 - gate) * inner)
 
     return y, slope
+
+
+def gated_activation(
+    gate: Array,
+    up: Array,
+    *,
+    activation: str,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    limit: float = 0.0,
+    **_: Any,
+) -> tuple[Array, Backward]:
+    """With the last three, it is ExpertLinear's clamped SwiGLU."""
+    activated, slope = activate(activation, np.minimum(gate, limit) if limit else gate, alpha)
+    factor = up.clip(-limit, limit) if limit else up
+    factor = factor + beta if beta else factor
+
+    def backward(dy: Array) -> dict[str, Array]:
+        d_gate, d_up = dy * factor * slope(), dy * activated
+        if limit:
+            d_gate *= gate <= limit
+            d_up *= np.abs(up) <= limit
+        return {"gate": d_gate, "up": d_up}
+
+    return activated * factor, backward
 
 
 def linear(
@@ -48,18 +84,19 @@ def linear(
     *,
     activation: str,
     gated: int,
-    **_: Any,
+    **rest: Any,
 ) -> tuple[Array, Backward]:
     """``weight`` is all of the node's weights, stacked."""
     z = multiply(x, weight.T)
     if bias is not None:
         z += bias
-    first, up = np.split(z, 2, axis=-1) if gated else (z, None)
-    activated, slope = _activate(activation, first)
-    y = activated if up is None else activated * up
+    if gated:
+        y, halves = gated_activation(*np.split(z, 2, axis=-1), activation=activation, **rest)
+    else:
+        y, slope = activate(activation, z)
 
     def backward(dy: Array) -> dict[str, Array]:
-        dz = dy * slope() if up is None else np.concatenate([dy * up * slope(), dy * activated], axis=-1)
+        dz = np.concatenate(list(halves(dy).values()), axis=-1) if gated else dy * slope()
         return {"x": multiply(dz, weight), "residual": dy, PRODUCTS: dz}
 
     return y if residual is None else y + residual, backward
@@ -71,11 +108,11 @@ def expert_linear(
     weight: Array,
     mix: Array | None = None,
     residual: Array | None = None,
+    bias: Array | None = None,
     *,
     num_experts: int,
-    activation: str,
     dims: dict[str, Any],
-    **_: Any,
+    **epilogue: Any,
 ) -> Result:
     gated, k = int("weight_2" in dims), x.shape[-1]
     matrices = weight.reshape(1 + gated, num_experts, -1, k)
@@ -84,7 +121,11 @@ def expert_linear(
     for expert in np.unique(experts):
         own = experts == expert
         z[own], backward = linear(
-            rows[own], matrices[:, expert].reshape(-1, k), activation=activation, gated=gated
+            rows[own],
+            matrices[:, expert].reshape(-1, k),
+            None if bias is None else bias[expert],
+            gated=gated,
+            **epilogue,
         )
         groups.append((own, backward))
 

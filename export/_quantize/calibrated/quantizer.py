@@ -7,7 +7,7 @@ from catlass_ep._base.progress import Meter
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, Format, narrow_scales
 from catlass_ep.custom_ops._formats.weight import Weight
-from catlass_ep.export._graph.weights import array_of, is_tied, weights_of
+from catlass_ep.export._graph.weights import array_of, is_tied
 from catlass_ep.export._quantize.calibrated import smoothing
 from catlass_ep.export._quantize.calibrated.budget import Budget
 from catlass_ep.export._quantize.calibrated.methods import Method
@@ -17,6 +17,7 @@ from catlass_ep.export._quantize.calibrated.shelf import Shelf
 from catlass_ep.export._quantize.calibrated.stages import (
     Stage,
     Step,
+    Values,
     flatten,
     second_moments,
     split_stages,
@@ -32,8 +33,6 @@ _SEQUENCES_AT_ONCE = 2
 # Of those, the quick method rates the matrices on this many.
 _RATED_BATCHES = 2
 
-Values = dict[ir.Value, Array]
-
 
 def _joined(batches: list[Values], value: ir.Value) -> Array:
     return np.concatenate([flatten(values[value]) for values in batches])
@@ -44,33 +43,39 @@ class CalibratedQuantizer:
 
     def __init__(self, graph: ir.Graph, scheme: Scheme, method: Method, budget: Budget, shelf: Shelf) -> None:
         self._scheme, self._method, self._budget, self._shelf = scheme, method, budget, shelf
-        self._table, self._stages = split_stages(graph)
-        self._factors: dict[ir.Node, Array] = {}
+        self._tables, self._cuts = split_stages(graph)
+        self._factors: dict[ir.Value, Array] = {}  # by the activation that they divide
         self._row_divisors: dict[ir.Value | None, Array] = {}
         self._sensitivity = Sensitivity()
         self._grids: dict[ir.Value, Format] = {}
         self._rounded: set[ir.Value] = set()
 
     def calibrate(self, tokens: Array, meter: Meter) -> None:
-        embedded, is_thorough = array_of(self._table)[tokens].astype(np.float32), self._method.is_thorough
-        rounded = np.split(embedded, range(_SEQUENCES_AT_ONCE, len(tokens), _SEQUENCES_AT_ONCE))
+        is_thorough, ends = (
+            self._method.is_thorough,
+            range(_SEQUENCES_AT_ONCE, len(tokens), _SEQUENCES_AT_ONCE),
+        )
+        embedded = (
+            np.split(array_of(table)[tokens].astype(np.float32), ends) for table in self._tables.values()
+        )
+        rounded = [dict(zip(self._tables, rows, strict=True)) for rows in zip(*embedded, strict=True)]
         rated = {weight for weight, grids in self._budget.choices.items() if len(grids) > 1}
         if rated or is_thorough:
             meter.begin("Measuring sensitivity", 0.5 if is_thorough else 0.4)
             rater = Rater(rated, self._scheme.grid, self._shelf, meter)
             self._sensitivity = rater.measure(
-                self._table, self._stages, rounded if is_thorough else rounded[:_RATED_BATCHES]
+                self._tables, self._cuts, rounded if is_thorough else rounded[:_RATED_BATCHES]
             )
         self._grids = self._budget.spend(self._sensitivity.losses)
         meter.begin("Quantizing", 1)
         exact = rounded if is_thorough else []
-        for nodes in self._stages:
-            exact, rounded = self._quantize_stage(Stage(nodes), exact, rounded, nodes is self._stages[-1])
-            meter.advance(1 / len(self._stages))
+        for cut in self._cuts:
+            exact, rounded = self._quantize_stage(Stage(cut), exact, rounded, cut is self._cuts[-1])
+            meter.advance(1 / len(self._cuts))
 
     def smooth(self, model: ir.Model) -> None:
-        for node, factors in self._factors.items():
-            smoothing.fold(node, weights_of(node), factors)
+        for x, factors in self._factors.items():
+            smoothing.fold(x, factors)
 
     def weight(self, original: ir.Value) -> Weight:
         """What replaces a weight of the smoothed graph."""
@@ -94,10 +99,10 @@ class CalibratedQuantizer:
         return len(grids) > 1 or (bool(grids) and not is_tied(step.weights[0]))
 
     def _quantize_stage(
-        self, stage: Stage, exact_inputs: list[Array], inputs: list[Array], is_last: bool
-    ) -> tuple[list[Array], list[Array]]:
+        self, stage: Stage, exact_inputs: list[Values], inputs: list[Values], is_last: bool
+    ) -> tuple[list[Values], list[Values]]:
         """Returns the outputs of the float model, if it has inputs, and those of the quantized one."""
-        exact, rounded = ([{stage.input: x} for x in batches] for batches in (exact_inputs, inputs))
+        exact, rounded = ([dict(values) for values in batches] for batches in (exact_inputs, inputs))
         for step in stage.steps:
             replaced = {}
             if self._is_calibrated(step):
@@ -118,7 +123,7 @@ class CalibratedQuantizer:
                     values.update({value: exact[index][value] for value in step.node.outputs})
                 else:
                     values.update(step.run(values, **replaced)[0])
-        return [values[stage.output] for values in exact], [values[stage.output] for values in rounded]
+        return list(map(stage.cut.carried, exact)), list(map(stage.cut.carried, rounded))
 
     def _emphasis(self, step: Step, x: Array) -> Array:
         """For each row of x, or for each expert that it goes to."""
@@ -138,9 +143,11 @@ class CalibratedQuantizer:
             matrix = matrix + _CORRECTION * _correction(
                 step, exact, rounded, emphasis, damped(moments, len(x))
             )
-        factors = self._factors[step.node] = smoothing.choose_factors(step, moments, self._scheme)
-        if (factors != 1).any():
-            self._row_divisors[smoothing.divided_rows(step.node)] = factors
+        # Of several nodes that read the same activation, the first chooses.
+        if (source := step.operands["x"]) not in self._factors:
+            self._factors[source] = smoothing.choose_factors(step, moments, self._scheme)
+        if ((factors := self._factors[source]) != 1).any():
+            self._row_divisors[smoothing.divided_rows(source)] = factors
         moments /= factors
         moments /= factors[:, None]
         feedback, matrix = Feedback.of(moments, len(x), self._scheme.grid), matrix * factors

@@ -14,10 +14,19 @@ from catlass_ep._base.progress import Meter
 from catlass_ep._engine.divergence import divergence_of_change, label_gradient
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, Format
+from catlass_ep.export._graph.weights import is_tied
 from catlass_ep.export._quantize.calibrated.products import multiply
 from catlass_ep.export._quantize.calibrated.rounding import Feedback, round_with_feedback
 from catlass_ep.export._quantize.calibrated.shelf import Shelf
-from catlass_ep.export._quantize.calibrated.stages import Stage, Step, flatten, second_moments, usual_emphasis
+from catlass_ep.export._quantize.calibrated.stages import (
+    Cut,
+    Stage,
+    Step,
+    Values,
+    flatten,
+    second_moments,
+    usual_emphasis,
+)
 from catlass_ep.export._quantize.schemes import round_to_nearest
 
 _TRIAL_ROWS, _TRIAL_CANDIDATES = 64, 3
@@ -43,50 +52,55 @@ class Rater:
         self._found = Sensitivity()
         self._errors: dict[ir.Node, Array] = {}  # of each step's trial rows, at a length of 1
 
-    def measure(self, table: ir.Value, stages: list[list[ir.Node]], batches: list[Array]) -> Sensitivity:
-        """``batches`` are the first stage's inputs, which are rows of ``table``."""
+    def measure(
+        self, tables: dict[ir.Value, ir.Value], cuts: list[Cut], batches: list[Values]
+    ) -> Sensitivity:
+        """``batches`` hold the embeddings' outputs, which are rows of ``tables``."""
         inputs, found, random = batches, self._found, np.random.default_rng(0)
-        for index, nodes in enumerate(stages):
-            self._shelf.put(f"input {index}", np.concatenate(inputs))
-            inputs = self._go_forward(Stage(nodes), inputs, nodes is stages[-1])
-            self._meter.advance(0.4 / len(stages))
-        ends = np.cumsum([len(batch) for batch in batches])[:-1]
-        gradients: dict[int, Array] = {}
+        for index, cut in enumerate(cuts):
+            for number, values in enumerate(inputs):
+                for value in cut.inputs:
+                    self._shelf.put(f"{value.name} {index} {number}", values[value])
+            inputs = self._go_forward(Stage(cut), inputs, cut is cuts[-1])
+            self._meter.advance(0.4 / len(cuts))
+        gradients: list[Values] = [{} for _ in batches]
         logit_squares = 0.0
-        for index in reversed(range(len(stages))):
-            stage = Stage(stages[index])
+        for index, cut in reversed(list(enumerate(cuts))):
+            stage = Stage(cut)
             lengths = {step: _lengths(step.matrix) for step in self._rated_steps(stage)}
-            for number, x in enumerate(np.split(self._shelf.take(f"input {index}"), ends)):
-                values, backwards = stage.forward(x)
-                if number not in gradients:
-                    gradients[number] = label_gradient(values[stage.output], random)
-                    logit_squares += float(np.vdot(gradients[number], gradients[number]))
-                gradients[number], products = stage.backward(backwards, gradients[number])
-                for step, g in products.items():
+            for number, own in enumerate(gradients):
+                values, backwards = stage.forward(
+                    {v: self._shelf.take(f"{v.name} {index} {number}") for v in cut.inputs}
+                )
+                if cut is cuts[-1]:
+                    own[stage.output] = label_gradient(values[stage.output], random)
+                    logit_squares += float(np.vdot(own[stage.output], own[stage.output]))
+                for step, g in stage.backward(backwards, own).items():
                     # The norm and not its square, which lets a few tokens drown the rest.
                     found.emphasis.setdefault(step.node, []).append(np.sqrt(np.vecdot(g, g)))
                     if step in lengths:
                         self._add_losses(step.weights, g, self._change(step, values, lengths[step]))
-            self._meter.advance(0.6 / len(stages))
-        if table in self._rated:
-            x, g = np.concatenate(batches), np.concatenate(list(gradients.values()))
+            self._meter.advance(0.6 / len(cuts))
+        for rows, table in ((rows, table) for rows, table in tables.items() if table in self._rated):
+            x, g = (np.concatenate([own[rows] for own in side]) for side in (batches, gradients))
             rounded = round_to_nearest(str(table.name), flatten(x), self._grid)
             self._add_losses(
                 [table], g, rounded.decode(x.shape[-1], BLOCK_SIZE, np.float32).reshape(x.shape) - x
             )
-            found.lookup_moments = flatten(g).T @ flatten(g) / (logit_squares or 1)
+            if is_tied(table):
+                found.lookup_moments = flatten(g).T @ flatten(g) / (logit_squares or 1)
         return found
 
     def _rated_steps(self, stage: Stage) -> list[Step]:
         return [step for step in stage.steps if step.is_linear and step.weights[0] in self._rated]
 
-    def _go_forward(self, stage: Stage, batches: list[Array], is_last: bool) -> list[Array]:
+    def _go_forward(self, stage: Stage, batches: list[Values], is_last: bool) -> list[Values]:
         """Returns the next stage's inputs, and rounds the trial rows of each matrix."""
         inputs: dict[Step, list[Array]] = {step: [] for step in self._rated_steps(stage)}
         outputs = []
-        for x in batches:
-            values = stage.forward(x, until_logits=is_last)[0]
-            outputs.append(x if is_last else values[stage.output])
+        for batch in batches:
+            values = stage.forward(batch, until_logits=is_last)[0]
+            outputs.append(stage.cut.carried(values))
             for step, seen in inputs.items():
                 seen.append(flatten(values[step.operands["x"]]))
         for step in list(inputs):
@@ -98,7 +112,7 @@ class Rater:
             self._errors[step.node] = weight.decode(x.shape[1], BLOCK_SIZE, np.float32) - rows
         return outputs
 
-    def _change(self, step: Step, values: dict[ir.Value, Array], lengths: Array) -> Array:
+    def _change(self, step: Step, values: Values, lengths: Array) -> Array:
         """What rounding would do to the step's products, given the lengths of its matrix's rows."""
         changes = multiply(values[step.operands["x"]], self._errors[step.node].T)
         if "experts" in step.operands:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops import quant_linear
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.export._graph.weights import change_lazily
+from catlass_ep.export._graph.weights import change_lazily, weights_of
 from catlass_ep.export._quantize.calibrated.stages import Step
 from catlass_ep.export._quantize.schemes import Scheme
 
@@ -18,13 +18,14 @@ _LARGEST_FACTOR = 32.0
 # weights and activations suffer alike. At 4, the weights have little range to spare.
 _POWERS = {8: (0.25, 0.25), 4: (0.11, 0.25)}
 _ROTATED_POWERS = (0.12, 0.38)
+# The norms, and which input holds their gains.
+_GAINS = {"RmsNorm": 1, "GatedNorm": 2}
 
 
 def choose_factors(step: Step, moments: Array, scheme: Scheme) -> Array:
     """All ones if nothing can absorb them."""
-    shared = any(len(weight.uses()) > 1 for weight in step.weights)
     # Narrow floats have range to spare, and a power of two could absorb no factor.
-    if _source(step.node) is None or shared or not (scheme.grid.is_integer or scheme.grid.is_rotated):
+    if _source(step.operands["x"]) is None or not (scheme.grid.is_integer or scheme.grid.is_rotated):
         return np.ones(len(moments), np.float32)
     squares = np.square(step.matrix)
     columns = (1 / (squares.mean(axis=1) + 1e-30)) @ squares
@@ -38,32 +39,35 @@ def _floored_log(values: Array) -> Array:
     return np.asarray(np.log(values.astype(np.float64) + 0.01 * np.median(values) + 1e-30))
 
 
-def _source(node: ir.Node) -> ir.Node | None:
-    x = node.inputs[0]
-    assert x is not None
+def _source(x: ir.Value) -> ir.Node | None:
+    """The node that makes x, if it can divide x, and if all that read x can make up for that."""
+    for reader, port in x.uses():
+        if (reader.op_type, port) != ("QuantLinear", 0) or any(len(w.uses()) > 1 for w in weights_of(reader)):
+            return None
     source = x.producer()
-    if source is None or len(x.uses()) > 1:
-        return None
-    return source if source.op_type == "RmsNorm" or source.attributes.get_int("gated") else None
+    assert source is not None
+    is_gated = source.op_type == "QuantLinear" and source.attributes.get_int("gated")
+    return source if is_gated or source.op_type in _GAINS else None
 
 
-def divided_rows(node: ir.Node) -> ir.Value | None:
-    """The weight whose rows absorb this node's factors: the up projection before it, if that is one."""
-    source = _source(node)
+def divided_rows(x: ir.Value) -> ir.Value | None:
+    """The weight whose rows absorb the factors of x: the up projection that makes it, if that is one."""
+    source = _source(x)
     return (
         quant_linear.site(source).inputs["weight_2"] if source and source.op_type == "QuantLinear" else None
     )
 
 
-def fold(node: ir.Node, weights: list[ir.Value], factors: Array) -> None:
-    source, up = _source(node), divided_rows(node)
+def fold(x: ir.Value, factors: Array) -> None:
+    source, up = _source(x), divided_rows(x)
     if source is None or (factors == 1).all():
         return
-    for weight in weights:
+    for weight in (weight for reader in x.consumers() for weight in weights_of(reader)):
         change_lazily(weight, lambda matrix: matrix * factors)
     if up is None:
-        assert source.inputs[1] is not None
-        return change_lazily(source.inputs[1], lambda gains: gains / factors)
+        constant = source.inputs[_GAINS[source.op_type]]
+        assert constant is not None
+        return change_lazily(constant, lambda gains: gains / factors.reshape(gains.shape))
     change_lazily(up, lambda matrix: matrix / factors[:, None])
     if bias := quant_linear.site(source).inputs.get("bias"):
         change_lazily(bias, lambda both: both / np.concatenate([np.ones_like(factors), factors]))

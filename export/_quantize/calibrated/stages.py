@@ -1,6 +1,7 @@
 """Cuts a float decoder's graph into stages, so that only one stage's weights need to be in memory."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.export._graph.builder import NO_DERIVATIVE
+from catlass_ep.export._graph.builder import ENDS_STAGE, NO_DERIVATIVE
 from catlass_ep.export._graph.weights import array_of, floats_of, weights_of
 from catlass_ep.export._quantize.calibrated.derivatives import DERIVATIVES
 from catlass_ep.export._quantize.calibrated.products import PRODUCTS, Backward
@@ -17,6 +18,8 @@ from catlass_ep.export._quantize.calibrated.underived import UnderivedNode
 
 # The names that the derivatives give to a stock op's inputs.
 _STOCK_PORTS = ("x", "other", "bias")
+
+Values = dict[ir.Value, Array]
 
 
 def _fixed(value: ir.Value) -> ir.Value | None:
@@ -72,7 +75,7 @@ class Step:
             yield weight, rows
             first = rows.stop
 
-    def run(self, values: dict[ir.Value, Array], **replaced: Array) -> tuple[dict[ir.Value, Array], Backward]:
+    def run(self, values: Values, **replaced: Array) -> tuple[Values, Backward]:
         operands = {port: values[value] for port, value in self.operands.items()}
         results, backward = DERIVATIVES[self.node.op_type](**operands, **(self.constants | replaced))
         outputs = zip(self.node.outputs, results if isinstance(results, tuple) else [results], strict=False)
@@ -88,28 +91,40 @@ class _UnderivedStep(Step):
         self.operands = {str(value.name): value for value in node.inputs if value and value in activations}
         self._run = UnderivedNode(node, self.operands)
 
-    def run(self, values: dict[ir.Value, Array], **replaced: Array) -> tuple[dict[ir.Value, Array], Backward]:
-        # The first value is the stage's input.
+    def run(self, values: Values, **replaced: Array) -> tuple[Values, Backward]:
+        # The first value is one of the stage's inputs.
         tokens = next(iter(values.values())).shape[1]
         return self._run({value: values[value] for value in self.operands.values()}, tokens), lambda *_: {}
 
 
-class Stage:
-    """Nodes between two points at which a single activation, the residual stream, is alive."""
+@dataclass(frozen=True)
+class Cut:
+    """The nodes of one stage, which is half a layer or the output layer."""
 
-    def __init__(self, nodes: Sequence[ir.Node]) -> None:
-        made = {value for node in nodes for value in node.outputs}
+    nodes: list[ir.Node]
+    inputs: list[ir.Value]
+    # The activations that later stages read: the residual stream, and whatever layers share.
+    alive: list[ir.Value]
+
+    def carried(self, values: Values) -> Values:
+        return {value: values[value] for value in self.alive}
+
+
+class Stage:
+    """A cut with its weights in memory."""
+
+    def __init__(self, cut: Cut) -> None:
+        activations = {*cut.inputs, *(value for node in cut.nodes for value in node.outputs)}
+        self.cut, self.output = cut, cut.nodes[-1].outputs[0]
         self.steps = [
-            _UnderivedStep(node, made)
+            _UnderivedStep(node, activations)
             if node.meta.get(NO_DERIVATIVE) and not weights_of(node)
             else Step(node)
-            for node in nodes
+            for node in cut.nodes
         ]
-        self.input = self.steps[0].operands["x"]
-        self.output = nodes[-1].outputs[0]
 
-    def forward(self, x: Array, until_logits: bool = False) -> tuple[dict[ir.Value, Array], list[Backward]]:
-        values, backwards = {self.input: x}, []
+    def forward(self, inputs: Values, until_logits: bool = False) -> tuple[Values, list[Backward]]:
+        values, backwards = dict(inputs), []
         for step in self.steps:
             if until_logits and step.is_linear:
                 break
@@ -118,9 +133,12 @@ class Stage:
             backwards.append(backward)
         return values, backwards
 
-    def backward(self, backwards: list[Backward], dy: Array) -> tuple[Array, dict[Step, Array]]:
-        """The gradient of the stage's input, and that of the products of each linear step that it reaches."""
-        gradients, products = {self.output: dy}, {}
+    def backward(self, backwards: list[Backward], gradients: Values) -> dict[Step, Array]:
+        """Replaces the gradients of what the stage makes with those of what it reads.
+
+        Returns the gradient of the products of each linear step that they reach.
+        """
+        products = {}
         for step, backward in zip(self.steps[::-1], backwards[::-1], strict=True):
             if not (arriving := [gradients.pop(value) for value in step.node.outputs if value in gradients]):
                 continue
@@ -130,22 +148,26 @@ class Stage:
             for port, value in step.operands.items():
                 if port in found:
                     gradients[value] = gradients[value] + found[port] if value in gradients else found[port]
-        return gradients[self.input], products
+        return products
 
 
-def split_stages(graph: ir.Graph) -> tuple[ir.Value, list[list[ir.Node]]]:
-    """The embedding's table, and the nodes of each stage after it."""
-    embedding, *nodes = graph
-    stages: list[list[ir.Node]] = [[]]
-    waiting = set(embedding.outputs[0].consumers())
-    for node in (node for node in nodes if node in waiting):
-        stages[-1].append(node)
-        waiting.remove(node)
-        later = [consumer for value in node.outputs for consumer in value.consumers()]
-        if not waiting and any(consumer.op_type in ("RmsNorm", "LayerNormalization") for consumer in later):
-            stages.append([])
-        waiting.update(later)
-    return weights_of(embedding)[0], stages
+def split_stages(graph: ir.Graph) -> tuple[dict[ir.Value, ir.Value], list[Cut]]:
+    """The table behind each embedding's output, and the stages after those."""
+    tables = {node.outputs[0]: weights_of(node)[0] for node in graph if node.op_type == "QuantEmbedding"}
+    alive, made, cuts = list(tables), set(tables), []
+    nodes: list[ir.Node] = []
+    for node in graph:
+        if made.isdisjoint(node.inputs):
+            continue
+        nodes.append(node)
+        made.update(node.outputs)
+        if node.outputs[0].meta.get(ENDS_STAGE) or node.outputs[0] is graph.outputs[0]:
+            inputs = [value for value in alive if any(value in own.inputs for own in nodes)]
+            known = [*alive, *(value for own in nodes for value in own.outputs)]
+            alive = [v for v in known if any(later.outputs[0] not in made for later in v.consumers())]
+            cuts.append(Cut(nodes, inputs, alive))
+            nodes = []
+    return tables, cuts
 
 
 def flatten(x: Array) -> Array:
