@@ -1,4 +1,4 @@
-"""Models that have a published model's shapes, and seeded random weights. Speed does not depend on the values."""
+"""Models that have a published model's shapes, and seeded random weights. Speed ignores the values."""
 
 from pathlib import Path
 from typing import Any

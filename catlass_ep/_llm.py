@@ -15,7 +15,7 @@ _STREAM_SETTINGS = ("max_new_tokens", "ignore_eos", "temperature", "top_k", "top
 
 
 class LLM:
-    """A decoder on this provider, from our export, one by onnxruntime-genai, or a hub id.
+    """A decoder on this provider, from a hub id, our export, or one by onnxruntime-genai or optimum.
 
     A hub id is exported once into a cache, with pages if ``paged`` is true. A paged export answers up to
     ``batch_size`` prompts at once, on a cache of ``pool_tokens`` tokens in all.

@@ -7,7 +7,7 @@ from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import note
 from catlass_ep._engine.engine import BATCH_SIZE, Engine
 from catlass_ep._engine.runners import open_runner
-from catlass_ep._model.folder import cache_dir, is_hub_id, open_folder
+from catlass_ep._model.folder import cache_dir, is_graph_file, is_hub_id, open_folder
 from catlass_ep._provider.options import Options, checked_options
 
 # Raised whenever the exporter gets better, so that a model in the cache is exported again.
@@ -30,6 +30,10 @@ def open_engine(
         paged, pool_tokens = True, check_count("pool_tokens", pool_tokens)
     folder = open_folder(exported(folder_or_hub_id, paged))
     runner = open_runner(folder, checked)
+    if not runner.states:
+        raise InputError(
+            f"{folder.model} has no cache; with optimum, export the task text-generation-with-past"
+        )
     if paged and not runner.is_paged:
         raise InputError(f"{folder.path} has no pool of pages; export it with --paged")
     return Engine(runner, batch_size, pool_tokens)
@@ -37,7 +41,7 @@ def open_engine(
 
 def exported(folder_or_hub_id: str | os.PathLike[str], paged: bool = False) -> Path:
     """The folder itself, or that of a hub model's export in the cache."""
-    if not is_hub_id(folder_or_hub_id):
+    if is_graph_file(folder_or_hub_id) or not is_hub_id(folder_or_hub_id):
         return Path(folder_or_hub_id)
     hub_id = os.fspath(folder_or_hub_id)
     path = cache_dir() / f"{hub_id.replace('/', '--')}--default{'-paged' * paged}-v{_CACHE_VERSION}"

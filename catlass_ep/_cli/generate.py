@@ -15,7 +15,7 @@ from catlass_ep._cli.shared import BAD_INPUT, add_option_arguments, options_of, 
 from catlass_ep._engine.engine import BATCH_SIZE, Engine
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
-from catlass_ep._model.folder import is_hub_id
+from catlass_ep._model.folder import is_graph_file, is_hub_id
 from catlass_ep._opening import open_engine
 from catlass_ep._tools.batch.run import run_job
 from catlass_ep._tools.batch.worker import Job
@@ -112,7 +112,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    is_remote = is_hub_id(arguments.model)
+    is_remote = not is_graph_file(arguments.model) and is_hub_id(arguments.model)
     model = {
         # A Ray actor has another working folder.
         "folder_or_hub_id": arguments.model if is_remote else str(Path(arguments.model).absolute()),

@@ -32,7 +32,12 @@ class Cache:
             kind = check_choice(f"the kind of '{state.past}' in {runner.folder.model}", state.kind, KINDS)
             by_kind.setdefault(kind, []).append(state)
         self._runner, self._kinds = runner, [KINDS[kind](runner, own, pages) for kind, own in by_kind.items()]
-        self._outputs = [runner.folder.logits_name, *(state.present for state in runner.states)]
+        self._outputs = {
+            name: index
+            for index, name in enumerate(
+                [runner.folder.logits_name, *(state.present for state in runner.states)]
+            )
+        }
         self._binding: ort.IOBinding | None = None
 
     def allocate(self, room: int, length: int) -> Place | None:
@@ -47,17 +52,20 @@ class Cache:
     def grow(self, place: Place, length: int) -> bool:
         return all(kind.grow(place, length) for kind in self._kinds)
 
-    def snapshot(self, place: Place) -> None:
+    def snapshot(self, place: Place, ends_prompt: bool) -> None:
         for kind in self._kinds:
-            kind.snapshot(place)
+            kind.snapshot(place, ends_prompt)
 
     def roll_back(self, place: Place, length: int) -> None:
         """Leaves at most ``length`` tokens. What a state cannot keep must be computed again."""
         if length < place.length:
-            length = self._reachable(place, length, False)
-            for kind in self._kinds:
-                kind.roll_back(place, length)
-            place.length = length
+            self._go_back(place, length)
+
+    def _go_back(self, place: Place, length: int) -> None:
+        length = self._reachable(place, length, False)
+        for kind in self._kinds:
+            kind.roll_back(place, length)
+        place.length = length
 
     def share(self, source: Place, place: Place, length: int) -> None:
         """Starts an empty place with as many of the first ``length`` tokens of another as can be shared."""
@@ -77,6 +85,17 @@ class Cache:
 
     def run(self, spans: Mapping[Place, Span]) -> Logits:
         """Adds each span to its place. Returns [positions, vocabulary]: the wanted logits of each in turn."""
+        before = {place: place.length for place in spans}
+        try:
+            return self._run(spans)
+        except BaseException:
+            # Such as Ctrl-C. Some layers may have moved on and others not, so the states cannot be trusted.
+            for place, length in before.items():
+                place.length = length
+                self._go_back(place, max(length - 1, 0))
+            raise
+
+    def _run(self, spans: Mapping[Place, Span]) -> Logits:
         session, folder, places = self._runner.session, self._runner.folder, list(spans)
         feeds = self._runner.feeds(list(spans.values()))
         with plain_ort_errors(str(folder.model)):
@@ -91,19 +110,19 @@ class Cache:
             for name, array in feeds.items():
                 binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
             binding.bind_output(folder.logits_name)
-            if feeds[folder.ids_name].size > _QUICK_TOKENS:
+            if sum(len(span.tokens) for span in spans.values()) > _QUICK_TOKENS:
                 run_interruptibly(session, binding)
             else:
                 session.run_with_iobinding(binding)
         results = binding.get_outputs_as_ortvaluevector()
 
         def output(name: str) -> Array:
-            return np.asarray(results[self._outputs.index(name)].numpy())
+            return np.asarray(results[self._outputs[name]].numpy())
 
-        for kind in self._kinds:
-            kind.keep(output, places)
         for place, span in spans.items():
             place.length = span.end
+        for kind in self._kinds:
+            kind.keep(output, places)
         if (logits := output(folder.logits_name)).shape[-1] != folder.vocabulary:
             raise InputError(
                 f"{folder.model} gives {logits.shape[-1]} logits, but its vocab_size is {folder.vocabulary}"

@@ -43,7 +43,7 @@ class Engine:
     def request(self, token_ids: Sequence[int], params: SamplingParams, text: bool = False) -> Request:
         """Checks a prompt. With ``text`` the answer is also decoded, which needs the model's tokenizer."""
         prompt = self._checked(token_ids)
-        if params.speculate and not self._runner.gives_every_position:
+        if params.speculate and (self._runner.extends_by_one or not self._runner.gives_every_position):
             raise InputError(
                 f"speculate needs logits for several positions, but {self.folder.model} gives only the last"
             )
@@ -96,7 +96,7 @@ class Engine:
         cache = Cache(self._runner, pages_for(len(tokens)))
         place = cache.allocate(len(tokens), len(tokens))
         assert place is not None
-        chunk = CHUNK if self._runner.gives_every_position else 1
+        chunk = self._runner.chunk(0, CHUNK) if self._runner.gives_every_position else 1
         for first in range(0, len(tokens), chunk):
             own = tokens[first : first + chunk]
             logits[first : first + chunk] = cache.run(

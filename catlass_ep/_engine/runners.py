@@ -3,16 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array, dtype_of
 from catlass_ep._base.errors import InputError
+from catlass_ep._engine.embedding import Embedding
 from catlass_ep._model import graph_names as names
 from catlass_ep._model.folder import ModelFolder, is_our_export
-from catlass_ep._model.states import DeclaredState, declared_states
+from catlass_ep._model.states import DeclaredState, read_carried
 from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import create_session, quiet_session_options
 
@@ -21,7 +22,7 @@ CHUNK = 512
 # A page holds as many tokens as the attention kernels take at a time, so each block is one stream of memory.
 PAGE_TOKENS = 128
 _MOST_STATE_ELEMENTS = 1 << 30
-_CACHE_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(int8)": np.int8}
+_CACHE_TYPES = ("float32", "float16", "int8", "uint8")
 
 
 def pages_for(tokens: int) -> int:
@@ -41,26 +42,46 @@ class Span(NamedTuple):
 class Runner(ABC):
     is_paged: bool
 
-    def __init__(self, folder: ModelFolder, session: ort.InferenceSession, placement: Sequence[str]) -> None:
-        """``placement`` names the inputs that tell the graph where the tokens belong."""
+    def __init__(self, folder: ModelFolder, session: ort.InferenceSession) -> None:
         self.folder, self.session = folder, session
         self._inputs = {value.name: value for value in session.get_inputs()}
-        self._accepted = {*self._inputs, *(value.name for value in session.get_overridable_initializers())}
+        values = [*self._inputs.values(), *session.get_overridable_initializers()]
+        self._types = {value.name: dtype_of(value.type) for value in values}
+        self.states, self._long_after = read_carried(folder, session)
         outputs = {value.name: value for value in session.get_outputs()}
-        self.states = declared_states(folder, session)
-        self._slotted = [state.past for state in self.states if state.kind == names.PER_TOKEN]
-        self._check_names(placement, set(outputs))
-        self.cache_type = np.dtype(
-            _CACHE_TYPES[self._inputs[self._slotted[0]].type] if self._slotted else np.float32
+        self._check_names(set(outputs))
+        slotted = [state for state in self.states if state.kind == names.PER_TOKEN]
+        self.bytes_for_token = sum(
+            math.prod(self.cache_shape(s, 1, 1)) * self.cache_type(s).itemsize for s in slotted
         )
         gives_one = outputs[folder.logits_name].shape[1:2] == [1]
-        self.gives_every_position = names.LOGITS_START in self._accepted or not gives_one
-        self.bytes_for_token = sum(map(math.prod, self.cache_shapes(1, 1))) * self.cache_type.itemsize
-        self._long_after = _long_after(folder, session)
+        self.gives_every_position = names.LOGITS_START in self._types or not gives_one
+        # The branch of a merged graph that reads the cache was traced for a single new token.
+        self.extends_by_one = names.CACHE_BRANCH in self._types
 
     @abstractmethod
-    def cache_shapes(self, pages: int, tokens: int) -> list[tuple[int, ...]]:
-        """The shape of each per-token state. A contiguous cache counts as one page for each sequence."""
+    def _known_inputs(self) -> tuple[list[str], list[str]]:
+        """Those that the graph must have, and those that it may have, besides its states."""
+
+    @abstractmethod
+    def _open_sizes(self, state: DeclaredState, pages: int, tokens: int) -> Sequence[int | str]: ...
+
+    def cache_shape(self, state: DeclaredState, pages: int, tokens: int) -> tuple[int, ...]:
+        """Of a state with slots. A contiguous cache counts as one page for each sequence."""
+        value, sizes = self._inputs[state.past], self._open_sizes(state, pages, tokens)
+        if not all(isinstance(size, int) for size in sizes) or len(sizes) != 4:
+            raise InputError(
+                f"{self.folder.model}: '{value.name}' has shape {value.shape}, which leaves its size open"
+            )
+        return tuple(map(int, sizes))
+
+    def cache_type(self, state: DeclaredState) -> np.dtype[Any]:
+        if (dtype := self._types[state.past]) is None or dtype.name not in _CACHE_TYPES:
+            found = self._inputs[state.past].type
+            raise InputError(
+                f"{self.folder.model}: '{state.past}' is a {found}, but must be fp32, fp16 or int8"
+            )
+        return dtype
 
     @abstractmethod
     def feeds(self, spans: Sequence[Span]) -> dict[str, Array]:
@@ -81,71 +102,93 @@ class Runner(ABC):
         """When this changes, every position takes other rotary frequencies, so the cache is out of date."""
         return length > self._long_after
 
+    def chunk(self, cached: int, most: int) -> int:
+        """How many tokens one run may add to so many, if there is room for ``most``."""
+        return most if not self.extends_by_one else 1 if cached else self.folder.context
+
     def _only_accepted(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        return {name: array for name, array in feeds.items() if name in self._accepted}
+        types = self._types
+        return {name: array.astype(types[name], copy=False) for name, array in feeds.items() if name in types}
 
-    def _declared_shapes(self) -> list[list[int | str]]:
-        return [self._inputs[past].shape for past in self._slotted]
-
-    def _check_names(self, placement: Sequence[str], outputs: set[str]) -> None:
-        folder = self.folder
-        past, present = ([state[side] for state in self.states] for side in (1, 2))
-        needed = {folder.ids_name, *placement, *past}
-        if missing := (needed - set(self._inputs)) | ({folder.logits_name, *present} - outputs):
+    def _check_names(self, outputs: set[str]) -> None:
+        folder, (needed, optional) = self.folder, self._known_inputs()
+        past, present = {state.past for state in self.states}, {state.present for state in self.states}
+        if missing := ({*needed, *past} - set(self._inputs)) | ({folder.logits_name, *present} - outputs):
             raise InputError(
-                f"genai_config.json names '{min(missing)}', but {folder.model} has no such input or output"
+                f"{folder.config_name} calls for '{min(missing)}', but {folder.model} "
+                "has no such input or output"
             )
-        if extra := set(self._inputs) - needed - {folder.positions_name}:
+        if extra := set(self._inputs) - {*needed, *optional, *past}:
             raise InputError(
-                f"{folder.model} needs an input '{min(extra)}', which genai_config.json does not name"
+                f"{folder.model} needs an input '{min(extra)}', which {folder.config_name} does not name"
             )
-        for value in (self._inputs[name] for name in self._slotted):
-            if value.type not in _CACHE_TYPES:
-                raise InputError(
-                    f"{folder.model}: '{value.name}' is a {value.type}, but must be fp32, fp16 or int8"
-                )
-            sizes = value.shape if self.is_paged else value.shape[3:] if "int8" in value.type else []
-            if not all(isinstance(size, int) or size in (names.PAGES, names.PAGE_SIZE) for size in sizes):
-                raise InputError(
-                    f"{folder.model}: '{value.name}' has shape {value.shape}, which leaves its size open"
-                )
 
 
 class ContiguousRunner(Runner):
-    """Our default export and onnxruntime-genai's: a mask, and one stretch of cache. It runs one sequence."""
+    """Our default export, and other tools' graphs: a mask, and one stretch of cache. It runs one sequence."""
 
     is_paged = False
 
     def __init__(self, folder: ModelFolder, session: ort.InferenceSession) -> None:
-        super().__init__(folder, session, [folder.mask_name])
+        takes_ids = {value.name for value in session.get_inputs()}.isdisjoint(["inputs_embeds"])
+        self._embedding = (
+            None if takes_ids or not folder.embedding else Embedding(folder.embedding, folder.ids_name)
+        )
+        super().__init__(folder, session)
+        # A model that also sees images has a position for each of three axes. In a text they are the same.
+        positions = self._inputs.get(folder.positions_name)
+        self._axes = (
+            [size if isinstance(size, int) else 3 for size in positions.shape[:-2]] if positions else []
+        )
 
-    def cache_shapes(self, pages: int, tokens: int) -> list[tuple[int, ...]]:
-        # A row of an int8 cache also holds its scales.
-        return [
-            (
-                pages,
-                self.folder.kv_heads,
-                tokens,
-                int(shape[-1]) if self.cache_type == np.int8 else self.folder.head_size,
-            )
-            for shape in self._declared_shapes()
+    def _known_inputs(self) -> tuple[list[str], list[str]]:
+        folder = self.folder
+        optional = [
+            folder.ids_name,
+            folder.mask_name,
+            folder.positions_name,
+            names.CACHE_BRANCH,
+            names.LOGITS_TO_KEEP,
         ]
+        return (
+            ([], [*optional, *self._embedding.outputs]) if self._embedding else ([folder.ids_name], optional)
+        )
+
+    def _open_sizes(self, state: DeclaredState, pages: int, tokens: int) -> Sequence[int | str]:
+        declared, folder = self._inputs[state.past].shape, self.folder
+        if len(declared) != 4:
+            return declared  # type: ignore[no-any-return]
+        # uint8 holds two codes in a byte.
+        usual = folder.kv_heads, folder.head_size // (1 + (self.cache_type(state) == np.uint8))
+        heads, size = (
+            own if isinstance(own, int) else other for own, other in zip(declared[1::2], usual, strict=True)
+        )
+        return [pages, heads, tokens, size]
 
     def feeds(self, spans: Sequence[Span]) -> dict[str, Array]:
         ((tokens, end, _, wanted, planned),) = spans
         # genai's graph chooses its rotary table by the mask's width, and counts only the ones as tokens.
-        is_widened = self.is_long(planned) and names.PLANNED_LENGTHS not in self._accepted
+        is_widened = self.is_long(planned) and names.PLANNED_LENGTHS not in self._types
         mask = np.ones((1, planned if is_widened else end), np.int64)
         mask[:, end:] = 0
-        return self._only_accepted(
-            {
-                self.folder.ids_name: np.array([tokens], np.int64),
-                self.folder.mask_name: mask,
-                self.folder.positions_name: np.arange(end - len(tokens), end, dtype=np.int64)[None],
-                names.LOGITS_START: np.array([-max(wanted, 1)], np.int64),
-                names.PLANNED_LENGTHS: np.array([planned], np.int64),
-            }
-        )
+        positions = np.arange(end - len(tokens), end, dtype=np.int64)[None]
+        return self.padded_feeds(np.array([tokens], np.int64), mask, positions, max(wanted, 1), planned)
+
+    def padded_feeds(
+        self, ids: Array, mask: Array, positions: Array, wanted: int, planned: int
+    ) -> dict[str, Array]:
+        """For a batch, of which the last ``wanted`` positions get logits."""
+        folder = self.folder
+        feeds = {
+            folder.ids_name: ids,
+            folder.mask_name: mask,
+            folder.positions_name: np.tile(positions, (*self._axes, 1, 1)) if self._axes else positions,
+            names.LOGITS_START: np.array([-wanted]),
+            names.LOGITS_TO_KEEP: np.array(wanted),
+            names.PLANNED_LENGTHS: np.array([planned]),
+            names.CACHE_BRANCH: np.array([mask.shape[1] > ids.shape[1]]),
+        }
+        return self._only_accepted(feeds | self._embedding(ids) if self._embedding else feeds)
 
 
 class PagedRunner(Runner):
@@ -153,12 +196,13 @@ class PagedRunner(Runner):
 
     is_paged = True
 
-    def __init__(self, folder: ModelFolder, session: ort.InferenceSession) -> None:
-        super().__init__(folder, session, [names.BLOCK_TABLE, names.Q_LENS, names.KV_LENS, names.LOGITS_ROWS])
+    def _known_inputs(self) -> tuple[list[str], list[str]]:
+        placement = [names.BLOCK_TABLE, names.Q_LENS, names.KV_LENS, names.LOGITS_ROWS]
+        return [self.folder.ids_name, *placement], [self.folder.positions_name]
 
-    def cache_shapes(self, pages: int, tokens: int) -> list[tuple[int, ...]]:
+    def _open_sizes(self, state: DeclaredState, pages: int, tokens: int) -> Sequence[int | str]:
         sizes: dict[int | str, int] = {names.PAGES: pages, names.PAGE_SIZE: tokens}
-        return [tuple(int(sizes.get(size, size)) for size in shape) for shape in self._declared_shapes()]
+        return [sizes.get(size, size) for size in self._inputs[state.past].shape]
 
     def feeds(self, spans: Sequence[Span]) -> dict[str, Array]:
         table = np.zeros((len(spans), max(len(span.pages) for span in spans)), np.int32)
@@ -197,14 +241,3 @@ def open_runner(folder: ModelFolder, options: Options) -> Runner:
     # Our threads are faster, unless the CPU provider has much to do: its own must then sleep between nodes.
     pool = "own" if is_our_export(folder.model) and "cpu_ep" not in options.values() else "onnxruntime"
     return runner_for(folder, create_session(folder.model, {"pool": pool, **options}, sess_options))
-
-
-def _long_after(folder: ModelFolder, session: ort.InferenceSession) -> float:
-    """The length past which a model with the rotary scaling ``longrope`` takes other frequencies."""
-    if is_our_export(folder.model):
-        stored = session.get_modelmeta().custom_metadata_map.get(names.LONG_AFTER, "")
-        return int(stored) if stored.isdecimal() else math.inf
-    # Imported here, since it loads onnx.
-    from catlass_ep._model.genai_graph import rotary_switch
-
-    return rotary_switch(folder.model) or math.inf

@@ -135,11 +135,13 @@ class Scheduler:
         room, spans = CHUNK, {}
         for sequence in sorted(active, key=lambda sequence: sequence.uncached > 1):
             if room > 0 or sequence.uncached == 1:
-                spans[sequence] = sequence.span(max(room, 1))
+                spans[sequence] = sequence.span(self._runner.chunk(sequence.place.length, max(room, 1)))
                 room -= len(spans[sequence].tokens)
                 # Guesses may be wrong, and the next prompt of a conversation may change the answer.
-                if sequence.guesses or (self._keeps_last and len(sequence.request.tokens) == 1):
-                    self._cache.snapshot(sequence.place)
+                if sequence.guesses:
+                    self._cache.snapshot(sequence.place, ends_prompt=False)
+                if self._keeps_last and len(sequence.request.tokens) == 1:
+                    self._cache.snapshot(sequence.place, ends_prompt=True)
         if not spans:
             return
         logits = iter(self._cache.run({sequence.place: span for sequence, span in spans.items()}))

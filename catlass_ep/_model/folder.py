@@ -1,16 +1,40 @@
-"""Finds a decoder's folder and reads its genai_config.json."""
+"""Finds a decoder's folder, and reads its genai_config.json or its config.json."""
 
 import contextlib
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, inside, read_json
+from catlass_ep._model.graph_names import PER_TOKEN, RECURRENT
 
 MOST_LAYERS = 4096
+GENAI_CONFIG = "genai_config.json"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# How optimum and the hub's onnx-community name their graphs. Of several, the first is taken.
+_GRAPHS = ("model", "decoder_model_merged")
+_PRECISIONS = ("_q4", "_q4f16", "_int8", "_quantized", "", "_fp16")
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions")
+_USUAL_CONTEXT = 1024
+
+
+class StateNames(NamedTuple):
+    """Of a state's input and output, with %d for the layer's number."""
+
+    kind: str
+    past: str
+    present: str
+
+
+_USUAL_STATES = {
+    "key": StateNames(PER_TOKEN, "past_key_values.%d.key", "present.%d.key"),
+    "value": StateNames(PER_TOKEN, "past_key_values.%d.value", "present.%d.value"),
+    "conv": StateNames(RECURRENT, "past_conv.%d", "present_conv.%d"),
+    "recurrent": StateNames(RECURRENT, "past_recurrent.%d", "present_recurrent.%d"),
+}
 
 
 @dataclass(frozen=True)
@@ -19,16 +43,17 @@ class ModelFolder:
     model: Path
     context: int
     vocabulary: int
-    kv_heads: int
-    head_size: int
-    smallest_cache: int  # in tokens; genai's sliding layers need room for their whole window
     stop_ids: frozenset[int]
-    ids_name: str
-    mask_name: str
-    positions_name: str
-    logits_name: str
-    cache_names: list[tuple[str, str]]  # each past input with its present output
-    updates_in_place: bool = True  # whether those two may share their memory
+    # For a graph that leaves these sizes of its cache open.
+    kv_heads: int = 0
+    head_size: int = 0
+    config_name: str = GENAI_CONFIG
+    embedding: Path | None = None  # a graph of its own that turns token ids into the decoder's inputs
+    ids_name: str = "input_ids"
+    mask_name: str = "attention_mask"
+    positions_name: str = "position_ids"
+    logits_name: str = "logits"
+    state_names: tuple[StateNames, ...] = tuple(_USUAL_STATES.values())
 
 
 def cache_dir() -> Path:
@@ -54,37 +79,98 @@ def is_our_export(model: Path) -> bool:
     return False
 
 
+def is_graph_file(source: str | os.PathLike[str]) -> bool:
+    return os.fspath(source).endswith(".onnx") and os.path.isfile(source)
+
+
+def folder_of(graph: Path) -> Path:
+    """On the hub, the graphs lie one folder below the config and the tokenizer."""
+    return (
+        graph.parent.parent
+        if graph.parent.name == "onnx" and not (graph.parent / "config.json").exists()
+        else graph.parent
+    )
+
+
+def preferred_graph(folder: Path) -> Path | None:
+    """Of a folder without a genai_config.json."""
+    names = (
+        f"{place}{graph}{end}.onnx" for end in _PRECISIONS for graph in _GRAPHS for place in ("", "onnx/")
+    )
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
 def open_folder(path: Path) -> ModelFolder:
-    config_path = path / "genai_config.json"
-    if not config_path.is_file():
-        hint = f"; export it first: catlass-ep export {path} OUT" if (path / "config.json").exists() else ""
-        raise InputError(f"{path} is no exported model, since it has no genai_config.json{hint}")
-    model = Fields(str(config_path), read_json(config_path)).section("model")
-    decoder = model.section("decoder")
-    inputs, outputs = decoder.section("inputs"), decoder.section("outputs")
-    patterns = [
-        (
-            inputs.get(f"past_{kind}_names", str, f"past_key_values.%d.{kind}"),
-            outputs.get(f"present_{kind}_names", str, f"present.%d.{kind}"),
+    """``path`` may also be one of the folder's graphs."""
+    folder, graph = (folder_of(path), path) if path.is_file() else (path, None)
+    if (folder / GENAI_CONFIG).is_file():
+        opened = _genai_folder(folder)
+        if graph in (None, opened.model):
+            return opened
+    graph, has_config = graph or preferred_graph(folder), (folder / "config.json").is_file()
+    if graph is None or not has_config:
+        hint = f"; export it first: catlass-ep export {path} OUT" if has_config else ""
+        raise InputError(
+            f"{path} is no exported model, since it has no genai_config.json that names its graph, nor a "
+            f"config.json beside a model.onnx{hint}"
         )
-        for kind in ("key", "value")
-    ]
+    return optimum_folder(graph)
+
+
+def _genai_folder(path: Path) -> ModelFolder:
+    model = Fields(str(path / GENAI_CONFIG), read_json(path / GENAI_CONFIG)).section("model")
+    decoder, embedding = model.section("decoder"), model.section("embedding").get("filename", str, "")
+    inputs, outputs = decoder.section("inputs"), decoder.section("outputs")
     return ModelFolder(
         path=path,
         model=inside(path, decoder.get("filename", str, "model.onnx")),
         context=model.count("context_length"),
         vocabulary=model.count("vocab_size"),
+        stop_ids=frozenset(model.token_ids("eos_token_id")),
         kv_heads=decoder.count("num_key_value_heads"),
         head_size=decoder.count("head_size"),
-        smallest_cache=decoder.section("sliding_window").count("window_size", 0, lowest=0),
-        stop_ids=frozenset(model.token_ids("eos_token_id")),
+        embedding=inside(path, embedding) if embedding else None,
         ids_name=inputs.get("input_ids", str, "input_ids"),
         mask_name=inputs.get("attention_mask", str, "attention_mask"),
         positions_name=inputs.get("position_ids", str, "position_ids"),
         logits_name=outputs.get("logits", str, "logits"),
-        cache_names=[
-            (past.replace("%d", str(layer)), present.replace("%d", str(layer)))
-            for layer in range(decoder.count("num_hidden_layers", most=MOST_LAYERS))
-            for past, present in patterns
-        ],
+        state_names=tuple(
+            StateNames(
+                kind,
+                inputs.get(f"past_{name}_names", str, past),
+                outputs.get(f"present_{name}_names", str, present),
+            )
+            for name, (kind, past, present) in _USUAL_STATES.items()
+        ),
     )
+
+
+def optimum_folder(graph: Path, vocabulary: int = 0) -> ModelFolder:
+    """With a ``vocabulary``, the folder may lack its config."""
+    folder = folder_of(graph)
+    paths = folder / "config.json", folder / "generation_config.json"
+    whole, generation = (read_json(path) if path.is_file() else {} for path in paths)
+    config = Fields(str(paths[0]), whole | Fields(str(paths[0]), whole).get("text_config", dict, {}))
+    precision = re.sub(f"^({'|'.join(_GRAPHS)})", "", graph.stem)
+    embeddings = (graph.with_name(f"embed_tokens{end}.onnx") for end in (precision, *_PRECISIONS))
+    heads = config.count("num_attention_heads", 1)
+    return ModelFolder(
+        path=folder,
+        model=graph,
+        context=next(filter(None, (config.count(key, 0, lowest=0) for key in _CONTEXT_KEYS)), _USUAL_CONTEXT),
+        vocabulary=vocabulary or config.count("vocab_size"),
+        stop_ids=frozenset(
+            Fields(str(paths[1]), generation).token_ids("eos_token_id") or config.token_ids("eos_token_id")
+        ),
+        kv_heads=config.count("num_key_value_heads", heads),
+        head_size=config.count("head_dim", config.count("hidden_size", heads) // heads, lowest=0),
+        config_name=paths[0].name,
+        embedding=next(filter(Path.is_file, embeddings), None),
+    )
+
+
+def model_file(path: Path) -> Path:
+    """The file itself, or a folder's main graph."""
+    if not path.is_dir():
+        return path
+    return (None if (path / GENAI_CONFIG).exists() else preferred_graph(path)) or open_folder(path).model

@@ -5,6 +5,9 @@ PLANNED_LENGTHS = "planned_lengths"
 # A metadata entry: sequences of more tokens than this take other rotary frequencies at every position.
 LONG_AFTER = "catlass_ep.long_rotary_after"
 
+# Inputs of graphs by optimum and onnx-community.
+CACHE_BRANCH, LOGITS_TO_KEEP = "use_cache_branch", "num_logits_to_keep"
+
 # The inputs of a paged graph, and the dynamic sizes of its pools.
 BLOCK_TABLE, Q_LENS, KV_LENS, LOGITS_ROWS = "block_table", "q_lens", "kv_lens", "logits_rows"
 PAGES, PAGE_SIZE = "pages", "page_size"

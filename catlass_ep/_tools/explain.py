@@ -7,10 +7,10 @@ from typing import Any
 
 import onnxruntime as ort
 
+from catlass_ep._model.folder import model_file
 from catlass_ep._provider.options import Options
 from catlass_ep._provider.plugin import GPU_EP_NAME, get_ep_name
 from catlass_ep._provider.session import NodeRecord, create_session, node_records, quiet_session_options
-from catlass_ep._tools.workload import model_file
 
 CPU_PROVIDER = "CPUExecutionProvider"
 

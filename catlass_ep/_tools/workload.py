@@ -11,25 +11,14 @@ from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import open_runner
-from catlass_ep._model.folder import ModelFolder, open_folder
 from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import create_session, quiet_session_options
+from catlass_ep._tools.decoders import find_model
 from catlass_ep._tools.feeds import DEFAULT_SIZE, checked_feeds, generate_feeds, load_feeds
 from catlass_ep._tools.timing import random_prompt
 
 # Each phase runs the model once. A phase that comes later may build on the one before it.
 Phases = dict[str, Callable[[], object]]
-
-
-def model_file(model: Path) -> Path:
-    return open_folder(model).model if model.is_dir() else model
-
-
-def decoder_folder(model: Path) -> ModelFolder | None:
-    """For a decoder's folder, or the model file that its config names."""
-    folder = model if model.is_dir() else model.parent
-    is_decoder = (folder / "genai_config.json").exists() and model_file(folder) == model_file(model)
-    return open_folder(folder) if is_decoder else None
 
 
 @dataclass(frozen=True)
@@ -42,9 +31,15 @@ class Workload:
     sizes: dict[str, int] | None = None
 
     def open(self, options: Options) -> tuple[ort.InferenceSession, Phases]:
-        if (folder := decoder_folder(self.model)) and self.inputs is None and not self.sizes:
-            return self._open_decoder(Engine(open_runner(folder, options)))
-        session = create_session(model_file(self.model), options, quiet_session_options())
+        graph, folder = find_model(self.model)
+        if (
+            folder
+            and self.inputs is None
+            and not self.sizes
+            and (runner := open_runner(folder, options)).states
+        ):
+            return self._open_decoder(Engine(runner))
+        session = create_session(graph, options, quiet_session_options())
         if self.inputs is None:
             feeds = generate_feeds(session, self.sizes or {})
         else:

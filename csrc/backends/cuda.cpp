@@ -53,7 +53,26 @@ void check_dynamic_quant(const Node& node) {
 }
 
 void check_group_query_attention(const Node& node) {
-  if (node.input(10)) decline("attention_bias is not supported on the GPU");
+  const OpDef& op = *find_op(kMicrosoft, "GroupQueryAttention");
+  for (size_t index = 9; index < op.inputs.size(); ++index) {
+    if (node.input(index)) decline(op.inputs[index].name, " is not supported on the GPU");
+  }
+  if (node.integer("sliding_window_cache") || node.integer("smooth_softmax") > 0)
+    decline("sliding_window_cache and smooth_softmax are not supported on the GPU");
+}
+
+template <size_t sinks>
+void check_decoder_attention(const Node& node) {
+  if (node.input(sinks) || node.real("scale_growth") != 0)
+    decline("sinks and scale_growth are not supported on the GPU");
+}
+
+void check_head_norm(const Node& node) {
+  if (node.integer("start") != 0) decline("start is not supported on the GPU");
+}
+
+void check_activation(const Node& node) {
+  if (node.text("activation") == "gelu_erf") decline("gelu_erf is not supported on the GPU");
 }
 
 std::vector<Offer> gpu_ops() {
@@ -68,13 +87,13 @@ std::vector<Offer> gpu_ops() {
   const auto ours = [](const char* type) { return find_op(kDomain, type); };
   const auto microsofts = [](const char* type) { return find_op(kMicrosoft, type); };
   std::vector<Offer> ops = {
-      {ours("QuantLinear"), linear, {1, 2, 3, 6, 7, 8, 9, 10, 11}, "fp16"},
+      {ours("QuantLinear"), linear, {1, 2, 3, 6, 7, 8, 9, 10, 11}, "fp16", check_activation},
       {ours("QuantEmbedding"), one, {0, 1, 2, 3}, "fp16"},
       {ours("RmsNorm"), one},
-      {ours("HeadNorm"), one},
-      {ours("GatedActivation"), one},
-      {ours("CachedAttention"), attention, {3}, "fp16"},
-      {ours("PagedAttention"), attention, {3, 4, 5}, "fp16"},
+      {ours("HeadNorm"), one, {}, nullptr, check_head_norm},
+      {ours("GatedActivation"), one, {}, nullptr, check_activation},
+      {ours("CachedAttention"), attention, {3}, "fp16", check_decoder_attention<5>},
+      {ours("PagedAttention"), attention, {3, 4, 5}, "fp16", check_decoder_attention<7>},
       {ours("LatentAppend"), one, {4, 5, 6}},
       {ours("Attention"), attention, {3, 4, 5, 6, 7}, "fp16"},
       {ours("Mla"), attention, {4, 5, 6}, "fp16"},

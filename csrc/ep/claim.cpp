@@ -3,36 +3,69 @@
 #include <set>
 
 #include "backends/backend.h"
-#include "ep/patterns.h"
+#include "ep/patterns/shapes.h"
 #include "registry/user_kernels.h"
 
 namespace catlass::ep {
 namespace {
 
+bool has_any(const std::string& op_type, std::initializer_list<const char*> words) {
+  return std::ranges::any_of(words,
+                             [&](const char* word) { return op_type.find(word) != std::string::npos; });
+}
+
 bool is_matmul_or_attention(const std::string& op_type) {
-  if (op_type == "GemmaRotaryEmbedding") return false;
-  const auto words = {"MatMul", "Gemm", "Attention", "MoE"};
-  return std::any_of(words.begin(), words.end(),
-                     [&](const char* word) { return op_type.find(word) != std::string::npos; });
+  return op_type != "GemmaRotaryEmbedding" && has_any(op_type, {"MatMul", "Gemm", "Attention", "MoE"});
+}
+
+bool packs_weights(const OpDef& op) {
+  return !op.is_ours() && has_any(op.type, {"MatMul", "Gemm", "MoE", "Quantized"});
 }
 
 // For each fused group onnxruntime walks the whole graph, which takes about a microsecond for each node. So
-// that a session starts in linear time, a group must have a weight that takes about as long to load, or else
-// draw on a fixed budget. The matrices of real models are large enough.
-constexpr int64_t kWeightsForNode = 32;
+// that a session starts in linear time, fusing may take as long as loading the weights does, and a fixed time
+// more. The weights of real models are large enough.
+constexpr int64_t kWeightsForNode = 16;
 constexpr int64_t kSpareNodeVisits = 100'000;
+
+int64_t affordable_visits(const std::vector<GraphNode>& nodes) {
+  int64_t visits = kSpareNodeVisits;
+  for (const GraphNode& node : nodes) {
+    for (const GraphValue& input : node.inputs()) {
+      const StaticInput declared = input.is_constant() ? input.declared() : StaticInput{};
+      visits += std::max<int64_t>(declared.shape.count(), 0) / kWeightsForNode;
+    }
+  }
+  return visits;
+}
 
 class Claimer {
  public:
   Claimer(const OrtApi& api, OrtEpGraphSupportInfo* support, const Options& options, SessionRecord& session,
-          int64_t node_count)
+          Claims& claims, const std::vector<GraphNode>& nodes)
       : api_(api),
         ep_api_(*api.GetEpApi()),
         support_(support),
         options_(options),
         backend_(backend_of(options)),
         session_(session),
-        node_count_(node_count) {}
+        claims_(claims),
+        nodes_(nodes) {}
+
+  void leave(const GraphNode& node) { assigned_.insert(node.handle); }
+
+  void consider_spelled(const GraphNode& node) {
+    NodeRecord& record = record_of(node, session_);
+    const Offer* offer = backend_.find(node.domain(), node.op_type());
+    if (!options_.fuses || !offer || !offer->op->only_fused || taken_.contains(node.handle)) return;
+    try {
+      take(match_spelled(node, shapes_), record);
+    } catch (const std::exception& error) {
+      // The nodes are valid by themselves, so the CPU provider can run them.
+      record.reason = error.what();
+      shapes_ = {};
+    }
+  }
 
   void consider(const GraphNode& node) {
     if (taken_.contains(node.handle)) return;
@@ -41,12 +74,22 @@ class Claimer {
     const OpDef* op = offer ? offer->op : find_op(node.domain(), node.op_type());
     try {
       if (!offer) decline("there is no kernel for this op", backend_.provider ? " on the device" : "");
+      if (op->only_fused) decline("it is no part of a pattern that is fused");
       if (offer->only_moves && !is_from_device(node.input(0))) decline("its input is on the CPU");
       const OrtKernelDef* def = nullptr;
       check(api_, ep_api_.EpGraphSupportInfo_LookUpKernel(support_, node.handle, &def));
       if (!def) decline("there is no kernel for this version of the op");
-      if (options_.fuses && take_pattern(node, record)) return;
-      backend_.plan(*op, Group{op, node, {}, node.inputs()}.read(), options_);
+      if (options_.fuses && take(match_product(node), record)) return;
+      const Group alone = {op, node, {}, node.inputs()};
+      Node seen = alone.read();
+      for (size_t index = 0; index < alone.inputs.size(); ++index) {
+        // Within If and Loop, only a fused group gets the outer graph's constants as constants.
+        if (!alone.inputs[index].is_outer_constant()) continue;
+        if (packs_weights(*op) && options_.fuses && take(alone, record)) return;
+        if (packs_weights(*op)) decline("it uses a constant of an outer graph, and is not fused");
+        seen.inputs[index] = alone.inputs[index].declared();
+      }
+      backend_.plan(*op, seen, options_);
       check(api_, ep_api_.EpGraphSupportInfo_AddSingleNode(support_, node.handle));
       taken_.insert(node.handle);
     } catch (const Declined& reason) {
@@ -91,35 +134,40 @@ class Claimer {
     return producer && taken_.contains(producer->handle);
   }
 
-  bool take_pattern(const GraphNode& node, NodeRecord& record) {
-    const std::optional<Group> group = match_pattern(node);
+  bool take(const std::optional<Group>& group, NodeRecord& record) {
     // A user's kernel expects the node's own inputs.
     if (!group || find_user_kernel(record.op_type, options_.rule_for(record.op_type, record.name)))
       return false;
     for (const GraphNode& other : group->others) {
-      if (taken_.contains(other.handle) || options_.rule_for(other.op_type(), other.name()) == kCpuProvider)
+      if (taken_.contains(other.handle) || assigned_.contains(other.handle) ||
+          options_.rule_for(other.op_type(), other.name()) == kCpuProvider)
         return false;
     }
+    Claim claim = {group->op, {}, {}};
     try {
-      backend_.plan(*group->op, group->read(), options_);
+      const Node node = group->read();
+      backend_.plan(*group->op, node, options_);
+      claim.attributes = node.attributes;
     } catch (const Declined& reason) {
       record.reason = reason.what();
       return false;
     }
-    if (group->inputs[1].read().shape.count() < kWeightsForNode * node_count_) {
-      if (spare_visits_ < node_count_) {
-        record.reason = "its weight is too small to be worth fusing in so large a graph";
-        return false;
-      }
-      spare_visits_ -= node_count_;
+    if (!spare_visits_) spare_visits_ = affordable_visits(nodes_);
+    if ((*spare_visits_ -= std::ssize(nodes_)) < 0) {
+      record.reason = "the weights are too small for more fusing to pay in so large a graph";
+      return false;
     }
+    for (const GraphValue& input : group->inputs) claim.inputs.push_back(input.name());
+    claims_[record.output] = claim;
     std::vector<GraphNode> members = group->others;
     for (const GraphNode& other : members) {
       NodeRecord& taken = record_of(other, session_);
       taken.fused_into = record.name.empty() ? record.output : record.name;
       taken.reason.clear();
+      // A node of an earlier graph, such as the other branch of an If, may have had this output's name.
+      claims_.erase(taken.output);
     }
-    members.push_back(node);
+    members.push_back(group->main);
     fuse(members);
     return true;
   }
@@ -138,28 +186,35 @@ class Claimer {
   const Options& options_;
   const Backend& backend_;
   SessionRecord& session_;
-  std::set<const OrtNode*> taken_;
-  const int64_t node_count_;
-  int64_t spare_visits_ = kSpareNodeVisits;
+  Claims& claims_;
+  const std::vector<GraphNode>& nodes_;
+  std::set<const OrtNode*> taken_, assigned_;
+  SymbolicShapes shapes_;
+  std::optional<int64_t> spare_visits_;
 };
 
 }  // namespace
 
 NodeRecord& record_of(const GraphNode& node, SessionRecord& session) {
-  const std::vector<GraphValue> outputs = node.outputs();
-  return session.node(node.name(), node.op_type(), outputs.empty() ? "" : outputs[0].name());
+  return session.node(node.name(), node.op_type(), node.output().name());
 }
 
 void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo* support,
-                 const Options& options, SessionRecord& session) {
-  const std::vector<GraphNode> nodes = GraphNode::all(api, graph);
-  Claimer claimer(api, support, options, session, std::ssize(nodes));
+                 const Options& options, SessionRecord& session, Claims& claims) {
+  std::vector<GraphNode> nodes = GraphNode::all(api, graph);
+  // onnxruntime asks again after inlining functions, and shows the nodes that are ours already.
+  std::vector<GraphNode> open, assigned;
   for (const GraphNode& node : nodes) {
-    // onnxruntime asks again after inlining functions, and shows the nodes that are ours already.
     const char* provider = nullptr;
     check(api, api.Node_GetEpName(node.handle, &provider));
-    if (!provider || !*provider) claimer.consider(node);
+    (provider && *provider ? assigned : open).push_back(node);
   }
+  Claimer claimer(api, support, options, session, claims, nodes);
+  for (const GraphNode& node : assigned) claimer.leave(node);
+  for (const GraphNode& node : open) record_of(node, session);
+  // These come first, since their nodes lie on both sides of the one that they are found by.
+  for (const GraphNode& node : open) claimer.consider_spelled(node);
+  for (const GraphNode& node : open) claimer.consider(node);
 }
 
 }  // namespace catlass::ep

@@ -1,7 +1,7 @@
 // Decides which nodes the provider takes.
 #pragma once
 
-#include "ep/graph_node.h"
+#include "ep/patterns/group.h"
 #include "registry/record.h"
 
 namespace catlass::ep {
@@ -11,6 +11,6 @@ NodeRecord& record_of(const GraphNode& node, SessionRecord& session);
 // Records a reason for each node that it leaves. onnxruntime only logs an error from here, so a node that
 // must fail the session is claimed as a group of its own with a refusal, which compile_group then reports.
 void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo* support,
-                 const Options& options, SessionRecord& session);
+                 const Options& options, SessionRecord& session, Claims& claims);
 
 }  // namespace catlass::ep

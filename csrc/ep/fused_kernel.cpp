@@ -2,7 +2,6 @@
 
 #include "ep/claim.h"
 #include "ep/node_kernel.h"
-#include "ep/patterns.h"
 
 namespace catlass::ep {
 namespace {
@@ -41,8 +40,7 @@ class FusedKernel final : public OrtNodeComputeInfo {
         if (packed) constants_[index] = std::vector<char>();
         kernel_->sources[index] = {SIZE_MAX, packed ? Tensor{} : node.inputs[index]};
       } else if (node.inputs[index]) {
-        const auto same = [&](const GraphValue& value) { return value.name() == group.inputs[index].name(); };
-        kernel_->sources[index].index = std::find_if(passed.begin(), passed.end(), same) - passed.begin();
+        kernel_->sources[index].index = std::ranges::find(passed, group.inputs[index]) - passed.begin();
       }
     }
   }
@@ -55,20 +53,28 @@ class FusedKernel final : public OrtNodeComputeInfo {
 }  // namespace
 
 OrtStatus* compile_group(const OrtApi& api, const OrtGraph* graph, const OrtNode* fused,
-                         const Options& options, std::shared_ptr<SessionRecord> session,
+                         const Options& options, std::shared_ptr<SessionRecord> session, const Claims& claims,
                          OrtNodeComputeInfo*& kernel) noexcept {
   std::string where;
   return guard(api, where, [&] {
-    for (const GraphNode& node : GraphNode::all(api, graph)) {
+    const std::vector<GraphNode> nodes = GraphNode::all(api, graph);
+    std::map<std::string, GraphValue> values;
+    for (const GraphNode& node : nodes) {
+      for (const GraphValue& input : node.inputs()) values.emplace(input.name(), input);
+    }
+    for (const GraphNode& node : nodes) {
       const NodeRecord& record = record_of(node, *session);
       where = label(record.op_type, record.name);
       if (!record.refusal.empty()) fail(record.refusal);
-      if (const std::optional<Group> group = match_pattern(node)) {
-        kernel = new FusedKernel(*group, {&api, fused}, options, session);
-        return;
-      }
+      if (!claims.contains(record.output)) continue;
+      const Claim& claim = claims.at(record.output);
+      Group group = {claim.op, node, {}, {}, claim.attributes};
+      for (const std::string& name : claim.inputs)
+        group.inputs.push_back(name.empty() ? GraphValue{&api, nullptr} : values.at(name));
+      kernel = new FusedKernel(group, {&api, fused}, options, session);
+      return;
     }
-    fail("the group that was claimed no longer matches its pattern");
+    fail("onnxruntime asks to compile a group that was not claimed");
   });
 }
 

@@ -30,30 +30,35 @@ std::vector<GraphValue> values(const OrtApi& api, const OrtNode* node, Count cou
   return wrapped;
 }
 
+template <class Ask>
+bool holds(const GraphValue& value, Ask ask) {
+  bool answer = false;
+  if (value.handle) check(*value.api, ask(value.handle, &answer));
+  return answer;
+}
+
 }  // namespace
 
 std::string GraphValue::name() const { return text(*api, handle, api->GetValueInfoName); }
 
-StaticInput GraphValue::read() const {
-  if (!handle) return {};
-  bool constant = false;
-  check(*api, api->ValueInfo_IsConstantInitializer(handle, &constant));
-  if (constant) {
-    const OrtValue* value = nullptr;
-    check(*api, api->ValueInfo_GetInitializerValue(handle, &value));
-    return {read_tensor(*api, value), true, true};
-  }
+StaticInput GraphValue::declared() const {
   const OrtTypeInfo* type = nullptr;
-  return succeeded(*api, api->GetValueInfoTypeInfo(handle, &type)) ? read_type(*api, type) : StaticInput{};
+  return handle && succeeded(*api, api->GetValueInfoTypeInfo(handle, &type)) ? read_type(*api, type)
+                                                                             : StaticInput{};
 }
 
-bool GraphValue::is_outer_constant() const {
-  bool outer = false, constant = false;
-  if (!handle) return false;
-  check(*api, api->ValueInfo_IsFromOuterScope(handle, &outer));
-  check(*api, api->ValueInfo_IsConstantInitializer(handle, &constant));
-  return outer && constant;
+StaticInput GraphValue::read() const {
+  if (!is_constant()) return declared();
+  const OrtValue* value = nullptr;
+  check(*api, api->ValueInfo_GetInitializerValue(handle, &value));
+  return {read_tensor(*api, value), true, true};
 }
+
+bool GraphValue::is_constant() const { return holds(*this, api->ValueInfo_IsConstantInitializer); }
+bool GraphValue::is_outer_constant() const {
+  return is_constant() && holds(*this, api->ValueInfo_IsFromOuterScope);
+}
+bool GraphValue::is_graph_output() const { return holds(*this, api->ValueInfo_IsGraphOutput); }
 
 std::optional<GraphNode> GraphValue::producer() const {
   const OrtNode* node = nullptr;
@@ -62,16 +67,21 @@ std::optional<GraphNode> GraphValue::producer() const {
   return GraphNode{api, node};
 }
 
+std::vector<GraphNode> GraphValue::users() const {
+  size_t count = 0;
+  if (!handle || !succeeded(*api, api->ValueInfo_GetValueNumConsumers(handle, &count)) || count == 0)
+    return {};
+  std::vector<const OrtNode*> nodes(count);
+  std::vector<int64_t> ports(count);
+  check(*api, api->ValueInfo_GetValueConsumers(handle, nodes.data(), ports.data(), count));
+  std::vector<GraphNode> found;
+  for (const OrtNode* node : nodes) found.push_back({api, node});
+  return found;
+}
+
 std::optional<GraphNode> GraphValue::only_user() const {
-  bool is_output = false;
-  size_t users = 0;
-  check(*api, api->ValueInfo_IsGraphOutput(handle, &is_output));
-  check(*api, api->ValueInfo_GetValueNumConsumers(handle, &users));
-  if (is_output || users != 1) return {};
-  const OrtNode* node = nullptr;
-  int64_t index = 0;
-  check(*api, api->ValueInfo_GetValueConsumers(handle, &node, &index, 1));
-  return GraphNode{api, node};
+  const std::vector<GraphNode> all = users();
+  return all.size() == 1 && !is_graph_output() ? std::optional(all[0]) : std::nullopt;
 }
 
 std::vector<GraphNode> GraphNode::all(const OrtApi& api, const OrtGraph* graph) {
@@ -99,6 +109,26 @@ std::vector<GraphValue> GraphNode::outputs() const {
 GraphValue GraphNode::input(size_t index) const {
   const std::vector<GraphValue> all = inputs();
   return index < all.size() ? all[index] : GraphValue{api, nullptr};
+}
+
+GraphValue GraphNode::output() const {
+  const std::vector<GraphValue> all = outputs();
+  return all.empty() ? GraphValue{api, nullptr} : all[0];
+}
+
+int GraphNode::since_version() const {
+  int version = 0;
+  check(*api, api->Node_GetSinceVersion(handle, &version));
+  return version;
+}
+
+int64_t GraphNode::integer(const char* name, int64_t fallback) const {
+  return std::get<int64_t>(read_attribute(*api, {name, fallback}, attribute(name)));
+}
+
+std::optional<Integers> GraphNode::integers(const char* name) const {
+  if (!attribute(name)) return {};
+  return std::get<Integers>(read_attribute(*api, {name, Integers{}}, attribute(name)));
 }
 
 const OrtOpAttr* GraphNode::attribute(const char* name) const {

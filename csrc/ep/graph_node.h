@@ -16,9 +16,15 @@ struct GraphValue {
   const OrtValueInfo* handle;
 
   std::string name() const;
+  bool operator==(const GraphValue& other) const { return name() == other.name(); }
+  // Its type and shape. `read` also loads a constant's data.
+  StaticInput declared() const;
   StaticInput read() const;
+  bool is_constant() const;
   bool is_outer_constant() const;
+  bool is_graph_output() const;
   std::optional<GraphNode> producer() const;
+  std::vector<GraphNode> users() const;
   // The node that uses this value, if nothing else does.
   std::optional<GraphNode> only_user() const;
 };
@@ -36,7 +42,11 @@ struct GraphNode {
   std::vector<GraphValue> inputs() const;
   GraphValue input(size_t index) const;
   std::vector<GraphValue> outputs() const;
+  GraphValue output() const;  // the first
+  int since_version() const;
   const OrtOpAttr* attribute(const char* name) const;
+  int64_t integer(const char* name, int64_t fallback) const;
+  std::optional<Integers> integers(const char* name) const;
   std::vector<std::string> attribute_names() const;
 };
 

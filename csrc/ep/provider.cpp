@@ -41,9 +41,10 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, 
     return provider_name(static_cast<const Provider*>(self)->backend_);
   };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
-    const Provider& provider = *static_cast<Provider*>(self);
-    return guard(provider.api_, kProviderName,
-                 [&] { claim_nodes(provider.api_, graph, support, provider.options_, *provider.record_); });
+    Provider& provider = *static_cast<Provider*>(self);
+    return guard(provider.api_, kProviderName, [&] {
+      claim_nodes(provider.api_, graph, support, provider.options_, *provider.record_, provider.claims_);
+    });
   };
   Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused, size_t count,
                OrtNodeComputeInfo** kernels, OrtNode**) noexcept -> OrtStatus* {
@@ -51,8 +52,8 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, 
     std::fill_n(kernels, count, nullptr);
     OrtStatus* status = nullptr;
     for (size_t i = 0; i < count && !status; ++i) {
-      status =
-          compile_group(provider.api_, graphs[i], fused[i], provider.options_, provider.record_, kernels[i]);
+      status = compile_group(provider.api_, graphs[i], fused[i], provider.options_, provider.record_,
+                             provider.claims_, kernels[i]);
     }
     for (size_t i = 0; i < count && status; ++i) release_group(std::exchange(kernels[i], nullptr));
     return status;
@@ -68,7 +69,9 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, 
   OrtKernelRegistry* registry = nullptr;
   check(api, ep_api_.CreateKernelRegistry(&registry));
   registry_.reset(registry);
-  for (const Offer& offer : backend_.offers) register_kernel(*offer.op, offer.host_inputs);
+  for (const Offer& offer : backend_.offers) {
+    if (!offer.op->only_fused) register_kernel(*offer.op, offer.host_inputs);
+  }
   if (backend_.provider) serve_device();
 }
 

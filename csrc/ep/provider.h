@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "ep/ort.h"
+#include "ep/patterns/group.h"
 #include "nodes/op_def.h"
 #include "registry/record.h"
 
@@ -31,6 +31,7 @@ class Provider final : public OrtEp {
   const Options options_;
   const Backend& backend_;
   const std::shared_ptr<SessionRecord> record_;
+  Claims claims_;
   std::deque<Registration> registrations_;
   Owned<OrtKernelRegistry> registry_;
 };

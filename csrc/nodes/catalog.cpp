@@ -28,10 +28,16 @@ const std::vector<OpDef>& all_ops() {
         quant_linear_op(), quant_embedding_op(),       cached_attention_op(), dot_product_attention_op(),
         rms_norm_op(),     gated_activation_op(),      matmul_nbits_op(),     group_query_attention_op(),
         attention_op(),    gather_block_quantized_op()};
-    for (const auto family : {float_matmul_ops, integer_matmul_ops, norm_ops}) {
+    for (const auto family :
+         {float_matmul_ops, integer_matmul_ops, norm_ops, mixture_ops, recurrent_ops, rotary_ops}) {
       for (const OpDef& op : family()) all.push_back(op);
     }
-    for (const auto op : {head_norm_op,
+    for (const auto op : {multi_head_attention_op,
+                          stock_paged_attention_op,
+                          spelled_attention_op,
+                          spelled_rotary_op,
+                          spelled_norm_op,
+                          head_norm_op,
                           paged_attention_op,
                           latent_append_op,
                           route_tokens_op,

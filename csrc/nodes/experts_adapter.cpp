@@ -27,9 +27,15 @@ ExpertsAdapter::ExpertsAdapter(const KernelChoice& choice, int64_t count)
 }
 
 WeightPtr ExpertsAdapter::pack(const WeightView& weight, Lifetime lifetime) const {
-  const auto packed = std::make_shared<PackedExperts>(weight.n / count_, weight.k);
+  return pack_each(weight, lifetime, std::identity());
+}
+
+WeightPtr ExpertsAdapter::pack_each(const WeightView& weight, Lifetime lifetime,
+                                    const std::function<WeightView(const WeightView&)>& part) const {
+  const auto own = [&](int64_t expert) { return part(weight.only_rows(share(weight.n, count_, expert))); };
+  const auto packed = std::make_shared<PackedExperts>(own(0).n, weight.k);
   for (int64_t expert = 0; expert < count_; ++expert)
-    packed->each.push_back(kernel_->pack(weight.only_rows(share(weight.n, count_, expert)), lifetime));
+    packed->each.push_back(kernel_->pack(own(expert), lifetime));
   return packed;
 }
 

@@ -19,6 +19,10 @@ class ExpertsAdapter : public LinearAdapter, protected WeightPacker {
   void multiply_and_mix(const Call& call, LinearArgs all, const Tensor& experts, const Tensor& mix,
                         const Tensor& residual) const;
 
+  // Packs what `part` takes of each expert's rows.
+  WeightPtr pack_each(const WeightView& weight, Lifetime lifetime,
+                      const std::function<WeightView(const WeightView&)>& part) const;
+
   const int64_t count_;
 
  private:

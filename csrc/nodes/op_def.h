@@ -83,6 +83,7 @@ struct OpDef {
   // The versions of a stock op's schema that the adapter was written against.
   int first_version = 1;
   int last_version = 1;
+  bool only_fused = false;  // it stands for a group of nodes around one of this type
 
   bool is_ours() const { return domain == std::string_view(kDomain); }
   // Declines missing inputs, types that the ports do not list, and fixed attributes with other values.

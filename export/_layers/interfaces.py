@@ -53,19 +53,30 @@ class Interface(ABC):
 
         With a ``window``, the graph promises that a token reads only so many slots, its own included.
         """
-        return self._declare(names.PER_TOKEN, layer, name, self.cache_type, dims, window)
+        return self._declare(names.PER_TOKEN, layer, name, self.cache_type, dims, window, True)
 
-    def recurrent(self, layer: int, name: str, *sizes: int) -> ir.Value:
-        """Likewise for a state of fixed size: fp32 [batch_size, *sizes], which starts as zeros."""
-        return self._declare(names.RECURRENT, layer, name, ir.DataType.FLOAT, ["batch_size", *sizes])
+    def recurrent(self, layer: int, name: str, *sizes: int, in_place: bool = False) -> ir.Value:
+        """Likewise for a state of fixed size: fp32 [batch_size, *sizes], which starts as zeros.
+
+        ``in_place`` promises that the new value may overwrite the old one.
+        """
+        return self._declare(
+            names.RECURRENT, layer, name, ir.DataType.FLOAT, ["batch_size", *sizes], 0, in_place
+        )
 
     def _declare(
-        self, kind: str, layer: int, name: str, dtype: ir.DataType, dims: list[int | str], window: int = 0
+        self,
+        kind: str,
+        layer: int,
+        name: str,
+        dtype: ir.DataType,
+        dims: list[int | str],
+        window: int,
+        in_place: bool,
     ) -> ir.Value:
-        self.states.append(
-            DeclaredState(kind, f"past_key_values.{layer}.{name}", f"present.{layer}.{name}", window)
-        )
-        return self._builder.input(self.states[-1].past, dtype, *dims)
+        past, present = f"past_key_values.{layer}.{name}", f"present.{layer}.{name}"
+        self.states.append(DeclaredState(kind, past, present, window, in_place))
+        return self._builder.input(past, dtype, *dims)
 
     def present(self, layer: int, name: str, value: ir.Value) -> None:
         value.name = f"present.{layer}.{name}"

@@ -29,7 +29,7 @@ class _Convolved(Mixer):
             name,
             x=x,
             weight=builder.constant(f"{name}.weight", weight),
-            past=interface.recurrent(self.index, "conv", taps - 1, channels),
+            past=interface.recurrent(self.index, "conv", taps - 1, channels, in_place=True),
             bias=bias,
             **interface.sequences,
             **attributes,
@@ -72,7 +72,7 @@ class _LinearAttention(_Convolved):
             qkv=self._convolve(f"{name}.conv1d", projected, order, activation="silu"),
             gates=gates,
             past=parts.interface.recurrent(
-                self.index, "recurrent", sizes.heads, sizes.key_size, sizes.value_size
+                self.index, "recurrent", sizes.heads, sizes.key_size, sizes.value_size, in_place=True
             ),
             decay_factors=parts.builder.constant(f"{name}.decay_factors", decay_factors),
             step_bias=parts.constant(f"{name}.dt_bias", sizes.heads),

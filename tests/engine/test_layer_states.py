@@ -12,6 +12,7 @@ from models import mean_kl, tiny_llama, torch_logits
 from catlass_ep import LLM, InputError, compare, create_session
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import open_folder
 from catlass_ep._model.graph_names import Q_LENS, STATES
 from catlass_ep._tools.compare.batches import start_batch
@@ -119,7 +120,9 @@ def test_prefill_decode_and_batches_match_torch(model, folder):
 
 def test_padding_leaves_the_state_alone(model, tmp_path):
     folder = open_folder(export_llm(model, tmp_path, "none"))
-    logits = start_batch(folder, create_session(folder.model), 2, 9).append([TOKENS[:9], TOKENS[:4]])[1]
+    logits = start_batch(runner_for(folder, create_session(folder.model)), 2, 9).append(
+        [TOKENS[:9], TOKENS[:4]]
+    )[1]
     assert np.abs(logits[1, 5:] - torch_logits(model, TOKENS[:4])).max() < 1e-3
 
 

@@ -46,9 +46,9 @@ def test_prefill_and_decode_match_transformers(family, paged, tmp_path, capfd):
     assert_allclose(decoded, np.concatenate([short[4:], expected[LONG_AFTER:]]), rtol=0, atol=1e-3)
     attention = {"PagedAttention" if paged else "CachedAttention"}
     needed = {"LatentAppend", "Mla", "AttentionPost"} if "deepseek" in family else attention
-    assert needed | (
-        {"RouteTokens", "ExpertLinear"} if hasattr(model.config, "num_experts_per_tok") else set()
-    ) <= ran(llm)
+    names = " ".join(model.state_dict())
+    by_tensor = {"experts.": "ExpertLinear", "conv": "CausalConv", "A_log": "LinearAttention"}
+    assert needed | {op for part, op in by_tensor.items() if part in names} <= ran(llm)
 
     without_plugin = Engine(runner_for(open_folder(folder), stock_session(folder / "model.onnx")))
     assert_allclose(without_plugin.logits(TOKENS), expected, rtol=0, atol=1e-3)

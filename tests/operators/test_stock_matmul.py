@@ -146,7 +146,7 @@ def test_wrong_matmul_nbits_is_named(rng):
         StockNode("com.microsoft.MatMulNBits", inputs, ("b", "scales"), K=70, N=8, block_size=32).run()
 
 
-def test_node_in_a_branch_with_an_outer_weight_is_left(rng):
+def test_node_in_a_branch_with_an_outer_weight_packs_it_once(rng):
     a, w = normal(rng, 3, 8, dtype=np.float16), normal(rng, 8, 8, dtype=np.float16)
     branches = {
         f"{side}_branch": make_model([make_node("MatMul", ["a", "w"], [side])], {}, (), [side])[0].graph
@@ -157,8 +157,8 @@ def test_node_in_a_branch_with_an_outer_weight_is_left(rng):
     )
     session = catlass_ep.create_session(model, None, quiet_options())
     assert_close(session.run(None, feeds)[0], a.astype(np.float64) @ w, step_of(np.float16))
-    reasons = [node.reason for node in node_records(session) if node.op_type == "MatMul"]
-    assert reasons == ["it uses a constant of an outer graph"] * 2
+    records = [node for node in node_records(session) if node.op_type == "MatMul"]
+    assert sorted(node.runs for node in records) == [0, 1] and all(node.packed_bytes for node in records)
 
 
 def test_one_weight_serves_two_nodes_and_an_output(rng):

@@ -29,8 +29,11 @@ class StateKind(ABC):
         """Returns False if there is no room until another place is freed."""
         return True
 
-    def snapshot(self, place: Place) -> None:  # noqa: B027
-        """Called where the sequence may later be rolled back to its present length."""
+    def snapshot(self, place: Place, ends_prompt: bool) -> None:  # noqa: B027
+        """The sequence may be rolled back to its present length: at a prompt's end, or else before guesses.
+
+        Only the latest of each of the two counts.
+        """
 
     def reachable(self, place: Place, length: int, to_share: bool) -> int:
         """The longest prefix, up to ``length``, that it can roll back to, or that it can share."""
@@ -52,4 +55,4 @@ class StateKind(ABC):
         """Gives the graph its past inputs for one run."""
 
     def keep(self, output: Callable[[str], Array], places: Sequence[Place]) -> None:  # noqa: B027
-        """Takes the present outputs of that run, unless the graph has updated the states in place."""
+        """Called after that run, when the places have their new lengths. ``output`` gives a present state."""

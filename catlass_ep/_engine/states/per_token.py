@@ -1,33 +1,26 @@
 """States with a slot for each token: keys, values and latents. Each run updates them in place."""
 
-import contextlib
-import itertools
-import math
-import mmap
 import weakref
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import numpy as np
-import numpy.typing as npt
 import onnxruntime as ort
 
-from catlass_ep._base.errors import InputError
+from catlass_ep._base.arrays import Array, ort_value
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
+from catlass_ep._engine.states.growing import Growing
 from catlass_ep._engine.states.kind import Place, StateKind
+from catlass_ep._engine.states.memory import Zeros
+from catlass_ep._engine.states.window import Window
 from catlass_ep._model.states import DeclaredState
 from catlass_ep._provider.gpu import empty_on_gpu
 from catlass_ep._provider.session import is_on_gpu
 
-# Huge pages make attention faster, but the first token then touches the whole cache.
-_HUGE_PAGE_CACHE_BYTES = 256 << 20
-# Linux's MAP_NORESERVE, which Python names only from 3.13 on. Most of a long context is never touched.
-_NO_RESERVE = 0x4000
-
 
 def per_token(runner: Runner, states: Sequence[DeclaredState], pages: int) -> StateKind:
-    return _Paged(runner, states, pages) if runner.is_paged else _Contiguous(runner, states)
+    if runner.is_paged:
+        return _Paged(runner, states, pages)
+    return (_Contiguous if all(state.in_place for state in states) else Growing)(runner, states)
 
 
 class _InPlace(StateKind):
@@ -35,18 +28,47 @@ class _InPlace(StateKind):
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState]) -> None:
         self._runner, self._states = runner, states
-        self._values: list[ort.OrtValue] = []
+        self._values: dict[DeclaredState, ort.OrtValue] = {}
+        self._windows: list[Window] = []
         self._bound_to: weakref.WeakSet[ort.IOBinding] = weakref.WeakSet()
 
     def _reserve(self, pages: int, tokens: int) -> None:
-        shapes, dtype = self._runner.cache_shapes(pages, tokens), self._runner.cache_type
-        on_gpu = is_on_gpu(self._runner.session)
-        self._values = [empty_on_gpu(shape, dtype) for shape in shapes] if on_gpu else _on_host(shapes, dtype)
+        runner = self._runner
+        self._values, self._windows = {}, []
         self._bound_to.clear()
+        for size in {state.window for state in self._states}:
+            states = [state for state in self._states if state.window == size]
+            # genai's sliding layers need room for their whole window.
+            slots = tokens if runner.is_paged else max(tokens, size)
+            forms = [(runner.cache_shape(state, pages, slots), runner.cache_type(state)) for state in states]
+            if is_on_gpu(runner.session):
+                values = [empty_on_gpu(*form) for form in forms]
+            elif 0 < size < runner.folder.context:
+                self._windows.append(Window(size, forms, runner.is_paged))
+                values = list(map(ort_value, self._windows[-1].arrays))
+            else:
+                values = list(map(ort_value, Zeros(forms).arrays))
+            self._values.update(zip(states, values, strict=True))
+
+    def snapshot(self, place: Place, ends_prompt: bool) -> None:
+        for window in self._windows if ends_prompt else ():
+            window.mark_prompt_end(place)
+
+    def reachable(self, place: Place, length: int, to_share: bool) -> int:
+        return min((window.reachable(place, length) for window in self._windows), default=length)
+
+    def roll_back(self, place: Place, length: int) -> None:
+        """Later tokens overwrite the slots."""
+        for window in self._windows:
+            window.roll_back(place, length)
+
+    def keep(self, output: Callable[[str], Array], places: Sequence[Place]) -> None:
+        for window in self._windows:
+            window.advance(places)
 
     def bind(self, binding: ort.IOBinding, places: Sequence[Place]) -> None:
         if binding not in self._bound_to:
-            for state, value in zip(self._states, self._values, strict=True):
+            for state, value in self._values.items():
                 binding.bind_ortvalue_input(state.past, value)
                 binding.bind_ortvalue_output(state.present, value)
             self._bound_to.add(binding)
@@ -59,19 +81,16 @@ class _Contiguous(_InPlace):
 
     def allocate(self, place: Place, length: int) -> bool:
         if self._owner is None:
-            self._reserve(1, max(place.room, self._runner.folder.smallest_cache))
+            self._reserve(1, place.room)
             self._owner = place
         return self._owner is place
-
-    def roll_back(self, place: Place, length: int) -> None:
-        """Later tokens overwrite the slots."""
 
     def share(self, source: Place, place: Place, length: int) -> None:
         raise AssertionError("there is never a second sequence")
 
     def free(self, place: Place) -> None:
         if self._owner is place:
-            self._owner, self._values = None, []
+            self._owner, self._values, self._windows = None, {}, []
 
 
 class _Paged(_InPlace):
@@ -101,9 +120,11 @@ class _Paged(_InPlace):
 
     def reachable(self, place: Place, length: int, to_share: bool) -> int:
         page, in_page = divmod(length, PAGE_TOKENS)
-        return length - in_page if in_page and (to_share or self._users[place.pages[page]] > 1) else length
+        is_shared = in_page and (to_share or self._users[place.pages[page]] > 1)
+        return super().reachable(place, length - in_page if is_shared else length, to_share)
 
     def roll_back(self, place: Place, length: int) -> None:
+        super().roll_back(place, length)
         self._release(place.pages[pages_for(length) :])
         del place.pages[pages_for(length) :]
 
@@ -112,6 +133,8 @@ class _Paged(_InPlace):
         self._release(place.pages[: len(shared)])
         place.pages[: len(shared)] = shared
         self._users.update(shared)
+        for window in self._windows:
+            window.share(source, place, length)
 
     def free(self, place: Place) -> None:
         self._places.discard(place)
@@ -120,25 +143,3 @@ class _Paged(_InPlace):
     def _release(self, pages: Sequence[int]) -> None:
         self._users.subtract(pages)
         self._free += (page for page in reversed(pages) if not self._users[page])
-
-
-def _on_host(shapes: list[tuple[int, ...]], dtype: np.dtype[Any]) -> list[ort.OrtValue]:
-    ends = list(itertools.accumulate(map(math.prod, shapes)))
-    arrays = np.split(_untouched(ends[-1] * dtype.itemsize).view(dtype), ends[:-1])
-    return [
-        ort.OrtValue.ortvalue_from_numpy(x.reshape(shape)) for x, shape in zip(arrays, shapes, strict=True)
-    ]
-
-
-def _untouched(size: int) -> npt.NDArray[np.uint8]:
-    """Zeros that take memory only as they are written, unless they are few enough for huge pages."""
-    try:
-        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
-    except (OSError, OverflowError):
-        raise InputError(
-            f"there is no room for a cache of {size / 1e9:.1f} GB; ask for fewer tokens"
-        ) from None
-    if size <= _HUGE_PAGE_CACHE_BYTES:
-        with contextlib.suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)

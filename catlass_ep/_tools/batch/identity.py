@@ -44,7 +44,8 @@ def _start_digest(folder: ModelFolder) -> str:
 
 
 def _whole_digest(folder: ModelFolder, options: Mapping[str, Any]) -> str:
-    configs = [folder.path / name for name in ("genai_config.json", *TOKENIZER_FILES)]
+    configs = [folder.path / name for name in (folder.config_name, *TOKENIZER_FILES)]
+    configs += [folder.embedding, *data_files(folder.embedding)] if folder.embedding else []
     files = [_file_digest(path) for path in [folder.model, *data_files(folder.model), *configs]]
     chosen = {key: str(value) for key, value in options.items() if key not in _NEUTRAL_OPTIONS}
     if "tuning_file" in chosen:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import onnxruntime as ort
 
-from catlass_ep._model.folder import ModelFolder, is_our_export
+from catlass_ep._engine.runners import Runner
+from catlass_ep._model.folder import is_our_export
 from catlass_ep._tools.compare.batches import start_batch
 from catlass_ep._tools.feeds import Feeds, generate_feeds
 
@@ -21,17 +22,17 @@ class Case(NamedTuple):
     feeds: Feeds
 
 
-def decoder_cases(folder: ModelFolder, session: ort.InferenceSession, window: Sequence[int]) -> list[Case]:
+def decoder_cases(runner: Runner, window: Sequence[int]) -> list[Case]:
     """What real runs give a decoder. The first case is small, and the last is the prefill of the window."""
-    text = itertools.cycle(window)
+    folder, text = runner.folder, itertools.cycle(window)
 
     def take(count: int) -> list[int]:
         return list(itertools.islice(text, count))
 
     cases, room = [], min(len(window) + _CHUNK + 1, folder.context)
-    chunk = min(_CHUNK, room // 3)
-    single = start_batch(folder, session, 1, room)
-    if folder.cache_names and chunk:
+    chunk = runner.chunk(1, min(_CHUNK, room // 3))
+    single = start_batch(runner, 1, room)
+    if runner.states and chunk:
         single.append([take(cached := room - chunk - 1)])
         cases += [
             Case(f"{chunk} tokens after {cached} in the cache", single.append([take(chunk)])[0]),
@@ -40,14 +41,14 @@ def decoder_cases(folder: ModelFolder, session: ort.InferenceSession, window: Se
     # Other tools' graphs leave open what padding gives.
     lengths = _BATCH if is_our_export(folder.model) else _BATCH[:1] * len(_BATCH)
     rows = [take(max(min(length, folder.context - 1), 1)) for length in lengths]
-    if all(not isinstance(v.shape[0], int) for v in session.get_inputs() if v.name == folder.ids_name):
-        batch = start_batch(folder, session, len(rows), len(rows[0]) + 1)
+    if all(not isinstance(v.shape[0], int) for v in runner.session.get_inputs() if v.name == folder.ids_name):
+        batch = start_batch(runner, len(rows), len(rows[0]) + 1)
         cases.append(Case(f"a batch of {len(rows)} prompts", batch.append(rows)[0]))
-        if folder.cache_names:
+        if runner.states:
             cases.append(
                 Case(f"a decode step of {len(rows)} sequences", batch.append([take(1) for _ in rows])[0])
             )
-    prefill = start_batch(folder, session, 1, len(window)).append([window])[0]
+    prefill = start_batch(runner, 1, len(window)).append([window])[0]
     return [*cases, Case(f"a prompt of {len(window)} tokens", prefill)]
 
 

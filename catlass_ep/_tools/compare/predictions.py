@@ -11,7 +11,6 @@ from catlass_ep._engine.divergence import divergences, log_softmax
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import ModelFolder
-from catlass_ep._tools.compare.batches import start_batch
 from catlass_ep._tools.compare.results import Divergence, bounded
 from catlass_ep._tools.compare.texts import Window
 
@@ -21,9 +20,7 @@ _ROWS_AT_ONCE = 32
 
 
 def predictor(folder: ModelFolder, session: ort.InferenceSession) -> Predictor:
-    """It runs a model as ``LLM`` does, if ``LLM`` can run it."""
-    if not folder.updates_in_place:
-        return lambda window: start_batch(folder, session, 1, len(window)).append([window])[1][0]
+    """It runs a model as ``LLM`` does."""
     return Engine(runner_for(folder, session)).logits
 
 

@@ -12,19 +12,20 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import InputError, check_count, plain_ort_errors
+from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import ModelFolder
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.session import NodeRecord, create_session, label_of, model_source, node_records
 from catlass_ep._tools.compare import predictions, texts
 from catlass_ep._tools.compare.cases import Case, decoder_cases, further_cases
 from catlass_ep._tools.compare.comparison import Comparison
-from catlass_ep._tools.compare.decoders import find_model
 from catlass_ep._tools.compare.distance import is_finite
 from catlass_ep._tools.compare.pieces import FlatModel
 from catlass_ep._tools.compare.results import UNBOUNDED
 from catlass_ep._tools.compare.sides import Side, sleepy_session_options
 from catlass_ep._tools.compare.source import Source, by_layer
 from catlass_ep._tools.compare.walk import Walk
+from catlass_ep._tools.decoders import find_model
 from catlass_ep._tools.feeds import checked_feeds, generate_feeds, load_feeds
 
 _TEXT_TOKENS = 2048
@@ -143,9 +144,12 @@ class _Job:
         limit = None if tokens is None else check_count("tokens", tokens, 2)
         ours = self._open_whole(self._ours)
         # The text and the caches come from the default kernels, which the options under test cannot spoil.
-        plain = create_session(self._model, None, sleepy_session_options()) if self._ours.options else ours
+        plain = runner_for(
+            folder,
+            create_session(self._model, None, sleepy_session_options()) if self._ours.options else ours,
+        )
         if text is None:
-            windows, inputs = texts.default_windows(folder, plain, limit or texts.window_size(folder))
+            windows, inputs = texts.default_windows(plain, limit or texts.window_size(folder))
         else:
             windows = texts.text_windows(folder, text, limit or _TEXT_TOKENS)
             inputs = "the given text" if isinstance(text, str) else os.fspath(text)
@@ -157,7 +161,7 @@ class _Job:
 
         # The nodes see the window in which the sides differ most, so that its fault gets a name.
         worst = by_window.index(max(by_window))
-        cases = decoder_cases(folder, plain, windows[worst])
+        cases = decoder_cases(plain, windows[worst])
         for case in cases:
             self._run_whole(ours, case, only=folder.logits_name)
         self._records = _judged_records(ours)

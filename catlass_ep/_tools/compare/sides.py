@@ -54,7 +54,7 @@ def _in_full_precision(model: onnx.ModelProto) -> bytes:
     def lower(graph: onnx.GraphProto) -> None:
         for node in graph.node:
             for attribute in node.attribute:
-                if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
+                if node.op_type in ("MatMulNBits", "QMoE") and attribute.name == "accuracy_level":
                     attribute.i = 0
                 if attribute.HasField("g"):
                     lower(attribute.g)

@@ -5,11 +5,10 @@ from importlib import resources
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_text
-from catlass_ep._engine.runners import CHUNK
+from catlass_ep._engine.runners import CHUNK, Runner
 from catlass_ep._model.folder import ModelFolder
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep._tools.compare.batches import start_batch
@@ -37,11 +36,9 @@ def text_windows(folder: ModelFolder, text: str | os.PathLike[str], limit: int) 
     return _windows(folder, ids)
 
 
-def default_windows(
-    folder: ModelFolder, session: ort.InferenceSession, limit: int
-) -> tuple[list[Window], str]:
+def default_windows(runner: Runner, limit: int) -> tuple[list[Window], str]:
     """Our sample text as far as it goes, and then the model's own. Also says which it was."""
-    ids, kinds = [], []
+    folder, ids, kinds = runner.folder, [], []
     if (folder.path / "tokenizer.json").is_file():
         sample = resources.files(__package__).joinpath("sample.txt").read_text("utf-8")
         ids = [token for window in text_windows(folder, sample, limit) for token in window]
@@ -50,20 +47,17 @@ def default_windows(
         kinds.append("the model's own text")
         random, size = np.random.default_rng(0), window_size(folder)
         while len(ids) < limit:
-            ids += _written(folder, session, min(size - len(ids) % size, limit - len(ids)), random)
+            ids += _written(runner, min(size - len(ids) % size, limit - len(ids)), random)
     return _windows(folder, ids), " and ".join(kinds)
 
 
-def _written(
-    folder: ModelFolder, session: ort.InferenceSession, count: int, random: np.random.Generator
-) -> Window:
-    tokens, batch = [int(random.integers(folder.vocabulary))], start_batch(folder, session, 1, count)
+def _written(runner: Runner, count: int, random: np.random.Generator) -> Window:
+    folder = runner.folder
+    tokens, batch = [int(random.integers(folder.vocabulary))], start_batch(runner, 1, count)
     while len(tokens) < count:
-        if not folder.cache_names:
-            batch = start_batch(folder, session, 1, count)
-        logits = batch.append([tokens[-1:] if folder.cache_names else tokens])[1].reshape(
-            -1, folder.vocabulary
-        )
+        if not runner.states:
+            batch = start_batch(runner, 1, count)
+        logits = batch.append([tokens[-1:] if runner.states else tokens])[1].reshape(-1, folder.vocabulary)
         # This samples at temperature 1, and goes on past a NaN, whose node the comparison then names.
         tokens.append(int(np.argmax(logits[-1] + random.gumbel(size=folder.vocabulary))))
     return tokens

@@ -18,7 +18,7 @@ BUILDERS: dict[str, Callable[[Npu, Node], Kernel]] = (
     linear.BUILDERS | products.BUILDERS | attention.BUILDERS | norms.BUILDERS
 )
 # Any other node, such as an embedding or a router, is no work for a matrix unit.
-_BELONGS_ON_DEVICE = re.compile("Mat[Mm]ul|Gemm|Linear|Attention|Mla|Norm")
+_BELONGS_ON_DEVICE = re.compile("Mat[Mm]ul|Gemm|Linear|Attention|Mla|Norm|MoE")
 
 
 def connect() -> None:

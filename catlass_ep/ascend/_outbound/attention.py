@@ -124,6 +124,8 @@ def _paged_attention(npu: Npu, node: Node) -> Kernel:
 def _group_query_attention(npu: Npu, node: Node) -> Kernel:
     if node["softcap"] or node.has(10) or not node.has(3):
         raise Refused("it has a soft cap or a bias, or no past")
+    if any(map(node.has, range(9, 16))) or node["sliding_window_cache"] or node["smooth_softmax"] > 0:
+        raise Refused("it has positions, sinks, norms, or a cache that is quantized or evicts")
 
     def kernel(run: Run) -> None:
         qkv = torch.cat([x for x in map(run.tensor, (0, 1, 2)) if x is not None], -1)

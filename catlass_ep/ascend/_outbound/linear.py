@@ -18,6 +18,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "silu": functional.silu,
     "gelu": partial(functional.gelu, approximate="tanh"),
+    "gelu_erf": functional.gelu,
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
 }
@@ -58,6 +59,8 @@ def _quant_linear(npu: Npu, node: Node) -> Kernel:
 
 
 def _expert_linear(npu: Npu, node: Node) -> Kernel:
+    if node.has(10) or (node["alpha"], node["beta"], node["limit"]) != (1, 0, 0):
+        raise Refused("it has biases or a clamped SwiGLU")
     count, activate = node["num_experts"], ACTIVATIONS[node["activation"]]
     weights = _weights(npu, node, (2, 7), count)
 

@@ -39,9 +39,12 @@ def _rms_norm(npu: Npu, node: Node) -> Kernel:
 def _head_norm(npu: Npu, node: Node) -> Kernel:
     def kernel(run: Run) -> None:
         x, weight = run.tensor(0), run.tensor(1)
-        heads = x[..., : weight.numel()].unflatten(-1, weight.shape)
-        y = _normalized(npu, node, heads, weight.new_ones(weight.shape[1]))[0] * weight
-        run.give(torch.cat([y.flatten(-2), x[..., weight.numel() :]], -1))
+        before, heads, after = x.tensor_split([node["start"], node["start"] + weight.numel()], -1)
+        y = (
+            _normalized(npu, node, heads.unflatten(-1, weight.shape), weight.new_ones(weight.shape[1]))[0]
+            * weight
+        )
+        run.give(torch.cat([before, y.flatten(-2), after], -1))
 
     return kernel
 

@@ -1,31 +1,11 @@
 // ONNX's Attention.
-#include "core/buffer.h"
-#include "core/scalar.h"
+#include "nodes/stock/operands.h"
 #include "nodes/stock/stock.h"
 
 namespace catlass {
 namespace {
 
 enum : size_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kLengths };
-
-// An operand's sizes as [batch, heads, tokens, size], however it is stored.
-struct Operand {
-  Operand(const char* name, const Tensor& tensor, int64_t head_count) {
-    if (tensor.shape.rank() == 4) {
-      shape = tensor.shape;
-      heads = Heads::head_major(tensor);
-    } else if (tensor.shape.rank() == 3 && head_count > 0 && tensor.shape[2] % head_count == 0) {
-      shape = {tensor.shape[0], head_count, tensor.shape[1], tensor.shape[2] / head_count};
-      heads = Heads::token_major(tensor, shape[3]);
-    } else {
-      fail(name, " has shape ", tensor.shape,
-           ", but needs four axes, or three and a number of heads that divides the last");
-    }
-  }
-
-  Shape shape;
-  Heads heads;
-};
 
 class Attention final : public Adapter {
  public:
@@ -35,7 +15,8 @@ class Attention final : public Adapter {
         kv_heads_(node.integer("kv_num_heads")),
         scale_(node.real("scale")),
         softcap_(node.real("softcap")),
-        causal_(node.integer("is_causal") != 0),
+        left_(node.integer("left_window_size")),
+        right_(node.integer("is_causal") != 0 ? 0 : node.integer("right_window_size")),
         wants_present_{node.has_output(1), node.has_output(2)} {
     if (node.input(kQ).dtype == DType::kFloat32 && !choice.wanted()) {
       decline("the CPU provider is as fast in fp32");
@@ -61,7 +42,7 @@ class Attention final : public Adapter {
 
   void run(const Call& call) const override {
     const Tensor q_tensor = call.input(kQ), mask = call.input(kMask);
-    const Operand q("Q", q_tensor, q_heads_), k("K", call.input(kK), kv_heads_),
+    const HeadsInput q("Q", q_tensor, q_heads_), k("K", call.input(kK), kv_heads_),
         v("V", call.input(kV), kv_heads_);
     AttentionArgs args;
     args.softcap = softcap_;
@@ -71,10 +52,8 @@ class Attention final : public Adapter {
     args.k = k.heads;
     args.v = v.heads;
 
-    Buffer<float> unwanted[2];
-    const bool has_past = call.input(kPastKey) || call.input(kPastValue);
-    const int64_t past =
-        has_past || wants_present_[0] || wants_present_[1] ? add_cache(call, k, v, unwanted, args) : 0;
+    GrowingCache cache;
+    const int64_t past = cache.add(call, kPastKey, wants_present_, k, v, args);
     int64_t keys = past + k.shape[2];
     if (mask) {
       // A short mask hides the keys past its end.
@@ -85,7 +64,7 @@ class Attention final : public Adapter {
     const bool flat = q_tensor.shape.rank() == 3;
     const Shape shape =
         flat ? q_tensor.shape.with(2, args.q_heads * args.value_size) : q.shape.with(3, args.value_size);
-    args.y = Operand("Y", {q_tensor.dtype, shape, call.output(0, shape)}, args.q_heads).heads;
+    args.y = HeadsInput("Y", {q_tensor.dtype, shape, call.output(0, shape)}, args.q_heads).heads;
     const int64_t slots = past + k.shape[2];
     add_sequences(call.input(kLengths), q.shape[0], past, slots, keys, args);
     if (score_stage_) {
@@ -110,47 +89,19 @@ class Attention final : public Adapter {
       Sequence& sequence = args.sequences.emplace_back();
       sequence.append_slot = past;
       for (int64_t query = 0; query < args.queries; ++query) {
-        sequence.visible.push_back({0, causal_ ? std::clamp<int64_t>(before + query + 1, 0, most) : most});
+        const int64_t own = before + query, reach = slots + args.queries;
+        const int64_t end =
+            right_ < 0 ? most : std::clamp<int64_t>(own + std::min(right_, reach) + 1, 0, most);
+        sequence.visible.push_back(
+            {left_ < 0 ? 0 : std::clamp<int64_t>(own - std::min(left_, reach), 0, end), end});
       }
     }
-  }
-
-  // Makes the present outputs the keys and values to attend to. Returns the length of the past.
-  int64_t add_cache(const Call& call, const Operand& k, const Operand& v, Buffer<float> (&unwanted)[2],
-                    AttentionArgs& args) const {
-    const Tensor past_key = call.input(kPastKey), past_value = call.input(kPastValue);
-    Append append;
-    append.new_k = k.heads;
-    append.new_v = v.heads;
-    append.tokens = k.shape[2];
-    if (past_key || past_value) {
-      append.past_slots = past_key.shape.rank() == 4 ? past_key.shape[2] : 0;
-      if (past_key.shape != k.shape.with(2, append.past_slots) ||
-          past_value.shape != v.shape.with(2, append.past_slots)) {
-        fail("past_key and past_value have shapes ", past_key.shape, " and ", past_value.shape,
-             ", but must be like ", k.shape, " and ", v.shape, " with one length of their own");
-      }
-      append.past_k = Heads::head_major(past_key);
-      append.past_v = Heads::head_major(past_value);
-    }
-    append.slots = append.past_slots + append.tokens;
-    const auto present = [&](size_t index, const Operand& operand) {
-      const Shape shape = operand.shape.with(2, append.slots);
-      if (!wants_present_[index]) unwanted[index] = Buffer<float>(shape.count());
-      return Heads::head_major(
-          {operand.heads.dtype, shape,
-           wants_present_[index] ? call.output(index + 1, shape) : unwanted[index].data()});
-    };
-    args.k = present(0, k);
-    args.v = present(1, v);
-    args.append = append;
-    return append.past_slots;
   }
 
   std::unique_ptr<AttentionKernel> kernel_;
   int64_t q_heads_, kv_heads_;
   float scale_, softcap_;
-  bool causal_;
+  int64_t left_, right_;  // how far a query sees to either side; negative for no limit
   bool wants_present_[2];
   std::optional<ScoreStage> score_stage_;
 };
@@ -174,6 +125,8 @@ OpDef attention_op() {
           .attributes = {{"is_causal", int64_t{0}},
                          {"q_num_heads", int64_t{0}},
                          {"kv_num_heads", int64_t{0}},
+                         {"left_window_size", int64_t{-1}},
+                         {"right_window_size", int64_t{-1}},
                          {"scale", 0.0f},
                          {"softcap", 0.0f},
                          {"softmax_precision", int64_t{0}},
@@ -181,7 +134,7 @@ OpDef attention_op() {
           .kernels = kernel_names<AttentionKernel>,
           .create = make_adapter<Attention>,
           .first_version = 23,
-          .last_version = 24};
+          .last_version = 25};
 }
 
 }  // namespace catlass

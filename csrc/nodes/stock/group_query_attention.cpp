@@ -1,24 +1,53 @@
-#include "core/scalar.h"
+#include <cstring>
+
+#include "nodes/stock/operands.h"
 #include "nodes/stock/stock.h"
 
 namespace catlass {
 namespace {
 
 enum : size_t { kQuery, kKey, kValue, kPastKey, kPastValue, kLengths, kTotal, kCos, kSin, kPositions, kBias };
+enum : size_t { kSinks = kBias + 1, kKeyScale, kValueScale, kGains };
+
+// With sliding_window_cache, a cache of `slots` holds only the latest tokens, from its first slot on.
+struct Eviction {
+  int64_t slots, window;
+
+  // How many, after so many tokens.
+  int64_t held(int64_t tokens) const {
+    const int64_t step = slots - window + 1;
+    return tokens <= slots ? tokens : tokens - step * ceil_div(tokens - slots, step);
+  }
+};
+
+// Moves `count` slots of one sequence, from slot `first` to the start.
+void move_slots(const Heads& from, const Heads& to, int64_t batch, int64_t heads, int64_t first,
+                int64_t count) {
+  for (int64_t head = 0; head < heads && count > 0 && (first > 0 || from.data != to.data); ++head)
+    std::memmove(to.at(batch, head, 0), from.at(batch, head, first),
+                 count * from.token_stride * size_of(from.dtype));
+}
 
 class GroupQueryAttention final : public Adapter {
  public:
   GroupQueryAttention(const Node& node, const KernelChoice& choice)
       : kernel_(choice.create<AttentionKernel>()),
+        new_tokens_(node, choice, kGains),
         window_(node.integer("local_window_size")),
         scale_(node.real("scale")),
-        rotates_(node.integer("do_rotary") == 1) {
-    require_same_type(node, {kQuery, kKey, kValue, kPastKey, kPastValue});
-    if (node.integer("smooth_softmax") > 0) decline("smooth_softmax is not supported");
+        rotates_(node.integer("do_rotary") == 1),
+        smooths_(node.integer("smooth_softmax") == 1),
+        evicts_(node.integer("sliding_window_cache") != 0),
+        cache_type_(node.input(node.input(kPastKey) ? kPastKey : kQuery).dtype) {
+    require_same_type(node, {kQuery, kKey, kValue});
+    require_same_type(node, {kPastKey, kPastValue});
+    check_quantization(node);
     if (node.input(kKey).shape.rank() == 3 && node.input(kKey).shape[1] == 0)
       decline("it only reads another node's cache");
     if (node.real("softcap") < 0) decline("its softcap is negative");
     if (window_ == 0) decline("local_window_size=0 is not supported");
+    if (evicts_ && (window_ < 0 || !node.input(kPastKey) || node.input(kBias)))
+      decline("sliding_window_cache needs a window and a past, and no attention_bias");
     if (!node.has_output(1) || !node.has_output(2)) decline("it has no present key or value");
     if (rotates_ && !(node.input(kCos) && node.input(kSin)))
       fail("do_rotary is 1, but cos_cache or sin_cache is missing");
@@ -34,58 +63,116 @@ class GroupQueryAttention final : public Adapter {
     const Tensor query = call.input(kQuery), past_key = call.input(kPastKey),
                  past_value = call.input(kPastValue);
     AttentionArgs args = fixed_;
-    Append append = read_new_tokens(call, args);
+    const NewTokens::Parts parts = new_tokens_.read(call, 3, args);
+    const auto heads = [&](const NewTokens::Part& part) {
+      return Heads::token_major(part.tensor, args.head_size, part.first);
+    };
+    Append append = {heads(parts.k), heads(parts.v), {}, {}};
+    args.q = heads(parts.q);
+    args.queries = append.tokens = query.shape[1];
     const int64_t batch = query.shape[0], total = read_total(call.input(kTotal));
-    Shape present = {batch, args.kv_heads, 0, args.head_size};
+    Shape present = {batch, args.kv_heads, 0,
+                     cache_type_ == DType::kUint8 ? ceil_div(args.head_size, 2) : args.head_size};
     if (past_key || past_value) {
       if (past_key.shape.rank() != 4 || past_key.shape.with(2, 0) != present ||
           past_value.shape != past_key.shape) {
         fail("past_key and past_value have shapes ", past_key.shape, " and ", past_value.shape,
-             ", but both need [", batch, ", ", args.kv_heads, ", slots, ", args.head_size, "]");
+             ", but both need [", batch, ", ", args.kv_heads, ", slots, ", present[3], "]");
       }
       append.past_k = Heads::head_major(past_key);
       append.past_v = Heads::head_major(past_value);
       append.past_slots = past_key.shape[2];
     }
-    append.slots = std::max(append.past_slots, total);
+    if (evicts_ && append.past_slots < window_)
+      fail("the cache has ", append.past_slots, " slots, but sliding_window_cache needs the window's ",
+           window_);
+    append.slots = evicts_ ? append.past_slots : std::max(append.past_slots, total);
     present = present.with(2, append.slots);
-    read_lengths(call.input(kLengths), batch, total, append.past_slots, args);
-    if (rotates_) read_rotary(call.input(kCos), call.input(kSin), args);
+    read_lengths(call.input(kLengths), batch, total, evicts_ ? total : append.past_slots, args);
+    if (rotates_) read_rotary(call, total == args.queries, args);
     args.check_heads();
     args.set_scale(scale_);
     if (const Tensor bias = call.input(kBias)) args.set_mask(bias, batch, total);
+    std::vector<float> sinks(smooths_ ? args.q_heads : 0);
+    args.sinks = smooths_ ? sinks.data() : nullptr;
+    args.set_sinks(call.input(kSinks), sinks);
 
     const Shape y_shape = query.shape.with(2, args.q_heads * args.head_size);
     args.y = Heads::token_major({query.dtype, y_shape, call.output(0, y_shape)}, args.head_size);
-    args.k = Heads::head_major({query.dtype, present, call.output(1, present)});
-    args.v = Heads::head_major({query.dtype, present, call.output(2, present)});
+    args.k = cache({cache_type_, present, call.output(1, present)}, call.input(kKeyScale), args);
+    args.v = cache({cache_type_, present, call.output(2, present)}, call.input(kValueScale), args);
     args.append = append;
-    kernel_->run(args, call);
+    evicts_&& args.queries > 0 ? run_evicting(call, args) : kernel_->run(args, call);
     call.report(args.cost());
   }
 
  private:
-  static Append read_new_tokens(const Call& call, AttentionArgs& args) {
-    const Tensor query = call.input(kQuery), key = call.input(kKey), value = call.input(kValue);
-    const bool packed = !key && !value;
-    const int64_t heads = args.q_heads + (packed ? 2 * args.kv_heads : 0);
-    if (query.shape.rank() != 3 || query.shape[2] % heads != 0) {
-      fail("query has shape ", query.shape, ", but needs [batch, tokens, ", heads, " x head size]");
+  void check_quantization(const Node& node) const {
+    const bool has_codes = !is_float(cache_type_);
+    if (!has_codes && cache_type_ != node.input(kQuery).dtype)
+      decline("its cache has another type than its queries");
+    for (const auto& [name, scale] : {std::pair{"k_quant_type", kKeyScale}, {"v_quant_type", kValueScale}}) {
+      if ((node.text(name) != "NONE") != has_codes || bool(node.input(scale)) != has_codes)
+        decline(name, " or a scale does not fit the type of its cache");
     }
-    const int64_t size = args.head_size = args.value_size = query.shape[2] / heads;
-    const Shape needed = query.shape.with(2, args.kv_heads * size);
-    if (!packed && (key.shape != needed || value.shape != needed)) {
-      fail("key and value have shapes ", key.shape, " and ", value.shape, ", but both need ", needed);
+    if (has_codes && node.integer("kv_cache_bit_width") != (cache_type_ == DType::kInt8 ? 8 : 4))
+      decline("kv_cache_bit_width does not fit the type of its cache");
+  }
+
+  static Heads cache(const Tensor& tensor, const Tensor& scales, const AttentionArgs& args) {
+    Heads heads = Heads::head_major(tensor);
+    heads.scales = floats_of(scales);
+    heads.scales_by_channel = scales && scales.shape.count() != 1;
+    if (heads.scales_by_channel && scales.shape.count() != args.kv_heads * args.head_size)
+      fail("a cache's scales have shape ", scales.shape, ", but need one element, or ", args.kv_heads, " x ",
+           args.head_size);
+    return heads;
+  }
+
+  // The sequences come with their keys numbered from the start of the text.
+  void run_evicting(const Call& call, AttentionArgs& args) const {
+    Append& append = *args.append;
+    const Eviction eviction = {append.slots, window_};
+    const Heads past[] = {append.past_k, append.past_v}, present[] = {args.k, args.v};
+    const int64_t batch = std::ssize(args.sequences);
+    // Old slots can go first, unless a new token still reads them. Then the run needs a longer cache.
+    bool fits = true;
+    for (const Sequence& sequence : args.sequences) {
+      const int64_t end = sequence.visible.back().end, kept_from = end - eviction.held(end);
+      fits &= kept_from <= sequence.visible[0].begin &&
+              sequence.append_slot + args.queries - kept_from <= eviction.slots;
     }
-    args.queries = query.shape[1];
-    args.q = Heads::token_major(query, size);
-    Append append;
-    append.tokens = args.queries;
-    append.new_k =
-        packed ? Heads::token_major(query, size, args.q_heads * size) : Heads::token_major(key, size);
-    append.new_v = packed ? Heads::token_major(query, size, (args.q_heads + args.kv_heads) * size)
-                          : Heads::token_major(value, size);
-    return append;
+    Buffer<char> longer[2];
+    for (int i = 0; i < 2 && !fits; ++i) {
+      Heads& own = i ? args.v : args.k;
+      const Shape shape = {batch, args.kv_heads, eviction.slots + args.queries, own.token_stride};
+      longer[i] = Buffer<char>(checked_product(shape.count(), size_of(own.dtype)));
+      own.data = longer[i].data();
+      own.batch_stride = shape.count(1, 4);
+      own.head_stride = shape.count(2, 4);
+    }
+    std::vector<Range> kept;
+    for (int64_t row = 0; Sequence& sequence : args.sequences) {
+      const int64_t before = sequence.append_slot, end = sequence.visible.back().end;
+      const int64_t past_from = before - eviction.held(before), kept_from = end - eviction.held(end);
+      const int64_t first = fits ? kept_from : std::min(kept_from, sequence.visible[0].begin);
+      for (int i = 0; i < 2; ++i) {
+        // Unused slots keep what they held.
+        move_slots(past[i], present[i], row, args.kv_heads, 0, eviction.slots);
+        move_slots(present[i], i ? args.v : args.k, row, args.kv_heads, first - past_from, before - first);
+      }
+      for (Range& keys : sequence.visible) keys = {keys.begin - first, keys.end - first};
+      sequence.append_slot -= first;
+      kept.push_back({kept_from - first, end - first});
+      ++row;
+    }
+    append.past_k = args.k;
+    append.past_v = args.v;
+    kernel_->run(args, call);
+    for (int64_t row = 0; row < batch && !fits; ++row) {
+      for (int i = 0; i < 2; ++i)
+        move_slots(i ? args.v : args.k, present[i], row, args.kv_heads, kept[row].begin, kept[row].size());
+    }
   }
 
   static int64_t read_total(const Tensor& total) {
@@ -119,55 +206,56 @@ class GroupQueryAttention final : public Adapter {
     }
   }
 
-  static void read_rotary(const Tensor& cos, const Tensor& sin, AttentionArgs& args) {
-    if (cos.shape.rank() != 2 || sin.shape != cos.shape) {
-      fail("cos_cache and sin_cache have shapes ", cos.shape, " and ", sin.shape,
-           ", but both need [positions, pairs]");
-    }
-    Rotary& rotary = args.rotary;
-    rotary.pairs = cos.shape[1];
-    for (const Sequence& sequence : args.sequences) {
-      const int64_t end = sequence.append_slot + args.queries;
-      if (end > cos.shape[0])
-        fail("a token has position ", end - 1, ", but cos_cache has only ", cos.shape[0], " rows");
-      for (int64_t i = sequence.append_slot * rotary.pairs; i < end * rotary.pairs; ++i) {
-        rotary.cos.push_back(read_float(cos.data, cos.dtype, i));
-        rotary.sin.push_back(read_float(sin.data, sin.dtype, i));
-      }
+  // For a first prompt, the op takes only the first of the given positions, and counts on from there.
+  static void read_rotary(const Call& call, bool first_prompt, AttentionArgs& args) {
+    const Tensor cos = call.input(kCos), sin = call.input(kSin), given = call.input(kPositions);
+    const int64_t batch = std::ssize(args.sequences);
+    if (given && given.shape.count() < (first_prompt ? 1 : batch * args.queries))
+      fail("position_ids has shape ", given.shape, ", but needs [", batch, ", ", args.queries, "]");
+    for (int64_t i = 0; i < batch * args.queries; ++i) {
+      const int64_t token = i % args.queries;
+      const int64_t own = given ? read_index(given.data, given.dtype, first_prompt ? 0 : i)
+                                : args.sequences[i / args.queries].append_slot;
+      add_rotation(cos, sin, given && !first_prompt ? own : std::min(own, INT64_MAX - token) + token,
+                   args.rotary);
     }
   }
 
   std::unique_ptr<AttentionKernel> kernel_;
+  NewTokens new_tokens_;
   int64_t window_;
   float scale_;
-  bool rotates_;
+  bool rotates_, smooths_, evicts_;
+  DType cache_type_;
   AttentionArgs fixed_;
 };
 
 }  // namespace
 
 OpDef group_query_attention_op() {
+  const std::vector<DType> cache = {DType::kFloat32, DType::kFloat16, DType::kBfloat16, DType::kInt8,
+                                    DType::kUint8};
   return {.domain = kMicrosoft,
           .type = "GroupQueryAttention",
           .inputs = {{"query", kFloats},
                      {"key", kFloats, true},
                      {"value", kFloats, true},
-                     {"past_key", kFloats, true},
-                     {"past_value", kFloats, true},
+                     {"past_key", cache, true},
+                     {"past_value", cache, true},
                      {"seqlens_k", {DType::kInt32}},
                      {"total_sequence_length", {DType::kInt32}},
                      {"cos_cache", kFloats, true},
                      {"sin_cache", kFloats, true},
-                     unsupported("position_ids"),
+                     {"position_ids", {DType::kInt64}, true},
                      {"attention_bias", kFloats, true},
-                     unsupported("head_sink"),
-                     unsupported("k_scale"),
-                     unsupported("v_scale"),
-                     unsupported("q_norm_weight"),
-                     unsupported("k_norm_weight")},
+                     {"head_sink", kFloats, true},
+                     {"k_scale", kFloat32, true},
+                     {"v_scale", kFloat32, true},
+                     {"q_norm_weight", kFloats, true},
+                     {"k_norm_weight", kFloats, true}},
           .outputs = {{"output", kFloats},
-                      {"present_key", kFloats},
-                      {"present_value", kFloats},
+                      {"present_key", cache},
+                      {"present_value", cache},
                       unsupported("output_qk")},
           .attributes = {{"num_heads", int64_t{0}, true},
                          {"kv_num_heads", int64_t{0}, true},
@@ -179,10 +267,13 @@ OpDef group_query_attention_op() {
                          {"smooth_softmax", int64_t{-1}},
                          fixed("causal", int64_t{1}),
                          fixed("qk_output", int64_t{0}),
-                         fixed("sliding_window_cache", int64_t{0}),
-                         fixed("k_quant_type", "NONE"),
-                         fixed("v_quant_type", "NONE"),
-                         fixed("qk_norm_epsilon", 1e-6f)},
+                         {"sliding_window_cache", int64_t{0}},
+                         {"k_quant_type", "NONE"},
+                         {"v_quant_type", "NONE"},
+                         {"kv_cache_bit_width", int64_t{8}},
+                         {"qk_norm_epsilon", 1e-6f},
+                         {"q_norm_epsilon", 0.0f},
+                         {"k_norm_epsilon", 0.0f}},
           .kernels = kernel_names<AttentionKernel>,
           .create = make_adapter<GroupQueryAttention>};
 }

@@ -5,8 +5,6 @@ namespace catlass {
 namespace {
 
 enum : size_t { kA, kB, kScales, kZeroPoints, kGroupIndex, kBias };
-// Lower levels allow no less than 16-bit floats, and get fp32.
-constexpr int64_t kInt8Level = 4;
 
 class MatMulNBits final : public LinearAdapter {
  public:

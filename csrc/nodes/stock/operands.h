@@ -1,0 +1,70 @@
+// What the stock attention and rotary ops share.
+#pragma once
+
+#include "core/buffer.h"
+#include "core/floats.h"
+#include "nodes/op_def.h"
+
+namespace catlass {
+
+// An operand's sizes as [batch, heads, tokens, size], however it is stored.
+struct HeadsInput {
+  HeadsInput(const char* name, const Tensor& tensor, int64_t head_count) {
+    if (tensor.shape.rank() == 4) {
+      shape = tensor.shape;
+      heads = Heads::head_major(tensor);
+    } else if (tensor.shape.rank() == 3 && head_count > 0 && tensor.shape[2] % head_count == 0) {
+      shape = {tensor.shape[0], head_count, tensor.shape[1], tensor.shape[2] / head_count};
+      heads = Heads::token_major(tensor, shape[3]);
+    } else {
+      fail(name, " has shape ", tensor.shape,
+           ", but needs four axes, or three and a number of heads that divides the last");
+    }
+  }
+
+  Shape shape;
+  Heads heads;
+};
+
+// A cache that each run makes anew: the past inputs and the new tokens go to outputs 1 and 2.
+class GrowingCache {
+ public:
+  // Makes that the keys and values to attend to. Returns the length of the past.
+  int64_t add(const Call& call, size_t past_index, const bool (&wanted)[2], const HeadsInput& k,
+              const HeadsInput& v, AttentionArgs& args);
+
+ private:
+  Buffer<float> unwanted_[2];
+};
+
+// The new tokens of GroupQueryAttention and PagedAttention: inputs 0 to 2, or all three in the first.
+class NewTokens {
+ public:
+  // `gains` is the input with the queries' gains, and the keys' come next.
+  NewTokens(const Node& node, const KernelChoice& choice, size_t gains);
+
+  // Each is [..., width]. A part's heads start at its `first` column.
+  struct Part {
+    Tensor tensor;
+    int64_t first = 0;
+  };
+  struct Parts {
+    Part q, k, v;
+    std::vector<float> normed[2];
+  };
+  // Also sets the sizes of heads.
+  Parts read(const Call& call, int rank, AttentionArgs& args) const;
+
+ private:
+  void normalize(const Call& call, size_t index, int64_t heads, int64_t size, Part& part,
+                 std::vector<float>& normed) const;
+
+  std::unique_ptr<NormKernel> norm_;
+  size_t gains_;
+  float epsilons_[2];
+};
+
+// Adds a row of each table, [positions, pairs], to a rotary embedding.
+void add_rotation(const Tensor& cos, const Tensor& sin, int64_t position, Rotary& rotary);
+
+}  // namespace catlass

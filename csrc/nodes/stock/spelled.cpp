@@ -1,0 +1,202 @@
+// What runs attention, the rotary embedding and the RMS norm where a graph spells them out in plain ops.
+// ep/patterns/spelled.cpp finds them, and sets the attributes.
+#include "nodes/stock/stock.h"
+
+namespace catlass {
+namespace {
+
+// The shapes are known only in a run, and plain ops broadcast in more ways than these kernels do.
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  fail(parts..., "; the option fuse=0 leaves these nodes to the CPU provider");
+}
+
+// A tensor as [batch, heads, tokens, size]. `axes` has its stored axis for each of those.
+struct View {
+  View(const Tensor& tensor, const Integers& axes = {0, 1, 2, 3}) {
+    if (tensor.shape.rank() > 4)
+      refuse("an operand has shape ", tensor.shape, ", but needs at most four axes");
+    Shape stored;
+    for (int axis = -4; axis < 0; ++axis) stored.append(-axis > tensor.shape.rank() ? 1 : tensor.shape[axis]);
+    for (const int64_t axis : axes) shape.append(stored[static_cast<int>(axis)]);
+    // An axis of 1 is broadcast.
+    const auto stride = [&](int axis) {
+      return shape[axis] == 1 ? 0 : stored.count(static_cast<int>(axes[axis]) + 1, 4);
+    };
+    heads = {const_cast<void*>(tensor.data), tensor.dtype, stride(0), stride(1), stride(2)};
+  }
+
+  // Whether its first axes broadcast to those of `full`.
+  bool fits(const Shape& full, int axes) const {
+    return std::equal(shape.begin(), shape.begin() + axes, full.begin(),
+                      [](int64_t own, int64_t size) { return own == size || own == 1; });
+  }
+
+  Shape shape;
+  Heads heads;
+};
+
+View output_view(const Call& call, DType type, const Shape& shape, const Integers& axes) {
+  Shape stored = shape;
+  for (int axis = 0; axis < 4; ++axis) stored = stored.with(static_cast<int>(axes[axis]), shape[axis]);
+  return {{type, stored, call.output(0, stored)}, axes};
+}
+
+class Attention final : public Adapter {
+ public:
+  enum : size_t { kQ, kK, kV, kMask, kFactor, kSecondFactor };
+
+  Attention(const Node& node, const KernelChoice& choice)
+      : kernel_(choice.create<AttentionKernel>()),
+        axes_{node.list("q_axes"), node.list("k_axes"), node.list("v_axes"), node.list("y_axes")},
+        repeats_(node.integer("repeats")),
+        scale_(node.real("scale")),
+        cuts_mask_(node.flag("cuts_mask")) {
+    require_same_type(node, {kQ, kK, kV});
+  }
+
+  void run(const Call& call) const override {
+    const View q(call.input(kQ), axes_[0]), k(call.input(kK), axes_[1]), v(call.input(kV), axes_[2]),
+        mask(call.input(kMask));
+    const auto broadcast = [](int64_t a, int64_t b) { return a == 1 ? b : a; };
+    const int64_t kv_heads = broadcast(k.shape[1], v.shape[1]), keys = k.shape[2];
+    const Shape full = {broadcast(broadcast(q.shape[0], k.shape[0]), broadcast(v.shape[0], mask.shape[0])),
+                        broadcast(broadcast(q.shape[1], kv_heads * repeats_), mask.shape[1]),
+                        broadcast(q.shape[2], mask.shape[2]), v.shape[3]};
+    const Shape cache = full.with(1, kv_heads);
+    const bool has_mask = bool(call.input(kMask)),
+               covers = cuts_mask_ ? mask.shape[3] >= keys : mask.shape[3] == keys;
+    if (!q.fits(full, 3) || !k.fits(cache, 2) || !v.fits(cache, 2) || !mask.fits(full, 3) ||
+        q.shape[3] != k.shape[3] || v.shape[2] != keys ||
+        (kv_heads * repeats_ != 1 && kv_heads * repeats_ != full[1]) || (has_mask && !covers)) {
+      refuse("the queries ", q.shape, ", keys ", k.shape, ", values ", v.shape, " and mask ", mask.shape,
+             " do not fit each other");
+    }
+    AttentionArgs args;
+    args.y = output_view(call, q.heads.dtype, full, axes_[3]).heads;
+    if (full.count() == 0) return;
+    args.set_sizes(full.with(3, q.shape[3]), k.shape.with(0, full[0]).with(1, kv_heads),
+                   v.shape.with(0, full[0]).with(1, kv_heads));
+    args.q = q.heads;
+    args.k = k.heads;
+    args.v = v.heads;
+    args.mask = mask.heads;
+    args.scale = scale_ * number(call.input(kFactor)) * number(call.input(kSecondFactor));
+    args.sequences.resize(full[0]);
+    for (Sequence& sequence : args.sequences) sequence.visible.assign(full[2], {0, keys});
+    args.trim_to_mask();
+    kernel_->run(args, call);
+    call.report(args.cost());
+  }
+
+ private:
+  static float number(const Tensor& factor) {
+    if (factor && factor.shape.count() != 1)
+      refuse("a scale has shape ", factor.shape, ", but must be one number");
+    return factor ? read_float(factor.data, factor.dtype, 0) : 1;
+  }
+
+  std::unique_ptr<AttentionKernel> kernel_;
+  Integers axes_[4];
+  int64_t repeats_;
+  float scale_;
+  bool cuts_mask_;
+};
+
+class Rotation final : public Adapter {
+ public:
+  Rotation(const Node& node, const KernelChoice& choice)
+      : kernel_(choice.create<RotaryKernel>()), axes_(node.list("x_axes")), half_(node.integer("half")) {
+    require_same_type(node, {0, 1, 2});
+  }
+
+  void run(const Call& call) const override {
+    const View x(call.input(0), axes_), cos(call.input(1)), sin(call.input(2));
+    Shape full = x.shape;
+    for (int axis = 0; axis < 3; ++axis) {
+      for (const View* table : {&cos, &sin})
+        full = full[axis] == 1 ? full.with(axis, table->shape[axis]) : full;
+    }
+    const int64_t size = x.shape[3];
+    if (!cos.fits(full, 3) || !sin.fits(full, 3) || cos.shape[3] != size || sin.shape[3] != size ||
+        size != 2 * (half_ ? half_ : size / 2))
+      refuse("heads of shape ", x.shape, " do not fit cosines of shape ", cos.shape, " and sines of shape ",
+             sin.shape);
+    const View y = output_view(call, x.heads.dtype, full, {0, 1, 2, 3});
+    if (full.count() > 0)
+      kernel_->run({full, x.heads, y.heads, cos.heads, sin.heads, size / 2, false, true}, call);
+  }
+
+ private:
+  std::unique_ptr<RotaryKernel> kernel_;
+  Integers axes_;
+  int64_t half_;  // 0 if the graph takes it from the size
+};
+
+class Norm final : public Adapter {
+ public:
+  Norm(const Node& node, const KernelChoice& choice)
+      : kernel_(choice.create<NormKernel>()), epsilon_(node.real("epsilon")) {
+    require_same_type(node, {0, 1});
+  }
+
+  void run(const Call& call) const override {
+    NormArgs args;
+    args.x = call.input(0);
+    args.weight = call.input(1);
+    args.epsilon = epsilon_;
+    args.check();
+    args.y = call.output(0, args.x.shape);
+    if (args.x.shape.count() > 0) kernel_->run(args, call);
+  }
+
+ private:
+  std::unique_ptr<NormKernel> kernel_;
+  float epsilon_;
+};
+
+template <class Concrete, class Family>
+OpDef spelled_op(const char* type, std::vector<Port> inputs, std::vector<AttributeDef> attributes) {
+  return {.domain = kOnnx,
+          .type = type,
+          .inputs = std::move(inputs),
+          .outputs = {{"y", kFloats}},
+          .attributes = std::move(attributes),
+          .kernels = kernel_names<Family>,
+          .create = make_adapter<Concrete>,
+          .only_fused = true};
+}
+
+const Integers kInOrder = {0, 1, 2, 3};
+
+}  // namespace
+
+OpDef spelled_attention_op() {
+  return spelled_op<Attention, AttentionKernel>(
+      "Softmax",
+      {{"q", kFloats},
+       {"k", kFloats},
+       {"v", kFloats},
+       {"mask", {DType::kBool, DType::kFloat32, DType::kFloat16, DType::kBfloat16}, true},
+       {"factor", kFloats, true},
+       {"second_factor", kFloats, true}},
+      {{"q_axes", kInOrder},
+       {"k_axes", kInOrder},
+       {"v_axes", kInOrder},
+       {"y_axes", kInOrder},
+       {"repeats", int64_t{1}},
+       {"scale", 1.0f},
+       {"cuts_mask", int64_t{0}}});
+}
+
+OpDef spelled_rotary_op() {
+  return spelled_op<Rotation, RotaryKernel>("Neg", {{"x", kFloats}, {"cos", kFloats}, {"sin", kFloats}},
+                                            {{"x_axes", kInOrder}, {"half", int64_t{0}}});
+}
+
+OpDef spelled_norm_op() {
+  return spelled_op<Norm, NormKernel>("ReduceMean", {{"x", kFloats}, {"weight", kFloats}},
+                                      {{"epsilon", 0.0f}});
+}
+
+}  // namespace catlass
