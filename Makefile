@@ -43,7 +43,7 @@ test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitize
 
 SANITIZED := $(BIN)/python tests/run_sanitized.py
 KERNEL_TESTS := $(addprefix operators/test_,definitions edges library_edges formats rotated repeatability stock_matmul \
-	stock_attention onnx_backend work_sharing tall_products) provider/test_plugin provider/test_choosing_kernels \
+	stock_attention stock_layers onnx_backend work_sharing tall_products) provider/test_plugin provider/test_choosing_kernels \
 	provider/test_fusion tools/test_tuning engine/test_batching
 test-sanitized: build/sanitized-address
 	$(SANITIZED) address $< -n 2 $(KERNEL_TESTS:%=tests/%.py)

@@ -17,7 +17,14 @@ OWN_OPS = [op["type"] for op in describe_gpu()["ops"] if op["type"] in CASES]
 def stays_on_cpu(case):
     given = case.arguments
     weights = [given[name].dtype for name in ("w_uv", "w_o") if name in given]
-    return given.get("a_mode") == "group" or given.get("mode") == "matrix" or np.float32 in weights
+    return (
+        given.get("a_mode") == "group"
+        or given.get("mode") == "matrix"
+        or np.float32 in weights
+        or given.get("sinks") is not None
+        or given.get("activation") == "gelu_erf"
+        or any(given.get(name) for name in ("scale_growth", "start"))
+    )
 
 
 def gpu_cases(name, count):

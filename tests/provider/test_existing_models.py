@@ -121,7 +121,8 @@ def test_minilm(file):
     path = hf_hub_download(name, f"onnx/{file}")
     session = catlass_ep.create_session(path, {"kernel.op.MatMul": "auto"}, quiet_options())
     (found,) = run_ours(session, feeds)
-    assert sum(bool(node.kernel) for node in node_records(session)) == 36
+    # Each of the 6 layers has 6 products, its attention and 2 norms. The embedding has a norm too.
+    assert sum(bool(node.kernel) for node in node_records(session)) == 55
     if file == "model.onnx":
         assert_close(found, exact, 1e-5)
     else:

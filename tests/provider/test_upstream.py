@@ -17,12 +17,14 @@ from catlass_ep._tools.compare.distance import relative_error
 from catlass_ep.export._families.catalog import read_config
 
 STOCK = [op for op in describe()["ops"] if op["domain"] != "ai.catlass"]
-NEWEST_OPSET = 24
+NEWEST_OPSET = 27
 
 
 @pytest.mark.parametrize("op", STOCK, ids=lambda op: op["type"])
 def test_stock_attributes_have_onnxruntimes_defaults(op):
     versions = [s for s in get_all_operator_schema() if (s.domain, s.name) == (op["domain"], op["type"])]
+    if not versions:
+        pytest.skip("this onnxruntime is older than the op")
     schema = max((s for s in versions if s.since_version <= NEWEST_OPSET), key=lambda s: s.since_version)
     for attribute in op["attributes"]:
         theirs = schema.attributes.get(attribute["name"])

@@ -100,6 +100,15 @@ class FlatModel:
         ]
         members: dict[NodeRecord | None, list[onnx.NodeProto]] = {}
         last = {owner: index for index, owner in enumerate(owner_of)}
+        # A node that only asks for the shape of a value inside a fused group must run with that group.
+        inside: dict[str, NodeRecord] = {}
+        for index, node in enumerate(nodes):
+            open_groups = (
+                inside[name] for name in node.input if name in inside and last[inside[name]] > index
+            )
+            if owner := owner_of[index] or next(open_groups, None):
+                owner_of[index] = owner
+                inside |= dict.fromkeys(filter(None, node.output), owner)
         made = {name for node in nodes for inner in _inner_nodes(node) for name in inner.output}
         if lost := [record for record in ran.values() if record.output not in made]:
             raise InputError(
