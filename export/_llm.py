@@ -15,11 +15,10 @@ from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.progress import Meter, note
 from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.export._checkpoint.base import Checkpoint
-from catlass_ep.export._checkpoint.opening import open_checkpoint
-from catlass_ep.export._checkpoint.repack import Repacker
-from catlass_ep.export._checkpoint.resolving import declared_fields, tokenizer_files
+from catlass_ep.export._checkpoint.matrices import Repacker
+from catlass_ep.export._checkpoint.opening import open_checkpoint, repacker_of
+from catlass_ep.export._checkpoint.resolving import tokenizer_files
 from catlass_ep.export._checkpoint.tensors import Tensors
-from catlass_ep.export._families.catalog import read_config
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.feeds import example_feeds
 from catlass_ep.export._layers.decoder import DecoderBuilder, can_be_paged
@@ -127,9 +126,13 @@ def export_llm(
             quantize_projections(model.graph, store)
         store.save(model)
     if source.repacker:
-        note(f"The checkpoint is already quantized ({source.repacker.method}); its matrices keep their bits.")
+        others = " and ".join(source.repacker.not_kept)
+        note(
+            f"The checkpoint is already quantized ({source.repacker.method}); its matrices keep their values"
+            + (f", but those in {others} are rounded to 8 bits." if others and scheme else ".")
+        )
     if source.unknown_fields:
-        note(f"Not used from the config, as in transformers: {', '.join(source.unknown_fields)}")
+        note(f"Not used from the config: {', '.join(source.unknown_fields)}")
     return folder
 
 
@@ -138,17 +141,14 @@ class _Source:
 
     def __init__(self, checkpoint: Checkpoint, kv_cache: str, tokenizer: Any = None) -> None:
         self.checkpoint, self._kv_cache = checkpoint, kv_cache
-        self.config, unread = read_config(checkpoint.name, checkpoint.config)
-        declared = declared_fields(checkpoint.config.get("text_config") or checkpoint.config)
-        self.unknown_fields = [key for key in unread if key not in declared]
+        self.config, self.unknown_fields = checkpoint.decoder()
         if self.config.latent and kv_cache == "int8":
             raise InputError(
                 f"kv_cache is int8, but the latent cache of {checkpoint.name} needs fp16 or fp32"
             )
         self.tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
         self.settings = genai_config(checkpoint, self.config, self.tokenizer)
-        quantization = checkpoint.quantization()
-        self.repacker = Repacker(checkpoint, quantization) if quantization else None
+        self.repacker = repacker_of(checkpoint)
         self._tensors = Tensors(checkpoint, self.config, self.repacker)
         self.is_tied = self._tensors.head == self._tensors.embedding
 

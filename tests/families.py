@@ -3,8 +3,10 @@
 import copy
 import re
 
+import safetensors.torch
 import torch
 import transformers
+from models import edit_json
 
 _SIZES = {
     "vocab_size": 258,
@@ -215,3 +217,18 @@ def tiny_model(family, **changes):
     config = tiny_config(family, **changes)
     # Only the plain attention applies Gemma's soft cap.
     return randomized(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
+
+
+def with_mxfp4_experts(model, folder):
+    """Gives a saved gpt-oss random experts in the published form, and the model their values."""
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        count, k, rows = tensors.pop(name).shape
+        blocks = torch.randint(256, (count, rows, k // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(122, 125, blocks.shape[:-1], dtype=torch.uint8)
+        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        model.state_dict()[name].copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    edit_json(folder / "config.json", lambda c: c.update(quantization_config={"quant_method": "mxfp4"}))

@@ -8,7 +8,7 @@ from catlass_ep._cli.shared import FAILED_COMPARISON, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a Hugging Face folder or hub id")
+    parser.add_argument("model", help="the folder or hub id of a model or of a PEFT adapter, or a GGUF file")
     parser.add_argument("out", help="the folder to write")
     parser.add_argument(
         "--quant",

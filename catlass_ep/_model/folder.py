@@ -65,6 +65,8 @@ def is_hub_id(source: str | os.PathLike[str]) -> bool:
     """False for a folder that exists. Fails for anything that is neither."""
     if os.path.isdir(source):
         return False
+    if is_gguf_file(source):
+        raise InputError(f"{source} is a GGUF file; export it first: catlass-ep export {source} OUT")
     if os.path.exists(source):
         raise InputError(f"{source} is a file, but a model's folder is needed")
     if not isinstance(source, str) or not _HUB_ID.fullmatch(source):
@@ -81,6 +83,15 @@ def is_our_export(model: Path) -> bool:
 
 def is_graph_file(source: str | os.PathLike[str]) -> bool:
     return os.fspath(source).endswith(".onnx") and os.path.isfile(source)
+
+
+def is_gguf_file(source: str | os.PathLike[str]) -> bool:
+    """By its content, since some programs keep such files without their ending."""
+    if not os.path.isfile(source):
+        return False
+    with contextlib.suppress(OSError), open(source, "rb") as file:
+        return os.fspath(source).endswith(".gguf") or file.read(4) == b"GGUF"
+    return False
 
 
 def folder_of(graph: Path) -> Path:

@@ -11,13 +11,12 @@ from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_json
 from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint
-from catlass_ep.export._checkpoint.locations import Location
+from catlass_ep.export._checkpoint.locations import ADAPTER_CONFIG, Location
 from catlass_ep.export._checkpoint.resolving import resolve_tokenizer
 from catlass_ep.export._checkpoint.safetensors_files import StoredTensor, read_header
 from catlass_ep.export._checkpoint.stored import Stored
 from catlass_ep.export._families.fields import ConfigFields
 
-ADAPTER_CONFIG = "adapter_config.json"
 _PART = re.compile(r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(\.weight)?")
 _HEAD = "lm_head.weight"
 _EMBEDDINGS = ("embed_tokens.weight", "wte.weight")

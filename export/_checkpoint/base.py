@@ -7,6 +7,9 @@ from typing import Any
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
+from catlass_ep.export._checkpoint.resolving import declared_fields
+from catlass_ep.export._families.catalog import read_config
+from catlass_ep.export._families.description import DecoderConfig
 
 FLOATS = ("float32", "float16", "bfloat16")
 
@@ -36,6 +39,12 @@ class Checkpoint(ABC):
 
     @abstractmethod
     def _type_and_shape(self, name: str) -> tuple[str, list[int]]: ...
+
+    def decoder(self) -> tuple[DecoderConfig, list[str]]:
+        """The model's description, and those of its settings that nothing knows."""
+        config, unread = read_config(self.name, self.config)
+        declared = declared_fields(self.config.get("text_config") or self.config)
+        return config, [key for key in unread if key not in declared]
 
     def quantization(self) -> Any:
         """The settings of a model that is already quantized, or None."""

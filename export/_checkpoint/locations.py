@@ -12,6 +12,8 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import inside
 from catlass_ep._model.folder import cache_dir, is_hub_id
 
+ADAPTER_CONFIG = "adapter_config.json"
+
 
 class Location(ABC):
     name: str
@@ -55,7 +57,13 @@ class HubModel(Location):
             hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json", revision=commit))
         except Exception as error:  # the errors of the network share no base class with the hub's
             self._failure = "" if _status(error) == HTTPStatus.NOT_FOUND else _explain(error)
-        self.need("config.json")
+        try:
+            self.need("config.json")
+        except InputError:
+            with contextlib.suppress(InputError):
+                self.need(ADAPTER_CONFIG)
+            if not self._found.get(ADAPTER_CONFIG):
+                raise
 
     def find(self, file: str) -> Path | None:
         """Each file is asked for once, since a missing one costs a request every time."""

@@ -1,5 +1,6 @@
 """A checkpoint's matrices, which are read only when their numbers are needed, and then not kept."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -51,6 +52,22 @@ class Matrix:
     def floats(self) -> Array:
         decoded = self.load().decode(self.k, self.layout.block_size, np.float32)
         return decoded[:, np.argsort(self.layout.order)] if self.layout.order else decoded
+
+
+class Repacker(ABC):
+    """Gives a quantized checkpoint's matrices in our formats. No weight changes its value."""
+
+    method: str  # how it was quantized, for messages
+    holds_floats: bool  # whether some of its codes are small floats
+    not_kept: Sequence[str] = ()  # its formats that none of ours can hold
+
+    @abstractmethod
+    def matrix(self, module: str, rows: int, k: int) -> Matrix | None:
+        """None for a matrix that must be read as floats."""
+
+    def experts(self, name: str, count: int, rows: int, k: int) -> Matrix | None:
+        """The same for one tensor that holds all experts."""
+        return None
 
 
 def stack_experts(name: str, matrices: Sequence[Matrix]) -> Matrix:

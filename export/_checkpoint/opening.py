@@ -1,37 +1,64 @@
 """Opens whatever a user names as a model."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, read_json
-from catlass_ep.export._checkpoint.adapter import ADAPTER_CONFIG, Adapted
+from catlass_ep._model.folder import is_gguf_file
+from catlass_ep.export._checkpoint.adapter import Adapted
 from catlass_ep.export._checkpoint.base import Checkpoint
+from catlass_ep.export._checkpoint.gguf.checkpoint import GgufFile
 from catlass_ep.export._checkpoint.in_memory import InMemory
-from catlass_ep.export._checkpoint.locations import HubModel, Location, locate
+from catlass_ep.export._checkpoint.locations import ADAPTER_CONFIG, Folder, HubModel, Location, locate
+from catlass_ep.export._checkpoint.matrices import Repacker
+from catlass_ep.export._checkpoint.repack import TensorRepacker
 from catlass_ep.export._checkpoint.resolving import check_complete
 from catlass_ep.export._checkpoint.stored import Stored
 
 
 def open_checkpoint(source: Any) -> Checkpoint:
     if isinstance(source, str | os.PathLike):
+        if is_gguf_file(source):
+            return GgufFile(Path(source))
         return _open_files(locate(source))
     if hasattr(source, "config") and hasattr(source, "state_dict"):
         return InMemory(source)
-    raise InputError(
-        f"the model is a {type(source).__name__}; give a folder, a hub id or a transformers model"
-    )
+    raise InputError(f"the model is a {type(source).__name__}; give a path, a hub id or a transformers model")
+
+
+def repacker_of(checkpoint: Checkpoint) -> Repacker | None:
+    """None unless the checkpoint is quantized."""
+    if isinstance(checkpoint, GgufFile):
+        return checkpoint if checkpoint.method else None
+    settings = checkpoint.quantization()
+    return TensorRepacker(checkpoint, settings) if settings else None
 
 
 def _open_files(location: Location) -> Checkpoint:
-    base = _stored(location)
     if (adapter := location.find(ADAPTER_CONFIG)) is None:
-        return base
-    if isinstance(location, HubModel):
-        # As in transformers: weights beside an adapter on the hub may have it merged already.
-        name = Fields(str(adapter), read_json(adapter)).get("base_model_name_or_path", str)
-        base = _stored(HubModel(name))
-    return Adapted(base, location)
+        return _stored(location)
+    # As in transformers: weights beside an adapter on the hub may have it merged already.
+    if not isinstance(location, HubModel) and location.find("config.json"):
+        return Adapted(_stored(location), location)
+    return Adapted(_stored(_base_of(location, Fields(str(adapter), read_json(adapter)))), location)
+
+
+def _base_of(adapter: Location, settings: Fields) -> Location:
+    name, revision = settings.get("base_model_name_or_path", str), settings.get("revision", str, "")
+    # A stranger's adapter may not point at the user's own files.
+    if not isinstance(adapter, HubModel):
+        for folder in (Path(name), Path(adapter.name) / name):
+            if name and os.path.isdir(folder):
+                return Folder(str(folder))
+    try:
+        return HubModel(name, revision or None)
+    except InputError as error:
+        raise InputError(
+            f"{adapter.name} is an adapter, but its base model was not found: {error}; "
+            f"base_model_name_or_path in {settings.where} must be a folder or a hub id"
+        ) from None
 
 
 def _stored(location: Location) -> Stored:

@@ -13,7 +13,7 @@ from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, pack, unpack
 from catlass_ep.custom_ops._formats.weight import Weight, split_blocks
 from catlass_ep.export._checkpoint.base import Checkpoint
-from catlass_ep.export._checkpoint.matrices import Layout, Matrix
+from catlass_ep.export._checkpoint.matrices import Layout, Matrix, Repacker
 from catlass_ep.export._families.fields import ConfigFields
 
 _COMPRESSED_FORMATS = (
@@ -49,7 +49,7 @@ def _fields(words: Array, bits: int, count: int) -> Array:
     return np.packbits(digits, axis=2, bitorder="little")[..., 0]
 
 
-class Repacker:
+class TensorRepacker(Repacker):
     def __init__(self, checkpoint: Checkpoint, settings: Any) -> None:
         self._checkpoint, key = checkpoint, "quantization_config"
         config = ConfigFields(f"the config of {checkpoint.name}", {key: settings}).get(key, dict)
@@ -83,8 +83,6 @@ class Repacker:
         self._bits = [*_settings(config, "bits"), *_settings(config, "num_bits")]
 
     def matrix(self, module: str, rows: int, k: int) -> Matrix | None:
-        """None for a matrix that was left in floats."""
-
         def has(name: str) -> bool:
             return f"{module}.{name}" in self._checkpoint.tensor_names()
 
@@ -95,7 +93,7 @@ class Repacker:
         return None if scale is None else self._compressed(source, scale, has)
 
     def experts(self, name: str, count: int, rows: int, k: int) -> Matrix | None:
-        """The same for one tensor that holds all experts. gpt-oss has them in our own MXFP4."""
+        """gpt-oss has them in our own MXFP4."""
         if f"{name}_blocks" not in self._checkpoint.tensor_names():
             return None
         blocks = -(-k // BLOCK_SIZE)

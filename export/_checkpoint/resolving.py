@@ -50,9 +50,9 @@ def _transformers(what: str) -> Iterator[tuple[Any, Path]]:
         logging.disable(previous)
 
 
-def resolve_config(location: Location) -> Any:
-    content, where = read_json(location.need("config.json")), f"the config of {location.name}"
-    family_of(location.name, content)
+def resolve_config(name: str, content: dict[str, Any]) -> Any:
+    where = f"the config of {name}"
+    family_of(name, content)
     fields = Fields(where, content)
     for section in (fields, fields.section("text_config"), fields.section("vision_config")):
         section.count("num_hidden_layers", 1, most=MOST_LAYERS)
@@ -64,7 +64,7 @@ def resolve_config(location: Location) -> Any:
         if getattr(text := config.get_text_config(), "rope_parameters", None):
             text.standardize_rope_params()
     # A few tokenizers are chosen by the model's name.
-    config.name_or_path = location.name
+    config.name_or_path = name
     return config
 
 
@@ -106,6 +106,12 @@ def resolve_tokenizer(location: Location, config: Any) -> Any:
             if path := location.find(file):
                 _copy_clean(path, folder / file)
         return transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+
+
+def wrap_tokenizer(what: str, built: Any, **settings: Any) -> Any:
+    """One of transformers, from one of the tokenizers library."""
+    with _transformers(what) as (transformers, _):
+        return transformers.PreTrainedTokenizerFast(tokenizer_object=built, **settings)
 
 
 def _copy_clean(source: Path, target: Path) -> None:

@@ -22,7 +22,7 @@ class Stored(Checkpoint):
     def __init__(self, location: Location) -> None:
         super().__init__()
         self.name, self._location = location.name, location
-        self.resolved = resolve_config(location)
+        self.resolved = resolve_config(self.name, read_json(location.need("config.json")))
         self.config = self.resolved.to_dict()
         self.generation_config = resolve_generation(location, self.resolved)
 

@@ -10,8 +10,8 @@ from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint
-from catlass_ep.export._checkpoint.matrices import Matrix, stack_experts
-from catlass_ep.export._checkpoint.repack import ACTIVATION_TENSORS, Repacker
+from catlass_ep.export._checkpoint.matrices import Matrix, Repacker, stack_experts
+from catlass_ep.export._checkpoint.repack import ACTIVATION_TENSORS
 from catlass_ep.export._families.description import DecoderConfig
 
 # transformers keeps experts in one form and saves them in others.

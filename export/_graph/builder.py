@@ -124,7 +124,7 @@ class GraphBuilder:
             }
         weight = matrix.load()
         tables = dict(zip(("weight", "scales", "zero_points"), weight.tables(), strict=False))
-        if "zero_points" in tables:
+        if "zero_points" in tables and tables["zero_points"].dtype == np.uint8:
             bits = weight.format(matrix.layout.block_size).bits
             if (unpack(tables["zero_points"], bits)[:, : tables["scales"].shape[1]] == 1 << (bits - 1)).all():
                 del tables["zero_points"]

@@ -7,10 +7,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import peft
 import pytest
+import torch
 import transformers
 from huggingface_hub import constants
-from models import edit_json, tiny_llama
+from models import edit_json, tiny_llama, torch_logits
 
 from catlass_ep import LLM, InputError
 from catlass_ep._model.tokenizer import Tokenizer
@@ -128,3 +130,25 @@ def test_a_hub_id_gets_the_default_export_once(hub, cli, tiny_export, tmp_path, 
     assert first[:2] == second[:2] and "Exported" in first[2] and "Exported" not in second[2]
     (folder,) = (tmp_path / "cache").glob("some--model*")
     assert contents(folder)["model.onnx.data"] == contents(tiny_export)["model.onnx.data"]
+
+
+def test_an_adapter_alone_fetches_the_base_that_it_names(hub, tiny_checkpoint, tmp_path):
+    model = peft.get_peft_model(tiny_llama(), peft.LoraConfig(r=4, target_modules="all-linear"))
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, 0, 0.3)
+    shutil.rmtree(hub.folders[MAIN])
+    model.save_pretrained(adapter := hub.folders[MAIN])
+
+    def export_with_base(source, **base):
+        edit_json(adapter / "adapter_config.json", lambda config: config.update(base))
+        shutil.rmtree(hub.cache, ignore_errors=True)
+        llm = LLM(export_llm(source, tmp_path / "out", "none"))
+        assert llm.generate("a", 1) is not None
+        return abs(llm.logits([1, 2, 3]) - torch_logits(model.eval(), [1, 2, 3])).max()
+
+    for source in (adapter, "our/adapter"):
+        assert export_with_base(source, base_model_name_or_path="our/tiny", revision=OLDER) < 1e-3
+    assert export_with_base(adapter, base_model_name_or_path=str(tiny_checkpoint), revision=None) < 1e-3
+    with pytest.raises(InputError, match="is an adapter, but its base model was not found"):
+        export_with_base("our/adapter")

@@ -144,7 +144,7 @@ def test_plain_torch_export_of_gpt2(tmp_path):
 
     module, ids = Logits().eval(), torch.arange(1000, 1020)[None]
     torch.onnx.export(module, (ids,), tmp_path / "gpt2.onnx", verbose=False)
-    for options, count in (({}, 25), ({"kernel.op.Gemm": "auto", "kernel.op.MatMul": "auto"}, 74)):
+    for options, count in (({}, 37), ({"kernel.op.Gemm": "auto", "kernel.op.MatMul": "auto"}, 86)):
         session = catlass_ep.create_session(tmp_path / "gpt2.onnx", options, quiet_options())
         assert_close(run_ours(session, {"ids": ids.numpy()})[0], module(ids).detach().numpy(), 1e-5)
         assert sum(bool(node.kernel) for node in node_records(session)) == count

@@ -1,0 +1,1 @@
+"""A GGUF file of llama.cpp, seen as the checkpoint that it was converted from."""

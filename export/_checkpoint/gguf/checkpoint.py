@@ -1,0 +1,68 @@
+"""The checkpoint that a GGUF file stands for."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from catlass_ep._base.arrays import Array
+from catlass_ep._base.errors import InputError
+from catlass_ep.export._checkpoint.base import Checkpoint
+from catlass_ep.export._checkpoint.gguf.blocks import can_keep, repacked
+from catlass_ep.export._checkpoint.gguf.configs import Settings, hf_config
+from catlass_ep.export._checkpoint.gguf.file import FLOAT_TYPES, Tensor, read_gguf
+from catlass_ep.export._checkpoint.gguf.renaming import as_stored, renamed
+from catlass_ep.export._checkpoint.gguf.tokenizer import Vocabulary
+from catlass_ep.export._checkpoint.matrices import Matrix, Repacker
+from catlass_ep.export._checkpoint.resolving import resolve_config
+from catlass_ep.export._families.catalog import read_config
+from catlass_ep.export._families.description import DecoderConfig
+
+
+class GgufFile(Checkpoint, Repacker):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.name = str(path)
+        content, tensors = read_gguf(path)
+        try:
+            settings = Settings(self.name, content, tensors)
+            self.config = resolve_config(self.name, hf_config(settings)).to_dict()
+            self._decoder = as_stored(read_config(self.name, self.config)[0], tensors)
+            self._tensors = renamed(tensors, self._decoder, settings.architecture)
+        except InputError:
+            raise
+        except (IndexError, KeyError, ValueError) as error:
+            raise InputError(f"the tensors of {path} do not fit its settings: {error!r}") from None
+        self._unread = settings.unread()
+        self._vocabulary = Vocabulary(self.name, content)
+        self.generation_config = self._vocabulary.generation_config()
+        quantized = [tensor for tensor in self._tensors.values() if tensor.kind not in FLOAT_TYPES]
+        self.method = ", ".join(sorted({tensor.kind for tensor in quantized}))
+        self.holds_floats = "MXFP4" in self.method
+        self.not_kept = sorted({tensor.kind for tensor in quantized if not can_keep(tensor)})
+
+    def decoder(self) -> tuple[DecoderConfig, list[str]]:
+        return self._decoder, self._unread
+
+    def tensor_names(self) -> dict[str, Tensor]:
+        return self._tensors
+
+    def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
+        tensor = self._tensors[name]
+        return np.dtype(FLOAT_TYPES.get(tensor.kind, np.float32)).name, list(tensor.shape)
+
+    def load(self, name: str) -> Array:
+        return self._tensors[name].floats()
+
+    def tokenizer(self) -> Any:
+        return self._vocabulary.tokenizer()
+
+    def has_copy(self, file: str, content: bytes) -> bool:
+        return False
+
+    def matrix(self, module: str, rows: int, k: int) -> Matrix | None:
+        tensor = self._tensors.get(name := f"{module}.weight")
+        if tensor is None or not can_keep(tensor):
+            return None
+        self.reader(name, ["float32"], (rows, k))
+        return repacked(module, tensor)

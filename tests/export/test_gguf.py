@@ -1,0 +1,112 @@
+"""GGUF files that llama.cpp's own converter and quantizer wrote."""
+
+import shutil
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from catlass_ep import LLM, InputError, compare
+from catlass_ep._model.folder import open_folder
+from catlass_ep._model.tokenizer import Tokenizer
+from catlass_ep.export import export_llm
+from catlass_ep.export._checkpoint.gguf.blocks import can_keep, repacked
+from catlass_ep.export._checkpoint.gguf.configs import _ARCHITECTURES
+from catlass_ep.export._checkpoint.gguf.file import Tensor, read_gguf
+
+FILES = Path(__file__).parents[1] / "fixtures" / "gguf"
+EXPECTED = dict(np.load(FILES / "expected.npz"))
+FAMILIES = [name.removesuffix(".logits") for name in EXPECTED if name.endswith(".logits")]
+TOKENS = list(range(5, 205, 3))
+
+
+def file_of(family):
+    return FILES / f"{family.replace(' ', '_')}.gguf"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logits_and_tokens_are_those_of_the_converted_checkpoint(family, tmp_path, capfd):
+    folder = export_llm(file_of(family), tmp_path, "none")
+    assert "Not used" not in capfd.readouterr().err
+    assert_allclose(LLM(folder).logits(TOKENS)[-1], EXPECTED[f"{family}.logits"], rtol=0, atol=1e-3)
+    tokenizer, text = Tokenizer(folder), str(EXPECTED["text"])
+    assert (tokens := tokenizer.encode(text, False)) == EXPECTED[f"{family}.tokens"].tolist()
+    assert tokenizer.decode(tokens) == text
+    assert (
+        tokenizer.decode(tokenizer.encode("hi"), ["<s>"]).replace("<s> ", "<s>") == "<s>user: hi\nassistant:"
+    )
+
+
+def test_each_architecture_has_a_file():
+    assert {read_gguf(file_of(family))[0]["general.architecture"] for family in FAMILIES} == {*_ARCHITECTURES}
+
+
+def test_a_turn_ends_at_a_token_that_the_file_does_not_name(tmp_path):
+    assert open_folder(export_llm(file_of("llama"), tmp_path, "none")).stop_ids == {1, 2}
+
+
+def test_quantized_blocks_keep_their_values():
+    kept = {}
+    for name, tensor in read_gguf(FILES / "quantized.gguf")[1].items():
+        if can_keep(tensor):
+            kept[tensor.kind] = (
+                (matrix := repacked(name, tensor)).load().format(matrix.layout.block_size).bits
+            )
+            assert_allclose(matrix.floats(), tensor.floats(), rtol=0, atol=2e-7)
+    narrow = {"Q2_K": 2} | dict.fromkeys(["Q3_K", "Q4_0", "Q4_1", "Q4_K"], 4)
+    assert kept == narrow | dict.fromkeys(["Q5_0", "Q5_1", "Q5_K", "Q6_K", "Q8_0", "IQ4_NL", "IQ4_XS"], 8)
+
+
+@pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q8_0"])
+def test_flat_blocks_and_reordered_columns(kind, rng):
+    values = rng.normal(size=(3, 128)).astype(np.float32)
+    values[0, :32], values[1, 32:64] = 0, 0.75
+    stored = gguf.quantize(values, gguf.GGMLQuantizationType[kind])
+    tensor = Tensor(kind, values.shape, lambda: stored, np.arange(128).reshape(4, 32)[[2, 0, 3, 1]].ravel())
+    assert can_keep(tensor) and not can_keep(Tensor(kind, values.shape, None, np.arange(128)[::-1]))
+    assert_allclose(repacked("w", tensor).floats(), tensor.floats(), rtol=0, atol=1e-6)
+
+
+def test_a_quantized_file_runs_on_our_kernels_and_says_what_was_rounded(tmp_path, capfd):
+    folder = export_llm(FILES / "quantized.gguf", tmp_path)
+    assert "those in IQ3_S are rounded to 8 bits" in capfd.readouterr().err
+    result = compare(folder, tokens=40)
+    assert result.passed and sum(node.op_type == "QuantLinear" for node in result.nodes) > 12
+
+
+def test_a_split_file_and_one_without_its_ending(tmp_path):
+    shutil.copy(file_of("granite"), blob := tmp_path / "sha256-0123")
+    for source in (blob, *FILES.glob("split-*")):
+        logits = LLM(export_llm(source, tmp_path / "out", "none")).logits(TOKENS)
+        assert_allclose(logits[-1], EXPECTED["granite.logits"], rtol=0, atol=1e-3)
+    first = Path(shutil.copy(FILES / "split-00001-of-00002.gguf", tmp_path))
+    with pytest.raises(InputError, match=r"cannot read .*split-00002"):
+        export_llm(first, tmp_path / "out")
+    with pytest.raises(InputError, match="one of 2 parts"):
+        export_llm(first.rename(tmp_path / "renamed.gguf"), tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[: len(data) // 2], "cut short"),
+        (lambda data: data[:3000], "cut short"),
+        (lambda data: b"", "damaged"),
+        (lambda data: b"version https://git-lfs", "no GGUF file"),
+        (lambda data: data.replace(b"llama", b"mamba"), "architecture.*'mamba'.*qwen35"),
+        (lambda data: data.replace(b"smollm", b"unseen"), "pre in the tokenizer.*'unseen'"),
+        (lambda data: data.replace(b"1.ffn_up.", b"1.ffn_op."), "do not|has no tensor"),
+        (lambda data: data.replace(b"rope_freqs", b"more_freqs"), "does not account for.*more_freqs"),
+    ],
+)
+def test_a_bad_file_is_refused(damage, message, tmp_path):
+    (tmp_path / "bad.gguf").write_bytes(damage(file_of("llama").read_bytes()))
+    with pytest.raises(InputError, match=message):
+        export_llm(tmp_path / "bad.gguf", tmp_path / "out", "none")
+
+
+def test_llm_says_to_export_it_first():
+    with pytest.raises(InputError, match="is a GGUF file; export it first"):
+        LLM(file_of("llama"))
