@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from catlass_ep._base.errors import InputError
+from catlass_ep._encoder import Encoder
 from catlass_ep._llm import LLM
 from catlass_ep._provider.plugin import get_ep_name, get_ep_names, get_library_path
 from catlass_ep._provider.session import BACKEND_CONNECTORS, create_session
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LLM",
+    "Encoder",
     "InputError",
     "__version__",
     "compare",

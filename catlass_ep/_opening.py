@@ -24,7 +24,7 @@ def open_engine(
     pool_tokens: int | None = None,
 ) -> Engine:
     """The arguments are those of ``LLM``. They are checked before anything is downloaded."""
-    checked = checked_options({**(options or {}), **({} if threads is None else {"threads": threads})})
+    checked = with_threads(options, threads)
     batch_size = check_count("batch_size", batch_size)
     if pool_tokens is not None:
         paged, pool_tokens = True, check_count("pool_tokens", pool_tokens)
@@ -37,6 +37,10 @@ def open_engine(
     if paged and not runner.is_paged:
         raise InputError(f"{folder.path} has no pool of pages; export it with --paged")
     return Engine(runner, batch_size, pool_tokens)
+
+
+def with_threads(options: Options | None, threads: int | None) -> dict[str, str]:
+    return checked_options({**(options or {}), **({} if threads is None else {"threads": threads})})
 
 
 def exported(folder_or_hub_id: str | os.PathLike[str], paged: bool = False) -> Path:

@@ -19,6 +19,8 @@ from catlass_ep.export._checkpoint.matrices import Repacker
 from catlass_ep.export._checkpoint.opening import open_checkpoint, repacker_of
 from catlass_ep.export._checkpoint.resolving import tokenizer_files
 from catlass_ep.export._checkpoint.tensors import Tensors
+from catlass_ep.export._encoder import export_encoder
+from catlass_ep.export._families.encoders import is_encoder
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.feeds import example_feeds
 from catlass_ep.export._layers.decoder import DecoderBuilder, can_be_paged
@@ -57,6 +59,8 @@ def export_llm(
 ) -> Path:
     """Exports a language model to ``out_dir``, and returns that folder.
 
+    The model may also be a PEFT adapter, a GGUF file, or an embedding or reranking model for ``Encoder``.
+
     ``quant`` is ``rotated``, ``w4a8``, ``w8a8``, ``w8a8-token``, ``w4a16``, ``w8a16``, ``fp8``, ``mxfp8``,
     ``mxfp4`` or ``none``. A quantized checkpoint keeps its own codes and scales. ``kv_cache`` is ``fp16``,
     ``fp32`` or ``int8``; the default is fp16, or fp32 when nothing is quantized. With ``paged``, ``LLM``
@@ -76,9 +80,17 @@ def export_llm(
     calibrator = method_of(method)
     _check_calibration_arguments(bool(calibrator and scheme), quant, size, calibration)
     verifier = Verifier(verify_options)
-    kv_cache = check_choice("kv_cache", kv_cache or ("fp16" if scheme else "fp32"), CACHE_TYPES)
-    source = _Source(open_checkpoint(folder_or_hub_id_or_model), kv_cache, tokenizer)
-    checkpoint, config = source.checkpoint, source.config
+    cache_type = check_choice("kv_cache", kv_cache or ("fp16" if scheme else "fp32"), CACHE_TYPES)
+    checkpoint, folder = open_checkpoint(folder_or_hub_id_or_model), Path(out_dir)
+    if is_encoder(checkpoint.config):
+        given = {"kv_cache": kv_cache, "paged": paged, "size": size, "calibration": calibration}
+        _refuse_for_encoder(
+            checkpoint.name, given | {"method gptq": method == "gptq", "table": table == "rows"}
+        )
+        export_encoder(checkpoint, folder, scheme, verifier, tokenizer)
+        return folder
+    source = _Source(checkpoint, cache_type, tokenizer)
+    config = source.config
     if table == "rows" and not source.is_tied:
         raise InputError(f"table is 'rows', but {checkpoint.name} has no tied embedding")
     if source.repacker:
@@ -86,7 +98,6 @@ def export_llm(
         # What the checkpoint leaves as floats joins its own matrices, which are not rotated.
         scheme = scheme_of("w4a8" if quant == "rotated" else quant, table)
         scheme, calibrator = scheme and scheme.widened(), None
-    folder = Path(out_dir)
     files = {} if source.tokenizer is None else tokenizer_files(source.tokenizer)
     outdated = partial(earlier_files, folder, files, checkpoint.has_copy)
     with (
@@ -168,6 +179,13 @@ class _Source:
             quantize_weights(model, store, Scheme(Rotated(8), table=Rotated(8)))
             store.save(model)
         return folder
+
+
+def _refuse_for_encoder(name: str, given: Mapping[str, Any]) -> None:
+    if unfit := [argument for argument, value in given.items() if value]:
+        raise InputError(
+            f"{name} is an encoder, which has no cache and no calibration, so it takes no {unfit[0]}"
+        )
 
 
 def _check_repackable(repacker: Repacker, name: str, quant: str, size: Any, calibration: Any) -> None:

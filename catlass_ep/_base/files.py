@@ -20,14 +20,23 @@ _LARGEST_COUNT = 2**31 - 1
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    text = read_text(path, _MAX_JSON_BYTES)
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(content, dict):
+    if not isinstance(content := _parsed(path), dict):
         raise InputError(f"{path} holds a {type(content).__name__}, but must hold a JSON object")
     return content
+
+
+def read_json_list(path: Path) -> list[dict[str, Any]]:
+    if not isinstance(content := _parsed(path), list) or not all(isinstance(x, dict) for x in content):
+        raise InputError(f"{path} must hold a list of JSON objects")
+    return content
+
+
+def _parsed(path: Path) -> Any:
+    text = read_text(path, _MAX_JSON_BYTES)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:

@@ -121,6 +121,8 @@ def open_folder(path: Path) -> ModelFolder:
     graph, has_config = graph or preferred_graph(folder), (folder / "config.json").is_file()
     if graph is None or not has_config:
         hint = f"; export it first: catlass-ep export {path} OUT" if has_config else ""
+        if is_our_export(folder / "model.onnx"):
+            hint = "; if it is an embedding or reranking model, open it with Encoder"
         raise InputError(
             f"{path} is no exported model, since it has no genai_config.json that names its graph, nor a "
             f"config.json beside a model.onnx{hint}"

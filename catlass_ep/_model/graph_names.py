@@ -1,4 +1,4 @@
-"""Names in an exported decoder that genai_config.json has no place for."""
+"""Names in an exported model that genai_config.json has no place for."""
 
 LOGITS_START = "logits_start"
 PLANNED_LENGTHS = "planned_lengths"
@@ -16,3 +16,7 @@ PAGES, PAGE_SIZE = "pages", "page_size"
 # keys, values or a latent. The second has a fixed size.
 STATES = "catlass_ep.states"
 PER_TOKEN, RECURRENT = "per_token", "recurrent"
+
+# An encoder has one of these outputs, and a metadata entry that says how texts become its tokens.
+EMBEDDINGS, SCORES = "sentence_embedding", "scores"
+TEXT_SETTINGS = "catlass_ep.text_settings"

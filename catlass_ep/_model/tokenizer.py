@@ -23,21 +23,33 @@ MAX_TOKENIZER_BYTES = 256 << 20
 _MAX_TEMPLATE_BYTES = 1 << 20
 
 
+def read_tokenizer(folder: Path) -> tokenizers.Tokenizer:
+    path = folder / "tokenizer.json"
+    if not path.is_file():
+        raise InputError(f"{folder} has no tokenizer.json, so it takes token ids but not text")
+    description = read_text(path, MAX_TOKENIZER_BYTES)
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(description)
+    except Exception as error:  # the library raises nothing narrower
+        raise InputError(f"{path} is no valid tokenizer: {error}") from None
+    # A file may ask for these, and they would cut or pad a text in silence.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def check_unicode(what: str, text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{what} is not valid Unicode: it holds {text[error.start]!r}") from None
+
+
 class Tokenizer:
     def __init__(self, folder: Path, context: int = 0) -> None:
         """With a ``context``, a text that is far too long for it is refused from its start alone."""
         self._folder, self._context = folder, context
-        path = folder / "tokenizer.json"
-        if not path.is_file():
-            raise InputError(f"{folder} has no tokenizer.json, so it takes token ids but not text")
-        description = read_text(path, MAX_TOKENIZER_BYTES)
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(description)
-        except Exception as error:  # the library raises nothing narrower
-            raise InputError(f"{path} is no valid tokenizer: {error}") from None
-        # A file may ask for these, and they would cut or pad a prompt in silence.
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+        self._tokenizer = read_tokenizer(folder)
         paths = folder / "special_tokens_map.json", folder / "tokenizer_config.json"
         tokens, config = (read_json(path) if path.is_file() else {} for path in paths)
         # As in transformers, the older file wins unless the newer one lists the tokens itself.
@@ -91,10 +103,7 @@ class Tokenizer:
         return self._compiled
 
     def _ids(self, text: str, add_special_tokens: bool) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(f"the prompt is not valid Unicode: it holds {text[error.start]!r}") from None
+        check_unicode("the prompt", text)
         length = 16 * self._context
         while 0 < length < len(text):
             # Cutting a text changes only its last few tokens.

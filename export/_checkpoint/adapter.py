@@ -105,5 +105,5 @@ class Adapted(Checkpoint):
         own = resolve_tokenizer(self._location, self._base.resolved)
         return self._base.tokenizer() if own is None else own
 
-    def has_copy(self, file: str, content: bytes) -> bool:
-        return self._base.has_copy(file, content)
+    def location(self) -> Location:
+        return self._base.location()

@@ -7,6 +7,7 @@ from typing import Any
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
+from catlass_ep.export._checkpoint.locations import Location
 from catlass_ep.export._checkpoint.resolving import declared_fields
 from catlass_ep.export._families.catalog import read_config
 from catlass_ep.export._families.description import DecoderConfig
@@ -50,9 +51,14 @@ class Checkpoint(ABC):
         """The settings of a model that is already quantized, or None."""
         return self.config.get("quantization_config")
 
-    @abstractmethod
+    def location(self) -> Location | None:
+        """Where its other files are."""
+        return None
+
     def has_copy(self, file: str, content: bytes) -> bool:
         """Whether the model has a file of this name and content."""
+        location = self.location()
+        return location is not None and location.has_copy(file, content)
 
     def describe(self, name: str) -> tuple[str, list[int]]:
         """A tensor's type and shape."""
@@ -72,3 +78,11 @@ class Checkpoint(ABC):
 
     def unread(self) -> set[str]:
         return set(self.tensor_names()) - self._read
+
+    def refuse_unused(self, unused: Collection[str]) -> None:
+        """A tensor that the config does not account for means that the graph would be another model."""
+        if unused:
+            raise InputError(
+                f"{self.name} has {len(unused)} tensor(s) that its config does not account for, "
+                f"such as '{min(unused)}'"
+            )

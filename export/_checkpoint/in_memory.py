@@ -15,6 +15,7 @@ from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint
 from catlass_ep.export._checkpoint.locations import Folder, HubModel, Location
 from catlass_ep.export._checkpoint.resolving import TOKENIZER_SOURCES, check_complete, resolve_tokenizer
 from catlass_ep.export._checkpoint.safetensors_files import read_header
+from catlass_ep.export._families.encoders import is_encoder
 
 
 class InMemory(Checkpoint):
@@ -23,6 +24,9 @@ class InMemory(Checkpoint):
         self._model = model = without_adapters(model)
         self.name = model.name_or_path or type(model).__name__
         self.config = model.config.to_dict()
+        if is_encoder(self.config):
+            # One checkpoint may be loaded with or without a head, and its config does not say which.
+            self.config["architectures"] = [type(model).__name__]
         generation = getattr(model, "generation_config", None)
         self.generation_config = generation.to_dict() if generation else {}
         self._tensors: dict[str, Any] = model.state_dict()
@@ -37,19 +41,23 @@ class InMemory(Checkpoint):
     def load(self, name: str) -> Array:
         return as_array(self._tensors[name])
 
-    def tokenizer(self) -> Any:
-        """That of the folder or the commit that the model was loaded from."""
-        if not (name := self._model.name_or_path):
-            return None
-        try:
+    def location(self) -> Location | None:
+        """The folder or the commit that the model was loaded from."""
+        if self._origin is None and (name := self._model.name_or_path):
             self._origin = Folder(name) if os.path.isdir(name) else HubModel(name, self._commit(name))
-            check_complete(self._origin)
-            return resolve_tokenizer(self._origin, self._model.config)
+        return self._origin
+
+    def tokenizer(self) -> Any:
+        try:
+            if (origin := self.location()) is None:
+                return None
+            check_complete(origin)
+            return resolve_tokenizer(origin, self._model.config)
         except InputError as error:
             raise InputError(f"{error}; export_llm also takes the model's tokenizer as tokenizer=") from None
 
     def has_copy(self, file: str, content: bytes) -> bool:
-        return self._origin is not None and self._origin.has_copy(file, content)
+        return self._origin is not None and super().has_copy(file, content)
 
     def _commit(self, name: str) -> str | None:
         """A model does not record its revision, but that is in the hub's cache, with the same weights."""

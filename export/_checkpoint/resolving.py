@@ -19,6 +19,7 @@ from catlass_ep._model.folder import MOST_LAYERS
 from catlass_ep._model.tokenizer import MAX_TOKENIZER_BYTES
 from catlass_ep.export._checkpoint.locations import Location
 from catlass_ep.export._families.catalog import family_of
+from catlass_ep.export._families.encoders import is_encoder
 
 _VOCABULARIES = ("vocab.json", "merges.txt", "tokenizer.model")
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
@@ -52,7 +53,8 @@ def _transformers(what: str) -> Iterator[tuple[Any, Path]]:
 
 def resolve_config(name: str, content: dict[str, Any]) -> Any:
     where = f"the config of {name}"
-    family_of(name, content)
+    if not is_encoder(content):
+        family_of(name, content)
     fields = Fields(where, content)
     for section in (fields, fields.section("text_config"), fields.section("vision_config")):
         section.count("num_hidden_layers", 1, most=MOST_LAYERS)

@@ -70,5 +70,5 @@ class Stored(Checkpoint):
             f"{' or '.join(_QUANTIZER_FILES)}"
         )
 
-    def has_copy(self, file: str, content: bytes) -> bool:
-        return self._location.has_copy(file, content)
+    def location(self) -> Location:
+        return self._location

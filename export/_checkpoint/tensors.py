@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint
@@ -22,6 +21,17 @@ _JOINT_EXPERTS = [
     ("input_linear.weight", "output_linear.weight"),
 ]
 _SINGLE_EXPERTS = [("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")]
+
+
+def float_matrix(checkpoint: Checkpoint, module: str, rows: int, k: int, transposed: bool = False) -> Matrix:
+    read = checkpoint.reader(name := f"{module}.weight", FLOATS, (k, rows) if transposed else (rows, k))
+    return Matrix(
+        module, rows, k, lambda: Weight(read().T if transposed else read()), _type_of(checkpoint, name)
+    )
+
+
+def _type_of(checkpoint: Checkpoint, name: str) -> ir.DataType:
+    return ir.DataType.from_numpy(np.dtype(checkpoint.describe(name)[0]))
 
 
 class Tensors:
@@ -62,14 +72,7 @@ class Tensors:
     def matrix(self, module: str, rows: int, k: int, transposed: bool = False) -> Matrix:
         if self._repacker and (repacked := self._repacker.matrix(module, rows, k)):
             return repacked
-        name = f"{module}.weight"
-        read = self._checkpoint.reader(name, FLOATS, (k, rows) if transposed else (rows, k))
-        return Matrix(
-            module, rows, k, lambda: Weight(read().T if transposed else read()), self._type_of(name)
-        )
-
-    def _type_of(self, name: str) -> ir.DataType:
-        return ir.DataType.from_numpy(np.dtype(self._checkpoint.describe(name)[0]))
+        return float_matrix(self._checkpoint, module, rows, k, transposed)
 
     def router(self, layer: str) -> tuple[str, str]:
         """The module of a layer's mixture, and that of its router."""
@@ -111,10 +114,9 @@ class Tensors:
         def load() -> Weight:
             return Weight((read().mT if transposed else read()).reshape(-1, k))
 
-        return Matrix(name, count * rows, k, load, self._type_of(name))
+        return Matrix(name, count * rows, k, load, _type_of(self._checkpoint, name))
 
     def check_all_used(self) -> None:
-        """A tensor that the config does not account for means that the graph would be another model."""
         checkpoint = self._checkpoint
         ignored = re.compile(
             self._config.names.ignored + (f"|{ACTIVATION_TENSORS}" if self._repacker else "")
@@ -125,8 +127,4 @@ class Tensors:
             dtype, shape = checkpoint.describe(name)
             if not checkpoint.reader(name, [dtype], shape)().astype(np.float32).any():
                 unused.remove(name)
-        if unused:
-            raise InputError(
-                f"{checkpoint.name} has {len(unused)} tensor(s) that its config does not account for, "
-                f"such as '{min(unused)}'"
-            )
+        checkpoint.refuse_unused(unused)

@@ -7,6 +7,7 @@ from typing import Any
 from catlass_ep._base.errors import InputError
 from catlass_ep.export._families import dense, sparse
 from catlass_ep.export._families.description import DecoderConfig
+from catlass_ep.export._families.encoders import ENCODERS
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.gemma4 import gemma4
 from catlass_ep.export._families.gpt_oss import gpt_oss
@@ -75,8 +76,8 @@ def family_of(name: str, config: Mapping[str, Any]) -> Family:
     found = f"{name} has an unsupported architecture (model_type {kind!r}, architectures {architectures})"
     if (family := FAMILIES.get(kind) if isinstance(kind, str) else None) is None:
         raise InputError(
-            f"{found}; the exporter knows the model types {', '.join(FAMILIES)}, and the section "
-            "'A model family' of docs/architecture.md shows how to add one"
+            f"{found}; the exporter knows the model types {', '.join([*FAMILIES, *ENCODERS])}, and the "
+            "section 'A model family' of docs/architecture.md shows how to add one"
         )
     if architectures not in (None, [], [family.architecture]):
         raise InputError(f"{found}; the exporter needs {family.architecture}")

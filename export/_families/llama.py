@@ -10,7 +10,7 @@ from catlass_ep.export._families.description import DecoderConfig, Layer, Recurr
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.rotary import read_rotary
 
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "silu": "silu",
     "swish": "silu",
     "relu": "relu",
@@ -58,7 +58,7 @@ def llama_with(
         head_size=head_size(fields),
         context=max(fields.count("max_position_embeddings"), rotary.context if rotary else 0),
         epsilon=fields.positive("rms_norm_eps"),
-        activation=_ACTIVATIONS[fields.choice(activation_key, _ACTIVATIONS)],
+        activation=ACTIVATIONS[fields.choice(activation_key, ACTIVATIONS)],
         tied=fields.flag("tie_word_embeddings"),
         qkv_bias=fields.flag("attention_bias"),
         out_bias=fields.flag("attention_bias"),

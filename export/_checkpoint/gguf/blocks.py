@@ -16,7 +16,7 @@ from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._checkpoint.gguf.file import Tensor, dequantize
 from catlass_ep.export._checkpoint.matrices import Layout, Matrix
 
-_ELEMENTS_AT_ONCE = 1 << 20
+_ELEMENTS_AT_ONCE = 1 << 18
 
 
 class _Block(NamedTuple):
@@ -87,7 +87,7 @@ def _integers(name: str, rows: Array, kind: str) -> Weight:
         for place, byte in changes:
             blocks[:, place or slice(0)] = byte
         with np.errstate(invalid="ignore"):
-            values = dequantize(blocks, kind)
+            values = dequantize(blocks.reshape(1, -1), kind)
         if not np.isfinite(values).all():
             raise InputError(f"weight '{name}' of the GGUF file has a scale that is not finite")
         return values.reshape(len(rows), -1, own.size)

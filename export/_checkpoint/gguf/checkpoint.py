@@ -57,9 +57,6 @@ class GgufFile(Checkpoint, Repacker):
     def tokenizer(self) -> Any:
         return self._vocabulary.tokenizer()
 
-    def has_copy(self, file: str, content: bytes) -> bool:
-        return False
-
     def matrix(self, module: str, rows: int, k: int) -> Matrix | None:
         tensor = self._tensors.get(name := f"{module}.weight")
         if tensor is None or not can_keep(tensor):

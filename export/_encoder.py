@@ -1,0 +1,56 @@
+"""Exports an embedding or reranking model as a folder that Encoder opens."""
+
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from catlass_ep._model.folder import GENAI_CONFIG
+from catlass_ep._model.graph_names import TEXT_SETTINGS
+from catlass_ep.export._checkpoint.base import Checkpoint
+from catlass_ep.export._checkpoint.resolving import tokenizer_files
+from catlass_ep.export._checkpoint.sentence_settings import sentence_settings
+from catlass_ep.export._families.encoders import read_encoder
+from catlass_ep.export._graph.builder import GraphBuilder
+from catlass_ep.export._layers.encoder import EncoderBuilder
+from catlass_ep.export._output.ownership import earlier_files, write_recorded
+from catlass_ep.export._output.staging import staged
+from catlass_ep.export._output.store import ModelStore
+from catlass_ep.export._quantize.passes import quantize_weights
+from catlass_ep.export._quantize.schemes import Scheme
+from catlass_ep.export._verify.verifier import Pass, Verifier
+
+_VERIFIED_TOKENS = 16
+
+
+def export_encoder(
+    checkpoint: Checkpoint, folder: Path, scheme: Scheme | None, verifier: Verifier, tokenizer: Any
+) -> None:
+    """Weights are rounded to nearest. Rotated ones get 8 bits, since there is no calibration for fewer."""
+    config, settings = read_encoder(checkpoint.name, checkpoint.config), sentence_settings(checkpoint)
+    scheme = scheme.widened() if scheme and scheme.grid.is_rotated else scheme
+    tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
+    files = {} if tokenizer is None else tokenizer_files(tokenizer)
+    longest = min(config.context, settings.longest or getattr(tokenizer, "model_max_length", config.context))
+    with (
+        staged(
+            folder, "model.onnx", lambda: [*earlier_files(folder, files, checkpoint.has_copy), GENAI_CONFIG]
+        ) as work,
+        tempfile.TemporaryDirectory(dir=work) as scratch,
+        ModelStore(work / "model.onnx") as store,
+    ):
+        model = EncoderBuilder(GraphBuilder(store, "fp32"), checkpoint, config).build(settings)
+        model.metadata_props[TEXT_SETTINGS] = json.dumps(
+            {"longest": int(longest), "prefix": settings.prefix, "lower_case": settings.lower_case}
+        )
+        write_recorded(work, files)
+        ids = np.random.default_rng(0).integers(config.vocabulary, size=(2, min(_VERIFIED_TOKENS, longest)))
+        feeds = {str(value.name): np.ones_like(ids) for value in model.graph.inputs} | {"input_ids": ids}
+        passes = []
+        if scheme:
+            passes = [Pass("quantize", partial(quantize_weights, store=store, scheme=scheme), weight_slack=0)]
+        verifier.run(model, passes, feeds, Path(scratch))
+        store.save(model)
