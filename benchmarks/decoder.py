@@ -5,6 +5,7 @@ Exits with 1 if a target is missed. docs/performance.md gives the method.
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -62,6 +63,13 @@ DENSE_TARGETS = [
 ]
 # onnxruntime-genai cannot export it.
 GRANITE_TARGETS = [Target(PREFILL, OURS, (LLAMA,), None), Target(DECODE, OURS, (LLAMA,), 1)]
+RECURRENT_TARGETS = [
+    Target(PREFILL, OURS, (GENAI, LLAMA), 2),
+    Target(DECODE, OURS, (GENAI, LLAMA), 1.3),
+    Target(PREFILL, UNCHANGED, (GENAI,), None),
+    Target(DECODE, UNCHANGED, (GENAI,), None),
+]
+TARGETS = {prepare.GRANITE: GRANITE_TARGETS, shapes.QWEN: RECURRENT_TARGETS, shapes.LFM2: RECURRENT_TARGETS}
 
 
 def demands(folder: Path, phase: str) -> tuple[float, float]:
@@ -81,17 +89,18 @@ def demands(folder: Path, phase: str) -> tuple[float, float]:
                 operations += (
                     used * 2 * numbers["k"] * tensor.dims[0] * tensor.name.endswith(".weight") * is_prefilled
                 )
-    config = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
     context = LONG + LONG_DECODED / 2 if phase == LONG_DECODE else SHORT + DECODED / 2
-    return operations, traffic + context * 4 * config["num_hidden_layers"] * config[
-        "num_key_value_heads"
-    ] * config["head_size"]
+    for state in (value for value in graph.input if value.name.startswith("past")):
+        size = math.prod(dim.dim_value or 1 for dim in state.type.tensor_type.shape.dim)
+        # A cache is read in fp16. A recurrent state is read and written in fp32.
+        traffic += size * (2 * context if state.name.endswith(("key", "value")) else 8)
+    return operations, traffic
 
 
 class Race:
     def __init__(self, model: str, arguments: argparse.Namespace) -> None:
         self.model, self._arguments = model, arguments
-        self.targets = GRANITE_TARGETS if model == prepare.GRANITE else DENSE_TARGETS
+        self.targets = TARGETS.get(model, DENSE_TARGETS)
         self.targets = [t for t in self.targets if arguments.long_turns or t.phase in (PREFILL, DECODE)]
         self.rates: dict[tuple[str, str], list[float | None]] = defaultdict(list)
         self._limits: list[dict[str, float]] = []
@@ -100,11 +109,12 @@ class Race:
         if model != prepare.GRANITE:
             self._files |= dict.fromkeys([GENAI, UNCHANGED], prepare.genai_export(model, work))
         self._largest_peer = max(map(prepare.weight_bytes, self._files.values()))
+        quant = "rotated" if model in (shapes.QWEN, shapes.LFM2) else "w4a8"
         for self._table in ("blocks", "rows"):
-            self._files[OURS] = prepare.our_export(model, work, "w4a8", table=self._table)
+            self._files[OURS] = prepare.our_export(model, work, quant, table=self._table)
             if prepare.weight_bytes(self._files[OURS]) <= LARGEST_SIZE_RATIO * self._largest_peer:
                 break
-        if model != prepare.GRANITE:
+        if model not in TARGETS:
             self._files |= {
                 LLAMA_8: prepare.gguf(model, work, "Q8_0"),
                 OURS_8: prepare.our_export(model, work, "w8a8"),
@@ -229,9 +239,7 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, help=f"default: {CHART}, unless --model is given")
     arguments = parser.parse_args()
 
-    races = [
-        Race(model, arguments) for model in arguments.model or [prepare.SMOLLM, shapes.LLAMA, prepare.GRANITE]
-    ]
+    races = [Race(model, arguments) for model in arguments.model or [prepare.SMOLLM, shapes.LLAMA, *TARGETS]]
     versions = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "onnxruntime-genai"))
     print(
         f"{cpu_name()}; {arguments.threads} threads; isa {arguments.isa}; {versions},",
@@ -248,7 +256,7 @@ def main() -> int:
                 name: race.median(target.phase, name) for name in (OURS, *target.peers)
             }
             for race in races
-            if race.model != prepare.GRANITE
+            if race.model not in TARGETS
             for target in race.targets
             if target.contender == OURS
         }

@@ -18,6 +18,13 @@ SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 LLAMA_CPP_VERSION = "0.3.38"
 WORK = Path("build/benchmarks")
+# For this family the converter insists on the published tokenizer, and on a layer that predicts more tokens.
+_QWEN_CONVERTER = (
+    "-c",
+    "import convert_hf_to_gguf as script, conversion.base as base;"
+    "base.TextModel.get_vocab_base_pre = lambda *_: 'smollm'; script.main()",
+    "--no-mtp",
+)
 
 
 def run(*command: str | Path, **environment: str) -> None:
@@ -130,12 +137,12 @@ def gguf(model: str, work: Path, quant: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         run(
             sys.executable,
-            inner / "convert_hf_to_gguf.py",
+            *(_QWEN_CONVERTER if model == shapes.QWEN else [inner / "convert_hf_to_gguf.py"]),
             checkpoint(model, work),
             "--outtype=bf16",
             "--outfile",
             wide,
-            PYTHONPATH=str(source),
+            PYTHONPATH=os.pathsep.join(map(str, [source, inner])),
         )
         run(inner / "build" / "bin" / "llama-quantize", wide, folder / "partial.gguf", quant)
         (folder / "partial.gguf").rename(path)

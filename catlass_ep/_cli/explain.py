@@ -132,7 +132,7 @@ def _print_profile(
     rows = []
     for name, members in groups:
         seconds = sum(measured.node_seconds[index] for index in members)
-        peak = limits["int8_gop_per_s" if nodes[members[0]].compute == "int8" else "fp32_gflop_per_s"]
+        peak = limits["int8_gop_per_s" if "int8" in nodes[members[0]].compute else "fp32_gflop_per_s"]
         operations = rate(measured.operations, members, seconds, peak)
         rows.append(
             [

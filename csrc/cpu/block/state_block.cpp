@@ -2,11 +2,14 @@
 
 #include <utility>
 
+#include "cpu/block/prefetch.h"
+
 namespace catlass::cpu {
 namespace {
 
 constexpr int64_t kTokensInStep = 64;
-// A chunk costs its square. This size was the fastest.
+constexpr int64_t kTokensAhead = 4;  // of the prefetches
+// A chunk costs its square, so it is as small as a tile allows.
 constexpr int64_t kChunk = kLanes;
 
 // What is smaller would leave subnormal numbers, which are slow.
@@ -93,6 +96,12 @@ void StateBlock::load_tokens(Range rows, int64_t head) {
   };
   for (int64_t t = 0; t < rows.size(); ++t) {
     const int64_t row = rows.begin + t;
+    if (const int64_t later = row + kTokensAhead; later < args_.tokens.rows) {
+      prefetch_floats(args_.query(later, head), size);
+      prefetch_floats(args_.key(later, head), size);
+      prefetch_floats(args_.value(later, head), args_.value_size);
+      prefetch_floats(args_.y + (later * args_.heads + head) * args_.value_size, args_.value_size);
+    }
     load(args_.query(row, head), args_.scale, q_ + t * size);
     load(args_.key(row, head), 1, k_ + t * size);
     std::fill(std::copy_n(args_.value(row, head), args_.value_size, v_ + t * width_), v_ + (t + 1) * width_,

@@ -10,21 +10,25 @@ namespace cpu {
 namespace {
 
 constexpr int64_t kWindowTokens = 16;
-constexpr int64_t kWindowChannels = 256;
+// A row of a strip fills a page, which the prefetcher follows. Its copy is padded, to spread over the cache.
+constexpr int64_t kStripChannels = 1024, kWindowChannels = kStripChannels + kLanes;
+constexpr int64_t kStripTokens = 4;
 
 class Conv final : public CausalConvKernel {
  public:
   explicit Conv(const Options& options) : tiles_(tiles_for(options.isa)) {}
 
   void run(const CausalConvArgs& args, const Executor& executor) const override {
-    const int64_t width = args.channels_first ? kLanes : kWindowChannels,
+    const int64_t width = args.channels_first ? kLanes : kStripChannels,
                   strips = ceil_div(args.channels, width);
-    const int lanes = lanes_for_elements(executor, args.tokens.rows * args.channels);
-    const LaneBuffer<float> scratch(lanes, checked_product(2 * args.taps + 3 * kWindowTokens, width));
+    const int lanes = lanes_for_elements(executor, (args.tokens.rows + 2 * args.taps) * args.channels);
+    const LaneBuffer<float> scratch(lanes,
+                                    checked_product(2 * args.taps + 3 * kWindowTokens, width + kLanes));
     for_each_item(executor, lanes, args.tokens.sequences() * strips, [&](int lane, int64_t item) {
       const Range channels = piece(args.channels, width, item % strips);
       // The tile reads whole vectors, and stale bytes could be slow subnormal numbers.
-      if (channels.size() % kLanes) std::fill_n(scratch[lane], (args.taps + kWindowTokens) * width, 0.0f);
+      if (channels.size() % kLanes)
+        std::fill_n(scratch[lane], (args.taps + kWindowTokens) * (width + kLanes), 0.0f);
       args.channels_first ? run_transposed(args, item / strips, channels, scratch[lane])
                           : run_strip(args, item / strips, channels, scratch[lane]);
     });
@@ -40,8 +44,8 @@ class Conv final : public CausalConvKernel {
       args.past ? std::copy_n(args.past + state + j * all, count, row) : std::fill_n(row, count, 0.0f);
     }
     for (const Range& run : args.tokens.of(sequence)) {
-      for (int64_t first = run.begin; first < run.end; first += kWindowTokens) {
-        const int64_t rows = std::min(kWindowTokens, run.end - first);
+      for (int64_t first = run.begin; first < run.end; first += kStripTokens) {
+        const int64_t rows = std::min(kStripTokens, run.end - first);
         const float* x = args.x + first * args.x_stride + channels.begin;
         tiles_.epilogue({.rows = rows,
                          .columns = count,
