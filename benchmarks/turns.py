@@ -43,11 +43,15 @@ def median_ratio(theirs: Sequence[float], ours: Sequence[float]) -> float:
     return statistics.median(a / b for a, b in zip(theirs, ours, strict=True))
 
 
+def stock_session(model: str | bytes, threads: int) -> ort.InferenceSession:
+    sess_options = quiet_session_options()
+    sess_options.intra_op_num_threads = threads
+    return ort.InferenceSession(model, sess_options, providers=["CPUExecutionProvider"])
+
+
 class Rivals:
     def __init__(self, model: str | bytes, options: dict[str, str]) -> None:
-        stock_options = quiet_session_options()
-        stock_options.intra_op_num_threads = int(options["threads"])
-        self.stock = ort.InferenceSession(model, stock_options, providers=["CPUExecutionProvider"])
+        self.stock = stock_session(model, int(options["threads"]))
         self.ours = catlass_ep.create_session(model, options, quiet_session_options())
         self.claimed = sum(bool(node.kernel) for node in node_records(self.ours))
 
