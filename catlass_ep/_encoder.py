@@ -18,7 +18,7 @@ from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import create_session, quiet_session_options
 
 # Enough rows to keep the kernels busy, and few enough for a layer's activations to stay in the cache.
-_TOKENS_AT_ONCE = 1024
+_TOKENS_AT_ONCE = 512
 _FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
 

@@ -50,8 +50,8 @@ void ExactRows::set(int64_t row, const void* codes, uint8_t flip) const {
   }
 }
 
-void ExactRows::multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums,
-                         bool accumulate) const {
+void ExactRows::multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums, bool accumulate,
+                         const BlockOutput& output) const {
   const int64_t whole = tiles_.tall_product && rows.size() > tiles_.rows ? depth.size() / 64 * 64 : 0;
   if (whole > 0) {
     tiles_.tall_product({at(rows.begin, depth.begin), stride, static_cast<int>(rows.size()), b.codes,
@@ -67,6 +67,7 @@ void ExactRows::multiply(Range rows, Range depth, const ExactPanels& b, int32_t*
   for (int64_t first = rows.begin, turn = 0; first < rows.end; first += tiles_.rows, ++turn) {
     const int height = static_cast<int>(std::min<int64_t>(tiles_.rows, rows.end - first));
     const int64_t ahead = streams ? 4096 : b.cold && turn < b.panels ? (b.panels + turn) * b.panel_bytes : 0;
+    output.prefetch_rows({first, first + height});
     for (int panel = 0; panel < b.panels; panel += at_once) {
       const uint8_t* codes = b.codes + panel * b.panel_bytes;
       tiles_.product({at(first, depth.begin), stride, height, codes, b.panel_bytes, at_once,

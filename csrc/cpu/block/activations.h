@@ -3,6 +3,7 @@
 
 #include "core/buffer.h"
 #include "core/executor.h"
+#include "cpu/block/prefetch.h"
 #include "cpu/tile/tiles.h"
 #include "ops/linear.h"
 
@@ -55,7 +56,8 @@ class ExactRows {
   // Takes each code XORed with `flip`.
   void set(int64_t row, const void* codes, uint8_t flip = 0) const;
   // Into sums[row][kStrip]. `depth` starts on a multiple of 4.
-  void multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums, bool accumulate) const;
+  void multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums, bool accumulate,
+                const BlockOutput& output = {}) const;
   // Of whole chunks.
   uint32_t sum(int64_t row, Range depth) const;
 

@@ -5,11 +5,13 @@
 #include <utility>
 
 #include "cpu/block/kv_cache.h"
+#include "cpu/block/prefetch.h"
 
 namespace catlass::cpu {
 namespace {
 
 constexpr int kMaxTileRows = 8;
+constexpr int64_t kRowsAhead = 8;  // of a prefetch, where heads lie side by side
 
 // The smallest range that holds both; an empty one adds nothing.
 Range hull(Range a, Range b) {
@@ -32,11 +34,6 @@ Range within(Range keys, int64_t block) {
 
 int64_t distance(const void* from, const void* to) {
   return reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
-}
-
-void prefetch(const void* data, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += kCacheLine)
-    __builtin_prefetch(static_cast<const char*>(data) + i, 0, 2);
 }
 
 }  // namespace
@@ -83,6 +80,10 @@ Range AttentionBlock::visible(int64_t row, int64_t block) const {
 
 void AttentionBlock::load_queries() {
   for (int64_t row = 0; row < rows(); ++row) {
+    if (const int64_t later = row + kRowsAhead; later < rows()) {
+      const int64_t head = tile_.kv_head * group + later % group, token = tile_.tokens.begin + later / group;
+      prefetch(args_.q.at(tile_.batch, head, token), args_.head_size * size_of(args_.q.dtype));
+    }
     const float scale = args_.scale_of(tile_.batch, tile_.tokens.begin + row / group);
     float* query = queries_ + row * key_stride_;
     load_rotated(args_, args_.q, tile_.batch, tile_.kv_head * group + row % group,
@@ -129,6 +130,8 @@ void AttentionBlock::load_keys(int64_t first_key, Range keys, const char* ahead)
         rows[j] = adjacent ? start + (key_in(j) - key_in(0)) * bytes : place(from, key_in(j));
       tiles_.transpose_keys(rows, from.dtype, part.size(), out + part.begin * kLanes);
     };
+    for (int j = 0; j < kLanes && adjacent && !k.run_stride && args_.v.token_stride > 2 * value_stride; ++j)
+      prefetch(place(args_.v, key_in(j)), args_.value_size * size_of(args_.v.dtype));
     if (ahead) prefetch(ahead + first * k_bytes, kLanes * k_bytes);
     if (!decoded) {
       transpose_stored(k, {0, front});
@@ -273,12 +276,15 @@ void AttentionBlock::attend(int64_t block, RowResults results) {
   }
 
   const int tile_rows = std::min(tiles_.dense_rows, kMaxTileRows);
+  const bool is_last = rows() > tile_rows && block + 1 == key_blocks(args_, tile_).end;
   for (int64_t first_row = 0; first_row < rows(); first_row += tile_rows) {
     const int height = static_cast<int>(std::min<int64_t>(tile_rows, rows() - first_row));
     Range seen[kMaxTileRows], any;
     for (int row = 0; row < height; ++row) any = hull(any, seen[row] = visible(first_row + row, block));
     if (any.empty()) continue;
 
+    for (int64_t row = first_row; is_last && row < first_row + height; ++row)
+      prefetch(result_of(row), args_.value_size * size_of(args_.y.dtype));
     if (!direct) score(first_row, height, any);
     SoftmaxState states[kMaxTileRows];
     for (int row = 0; row < height; ++row) {
@@ -303,6 +309,10 @@ void AttentionBlock::merge(RowResults results, RowResults block) const {
   }
 }
 
+void* AttentionBlock::result_of(int64_t row) const {
+  return args_.y.at(tile_.batch, tile_.kv_head * group + row % group, tile_.tokens.begin + row / group);
+}
+
 void AttentionBlock::store(RowResults results) const {
   for (int64_t row = 0; row < rows(); ++row) {
     const auto [largest, total] = results.states[row];
@@ -310,9 +320,7 @@ void AttentionBlock::store(RowResults results) const {
     const float factor = total == 0 ? 0.0f : 1.0f / (total + sunk);
     float* values = results.values + row * value_stride;
     for (int64_t d = 0; d < value_stride; ++d) values[d] *= factor;
-    void* out =
-        args_.y.at(tile_.batch, tile_.kv_head * group + row % group, tile_.tokens.begin + row / group);
-    tiles_.convert(values, DType::kFloat32, out, args_.y.dtype, args_.value_size);
+    tiles_.convert(values, DType::kFloat32, result_of(row), args_.y.dtype, args_.value_size);
   }
 }
 

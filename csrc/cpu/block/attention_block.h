@@ -51,6 +51,7 @@ class AttentionBlock {
   int64_t rows() const { return tile_.tokens.size() * group; }
   Range visible(int64_t row, int64_t block) const;
   void load_queries();
+  void* result_of(int64_t row) const;
   const char* place(const Heads& heads, int64_t key) const;
   // Where the next block lies, if it is worth fetching.
   Ahead following(int64_t block) const;

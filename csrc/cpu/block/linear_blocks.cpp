@@ -5,6 +5,8 @@ namespace {
 
 // The k that a float product takes at a time, so that a strip's slab stays in the L2 cache.
 constexpr int64_t kSlabDepth = 512;
+// For few rows, decoding a slab costs much of the time, so it goes only as far as the L1 cache.
+constexpr int64_t kFewRows = 64, kShallowDepth = 128;
 // A lane's share of the L3 cache, at a guess.
 constexpr int64_t kMostReadAhead = 2 << 20;
 // Reading a weight costs about as much as using it for this many rows.
@@ -129,7 +131,8 @@ void LinearBlocks::multiply(int64_t block, Range step_range, float* sums, float*
   for (size_t index = place.part; index <= place.part + args_.gated; ++index) {
     const Panels& weight = part(index);
     if (weight.rotated()) {
-      rotated_rows_->multiply(weight, place.rows, panels, depth, sums, strip_width_, scratch);
+      rotated_rows_->multiply(weight, place.rows, panels, depth, sums, strip_width_, scratch,
+                              index == place.part + args_.gated ? output_of(place) : BlockOutput{});
     } else if (token_rows_) {
       multiply_tokens(weight, place.rows, panels, depth, sums, scratch);
     } else if (weight.integers() && band_rows_) {
@@ -145,6 +148,15 @@ void LinearBlocks::multiply(int64_t block, Range step_range, float* sums, float*
     }
     sums += block_rows_ * strip_width_;
   }
+}
+
+BlockOutput LinearBlocks::output_of(const Place& place) const {
+  if (mode_ == Mode::kStream || !args_.y_rows.empty()) return {};
+  const DType type = args_.x.dtype;
+  const int64_t bytes = size_of(type);
+  return {advance(args_.y, type, place.first_column),
+          args_.residual ? advance(args_.residual.data, type, place.first_column) : nullptr,
+          output_width_ * bytes, place.columns.size() * bytes};
 }
 
 void LinearBlocks::multiply_int8(const Panels& weight, Range rows, Range panels, Range depth,
@@ -191,7 +203,8 @@ void LinearBlocks::multiply_decoding(const Panels& weight, Range rows, Range pan
 
 void LinearBlocks::multiply_dense(const Panels& weight, Range rows, Range panels, Range depth, float* sums,
                                   float* scratch) const {
-  const int64_t slab_depth = mode_ == Mode::kCache ? kSlabDepth : depth.size();
+  const bool is_shallow = weight.quantized() && rows.size() <= kFewRows;
+  const int64_t slab_depth = mode_ == Mode::kStream ? depth.size() : is_shallow ? kShallowDepth : kSlabDepth;
   DenseProduct product = {};
   product.lda = float_rows_->stride;
   product.k_stride = kLanes;
@@ -225,6 +238,13 @@ void LinearBlocks::multiply_dense(const Panels& weight, Range rows, Range panels
       product.c = sums + (row - rows.begin) * strip_width_;
       tiles_.dense_product(product);
       product.prefetch = 0;
+      // Each of the first bands asks for a panel of the next slab, which may be the next strip's first.
+      if (const int64_t turn = (row - rows.begin) / tiles_.dense_rows; is_shallow && turn < panels.size()) {
+        const int64_t bytes = weight.format.panel_bytes, own = panels.begin + turn;
+        prefetch(
+            weight.panel(own) + (slab.end < depth.end ? bytes * slab.end / weight.k : bytes * panels.size()),
+            bytes * kShallowDepth / weight.k);
+      }
     }
   }
 }

@@ -1,13 +1,30 @@
-// The CPU's own prefetcher does not follow short stretches that lie far apart, such as one head of each
-// token.
+// The CPU's own prefetcher does not follow short stretches that lie far apart, such as a head of each token.
 #pragma once
 
 #include "core/buffer.h"
+#include "core/range.h"
 
 namespace catlass::cpu {
 
-inline void prefetch_floats(const float* start, int64_t count) {
-  for (int64_t i = 0; i < count; i += kCacheLine / sizeof(float)) __builtin_prefetch(start + i, 0, 2);
+inline void prefetch(const void* start, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += kCacheLine)
+    __builtin_prefetch(static_cast<const char*>(start) + i, 0, 2);
 }
+
+// The columns of the output that a block will write, and of the residual that it will read. Each band of rows
+// asks for its own while it is being multiplied.
+struct BlockOutput {
+  const void* y = nullptr;  // these two are of row 0, or null
+  const void* residual = nullptr;
+  int64_t row_bytes = 0;
+  int64_t bytes = 0;
+
+  void prefetch_rows(Range rows) const {
+    for (int64_t row = rows.begin; y && row < rows.end; ++row) {
+      prefetch(static_cast<const char*>(y) + row * row_bytes, bytes);
+      if (residual) prefetch(static_cast<const char*>(residual) + row * row_bytes, bytes);
+    }
+  }
+};
 
 }  // namespace catlass::cpu

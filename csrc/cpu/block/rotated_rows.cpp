@@ -66,7 +66,7 @@ int64_t RotatedRows::scratch_floats(int64_t rows) const {
 }
 
 void RotatedRows::multiply(const Panels& weight, Range rows, Range all_panels, Range depth, float* sums,
-                           int64_t stride, float* scratch) const {
+                           int64_t stride, float* scratch, const BlockOutput& output) const {
   if (depth.end == k_) depth.end = padded_k_;
   uint8_t* rest = reinterpret_cast<uint8_t*>(scratch + rows.size() * kStrip);
   // A part of the depth has sums of its own.
@@ -88,7 +88,7 @@ void RotatedRows::multiply(const Panels& weight, Range rows, Range all_panels, R
       continue;
     }
     int32_t* whole = reinterpret_cast<int32_t*>(scratch);
-    const bool is_raised = multiply_codes(weight, rows, panels, depth, whole, rest);
+    const bool is_raised = multiply_codes(weight, rows, panels, depth, whole, rest, output);
     tiles_.rotated.scale({whole, partial.empty() ? rows_.data() + rows.begin : partial.data(), rows.size(),
                           is_raised ? 128u : 0, weight.panel(first), weight.format.panel_bytes, panels.size(),
                           sums, stride});
@@ -96,10 +96,10 @@ void RotatedRows::multiply(const Panels& weight, Range rows, Range all_panels, R
 }
 
 bool RotatedRows::multiply_codes(const Panels& weight, Range rows, Range panels, Range depth, int32_t* out,
-                                 uint8_t* scratch) const {
+                                 uint8_t* scratch, const BlockOutput& output) const {
   const int bits = weight.format.bits;
   if (bits == 8) {
-    for_bytes_->multiply(rows, depth, weight.exact(panels, depth.begin), out, false);
+    for_bytes_->multiply(rows, depth, weight.exact(panels, depth.begin), out, false, output);
     return true;
   }
   const bool ahead = unpacks_ && tiles_.rotated.multiplies_ahead;
@@ -120,7 +120,7 @@ bool RotatedRows::multiply_codes(const Panels& weight, Range rows, Range panels,
       multiply_bytes(rows, own,
                      {nullptr, stride_ / 4, 0, scratch, run.panel_bytes, run.panels, own.size(), out, kStrip,
                       k > depth.begin, later},
-                     share);
+                     share, own.end == depth.end ? output : BlockOutput{});
     } else {
       multiply_blocks(
           rows, own, {nullptr, stride_, nullptr, 0, run, unpacks_, out, k > depth.begin, false, false, later},
@@ -130,7 +130,8 @@ bool RotatedRows::multiply_codes(const Panels& weight, Range rows, Range panels,
   return ahead;
 }
 
-void RotatedRows::multiply_bytes(Range rows, Range depth, ExactProduct product, int64_t later_bytes) const {
+void RotatedRows::multiply_bytes(Range rows, Range depth, ExactProduct product, int64_t later_bytes,
+                                 const BlockOutput& output) const {
   const ExactTiles& exact = tiles_.exact;
   const bool is_tall = exact.tall_product && rows.size() > exact.rows && depth.size() % 64 == 0;
   const int64_t height = is_tall ? rows.size() : exact.rows;
@@ -138,6 +139,7 @@ void RotatedRows::multiply_bytes(Range rows, Range depth, ExactProduct product, 
   for (int64_t row = rows.begin; row < rows.end; row += height, product.c += height * kStrip) {
     product.a = reinterpret_cast<const int32_t*>(codes_at(row, depth.begin));
     product.rows = static_cast<int>(std::min(height, rows.end - row));
+    if (!is_tall) output.prefetch_rows({row, row + product.rows});
     (is_tall ? exact.tall_product : exact.product)(product);
     // The tile prefetches as many bytes as one panel has.
     product.later += product.panel_bytes;

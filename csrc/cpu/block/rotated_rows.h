@@ -16,7 +16,7 @@ class RotatedRows {
   int64_t scratch_floats(int64_t rows) const;
   // Overwrites sums[row * stride + column]. `depth` starts on a multiple of 32.
   void multiply(const Panels& weight, Range rows, Range panels, Range depth, float* sums, int64_t stride,
-                float* scratch) const;
+                float* scratch, const BlockOutput& output) const;
 
  private:
   // Each takes up to a strip of panels, and writes out[row][kStrip].
@@ -24,8 +24,9 @@ class RotatedRows {
                        uint8_t* scratch) const;
   // It returns true if every weight counted 128 too much.
   bool multiply_codes(const Panels& weight, Range rows, Range panels, Range depth, int32_t* out,
-                      uint8_t* scratch) const;
-  void multiply_bytes(Range rows, Range depth, ExactProduct product, int64_t later_bytes) const;
+                      uint8_t* scratch, const BlockOutput& output) const;
+  void multiply_bytes(Range rows, Range depth, ExactProduct product, int64_t later_bytes,
+                      const BlockOutput& output) const;
   void multiply_blocks(Range rows, Range depth, RotatedProduct product, int64_t later_bytes) const;
 
   const int8_t* codes_at(int64_t row, int64_t k) const { return codes_.data() + row * stride_ + k; }

@@ -97,10 +97,10 @@ void StateBlock::load_tokens(Range rows, int64_t head) {
   for (int64_t t = 0; t < rows.size(); ++t) {
     const int64_t row = rows.begin + t;
     if (const int64_t later = row + kTokensAhead; later < args_.tokens.rows) {
-      prefetch_floats(args_.query(later, head), size);
-      prefetch_floats(args_.key(later, head), size);
-      prefetch_floats(args_.value(later, head), args_.value_size);
-      prefetch_floats(args_.y + (later * args_.heads + head) * args_.value_size, args_.value_size);
+      prefetch(args_.query(later, head), size * sizeof(float));
+      prefetch(args_.key(later, head), size * sizeof(float));
+      prefetch(args_.value(later, head), args_.value_size * sizeof(float));
+      prefetch(args_.y + (later * args_.heads + head) * args_.value_size, args_.value_size * sizeof(float));
     }
     load(args_.query(row, head), args_.scale, q_ + t * size);
     load(args_.key(row, head), 1, k_ + t * size);

@@ -1,16 +1,18 @@
 // Bias, activation, gate, residual and store, applied to a tile while it is in cache.
 // Built for each instruction set by tile/generic/all.inl.
 
-// max(x, 0) less the normal distribution's tail, which a Chebyshev fit of erfc gives to 1e-7 of its size.
+// max(x, 0) less the normal distribution's tail. The polynomial is a fit of erfc(z) * exp(z * z) / t, to
+// 1e-7.
 CATLASS_INLINE Vec gelu_erf(Vec x) {
-  const Vec size = min(max(x, splat(0) - x), splat(20)), z = size * splat(0.70710678f);
-  const Vec t = splat(1) / fma(z, splat(0.5f), splat(1));
-  constexpr float kFit[] = {-0.82215223f, 1.48851587f, -1.13520398f, 0.27886807f, -0.18628806f,
-                            0.09678418f,  0.37409196f, 1.00002368f,  -1.26551223f};
-  Vec series = splat(0.17087277f);
+  const Vec size = min(max(x, splat(0) - x), splat(20));
+  const Vec t = splat(1) / fma(size, splat(0.4f * 0.70710678f), splat(1));
+  constexpr float kFit[] = {-0.168098435f, 0.140170798f, 0.0252837781f, 0.121804878f,
+                            0.176084131f,  0.206143513f, 0.225873217f,  0.225665987f};
+  Vec series = splat(0.0470722206f);
   CATLASS_UNROLL
   for (const float coefficient : kFit) series = fma(series, t, splat(coefficient));
-  return fma(size * t * splat(-0.5f), exp(series - z * z), max(splat(0), x));
+  const Vec half = size * splat(-0.5f);
+  return fma(half * t * series, exp(half * size), max(splat(0), x));
 }
 
 CATLASS_INLINE Vec swiglu(const ClampedSwiGlu& form, Vec gate, Vec up) {
@@ -94,6 +96,10 @@ void epilogue(const Epilogue& e) {
     if (e.y_type == kWide && e.activation == Activation::kSilu && up && !residual && !bias)
       return apply_plainly(
           e, kWide, [up](Vec x, int64_t z, auto...) { return times_sigmoid(x, x) * load_as(up, kWide, z); });
+    if (e.y_type == kWide && e.activation == Activation::kGeluErf && bias && !up && !residual)
+      return apply_plainly(e, kWide, [bias](Vec x, int64_t, int64_t, int64_t j) {
+        return gelu_erf(x + load_as(bias, kWide, j));
+      });
     if (e.y_type != DType::kInt8 && e.activation == Activation::kNone && !up) {
       return apply_plainly(e, e.y_type, [=, type = e.y_type](Vec x, int64_t, int64_t y, int64_t j) {
         if (bias) x = x + load_as(bias, kWide, j);
