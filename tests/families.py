@@ -175,6 +175,7 @@ FAMILIES = {
     ),
     "olmo3": ("olmo3", {**_ALTERNATING, "rope_scaling": _YARN}),
 }
+RECENT = list(FAMILIES)[list(FAMILIES).index("qwen3_5") :]
 
 
 def randomized(model):

@@ -66,7 +66,8 @@ def step(session, ids, mask=None, past=None):
     cache = [value for value in session.get_inputs() if value.name.startswith("past_key_values")]
     if past is None:
         dtype = np.float16 if cache[0].type == "tensor(float16)" else np.float32
-        past = {v.name: np.zeros((len(ids), v.shape[1], 0, v.shape[3]), dtype) for v in cache}
+        sizes = {"batch_size": len(ids), "past_sequence_length": 0}
+        past = {v.name: np.zeros([sizes.get(size, size) for size in v.shape], dtype) for v in cache}
     if mask is None:
         mask = np.ones((len(ids), past[cache[0].name].shape[2] + ids.shape[1]))
     feeds = {"input_ids": ids, "attention_mask": np.asarray(mask, np.int64), "logits_start": np.array([0])}
@@ -91,8 +92,9 @@ def assert_refused(result, *words):
 
 
 def built_by_genai(model, tokenizer_folder, work, precision="fp32"):
-    """The folder that onnxruntime-genai's builder makes of a model."""
-    model.save_pretrained(work)
+    """The folder that onnxruntime-genai's builder makes of a model, or of the one saved in `work`."""
+    if model is not None:
+        model.save_pretrained(work)
     shutil.copy(tokenizer_folder / "tokenizer.json", work)
     (work / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", precision, "-e", "cpu"]

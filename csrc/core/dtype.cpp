@@ -51,8 +51,6 @@ TypeFacts facts(DType type) {
 
 int bits_of(DType type) { return facts(type).bits; }
 
-size_t size_of(DType type) { return facts(type).bits / 8; }
-
 bool is_float(DType type) {
   return type == DType::kFloat32 || type == DType::kFloat16 || type == DType::kBfloat16;
 }

@@ -27,7 +27,9 @@ enum class DType : int {
 
 // Zero for a type that no kernel handles.
 int bits_of(DType type);
-size_t size_of(DType type);
+inline size_t size_of(DType type) {
+  return type == DType::kFloat32 ? 4 : type == DType::kFloat16 ? 2 : bits_of(type) / 8;
+}
 bool is_float(DType type);
 std::ostream& operator<<(std::ostream& out, DType type);
 

@@ -1,6 +1,7 @@
 """Embedding and reranking models against transformers."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -168,3 +169,9 @@ def test_minilm_reranks():
     expected = [by_transformers(model, query, own.document, tokenizer=tokenizer).item() for own in ranked]
     assert ranked[0].place == 1
     assert_allclose([own.score for own in ranked], expected, rtol=0, atol=0.1)
+
+
+def test_the_released_format_still_runs():
+    folder = Path(__file__).parents[1] / "fixtures" / "encoder_v3"
+    found = Encoder(folder, {"compute": "fp32"}).embed(TEXTS)
+    assert_allclose(found, np.load(folder / "embeddings.npy"), rtol=0, atol=1e-4)

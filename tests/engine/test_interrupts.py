@@ -7,8 +7,10 @@ import threading
 import time
 
 import pytest
+from families import tiny_model
 
 import catlass_ep
+from catlass_ep._engine.params import SamplingParams
 from catlass_ep._provider.session import node_records
 
 
@@ -58,3 +60,22 @@ main.main(["info"])
             assert process.wait(60) == -signal.SIGTERM
         finally:
             process.kill()
+
+
+def test_a_recurrent_state_that_moved_on_halfway_is_not_trusted(tmp_path):
+    def failing_norm(x, weight, **attributes):
+        if x.shape[1] == 7 and not failed:
+            failed.append(True)
+            raise ValueError("once")
+        return catlass_ep.custom_ops.rms_norm(x, weight, **attributes)
+
+    failed = []
+    catlass_ep.register_kernel("RmsNorm", "failing_once", failing_norm)
+    folder = catlass_ep.export.export_llm(tiny_model("qwen3_5"), tmp_path, "none")
+    engine = catlass_ep.LLM(folder, {"kernel.node.model.layers.2.input_layernorm": "failing_once"})._engine
+    conversation, params = engine.conversation(), SamplingParams(1, True)
+    list(engine.stream(engine.request(list(range(20)), params), conversation))
+    with pytest.raises(catlass_ep.InputError, match="once"):
+        list(engine.stream(engine.request(list(range(27)), params), conversation))
+    again, fresh = (engine.request(list(range(27)), SamplingParams(9, True)) for _ in range(2))
+    assert list(engine.stream(again, conversation)) == list(engine.stream(fresh)) and again.reused == 0

@@ -237,7 +237,7 @@ def test_export_killed_while_renaming_is_undone_by_the_next(checkpoint, earlier)
     assert contents(earlier) == before
 
 
-@pytest.mark.parametrize("name", ["export_v1", "export_v1_paged", "export_v2"])
+@pytest.mark.parametrize("name", ["export_v1", "export_v1_paged", "export_v2", "export_v3"])
 def test_every_released_format_still_runs(name):
     folder = Path(__file__).parents[1] / "fixtures" / name
     expected = np.load(folder / "logits.npy")

@@ -1,10 +1,12 @@
 """Each family against transformers, and what its config may not hold."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 import transformers
-from families import FAMILIES, LONG_AFTER, randomized, tiny_config, tiny_model
+from families import FAMILIES, LONG_AFTER, RECENT, tiny_model, tiny_model_with_images, with_mxfp4_experts
 from models import decoded_logits, edit_json, mean_kl, step, torch_logits
 from nodes import quiet_options, stock_session
 from numpy.testing import assert_allclose
@@ -12,7 +14,10 @@ from numpy.testing import assert_allclose
 import catlass_ep
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.lookup import Lookup
+from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import runner_for
+from catlass_ep._engine.sampling import Sampler
 from catlass_ep._model.folder import open_folder
 from catlass_ep._provider.session import node_records
 from catlass_ep.export import export_llm
@@ -54,7 +59,7 @@ def test_prefill_and_decode_match_transformers(family, paged, tmp_path, capfd):
     assert_allclose(without_plugin.logits(TOKENS), expected, rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "phi3 longrope", "mixtral"])
+@pytest.mark.parametrize("family", ["gpt2", "phi3 longrope", "mixtral", *RECENT])
 def test_padding_changes_nothing(family, tmp_path):
     model = tiny_model(family)
     session = catlass_ep.create_session(
@@ -66,19 +71,36 @@ def test_padding_changes_nothing(family, tmp_path):
         assert_allclose(found[real], torch_logits(model, row[real].tolist()), rtol=0, atol=1e-3)
 
 
-def test_the_text_part_of_gemma_3_with_images(tmp_path):
-    vision = {
-        "hidden_size": 16,
-        "intermediate_size": 16,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 2,
-        "image_size": 28,
-        "patch_size": 14,
-    }
-    config = transformers.Gemma3Config(
-        text_config=tiny_config("gemma3"), vision_config=vision, mm_tokens_per_image=4
-    )
-    model = randomized(transformers.Gemma3ForConditionalGeneration(config))
+@pytest.mark.parametrize("family", RECENT)
+def test_unequal_prompts_and_wrong_guesses_give_transformers_logits(family, tmp_path, monkeypatch):
+    model, starts, seen, guessed = tiny_model(family), (1, 33, 60), {}, []
+    engine = LLM(export_llm(model, tmp_path, "none", paged=True))._engine
+
+    def pick(sampler, logits):
+        """Each request goes on with TOKENS."""
+        start, rows = seen[sampler]
+        rows.append(logits)
+        return TOKENS[start + len(rows) - 1]
+
+    def guess(lookup, most):
+        """The first is right, and the second wrong."""
+        guessed.append(done := len(lookup._tokens))
+        return [TOKENS[done], 255 - TOKENS[done + 1], 0][:most]
+
+    monkeypatch.setattr(Sampler, "pick", pick)
+    monkeypatch.setattr(Lookup, "guess", guess)
+    requests = [engine.request(TOKENS[:n], SamplingParams(30, True, speculate=n != 33)) for n in starts]
+    seen |= {request._sampler: (len(request.prompt), []) for request in requests}
+    list(engine.complete(requests))
+    expected = torch_logits(model, TOKENS[:90])
+    for start, rows in seen.values():
+        assert_allclose(rows, expected[start - 1 : start + 29], rtol=0, atol=1e-3)
+    assert len(guessed) > 10
+
+
+@pytest.mark.parametrize("family", ["gemma3", "gemma4", "qwen3_5", "qwen3_5_moe", "ministral3"])
+def test_the_text_part_of_a_model_with_images(family, tmp_path):
+    model = tiny_model_with_images(family, pad_token_id=257)
     model.save_pretrained(tmp_path / "checkpoint")
     for source in (model, tmp_path / "checkpoint"):
         assert_allclose(
@@ -89,10 +111,34 @@ def test_the_text_part_of_gemma_3_with_images(tmp_path):
         )
 
 
+def test_gpt_oss_keeps_its_mxfp4_experts(tmp_path):
+    model = tiny_model("gpt_oss")
+    model.save_pretrained(tmp_path)
+    with_mxfp4_experts(model, tmp_path)
+    llm = LLM(folder := export_llm(tmp_path, tmp_path / "out", "none"))
+    assert_allclose(llm.logits(TOKENS), torch_logits(model, TOKENS), rtol=0, atol=1e-3)
+    tensors = onnx.load(folder / "model.onnx", load_external_data=False).graph.initializer
+    assert {own.data_type for own in tensors if ".experts." in own.name and "bias" not in own.name} == {2}
+    assert catlass_ep.compare(export_llm(tmp_path, tmp_path / "out"), tokens=20).passed
+
+
+def test_an_unknown_family_is_named_with_the_recipe(tmp_path):
+    transformers.MambaConfig().save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=r"model_type 'mamba'.*'A model family' of docs/architecture\.md"):
+        export_llm(tmp_path, tmp_path / "out")
+    assert "### A model family" in (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("family", "quant", "method"),
     [
         *((family, "rotated", "quick") for family in ("gemma3", "gpt2", "qwen3_moe", "deepseek_v3")),
+        *((family, "rotated", "quick") for family in ("qwen3_5", "lfm2")),
+        *(
+            pytest.param(family, "rotated", "quick", marks=pytest.mark.slow)
+            for family in RECENT
+            if family not in ("qwen3_5", "lfm2")
+        ),
         ("phi3 longrope", "rotated", "gptq"),
         ("qwen3_moe", "rotated", "gptq"),
         ("deepseek_v3", "w4a8", "gptq"),
@@ -121,14 +167,16 @@ def test_calibration_beats_rounding_to_nearest_and_verifies(family, quant, metho
         ("gpt2", {"quant": "mxfp4"}),
         ("phi3 longrope", {"paged": True}),
         ("deepseek_v2", {}),
+        *((family, {"paged": index % 2 == 0}) for index, family in enumerate(RECENT)),
     ],
 )
-def test_compare_passes(family, settings, tmp_path):
+def test_compare_passes_and_explain_lists_our_kernels(family, settings, tmp_path):
     model = tiny_model(family)
     result = catlass_ep.compare(
         export_llm(model, tmp_path, method="rtn", **settings), tokens=70, source=model
     )
     assert result.passed and len(result.nodes) > 15
+    assert sum(bool(node.kernel) for node in catlass_ep.explain(tmp_path)) >= len(result.nodes)
 
 
 def test_tune_explain_and_rules_serve_experts_and_latent_attention(cli, tmp_path):

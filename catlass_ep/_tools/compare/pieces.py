@@ -72,6 +72,8 @@ class FlatModel:
         self.constants = {tensor.name: tensor for tensor in self.proto.graph.initializer}
         self.output_names = [value.name for value in self.proto.graph.output]
         self._types: dict[str, onnx.ValueInfoProto] = {value.name: value for value in self.proto.graph.input}
+        shapes = {value.name: value.type.tensor_type.shape.dim for value in self.proto.graph.value_info}
+        self._row_lengths = {name: dims[-1].dim_value for name, dims in shapes.items() if dims}
 
     def _restore_bodies(self, source: str | bytes) -> None:
         """onnxruntime drops the functions of ops that it has kernels for, and an old one their overloads."""
@@ -165,4 +167,7 @@ class FlatModel:
         kind = onnx.helper.np_dtype_to_tensor_dtype(example.dtype)
         if is_sequence:
             return onnx.helper.make_tensor_sequence_value_info(name, kind, None)
-        return onnx.helper.make_tensor_value_info(name, kind, [None] * example.ndim)
+        # We take some nodes only if the length of an input's rows is known.
+        is_fixed = example.ndim and self._row_lengths.get(name) == example.shape[-1]
+        dims = [*[None] * (example.ndim - 1), example.shape[-1]] if is_fixed else [None] * example.ndim
+        return onnx.helper.make_tensor_value_info(name, kind, dims)

@@ -89,7 +89,9 @@ class Source:
 
             def on_backward(gradient: Any) -> None:
                 change = x @ (self._torch.from_numpy(match.matrix()) - module.weight).T
-                totals[name] += divergence_of_change(as_array(gradient), as_array(change)).sum()
+                # A layer of experts drops the axis of the sequence.
+                rows = (as_array(x).reshape(1, -1, x.shape[-1]) for x in (gradient, change))
+                totals[name] += divergence_of_change(*rows).sum()
 
             output.register_hook(on_backward)
 

@@ -97,7 +97,7 @@ RotatedRun rotated_run(const Panels& weight, Range panels, Range depth) {
           .blocks = depth.size() / kSubBlock};
 }
 
-void read_rotated_row(const Panels& weight, int64_t row, float* out) {
+void read_rotated_row(const Panels& weight, int64_t row, const Tiles& tiles, float* out) {
   const RotatedCodes codes = {weight.format.bits};
   const uint8_t* column = weight.panel(row / kLanes) + 4 * (row % kLanes);
   float scale;
@@ -110,12 +110,14 @@ void read_rotated_row(const Panels& weight, int64_t row, float* out) {
                          : 0;
       const int sub = codes.sub_scale(subs >> 4 * half & 15);
       const uint8_t* words = column + weight.format.header_bytes + block * codes.bits * kVectorBytes;
-      for (int i = 0; i < kSubBlock; ++i)
-        group[half * kSubBlock + i] =
-            static_cast<float>((read_code(words, codes.bits, i) * codes.step() - codes.centre()) * sub);
+      for (int i = 0; i < kSubBlock; ++i) {
+        const int code =
+            codes.bits == 8 ? words[i / 4 * kVectorBytes + i % 4] : read_code(words, codes.bits, i);
+        group[half * kSubBlock + i] = static_cast<float>((code * codes.step() - codes.centre()) * sub);
+      }
     }
     // Integers are rotated exactly, so the only rounding is that of the scale.
-    rotate_plainly(group, kRotation);
+    tiles.rotated.rotate(group, kRotation, group);
     for (int64_t i = 0; i < std::min<int64_t>(kRotation, weight.k - first); ++i)
       out[first + i] = group[i] * scale;
   }

@@ -15,6 +15,6 @@ WeightPtr pack_rotated(const WeightView& weight, Lifetime lifetime);
 RotatedRun rotated_run(const Panels& weight, Range panels, Range depth);
 
 // K floats in the original basis.
-void read_rotated_row(const Panels& weight, int64_t row, float* out);
+void read_rotated_row(const Panels& weight, int64_t row, const Tiles& tiles, float* out);
 
 }  // namespace catlass::cpu

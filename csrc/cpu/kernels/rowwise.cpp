@@ -86,7 +86,7 @@ class Embedding final : public EmbeddingKernel {
   void run(const EmbeddingArgs& args, const Executor& executor) const override {
     const auto& table = static_cast<const Panels&>(*args.table);
     for_each_row(executor, args.ids.shape.count(), table.k, [&](float* scratch, int64_t position) {
-      table.rotated() ? read_rotated_row(table, args.row(position), scratch)
+      table.rotated() ? read_rotated_row(table, args.row(position), tiles_, scratch)
                       : table.read_row(args.row(position), scratch);
       tiles_.convert(scratch, DType::kFloat32, advance(args.y, args.y_type, position * table.k), args.y_type,
                      table.k);
