@@ -14,14 +14,16 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import numpy as np
 import onnxruntime as ort
 from huggingface_hub import hf_hub_download
-from turns import Rivals
+from turns import Rivals, stock_session
 
 from catlass_ep._cli.shared import add_option_arguments, options_of, print_table
 from catlass_ep._provider.machine import cpu_name
 
 LOWEST_RATIO = 0.95
-# Dynamic quantization turns a last-bit difference into a flipped code, so its results agree less closely.
-LOWEST_COSINE = {"MiniLM float": 0.999999, "MiniLM quantized": 0.99, "GPT-2 float": 0.999999}
+LOWEST_COSINE = 0.999999
+# Dynamic quantization turns a last-bit difference into a flipped code, even between two settings of the CPU
+# provider. So there each provider is judged by its distance from the float model.
+FLOAT_MODELS, MOST_DISTANCE_RATIO = {"MiniLM quantized": "MiniLM float"}, 1.2
 
 
 def export_gpt2(path: Path) -> Path:
@@ -75,8 +77,14 @@ def main() -> int:
                 session.run(None, feeds)[0].astype(np.float64).ravel() for session in (stock, ours)
             )
             cosine = expected @ found / np.linalg.norm(expected) / np.linalg.norm(found)
+            agrees = cosine >= LOWEST_COSINE
+            if name in FLOAT_MODELS:
+                exact = stock_session(models[FLOAT_MODELS[name]], 1).run(None, feeds)[0].ravel()
+                agrees = np.linalg.norm(found - exact) <= MOST_DISTANCE_RATIO * np.linalg.norm(
+                    expected - exact
+                )
             timing = rivals.time(feeds, arguments.turns)
-            passed &= bool(timing.ratio >= LOWEST_RATIO and cosine >= LOWEST_COSINE[name])
+            passed &= bool(timing.ratio >= LOWEST_RATIO and agrees)
             times = [f"{1e3 * seconds:.2f}" for seconds in (timing.stock_seconds, timing.our_seconds)]
             rows.append([name, rivals.claimed, tokens, *times, f"{timing.ratio:.2f}", f"{cosine:.6f}"])
     print(f"{cpu_name()}; {options['threads']} threads; onnxruntime {ort.__version__}\n")

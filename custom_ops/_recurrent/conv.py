@@ -43,7 +43,7 @@ def causal_conv(
     y, present = np.zeros((len(tokens), channels)), np.empty(past.shape)
     for index, rows in enumerate(rows_of_sequences(x, attention_mask, q_lens)):
         inputs = np.concatenate([past[index], first[rows] * (third[rows] if gated else 1)])
-        sums = sum(weight[j] * inputs[j : j + len(rows)] for j in range(taps))
+        sums = np.sum([weight[j] * inputs[j : j + len(rows)] for j in range(taps)], axis=0)
         y[rows] = activate(activation, sums + (0 if bias is None else bias)) * (second[rows] if gated else 1)
         present[index] = inputs[len(rows) :]
     return y.reshape(*x.shape[:-1], channels), present

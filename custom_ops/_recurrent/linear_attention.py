@@ -92,9 +92,8 @@ def _linear_attention_body(g: Builder, site: Site) -> list[ir.Value]:
         return flat(g("Gather", x, np.arange(heads) // (heads // key_heads), axis=2))
 
     first_value = g("Add", keys, keys)
-    q, k = (
-        for_each_head(by_head(g.slice(own, 2, *cut), key_heads)) for cut in [([0], keys), (keys, first_value)]
-    )
+    q = for_each_head(by_head(g.slice(own, 2, [0], keys), key_heads))
+    k = for_each_head(by_head(g.slice(own, 2, keys, first_value), key_heads))
     v = by_head(g.slice(own, 2, first_value), heads)
     steps = g("Softplus", g("Add", g.slice(gates, -1, [0], [heads]), site.inputs["step_bias"]))
     decays = rows.by_sequence(g("Mul", steps, site.inputs["decay_factors"]))

@@ -126,14 +126,14 @@ class EncoderBuilder:
 
     def _reduced(self, x: ir.Value, pooling: str) -> ir.Value:
         """The mean or the maximum of each text's tokens."""
-        stock, hidden, column = self._stock, self._config.hidden, ["batch_size", 1]
+        stock, hidden = self._stock, self._config.hidden
         # Padding stands for its text's first token, which leaves a maximum as it is.
         within = stock("Mul", "pooling.within", self._before, self._mask)
         rows = stock(
             "Add",
             "pooling.rows",
             within,
-            stock("Unsqueeze", "pooling.starts", self._starts, [1], dims=column),
+            stock("Unsqueeze", "pooling.starts", self._starts, [1], dims=["batch_size", 1]),
         )
         padded = stock("Gather", "pooling.padded", x, rows, dims=[*_PADDED, hidden])
         if pooling == "max":

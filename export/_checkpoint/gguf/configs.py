@@ -56,7 +56,7 @@ class Settings(ConfigFields):
     def for_layers(self, key: str, default: Any = None) -> list[int]:
         """The file gives one number for all layers, or a list."""
         value = self.get(key, object, default)
-        values = value[: self.layers] if isinstance(value, list) else [value] * self.layers
+        values: list[Any] = value[: self.layers] if isinstance(value, list) else [value] * self.layers
         if len(values) != self.layers or not all(isinstance(x, int) for x in values):
             raise InputError(f"{key} in {self.where} must be a whole number, or {self.layers} of them")
         return values

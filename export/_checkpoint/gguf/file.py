@@ -32,7 +32,7 @@ class Tensor:
 
     def floats(self) -> Array:
         if self.kind in FLOAT_TYPES:
-            values = self.stored().view(FLOAT_TYPES[self.kind])
+            values: Array = self.stored().view(FLOAT_TYPES[self.kind])
         else:
             values = dequantize(self.stored(), self.kind)
         return values if self.columns is None else values[..., self.columns]

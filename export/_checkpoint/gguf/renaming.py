@@ -1,7 +1,7 @@
 """Gives a GGUF file's tensors the names of transformers, and undoes what the converter did to them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -150,7 +150,7 @@ def _separate_pairs(own: dict[str, Tensor], head_size: int) -> None:
 
 
 def _restore_recurrence(own: dict[str, Tensor], layer: Layer) -> None:
-    changes = {
+    changes: dict[str, Callable[[Array], Array]] = {
         "ssm_a": lambda factors: np.log(-factors.ravel()),
         **dict.fromkeys(["ssm_d", "ssm_norm.weight"], np.ravel),
         **dict.fromkeys(["ssm_conv1d.weight", "shortconv.conv.weight"], lambda taps: taps[:, None]),

@@ -121,7 +121,7 @@ class Vocabulary:
         whole_words = words in (*_STARTED, "gpt-4o")
         built = tokenizers.Tokenizer(models.BPE(self._ids, self._listed_merges(), ignore_merges=whole_words))
         pattern = _WORDS[words]
-        steps = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
+        steps: list[Any] = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
         steps += [pre_tokenizers.Digits(individual_digits=True)] if words in _SINGLE_DIGITS else []
         steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not pattern))
         built.pre_tokenizer, built.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
