@@ -104,7 +104,7 @@ docs: $(VENV)/.built
 
 # A missed target fails the command, but not before the other benchmarks have run.
 bench: $(VENV)/.dev
-	status=0; for name in decoder generation cliffs existing_models other_tools single_nodes operators rotated growth interrupts; do \
+	status=0; for name in decoder generation serving cliffs existing_models other_tools single_nodes operators rotated growth interrupts; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(VENV)/.tools:

@@ -34,7 +34,7 @@ def prompt_job(tokens: int, _: Path) -> Callable[[], object]:
 
 def batch_job(prompts: int, _: Path) -> Callable[[], object]:
     llm = catlass_ep.LLM(
-        prepare.our_export(prepare.SMOLLM, prepare.WORK, "w4a8", paged=True), batch_size=prompts
+        prepare.our_export(prepare.SMOLLM, prepare.WORK, "w4a8", paged=True), batch_size=prompts, prefix_mb=0
     )
     llm.generate("a", 1)
     return lambda: llm.generate(

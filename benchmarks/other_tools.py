@@ -49,7 +49,7 @@ class Row(NamedTuple):
 def qmoe_rows(threads: int, turns: int) -> Iterator[Row]:
     """As onnxruntime-genai's builder writes the node: blocks of 32, or one scale for each row."""
     for name, block_size, level in [("blocks, level 4", 32, 4), ("blocks", 32, 0), ("rows", 0, 0)]:
-        weights = {}
+        weights: dict[str, object] = {}
         for part, n, k in [("fc1", 2 * WIDTH, HIDDEN), ("fc2", HIDDEN, WIDTH)]:
             scales = normal(EXPERTS, n, *([k // block_size] if block_size else [])) / 100
             weights |= {part: codes(256, EXPERTS, n, k // 2), f"{part}_scales": scales}

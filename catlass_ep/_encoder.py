@@ -81,6 +81,10 @@ class Encoder:
             Ranked(i, float(scores[i]), documents[i]) for i in np.argsort(-scores, kind="stable").tolist()
         ]
 
+    def count_tokens(self, text: str) -> int:
+        """Up to ``max_tokens``."""
+        return len(self._tokenizer.encode(self._checked([text], "text")[0]))
+
     def _require(self, output: str, otherwise: str) -> None:
         if self._session.get_outputs()[0].name != output:
             raise InputError(f"{self._folder} {otherwise}")

@@ -1,13 +1,16 @@
 """``LLM``: text generation from Python."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 from catlass_ep._base.errors import InputError, refuse_unknown
-from catlass_ep._engine.engine import BATCH_SIZE
+from catlass_ep._engine.chat import ChatResult, ChatStream, Turn
+from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Logits, largest_logits
+from catlass_ep._model.messages import Message
 from catlass_ep._opening import open_engine
 from catlass_ep._provider.options import Options
 
@@ -20,7 +23,8 @@ class LLM:
     A hub id is exported once into a cache, with pages if ``paged`` is true. A paged export answers up to
     ``batch_size`` prompts at once, on a cache of ``pool_tokens`` tokens in all.
 
-    Calls share no state, so several threads may use one LLM.
+    Several threads may use one LLM, and with pages their calls join one batch. Up to ``prefix_mb`` MB of
+    finished calls' caches are kept, for later prompts that start with the same tokens.
     """
 
     def __init__(
@@ -32,9 +36,16 @@ class LLM:
         paged: bool = False,
         batch_size: int = BATCH_SIZE,
         pool_tokens: int | None = None,
+        prefix_mb: int = PREFIX_MB,
     ) -> None:
         self._engine = open_engine(
-            folder_or_hub_id, options, threads, paged=paged, batch_size=batch_size, pool_tokens=pool_tokens
+            folder_or_hub_id,
+            options,
+            threads,
+            paged=paged,
+            batch_size=batch_size,
+            pool_tokens=pool_tokens,
+            prefix_mb=prefix_mb,
         )
 
     @overload
@@ -58,8 +69,8 @@ class LLM:
         """Answers a prompt, or each of a list of prompts.
 
         A prompt becomes a user's turn if the model has a chat template and ``chat_template`` is true. The
-        answer ends before any ``stop`` string. The other keywords, such as ``temperature``, are those of
-        ``stream``.
+        answer ends before any ``stop`` string. The other keywords, such as ``temperature``, are listed
+        in the manual.
         """
         settings = {"max_new_tokens": max_new_tokens, "stop": stop, **sampling}
         engine, params = (
@@ -76,13 +87,61 @@ class LLM:
         # Everything is checked before the first answer is computed.
         encoded = [engine.tokenizer.encode(prompt, chat_template, system) for prompt in prompts]
         requests = [engine.request(ids, params, text=True) for ids in encoded]
-        if isinstance(prompt_or_prompts, str):
-            list(engine.stream(requests[0]))
-            return requests[0].take_text()
-        for request in requests:
-            engine.check_fits_pool(request)
-        answers = {request: request.take_text() for request in engine.complete(requests)}
-        return [answers[request] for request in requests]
+        is_single = isinstance(prompt_or_prompts, str)
+        # One prompt may be longer than the pool, and then gets a cache of its own.
+        if engine.is_paged and not (is_single and requests[0].room > engine.longest):
+            answers = [""] * len(requests)
+            for index, piece in engine.follow(requests):
+                answers[index] += piece.text
+        else:
+            answers = []
+            for request in requests:
+                list(engine.stream(request))
+                answers.append(request.take_text())
+        return answers[0] if is_single else answers
+
+    @overload
+    def chat(self, messages: Sequence[Message], *, stream: Literal[True], **settings: Any) -> ChatStream: ...
+
+    @overload
+    def chat(
+        self, messages: Sequence[Message], *, stream: Literal[False] = False, **settings: Any
+    ) -> ChatResult: ...
+
+    def chat(
+        self,
+        messages: Sequence[Message],
+        *,
+        stream: bool = False,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str = "auto",
+        template_variables: Mapping[str, Any] | None = None,
+        **sampling: Any,
+    ) -> ChatResult | ChatStream:
+        """The assistant's next turn. With ``stream``, what is returned yields the text as it comes.
+
+        ``tool_choice`` is ``auto``, ``none``, ``required`` or a tool's name. The other keywords are those of
+        ``generate``, but their defaults are the model's own, and an answer may fill the context.
+        """
+        turn = Turn(self._engine, messages, sampling, tools, tool_choice, template_variables)
+        answer = ChatStream(turn, self._engine.follow([turn.request]))
+        return answer if stream else answer.result()
+
+    def score(self, context: str, continuations: Sequence[str]) -> list[float]:
+        """The total log-probability of each continuation after the context. No chat template is used."""
+        is_list = isinstance(continuations, list | tuple)
+        if not is_list or not all(isinstance(text, str) for text in continuations):
+            raise InputError(f"continuations is {continuations!r:.40}, but must be a list of texts")
+        engine = self._engine
+        if not (start := engine.tokenizer.encode(context, False)):
+            raise InputError("the context has no tokens, and needs at least one")
+        texts = (start + engine.tokenizer.encode_continuation(text) for text in continuations)
+        requests = [engine.request(ids, SamplingParams(0), scored_from=len(start)) for ids in texts]
+        scored = [request for request in requests if not request.done]
+        # The first leaves the context in the cache for the others.
+        for group in (scored[:1], scored[1:]):
+            list(engine.follow(group))
+        return [math.fsum(own.logprob for own in request.prompt_logprobs) for request in requests]
 
     def stream(
         self,

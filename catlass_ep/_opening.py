@@ -5,7 +5,7 @@ from pathlib import Path
 
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import note
-from catlass_ep._engine.engine import BATCH_SIZE, Engine
+from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
 from catlass_ep._engine.runners import open_runner
 from catlass_ep._model.folder import cache_dir, is_graph_file, is_hub_id, open_folder
 from catlass_ep._provider.options import Options, checked_options
@@ -22,10 +22,11 @@ def open_engine(
     paged: bool = False,
     batch_size: int = BATCH_SIZE,
     pool_tokens: int | None = None,
+    prefix_mb: int = PREFIX_MB,
 ) -> Engine:
     """The arguments are those of ``LLM``. They are checked before anything is downloaded."""
     checked = with_threads(options, threads)
-    batch_size = check_count("batch_size", batch_size)
+    batch_size, prefix_mb = check_count("batch_size", batch_size), check_count("prefix_mb", prefix_mb, 0)
     if pool_tokens is not None:
         paged, pool_tokens = True, check_count("pool_tokens", pool_tokens)
     folder = open_folder(exported(folder_or_hub_id, paged))
@@ -36,7 +37,7 @@ def open_engine(
         )
     if paged and not runner.is_paged:
         raise InputError(f"{folder.path} has no pool of pages; export it with --paged")
-    return Engine(runner, batch_size, pool_tokens)
+    return Engine(runner, batch_size, pool_tokens, prefix_mb)
 
 
 def with_threads(options: Options | None, threads: int | None) -> dict[str, str]:

@@ -13,6 +13,8 @@ import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.progress import Meter, note
+from catlass_ep._model.graph_names import SAMPLING
+from catlass_ep._model.sampling_defaults import recommended
 from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.matrices import Repacker
@@ -106,6 +108,7 @@ def export_llm(
         ModelStore(work / "model.onnx") as store,
     ):
         model = source.build(store, paged, scheme.compute if scheme else "fp32")
+        model.metadata_props[SAMPLING] = json.dumps(recommended(checkpoint.generation_config))
         write_recorded(work, files)
         source.write_config(work)
         passes = []

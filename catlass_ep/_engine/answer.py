@@ -15,11 +15,15 @@ class Answer:
     So the text grows by what new tokens add to the text of those just before them.
     """
 
-    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str], markers: Sequence[str] = ()
+    ) -> None:
+        """The special tokens in ``markers`` stay in the text, for a reader that knows them."""
         self._stops = stops
         # An answer shows no special token, but one that a stop string names must be seen until it is matched.
-        self._watched = tokenizer.special_tokens_in(self._stops)
-        self._decode = partial(tokenizer.decode, shown=self._watched)
+        shown = tokenizer.special_tokens_in([*stops, *markers])
+        self._watched = [token for token in shown if not any(token in marker for marker in markers)]
+        self._decode = partial(tokenizer.decode, shown=shown)
         ends = (list(prompt[-count:]) for count in range(1, _LONGEST_CHARACTER + 1))
         self._before = next((end for end in ends if not self._decode(end).endswith(_INCOMPLETE)), [])
         self._pending: list[int] = []

@@ -52,9 +52,16 @@ class Cache:
     def grow(self, place: Place, length: int) -> bool:
         return all(kind.grow(place, length) for kind in self._kinds)
 
-    def snapshot(self, place: Place, ends_prompt: bool) -> None:
+    def snapshot(self, place: Place, reason: str) -> None:
         for kind in self._kinds:
-            kind.snapshot(place, ends_prompt)
+            kind.snapshot(place, reason)
+
+    def park(self, place: Place) -> None:
+        for kind in self._kinds:
+            kind.park(place)
+
+    def shareable(self, source: Place, length: int) -> int:
+        return self._reachable(source, length, True)
 
     def roll_back(self, place: Place, length: int) -> None:
         """Leaves at most ``length`` tokens. What a state cannot keep must be computed again."""
@@ -69,7 +76,7 @@ class Cache:
 
     def share(self, source: Place, place: Place, length: int) -> None:
         """Starts an empty place with as many of the first ``length`` tokens of another as can be shared."""
-        place.length = self._reachable(source, length, True)
+        place.length = self.shareable(source, length)
         for kind in self._kinds:
             kind.share(source, place, place.length)
 

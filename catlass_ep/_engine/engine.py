@@ -1,59 +1,119 @@
 """The engine's interface. ``LLM``, chat, batch jobs, the tools and the benchmarks all generate through it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from llguidance import LLTokenizer
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.answer import Answer
 from catlass_ep._engine.cache import Cache
+from catlass_ep._engine.constraint import Constraint, token_bytes
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
 from catlass_ep._engine.runners import CHUNK, PAGE_TOKENS, Runner, Span, pages_for
 from catlass_ep._engine.sampling import Logits
 from catlass_ep._engine.scheduler import Event, Scheduler
+from catlass_ep._engine.shared_batch import Piece, SharedBatch
+from catlass_ep._model.sampling_defaults import read_sampling
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep._provider.machine import memory_bytes
 from catlass_ep._provider.plugin import describe_gpu
 from catlass_ep._provider.session import is_on_gpu
 
-BATCH_SIZE = 32
+BATCH_SIZE, PREFIX_MB = 32, 1024
 _POOL_SHARE_OF_MEMORY = 0.25
 
 
 class Engine:
-    """Each call has a cache of its own, so several threads may use one engine.
+    """Several threads may use one engine. ``follow`` joins their one batch; other calls have their own cache.
 
-    A paged model runs up to ``batch_size`` requests at once, in a pool of ``pool_tokens`` tokens.
+    A paged model runs up to ``batch_size`` requests at once, in a pool of ``pool_tokens`` tokens. The shared
+    batch keeps up to ``prefix_mb`` of finished sequences, for later prompts that start with the same tokens.
     """
 
-    def __init__(self, runner: Runner, batch_size: int = BATCH_SIZE, pool_tokens: int | None = None) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        batch_size: int = BATCH_SIZE,
+        pool_tokens: int | None = None,
+        prefix_mb: int = PREFIX_MB,
+    ) -> None:
         self.folder, self.session, self.is_paged = runner.folder, runner.session, runner.is_paged
         self._runner, self._batch_size = runner, batch_size if runner.is_paged else 1
         memory = describe_gpu()["free_bytes"] if is_on_gpu(self.session) else memory_bytes()
         affordable = max(int(_POOL_SHARE_OF_MEMORY * memory) // max(runner.bytes_for_token, 1), 1)
         most = self._batch_size * pages_for(self.folder.context)
         self._pool_pages = min(pages_for(pool_tokens or affordable), most)
+        places, pages, kept = self._batch_size, self._pool_pages, prefix_mb * 1e6
+        self._shared = SharedBatch(lambda: Scheduler(runner, Cache(runner, pages), places, kept))
+
+    @cached_property
+    def token_bytes(self) -> LLTokenizer:
+        stop_ids = self.folder.stop_ids | self.tokenizer.stop_ids
+        return token_bytes(self.tokenizer, self.folder.vocabulary, stop_ids)
+
+    @cached_property
+    def sampling_defaults(self) -> dict[str, Any]:
+        return read_sampling(self.folder, self.session.get_modelmeta().custom_metadata_map)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.folder.path, self.folder.context)
 
-    def request(self, token_ids: Sequence[int], params: SamplingParams, text: bool = False) -> Request:
+    def request(
+        self,
+        token_ids: Sequence[int],
+        params: SamplingParams,
+        text: bool = False,
+        markers: Sequence[str] = (),
+        scored_from: int | None = None,
+    ) -> Request:
         """Checks a prompt. With ``text`` the answer is also decoded, which needs the model's tokenizer."""
         prompt = self._checked(token_ids)
+        if params.logit_bias and (highest := max(params.logit_bias)) >= self.folder.vocabulary:
+            raise InputError(
+                f"logit_bias has the token {highest}, but the last is {self.folder.vocabulary - 1}"
+            )
+        has_grammar = params.json_schema is not None or params.grammar is not None
+        if has_grammar and params.ignore_eos:
+            raise InputError("ignore_eos cannot go with a json_schema or a grammar, which must end")
         if params.speculate and (self._runner.extends_by_one or not self._runner.gives_every_position):
             raise InputError(
                 f"speculate needs logits for several positions, but {self.folder.model} gives only the last"
             )
         limit = min(int(params.max_new_tokens), self.folder.context - len(prompt) + 1)
-        stop_ids = self.folder.stop_ids | (self.tokenizer.stop_ids if text else frozenset())
-        answer = Answer(self.tokenizer, prompt, params.stop) if text else None
-        return Request(prompt, params, limit, frozenset() if params.ignore_eos else stop_ids, answer)
+        stop_ids = self.folder.stop_ids | (self.tokenizer.stop_ids if text or has_grammar else frozenset())
+        answer = Answer(self.tokenizer, prompt, params.stop, markers) if text else None
+        constraint = Constraint(self.token_bytes, params) if has_grammar else None
+        return Request(
+            prompt,
+            params,
+            limit,
+            frozenset() if params.ignore_eos else stop_ids,
+            answer,
+            constraint,
+            scored_from,
+        )
+
+    @property
+    def longest(self) -> int:
+        """The most tokens of a request in a batch, with its answer."""
+        return (
+            min(self.folder.context, self._pool_pages * PAGE_TOKENS) if self.is_paged else self.folder.context
+        )
+
+    def follow(self, requests: Sequence[Request]) -> Generator[tuple[int, Piece], None, None]:
+        """Runs requests in the shared batch, as ``SharedBatch.follow`` says."""
+        for request in requests:
+            self.check_fits_pool(request)
+        return self._shared.follow(requests)
 
     def check_fits_pool(self, request: Request) -> None:
-        if self.is_paged and pages_for(request.room) > self._pool_pages:
+        if request.room > self.longest:
             raise InputError(
                 f"a prompt of {len(request.prompt)} tokens and its answer need room for {request.room}, but "
                 f"the pool holds {self._pool_pages * PAGE_TOKENS}; raise pool_tokens or lower max_new_tokens"
@@ -72,9 +132,7 @@ class Engine:
 
     def conversation(self) -> Scheduler:
         """For ``stream``. It keeps its cache, so a request computes only what the one before lacked."""
-        return Scheduler(
-            self._runner, Cache(self._runner, pages_for(self.folder.context)), 1, keeps_last=True
-        )
+        return Scheduler(self._runner, Cache(self._runner, pages_for(self.folder.context)), 1, math.inf)
 
     def stream(self, request: Request, conversation: Scheduler | None = None) -> Iterator[int]:
         """Runs one request, of any size that the context holds, and yields its tokens."""
@@ -105,7 +163,10 @@ class Engine:
         return logits
 
     def _checked(self, token_ids: Sequence[int]) -> list[int]:
-        ids, folder = np.asarray(token_ids), self.folder
+        try:
+            ids, folder = np.asarray(token_ids), self.folder
+        except ValueError:
+            raise InputError("token ids must be a flat list of integers, but are nested") from None
         if ids.size == 0:
             raise InputError("the prompt has no tokens, and needs at least one")
         if ids.ndim != 1 or ids.dtype.kind not in "iu":

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.answer import Answer
+from catlass_ep._engine.constraint import Constraint
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.sampling import Logits, Sampler
+from catlass_ep._engine.sampling import Logits, Logprob, Sampler, logprob_of
 
 
 @dataclass(eq=False)
@@ -18,13 +19,18 @@ class Request:
     limit: int  # of new tokens, which the model's context may lower
     stop_ids: frozenset[int]
     answer: Answer | None  # None if only token ids are wanted
+    constraint: Constraint | None = None
+    scored_from: int | None = None  # the prompt's tokens from this one on get log-probabilities too
     tokens: list[int] = field(default_factory=list)
+    logprobs: list[Logprob] = field(default_factory=list)  # of the answer
+    prompt_logprobs: list[Logprob] = field(default_factory=list)
+    cancelled: bool = False  # any thread may set it
     reused: int = 0  # tokens of the prompt that were in the cache already
     stopped: bool = False  # by a stop token or a stop string
     error: InputError | None = None
 
     def __post_init__(self) -> None:
-        self._sampler = Sampler(self.params)
+        self._sampler = Sampler(self.params, self.prompt, self.constraint)
         self._lookup = Lookup(self.prompt) if self.params.speculate else None
 
     @property
@@ -34,7 +40,30 @@ class Request:
 
     @property
     def done(self) -> bool:
-        return self.stopped or self.error is not None or len(self.tokens) == self.limit
+        is_full = len(self.tokens) == self.limit and self.first_unscored is None
+        return is_full or self.stopped or self.cancelled or self.error is not None
+
+    @property
+    def finish(self) -> str:
+        return "stop" if self.stopped else "length" if len(self.tokens) == self.limit else "cancelled"
+
+    @property
+    def first_unscored(self) -> int | None:
+        """The place of the prompt's next token that needs a log-probability."""
+        place = len(self.prompt) if self.scored_from is None else self.scored_from + len(self.prompt_logprobs)
+        return place if place < len(self.prompt) else None
+
+    def score(self, rows: list[Logits]) -> list[Logits]:
+        """Takes the logits that predict the prompt's own tokens, and returns the rest."""
+        if (first := self.first_unscored) is None:
+            return rows
+        tokens = self.prompt[first : first + len(rows)]
+        try:
+            for token, logits in zip(tokens, rows, strict=False):
+                self.prompt_logprobs.append(logprob_of(token, logits, self.params.logprobs or 0))
+        except InputError as error:
+            self.error = error
+        return [] if self.done else rows[len(tokens) :]
 
     def guesses(self) -> list[int]:
         """The tokens that may come next, if it speculates."""
@@ -44,6 +73,8 @@ class Request:
         """Picks the next token, and returns it if it joins the answer."""
         try:
             token = self._sampler.pick(logits)
+            if self.params.logprobs is not None and token not in self.stop_ids:
+                self.logprobs.append(logprob_of(token, logits, self.params.logprobs))
         except InputError as error:
             self.error = error
             return None

@@ -54,6 +54,11 @@ class Runner(ABC):
         self.bytes_for_token = sum(
             math.prod(self.cache_shape(s, 1, 1)) * self.cache_type(s).itemsize for s in slotted
         )
+        self.bytes_for_sequence = sum(
+            4 * math.prod(size for size in self._inputs[state.past].shape if isinstance(size, int))
+            for state in self.states
+            if state not in slotted
+        )
         gives_one = outputs[folder.logits_name].shape[1:2] == [1]
         self.gives_every_position = names.LOGITS_START in self._types or not gives_one
         # The branch of a merged graph that reads the cache was traced for a single new token.

@@ -1,12 +1,15 @@
 """Picks the next token."""
 
 import math
-from typing import Any, NoReturn
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 
 from catlass_ep._base.errors import InputError
+from catlass_ep._engine.constraint import Constraint
 from catlass_ep._engine.params import SamplingParams
 
 Logits = npt.NDArray[np.float32]
@@ -14,14 +17,64 @@ Logits = npt.NDArray[np.float32]
 _RUN = 256
 
 
+class Logprob(NamedTuple):
+    """As the model gives it, before penalties, temperature and any grammar."""
+
+    token: int
+    logprob: float
+    top: dict[int, float]  # the likeliest tokens, in falling order
+
+
+def logprob_of(token: int, logits: Logits, alternatives: int) -> Logprob:
+    shifted = logits - largest_logits(logits)
+    # The floor keeps out subnormal numbers, which are slow.
+    shifted -= math.log(np.exp(np.maximum(shifted, -60)).sum(dtype=np.float64))
+    count = min(alternatives, len(logits))
+    best = np.argpartition(shifted, -count)[-count:].tolist() if count else []
+    top = {id_: float(shifted[id_]) for id_ in sorted(best, key=lambda id_: (-shifted[id_], id_))}
+    return Logprob(token, float(shifted[token]), top)
+
+
 class Sampler:
-    def __init__(self, params: SamplingParams) -> None:
+    def __init__(
+        self, params: SamplingParams, prompt: Sequence[int] = (), constraint: Constraint | None = None
+    ) -> None:
+        self._params, self._constraint = params, constraint
         self._top_k, self._top_p = params.top_k, params.top_p
-        is_filtered = self._top_k is not None or self._top_p is not None
+        is_filtered = self._top_k is not None or self._top_p is not None or params.min_p > 0
         self._temperature = float(is_filtered) if params.temperature is None else params.temperature
         self._random = np.random.default_rng(params.seed)
+        self._seen = set(prompt) if params.repetition_penalty != 1 else None
+        self._counts: Counter[int] | None = (
+            Counter() if params.presence_penalty or params.frequency_penalty else None
+        )
 
     def pick(self, logits: Logits) -> int:
+        """The token also counts as part of the answer from now on."""
+        token = self._draw(self._adjusted(logits))
+        if self._seen is not None:
+            self._seen.add(token)
+        if self._counts is not None:
+            self._counts[token] += 1
+        if self._constraint:
+            self._constraint.add(token)
+        return token
+
+    def _adjusted(self, logits: Logits) -> Logits:
+        params = self._params
+        if self._seen or self._counts or params.logit_bias:
+            logits = logits.copy()
+        if self._seen:
+            own, penalty = logits[ids := list(self._seen)], params.repetition_penalty
+            logits[ids] = np.where(own > 0, own / penalty, own * penalty)
+        if self._counts:
+            counts = np.array(list(self._counts.values()))
+            logits[list(self._counts)] -= params.presence_penalty + params.frequency_penalty * counts
+        if params.logit_bias:
+            logits[list(params.logit_bias)] += list(params.logit_bias.values())
+        return np.where(self._constraint.allowed(), logits, -np.inf) if self._constraint else logits
+
+    def _draw(self, logits: Logits) -> int:
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
             _refuse(logits[best])
@@ -36,6 +89,8 @@ class Sampler:
             descending = np.sort(weights)[::-1]
             totals = descending.cumsum()
             weights[weights < descending[np.searchsorted(totals, self._top_p * totals[-1])]] = 0
+        if self._params.min_p:
+            weights[weights < self._params.min_p] = 0
         totals = weights.cumsum()
         return int(ids[np.searchsorted(totals, self._random.random() * totals[-1], side="right")])
 

@@ -4,6 +4,8 @@ LOGITS_START = "logits_start"
 PLANNED_LENGTHS = "planned_lengths"
 # A metadata entry: sequences of more tokens than this take other rotary frequencies at every position.
 LONG_AFTER = "catlass_ep.long_rotary_after"
+# A metadata entry with the sampling settings that the checkpoint recommends, as JSON.
+SAMPLING = "catlass_ep.sampling"
 
 # Inputs of graphs by optimum and onnx-community.
 CACHE_BRANCH, LOGITS_TO_KEEP = "use_cache_branch", "num_logits_to_keep"

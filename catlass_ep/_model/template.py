@@ -73,7 +73,7 @@ def _count_step(context: Any, value: bool) -> bool:
     return value
 
 
-def render(template: jinja2.Template, **variables: Any) -> str:
+def render(template: jinja2.Template, variables: dict[str, Any]) -> str:
     return template.render(variables | {_STEP: itertools.count()})
 
 

@@ -1,8 +1,9 @@
 """Text to tokens and back, with the model's chat template."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import tokenizers
@@ -60,6 +61,7 @@ class Tokenizer:
             if key.endswith("_token") and isinstance(value, str | dict)
         }
         added = self._tokenizer.get_added_tokens_decoder()
+        self._added = {token.content for token in added.values()}
         self._special = {id_: token.content for id_, token in added.items() if token.special}
 
     @property
@@ -87,10 +89,27 @@ class Tokenizer:
             raise InputError("a system message needs the chat template, and none is in use")
         return self._ids(prompt, add_special_tokens=True)
 
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
-        """What the messages hold stays text, even if it spells a control token."""
-        # A template writes its own start token.
-        return self._control_tokens.encode(messages, self._render, lambda text: self._ids(text, False))
+    def encode_chat(
+        self, messages: Sequence[Message], variables: Mapping[str, Any] | None = None
+    ) -> list[int]:
+        """What the messages and ``variables`` hold stays text, even if it spells a control token."""
+        # The variables pass as a first message, to be masked like the others.
+        return self._control_tokens.encode(
+            [{"role": "variables", "content": variables or {}}, *messages],
+            lambda own: self._render(own[1:], own[0]["content"]),
+            # A template writes its own start token.
+            self.encode_continuation,
+        )
+
+    def encode_continuation(self, text: str) -> list[int]:
+        return self._ids(text, add_special_tokens=False)
+
+    def description(self) -> str:
+        return str(self._tokenizer.to_str())
+
+    def knows(self, marker: str) -> bool:
+        """Whether the chat template or the added tokens spell it."""
+        return marker in (self._template or "") or marker in self._added
 
     def decode(self, tokens: list[int], shown: Collection[str] = ()) -> str:
         """Leaves out special tokens, except those that are ``shown``."""
@@ -147,12 +166,10 @@ class Tokenizer:
     def _control_tokens(self) -> ControlTokens:
         return ControlTokens(self._tokenizer, self._template or "")
 
-    def _render(self, messages: Sequence[Message]) -> str:
+    def _render(self, messages: Sequence[Message], variables: Mapping[str, Any] | None = None) -> str:
         template = self.require_template()
-        special = self._named_tokens
+        given = {"tools": None, "documents": None, **(variables or {}), **self._named_tokens}
         try:
-            return render(
-                template, messages=messages, add_generation_prompt=True, tools=None, documents=None, **special
-            )
+            return render(template, given | {"messages": messages, "add_generation_prompt": True})
         except Exception as error:  # a template can raise anything
             raise InputError(f"the chat template of {self._folder} failed: {error}") from None

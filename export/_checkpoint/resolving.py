@@ -71,11 +71,12 @@ def resolve_config(name: str, content: dict[str, Any]) -> Any:
 
 
 def resolve_generation(location: Location, config: Any) -> dict[str, Any]:
-    """Only the token ids matter to an export, so an odd sampling setting must not stop it."""
+    """transformers sees only the token ids, since an odd sampling setting must not stop an export."""
     with _transformers(f"the generation config of {location.name}") as (transformers, _):
         if path := location.find("generation_config.json"):
-            ids = {key: value for key, value in read_json(path).items() if key.endswith("_token_id")}
-            return dict(transformers.GenerationConfig.from_dict(ids).to_dict())
+            content = read_json(path)
+            ids = {key: value for key, value in content.items() if key.endswith("_token_id")}
+            return dict(transformers.GenerationConfig.from_dict(ids).to_dict()) | content
         return dict(transformers.GenerationConfig.from_model_config(config).to_dict())
 
 

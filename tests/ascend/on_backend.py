@@ -51,8 +51,8 @@ def runnable_cases(name, wanted=15):
 def test_node_matches_its_reference(name):
     for case in runnable_cases(name):
         # By blocks, the NPU's activations are fp16 and not int8.
-        changes = {"compute": "fp32"} if "k" in case.arguments and "Linear" in name else {}
         by_token = case.arguments.get("compute") == "int8_token"
+        changes = {"compute": "fp32"} if "k" in case.arguments and "Linear" in name and not by_token else {}
         for found, expected in zip(on_ascend(case), case.reference(**changes), strict=True):
             if found.dtype == np.int8:
                 assert (

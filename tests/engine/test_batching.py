@@ -131,13 +131,13 @@ def test_limits_are_named(paged_export, tiny_export):
         LLM(paged_export, batch_size=0)
 
 
-def test_a_newcomer_shares_the_full_pages_of_a_running_sequence(paged_export):
+def test_a_newcomer_shares_the_start_of_a_running_sequence(paged_export):
     llm, start = LLM(paged_export, batch_size=2), PROMPTS[-2]
     prompts, counts = [[*start, 1], [2], [*start, 3], [*start[:200], 4]], [40, 2, 5, 60]
     requests = [
         llm._engine.request(ids, SamplingParams(n, True)) for ids, n in zip(prompts, counts, strict=True)
     ]
     list(llm._engine.complete(requests))
-    assert [request.reused for request in requests] == [0, 0, 2 * PAGE_TOKENS, PAGE_TOKENS]
+    assert [request.reused for request in requests] == [0, 0, 300, 200]
     # The last one outlives the sequence whose page it took.
     assert [r.tokens for r in requests] == [list(llm.stream(r.prompt, r.limit, True)) for r in requests]

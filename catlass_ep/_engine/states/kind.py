@@ -8,6 +8,9 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array
 
+# The reasons for a snapshot: guesses follow, the prompt ends, or another sequence went a different way here.
+GUESSES, PROMPT_END, BRANCH = "guesses", "prompt end", "branch"
+
 
 @dataclass(eq=False)
 class Place:
@@ -29,11 +32,14 @@ class StateKind(ABC):
         """Returns False if there is no room until another place is freed."""
         return True
 
-    def snapshot(self, place: Place, ends_prompt: bool) -> None:  # noqa: B027
-        """The sequence may be rolled back to its present length: at a prompt's end, or else before guesses.
+    def snapshot(self, place: Place, reason: str) -> None:  # noqa: B027
+        """The sequence may be rolled back to its present length, or be shared up to there.
 
-        Only the latest of each of the two counts.
+        Only the latest for each reason counts.
         """
+
+    def park(self, place: Place) -> None:  # noqa: B027
+        """The sequence has ended, but is kept for others that start with the same tokens."""
 
     def reachable(self, place: Place, length: int, to_share: bool) -> int:
         """The longest prefix, up to ``length``, that it can roll back to, or that it can share."""

@@ -9,7 +9,7 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array, ort_value
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
 from catlass_ep._engine.states.growing import Growing
-from catlass_ep._engine.states.kind import Place, StateKind
+from catlass_ep._engine.states.kind import PROMPT_END, Place, StateKind
 from catlass_ep._engine.states.memory import Zeros
 from catlass_ep._engine.states.window import Window
 from catlass_ep._model.states import DeclaredState
@@ -30,11 +30,12 @@ class _InPlace(StateKind):
         self._runner, self._states = runner, states
         self._values: dict[DeclaredState, ort.OrtValue] = {}
         self._windows: list[Window] = []
+        self._whole: list[Array] = []  # the caches in the host's memory that have no window
         self._bound_to: weakref.WeakSet[ort.IOBinding] = weakref.WeakSet()
 
     def _reserve(self, pages: int, tokens: int) -> None:
         runner = self._runner
-        self._values, self._windows = {}, []
+        self._values, self._windows, self._whole = {}, [], []
         self._bound_to.clear()
         for size in {state.window for state in self._states}:
             states = [state for state in self._states if state.window == size]
@@ -47,11 +48,12 @@ class _InPlace(StateKind):
                 self._windows.append(Window(size, forms, runner.is_paged))
                 values = list(map(ort_value, self._windows[-1].arrays))
             else:
-                values = list(map(ort_value, Zeros(forms).arrays))
+                self._whole += (arrays := Zeros(forms).arrays)
+                values = list(map(ort_value, arrays))
             self._values.update(zip(states, values, strict=True))
 
-    def snapshot(self, place: Place, ends_prompt: bool) -> None:
-        for window in self._windows if ends_prompt else ():
+    def snapshot(self, place: Place, reason: str) -> None:
+        for window in self._windows if reason == PROMPT_END else ():
             window.mark_prompt_end(place)
 
     def reachable(self, place: Place, length: int, to_share: bool) -> int:
@@ -90,7 +92,7 @@ class _Contiguous(_InPlace):
 
     def free(self, place: Place) -> None:
         if self._owner is place:
-            self._owner, self._values, self._windows = None, {}, []
+            self._owner, self._values, self._windows, self._whole = None, {}, [], []
 
 
 class _Paged(_InPlace):
@@ -120,7 +122,8 @@ class _Paged(_InPlace):
 
     def reachable(self, place: Place, length: int, to_share: bool) -> int:
         page, in_page = divmod(length, PAGE_TOKENS)
-        is_shared = in_page and (to_share or self._users[place.pages[page]] > 1)
+        can_copy = len(self._whole) == len(self._states)
+        is_shared = in_page and (not can_copy if to_share else self._users[place.pages[page]] > 1)
         return super().reachable(place, length - in_page if is_shared else length, to_share)
 
     def roll_back(self, place: Place, length: int) -> None:
@@ -133,8 +136,13 @@ class _Paged(_InPlace):
         self._release(place.pages[: len(shared)])
         place.pages[: len(shared)] = shared
         self._users.update(shared)
+        for array in self._whole if length % PAGE_TOKENS else ():
+            array[place.pages[len(shared)]] = array[source.pages[len(shared)]]
         for window in self._windows:
             window.share(source, place, length)
+
+    def park(self, place: Place) -> None:
+        self._places.discard(place)
 
     def free(self, place: Place) -> None:
         self._places.discard(place)

@@ -9,7 +9,7 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array, ort_value
 from catlass_ep._engine.runners import Runner
-from catlass_ep._engine.states.kind import Place, StateKind
+from catlass_ep._engine.states.kind import GUESSES, Place, StateKind
 from catlass_ep._engine.states.memory import Zeros
 from catlass_ep._model.states import DeclaredState
 
@@ -33,7 +33,7 @@ class Recurrent(StateKind):
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
         self._states, self._empty = states, _Row([runner.empty_state(state, 1) for state in states])
         self._current: dict[Place, _Row] = {}
-        self._snapshots: dict[Place, dict[bool, tuple[int, _Row]]] = {}
+        self._snapshots: dict[Place, dict[str, tuple[int, _Row]]] = {}
         self._batch: Sequence[Place] = []
         # The graph reads the first of each pair and writes the second. Then they change places.
         self._arrays: list[list[Array]] = []
@@ -45,8 +45,13 @@ class Recurrent(StateKind):
         self._current[place], self._snapshots[place] = self._empty, {}
         return True
 
-    def snapshot(self, place: Place, ends_prompt: bool) -> None:
-        self._snapshots[place][ends_prompt] = place.length, self._current[place].copy()
+    def snapshot(self, place: Place, reason: str) -> None:
+        self._snapshots[place][reason] = place.length, self._current[place].copy()
+
+    def park(self, place: Place) -> None:
+        """Its row would keep the states of its whole batch in memory."""
+        self._current[place], self._batch = self._current[place].copy(), []
+        self._snapshots[place].pop(GUESSES, None)
 
     def _known(self, place: Place) -> dict[int, _Row]:
         return {place.length: self._current[place], **dict(self._snapshots[place].values()), 0: self._empty}

@@ -85,7 +85,7 @@ def _result(label: Result, request: Request) -> Result:
         return {"line": label["line"], "error": str(request.error)}
     return label | {
         "text": request.take_text(),
-        "finish": "stop" if request.stopped else "length",
+        "finish": request.finish,
         "prompt_tokens": len(request.prompt),
         "token_ids": request.tokens,
     }

@@ -1,0 +1,1 @@
+"""The HTTP server, with the API of OpenAI."""
