@@ -91,7 +91,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
-    folder = prepare.our_export(prepare.SMOLLM, prepare.WORK, "rotated", paged=True)
+    folder = prepare.our_export(prepare.SMOLLM, prepare.WORK, "rotated")
     command = [
         sys.executable,
         "-m",

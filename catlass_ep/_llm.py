@@ -89,7 +89,7 @@ class LLM:
         requests = [engine.request(ids, params, text=True) for ids in encoded]
         is_single = isinstance(prompt_or_prompts, str)
         # One prompt may be longer than the pool, and then gets a cache of its own.
-        if engine.is_paged and not (is_single and requests[0].room > engine.longest):
+        if engine.is_paged and not (is_single and requests[0].room > engine.longest) and engine.can_follow():
             answers = [""] * len(requests)
             for index, piece in engine.follow(requests):
                 answers[index] += piece.text

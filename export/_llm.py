@@ -13,7 +13,8 @@ import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.progress import Meter, note
-from catlass_ep._model.graph_names import SAMPLING
+from catlass_ep._model.folder import twin_of
+from catlass_ep._model.graph_names import BLOCK_TABLE, SAMPLING
 from catlass_ep._model.sampling_defaults import recommended
 from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.export._checkpoint.base import Checkpoint
@@ -65,8 +66,9 @@ def export_llm(
 
     ``quant`` is ``rotated``, ``w4a8``, ``w8a8``, ``w8a8-token``, ``w4a16``, ``w8a16``, ``fp8``, ``mxfp8``,
     ``mxfp4`` or ``none``. A quantized checkpoint keeps its own codes and scales. ``kv_cache`` is ``fp16``,
-    ``fp32`` or ``int8``; the default is fp16, or fp32 when nothing is quantized. With ``paged``, ``LLM``
-    answers several prompts at once. Unless it is rotated, a tied embedding has 8 bits, with scales for
+    ``fp32`` or ``int8``; the default is fp16, or fp32 when nothing is quantized. The folder gets a graph
+    with a plain cache and one with pages, or with ``paged`` only the second.
+    Unless it is rotated, a tied embedding has 8 bits, with scales for
     ``blocks`` or, as ``table`` may ask, ``rows``.
 
     The method ``quick`` calibrates on the text file ``calibration``, or on text that the model writes, and
@@ -139,6 +141,10 @@ def export_llm(
         if scheme and scheme.compute != "fp32" and not source.repacker:
             quantize_projections(model.graph, store)
         store.save(model)
+        if can_be_paged(config) and not any(value.name == BLOCK_TABLE for value in model.graph.inputs):
+            twin = source.build(store, True, "fp32", model.graph)
+            twin.metadata_props[SAMPLING] = model.metadata_props[SAMPLING]
+            store.save(twin, twin_of(work / "model.onnx").name)
     if source.repacker:
         others = " and ".join(source.repacker.not_kept)
         note(
@@ -166,9 +172,9 @@ class _Source:
         self._tensors = Tensors(checkpoint, self.config, self.repacker)
         self.is_tied = self._tensors.head == self._tensors.embedding
 
-    def build(self, store: ModelStore, paged: bool, compute: str) -> ir.Model:
+    def build(self, store: ModelStore, paged: bool, compute: str, twin: ir.Graph | None = None) -> ir.Model:
         return DecoderBuilder(
-            GraphBuilder(store, compute), self._tensors, self.config, self._kv_cache, paged
+            GraphBuilder(store, compute, twin), self._tensors, self.config, self._kv_cache, paged
         ).build()
 
     def write_config(self, folder: Path) -> None:

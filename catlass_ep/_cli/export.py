@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--paged",
         action="store_true",
-        help="keep the KV cache in pages, so that many prompts can be answered at once",
+        help="write only the graph whose KV cache lies in pages, which onnxruntime-genai cannot run",
     )
     parser.add_argument(
         "--table",

@@ -117,7 +117,6 @@ def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         # A Ray actor has another working folder.
         "folder_or_hub_id": arguments.model if is_remote else str(Path(arguments.model).absolute()),
         "options": options_of(arguments),
-        "paged": is_remote,
         "batch_size": BATCH_SIZE if arguments.batch_size is None else arguments.batch_size,
         "pool_tokens": arguments.pool_tokens,
     }

@@ -11,7 +11,6 @@ from catlass_ep._base.progress import note
 from catlass_ep._cli.shared import add_option_arguments, options_of
 from catlass_ep._encoder import Encoder
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
-from catlass_ep._model.folder import is_graph_file, is_hub_id
 from catlass_ep._opening import open_engine
 
 _KEY = "CATLASS_EP_API_KEY"
@@ -79,11 +78,11 @@ def run(arguments: argparse.Namespace) -> int:
         engine = None
         if model:
             sizes = {name: getattr(arguments, name) for name in ("batch_size", "pool_tokens", "prefix_mb")}
-            engine = open_engine(model, options, paged=not is_graph_file(model) and is_hub_id(model), **sizes)
+            engine = open_engine(model, options, **sizes)
             # A model without a tokenizer is refused now, and not at each request.
             engine.tokenizer.encode("", False)
             if not engine.is_paged:
-                note("This export answers one request at a time; one made with --paged answers many at once.")
+                note("This model answers one request at a time; a new export of ours answers many at once.")
         encoder = Encoder(arguments.encoder, options) if arguments.encoder else None
         app = make_app(
             Models(engine, _name(model), encoder, _name(arguments.encoder)),

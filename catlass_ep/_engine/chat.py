@@ -11,7 +11,7 @@ from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Logprob
 from catlass_ep._engine.shared_batch import Piece
 from catlass_ep._model.messages import Message, checked_messages
-from catlass_ep._model.replies import WHOLE_CALL, Delta, Reply, markers_of, sections_of
+from catlass_ep._model.replies import WHOLE_CALL, Delta, Reply, Section, markers_of, sections_of
 from catlass_ep._model.tool_calls import ToolCall, Tools
 
 # Enough of a prompt's last tokens to show whether it has opened a section.
@@ -72,6 +72,7 @@ class Turn:
             **settings,
         }
         has_grammar = any(settings.get(key) is not None for key in ("json_schema", "grammar"))
+        inside: Section | None
         if tool_choice not in ("auto", "none"):
             if has_grammar:
                 raise InputError("a tool_choice that forces a call cannot go with a json_schema or a grammar")

@@ -1,6 +1,7 @@
 """Holds an answer to a JSON schema or a grammar, through llguidance."""
 
 from collections.abc import Collection
+from typing import Any
 
 import llguidance
 import numpy as np
@@ -49,7 +50,7 @@ def _grammar_of(params: SamplingParams) -> str:
     if params.json_schema is None:
         return llguidance.grammar_from("gbnf", params.grammar or "")
     # With free white space, a small model may write nothing else.
-    style: llguidance.JsonCompileOptions = {
+    style: Any = {
         "whitespace_flexible": False,
         "item_separator": ", ",
         "key_separator": ": ",

@@ -106,6 +106,14 @@ class Engine:
             min(self.folder.context, self._pool_pages * PAGE_TOKENS) if self.is_paged else self.folder.context
         )
 
+    def can_follow(self) -> bool:
+        """False if the system will not map the shared batch's pool, as under a limit on address space."""
+        try:
+            self._shared.prepare()
+        except InputError:
+            return False
+        return True
+
     def follow(self, requests: Sequence[Request]) -> Generator[tuple[int, Piece], None, None]:
         """Runs requests in the shared batch, as ``SharedBatch.follow`` says."""
         for request in requests:

@@ -29,11 +29,17 @@ class SharedBatch:
         self._arrivals: deque[Request] = deque()
         self._inboxes: dict[Request, deque[Piece]] = {}
 
-    def follow(self, requests: Sequence[Request]) -> Generator[tuple[int, Piece], None, None]:
-        """Yields each piece with the index of its request. Closing it cancels those that have not ended."""
+    def prepare(self) -> Scheduler:
         if self._process != os.getpid():
             # A forked child has none of the threads that were using the batch.
             self._reset()
+        with self._turn:
+            self._scheduler = self._scheduler or self._make_scheduler()
+            return self._scheduler
+
+    def follow(self, requests: Sequence[Request]) -> Generator[tuple[int, Piece], None, None]:
+        """Yields each piece with the index of its request. Closing it cancels those that have not ended."""
+        scheduler = self.prepare()
         inboxes: dict[int, deque[Piece]] = {index: deque() for index in range(len(requests))}
         self._inboxes.update(zip(requests, inboxes.values(), strict=True))
         self._arrivals.extend(requests)
@@ -43,7 +49,7 @@ class SharedBatch:
 
         try:
             while inboxes:
-                self._wait_or_step(has_news)
+                self._wait_or_step(scheduler, has_news)
                 for index, inbox in list(inboxes.items()):
                     while index in inboxes and (inbox or requests[index].cancelled):
                         if (piece := inbox.popleft() if inbox else Piece(None, "")).token is None:
@@ -56,7 +62,7 @@ class SharedBatch:
                 request.cancelled = True
                 self._inboxes.pop(request, None)
 
-    def _wait_or_step(self, has_news: Callable[[], bool]) -> None:
+    def _wait_or_step(self, scheduler: Scheduler, has_news: Callable[[], bool]) -> None:
         leads = False
         try:
             with self._turn:
@@ -64,16 +70,15 @@ class SharedBatch:
                 if has_news():
                     return
                 self._is_stepping = leads = True
-            self._step()
+            self._step(scheduler)
         finally:
             if leads:
                 with self._turn:
                     self._is_stepping = False
                     self._turn.notify_all()
 
-    def _step(self) -> None:
-        self._scheduler = self._scheduler or self._make_scheduler()
-        for request, token in self._scheduler.advance(self._coming(), is_live=True):
+    def _step(self, scheduler: Scheduler) -> None:
+        for request, token in scheduler.advance(self._coming(), is_live=True):
             if (inbox := self._inboxes.get(request)) is not None:
                 inbox.append(Piece(token, "" if request.error else request.take_text()))
 

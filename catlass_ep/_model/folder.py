@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import xxhash
+
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, inside, read_json
 from catlass_ep._model.graph_names import PER_TOKEN, RECURRENT
@@ -79,6 +81,11 @@ def is_our_export(model: Path) -> bool:
     with contextlib.suppress(OSError), model.open("rb") as file:
         return b"catlass_ep" in file.read(16)
     return False
+
+
+def twin_of(model: Path) -> Path:
+    """The paged graph on the same weights. Its name has a hash, so an edited model no longer finds it."""
+    return model.with_name(f"paged-{xxhash.xxh3_64_hexdigest(model.read_bytes())}.onnx")
 
 
 def is_graph_file(source: str | os.PathLike[str]) -> bool:

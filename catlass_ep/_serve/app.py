@@ -131,7 +131,11 @@ class _Server:
         """Returns the outcome, once the worker is free again."""
         loop = asyncio.get_running_loop()
         worker = loop.run_in_executor(
-            self._workers, self._work, work, job, partial(loop.call_soon_threadsafe, job.replies.put_nowait)
+            self._workers,
+            self._work,
+            work,
+            job,
+            lambda reply: loop.call_soon_threadsafe(job.replies.put_nowait, reply),
         )
         # With the body read, the only message left to come says that the client has gone.
         leaving = asyncio.ensure_future(receive())
@@ -214,7 +218,7 @@ def make_app(models: Models, capacity: int, key: str = "", host_names: Collectio
         return Refusal(HTTPStatus(error.status_code), "unknown_url", error.detail).response()
 
     server = _Server(models, capacity)
-    works = {
+    works: dict[str, Callable[[_Job], Iterator[Json]]] = {
         "chat/completions": partial(server.generate, ChatAnswers),
         "completions": partial(server.generate, TextAnswers),
         "embeddings": server.embed,

@@ -19,6 +19,7 @@ from catlass_ep.export._output.store import ModelStore, add_initializer
 NO_DERIVATIVE = "catlass_ep.no_derivative"
 # Marks a value after which calibration may drop the weights that came before.
 ENDS_STAGE = "catlass_ep.ends_stage"
+_WEIGHT_PORTS = ("weight", "scales", "zero_points")
 
 
 def dims_of(value: ir.Value) -> list[Any]:
@@ -34,7 +35,9 @@ def plain_dims(value: ir.Value) -> list[Any]:
 class GraphBuilder:
     """Float weights stay unread. Quantized ones go to the store at once, and get ``compute``."""
 
-    def __init__(self, store: ModelStore, compute: str) -> None:
+    def __init__(self, store: ModelStore, compute: str, twin: ir.Graph | None = None) -> None:
+        """A ``twin`` is a finished graph of the same model, whose constants are used in place of new ones."""
+        self.twin = twin
         self.graph = ir.Graph([], [], nodes=[], name="decoder")
         self._store, self._compute = store, compute
         self._weights: dict[str, dict[str, ir.Value]] = {}
@@ -47,7 +50,13 @@ class GraphBuilder:
         """A name that comes again stands for the same constant."""
         if name in self.graph.initializers:
             return self.graph.initializers[name]
+        if self.twin and name in self.twin.initializers:
+            return self._of_twin(self.twin.initializers[name])
         return add_initializer(self.graph, ir.Tensor(np.asarray(array), name=name))
+
+    def _of_twin(self, constant: ir.Value) -> ir.Value:
+        assert constant.const_value is not None
+        return add_initializer(self.graph, constant.const_value)
 
     def lazy(self, name: str, dtype: ir.DataType, dims: Sequence[int], load: Callable[[], Array]) -> ir.Value:
         def tensor() -> ir.TensorProtocol:
@@ -117,13 +126,16 @@ class GraphBuilder:
         )
 
     def _add_weight(self, matrix: Matrix) -> dict[str, ir.Value]:
+        if self.twin:
+            found = {port: self.twin.initializers.get(f"{matrix.name}.{port}") for port in _WEIGHT_PORTS}
+            return {port: self._of_twin(value) for port, value in found.items() if value}
         if not matrix.layout.is_quantized:
             dims = (matrix.rows, matrix.k)
             return {
                 "weight": self.lazy(f"{matrix.name}.weight", matrix.dtype, dims, lambda: matrix.load().values)
             }
         weight = matrix.load()
-        tables = dict(zip(("weight", "scales", "zero_points"), weight.tables(), strict=False))
+        tables = dict(zip(_WEIGHT_PORTS, weight.tables(), strict=False))
         if "zero_points" in tables and tables["zero_points"].dtype == np.uint8:
             bits = weight.format(matrix.layout.block_size).bits
             if (unpack(tables["zero_points"], bits)[:, : tables["scales"].shape[1]] == 1 << (bits - 1)).all():

@@ -34,6 +34,14 @@ def can_be_paged(config: DecoderConfig) -> bool:
     return all(MIXERS[layer.mixer].runs_paged for layer in config.layers)
 
 
+def _copy_compute_types(source: ir.Graph, target: ir.Graph) -> None:
+    chosen = {node.name: node.attributes.get("compute") for node in source}
+    for node in target:
+        node.attributes.pop("compute", None)
+        if compute := chosen.get(node.name):
+            node.attributes["compute"] = compute
+
+
 class DecoderBuilder:
     def __init__(
         self, builder: GraphBuilder, tensors: Tensors, config: DecoderConfig, kv_cache: str, paged: bool
@@ -67,7 +75,10 @@ class DecoderBuilder:
         builder.graph.outputs.insert(0, logits)
         builder.graph.inputs.extend(self._interface.optional_inputs)
         self._tensors.check_all_used()
-        balance(builder.graph)
+        if builder.twin is None:
+            balance(builder.graph)
+        else:
+            _copy_compute_types(builder.twin, builder.graph)
         metadata = {STATES: json.dumps(self._interface.states)}
         metadata |= {LONG_AFTER: str(config.long_after)} if config.long_after else {}
         return ir.Model(builder.graph, ir_version=IR_VERSION, metadata_props=metadata)

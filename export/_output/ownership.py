@@ -28,8 +28,9 @@ def write_recorded(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def earlier_files(folder: Path, new: Mapping[str, bytes], is_copy: Callable[[str, bytes], bool]) -> list[str]:
-    """The tokenizer files of an earlier export. It fails if a file of the user's own is in the way.
+    """The tokenizer files and the paged graph of an earlier export.
 
+    It fails if a file of the user's own is in the way.
     An export without a record has copied its checkpoint's files, which ``is_copy`` recognises.
     """
     has_record = (folder / _RECORD).is_file()
@@ -54,4 +55,4 @@ def earlier_files(folder: Path, new: Mapping[str, bytes], is_copy: Callable[[str
             f"{folder} holds {' and '.join(in_the_way)}, which no export wrote or which was changed since; "
             "move that away, or export to another folder"
         )
-    return ours
+    return ours + [path.name for path in folder.glob(f"paged-{'[0-9a-f]' * 16}.onnx") if is_our_export(path)]

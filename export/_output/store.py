@@ -49,7 +49,8 @@ class ModelStore:
             base_dir=self._path.parent,
         )
 
-    def save(self, model: ir.Model) -> None:
+    def save(self, model: ir.Model, file: str = "") -> None:
+        """With a ``file``, as a further graph beside the first, on the same data."""
         for graph in model.graphs():
             for name, value in graph.initializers.items():
                 assert value.const_value is not None
@@ -58,7 +59,7 @@ class ModelStore:
         attach_bodies(model)
         model.producer_name, model.producer_version = "catlass_ep", __version__
         model.metadata_props[FORMAT_KEY] = str(FORMAT_VERSION)
-        self._path.write_bytes(ir.to_proto(model).SerializeToString())
+        self._path.with_name(file or self._path.name).write_bytes(ir.to_proto(model).SerializeToString())
 
     def _holds(self, tensor: ir.TensorProtocol) -> bool:
         return isinstance(tensor, ir.ExternalTensor) and Path(tensor.path) == Path(self._data.name)

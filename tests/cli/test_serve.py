@@ -45,8 +45,8 @@ def serving(*arguments):
 
 
 @pytest.fixture(scope="module")
-def folder(paged_export, tmp_path_factory):
-    folder = shutil.copytree(paged_export, tmp_path_factory.mktemp("served") / "tiny")
+def folder(tiny_export, tmp_path_factory):
+    folder = shutil.copytree(tiny_export, tmp_path_factory.mktemp("served") / "tiny")
     (folder / "chat_template.jinja").write_text(
         "{% if tools %}{{ tools | tojson }}<tool_call>{% endif %}" + TEMPLATE
     )

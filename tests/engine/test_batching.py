@@ -1,6 +1,10 @@
 """Many prompts at once on a pool of pages."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
 from families import tiny_model
 
@@ -54,9 +58,10 @@ def alone(llm, prompts, count):
 def test_sixteen_prompts_give_the_tokens_that_each_gives_alone(family, kv_cache, tmp_path, steps):
     model = tiny_model(family)
     paged, plain = (
-        LLM(export_llm(model, tmp_path / str(p), kv_cache=kv_cache, method="rtn", paged=p))
-        for p in (True, False)
+        LLM(export_llm(model, tmp_path, kv_cache=kv_cache, method="rtn") / name)
+        for name in ("", "model.onnx")
     )
+    assert paged._engine.is_paged and plain._engine.is_paged == ("deepseek" in family)
     assert together(paged, PROMPTS, 30) == alone(paged, PROMPTS, 30) == alone(plain, PROMPTS, 30)
     assert paged.logits(PROMPTS[-1]).tobytes() == plain.logits(PROMPTS[-1]).tobytes()
     sizes = [[len(span.tokens) for span in spans] for spans in steps]
@@ -90,7 +95,7 @@ def test_requests_may_speculate_in_a_batch_and_in_a_full_pool(paged_export, step
 
 
 def test_a_conversation_goes_on_after_an_answer_that_was_dropped(paged_export, tiny_export):
-    for engine in (LLM(folder)._engine for folder in (paged_export, tiny_export)):
+    for engine in (LLM(folder)._engine for folder in (paged_export, tiny_export / "model.onnx")):
         conversation, params = engine.conversation(), SamplingParams(9, True)
         first = engine.stream(engine.request(PROMPTS[9], params), conversation)
         prompt = [*PROMPTS[9], next(first), next(first), *PROMPTS[4]]
@@ -125,8 +130,8 @@ def test_a_list_of_texts_with_a_stop_string(paged_export, tiny_export, steps):
 def test_limits_are_named(paged_export, tiny_export):
     with pytest.raises(InputError, match="need room for 204, but the pool holds 128"):
         LLM(paged_export, pool_tokens=100).generate(["hello"], 200, chat_template=False)
-    with pytest.raises(InputError, match="export it with --paged"):
-        LLM(tiny_export, pool_tokens=100)
+    with pytest.raises(InputError, match="has no pool of pages"):
+        LLM(Path(__file__).parents[1] / "fixtures" / "export_v1", pool_tokens=100)
     with pytest.raises(InputError, match="batch_size is 0"):
         LLM(paged_export, batch_size=0)
 
@@ -141,3 +146,14 @@ def test_a_newcomer_shares_the_start_of_a_running_sequence(paged_export):
     assert [request.reused for request in requests] == [0, 0, 300, 200]
     # The last one outlives the sequence whose page it took.
     assert [r.tokens for r in requests] == [list(llm.stream(r.prompt, r.limit, True)) for r in requests]
+
+
+def test_a_calibrated_export_runs_on_pages_to_the_same_bits_until_its_graph_is_edited(tiny_export, tmp_path):
+    folder = shutil.copytree(tiny_export, tmp_path / "copy")
+    paged, plain = LLM(folder), LLM(folder, {"kernel.op.CachedAttention": "flash"})
+    assert paged._engine.is_paged and not plain._engine.is_paged
+    assert paged.logits(PROMPTS[-2]).tobytes() == plain.logits(PROMPTS[-2]).tobytes()
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    model.doc_string = "edited"
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    assert not LLM(folder)._engine.is_paged

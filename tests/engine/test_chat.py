@@ -32,9 +32,9 @@ def said(text):
     return [{"role": "user", "content": text}]
 
 
-@pytest.fixture(scope="module", params=["tiny_export", "paged_export"])
-def llm(request):
-    return LLM(request.getfixturevalue(request.param))
+@pytest.fixture(scope="module", params=["", "model.onnx"], ids=["paged", "contiguous"])
+def llm(tiny_export, request):
+    return LLM(tiny_export / request.param)
 
 
 def test_chat_gives_what_generate_does_and_reuses_the_conversation(llm):
@@ -178,7 +178,7 @@ def followed(engine, prompt):
     ("family", "paged"), [("qwen3", True), ("qwen3_5", True), ("gemma3", True), ("lfm2", False)]
 )
 def test_tokens_are_the_same_alone_in_a_crowd_and_with_a_reused_prefix(family, paged, tmp_path, monkeypatch):
-    folder = export_llm(tiny_model(family), tmp_path, method="rtn", paged=paged)
+    folder = export_llm(tiny_model(family), tmp_path, method="rtn") / ("" if paged else "model.onnx")
     prompts = [[*TOKENS[:300], index, *TOKENS[:index]] for index in range(8)]
     alone = [followed(LLM(folder, prefix_mb=0)._engine, prompt) for prompt in prompts]
     engine = LLM(folder)._engine

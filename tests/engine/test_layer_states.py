@@ -99,7 +99,7 @@ def model():
 
 @pytest.fixture(scope="module", params=[False, True], ids=["contiguous", "paged"])
 def folder(model, request, tmp_path_factory):
-    return export_llm(model, tmp_path_factory.mktemp("sum"), "none", paged=request.param)
+    return export_llm(model, tmp_path_factory.mktemp("sum"), "none", paged=request.param) / "model.onnx"
 
 
 def greedy(model, prompt, count):

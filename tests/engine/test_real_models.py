@@ -53,7 +53,7 @@ def test_answers_with_every_matmul_and_attention_on_this_provider(large):
         "wanted" in record.name or record.name.startswith("new.") for record in records if not record.runs
     )
     ran = [record.op_type for record in records if record.runs]
-    assert (ran.count("QuantLinear"), ran.count("CachedAttention")) == (4 * 32 + 1, 32)
+    assert (ran.count("QuantLinear"), ran.count("PagedAttention")) == (4 * 32 + 1, 32)
 
 
 def run_measured(*arguments):

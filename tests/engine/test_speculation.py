@@ -39,7 +39,10 @@ def test_guesses_grow_with_the_repeat():
 )
 @pytest.mark.parametrize("sampling", [{}, {"top_k": 2, "seed": 1}])
 def test_any_guesses_leave_the_tokens_as_they_are(family, paged, sampling, tmp_path, monkeypatch, rng, runs):
-    llm, prompt = LLM(export_llm(tiny_model(family), tmp_path, method="rtn", paged=paged)), [5, 6, 7]
+    llm, prompt = (
+        LLM(export_llm(tiny_model(family), tmp_path, method="rtn", paged=paged) / "model.onnx"),
+        [5, 6, 7],
+    )
     expected = list(llm.stream(prompt, 150, True, **sampling))
 
     def mostly_right(lookup, most):

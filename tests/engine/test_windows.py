@@ -30,7 +30,8 @@ def test_32000_tokens_take_the_memory_of_4000(family, paged, tmp_path):
     model = tiny_model(family, max_position_embeddings=32768, **own)
     folder = export_llm(model, tmp_path, method="rtn", paged=paged)
     short, long = (
-        int(kb) / 1e3 for kb in subprocess.check_output([sys.executable, "-c", PEAK, folder]).split()
+        int(kb) / 1e3
+        for kb in subprocess.check_output([sys.executable, "-c", PEAK, folder / "model.onnx"]).split()
     )
     print(f"peak: {short:.1f} MB at 4,000 tokens, and {long:.1f} MB at 32,000")
     assert long - short < 5
@@ -40,7 +41,7 @@ def test_32000_tokens_take_the_memory_of_4000(family, paged, tmp_path):
 def test_no_request_reads_what_was_freed(paged, tmp_path, monkeypatch):
     monkeypatch.setattr(window, "_SPARE_TOKENS", 0)
     model = tiny_model("gemma3", max_position_embeddings=2000)
-    engine = LLM(export_llm(model, tmp_path, "none", paged=paged))._engine
+    engine = LLM(export_llm(model, tmp_path, "none", paged=paged) / "model.onnx")._engine
     prompts = [TOKENS[:1400], [*TOKENS[:1400], 1, 2], [*TOKENS[:1390], 3], [*TOKENS[:400], 4], TOKENS[:1200]]
 
     def requests():

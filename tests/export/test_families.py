@@ -44,7 +44,7 @@ def test_prefill_and_decode_match_transformers(family, paged, tmp_path, capfd):
     folder = export_llm(tmp_path / "checkpoint" if paged else model, tmp_path / "out", "none", paged=paged)
     assert "Not used" not in capfd.readouterr().err
     onnx.checker.check_model(folder / "model.onnx")
-    llm, expected = LLM(folder), torch_logits(model, TOKENS)
+    llm, expected = LLM(folder / "model.onnx"), torch_logits(model, TOKENS)
     assert_allclose(llm.logits(TOKENS), expected, rtol=0, atol=1e-3)
 
     decoded, short = decoded_logits(llm, TOKENS, 5), torch_logits(model, TOKENS[:LONG_AFTER])
@@ -74,7 +74,7 @@ def test_padding_changes_nothing(family, tmp_path):
 @pytest.mark.parametrize("family", RECENT)
 def test_unequal_prompts_and_wrong_guesses_give_transformers_logits(family, tmp_path, monkeypatch):
     model, starts, seen, guessed = tiny_model(family), (1, 33, 60), {}, []
-    engine = LLM(export_llm(model, tmp_path, "none", paged=True))._engine
+    engine = LLM(export_llm(model, tmp_path, "none"))._engine
 
     def pick(sampler, logits):
         """Each request goes on with TOKENS."""

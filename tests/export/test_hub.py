@@ -16,7 +16,6 @@ from models import edit_json, tiny_llama, torch_logits
 
 from catlass_ep import LLM, InputError
 from catlass_ep._model.tokenizer import Tokenizer
-from catlass_ep._opening import exported
 from catlass_ep.export import export_llm
 
 MAIN, OLDER = "a" * 40, "b" * 40
@@ -117,11 +116,6 @@ def test_a_model_in_memory_gets_the_tokenizer_of_its_own_revision(hub, tmp_path)
     older.model.norm.weight.data += 1
     with pytest.raises(InputError, match=r"tokenizers differ.*tokenizer="):
         first_token(older)
-
-
-def test_a_name_that_ends_in_paged_has_its_own_export(hub, tmp_path, monkeypatch):
-    monkeypatch.setenv("CATLASS_EP_CACHE", str(tmp_path / "cache"))
-    assert exported("some/model-paged") != exported("some/model", paged=True)
 
 
 def test_a_hub_id_gets_the_default_export_once(hub, cli, tiny_export, tmp_path, monkeypatch):

@@ -85,9 +85,11 @@ def cap_memory(spare_megabytes):
 
 
 def outgrow_a_cap(folder):
-    llm = catlass_ep.LLM(folder, threads=2)
+    llm, paged = (catlass_ep.LLM(Path(folder, name), threads=2) for name in ("model.onnx", ""))
     expected = llm.generate("Hello", 4)
     cap_memory(100)
+    # There is no room for its pool either, so each call takes just what it needs.
+    assert paged.generate(["Hello"], 4) == [paged.generate("Hello", 4)] == [expected]
     with pytest.raises(catlass_ep.InputError, match="no room for a cache"):
         llm.generate("Hello", 8000)
     with pytest.raises(catlass_ep.InputError, match="context holds 8192"):

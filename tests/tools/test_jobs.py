@@ -47,8 +47,9 @@ def test_each_line_gets_its_answer(cli, paged_export, prompts, answers, encoding
 
 
 def test_an_export_without_pages_works_too_and_says_so(cli, tiny_export, prompts, answers):
-    status, out, err = cli("generate", tiny_export, "--prompts", prompts, "-n", 8)
-    assert status == 0 and [result["text"] for result in results_in(out)] == answers and "--paged" in err
+    status, out, err = cli("generate", tiny_export / "model.onnx", "--prompts", prompts, "-n", 8)
+    assert status == 0 and [result["text"] for result in results_in(out)] == answers
+    assert "one prompt at a time" in err
 
 
 def test_results_come_as_they_finish_with_their_own_settings(cli, paged_export, prompts):

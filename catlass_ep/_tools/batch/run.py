@@ -20,7 +20,7 @@ def run_job(job: Job, prompts: Path, output: Path | None, ray_address: str | Non
     worker = Worker(job)
     identity = worker.identity
     if not worker.engine.is_paged:
-        note("This export answers one prompt at a time; one made with --paged is several times as fast.")
+        note("This model answers one prompt at a time; a new export of ours is several times as fast.")
     with contextlib.ExitStack() as stack:
         write = _print
         if output:
