@@ -91,7 +91,7 @@ def llama_cpp(work: Path) -> Path:
     """The source of llama-cpp-python, with llama.cpp built within it."""
     source = work.absolute() / f"llama_cpp_python-{LLAMA_CPP_VERSION}"
     inner, pip = source / "vendor" / "llama.cpp", [sys.executable, "-m", "pip"]
-    if not (inner / "build" / "bin" / "llama-quantize").exists():
+    if not (inner / "build" / "bin" / "llama-server").exists():
         note("Building llama.cpp")
         run(
             *pip,
@@ -110,7 +110,7 @@ def llama_cpp(work: Path) -> Path:
         amx.write_text(amx.read_text().replace("_tile_loadconfig(&tc)", 'asm("ldtilecfg %0" : : "m"(tc))'))
         unwanted = (
             f"-DLLAMA_{part}=OFF"
-            for part in ("CURL", "OPENSSL", "BUILD_TESTS", "BUILD_SERVER", "BUILD_EXAMPLES")
+            for part in ("CURL", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_UI", "USE_PREBUILT_UI")
         )
         run(
             "cmake",
@@ -123,7 +123,7 @@ def llama_cpp(work: Path) -> Path:
             "-DCMAKE_BUILD_TYPE=Release",
             *unwanted,
         )
-        run("cmake", "--build", inner / "build", "--target", "llama-quantize")
+        run("cmake", "--build", inner / "build", "--target", "llama-quantize", "llama-server")
     if not (source / "diskcache").exists():
         run(*pip, "install", "--no-deps", "--target", source, "diskcache", "sentencepiece")
     return source

@@ -4,13 +4,15 @@ Exits with 1 if a target is missed.
 """
 
 import argparse
+import contextlib
 import itertools
 import json
+import socket
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -46,7 +48,9 @@ def timed(work: Callable[[], float]) -> Rate:
     return rate
 
 
-def cases(client: openai.OpenAI, llm: catlass_ep.LLM) -> list[tuple[str, Rate, Rate, float]]:
+def cases(
+    client: openai.OpenAI, peer: openai.OpenAI, llm: catlass_ep.LLM
+) -> list[tuple[str, Rate, Rate, float]]:
     """Each has a name, the rate to compare with, the rate in question, and the target for their ratio."""
     numbers, starts = itertools.count(1000), [0]
 
@@ -55,19 +59,20 @@ def cases(client: openai.OpenAI, llm: catlass_ep.LLM) -> list[tuple[str, Rate, R
         prompt = [*range(starts[0], starts[0] + PREFIX), *[next(numbers)] * 16]
         return len(client.completions.create(model="", prompt=prompt, max_tokens=1).choices)
 
-    def answer(**extra: Any) -> int:
-        chunks = client.chat.completions.create(
+    def answer(server: openai.OpenAI = client, **extra: Any) -> int:
+        chunks = server.chat.completions.create(
             model="",
             messages=story(next(numbers)),
             max_tokens=TOKENS,
             stream=True,
+            stream_options={"include_usage": True},
             extra_body=extra or {"ignore_eos": True},
         )
-        return sum(1 for _ in chunks) - 1
+        return list(chunks)[-1].usage.completion_tokens  # type: ignore[union-attr]
 
-    def crowd() -> int:
+    def crowd(server: openai.OpenAI = client) -> int:
         with ThreadPoolExecutor(CLIENTS) as pool:
-            return sum(pool.map(lambda _: answer(), range(CLIENTS)))
+            return sum(pool.map(lambda _: answer(server), range(CLIENTS)))
 
     def directly() -> int:
         return llm.chat(story(next(numbers)), max_new_tokens=TOKENS, ignore_eos=True).completion_tokens
@@ -81,9 +86,32 @@ def cases(client: openai.OpenAI, llm: catlass_ep.LLM) -> list[tuple[str, Rate, R
             20,
         ),
         (f"tokens of {CLIENTS} clients against one", timed(answer), timed(crowd), 4),
+        (
+            f"tokens of {CLIENTS} clients against llama.cpp's server",
+            timed(lambda: crowd(peer)),
+            timed(crowd),
+            2,
+        ),
         ("tokens under a schema", timed(answer), timed(lambda: answer(response_format=form)), 0.9),
         ("tokens of one client against LLM", timed(directly), timed(answer), 0.97),
     ]
+
+
+@contextlib.contextmanager
+def llama_server(threads: int) -> Iterator[openai.OpenAI]:
+    program = prepare.llama_cpp(prepare.WORK) / "vendor" / "llama.cpp" / "build" / "bin" / "llama-server"
+    model = prepare.gguf(prepare.SMOLLM, prepare.WORK, "Q4_0")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = (
+        f"--host 127.0.0.1 --port {port} -t {threads} -np {CLIENTS} -c {CLIENTS * 256} --temp 0 --log-disable"
+    )
+    with subprocess.Popen([program, "-m", model, *flags.split()]) as server:
+        try:
+            # Its retries wait for the server to load.
+            yield openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=9)
+        finally:
+            server.terminate()
 
 
 def main() -> int:
@@ -103,11 +131,13 @@ def main() -> int:
         f"--threads={arguments.threads}",
     ]
     rows, met = [], True
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+    with llama_server(arguments.threads) as peer, subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout is not None
             client = openai.OpenAI(base_url=json.loads(server.stdout.readline())["url"], api_key="none")
-            for name, base, own, target in cases(client, catlass_ep.LLM(folder, threads=arguments.threads)):
+            for name, base, own, target in cases(
+                client, peer, catlass_ep.LLM(folder, threads=arguments.threads)
+            ):
                 # The first turn warms up.
                 turns = [(base(), own()) for _ in range(arguments.turns + 1)][1:]
                 ratio = statistics.median(after / before for before, after in turns)

@@ -28,6 +28,8 @@ from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.guard import Guard
 
 MOST_BODY_BYTES, BODY_SECONDS, MOST_INPUTS = 8 << 20, 30, 2048
+# Each write wakes the event loop and the client, which take a core from the kernels.
+_SECONDS_BETWEEN_WRITES = 0.05
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class _Job:
     def __init__(self, body: Body) -> None:
         self.body, self.answers, self.is_abandoned = body, list[Answers](), False
         self.replies: asyncio.Queue[Json | Refusal | None] = asyncio.Queue()
+
+    def receive(self, replies: list[Json | Refusal | None]) -> None:
+        for reply in replies:
+            self.replies.put_nowait(reply)
 
     def abandon(self) -> None:
         self.is_abandoned = True
@@ -135,7 +141,7 @@ class _Server:
             self._work,
             work,
             job,
-            lambda reply: loop.call_soon_threadsafe(job.replies.put_nowait, reply),
+            lambda replies: loop.call_soon_threadsafe(job.receive, replies),
         )
         # With the body read, the only message left to come says that the client has gone.
         leaving = asyncio.ensure_future(receive())
@@ -161,22 +167,30 @@ class _Server:
             await worker
 
     def _work(self, work: Callable[[_Job], Iterator[Json]], job: _Job, post: Callable[[Any], object]) -> None:
-        start = time.perf_counter()
+        start, due = time.perf_counter(), 0.0
+        held: list[Json | Refusal] = []
         try:
             for reply in work(job):
-                post(reply)
+                held.append(reply)
+                if (now := time.perf_counter()) >= due:
+                    post(held)
+                    held, due = [], now + _SECONDS_BETWEEN_WRITES
         except Exception as error:  # the client must hear of any, and the log of none that quotes it
-            post(Refusal.of(error))
+            held.append(Refusal.of(error))
         finally:
             self._seconds.observe(time.perf_counter() - start)
-            post(None)
+            post([*held, None])
 
 
 async def _events(reply: Json | Refusal | None, job: _Job) -> AsyncIterator[str]:
+    text = ""
     while reply is not None:
-        yield f"data: {json.dumps(reply.body() if isinstance(reply, Refusal) else reply)}\n\n"
+        text += f"data: {json.dumps(reply.body() if isinstance(reply, Refusal) else reply)}\n\n"
+        if job.replies.empty():
+            yield text
+            text = ""
         reply = await job.replies.get()
-    yield "data: [DONE]\n\n"
+    yield f"{text}data: [DONE]\n\n"
 
 
 async def _read_body(request: Request) -> Body:
