@@ -57,6 +57,7 @@ def test_a_caller_that_keeps_a_stale_cache_gets_an_error(tmp_path):
         generator.generate_next_token()
 
 
+@pytest.mark.slow
 def test_genais_longrope_folder(tiny_checkpoint, tmp_path):
     factors = {"short_factor": np.linspace(1, 2, 16).tolist(), "long_factor": np.linspace(1, 16, 16).tolist()}
     rope = {"rope_type": "longrope", "type": "longrope", **factors}
