@@ -198,7 +198,8 @@ async def _read_body(request: Request) -> Body:
     try:
         async with asyncio.timeout(BODY_SECONDS):
             async for piece in request.stream():
-                if max(claimed, len(data := data + piece)) > MOST_BODY_BYTES:
+                data += piece
+                if max(claimed, len(data)) > MOST_BODY_BYTES:
                     message = f"the body is longer than {MOST_BODY_BYTES >> 20} MiB"
                     raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "body_too_large", message)
         content = json.loads(data)
