@@ -22,11 +22,12 @@ _LLAMA_CPP_CONTEXT = 4352
 _FIRST_PROMPT = list(range(1000, 1016))
 
 
-def catlass_stream(folder: Path, threads: int, isa: str = "auto") -> Stream:
+def catlass_stream(folder: Path, threads: int, isa: str = "auto", draft: Path | None = None) -> Stream:
+    """It guesses only with a draft. A random prompt's answer loops, which would flatter look-up."""
     import catlass_ep
 
-    llm = catlass_ep.LLM(folder, {"isa": isa}, threads)
-    return lambda prompt, count: llm.stream(prompt, count, ignore_eos=True)
+    llm = catlass_ep.LLM(folder, {"isa": isa}, threads, draft=draft)
+    return lambda prompt, count: llm.stream(prompt, count, ignore_eos=True, speculate=bool(draft))
 
 
 @functools.cache
@@ -98,8 +99,10 @@ def _start_up(runtime: str, folder: str, threads: str) -> None:
     __import__(runtime)
     start = time.perf_counter()
     opened = (catlass_stream if runtime == "catlass_ep" else genai_stream)(Path(folder), int(threads))
-    next(opened(_FIRST_PROMPT, 1))
+    next(tokens := opened(_FIRST_PROMPT, 4))
     seconds = time.perf_counter() - start
+    # Decoding may take more memory.
+    list(tokens)
     # Unlike getrusage, this does not inherit the parent's peak.
     peak = next(
         line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM")

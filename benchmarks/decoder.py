@@ -19,23 +19,28 @@ import contenders
 import onnx
 import prepare
 import shapes
+import tasks
 from chart import bar_chart
 
 from catlass_ep._base.files import write_text
 from catlass_ep._base.progress import note, track
 from catlass_ep._cli.shared import print_table
+from catlass_ep._model.folder import open_folder
+from catlass_ep._model.tokenizer import Tokenizer
+from catlass_ep._opening import with_twin
 from catlass_ep._provider.machine import cpu_name, measure_limits
 from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize
 
 OURS, GENAI, LLAMA = "catlass_ep", "genai, CPU EP", "llama.cpp Q4_0"
 UNCHANGED, OURS_8, LLAMA_8 = "genai on catlass_ep", "catlass_ep w8a8", "llama.cpp Q8_0"
+DRAFTED = "catlass_ep with a draft"
 PREFILL, DECODE, LONG_PREFILL, LONG_DECODE = (
     "prefill 512",
     "decode after 16",
     "prefill 4096",
     "decode after 4096",
 )
-SHORT, LONG, DECODED, LONG_DECODED = 16, 4096, 64, 32
+SHORT, LONG, DECODED, LONG_DECODED, DRAFTED_TOKENS = 16, 4096, 64, 32, 128
 CHART = Path("docs/speed.svg")
 LARGEST_SIZE_RATIO = 1.05
 # An idle pool spins for up to 50 ms, which would take a core from the next contender.
@@ -48,18 +53,24 @@ class Target:
     contender: str
     peers: tuple[str, ...]
     ratio: float | None  # to the fastest of the peers
-    share: float | None = None  # of the read bandwidth, which will do as well
+    share: float | None = None  # of the int8 peak or the read bandwidth, which will do as well
 
 
+PEAK, BANDWIDTH = 0.8, 0.92
 DENSE_TARGETS = [
-    Target(PREFILL, OURS, (GENAI, LLAMA), 1.8),
-    Target(DECODE, OURS, (GENAI, LLAMA), 1.6, 0.88),
-    Target(LONG_PREFILL, OURS, (GENAI, LLAMA), 1.6),
-    Target(LONG_DECODE, OURS, (GENAI, LLAMA), 3, 0.8),
-    Target(PREFILL, UNCHANGED, (GENAI,), 1.6),
-    Target(DECODE, UNCHANGED, (GENAI,), 1.5),
+    Target(PREFILL, OURS, (GENAI, LLAMA), 4, PEAK),
+    Target(DECODE, OURS, (GENAI, LLAMA), 2, BANDWIDTH),
+    Target(LONG_PREFILL, OURS, (GENAI, LLAMA), 3.5, PEAK),
+    Target(LONG_DECODE, OURS, (GENAI, LLAMA), 3.5, BANDWIDTH),
+    Target(PREFILL, UNCHANGED, (GENAI,), 3, PEAK),
+    Target(DECODE, UNCHANGED, (GENAI,), 1.6, BANDWIDTH),
     Target(PREFILL, OURS_8, (LLAMA_8,), 1.5),
     Target(DECODE, OURS_8, (LLAMA_8,), 1.4, 0.88),
+]
+LARGE_TARGETS = [
+    Target(PREFILL, OURS, (GENAI, LLAMA), 3.2, PEAK),
+    Target(DECODE, OURS, (GENAI, LLAMA), 1.5, BANDWIDTH),
+    Target(DECODE, DRAFTED, (GENAI, LLAMA), 2.5),
 ]
 # onnxruntime-genai cannot export it.
 GRANITE_TARGETS = [Target(PREFILL, OURS, (LLAMA,), None), Target(DECODE, OURS, (LLAMA,), 1)]
@@ -69,31 +80,46 @@ RECURRENT_TARGETS = [
     Target(PREFILL, UNCHANGED, (GENAI,), None),
     Target(DECODE, UNCHANGED, (GENAI,), None),
 ]
-TARGETS = {prepare.GRANITE: GRANITE_TARGETS, shapes.QWEN: RECURRENT_TARGETS, shapes.LFM2: RECURRENT_TARGETS}
+TARGETS = {
+    prepare.SMOLLM_LARGE: LARGE_TARGETS,
+    prepare.GRANITE: GRANITE_TARGETS,
+    shapes.QWEN: RECURRENT_TARGETS,
+    shapes.LFM2: RECURRENT_TARGETS,
+}
 
 
 def demands(folder: Path, phase: str) -> tuple[float, float]:
-    """For one token of our export: the operations of its matmuls in prefill, and the bytes read in decode."""
-    graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
+    """For one token of an export: the operations of its matmuls in prefill, and the bytes read in decode."""
+    graph = onnx.load(with_twin(open_folder(folder), {}).model, load_external_data=False).graph
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     operations, traffic, top_k, is_prefilled = 0.0, 0.0, 0, True
     for node in graph.node:
         numbers = {attribute.name: attribute.i for attribute in node.attribute}
-        top_k, is_prefilled = numbers.get("top_k", top_k), is_prefilled and node.op_type != "Slice"
-        if node.op_type in ("QuantLinear", "ExpertLinear"):
-            used = top_k / numbers["num_experts"] if "num_experts" in numbers else 1
-            for tensor in (tensors[name] for name in node.input if name in tensors):
-                traffic += used * sum(
-                    int(entry.value) for entry in tensor.external_data if entry.key == "length"
-                )
-                operations += (
-                    used * 2 * numbers["k"] * tensor.dims[0] * tensor.name.endswith(".weight") * is_prefilled
-                )
+        top_k = numbers.get("top_k", top_k)
+        is_prefilled &= not node.name.endswith(".wanted") and "lm_head" not in node.name
+        if node.op_type not in ("QuantLinear", "ExpertLinear", "MatMulNBits"):
+            continue
+        used = top_k / numbers["num_experts"] if "num_experts" in numbers else 1
+        for tensor in (tensors[name] for name in node.input if name in tensors):
+            size = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+            if (
+                len(tensor.dims) == 3
+                and tensor.dims[2] % 2
+                and tensor.dims[2] > 33
+                and node.name == "lm_head"
+            ):
+                # The screen has 25 bytes for 64 weights, and about 2% of the rows are read again in full.
+                size *= 25 / tensor.dims[2] + 0.02
+            traffic += used * size
+            if tensor.name == node.input[1] or tensor.name.endswith(".weight"):
+                operations += used * 2 * (numbers.get("k") or numbers["K"]) * tensor.dims[0] * is_prefilled
     context = LONG + LONG_DECODED / 2 if phase == LONG_DECODE else SHORT + DECODED / 2
     for state in (value for value in graph.input if value.name.startswith("past")):
-        size = math.prod(dim.dim_value or 1 for dim in state.type.tensor_type.shape.dim)
-        # A cache is read in fp16. A recurrent state is read and written in fp32.
-        traffic += size * (2 * context if state.name.endswith(("key", "value")) else 8)
+        kind = state.type.tensor_type
+        size = math.prod(dim.dim_value or 1 for dim in kind.shape.dim)
+        size *= onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).itemsize
+        # A recurrent state is read and written.
+        traffic += size * (context if state.name.endswith(("key", "value")) else 2)
     return operations, traffic
 
 
@@ -109,11 +135,11 @@ class Race:
         if model != prepare.GRANITE:
             self._files |= dict.fromkeys([GENAI, UNCHANGED], prepare.genai_export(model, work))
         self._largest_peer = max(map(prepare.weight_bytes, self._files.values()))
-        quant = "rotated" if model in (shapes.QWEN, shapes.LFM2) else "w4a8"
-        for self._table in ("blocks", "rows"):
-            self._files[OURS] = prepare.our_export(model, work, quant, table=self._table)
-            if prepare.weight_bytes(self._files[OURS]) <= LARGEST_SIZE_RATIO * self._largest_peer:
-                break
+        if model in (shapes.QWEN, shapes.LFM2):
+            # Random weights have nothing to calibrate.
+            self._files[OURS] = prepare.our_export(model, work, "rotated")
+        else:
+            self._files[OURS] = self._files[DRAFTED] = prepare.default_export(model, work)
         if model not in TARGETS:
             self._files |= {
                 LLAMA_8: prepare.gguf(model, work, "Q8_0"),
@@ -124,12 +150,18 @@ class Race:
         path, threads, isa = self._files[name], self._arguments.threads, self._arguments.isa
         if name in (LLAMA, LLAMA_8):
             return contenders.llama_cpp_stream(prepare.llama_cpp(self._arguments.work), path, threads)
-        if name in (OURS, OURS_8):
-            return contenders.catlass_stream(path, threads, isa)
+        if name in (OURS, OURS_8, DRAFTED):
+            draft = (
+                prepare.default_export(prepare.SMOLLM_SMALL, self._arguments.work)
+                if name == DRAFTED
+                else None
+            )
+            return contenders.catlass_stream(path, threads, isa, draft)
         return contenders.genai_stream(path, threads, isa if name == UNCHANGED else None)
 
     def run(self) -> None:
-        streams = {name: self._open(name) for name in self._files}
+        needed = {name for target in self.targets for name in (target.contender, *target.peers)}
+        streams = {name: self._open(name) for name in self._files if name in needed}
         vocabulary = json.loads((self._files[OURS] / "genai_config.json").read_text())["model"]["vocab_size"]
         for stream in streams.values():
             list(stream(random_prompt(64, vocabulary), 4))
@@ -144,12 +176,21 @@ class Race:
             }
             for name in [name for name in streams if name in wanted][:: -1 if turn // 2 % 2 else 1]:
                 time.sleep(PAUSE_SECONDS)
+                if name == DRAFTED:
+                    self.rates[DECODE, name].append(self._rate_on_mix(streams[name]))
+                    continue
                 timed = TimedTokens(streams[name](random_prompt(length, vocabulary), count)).drained()
                 self.rates[str(prefill), name].append(timed.prefill_rate(length))
                 self.rates[str(decode), name].append(timed.decode_rate())
             if wanted and decode:
                 time.sleep(PAUSE_SECONDS)
                 self._limits.append(measure_limits(self._arguments.threads, self._arguments.isa))
+
+    def _rate_on_mix(self, stream: contenders.Stream) -> float:
+        """Guessing needs real text. The peers' speed does not depend on the text."""
+        prompts = map(Tokenizer(self._files[OURS]).encode, tasks.MIX.values())
+        answers = [TimedTokens(stream(prompt, DRAFTED_TOKENS + 1)).drained() for prompt in prompts]
+        return statistics.harmonic_mean([answer.decode_rate() or 0 for answer in answers])
 
     def median(self, phase: str, name: str) -> float:
         return summarize(self.rates[phase, name])["median"]
@@ -164,7 +205,7 @@ class Race:
         )
         size = prepare.weight_bytes(self._files[OURS])
         print(
-            f"\n{self.model}: ours {size / 1e6:.1f} MB (table by {self._table}),",
+            f"\n{self.model}: ours {size / 1e6:.1f} MB,",
             f"{size / self._largest_peer:.3f} of the larger peer's",
         )
         print(
@@ -175,7 +216,7 @@ class Race:
         for target in self.targets:
             phase, rate, share = target.phase, self.median(target.phase, target.contender), 0.0
             ratio = rate / max(self.median(phase, peer) for peer in target.peers)
-            if target.contender != UNCHANGED:
+            if target.contender != DRAFTED:
                 operations, traffic = demands(self._files[target.contender], phase)
                 share = (
                     rate
@@ -239,7 +280,7 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, help=f"default: {CHART}, unless --model is given")
     arguments = parser.parse_args()
 
-    races = [Race(model, arguments) for model in arguments.model or [prepare.SMOLLM, shapes.LLAMA, *TARGETS]]
+    races = [Race(model, arguments) for model in arguments.model or [prepare.SMOLLM, *TARGETS]]
     versions = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "onnxruntime-genai"))
     print(
         f"{cpu_name()}; {arguments.threads} threads; isa {arguments.isa}; {versions},",
@@ -256,7 +297,7 @@ def main() -> int:
                 name: race.median(target.phase, name) for name in (OURS, *target.peers)
             }
             for race in races
-            if race.model not in TARGETS
+            if race.model == prepare.SMOLLM_LARGE or race.model not in TARGETS
             for target in race.targets
             if target.contender == OURS
         }

@@ -9,10 +9,12 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import prepare
+import tasks
 
 from catlass_ep._cli.shared import print_table
 from catlass_ep._engine.engine import Engine
@@ -21,13 +23,8 @@ from catlass_ep._opening import open_engine
 from catlass_ep._provider.machine import cpu_name
 from catlass_ep._tools.timing import TimedTokens, random_prompt
 
-BATCH_TARGET, SPECULATION_COST = 2.5, 0.05
+BATCH_TARGET, LOOK_UP_TARGET = 2.5, 0.95
 PROMPTS, DECODED = 16, 48
-QUOTED = " ".join(topics["execmodel"].split()[4:130])
-TASKS = {
-    "quoting": f"Repeat the following text exactly, word for word.\n\n{QUOTED}",
-    "not quoting": "Write a short story about a lighthouse keeper who finds a message in a bottle.",
-}
 
 Turn = tuple[
     float, float, bool
@@ -41,46 +38,55 @@ def timed(engine: Engine, prompt: list[int], params: SamplingParams) -> TimedTok
 def batching(engine: Engine, prompts: list[list[int]]) -> Turn:
     def together(count: int) -> tuple[float, list[list[int]]]:
         requests, start = (
-            [engine.request(ids, SamplingParams(count, True)) for ids in prompts],
+            [engine.request(ids, SamplingParams(count, True, speculate=False)) for ids in prompts],
             time.perf_counter(),
         )
         list(engine.complete(requests))
         return time.perf_counter() - start, [request.tokens for request in requests]
 
-    alone = [timed(engine, ids, SamplingParams(DECODED + 1, True)).drained() for ids in prompts]
+    alone = [
+        timed(engine, ids, SamplingParams(DECODED + 1, True, speculate=False)).drained() for ids in prompts
+    ]
     prefill, (whole, tokens) = together(1)[0], together(DECODED + 1)
     plain = statistics.harmonic_mean([own.decode_rate() or 0 for own in alone])
     return plain, len(prompts) * DECODED / (whole - prefill), tokens == [own.ids for own in alone]
 
 
-def speculation(engine: Engine, prompt: list[int]) -> Turn:
-    """The two streams take turns token by token, so that the machine's drifts reach both."""
-    plain, guessing = (timed(engine, prompt, SamplingParams(160, speculate=flag)) for flag in (False, True))
-    list(itertools.zip_longest(plain, guessing))
+def speculation(engine: Engine, text: str, temperature: float = 0) -> Turn:
+    """The two streams take turns in stretches, so that the machine's drifts reach both."""
+    params, prompt = SamplingParams(128, temperature=temperature, seed=0), engine.tokenizer.encode(text)
+    plain, guessing = (timed(engine, prompt, replace(params, speculate=flag)) for flag in (False, None))
+    streams = [iter(plain), iter(guessing)]
+    while sum(len(list(itertools.islice(stream, 16))) for stream in streams):
+        pass
     return plain.decode_rate() or 0, guessing.decode_rate() or 0, plain.ids == guessing.ids
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=prepare.SMOLLM)
     parser.add_argument("--work", type=Path, default=prepare.WORK)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=3)
     arguments = parser.parse_args()
-    engine = open_engine(
-        prepare.our_export(arguments.model, arguments.work, "w4a8", paged=True), threads=arguments.threads
+    small, middle, large = (
+        prepare.default_export(model, arguments.work)
+        for model in (prepare.SMOLLM_SMALL, prepare.SMOLLM, prepare.SMOLLM_LARGE)
+    )
+    engine, drafted = (
+        open_engine(middle, threads=arguments.threads),
+        open_engine(large, threads=arguments.threads, draft=small),
     )
     text = random_prompt(2000, engine.folder.vocabulary)
     prompts = [text[100 * index :][: 8 + 5 * index] for index in range(PROMPTS)]
-    encoded = {task: engine.tokenizer.encode(prompt) for task, prompt in TASKS.items()}
     cases: list[tuple[str, Callable[[], Turn], float | None]] = [
-        (f"{PROMPTS} prompts at once", lambda: batching(engine, prompts), BATCH_TARGET),
-        ("speculation, quoting", lambda: speculation(engine, encoded["quoting"]), None),
-        (
-            "speculation, not quoting",
-            lambda: speculation(engine, encoded["not quoting"]),
-            1 / (1 + SPECULATION_COST),
-        ),
+        (f"360M, {PROMPTS} prompts at once", partial(batching, engine, prompts), BATCH_TARGET),
+        ("360M, look-up, quoting", partial(speculation, engine, tasks.QUOTING), None),
+        ("360M, look-up, a story", partial(speculation, engine, tasks.STORY), LOOK_UP_TARGET),
+    ]
+    cases += [
+        (f"1.7B, draft, {task}, temperature {heat}", partial(speculation, drafted, text, heat), None)
+        for heat in (0, 0.7)
+        for task, text in (tasks.MIX | {"a story": tasks.STORY}).items()
     ]
     rows, met = [], []
     for name, measure, target in cases:
@@ -98,7 +104,7 @@ def main() -> int:
                 (f"{target:.2f}" if target else "") + ", MISSED" * (not met[-1]),
             ]
         )
-    print(f"{arguments.model}; {cpu_name()}; {arguments.threads} threads\n")
+    print(f"{cpu_name()}; {arguments.threads} threads\n")
     print_table(["decode", "plain tokens/s", "with it", "ratio", "same tokens", "target"], rows)
     return int(not all(met))
 

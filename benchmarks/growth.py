@@ -34,7 +34,7 @@ def prompt_job(tokens: int, _: Path) -> Callable[[], object]:
 
 def batch_job(prompts: int, _: Path) -> Callable[[], object]:
     llm = catlass_ep.LLM(
-        prepare.our_export(prepare.SMOLLM, prepare.WORK, "w4a8", paged=True), batch_size=prompts, prefix_mb=0
+        prepare.our_export(prepare.SMOLLM, prepare.WORK, "w4a8"), batch_size=prompts, prefix_mb=0
     )
     llm.generate("a", 1)
     return lambda: llm.generate(
@@ -59,7 +59,7 @@ def layers_job(layers: int, scratch: Path) -> Callable[[], object]:
     (scratch / "config.json").write_text(json.dumps({**config, "model_type": "llama"}))
     export = catlass_ep.export.export_llm
     open_checkpoint(scratch)  # the first imports transformers
-    return lambda: list(catlass_ep.LLM(export(scratch, scratch / "out", method="rtn")).stream([1], 16, True))
+    return lambda: list(catlass_ep.LLM(export(scratch, scratch / "out", method="rtn")).stream([1], 16, True, speculate=False))
 
 
 def nodes_job(nodes: int, scratch: Path) -> Callable[[], object]:

@@ -118,7 +118,7 @@ def optimum_rows(threads: int, turns: int, work: Path) -> Iterator[Row]:
             for engine in engines[:: -1 if turn % 2 else 1]:
                 time.sleep(PAUSE_SECONDS)
                 request = engine.request(
-                    random_prompt(length, folder.vocabulary), SamplingParams(count, True)
+                    random_prompt(length, folder.vocabulary), SamplingParams(count, True, speculate=False)
                 )
                 timed = TimedTokens(engine.stream(request)).drained()
                 seconds[engine].append(1 / (timed.decode_rate() or timed.prefill_rate(1) or 0))

@@ -15,6 +15,7 @@ from catlass_ep._base.progress import note
 from catlass_ep.export._checkpoint.opening import open_checkpoint
 
 SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+SMOLLM_SMALL, SMOLLM_LARGE = (SMOLLM.replace("360M", size) for size in ("135M", "1.7B"))
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 LLAMA_CPP_VERSION = "0.3.38"
 WORK = Path("build/benchmarks")
@@ -56,12 +57,18 @@ def _random_checkpoint(model: str, folder: Path) -> Path:
     return folder
 
 
-def our_export(model: str, work: Path, quant: str, paged: bool = False, table: str = "blocks") -> Path:
-    """Rounded to nearest, which gives the layout and the speed of a calibrated export."""
-    folder = work / Path(model).name / f"catlass-{quant}{'-paged' * paged}"
-    return catlass_ep.export.export_llm(
-        checkpoint(model, work), folder, quant, method="rtn", paged=paged, table=table
-    )
+def our_export(model: str, work: Path, quant: str) -> Path:
+    """Rounded to nearest, which takes seconds."""
+    folder = work / Path(model).name / f"catlass-{quant}"
+    return catlass_ep.export.export_llm(checkpoint(model, work), folder, quant, method="rtn")
+
+
+def default_export(model: str, work: Path) -> Path:
+    """Calibration takes minutes, so it is kept. Delete the folder after a change to the exporter."""
+    folder = work / Path(model).name / "catlass-default"
+    if not (folder / "model.onnx").exists():
+        catlass_ep.export.export_llm(checkpoint(model, work), folder)
+    return folder
 
 
 def genai_export(model: str, work: Path) -> Path:

@@ -72,7 +72,7 @@ def speed_ratios(folder: Path, baseline: Path, isa: str) -> list[float]:
     ratios: list[list[float]] = [[], []]
     for order in (1, -1):
         llms = [catlass_ep.LLM(path, {"isa": isa}) for path in [folder, baseline][::order]][::order]
-        streams = [llm.stream([0], 4096, ignore_eos=True) for llm in llms]
+        streams = [llm.stream([0], 4096, ignore_eos=True, speculate=False) for llm in llms]
         prefills = [
             partial(lambda llm: next(llm.stream(list(range(128)), 1, ignore_eos=True)), llm) for llm in llms
         ]

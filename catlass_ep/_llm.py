@@ -20,11 +20,13 @@ _STREAM_SETTINGS = ("max_new_tokens", "ignore_eos", "temperature", "top_k", "top
 class LLM:
     """A decoder on this provider, from a hub id, our export, or one by onnxruntime-genai or optimum.
 
-    A hub id is exported once into a cache, with pages if ``paged`` is true. A paged export answers up to
-    ``batch_size`` prompts at once, on a cache of ``pool_tokens`` tokens in all.
+    A hub id is exported once into a cache. Our exports answer up to ``batch_size`` prompts at once, on a
+    cache of ``pool_tokens`` tokens in all. With ``paged``, a model that cannot do so is refused.
 
-    Several threads may use one LLM, and with pages their calls join one batch. Up to ``prefix_mb`` MB of
-    finished calls' caches are kept, for later prompts that start with the same tokens.
+    Several threads may use one LLM, and their calls join one batch. Up to ``prefix_mb`` MB of finished calls'
+    caches are kept, for later prompts that start with the same tokens.
+
+    ``draft`` is a smaller model with the same tokenizer. Its guesses bring the same answer sooner.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class LLM:
         batch_size: int = BATCH_SIZE,
         pool_tokens: int | None = None,
         prefix_mb: int = PREFIX_MB,
+        draft: str | os.PathLike[str] | None = None,
     ) -> None:
         self._engine = open_engine(
             folder_or_hub_id,
@@ -46,6 +49,7 @@ class LLM:
             batch_size=batch_size,
             pool_tokens=pool_tokens,
             prefix_mb=prefix_mb,
+            draft=draft,
         )
 
     @overload
@@ -153,13 +157,13 @@ class LLM:
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
-        speculate: bool = False,
+        speculate: bool | None = None,
         **unknown: Any,
     ) -> Iterator[int]:
         """Yields one token id at a time, until a stop token (not yielded), the limit or a full context.
 
         The choice is greedy unless ``temperature``, ``top_k`` or ``top_p`` is given; ``seed`` repeats it.
-        ``speculate`` gives the same tokens, and sooner where the answer repeats earlier text.
+        ``speculate=False`` turns guessing off. The tokens are the same either way.
         """
         refuse_unknown("stream", unknown, _STREAM_SETTINGS)
         params = SamplingParams(max_new_tokens, ignore_eos, (), temperature, top_k, top_p, seed, speculate)

@@ -1,18 +1,31 @@
 """Opens an engine on whatever a user names: an exported folder, or a hub id, which is exported first."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._base.files import read_text
 from catlass_ep._base.progress import note
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
-from catlass_ep._engine.runners import open_runner
-from catlass_ep._model.folder import cache_dir, is_graph_file, is_hub_id, is_our_export, open_folder, twin_of
+from catlass_ep._engine.runners import Runner, open_runner
+from catlass_ep._model.folder import (
+    ModelFolder,
+    cache_dir,
+    is_graph_file,
+    is_hub_id,
+    is_our_export,
+    open_folder,
+    twin_of,
+)
+from catlass_ep._model.tokenizer import read_tokenizer
 from catlass_ep._provider.options import Options, checked_options
+from catlass_ep._provider.user_kernels import REGISTERED
 
 # Raised whenever the exporter gets better, so that a model in the cache is exported again.
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
+_DRAFT_OPTIONS = ("threads", "isa", "pool", "backend")
 
 
 def open_engine(
@@ -24,27 +37,74 @@ def open_engine(
     batch_size: int = BATCH_SIZE,
     pool_tokens: int | None = None,
     prefix_mb: int = PREFIX_MB,
+    draft: str | os.PathLike[str] | None = None,
 ) -> Engine:
     """The arguments are those of ``LLM``. They are checked before anything is downloaded."""
     checked = with_threads(options, threads)
     batch_size, prefix_mb = check_count("batch_size", batch_size), check_count("prefix_mb", prefix_mb, 0)
     if pool_tokens is not None:
         paged, pool_tokens = True, check_count("pool_tokens", pool_tokens)
-    folder = open_folder(exported(folder_or_hub_id))
-    # Kernels are chosen and tuned on model.onnx, which explain and compare show.
-    chooses = any(key.startswith(("kernel.", "tuning_file")) for key in checked)
-    is_tied_to_graph = chooses or checked.get("backend", "cpu") != "cpu"
-    wants_pages = paged or not (is_tied_to_graph or is_graph_file(folder_or_hub_id))
-    if wants_pages and is_our_export(folder.model) and (twin := twin_of(folder.model)).is_file():
-        folder = replace(folder, model=twin)
-    runner = open_runner(folder, checked)
+    if not isinstance(draft, str | os.PathLike | None):
+        raise InputError(f"draft is a {type(draft).__name__}, but must be a folder or a hub id")
+    runner = _open_decoder(folder_or_hub_id, checked, paged)
+    if paged and not runner.is_paged:
+        raise InputError(f"{runner.folder.path} has no pool of pages; export it again")
+    drafting = None if draft is None else _open_draft(draft, runner, checked)
+    return Engine(runner, batch_size, pool_tokens, prefix_mb, drafting)
+
+
+def _open_decoder(source: str | os.PathLike[str], options: dict[str, str], paged: bool = False) -> Runner:
+    folder = open_folder(exported(source))
+    if paged or not is_graph_file(source):
+        folder = with_twin(folder, {} if paged else options)
+    runner = open_runner(folder, options)
     if not runner.states:
         raise InputError(
             f"{folder.model} has no cache; with optimum, export the task text-generation-with-past"
         )
-    if paged and not runner.is_paged:
-        raise InputError(f"{folder.path} has no pool of pages; export it again")
-    return Engine(runner, batch_size, pool_tokens, prefix_mb)
+    return runner
+
+
+def _open_draft(source: str | os.PathLike[str], model: Runner, options: dict[str, str]) -> Runner:
+    if not model.can_check_guesses:
+        raise InputError(
+            f"a draft needs logits for several positions, but {model.folder.model} gives only the last"
+        )
+    # Rules and tuning files are about the model's own nodes.
+    draft = _open_decoder(source, {key: value for key, value in options.items() if key in _DRAFT_OPTIONS})
+    paths = model.folder.path, draft.folder.path
+    if all((path / "tokenizer.json").is_file() for path in paths):
+        own, drafted = (read_tokenizer(path).get_vocab(with_added_tokens=False) for path in paths)
+        differing = min((text for text, _ in own.items() ^ drafted.items()), default=None)
+        problem = differing and f"they differ in the token {differing!r}"
+    else:
+        sizes = model.folder.vocabulary, draft.folder.vocabulary
+        problem = (
+            sizes[0] != sizes[1] and "the model has {} tokens, and the draft {}".format(*sizes)
+        ) or None
+    if problem:
+        raise InputError(f"the draft {source} needs the tokenizer of {model.folder.path}, but {problem}")
+    return draft
+
+
+def with_twin(folder: ModelFolder, options: Mapping[str, str]) -> ModelFolder:
+    """The export's paged graph, if it has one and the options do not need model.onnx."""
+    if _needs_plain_graph(options) or not is_our_export(folder.model):
+        return folder
+    return replace(folder, model=twin) if (twin := twin_of(folder.model)).is_file() else folder
+
+
+def _needs_plain_graph(options: Mapping[str, str]) -> bool:
+    plain_op, tuning = "CachedAttention", options.get("tuning_file")
+    kernels = {value for key, value in options.items() if key.startswith("kernel.")}
+    return (
+        options.get("backend", "cpu") != "cpu"
+        or f"kernel.op.{plain_op}" in options
+        # On the CPU provider, paged attention would copy its whole pool.
+        or "cpu_ep" in kernels
+        or any((plain_op, name) in REGISTERED for name in kernels)
+        or bool(tuning and plain_op in read_text(Path(tuning)))
+    )
 
 
 def with_threads(options: Options | None, threads: int | None) -> dict[str, str]:

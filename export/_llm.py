@@ -16,6 +16,7 @@ from catlass_ep._base.progress import Meter, note
 from catlass_ep._model.folder import twin_of
 from catlass_ep._model.graph_names import BLOCK_TABLE, SAMPLING
 from catlass_ep._model.sampling_defaults import recommended
+from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.matrices import Repacker
@@ -37,6 +38,7 @@ from catlass_ep.export._quantize.calibrated.methods import method_of
 from catlass_ep.export._quantize.calibrated.quantizer import CalibratedQuantizer
 from catlass_ep.export._quantize.calibrated.shelf import Shelf
 from catlass_ep.export._quantize.calibrated.text import read_tokens, sample_tokens
+from catlass_ep.export._quantize.int8_attention import MOST_COST, attention_cost, round_attention
 from catlass_ep.export._quantize.passes import quantize_projections, quantize_weights
 from catlass_ep.export._quantize.schemes import Scheme, scheme_of
 from catlass_ep.export._verify.verifier import Pass, Verifier
@@ -67,7 +69,8 @@ def export_llm(
     ``quant`` is ``rotated``, ``w4a8``, ``w8a8``, ``w8a8-token``, ``w4a16``, ``w8a16``, ``fp8``, ``mxfp8``,
     ``mxfp4`` or ``none``. A quantized checkpoint keeps its own codes and scales. ``kv_cache`` is ``fp16``,
     ``fp32`` or ``int8``; the default is fp16, or fp32 when nothing is quantized. The folder gets a graph
-    with a plain cache and one with pages, or with ``paged`` only the second.
+    with a plain cache and one with pages, or with ``paged`` only the second. Unless ``kv_cache`` is given,
+    calibration gives the second of the two an int8 cache if that costs little.
     Unless it is rotated, a tied embedding has 8 bits, with scales for
     ``blocks`` or, as ``table`` may ask, ``rows``.
 
@@ -113,7 +116,7 @@ def export_llm(
         model.metadata_props[SAMPLING] = json.dumps(recommended(checkpoint.generation_config))
         write_recorded(work, files)
         source.write_config(work)
-        passes = []
+        passes, tokens = [], None
         if scheme and calibrator:
             budget = Budget(model.graph, scheme, size)
             quantizer = CalibratedQuantizer(model.graph, scheme, calibrator, budget, Shelf(Path(scratch)))
@@ -138,12 +141,15 @@ def export_llm(
             Path(scratch),
         )
         # This rounds activations whatever the option compute says, so no golden could follow it.
-        if scheme and scheme.compute != "fp32" and not source.repacker:
+        rounds = bool(scheme and scheme.compute != "fp32")
+        if rounds and not source.repacker:
             quantize_projections(model.graph, store)
+        if rounds:
+            round_attention(model.graph)
         store.save(model)
         if can_be_paged(config) and not any(value.name == BLOCK_TABLE for value in model.graph.inputs):
-            twin = source.build(store, True, "fp32", model.graph)
-            twin.metadata_props[SAMPLING] = model.metadata_props[SAMPLING]
+            may_round = rounds and kv_cache is None and not config.latent
+            twin = _paged_twin(source, model, store, work, tokens if may_round else None)
             store.save(twin, twin_of(work / "model.onnx").name)
     if source.repacker:
         others = " and ".join(source.repacker.not_kept)
@@ -172,10 +178,18 @@ class _Source:
         self._tensors = Tensors(checkpoint, self.config, self.repacker)
         self.is_tied = self._tensors.head == self._tensors.embedding
 
-    def build(self, store: ModelStore, paged: bool, compute: str, twin: ir.Graph | None = None) -> ir.Model:
-        return DecoderBuilder(
-            GraphBuilder(store, compute, twin), self._tensors, self.config, self._kv_cache, paged
-        ).build()
+    def build(self, store: ModelStore, paged: bool, compute: str) -> ir.Model:
+        builder = GraphBuilder(store, compute)
+        return DecoderBuilder(builder, self._tensors, self.config, self._kv_cache, paged).build()
+
+    def build_twin(self, store: ModelStore, model: ir.Model, kv_cache: str | None = None) -> ir.Model:
+        """A paged graph on the constants of a finished one."""
+        builder = GraphBuilder(store, "fp32", model.graph)
+        twin = DecoderBuilder(builder, self._tensors, self.config, kv_cache or self._kv_cache, True).build()
+        twin.metadata_props[SAMPLING] = model.metadata_props[SAMPLING]
+        if kv_cache:
+            round_attention(twin.graph)
+        return twin
 
     def write_config(self, folder: Path) -> None:
         (folder / "genai_config.json").write_text(json.dumps(self.settings, indent=2) + "\n")
@@ -188,6 +202,22 @@ class _Source:
             quantize_weights(model, store, Scheme(Rotated(8), table=Rotated(8)))
             store.save(model)
         return folder
+
+
+def _paged_twin(
+    source: _Source, model: ir.Model, store: ModelStore, work: Path, tokens: Array | None
+) -> ir.Model:
+    """Given ``tokens`` to try it on, its attention runs in 8 bits if that costs little."""
+    if tokens is None:
+        return source.build_twin(store, model)
+    exact, rounding = source.build_twin(store, model), source.build_twin(store, model, "int8")
+    cost = attention_cost(exact, rounding, tokens, store, work)
+    is_cheap = cost < MOST_COST
+    note(
+        f"Attention in 8 bits costs a KL divergence of {cost:.4f}, so the paged graph "
+        + ("uses it." if is_cheap else "keeps an fp16 cache.")
+    )
+    return source.build_twin(store, model, "int8" if is_cheap else None)
 
 
 def _refuse_for_encoder(name: str, given: Mapping[str, Any]) -> None:

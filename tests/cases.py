@@ -263,6 +263,14 @@ def shared_attention(rng):
     )
 
 
+def int8_attention(rng):
+    """One of the three ops above, with integer products."""
+    while True:
+        case = pick(rng, cached_attention, paged_attention, shared_attention)(rng)
+        if case.node.inputs[1].dtype.numpy() == np.int8:
+            return OneNode(case.op, compute="int8", **case.arguments)
+
+
 def encoder_attention(rng):
     lengths = np.array([pick(rng, 1, 17, 140), *(pick(rng, 0, 1, 30) for _ in range(rng.integers(3)))])
     heads = pick(rng, 1, 3)

@@ -8,7 +8,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from models import SMOLLM_135M, save_tiny_llama
 
 import catlass_ep
@@ -20,6 +20,8 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
+    # Most examples are seeds, and a smaller seed is no simpler case.
+    phases=[Phase.explicit, Phase.generate],
     max_examples=int(os.environ.get("CATLASS_TEST_EXAMPLES", "20")),
     suppress_health_check=list(HealthCheck),
 )

@@ -3,15 +3,17 @@
 import struct
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 import pytest
-from cases import pick, seeds
+from cases import int8_attention, pick, seeds
 from hypothesis import given
 from nodes import kernels_of, normal, random_weight
 from numpy.testing import assert_array_equal
 from test_definitions import CASES, assert_matches
+from test_int8_attention import assert_rounds_as_defined
 from test_rotated import BITS, any_bytes
 
 import catlass_ep
@@ -116,6 +118,18 @@ def test_rotated_weights_give_the_bits_of_the_portable_tiles(foreign, rng, bits)
     for count in (1, 2, 3, 4, 5, 21):
         found = catlass_ep.kernels.quant_linear(x[:count], k=2300, **weight, options={"isa": foreign})
         assert_array_equal(found, expected[:count])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_int8_attention_rounds_as_defined(foreign, seed):
+    case = int8_attention(np.random.default_rng(seed))
+    run, rule = (
+        partial(getattr(catlass_ep.kernels, case.op.function_name), **case.arguments),
+        f"kernel.op.{case.op.name}",
+    )
+    found, rounding = (run(options=options) for options in ({"isa": foreign}, {rule: "reference"}))
+    first = (lambda x: x[0]) if isinstance(found, tuple) else (lambda x: x)
+    assert_rounds_as_defined(first(found), first(rounding), case.reference()[0])
 
 
 def test_extreme_codes_do_not_saturate(foreign):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cases import DECODER_CASES
+from cases import DECODER_CASES, int8_attention
 from library_cases import LIBRARY_CASES
 from nodes import OneNode, kernels_of, normal, quiet_options, random_weight, run_ours
 
@@ -23,6 +23,7 @@ def open_session(case, kernel):
 
 def large_cases(rng):
     """For the ops whose general cases are too small to be shared."""
+    yield from (int8_attention(rng) for _ in range(9))
     x, tokens = normal(rng, 96, 512), rng.integers(0, 40, 96)
     yield OneNode(ops.rms_norm, x=x, weight=x[0], residual=x)
     yield OneNode(ops.head_norm, x=x, weight=x[:4, :64].copy())

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     def timed(prompt_tokens: int, new_tokens: int) -> TimedTokens:
         prompt = random_prompt(prompt_tokens, engine.folder.vocabulary)
-        request = engine.request(prompt, SamplingParams(new_tokens, ignore_eos=True))
+        request = engine.request(prompt, SamplingParams(new_tokens, ignore_eos=True, speculate=False))
         return TimedTokens(engine.stream(request)).drained()
 
     rounds = [

@@ -11,7 +11,7 @@ from typing import Any
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import MAX_TEXT_BYTES, text_from
 from catlass_ep._base.progress import note
-from catlass_ep._cli.shared import BAD_INPUT, add_option_arguments, options_of, print_json
+from catlass_ep._cli.shared import BAD_INPUT, add_draft_argument, add_option_arguments, options_of, print_json
 from catlass_ep._engine.engine import BATCH_SIZE, Engine
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
@@ -64,9 +64,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, help="the same seed gives the same sample")
     parser.add_argument(
         "--speculate",
-        action="store_true",
-        help="guess tokens from the earlier text; the answer is the same, but comes sooner where it quotes",
+        action=argparse.BooleanOptionalAction,
+        help="guess tokens, so that the same answer comes sooner; default: where it pays",
     )
+    add_draft_argument(parser)
     add_option_arguments(parser)
     job = parser.add_argument_group("with --prompts")
     job.add_argument(
@@ -93,8 +94,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = {key: getattr(arguments, key) for key in _SETTINGS}
-    if arguments.prompts and arguments.speculate:
-        raise InputError("--speculate cannot go with --prompts")
+    if arguments.prompts and (arguments.speculate is not None or arguments.draft):
+        raise InputError(f"{'--draft' if arguments.draft else '--speculate'} cannot go with --prompts")
     if arguments.prompts:
         return _run_job(arguments, settings)
     for flag in _JOB_FLAGS:
@@ -104,7 +105,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.chat:
         return _run_chat(arguments, params)
     text = _read_prompt() if arguments.prompt is None else arguments.prompt
-    engine = open_engine(arguments.model, options_of(arguments))
+    engine = open_engine(arguments.model, options_of(arguments), draft=arguments.draft)
     prompt = engine.tokenizer.encode(text, not arguments.no_chat_template, arguments.system)
     request = engine.request(prompt, params, text=True)
     _show(engine, request, engine.stream(request), arguments)
@@ -127,7 +128,7 @@ def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 def _run_chat(arguments: argparse.Namespace, params: SamplingParams) -> int:
     if arguments.no_chat_template:
         raise InputError("--chat needs the chat template, so it cannot go with --no-chat-template")
-    engine, status = open_engine(arguments.model, options_of(arguments)), 0
+    engine, status = open_engine(arguments.model, options_of(arguments), draft=arguments.draft), 0
     chat = Chat(engine, arguments.system, params)
     for text in _turns():
         if text.strip() == _RESET:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import note
-from catlass_ep._cli.shared import add_option_arguments, options_of
+from catlass_ep._cli.shared import add_draft_argument, add_option_arguments, options_of
 from catlass_ep._encoder import Encoder
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
 from catlass_ep._opening import open_engine
@@ -53,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MB",
         help=f"the memory for earlier prompts, which later ones reuse; default: {PREFIX_MB}",
     )
+    add_draft_argument(parser)
     add_option_arguments(parser)
 
 
@@ -66,6 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
     key, host, model = os.environ.get(_KEY, ""), arguments.host, arguments.model
     if not (model or arguments.encoder):
         raise InputError("there is nothing to serve: give a model, or --encoder")
+    if arguments.draft and not model:
+        raise InputError("--draft guesses for a language model, but none is given")
     if not key and not is_loopback(host):
         raise InputError(f"--host {host} lets other machines in, so it needs a key in ${_KEY}")
     if not 0 <= arguments.port <= _LAST_PORT:
@@ -78,7 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
         engine = None
         if model:
             sizes = {name: getattr(arguments, name) for name in ("batch_size", "pool_tokens", "prefix_mb")}
-            engine = open_engine(model, options, **sizes)
+            engine = open_engine(model, options, draft=arguments.draft, **sizes)
             # A model without a tokenizer is refused now, and not at each request.
             engine.tokenizer.encode("", False)
             if not engine.is_paged:

@@ -17,6 +17,14 @@ from catlass_ep._tools.workload import Workload
 FAILED_COMPARISON, BAD_INPUT = 1, 2
 
 
+def add_draft_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--draft",
+        metavar="MODEL",
+        help="a smaller model with the same tokenizer; its guesses bring the same answer sooner",
+    )
+
+
 def add_option_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, check_choice, plain_ort_errors
-from catlass_ep._engine.interruptible import run_interruptibly
+from catlass_ep._engine.bindings import QUICK_TOKENS, Binding, PlanBinding, SessionBinding
 from catlass_ep._engine.runners import Runner, Span
 from catlass_ep._engine.sampling import Logits
 from catlass_ep._engine.states.kind import Place, StateKind
@@ -20,8 +19,6 @@ KINDS: dict[str, Callable[[Runner, Sequence[DeclaredState], int], StateKind]] = 
     PER_TOKEN: per_token,
     RECURRENT: Recurrent,
 }
-# A run of so few tokens ends soon enough for Ctrl-C to wait for it.
-_QUICK_TOKENS = 32
 
 
 class Cache:
@@ -32,13 +29,9 @@ class Cache:
             kind = check_choice(f"the kind of '{state.past}' in {runner.folder.model}", state.kind, KINDS)
             by_kind.setdefault(kind, []).append(state)
         self._runner, self._kinds = runner, [KINDS[kind](runner, own, pages) for kind, own in by_kind.items()]
-        self._outputs = {
-            name: index
-            for index, name in enumerate(
-                [runner.folder.logits_name, *(state.present for state in runner.states)]
-            )
-        }
-        self._binding: ort.IOBinding | None = None
+        self._outputs = [runner.folder.logits_name, *(state.present for state in runner.states)]
+        self._session_binding: SessionBinding | None = None
+        self.plan: PlanBinding | None = None
 
     def allocate(self, room: int, length: int) -> Place | None:
         """A place for ``length`` tokens now, and ``room`` in the end. None if the sequence must wait."""
@@ -85,16 +78,20 @@ class Cache:
         return length if least == length else self._reachable(place, least, to_share)
 
     def free(self, place: Place) -> None:
-        # The binding would keep the place's memory.
-        self._binding = None
+        # A binding would keep the memory of a place that is no part of a pool.
+        if not self._runner.is_paged:
+            self._session_binding = None
         for kind in self._kinds:
             kind.free(place)
 
-    def run(self, spans: Mapping[Place, Span]) -> Logits:
-        """Adds each span to its place. Returns [positions, vocabulary]: the wanted logits of each in turn."""
+    def run(self, spans: Mapping[Place, Span], only_largest: bool = False) -> Logits:
+        """Adds each span to its place. Returns [positions, vocabulary]: the wanted logits of each in turn.
+
+        With ``only_largest``, the largest logit of a row is exact, but the others may be estimates.
+        """
         before = {place: place.length for place in spans}
         try:
-            return self._run(spans)
+            return self._run(spans, only_largest)
         except BaseException:
             # Such as Ctrl-C. Some layers may have moved on and others not, so the states cannot be trusted.
             for place, length in before.items():
@@ -102,38 +99,35 @@ class Cache:
                 self._go_back(place, max(length - 1, 0))
             raise
 
-    def _run(self, spans: Mapping[Place, Span]) -> Logits:
-        session, folder, places = self._runner.session, self._runner.folder, list(spans)
-        feeds = self._runner.feeds(list(spans.values()))
+    def _binding_for(self, feeds: Mapping[str, Array], tokens: int) -> Binding:
+        runner = self._runner
+        if tokens <= QUICK_TOKENS and runner.may_plan:
+            if self.plan is None:
+                inputs = [*feeds, *(state.past for state in runner.states)]
+                self.plan = PlanBinding(runner.session, inputs, self._outputs)
+            if not self.plan.refusal:
+                return self.plan
+        self._session_binding = self._session_binding or SessionBinding(runner.session, self._outputs)
+        return self._session_binding
+
+    def _run(self, spans: Mapping[Place, Span], only_largest: bool) -> Logits:
+        runner, folder, places = self._runner, self._runner.folder, list(spans)
+        feeds, tokens = runner.feeds(list(spans.values())), sum(len(span.tokens) for span in spans.values())
         with plain_ort_errors(str(folder.model)):
-            if self._binding is None:
-                self._binding = session.io_binding()
-                # Outputs come in the order of their first binding.
-                for name in self._outputs:
-                    self._binding.bind_output(name)
-            binding = self._binding
+            binding = self._binding_for(feeds, tokens)
             for kind in self._kinds:
                 kind.bind(binding, places)
-            for name, array in feeds.items():
-                binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
-            binding.bind_output(folder.logits_name)
-            if sum(len(span.tokens) for span in spans.values()) > _QUICK_TOKENS:
-                run_interruptibly(session, binding)
-            else:
-                session.run_with_iobinding(binding)
-        results = binding.get_outputs_as_ortvaluevector()
-
-        def output(name: str) -> Array:
-            return np.asarray(results[self._outputs[name]].numpy())
-
+            binding.run(feeds, tokens, only_largest)
+        runner.has_run = True
         for place, span in spans.items():
             place.length = span.end
         for kind in self._kinds:
-            kind.keep(output, places)
-        if (logits := output(folder.logits_name)).shape[-1] != folder.vocabulary:
+            kind.keep(binding.output, places)
+        if (logits := binding.output(folder.logits_name)).shape[-1] != folder.vocabulary:
             raise InputError(
                 f"{folder.model} gives {logits.shape[-1]} logits, but its vocab_size is {folder.vocabulary}"
             )
         # Another tool's graph may give more positions than were asked for.
         rows = logits.reshape(-1, folder.vocabulary)
-        return np.array(rows[len(rows) - sum(span.wanted for span in spans.values()) :], np.float32)
+        wanted = rows[len(rows) - sum(span.wanted for span in spans.values()) :]
+        return wanted if binding is self.plan else np.array(wanted, np.float32)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._engine.answer import Answer
 from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.constraint import Constraint, token_bytes
+from catlass_ep._engine.draft import Drafter
+from catlass_ep._engine.odds import Odds
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
 from catlass_ep._engine.runners import CHUNK, PAGE_TOKENS, Runner, Span, pages_for
@@ -28,11 +30,19 @@ BATCH_SIZE, PREFIX_MB = 32, 1024
 _POOL_SHARE_OF_MEMORY = 0.25
 
 
+def _scheduler(
+    runner: Runner, draft: Runner | None, odds: Odds, pages: int, batch_size: int, kept_bytes: float = 0
+) -> Scheduler:
+    drafter = Drafter(draft, odds, runner.folder.vocabulary) if draft else None
+    return Scheduler(runner, Cache(runner, pages), batch_size, kept_bytes, drafter)
+
+
 class Engine:
     """Several threads may use one engine. ``follow`` joins their one batch; other calls have their own cache.
 
     A paged model runs up to ``batch_size`` requests at once, in a pool of ``pool_tokens`` tokens. The shared
     batch keeps up to ``prefix_mb`` of finished sequences, for later prompts that start with the same tokens.
+    A ``draft`` is a smaller model with the same tokens, which guesses for this one.
     """
 
     def __init__(
@@ -41,15 +51,19 @@ class Engine:
         batch_size: int = BATCH_SIZE,
         pool_tokens: int | None = None,
         prefix_mb: int = PREFIX_MB,
+        draft: Runner | None = None,
     ) -> None:
         self.folder, self.session, self.is_paged = runner.folder, runner.session, runner.is_paged
-        self._runner, self._batch_size = runner, batch_size if runner.is_paged else 1
+        self.runner, self._batch_size = runner, batch_size if runner.is_paged else 1
         memory = describe_gpu()["free_bytes"] if is_on_gpu(self.session) else memory_bytes()
         affordable = max(int(_POOL_SHARE_OF_MEMORY * memory) // max(runner.bytes_for_token, 1), 1)
         most = self._batch_size * pages_for(self.folder.context)
         self._pool_pages = min(pages_for(pool_tokens or affordable), most)
-        places, pages, kept = self._batch_size, self._pool_pages, prefix_mb * 1e6
-        self._shared = SharedBatch(lambda: Scheduler(runner, Cache(runner, pages), places, kept))
+        # It refers to no engine, so that an engine is freed as soon as its last user lets go.
+        self._scheduler = partial(_scheduler, runner, draft, Odds())
+        self._shared = SharedBatch(
+            partial(self._scheduler, self._pool_pages, self._batch_size, prefix_mb * 1e6)
+        )
 
     @cached_property
     def token_bytes(self) -> LLTokenizer:
@@ -81,7 +95,7 @@ class Engine:
         has_grammar = params.json_schema is not None or params.grammar is not None
         if has_grammar and params.ignore_eos:
             raise InputError("ignore_eos cannot go with a json_schema or a grammar, which must end")
-        if params.speculate and (self._runner.extends_by_one or not self._runner.gives_every_position):
+        if params.speculate and not self.runner.can_check_guesses:
             raise InputError(
                 f"speculate needs logits for several positions, but {self.folder.model} gives only the last"
             )
@@ -97,7 +111,14 @@ class Engine:
             answer,
             constraint,
             scored_from,
+            self._looks_up if params.speculate is None else params.speculate,
         )
+
+    @property
+    def _looks_up(self) -> bool:
+        """Only our graphs give a row the same bits beside others. Recurrent states roll back slowly."""
+        runner = self.runner
+        return runner.is_ours and runner.can_check_guesses and not runner.bytes_for_sequence
 
     @property
     def longest(self) -> int:
@@ -132,7 +153,7 @@ class Engine:
         pages = self._pool_pages
         if isinstance(requests, Sequence):
             pages = min(pages, max(sum(pages_for(request.room) for request in requests), 1))
-        return Scheduler(self._runner, Cache(self._runner, pages), self._batch_size).run(requests)
+        return self._scheduler(pages, self._batch_size).run(requests)
 
     def complete(self, requests: Iterable[Request]) -> Iterator[Request]:
         """As ``run``, but yields each request only when it has ended."""
@@ -140,11 +161,11 @@ class Engine:
 
     def conversation(self) -> Scheduler:
         """For ``stream``. It keeps its cache, so a request computes only what the one before lacked."""
-        return Scheduler(self._runner, Cache(self._runner, pages_for(self.folder.context)), 1, math.inf)
+        return self._scheduler(pages_for(self.folder.context), 1, math.inf)
 
     def stream(self, request: Request, conversation: Scheduler | None = None) -> Iterator[int]:
         """Runs one request, of any size that the context holds, and yields its tokens."""
-        scheduler = conversation or Scheduler(self._runner, Cache(self._runner, pages_for(request.room)), 1)
+        scheduler = conversation or self._scheduler(pages_for(request.room), 1)
         yield from (event.token for event in scheduler.run([request]) if event.token is not None)
         if request.error:
             raise request.error
@@ -159,10 +180,10 @@ class Engine:
             raise InputError(
                 f"the logits of {len(tokens)} tokens take {size:.1f} GB; there is no room"
             ) from None
-        cache = Cache(self._runner, pages_for(len(tokens)))
+        cache = Cache(self.runner, pages_for(len(tokens)))
         place = cache.allocate(len(tokens), len(tokens))
         assert place is not None
-        chunk = self._runner.chunk(0, CHUNK) if self._runner.gives_every_position else 1
+        chunk = self.runner.chunk(0, CHUNK) if self.runner.gives_every_position else 1
         for first in range(0, len(tokens), chunk):
             own = tokens[first : first + chunk]
             logits[first : first + chunk] = cache.run(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 # Shorter repeats are mostly chance, and a wrong guess costs time.
 _SHORTEST_REPEAT = 3
 # A few more rows cost little beside reading the weights. A longer repeat is likelier to go on.
-_FEW, _MANY = 3, 11
+FEW_GUESSES, _MANY = 3, 11
 
 
 class Lookup:
@@ -31,7 +31,7 @@ class Lookup:
         count = (
             _MANY
             if self._repeated > _MANY
-            else _FEW
+            else FEW_GUESSES
             if self._repeated > _SHORTEST_REPEAT
             else min(self._repeated, 1)
         )

@@ -35,7 +35,7 @@ class SamplingParams:
     top_k: int | None = None
     top_p: float | None = None
     seed: int | None = None
-    speculate: bool = False  # guess tokens from the earlier text; the answer stays the same
+    speculate: bool | None = None  # guess tokens, which leaves the answer as it is; by default, where it pays
     min_p: float = 0.0  # leave out tokens that are less likely than this share of the likeliest
     repetition_penalty: float = 1.0  # divides the logits of the prompt's and the answer's tokens
     presence_penalty: float = 0.0  # is subtracted from the logit of each token in the answer

@@ -21,6 +21,7 @@ class Request:
     answer: Answer | None  # None if only token ids are wanted
     constraint: Constraint | None = None
     scored_from: int | None = None  # the prompt's tokens from this one on get log-probabilities too
+    looks_up: bool = False  # it guesses tokens from its earlier text
     tokens: list[int] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)  # of the answer
     prompt_logprobs: list[Logprob] = field(default_factory=list)
@@ -31,7 +32,7 @@ class Request:
 
     def __post_init__(self) -> None:
         self._sampler = Sampler(self.params, self.prompt, self.constraint)
-        self._lookup = Lookup(self.prompt) if self.params.speculate else None
+        self._lookup = Lookup(self.prompt) if self.looks_up and self.limit > 2 else None
 
     @property
     def room(self) -> int:
@@ -65,9 +66,21 @@ class Request:
             self.error = error
         return [] if self.done else rows[len(tokens) :]
 
+    @property
+    def is_greedy(self) -> bool:
+        """Whether it needs no more of the logits than which is the largest."""
+        return self._sampler.is_greedy and self.params.logprobs is None and self.first_unscored is None
+
+    @property
+    def most_guesses(self) -> int:
+        return self.limit - len(self.tokens) - 1 if self.tokens and self.params.speculate is not False else 0
+
     def guesses(self) -> list[int]:
-        """The tokens that may come next, if it speculates."""
-        return self._lookup.guess(self.limit - len(self.tokens) - 1) if self._lookup and self.tokens else []
+        """The tokens that may come next, to judge by its earlier text."""
+        return self._lookup.guess(self.most_guesses) if self._lookup else []
+
+    def foresee(self, logits: Logits, ahead: int) -> int:
+        return self._sampler.foresee(logits, ahead)
 
     def advance(self, logits: Logits) -> int | None:
         """Picks the next token, and returns it if it joins the answer."""

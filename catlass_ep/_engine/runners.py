@@ -63,6 +63,21 @@ class Runner(ABC):
         self.gives_every_position = names.LOGITS_START in self._types or not gives_one
         # The branch of a merged graph that reads the cache was traced for a single new token.
         self.extends_by_one = names.CACHE_BRANCH in self._types
+        self.is_ours, self.has_run = is_our_export(folder.model), False
+        types = {self._types.get(name) for name in self._inputs.keys() - {s.past for s in self.states}}
+        has_plain_types = outputs[folder.logits_name].type == "tensor(float)" and all(
+            dtype in (np.int32, np.int64) for dtype in types
+        )
+        self._suits_plans = self.is_paged and has_plain_types
+
+    @property
+    def may_plan(self) -> bool:
+        """Whether a step plan may run it. The first run is onnxruntime's, which checks the graph's types."""
+        return self._suits_plans and self.has_run
+
+    @property
+    def can_check_guesses(self) -> bool:
+        return self.gives_every_position and not self.extends_by_one
 
     @abstractmethod
     def _known_inputs(self) -> tuple[list[str], list[str]]:

@@ -1,7 +1,7 @@
 """Picks the next token."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -35,6 +35,12 @@ def logprob_of(token: int, logits: Logits, alternatives: int) -> Logprob:
     return Logprob(token, float(shifted[token]), top)
 
 
+def probability_of(token: int, logits: Logits) -> float:
+    # Far fewer than all logits matter.
+    near = logits[logits > (largest := logits.max()) - 10]
+    return float(np.exp(logits[token] - largest) / np.exp(near - largest).sum())
+
+
 class Sampler:
     def __init__(
         self, params: SamplingParams, prompt: Sequence[int] = (), constraint: Constraint | None = None
@@ -48,10 +54,24 @@ class Sampler:
         self._counts: Counter[int] | None = (
             Counter() if params.presence_penalty or params.frequency_penalty else None
         )
+        self._dice: deque[float] = (
+            deque()
+        )  # the random numbers of the coming tokens, as far as they are drawn
+        adjusts = self._seen is not None or self._counts is not None or params.logit_bias or constraint
+        self.is_greedy = self._temperature == 0 and not adjusts
+
+    def foresee(self, logits: Logits, ahead: int) -> int:
+        """What ``pick`` would take from a draft's logits, so many tokens later. It adjusts no logit.
+
+        It uses the same random number, so a draft with nearly the model's distribution mostly agrees with it.
+        """
+        return self._draw(logits, ahead)
 
     def pick(self, logits: Logits) -> int:
         """The token also counts as part of the answer from now on."""
-        token = self._draw(self._adjusted(logits))
+        token = self._draw(self._adjusted(logits), 0)
+        if self._dice:
+            self._dice.popleft()
         if self._seen is not None:
             self._seen.add(token)
         if self._counts is not None:
@@ -74,7 +94,7 @@ class Sampler:
             logits[list(params.logit_bias)] += list(params.logit_bias.values())
         return np.where(self._constraint.allowed(), logits, -np.inf) if self._constraint else logits
 
-    def _draw(self, logits: Logits) -> int:
+    def _draw(self, logits: Logits, ahead: int) -> int:
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
             _refuse(logits[best])
@@ -92,7 +112,9 @@ class Sampler:
         if self._params.min_p:
             weights[weights < self._params.min_p] = 0
         totals = weights.cumsum()
-        return int(ids[np.searchsorted(totals, self._random.random() * totals[-1], side="right")])
+        while len(self._dice) <= ahead:
+            self._dice.append(self._random.random())
+        return int(ids[np.searchsorted(totals, self._dice[ahead] * totals[-1], side="right")])
 
 
 def largest_logits(logits: npt.NDArray[Any]) -> npt.NDArray[Any]:

@@ -1,14 +1,16 @@
 """The generation loop. Requests join a running batch as there is room, and leave it when they are done."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
+from catlass_ep._base.errors import InputError
 from catlass_ep._engine.cache import Cache
+from catlass_ep._engine.draft import MOST_GUESSING, Drafter, common_prefix
+from catlass_ep._engine.lookup import FEW_GUESSES
 from catlass_ep._engine.request import Request
 from catlass_ep._engine.runners import CHUNK, PAGE_TOKENS, Runner, Span, pages_for
 from catlass_ep._engine.sampling import Logits
@@ -44,9 +46,7 @@ class _Sequence:
 
     def cached_prefix(self, tokens: list[int], is_long: bool) -> int:
         """How many of another's first tokens its cache holds."""
-        most = min(self.place.length, len(tokens)) if is_long == self.is_long else 0
-        differing = np.flatnonzero(np.not_equal(self.tokens[:most], tokens[:most]))
-        return int(differing[0]) if differing.size else most
+        return min(common_prefix(self.tokens, tokens), self.place.length) if is_long == self.is_long else 0
 
     def span(self, most: int, gives_every_position: bool) -> Span:
         """Its next tokens. Only a span that reaches the end checks the guesses."""
@@ -69,7 +69,15 @@ class Scheduler:
     So it is with infinite ``kept_bytes``, which suits one conversation.
     """
 
-    def __init__(self, runner: Runner, cache: Cache, batch_size: int, kept_bytes: float = 0) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        cache: Cache,
+        batch_size: int,
+        kept_bytes: float = 0,
+        drafter: Drafter | None = None,
+    ) -> None:
+        self._drafter = drafter
         self._runner, self._cache, self._batch_size, self._kept_bytes = runner, cache, batch_size, kept_bytes
         self._running: list[_Sequence] = []
         self._waiting: deque[Request] = deque()
@@ -135,7 +143,7 @@ class Scheduler:
             # Ctrl-C in another caller's turn may have come between a run and the use of its logits.
             self._cache.roll_back(sequence.place, (sequence.request.first_unscored or length) - 1)
             # A sequence that has gone back to a snapshot catches up first, or it might never move on.
-            guesses = sequence.request.guesses() if sequence.uncached == 1 else []
+            guesses = self._guesses(sequence) if sequence.uncached == 1 else []
             # Guesses must not change the rotary frequencies of the tokens before them.
             sequence.guesses = guesses if self._runner.is_long(length + len(guesses)) == is_long else []
             needed = length + len(sequence.guesses)
@@ -143,6 +151,18 @@ class Scheduler:
                 if not self._evict():
                     self._waiting.appendleft(self._running[-1].request)
                     self._cache.free(self._running.pop().place)
+
+    def _guesses(self, sequence: _Sequence) -> list[int]:
+        request, is_crowded = sequence.request, len(self._running) > MOST_GUESSING
+        found = request.guesses() if request.params.speculate or not is_crowded else []
+        # A long repeat is surer than a draft, and costs nothing.
+        if self._drafter is None or is_crowded or len(found) > FEW_GUESSES:
+            return found
+        try:
+            return self._drafter.guess(request, sequence.tokens, request.most_guesses) or found
+        except InputError as error:
+            request.error = error
+            return []
 
     def _admit(self, coming: Iterator[Request]) -> None:
         while len(self._running) < self._batch_size:
@@ -159,6 +179,7 @@ class Scheduler:
         # The others are needed for their logits.
         reusable = tokens[: (request.first_unscored or len(tokens)) - 1]
         common = {other: other.cached_prefix(reusable, is_long) for other in self._running + self._kept}
+        place: Place | None
         if self._kept and (not self._runner.is_paged or self._kept_bytes == math.inf):
             place = self._take_over(self._kept[-1], common[self._kept[-1]], len(tokens))
         else:
@@ -192,7 +213,7 @@ class Scheduler:
             self._cache.share(source.place, place, common[source])
         return place
 
-    def _take_over(self, kept: _Sequence, common: int, length: int) -> Place | None:
+    def _take_over(self, kept: _Sequence, common: int, length: int) -> Place:
         """For a cache that holds nothing else, so that there is room."""
         self._kept.remove(kept)
         self._cache.roll_back(kept.place, common)
@@ -212,11 +233,18 @@ class Scheduler:
                 self._snapshot(sequence)
         if not spans:
             return
-        logits = iter(self._cache.run({sequence.place: span for sequence, span in spans.items()}))
+        # A prompt's step is left out, so that the first token need not wait for a screen to be made.
+        only_largest = decoding == len(spans) and all(sequence.request.is_greedy for sequence in spans)
+        start, before = time.perf_counter(), sum(len(sequence.tokens) for sequence in spans)
+        rows = self._cache.run({sequence.place: span for sequence, span in spans.items()}, only_largest)
+        seconds, logits = time.perf_counter() - start, iter(rows)
         for sequence, span in spans.items():
             yield from self._accept(
                 sequence, sequence.request.score([next(logits) for _ in range(span.wanted)])
             )
+        if self._drafter and decoding == len(spans) <= MOST_GUESSING:
+            new = sum(len(sequence.tokens) for sequence in spans) - before
+            self._drafter.odds.time_step(len(rows), new, seconds)
 
     def _snapshot(self, sequence: _Sequence) -> None:
         """Guesses may be wrong, and the next prompt of a conversation may change the answer."""
@@ -229,7 +257,7 @@ class Scheduler:
 
     def _accept(self, sequence: _Sequence, rows: list[Logits]) -> Iterator[Event]:
         """The logits after a guess count only if the guess is the token that was picked."""
-        valid = sequence.place.length - max(len(rows) - 1, 0)
+        valid = certain = sequence.place.length - max(len(rows) - 1, 0)
         try:
             for logits, guess in zip(rows, [*sequence.guesses, None], strict=False):
                 if (token := sequence.request.advance(logits)) is None:
@@ -241,3 +269,5 @@ class Scheduler:
                 valid += 1
         finally:
             self._cache.roll_back(sequence.place, valid)
+            if self._drafter and len(rows) > 1 and not sequence.request.done:
+                self._drafter.learn(sequence.request, valid - certain)

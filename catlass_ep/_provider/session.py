@@ -132,6 +132,10 @@ def is_on_gpu(session: ort.InferenceSession) -> bool:
     return GPU_EP_NAME in session.get_providers()
 
 
+def native_record(session: ort.InferenceSession) -> _native.Record:
+    return _records[session]
+
+
 def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
     return [NodeRecord(**node) for node in json.loads(_records[session].read())]
 

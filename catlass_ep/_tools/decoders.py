@@ -1,5 +1,6 @@
 """Recognises a decoder: one with a genai_config.json, or one that optimum has exported."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -16,17 +17,19 @@ from catlass_ep._model.folder import (
     optimum_folder,
 )
 from catlass_ep._model.graph_names import CACHE_BRANCH, LOGITS_TO_KEEP
+from catlass_ep._opening import with_twin
 
 _TOKENS = ("input_ids", "inputs_embeds")
 _OTHER_INPUTS = {*_TOKENS, "per_layer_inputs", "attention_mask", "position_ids", CACHE_BRANCH, LOGITS_TO_KEEP}
 
 
-def find_model(path: Path) -> tuple[Path, ModelFolder | None]:
-    """The model file, and its description if it is a decoder."""
+def find_model(path: Path, options: Mapping[str, str]) -> tuple[Path, ModelFolder | None]:
+    """The model file, and its description if it is a decoder. For a folder, it is the graph that LLM runs."""
     model = model_file(path)
     folder = path if path.is_dir() else path.parent
     if (folder / GENAI_CONFIG).exists() and (opened := open_folder(folder)).model == model:
-        return model, opened
+        opened = with_twin(opened, options) if path.is_dir() else opened
+        return opened.model, opened
     return model, _optimum_decoder(model)
 
 

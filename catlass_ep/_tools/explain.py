@@ -7,10 +7,10 @@ from typing import Any
 
 import onnxruntime as ort
 
-from catlass_ep._model.folder import model_file
-from catlass_ep._provider.options import Options
+from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.plugin import GPU_EP_NAME, get_ep_name
 from catlass_ep._provider.session import NodeRecord, create_session, node_records, quiet_session_options
+from catlass_ep._tools.decoders import find_model
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -38,7 +38,11 @@ def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]
 
     The nodes are those that are left after onnxruntime's basic optimizations, such as constant folding.
     """
-    source = model_file(Path(model)) if isinstance(model, str | os.PathLike) else model
+    source = (
+        find_model(Path(model), checked_options(options))[0]
+        if isinstance(model, str | os.PathLike)
+        else model
+    )
     return explain_session(create_session(source, options, quiet_session_options()))
 
 

@@ -11,7 +11,8 @@ from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import open_runner
-from catlass_ep._provider.options import Options
+from catlass_ep._model.folder import model_file
+from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.session import create_session, quiet_session_options
 from catlass_ep._tools.decoders import find_model
 from catlass_ep._tools.feeds import DEFAULT_SIZE, checked_feeds, generate_feeds, load_feeds
@@ -31,13 +32,11 @@ class Workload:
     sizes: dict[str, int] | None = None
 
     def open(self, options: Options) -> tuple[ort.InferenceSession, Phases]:
-        graph, folder = find_model(self.model)
-        if (
-            folder
-            and self.inputs is None
-            and not self.sizes
-            and (runner := open_runner(folder, options)).states
-        ):
+        has_own_inputs = self.inputs is not None or bool(self.sizes)
+        graph, folder = find_model(
+            model_file(self.model) if has_own_inputs else self.model, checked_options(options)
+        )
+        if folder and not has_own_inputs and (runner := open_runner(folder, options)).states:
             return self._open_decoder(Engine(runner))
         session = create_session(graph, options, quiet_session_options())
         if self.inputs is None:

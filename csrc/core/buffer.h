@@ -32,6 +32,25 @@ class Buffer {
   std::unique_ptr<char[]> storage_;
 };
 
+template <class T>
+struct Part {
+  T*& start;
+  int64_t count;
+
+  int64_t bytes() const { return round_up(checked_product(count, sizeof(T)), kCacheLine); }
+};
+template <class T>
+Part(T*&, int64_t) -> Part<T>;
+
+// One allocation for several arrays. It sets each part's start.
+template <class... T>
+Buffer<char> carve(Part<T>... parts) {
+  Buffer<char> memory((parts.bytes() + ...));
+  char* next = memory.data();
+  ((parts.start = reinterpret_cast<T*>(next), next += parts.bytes()), ...);
+  return memory;
+}
+
 // One private stretch for each lane of a parallel step; no two share a cache line.
 template <class T>
 class LaneBuffer {

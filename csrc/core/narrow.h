@@ -81,6 +81,9 @@ constexpr uint32_t kLowestCacheScale = (127 - 22) << 23;
   return static_cast<uint8_t>((count < 255 ? count : 255) ^ 128);
 }
 
+// In attention with integer products, the weights of a block of keys become codes from 0 to twice this.
+constexpr int kMiddleWeight = 127;
+
 enum class Hf32 { kOff, kEven, kAway };
 
 // Shortens the mantissa to 10 bits.

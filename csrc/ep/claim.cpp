@@ -4,6 +4,7 @@
 
 #include "backends/backend.h"
 #include "ep/patterns/shapes.h"
+#include "nodes/glue.h"
 #include "registry/user_kernels.h"
 
 namespace catlass::ep {
@@ -197,6 +198,22 @@ class Claimer {
 
 NodeRecord& record_of(const GraphNode& node, SessionRecord& session) {
   return session.node(node.name(), node.op_type(), node.output().name());
+}
+
+void offer_glue(const OrtApi& api, const OrtGraph* graph, SessionRecord& session,
+                std::vector<std::shared_ptr<Runnable>>& kept) {
+  constexpr int64_t kMostCopied = 1 << 20;
+  for (const GraphNode& found : GraphNode::all(api, graph)) {
+    if (!found.domain().empty() || !is_glue(found.op_type()) || found.integer("axis", 0) != 0) continue;
+    const auto is_large = [](const GraphValue& x) {
+      return x.is_constant() && x.declared().shape.count() > kMostCopied;
+    };
+    if (std::ranges::any_of(found.inputs(), is_large)) continue;
+    Node node = {found.name(), {}, {found.output().name()}, {DType::kFloat32}, {}};
+    for (const GraphValue& input : found.inputs()) node.inputs.emplace_back(input.read()).name = input.name();
+    if (const auto glue = make_glue(found.op_type(), node))
+      session.set_producer(node.outputs[0], kept.emplace_back(glue));
+  }
 }
 
 void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo* support,

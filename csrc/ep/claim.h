@@ -13,4 +13,8 @@ NodeRecord& record_of(const GraphNode& node, SessionRecord& session);
 void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo* support,
                  const Options& options, SessionRecord& session, Claims& claims);
 
+// Lets step plans run the simple nodes that the CPU provider keeps. They last as long as `kept`.
+void offer_glue(const OrtApi& api, const OrtGraph* graph, SessionRecord& session,
+                std::vector<std::shared_ptr<Runnable>>& kept);
+
 }  // namespace catlass::ep

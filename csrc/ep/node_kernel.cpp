@@ -1,7 +1,5 @@
 #include "ep/node_kernel.h"
 
-#include <chrono>
-
 #include "backends/check.h"
 #include "ep/read.h"
 #include "platform/thread_pool.h"
@@ -39,10 +37,7 @@ class OrtCall final : public Call {
     return data;
   }
 
-  void report(Cost cost) const override {
-    record_.operations.fetch_add(cost.operations, std::memory_order_relaxed);
-    record_.bytes_read.fetch_add(cost.bytes, std::memory_order_relaxed);
-  }
+  void report(Cost cost) const override { record_.add(cost); }
 
   int threads() const override { return threads_; }
   const Memory& memory() const override { return memory_; }
@@ -83,7 +78,8 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
       memory_(backend_of(options).memory()),
       keeps_rows_(options.check),
       weighs_(options.weighs),
-      session_(std::move(session)) {
+      session_(std::move(session)),
+      runnable_(std::make_shared<Runnable>(node)) {
   ort_version_supported = kApiVersion;
   Compute = [](OrtKernelImpl* self, OrtKernelContext* context) noexcept {
     return static_cast<NodeKernel*>(self)->run(context);
@@ -94,7 +90,8 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
     return static_cast<NodeKernel*>(self)->prepack(index, packed);
   };
 
-  label_ = label(op.type, node.name);
+  runnable_->threads = threads_;
+  runnable_->label = label(op.type, node.name);
   for (size_t index = 0; index < node.inputs.size(); ++index)
     sources.push_back({node.inputs[index] ? index : SIZE_MAX, {}});
   const Backend& backend = backend_of(options);
@@ -105,19 +102,22 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
   Plan plan = backend.plan(op, node, options);
   backend.prepare(plan, op, node, options);
   if (options.check && session_->is_first(plan.signature)) add_check(plan, op, node, options, record_->error);
-  adapter_ = std::move(plan.adapter);
+  runnable_->adapter = std::move(plan.adapter);
+  runnable_->record = record_;
   record_->kernel = plan.kernel;
   record_->signature = plan.signature;
   if (!options.is_left_over) record_->reason.clear();
   record_->isa = plan.isa;
-  record_->compute = plan.compute ? plan.compute : adapter_->compute();
+  record_->compute = plan.compute ? plan.compute : runnable_->adapter->compute();
+}
+
+void NodeKernel::offer_to_plans() const {
+  if (!own_pool_ || !memory_.is_host()) return;
+  for (const std::string& output : runnable_->outputs) session_->set_producer(output, runnable_);
 }
 
 OrtStatus* NodeKernel::prepack(int index, bool* packed) noexcept {
-  return guard(api_, label_, [&] {
-    *packed = adapter_->prepack(index);
-    record_->packed_bytes = adapter_->packed_bytes();
-  });
+  return guard(api_, runnable_->label, [&] { *packed = runnable_->prepack(index); });
 }
 
 // Where our shape rule had no say, onnxruntime guesses an output's type, and a narrower one would be overrun.
@@ -134,18 +134,14 @@ void NodeKernel::check_output_types(const Call& call) const {
 }
 
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
-  return guard(api_, label_, [&] {
+  return guard(api_, runnable_->label, [&] {
     Rehearsal rehearsal;
     const OrtCall call(api_, context, sources, threads_, own_pool_, memory_, *record_,
                        weighs_ ? &rehearsal : nullptr);
     if (!types_checked_) check_output_types(call);
-    const auto start = std::chrono::steady_clock::now();
-    adapter_->run(call);
-    const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;
-    record_->nanoseconds.fetch_add(taken.count(), std::memory_order_relaxed);
+    runnable_->run(call);
     if (weighs_) record_->lanes = rehearsal.lanes, record_->evenness = rehearsal.evenness;
     if (keeps_rows_) record_->rows = call.input(0).shape.rows();
-    record_->runs.fetch_add(1, std::memory_order_relaxed);
   });
 }
 

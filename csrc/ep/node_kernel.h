@@ -5,7 +5,7 @@
 
 #include "ep/ort.h"
 #include "nodes/op_def.h"
-#include "registry/record.h"
+#include "nodes/runnable.h"
 
 namespace catlass::ep {
 
@@ -27,6 +27,9 @@ class NodeKernel final : public OrtKernelImpl {
 
   OrtStatus* prepack(int index, bool* packed) noexcept;
 
+  // Lets step plans run it. Its constants must last as long as the session.
+  void offer_to_plans() const;
+
   std::vector<InputSource> sources;
 
  private:
@@ -42,8 +45,7 @@ class NodeKernel final : public OrtKernelImpl {
   const bool keeps_rows_;
   const bool weighs_;
   const std::shared_ptr<SessionRecord> session_;
-  std::string label_;
-  std::unique_ptr<Adapter> adapter_;
+  const std::shared_ptr<Runnable> runnable_;
   NodeRecord* record_;
 };
 

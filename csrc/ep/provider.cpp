@@ -44,6 +44,7 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, 
     Provider& provider = *static_cast<Provider*>(self);
     return guard(provider.api_, kProviderName, [&] {
       claim_nodes(provider.api_, graph, support, provider.options_, *provider.record_, provider.claims_);
+      if (provider.options_.own_pool) offer_glue(provider.api_, graph, *provider.record_, provider.glue_);
     });
   };
   Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused, size_t count,
@@ -127,8 +128,10 @@ void Provider::register_kernel(const OpDef& op, std::span<const size_t> host_inp
     std::string where;
     return guard(provider.api_, where, [&] {
       where = label(op.type, read_node_name(provider.api_, info));
-      *kernel = new NodeKernel(provider.api_, op, read_node(provider.api_, op, info), provider.options_,
-                               provider.record_);
+      auto made = std::make_unique<NodeKernel>(provider.api_, op, read_node(provider.api_, op, info),
+                                               provider.options_, provider.record_);
+      made->offer_to_plans();
+      *kernel = made.release();
     });
   };
   registrations_.push_back({*this, op});

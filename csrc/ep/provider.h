@@ -32,6 +32,7 @@ class Provider final : public OrtEp {
   const Backend& backend_;
   const std::shared_ptr<SessionRecord> record_;
   Claims claims_;
+  std::vector<std::shared_ptr<Runnable>> glue_;
   std::deque<Registration> registrations_;
   Owned<OrtKernelRegistry> registry_;
 };

@@ -61,8 +61,10 @@ StaticInput read_input(const OrtApi& api, const OrtKernelInfo* info, size_t inde
   int constant = 0;
   const OrtValue* value = nullptr;
   check(api, api.KernelInfoGetConstantInput_tensor(info, index, &constant, &value));
-  if (constant) return {read_tensor(api, value), true, true};
-  return read_port(api, info, index, api.KernelInfo_GetInputTypeInfo);
+  StaticInput input = constant ? StaticInput{read_tensor(api, value), true, true}
+                               : read_port(api, info, index, api.KernelInfo_GetInputTypeInfo);
+  input.name = *name;
+  return input;
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ using AttributeValue = std::variant<int64_t, float, std::string, Integers>;
 struct StaticInput : Tensor {
   bool has_shape = false;
   bool constant = false;
+  std::string name = {};  // in the graph
 };
 
 struct Node {
@@ -56,6 +57,8 @@ class Call : public Executor {
  public:
   virtual Tensor input(size_t index) const = 0;
   virtual void* output(size_t index, const Shape& shape) const = 0;
+  // Whether the caller will only look for the largest element in each row of output 0.
+  virtual bool needs_only_largest() const { return false; }
   // For profiles.
   virtual void report(Cost) const {}
 

@@ -127,6 +127,9 @@ struct AttentionArgs {
   float growth = 0;
   int64_t growth_period = 1;
   const float* sinks = nullptr;  // for each query head, the score of one more key, whose value is zero
+  // The queries and the softmax's weights are rounded to 8 bits. It needs a decoder's int8 cache, and no
+  // mask.
+  bool rounds = false;
   Rotary rotary;
   std::optional<Append> append;
   std::optional<ScoreOutput> scores;

@@ -47,19 +47,26 @@ class alignas(2 * kCacheLine) Helper {
     task_ = step.task;
     task_state_ = step.state;
     next_ = next;
-    if (state_.exchange(kOffered) == kAsleep) state_.notify_one();
+    // A plain store, so that the offers to many threads travel at the same time.
+    state_.store(kOffered, std::memory_order_release);
+  }
+
+  // A fence must lie between the offer and this.
+  void wake() {
+    if (is_asleep_.load(std::memory_order_relaxed)) state_.notify_one();
   }
 
   // Returns when the lane has run. If the thread has not started on it, the caller does.
   void finish(size_t lane) {
     int offered = kOffered;
-    if (state_.compare_exchange_strong(offered, kIdle)) return task_(task_state_, lane);
+    if (state_.load(std::memory_order_relaxed) == kOffered && state_.compare_exchange_strong(offered, kIdle))
+      return task_(task_state_, lane);
     for (int spins = 0; state_.load(std::memory_order_acquire) == kRunning; spins += spins < kPatience)
       relax(spins);
   }
 
  private:
-  enum : int { kIdle, kOffered, kRunning, kAsleep };
+  enum : int { kIdle, kOffered, kRunning };
 
   [[noreturn]] void serve(size_t lane) {
     while (true) {
@@ -89,7 +96,9 @@ class alignas(2 * kCacheLine) Helper {
     for (int spins = 0; state_.load(std::memory_order_relaxed) != kOffered; spins += spins < kPatience) {
       relax(spins);
       if (spins < kPatience || Clock::now() - start < kAwake) continue;
-      if (int idle = kIdle; state_.compare_exchange_strong(idle, kAsleep)) state_.wait(kAsleep);
+      is_asleep_ = true;
+      state_.wait(kIdle);
+      is_asleep_ = false;
       return;
     }
   }
@@ -98,7 +107,8 @@ class alignas(2 * kCacheLine) Helper {
   void (*task_)(void*, size_t) = nullptr;
   void* task_state_ = nullptr;
   const Plan* next_ = nullptr;  // null keeps the plan in hand
-  Plan plan_;
+  alignas(kCacheLine) std::atomic<bool> is_asleep_ = false;
+  alignas(kCacheLine) Plan plan_;
   size_t stretch_ = 0;
   int64_t done_ = 0;
 };
@@ -157,6 +167,8 @@ struct Team {
     const std::vector<Plan>* next = step.reads && step.reads->key() ? &forecast.after(step) : nullptr;
     for (size_t lane = 1; lane < helped; ++lane)
       helpers[lane - 1].offer(step, !next ? nullptr : lane < next->size() ? &(*next)[lane] : &nothing);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    for (size_t lane = 1; lane < helped; ++lane) helpers[lane - 1].wake();
     step.task(step.state, 0);
     for (size_t lane = 1; lane < lanes; ++lane)
       lane < helped ? helpers[lane - 1].finish(lane) : step.task(step.state, lane);

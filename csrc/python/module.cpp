@@ -187,8 +187,68 @@ class Record {
     return ask([&](CatlassReply reply) { return catlass_record_read(handle_.get(), reply); });
   }
 
+  const CatlassRecord* handle() const { return handle_.get(); }
+
  private:
   std::unique_ptr<CatlassRecord, void (*)(CatlassRecord*)> handle_;
+};
+
+class StepPlan {
+ public:
+  StepPlan(const Record& record, const std::vector<std::string>& inputs,
+           const std::vector<std::string>& outputs) {
+    std::vector<const char*> names;
+    for (const auto* list : {&inputs, &outputs}) {
+      for (const std::string& name : *list) names.push_back(name.c_str());
+    }
+    CatlassPlan* plan = nullptr;
+    refusal = ask([&](CatlassReply reply) {
+      return catlass_plan_create(record.handle(), names.data(), inputs.size(), outputs.size(), &plan, reply);
+    });
+    handle_.reset(plan);
+  }
+
+  // The caller keeps the memory alive.
+  void bind(bool is_output, size_t index, int dtype, const std::vector<int64_t>& sizes,
+            uintptr_t address) const {
+    bind_tensor(is_output, index,
+                {dtype, static_cast<int>(sizes.size()), sizes.data(), reinterpret_cast<void*>(address), 0});
+  }
+
+  // Each feed is an input's index, ONNX's number for its type, and a contiguous array.
+  void run(const std::vector<std::tuple<size_t, int, py::array>>& feeds, bool only_largest) const {
+    for (const auto& [index, dtype, array] : feeds) {
+      if (!(array.flags() & py::array::c_style)) throw py::value_error("an input is not contiguous");
+      bind_tensor(false, index, {dtype, static_cast<int>(array.ndim()), array.shape(), array.data(), 0});
+    }
+    const py::gil_scoped_release unlocked;
+    ask([&](CatlassReply reply) { return catlass_plan_run(handle(), only_largest, reply); });
+  }
+
+  // A copy.
+  py::array output(size_t index, const py::dtype& dtype) const {
+    CatlassTensor tensor;
+    ask([&](CatlassReply reply) { return catlass_plan_output(handle(), index, &tensor, reply); });
+    py::array copy(dtype, std::vector(tensor.sizes, tensor.sizes + tensor.rank));
+    if (static_cast<size_t>(copy.nbytes()) != tensor.bytes)
+      throw py::value_error("an output has another type");
+    std::copy_n(static_cast<const char*>(tensor.data), tensor.bytes, static_cast<char*>(copy.mutable_data()));
+    return copy;
+  }
+
+  std::string counts() const {
+    return ask([&](CatlassReply reply) { return catlass_plan_counts(handle(), reply); });
+  }
+
+  std::string refusal;  // why the graph allows no plan
+
+ private:
+  CatlassPlan* handle() const { return handle_ ? handle_.get() : throw py::value_error(refusal); }
+  void bind_tensor(bool is_output, size_t index, const CatlassTensor& tensor) const {
+    ask([&](CatlassReply reply) { return catlass_plan_bind(handle(), is_output, index, &tensor, reply); });
+  }
+
+  std::unique_ptr<CatlassPlan, void (*)(CatlassPlan*)> handle_ = {nullptr, catlass_plan_release};
 };
 
 }  // namespace
@@ -211,4 +271,11 @@ PYBIND11_MODULE(_native, module) {
       .def("__enter__", &Record::enter)
       .def("__exit__", &Record::exit)
       .def("read", &Record::read);
+  py::class_<StepPlan>(module, "StepPlan")
+      .def(py::init<const Record&, const std::vector<std::string>&, const std::vector<std::string>&>())
+      .def("bind", &StepPlan::bind)
+      .def("run", &StepPlan::run)
+      .def("output", &StepPlan::output)
+      .def("counts", &StepPlan::counts)
+      .def_readonly("refusal", &StepPlan::refusal);
 }

@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "cpu/isa.h"
 #include "cpu/limits.h"
+#include "nodes/step_plan.h"
 #include "platform/machine.h"
 #include "python/direct_call.h"
 #include "registry/record.h"
@@ -16,6 +17,10 @@ using namespace catlass;
 
 struct CatlassRecord {
   std::shared_ptr<SessionRecord> session = std::make_shared<SessionRecord>();
+};
+
+struct CatlassPlan : StepPlan {
+  using StepPlan::StepPlan;
 };
 
 namespace {
@@ -43,14 +48,16 @@ size_t bytes_of(DType type, const Shape& shape) {
   return ceil_div(checked_product(shape.count(), bits_of(type)), 8);
 }
 
+CatlassTensor exposed(const Tensor& tensor) {
+  return {static_cast<int>(tensor.dtype), tensor.shape.rank(), tensor.shape.begin(), tensor.data,
+          bytes_of(tensor.dtype, tensor.shape)};
+}
+
 // Calls host(request, error), with the call in the C API's terms.
 template <class Host>
 void call_host(const UserCall& call, Host host) {
   std::vector<CatlassTensor> inputs;
-  for (const Tensor& input : call.inputs) {
-    inputs.push_back({static_cast<int>(input.dtype), input.shape.rank(), input.shape.begin(), input.data,
-                      bytes_of(input.dtype, input.shape)});
-  }
+  for (const Tensor& input : call.inputs) inputs.push_back(exposed(input));
   std::vector<int> types;
   for (const DType type : call.output_types) types.push_back(static_cast<int>(type));
   struct Outcome {
@@ -211,4 +218,53 @@ void catlass_record_select(CatlassRecord* record) {
 
 int catlass_record_read(const CatlassRecord* record, CatlassReply reply) {
   return answer(reply, [&] { return record->session->to_json(); });
+}
+
+int catlass_plan_create(const CatlassRecord* record, const char* const* names, size_t inputs, size_t outputs,
+                        CatlassPlan** plan, CatlassReply reply) {
+  return answer(reply, [&]() -> std::string {
+    const std::vector<std::string> all(names, names + inputs + outputs);
+    try {
+      *plan = new CatlassPlan(record->session, std::span(all).first(inputs), std::span(all).last(outputs));
+      return "";
+    } catch (const Declined& reason) {
+      return reason.what();
+    }
+  });
+}
+
+void catlass_plan_release(CatlassPlan* plan) { delete plan; }
+
+int catlass_plan_bind(CatlassPlan* plan, bool is_output, size_t index, const CatlassTensor* given,
+                      CatlassReply reply) {
+  return answer(reply, [&] {
+    const Tensor tensor = {static_cast<DType>(given->dtype), Shape(std::span(given->sizes, given->rank)),
+                           given->data};
+    is_output ? plan->bind_output(index, tensor) : plan->bind_input(index, tensor);
+    return std::string();
+  });
+}
+
+int catlass_plan_run(CatlassPlan* plan, bool only_largest, CatlassReply reply) {
+  return answer(reply, [&] {
+    plan->run(only_largest);
+    return std::string();
+  });
+}
+
+int catlass_plan_output(const CatlassPlan* plan, size_t index, CatlassTensor* tensor, CatlassReply reply) {
+  return answer(reply, [&] {
+    *tensor = exposed(plan->output(index));
+    return std::string();
+  });
+}
+
+int catlass_plan_counts(const CatlassPlan* plan, CatlassReply reply) {
+  return answer(reply, [&] {
+    const StepCounts& counts = plan->counts;
+    return json::object({{"runs", concat(counts.runs)},
+                         {"nanoseconds", concat(counts.nanoseconds)},
+                         {"barriers", concat(counts.barriers)},
+                         {"parallel_nanoseconds", concat(counts.parallel_nanoseconds)}});
+  });
 }

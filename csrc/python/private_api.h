@@ -14,6 +14,7 @@ struct CatlassReply {
 };
 
 struct CatlassRecord;
+struct CatlassPlan;
 
 // dtype is ONNX's number, or 0 for an input or output that is left out.
 struct CatlassTensor {
@@ -105,3 +106,17 @@ CATLASS_API void catlass_record_release(CatlassRecord* record);
 // Sessions that this thread creates write to `record`, until it is called again; null stops that.
 CATLASS_API void catlass_record_select(CatlassRecord* record);
 CATLASS_API int catlass_record_read(const CatlassRecord* record, CatlassReply reply);
+
+// A step plan of the session that `record` belongs to. `names` lists the inputs, and then the outputs. If the
+// graph allows no plan, it returns 0 and gives the reason.
+CATLASS_API int catlass_plan_create(const CatlassRecord* record, const char* const* names, size_t inputs,
+                                    size_t outputs, CatlassPlan** plan, CatlassReply reply);
+CATLASS_API void catlass_plan_release(CatlassPlan* plan);
+CATLASS_API int catlass_plan_bind(CatlassPlan* plan, bool is_output, size_t index,
+                                  const CatlassTensor* tensor, CatlassReply reply);
+CATLASS_API int catlass_plan_run(CatlassPlan* plan, bool only_largest, CatlassReply reply);
+// Valid until the next run.
+CATLASS_API int catlass_plan_output(const CatlassPlan* plan, size_t index, CatlassTensor* tensor,
+                                    CatlassReply reply);
+// JSON: the members of StepCounts.
+CATLASS_API int catlass_plan_counts(const CatlassPlan* plan, CatlassReply reply);

@@ -51,6 +51,17 @@ bool SessionRecord::is_first(const std::string& signature) {
   return signatures_.insert(signature).second;
 }
 
+void SessionRecord::set_producer(const std::string& value, std::weak_ptr<const Runnable> node) {
+  const std::lock_guard lock(mutex_);
+  producers_[value] = std::move(node);
+}
+
+std::shared_ptr<const Runnable> SessionRecord::producer(const std::string& value) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = producers_.find(value);
+  return found == producers_.end() ? nullptr : found->second.lock();
+}
+
 void SessionRecord::set_current(std::shared_ptr<SessionRecord> record) { current_record = record; }
 
 std::shared_ptr<SessionRecord> SessionRecord::current() {

@@ -10,7 +10,11 @@
 #include <set>
 #include <string>
 
+#include "core/executor.h"
+
 namespace catlass {
+
+struct Runnable;
 
 struct NodeRecord {
   std::string name;
@@ -32,6 +36,11 @@ struct NodeRecord {
   std::atomic<double> evenness = 0;  // of that step, under the option _weigh
   std::atomic<int64_t> rows = 0;     // of the first input in the last run, under the option _check
   std::atomic<float> error = -1;     // the largest that the option _check has seen, if any
+
+  void add(Cost cost) {
+    operations.fetch_add(cost.operations, std::memory_order_relaxed);
+    bytes_read.fetch_add(cost.bytes, std::memory_order_relaxed);
+  }
 };
 
 class SessionRecord {
@@ -42,6 +51,10 @@ class SessionRecord {
   // True only for the first node with this signature.
   bool is_first(const std::string& signature);
 
+  // For step plans: the node that computes a value, or null. Its owner decides how long it lasts.
+  void set_producer(const std::string& value, std::weak_ptr<const Runnable> node);
+  std::shared_ptr<const Runnable> producer(const std::string& value) const;
+
   // onnxruntime gives Python no handle on a provider, but builds sessions on the caller's thread. So Python
   // starts a record on that thread, and the provider writes to whichever is current.
   static void set_current(std::shared_ptr<SessionRecord> record);
@@ -51,6 +64,7 @@ class SessionRecord {
   mutable std::mutex mutex_;
   std::deque<NodeRecord> nodes_;
   std::set<std::string> signatures_;
+  std::map<std::string, std::weak_ptr<const Runnable>> producers_;
   std::map<std::pair<std::string, std::string>, NodeRecord*> by_name_;
 };
 

@@ -35,6 +35,11 @@ ScaleGrowth = Annotated[
     float, "At position p, the scale is multiplied by 1 + scale_growth * log(1 + p // growth_period)."
 ]
 GrowthPeriod = Annotated[int, "See `scale_growth`."]
+AttentionCompute = Annotated[
+    str,
+    "`fp32`, or with an int8 cache `int8`, which lets a kernel round the queries and the softmax's weights "
+    "to 8 bits.",
+]
 Sinks = Annotated[
     Array | None, Port(("float32",), "[Hq]", "Each head's score for one more key, whose value is zero.")
 ]
@@ -147,6 +152,7 @@ def cached_attention(
     rotary_scale: RotaryScale = 1.0,
     scale_growth: ScaleGrowth = 0.0,
     growth_period: GrowthPeriod = 1,
+    compute: AttentionCompute = "fp32",
 ) -> Annotated[
     tuple[Array, Array, Array],
     Port(_FLOAT, "[B, S, Hq * D]", "The result; zeros for padding.", "y"),

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops._attention.cached import (
+    AttentionCompute,
     GrowthPeriod,
     NumHeads,
     ScaleGrowth,
@@ -108,6 +109,7 @@ def paged_attention(
     rotary_scale: RotaryScale = 1.0,
     scale_growth: ScaleGrowth = 0.0,
     growth_period: GrowthPeriod = 1,
+    compute: AttentionCompute = "fp32",
 ) -> Annotated[
     tuple[Array, Array, Array],
     Port(_FLOAT, "[tokens, Hq * D]", "The result.", "y"),

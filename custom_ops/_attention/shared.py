@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops._attention.cached import (
+    AttentionCompute,
     EmittedMask,
     GrowthPeriod,
     Masked,
@@ -50,6 +51,7 @@ def shared_attention(
     rotary_scale: RotaryScale = 1.0,
     scale_growth: ScaleGrowth = 0.0,
     growth_period: GrowthPeriod = 1,
+    compute: AttentionCompute = "fp32",
 ) -> Annotated[Array, Port(_FLOAT, "that of `q`", "The result.", "y")]:
     """Attention over the cache that a CachedAttention or a PagedAttention has just written.
 

@@ -24,9 +24,9 @@ def steps(monkeypatch):
     """The spans of each run of a pool."""
     seen, run = [], Cache.run
 
-    def recorded(pool, spans):
+    def recorded(pool, spans, *rest):
         seen.append([span._replace(pages=list(span.pages)) for span in spans.values()])
-        return run(pool, spans)
+        return run(pool, spans, *rest)
 
     monkeypatch.setattr(Cache, "run", recorded)
     return seen

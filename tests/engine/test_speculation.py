@@ -16,8 +16,8 @@ def runs(monkeypatch):
     monkeypatch.setattr(
         Cache,
         "run",
-        lambda memory, spans: (
-            sizes.append(sum(len(span.tokens) for span in spans.values())) or run(memory, spans)
+        lambda memory, spans, *rest: (
+            sizes.append(sum(len(span.tokens) for span in spans.values())) or run(memory, spans, *rest)
         ),
     )
     return sizes
@@ -43,7 +43,7 @@ def test_any_guesses_leave_the_tokens_as_they_are(family, paged, sampling, tmp_p
         LLM(export_llm(tiny_model(family), tmp_path, method="rtn", paged=paged) / "model.onnx"),
         [5, 6, 7],
     )
-    expected = list(llm.stream(prompt, 150, True, **sampling))
+    expected = list(llm.stream(prompt, 150, True, speculate=False, **sampling))
 
     def mostly_right(lookup, most):
         truth = expected[len(lookup._tokens) - len(prompt) :][: min(most, 7)]
@@ -59,7 +59,7 @@ def test_a_real_model_quotes_in_few_steps(smollm, runs):
         LLM(smollm("w8a8")),
         "The quick brown fox jumps over the lazy dog, and then it runs far away.\n",
     )
-    expected = llm.generate(line * 3, 60, chat_template=False, stop="never")
+    expected = llm.generate(line * 3, 60, chat_template=False, stop="never", speculate=False)
     runs.clear()
-    assert llm.generate(line * 3, 60, chat_template=False, stop="never", speculate=True) == expected
+    assert llm.generate(line * 3, 60, chat_template=False, stop="never") == expected
     assert expected.startswith(line) and len(runs) < 15

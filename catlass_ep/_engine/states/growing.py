@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array, ort_value
+from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import Runner
 from catlass_ep._engine.states.kind import Place, StateKind
 from catlass_ep._model.states import DeclaredState
@@ -32,11 +32,10 @@ class Growing(StateKind):
     def free(self, place: Place) -> None:
         self._arrays.pop(place, None)
 
-    def bind(self, binding: ort.IOBinding, places: Sequence[Place]) -> None:
+    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
         (place,) = places
         for state, array in zip(self._states, self._arrays[place], strict=True):
-            binding.bind_ortvalue_input(state.past, ort_value(array))
-            binding.bind_output(state.present)
+            binding.bind_input(state.past, ort_value(array))
 
     def keep(self, output: Callable[[str], Array], places: Sequence[Place]) -> None:
         self._arrays[places[0]] = [output(state.present) for state in self._states]

@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-import onnxruntime as ort
-
 from catlass_ep._base.arrays import Array
+from catlass_ep._engine.bindings import Binding
 
 # The reasons for a snapshot: guesses follow, the prompt ends, or another sequence went a different way here.
 GUESSES, PROMPT_END, BRANCH = "guesses", "prompt end", "branch"
@@ -57,7 +56,7 @@ class StateKind(ABC):
         """Also called for a place that was never allocated."""
 
     @abstractmethod
-    def bind(self, binding: ort.IOBinding, places: Sequence[Place]) -> None:
+    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
         """Gives the graph its past inputs for one run."""
 
     def keep(self, output: Callable[[str], Array], places: Sequence[Place]) -> None:  # noqa: B027

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array, ort_value
+from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
 from catlass_ep._engine.states.growing import Growing
 from catlass_ep._engine.states.kind import PROMPT_END, Place, StateKind
@@ -31,7 +32,7 @@ class _InPlace(StateKind):
         self._values: dict[DeclaredState, ort.OrtValue] = {}
         self._windows: list[Window] = []
         self._whole: list[Array] = []  # the caches in the host's memory that have no window
-        self._bound_to: weakref.WeakSet[ort.IOBinding] = weakref.WeakSet()
+        self._bound_to: weakref.WeakSet[Binding] = weakref.WeakSet()
 
     def _reserve(self, pages: int, tokens: int) -> None:
         runner = self._runner
@@ -68,11 +69,11 @@ class _InPlace(StateKind):
         for window in self._windows:
             window.advance(places)
 
-    def bind(self, binding: ort.IOBinding, places: Sequence[Place]) -> None:
+    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
         if binding not in self._bound_to:
             for state, value in self._values.items():
-                binding.bind_ortvalue_input(state.past, value)
-                binding.bind_ortvalue_output(state.present, value)
+                binding.bind_input(state.past, value)
+                binding.bind_output(state.present, value)
             self._bound_to.add(binding)
 
 

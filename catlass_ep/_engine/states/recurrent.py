@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array, ort_value
+from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import Runner
 from catlass_ep._engine.states.kind import GUESSES, Place, StateKind
 from catlass_ep._engine.states.memory import Zeros
@@ -39,7 +40,7 @@ class Recurrent(StateKind):
         self._arrays: list[list[Array]] = []
         self._values: list[list[ort.OrtValue]] = []
         self._is_in_place = all(state.in_place for state in states)
-        self._bound_to: weakref.WeakSet[ort.IOBinding] = weakref.WeakSet()
+        self._bound_to: weakref.WeakSet[Binding] = weakref.WeakSet()
 
     def allocate(self, place: Place, length: int) -> bool:
         self._current[place], self._snapshots[place] = self._empty, {}
@@ -72,13 +73,13 @@ class Recurrent(StateKind):
         self._current.pop(place, None)
         self._snapshots.pop(place, None)
 
-    def bind(self, binding: ort.IOBinding, places: Sequence[Place]) -> None:
+    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
         if places != self._batch:
             self._gather(places)
         if binding not in self._bound_to or not self._is_in_place:
             for state, past, present in zip(self._states, self._values[0], self._values[-1], strict=True):
-                binding.bind_ortvalue_input(state.past, past)
-                binding.bind_ortvalue_output(state.present, present)
+                binding.bind_input(state.past, past)
+                binding.bind_output(state.present, present)
             self._bound_to.add(binding)
 
     def _gather(self, places: Sequence[Place]) -> None:

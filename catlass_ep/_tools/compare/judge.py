@@ -91,6 +91,9 @@ def judge(ours: Runner, other: Runner, trials: Sequence[Trial], accumulated: flo
             exact_errors.append(worst_error(exact.found, exact.expected, by_columns=True))
             verdicts.check(exact, exact_errors[-1], tight, by_columns=True)
             verdicts.check_rounded(trial, own_errors[-1], tolerance, tight)
+        elif "int8_attention" in computes:
+            # No inputs make the softmax's weights exact. The int8 cache has set the tolerance already.
+            verdicts.check_rounded(trial, own_errors[-1], tolerance, tight)
         else:
             verdicts.check(trial, own_errors[-1], tolerance, by_columns=True)
     return NodeComparison(

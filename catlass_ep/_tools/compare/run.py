@@ -13,7 +13,7 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import InputError, check_count, plain_ort_errors
 from catlass_ep._engine.runners import runner_for
-from catlass_ep._model.folder import ModelFolder
+from catlass_ep._model.folder import ModelFolder, model_file
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.session import NodeRecord, create_session, label_of, model_source, node_records
 from catlass_ep._tools.compare import predictions, texts
@@ -56,7 +56,9 @@ def compare(
     """
     folder = None
     if isinstance(model, str | os.PathLike):
-        model, folder = find_model(Path(model))
+        # Given inputs are those of model.onnx.
+        path = model_file(Path(model)) if feeds is not None or sizes else Path(model)
+        model, folder = find_model(path, checked_options(options) | checked_options(against))
     if feeds is not None and sizes:
         raise InputError("sizes serve generated inputs, and cannot go with given ones")
     if folder is None or feeds is not None or sizes:

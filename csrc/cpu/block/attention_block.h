@@ -26,10 +26,10 @@ struct RowResults {
 // The key blocks that any of the tile's queries sees.
 Range key_blocks(const AttentionArgs& args, const QueryTile& tile);
 
-// One lane's working memory.
+// One lane's working memory. A subclass does the two products.
 class AttentionBlock {
  public:
-  AttentionBlock(const AttentionArgs& args, const Tiles& tiles, int64_t max_tokens);
+  virtual ~AttentionBlock() = default;
 
   void select(const QueryTile& tile);
   void clear(RowResults results) const;
@@ -42,33 +42,52 @@ class AttentionBlock {
   const int64_t group;
   const int64_t value_stride;
 
- private:
+ protected:
+  static constexpr int kMaxTileRows = 8;
+
   struct Ahead {
     const char* keys = nullptr;
     const char* values = nullptr;
   };
 
+  // The rows that one call of a tile takes, and the keys of a block that they see.
+  struct Band {
+    int64_t first_row;
+    int height;
+    Range seen[kMaxTileRows];
+    Range any;
+  };
+
+  AttentionBlock(const AttentionArgs& args, const Tiles& tiles);
+
+  virtual void load_queries() = 0;
+  // `keys` are those that some row sees, counted from the block's start.
+  virtual void attend_keys(int64_t block, Range keys, RowResults results) = 0;
+
   int64_t rows() const { return tile_.tokens.size() * group; }
-  Range visible(int64_t row, int64_t block) const;
-  void load_queries();
-  void* result_of(int64_t row) const;
+  // Rotated and scaled.
+  void load_query(int64_t row, float* out) const;
+  Band band_at(int64_t first_row, int tile_rows, int64_t block) const;
   const char* place(const Heads& heads, int64_t key) const;
   // Where the next block lies, if it is worth fetching.
   Ahead following(int64_t block) const;
-  void load_keys(int64_t first_key, Range keys, const char* ahead);
-  bool scores_directly(int64_t first_key, Range keys) const;
-  void score(int64_t first_row, int height, Range keys);
-  DenseProduct load_values(int64_t first_key, Range keys);
-  const float* load_mask(int64_t row, int64_t first_key, Range keys);
-  void weigh_values(DenseProduct values, const Range* seen, int height);
 
   const AttentionArgs& args_;
   const Tiles& tiles_;
-  const int64_t key_stride_;
   QueryTile tile_ = {};
+
+ private:
+  void* result_of(int64_t row) const;
+
+  Range keys_seen_;
   bool queries_loaded_ = false;
-  Buffer<float> memory_;
-  float *queries_, *keys_, *values_, *scores_, *weighted_, *mask_, *gathered_;
 };
+
+// With fp32 products, on keys and values of any type.
+std::unique_ptr<AttentionBlock> make_float_attention(const AttentionArgs& args, const Tiles& tiles,
+                                                     int64_t max_tokens);
+// With integer products, on an int8 cache.
+std::unique_ptr<AttentionBlock> make_int8_attention(const AttentionArgs& args, const Tiles& tiles,
+                                                    int64_t max_tokens);
 
 }  // namespace catlass::cpu

@@ -61,17 +61,7 @@ void store_vector(const void* x, DType type, int64_t head, int64_t size, const T
                   const Heads& cache, void* to) {
   if (cache.scales) return store_scaled(x, type, head, size, cache, static_cast<uint8_t*>(to));
   if (cache.dtype != DType::kInt8) return tiles.convert(x, type, to, cache.dtype, size);
-  const float* values = static_cast<const float*>(x);
-  int8_t* codes = static_cast<int8_t*>(to);
-  for (int64_t block = 0; block * kCacheBlock < size; ++block) {
-    const Range own = piece(size, kCacheBlock, block);
-    const uint8_t byte =
-        narrow_cache_scale(tiles.largest_magnitude(values + own.begin, type, own.size()) / 127);
-    const float scale = widen_cache_scale(byte);
-    codes[size + block] = static_cast<int8_t>(byte);
-    for (int64_t d = own.begin; d < own.end; ++d)
-      codes[d] = scale == scale ? static_cast<int8_t>(std::lrint(values[d] / scale)) : 0;
-  }
+  tiles.narrow_cached(static_cast<const float*>(x), size, static_cast<int8_t*>(to));
 }
 
 void load_with_tail(const AttentionArgs& args, const Heads& from, const Heads& tail, int64_t batch,

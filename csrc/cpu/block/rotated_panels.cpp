@@ -66,19 +66,24 @@ void write_panel(const WeightView& weight, const PanelFormat& format, int64_t pa
 
 }  // namespace
 
-WeightPtr pack_rotated(const WeightView& weight, Lifetime lifetime) {
-  const int bits = weight.format->bits;
-  const int64_t blocks = round_up(weight.k, kRotation) / kSubBlock;
+PanelFormat rotated_format(int bits, int64_t k) {
+  const int64_t blocks = round_up(k, kRotation) / kSubBlock;
   const int header_bytes =
       static_cast<int>(1 + (bits < 8 ? ceil_div(blocks, kBlocksInVector) : 0)) * kVectorBytes;
-  const PanelFormat format = {.index = static_cast<int>(weight.format - weight_formats().data()),
-                              .bits = bits,
-                              .header_type = DType::kFloat32,
-                              .shifted = false,
-                              .header_bytes = header_bytes,
-                              .group = kSubBlock,
-                              .groups_in_block = blocks,
-                              .panel_bytes = header_bytes + blocks * bits * kVectorBytes};
+  const auto format = std::ranges::find_if(
+      weight_formats(), [&](const WeightFormat& own) { return own.is_rotated && own.bits == bits; });
+  return {.index = static_cast<int>(format - weight_formats().begin()),
+          .bits = bits,
+          .header_type = DType::kFloat32,
+          .shifted = false,
+          .header_bytes = header_bytes,
+          .group = kSubBlock,
+          .groups_in_block = blocks,
+          .panel_bytes = header_bytes + blocks * bits * kVectorBytes};
+}
+
+WeightPtr pack_rotated(const WeightView& weight, Lifetime lifetime) {
+  const PanelFormat format = rotated_format(weight.format->bits, weight.k);
   const Pieces panels = {ceil_div(weight.n, kLanes), format.panel_bytes,
                          [&](int64_t panel, uint8_t* out) { write_panel(weight, format, panel, out); }};
   return std::make_shared<const Panels>(weight, format, store_weight(panels, lifetime));

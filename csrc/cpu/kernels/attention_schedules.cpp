@@ -32,17 +32,20 @@ class ResultStore {
   Buffer<float> values_;
 };
 
-std::vector<AttentionBlock> make_workers(const AttentionArgs& args, const Tiles& tiles,
-                                         const Executor& executor, int64_t max_tokens) {
+using Workers = std::vector<std::unique_ptr<AttentionBlock>>;
+
+Workers make_workers(const AttentionArgs& args, const Tiles& tiles, const Executor& executor,
+                     int64_t max_tokens) {
   double pairs = 0;
   for (const Sequence& sequence : args.sequences) {
     for (const Range& keys : sequence.visible) pairs += static_cast<double>(keys.size());
   }
   const int lanes =
       lanes_for(executor, pairs * static_cast<double>(args.q_heads * args.head_size), kWorkForLane);
-  std::vector<AttentionBlock> workers;
+  Workers workers;
   workers.reserve(lanes);
-  for (int lane = 0; lane < lanes; ++lane) workers.emplace_back(args, tiles, max_tokens);
+  const auto make = args.rounds ? make_int8_attention : make_float_attention;
+  for (int lane = 0; lane < lanes; ++lane) workers.push_back(make(args, tiles, max_tokens));
   return workers;
 }
 
@@ -52,8 +55,7 @@ Range existing(const AttentionArgs& args, int64_t batch, Range tokens) {
           std::clamp<int64_t>(std::ssize(args.sequences[batch].visible), tokens.begin, tokens.end)};
 }
 
-void split_keys(const AttentionArgs& args, Range tokens, std::vector<AttentionBlock>& workers,
-                const Executor& executor) {
+void split_keys(const AttentionArgs& args, Range tokens, Workers& workers, const Executor& executor) {
   const int64_t heads = static_cast<int64_t>(args.sequences.size()) * args.kv_heads;
   const auto tile = [&](int64_t head) {
     return QueryTile{head / args.kv_heads, head % args.kv_heads,
@@ -73,13 +75,13 @@ void split_keys(const AttentionArgs& args, Range tokens, std::vector<AttentionBl
     first_item.push_back(std::ssize(items));
   }
 
-  const int64_t rows = tokens.size() * workers[0].group;
-  const ResultStore results(std::ssize(items), rows, workers[0].value_stride);
+  const int64_t rows = tokens.size() * workers[0]->group;
+  const ResultStore results(std::ssize(items), rows, workers[0]->value_stride);
   // Whichever lane ends a head's last block merges that head, so there is no second parallel step.
   std::vector<std::atomic<int64_t>> done(heads);
   for_each_item(executor, static_cast<int>(workers.size()), std::ssize(items), [&](int lane, int64_t index) {
     const auto [head, block] = items[index];
-    AttentionBlock& worker = workers[lane];
+    AttentionBlock& worker = *workers[lane];
     worker.select(tile(head));
     worker.clear(results[index]);
     worker.attend(block, results[index]);
@@ -100,8 +102,8 @@ void attend_by_queries(const AttentionArgs& args, const Tiles& tiles, const Exec
   const int64_t even_tokens = ceil_div(args.queries, ceil_div(4 * executor.threads(), heads));
   const int64_t tile_tokens = std::min(ceil_div(kTileRows, group), round_up(even_tokens, tiles.dense_rows));
   const int64_t pieces = ceil_div(args.queries, tile_tokens);
-  std::vector<AttentionBlock> workers = make_workers(args, tiles, executor, tile_tokens);
-  const ResultStore results(std::ssize(workers), tile_tokens * group, workers[0].value_stride);
+  Workers workers = make_workers(args, tiles, executor, tile_tokens);
+  const ResultStore results(std::ssize(workers), tile_tokens * group, workers[0]->value_stride);
   const auto tile_of = [&](int64_t item) {
     // The last tokens see the most keys; taking them first leaves small items for the end. But where a lane
     // gets only a few items of one head, large and small ones take turns, so that the lanes end together.
@@ -114,7 +116,7 @@ void attend_by_queries(const AttentionArgs& args, const Tiles& tiles, const Exec
   };
   const auto attend = [&](int lane, int64_t item) {
     const QueryTile tile = tile_of(item);
-    AttentionBlock& worker = workers[lane];
+    AttentionBlock& worker = *workers[lane];
     worker.select(tile);
     worker.clear(results[lane]);
     const Range blocks = key_blocks(args, tile);
@@ -129,8 +131,7 @@ void attend_by_queries(const AttentionArgs& args, const Tiles& tiles, const Exec
 }
 
 void attend_by_keys(const AttentionArgs& args, const Tiles& tiles, const Executor& executor) {
-  std::vector<AttentionBlock> workers =
-      make_workers(args, tiles, executor, std::min(args.queries, kSplitTokens));
+  Workers workers = make_workers(args, tiles, executor, std::min(args.queries, kSplitTokens));
   for (int64_t index = 0; index * kSplitTokens < args.queries; ++index) {
     split_keys(args, piece(args.queries, kSplitTokens, index), workers, executor);
   }

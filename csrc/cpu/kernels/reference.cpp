@@ -32,6 +32,18 @@ double element(const Tensor& tensor, int64_t index) {
 
 int64_t depth_of(const WeightView& view) { return view.rotated() ? round_up(view.k, kRotation) : view.k; }
 
+void round_in_groups(std::span<double> row, int64_t group) {
+  for (int64_t first = 0; first < std::ssize(row); first += group) {
+    const std::span run = row.subspan(first, std::min(group, std::ssize(row) - first));
+    float largest = 0;
+    for (const double value : run) largest = std::max(largest, std::abs(static_cast<float>(value)));
+    const float ratio = largest >= 1e-36f ? 127 / largest : 0;
+    for (double& value : run)
+      value =
+          std::nearbyint(static_cast<float>(value) * ratio) * static_cast<double>(ratio > 0 ? 1 / ratio : 0);
+  }
+}
+
 // X as the product with a weight sees it: perhaps rotated, and rounded in groups of `group` unless that is 0.
 std::vector<double> read_rows(const Rows& x, const WeightView& view, int64_t group) {
   const int64_t k = depth_of(view);
@@ -46,17 +58,8 @@ std::vector<double> read_rows(const Rows& x, const WeightView& view, int64_t gro
   } else if (view.rotated()) {
     rotate_plainly(values.data(), std::ssize(values));
   }
-  for (int64_t row = 0; group > 0 && row < x.count(); ++row) {
-    for (int64_t first = 0; first < k; first += group) {
-      const std::span run(values.data() + row * k + first, std::min(group, k - first));
-      float largest = 0;
-      for (const double value : run) largest = std::max(largest, std::abs(static_cast<float>(value)));
-      const float ratio = largest >= 1e-36f ? 127 / largest : 0;
-      for (double& value : run)
-        value = std::nearbyint(static_cast<float>(value) * ratio) *
-                static_cast<double>(ratio > 0 ? 1 / ratio : 0);
-    }
-  }
+  for (int64_t row = 0; group > 0 && row < x.count(); ++row)
+    round_in_groups({values.data() + row * k, static_cast<size_t>(k)}, group);
   return values;
 }
 
@@ -130,8 +133,11 @@ std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t 
                               Range keys, ScoreStage stage) {
   const Sequence& sequence = args.sequences[batch];
   const Range visible = sequence.visible[token];
-  std::vector<float> query(args.head_size), stored(args.head_size);
-  cpu::load_rotated(args, args.q, batch, head, token, cpu::kPortableTiles, query.data());
+  std::vector<float> stored(args.head_size);
+  cpu::load_rotated(args, args.q, batch, head, token, cpu::kPortableTiles, stored.data());
+  std::vector<double> query(stored.begin(), stored.end());
+  for (double& element : query) element *= args.scale_of(batch, token);
+  if (args.rounds) round_in_groups(query, kCacheBlock);
   const auto bias = [&](int64_t key) -> double {
     if (key < visible.begin || key >= visible.end) return -INFINITY;
     if (args.mask.dtype == DType::kNone) return 0;
@@ -145,8 +151,7 @@ std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t 
     cpu::load_key(args, batch, head / (args.q_heads / args.kv_heads), sequence.slot(key), cpu::kPortableTiles,
                   stored.data());
     double score = 0;
-    for (int64_t d = 0; d < args.head_size; ++d) score += static_cast<double>(query[d]) * stored[d];
-    score *= args.scale_of(batch, token);
+    for (int64_t d = 0; d < args.head_size; ++d) score += query[d] * stored[d];
     if (stage >= ScoreStage::kCapped && args.softcap > 0)
       score = args.softcap * std::tanh(score / args.softcap);
     if (stage >= ScoreStage::kMasked) score += bias(key);
@@ -175,6 +180,26 @@ void write_row(const Heads& to, int64_t batch, int64_t head, int64_t token, cons
     write_float(to.at(batch, head, token), to.dtype, i, static_cast<float>(row[i]));
 }
 
+// Adds the weighted values of some keys of one block, with the weights rounded as Int8Attention says.
+void add_rounded(const AttentionArgs& args, int64_t batch, int64_t kv_head, Range keys, const double* weights,
+                 std::vector<double>& sums) {
+  const auto codes = [&](int64_t key) {
+    return static_cast<const int8_t*>(args.v.at(batch, kv_head, args.sequences[batch].slot(key)));
+  };
+  const auto scaled = [&](int64_t key, int64_t d) {
+    return weights[key - keys.begin] * widen_cache_scale(codes(key)[args.value_size + d / kCacheBlock]);
+  };
+  double step = 1e-300;
+  for (int64_t key = keys.begin; key < keys.end; ++key) {
+    for (int64_t d = 0; d < args.value_size; d += kCacheBlock)
+      step = std::max(step, scaled(key, d) / (2 * kMiddleWeight));
+  }
+  for (int64_t key = keys.begin; key < keys.end; ++key) {
+    for (int64_t d = 0; d < args.value_size; ++d)
+      sums[d] += std::nearbyint(scaled(key, d) / step) * step * codes(key)[d];
+  }
+}
+
 struct Attention final : AttentionKernel {
   void run(const AttentionArgs& args, const Executor& executor) const override {
     cpu::append_to_cache(args, cpu::kPortableTiles, executor);
@@ -185,9 +210,13 @@ struct Attention final : AttentionKernel {
       const std::vector<double> weights = scores_of(args, batch, head, token, keys, ScoreStage::kWeights);
       std::vector<double> values(args.value_size);
       std::vector<float> stored(args.value_size);
-      for (int64_t key = keys.begin; key < keys.end; ++key) {
-        cpu::load_value(args, batch, head / (args.q_heads / args.kv_heads), sequence.slot(key),
-                        cpu::kPortableTiles, stored.data());
+      const int64_t kv_head = head / (args.q_heads / args.kv_heads);
+      for (int64_t first = 0; args.rounds && first < keys.end; first += cpu::kKeyBlock) {
+        if (const Range own = keys.intersect({first, first + cpu::kKeyBlock}); !own.empty())
+          add_rounded(args, batch, kv_head, own, weights.data() + (own.begin - keys.begin), values);
+      }
+      for (int64_t key = keys.begin; !args.rounds && key < keys.end; ++key) {
+        cpu::load_value(args, batch, kv_head, sequence.slot(key), cpu::kPortableTiles, stored.data());
         for (int64_t d = 0; d < args.value_size; ++d) values[d] += weights[key - keys.begin] * stored[d];
       }
       write_row(args.y, batch, head, token, values);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/narrow.h"
+#include "core/range.h"
 #include "cpu/tile/rotated_layout.h"
 #include "formats/all.h"
 #include "ops/activation.h"
@@ -233,6 +234,9 @@ struct RotatedTiles {
   void (*widen)(const uint8_t* bytes, int64_t depth, float* out);
   void (*product)(const RotatedProduct&);
   void (*scale)(const RotatedSums&);
+  // Rounds one panel of such bytes to a panel of 3 bits, which holds the old scales on entry. It also gives
+  // the root mean square of each column's errors.
+  void (*coarsen)(const uint8_t* bytes, int64_t blocks, uint8_t* panel, float* errors);
 };
 
 // Turns one row of exact sums into numbers. First the zero points are taken out, modulo 2^32:
@@ -329,6 +333,50 @@ struct SoftmaxRow {
   int last;
   float softcap;
   const float* bias;
+};
+
+// Keys and values [first, last) of a block, as an int8 cache holds them. Both ends are multiples of 16. Each
+// slot is read in whole vectors of 64 bytes.
+struct StoredKeys {
+  const uint8_t* keys;  // these two are of the slot `first`
+  const uint8_t* values;
+  int64_t stride;
+  int first;
+  int last;
+  const uint8_t* later_keys;  // if set, as many slots from these two on are prefetched
+  const uint8_t* later_values;
+};
+
+// The same, ready for integer products. Each code is 128 above its level.
+struct Int8Keys {
+  int64_t size;                   // of a head
+  int64_t width;                  // that, rounded up to 64
+  int64_t groups;                 // of 32 elements, each with a scale
+  uint8_t* keys = nullptr;        // [key / 16][width / 4][16][4]
+  uint8_t* values = nullptr;      // [key / 4][width][4]
+  float* key_scales = nullptr;    // [group][key]
+  float* value_scales = nullptr;  // likewise
+  float* top_scales = nullptr;    // the largest of each value's
+  float* value_sums = nullptr;    // [key / 16][width]: kMiddleWeight times the sum of the levels before
+};
+
+// Merges some rows' attention over one block of keys into their states and values.
+//
+// A key's weight, exp(score - the row's largest in this block), is multiplied by each of its value's scales.
+// These products are rounded to codes from 0 to 254, with one step for the row and the block.
+// Exact  Both dot products are exact integers: 128 * 254 * 127 fits a float's mantissa.
+// Needs  1 <= rows <= Tiles::int8_rows.
+struct Int8Attention {
+  const Int8Group* queries;  // [group][row]
+  int rows;
+  const Int8Keys* keys;
+  const Range* seen;  // by each row
+  Range any;          // the smallest range that holds those
+  float softcap;
+  float* scratch;  // [rows][width]
+  SoftmaxState* states;
+  float* values;
+  int64_t value_stride;
 };
 
 // y[t][c] = act(bias[c] + sum over j, in order, of weight[j][c] * x[t + j][c]) * gate[t][c]
@@ -442,10 +490,15 @@ struct Tiles {
   void (*widen_codes)(const uint8_t* codes, DType type, int64_t count, float* out);
   // Of a key or a value in an int8 cache.
   void (*widen_cached)(const uint8_t* stored, int64_t size, float* out);
+  void (*narrow_cached)(const float* x, int64_t size, int8_t* stored);
   // One byte for each x / divisor, as `narrow` rounds it.
   void (*narrow_codes)(const float* x, float divisor, DType type, int64_t count, uint8_t* codes);
   // NaN if any element is.
   float (*largest_magnitude)(const void* x, DType type, int64_t count);
+  int64_t (*place_of_largest)(const float* x, int64_t count);
+  // Sets flags[i / 16] if x[i] + margin * errors[i] may reach `least`. It clears none.
+  void (*flag_reaching)(const float* x, const float* errors, float margin, float least, int64_t count,
+                        uint8_t* flags);
   float (*dot)(const float* a, const void* b, DType b_type, int64_t count);
   void (*add_scaled_row)(const void* x, DType type, float factor, int64_t count, float* sums);
   // Each 64-byte vector of nibbles becomes two of bytes: the low nibbles, then the high ones.
@@ -461,6 +514,8 @@ struct Tiles {
   // Folds one block's state and weighted values into a row's. `size` is in whole vectors.
   void (*merge)(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values,
                 int64_t size);
+  void (*pack_int8_block)(const StoredKeys&, const Int8Keys&);
+  void (*int8_attention)(const Int8Attention&);
 
   void (*short_conv)(const ShortConv&);
   void (*recur)(const Recurrence&);

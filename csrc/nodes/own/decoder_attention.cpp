@@ -7,6 +7,7 @@ namespace {
 
 // Each sequence takes memory, even where the tensors are empty.
 constexpr int64_t kMaxSequences = 1 << 22;
+constexpr int64_t kMostKeptTurns = 1 << 18;
 
 // Numbers the real tokens of one row of the attention mask. The last `queries` slots are the new ones.
 Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int64_t window) {
@@ -37,6 +38,35 @@ Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int6
   return sequence;
 }
 
+// The cosines and sines of some positions' angles.
+struct Turns {
+  std::vector<float> frequencies;
+  std::vector<std::pair<int64_t, int64_t>> positions;  // each with its sequence first
+  int64_t pairs;
+  float scale;
+  bool differs_by_sequence;
+  std::vector<float> cos = {}, sin = {};
+
+  bool is_like(const Turns& other) const {
+    const auto key = [](const Turns& x) {
+      return std::tie(x.pairs, x.scale, x.differs_by_sequence, x.frequencies, x.positions);
+    };
+    return key(*this) == key(other);
+  }
+
+  Turns& computed() {
+    for (const auto& [sequence, position] : positions) {
+      for (int64_t pair = 0; pair < pairs; ++pair) {
+        const float angle =
+            static_cast<float>(position) * frequencies[differs_by_sequence * sequence * pairs + pair];
+        cos.push_back(std::cos(angle) * scale);
+        sin.push_back(std::sin(angle) * scale);
+      }
+    }
+    return *this;
+  }
+};
+
 }  // namespace
 
 void Rotation::apply(const Tensor& frequencies, const Memory& memory, AttentionArgs& args) const {
@@ -56,26 +86,20 @@ void Rotation::apply(const Tensor& frequencies, const Memory& memory, AttentionA
     rotary.scale = scale_;
     return;
   }
-  int64_t tokens = 0;
-  for (const Sequence& sequence : args.sequences) {
-    rotary.starts.push_back(tokens);
-    tokens += std::ssize(sequence.visible);
-  }
-  rotary.cos.resize(tokens * rotary.pairs);
-  rotary.sin.resize(rotary.cos.size());
+  // Every layer asks for the same angles, and only one thread computes them.
+  thread_local Turns last = {};
+  Turns wanted = {{}, {}, rotary.pairs, scale_, shape.rank() == 2};
   const float* own = static_cast<const float*>(frequencies.data);
-  size_t index = 0;
+  wanted.frequencies.assign(own, own + shape.count());
   for (const Sequence& sequence : args.sequences) {
-    for (const Range& keys : sequence.visible) {
-      const float position = static_cast<float>(std::max<int64_t>(keys.end - 1, 0));
-      for (int64_t pair = 0; pair < rotary.pairs; ++pair, ++index) {
-        const float angle = position * own[pair];
-        rotary.cos[index] = std::cos(angle) * scale_;
-        rotary.sin[index] = std::sin(angle) * scale_;
-      }
-    }
-    if (shape.rank() == 2) own += rotary.pairs;
+    rotary.starts.push_back(std::ssize(wanted.positions));
+    for (const Range& keys : sequence.visible)
+      wanted.positions.emplace_back(std::ssize(rotary.starts) - 1, std::max<int64_t>(keys.end - 1, 0));
   }
+  const Turns& turns = wanted.is_like(last) ? last : wanted.computed();
+  rotary.cos = turns.cos;
+  rotary.sin = turns.sin;
+  if (&turns == &wanted && std::ssize(turns.cos) <= kMostKeptTurns) last = std::move(wanted);
 }
 
 DecoderAttention::DecoderAttention(const Node& node, const KernelChoice& choice)
@@ -87,6 +111,10 @@ DecoderAttention::DecoderAttention(const Node& node, const KernelChoice& choice)
       softcap_(node.real("softcap")),
       growth_(node.real("scale_growth")),
       growth_period_(node.integer("growth_period")) {
+  const bool asks_int8 = node.choice("compute", std::span(kComputeNames).first(2)) == 1;
+  if (asks_int8 && node.input(1).dtype != DType::kInt8)
+    fail("compute is int8, which needs an int8 cache, but that is ", node.input(1).dtype);
+  rounds_ = asks_int8 && choice.options.compute != Compute::kFp32 && !choice.device;
   if (growth_period_ < 1) fail("attribute growth_period is ", growth_period_, ", but must be positive");
   if (window_ < 0) fail("attribute window is ", window_, ", but must be positive, or 0 for none");
   if (node.input(1).dtype != node.input(2).dtype)
@@ -101,7 +129,8 @@ std::vector<AttributeDef> DecoderAttention::attributes() {
           {"rotary_interleaved", int64_t{0}},
           {"rotary_scale", 1.0f},
           {"scale_growth", 0.0f},
-          {"growth_period", int64_t{1}}};
+          {"growth_period", int64_t{1}},
+          {"compute", "fp32"}};
 }
 
 Extent DecoderAttention::output_width(const Node& node) {
@@ -115,6 +144,7 @@ AttentionArgs DecoderAttention::measure(const Tensor& qkv, const Tensor& cache, 
   args.kv_heads = cache.shape[1];
   args.head_size = args.value_size = head_size_of(cache);
   args.softcap = softcap_;
+  args.rounds = rounds_;
   args.growth = growth_;
   args.growth_period = growth_period_;
   args.check_heads();

@@ -24,6 +24,8 @@ class DecoderAttention : public Adapter {
  public:
   DecoderAttention(const Node& node, const KernelChoice& choice);
 
+  const char* compute() const override { return rounds_ ? "int8_attention" : "fp32"; }
+
   static std::vector<AttributeDef> attributes();
   static std::vector<DType> cache_types() { return {DType::kFloat32, DType::kFloat16, DType::kInt8}; }
   static Extent output_width(const Node& node);
@@ -46,6 +48,7 @@ class DecoderAttention : public Adapter {
 
   float scale_, softcap_, growth_;
   int64_t growth_period_;
+  bool rounds_;
 };
 
 }  // namespace catlass

@@ -26,8 +26,10 @@
 #include "cpu/tile/generic/narrow.inl"
 #include "cpu/tile/generic/exact.inl"
 #include "cpu/tile/generic/rotated.inl"
+#include "cpu/tile/generic/screen.inl"
 #include "cpu/tile/generic/rows.inl"
 #include "cpu/tile/generic/attention.inl"
+#include "cpu/tile/generic/int8_attention.inl"
 #include "cpu/tile/generic/probes.inl"
 #include "cpu/epilogue/epilogue.inl"
 #include "cpu/tile/generic/recurrent.inl"
@@ -42,7 +44,7 @@ constexpr Tiles kTiles = {
     .exact_nibbles = {Shapes::kExactRows, NibbleDot::kWords, 8, pack_exact<NibbleDot::kWords>,
                       exact_product<NibbleDot>},
     .rotated = {kMultipliesAhead, Shapes::int8_panels(Shapes::kInt8Rows), rotate, quantize_rotated,
-                rotated_starts, unpack_rotated, widen_raised, rotated_product, scale_rotated},
+                rotated_starts, unpack_rotated, widen_raised, rotated_product, scale_rotated, coarsen},
     .convert = convert,
     .gather_rows = gather_rows,
     .quantize = quantize,
@@ -55,8 +57,11 @@ constexpr Tiles kTiles = {
     .widen_strip = widen_strip,
     .widen_codes = widen_codes,
     .widen_cached = widen_cached,
+    .narrow_cached = narrow_cached,
     .narrow_codes = narrow_codes,
     .largest_magnitude = largest_magnitude,
+    .place_of_largest = place_of_largest,
+    .flag_reaching = flag_reaching,
     .dot = dot,
     .add_scaled_row = add_scaled_row,
     .widen_nibbles = widen_nibbles,
@@ -67,6 +72,8 @@ constexpr Tiles kTiles = {
     .half_scores = half_scores,
     .softmax = softmax,
     .merge = merge,
+    .pack_int8_block = pack_int8_block,
+    .int8_attention = int8_attention<>,
     .short_conv = short_conv,
     .recur = recur,
     .probe_int8 = probe_int8,

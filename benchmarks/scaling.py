@@ -1,0 +1,69 @@
+"""Counts a decode step's barriers and serial time, and estimates from them the speed on more cores.
+
+The estimate is no measurement. docs/performance.md gives the formula.
+"""
+
+import argparse
+import statistics
+import time
+from pathlib import Path
+
+import prepare
+from decoder import DECODE, demands
+
+from catlass_ep._cli.shared import print_table
+from catlass_ep._engine.cache import Cache
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.runners import pages_for
+from catlass_ep._engine.scheduler import Scheduler
+from catlass_ep._opening import open_engine
+from catlass_ep._provider.machine import cpu_name
+
+CORES, BARRIER_SECONDS, BANDWIDTHS = 16, 2e-6, (80e9, 200e9)
+PROMPT = list(range(1000, 1040))
+
+
+def measure(folder: Path, threads: int, tokens: int) -> tuple[float, float, float, float]:
+    """For one step: its barriers, and its seconds in parallel, serial in native code, and in Python."""
+    engine = open_engine(folder, threads=threads)
+    request = engine.request(PROMPT, SamplingParams(tokens + 2, True, speculate=False))
+    cache = Cache(engine.runner, pages_for(request.room))
+    stream = engine.stream(request, Scheduler(engine.runner, cache, 1))
+    # The first step is the prompt's, and the second makes the plan and the screen.
+    next(stream), next(stream)
+    assert cache.plan
+    before, start = cache.plan.counts(), time.perf_counter()
+    list(stream)
+    seconds = time.perf_counter() - start
+    added = {key: (count - before[key]) / tokens for key, count in cache.plan.counts().items()}
+    native, parallel = added["nanoseconds"] / 1e9, added["parallel_nanoseconds"] / 1e9
+    return added["barriers"], parallel, native - parallel, seconds / tokens - native
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", type=Path, default=prepare.WORK)
+    parser.add_argument("--threads", type=int, default=2)
+    arguments = parser.parse_args()
+    rows = []
+    for model in (prepare.SMOLLM_SMALL, prepare.SMOLLM, prepare.SMOLLM_LARGE):
+        folder = prepare.default_export(model, arguments.work)
+        turns = [measure(folder, arguments.threads, 48) for _ in range(3)]
+        _, parallel, native, python = map(statistics.median, zip(*turns, strict=True))
+        barriers, traffic = measure(folder, CORES, 2)[0], demands(folder, DECODE)[1]
+        row = [Path(model).name, f"{barriers:.0f}", *(f"{1e3 * x:.2f}" for x in (parallel, native, python))]
+        row.append(f"{(native + python) / (parallel + native + python):.1%}")
+        for bandwidth in BANDWIDTHS:
+            shared = max(parallel * arguments.threads / CORES, traffic / bandwidth)
+            step = shared + native + python + barriers * BARRIER_SECONDS
+            row.append(f"{1 / step:.0f} ({traffic / bandwidth / step:.0%})")
+        rows.append(row)
+    print(f"{cpu_name()}; measured on {arguments.threads} threads, and estimated for {CORES}\n")
+    estimates = [f"tokens/s at {bandwidth / 1e9:.0f} GB/s" for bandwidth in BANDWIDTHS]
+    print_table(
+        ["model", "barriers", "parallel ms", "serial ms", "Python ms", "serial share", *estimates], rows
+    )
+
+
+if __name__ == "__main__":
+    main()

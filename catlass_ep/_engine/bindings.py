@@ -1,0 +1,112 @@
+"""Two ways to run a graph on states that stay in place: through onnxruntime, and as a step plan."""
+
+import json
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime as ort
+
+from catlass_ep import _native
+from catlass_ep._base.arrays import Array
+from catlass_ep._provider.session import native_record
+
+# A run of so few tokens ends soon enough for Ctrl-C to wait for it.
+QUICK_TOKENS = 32
+_ONNX_TYPES = {np.dtype(np.int32): 6, np.dtype(np.int64): 7}
+_FLOAT = np.dtype(np.float32)
+
+
+class Binding(ABC):
+    """What is bound stays so, from run to run."""
+
+    @abstractmethod
+    def bind_input(self, name: str, value: ort.OrtValue) -> None: ...
+
+    @abstractmethod
+    def bind_output(self, name: str, value: ort.OrtValue) -> None: ...
+
+    @abstractmethod
+    def run(self, feeds: Mapping[str, Array], tokens: int, only_largest: bool) -> None:
+        """With ``only_largest``, each row of the first output need be right only in its largest element."""
+
+    @abstractmethod
+    def output(self, name: str) -> Array:
+        """One that is not bound."""
+
+
+class SessionBinding(Binding):
+    def __init__(self, session: ort.InferenceSession, outputs: Sequence[str]) -> None:
+        self._session, self._binding = session, session.io_binding()
+        self._places, self._unbound = {name: index for index, name in enumerate(outputs)}, set(outputs)
+        # Outputs come in the order of their first binding.
+        for name in outputs:
+            self._binding.bind_output(name)
+
+    def bind_input(self, name: str, value: ort.OrtValue) -> None:
+        self._binding.bind_ortvalue_input(name, value)
+
+    def bind_output(self, name: str, value: ort.OrtValue) -> None:
+        self._unbound.discard(name)
+        self._binding.bind_ortvalue_output(name, value)
+
+    def run(self, feeds: Mapping[str, Array], tokens: int, only_largest: bool) -> None:
+        for name, array in feeds.items():
+            self.bind_input(name, ort.OrtValue.ortvalue_from_numpy(array))
+        for name in self._unbound:
+            self._binding.bind_output(name)
+        if tokens > QUICK_TOKENS and threading.current_thread() is threading.main_thread():
+            self._run_interruptibly()
+        else:
+            self._session.run_with_iobinding(self._binding)
+
+    def _run_interruptibly(self) -> None:
+        """Python handles a signal only in its main thread and outside native code, so another thread runs."""
+        options = ort.RunOptions()
+        with ThreadPoolExecutor(1) as worker:
+            try:
+                worker.submit(self._session.run_with_iobinding, self._binding, options).result()
+            finally:
+                # onnxruntime looks at this between nodes.
+                options.terminate = True
+
+    def output(self, name: str) -> Array:
+        return np.asarray(self._binding.get_outputs_as_ortvaluevector()[self._places[name]].numpy())
+
+
+class PlanBinding(Binding):
+    """Calls the session's kernels one after another in native code. Feeds are integers, and logits fp32."""
+
+    def __init__(self, session: ort.InferenceSession, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self._session = session  # it owns the constants
+        self._plan = _native.StepPlan(native_record(session), list(inputs), list(outputs))
+        self._inputs, self._outputs = ({name: i for i, name in enumerate(own)} for own in (inputs, outputs))
+        self._values: dict[str, ort.OrtValue] = {}
+        self.refusal = self._plan.refusal  # if the graph allows no plan, this says why
+
+    def _bind(self, is_output: bool, name: str, value: ort.OrtValue) -> None:
+        self._values[name], index = value, (self._outputs if is_output else self._inputs)[name]
+        self._plan.bind(is_output, index, value.element_type(), value.shape(), value.data_ptr())
+
+    def bind_input(self, name: str, value: ort.OrtValue) -> None:
+        self._bind(False, name, value)
+
+    def bind_output(self, name: str, value: ort.OrtValue) -> None:
+        self._bind(True, name, value)
+
+    def run(self, feeds: Mapping[str, Array], tokens: int, only_largest: bool) -> None:
+        typed = [(self._inputs[name], _ONNX_TYPES[array.dtype], array) for name, array in feeds.items()]
+        try:
+            self._plan.run(typed, only_largest)
+        except ValueError as error:
+            # As onnxruntime would report it.
+            raise RuntimeError(str(error)) from None
+
+    def output(self, name: str) -> Array:
+        return self._plan.output(self._outputs[name], _FLOAT)
+
+    def counts(self) -> dict[str, int]:
+        """Of all runs so far: their number, their barriers, and their nanoseconds in all and in parallel."""
+        return dict(json.loads(self._plan.counts()))

@@ -1,0 +1,68 @@
+"""Learns what a draft's guesses cost and how often they are right, and so how many are worth making.
+
+Timing decides only how many tokens a step checks. It never changes a token.
+"""
+
+import statistics
+from collections import deque
+
+_BINS = 8  # of the draft's confidence
+_PRIOR_GUESSES, _FADING = 4, 0.99
+_REMEMBERED_STEPS, _REMEMBERED_DRAFTS = 64, 9
+# What one more row costs, as a share of a step: at first, and at the least.
+_ROW_COST, _LEAST_ROW_COST, _PRIOR_SPREAD = 0.05, 0.02, 8
+# A draft that does not pay is tried again after so many steps, since the text may have changed.
+_RETRY_STEPS = 32
+
+
+class Odds:
+    def __init__(self) -> None:
+        self._right, self._tried = [0.0] * _BINS, [0.0] * _BINS
+        self._steps: deque[tuple[int, int, float]] = deque(maxlen=_REMEMBERED_STEPS)
+        self._drafts: deque[float] = deque(maxlen=_REMEMBERED_DRAFTS)
+        self._draft_seconds = self._row_seconds = self._token_seconds = 0.0
+        self._idle_steps = 0
+
+    def count_guess(self, confidence: float, is_right: bool) -> None:
+        self._right, self._tried = ([_FADING * x for x in counts] for counts in (self._right, self._tried))
+        self._right[index := min(int(confidence * _BINS), _BINS - 1)] += is_right
+        self._tried[index] += 1
+
+    def chance_of(self, confidence: float) -> float:
+        index, prior = min(int(confidence * _BINS), _BINS - 1), 0.25 + 0.7 * confidence
+        return (self._right[index] + _PRIOR_GUESSES * prior) / (self._tried[index] + _PRIOR_GUESSES)
+
+    def time_draft(self, seconds: float) -> None:
+        self._drafts.append(seconds)
+        self._draft_seconds = statistics.median(self._drafts)
+
+    def time_step(self, rows: int, tokens: int, seconds: float) -> None:
+        """A decode step of the model checked ``rows`` tokens, and gave ``tokens``."""
+        self._steps.append((rows, tokens, seconds))
+        steps = list(self._steps)
+        all_rows, all_tokens, all_seconds = map(sum, zip(*steps, strict=True))
+        mean_rows, mean_seconds = all_rows / len(steps), all_seconds / len(steps)
+        # The slope of a fitted line, drawn towards the first guess while the row counts vary little.
+        rise = sum(
+            (own - mean_rows) * (min(taken, 2 * mean_seconds) - mean_seconds) for own, _, taken in steps
+        )
+        spread = sum((own - mean_rows) ** 2 for own, _, _ in steps)
+        slope = (rise + _PRIOR_SPREAD * _ROW_COST * mean_seconds) / (spread + _PRIOR_SPREAD)
+        self._row_seconds = max(slope, _LEAST_ROW_COST * mean_seconds)
+        drafting = (all_rows - len(steps)) * self._draft_seconds
+        self._token_seconds = min((all_seconds + drafting) / max(all_tokens, 1), mean_seconds)
+
+    def begin_round(self) -> bool:
+        """Whether to draft at all for the coming step."""
+        self._idle_steps += 1
+        if drafts := self.is_worth_drafting(1) or self._idle_steps > _RETRY_STEPS:
+            self._idle_steps = 0
+        return drafts
+
+    def is_worth_drafting(self, chance: float) -> bool:
+        """``chance`` is that of all earlier guesses being right."""
+        typical = (sum(self._right) + _PRIOR_GUESSES * 0.7) / (sum(self._tried) + _PRIOR_GUESSES)
+        return chance * typical * self._token_seconds >= self._draft_seconds + self._row_seconds
+
+    def is_worth_checking(self, chance: float) -> bool:
+        return chance * self._token_seconds >= self._row_seconds

@@ -1,0 +1,231 @@
+#include <cmath>
+
+#include "cpu/block/attention_block.h"
+#include "cpu/block/kv_cache.h"
+#include "cpu/block/prefetch.h"
+
+namespace catlass::cpu {
+namespace {
+
+int64_t distance(const void* from, const void* to) {
+  return reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
+}
+
+class FloatAttentionBlock final : public AttentionBlock {
+ public:
+  FloatAttentionBlock(const AttentionArgs& args, const Tiles& tiles, int64_t max_tokens)
+      : AttentionBlock(args, tiles), key_stride_(round_up(args.head_size, kLanes)) {
+    memory_ = carve(Part{queries_, max_tokens * group * key_stride_}, Part{keys_, kKeyBlock * key_stride_},
+                    Part{values_, kKeyBlock * value_stride}, Part{scores_, kMaxTileRows * kKeyBlock},
+                    Part{weighted_, kMaxTileRows * value_stride}, Part{mask_, kKeyBlock},
+                    Part{gathered_, kLanes * key_stride_});
+  }
+
+ private:
+  void load_queries() override {
+    for (int64_t row = 0; row < rows(); ++row) load_query(row, queries_ + row * key_stride_);
+  }
+  void attend_keys(int64_t block, Range keys, RowResults results) override;
+  void load_keys(int64_t first_key, Range keys, const char* ahead);
+  bool scores_directly(int64_t first_key, Range keys) const;
+  void score(int64_t first_row, int height, Range keys);
+  DenseProduct load_values(int64_t first_key, Range keys);
+  const float* load_mask(int64_t row, int64_t first_key, Range keys);
+  void weigh_values(DenseProduct values, const Range* seen, int height);
+
+  const int64_t key_stride_;
+  Buffer<char> memory_;
+  float *queries_, *keys_, *values_, *scores_, *weighted_, *mask_, *gathered_;
+};
+
+void FloatAttentionBlock::load_keys(int64_t first_key, Range keys, const char* ahead) {
+  const Sequence& sequence = args_.sequences[tile_.batch];
+  const Heads& k = args_.k;
+  const int64_t k_bytes = k.token_stride * size_of(k.dtype), front = args_.head_size - args_.tail_size;
+  const bool adjacent = sequence.adjacent({first_key + keys.begin, first_key + keys.end});
+  const bool decoded = k.run_stride || (args_.tail_size && front % kLanes) || !is_float(k.dtype);
+  for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
+    // Lanes outside the range repeat its nearest key; their scores are dropped.
+    const auto key_in = [&](int lane) {
+      return first_key + std::clamp(first + lane, keys.begin, keys.end - 1);
+    };
+    const void* rows[kLanes];
+    float* out = keys_ + first * key_stride_;
+    const auto transpose_stored = [&](const Heads& from, Range part) {
+      const char* start = place(from, key_in(0));
+      const int64_t bytes = from.token_stride * size_of(from.dtype);
+      for (int j = 0; j < kLanes; ++j)
+        rows[j] = adjacent ? start + (key_in(j) - key_in(0)) * bytes : place(from, key_in(j));
+      tiles_.transpose_keys(rows, from.dtype, part.size(), out + part.begin * kLanes);
+    };
+    for (int j = 0; j < kLanes && adjacent && !k.run_stride && args_.v.token_stride > 2 * value_stride; ++j)
+      prefetch(place(args_.v, key_in(j)), args_.value_size * size_of(args_.v.dtype));
+    if (ahead) prefetch(ahead + first * k_bytes, kLanes * k_bytes);
+    if (!decoded) {
+      transpose_stored(k, {0, front});
+      if (args_.tail_size) transpose_stored(args_.k_tail, {front, args_.head_size});
+      continue;
+    }
+    for (int j = 0; j < kLanes; ++j) {
+      float* key = gathered_ + j * key_stride_;
+      load_key(args_, tile_.batch, tile_.kv_head, sequence.slot(key_in(j)), tiles_, key);
+      rows[j] = key;
+    }
+    tiles_.transpose_keys(rows, DType::kFloat32, args_.head_size, out);
+  }
+}
+
+// A single tile reads each key once, so it can multiply them as it transposes them.
+bool FloatAttentionBlock::scores_directly(int64_t first_key, Range keys) const {
+  const Heads& k = args_.k;
+  return rows() <= tiles_.dense_rows && k.dtype == DType::kFloat16 && !k.run_stride && !args_.tail_size &&
+         args_.head_size % (2 * kLanes) == 0 && keys.begin == 0 &&
+         args_.sequences[tile_.batch].adjacent({first_key, first_key + keys.end});
+}
+
+void FloatAttentionBlock::score(int64_t first_row, int height, Range keys) {
+  const int64_t first = keys.begin / kLanes * kLanes;
+  tiles_.dense_product({.a = queries_ + first_row * key_stride_,
+                        .lda = key_stride_,
+                        .rows = height,
+                        .b = keys_ + first * key_stride_,
+                        .b_type = DType::kFloat32,
+                        .panel_stride = key_stride_ * kLanes,
+                        .k_stride = kLanes,
+                        .panels = static_cast<int>(ceil_div(keys.end - first, kLanes)),
+                        .depth = args_.head_size,
+                        .c = scores_ + first,
+                        .ldc = kKeyBlock,
+                        .accumulate = false,
+                        .prefetch = 0});
+}
+
+// Describes the product with the block's values, starting at its key 0.
+DenseProduct FloatAttentionBlock::load_values(int64_t first_key, Range keys) {
+  const Sequence& sequence = args_.sequences[tile_.batch];
+  DenseProduct product = {};
+  product.lda = kKeyBlock;
+  product.panels = static_cast<int>(value_stride / kLanes);
+  product.ldc = value_stride;
+  const bool is_matrix = sequence.adjacent({first_key, first_key + keys.end}) &&
+                         value_stride == args_.value_size && is_float(args_.v.dtype) && !args_.v.run_stride;
+  // A single tile reads each value once, so a copy would gain nothing.
+  if (rows() <= tiles_.dense_rows && is_matrix) {
+    product.b = args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
+    product.b_type = args_.v.dtype;
+    product.k_stride = args_.v.token_stride;
+  } else {
+    const bool is_dense = is_matrix && args_.v.token_stride == value_stride;
+    if (is_dense)
+      tiles_.convert(place(args_.v, first_key + keys.begin), args_.v.dtype,
+                     values_ + keys.begin * value_stride, DType::kFloat32, keys.size() * value_stride);
+    for (int64_t key = keys.begin; !is_dense && key < keys.end; ++key) {
+      float* value = values_ + key * value_stride;
+      load_value(args_, tile_.batch, tile_.kv_head, sequence.slot(first_key + key), tiles_, value);
+      std::fill(value + args_.value_size, value + value_stride, 0.0f);
+    }
+    product.b = values_;
+    product.b_type = DType::kFloat32;
+    product.k_stride = value_stride;
+  }
+  product.panel_stride = kLanes;
+  return product;
+}
+
+const float* FloatAttentionBlock::load_mask(int64_t row, int64_t first_key, Range keys) {
+  const Heads& mask = args_.mask;
+  if (mask.dtype == DType::kNone) return nullptr;
+  const void* stored =
+      advance(mask.at(tile_.batch, tile_.kv_head * group + row % group, tile_.tokens.begin + row / group),
+              mask.dtype, first_key);
+  if (mask.dtype == DType::kFloat32) return static_cast<const float*>(stored);
+  if (mask.dtype == DType::kBool) {
+    const uint8_t* keep = static_cast<const uint8_t*>(stored);
+    for (int64_t key = keys.begin; key < keys.end; ++key) mask_[key] = keep[key] ? 0.0f : -INFINITY;
+  } else {
+    tiles_.convert(stored, mask.dtype, mask_, DType::kFloat32, keys.end);
+  }
+  return mask_;
+}
+
+// A row must not touch a value that it cannot see, even with weight 0: that value may be NaN. So the rows
+// share only the keys that all of them see, and take the rest alone, keeping the order of the keys.
+void FloatAttentionBlock::weigh_values(DenseProduct values, const Range* seen, int height) {
+  const void* first_value = values.b;
+  const auto add = [&](int row, int count, Range keys, bool accumulate) {
+    values.a = scores_ + row * kKeyBlock + keys.begin;
+    values.rows = count;
+    values.b = advance(first_value, values.b_type, keys.begin * values.k_stride);
+    values.depth = keys.size();
+    values.c = weighted_ + row * value_stride;
+    values.accumulate = accumulate;
+    tiles_.dense_product(values);
+  };
+  Range shared = seen[0];
+  bool staggered = false;
+  for (int row = 1; row < height; ++row) {
+    shared = shared.intersect(seen[row]);
+    staggered |= seen[row].begin != seen[0].begin;
+  }
+  if (shared.empty()) {
+    for (int row = 0; row < height; ++row) {
+      if (!seen[row].empty()) add(row, 1, seen[row], false);
+    }
+    return;
+  }
+  for (int row = 0; staggered && row < height; ++row) add(row, 1, {seen[row].begin, shared.begin}, false);
+  add(0, height, shared, staggered);
+  for (int row = 0; row < height; ++row) {
+    if (seen[row].end > shared.end) add(row, 1, {shared.end, seen[row].end}, true);
+  }
+}
+
+void FloatAttentionBlock::attend_keys(int64_t block, Range keys, RowResults results) {
+  const int64_t first_key = block * kKeyBlock;
+  // The next block is fetched bit by bit within this one's loops, so that memory and arithmetic overlap.
+  const Ahead ahead = following(block);
+  const bool direct = scores_directly(first_key, keys);
+  if (direct) {
+    const char* own = place(args_.k, first_key);
+    tiles_.half_scores({queries_, static_cast<int>(rows()), reinterpret_cast<const uint16_t*>(own),
+                        args_.k.token_stride, keys.end, args_.head_size, scores_,
+                        distance(own, ahead.keys ? ahead.keys : place(args_.v, first_key))});
+  } else {
+    load_keys(first_key, keys, ahead.keys);
+  }
+  DenseProduct values = load_values(first_key, keys);
+  if (ahead.values && values.b != values_) {
+    values.prefetch = distance(values.b, ahead.values);
+  } else if (ahead.values) {
+    prefetch(ahead.values, kKeyBlock * args_.v.token_stride * size_of(args_.v.dtype));
+  }
+
+  const int tile_rows = std::min(tiles_.dense_rows, kMaxTileRows);
+  for (int64_t row_at = 0; row_at < rows(); row_at += tile_rows) {
+    const auto [first_row, height, seen, any] = band_at(row_at, tile_rows, block);
+    if (any.empty()) continue;
+    if (!direct) score(first_row, height, any);
+    SoftmaxState states[kMaxTileRows];
+    for (int row = 0; row < height; ++row) {
+      if (seen[row].empty()) continue;
+      states[row] = tiles_.softmax({scores_ + row * kKeyBlock, static_cast<int>(seen[row].begin),
+                                    static_cast<int>(seen[row].end), args_.softcap,
+                                    load_mask(first_row + row, first_key, seen[row])});
+    }
+    weigh_values(values, seen, height);
+    for (int row = 0; row < height; ++row) {
+      if (seen[row].empty()) continue;
+      tiles_.merge(results.states[first_row + row], results.values + (first_row + row) * value_stride,
+                   states[row], weighted_ + row * value_stride, value_stride);
+    }
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<AttentionBlock> make_float_attention(const AttentionArgs& args, const Tiles& tiles,
+                                                     int64_t max_tokens) {
+  return std::make_unique<FloatAttentionBlock>(args, tiles, max_tokens);
+}
+
+}  // namespace catlass::cpu

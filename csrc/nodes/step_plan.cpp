@@ -1,0 +1,132 @@
+#include "nodes/step_plan.h"
+
+#include "platform/thread_pool.h"
+
+namespace catlass {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+int64_t nanoseconds_since(Clock::time_point start) {
+  return std::chrono::nanoseconds(Clock::now() - start).count();
+}
+
+}  // namespace
+
+class StepPlan::NodeCall final : public Call {
+ public:
+  NodeCall(StepPlan& plan, const Step& step, bool only_largest)
+      : plan_(plan), step_(step), only_largest_(only_largest) {}
+
+  Tensor input(size_t index) const override {
+    if (index >= step_.inputs.size()) return {};
+    const size_t value = step_.inputs[index];
+    return value == kNone ? step_.node->inputs[index].constant : plan_.values_[value].tensor;
+  }
+
+  void* output(size_t index, const Shape& shape) const override {
+    if (index >= step_.outputs.size()) fail("output ", index, " is missing");
+    Value& value = plan_.values_[step_.outputs[index]];
+    const DType type = step_.node->output_types[index];
+    if (value.bound) {
+      if (value.bound.shape != shape || value.bound.dtype != type)
+        fail("output ", index, " is ", type, ' ', shape, ", but is bound to ", value.bound.dtype, ' ',
+             value.bound.shape);
+      value.tensor = value.bound;
+    } else {
+      Storage& storage = plan_.buffers_[value.buffer];
+      const int64_t bytes = checked_product(shape.count(), size_of(type));
+      if (bytes >= storage.bytes) storage = {Buffer<char>(bytes + 1), bytes + 1};
+      value.tensor = {type, shape, storage.memory.data()};
+    }
+    return const_cast<void*>(value.tensor.data);
+  }
+
+  void report(Cost cost) const override { step_.node->record->add(cost); }
+  bool needs_only_largest() const override { return only_largest_; }
+  int threads() const override { return step_.node->threads; }
+
+  void run(const ParallelStep& step) const override {
+    step_.node->record->lanes.store(step.lanes, std::memory_order_relaxed);
+    const auto start = Clock::now();
+    run_on_own_threads(step);
+    plan_.counts.parallel_nanoseconds += nanoseconds_since(start);
+    ++plan_.counts.barriers;
+  }
+
+ private:
+  StepPlan& plan_;
+  const Step& step_;
+  bool only_largest_;
+};
+
+StepPlan::StepPlan(std::shared_ptr<SessionRecord> session, std::span<const std::string> inputs,
+                   std::span<const std::string> outputs)
+    : session_(std::move(session)), values_(inputs.size()) {
+  std::map<std::string, size_t> known = {{"", kNone}};
+  for (size_t index = 0; index < inputs.size(); ++index) known[inputs[index]] = index;
+  // Depth first, so that a node comes after those that it reads.
+  for (std::vector<std::string> wanted(outputs.begin(), outputs.end()); !wanted.empty();) {
+    if (known.contains(wanted.back())) {
+      wanted.pop_back();
+      continue;
+    }
+    Step step = {session_->producer(wanted.back()), {}, {}};
+    if (!step.node) decline("only onnxruntime can compute '", wanted.back(), "'");
+    for (const Runnable::Input& input : step.node->inputs) {
+      if (const auto found = known.find(input.name); found != known.end()) {
+        step.inputs.push_back(found->second);
+      } else {
+        wanted.push_back(input.name);
+      }
+    }
+    if (step.inputs.size() < step.node->inputs.size()) continue;
+    for (const std::string& name : step.node->outputs) {
+      step.outputs.push_back(values_.size());
+      known.emplace(name, values_.size());
+      values_.push_back({.last_use = steps_.size()});
+    }
+    for (const size_t value : step.inputs) {
+      if (value != kNone) values_[value].last_use = steps_.size();
+    }
+    steps_.push_back(std::move(step));
+  }
+  for (const std::string& name : outputs) values_[outputs_.emplace_back(known.at(name))].last_use = kNone;
+  share_buffers();
+}
+
+// The buffer that was freed last is taken first, since it is still in the cache.
+void StepPlan::share_buffers() {
+  std::vector<size_t> free;
+  for (size_t index = 0; index < steps_.size(); ++index) {
+    for (const size_t value : steps_[index].outputs) {
+      if (free.empty()) free.push_back(buffers_.size()), buffers_.emplace_back();
+      values_[value].buffer = free.back();
+      free.pop_back();
+    }
+    for (const auto* used : {&steps_[index].inputs, &steps_[index].outputs}) {
+      for (const size_t value : *used) {
+        if (value == kNone || values_[value].buffer == kNone || values_[value].last_use != index) continue;
+        free.push_back(values_[value].buffer);
+        values_[value].last_use = kNone;
+      }
+    }
+  }
+}
+
+void StepPlan::run(bool only_largest) {
+  const auto start = Clock::now();
+  for (const Step& step : steps_) {
+    try {
+      step.node->run(NodeCall(*this, step, only_largest && step.outputs[0] == outputs_[0]));
+    } catch (const std::bad_alloc&) {
+      fail(step.node->label, ": out of memory");
+    } catch (const std::exception& error) {
+      fail(step.node->label, ": ", error.what());
+    }
+  }
+  counts.nanoseconds += nanoseconds_since(start);
+  ++counts.runs;
+}
+
+}  // namespace catlass

@@ -1,0 +1,114 @@
+"""Guessing tokens with a smaller model."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from families import tiny_model
+from models import assert_refused, edit_json, tiny_llama
+
+from catlass_ep import LLM, InputError
+from catlass_ep._engine.cache import Cache
+from catlass_ep._engine.odds import Odds
+from catlass_ep.export import export_llm
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """A tiny draft saves no time, so the clock is overruled: it always guesses three tokens."""
+    monkeypatch.setattr(Odds, "chance_of", lambda odds, confidence: 0.5)
+    monkeypatch.setattr(Odds, "is_worth_drafting", lambda odds, chance: chance > 0.2)
+    monkeypatch.setattr(Odds, "is_worth_checking", lambda odds, chance: True)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """For each folder, the number of tokens in each run of its graph."""
+    sizes, run = {}, Cache.run
+
+    def counted(cache, spans, *rest):
+        sizes.setdefault(cache._runner.folder.path, []).append(sum(len(own.tokens) for own in spans.values()))
+        return run(cache, spans, *rest)
+
+    monkeypatch.setattr(Cache, "run", counted)
+    return sizes
+
+
+@pytest.mark.parametrize("family", ["qwen2", "gemma3", "phi3 longrope", "qwen3_5"])
+def test_a_rough_copy_as_draft_gives_the_same_tokens_in_fewer_steps(family, tmp_path, eager, runs):
+    model, draft = (export_llm(tiny_model(family), tmp_path / q, q, method="rtn") for q in ("none", "w8a8"))
+    plain, drafted = LLM(model), LLM(model, draft=draft)
+    for sampling in ({}, {"top_k": 3, "seed": 1}, {"temperature": 0.2, "seed": 2}):
+        expected = list(plain.stream([5, 6, 7], 140, True, speculate=False, **sampling))
+        runs.clear()
+        assert list(drafted.stream([5, 6, 7], 140, True, **sampling)) == expected
+        assert len(runs[model]) < 90 and len(runs[draft]) > 10
+
+
+def test_a_useless_draft_changes_nothing_and_speculate_turns_it_off(tiny_export, tmp_path, eager, runs):
+    draft = export_llm(tiny_llama(num_hidden_layers=1, max_position_embeddings=30), tmp_path, method="rtn")
+    llm = LLM(tiny_export, draft=draft / "model.onnx")
+    expected = list(llm.stream([1, 2], 60, True, speculate=False))
+    assert draft not in runs
+    assert list(llm.stream([1, 2], 60, True)) == expected and len(runs[draft]) > 20
+
+
+def test_threads_share_a_draft_and_a_later_turn_reuses_its_cache(tiny_export, tmp_path, eager, runs):
+    draft = shutil.copytree(tiny_export, tmp_path / "draft")
+    prompts, llm = [f"Story {n} " * 9 for n in range(7)], LLM(tiny_export, draft=draft)
+    expected = LLM(tiny_export).generate(prompts, 40, speculate=False, ignore_eos=True)
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(lambda text: llm.generate(text, 40, ignore_eos=True), prompts)) == expected
+    runs.clear()
+    assert llm.generate(prompts[-1], 40, ignore_eos=True) == expected[-1] and max(runs[draft]) < 16
+
+
+def simulated_guesses(right, draft_seconds, row_seconds):
+    """The mean number of guesses for a step of one second, once the odds have settled."""
+    odds, counts, luck = Odds(), [], 0.0
+    for _ in range(600):
+        chance, guesses, accepted = 1.0, 0, 0
+        while (odds.is_worth_drafting(chance) if guesses else odds.begin_round()) and guesses < 11:
+            odds.time_draft(draft_seconds)
+            chance, guesses = chance * odds.chance_of(0.6), guesses + 1
+        for _ in range(guesses):
+            odds.count_guess(0.6, is_right := (luck := luck % 1 + right) >= 1)
+            if not is_right:
+                break
+            accepted += 1
+        odds.time_step(1 + guesses, 1 + accepted, 1 + row_seconds * guesses)
+        counts.append(guesses)
+    return sum(counts[300:]) / 300
+
+
+def test_the_length_follows_the_drafts_worth():
+    good = simulated_guesses(0.9, 0.08, 0.03)
+    assert good > 6 > simulated_guesses(0.6, 0.08, 0.03) > 1.5
+    for poor in [(0.02, 0.08, 0.03), (0.9, 1.2, 0.03)]:
+        assert 0 < simulated_guesses(*poor) < 0.1
+    assert simulated_guesses(0.9, 0.08, 0.6) < good - 3
+
+
+def test_a_draft_with_other_tokens_is_refused(tiny_export, tmp_path, cli):
+    other = export_llm(tiny_llama(vocab_size=300), tmp_path / "other", method="rtn")
+    with pytest.raises(InputError, match="the model has 258 tokens, and the draft 300"):
+        LLM(tiny_export, draft=other)
+    swapped = shutil.copytree(tiny_export, tmp_path / "swapped")
+    edit_json(
+        swapped / "tokenizer.json",
+        lambda file: (ids := file["model"]["vocab"]).update(a=ids["b"], b=ids["a"]),
+    )
+    assert_refused(cli("generate", tiny_export, "-p", "Hi", "--draft", swapped), "swapped", "the token 'a'")
+    assert_refused(
+        cli("generate", tiny_export, "--prompts", "p.txt", "--draft", swapped), "--draft cannot go"
+    )
+    with pytest.raises(InputError, match="draft is a bool"):
+        LLM(tiny_export, draft=True)
+
+
+def test_the_command_takes_a_draft(tiny_export, tmp_path, cli, eager, runs):
+    draft, command = (
+        shutil.copytree(tiny_export, tmp_path / "draft"),
+        ["generate", tiny_export, "-p", "Hi", "-n", 20],
+    )
+    assert cli(*command, "--draft", draft)[:2] == cli(*command, "--no-speculate")[:2] and runs[draft]

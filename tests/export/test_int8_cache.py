@@ -1,0 +1,56 @@
+"""The exporter gives the paged graph an int8 cache only where that costs little."""
+
+import numpy as np
+import pytest
+import torch
+from models import mean_kl, tiny_llama
+
+from catlass_ep import LLM, compare, explain
+from catlass_ep.export import export_llm
+
+
+def attention_of(model, options=None):
+    return {(node.op_type, node.compute) for node in explain(model, options) if "Attention" in node.op_type}
+
+
+@pytest.fixture(scope="module")
+def mild(tmp_path_factory):
+    return export_llm(tiny_llama(), tmp_path_factory.mktemp("mild"))
+
+
+def test_a_mild_model_gets_it_and_the_tools_follow_llm(mild):
+    assert attention_of(mild) == {("PagedAttention", "int8_attention")}
+    assert attention_of(mild / "model.onnx") == {("CachedAttention", "fp32")}
+    assert attention_of(mild, {"kernel.op.CachedAttention": "flash"}) == {("CachedAttention", "fp32")}
+    assert attention_of(mild, {"kernel.op.QuantLinear": "basic"}) == attention_of(mild)
+    result = compare(mild, tokens=200)
+    assert result.passed and "int8_attention" in {node.compute for node in result.nodes}
+    rounded, plain = (
+        LLM(path, {"compute": "fp32"}).logits(range(200)) for path in (mild, mild / "model.onnx")
+    )
+    assert 0 < mean_kl(plain, rounded) < 0.002
+
+
+def test_keys_with_an_outlier_keep_fp16(tmp_path, capfd):
+    model = tiny_llama(attention_bias=True)
+    with torch.no_grad():
+        for layer in model.model.layers:
+            # As in Qwen2: a large constant in a channel that turns slowly, which no query weighs much.
+            attention = layer.self_attn
+            attention.k_proj.bias[5::12] = 400
+            for rows in (np.s_[5::12], np.s_[11::12]):
+                attention.q_proj.weight[rows] = attention.q_proj.bias[rows] = 0
+    assert attention_of(export_llm(model, tmp_path)) == {("PagedAttention", "fp32")}
+    assert "keeps an fp16 cache" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("settings", "compute"),
+    [
+        ({"kv_cache": "fp16"}, "fp32"),
+        ({"method": "rtn"}, "fp32"),
+        ({"method": "rtn", "kv_cache": "int8"}, "int8_attention"),
+    ],
+)
+def test_a_given_cache_type_is_kept_and_rtn_tries_nothing(tmp_path, settings, compute):
+    assert attention_of(export_llm(tiny_llama(), tmp_path, **settings)) == {("PagedAttention", compute)}
