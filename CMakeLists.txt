@@ -72,3 +72,4 @@ target_link_options(_native PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOU
 set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
 
 install(TARGETS catlass_ep _native LIBRARY DESTINATION catlass_ep)
+install(FILES csrc/include/catlass_kernel.h DESTINATION catlass_ep/include)

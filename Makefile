@@ -44,7 +44,7 @@ test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitize
 SANITIZED := $(BIN)/python tests/run_sanitized.py
 KERNEL_TESTS := $(addprefix operators/test_,definitions edges library_edges formats rotated repeatability stock_matmul \
 	stock_attention stock_layers onnx_backend work_sharing tall_products int8_attention) provider/test_plugin provider/test_choosing_kernels \
-	provider/test_fusion tools/test_tuning engine/test_batching engine/test_step_plan
+	provider/test_fusion operators/test_chains operators/test_shortcuts provider/test_kernel_library tools/test_tuning engine/test_batching engine/test_step_plan
 test-sanitized: build/sanitized-address
 	$(SANITIZED) address $< -n 2 $(KERNEL_TESTS:%=tests/%.py)
 
@@ -104,7 +104,7 @@ docs: $(VENV)/.built
 
 # A missed target fails the command, but not before the other benchmarks have run.
 bench: $(VENV)/.dev
-	status=0; for name in decoder generation scaling serving cliffs existing_models other_tools single_nodes operators rotated growth interrupts; do \
+	status=0; for name in decoder generation scaling serving cliffs existing_models other_tools single_nodes operators variants rotated growth interrupts; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(VENV)/.tools:

@@ -59,7 +59,9 @@ def layers_job(layers: int, scratch: Path) -> Callable[[], object]:
     (scratch / "config.json").write_text(json.dumps({**config, "model_type": "llama"}))
     export = catlass_ep.export.export_llm
     open_checkpoint(scratch)  # the first imports transformers
-    return lambda: list(catlass_ep.LLM(export(scratch, scratch / "out", method="rtn")).stream([1], 16, True, speculate=False))
+    return lambda: list(
+        catlass_ep.LLM(export(scratch, scratch / "out", method="rtn")).stream([1], 16, True, speculate=False)
+    )
 
 
 def nodes_job(nodes: int, scratch: Path) -> Callable[[], object]:

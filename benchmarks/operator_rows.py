@@ -1,45 +1,24 @@
 """What operators.py times: each op at a typical size, and the ways in which a peer computes the same."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 import torch
 from ml_dtypes import bfloat16, float8_e4m3fn
+from op_sessions import Run, chain, node, normal, stock, wide
 from torch.nn import functional
 
-import catlass_ep
 from catlass_ep import custom_ops as ops
-from catlass_ep._base.arrays import Array, ort_value
-from catlass_ep._provider.session import quiet_session_options
+from catlass_ep._base.arrays import Array
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import IR_VERSION, Op
+from catlass_ep.custom_ops._definition import Op
 
-Run = Callable[[], Any]
-
-THREADS, M, N, K = 2, 512, 2048, 2048
-OPTIONS: dict[str, Any] = {"threads": THREADS}
-_WEIGHTS = (
-    "b",
-    "b_scale",
-    "b_real",
-    "b_imag",
-    "w",
-    "w_uv",
-    "w_o",
-    "values",
-    "index",
-    "scale",
-    "weight",
-    "scales",
-    "weight_2",
-    "scales_2",
-)
-_random = np.random.default_rng(0)
+M, N, K = 512, 2048, 2048
+_random = np.random.default_rng(1)
 
 
 @dataclass
@@ -47,67 +26,8 @@ class Row:
     title: str
     ours: Run
     peers: dict[str, Run] = field(default_factory=dict)
-    target: float | None = None
-
-
-def normal(*shape: int, dtype: Any = np.float32) -> Array:
-    return _random.standard_normal(shape, np.float32).astype(dtype)
-
-
-def wide(array: Array) -> torch.Tensor:
-    return torch.from_numpy(array.astype(np.float32))
-
-
-def _runner(nodes: list[ir.Node], arrays: dict[ir.Value, Array], ours: bool) -> Run:
-    inputs = [value for value in arrays if value.const_value is None]
-    constants = [value for value in arrays if value not in inputs]
-    model = ir.Model(
-        ir.Graph(
-            inputs,
-            [y for node in nodes for y in node.outputs] if ours else nodes[-1].outputs,
-            nodes=nodes,
-            initializers=constants,
-            name="row",
-        ),
-        ir_version=IR_VERSION,
-    )
-    ops.attach_bodies(model)
-    source, sess_options = ir.to_proto(model).SerializeToString(), quiet_session_options()
-    sess_options.intra_op_num_threads = THREADS
-    if ours:
-        # Equal nodes must not be merged. Each packs a weight of its own.
-        sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = catlass_ep.create_session(source, OPTIONS, sess_options)
-    else:
-        session = ort.InferenceSession(source, sess_options, ["CPUExecutionProvider"])
-    feeds = {value.name: ort_value(arrays[value]) for value in inputs}
-    return lambda: arrays and session.run_with_ort_values(None, feeds)
-
-
-def _values(arguments: dict[str, Any]) -> dict[str, ir.Value]:
-    return {
-        name: ir.val(
-            name,
-            ir.DataType.from_numpy(x.dtype),
-            x.shape,
-            const_value=ir.tensor(x) if name in _WEIGHTS else None,
-        )
-        for name, x in arguments.items()
-        if isinstance(x, np.ndarray)
-    }
-
-
-def node(op: Op, ours: bool = True, copies: int = 1, /, **arguments: Any) -> Run:
-    """Weights are constants. The CPU provider runs the function body, with its constant parts folded."""
-    values = _values(arguments)
-    nodes = [op.node(f"node{index}", **(arguments | values)) for index in range(copies)]
-    return _runner(nodes, {value: arguments[name] for name, value in values.items()}, ours)
-
-
-def stock(build: Callable[..., object], **arrays: Array) -> Run:
-    g, values = Builder(), _values(arrays)
-    build(g, *values.values())
-    return _runner(g.nodes, {value: arrays[name] for name, value in values.items()}, False)
+    target: float = 1
+    operations: int = 0  # if set, a share of the int8 peak will do in place of the target
 
 
 def against_body(title: str, op: Op, in_torch: Run, **arguments: Any) -> Row:
@@ -129,7 +49,6 @@ def floats() -> Iterator[Row]:
             f"Matmul {np.dtype(dtype).name}",
             node(ops.matmul, a=a.astype(dtype), b=b.astype(dtype)),
             bf16_peers if dtype == bfloat16 else peers,
-            0.9,
         )
 
 
@@ -160,18 +79,25 @@ def integers() -> Iterator[Row]:
         "b_mode": "channel",
         "out_dtype": 1,
     }
+    goal = peers, 1.2, 2 * M * N * K
     a4, b4 = (ops.pack_4bit(x >> 4, "int4") for x in (a, b))
-    yield Row("QuantMatmul W8A8", node(ops.quant_matmul, a=a, b=b, **scales), peers, 1.2)
-    yield Row("QuantMatmul W4A8", node(ops.quant_matmul, a=a, b=b4, b_type="int4", **scales), peers, 1.2)
+    yield Row("QuantMatmul W8A8", node(ops.quant_matmul, a=a, b=b, **scales), *goal)
+    yield Row("QuantMatmul W4A8", node(ops.quant_matmul, a=a, b=b4, b_type="int4", **scales), *goal)
     yield Row(
         "QuantMatmul W4A4",
         node(ops.quant_matmul, a=a4, b=b4, a_type="int4", b_type="int4", **scales),
-        peers,
-        1.2,
+        *goal,
     )
     dense = b.T * np.tile(np.array([1, 0, 0, 1], np.int8), K // 4)
     values, index = ops.compress_2_4(dense)
-    yield Row("SparseMatmul int8", node(ops.sparse_matmul, a=a, values=values, index=index), peers)
+    yield Row("SparseMatmul int8", node(ops.sparse_matmul, a=a, values=values, index=index), *goal)
+    # 192 MB of weights, so that they come from memory.
+    yield Row(
+        "SparseMatmul int8, one row, 48 weights in turn",
+        node(ops.sparse_matmul, True, 48, a=a[:1], values=values, index=index),
+        {"our dense int8": node(ops.quant_matmul, True, 48, a=a[:1], b=b, out_dtype=6)},
+        1.4,
+    )
 
 
 def _transposed(copies: int, op: Op, **arguments: Any) -> Run:
@@ -190,7 +116,7 @@ def narrow() -> Iterator[Row]:
         run = make(ops.dequant_matmul, a=a.astype(float8_e4m3fn), b=b.astype(float8_e4m3fn))
         yield Row(f"DequantMatmul e4m3, {size}", run, peers, target)
         run = make(ops.dequant_matmul, a=a.astype(np.float16), b=(b * 20).astype(np.int8), scale=normal(N))
-        yield Row(f"DequantMatmul W8A16, {size}", run, peers)
+        yield Row(f"DequantMatmul W8A16, {size}", run, peers, min(target, 1))
         for element in ("e4m3", "e2m1"):
             (qa, a_scale, _), (qb, b_scale, _) = (ops.mx_quant(x, elem=element) for x in (a, b))
             run = make(
@@ -360,7 +286,7 @@ def conv() -> Iterator[Row]:
                 lambda g, *x, s=settings: g("Conv", *x, **s), x=x.astype(np.float32), w=w.astype(np.float32)
             ),
         }
-        yield Row(f"Conv fp16, {title}", node(ops.conv, x=x, w=w, **settings), peers, 0.7)
+        yield Row(f"Conv fp16, {title}", node(ops.conv, x=x, w=w, **settings), peers)
 
 
 def rowwise() -> Iterator[Row]:
@@ -401,7 +327,66 @@ def rowwise() -> Iterator[Row]:
     )
 
 
+def chains() -> Iterator[Row]:
+    groups = 8
+    for rows, n, k in [(4096, 2048, 256), (1024, 2048, 1024)]:
+        (a, a_scale, _), (b, b_scale, _) = (
+            ops.mx_quant(x, elem="e4m3") for x in (normal(rows, k), normal(n, k))
+        )
+        ends = np.arange(1, groups + 1) * rows // groups
+        weights = {"b": np.stack([b] * groups), "b_scale": np.stack([b_scale] * groups), "trans_b": 1}
+        product = ops.mx_matmul, {"a": a, "a_scale": a_scale, "group_list": ends, **weights}
+        routing = {
+            "logit": normal(rows),
+            "row_index": _random.integers(0, rows // 4, rows),
+            "batch": rows // 4,
+        }
+        endings: dict[str, list[tuple[Op | None, dict[str, Any]]]] = {
+            "SwiGlu and MxQuant": [(ops.swi_glu, {"x": (0, 0)}), (ops.mx_quant, {"x": (1, 0)})],
+            "FinalizeRouting": [(ops.finalize_routing, {"x": (0, 0), **routing})],
+        }
+        for name, steps in endings.items():
+            fused, apart = (chain([product, *steps], len(steps), fuse=flag) for flag in (1, 0))
+            yield Row(
+                f"Grouped MxMatmul with {name}, {rows} x {n} x {k}", fused, {"its ops in sequence": apart}
+            )
+    for tokens in (16, 2048):
+        yield _post_against_its_ops(tokens)
+
+
+def _post_against_its_ops(tokens: int) -> Row:
+    heads, rank, value, hidden = 32, 128, 128, 1024
+    x, w_uv = normal(tokens, heads, rank, dtype=np.float16), normal(heads, rank, value, dtype=np.float16)
+    w_o, scale = _random.integers(-127, 128, (heads * value, hidden), np.int8), normal(1, hidden) / 1000
+    # One product for each head, with the tokens as its rows, as the batch layout BSNGD has it.
+    by_head = {
+        "a": x.reshape(1, tokens, heads, 1, rank),
+        "b": w_uv.swapaxes(0, 1).reshape(1, rank, heads, 1, value),
+    }
+    second = {
+        "a": (2, 0),
+        "b": w_o,
+        "a_scale": (3, 0),
+        "b_scale": scale[0],
+        "a_mode": "token",
+        "b_mode": "channel",
+    }
+    steps: list[tuple[Op | None, dict[str, Any]]] = [
+        (ops.matmul, {**by_head, "batch_layout": "BSNGD"}),
+        (None, {"x": (0, 0), "shape": [tokens, heads * value]}),
+        (ops.dynamic_quant, {"x": (1, 0)}),
+        (None, {"x": (2, 1), "shape": [tokens]}),
+        (ops.quant_matmul, second),
+    ]
+    fused = chain([(ops.attention_post, {"x": x[None], "w_uv": w_uv, "w_o": w_o, "w_o_scale": scale})])
+    return Row(
+        f"AttentionPost, {tokens} tokens, 32 heads of 128 to 1024",
+        fused,
+        {"its ops in sequence": chain(steps)},
+    )
+
+
 FAMILIES = {
     family.__name__: family
-    for family in (floats, integers, narrow, grouped, structured, attention, conv, rowwise)
+    for family in (floats, integers, narrow, grouped, structured, attention, conv, rowwise, chains)
 }

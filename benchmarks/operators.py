@@ -3,12 +3,16 @@
 import argparse
 import statistics
 import sys
+import time
 
+import op_sessions
 import operator_rows
 import torch
-from turns import median_ratio, time_in_turns
+from turns import PAUSE_SECONDS, median_ratio, time_in_turns
 
-from catlass_ep._provider.machine import cpu_name
+from catlass_ep._provider.machine import cpu_name, measure_limits
+
+PEAK_SHARE = 0.85
 
 
 def main() -> None:
@@ -19,9 +23,9 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--isa", default="auto", help="for our side only")
     arguments = parser.parse_args()
-    operator_rows.OPTIONS["isa"] = arguments.isa
-    torch.set_num_threads(operator_rows.THREADS)
-    print(f"{cpu_name()}, {operator_rows.THREADS} threads\n")
+    op_sessions.OPTIONS["isa"] = arguments.isa
+    torch.set_num_threads(op_sessions.THREADS)
+    print(f"{cpu_name()}, {op_sessions.THREADS} threads\n")
     print("| Operator | ms | Fastest peer | Its ms | Ratio | Target |\n| --- | --- | --- | --- | --- | --- |")
     missed = False
     for family in arguments.only:
@@ -31,8 +35,17 @@ def main() -> None:
                 zip(row.peers, others, strict=True), key=lambda peer: statistics.median(peer[1])
             )
             ratio = median_ratio(theirs, ours)
-            missed |= ratio < (row.target or 0)
-            verdict = "" if row.target is None else f"{row.target}{'' if ratio >= row.target else ', missed'}"
+            is_met, verdict = ratio >= row.target, f"{row.target}"
+            if row.operations:
+                time.sleep(PAUSE_SECONDS)
+                # The peak is the best of its repeats, so it is set beside our best turn.
+                peak = measure_limits(op_sessions.THREADS, arguments.isa)["int8_gop_per_s"]
+                share = row.operations / 1e9 / min(ours) / peak
+                is_met, verdict = (
+                    is_met or share >= PEAK_SHARE,
+                    f"{verdict} or {PEAK_SHARE:.0%} (has {share:.0%})",
+                )
+            missed, verdict = missed or not is_met, verdict + ", missed" * (not is_met)
             our_ms, their_ms = (f"{1e3 * statistics.median(seconds):.3g}" for seconds in (ours, theirs))
             print(f"| {row.title} | {our_ms} | {name} | {their_ms} | {ratio:.2f} | {verdict} |", flush=True)
     sys.exit(missed)

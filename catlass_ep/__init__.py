@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from catlass_ep._base.errors import InputError
 from catlass_ep._encoder import Encoder
 from catlass_ep._llm import LLM
-from catlass_ep._provider.plugin import get_ep_name, get_ep_names, get_library_path
+from catlass_ep._provider.plugin import get_ep_name, get_ep_names, get_include, get_library_path
 from catlass_ep._provider.session import BACKEND_CONNECTORS, create_session
 from catlass_ep._provider.user_kernels import register_kernel
 from catlass_ep._provider.version import __version__
@@ -25,6 +25,7 @@ __all__ = [
     "explain",
     "get_ep_name",
     "get_ep_names",
+    "get_include",
     "get_library_path",
     "register_kernel",
 ]

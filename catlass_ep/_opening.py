@@ -20,7 +20,7 @@ from catlass_ep._model.folder import (
     twin_of,
 )
 from catlass_ep._model.tokenizer import read_tokenizer
-from catlass_ep._provider.options import Options, checked_options
+from catlass_ep._provider.options import Options, checked_options, library_kernels
 from catlass_ep._provider.user_kernels import REGISTERED
 
 # Raised whenever the exporter gets better, so that a model in the cache is exported again.
@@ -102,7 +102,7 @@ def _needs_plain_graph(options: Mapping[str, str]) -> bool:
         or f"kernel.op.{plain_op}" in options
         # On the CPU provider, paged attention would copy its whole pool.
         or "cpu_ep" in kernels
-        or any((plain_op, name) in REGISTERED for name in kernels)
+        or any((plain_op, name) in {*REGISTERED, *library_kernels(options)} for name in kernels)
         or bool(tuning and plain_op in read_text(Path(tuning)))
     )
 

@@ -19,6 +19,7 @@ LAYERS = [
         "ops",
         "formats",
         "core",
+        "include",
     ),
 ]
 INCLUDES = {

@@ -47,7 +47,14 @@ def desk(tiny_checkpoint, tiny_export, tmp_path, monkeypatch, rng):
 def test_commands(page, desk, cli, monkeypatch):
     for line in "".join(blocks(page, "sh")).splitlines():
         program, *words = shlex.split(line, comments=True)
-        if program == "make":
+        if program == "cc":
+            Path("mine.c").write_text(blocks(page, "c")[0])
+            subprocess.run(
+                line.replace("catlass-ep", f"{shlex.quote(sys.executable)} -m catlass_ep"),
+                shell=True,
+                check=True,
+            )
+        elif program == "make":
             assert re.search(rf"^{words[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
         elif program != "pip" and not ELSEWHERE.search(line):
             assert program == "catlass-ep"

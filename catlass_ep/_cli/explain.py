@@ -91,6 +91,8 @@ def _print_ours(nodes: list[NodeExplanation], groups: Groups) -> None:
         )
     if rows:
         print_table(["nodes", "count", "op", "kernel", "compute", "packed MB"], rows)
+    for text, count in Counter(node.note for node in ours if node.note).items():
+        print(f"{count} of those {'keep their' if count > 1 else 'keeps its'} default, since {text}")
     if fused := Counter(node.op_type for node in ours if node.fused_into):
         print(f"Fused into those: {_counts(fused)}")
 

@@ -5,7 +5,7 @@ import textwrap
 
 import onnxruntime as ort
 
-from catlass_ep import __version__, get_ep_name, get_library_path
+from catlass_ep import __version__, get_ep_name, get_include, get_library_path
 from catlass_ep._base.errors import InputError
 from catlass_ep._cli.shared import print_json, print_table
 from catlass_ep._model.folder import cache_dir
@@ -14,10 +14,13 @@ from catlass_ep._provider.plugin import describe, describe_gpu, ep_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none of its own."""
+    parser.add_argument("--include", action="store_true", help="print only the folder of catlass_kernel.h")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.include:
+        print(get_include())
+        return 0
     ep_device()  # fails here if onnxruntime cannot load the plugin
     library = describe()
     try:
@@ -29,6 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
         "onnxruntime": ort.__version__,
         "provider": get_ep_name(),
         "library": get_library_path(),
+        "include": get_include(),
         "cache": str(cache_dir()),
         "cpu": cpu_name(),
         "threads": usable_cpus(),

@@ -254,8 +254,10 @@ def runner_for(folder: ModelFolder, session: ort.InferenceSession) -> Runner:
     return PagedRunner(folder, session) if has_pages(session) else ContiguousRunner(folder, session)
 
 
-def open_runner(folder: ModelFolder, options: Options) -> Runner:
-    sess_options = quiet_session_options()
+def open_runner(
+    folder: ModelFolder, options: Options, sess_options: ort.SessionOptions | None = None
+) -> Runner:
+    sess_options = sess_options or quiet_session_options()
     # The mask grows with every step, and onnxruntime would keep a memory pattern for each length.
     sess_options.enable_mem_pattern = False
     # Our threads are faster, unless the CPU provider has much to do: its own must then sleep between nodes.

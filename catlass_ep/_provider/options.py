@@ -1,5 +1,6 @@
 """The provider's options, as Python gives them to the plugin library."""
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -30,3 +31,8 @@ def checked_options(options: Options | None) -> dict[str, str]:
     except ValueError as error:
         raise InputError(str(error)) from None
     return texts
+
+
+def library_kernels(options: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The op type and the name of each kernel in the library that checked options name."""
+    return [(op_type, name) for op_type, name in json.loads(_native.check_options(dict(options)))]

@@ -21,6 +21,11 @@ def get_library_path() -> str:
     return str(Path(_native.__file__).with_name("libcatlass_ep.so"))
 
 
+def get_include() -> str:
+    """The folder of ``catlass_kernel.h``, for a compiler's ``-I``."""
+    return str(Path(_native.__file__).with_name("include"))
+
+
 def get_ep_name() -> str:
     return "CatlassExecutionProvider"
 

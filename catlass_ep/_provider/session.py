@@ -45,6 +45,7 @@ class NodeRecord:
     output: str
     kernel: str  # empty if the node was left to another provider
     reason: str
+    note: str  # why a kernel that a rule asks for does not run it
     fused_into: str
     signature: str
     isa: str
@@ -77,7 +78,9 @@ def create_session(
     """
     sess_options = sess_options or ort.SessionOptions()
     session = open_session(model, options, sess_options)
-    _check_node_rules(checked_options(options), session, label_of(model))
+    checked = checked_options(options)
+    _check_node_rules(checked, session, label_of(model))
+    _check_library_is_used(checked, session, label_of(model))
     return session
 
 
@@ -158,6 +161,17 @@ def _check_node_rules(options: dict[str, str], session: ort.InferenceSession, la
             near = difflib.get_close_matches(key.removeprefix("kernel.node."), names, n=1)
             hint = f"did you mean '{near[0]}'?" if near else "`catlass-ep explain --nodes` lists the names"
             raise InputError(f"option {key} matches no node of {label}; {hint}")
+
+
+def _check_library_is_used(options: dict[str, str], session: ort.InferenceSession, label: str) -> None:
+    """Its author would otherwise time our kernel, and take it for theirs."""
+    records = node_records(session) if "kernel_library" in options and "_may_decline" not in options else []
+    for key, name in options.items():
+        declined = [node for node in records if node.note.startswith(f"the kernel '{name}' ")]
+        if key.startswith("kernel.") and declined and not any(node.kernel == name for node in records):
+            raise InputError(
+                f"option {key} finds no node in {label}. For '{declined[0].name}', {declined[0].note}"
+            )
 
 
 def _default_threads(sess_options: ort.SessionOptions) -> str:

@@ -31,6 +31,7 @@ class NodeExplanation:
     packed_bytes: int
     fused_into: str
     reason: str
+    note: str = ""  # why a kernel that a rule asks for does not run it
 
 
 def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]:
@@ -64,6 +65,7 @@ def explain_session(session: ort.InferenceSession) -> list[NodeExplanation]:
             packed_bytes=node.packed_bytes,
             fused_into=node.fused_into,
             reason=node.reason,
+            note=node.note,
         )
         for node in node_records(session)
     ]

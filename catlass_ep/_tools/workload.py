@@ -18,6 +18,8 @@ from catlass_ep._tools.decoders import find_model
 from catlass_ep._tools.feeds import DEFAULT_SIZE, checked_feeds, generate_feeds, load_feeds
 from catlass_ep._tools.timing import random_prompt
 
+# After a prefill, the phase "decode" may run so many times.
+DECODE_STEPS = 6
 # Each phase runs the model once. A phase that comes later may build on the one before it.
 Phases = dict[str, Callable[[], object]]
 
@@ -31,14 +33,20 @@ class Workload:
     inputs: str | None = None
     sizes: dict[str, int] | None = None
 
-    def open(self, options: Options) -> tuple[ort.InferenceSession, Phases]:
+    def open(self, options: Options, takes_turns: bool = False) -> tuple[ort.InferenceSession, Phases]:
+        """A session that ``takes_turns`` with others lets its threads rest between its runs."""
+        sess_options = quiet_session_options()
+        if takes_turns:
+            sess_options.add_session_config_entry("session.force_spinning_stop", "1")
         has_own_inputs = self.inputs is not None or bool(self.sizes)
         graph, folder = find_model(
             model_file(self.model) if has_own_inputs else self.model, checked_options(options)
         )
-        if folder and not has_own_inputs and (runner := open_runner(folder, options)).states:
+        if folder and not has_own_inputs and (runner := open_runner(folder, options, sess_options)).states:
             return self._open_decoder(Engine(runner))
-        session = create_session(graph, options, quiet_session_options())
+        session = (
+            runner.session if folder and not has_own_inputs else create_session(graph, options, sess_options)
+        )
         if self.inputs is None:
             feeds = generate_feeds(session, self.sizes or {})
         else:
@@ -53,12 +61,13 @@ class Workload:
         return session, {"run": run}
 
     def _open_decoder(self, engine: Engine) -> tuple[ort.InferenceSession, Phases]:
-        if self.prefill >= engine.folder.context:
+        if self.prefill + DECODE_STEPS > engine.folder.context:
             raise InputError(
-                f"--prefill is {self.prefill}, but the model's context holds {engine.folder.context}"
+                f"--prefill is {self.prefill}, but the model's context holds {engine.folder.context}, "
+                f"of which decoding needs {DECODE_STEPS}"
             )
         prompt = random_prompt(self.prefill, engine.folder.vocabulary)
-        params, tokens = SamplingParams(2, ignore_eos=True), iter([0])
+        params, tokens = SamplingParams(1 + DECODE_STEPS, ignore_eos=True, speculate=False), iter([0])
 
         def prefill() -> None:
             nonlocal tokens

@@ -1,5 +1,7 @@
 #include "backends/backend.h"
 
+#include <ranges>
+
 namespace catlass {
 namespace {
 
@@ -37,6 +39,24 @@ const Backend& backend_named(const std::string& name) {
     if (name == backend->name) return *backend;
   }
   fail("option backend is '", name, "'; ", suggest(name, backend_names()));
+}
+
+std::span<const CatlassKernel> add_library(const std::string& path, KernelsByOp& kernels) try {
+  const std::span<const CatlassKernel> library = load_kernel_library(path);
+  for (const CatlassKernel& kernel : library) {
+    if (!kernels.contains(kernel.op_type)) {
+      const auto op_types = std::views::keys(kernels);
+      fail("its kernel '", kernel.name, "' is for the op '", kernel.op_type, "'; ",
+           suggest(kernel.op_type, {op_types.begin(), op_types.end()}));
+    }
+    std::vector<std::string>& names = kernels.at(kernel.op_type);
+    if (std::ranges::count(names, kernel.name))
+      fail(kernel.op_type, " has a kernel '", kernel.name, "' already");
+    names.emplace_back(kernel.name);
+  }
+  return library;
+} catch (const InvalidArgument& error) {
+  fail("option kernel_library is '", path, "', but that cannot be used: ", error.what());
 }
 
 }  // namespace
@@ -85,7 +105,12 @@ Options parse_options(const OptionMap& given) {
     }
   }
   for (auto& entry : kernels) entry.second.emplace_back(kCpuProvider);
+  const auto library = given.contains("kernel_library") ? add_library(given.at("kernel_library"), kernels)
+                                                        : std::span<const CatlassKernel>();
+  if (!library.empty() && chosen.provider)
+    fail("kernel_library holds CPU kernels, so it cannot go with backend=", chosen.name);
   Options options = Options::parse(given, kernels);
+  options.library = library;
   chosen.adjust(given, options);
   if (given.contains("tuning_file")) options.tuning = read_tuning(given.at("tuning_file"), options.isa);
   return options;

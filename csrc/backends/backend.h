@@ -11,6 +11,7 @@ struct Plan {
   std::string signature;
   std::unique_ptr<Adapter> adapter;
   std::string isa;                // the instruction set, or the device's name
+  std::string note = {};          // why a kernel that a rule asks for does not run it
   const char* compute = nullptr;  // set if the kernel departs from what the adapter says
 };
 

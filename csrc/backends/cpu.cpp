@@ -1,5 +1,6 @@
 #include "backends/cpu.h"
 
+#include "backends/native_adapter.h"
 #include "backends/several.h"
 #include "backends/user_adapter.h"
 
@@ -19,6 +20,15 @@ class Tuned final : public Several {
   std::vector<double> timed_rows;
 };
 
+std::unique_ptr<Adapter> tuned_adapter(const OpDef& op, const Node& node, const Options& options,
+                                       const std::string& name) {
+  const CatlassKernel* native = options.library_kernel(op.type, name);
+  if (!native) return op.create(node, {name, options, true});
+  if (const std::string reason = why_declined(*native, op, node, options); !reason.empty())
+    fail("the tuning file chooses for this node, but ", reason, "; run catlass-ep tune again");
+  return make_native_adapter(*native, op, node, options);
+}
+
 std::vector<Offer> every_op() {
   std::vector<Offer> offers;
   for (const OpDef& op : all_ops()) offers.push_back({&op, op.kernels()});
@@ -37,13 +47,19 @@ std::vector<std::string> CpuBackend::kernel_names(const Offer& offer) const {
 
 void CpuBackend::choose(Plan& plan, const OpDef& op, const Node& node, const Options& options,
                         const std::string& variant) const {
+  if (const CatlassKernel* native = options.library_kernel(op.type, plan.kernel)) {
+    plan.note = why_declined(*native, op, node, options);
+    if (plan.note.empty()) return void(plan.adapter = make_native_adapter(*native, op, node, options));
+    if (options.node_rules.contains(node.name)) fail("a rule names this node, but ", plan.note);
+    plan.kernel.clear();
+  }
   if (UserKernel kernel = find_user_kernel(op.type, plan.kernel)) {
     plan.adapter = std::make_unique<UserAdapter>(op, node, std::move(kernel));
   } else if (plan.kernel.empty() && options.tuning.contains(plan.signature)) {
     auto tuned = std::make_unique<Tuned>();
     std::vector<std::string> names;
     for (const auto& [rows, kernel] : options.tuning.at(plan.signature)) {
-      tuned->adapters.push_back(op.create(node, {kernel, options, true}));
+      tuned->adapters.push_back(tuned_adapter(op, node, options, kernel));
       tuned->timed_rows.push_back(static_cast<double>(rows));
       names.push_back(concat(kernel, '@', rows));
     }

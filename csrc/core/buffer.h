@@ -11,17 +11,22 @@ namespace catlass {
 
 constexpr int64_t kCacheLine = 64;
 
+struct FreeScratch {
+  size_t bytes;
+  void operator()(char* data) const;
+};
+using Scratch = std::unique_ptr<char[], FreeScratch>;
+
+// Each thread keeps the blocks that it freed last, up to 32 MB.
+Scratch allocate_scratch(size_t bytes);
+
 template <class T>
 class Buffer {
  public:
   Buffer() = default;
   // Aligning by hand lets the allocator reuse a freed block; glibc's aligned allocation fragments the heap.
   explicit Buffer(int64_t count)
-      : storage_(
-            new (std::nothrow) char[static_cast<size_t>(checked_product(count, sizeof(T))) + kCacheLine]) {
-    // The throwing form would end the process under AddressSanitizer.
-    if (!storage_) throw std::bad_alloc();
-  }
+      : storage_(allocate_scratch(static_cast<size_t>(checked_product(count, sizeof(T))) + kCacheLine)) {}
 
   T* data() const {
     const auto address = reinterpret_cast<uintptr_t>(storage_.get());
@@ -29,7 +34,7 @@ class Buffer {
   }
 
  private:
-  std::unique_ptr<char[]> storage_;
+  Scratch storage_;
 };
 
 template <class T>

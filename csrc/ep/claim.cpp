@@ -80,7 +80,7 @@ class Claimer {
       const OrtKernelDef* def = nullptr;
       check(api_, ep_api_.EpGraphSupportInfo_LookUpKernel(support_, node.handle, &def));
       if (!def) decline("there is no kernel for this version of the op");
-      if (options_.fuses && take(match_product(node), record)) return;
+      if (options_.fuses && (take(match_product(node), record) || take_chain(node))) return;
       const Group alone = {op, node, {}, node.inputs()};
       Node seen = alone.read();
       for (size_t index = 0; index < alone.inputs.size(); ++index) {
@@ -135,9 +135,20 @@ class Claimer {
     return producer && taken_.contains(producer->handle);
   }
 
+  // Whoever chooses a kernel for one of its nodes gets that kernel.
+  bool take_chain(const GraphNode& node) {
+    const std::optional<Group> chain = match_chain(node, options_);
+    const auto is_chosen = [&](const GraphNode& own) {
+      return !options_.rule_for(own.op_type(), own.name()).empty();
+    };
+    return chain && !is_chosen(chain->main) && std::ranges::none_of(chain->others, is_chosen) &&
+           take(chain, record_of(chain->main, session_));
+  }
+
   bool take(const std::optional<Group>& group, NodeRecord& record) {
     // A user's kernel expects the node's own inputs.
-    if (!group || find_user_kernel(record.op_type, options_.rule_for(record.op_type, record.name)))
+    const std::string asked = options_.rule_for(record.op_type, record.name);
+    if (!group || find_user_kernel(record.op_type, asked) || options_.library_kernel(record.op_type, asked))
       return false;
     for (const GraphNode& other : group->others) {
       if (taken_.contains(other.handle) || assigned_.contains(other.handle) ||

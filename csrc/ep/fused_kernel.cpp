@@ -32,6 +32,9 @@ class FusedKernel final : public OrtNodeComputeInfo {
       input.data = constants_[index].data();
     }
     kernel_ = std::make_unique<NodeKernel>(*fused.api, *group.op, node, options, std::move(session));
+    const std::vector<GraphValue> given = fused.outputs();
+    for (const GraphValue& output : given.size() > 1 ? group.main.outputs() : std::vector<GraphValue>())
+      kernel_->output_places.push_back(std::ranges::find(given, output) - given.begin());
     const std::vector<GraphValue> passed = fused.inputs();
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       if (node.inputs[index].constant) {

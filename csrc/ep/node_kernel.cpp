@@ -9,11 +9,12 @@ namespace {
 
 class OrtCall final : public Call {
  public:
-  OrtCall(const OrtApi& api, OrtKernelContext* context, const std::vector<InputSource>& sources, int threads,
-          bool own_pool, const Memory& memory, NodeRecord& record, Rehearsal* rehearsal)
+  OrtCall(const OrtApi& api, OrtKernelContext* context, const NodeKernel& kernel, int threads, bool own_pool,
+          const Memory& memory, NodeRecord& record, Rehearsal* rehearsal)
       : api_(api),
         context_(context),
-        sources_(sources),
+        sources_(kernel.sources),
+        output_places_(kernel.output_places),
         threads_(threads),
         own_pool_(own_pool),
         memory_(memory),
@@ -31,7 +32,8 @@ class OrtCall final : public Call {
   void* output(size_t index, const Shape& shape) const override {
     OrtValue* value = nullptr;
     void* data = nullptr;
-    check(api_, api_.KernelContext_GetOutput(context_, index, shape.begin(), shape.rank(), &value));
+    const size_t place = index < output_places_.size() ? output_places_[index] : index;
+    check(api_, api_.KernelContext_GetOutput(context_, place, shape.begin(), shape.rank(), &value));
     if (!value) fail("output ", index, " is missing");
     check(api_, api_.GetTensorMutableData(value, &data));
     return data;
@@ -53,6 +55,7 @@ class OrtCall final : public Call {
   const OrtApi& api_;
   OrtKernelContext* context_;
   const std::vector<InputSource>& sources_;
+  const std::vector<size_t>& output_places_;
   int threads_;
   bool own_pool_;
   const Memory& memory_;
@@ -105,6 +108,7 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
   runnable_->adapter = std::move(plan.adapter);
   runnable_->record = record_;
   record_->kernel = plan.kernel;
+  record_->note = plan.note;
   record_->signature = plan.signature;
   if (!options.is_left_over) record_->reason.clear();
   record_->isa = plan.isa;
@@ -136,7 +140,7 @@ void NodeKernel::check_output_types(const Call& call) const {
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
   return guard(api_, runnable_->label, [&] {
     Rehearsal rehearsal;
-    const OrtCall call(api_, context, sources, threads_, own_pool_, memory_, *record_,
+    const OrtCall call(api_, context, *this, threads_, own_pool_, memory_, *record_,
                        weighs_ ? &rehearsal : nullptr);
     if (!types_checked_) check_output_types(call);
     runnable_->run(call);

@@ -31,6 +31,7 @@ class NodeKernel final : public OrtKernelImpl {
   void offer_to_plans() const;
 
   std::vector<InputSource> sources;
+  std::vector<size_t> output_places;  // for a fused group, where onnxruntime wants each; empty if in order
 
  private:
   void check_output_types(const Call& call) const;

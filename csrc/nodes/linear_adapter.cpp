@@ -7,6 +7,13 @@ bool LinearAdapter::prepack(size_t index) {
   return std::ranges::count_if(weights_, [&](WeightInput& weight) { return weight.prepack(index); }) > 0;
 }
 
+std::vector<std::span<const std::byte>> LinearAdapter::own_memory() const {
+  std::vector parts = {memory_of(*this), memory_of(*kernel_)};
+  for (const WeightInput& weight : weights_)
+    std::ranges::copy(weight.own_memory(), std::back_inserter(parts));
+  return parts;
+}
+
 int64_t LinearAdapter::packed_bytes() const {
   int64_t bytes = 0;
   for (const WeightInput& weight : weights_) bytes += weight.packed_bytes();

@@ -11,6 +11,7 @@ namespace catlass {
 class LinearAdapter : public Adapter {
  public:
   bool prepack(size_t index) override;
+  std::vector<std::span<const std::byte>> own_memory() const override;
   int64_t packed_bytes() const override;
   const char* compute() const override;
 

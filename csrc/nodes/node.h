@@ -66,6 +66,11 @@ class Call : public Executor {
   ~Call() = default;
 };
 
+template <class T>
+std::span<const std::byte> memory_of(const T& object) {
+  return std::as_bytes(std::span(&object, 1));
+}
+
 // Turns a node's inputs into the arguments of a kernel. Runs may be concurrent.
 class Adapter {
  public:
@@ -73,6 +78,8 @@ class Adapter {
   // Offered each constant input in turn. True means that it was packed and the original may go.
   virtual bool prepack(size_t) { return false; }
   virtual void run(const Call& call) const = 0;
+  // The small things that each run reads, which a caller may fetch into the cache beforehand.
+  virtual std::vector<std::span<const std::byte>> own_memory() const { return {}; }
   virtual int64_t packed_bytes() const { return 0; }
   virtual const char* compute() const { return "fp32"; }
 };

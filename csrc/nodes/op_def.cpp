@@ -79,7 +79,10 @@ bool OpDef::check_output_types(const Node& node) const {
 
 std::string kernels_json(const std::vector<KernelName>& kernels) {
   return json::array(kernels, [](const KernelName& kernel) {
-    return json::object({{"name", json::quote(kernel.name)}, {"summary", json::quote(kernel.summary)}});
+    const std::string summary = kernel.alias_of ? concat("alias of ", kernel.alias_of) : kernel.summary;
+    return json::object({{"name", json::quote(kernel.name)},
+                         {"summary", json::quote(summary)},
+                         {"alias_of", kernel.alias_of ? json::quote(kernel.alias_of) : "null"}});
   });
 }
 

@@ -7,6 +7,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr int64_t kMostFetchedBytes = 4096;  // of a constant
+
 int64_t nanoseconds_since(Clock::time_point start) {
   return std::chrono::nanoseconds(Clock::now() - start).count();
 }
@@ -49,12 +51,29 @@ class StepPlan::NodeCall final : public Call {
   void run(const ParallelStep& step) const override {
     step_.node->record->lanes.store(step.lanes, std::memory_order_relaxed);
     const auto start = Clock::now();
-    run_on_own_threads(step);
+    // Within a parallel step, the other lanes take over what lane 0 does not get to.
+    struct Extended {
+      const ParallelStep& step;
+      const NodeCall& call;
+    } extended = {step, *this};
+    const auto task = [](void* state, size_t lane) {
+      const auto& [own, call] = *static_cast<Extended*>(state);
+      if (lane == 0) call.fetch_following();
+      own.task(own.state, lane);
+    };
+    run_on_own_threads({step.lanes, task, &extended, step.items, step.reads});
     plan_.counts.parallel_nanoseconds += nanoseconds_since(start);
     ++plan_.counts.barriers;
   }
 
  private:
+  // A norm has no parallel step of its own, so it covers two. A CPU would drop so many prefetch hints.
+  void fetch_following() const {
+    const Step* last = &step_ + std::min<ptrdiff_t>(2, &plan_.steps_.back() - &step_);
+    for (int64_t line = step_.lines.end; line < last->lines.end; ++line)
+      (void)*static_cast<const volatile std::byte*>(plan_.lines_[line]);
+  }
+
   StepPlan& plan_;
   const Step& step_;
   bool only_largest_;
@@ -93,6 +112,35 @@ StepPlan::StepPlan(std::shared_ptr<SessionRecord> session, std::span<const std::
   }
   for (const std::string& name : outputs) values_[outputs_.emplace_back(known.at(name))].last_use = kNone;
   share_buffers();
+  for (Step& step : steps_) list_lines(step);
+}
+
+// The weights push all else out of the caches. Found one by one through pointers, each of these lines would
+// make all threads wait for memory.
+void StepPlan::list_lines(Step& step) {
+  const Runnable& node = *step.node;
+  std::vector<std::span<const std::byte>> parts = node.adapter->own_memory();
+  parts.insert(parts.end(),
+               {memory_of(*node.adapter), memory_of(node), std::as_bytes(std::span(step.inputs)),
+                std::as_bytes(std::span(step.outputs)), std::as_bytes(std::span(node.output_types))});
+  // Other threads may be adding to the counters, so this reads their neighbour.
+  if (node.record) parts.push_back(memory_of(node.record->compute));
+  for (const size_t value : step.outputs) parts.push_back(memory_of(values_[value]));
+  for (size_t index = 0; index < step.inputs.size(); ++index) {
+    const Tensor& constant = node.inputs[index].constant;
+    if (step.inputs[index] != kNone) parts.push_back(memory_of(values_[step.inputs[index]].tensor));
+    if (step.inputs[index] == kNone) parts.push_back(memory_of(constant));
+    if (constant && constant.shape.count() > 0)
+      parts.emplace_back(
+          static_cast<const std::byte*>(constant.data),
+          std::min<int64_t>(constant.shape.count() * bits_of(constant.dtype) / 8, kMostFetchedBytes));
+  }
+  step.lines.begin = std::ssize(lines_);
+  for (const auto part : parts) {
+    for (size_t byte = 0; byte < part.size(); byte += kCacheLine) lines_.push_back(&part[byte]);
+    if (!part.empty()) lines_.push_back(&part.back());
+  }
+  step.lines.end = std::ssize(lines_);
 }
 
 // The buffer that was freed last is taken first, since it is still in the cache.

@@ -49,6 +49,7 @@ class StepPlan {
   struct Step {
     std::shared_ptr<const Runnable> node;
     std::vector<size_t> inputs, outputs;  // values
+    Range lines = {};                     // in lines_
   };
   struct Storage {
     Buffer<char> memory;
@@ -56,12 +57,15 @@ class StepPlan {
   };
 
   void share_buffers();
+  void list_lines(Step& step);
 
   std::shared_ptr<SessionRecord> session_;
   std::vector<Value> values_;
   std::vector<size_t> outputs_;
   std::vector<Step> steps_;
   std::vector<Storage> buffers_;
+  std::vector<const std::byte*>
+      lines_;  // the cache lines that each step reads before it comes to its weights
 };
 
 }  // namespace catlass

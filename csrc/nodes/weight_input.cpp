@@ -21,6 +21,11 @@ WeightPtr WeightInput::get(const Call& call) const {
   return packed_;
 }
 
+std::vector<std::span<const std::byte>> WeightInput::own_memory() const {
+  if (!packed_) return {};
+  return {memory_of(*this), memory_of(*packed_)};
+}
+
 WeightPtr WeightInput::pack(const Call& call, Lifetime lifetime) const {
   return packer_.pack(view_(call.input(indices_[0]), call.input(indices_[1]), call.input(indices_[2])),
                       lifetime);

@@ -25,6 +25,7 @@ class WeightInput {
   // Packs a constant on first use if prepack never came, and any other weight on every run.
   WeightPtr get(const Call& call) const;
   bool is_rotated_constant() const { return constant_view_.rotated(); }
+  std::vector<std::span<const std::byte>> own_memory() const;
   int64_t packed_bytes() const { return packed_ ? packed_->bytes() : 0; }
 
  private:

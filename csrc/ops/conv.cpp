@@ -98,6 +98,17 @@ MoveArgs ConvPlan::stage(const void* x, void* staged, int64_t element_bytes) con
   return {x, staged, element_bytes, stage_boxes_, staged_elements};
 }
 
+Operand ConvPlan::patches(const void* staged, DType type) const {
+  Operand b;
+  b.data = staged;
+  b.type = type;
+  b.k_first = b.has_slack = true;
+  b.row_starts = row_starts.data();
+  b.lines = positions;
+  b.k = std::ssize(row_starts);
+  return b;
+}
+
 MoveArgs ConvPlan::unstage(const void* wide, void* output, int64_t element_bytes) const {
   return {wide, output, element_bytes, {output_box_}};
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "ops/layout.h"
+#include "ops/operand.h"
 
 namespace catlass {
 
@@ -18,6 +19,15 @@ struct ConvSettings {
   int64_t output_size(size_t axis, int64_t input, int64_t kernel) const;
 };
 
+// A whole convolution of plain tensors, with its settings filled in.
+struct ConvArgs {
+  Tensor x, w;
+  const float* bias;
+  ConvSettings settings;
+  Shape y_shape;
+  void* y;
+};
+
 class ConvPlan {
  public:
   // For plain shapes.
@@ -26,6 +36,8 @@ class ConvPlan {
   // Each for one image.
   MoveArgs stage(const void* x, void* staged, int64_t element_bytes) const;
   MoveArgs unstage(const void* wide, void* y, int64_t element_bytes) const;
+  // B. The staged copy must have room for 16 more elements.
+  Operand patches(const void* staged, DType type) const;
 
   Shape y;
   int64_t staged_elements;

@@ -46,6 +46,8 @@ struct Operand : StoredMatrix {
   DType rounding = DType::kFloat32;
   Hf32 hf32 = Hf32::kOff;
   bool negated = false;
+  bool is_sparse = false;  // of each four k, at most two are not zero
+  bool has_slack = false;  // a vector of 16 may be read past the end of a stored row
 
   const uint8_t* fine_scales = nullptr;  // e8m0, in pairs along k
   int64_t fine_line_stride = 0;

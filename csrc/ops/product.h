@@ -5,6 +5,8 @@
 
 #include "core/executor.h"
 #include "ops/activation.h"
+#include "ops/chain.h"
+#include "ops/conv.h"
 #include "ops/operand.h"
 
 namespace catlass {
@@ -38,6 +40,7 @@ struct Product {
   const float* out_scale = nullptr;
   void* y = nullptr;
   int64_t ldy = 0;
+  int64_t first_row = 0;  // of a group, among the rows of all; only a chain reads it
 
   int64_t m() const { return term.a.lines; }
   int64_t n() const { return term.b->lines; }
@@ -82,6 +85,10 @@ class ProductKernel {
   // For a constant B. Null if this kernel reads it as it is stored.
   virtual std::shared_ptr<const PackedOperand> pack(const Operand& b) const = 0;
   virtual void run(const ProductArgs& args, const Executor& executor) const = 0;
+  // These two return false, with nothing done, where the kernel has no faster way than `run` gives the
+  // caller.
+  virtual bool run_chain(const ProductArgs&, const Chain&, const Executor&) const { return false; }
+  virtual bool convolve(const ConvArgs&, const Executor&) const { return false; }
 };
 
 // Runs like Matmul, but its kernels also say how the four real products are grouped.

@@ -25,6 +25,10 @@ constexpr int kPatience = 512;
 constexpr int64_t kAheadAtOnce = 1024;
 constexpr size_t kMostRemembered = 4096;
 
+// What all lanes together may read ahead, which should fit the L3 cache.
+constexpr int64_t kMostAheadBytes = 8 << 20;
+constexpr int kMostStepsAhead = 16;
+
 using Plan = std::shared_ptr<const std::vector<Stretch>>;
 
 void relax(int spins) {
@@ -119,21 +123,22 @@ class Forecast {
  public:
   // What each lane will read after this step; empty if that is not known.
   const std::vector<Plan>& after(const ParallelStep& step) {
-    static const std::vector<Plan> unknown;
     const void* key = step.reads->key();
     Entry& entry = last_ && last_->next && last_->next->key == key ? *last_->next : find(key);
     if (entry.key != key || entry.items != step.items || std::ssize(entry.by_lane) != step.lanes ||
         entry.owner.expired()) {
       entry.by_lane.clear();
+      entry.ahead.clear();
       for (int lane = 0; lane < step.lanes; ++lane)
         entry.by_lane.push_back(std::make_shared<const std::vector<Stretch>>(
             step.reads->first_of(share(step.items, step.lanes, lane))));
       std::tie(entry.key, entry.items, entry.owner) =
           std::tuple(key, step.items, entry.by_lane[0]->at(0).data);
     }
-    if (last_) last_->next = &entry;
+    if (last_ && last_->next != &entry) last_->next = &entry, last_->ahead.clear();
     last_ = &entry;
-    return entry.next ? entry.next->by_lane : unknown;
+    if (entry.ahead.empty()) look_ahead(entry);
+    return entry.ahead.empty() && entry.next ? entry.next->by_lane : entry.ahead;
   }
 
  private:
@@ -142,8 +147,23 @@ class Forecast {
     int64_t items = 0;
     std::weak_ptr<const uint8_t> owner;  // a later model may lie at the same address
     std::vector<Plan> by_lane;
+    std::vector<Plan> ahead;  // the same for the steps that follow, so that a long pause is used too
     Entry* next = nullptr;
   };
+
+  static void look_ahead(Entry& entry) {
+    std::vector<std::vector<Stretch>> lanes(entry.by_lane.size());
+    int64_t bytes = 0;
+    const Entry* later = entry.next;
+    for (int steps = 0; steps < kMostStepsAhead && bytes < kMostAheadBytes; ++steps, later = later->next) {
+      if (!later) return;
+      for (size_t lane = 0; lane < std::min(lanes.size(), later->by_lane.size()); ++lane) {
+        for (const Stretch& stretch : *later->by_lane[lane]) bytes += lanes[lane].emplace_back(stretch).bytes;
+      }
+    }
+    for (auto& own : lanes)
+      entry.ahead.push_back(std::make_shared<const std::vector<Stretch>>(std::move(own)));
+  }
 
   Entry& find(const void* key) {
     if (entries_.size() >= kMostRemembered) *this = {};

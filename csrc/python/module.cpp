@@ -42,8 +42,8 @@ std::string ask_about(const std::map<std::string, std::string>& options, Functio
       [&](CatlassReply reply) { return function(keys.data(), values.data(), keys.size(), rest..., reply); });
 }
 
-void check_options(const std::map<std::string, std::string>& options) {
-  ask_about(options, catlass_check_options);
+std::string check_options(const std::map<std::string, std::string>& options) {
+  return ask_about(options, catlass_check_options);
 }
 
 std::string rule_for(const std::map<std::string, std::string>& options, const std::string& op_type,

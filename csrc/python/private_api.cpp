@@ -41,6 +41,7 @@ int answer(CatlassReply reply, Body body) {
 OptionMap to_map(const char* const* keys, const char* const* values, size_t count) {
   OptionMap given;
   for (size_t i = 0; i < count; ++i) given.emplace(keys[i], values[i]);
+  if (given.contains("kernel_library")) vouch_for_kernel_library(given.at("kernel_library"));
   return given;
 }
 
@@ -141,8 +142,9 @@ bool catlass_has_cuda_library() { return cuda_backend().provider->is_built(); }
 int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
                           CatlassReply reply) {
   return answer(reply, [&] {
-    parse_options(to_map(keys, values, count));
-    return std::string();
+    return json::array(parse_options(to_map(keys, values, count)).library, [](const CatlassKernel& kernel) {
+      return json::array(std::array{kernel.op_type, kernel.name}, json::quote);
+    });
   });
 }
 

@@ -27,6 +27,7 @@ namespace catlass {
 struct KernelName {
   const char* name;
   const char* summary;
+  const char* alias_of = nullptr;  // set if it is only another name for that kernel
 };
 
 template <class Family>
@@ -73,6 +74,18 @@ const KernelList<GatedNormKernel>& kernels();
 template <>
 const KernelList<RotaryKernel>& kernels();
 
+// Adds each alias, with the name of the kernel that it stands for, ahead of the list's last entry.
+template <class Family>
+KernelList<Family> with_aliases(KernelList<Family> list,
+                                std::initializer_list<std::pair<const char*, const char*>> aliases) {
+  for (const auto& [alias, name] : aliases) {
+    const auto real =
+        std::ranges::find(list, std::string_view(name), [](const KernelName& own) { return own.name; });
+    list.insert(list.end() - 1, {{alias, "", name}, real->create});
+  }
+  return list;
+}
+
 // The family is deduced from the entry that this is stored in.
 template <class Kernel, class Family>
 std::unique_ptr<Family> make_kernel(const Options& options) {
@@ -92,7 +105,7 @@ std::unique_ptr<Family> create_kernel(const std::string& name, const Options& op
     names.emplace_back(entry.name);
   }
   fail("a rule or the tuning file asks for the kernel '", name, "', which this op does not have; ",
-       suggest(name, names));
+       suggest(name, names), ". A kernel of your own needs the option kernel_library");
 }
 
 }  // namespace catlass

@@ -71,6 +71,7 @@ std::vector<OptionHelp> Options::help() {
       {kNodeRule + "<name glob>", "a kernel, or cpu_ep",
        "the kernel for the nodes whose names match; beats an op rule"},
       {"tuning_file", "a path", "kernels chosen by `catlass-ep tune`; rules beat it"},
+      {"kernel_library", "a path", "a shared library of your own kernels, which rules can then choose"},
       {"pool", "onnxruntime, own", "whose threads run the kernels; own needs onnxruntime's not to spin"},
       {"fuse", "0, 1", "0 runs every node by itself, which saving an optimized model needs"},
       {"strict", "0, 1", "1 fails if a matmul or attention node is left to another provider"},
@@ -89,6 +90,12 @@ std::string Options::rule_for(const std::string& op_type, const std::string& nod
     kernel = asked;
   }
   return kernel;
+}
+
+const CatlassKernel* Options::library_kernel(std::string_view op_type, std::string_view name) const {
+  const auto found = std::ranges::find_if(
+      library, [&](const CatlassKernel& kernel) { return op_type == kernel.op_type && name == kernel.name; });
+  return found == library.end() ? nullptr : &*found;
 }
 
 Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
@@ -111,6 +118,8 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
     } else if (key == "strict" || key == "_check") {
       check_choice(key, value, {"0", "1"});
       (key == "strict" ? options.strict : options.check) = value == "1";
+    } else if (key == "_may_decline") {
+      continue;  // private: lets Python open a model of which a rule's kernel takes no node
     } else if (key == "_weigh") {
       options.weighs = value == "1";
     } else if (key == "fuse") {
@@ -121,8 +130,8 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       options.fuses &= value != "1";
     } else if (key == kDequantizedLevel) {
       options.dequantized_int8 = value == "4";
-    } else if (key == "tuning_file") {
-      continue;  // parse_options reads it, once the instruction set is known
+    } else if (key == "tuning_file" || key == "kernel_library") {
+      continue;  // parse_options reads these files
     } else if (key.starts_with(kOpRule)) {
       check_op_rule(key, value, kernels);
       options.op_rules[key.substr(kOpRule.size())] = value;

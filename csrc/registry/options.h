@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/linear.h"
+#include "registry/kernel_library.h"
 #include "registry/tuning.h"
 
 namespace catlass {
@@ -42,11 +43,15 @@ struct Options {
   bool check = false;   // private: measure each kind of node against the reference kernel
   bool fuses = true;    // off, the graph can be saved
   Tuning tuning;
+  std::span<const CatlassKernel> library;
   OptionMap op_rules;    // kernel names by op type
   OptionMap node_rules;  // kernel names by glob of node names
 
   // The kernel that a rule asks for, or "". A node rule beats an op rule, and a narrower glob a wider one.
   std::string rule_for(const std::string& op_type, const std::string& node_name) const;
+
+  // Null if the library has none such.
+  const CatlassKernel* library_kernel(std::string_view op_type, std::string_view name) const;
 
   // Fails on the first unknown key or value, and lists the valid ones.
   static Options parse(const OptionMap& given, const KernelsByOp& kernels);

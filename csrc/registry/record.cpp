@@ -30,6 +30,7 @@ std::string SessionRecord::to_json() const {
                          {"output", json::quote(node.output)},
                          {"kernel", json::quote(node.kernel)},
                          {"reason", json::quote(node.reason)},
+                         {"note", json::quote(node.note)},
                          {"fused_into", json::quote(node.fused_into)},
                          {"signature", json::quote(node.signature)},
                          {"nanoseconds", std::to_string(node.nanoseconds.load())},

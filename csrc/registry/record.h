@@ -22,6 +22,7 @@ struct NodeRecord {
   std::string output;      // the first; node names may be empty
   std::string kernel;      // empty if the node was left to another provider
   std::string reason;      // why it was
+  std::string note;        // why a kernel that a rule asks for does not run it
   std::string refusal;     // claiming cannot fail, so it leaves its error here for compilation
   std::string fused_into;  // the node whose kernel does this one's work
   std::string signature;   // equal for nodes that differ only in their weights' values

@@ -49,8 +49,8 @@ def sparse_matmul(
 ) -> Annotated[Array, Port(("int32", "float16"), "[M, N]", "Exact for int8 operands.", "y")]:
     """The product with a weight [N, K] in which each run of four along K has at most two non-zeros.
 
-    `catlass_ep.custom_ops.compress_2_4` makes `values` and `index`. A CPU has no unit that skips the zeros,
-    so this is as fast as the dense product, and no faster.
+    `catlass_ep.custom_ops.compress_2_4` makes `values` and `index`. A constant weight stays compressed,
+    so a few rows, which wait for memory, are multiplied faster than by a dense one.
     """
     n, runs = len(values), values.shape[1] // 2
     codes = unpack(index if index_format == "nd" else _INDEX_TILING.untile(index, (n, runs // 2)), 4)[

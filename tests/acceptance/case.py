@@ -10,6 +10,8 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from catlass_ep._provider.plugin import describe
+
 FULL_SIZE = bool(os.environ.get("CATLASS_FULL_SIZE"))
 TYPES = {
     "fp16": np.float16,
@@ -34,6 +36,23 @@ def pairs(field):
     return dict(item.split("=", 1) for item in field.replace(" (unconfirmed)", "").split(";"))
 
 
+def same_bits(a, b):
+    return a.tobytes() == b.tobytes()
+
+
+def other_kernels(op_names):
+    """An alias is the same code as another of them."""
+    return [
+        {f"kernel.op.{op['type']}": kernel["name"]}
+        for op in describe()["ops"]
+        for kernel in op["kernels"]
+        if op["domain"] == "ai.catlass"
+        and op["type"] in op_names
+        and not kernel["alias_of"]
+        and kernel["name"] != "reference"
+    ]
+
+
 class Case:
     def __init__(self, row):
         self.name, self.op, self.variant, self.rule = row["case"], row["op"], row["variant"], row["tolerance"]
@@ -46,6 +65,28 @@ class Case:
             if re.fullmatch(pattern, self.name) and not FULL_SIZE:
                 self.shape |= sizes
         self.rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+        self.runs, self._replayed = [], None
+
+    def results(self, outputs, op_names, options, reference):
+        """`outputs(options)` and the reference. At full size it also keeps what every other kernel gives."""
+        if self._replayed is not None:
+            return next(self._replayed)
+        distinct = [outputs(options)]
+        for rules in other_kernels(op_names) if FULL_SIZE else []:
+            found = outputs(options | rules)
+            if not any(all(map(same_bits, found, known)) for known in distinct):
+                distinct.append(found)
+        self.runs.append((distinct, reference()))
+        return distinct[0], self.runs[-1][1]
+
+    def replays(self, row):
+        """The same case again for each other result, so that its own rule judges that too."""
+        for index in range(1, max(len(distinct) for distinct, _ in self.runs)):
+            again = Case(row)
+            again._replayed = (
+                (distinct[index % len(distinct)], expected) for distinct, expected in self.runs
+            )
+            yield again
 
     def sizes(self, *names):
         return [int(self.draw(self.shape[name])) for name in names]

@@ -21,12 +21,21 @@ from catlass_ep.custom_ops._operands.number_types import decode
 def run(case, op, options=None, **arguments):
     """The first output, and its reference. The case's variant must be the kernel that ran."""
     single = OneNode(op, variant=case.variant, **arguments)
-    session = our_session(single.model, options)
-    assert node_records(session)[0].kernel == (options or {}).get(f"kernel.op.{op.name}", case.variant)
-    return run_ours(session, single.feeds)[0], single.reference()[0]
+    found, expected = run_single(case, single, options)
+    return found[0], expected[0]
 
 
-def run_chain(steps):
+def run_single(case, single, options=None):
+    def outputs(rules):
+        session = our_session(single.model, rules)
+        rule = f"kernel.op.{single.op.name}"
+        assert node_records(session)[0].kernel == rules.get(rule, single.arguments.get("variant", "auto"))
+        return run_ours(session, single.feeds)
+
+    return case.results(outputs, [single.op.name], options or {}, single.reference)
+
+
+def chain_model(steps):
     """Each step is an op and its arguments; a pair (step, output) stands for an earlier result."""
     graph, feeds = ir.Graph([], [], nodes=[], name="chain"), {}
     for index, (op, arguments) in enumerate(steps):
@@ -34,6 +43,8 @@ def run_chain(steps):
         for key, given in arguments.items():
             if isinstance(given, tuple):
                 values[key] = graph[given[0]].outputs[given[1]]
+            elif same := [name for name, x in feeds.items() if x is given]:
+                values[key] = next(value for value in graph.inputs if value.name == same[0])
             elif isinstance(given, np.ndarray):
                 values[key] = ir.val(f"{key}{index}", ir.DataType.from_numpy(given.dtype), given.shape)
                 if WEIGHTS.fullmatch(key):
@@ -43,10 +54,16 @@ def run_chain(steps):
                     graph.inputs.append(values[key])
                     feeds[values[key].name] = given
         graph.append(op.node(f"step{index}", **(arguments | values)))
-    graph.outputs.extend(graph[-1].outputs)
+    # MxQuant's coarse scales would keep it out of a fused chain.
+    graph.outputs.extend(graph[-1].outputs[:2])
     model = ir.Model(graph, ir_version=11)
     ops.attach_bodies(model)
-    return run_ours(our_session(ir.to_proto(model)), feeds)
+    return ir.to_proto(model), feeds
+
+
+def run_chain(case, steps):
+    (proto, feeds), names = chain_model(steps), [op.name for op, _ in steps]
+    return case.results(lambda rules: run_ours(our_session(proto, rules), feeds), names, {}, lambda: None)[0]
 
 
 def product_operands(case, draw):
@@ -103,9 +120,12 @@ def matmul(case):
         rules.check(case.rule, y, e)
     if case.name in ("api_release", "api_custom_data", "api_user_info", "api_config_presets"):
         # Tiles and presets are hints to pyasc. Here they are the schedules that keep the order of a sum.
-        for kernel in ("basic", "padding", "full_load_a", "aswt", "single_core_splitk"):
+        for kernel in ("basic", "padding", "full_load_a", "single_core_splitk"):
             gc.collect()
-            np.testing.assert_array_equal(run(case, ops.matmul, {"kernel.op.Matmul": kernel}, **given)[0], y)
+            found = OneNode(ops.matmul, **given).run(threads=2, **{"kernel.op.Matmul": kernel})[0]
+            np.testing.assert_array_equal(
+                found, OneNode(ops.matmul, variant=case.variant, **arguments).run(threads=2)[0]
+            )
     if "function" in case.options:
         rules.check(case.rule, as_array(call_function(case, given)), e)
 
@@ -223,7 +243,7 @@ def complex_matmul(case):
         for part in ("real", "imag")
     }
     single = OneNode(ops.complex_matmul, **parts, variant=case.variant, **case.flags("trans_b"))
-    for y, e in zip(single.run(), single.reference(), strict=True):
+    for y, e in zip(*run_single(case, single), strict=True):
         rules.check(case.rule, y, e)
 
 
@@ -314,7 +334,7 @@ def attention_post(case):
         if case.options[f"smooth_{name}"] != "none":
             given[f"smooth_{name}"] = case.data(f"smooth_{name}", 1, shape[-2], dtype=np.float32)
     single = OneNode(ops.attention_post, **given)
-    (y, u), (e, first_stage) = single.run(), single.reference()
+    (y, u), (e, first_stage) = run_single(case, single)
     if case.types["w_o"] == "int8":
         # A last-bit difference in the first stage can flip a code, so each stage is judged on its own inputs.
         rules.rule_e(u, first_stage, 2**-7)
@@ -325,7 +345,9 @@ def attention_post(case):
 def matmul_then_dynamic_quant(case):
     batch, m, n, k = case.sizes("batch", "m", "n", "k")
     a, b = case.data("a", batch, m, k), case.data("b", k, n)
-    found = run_chain([(ops.matmul, {"a": a, "b": b}), (ops.dynamic_quant, {"x": (0, 0), "mode": "matrix"})])
+    found = run_chain(
+        case, [(ops.matmul, {"a": a, "b": b}), (ops.dynamic_quant, {"x": (0, 0), "mode": "matrix"})]
+    )
     product = ops.matmul(a, b)
     baseline, truth = (ops.dynamic_quant(product.astype(t), mode="matrix") for t in (a.dtype, np.float32))
     for *results, floors, small in zip(
@@ -343,7 +365,7 @@ def mx_quant_then_matmul(case):
     flags = {"a_type": "e2m1", "b_type": "e2m1", "trans_b": 1, "out_dtype": case.type_number("y")}
     results = {"a": (0, 0), "b": (1, 0), "a_scale": (0, 1), "b_scale": (1, 1)}
     (y,) = run_chain(
-        [(ops.mx_quant, quantize[0]), (ops.mx_quant, quantize[1]), (ops.mx_matmul, results | flags)]
+        case, [(ops.mx_quant, quantize[0]), (ops.mx_quant, quantize[1]), (ops.mx_matmul, results | flags)]
     )
     (a, a_scale, _), (b, b_scale, _) = (ops.mx_quant(**arguments) for arguments in quantize)
     rules.check(case.rule, y, ops.mx_matmul(a, b, a_scale, b_scale, **flags).astype(y.dtype))
@@ -351,12 +373,13 @@ def mx_quant_then_matmul(case):
 
 def mx_matmul_swiglu_quant(case):
     given, _, _ = mx_arguments(case)
-    q, scale, _ = run_chain(
+    q, scale = run_chain(
+        case,
         [
             (ops.mx_matmul, given),
             (ops.swi_glu, {"x": (0, 0)}),
             (ops.mx_quant, {"x": (1, 0), **case.flags("elem")}),
-        ]
+        ],
     )
     gated = ops.swi_glu(ops.mx_matmul(**given).astype(np.float32)).astype(case.type("swiglu"))
     true_q, true_scale, _ = ops.mx_quant(gated, **case.flags("elem"))
@@ -376,10 +399,11 @@ def mx_matmul_then_routing(case):
         "group_list": given["group_list"],
     }
     (y,) = run_chain(
+        case,
         [
             (ops.mx_matmul, given | {"variant": variants[0]}),
             (ops.finalize_routing, routing | {"x": (0, 0), "variant": variants[1]}),
-        ]
+        ],
     )
     baseline, truth = (
         ops.finalize_routing(x, **routing) for x in (ops.mx_matmul(**given), unquantized_product(given, a, b))

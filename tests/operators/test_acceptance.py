@@ -22,7 +22,9 @@ def test_the_list_is_whole():
 
 @cases(verifying=False)
 def test_case(row):
-    RUNNERS[row["op"]](Case(row))
+    RUNNERS[row["op"]](case := Case(row))
+    for again in case.replays(row):
+        RUNNERS[row["op"]](again)
 
 
 class Polynomial(torch.nn.Module):

@@ -377,7 +377,7 @@ def test_tune_chooses_among_the_variants(rng, cli, tmp_path):
         "--repeats",
         1,
     )
-    assert status == 0 and "streamk" in out and "WRONG" not in out
+    assert status == 0 and "full_load_a" in out and "streamk" not in out and "WRONG" not in out
     assert_array_equal(case.run(tuning_file=tmp_path / "t")[0], case.run()[0])
 
 

@@ -31,7 +31,7 @@ def test_every_path_gives_the_same_bits(bits, isa, rng):
             assert np.array_equal(part.run(isa=isa, **{"kernel.op.QuantLinear": kernel})[0], found[:rows])
 
 
-@pytest.mark.parametrize("kernel", ["splitk", "streamk", "reference"])
+@pytest.mark.parametrize("kernel", ["splitk", "reference"])
 @pytest.mark.parametrize("compute", ["int8", "fp32"])
 @pytest.mark.parametrize("rows", [2, 30])
 def test_other_kernels_and_mixed_parts(kernel, compute, rows, isa, rng):

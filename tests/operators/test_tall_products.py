@@ -54,7 +54,7 @@ def test_amx_gives_those_bits_from_fp16_too(rng):
     assert_array_equal(case.run(isa="amx"), case.run(isa="avx512vnni"))
 
 
-@pytest.mark.parametrize("kernel", ["splitk", "streamk"])
+@pytest.mark.parametrize("kernel", ["splitk"])
 @given(seed=seeds)
 def test_slices_of_k_add_up(kernel, seed):
     rng = np.random.default_rng(seed)

@@ -1,6 +1,10 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from models import assert_refused
@@ -13,7 +17,9 @@ from catlass_ep import custom_ops as ops
 from catlass_ep._provider.machine import cpu_name
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import node_records
-from catlass_ep._tools.tune import Contest, hold_weights_once
+from catlass_ep._tools.tune import run as tuning
+from catlass_ep._tools.tune.contest import Contest, hold_weights_once
+from catlass_ep._tools.tune.evidence import is_busy, is_faster
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -38,10 +44,12 @@ def test_tune_checks_and_times_every_candidate(cli, tiny_export, tmp_path):
         names = (
             {"auto", "flash", "splitkv"}
             if "Attention" in contest["signature"]
-            else {"auto", "basic", "gemv", "splitk", "streamk"}
+            else {"auto", "basic", "gemv", "splitk"}
         )
+        # Attention in 8 bits may round a weight the other way.
+        allowed = 2 / 127 if "Attention" in contest["signature"] and "int8" in contest["signature"] else 1e-4
         assert set(contest["seconds"]) == names and all(
-            0 < error < 1e-4 for error in contest["errors"].values()
+            0 < error < allowed for error in contest["errors"].values()
         )
         assert f"use {contest['winner']} {contest['rows']} {contest['signature']}\n" in path.read_text()
     options = {"tuning_file": str(path), "compute": "fp32"}
@@ -154,10 +162,67 @@ def test_a_general_matmul_holds_its_weight_once_however_many_kernels_are_chosen(
 
 @pytest.mark.parametrize(("gemv_in_prefill", "winners"), [(3, ["basic", "basic"]), (1, ["gemv", "gemv"])])
 def test_tune_never_mixes_a_kernel_that_packs_the_weight_with_one_that_does_not(gemv_in_prefill, winners):
-    errors = dict.fromkeys(["basic", "padding", "gemv"], 0.0)
+    errors = dict.fromkeys(["auto", "basic", "padding", "gemv"], 0.0)
     contests = [
-        Contest("Matmul float32", "", rows, 1, "auto", {"basic": 2, "gemv": seconds}, errors)
+        Contest(
+            "Matmul float32",
+            "",
+            rows,
+            1,
+            "auto",
+            {"auto": [4] * 9, "basic": [2] * 9, "gemv": [seconds] * 9},
+            errors,
+        )
         for rows, seconds in [(1, 1), (128, gemv_in_prefill)]
     ]
     hold_weights_once(contests)
     assert [contest.winner() for contest in contests] == winners
+
+
+def test_noise_alone_seldom_looks_like_a_gain_and_a_real_one_is_seen(rng):
+    def verdicts(gain, noise):
+        times = np.exp(noise * rng.standard_normal((2000, 2, 11)))
+        return np.mean([is_faster(before, after / gain, 1.03) for before, after in times])
+
+    assert verdicts(1, 0.3) < 0.015 and verdicts(0.9, 0.3) < 0.003 and verdicts(1.02, 0.001) == 0
+    assert verdicts(1.2, 0.05) > 0.95
+
+
+def test_a_busy_machine_is_noticed():
+    with subprocess.Popen(
+        [sys.executable, "-c", "print(flush=True)\nwhile True: pass"], stdout=subprocess.PIPE
+    ) as other:
+        try:
+            other.stdout.readline()
+            # As many threads as CPUs, and the other program, cannot all run.
+            assert np.mean([is_busy(2 * len(os.sched_getaffinity(0))) for _ in range(9)]) > 0.5
+        finally:
+            other.kill()
+
+
+@pytest.mark.parametrize(
+    ("whole_model", "busy", "winner", "words"),
+    [
+        (0.5, False, "splitk", "2.00 times as fast"),
+        (1.1, False, "auto", "no sure gain"),
+        (0.5, True, "auto", "Other programs"),
+    ],
+)
+def test_a_winner_stays_only_if_the_whole_model_gains(
+    whole_model, busy, winner, words, cli, rng, tmp_path, monkeypatch
+):
+    """The clock is scripted: splitk halves its node's time."""
+
+    def take_turn(entrant):
+        (node,) = node_records(entrant.session)
+        entrant.node_seconds.append(
+            {(node.signature, "run", node.kernel): 1e6 / (1 + (node.kernel == "splitk"))}
+        )
+        entrant.seconds["run"].append(whole_model if "@" in node.kernel else 1)
+
+    monkeypatch.setattr(tuning._Entrant, "take_turn", take_turn)
+    monkeypatch.setattr(tuning, "is_busy", lambda threads: busy)
+    case = OneNode(ops.quant_linear, x=normal(rng, 3, 64), k=64, **random_weight(rng, 20, 64, 4))
+    onnx.save(case.model, tmp_path / "model.onnx")
+    status, out, _ = cli("tune", tmp_path / "model.onnx", "--out", tmp_path / "t")
+    assert status == 0 and words in out and f"use {winner} 3 " in (tmp_path / "t").read_text()

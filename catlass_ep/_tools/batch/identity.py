@@ -48,8 +48,8 @@ def _whole_digest(folder: ModelFolder, options: Mapping[str, Any]) -> str:
     configs += [folder.embedding, *data_files(folder.embedding)] if folder.embedding else []
     files = [_file_digest(path) for path in [folder.model, *data_files(folder.model), *configs]]
     chosen = {key: str(value) for key, value in options.items() if key not in _NEUTRAL_OPTIONS}
-    if "tuning_file" in chosen:
-        chosen["tuning_file"] = _file_digest(Path(chosen["tuning_file"]))
+    for key in chosen.keys() & {"tuning_file", "kernel_library"}:
+        chosen[key] = _file_digest(Path(chosen[key]))
     return xxhash.xxh3_64_hexdigest(json.dumps([files, chosen], sort_keys=True).encode())
 
 

@@ -58,6 +58,8 @@ class ExactRows {
   // Into sums[row][kStrip]. `depth` starts on a multiple of 4.
   void multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums, bool accumulate,
                 const BlockOutput& output = {}) const;
+  // Only for tiles that take a byte for each code.
+  const int8_t* codes(int64_t row, int64_t k) const { return reinterpret_cast<const int8_t*>(at(row, k)); }
   // Of whole chunks.
   uint32_t sum(int64_t row, Range depth) const;
 

@@ -75,14 +75,20 @@ void AttentionBlock::load_query(int64_t row, float* out) const {
 }
 
 AttentionBlock::Band AttentionBlock::band_at(int64_t first_row, int tile_rows, int64_t block) const {
-  Band band = {first_row, static_cast<int>(std::min<int64_t>(tile_rows, rows() - first_row)), {}, {}};
+  const int height = static_cast<int>(std::min<int64_t>(tile_rows, rows() - first_row));
   const Range* visible = args_.sequences[tile_.batch].visible.data() + tile_.tokens.begin + first_row / group;
-  const bool ends_rows = rows() > tile_rows && (block + 1) * kKeyBlock >= keys_seen_.end;
-  for (int64_t row = 0, head = first_row % group; row < band.height; ++row) {
-    band.any = hull(band.any, band.seen[row] = within(*visible, block));
+  Band band;
+  int64_t begin = kKeyBlock, end = 0;
+  for (int64_t row = 0, head = first_row % group; row < height; ++row) {
+    const Range seen = within(*visible, block);
+    band.seen[row].begin = seen.begin, band.seen[row].end = seen.end;
+    if (!seen.empty()) begin = std::min(begin, seen.begin), end = std::max(end, seen.end);
     if (++head == group) head = 0, ++visible;
-    if (ends_rows) prefetch(result_of(first_row + row), args_.value_size * size_of(args_.y.dtype));
   }
+  band.first_row = first_row, band.height = height, band.any = {begin, end};
+  const bool ends_rows = rows() > tile_rows && (block + 1) * kKeyBlock >= keys_seen_.end;
+  for (int row = 0; ends_rows && row < height; ++row)
+    prefetch(result_of(first_row + row), args_.value_size * size_of(args_.y.dtype));
   return band;
 }
 

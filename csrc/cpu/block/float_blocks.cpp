@@ -94,7 +94,7 @@ void FloatBlocks::multiply(int64_t block, Range step_range, float* sums, float* 
   std::fill_n(sums, own.rows.size() * round_up(own.columns.size(), kStrip), 0.0f);
   for (size_t index = 0; index < (product.second.b ? 2 : 1); ++index) {
     const Rows& a = rows_[2 * own.product + index];
-    for_each_slab(block, step_range, a.paired ? tiles_.pairs->depth : kSlab, [&](Range depth) {
+    for_each_slab(block, step_range, slab_depth(a, *term_of(product, index).b, own.rows), [&](Range depth) {
       for (int64_t first = own.columns.begin; first < own.columns.end; first += kStrip) {
         multiply_strip({product, a, *term_of(product, index).b, own.rows,
                         own.columns.intersect({first, first + kStrip}), depth,
@@ -104,6 +104,15 @@ void FloatBlocks::multiply(int64_t block, Range step_range, float* sums, float* 
   }
 }
 
+// Where no scratch memory is needed, a long slab makes fewer calls and a longer stream from memory.
+int64_t FloatBlocks::slab_depth(const Rows& a, const Operand& b, Range rows) const {
+  if (a.paired) return tiles_.pairs->depth;
+  const Strips* strips = strips_of(b);
+  const bool is_read_once = strips ? strips->is_narrow() && rows.size() <= tiles_.decode_rows
+                                   : takes_dots(b) && OperandReader(b, tiles_).view_line(0, 0);
+  return is_read_once && a.slab_stride == kSlab ? round_up(b.k + 1, kSlab) : kSlab;
+}
+
 void FloatBlocks::multiply_strip(const Step& step) const {
   if (step.a.paired) return multiply_pairs(step);
   const Strips* strips = strips_of(step.b);
@@ -111,6 +120,11 @@ void FloatBlocks::multiply_strip(const Step& step) const {
   // One tile's rows use each weight once, so widening it first would gain nothing.
   const bool one_tile = height <= tiles_.dense_rows;
   const FloatSlab widened = {step.scratch, DType::kFloat32, kLanes, kStrip};
+  if (strips && strips->is_sparse()) {
+    tiles_.expand_sparse_halves(strips->sparse_halves(strip, step.depth.begin), step.depth.size(),
+                                step.scratch);
+    return multiply_dense(step, widened, 0);
+  }
   if (strips && strips->is_narrow()) {
     const NarrowRun run = strips->narrow(strip, step.depth);
     if (height > tiles_.decode_rows) {
@@ -128,13 +142,12 @@ void FloatBlocks::multiply_strip(const Step& step) const {
     return multiply_dense(step, widened, 0);
   }
   const OperandReader reader(step.b, tiles_);
-  if (tiling_.dots && (!step.b.k_first || step.b.lines == 1)) return multiply_dots(step);
+  if (takes_dots(step.b)) return multiply_dots(step);
   if (const FloatSlab slab = reader.view_slab(step.columns, step.depth); slab.data && one_tile)
     return multiply_dense(step, slab, 16 * slab.k_stride * size_of(slab.type));
-  const FloatSlab slab = reader.read_slab(step.columns, step.depth, step.scratch);
-  if (tiling_.preload)
-    reader.prefetch(step.columns, {step.depth.end, std::min(step.depth.end + kSlab, step.b.k)});
-  multiply_dense(step, slab, 0);
+  if (const FloatSlab slab = reader.view_listed(step.columns, step.depth); slab.data)
+    return multiply_dense(step, slab, 0);
+  multiply_dense(step, reader.read_slab(step.columns, step.depth, step.scratch), 0);
 }
 
 void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_t prefetch) const {
@@ -158,7 +171,8 @@ void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_
          .ldc = kStrip,
          .accumulate = true,
          .prefetch = prefetch,
-         .later_a = fetches_rows && !prefetch ? step.a.at(band.end, depth.begin) : nullptr});
+         .later_a = fetches_rows && !prefetch ? step.a.at(band.end, depth.begin) : nullptr,
+         .row_starts = slab.row_starts});
     prefetch = 0;
   }
 }
@@ -176,8 +190,6 @@ void FloatBlocks::multiply_pairs(const Step& step) const {
     tiles_.pairs->pack_slab(slab.data, slab.type, slab.panel_stride, slab.k_stride, panels, depth.size(),
                             b + (k - step.depth.begin) / 2 * kStrip);
   }
-  if (!strips && tiling_.preload)
-    reader.prefetch(step.columns, {step.depth.end, std::min(step.depth.end + kSlab, step.b.k)});
   const float* a = step.a.at(step.rows.begin, step.depth.begin);
   tiles_.pairs->product({reinterpret_cast<const uint32_t*>(a), step.a.stride,
                          static_cast<int>(step.rows.size()), b, ceil_div(step.depth.size(), 2), step.sums});

@@ -40,6 +40,8 @@ class FloatBlocks final : public ProductBlocks {
   };
 
   bool takes_pairs(const Product& product, const Term& term) const;
+  bool takes_dots(const Operand& b) const { return tiling_.dots && (!b.k_first || b.lines == 1); }
+  int64_t slab_depth(const Rows& a, const Operand& b, Range rows) const;
   bool reads_in_place(const Term& term) const;
   void copy_left_operands(const Executor& executor);
   void multiply_strip(const Step& step) const;

@@ -9,7 +9,7 @@ namespace {
 
 // A slab of codes fills the scratch memory that a slab of floats would.
 constexpr int64_t kCodeSlab = kSlab * sizeof(float);
-constexpr int64_t kCopiedLines = 16;
+constexpr int64_t kCopiedLines = 16, kRowsAhead = 8;
 
 }  // namespace
 
@@ -45,7 +45,8 @@ void IntegerBlocks::multiply(int64_t block, Range step_range, float* sums, float
   int32_t* one_block = reinterpret_cast<int32_t*>(scratch + kSlab * kStrip);
   const Strips* strips = strips_of(*products_[own.product].term.b);
   // Packed bytes need no scratch memory, and their tile is fastest over a long K.
-  const int64_t size = strips && !strips->holds_nibbles() && tiling_.strips == 1 ? 4 * kCodeSlab : kCodeSlab;
+  const bool is_read_in_place = strips && (strips->is_sparse() ? skips_zeros(own) : !strips->holds_nibbles());
+  const int64_t size = is_read_in_place && tiling_.strips == 1 ? 4 * kCodeSlab : kCodeSlab;
   for_each_slab(block, step_range, args_.scale_block ? args_.scale_block : size, [&](Range depth) {
     for (int64_t first = own.columns.begin; first < own.columns.end; first += kStrip) {
       const Range columns = own.columns.intersect({first, first + kStrip});
@@ -55,7 +56,7 @@ void IntegerBlocks::multiply(int64_t block, Range step_range, float* sums, float
       for (int64_t k = depth.begin; k < depth.end; k += size)
         multiply_strip(own, columns, depth.intersect({k, k + size}), whole,
                        reinterpret_cast<uint8_t*>(scratch));
-      if (args_.scale_block) scale(own, own.rows, columns, depth, whole, strip, true);
+      if (args_.scale_block) scale(own, own.rows, columns, depth, whole, strip, kStrip, true);
     }
   });
 }
@@ -66,7 +67,11 @@ void IntegerBlocks::multiply_strip(const Block& block, Range columns, Range dept
   const Strips* strips = strips_of(b);
   const int panels = static_cast<int>(ceil_div(columns.size(), kLanes));
   ExactPanels codes = {scratch, kCodeSlab * kLanes, panels, false};
-  if (strips && !strips->holds_nibbles()) {
+  if (strips && strips->is_sparse()) {
+    const SparseRun run = strips->sparse(columns.begin / kStrip, panels, depth);
+    if (skips_zeros(block)) return multiply_sparse(block, run, depth, sums);
+    tiles_.expand_sparse(run, scratch, codes.panel_bytes);
+  } else if (strips && !strips->holds_nibbles()) {
     codes = {strips->integers(columns.begin / kStrip, depth.begin), strips->panel_bytes(), panels, true};
   } else if (strips) {
     const uint8_t* nibbles = strips->integers(columns.begin / kStrip, depth.begin);
@@ -78,13 +83,24 @@ void IntegerBlocks::multiply_strip(const Block& block, Range columns, Range dept
     for (int64_t k = depth.begin; k < depth.end; k += kSlab)
       reader.read_code_panels(columns, depth.intersect({k, k + kSlab}), scratch + (k - depth.begin) * kLanes,
                               codes.panel_bytes);
-    if (tiling_.preload) reader.prefetch(columns, {depth.end, std::min(depth.end + kCodeSlab, b.k)});
   }
   rows_[block.product].multiply(block.rows, depth, codes, sums, true);
 }
 
+void IntegerBlocks::multiply_sparse(const Block& block, const SparseRun& run, Range depth,
+                                    int32_t* sums) const {
+  const ExactRows& a = rows_[block.product];
+  tiles_.sparse_product(
+      {a.codes(block.rows.begin, depth.begin), 4 * a.stride, static_cast<int>(block.rows.size()), run, sums});
+  // `finish` takes out what the dense tile adds over all of K, so one slab puts that in.
+  for (int64_t row = block.rows.begin; depth.begin == 0 && row < block.rows.end; ++row, sums += kStrip) {
+    const uint32_t excess = a.excess(row, {0, products_[block.product].k()});
+    for (int j = 0; j < kStrip; ++j) sums[j] = static_cast<int32_t>(sums[j] + excess);
+  }
+}
+
 void IntegerBlocks::scale(const Block& block, Range rows, Range columns, Range depth, const int32_t* sums,
-                          float* out, bool accumulate) const {
+                          float* out, int64_t stride, bool accumulate) const {
   const Product& product = products_[block.product];
   const int64_t size = args_.scale_block, index = size ? depth.begin / size : 0,
                 count = size ? ceil_div(product.k(), size) : 1;
@@ -92,7 +108,9 @@ void IntegerBlocks::scale(const Block& block, Range rows, Range columns, Range d
   std::fill_n(b_scale, kStrip, 1.0f);
   if (product.b_scale)
     std::copy_n(product.b_scale + index * product.n() + columns.begin, columns.size(), b_scale);
-  for (int64_t row = rows.begin; row < rows.end; ++row, sums += kStrip, out += kStrip) {
+  for (int64_t row = rows.begin; row < rows.end; ++row, sums += kStrip, out += stride) {
+    if (stride > kStrip && row + kRowsAhead < rows.end)
+      prefetch(out + kRowsAhead * stride, columns.size() * sizeof(float));
     tiles_.scale_integers({round_up(columns.size(), kLanes), sums, rows_[block.product].excess(row, depth),
                            b_scale, product.a_scale ? product.a_scale[row * count + index] : 1.0f, out,
                            accumulate});
@@ -103,6 +121,12 @@ void IntegerBlocks::add(float* sums, const float* more) const {
   if (args_.scale_block) return BlockGrid::add(sums, more);
   for (int64_t i = 0; i < sum_floats; ++i)
     reinterpret_cast<uint32_t*>(sums)[i] += reinterpret_cast<const uint32_t*>(more)[i];
+}
+
+bool IntegerBlocks::is_only_scaled(const Product& product) const {
+  return args_.y_type == DType::kFloat32 && !args_.scale_block && args_.activation == Activation::kNone &&
+         product.alpha == 1 && !product.c && !product.bias && !product.row_bias && !product.out_scale &&
+         product.n() % kLanes == 0;
 }
 
 void IntegerBlocks::finish(int64_t block, const float* sums) const {
@@ -122,9 +146,15 @@ void IntegerBlocks::finish(int64_t block, const float* sums) const {
                                       (product.whole_bias ? product.whole_bias[j] : 0));
         continue;
       }
+      if (is_only_scaled(product)) {
+        scale(own, own.rows, columns, {0, product.k()}, whole,
+              static_cast<float*>(product.y) + row * product.ldy + first, product.ldy, false);
+        break;
+      }
       const int64_t in_band = (row - own.rows.begin) % kLanes;
       if (!args_.scale_block && in_band == 0)
-        scale(own, own.rows.intersect({row, row + kLanes}), columns, {0, product.k()}, whole, scaled, false);
+        scale(own, own.rows.intersect({row, row + kLanes}), columns, {0, product.k()}, whole, scaled, kStrip,
+              false);
       if (in_band % kWrittenRows == 0)
         write_rows(product, own.rows.intersect({row, row + kWrittenRows}), columns,
                    args_.scale_block ? z : scaled + in_band * kStrip);

@@ -22,9 +22,15 @@ class IntegerBlocks final : public ProductBlocks {
  private:
   // Adds the product of some rows and one strip to `sums`.
   void multiply_strip(const Block& block, Range columns, Range depth, int32_t* sums, uint8_t* scratch) const;
+  bool skips_zeros(const Block& block) const {
+    return tiles_.sparse_product && block.rows.size() <= kMostSparseRows;
+  }
+  void multiply_sparse(const Block& block, const SparseRun& run, Range depth, int32_t* sums) const;
   // Centres and scales one strip's sums over `depth`.
   void scale(const Block& block, Range rows, Range columns, Range depth, const int32_t* sums, float* out,
-             bool accumulate) const;
+             int64_t stride, bool accumulate) const;
+  // Then the sums can go straight to Y.
+  bool is_only_scaled(const Product& product) const;
 
   std::deque<ExactRows> rows_;
 };

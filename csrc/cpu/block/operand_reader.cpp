@@ -106,15 +106,12 @@ FloatSlab OperandReader::view_slab(Range lines, Range depth) const {
           kLanes, operand_.row_stride};
 }
 
-void OperandReader::prefetch(Range lines, Range depth) const {
-  const Range rows = operand_.k_first ? depth : lines, columns = operand_.k_first ? lines : depth;
-  const int64_t bits = bits_of(operand_.type);
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    for_each_run(row, columns, [&](int64_t place, int64_t, int64_t count) {
-      for (int64_t byte = 0; byte < count * bits / 8; byte += kCacheLine)
-        __builtin_prefetch(static_cast<const char*>(operand_.data) + place * bits / 8 + byte, 0, 2);
-    });
-  }
+FloatSlab OperandReader::view_listed(Range lines, Range depth) const {
+  if (!is_plain() || !operand_.k_first || !operand_.row_starts || !operand_.has_slack ||
+      operand_.type != DType::kFloat32)
+    return {};
+  return {advance(operand_.data, operand_.type, operand_.start + operand_.first_column + lines.begin),
+          operand_.type, kLanes, 0, operand_.row_starts + operand_.first_row + depth.begin};
 }
 
 void OperandReader::read_lines(Range lines, Range depth, float* out, int64_t stride) const {

@@ -15,6 +15,7 @@ struct FloatSlab {
   DType type;
   int64_t panel_stride;
   int64_t k_stride;
+  const int64_t* row_starts = nullptr;
 };
 
 // Each call covers at most kStrip lines and kSlab k.
@@ -28,9 +29,10 @@ class OperandReader {
   FloatSlab read_slab(Range lines, Range depth, float* out) const;
   // For floats that need no decoding: the stored slab itself. Otherwise its data is null.
   FloatSlab view_slab(Range lines, Range depth) const;
+  // Likewise, for the overlapping rows of a convolution in fp32.
+  FloatSlab view_listed(Range lines, Range depth) const;
   // Likewise, a line from some k on.
   const void* view_line(int64_t line, int64_t k) const;
-  void prefetch(Range lines, Range depth) const;
 
   // One byte for each element, out[line * stride + k]. Integers are int8, and floats keep their codes.
   void read_code_lines(Range lines, Range depth, uint8_t* out, int64_t stride) const;

@@ -7,7 +7,6 @@ namespace {
 
 // Each slab of B is decoded once for this many rows, whose sums still fit the L2 cache.
 constexpr int64_t kMaxRows = 528;
-constexpr int64_t kWindow = 4;
 constexpr int64_t kRowsAhead = 8;
 // A multiple of every tile's height.
 constexpr int64_t kRowUnit = 12;
@@ -25,22 +24,12 @@ ProductBlocks::ProductBlocks(const ProductArgs& args, std::span<const Product> p
   for (size_t index = 0; index < products.size(); ++index) {
     const Product& product = products[index];
     const int64_t resident = kBlockBytes / (a_bytes * product.k() + 1);
-    const int64_t most =
-        tiling.resident_rows ? resident : kMaxRows / tiling.strips / (tiling.serpentine ? kWindow : 1);
+    const int64_t most = tiling.resident_rows ? resident : kMaxRows / tiling.strips;
     // Where there are few strips, more blocks of rows keep the threads even.
     cut(index, std::clamp(most, kMinBlockRows, on_matrix_unit ? kMaxMatrixRows : kMaxRows),
         on_matrix_unit ? kMatrixRowUnit : kRowUnit, ceil_div(4 * (executor.threads() - 1), columns));
     steps = std::max(steps, ceil_div(product.k(), step));
     work += static_cast<double>(product.m() + 16) * static_cast<double>(product.n() * product.k()) * a_bytes;
-  }
-  for (int64_t left = tiling.serpentine ? std::ssize(list_) % executor.threads() : 0,
-               last = std::ssize(list_) - 1;
-       left > 0; --left, --last) {
-    Block lower = list_[last];
-    lower.rows.begin += lower.rows.size() / 2;
-    if (lower.rows.begin == list_[last].rows.begin) continue;
-    list_[last].rows.end = lower.rows.begin;
-    list_.push_back(lower);
   }
   blocks = std::ssize(list_);
   for (const Block& block : list_)
@@ -53,14 +42,9 @@ void ProductBlocks::cut(size_t product, int64_t most_rows, int64_t unit, int64_t
   const int64_t m = products_[product].m(), n = products_[product].n(), width = kStrip * tiling_.strips;
   const int64_t pieces = std::max(ceil_div(m, most_rows), std::min(least_pieces, m / kMinBlockRows));
   const int64_t height = round_up(ceil_div(m, pieces), unit);
-  const int64_t down = ceil_div(m, height), across = ceil_div(n, width),
-                window = tiling_.serpentine ? kWindow : 1;
-  for (int64_t top = 0; top < down; top += window) {
-    for (int64_t turn = 0; turn < across; ++turn) {
-      const int64_t column = tiling_.serpentine && top / window % 2 ? across - 1 - turn : turn;
-      for (int64_t row = top; row < std::min(down, top + window); ++row)
-        list_.push_back({product, piece(m, height, row), piece(n, width, column)});
-    }
+  for (int64_t row = 0; row * height < m; ++row) {
+    for (int64_t column = 0; column * width < n; ++column)
+      list_.push_back({product, piece(m, height, row), piece(n, width, column)});
   }
 }
 

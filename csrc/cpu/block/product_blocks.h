@@ -17,19 +17,22 @@ struct Tiling {
   Copy copy = Copy::kWhenNeeded;  // of operands into aligned buffers, before the blocks run
   bool resident_rows = false;     // few enough rows that all their K stays in the L2 cache
   int strips = 1;                 // in a block; each slab of A serves all of them in turn
-  bool preload = false;           // fetch the next slab of B, and start each block at another k
-  bool serpentine = false;        // wind through windows of four row blocks, and halve the last wave's blocks
   bool dots = false;              // take dot products of lines that are stored along k
 };
 
 class ProductBlocks : public BlockGrid {
- protected:
+ public:
   struct Block {
     size_t product;
     Range rows;
     Range columns;
   };
 
+  // The blocks come product by product, and row by row.
+  const Block& block(int64_t index) const { return list_[index]; }
+  const Product& product(size_t index) const { return products_[index]; }
+
+ protected:
   // `step` is the k in a step, and `a_bytes` the size of an element of A as the tile reads it.
   ProductBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
                 int64_t step, int a_bytes, bool on_matrix_unit, const Tiles& tiles, const Executor& executor);
@@ -37,7 +40,7 @@ class ProductBlocks : public BlockGrid {
 
   // Null if B is read as it is stored.
   const Strips* strips_of(const Operand& b) const;
-  // The slabs of some steps, in the order in which a block takes them.
+  // Calls use(depth) for each slab of some steps.
   template <class Use>
   void for_each_slab(int64_t block, Range steps, int64_t size, Use use) const;
   Range depth_of(int64_t block, Range steps) const;
@@ -67,11 +70,8 @@ template <class Use>
 void ProductBlocks::for_each_slab(int64_t block, Range steps, int64_t size, Use use) const {
   const Range depth = depth_of(block, steps);
   if (depth.empty()) return;
-  const int64_t first = depth.begin / size, count = ceil_div(depth.end, size) - first;
-  for (int64_t turn = 0; turn < count; ++turn) {
-    const int64_t index = first + (turn + (tiling_.preload ? block : 0)) % count;
+  for (int64_t index = depth.begin / size; index * size < depth.end; ++index)
     use(piece(depth.end, size, index).intersect(depth));
-  }
 }
 
 }  // namespace catlass::cpu

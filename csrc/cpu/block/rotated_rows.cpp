@@ -122,9 +122,9 @@ bool RotatedRows::multiply_codes(const Panels& weight, Range rows, Range panels,
                       k > depth.begin, later},
                      share, own.end == depth.end ? output : BlockOutput{});
     } else {
-      multiply_blocks(
-          rows, own, {nullptr, stride_, nullptr, 0, run, unpacks_, out, k > depth.begin, false, false, later},
-          unpacks_ ? share : 0);
+      multiply_blocks(rows, own,
+                      {nullptr, stride_, nullptr, 0, run, unpacks_, out, k > depth.begin, false, later},
+                      unpacks_ ? share : 0);
     }
   }
   return ahead;
@@ -164,8 +164,7 @@ void RotatedRows::multiply_blocks(Range rows, Range depth, RotatedProduct produc
       product.starts = starts_[strip.bits].data() + (row * stride_ + depth.begin) / 16;
       product.rows = static_cast<int>(std::min<int64_t>(tiles_.int8_rows, rows.end - row));
       product.c = out + (row - rows.begin) * kStrip + panel * kLanes;
-      product.prefetch = !unpacks_ && row == rows.begin;
-      product.streams = product.prefetch && product.rows == 1 && !tiles_.unaided_rows;
+      product.streams = !unpacks_ && row == rows.begin && product.rows == 1 && !tiles_.unaided_rows;
       product.later = later < end ? later : nullptr;
       tiles_.rotated.product(product);
     }

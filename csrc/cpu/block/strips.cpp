@@ -49,7 +49,11 @@ void Strips::measure(const Operand& b) {
   rounding_ = b.rounding;
   const int64_t depth = round_up(b.k, kMxBlock);
   strip_bytes_ = code_bytes_ = depth * kStrip * bits_of(type_) / 8;
-  if (is_narrow() && b.factors) {
+  is_sparse_ = b.is_sparse;
+  if (is_sparse_) {
+    strip_bytes_ = code_bytes_ = b.is_integer() ? depth / kSparseBlock * kSparseBlockBytes * kStripPanels
+                                                : depth / 8 * kSparseHalvesBytes;
+  } else if (is_narrow() && b.factors) {
     affine_ = true;
     scale_type_ = DType::kFloat32;
     strip_bytes_ += 2 * kStrip * sizeof(float);
@@ -65,6 +69,7 @@ void Strips::write_to(uint8_t* out, const Operand& b, int64_t strip, const Tiles
   const OperandReader reader(b, tiles);
   const Range lines = piece(b.lines, kStrip, strip);
   std::memset(out, 0, strip_bytes_);
+  if (is_sparse_) return write_sparse(b, lines, out);
   for (int64_t slab = 0; slab * kSlab < b.k; ++slab) {
     const Range depth = piece(b.k, kSlab, slab);
     if (b.is_integer()) {
@@ -118,6 +123,31 @@ void Strips::write_integers(const OperandReader& reader, Range lines, Range dept
     for (int64_t pair = 0; pair < ceil_div(depth.size(), 8); ++pair, to += kVector) {
       const uint8_t* from = codes[panel] + 2 * pair * kVector;
       for (int i = 0; i < kVector; ++i) to[i] = from[i] | from[kVector + i] << 4;
+    }
+  }
+}
+
+void Strips::write_sparse(const Operand& b, Range lines, uint8_t* out) const {
+  const int64_t size = size_of(type_);
+  for (int64_t column = 0; column < lines.size(); ++column) {
+    const auto* dense = static_cast<const uint8_t*>(advance(b.data, type_, b.place(lines.begin + column, 0)));
+    for (int64_t run = 0; run < b.k / 4; ++run, dense += 4 * size) {
+      // A slot that stays empty has the value 0 and the place 0. In fp16 the first slot beats it.
+      for (int place = 0, slot = run % 2 * 2; place < 4; ++place) {
+        const uint8_t* value = dense + place * size;
+        if (size == 1 ? !value[0] : !value[0] && !(value[1] & 0x7f)) continue;
+        if (size == 1) {
+          uint8_t* byte = out + column / kLanes * panel_bytes() + run / 8 * kSparseBlockBytes +
+                          column % kLanes * 4 + slot;
+          *byte |= place << run % 8 / 2 * 2;
+          byte[(1 + run % 8 / 2) * 4 * kLanes] = *value;
+        } else {
+          uint8_t* pairs = out + run / 2 * kSparseHalvesBytes;
+          pairs[column] |= place << 2 * slot;
+          std::memcpy(pairs + kStrip + 2 * (slot * kStrip + column), value, 2);
+        }
+        ++slot;
+      }
     }
   }
 }

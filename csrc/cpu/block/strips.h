@@ -10,6 +10,7 @@ namespace catlass::cpu {
 //   floats           [K][64]
 //   narrow floats    what NarrowRun describes, with its scales after its codes
 //   integers         four panels of ExactProduct's vectors; with 4 bits, two vectors share their bytes
+//   2:4 sparse       what SparseRun describes
 class Strips final : public PackedOperand {
  public:
   // Packs a constant.
@@ -22,6 +23,15 @@ class Strips final : public PackedOperand {
 
   bool is_narrow() const { return !is_float(type_); }
   bool holds_nibbles() const { return type_ == DType::kInt4; }
+  bool is_sparse() const { return is_sparse_; }
+  // For int8, and for fp16. `depth` and `k` start on a multiple of 32.
+  SparseRun sparse(int64_t strip, int panels, Range depth) const {
+    return {at(strip) + depth.begin / kSparseBlock * kSparseBlockBytes, panel_bytes(), panels,
+            round_up(depth.size(), kSparseBlock)};
+  }
+  const uint8_t* sparse_halves(int64_t strip, int64_t k) const {
+    return at(strip) + k / 8 * kSparseHalvesBytes;
+  }
   FloatSlab floats(int64_t strip, int64_t k) const;
   // `depth` starts on a multiple of 32.
   NarrowRun narrow(int64_t strip, Range depth) const;
@@ -40,12 +50,14 @@ class Strips final : public PackedOperand {
                     const Tiles& tiles) const;
   void write_narrow(const OperandReader& reader, Range lines, Range depth, uint8_t* out) const;
   void write_integers(const OperandReader& reader, Range lines, Range depth, uint8_t* out) const;
+  void write_sparse(const Operand& b, Range lines, uint8_t* out) const;
   void write_scales(const Operand& b, Range lines, uint8_t* out) const;
 
   DType type_;
   DType scale_type_ = DType::kNone;
   DType rounding_;
   bool affine_ = false;
+  bool is_sparse_;
   int64_t code_bytes_;
   int64_t strip_bytes_;
   std::shared_ptr<uint8_t> memory_;

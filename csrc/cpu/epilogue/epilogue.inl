@@ -93,9 +93,10 @@ void epilogue(const Epilogue& e) {
   if (e.alpha == 1 && !e.c && !e.clamped && !e.up_bias && !e.row_bias && !e.out_scale &&
       e.columns % kLanes == 0) {
     const void *up = e.up, *residual = e.residual, *bias = e.bias;
-    if (e.y_type == kWide && e.activation == Activation::kSilu && up && !residual && !bias)
-      return apply_plainly(
-          e, kWide, [up](Vec x, int64_t z, auto...) { return times_sigmoid(x, x) * load_as(up, kWide, z); });
+    if (e.y_type != DType::kInt8 && e.activation == Activation::kSilu && up && !residual && !bias)
+      return apply_plainly(e, e.y_type, [up](Vec x, int64_t z, auto...) {
+        return times_sigmoid(x, x) * load_as(up, kWide, z);
+      });
     if (e.y_type == kWide && e.activation == Activation::kGeluErf && bias && !up && !residual)
       return apply_plainly(e, kWide, [bias](Vec x, int64_t, int64_t, int64_t j) {
         return gelu_erf(x + load_as(bias, kWide, j));

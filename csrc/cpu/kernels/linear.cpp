@@ -63,19 +63,19 @@ class BlockedLinear final : public LinearKernel {
 template <>
 const KernelList<LinearKernel>& kernels() {
   using namespace cpu;
-  static const KernelList<LinearKernel> list = {
-      {{"auto", "gemv for a few rows and basic for more; all three give the same bits"},
-       make_kernel<BlockedLinear<by_rows, run_whole_blocks>>},
-      {{"basic", "each thread computes whole blocks of the output, sized to fit its cache"},
-       make_kernel<BlockedLinear<cache, run_whole_blocks>>},
-      {{"gemv", "each thread reads its columns of the weight once, for all rows"},
-       make_kernel<BlockedLinear<stream, run_whole_blocks>>},
-      {{"splitk", "each thread sums a slice of K; the last bits vary with the thread count"},
-       make_kernel<BlockedLinear<by_rows, run_split_k>>},
-      {{"streamk", "each thread gets an equal amount of work; the last bits vary with the thread count"},
-       make_kernel<BlockedLinear<by_rows, run_stream_k>>},
-      {kReference, make_reference_linear},
-  };
+  static const KernelList<LinearKernel> list = with_aliases<LinearKernel>(
+      {
+          {{"auto", "gemv for a few rows and basic for more; all three give the same bits"},
+           make_kernel<BlockedLinear<by_rows, run_whole_blocks>>},
+          {{"basic", "each thread computes whole blocks of the output, sized to fit its cache"},
+           make_kernel<BlockedLinear<cache, run_whole_blocks>>},
+          {{"gemv", "each thread reads its columns of the weight once, for all rows"},
+           make_kernel<BlockedLinear<stream, run_whole_blocks>>},
+          {{"splitk", "each thread sums a slice of K; the last bits vary with the thread count"},
+           make_kernel<BlockedLinear<by_rows, run_split_k>>},
+          {kReference, make_reference_linear},
+      },
+      {{"streamk", "splitk"}});
   return list;
 }
 

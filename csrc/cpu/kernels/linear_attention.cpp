@@ -12,7 +12,6 @@ namespace {
 // Multiplications and additions that are worth a lane.
 constexpr double kWorkForLane = 1 << 16;
 
-template <bool kChunked>
 class LinearAttention final : public LinearAttentionKernel {
  public:
   explicit LinearAttention(const Options& options) : tiles_(tiles_for(options.isa)) {}
@@ -24,11 +23,8 @@ class LinearAttention final : public LinearAttentionKernel {
     std::vector<StateBlock> workers;
     workers.reserve(lanes);
     for (int lane = 0; lane < lanes; ++lane) workers.emplace_back(args, tiles_);
-    for_each_item(executor, lanes, items, [&](int lane, int64_t item) {
-      const std::span<const Range> runs = args.tokens.of(item / args.heads);
-      const bool has_several = !runs.empty() && runs.back().end - runs.front().begin > 1;
-      workers[lane].run(item / args.heads, item % args.heads, kChunked && has_several);
-    });
+    for_each_item(executor, lanes, items,
+                  [&](int lane, int64_t item) { workers[lane].run(item / args.heads, item % args.heads); });
     args.tokens.clear_padding(args.y, args.heads * args.value_size);
   }
 
@@ -43,9 +39,7 @@ template <>
 const KernelList<LinearAttentionKernel>& kernels() {
   static const KernelList<LinearAttentionKernel> list = {
       {{"recurrent", "token by token, with the state in the L1 cache; prefill and decode give the same bits"},
-       make_kernel<cpu::LinearAttention<false>>},
-      {{"chunked", "prefill takes 16 tokens at once; the last bits vary with where a prompt is cut"},
-       make_kernel<cpu::LinearAttention<true>>},
+       make_kernel<cpu::LinearAttention>},
       {kReference, make_reference_linear_attention}};
   return list;
 }

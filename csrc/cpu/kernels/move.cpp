@@ -1,6 +1,7 @@
 // Copies boxes of elements.
 #include <cstring>
 
+#include "cpu/block/prefetch.h"
 #include "cpu/kernels/reference.h"
 #include "cpu/schedule/parallel.h"
 
@@ -11,6 +12,8 @@ namespace {
 using Axis = Box::Axis;
 
 constexpr int64_t kElementsInItem = 4096;
+constexpr size_t kRunBytes = 32;  // of the NZ layout
+constexpr int64_t kRunsAcross = 8, kRunsDown = 512, kRunsTogether = 8;
 
 // Where step `index` of some nested loops reads and writes.
 std::pair<int64_t, int64_t> locate(const Box& box, std::span<const Axis> axes, int64_t index) {
@@ -28,6 +31,36 @@ int64_t count_of(std::span<const Axis> axes) {
   return count;
 }
 
+// Runs that are neighbours in the source belong to different steps of the last outer axis. Taking several
+// such steps together uses each cache line whole.
+template <class Element>
+void transpose_runs(const MoveArgs& args, const Box& box, std::span<const Axis> outer, Axis middle,
+                    const Executor& executor) {
+  const Axis across = outer.back();
+  const std::span rest = outer.first(outer.size() - 1);
+  const int64_t down = ceil_div(middle.size, kRunsDown), pieces = down * ceil_div(across.size, kRunsAcross);
+  const int lanes = lanes_for_elements(executor, count_of(outer) * middle.size * 2);
+  for_each_item(executor, lanes, count_of(rest) * pieces, [&](int, int64_t item) {
+    const auto [from, to] = locate(box, rest, item / pieces);
+    const Range rows = piece(middle.size, kRunsDown, item % down),
+                columns = piece(across.size, kRunsAcross, item % pieces / down);
+    for (int64_t top = rows.begin; top < rows.end; top += kRunsTogether) {
+      for (int64_t i = top + 2 * kRunsTogether; i < std::min(top + 3 * kRunsTogether, rows.end); ++i)
+        prefetch(static_cast<const Element*>(args.from) + from + columns.begin * across.from_stride +
+                     i * middle.from_stride,
+                 columns.size() * kRunBytes);
+      for (int64_t j = columns.begin; j < columns.end; ++j) {
+        for (int64_t i = top; i < std::min(top + kRunsTogether, rows.end); ++i) {
+          std::memcpy(
+              static_cast<Element*>(args.to) + to + j * across.to_stride + i * middle.to_stride,
+              static_cast<const Element*>(args.from) + from + j * across.from_stride + i * middle.from_stride,
+              kRunBytes);
+        }
+      }
+    }
+  });
+}
+
 template <class Element>
 void move_box(const MoveArgs& args, const Box& box, const Executor& executor) {
   // In the order of the destination, so that writes are sequential.
@@ -36,6 +69,9 @@ void move_box(const MoveArgs& args, const Box& box, const Executor& executor) {
   std::ranges::sort(axes.begin() + 2, axes.end(), std::greater(), &Axis::to_stride);
   const Axis inner = axes.back(), middle = axes[axes.size() - 2];
   const std::span outer = std::span(axes).first(axes.size() - 2);
+  if (inner.from_stride == 1 && inner.to_stride == 1 && inner.size * sizeof(Element) == kRunBytes &&
+      !outer.empty() && outer.back().from_stride == inner.size)
+    return transpose_runs<Element>(args, box, outer, middle, executor);
   const int64_t rows = ceil_div(kElementsInItem, inner.size), pieces = ceil_div(middle.size, rows);
   for_each_item(executor, lanes_for_elements(executor, count_of(axes) / 4), count_of(outer) * pieces,
                 [&](int, int64_t item) {
@@ -46,6 +82,9 @@ void move_box(const MoveArgs& args, const Box& box, const Executor& executor) {
                     Element* to = static_cast<Element*>(args.to) + to_start + own.begin * middle.to_stride;
                     if (inner.from_stride == 1 && inner.to_stride == 1) {
                       std::memcpy(to, from, inner.size * sizeof(Element));
+                    } else if (inner.from_stride == 2 && inner.to_stride == 1) {
+                      // A convolution's usual stride. As a constant, it lets the loop be vectorized.
+                      for (int64_t i = 0, count = inner.size; i < count; ++i) to[i] = from[2 * i];
                     } else {
                       for (int64_t i = 0; i < inner.size; ++i)
                         to[i * inner.to_stride] = from[i * inner.from_stride];

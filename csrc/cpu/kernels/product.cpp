@@ -1,8 +1,9 @@
 // The variants of the general product: a tiling and a schedule each.
 #include <utility>
 
-#include "cpu/block/float_blocks.h"
+#include "cpu/block/chains.h"
 #include "cpu/block/integer_blocks.h"
+#include "cpu/block/winograd.h"
 #include "cpu/isa.h"
 #include "cpu/kernels/reference.h"
 #include "registry/kernels.h"
@@ -26,7 +27,7 @@ void run_by_shape(const BlockGrid& grid, const Executor& executor) {
 
 class BlockedProduct final : public ProductKernel {
  public:
-  // With `by_shape`, dots and preloading are chosen for each call.
+  // With `by_shape`, each call chooses whether to take dots, and the ways past `run` are open.
   BlockedProduct(const Options& options, Tiling tiling, Schedule schedule, bool by_shape)
       : tiles_(tiles_for(options.isa)), tiling_(tiling), schedule_(schedule), by_shape_(by_shape) {}
 
@@ -36,6 +37,37 @@ class BlockedProduct final : public ProductKernel {
   }
 
   void run(const ProductArgs& args, const Executor& executor) const override {
+    for_each_wave(args, [&](std::span<const Product> wave, const Tiling& tiling) {
+      if (wave[0].term.b->is_integer())
+        return schedule_(IntegerBlocks(args, wave, tiling, tiles_, executor), executor);
+      schedule_(FloatBlocks(args, wave, tiling, tiles_, executor), executor);
+    });
+  }
+
+  bool run_chain(const ProductArgs& args, const Chain& chain, const Executor& executor) const override {
+    const auto* gated = std::get_if<GatedQuantize>(&chain);
+    // Routing shares only strips among the threads.
+    const bool suits = gated
+                           ? gated->width % kStrip == 0
+                           : ceil_div(std::get<Routed>(chain).routing.width(), kStrip) >= executor.threads();
+    if (!by_shape_ || !suits) return false;
+    for_each_wave(args, [&](std::span<const Product> wave, const Tiling& tiling) {
+      const FloatBlocks grid(args, wave, tiling, tiles_, executor);
+      std::visit([&](const auto& own) { cpu::run_chain(grid, own, tiles_, executor); }, chain);
+    });
+    return true;
+  }
+
+  bool convolve(const ConvArgs& args, const Executor& executor) const override {
+    return by_shape_ && convolve_by_winograd(args, BlockedProduct(tiles_), tiles_, executor);
+  }
+
+ private:
+  explicit BlockedProduct(const Tiles& tiles)
+      : tiles_(tiles), schedule_(run_whole_blocks), by_shape_(false) {}
+
+  template <class Use>
+  void for_each_wave(const ProductArgs& args, Use use) const {
     for (std::span rest(args.products); !rest.empty();) {
       size_t count = 0;
       for (int64_t held = 0; count < rest.size() && held < kWaveElements; ++count)
@@ -47,15 +79,10 @@ class BlockedProduct final : public ProductKernel {
         tiling.dots = std::ranges::all_of(
             wave, [](const Product& p) { return p.m() <= 2 || p.n() < kFewestPackedColumns; });
       }
-      if (wave[0].term.b->is_integer()) {
-        schedule_(IntegerBlocks(args, wave, tiling, tiles_, executor), executor);
-      } else {
-        schedule_(FloatBlocks(args, wave, tiling, tiles_, executor), executor);
-      }
+      use(wave, tiling);
     }
   }
 
- private:
   const Tiles& tiles_;
   Tiling tiling_;
   Schedule schedule_;
@@ -68,7 +95,6 @@ std::unique_ptr<ProductKernel> variant(const Options& options) {
 }
 
 constexpr auto kAuto = variant<Tiling{.copy = Copy::kWhenItPays}, run_by_shape, true>;
-constexpr auto kBasic = variant<Tiling{}>;
 
 template <auto create, bool four_passes>
 class Complex final : public ComplexKernel {
@@ -100,37 +126,34 @@ class Complex final : public ComplexKernel {
 template <>
 const KernelList<ProductKernel>& kernels() {
   using namespace cpu;
-  static const KernelList<ProductKernel> list = {
-      {{"auto",
-        "gemv for a vector times a B that is not constant, splitk for a small output and a long K, else "
-        "basic"},
-       kAuto},
-      {{"basic", "each thread computes whole blocks of the output"}, kBasic},
-      {{"padding", "copies both operands into aligned buffers first"},
-       variant<Tiling{.copy = Copy::kAlways}>},
-      {{"preload", "prefetches the next part of B, and starts each block at a different k"},
-       variant<Tiling{.preload = true}>},
-      {{"optimized", "preload, and copies A first where that is faster"},
-       variant<Tiling{.copy = Copy::kWhenItPays, .preload = true}>},
-      {{"splitk", "each thread sums a slice of K"}, variant<Tiling{}, run_split_k>},
-      {{"padding_splitk", "splitk on padded copies"}, variant<Tiling{.copy = Copy::kAlways}, run_split_k>},
-      {{"single_core_splitk", "a thread keeps a slice of A in its cache for 256 columns"},
-       variant<Tiling{.strips = 4}>},
-      {{"tail_splitk", "blocks that do not divide evenly among the threads are split along K"},
-       variant<Tiling{}, run_tail_split_k>},
-      {{"streamk", "each thread gets an equal amount of work"}, variant<Tiling{}, run_stream_k>},
-      {{"full_load_a", "takes so few rows that they stay in the cache while B streams past"},
-       variant<Tiling{.resident_rows = true}>},
-      {{"aswt", "visits blocks in a zigzag to reuse the cache, and splits the last ones in two"},
-       variant<Tiling{.serpentine = true}>},
-      {{"gemv", "reads B as it is stored, without packing it"}, variant<Tiling{.dots = true}>},
-      {{"dynamic", "alias of auto"}, kAuto},
-      {{"gemv_tile", "alias of basic"}, kBasic},
-      {{"small", "alias of basic"}, kBasic},
-      {{"staged_store", "alias of basic"}, kBasic},
-      {{"fused_epilogue", "alias of basic"}, kBasic},
-      {kReference, make_reference_product},
-  };
+  static const KernelList<ProductKernel> list = with_aliases<ProductKernel>(
+      {
+          {{"auto",
+            "gemv for a vector times a B that is not constant, splitk for a small output and a long K, else "
+            "basic"},
+           kAuto},
+          {{"basic", "each thread computes whole blocks of the output"}, variant<Tiling{}>},
+          {{"padding", "copies both operands into aligned buffers first"},
+           variant<Tiling{.copy = Copy::kAlways}>},
+          {{"splitk", "each thread sums a slice of K"}, variant<Tiling{}, run_split_k>},
+          {{"single_core_splitk", "a thread keeps a slice of A in its cache for 256 columns"},
+           variant<Tiling{.strips = 4}>},
+          {{"full_load_a", "takes so few rows that they stay in the cache while B streams past"},
+           variant<Tiling{.resident_rows = true}>},
+          {{"gemv", "reads B as it is stored, without packing it"}, variant<Tiling{.dots = true}>},
+          {kReference, make_reference_product},
+      },
+      {{"dynamic", "auto"},
+       {"optimized", "auto"},
+       {"preload", "basic"},
+       {"gemv_tile", "basic"},
+       {"small", "basic"},
+       {"staged_store", "basic"},
+       {"fused_epilogue", "basic"},
+       {"padding_splitk", "splitk"},
+       {"tail_splitk", "splitk"},
+       {"streamk", "splitk"},
+       {"aswt", "full_load_a"}});
   return list;
 }
 
@@ -138,7 +161,7 @@ template <>
 const KernelList<ComplexKernel>& kernels() {
   using namespace cpu;
   static const KernelList<ComplexKernel> list = {
-      {{"auto", "alias of fused"}, make_kernel<Complex<kAuto, false>>},
+      {{"auto", "", "fused"}, make_kernel<Complex<kAuto, false>>},
       {{"fused", "each block of an output sums both its real products"}, make_kernel<Complex<kAuto, false>>},
       {{"four_pass", "four real products, of which the later two add to the output"},
        make_kernel<Complex<kAuto, true>>},

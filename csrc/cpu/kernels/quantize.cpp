@@ -1,8 +1,5 @@
 // Quantizes rows.
-#include <bit>
-#include <cmath>
-#include <cstring>
-
+#include "cpu/block/mx_blocks.h"
 #include "cpu/isa.h"
 #include "cpu/kernels/reference.h"
 #include "cpu/schedule/parallel.h"
@@ -68,15 +65,9 @@ class Quantize final : public QuantizeKernel {
         args.coarse_scales[row * ceil_div(args.columns, kMxCoarseBlock) + run.begin / kMxCoarseBlock] =
             divide_coarsely(args, values, run.size());
       }
-      uint8_t codes[kMxCoarseBlock] = {};
-      for (int64_t first = 0; first < run.size(); first += kMxBlock) {
-        const int64_t count = std::min<int64_t>(kMxBlock, run.size() - first);
-        scales[(run.begin + first) / kMxBlock] = mx_block(args.element, values + first, count, codes + first);
-      }
-      uint8_t* out =
-          static_cast<uint8_t*>(args.codes) + row * ceil_div(args.columns, in_byte) + run.begin / in_byte;
-      if (in_byte == 1) return void(std::memcpy(out, codes, run.size()));
-      for (int64_t i = 0; i < ceil_div(run.size(), 2); ++i) out[i] = codes[2 * i] | codes[2 * i + 1] << 4;
+      uint8_t* codes = static_cast<uint8_t*>(args.codes) + row * ceil_div(args.columns, in_byte);
+      quantize_mx(values, run.size(), args.element, tiles_, codes + run.begin / in_byte,
+                  scales + run.begin / kMxBlock);
     });
   }
 
@@ -88,15 +79,6 @@ class Quantize final : public QuantizeKernel {
     float rounded[kMxCoarseBlock];
     tiles_.convert(values, DType::kFloat32, rounded, args.type, count);
     tiles_.convert(rounded, args.type, values, DType::kFloat32, count);
-    return scale;
-  }
-
-  uint8_t mx_block(DType element, const float* values, int64_t count, uint8_t* codes) const {
-    const float largest = tiles_.largest_magnitude(values, DType::kFloat32, count);
-    if (!std::isfinite(largest)) return kMxNan;
-    const auto scale = static_cast<uint8_t>(
-        std::max((std::bit_cast<int32_t>(largest) >> 23) - narrow_format(element).top_exponent, 0));
-    tiles_.narrow_codes(values, widen_e8m0(scale), element, count, codes);
     return scale;
   }
 

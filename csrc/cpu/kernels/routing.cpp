@@ -75,7 +75,7 @@ template <>
 const KernelList<RoutingKernel>& kernels() {
   using namespace cpu;
   static const KernelList<RoutingKernel> list = {
-      {{"auto", "alias of deterministic"}, make_kernel<Routing<false>>},
+      {{"auto", "", "deterministic"}, make_kernel<Routing<false>>},
       {{"deterministic", "threads share the columns"}, make_kernel<Routing<false>>},
       {{"atomic", "threads share the rows, and add each as a whole; bits vary from run to run"},
        make_kernel<Routing<true>>},

@@ -8,23 +8,6 @@ namespace {
 // Partial sums that split-K may hold at once.
 constexpr int64_t kMaxPartialFloats = 1 << 20;
 
-class SomeBlocks final : public BlockGrid {
- public:
-  SomeBlocks(const BlockGrid& grid, Range kept) : BlockGrid(grid), grid_(grid), first_(kept.begin) {
-    blocks = kept.size();
-  }
-
-  void multiply(int64_t block, Range step_range, float* sums, float* scratch) const override {
-    grid_.multiply(first_ + block, step_range, sums, scratch);
-  }
-  void add(float* sums, const float* more) const override { grid_.add(sums, more); }
-  void finish(int64_t block, const float* sums) const override { grid_.finish(first_ + block, sums); }
-
- private:
-  const BlockGrid& grid_;
-  int64_t first_;
-};
-
 // Zeroed, because a ragged block does not write all that is added.
 LaneBuffer<float> partial_sums(int64_t count, const BlockGrid& grid) {
   LaneBuffer<float> partials(static_cast<int>(count), grid.sum_floats);
@@ -90,47 +73,6 @@ void run_split_k(const BlockGrid& grid, const Executor& executor) {
       for (int slice = 1; slice < slices; ++slice) grid.add(partials[index], partials[slice * count + index]);
       grid.finish(first + item, partials[index]);
     });
-  }
-}
-
-void run_tail_split_k(const BlockGrid& grid, const Executor& executor) {
-  const int64_t whole = grid.blocks - grid.blocks % executor.threads();
-  run_whole_blocks(SomeBlocks(grid, {0, whole}), executor);
-  if (whole < grid.blocks) run_split_k(SomeBlocks(grid, {whole, grid.blocks}), executor);
-}
-
-void run_stream_k(const BlockGrid& grid, const Executor& executor) {
-  const int64_t total = grid.blocks * grid.steps;
-  const int shares = static_cast<int>(std::min<int64_t>(executor.threads(), total));
-  if (shares < 2) return run_whole_blocks(grid, executor);
-  // A share may begin and end inside a block, so it has two places for partial sums.
-  const LaneBuffer<float> partials = partial_sums(2 * shares, grid),
-                          memory(shares, grid.sum_floats + grid.scratch_floats);
-  std::vector<int64_t> block_of_partial(2 * shares, -1);
-  for_each_item(executor, shares, shares, [&](int lane, int64_t item) {
-    const Range own = share(total, shares, item);
-    for (int64_t block = own.begin / grid.steps; block * grid.steps < own.end; ++block) {
-      const Range steps =
-          Range{own.begin - block * grid.steps, own.end - block * grid.steps}.intersect({0, grid.steps});
-      const bool whole = steps.size() == grid.steps;
-      const int place = static_cast<int>(2 * item + (block != own.begin / grid.steps));
-      grid.multiply(block, steps, whole ? memory[lane] : partials[place], memory[lane] + grid.sum_floats);
-      if (whole) {
-        grid.finish(block, memory[lane]);
-      } else {
-        block_of_partial[place] = block;
-      }
-    }
-  });
-  for (int place = 0; place < 2 * shares; ++place) {
-    const int64_t block = block_of_partial[place];
-    if (block < 0) continue;
-    for (int other = place + 1; other < 2 * shares; ++other) {
-      if (block_of_partial[other] != block) continue;
-      grid.add(partials[place], partials[other]);
-      block_of_partial[other] = -1;
-    }
-    grid.finish(block, partials[place]);
   }
 }
 

@@ -64,10 +64,4 @@ void run_whole_blocks(const BlockGrid& grid, const Executor& executor);
 // Each lane takes a slice of K, for all blocks; the slices are added before the epilogue.
 void run_split_k(const BlockGrid& grid, const Executor& executor);
 
-// Whole blocks, but split-K for those of a last wave that would leave lanes idle.
-void run_tail_split_k(const BlockGrid& grid, const Executor& executor);
-
-// The steps of all blocks are dealt evenly, so that only a block at the edge of a share is split.
-void run_stream_k(const BlockGrid& grid, const Executor& executor);
-
 }  // namespace catlass::cpu

@@ -118,8 +118,48 @@ struct DenseProduct {
   float* c;
   int64_t ldc;
   bool accumulate;
-  int64_t prefetch;                // bytes ahead of b to fetch, or 0
-  const float* later_a = nullptr;  // rows * depth floats that may be fetched instead
+  int64_t prefetch;                     // bytes ahead of b to fetch, or 0
+  const float* later_a = nullptr;       // rows * depth floats that may be fetched instead
+  const int64_t* row_starts = nullptr;  // for an fp32 b, in place of k * k_stride
+};
+
+// to[o][j] = bias + sum over i of matrix[o * inputs + i] * from[i][j], for 16 or more j. A null row is zeros.
+struct RowMix {
+  static constexpr int kMostRows = 6;
+
+  const float* matrix;
+  int inputs;
+  int outputs;
+  int64_t width;
+  DType from_type;
+  DType to_type;
+  float bias = 0;
+  const void* from[kMostRows] = {};
+  void* to[kMostRows] = {};
+};
+
+// Of each four k, a 2:4 sparse weight keeps two values, and the place of each in two bits.
+//
+// int8   A panel has five vectors for each 32 k. Vector 1 + f has the values of the k from 8f to 8f + 7, four
+//        signed bytes for each column. The bits 2f and 2f + 1 of vector 0's bytes are their places.
+// fp16   A strip has, for each 8 k, a byte of places for each column, and then the values [4][64].
+constexpr int kSparseBlock = 32, kSparseBlockBytes = 5 * 64, kSparseHalvesBytes = 9 * kStrip;
+constexpr int kMostSparseRows = 4;
+
+struct SparseRun {
+  const uint8_t* blocks;  // of the first panel, from the first k that is wanted
+  int64_t panel_bytes;
+  int panels;
+  int64_t depth;  // a multiple of 32
+};
+
+// c[i * kStrip + j] += sum over k of a[i * lda + k] * b[k][j], exact modulo 2^32.
+struct SparseProduct {
+  const int8_t* a;
+  int64_t lda;
+  int rows;
+  SparseRun b;
+  int32_t* c;
 };
 
 // Some k of a strip of narrow codes, which is padded with zeros to a multiple of 32 k.
@@ -196,7 +236,6 @@ struct RotatedProduct {
   bool is_unpacked;
   int32_t* c;
   bool accumulate;
-  bool prefetch;         // b comes from memory
   bool streams;          // it is read faster as several streams; only for one row
   const uint8_t* later;  // if set, a cache line from here on is prefetched with each block
 };
@@ -503,6 +542,12 @@ struct Tiles {
   void (*add_scaled_row)(const void* x, DType type, float factor, int64_t count, float* sums);
   // Each 64-byte vector of nibbles becomes two of bytes: the low nibbles, then the high ones.
   void (*widen_nibbles)(const uint8_t* nibbles, int64_t vectors, uint8_t* out);
+  // To the vectors of ExactProduct, with panels so far apart, and to floats out[k][64].
+  void (*expand_sparse)(const SparseRun&, uint8_t* out, int64_t panel_bytes);
+  void (*expand_sparse_halves)(const uint8_t* pairs, int64_t depth, float* out);
+  // Null unless the instruction set multiplies whole bytes, and shuffles them.
+  void (*sparse_product)(const SparseProduct&);
+  void (*mix_rows)(const RowMix&);
   void (*scale_integers)(const IntegerSums&);
   void (*epilogue)(const Epilogue&);
   void (*norm)(const NormRow&);

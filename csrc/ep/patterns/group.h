@@ -23,6 +23,9 @@ struct Group {
 // The group around a MatMul, Gemm or MatMulInteger node, if it has such neighbours.
 std::optional<Group> match_product(const GraphNode& node);
 
+// The group that starts with a grouped MxMatmul. Its main node is the last.
+std::optional<Group> match_chain(const GraphNode& node, const Options& options);
+
 class SymbolicShapes;
 // The attention, the rotary embedding or the norm around a node. `shapes` serves one graph.
 std::optional<Group> match_spelled(const GraphNode& node, SymbolicShapes& shapes);

@@ -5,6 +5,9 @@ namespace {
 
 enum : size_t { kX, kWUv, kWO, kWUvScale, kSmoothUv, kWOScale, kSmoothO };
 
+// Enough to hide the reading of the weights, which each tile repeats.
+constexpr int64_t kTileTokens = 264;
+
 // The inputs of one projection.
 struct Projection {
   const char* name;
@@ -61,13 +64,22 @@ class AttentionPost final : public ProductAdapter {
     if (second.k != joined[2]) fail("w_o has ", second.k, " rows, but needs N * V = ", joined[2]);
     require_shape("w_uv_scale", call.input(kWUvScale), {{x.shape[2], 1, first.lines}});
     require_shape("w_o_scale", call.input(kWOScale), {{1, second.lines}});
+    // The tokens go through both stages in tiles, so that what lies between is still in the cache.
+    const int64_t tokens = joined.rows(),
+                  tile = ceil_div(tokens, std::max<int64_t>(ceil_div(tokens, kTileTokens), 1));
     const auto unwanted =
-        call.memory().scratch(gives_heads_ ? 0 : checked_product(joined.count(), size_of(x.dtype)));
-    void* u = gives_heads_ ? call.output(1, joined) : unwanted.get();
-    const int64_t tokens = joined.rows();
-    project(call, kProjections[0], *w_uv, {x.dtype, {tokens, x.shape[2], first.k}, x.data}, u);
-    project(call, kProjections[1], *w_o, {x.dtype, {tokens, 1, second.k}, u},
-            call.output(0, joined.with(-1, second.lines)));
+        call.memory().scratch(gives_heads_ ? 0 : checked_product(tile * second.k, size_of(x.dtype)));
+    void* heads = gives_heads_ ? call.output(1, joined) : nullptr;
+    void* y = call.output(0, joined.with(-1, second.lines));
+    for (int64_t done = 0; done < tokens && second.k + second.lines > 0; done += tile) {
+      const int64_t count = std::min(tile, tokens - done);
+      void* u = gives_heads_ ? advance(heads, x.dtype, done * second.k) : unwanted.get();
+      project(call, kProjections[0], *w_uv,
+              {x.dtype, {count, x.shape[2], first.k}, advance(x.data, x.dtype, done * x.shape[2] * first.k)},
+              u);
+      project(call, kProjections[1], *w_o, {x.dtype, {count, 1, second.k}, u},
+              advance(y, x.dtype, done * second.lines));
+    }
   }
 
  private:

@@ -79,10 +79,13 @@ class Conv final : public ProductAdapter {
                   k = std::ssize(plan.row_starts);
     const auto bias = FloatTable::by_group("bias", call.input(kBias), -1, filters);
     if (plan.y.count() == 0) return;
+    if (kernel().convolve({x, w, bias.row(), settings_.for_axes(x.shape.rank() - 2), plan.y, y}, call))
+      return call.report({2 * plan.y.count() * k, w.shape.count() * bytes});
     const int64_t wide_elements = checked_product(filters, plan.positions);
     const int64_t wave =
         std::clamp<int64_t>(kWaveElements / std::max(plan.staged_elements, wide_elements), 1, images);
-    const LaneBuffer<char> staged(static_cast<int>(wave), checked_product(plan.staged_elements, bytes));
+    const LaneBuffer<char> staged(static_cast<int>(wave),
+                                  checked_product(plan.staged_elements, bytes) + kCacheLine);
     const LaneBuffer<char> wide(static_cast<int>(wave), checked_product(wide_elements, bytes));
     for (int64_t first = 0; first < images; first += wave) {
       const int count = static_cast<int>(std::min(wave, images - first));
@@ -90,12 +93,11 @@ class Conv final : public ProductAdapter {
       args.y_type = type;
       std::deque<Operand> patches;
       for (int i = 0; i < count; ++i) {
+        std::fill_n(staged[i] + plan.staged_elements * bytes, kCacheLine, 0);
         mover_->run(plan.stage(advance(x.data, type, (first + i) * x.shape.count(1, x.shape.rank())),
                                staged[i], bytes),
                     call);
-        Operand& b =
-            patches.emplace_back(Stack("x", {type, {k, plan.positions}, staged[i]}, {.k_first = true}).first);
-        b.row_starts = plan.row_starts.data();
+        const Operand& b = patches.emplace_back(plan.patches(staged[i], type));
         Product product;
         product.term = {Stack("w", {type, {filters, k}, w.data}, {}).first, &b};
         product.row_bias = bias.row();

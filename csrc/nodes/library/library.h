@@ -22,6 +22,9 @@ OpDef sequence_attention_op();
 OpDef mla_op();
 OpDef attention_post_op();
 OpDef format_cast_op();
+// These stand for fused groups. The first takes the attribute out_dtype from its SwiGlu.
+const OpDef& gated_mx_matmul_op();
+const OpDef& routed_mx_matmul_op();
 
 inline const std::vector<DType> kInt64 = {DType::kInt64};
 inline const std::vector<DType> kUint8 = {DType::kUint8};

@@ -1,9 +1,7 @@
-#include "nodes/library/product_adapter.h"
+#include "nodes/library/mx_matmul.h"
 
 namespace catlass {
 namespace {
-
-enum : size_t { kA, kB, kAScale, kBScale, kBias, kGroupList, kAScale0, kBScale0 };
 
 ProductForm form_of(const Node& node) { return ProductForm(node, kFp8 + std::vector{DType::kFloat4E2M1}); }
 
@@ -13,36 +11,58 @@ Stack view(const char* name, std::span<const Tensor> codes_and_scales, const Sta
   return stack;
 }
 
-class MxMatmul final : public ProductAdapter {
+class MxMatmul final : public MxProduct {
  public:
   MxMatmul(const Node& node, const KernelChoice& choice)
-      : ProductAdapter(choice.create<ProductKernel>()),
-        form_(form_of(node)),
-        y_type_(read_out_type(node, DType::kFloat32, kFloats)) {
-    add_right_input(node, {kB, kBScale, kBScale0},
-                    [this](std::span<const Tensor> b) { return RightOperands{view("b", b, form_.b)}; });
-  }
+      : MxProduct(node, choice.create<ProductKernel>()),
+        y_type_(read_out_type(node, DType::kFloat32, kFloats)) {}
 
   void run(const Call& call) const override {
-    const Tensor a[] = {call.input(kA), call.input(kAScale), call.input(kAScale0)};
-    PairedOperands operands(view("a", a, form_.a), right(call), form_, call.input(kGroupList));
-    const auto bias = FloatTable::by_group("bias", call.input(kBias), operands.groups(), operands.n());
-    multiply(call, operands.lower(
-                       call.output(0, operands.y_shape()), y_type_,
-                       [&](const Pair& pair, Product& product) { product.bias = bias.row(pair.group); }));
+    PairedOperands operands = operands_of(call);
+    multiply_into(call, operands, call.output(0, operands.y_shape()), y_type_);
   }
 
  private:
-  ProductForm form_;
   DType y_type_;
 };
 
+// `bias` must outlast the result.
+ProductArgs lower(const Call& call, PairedOperands& operands, void* y, DType y_type, FloatTable& bias) {
+  bias = FloatTable::by_group("bias", call.input(MxProduct::kBias), operands.groups(), operands.n());
+  return operands.lower(y, y_type,
+                        [&](const Pair& pair, Product& product) { product.bias = bias.row(pair.group); });
+}
+
 std::vector<OutputRule> infer(const Node& node) {
   return one_rule(read_out_type(node, DType::kFloat32, kFloats),
-                  product_extents(node, form_of(node), kGroupList));
+                  product_extents(node, form_of(node), MxProduct::kGroupList));
 }
 
 }  // namespace
+
+MxProduct::MxProduct(const Node& node, std::unique_ptr<ProductKernel> kernel)
+    : ProductAdapter(std::move(kernel)), form_(form_of(node)) {
+  add_right_input(node, {kB, kBScale, kBScale0},
+                  [this](std::span<const Tensor> b) { return RightOperands{view("b", b, form_.b)}; });
+}
+
+PairedOperands MxProduct::operands_of(const Call& call) const {
+  const Tensor a[] = {call.input(kA), call.input(kAScale), call.input(kAScale0)};
+  return {view("a", a, form_.a), right(call), form_, call.input(kGroupList)};
+}
+
+void MxProduct::multiply_into(const Call& call, PairedOperands& operands, void* y, DType y_type) const {
+  FloatTable bias;
+  multiply(call, lower(call, operands, y, y_type, bias));
+}
+
+bool MxProduct::multiply_chained(const Call& call, PairedOperands& operands, const Chain& chain) const {
+  FloatTable bias;
+  const ProductArgs args = lower(call, operands, nullptr, DType::kFloat32, bias);
+  if (!kernel().run_chain(args, chain, call)) return false;
+  call.report(args.cost());
+  return true;
+}
 
 OpDef mx_matmul_op() {
   return {.domain = kDomain,

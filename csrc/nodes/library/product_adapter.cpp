@@ -118,7 +118,7 @@ ProductArgs PairedOperands::lower(void* y, DType y_type,
                                   const std::function<void(const Pair&, Product&)>& complete,
                                   const Memory& memory) {
   const Range rest = pairing_.unwritten;
-  if (!rest.empty()) memory.zero(advance(y, y_type, rest.begin), rest.size() * size_of(y_type));
+  if (y && !rest.empty()) memory.zero(advance(y, y_type, rest.begin), rest.size() * size_of(y_type));
   ProductArgs args;
   args.y_type = y_type;
   for (const Pair& pair : pairing_.pairs) {
@@ -127,7 +127,8 @@ ProductArgs PairedOperands::lower(void* y, DType y_type,
     if (along_k())
       product.term = {product.term.a.only_depth(pair.depth),
                       &slices_.emplace_back(product.term.b->only_depth(pair.depth))};
-    product.y = advance(y, y_type, pair.y_start);
+    product.y = y ? advance(y, y_type, pair.y_start) : nullptr;
+    product.first_row = pair.rows.begin;
     product.ldy = pairing_.ldy;
     complete(pair, product);
     args.add(product);

@@ -40,6 +40,7 @@ class ProductAdapter : public Adapter {
   std::shared_ptr<const RightOperands> right(const Call& call, size_t index = 0) const {
     return rights_[index].get(call);
   }
+  const ProductKernel& kernel() const { return *kernel_; }
   void multiply(const Call& call, const ProductArgs& args) const;
 
  private:
@@ -60,8 +61,13 @@ class PairedOperands {
   int64_t groups() const { return grouping_ ? std::ssize(grouping_->groups) : -1; }
   bool along_k() const { return grouping_ && grouping_->along_k; }
   const Shape& y_shape() const { return pairing_.y_shape; }
+  // The rows of Y that some product writes.
+  int64_t used_rows() const {
+    return n() && !pairing_.unwritten.empty() ? pairing_.unwritten.begin / n() : y_shape().rows();
+  }
 
-  // Zeroes what no group covers. `complete` adds each product's epilogue. The result points into this object.
+  // A chain has no `y`. Otherwise it zeroes what no group covers. `complete` adds each product's epilogue.
+  // The result points into this object.
   ProductArgs lower(void* y, DType y_type, const std::function<void(const Pair&, Product&)>& complete,
                     const Memory& memory = host_memory());
 

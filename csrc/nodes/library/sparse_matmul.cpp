@@ -1,4 +1,4 @@
-// A CPU has no unit that skips the zeros of 2:4 data, so the weight is made dense.
+// The weight is made dense to be checked. A kernel that packs it compresses it again, in its own layout.
 #include "nodes/library/product_adapter.h"
 
 namespace catlass {
@@ -78,7 +78,9 @@ class SparseMatmul final : public ProductAdapter {
     index.run_stride = round_up(n, kNzRows) * kIndexRun;
     const auto dense = type_ == DType::kInt8 ? expand<uint8_t>(values, index, 0xff)
                                              : expand<uint16_t>(values, index, 0x7fff);
-    return {Stack("values", {type_, {n, 8 * bytes}, dense.get()}, {}), {}, dense};
+    Stack stack("values", {type_, {n, 8 * bytes}, dense.get()}, {});
+    stack.first.is_sparse = true;
+    return {stack, {}, dense};
   }
 
   DType type_;

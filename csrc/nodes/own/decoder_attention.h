@@ -24,6 +24,9 @@ class DecoderAttention : public Adapter {
  public:
   DecoderAttention(const Node& node, const KernelChoice& choice);
 
+  std::vector<std::span<const std::byte>> own_memory() const override {
+    return {memory_of(*this), memory_of(*kernel_)};
+  }
   const char* compute() const override { return rounds_ ? "int8_attention" : "fp32"; }
 
   static std::vector<AttributeDef> attributes();

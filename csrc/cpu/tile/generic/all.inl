@@ -27,6 +27,7 @@
 #include "cpu/tile/generic/exact.inl"
 #include "cpu/tile/generic/rotated.inl"
 #include "cpu/tile/generic/screen.inl"
+#include "cpu/tile/generic/sparse.inl"
 #include "cpu/tile/generic/rows.inl"
 #include "cpu/tile/generic/attention.inl"
 #include "cpu/tile/generic/int8_attention.inl"
@@ -65,6 +66,10 @@ constexpr Tiles kTiles = {
     .dot = dot,
     .add_scaled_row = add_scaled_row,
     .widen_nibbles = widen_nibbles,
+    .expand_sparse = expand_sparse,
+    .expand_sparse_halves = expand_sparse_halves,
+    .sparse_product = sparse_product_if_any(),
+    .mix_rows = mix_rows,
     .scale_integers = scale_integers,
     .epilogue = epilogue,
     .norm = norm,

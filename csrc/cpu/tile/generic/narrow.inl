@@ -25,21 +25,31 @@ struct NarrowCursor {
            splat(kRestore);
   }
 
-  CATLASS_INLINE Vec weight(int p, int field) const {
+  CATLASS_INLINE Vec weight(int p, int field, DType rounding, const Vec* offsets, const Vec* factors) const {
     Vec value;
     if constexpr (kNibbles) value = decode_e2m1(codes + p * kVectorBytes, field);
     if constexpr (Type == DType::kFloat8E5M2) value = load_e5m2(codes + p * kLanes);
     if constexpr (Type == DType::kFloat8E4M3) value = load_e4m3_over_256(codes + p * kLanes);
     if constexpr (Type == DType::kInt8) value = load_int8(codes + p * kLanes);
     if constexpr (!Affine) return value;
-    const int column = (panel + p) * kLanes;
-    const Vec factor = load(static_cast<const float*>(run.scales) + column);
-    return round_to(run.rounding, (value * splat(kRestore) + load(run.offsets + column)) * factor);
+    return round_to(rounding, (value * splat(kRestore) + offsets[p]) * factors[p]);
   }
 
   // Calls use(i, weights) for each of the next 32 k.
   template <class Use>
   CATLASS_INLINE void next_block(Use use) {
+    // The usual rounding gets a loop without tests of the type.
+    if (Type == DType::kInt8 && run.rounding == DType::kFloat16) return next_block(use, DType::kFloat16);
+    next_block(use, run.rounding);
+  }
+
+  template <class Use>
+  CATLASS_INLINE void next_block(Use use, DType rounding) {
+    Vec offsets[Panels] = {}, factors[Panels] = {};
+    for (int p = 0; Affine && p < Panels; ++p) {
+      offsets[p] = load(run.offsets + (panel + p) * kLanes);
+      factors[p] = load(static_cast<const float*>(run.scales) + (panel + p) * kLanes);
+    }
     for (int i = 0; i < kMxBlock; codes += kBytes) {
       CATLASS_UNROLL
       for (int line = 0; line < kBytes; line += kVectorBytes) __builtin_prefetch(codes + line + 4096);
@@ -47,7 +57,7 @@ struct NarrowCursor {
       for (int field = 0; field < kAtOnce; ++field, ++i) {
         Vec weights[Panels];
         CATLASS_UNROLL
-        for (int p = 0; p < Panels; ++p) weights[p] = weight(p, field);
+        for (int p = 0; p < Panels; ++p) weights[p] = weight(p, field, rounding, offsets, factors);
         use(i, weights);
       }
     }

@@ -4,6 +4,7 @@
 //   kBytes        of a register
 //   kShortSums    whether `add` keeps two int16 sums in each word, and not one int32
 //   add           (sum, codes, four): adds the products of each word's unsigned codes with four activations
+//   pick          optional, where `add` takes any bytes: (table, places) shuffles within each 16 bytes
 //   add_scaled    only with short sums: see the function of that name below
 
 using RegisterWords = uint32_t __attribute__((vector_size(Register::kBytes)));
@@ -113,6 +114,7 @@ template <int Bits>
 struct PackedBlock {
   static constexpr RotatedCodes kCodes = {Bits};
   static constexpr int kBytes = Bits * kVectorBytes;
+  static constexpr bool kIsPacked = true;
 
   // step * code, which a shift multiplies for free.
   CATLASS_INLINE static RegisterWords codes(const uint8_t* block, int step) {
@@ -138,6 +140,7 @@ struct PackedBlock {
 // What `unpack` makes of it when it does not multiply.
 struct UnpackedBlock {
   static constexpr int kBytes = kUnpackedBlockBytes;
+  static constexpr bool kIsPacked = false;
 
   CATLASS_INLINE static RegisterWords codes(const uint8_t* block, int step) {
     return load_register(block + step * kVectorBytes);
@@ -235,24 +238,26 @@ struct RotatedTile {
                              : RegisterWords{};
     for (int64_t index = b.first_block; index < b.first_block + b.blocks;
          ++index, block += Block::kBytes, a += kSubBlock, starts += 2) {
-      if (product.prefetch) {
-        // As PanelCursor does, but a single stream gains from a longer lead.
-        constexpr int kLead = Panels == 1 ? kPageBytes * 3 / 2 : kPageBytes / Panels;
-        const bool nears_end = (b.first_block + b.blocks - index) * Block::kBytes <= kLead;
-        const int64_t ahead = Panels == 1 ? kLead
-                              : Streams   ? kLead + nears_end * (Panels - 1) * b.panel_bytes
-                                          : Panels * b.panel_bytes;
-        CATLASS_UNROLL
-        for (int i = 0; i < Panels * (Block::kBytes / kVectorBytes + (Panels > 1)); ++i)
-          __builtin_prefetch(block + place(i % Panels * kPanelRegisters) + i / Panels * kVectorBytes + ahead,
-                             0, Panels == 1 || Streams ? 3 : 1);
-      }
+      // As PanelCursor does, but a single stream gains from a longer lead.
+      constexpr int kLead = Panels == 1 ? kPageBytes * 3 / 2 : kPageBytes / Panels;
+      constexpr int kLines = Panels * (Block::kBytes / kVectorBytes + (Panels > 1));
+      const bool nears_end = (b.first_block + b.blocks - index) * Block::kBytes <= kLead;
+      const int64_t ahead = Panels == 1 ? kLead
+                            : Streams   ? kLead + nears_end * (Panels - 1) * b.panel_bytes
+                                        : Panels * b.panel_bytes;
       if (later) __builtin_prefetch(later += kVectorBytes, 0, 2);
       CATLASS_UNROLL
       for (int part = 0; part < Sums; ++part) {
         RegisterWords sums[Rows][kWidth];
         CATLASS_UNROLL
         for (int step = part * kSteps; step < (part + 1) * kSteps; ++step) {
+          // Spread over the steps, since a CPU drops prefetches that come in a burst.
+          CATLASS_UNROLL
+          for (int i = step * kLines / kBlockSteps; Block::kIsPacked && i < (step + 1) * kLines / kBlockSteps;
+               ++i)
+            __builtin_prefetch(
+                block + place(i % Panels * kPanelRegisters) + i / Panels * kVectorBytes + ahead, 0,
+                Panels == 1 || Streams ? 3 : 1);
           RegisterWords codes[kWidth];
           CATLASS_UNROLL
           for (int w = 0; w < kWidth; ++w) codes[w] = Block::codes(block + place(w), step);

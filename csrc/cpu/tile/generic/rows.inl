@@ -156,3 +156,23 @@ void norm(const NormRow& row) {
     return norm_typed(row, DType::kFloat32, DType::kFloat32);
   norm_typed(row, row.type, row.weight_type);
 }
+
+void mix_rows(const RowMix& given) {
+  const RowMix mix = given;
+  for (int64_t next = 0; next < mix.width; next += kLanes) {
+    // The last vector overlaps the one before it.
+    const int64_t j = smaller(next, mix.width - kLanes);
+    Vec rows[RowMix::kMostRows];
+    CATLASS_UNROLL
+    for (int i = 0; i < RowMix::kMostRows; ++i)
+      rows[i] = mix.from[i] ? load_as(mix.from[i], mix.from_type, j) : splat(0);
+    for (int o = 0; o < mix.outputs; ++o) {
+      Vec sum = splat(mix.bias);
+      CATLASS_UNROLL
+      for (int i = 0; i < RowMix::kMostRows; ++i) {
+        if (i < mix.inputs) sum = fma(splat(mix.matrix[o * mix.inputs + i]), rows[i], sum);
+      }
+      store_as(mix.to[o], mix.to_type, j, sum);
+    }
+  }
+}

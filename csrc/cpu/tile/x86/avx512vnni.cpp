@@ -49,6 +49,9 @@ struct Register {
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
     return Words(Dot<8>::add(Ints(sum), Ints(codes), Ints(four)));
   }
+  CATLASS_INLINE static Words pick(Words table, Words places) {
+    return Words(_mm512_shuffle_epi8(Ints(table), Ints(places)));
+  }
 };
 
 #include "cpu/tile/generic/all.inl"

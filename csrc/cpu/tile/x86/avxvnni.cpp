@@ -74,6 +74,9 @@ struct Register {
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
     return Words(Dot<8>::add_half(Ints(sum), Ints(codes), Ints(four)));
   }
+  CATLASS_INLINE static Words pick(Words table, Words places) {
+    return Words(_mm256_shuffle_epi8(Ints(table), Ints(places)));
+  }
 };
 
 #include "cpu/tile/generic/all.inl"

@@ -1,0 +1,1 @@
+"""Finds the fastest right kernel for each kind of node, and writes the tuning file."""
