@@ -1,5 +1,5 @@
-// Runs a model on the plugin with no Python: load_plugin LIBONNXRUNTIME LIBCATLASS_EP MODEL
-// The model takes x [1, 32] and gives node.y [1, 4].
+// Runs a model on the plugin with no Python: load_plugin LIBONNXRUNTIME LIBCATLASS_EP MODEL KEY VALUE KEY VALUE
+// The model takes x [1, 32] and gives node.y, of which the first four numbers are printed.
 #include <dlfcn.h>
 #include <onnxruntime_c_api.h>
 #include <stdio.h>
@@ -16,7 +16,7 @@ static void check(OrtStatus* status) {
 }
 
 int main(int count, char** arguments) {
-  void* runtime = count == 4 ? dlopen(arguments[1], RTLD_NOW) : NULL;
+  void* runtime = count == 8 ? dlopen(arguments[1], RTLD_NOW) : NULL;
   if (!runtime) return 2;
   const OrtApiBase* (*get_api_base)(void) = dlsym(runtime, "OrtGetApiBase");
   api = get_api_base()->GetApi(ORT_API_VERSION);
@@ -30,10 +30,10 @@ int main(int count, char** arguments) {
   check(api->CreateSessionOptions(&options));
   check(api->AddSessionConfigEntry(options, "session.disable_cpu_ep_fallback", "1"));
   check(api->GetEpDevices(env, &devices, &device_count));
-  const char *keys[] = {"kernel.op.QuantLinear"}, *values[] = {"gemv"};
+  const char *keys[] = {arguments[4], arguments[6]}, *values[] = {arguments[5], arguments[7]};
   for (size_t i = 0; i < device_count; ++i) {
     if (strcmp(api->EpDevice_EpName(devices[i]), kProvider) != 0) continue;
-    check(api->SessionOptionsAppendExecutionProvider_V2(options, env, devices + i, 1, keys, values, 1));
+    check(api->SessionOptionsAppendExecutionProvider_V2(options, env, devices + i, 1, keys, values, 2));
   }
 
   float x[32], *y;

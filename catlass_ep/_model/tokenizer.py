@@ -123,6 +123,10 @@ class Tokenizer:
 
     def _ids(self, text: str, add_special_tokens: bool) -> list[int]:
         check_unicode("the prompt", text)
+        self._refuse_far_too_long(text)
+        return self._encoded(text, add_special_tokens)
+
+    def _refuse_far_too_long(self, text: str) -> None:
         length = 16 * self._context
         while 0 < length < len(text):
             # Cutting a text changes only its last few tokens.
@@ -131,7 +135,6 @@ class Tokenizer:
                     f"the prompt has over {count} tokens, but the model's context holds {self._context}"
                 )
             length *= 2
-        return self._encoded(text, add_special_tokens)
 
     def _encoded(self, text: str, add_special_tokens: bool) -> list[int]:
         try:
@@ -171,5 +174,9 @@ class Tokenizer:
         given = {"tools": None, "documents": None, **(variables or {}), **self._named_tokens}
         try:
             return render(template, given | {"messages": messages, "add_generation_prompt": True})
+        except MemoryError:
+            for message in messages:
+                self._refuse_far_too_long(str(message.get("content")))
+            raise InputError(f"there is no memory left for the chat template of {self._folder}") from None
         except Exception as error:  # a template can raise anything
             raise InputError(f"the chat template of {self._folder} failed: {error}") from None

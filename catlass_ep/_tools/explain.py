@@ -10,7 +10,6 @@ import onnxruntime as ort
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.plugin import GPU_EP_NAME, get_ep_name
 from catlass_ep._provider.session import NodeRecord, create_session, node_records, quiet_session_options
-from catlass_ep._tools.decoders import find_model
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -39,6 +38,9 @@ def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]
 
     The nodes are those that are left after onnxruntime's basic optimizations, such as constant folding.
     """
+    # It loads onnx, which running a model does not need.
+    from catlass_ep._tools.decoders import find_model
+
     source = (
         find_model(Path(model), checked_options(options))[0]
         if isinstance(model, str | os.PathLike)

@@ -95,6 +95,15 @@ def test_chat_whole_and_streamed(server, folder):
     assert last.usage.prompt_tokens_details.cached_tokens == expected.prompt_tokens - 1
 
 
+def test_a_draft_changes_no_answer(folder, cli):
+    settings = {"temperature": 0.5, "seed": 3}
+    expected = LLM(folder).chat(HELLO, max_new_tokens=40, speculate=False, **settings)
+    with serving(folder, "--draft", folder) as own:
+        reply = own.client.chat.completions.create(model="tiny", messages=HELLO, max_tokens=40, **settings)
+    assert reply.choices[0].message.content == expected.text
+    assert_refused(cli("serve", folder, "--draft", ENCODER), ENCODER.name)
+
+
 def test_tools_and_schemas(server):
     create = server.client.chat.completions.create
     (choice,) = create(model="tiny", messages=HELLO, tools=TOOLS, tool_choice="required").choices

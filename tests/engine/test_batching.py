@@ -1,6 +1,5 @@
 """Many prompts at once on a pool of pages."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +108,9 @@ def test_a_conversation_goes_on_after_an_answer_that_was_dropped(paged_export, t
 
 def test_a_finished_prompt_makes_room_at_once(paged_export, steps):
     llm = LLM(paged_export, batch_size=2)
-    requests = [llm._engine.request([1], SamplingParams(count, True)) for count in (20, 3, 0, 3, 3)]
+    requests = [
+        llm._engine.request([1], SamplingParams(count, True, speculate=False)) for count in (20, 3, 0, 3, 3)
+    ]
     assert [requests.index(request) for request in llm._engine.complete(requests)] == [1, 2, 3, 4, 0]
     assert len(steps) == 20 and max(map(len, steps)) == 2
 
@@ -121,7 +122,9 @@ def test_a_list_of_texts_with_a_stop_string(paged_export, tiny_export, steps):
         {"temperature": 2, "seed": 0},
     )
     stop = next(letter for letter in llm.generate(prompts[1], 40, **sampling)[10:] if letter.isascii())
-    expected = [LLM(tiny_export).generate(prompt, 40, stop=stop, **sampling) for prompt in prompts]
+    expected = [
+        LLM(tiny_export / "model.onnx").generate(prompt, 40, stop=stop, **sampling) for prompt in prompts
+    ]
     steps.clear()
     assert llm.generate(prompts, 40, stop=stop, **sampling) == expected and len(steps[0]) == 3
     assert llm.generate([]) == []
@@ -148,8 +151,10 @@ def test_a_newcomer_shares_the_start_of_a_running_sequence(paged_export):
     assert [r.tokens for r in requests] == [list(llm.stream(r.prompt, r.limit, True)) for r in requests]
 
 
-def test_a_calibrated_export_runs_on_pages_to_the_same_bits_until_its_graph_is_edited(tiny_export, tmp_path):
-    folder = shutil.copytree(tiny_export, tmp_path / "copy")
+def test_a_calibrated_export_runs_on_pages_to_the_same_bits_until_its_graph_is_edited(
+    tiny_checkpoint, tmp_path
+):
+    folder = export_llm(tiny_checkpoint, tmp_path, kv_cache="fp16")
     paged, plain = LLM(folder), LLM(folder, {"kernel.op.CachedAttention": "flash"})
     assert paged._engine.is_paged and not plain._engine.is_paged
     assert paged.logits(PROMPTS[-2]).tobytes() == plain.logits(PROMPTS[-2]).tobytes()

@@ -71,7 +71,9 @@ def test_scores_and_logprobs_follow_the_logits(llm, monkeypatch):
         logprobs = torch.tensor(llm.logits(ids)).log_softmax(-1)
         expected.append(sum(logprobs[i - 1, ids[i]].item() for i in range(len(context), len(ids))))
     sizes, run = [], Cache.run
-    monkeypatch.setattr(Cache, "run", lambda cache, spans: sizes.extend(spans.values()) or run(cache, spans))
+    monkeypatch.setattr(
+        Cache, "run", lambda cache, spans, *rest: sizes.extend(spans.values()) or run(cache, spans, *rest)
+    )
     assert llm.score(context, texts) == pytest.approx(expected, abs=1e-4)
     assert sum(len(span.tokens) for span in sizes) <= len(context) + 12
     (first,) = llm.chat(said("a"), max_new_tokens=1, logprobs=3, ignore_eos=True).logprobs
@@ -186,7 +188,9 @@ def test_tokens_are_the_same_alone_in_a_crowd_and_with_a_reused_prefix(family, p
     # A recurrent state is kept from the second on, and a window lends only whole pages.
     assert [own.reused for own in reusing[2:]] == [256 if family == "gemma3" else 300] * 6
     widths, run = [], Cache.run
-    monkeypatch.setattr(Cache, "run", lambda cache, spans: widths.append(len(spans)) or run(cache, spans))
+    monkeypatch.setattr(
+        Cache, "run", lambda cache, spans, *rest: widths.append(len(spans)) or run(cache, spans, *rest)
+    )
     with ThreadPoolExecutor(8) as pool:
         crowd = list(pool.map(lambda prompt: followed(engine, prompt), prompts * 3))
     assert [own.tokens for own in reusing + crowd] == [own.tokens for own in alone] * 4

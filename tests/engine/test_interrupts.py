@@ -24,7 +24,7 @@ def ctrl_c_raises():
 
 def test_a_prefill_stops_between_two_nodes_and_the_model_still_answers(smollm):
     def slow_norm(x, weight, **attributes):
-        if x.shape[1] > 100:
+        if x.shape[-2] > 100:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             time.sleep(0.5)
         return catlass_ep.custom_ops.rms_norm(x, weight, **attributes)
@@ -64,7 +64,7 @@ main.main(["info"])
 
 def test_a_recurrent_state_that_moved_on_halfway_is_not_trusted(tmp_path):
     def failing_norm(x, weight, **attributes):
-        if x.shape[1] == 7 and not failed:
+        if x.shape[-2] == 7 and not failed:
             failed.append(True)
             raise ValueError("once")
         return catlass_ep.custom_ops.rms_norm(x, weight, **attributes)

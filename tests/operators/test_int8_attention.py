@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cases import int8_attention
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from nodes import OneNode, normal, our_session
 from numpy.testing import assert_array_equal
@@ -22,6 +22,7 @@ def assert_rounds_as_defined(found, rounding, exact):
     assert np.linalg.norm(found - exact) <= 0.02 * np.linalg.norm(exact)
 
 
+@settings(max_examples=settings().max_examples // 3)  # the reference takes most of a second for each
 @given(seed=st.integers(0, 2**32))
 def test_kernels_round_as_defined_and_stay_near_the_truth(isa, seed):
     case = int8_attention(np.random.default_rng(seed))
@@ -33,9 +34,9 @@ def test_kernels_round_as_defined_and_stay_near_the_truth(isa, seed):
     assert_array_equal(caches, expected_caches)
 
 
-def prefill(qkv, key, value, slots=400, **settings):
+def prefill(qkv, key, value, slots=400, **attributes):
     inputs = {"past_key": key, "past_value": value, "attention_mask": np.ones((1, slots), np.int64)}
-    return OneNode(ops.cached_attention, qkv=qkv, num_heads=6, compute="int8", **inputs, **settings)
+    return OneNode(ops.cached_attention, qkv=qkv, num_heads=6, compute="int8", **inputs, **attributes)
 
 
 @pytest.mark.parametrize(("size", "window"), [(64, 0), (128, 150), (40, 0)])

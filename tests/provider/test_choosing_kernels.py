@@ -68,7 +68,8 @@ def test_split_k_sums_in_another_order(rng):
         for name in ("basic", "gemv", "splitk", "streamk")
     }
     assert_array_equal(results["basic"], results["gemv"])
-    assert (results["basic"] != results["splitk"]).any() and (results["basic"] != results["streamk"]).any()
+    assert_array_equal(results["splitk"], results["streamk"])
+    assert (results["basic"] != results["splitk"]).any()
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,9 @@ def test_split_k_sums_in_another_order(rng):
 )
 def test_cpu_ep_on_our_own_ops_runs_their_bodies(tiny_export, key):
     llm = LLM(tiny_export, {key: "cpu_ep", "compute": "fp32"})
-    assert_close(llm.logits(TOKENS), LLM(tiny_export, {"compute": "fp32"}).logits(TOKENS), 1e-3)
+    assert_close(
+        llm.logits(TOKENS), LLM(tiny_export / "model.onnx", {"compute": "fp32"}).logits(TOKENS), 1e-3
+    )
     inlined = [node for node in node_records(llm._engine.session) if "/body/" in node.name]
     assert inlined and not any(node.kernel for node in inlined)
 
@@ -101,7 +104,7 @@ def test_rules_as_session_config_entries(rng):
         ({"kernel.node.lm_hed": "basic"}, "matches no node.*did you mean 'lm_head'"),
         (
             {"kernel.node.model.layers.1.wanted": "basic"},
-            "GatherND .*asks for the kernel 'basic', but there is no kernel",
+            "Gather .*asks for the kernel 'basic', but there is no kernel",
         ),
         ({"strict": "yes"}, "strict is 'yes'.*0, 1"),
         ({"backend": "rocm"}, "backend is 'rocm'"),
@@ -182,7 +185,7 @@ def test_explain_fits_thirty_layers_on_one_screen(cli, smollm):
     status, out, _ = cli("explain", smollm("w4a8"))
     assert status == 0 and len(out.splitlines()) <= 24
     assert "model.layers.*.mlp.down_proj 30 QuantLinear auto int8 14.9" in " ".join(out.split())
-    assert "there is no kernel for this op: 2 Slice" in out
+    assert "there is no kernel for this op: 2 Gather" in out
     assert len(cli("explain", smollm("w4a8"), "--nodes")[1].splitlines()) > 7 * 30
 
 

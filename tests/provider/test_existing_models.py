@@ -6,18 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import onnxruntime_genai as genai
 import pytest
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from models import SMOLLM_135M, SMOLLM_360M, genai_config_for_us
-from nodes import OneNode, assert_close, normal, quiet_options, random_weight, run_ours, stock_session
+from nodes import assert_close, quiet_options, run_ours, stock_session
 
 import catlass_ep
 from catlass_ep import _native
-from catlass_ep import custom_ops as ops
 from catlass_ep._provider.session import node_records
 
 QUESTION = "What is the capital of France?"
@@ -148,25 +146,3 @@ def test_plain_torch_export_of_gpt2(tmp_path):
         session = catlass_ep.create_session(tmp_path / "gpt2.onnx", options, quiet_options())
         assert_close(run_ours(session, {"ids": ids.numpy()})[0], module(ids).detach().numpy(), 1e-5)
         assert sum(bool(node.kernel) for node in node_records(session)) == count
-
-
-def test_c_program_loads_the_plugin_without_python(rng, tmp_path):
-    tests = Path(__file__).parents[1]
-    headers = tests.parent / "csrc" / "third_party" / "onnxruntime"
-    flags = ["-std=c11", "-Wall", "-Werror", f"-isystem{headers}"]
-    subprocess.run(["cc", *flags, tests / "load_plugin.c", "-o", tmp_path / "program", "-ldl"], check=True)
-    case = OneNode(
-        ops.quant_linear,
-        x=np.arange(32, dtype=np.float32)[None],
-        k=32,
-        bias=normal(rng, 4),
-        **random_weight(rng, 4, 32, 4),
-    )
-    case.model.graph.initializer.append(onnx.numpy_helper.from_array(case.feeds["bias"], "bias"))
-    del case.model.graph.input[1]
-    onnx.save(case.model, tmp_path / "model.onnx")
-    (runtime,) = (Path(ort.__file__).parent / "capi").glob("libonnxruntime.so.*")
-    output = subprocess.check_output(
-        [tmp_path / "program", runtime, catlass_ep.get_library_path(), tmp_path / "model.onnx"]
-    )
-    assert_close(np.array([output.split()], float), case.reference()[0], 1e-6)

@@ -39,13 +39,14 @@ FAULTS = {
     "slightly_large": lambda y: np.multiply(y, 1.002, out=y),
     "one_element": lambda y: np.put(y, -1, y.flat[-1] + 0.1),
     "one_nan": lambda y: np.put(y, 3, np.nan),
-    "only_in_decode": lambda y: np.add(y, y.shape[1] == 1, out=y),
+    "only_in_decode": lambda y: np.add(y, y.shape[-2] == 1, out=y),
 }
 
 
-def test_a_healthy_decoder_passes_on_one_screen(cli, tiny_export):
-    status, out, _ = cli("compare", tiny_export)
-    assert status == 0 and "PASSED: 17 of 28 nodes" in out
+@pytest.mark.parametrize(("graph", "nodes"), [("", 19), ("model.onnx", 28)])
+def test_a_healthy_decoder_passes_on_one_screen(cli, tiny_export, graph, nodes):
+    status, out, _ = cli("compare", tiny_export / graph)
+    assert status == 0 and f"PASSED: 17 of {nodes} nodes" in out
     assert out.count("\n") <= 24
 
 
@@ -148,9 +149,9 @@ def test_tolerance_follows_the_type(rng, form):
 
 
 def test_divergences_equal_those_computed_directly(tiny_export, tiny_checkpoint):
-    result = compare(tiny_export, text=TEXT, source=tiny_checkpoint)
+    result = compare(tiny_export / "model.onnx", text=TEXT, source=tiny_checkpoint)
     llm, source = (
-        catlass_ep.LLM(tiny_export),
+        catlass_ep.LLM(tiny_export / "model.onnx"),
         transformers.AutoModelForCausalLM.from_pretrained(tiny_checkpoint),
     )
     ids = llm._engine.tokenizer.encode(TEXT, False, None)
@@ -167,6 +168,8 @@ def test_divergences_equal_those_computed_directly(tiny_export, tiny_checkpoint)
         assert found.kl == pytest.approx(mean_kl(expected, logits), rel=1e-2)
         assert found.top1 == pytest.approx((expected.argmax(1) == logits.argmax(1)).mean(), abs=0.01)
         assert found.perplexity == pytest.approx(loss.exp().item(), rel=1e-3)
+    paged = compare(tiny_export, text=TEXT, source=tiny_checkpoint).total_error
+    assert paged.kl == pytest.approx(mean_kl(exact, catlass_ep.LLM(tiny_export).logits(ids)), rel=1e-2)
     # The export is smoothed, yet each of its matrices is found.
     assert len(result.matrix_effects) == 2 * 7 + 1
     assert 0.5 < sum(effect.kl for effect in result.matrix_effects) / result.quantization_error.kl < 2

@@ -32,7 +32,7 @@ def prompts(tmp_path):
 
 @pytest.fixture(scope="module")
 def answers(tiny_export):
-    return LLM(tiny_export).generate(PROMPTS, 8)
+    return LLM(tiny_export / "model.onnx").generate(PROMPTS, 8)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

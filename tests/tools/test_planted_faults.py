@@ -57,7 +57,9 @@ def assert_blamed(model, node, kernel):
 )
 def test_in_a_matmul(tiny_export, place, factor):
     kernel = planted("QuantLinear", ops.quant_linear, PLACES[place], FACTORS[factor])
-    assert_blamed(tiny_export, "model.layers.0.self_attn.qkv_proj", kernel)
+    # The paged graph lays its sequences end to end.
+    graph = tiny_export / "model.onnx" if place == "one batch row" else tiny_export
+    assert_blamed(graph, "model.layers.0.self_attn.qkv_proj", kernel)
 
 
 @pytest.mark.parametrize("place", PLACES)
