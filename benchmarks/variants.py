@@ -47,7 +47,7 @@ def shapes() -> Iterator[Shape]:
     yield product("padding", 1056, 2048, 1800, np.int8, False)
     yield product("splitk", 16, 64, 65536, np.float32, True)
     yield product("single_core_splitk", 8, 4096, 2048, np.float16, False)
-    yield product("full_load_a", 4224, 1024, 1024, np.int8, True)
+    yield product("full_load_a", 4000, 64, 1024, np.float32, True)
     yield product("gemv", 1, 4096, 4096, np.float32, False, 1)
     for kernel, m, n, k in [("basic", 256, 2048, 2048), ("gemv", 1, 4096, 4096)]:
         weight = {"weight": _random.integers(0, 256, (n, k // 64, 33), np.uint8), "scales": normal(n, 1)}

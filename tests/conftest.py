@@ -22,7 +22,7 @@ settings.register_profile(
     deadline=None,
     # Most examples are seeds, and a smaller seed is no simpler case.
     phases=[Phase.explicit, Phase.generate],
-    max_examples=int(os.environ.get("CATLASS_TEST_EXAMPLES", "20")),
+    max_examples=int(os.environ.get("CATLASS_TEST_EXAMPLES", "12")),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -3,7 +3,6 @@
 Timing decides only how many tokens a step checks. It never changes a token.
 """
 
-import statistics
 from collections import deque
 
 _BINS = 8  # of the draft's confidence
@@ -13,6 +12,8 @@ _REMEMBERED_STEPS, _REMEMBERED_DRAFTS = 64, 9
 _ROW_COST, _LEAST_ROW_COST, _PRIOR_SPREAD = 0.05, 0.02, 8
 # A draft that does not pay is tried again after so many steps, since the text may have changed.
 _RETRY_STEPS = 32
+# A draft's first steps also make its plan and its screen.
+_FIRST_TIMINGS = 3
 
 
 class Odds:
@@ -22,6 +23,7 @@ class Odds:
         self._drafts: deque[float] = deque(maxlen=_REMEMBERED_DRAFTS)
         self._draft_seconds = self._row_seconds = self._token_seconds = 0.0
         self._idle_steps = 0
+        self._owed_timings = _FIRST_TIMINGS  # of the draft, whatever it seems to be worth
 
     def count_guess(self, confidence: float, is_right: bool) -> None:
         self._right, self._tried = ([_FADING * x for x in counts] for counts in (self._right, self._tried))
@@ -34,7 +36,8 @@ class Odds:
 
     def time_draft(self, seconds: float) -> None:
         self._drafts.append(seconds)
-        self._draft_seconds = statistics.median(self._drafts)
+        # Noise only adds time, and a draft that seems slow is seldom timed again.
+        self._draft_seconds, self._owed_timings = min(self._drafts), max(self._owed_timings - 1, 0)
 
     def time_step(self, rows: int, tokens: int, seconds: float) -> None:
         """A decode step of the model checked ``rows`` tokens, and gave ``tokens``."""
@@ -55,12 +58,16 @@ class Odds:
     def begin_round(self) -> bool:
         """Whether to draft at all for the coming step."""
         self._idle_steps += 1
-        if drafts := self.is_worth_drafting(1) or self._idle_steps > _RETRY_STEPS:
+        if self._idle_steps > _RETRY_STEPS:
+            self._owed_timings = 1
+        if drafts := self.is_worth_drafting(1):
             self._idle_steps = 0
         return drafts
 
     def is_worth_drafting(self, chance: float) -> bool:
         """``chance`` is that of all earlier guesses being right."""
+        if self._owed_timings:
+            return True
         typical = (sum(self._right) + _PRIOR_GUESSES * 0.7) / (sum(self._tried) + _PRIOR_GUESSES)
         return chance * typical * self._token_seconds >= self._draft_seconds + self._row_seconds
 

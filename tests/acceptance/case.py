@@ -27,6 +27,7 @@ TYPES = {
 SCALED_DOWN = {
     "post_.*": {"n": "8", "h": "448"},
     "grouped_(m|k)(_trans_b|_quant_.*)?": {"n": "72", "m": "200"},
+    "grouped_k_mostly_empty": {"n": "72", "m": "200"},
     "mx_a8w4_grouped_48_experts": {"n": "72", "k": "512"},
     "broadcast_block_quant": {"batch": "200"},
 }

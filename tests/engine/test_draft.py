@@ -89,6 +89,19 @@ def test_the_length_follows_the_drafts_worth():
     assert simulated_guesses(0.9, 0.08, 0.6) < good - 3
 
 
+@pytest.mark.parametrize(("slow_steps", "most_lost"), [(2, 0), (9, 250)])
+def test_a_draft_that_started_slowly_is_not_given_up(slow_steps, most_lost):
+    odds, seconds, lost = Odds(), [5.0] * slow_steps, 0
+    for _ in range(400):
+        if not odds.begin_round():
+            lost += 1
+        # As in the drafter, the step that catches up with the model is not timed.
+        elif odds.is_worth_drafting(0.9):
+            odds.time_draft(seconds.pop() if seconds else 0.08)
+        odds.time_step(1, 1, 1)
+    assert lost <= most_lost
+
+
 def test_a_draft_with_other_tokens_is_refused(tiny_export, tmp_path, cli):
     other = export_llm(tiny_llama(vocab_size=300), tmp_path / "other", method="rtn")
     with pytest.raises(InputError, match="the model has 258 tokens, and the draft 300"):

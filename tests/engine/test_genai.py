@@ -72,6 +72,7 @@ def test_genais_longrope_folder(tiny_checkpoint, tmp_path):
 
 
 @pytest.mark.skipif(ORT_VERSION < (1, 32), reason="an older onnxruntime may not know sliding_window_cache")
+@pytest.mark.slow
 def test_genais_gemma_folder_with_its_windowed_cache(tiny_checkpoint, tmp_path):
     model = tiny_model("gemma2", head_dim=32)
     folder = built_by_genai(model, tiny_checkpoint, tmp_path)

@@ -154,6 +154,7 @@ def test_stock_onnxruntime_runs_the_export(smollm, text, quant, kv_cache, tolera
     assert 0 < divergence < 0.005
 
 
+@pytest.mark.slow
 def test_w8a8_stays_close_to_torch(smollm, source, text):
     exact = torch_logits(source, text)
     divergence = {

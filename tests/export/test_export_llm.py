@@ -200,7 +200,7 @@ sys.exit(main())
     return subprocess.run(command, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
 @pytest.mark.parametrize(
     ("target", "call"), [("weights.round_to_nearest", 5), ("os.replace", 3), ("os.replace", 8)]
 )

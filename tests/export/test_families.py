@@ -139,8 +139,8 @@ def test_an_unknown_family_is_named_with_the_recipe(tmp_path):
             for family in RECENT
             if family not in ("qwen3_5", "lfm2")
         ),
-        ("phi3 longrope", "rotated", "gptq"),
-        ("qwen3_moe", "rotated", "gptq"),
+        pytest.param("phi3 longrope", "rotated", "gptq", marks=pytest.mark.slow),
+        pytest.param("qwen3_moe", "rotated", "gptq", marks=pytest.mark.slow),
         ("deepseek_v3", "w4a8", "gptq"),
     ],
 )

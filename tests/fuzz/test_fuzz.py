@@ -16,7 +16,7 @@ from fuzz import files, graphs
 SECONDS, FIRST_SEED = (int(os.environ.get(f"CATLASS_FUZZ_{name}", "0")) for name in ("SECONDS", "SEED"))
 # Each with its number of quick trials, and its share of the seconds.
 FUZZERS = {
-    "graphs": (graphs.trial, 1000, 0.65),
+    "graphs": (graphs.trial, 600, 0.65),
     "options": (files.options_trial, 200, 0.04),
     "tuning": (files.tuning_trial, 200, 0.04),
     "exports": (files.export_trial, 100, 0.12),

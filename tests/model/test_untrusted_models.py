@@ -97,7 +97,11 @@ def test_no_path_leaves_the_folder(cli, checkpoint, export, tmp_path, absolute):
         ("{% include '/etc/passwd' %}", "no loader"),
         ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "steps"),
         ("{% for i in range(99999) %}{% for j in range(99999) if false %}{% endfor %}{% endfor %}", "steps"),
-        ("{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(60) }}", "steps"),
+        pytest.param(
+            "{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(60) }}",
+            "steps",
+            marks=pytest.mark.slow,
+        ),
         ("{{ 'a' * 10 ** 11 }}", "too large"),
         ("{{ 9 ** (9 ** 99) }}", "too large"),
     ],

@@ -22,7 +22,7 @@ def assert_rounds_as_defined(found, rounding, exact):
     assert np.linalg.norm(found - exact) <= 0.02 * np.linalg.norm(exact)
 
 
-@settings(max_examples=settings().max_examples // 3)  # the reference takes most of a second for each
+@settings(max_examples=settings().max_examples // 2)  # the reference takes most of a second for each
 @given(seed=st.integers(0, 2**32))
 def test_kernels_round_as_defined_and_stay_near_the_truth(isa, seed):
     case = int8_attention(np.random.default_rng(seed))
