@@ -11,9 +11,11 @@ from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import open_runner
-from catlass_ep._model.folder import model_file
+from catlass_ep._model.folder import ModelFolder, model_file
+from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.session import create_session, quiet_session_options
+from catlass_ep._tools.compare.texts import sample_text
 from catlass_ep._tools.decoders import find_model
 from catlass_ep._tools.feeds import DEFAULT_SIZE, checked_feeds, generate_feeds, load_feeds
 from catlass_ep._tools.timing import random_prompt
@@ -22,6 +24,15 @@ from catlass_ep._tools.timing import random_prompt
 DECODE_STEPS = 6
 # Each phase runs the model once. A phase that comes later may build on the one before it.
 Phases = dict[str, Callable[[], object]]
+
+
+def _prompt(folder: ModelFolder, length: int) -> list[int]:
+    """Real text if it can be had: after random tokens a model is unsure, and a screen rules out few rows."""
+    has_tokenizer = (folder.path / "tokenizer.json").is_file()
+    ids = Tokenizer(folder.path).encode(sample_text(), False, None) if has_tokenizer else []
+    if not ids or max(ids) >= folder.vocabulary:
+        return random_prompt(length, folder.vocabulary)
+    return [ids[index % len(ids)] for index in range(length)]
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ class Workload:
                 f"--prefill is {self.prefill}, but the model's context holds {engine.folder.context}, "
                 f"of which decoding needs {DECODE_STEPS}"
             )
-        prompt = random_prompt(self.prefill, engine.folder.vocabulary)
+        prompt = _prompt(engine.folder, self.prefill)
         params, tokens = SamplingParams(1 + DECODE_STEPS, ignore_eos=True, speculate=False), iter([0])
 
         def prefill() -> None:

@@ -14,12 +14,16 @@ from test_plugin import resident_megabytes
 
 from catlass_ep import LLM, InputError, explain, register_kernel
 from catlass_ep import custom_ops as ops
+from catlass_ep._engine.engine import Engine
+from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep._provider.machine import cpu_name
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import node_records
+from catlass_ep._tools.compare.texts import sample_text
 from catlass_ep._tools.tune import run as tuning
 from catlass_ep._tools.tune.contest import Contest, hold_weights_once
 from catlass_ep._tools.tune.evidence import is_busy, is_faster
+from catlass_ep._tools.workload import Workload
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -226,3 +230,12 @@ def test_a_winner_stays_only_if_the_whole_model_gains(
     onnx.save(case.model, tmp_path / "model.onnx")
     status, out, _ = cli("tune", tmp_path / "model.onnx", "--out", tmp_path / "t")
     assert status == 0 and words in out and f"use {winner} 3 " in (tmp_path / "t").read_text()
+
+
+def test_a_decoder_is_timed_on_real_text(tiny_export, monkeypatch):
+    prompts, request = [], Engine.request
+    monkeypatch.setattr(
+        Engine, "request", lambda own, ids, params: prompts.append(ids) or request(own, ids, params)
+    )
+    Workload(tiny_export, 40).open({})[1]["prefill 40"]()
+    assert prompts == [Tokenizer(tiny_export).encode(sample_text(), False, None)[:40]]

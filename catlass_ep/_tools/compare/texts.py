@@ -16,6 +16,10 @@ from catlass_ep._tools.compare.batches import start_batch
 Window = list[int]
 
 
+def sample_text() -> str:
+    return resources.files(__package__).joinpath("sample.txt").read_text("utf-8")
+
+
 def window_size(folder: ModelFolder) -> int:
     """The most tokens that one run of a graph gets."""
     return min(CHUNK, folder.context)
@@ -40,8 +44,7 @@ def default_windows(runner: Runner, limit: int) -> tuple[list[Window], str]:
     """Our sample text as far as it goes, and then the model's own. Also says which it was."""
     folder, ids, kinds = runner.folder, [], []
     if (folder.path / "tokenizer.json").is_file():
-        sample = resources.files(__package__).joinpath("sample.txt").read_text("utf-8")
-        ids = [token for window in text_windows(folder, sample, limit) for token in window]
+        ids = [token for window in text_windows(folder, sample_text(), limit) for token in window]
         kinds.append("the sample text")
     if len(ids) < limit - 1 or not ids:
         kinds.append("the model's own text")
