@@ -93,7 +93,8 @@ def _values(
 
 def node(op: Op, ours: bool = True, copies: int = 1, /, **arguments: Any) -> Run:
     """Weights are constants. The CPU provider runs the function body, with its constant parts folded."""
-    nodes, arrays, shared = [], {}, _values(arguments)
+    nodes, shared = [], _values(arguments)
+    arrays: dict[ir.Value, Array] = {}
     for index in range(copies):
         # Equal weights would be held once, and so stay in the cache.
         rolled = {name: np.roll(arguments[name], index, 0) for name in shared if name in _WEIGHTS}

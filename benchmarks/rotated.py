@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 import numpy as np
+import op_sessions
 import operator_rows as rows
 from turns import time_in_turns
 
@@ -16,23 +17,25 @@ TARGET, AMX_TARGET, TURNS = 0.75, 2.5, 5
 MODELS = {"135M": (576, 960, 1536, 5), "360M": (960, 1600, 2560, 5), "1.7B": (2048, 6144, 8192, 4)}
 
 
-def product(n: int, k: int, bits: int, isa: str, gated: bool = False) -> rows.Run:
+def product(n: int, k: int, bits: int, isa: str, gated: bool = False) -> op_sessions.Run:
     """With its rotation of the activations, and its epilogue."""
-    rows.OPTIONS["isa"] = isa
+    op_sessions.OPTIONS["isa"] = isa
     codes = np.random.default_rng(0).integers(0, 256, (n, k // 64, 8 * bits + 1), np.uint8)
-    weight = {"weight": codes, "scales": rows.normal(n, 1) / 1000}
-    up = {"weight_2": ~codes, "scales_2": rows.normal(n, 1) / 1000, "gated": 1, "activation": "silu"}
-    return rows.node(ops.quant_linear, x=rows.normal(rows.M, k), k=k, **weight, **(up if gated else {}))
+    weight = {"weight": codes, "scales": op_sessions.normal(n, 1) / 1000}
+    up = {"weight_2": ~codes, "scales_2": op_sessions.normal(n, 1) / 1000, "gated": 1, "activation": "silu"}
+    return op_sessions.node(
+        ops.quant_linear, x=op_sessions.normal(rows.M, k), k=k, **weight, **(up if gated else {})
+    )
 
 
-def layer(model: str, isa: str) -> list[rows.Run]:
+def layer(model: str, isa: str) -> list[op_sessions.Run]:
     hidden, qkv, width, bits = MODELS[model]
     make = partial(product, bits=bits, isa=isa)
     return [make(qkv, hidden), make(hidden, hidden), make(width, hidden, gated=True), make(hidden, width)]
 
 
 def main(isas: list[str]) -> int:
-    print(f"{cpu_name()}, {rows.THREADS} threads, a layer's four products on {rows.M} rows")
+    print(f"{cpu_name()}, {op_sessions.THREADS} threads, a layer's four products on {rows.M} rows")
     missed = False
     for model, (hidden, qkv, width, _) in MODELS.items():
         operations, runs = (
@@ -42,7 +45,7 @@ def main(isas: list[str]) -> int:
         rates, peaks = [], []
         for _ in range(TURNS):
             rates.append([operations / np.sum(time_in_turns(products, 1)) for products in runs])
-            peaks.append([measure_limits(rows.THREADS, isa)["int8_gop_per_s"] for isa in isas])
+            peaks.append([measure_limits(op_sessions.THREADS, isa)["int8_gop_per_s"] for isa in isas])
         best = dict(zip(isas, map(statistics.median, zip(*rates, strict=True)), strict=True))
         for isa, share in zip(isas, np.median(np.divide(rates, peaks), axis=0), strict=True):
             against_vnni = isa == "amx" and "avx512vnni" in isas

@@ -27,13 +27,19 @@ static const char* sevens(const void* state, const CatlassRun* run) {
 static const char* only_the_last(const CatlassNode* node) {
   return strcmp(node->name, "model.norm") ? "it is not the last" : NULL;
 }
-static const char* wrong_attribute(const CatlassNode* node) { return node->integer(node, "activation"), NULL; }
+static const char* wrong_attribute(const CatlassNode* node) {
+  return node->integer(node, "activation"), NULL;
+}
 static const char* unprepared(const CatlassNode* node, void** state, uint64_t* dropped) {
   return (void)node, (void)state, (void)dropped, "no table";
 }
-static const char* failing(const void* state, const CatlassRun* run) { return (void)state, (void)run, "it broke"; }
+static const char* failing(const void* state, const CatlassRun* run) {
+  return (void)state, (void)run, "it broke";
+}
 static const char* idle(const void* state, const CatlassRun* run) { return (void)state, (void)run, NULL; }
-static const char* twice(const void* state, const CatlassRun* run) { return sevens(state, run), sevens(state, run); }
+static const char* twice(const void* state, const CatlassRun* run) {
+  return sevens(state, run), sevens(state, run);
+}
 
 #ifdef ANOTHER_VERSION
 #undef CATLASS_KERNEL_VERSION

@@ -1,4 +1,5 @@
-// Runs a model on the plugin with no Python: load_plugin LIBONNXRUNTIME LIBCATLASS_EP MODEL KEY VALUE KEY VALUE
+// Runs a model on the plugin with no Python, under two options:
+//   load_plugin LIBONNXRUNTIME LIBCATLASS_EP MODEL KEY VALUE KEY VALUE
 // The model takes x [1, 32] and gives node.y, of which the first four numbers are printed.
 #include <dlfcn.h>
 #include <onnxruntime_c_api.h>

@@ -9,9 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime as ort
 
-from catlass_ep import _native
 from catlass_ep._base.arrays import Array
-from catlass_ep._provider.session import native_record
+from catlass_ep._provider.session import step_plan
 
 # A run of so few tokens ends soon enough for Ctrl-C to wait for it.
 QUICK_TOKENS = 32
@@ -81,7 +80,7 @@ class PlanBinding(Binding):
 
     def __init__(self, session: ort.InferenceSession, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         self._session = session  # it owns the constants
-        self._plan = _native.StepPlan(native_record(session), list(inputs), list(outputs))
+        self._plan = step_plan(session, list(inputs), list(outputs))
         self._inputs, self._outputs = ({name: i for i, name in enumerate(own)} for own in (inputs, outputs))
         self._values: dict[str, ort.OrtValue] = {}
         self.refusal = self._plan.refusal  # if the graph allows no plan, this says why

@@ -195,3 +195,8 @@ def model_source(model: Any) -> str | bytes:
     if hasattr(model, "SerializeToString"):
         return bytes(model.SerializeToString())
     raise InputError(f"the model is a {type(model).__name__}; give a path, bytes or an onnx.ModelProto")
+
+
+def step_plan(session: ort.InferenceSession, inputs: list[str], outputs: list[str]) -> _native.StepPlan:
+    """The session's kernels as one list that runs without onnxruntime."""
+    return _native.StepPlan(native_record(session), inputs, outputs)

@@ -50,7 +50,8 @@ class _Entrant:
             yield phase
 
     def take_turn(self) -> None:
-        self.node_seconds.append(sums := Counter())
+        sums: Counter[tuple[str, str, str]] = Counter()
+        self.node_seconds.append(sums)
         before = node_records(self.session)
         for phase in self.run_phases():
             after = node_records(self.session)
