@@ -72,19 +72,21 @@ def _open_draft(source: str | os.PathLike[str], model: Runner, options: dict[str
         )
     # Rules and tuning files are about the model's own nodes.
     draft = _open_decoder(source, {key: value for key, value in options.items() if key in _DRAFT_OPTIONS})
-    paths = model.folder.path, draft.folder.path
-    if all((path / "tokenizer.json").is_file() for path in paths):
-        own, drafted = (read_tokenizer(path).get_vocab(with_added_tokens=False) for path in paths)
-        differing = min((text for text, _ in own.items() ^ drafted.items()), default=None)
-        problem = differing and f"they differ in the token {differing!r}"
-    else:
-        sizes = model.folder.vocabulary, draft.folder.vocabulary
-        problem = (
-            sizes[0] != sizes[1] and "the model has {} tokens, and the draft {}".format(*sizes)
-        ) or None
-    if problem:
+    if problem := _token_mismatch(model.folder, draft.folder):
         raise InputError(f"the draft {source} needs the tokenizer of {model.folder.path}, but {problem}")
     return draft
+
+
+def _token_mismatch(model: ModelFolder, draft: ModelFolder) -> str:
+    """Empty if there is none."""
+    paths = model.path, draft.path
+    if all((path / "tokenizer.json").is_file() for path in paths):
+        own, drafted = (read_tokenizer(path).get_vocab(with_added_tokens=False) for path in paths)
+        differing = min((text for text, _ in own.items() ^ drafted.items()), default="")
+        return f"they differ in the token {differing!r}" if differing else ""
+    if model.vocabulary != draft.vocabulary:
+        return f"the model has {model.vocabulary} tokens, and the draft {draft.vocabulary}"
+    return ""
 
 
 def with_twin(folder: ModelFolder, options: Mapping[str, str]) -> ModelFolder:

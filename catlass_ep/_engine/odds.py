@@ -16,6 +16,10 @@ _RETRY_STEPS = 32
 _FIRST_TIMINGS = 3
 
 
+def _bin_of(confidence: float) -> int:
+    return min(int(confidence * _BINS), _BINS - 1)
+
+
 class Odds:
     def __init__(self) -> None:
         self._right, self._tried = [0.0] * _BINS, [0.0] * _BINS
@@ -27,11 +31,11 @@ class Odds:
 
     def count_guess(self, confidence: float, is_right: bool) -> None:
         self._right, self._tried = ([_FADING * x for x in counts] for counts in (self._right, self._tried))
-        self._right[index := min(int(confidence * _BINS), _BINS - 1)] += is_right
+        self._right[index := _bin_of(confidence)] += is_right
         self._tried[index] += 1
 
     def chance_of(self, confidence: float) -> float:
-        index, prior = min(int(confidence * _BINS), _BINS - 1), 0.25 + 0.7 * confidence
+        index, prior = _bin_of(confidence), 0.25 + 0.7 * confidence
         return (self._right[index] + _PRIOR_GUESSES * prior) / (self._tried[index] + _PRIOR_GUESSES)
 
     def time_draft(self, seconds: float) -> None:

@@ -54,9 +54,8 @@ class Sampler:
         self._counts: Counter[int] | None = (
             Counter() if params.presence_penalty or params.frequency_penalty else None
         )
-        self._dice: deque[float] = (
-            deque()
-        )  # the random numbers of the coming tokens, as far as they are drawn
+        # The random numbers of the coming tokens, as far as they are drawn.
+        self._dice: deque[float] = deque()
         adjusts = self._seen is not None or self._counts is not None or params.logit_bias or constraint
         self.is_greedy = self._temperature == 0 and not adjusts
 

@@ -135,10 +135,6 @@ def is_on_gpu(session: ort.InferenceSession) -> bool:
     return GPU_EP_NAME in session.get_providers()
 
 
-def native_record(session: ort.InferenceSession) -> _native.Record:
-    return _records[session]
-
-
 def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
     return [NodeRecord(**node) for node in json.loads(_records[session].read())]
 
@@ -199,4 +195,4 @@ def model_source(model: Any) -> str | bytes:
 
 def step_plan(session: ort.InferenceSession, inputs: list[str], outputs: list[str]) -> _native.StepPlan:
     """The session's kernels as one list that runs without onnxruntime."""
-    return _native.StepPlan(native_record(session), inputs, outputs)
+    return _native.StepPlan(_records[session], inputs, outputs)

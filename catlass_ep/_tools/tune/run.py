@@ -27,9 +27,7 @@ class Outcome:
     isa: str
     contests: list[Contest]
     was_busy: bool = False
-    speed_ups: dict[str, float] = field(
-        default_factory=dict
-    )  # of the whole model, in each phase that was tried
+    speed_ups: dict[str, float] = field(default_factory=dict)  # of the whole model, for each phase tried
     confirmed: list[str] = field(default_factory=list)  # the phases that keep their winners
 
 
