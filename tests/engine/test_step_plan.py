@@ -75,6 +75,19 @@ def test_a_screen_finds_the_largest_logit_exactly(isa, bits, rng, wide_export):
     assert 0.3 < estimated.mean() < 1 and (screened - exact)[estimated].std() < 0.22 * exact.std()
 
 
+def test_a_screen_sits_out_after_it_has_saved_nothing(rng, tmp_path):
+    model = tiny_llama(vocab_size=40001, hidden_size=192, num_hidden_layers=1)
+    # Where all tokens are nearly level, each of them must be scored exactly too.
+    table = model.lm_head.weight.data
+    table[:] = table[0] + 1e-3 * table
+    with mock.patch("catlass_ep.export._llm.scheme_of", lambda *_: Scheme(Rotated(4), table=Rotated(8))):
+        folder = export_llm(model, tmp_path, method="rtn")
+    plans = (steps(LLM(folder, threads=2), [1] * count, [1] * count, True)[1].plan for count in range(2, 11))
+    barriers = [plan.counts()["barriers"] for plan in plans]
+    screened, *resting, again = np.diff(barriers)[3:]
+    assert screened == again and resting == [screened - 1] * 3
+
+
 def test_only_plain_greedy_requests_meet_the_screen(wide_export, monkeypatch):
     llm, flags, run = LLM(wide_export(8)), [], Cache.run
     monkeypatch.setattr(

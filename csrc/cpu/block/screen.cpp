@@ -18,6 +18,7 @@ constexpr float kMargin = 5;
 constexpr int64_t kFewestBytes = 4 << 20;
 // With more rows, arithmetic sets the pace and not memory.
 constexpr int64_t kMostRows = 4;
+constexpr int kRests = 3;
 
 const Panels& weight_of(const LinearArgs& args) { return static_cast<const Panels&>(*args.parts[0]); }
 
@@ -30,6 +31,11 @@ bool Screen::suits(const LinearArgs& args, const Tiles& tiles) {
   return args.only_largest && is_bare && weight.rotated() && args.compute != Compute::kFp32 &&
          weight.format.bits > kBits + 1 && weight.bytes() >= kFewestBytes &&
          args.rows().count() <= std::min<int64_t>(kMostRows, tiles.int8_rows);
+}
+
+bool Screen::rests() const {
+  int left = rests_left_;
+  return left > 0 && rests_left_.compare_exchange_strong(left, left - 1);
 }
 
 void Screen::build(const Panels& weight, const Tiles& tiles, const Executor& executor) const {
@@ -91,6 +97,8 @@ void Screen::multiply(const LinearArgs& args, const Tiles& tiles, const Executor
     bests[row] = y[row * weight.n + leader];
   }
   const std::vector<int64_t> panels = contenders(args, bests, tiles);
+  if (panels_->bytes() + std::ssize(panels) * weight.format.panel_bytes > weight.bytes())
+    rests_left_ = kRests;
   const double work = static_cast<double>(std::ssize(panels) * weight.format.panel_bytes * kLanes);
   for_each_item(executor, lanes_for(executor, work, kProductWorkForLane), std::ssize(panels),
                 [&](int, int64_t item) { multiply_exactly(panels[item]); });

@@ -4,6 +4,7 @@
 // Only the panels that could still hold the largest element are then multiplied exactly.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "cpu/block/panels.h"
@@ -14,6 +15,9 @@ class Screen {
  public:
   static bool suits(const LinearArgs& args, const Tiles& tiles);
 
+  // After a product in which it cost more than it saved, the screen sits out a few. Each call counts one.
+  bool rests() const;
+
   // Elements that cannot be the largest of their row get their screened values, which are smaller than it.
   void multiply(const LinearArgs& args, const Tiles& tiles, const Executor& executor) const;
 
@@ -23,6 +27,7 @@ class Screen {
   std::vector<int64_t> contenders(const LinearArgs& args, const float* bests, const Tiles& tiles) const;
 
   mutable std::once_flag built_;
+  mutable std::atomic<int> rests_left_ = 0;
   mutable WeightPtr panels_;
   mutable std::vector<float> errors_;  // each column's standard error, for activations of length 1
 };

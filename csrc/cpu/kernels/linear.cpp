@@ -37,7 +37,8 @@ class BlockedLinear final : public LinearKernel {
   }
 
   void run(const LinearArgs& args, const Executor& executor) const override {
-    if (choose_mode == by_rows && schedule == run_whole_blocks && Screen::suits(args, tiles_))
+    if (choose_mode == by_rows && schedule == run_whole_blocks && Screen::suits(args, tiles_) &&
+        !screen_.rests())
       return screen_.multiply(args, tiles_, executor);
     schedule(LinearBlocks(args, choose_mode(args, tiles_), schedule != run_whole_blocks, tiles_, executor),
              executor);
