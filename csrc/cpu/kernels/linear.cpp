@@ -23,8 +23,8 @@ Mode by_rows(const LinearArgs& args, const Tiles& tiles) {
   const auto& weight = static_cast<const Panels&>(*args.parts[0]);
   const bool decodes =
       weight.quantized() && (args.compute == Compute::kFp32 || !(weight.integers() || weight.rotated()));
-  return args.rows().count() <= 2 * (decodes ? tiles.decode_rows : tiles.int8_rows) ? Mode::kStream
-                                                                                    : Mode::kCache;
+  const int most_streamed = decodes ? tiles.most_decoded_rows : 2 * tiles.int8_rows;
+  return args.rows().count() <= most_streamed ? Mode::kStream : Mode::kCache;
 }
 
 template <ChooseMode choose_mode, Schedule schedule>

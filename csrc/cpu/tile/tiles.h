@@ -500,6 +500,7 @@ struct ExactTiles {
 struct Tiles {
   int int8_rows;
   int decode_rows;
+  int most_decoded_rows;  // with more, it is faster to widen a weight once than to decode it for each tile
   int dense_rows;
   ExactTiles exact;
   ExactTiles exact_nibbles;  // for codes below 16, which some instruction sets multiply faster

@@ -13,7 +13,7 @@ struct Shapes {
   static constexpr int kInt8Rows = 4;
   static constexpr int int8_panels(int) { return 1; }
   static constexpr int kRowStreams = 1;
-  static constexpr int kDecodeRows = 3;
+  static constexpr int kDecodeRows = 3, kMostDecodedRows = 6;
   static constexpr int kDecodePanels = 1;
   static constexpr int kNarrowPanels = 2;
   static constexpr int kDenseRows = 6;

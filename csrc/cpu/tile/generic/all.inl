@@ -39,6 +39,7 @@
 constexpr Tiles kTiles = {
     .int8_rows = Shapes::kInt8Rows,
     .decode_rows = Shapes::kDecodeRows,
+    .most_decoded_rows = Shapes::kMostDecodedRows,
     .dense_rows = Shapes::kDenseRows,
     .exact = {Shapes::kExactRows, ExactDot::kWords, 128, pack_exact<ExactDot::kWords>,
               exact_product<ExactDot>},

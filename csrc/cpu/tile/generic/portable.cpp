@@ -16,7 +16,7 @@ struct Shapes {
   static constexpr int kInt8Rows = 2;
   static constexpr int int8_panels(int) { return 1; }
   static constexpr int kRowStreams = 1;
-  static constexpr int kDecodeRows = 1;
+  static constexpr int kDecodeRows = 1, kMostDecodedRows = 2;
   static constexpr int kDecodePanels = 1;
   static constexpr int kNarrowPanels = 1;
   static constexpr int kDenseRows = 2;

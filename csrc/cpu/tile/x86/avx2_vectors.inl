@@ -15,7 +15,7 @@ struct IntPair {
 struct PairShapes {
   static constexpr int int8_panels(int) { return 1; }
   static constexpr int kRowStreams = 1;
-  static constexpr int kDecodeRows = 3;
+  static constexpr int kDecodeRows = 4, kMostDecodedRows = 4;
   static constexpr int kDecodePanels = 1;
   static constexpr int kNarrowPanels = 2;
   static constexpr int kDenseRows = 6;

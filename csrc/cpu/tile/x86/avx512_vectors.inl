@@ -8,7 +8,7 @@ struct WideShapes {
   static constexpr int kInt8Rows = 6;
   static constexpr int int8_panels(int rows) { return rows <= 3 ? 1 : 2; }
   static constexpr int kRowStreams = 2;  // an Intel core reads two streams faster than one
-  static constexpr int kDecodeRows = 6;
+  static constexpr int kDecodeRows = 6, kMostDecodedRows = 12;
   static constexpr int kDecodePanels = 4;
   static constexpr int kNarrowPanels = 4;
   static constexpr int kDenseRows = 6;
