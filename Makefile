@@ -29,16 +29,18 @@ test: test-main
 test-main: $(VENV)/.dev
 	$(PYTEST) -m 'not slow'
 
-# The Ascend tests again, on Huawei's wheels. Those break a plain `import torch`, so they get a venv of their own,
+# The Ascend tests, beside Huawei's wheels. Those break a plain `import torch`, so they get a venv of their own,
 # which borrows all else from ours.
 ASCEND := build/ascend
 ASCEND_TESTS := TORCH_DEVICE_BACKEND_AUTOLOAD=0 LD_LIBRARY_PATH=$(abspath $(ASCEND))/placeholders $(ASCEND)/bin/python -m pytest -q
 test-ascend: $(VENV)/.dev $(ASCEND)/.ready
-	$(ASCEND_TESTS) -n 2 tests/ascend -o python_files='test_* on_backend.py on_torch_npu.py'
+	$(ASCEND_TESTS) -m 'not slow' tests/ascend/test_*.py
+	$(ASCEND_TESTS) tests/ascend/on_torch_npu.py tests/ascend/test_block.py
 
 test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitized test-races fuzz test-versions test-packages
 	CATLASS_TEST_EXAMPLES=60 $(PYTEST)
 	$(ASCEND_TESTS) tests/ascend/on_pypto.py
+	$(ASCEND_TESTS) -m slow tests/ascend/test_*.py
 	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/operators/test_acceptance.py tests/soak.py
 
 SANITIZED := $(BIN)/python tests/run_sanitized.py

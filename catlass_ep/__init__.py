@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._encoder import Encoder
+from catlass_ep._engine.runners import DEVICE_BINDERS
 from catlass_ep._llm import LLM
 from catlass_ep._provider.plugin import get_ep_name, get_ep_names, get_include, get_library_path
 from catlass_ep._provider.session import BACKEND_CONNECTORS, create_session
@@ -30,9 +31,9 @@ __all__ = [
     "register_kernel",
 ]
 
-BACKEND_CONNECTORS["ascend"] = lambda: importlib.import_module(
-    f"{__name__}.ascend._connection"
-).connect_ascend()
+_ASCEND = f"{__name__}.ascend._connection"
+BACKEND_CONNECTORS["ascend"] = lambda: importlib.import_module(_ASCEND).connect_ascend()
+DEVICE_BINDERS["ascend"] = lambda runner: importlib.import_module(_ASCEND).resident_binder(runner)
 
 
 def __getattr__(name: str) -> Any:

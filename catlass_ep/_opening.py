@@ -9,7 +9,7 @@ from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.files import read_text
 from catlass_ep._base.progress import note
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
-from catlass_ep._engine.runners import Runner, open_runner
+from catlass_ep._engine.runners import DEVICE_BINDERS, Runner, open_runner
 from catlass_ep._model.folder import (
     ModelFolder,
     cache_dir,
@@ -62,6 +62,8 @@ def _open_decoder(source: str | os.PathLike[str], options: dict[str, str], paged
         raise InputError(
             f"{folder.model} has no cache; with optimum, export the task text-generation-with-past"
         )
+    if binder_for := DEVICE_BINDERS.get(options.get("backend", "")):
+        runner.device_binder = binder_for(runner)
     return runner
 
 
@@ -100,7 +102,7 @@ def _needs_plain_graph(options: Mapping[str, str]) -> bool:
     plain_op, tuning = "CachedAttention", options.get("tuning_file")
     kernels = {value for key, value in options.items() if key.startswith("kernel.")}
     return (
-        options.get("backend", "cpu") != "cpu"
+        options.get("backend", "cpu") not in ("cpu", *DEVICE_BINDERS)
         or f"kernel.op.{plain_op}" in options
         # On the CPU provider, paged attention would copy its whole pool.
         or "cpu_ep" in kernels

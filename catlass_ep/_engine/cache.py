@@ -32,6 +32,7 @@ class Cache:
         self._outputs = [runner.folder.logits_name, *(state.present for state in runner.states)]
         self._session_binding: SessionBinding | None = None
         self.plan: PlanBinding | None = None
+        self._device_binding = runner.device_binder and runner.device_binder(pages)
 
     def allocate(self, room: int, length: int) -> Place | None:
         """A place for ``length`` tokens now, and ``room`` in the end. None if the sequence must wait."""
@@ -101,6 +102,8 @@ class Cache:
 
     def _binding_for(self, feeds: Mapping[str, Array], tokens: int) -> Binding:
         runner = self._runner
+        if self._device_binding:
+            return self._device_binding
         if tokens <= QUICK_TOKENS and runner.may_plan:
             if self.plan is None:
                 inputs = [*feeds, *(state.past for state in runner.states)]

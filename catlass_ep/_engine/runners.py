@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array, dtype_of
 from catlass_ep._base.errors import InputError
+from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.embedding import Embedding
 from catlass_ep._model import graph_names as names
 from catlass_ep._model.folder import ModelFolder, is_our_export
@@ -23,6 +24,11 @@ CHUNK = 512
 PAGE_TOKENS = 128
 _MOST_STATE_ELEMENTS = 1 << 30
 _CACHE_TYPES = ("float32", "float16", "int8", "uint8")
+
+# Makes a binding that keeps a pool of so many pages on a device, and runs the whole graph there.
+DeviceBinder = Callable[[int], Binding]
+# By back end. None stands for a model that must run through its session.
+DEVICE_BINDERS: dict[str, Callable[["Runner"], DeviceBinder | None]] = {}
 
 
 def pages_for(tokens: int) -> int:
@@ -41,6 +47,7 @@ class Span(NamedTuple):
 
 class Runner(ABC):
     is_paged: bool
+    device_binder: DeviceBinder | None = None
 
     def __init__(self, folder: ModelFolder, session: ort.InferenceSession) -> None:
         self.folder, self.session = folder, session

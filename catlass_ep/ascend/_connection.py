@@ -1,4 +1,6 @@
-"""Makes ``backend=ascend`` known to sessions."""
+"""Makes ``backend=ascend`` known to sessions and to the engine."""
+
+from catlass_ep._engine.runners import DeviceBinder, Runner
 
 
 def connect_ascend() -> None:
@@ -9,3 +11,9 @@ def connect_ascend() -> None:
     from catlass_ep.ascend._outbound import connect
 
     connect()
+
+
+def resident_binder(runner: Runner) -> DeviceBinder | None:
+    from catlass_ep.ascend._outbound.resident import binder_for
+
+    return binder_for(runner)

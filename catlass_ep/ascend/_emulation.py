@@ -1,49 +1,51 @@
-"""Lets torch_npu's ops run on CPU tensors."""
+"""Turns on the emulation: an ``npu`` device, and torch_npu's ops on our CPU kernels."""
 
 import functools
-import importlib.machinery
 import operator
 import os
 import sys
-import types
 from typing import Any
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import note
-from catlass_ep.ascend._schemas import SCHEMAS, TYPE_NUMBERS
-from catlass_ep.ascend._table import TABLE
+from catlass_ep.ascend._schemas import SCHEMAS
 
 # torch removes a library's kernels when the library is collected.
 _libraries: list[Any] = []
 
 
 def emulate() -> None:
-    """Runs the torch_npu ops that docs/ascend.md lists on CPU tensors, through our kernels.
+    """Gives torch an ``npu`` device that runs on the CPU, with stand-ins for torch_npu and torch_catlass.
 
-    Where the real torch_npu does not load, ``import torch_npu`` then gives a stand-in. Sessions with
-    ``backend=ascend`` that are created later run on the CPU too. It lasts for the process.
+    Sessions with ``backend=ascend`` that are created later use it too. It lasts for the process. If the real
+    torch_npu is already imported, it keeps the device, and only its ops get kernels for CPU tensors.
     """
     if _libraries:
         return
     torch = import_torch()
-    missing = import_torch_npu()
+    from catlass_ep.ascend import _device, _stand_in
     from catlass_ep.ascend._inbound import lowering_of
 
-    library = torch.library.Library("npu", "FRAGMENT")
+    is_free = "torch_npu" not in sys.modules
+    _libraries.append(library := torch.library.Library("npu", "FRAGMENT"))
     for name, schema in SCHEMAS.items():
-        if missing:
+        if is_free:
             library.define(name + schema)
         lowering = lowering_of(operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.npu))
         library.impl(name, lowering, "CPU")
-        if missing:
+        if is_free:
             torch.library.register_fake(f"npu::{name}", lowering, lib=library)
-    _libraries.append(library)
-    if missing:
-        sys.modules["torch_npu"] = _stand_in(torch)
-    note(
-        f"catlass_ep: emulating {len(TABLE)} torch_npu ops on the CPU"
-        + f". `import torch_npu` gives a stand-in, since {missing}" * bool(missing)
-    )
+    _stand_in.provide_torch_catlass()
+    if is_free:
+        runtime, libraries = _device.install()
+        _libraries.extend(libraries)
+        _stand_in.provide_torch_npu(runtime)
+        note("catlass_ep: the device npu and torch_npu are emulated on the CPU")
+    else:
+        note(
+            "catlass_ep: torch_npu's ops are emulated for CPU tensors. "
+            "To emulate the device too, call emulate() before torch and torch_npu are imported"
+        )
 
 
 def is_emulating() -> bool:
@@ -77,14 +79,3 @@ def import_torch_npu() -> str:
             return "torch_npu is not installed"
         return f"torch_npu does not load without Huawei's CANN toolkit ({str(error).partition(chr(10))[0]})"
     return ""
-
-
-def _stand_in(torch: Any) -> types.ModuleType:
-    def refuse(name: str) -> None:
-        raise AttributeError(f"catlass_ep's stand-in for torch_npu has no {name}; it has {', '.join(TABLE)}")
-
-    module = types.ModuleType("torch_npu", "catlass_ep's stand-in, whose ops run on the CPU.")
-    module.__spec__ = importlib.machinery.ModuleSpec("torch_npu", None)
-    vars(module).update({name: getattr(torch.ops.npu, name) for name in TABLE}, **TYPE_NUMBERS)
-    vars(module)["__getattr__"] = refuse
-    return module

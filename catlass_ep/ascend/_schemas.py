@@ -37,6 +37,7 @@ SCHEMAS = {
         _optional("Tensor", "antiquant_offset quant_scale quant_offset bias"),
         "int antiquant_group_size=0, int inner_precise=0, int? weight_dtype=None",
     ),
+    "npu_convert_weight_to_int4pack": _schema("Tensor weight, int inner_k_tiles=0"),
     "npu_grouped_matmul": _grouped(
         "Tensor",
         "int[]? tuning_config=None",

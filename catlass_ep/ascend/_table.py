@@ -43,6 +43,7 @@ TABLE = {
         quant_scale=out_scale quant_offset=out_offset""",
         "inner_precise",
     ),
+    "npu_convert_weight_to_int4pack": Row("pack_int4", "", "weight=b", "inner_k_tiles"),
     "npu_grouped_matmul": Row(
         "grouped_matmul",
         "Matmul QuantMatmul",

@@ -64,7 +64,7 @@ class Rotated(Format):
     def stored_bytes(self, rows: int, k: int) -> tuple[int, int]:
         return rows * -(-k // ROTATION) * (8 * self.bits + 1), 4 * rows
 
-    def _planes(self) -> list[tuple[int, int]]:
+    def planes(self) -> list[tuple[int, int]]:
         """The first bit and the width of each. A plane of 32 codes has as many words as it is wide."""
         low = 8 if self.bits == 8 else 4 if self.bits >= 4 else 2
         return [(0, low), (low, self.bits - low)][: 1 + (low < self.bits)]
@@ -74,7 +74,7 @@ class Rotated(Format):
         known, their_codes = np.unique(self.sub_scales(), return_index=True)
         sub_codes = their_codes[known.searchsorted(sub_scales)]
         codes, planes = ((levels + self.centre) / self.step).astype(np.uint8), []
-        for first, width in self._planes():
+        for first, width in self.planes():
             fields = (codes >> first & (1 << width) - 1).reshape(-1, width, 8 // width, 4)
             # The four bytes of a word move together.
             words = fields.view(np.uint32)[..., 0]
@@ -84,18 +84,23 @@ class Rotated(Format):
         subs = (sub_codes[:, 0::2] | sub_codes[:, 1::2] << 4).astype(np.uint8)
         return np.concatenate([stored, subs[..., None]], axis=-1)
 
-    def integers(self, values: Array) -> Array:
-        """Each level times its sub-scale, in fp32. Rows are padded to whole groups of 64."""
+    def codes(self, values: Array) -> tuple[Array, Array]:
+        """uint8 codes [N, K] and sub-scales [N, blocks]. Rows are padded to whole groups of 64."""
         # With the blocks last, NumPy's inner loops are long.
         words = np.ascontiguousarray(values[..., :-1]).view(np.uint32).reshape(-1, self.bits).T.copy()
         codes = np.zeros((SUB_BLOCK // 4, words.shape[1]), np.uint32)
-        for first, width in self._planes():
+        for first, width in self.planes():
             fields = words[first : first + width, None] >> np.arange(0, 8, width, dtype=np.uint32)[:, None]
             codes |= (fields.reshape(codes.shape) & ((1 << width) - 1) * 0x01010101) << first
-        levels = (codes.T.copy().view(np.uint8) * np.uint8(self.step) - np.uint8(self.centre)).view(np.int8)
-        sub_codes = np.stack([values[..., -1] & 15, values[..., -1] >> 4], axis=-1).reshape(-1, 1)
-        products = levels * self.sub_scales()[sub_codes]
-        return np.asarray(products.reshape(len(values), values.shape[1] * ROTATION))
+        rows, groups, _ = values.shape
+        sub_codes = np.stack([values[..., -1] & 15, values[..., -1] >> 4], axis=-1).reshape(rows, 2 * groups)
+        return codes.T.copy().view(np.uint8).reshape(rows, groups * ROTATION), self.sub_scales()[sub_codes]
+
+    def integers(self, values: Array) -> Array:
+        """Each level times its sub-scale, in fp32."""
+        codes, subs = self.codes(values)
+        levels = (codes * np.uint8(self.step) - np.uint8(self.centre)).view(np.int8)
+        return np.asarray((levels.reshape(-1, SUB_BLOCK) * subs.reshape(-1, 1)).reshape(codes.shape))
 
     def emit_blocks(self, g: Builder, values: ir.Value, groups: int) -> tuple[ir.Value, ir.Value]:
         """In a function body: the levels plus 128 as uint8 [N, blocks, 32], and sub-scales [N, blocks]."""
@@ -108,7 +113,7 @@ class Rotated(Format):
 
         words = g("Reshape", g.slice(values, 2, [0], [8 * self.bits]), [0, 2 * groups, self.bits, 1, 4])
         raised: ir.Value | np.uint8 = np.uint8(128 - self.centre)
-        for first, width in self._planes():
+        for first, width in self.planes():
             plane = fields(g.slice(words, 2, [first], [first + width]), width, [-1, 1])
             plane = g("Reshape", plane, [0, 2 * groups, SUB_BLOCK])
             raised = g("Add", g("Mul", plane, np.uint8(self.step << first)), raised)

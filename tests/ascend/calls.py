@@ -105,6 +105,8 @@ def quant_matmuls():
 
 def weight_quant_matmuls():
     op, x, bias = "weight_quant_batchmatmul", normal(3, 160), normal(16)
+    int4 = (7 * torch.arange(6 * 24).reshape(6, 24) % 17 % 16 - 8).to(torch.int8)
+    add("", "convert_weight_to_int4pack", words_of(int4).double(), weight=int4.int())
     for title, rows, group in [("channel", 1, 0), ("groups", 3, 64)]:
         for weight in (codes(160, 16), codes(160, 16, most=8)):
             scale, offset = scales(rows, 16, dtype=torch.float16), normal(rows, 16)

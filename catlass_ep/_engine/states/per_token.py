@@ -101,7 +101,8 @@ class _Paged(_InPlace):
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
         super().__init__(runner, states)
-        self._reserve(pages, PAGE_TOKENS)
+        if not runner.device_binder:
+            self._reserve(pages, PAGE_TOKENS)
         # The page that was freed last is used first, so untouched ones never take memory.
         self._free = list(range(pages))[::-1]
         self._users: Counter[int] = Counter()

@@ -85,6 +85,25 @@ def bytes_of(words: Tensor) -> Tensor:
     return torch.stack(parts, -1).flatten(-2).to(torch.uint8)
 
 
+def is_eager(x: Tensor) -> bool:
+    """Export traces with subclasses."""
+    return type(x) is Tensor
+
+
 def int4_values(words: Tensor) -> Tensor:
+    if is_eager(words):
+        pairs = words.contiguous().view(torch.uint8).short()
+        spread = ((pairs | pairs << 4) & 0x0F0F ^ 0x0808).view(torch.int8)
+        return spread.sub_(8)
     codes = torch.stack([_field(words.long(), first, 4) for first in range(0, 32, 4)], -1).flatten(-2)
     return ((codes + 8).remainder(16) - 8).to(torch.int8)
+
+
+def widened(b: Tensor, scale: Tensor, offset: Tensor | None) -> Tensor:
+    """The tables have a row for each weight, or for each of its equal blocks along K."""
+    blocks = scale.shape[-2] if scale.dim() == b.dim() else 1
+    require(b.shape[-2] % blocks == 0, "scale", f"with {blocks} blocks", "give a number that divides K")
+    shape = (*b.shape[:-2], blocks, 1, b.shape[-1])
+    levels: Tensor = b.float().unflatten(-2, (blocks, -1))
+    levels = levels if offset is None else levels + offset.float().reshape(shape)
+    return (levels * scale.float().reshape(shape)).flatten(-3, -2)

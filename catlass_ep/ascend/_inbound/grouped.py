@@ -17,6 +17,7 @@ from catlass_ep.ascend._inbound.arguments import (
     one_of,
     require,
     vector_of,
+    widened,
 )
 from catlass_ep.ascend._inbound.matmul import integer_product
 
@@ -104,21 +105,11 @@ def _product(
     if one_of("b", b.dtype, (a.dtype, torch.int8, torch.int32)) == a.dtype:
         absent("for a float weight", scale=scale, offset=offset)
     else:
-        b = _widened(b if b.dtype == torch.int8 else int4_values(b), scale, offset).to(a.dtype)
+        require(scale is not None, "scale", "as None for an integer weight", "give it")
+        assert scale is not None
+        b = widened(b if b.dtype == torch.int8 else int4_values(b), scale, offset).to(a.dtype)
     product: Tensor = ops.matmul(a, b, bias, activation=activation, out_dtype=dtype, **settings)
     return product
-
-
-def _widened(b: Tensor, scale: Tensor | None, offset: Tensor | None) -> Tensor:
-    """The tables have a row for each weight, or for each of its equal blocks along K."""
-    require(scale is not None, "scale", "as None for an integer weight", "give it")
-    assert scale is not None
-    blocks = scale.shape[-2] if scale.dim() == b.dim() else 1
-    require(b.shape[-2] % blocks == 0, "scale", f"with {blocks} blocks", "give a number that divides K")
-    shape = (*b.shape[:-2], blocks, 1, b.shape[-1])
-    levels: Tensor = b.float().unflatten(-2, (blocks, -1))
-    levels = levels if offset is None else levels + offset.float().reshape(shape)
-    return (levels * scale.float().reshape(shape)).flatten(-3, -2)
 
 
 def _expert_product(

@@ -13,11 +13,13 @@ from catlass_ep.ascend._inbound.arguments import (
     bytes_of,
     dtype_of,
     int4_values,
+    is_eager,
     of_rank,
     one_of,
     require,
     scale_and_offset,
     to_int8,
+    widened,
 )
 
 _BLOCK = 32
@@ -91,6 +93,17 @@ def quant_matmul(
     return y.reshape(*a.shape[:-1], y.shape[1])
 
 
+def pack_int4(b: Tensor) -> Tensor:
+    """Eight values to a word, from its low bits up. The last one's sign becomes the word's."""
+    one_of("b", of_rank("b", b, 2).dtype, [torch.int32])
+    require(b.shape[1] % 8 == 0, "b", f"with {b.shape[1]} columns", "give a multiple of 8")
+    fields = b.unflatten(1, (-1, 8)).unbind(2)
+    words: Tensor = sum(
+        ((field & 15) * 16**place for place, field in enumerate(fields[:7])), fields[7] * 16**7
+    )
+    return words
+
+
 def dequant_matmul(
     a: Tensor,
     b: Tensor,
@@ -125,6 +138,10 @@ def _by_blocks(a: Tensor, b: Tensor, bits: int, scale: Tensor, offset: Tensor | 
     for name, table in {"scale": scale, "offset": offset}.items():
         if table is not None:
             require(table.shape == shape, name, f"with shape {list(table.shape)}", f"give it {list(shape)}")
+    if is_eager(b) and k % size == 0:
+        # For a single use, this is quicker than packing the weight.
+        product: Tensor = ops.matmul(a, widened(b, scale, offset))
+        return product
     codes = pad(b.t().int(), (0, -k % _BLOCK)).unflatten(1, (-1, _BLOCK)) + (1 << bits - 1)
     codes = codes if bits == 8 else codes[..., 0::2] + 16 * codes[..., 1::2]
     scales = scale.t()[:, torch.arange(codes.shape[1]) // (size // _BLOCK)]

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,14 +9,11 @@ import torch
 from catlass_ep import _native
 from catlass_ep._base.errors import InputError
 from catlass_ep._provider.native_call import NativeCall, RawTensor, array_of
-from catlass_ep.ascend._outbound import attention, linear, norms, products
-from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run
+from catlass_ep.ascend._outbound.builders import BUILDERS
+from catlass_ep.ascend._outbound.node import Node, Refused, SessionRun
 from catlass_ep.ascend._outbound.npu import Npu
 
-BUILDERS: dict[str, Callable[[Npu, Node], Kernel]] = (
-    linear.BUILDERS | products.BUILDERS | attention.BUILDERS | norms.BUILDERS
-)
-# Any other node, such as an embedding or a router, is no work for a matrix unit.
+# Any other node is no work for a matrix unit, and may stay on the CPU.
 _BELONGS_ON_DEVICE = re.compile("Mat[Mm]ul|Gemm|Linear|Attention|Mla|Norm|MoE")
 
 
@@ -27,8 +23,6 @@ def connect() -> None:
 
     def build(name: str, attributes: str, inputs: list[RawTensor]) -> tuple[object, str, str, int] | None:
         op_type = name.rpartition(".")[2]
-        if not _BELONGS_ON_DEVICE.search(op_type):
-            return None
         arrays = list(map(array_of, inputs))
         node = Node(op_type, json.loads(attributes), [dtype for dtype, _, _ in inputs], arrays)
         try:
@@ -36,6 +30,8 @@ def connect() -> None:
                 raise Refused("it has no kernel for this op")
             kernel = BUILDERS[name](npu, node)
         except Refused as reason:
+            if not _BELONGS_ON_DEVICE.search(op_type):
+                return None
             raise InputError(
                 f"the Ascend back end cannot run this node, since {reason}. "
                 f"A rule such as kernel.op.{op_type}=<kernel> keeps it on the CPU"
@@ -47,7 +43,7 @@ def connect() -> None:
         def run(*call: Any) -> None:
             try:
                 with torch.no_grad():
-                    kernel(Run(npu, NativeCall(*call), moved))
+                    kernel(SessionRun(npu, NativeCall(*call), moved))
             except (ValueError, IndexError, RuntimeError) as error:
                 raise InputError(str(error)) from None
 

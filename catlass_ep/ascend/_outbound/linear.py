@@ -1,18 +1,21 @@
 """Nodes that multiply by constant weights."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from catlass_ep.ascend._limits import MOST_GROUPS
+from catlass_ep.ascend._outbound.matmuls import joined
 from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run, expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
-from catlass_ep.ascend._outbound.weights import DeviceWeight
+from catlass_ep.ascend._outbound.weights import DeviceWeight, device_weight
 from catlass_ep.custom_ops._formats.weight import Weight
 
+_BY_TOKEN = "int8_token"
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
     "relu": torch.relu,
@@ -25,15 +28,15 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def _weights(npu: Npu, node: Node, firsts: tuple[int, ...], experts: int = 0) -> list[DeviceWeight]:
-    by_token = node["compute"] == "int8_token"
-    node.compute = "int8_token" if by_token else node.compute
+    if node.attributes.get("compute") == _BY_TOKEN:
+        node.compute = _BY_TOKEN
     stored = [Weight(*(node.take(first + i) for i in range(3))) for first in firsts if node.has(first)]
-    return [DeviceWeight(npu, weight, node["k"], node["block_size"], by_token, experts) for weight in stored]
+    return [device_weight(npu, weight, node["k"], node["block_size"], experts) for weight in stored]
 
 
-def _products(weights: list[DeviceWeight], x: Tensor, bias: Tensor | None) -> Tensor:
+def _products(node: Node, weights: list[DeviceWeight], x: Tensor, bias: Tensor | None) -> Tensor:
     rows = x.float().reshape(x.shape[:-1].numel(), x.shape[-1])
-    z = torch.cat([weight.times(rows) for weight in weights], -1)
+    z = joined([weight.times(rows, None, node.compute == _BY_TOKEN) for weight in weights])
     if bias is not None:
         expect_shape("bias", bias.shape, z.shape[1:])
         z = z + bias
@@ -51,35 +54,83 @@ def _quant_linear(npu: Npu, node: Node) -> Kernel:
     weights, activate = _weights(npu, node, (1, 6, 9)), ACTIVATIONS[node["activation"]]
 
     def kernel(run: Run) -> None:
-        z = _products(weights, run.tensor(0), run.tensor(4))
-        gate, up = z.tensor_split(2, -1) if node["gated"] else (z, 1)
-        run.give(_plus(activate(gate) * up, run.tensor(5)))
+        z = _products(node, weights, run.tensor(0), run.tensor(4))
+        gate, *up = z.tensor_split(1 + node["gated"], -1)
+        run.give(_plus(activate(gate) * up[0] if up else activate(gate), run.tensor(5)))
+
+    return kernel
+
+
+def _quant_embedding(npu: Npu, node: Node) -> Kernel:
+    (weight,) = _weights(npu, node, (1,))
+
+    def kernel(run: Run) -> None:
+        run.expect_indices(0, "ids", weight.columns)
+        ids = run.tensor(0)
+        run.give(weight.rows(ids.flatten().long()).reshape(*ids.shape, node["k"]))
 
     return kernel
 
 
 def _expert_linear(npu: Npu, node: Node) -> Kernel:
-    if node.has(10) or (node["alpha"], node["beta"], node["limit"]) != (1, 0, 0):
-        raise Refused("it has biases or a clamped SwiGLU")
-    count, activate = node["num_experts"], ACTIVATIONS[node["activation"]]
-    weights = _weights(npu, node, (2, 7), count)
+    if (count := node["num_experts"]) > MOST_GROUPS:
+        raise Refused(f"it has {count} experts, and an NPU takes {MOST_GROUPS}")
+    weights, bound = _weights(npu, node, (2, 7), count), node["limit"] or math.inf
+
+    def activated(gate: Tensor, up: Tensor | None = None) -> Tensor:
+        if up is None or (node["alpha"], node["beta"], node["limit"]) == (1, 0, 0):
+            return ACTIVATIONS[node["activation"]](gate) * (1 if up is None else up)
+        gate = gate.clamp(max=bound)
+        return gate * torch.sigmoid(node["alpha"] * gate) * up.clamp(-bound, bound).add(node["beta"])
 
     def kernel(run: Run) -> None:
-        x, experts, mix = run.tensor(0), run.array(1), run.tensor(5)
-        if experts.size and not 0 <= experts.min() <= experts.max() < count:
-            raise ValueError(f"experts run from {experts.min()} to {experts.max()}, but there are {count}")
+        run.expect_indices(1, "experts", count)
+        x, experts, mix, bias = map(run.tensor, (0, 1, 5, 10))
         expect_shape("x", x.shape[:-1], experts.shape[:-1] if mix is None else experts.shape)
-        order = np.argsort(experts, axis=None, kind="stable")
-        sources = order // experts.shape[-1] if mix is None else order
-        rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])[npu.put(sources)]
-        counts = npu.put(np.bincount(experts.ravel(), minlength=count))
-        gate, *up = (weight.times(rows, counts) for weight in weights)
-        z = (activate(gate) * (up[0] if up else 1))[npu.put(np.argsort(order))]
-        z = z.reshape(*experts.shape, z.shape[1])
+        # An NPU's vector units sort only floats.
+        chosen, order = experts.flatten().float().sort(stable=True)
+        ends = (chosen[:, None] <= npu.range(count)).sum(0)
+        rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])[
+            order // experts.shape[-1] if mix is None else order
+        ]
+        z = joined([weight.times(rows, ends, node.compute == _BY_TOKEN) for weight in weights])
+        z = activated(*(z if bias is None else z + bias[chosen.long()]).tensor_split(len(weights), 1))
+        z = z[order.float().argsort()].reshape(*experts.shape, z.shape[1])
         if mix is not None:
             expect_shape("mix", mix.shape, experts.shape)
             z = _plus((z * mix[..., None]).sum(-2), run.tensor(6))
         run.give(z)
+
+    return kernel
+
+
+def _route_tokens(npu: Npu, node: Node) -> Kernel:
+    def best(ratings: Tensor) -> Tensor:
+        return ratings.argsort(dim=-1, descending=True, stable=True)
+
+    def kernel(run: Run) -> None:
+        logits, bias = run.tensor(0), run.tensor(1)
+        ratings = scores = logits.sigmoid() if node["scoring"] == "sigmoid" else logits.softmax(-1)
+        if bias is not None:
+            expect_shape("bias", bias.shape, logits.shape[-1:])
+            ratings = scores + bias
+        by_group = ratings.unflatten(-1, (node["groups"], logits.shape[-1] // node["groups"]))
+        if node["groups"] > 1:
+            ranks = best(by_group.topk(node["group_top_k"])[0].sum(-1)).float().argsort()
+            by_group = by_group.masked_fill(ranks[..., None] >= node["top_groups"], -math.inf)
+        experts = best(by_group.flatten(-2))[..., : node["top_k"]]
+        mix = scores.gather(-1, experts)
+        mix = node["scale"] * mix / (mix.sum(-1, keepdim=True) + 1e-20 if node["normalize"] else 1)
+        run.give(mix.masked_fill(ratings.isnan().any(-1, keepdim=True), math.nan), experts)
+
+    return kernel
+
+
+def _gated_activation(npu: Npu, node: Node) -> Kernel:
+    def kernel(run: Run) -> None:
+        gate, up = run.tensor(0), run.tensor(1)
+        expect_shape("up", up.shape, gate.shape)
+        run.give(ACTIVATIONS[node["activation"]](gate) * up)
 
     return kernel
 
@@ -93,20 +144,23 @@ def _matmul_nbits(npu: Npu, node: Node) -> Kernel:
         codes.reshape(n, -1, size * node["bits"] // 8),
         *(x if x is None else x.reshape(n, -1) for x in tables),
     )
-    weights = [DeviceWeight(npu, stored, node["K"], size)]
-    return lambda run: run.give(_products(weights, run.tensor(0), run.tensor(5)))
+    weights = [device_weight(npu, stored, node["K"], size)]
+    return lambda run: run.give(_products(node, weights, run.tensor(0), run.tensor(5)))
 
 
 def _stock_matmul(npu: Npu, node: Node) -> Kernel:
     if (matrix := node.take(1)).ndim != 2:
         raise Refused("its weight is not a matrix")
-    weights = [DeviceWeight(npu, Weight(matrix.T), len(matrix), 0)]
-    return lambda run: run.give(_products(weights, run.tensor(0), None))
+    weights = [device_weight(npu, Weight(matrix.T), len(matrix), 0)]
+    return lambda run: run.give(_products(node, weights, run.tensor(0), None))
 
 
 BUILDERS = {
     "ai.catlass.QuantLinear": _quant_linear,
     "ai.catlass.ExpertLinear": _expert_linear,
+    "ai.catlass.QuantEmbedding": _quant_embedding,
+    "ai.catlass.RouteTokens": _route_tokens,
+    "ai.catlass.GatedActivation": _gated_activation,
     "com.microsoft.MatMulNBits": _matmul_nbits,
     "MatMul": _stock_matmul,
 }

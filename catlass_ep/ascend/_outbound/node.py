@@ -1,10 +1,9 @@
 """A node as its kernel's builder sees it, and one run of it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-from torch import Tensor
 
 from catlass_ep._base.arrays import Array, as_array
 from catlass_ep._provider.native_call import NativeCall
@@ -53,7 +52,37 @@ class Node:
                 raise Refused(f"its {attribute.name} is {value!r}")
 
 
-class Run:
+class Run(ABC):
+    """A kernel's inputs and outputs, which are either in a session's memory or on the device."""
+
+    @abstractmethod
+    def array(self, index: int) -> Any:
+        """None if the input is left out, or if only the device has it."""
+
+    @abstractmethod
+    def tensor(self, index: int) -> Any: ...
+
+    @abstractmethod
+    def give(self, *results: Any) -> None:
+        """None skips an output."""
+
+    def output(self, index: int, shape: Sequence[int]) -> Array:
+        """Memory on the host, for the kernels that never run resident."""
+        raise NotImplementedError
+
+    def expect_indices(self, index: int, name: str, count: int) -> None:
+        """A device does not check them. Those that only it has come from our own kernels."""
+        if (
+            (found := self.array(index)) is not None
+            and found.size
+            and not 0 <= found.min() <= found.max() < count
+        ):
+            raise ValueError(f"{name} run from {found.min()} to {found.max()}, but there are {count}")
+
+
+class SessionRun(Run):
+    """Copies inputs to the device, and results back."""
+
     def __init__(self, npu: Npu, call: NativeCall, moved: dict[int, Any]) -> None:
         """``moved`` has a key for each constant, and keeps its copy on the device between runs."""
         self._npu, self._call, self._moved = npu, call, moved
@@ -62,17 +91,16 @@ class Run:
         return self._call.inputs[index] if index < len(self._call.inputs) else None
 
     def tensor(self, index: int) -> Any:
-        if self._moved.get(index) is not None:
-            return self._moved[index]
-        tensor = None if self.array(index) is None else self._npu.put(self.array(index))
-        if index in self._moved:
-            self._moved[index] = tensor
-        return tensor
+        if (array := self.array(index)) is None or index not in self._moved:
+            return None if array is None else self._npu.put(array)
+        if self._moved[index] is None:
+            self._moved[index] = self._npu.constant(array)
+        return self._moved[index]
 
     def output(self, index: int, shape: Sequence[int]) -> Array:
         return self._call.output(index, shape)
 
-    def give(self, *results: Tensor | None) -> None:
+    def give(self, *results: Any) -> None:
         for index, result in enumerate(results):
             if result is not None and self._call.wants(index):
                 self.output(index, result.shape)[...] = as_array(result)

@@ -54,7 +54,7 @@ def _stock_norm(npu: Npu, node: Node, centered: bool, skips: bool) -> Kernel:
         x, mean = run.tensor(0).float(), None
         weight = run.tensor(1 + skips)
         for index in (1, 3 + centered) if skips else ():
-            x = x if run.array(index) is None else x + run.tensor(index)
+            x = x if not node.has(index) else x + run.tensor(index)
         if centered:
             mean = x.mean(tuple(range(-weight.dim(), 0)), keepdim=True)
         y, inverse, _ = _normalized(npu, node, x if mean is None else x - mean, weight)

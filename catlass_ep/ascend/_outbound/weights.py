@@ -1,114 +1,235 @@
-"""A constant weight on the device, in a form that torch_npu multiplies by."""
+"""A constant weight on the device, in about the bytes that it has in the file."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from catlass_ep._base.arrays import Array
+from catlass_ep.ascend._outbound.matmuls import grouped_product, in_fp16_range, in_tiles, joined, tiles
 from catlass_ep.ascend._outbound.node import expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
-from catlass_ep.custom_ops._formats.format import unpack
+from catlass_ep.ascend._outbound.planes import COLUMN_UNIT, Plane, bias_of
+from catlass_ep.custom_ops._formats.format import pad_last, unpack
 from catlass_ep.custom_ops._formats.rotated import HADAMARD, ROTATION, Rotated
-from catlass_ep.custom_ops._formats.weight import Weight
+from catlass_ep.custom_ops._formats.weight import E8M0_VALUES, Weight
 
 _BLOCK_UNIT = 32
-_SPLITS_M, _UNGROUPED, _ONE_RESULT, _COUNTS = 0, -1, 2, 1
 
 
-def grouped_product(npu: Npu, a: Tensor, b: Tensor, counts: Tensor | None, **more: Any) -> Tensor:
-    """Tensors among ``more`` become lists of one. Rows past the counts' total are left undefined."""
-    lists = {key: [x] if isinstance(x, Tensor) else x for key, x in more.items() if x is not None}
-    groups = (
-        {"group_type": _UNGROUPED}
-        if counts is None
-        else {
-            "group_list": counts,
-            "group_type": _SPLITS_M,
-            "split_item": _ONE_RESULT,
-            "group_list_type": _COUNTS,
-        }
-    )
-    y: Tensor = npu("npu_grouped_matmul", a=[a], b=[b], **groups, **lists)[0]
-    return y
-
-
-def in_fp16_range(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows of at most 1, and their factors. A decoder's largest activations are near the end of fp16."""
-    largest = x.abs().amax(-1, keepdim=True).clamp(min=1e-30)
-    return (x / largest).half(), largest
-
-
-class DeviceWeight:
-    """Integer codes become int8. Forms that torch_npu has no product for are decoded to fp32."""
-
-    def __init__(
-        self, npu: Npu, weight: Weight, k: int, block_size: int, by_token: bool = False, experts: int = 0
-    ) -> None:
-        self._npu, self._k, self._experts, self._by_token = npu, k, experts, by_token
+class DeviceWeight(ABC):
+    def __init__(self, npu: Npu, weight: Weight, k: int, experts: int) -> None:
+        self._npu, self._k, self._experts = npu, k, experts
         self.columns = len(weight.values) // max(experts, 1)
-        self._scale = self._offset = None
-        self._rotation = None
-        if weight.scales is not None and isinstance(grid := weight.format(block_size), Rotated):
-            # Once the activations are rotated too, this is a matrix of 8 bits with a scale for each row.
-            codes = (grid.integers(weight.values) + 128).astype(np.uint8)
-            k, block_size, self._rotation = codes.shape[1], ROTATION, npu.put(HADAMARD)
-            weight = Weight(codes.reshape(*weight.values.shape[:2], ROTATION), weight.scales)
-        if not self._is_quantizable(weight, block_size):
-            self._by_token, self._values = False, self._put(weight.decode(k, block_size, np.float32))
-            return
-        assert weight.scales is not None
-        bits = weight.format(block_size).bits
-        middle, blocks = 1 << bits - 1, weight.scales.shape[1]
-        codes = unpack(weight.values, bits).reshape(len(weight.values), -1)[:, :k]
-        self._values = self._put((codes - np.uint8(middle)).view(np.int8))
-        self._block_size = block_size if blocks > 1 else 0
-        scales = weight.scales.astype(np.float32)
-        # A power of two that brings the weights to about 1, where fp16 is safe from both its ends.
-        self._factor = float(np.exp2(np.frexp(np.abs(scales).max() * middle)[1]))
-        self._scale = self._put(
-            (scales / self._factor).astype(np.float32 if by_token else np.float16), blocks
-        )
-        if (zeros := weight.zero_points) is not None:
-            zeros = unpack(zeros, bits)[:, :blocks] if zeros.dtype == np.uint8 else zeros
-            self._offset = self._put((middle - zeros.astype(np.float32)).astype(np.float16), blocks)
 
-    def _is_quantizable(self, weight: Weight, block_size: int) -> bool:
-        if not weight.is_integer(block_size) or weight.scales is None or not weight.values.size:
-            return False
-        is_ragged = self._experts > 0 and self._k % block_size != 0
-        return weight.scales.shape[1] == 1 or (block_size % _BLOCK_UNIT == 0 and not is_ragged)
-
-    def _put(self, table: Array, blocks: int = 0) -> Tensor:
-        """[N, x] becomes [experts?, x, N], and a table of one block loses that axis."""
-        shape = (self._experts, self.columns) if self._experts else (self.columns,)
-        stored = table.reshape(*shape, table.shape[1]).swapaxes(-1, -2)
-        return self._npu.put(stored[..., 0, :] if blocks == 1 else stored)
-
-    def times(self, x: Tensor, counts: Tensor | None = None) -> Tensor:
-        """fp32 rows times the weight. With experts, the rows are sorted by expert and ``counts`` says how."""
-        npu = self._npu
+    def times(self, x: Tensor, ends: Tensor | None = None, by_token: bool = False) -> Tensor:
+        """fp32 rows times the weight. With experts, the rows are sorted by expert, and ``ends`` says how."""
         expect_shape("the matrix of activations", x.shape, [len(x), self._k])
-        if not x.numel() or not self.columns:
-            return x.new_zeros(len(x), self.columns)
-        if self._rotation is not None:
-            groups = torch.nn.functional.pad(x, (0, -self._k % ROTATION)).reshape(-1, ROTATION)
-            x = (groups @ self._rotation).reshape(len(x), -1)
-        if self._scale is None:
-            return grouped_product(npu, x, self._values, counts)
-        half, largest = in_fp16_range(x)
-        if self._by_token:
-            half, a_scale = npu("npu_dynamic_quant", x=half)
-            tables = {"a_scale": a_scale, "b_scale": self._scale, "out_dtype": torch.float16}
+        return (
+            self._times(x, ends, by_token)
+            if x.numel() and self.columns
+            else x.new_zeros(len(x), self.columns)
+        )
+
+    @abstractmethod
+    def _times(self, x: Tensor, ends: Tensor | None, by_token: bool) -> Tensor: ...
+
+    @abstractmethod
+    def rows(self, ids: Tensor) -> Tensor:
+        """[ids, K], in fp32."""
+
+
+def device_weight(npu: Npu, weight: Weight, k: int, block_size: int, experts: int = 0) -> DeviceWeight:
+    """An embedding and its tied output layer get the same one."""
+    is_native = weight.scales is not None and weight.values.size > 0
+    if is_native and not (own := weight.format(block_size)).is_rotated:
+        is_native = own.is_integer and (weight.steps().shape[1] == 1 or block_size % _BLOCK_UNIT == 0)
+    make = partial(_Integers if is_native else _Decoded, npu, weight, k, block_size, experts)
+    return npu.shared(make, weight.tables(), k, block_size, experts)
+
+
+@dataclass(frozen=True)
+class _Codes:
+    """A weight is ``(code - zero) * scale * its row's factor``."""
+
+    codes: Array  # uint8 [N, K, padded to whole blocks]
+    widths: list[int]  # of its planes, from the lowest bits up
+    zeros: Array | float
+    scales: Array  # [N, blocks]
+    factors: Array | float
+
+
+def _codes_of(weight: Weight, block_size: int, has_experts: bool) -> _Codes:
+    own, steps = weight.format(block_size), weight.steps(np.float32)
+    if isinstance(own, Rotated):
+        codes, subs = own.codes(weight.values)
+        subs = subs[:, :1] if own.bits == 8 else subs
+        widths = [width for _, width in own.planes()]
+        return _Codes(codes, widths, own.centre / own.step, subs.astype(np.int8), steps * own.step)
+    zeros: Array | float = float(1 << own.bits - 1)
+    if (given := weight.zero_points) is not None:
+        zeros = unpack(given, own.bits)[:, : steps.shape[1]] if given.dtype == np.uint8 else given
+        zeros = zeros.astype(np.float32)
+    # A grouped product has no scales by block for int8.
+    widths = [4, 4] if own.bits == 8 and has_experts and steps.shape[1] > 1 else [own.bits]
+    # A power of two that brings the scales to about 1, where fp16 is safe from both its ends.
+    factor = float(np.exp2(np.frexp(np.abs(steps).max())[1]))
+    codes = unpack(weight.values, own.bits).reshape(len(steps), -1)
+    return _Codes(codes, widths, zeros, (steps / factor).astype(np.float16), factor)
+
+
+class _Tile:
+    """As much of a weight as one call may take."""
+
+    def __init__(self, npu: Npu, whole: _Codes, experts: int, k: slice, n: slice) -> None:
+        self._npu, self.k, self.n = npu, k, n
+        size = whole.codes.shape[1] // whole.scales.shape[1]
+        blocks = slice(k.start // size, -(-k.stop // size))
+        self._block_size = size if blocks.stop - blocks.start > 1 else 0
+
+        def cut(table: Array, along_k: slice) -> Array:
+            """[N, x] becomes [experts?, x, N]."""
+            by_expert = table.reshape(experts, -1, table.shape[1]) if experts else table
+            return pad_last(by_expert[..., n, along_k].swapaxes(-1, -2), COLUMN_UNIT)
+
+        codes, firsts = cut(whole.codes, k), np.cumsum([0, *whole.widths[:-1]]).tolist()
+        fields = list(zip(firsts, whole.widths, strict=True))
+        self._planes = [(Plane(npu, codes >> f & (1 << w) - 1, w), float(1 << f)) for f, w in fields]
+        self._scales = npu.put(cut(whole.scales, blocks))
+        # The zero point, and what the planes' signs took away, are the last plane's offset.
+        offset = (sum(bias_of(w) << f for f, w in fields) - whole.zeros) / (1 << firsts[-1])
+        is_table = isinstance(offset, np.ndarray)
+        self._offset = npu.put(cut(offset.astype(np.float16), blocks)) if is_table else offset
+        # Keeps a weight within 1, so that fp16 holds a sum of them.
+        self._shrink = 1 / 128 if whole.scales.dtype == np.int8 or whole.widths == [8] else 1 / 8
+
+    def times(self, half: Tensor, ends: Tensor | None) -> Tensor:
+        npu, scale = self._npu, self._scales.half() * self._shrink
+        total: Tensor | None = None
+        offset = self._offset if isinstance(self._offset, Tensor) else torch.full_like(scale, self._offset)
+        if not self._block_size:
+            scale, offset = scale[..., 0, :], offset[..., 0, :]
+        for plane, worth in self._planes:
+            tables = {"scale": scale, "offset": offset if plane is self._planes[-1][0] else None}
+            if ends is None:
+                y = npu(
+                    "npu_weight_quant_batchmatmul",
+                    a=half,
+                    b=plane.operand(),
+                    block_size=self._block_size,
+                    **tables,
+                )
+            else:
+                y = grouped_product(npu, half, plane.operand(), ends, **tables)
+            y = y.float() * (worth / self._shrink)
+            total = y if total is None else total + y
+        assert total is not None
+        return total[:, : self.n.stop - self.n.start]
+
+    def times_int8(self, codes: Tensor, steps: Tensor, ends: Tensor | None) -> Tensor:
+        """The weight has 8 bits, a scale for each row, and no zero points."""
+        b, scale = self._planes[0][0].operand(), self._scales[..., 0, :].float() * self._shrink
+        tables = {"a_scale": steps, "b_scale": scale, "out_dtype": torch.float16}
+        npu = self._npu
+        y = (
+            npu("npu_quant_matmul", a=codes, b=b, **tables)
+            if ends is None
+            else grouped_product(npu, codes, b, ends, **tables)
+        )
+        return y.float()[:, : self.n.stop - self.n.start] / self._shrink
+
+    def columns(self, chosen: Tensor) -> Tensor:
+        levels = torch.stack([plane.columns(chosen) * worth for plane, worth in self._planes]).sum(0)
+        scales = self._scales[:, None, chosen].float()
+        offset = self._offset[:, None, chosen].float() if isinstance(self._offset, Tensor) else self._offset
+        by_block: Tensor = levels.unflatten(0, (len(scales), -1)) + offset * self._planes[-1][1]
+        return (by_block * scales).flatten(0, 1)
+
+
+class _Integers(DeviceWeight):
+    """The device multiplies by the codes as they are stored."""
+
+    def __init__(self, npu: Npu, weight: Weight, k: int, block_size: int, experts: int) -> None:
+        super().__init__(npu, weight, k, experts)
+        whole, is_rotated = _codes_of(weight, block_size, experts > 0), weight.format(block_size).is_rotated
+        self._depth, self._rotation = whole.codes.shape[1], npu.constant(HADAMARD) if is_rotated else None
+        self._tiles = [
+            [_Tile(npu, whole, experts, k, n) for k in tiles(self._depth)] for n in tiles(self.columns)
+        ]
+        factors = whole.factors
+        self._factors = (
+            npu.put(factors.reshape(-1, self.columns)) if isinstance(factors, np.ndarray) else factors
+        )
+
+    def _rotated(self, x: Tensor) -> Tensor:
+        return x if self._rotation is None else (x.reshape(-1, ROTATION) @ self._rotation).reshape(x.shape)
+
+    def _times(self, x: Tensor, ends: Tensor | None, by_token: bool) -> Tensor:
+        half, largest = in_fp16_range(
+            self._rotated(pad(x, (0, self._depth - self._k)) if self._depth > self._k else x)
+        )
+        if by_token and self._rotation is None:
+            half, steps = self._npu("npu_dynamic_quant", x=half)
+            product = partial(_Tile.times_int8, steps=steps, ends=ends)
         else:
-            tables = {"scale": self._scale, "offset": self._offset}
-        if counts is not None:
-            y = grouped_product(npu, half, self._values, counts, **tables)
-        elif self._by_token:
-            y = npu("npu_quant_matmul", a=half, b=self._values, **tables)
-        else:
-            y = npu(
-                "npu_weight_quant_batchmatmul", a=half, b=self._values, block_size=self._block_size, **tables
+            product = partial(_Tile.times, ends=ends)
+        columns = []
+        for stack in self._tiles:
+            first, *rest = (product(tile, half[:, tile.k].contiguous()) for tile in stack)
+            columns.append(sum(rest, first))
+        factors = self._factors
+        if ends is not None and isinstance(factors, Tensor):
+            factors = factors[(self._npu.range(len(x))[:, None] >= ends).sum(1)]
+        return joined(columns) * largest * factors
+
+    def rows(self, ids: Tensor) -> Tensor:
+        y = ids.new_zeros(self._depth, len(ids), dtype=torch.float32)
+        for stack in self._tiles:
+            n = stack[0].n
+            own = ids.clamp(n.start, n.stop - 1)
+            y = torch.where(own == ids, joined([tile.columns(own - n.start) for tile in stack], 0), y)
+        y = y * (self._factors[:, ids] if isinstance(self._factors, Tensor) else self._factors)
+        return self._rotated(y.t())[:, : self._k]
+
+
+class _Decoded(DeviceWeight):
+    """Floats, and formats that the device has no product for. Each use decodes them to fp32."""
+
+    def __init__(self, npu: Npu, weight: Weight, k: int, block_size: int, experts: int) -> None:
+        super().__init__(npu, weight, k, experts)
+        self._scales = self._zeros = None
+        if weight.scales is None or not weight.values.size:
+            self._values = npu.put(
+                weight.values if weight.scales is None else weight.decode(k, block_size, np.float32)
             )
-        return y.float() * (largest * self._factor)
+            return
+        own, blocks = weight.format(block_size), weight.scales.shape[1]
+        # What each of the 256 bytes stands for.
+        codes = unpack(np.arange(256, dtype=np.uint8)[:, None], own.bits)
+        self._levels = npu.constant(own.levels().astype(np.float32)[codes])
+        self._values = npu.put(weight.values.view(np.uint8))
+        self._scales = npu.put(weight.scales)
+        self._powers = npu.constant(E8M0_VALUES.astype(np.float32)) if own.has_e8m0_scales else None
+        if (zeros := weight.zero_points) is not None:
+            zeros = unpack(zeros, own.bits)[:, :blocks] if zeros.dtype == np.uint8 else zeros
+            self._zeros, self._middle = npu.put(zeros), 1 << own.bits - 1
+
+    def rows(self, ids: Tensor | slice) -> Tensor:
+        if self._scales is None:
+            return self._values[ids].float()
+        levels, scales = self._levels[self._values[ids].int()].flatten(2), self._scales[ids]
+        if self._zeros is not None:
+            levels = levels + (self._middle - self._zeros[ids].float())[..., None]
+        scales = scales.float() if self._powers is None else self._powers[scales.int()]
+        return (levels * scales[..., None]).flatten(1)[:, : self._k]
+
+    def _times(self, x: Tensor, ends: Tensor | None, by_token: bool) -> Tensor:
+        matrix = self.rows(slice(None))
+        if ends is None:
+            return x @ matrix.t()
+        by_expert = matrix.unflatten(0, (self._experts, -1)).mT
+        return in_tiles(x, by_expert, lambda a, b, _: grouped_product(self._npu, a, b, ends))

@@ -1,23 +1,20 @@
-"""backend=ascend, under emulation. `make test-ascend` runs this."""
+"""backend=ascend, under emulation."""
 
 import gc
 import subprocess
 import sys
-import weakref
-from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from cases import DECODER_CASES
 from library_cases import LIBRARY_CASES
-from models import mean_kl
 from nodes import OneNode, StockNode, assert_close, normal, our_session, random_weight, run_ours
 
 import catlass_ep
 from catlass_ep import custom_ops as ops
 from catlass_ep._provider.session import node_records
-from catlass_ep.ascend._outbound import BUILDERS
-from catlass_ep.ascend._outbound.npu import Npu
+from catlass_ep.ascend._outbound.builders import BUILDERS
 
 ASCEND = {"backend": "ascend"}
 OURS = [name.removeprefix("ai.catlass.") for name in BUILDERS if name.startswith("ai.catlass.")]
@@ -92,62 +89,40 @@ def test_stock_nodes_match_the_cpu_back_end(rng):
             assert_close(found, expected, FP16)
 
 
-@pytest.mark.parametrize("quant", ["w8a8", "w8a8-token"])
-def test_smollm_gives_the_cpu_back_ends_logits(smollm, quant):
-    # By blocks, the NPU leaves activations in fp16, which the CPU's fp32 stands for.
-    cpu = catlass_ep.LLM(smollm(quant), {"compute": "fp32"} if quant == "w8a8" else {})
-    llm = catlass_ep.LLM(smollm(quant), ASCEND)
-    tokens = cpu._engine.tokenizer.encode(
-        "Paris is the capital of France, and Rome is the capital of Italy. One, two, three,", False, None
-    )
-    found, expected = llm.logits(tokens), cpu.logits(tokens)
-    # By token, the two sides round to int8 from slightly different floats, and so flip codes.
-    assert mean_kl(expected, found) < (1e-4 if quant == "w8a8" else 0.1)
-    assert list(llm.stream(tokens, 3)) == list(cpu.stream(tokens, 3))
-    ran = Counter((r.op_type, r.kernel == "ascend") for r in node_records(llm._engine.session) if r.runs)
-    assert ran == {
-        ("QuantLinear", True): 121,
-        ("CachedAttention", True): 30,
-        ("RmsNorm", True): 61,
-        ("QuantEmbedding", False): 1,
-    }
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_weight_longer_than_an_npu_takes_is_cut_into_tiles(rng, bits):
+    for n, k in [(70001, 64), (3, 65600)]:
+        weight = random_weight(rng, n, k, bits, zero_points=True)
+        ids = np.array([0, n - 1, n // 2])
+        for case in (
+            OneNode(ops.quant_linear, x=normal(rng, 2, k), k=k, compute="fp32", **weight),
+            OneNode(ops.quant_embedding, ids=ids, k=k, **weight),
+        ):
+            assert_close(on_ascend(case)[0], case.reference()[0], FP16)
 
 
-def test_paged_batches_give_the_cpu_back_ends_text(paged_export):
-    prompts = ["a b c", "d e f g h i"]
-    expected = catlass_ep.LLM(paged_export, {"compute": "fp32"}).generate(prompts, 5)
-    assert catlass_ep.LLM(paged_export, ASCEND).generate(prompts, 5) == expected
-
-
-@pytest.fixture
-def linear(rng):
-    return OneNode(ops.quant_linear, x=normal(rng, 2, 64), k=64, **random_weight(rng, 48, 64, 8))
-
-
-def test_weights_move_once_and_go_with_the_session(linear, monkeypatch):
-    moved, put = [], Npu.put
-
-    def watched(npu, array):
-        tensor = put(npu, array)
-        moved.append((array.shape, weakref.ref(tensor)))
-        return tensor
-
-    monkeypatch.setattr(Npu, "put", watched)
-    session = our_session(linear.model, ASCEND)
-    assert [shape for shape, _ in moved] == [(64, 48), (2, 48)]
+def test_weights_move_once_stay_packed_and_go_with_the_session(rng):
+    case = OneNode(ops.quant_linear, x=normal(rng, 2, 64), k=64, **random_weight(rng, 48, 64, 4))
+    gc.collect()
+    empty = torch.npu.memory_allocated()
+    session = our_session(case.model, ASCEND)
+    assert torch.npu.memory_allocated() - empty == 48 * (32 + 4)
+    before = torch.npu.transferred_bytes()
     for _ in range(3):
-        run_ours(session, linear.feeds)
-    assert [shape for shape, _ in moved[2:]] == [(2, 64)] * 3 and moved[0][1]() is not None
+        run_ours(session, case.feeds)
+    assert torch.npu.transferred_bytes() - before == 3 * 2 * (64 + 48) * 4
     del session
     gc.collect()
-    assert all(tensor() is None for _, tensor in moved)
+    assert torch.npu.memory_allocated() == empty
 
 
 def test_a_node_that_it_cannot_run_fails_the_session_unless_a_rule_keeps_it(rng):
-    case = LIBRARY_CASES["Mla"](rng)
-    with pytest.raises(catlass_ep.InputError, match=r"Mla 'node'.*no kernel for this op.*kernel\.op\.Mla"):
+    case = LIBRARY_CASES["ComplexMatmul"](rng)
+    with pytest.raises(
+        catlass_ep.InputError, match=r"'node'.*no kernel for this op.*kernel\.op\.ComplexMatmul"
+    ):
         our_session(case.model, ASCEND)
-    case.run(**ASCEND, **{"kernel.op.Mla": "flash"})
+    case.run(**ASCEND, **{"kernel.op.ComplexMatmul": "fused"})
 
 
 def test_direct_calls_refuse_it(rng):

@@ -1,0 +1,120 @@
+"""Decoders that stay on the emulated device."""
+
+import gc
+
+import numpy as np
+import pytest
+import torch
+from families import tiny_model
+from models import mean_kl, tiny_llama
+from nodes import assert_close
+
+import catlass_ep
+from ascend.test_backend import ASCEND
+from catlass_ep._engine.cache import Cache
+from catlass_ep._engine.runners import Span
+from catlass_ep._provider.session import node_records
+from catlass_ep.export import export_llm
+
+EXACT = {"compute": "fp32"}
+
+
+class Steps:
+    """Sequences in one cache, which grow by made-up tokens."""
+
+    def __init__(self, llm, count=1, room=600):
+        self.cache = Cache(llm._engine.runner, count * (room // 128 + 1))
+        self.places = [self.cache.allocate(room, 1) for _ in range(count)]
+
+    def __call__(self, *sizes):
+        spans = {}
+        for number, (place, size) in enumerate(zip(self.places, sizes, strict=True)):
+            end = place.length + size
+            assert self.cache.grow(place, end)
+            tokens = [(7 * position + number) % 200 for position in range(place.length, end)]
+            spans[place] = Span(tokens, end, place.pages, 1, end)
+        return self.cache.run(spans)
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    graphs, replay = [], torch.npu.NPUGraph.replay
+    monkeypatch.setattr(torch.npu.NPUGraph, "replay", lambda graph: graphs.append(graph) or replay(graph))
+    return graphs
+
+
+@pytest.mark.parametrize(
+    ("family", "quant"),
+    [
+        ("qwen3", "rotated"),
+        ("qwen2", "w8a8-token"),
+        ("gemma2", "w4a8"),
+        ("phi3", "rotated"),
+        ("gpt2", "w8a8"),
+        ("granitemoe", "rotated"),
+        ("granitemoe", "w8a8"),
+        ("gpt_oss", "rotated"),
+        ("deepseek_v3", "rotated"),
+    ],
+)
+def test_resident_steps_give_the_logits_of_a_session_and_of_the_cpu(family, quant, tmp_path, replays):
+    folder = export_llm(tiny_model(family), tmp_path, quant, method="rtn", kv_cache="fp16")
+    llm, by_node = (catlass_ep.LLM(folder, ASCEND) for _ in range(2))
+    by_node._engine.runner.device_binder = None
+    sides = [Steps(side, 3) for side in (llm, by_node, catlass_ep.LLM(folder, EXACT))]
+    divergences = []
+    # The first sequence crosses into a second page, which makes the block table wider.
+    for sizes in [(124, 50, 50), (1, 3, 1), *[(1, 1, 1)] * 6]:
+        resident, in_session, on_cpu = (steps(*sizes) for steps in sides)
+        assert_close(resident, in_session, 1e-3)
+        divergences.append(mean_kl(on_cpu, resident))
+    # Now and then, rounding flips a choice between two experts.
+    assert np.median(divergences) < 0.005
+    assert len(replays) == 4 and len(set(replays)) == 2
+    assert not any(node.runs for node in node_records(llm._engine.session))
+
+
+def test_a_decode_step_moves_little_more_than_its_logits_at_any_length(tmp_path, replays):
+    folder = export_llm(
+        tiny_llama(max_position_embeddings=20000, num_hidden_layers=1), tmp_path, method="rtn"
+    )
+    steps, moved = Steps(catlass_ep.LLM(folder, ASCEND), room=9000), []
+    for chunks in (1, 16):
+        for _ in range(chunks):
+            steps(512)
+        for _ in range(3):
+            before, logits = torch.npu.transferred_bytes(), steps(1)
+            moved.append(torch.npu.transferred_bytes() - before - logits.nbytes)
+    # The first step of a shape sends its whole block table.
+    assert moved[1:3] == moved[4:] == [32, 32] and max(moved) < 1024 and len(replays) == 4
+
+
+def test_batches_and_shared_prefixes_give_the_cpu_back_ends_text(tiny_export):
+    prompts = ["a b c " * 30 + "d", "a b c " * 30 + "e f", "g"]
+    expected = catlass_ep.LLM(tiny_export, EXACT).generate(prompts, 5)
+    assert catlass_ep.LLM(tiny_export, ASCEND, pool_tokens=768).generate(prompts, 5) == expected
+
+
+def test_a_node_on_the_cpu_is_reported_and_the_model_still_runs(tiny_export, capfd):
+    llm = catlass_ep.LLM(tiny_export, ASCEND | {"kernel.node.lm_head": "gemv"})
+    assert "copied to the NPU at each node, since QuantLinear 'lm_head'" in capfd.readouterr().err
+    tokens = list(range(40))
+    assert mean_kl(catlass_ep.LLM(tiny_export, EXACT).logits(tokens), llm.logits(tokens)) < 0.01
+
+
+def test_a_large_vocabulary_passes_compare_and_takes_the_memory_of_its_file(tmp_path):
+    model = tiny_llama(vocab_size=151936, hidden_size=128, num_attention_heads=4, num_hidden_layers=1)
+    folder = export_llm(model, tmp_path, method="rtn")
+    gc.collect()
+    before, llm = torch.npu.memory_allocated(), catlass_ep.LLM(folder, ASCEND)
+    size = sum(path.stat().st_size for path in folder.glob("*.data"))
+    assert 0.95 < (torch.npu.memory_allocated() - before) / size < 1.1
+    tokens = np.linspace(0, 151935, 9).astype(int).tolist()
+    assert_close(llm.logits(tokens), catlass_ep.LLM(folder, EXACT).logits(tokens), 0.02)
+    assert catlass_ep.compare(folder, None, ASCEND, tokens=8).passed
+
+
+@pytest.mark.slow
+def test_smollm_passes_the_owners_command(cli, smollm):
+    status, out, _ = cli("ascend", "check", smollm("rotated"), "--emulate")
+    assert status == 0 and "PASSED" in out
