@@ -68,7 +68,8 @@ def _codes_of(weight: Weight, block_size: int, has_experts: bool) -> _Codes:
     if isinstance(own, Rotated):
         codes, subs = own.codes(weight.values)
         subs = subs[:, :1] if own.bits == 8 else subs
-        widths = [width for _, width in own.planes()]
+        # With the narrow plane lowest, its product is small, and little cancels between the two.
+        widths = [width for _, width in reversed(own.planes())]
         return _Codes(codes, widths, own.centre / own.step, subs.astype(np.int8), steps * own.step)
     zeros: Array | float = float(1 << own.bits - 1)
     if (given := weight.zero_points) is not None:
@@ -100,21 +101,22 @@ class _Tile:
         fields = list(zip(firsts, whole.widths, strict=True))
         self._planes = [(Plane(npu, codes >> f & (1 << w) - 1, w), float(1 << f)) for f, w in fields]
         self._scales = npu.put(cut(whole.scales, blocks))
-        # The zero point, and what the planes' signs took away, are the last plane's offset.
-        offset = (sum(bias_of(w) << f for f, w in fields) - whole.zeros) / (1 << firsts[-1])
-        is_table = isinstance(offset, np.ndarray)
-        self._offset = npu.put(cut(offset.astype(np.float16), blocks)) if is_table else offset
+        # A lower plane is centred on 0. The top one's offset makes up for that, and has the zero point.
+        self._offsets: list[Tensor | float] = [bias_of(w) - ((1 << w) - 1) / 2 for w in whole.widths[:-1]]
+        top = bias_of(whole.widths[-1]) + (((1 << firsts[-1]) - 1) / 2 - whole.zeros) / (1 << firsts[-1])
+        self._offsets.append(
+            npu.put(cut(top.astype(np.float16), blocks)) if isinstance(top, np.ndarray) else top
+        )
         # Keeps a weight within 1, so that fp16 holds a sum of them.
         self._shrink = 1 / 128 if whole.scales.dtype == np.int8 or whole.widths == [8] else 1 / 8
 
     def times(self, half: Tensor, ends: Tensor | None) -> Tensor:
         npu, scale = self._npu, self._scales.half() * self._shrink
         total: Tensor | None = None
-        offset = self._offset if isinstance(self._offset, Tensor) else torch.full_like(scale, self._offset)
-        if not self._block_size:
-            scale, offset = scale[..., 0, :], offset[..., 0, :]
-        for plane, worth in self._planes:
-            tables = {"scale": scale, "offset": offset if plane is self._planes[-1][0] else None}
+        along_k = slice(None) if self._block_size else 0
+        for (plane, worth), own in zip(self._planes, self._offsets, strict=True):
+            offset = own if isinstance(own, Tensor) else torch.full_like(scale, own)
+            tables = {"scale": scale[..., along_k, :], "offset": offset[..., along_k, :]}
             if ends is None:
                 y = npu(
                     "npu_weight_quant_batchmatmul",
@@ -143,11 +145,11 @@ class _Tile:
         return y.float()[:, : self.n.stop - self.n.start] / self._shrink
 
     def columns(self, chosen: Tensor) -> Tensor:
-        levels = torch.stack([plane.columns(chosen) * worth for plane, worth in self._planes]).sum(0)
-        scales = self._scales[:, None, chosen].float()
-        offset = self._offset[:, None, chosen].float() if isinstance(self._offset, Tensor) else self._offset
-        by_block: Tensor = levels.unflatten(0, (len(scales), -1)) + offset * self._planes[-1][1]
-        return (by_block * scales).flatten(0, 1)
+        scales, parts = self._scales[:, None, chosen].float(), []
+        for (plane, worth), own in zip(self._planes, self._offsets, strict=True):
+            offset = own[:, None, chosen].float() if isinstance(own, Tensor) else own
+            parts.append((plane.columns(chosen).unflatten(0, (len(scales), -1)) + offset) * worth)
+        return (torch.stack(parts).sum(0) * scales).flatten(0, 1)
 
 
 class _Integers(DeviceWeight):
