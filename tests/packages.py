@@ -1,72 +1,179 @@
-"""Each way to install, in a clean venv outside the checkout. `make test-packages` runs this on dist/."""
+"""Each way to install, in a clean environment outside the checkout. `make test-packages` runs this on dist/."""
 
 import json
-import os
 import re
+import shutil
+import socket
 import subprocess
 import sys
+import tarfile
+import time
+import urllib.request
 import zipfile
-from pathlib import Path
 
 import pytest
+from huggingface_hub import snapshot_download
 from models import SMOLLM_135M
+from systems import ROOT, System, built
 
-ROOT = Path(__file__).parent.parent
 ENTRY_POINTS = {"CreateEpFactories", "ReleaseEpFactory", "RegisterCustomOps"}
+QUESTION = "What is the capital of France?"
+KERNEL_TESTS = (
+    "chains definitions edges formats int8_attention library_edges repeatability rotated shortcuts "
+    "stock_attention stock_layers stock_matmul tall_products"
+)
 
 
-def run(*command, cwd=None, status=0):
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-2000:]
-    return done
+@pytest.fixture
+def folder(tmp_path):
+    (path := tmp_path / "Zoë's 模型 folder").mkdir()
+    yield path
+    shutil.rmtree(path)
 
 
-def built(pattern):
-    (path,) = (ROOT / "dist").glob(pattern)
-    return path
-
-
-def installed(source, folder):
-    run(sys.executable, "-m", "venv", folder / "venv")
-    run(folder / "venv/bin/pip", "install", source, cwd=folder)
-    return folder / "venv/bin"
-
-
-@pytest.mark.parametrize("way", ["wheel", "sdist", "git"])
-def test_a_base_install_exports_generates_and_compares(way, tmp_path):
-    source = {"wheel": built("*.whl"), "sdist": built("*.tar.gz"), "git": f"git+{ROOT.as_uri()}"}[way]
-    tools = installed(source, tmp_path)
-    packages = {package["name"] for package in json.loads(run(tools / "pip", "list", "--format=json").stdout)}
-    assert "onnxruntime" in packages and not packages & {"torch", "transformers", "torch-npu", "torch_npu"}
-
-    def command(*arguments, status=0):
-        return run(tools / "catlass-ep", *arguments, cwd=tmp_path, status=status)
-
-    assert json.loads(command("info", "--json").stdout)["library"].startswith(str(tmp_path))
-    command("export", SMOLLM_135M, "out", "--quant", "w8a8", "--method", "rtn")
-    assert "Paris" in command("generate", "out", "-p", "What is the capital of France?", "-n", 24).stdout
-    assert "PASSED" in command("compare", "out", "--tokens", 16, "--html", "report.html").stdout
-    assert (
-        "install catlass-ep[ascend]"
-        in command("generate", "out", "-p", "a", "-o", "backend=ascend", status=2).stderr
+def served(system, model):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    # The command's launcher on Windows would leave its child behind.
+    command = [*system.python, "-m", "catlass_ep", "serve", model, "--port", str(port)]
+    server = subprocess.Popen(command, cwd=system.folder, env=system.environment, stdin=subprocess.DEVNULL)
+    body = {
+        "model": model,
+        "messages": [{"role": "user", "content": QUESTION}],
+        "max_tokens": 24,
+        "temperature": 0,
+    }
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/v1/chat/completions",
+        json.dumps(body).encode(),
+        {"Content-Type": "application/json"},
     )
-    for old in ("1.24.1", "1.20.1") if way == "wheel" else ():
-        run(tools / "pip", "install", f"onnxruntime=={old}")
+    try:
+        for _ in range(300):
+            try:
+                with urllib.request.urlopen(request) as response:
+                    return json.load(response)["choices"][0]["message"]["content"]
+            except OSError as error:
+                assert server.poll() is None and getattr(error, "code", 503) == 503
+                time.sleep(1)
+        raise AssertionError("the server never answered")
+    finally:
+        server.kill()
+        server.wait()
+        if system.is_windows:
+            subprocess.run(["wineserver", "--kill"], env=system.environment)
+
+
+def use(system, checkpoint, knows_paris):
+    def command(*arguments, status=0):
+        return system.run(*system.command, *arguments, status=status)
+
+    library = json.loads(command("info", "--json").stdout)["library"]
+    assert system.folder.name in library
+    shutil.copytree(checkpoint, system.folder / "checkpoint")
+    # The second export replaces the first.
+    command("export", "checkpoint", "out", "--quant", "w8a8", "--method", "rtn")
+    command("export", "checkpoint", "out", *["--method", "rtn"] * (not knows_paris))
+    answer = command("generate", "out", "-p", QUESTION, "-n", 24).stdout.strip()
+    assert ("Paris" in answer or not knows_paris) and served(system, "out").split() == answer.split()
+    assert "PASSED" in command("compare", "out", "--tokens", 16, "--html", "report.html").stdout
+    return command
+
+
+@pytest.fixture(scope="session")
+def smollm_checkpoint():
+    return snapshot_download(SMOLLM_135M, allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*"])
+
+
+@pytest.mark.parametrize("name", ["linux-x86_64", "windows-x86_64"])
+def test_a_wheel_exports_answers_serves_and_compares(name, folder, smollm_checkpoint):
+    system = System(name, "3.11", folder)
+    system.install_wheel()
+    command = use(system, smollm_checkpoint, True)
+    (folder / "prompts.txt").write_text("Où est Paris ?\r\n你好\r\n", "utf-8")
+    for _ in range(2):
+        command("generate", "out", "--prompts", "prompts.txt", "--output", "réponses.jsonl", "-n", 4)
+    assert len((folder / "réponses.jsonl").read_bytes().splitlines()) == 2
+    command("tune", "out", "--out", "réglé.tuning")
+    command("generate", "out", "-p", "a", "-n", 2, "-o", "tuning_file=réglé.tuning")
+    refusal = command("generate", "out", "-p", "a", "-o", "backend=ascend", status=2).stderr
+    assert "install catlass-ep[ascend]" in refusal
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [(name, f"3.{minor}") for name in ("linux-x86_64", "windows-x86_64") for minor in (12, 13, 14)]
+    + [("linux-aarch64", f"3.{minor}") for minor in (11, 12, 13, 14)],
+)
+def test_each_other_wheel_does_so_with_a_tiny_model(name, version, folder, tiny_checkpoint):
+    system = System(name, version, folder)
+    system.install_wheel()
+    use(system, tiny_checkpoint, False)
+
+
+@pytest.mark.parametrize("name", ["linux-x86_64", "windows-x86_64"])
+def test_the_kernel_tests_pass_on_a_wheel(name, folder):
+    system = System(name, "3.11", folder)
+    system.install_wheel()
+    system.add("pytest", "hypothesis")
+    shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", folder)
+    files = [f"tests/operators/test_{name}.py" for name in KERNEL_TESTS.split()]
+    print(
+        system.run(
+            *system.python, "-m", "pytest", "-q", "--tb=short", "-m", "not slow and not memory", *files
+        ).stdout[-200:]
+    )
+
+
+@pytest.mark.parametrize("way", ["sdist", "git"])
+def test_an_install_from_source_works(way, folder, tiny_checkpoint):
+    system = System("linux-x86_64", "3.11", folder)
+    source = built("catlass_ep-*[0-9].[0-9].tar.gz") if way == "sdist" else f"git+{ROOT.as_uri()}"
+    pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python"]
+    system.run(*pip, "install", "--no-compile", source)
+    assert not {"torch", "torch-npu"} & {
+        x["name"] for x in json.loads(system.run(*pip, "list", "--format=json").stdout)
+    }
+    command = use(system, tiny_checkpoint, False)
+    for old in ("1.24.1", "1.20.1") if way == "sdist" else ():
+        system.run(*pip, "install", f"onnxruntime=={old}")
         for arguments in (["info"], ["generate", "out", "-p", "a"], ["explain", "out"], ["compare", "out"]):
             assert f"onnxruntime {old}, but catlass_ep needs 1.25" in command(*arguments, status=2).stderr
 
 
-def test_the_wheel_is_manylinux_and_exports_only_its_entry_points(tmp_path):
-    wheel = built("*.whl")
-    audit = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).stdout.split())
-    assert re.search(r'platform tag: "(manylinux\w+)"', audit)[1] in wheel.name
+def output_of(*command):
+    return subprocess.check_output(list(map(str, command)), text=True)
+
+
+@pytest.mark.parametrize("processor", ["x86_64", "aarch64"])
+def test_a_linux_wheel_is_manylinux_and_exports_only_its_entry_points(processor, tmp_path):
+    wheel = built(f"*-cp311-manylinux*{processor}.whl")
+    audit = " ".join(output_of(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    assert int(re.search(r'platform tag: "manylinux_2_(\d+)', audit)[1]) <= 28
     with zipfile.ZipFile(wheel) as archive:
         assert {name.split("/")[0].split("-")[0] for name in archive.namelist()} == {"catlass_ep"}
         archive.extractall(tmp_path)
     exported = {
-        path.name.split(".")[0]: set(run("nm", "-D", "--defined-only", "-j", path).stdout.split())
+        path.name.split(".")[0]: set(output_of("nm", "-D", "--defined-only", "-j", path).split())
         for path in tmp_path.rglob("*.so")
     }
     private = set(re.findall(r"\bcatlass_\w+(?=\()", (ROOT / "csrc/python/private_api.h").read_text()))
     assert exported == {"libcatlass_ep": ENTRY_POINTS | private, "_native": {"PyInit__native"}}
+
+
+def test_each_archive_has_the_library_and_the_headers():
+    for name in ("linux-x86_64", "linux-aarch64", "windows-x86_64"):
+        path = built(f"*-{name}.*")
+        with (zipfile.ZipFile if "windows" in name else tarfile.open)(path) as archive:
+            names = {
+                x.partition("/")[2] for x in (archive.namelist() if "windows" in name else archive.getnames())
+            }
+        library = "lib/catlass_ep.dll" if "windows" in name else "lib/libcatlass_ep.so"
+        assert {
+            library,
+            "include/catlass_kernel.h",
+            "include/onnxruntime/onnxruntime_c_api.h",
+            "LICENSE",
+        } < names
+        assert not any("_native" in x for x in names)

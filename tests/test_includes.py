@@ -41,6 +41,12 @@ def test_includes_run_one_way():
     graphlib.TopologicalSorter(INCLUDES).prepare()
 
 
+def test_only_the_platform_folder_includes_a_systems_headers():
+    system = re.compile(r"#include <(?!immintrin|arm_neon|std\w+\.h|pybind11|onnxruntime).+\.h>")
+    users = {file for file in INCLUDES if system.search((SOURCES / file).read_text())}
+    assert users == {f"platform/{name}.cpp" for name in ("linux", "macos", "posix", "windows", "x86")}
+
+
 def test_only_the_provider_includes_onnxruntime():
     users = [file for file in INCLUDES if re.search(r"#include .onnxruntime", (SOURCES / file).read_text())]
     assert users and all(file.startswith("ep/") for file in users)

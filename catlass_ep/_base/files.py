@@ -84,7 +84,7 @@ def write_text(path: Path, text: str) -> None:
 
 def inside(folder: Path, name: str) -> Path:
     """The path of a file that a config names."""
-    if PurePath(name).is_absolute() or ".." in PurePath(name).parts:
+    if PurePath(name).anchor or ".." in PurePath(name).parts:
         raise InputError(f"a config in {folder} names '{name}', which is outside that folder")
     if not name.isprintable() or len(name.encode()) > 255:
         raise InputError(f"a config in {folder} names {name[:80]!r}, which is no file's name")

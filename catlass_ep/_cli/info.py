@@ -9,7 +9,7 @@ from catlass_ep import __version__, get_ep_name, get_include, get_library_path
 from catlass_ep._base.errors import InputError
 from catlass_ep._cli.shared import print_json, print_table
 from catlass_ep._model.folder import cache_dir
-from catlass_ep._provider.machine import cpu_name, usable_cpus
+from catlass_ep._provider.machine import cpu_name, default_threads
 from catlass_ep._provider.plugin import describe, describe_gpu, ep_device
 
 
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         "include": get_include(),
         "cache": str(cache_dir()),
         "cpu": cpu_name(),
-        "threads": usable_cpus(),
+        "threads": default_threads(),
         "isa": library["isas"][-1],
         "gpu": gpu["name"],
     }

@@ -1,6 +1,7 @@
 """The catlass-ep command."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ from catlass_ep._cli.shared import BAD_INPUT, options_of
 from catlass_ep._provider.session import FATAL_ONLY
 
 _SECONDS_TO_UNWIND = 3
+_BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,6 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Unwinding lets an export clean up after itself.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     _native.enforce_sigterm(_SECONDS_TO_UNWIND)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Windows would write to a file or a pipe in a code page that lacks most letters.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     ort.set_default_logger_severity(FATAL_ONLY)
     try:
         arguments = _parser().parse_args(argv)
@@ -60,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     except (InputError, OSError, MemoryError) as error:
         note(f"catlass-ep: {str(error) or 'out of memory'}")
         return BAD_INPUT

@@ -1,27 +1,23 @@
 """Facts about this machine."""
 
 import json
-import os
 
 from catlass_ep import _native
 from catlass_ep._provider.plugin import describe
-
-_MOST_THREADS = 1024
 
 
 def cpu_name() -> str:
     return str(describe()["cpu"])
 
 
-def usable_cpus(root: str = "") -> int:
-    """Those that the process may run on, within its container's quota. ``root`` holds /proc and /sys."""
-    return min(int(json.loads(_native.resources(root))["cpus"]), _MOST_THREADS)
+def default_threads(root: str = "") -> int:
+    """One for each CPU that the process may use, or for each fast core. ``root`` holds /proc and /sys."""
+    return int(json.loads(_native.resources(root))["threads"])
 
 
 def memory_bytes(root: str = "") -> int:
     """Of the machine, or of this process's container if that has less."""
-    allowed = int(json.loads(_native.resources(root))["memory_limit"])
-    return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), allowed)
+    return int(json.loads(_native.resources(root))["memory"])
 
 
 def measure_limits(threads: int, isa: str = "auto") -> dict[str, float]:

@@ -15,7 +15,7 @@ import onnxruntime as ort
 
 from catlass_ep import _native
 from catlass_ep._base.errors import InputError, plain_ort_errors
-from catlass_ep._provider.machine import usable_cpus
+from catlass_ep._provider.machine import default_threads
 from catlass_ep._provider.options import INLINED_MARK, Options, checked_options
 from catlass_ep._provider.plugin import GPU_EP_NAME, describe, ep_device
 from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION
@@ -33,7 +33,8 @@ def _keep_inherited_sessions() -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
 
-os.register_at_fork(after_in_child=_keep_inherited_sessions)
+if hasattr(os, "fork"):
+    os.register_at_fork(after_in_child=_keep_inherited_sessions)
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def open_session(
     source, label = model_source(model), label_of(model)
     if sess_options.has_providers():
         raise InputError("sess_options already has a provider; give each session a new SessionOptions")
-    threads = provider_options.setdefault("threads", _default_threads(sess_options))
+    threads = provider_options.setdefault("threads", _chosen_threads(sess_options))
     checked_options({"threads": threads})
     if not sess_options.intra_op_num_threads:
         sess_options.intra_op_num_threads = int(threads)
@@ -170,11 +171,11 @@ def _check_library_is_used(options: dict[str, str], session: ort.InferenceSessio
             )
 
 
-def _default_threads(sess_options: ort.SessionOptions) -> str:
+def _chosen_threads(sess_options: ort.SessionOptions) -> str:
     try:
         return str(sess_options.get_session_config_entry(_PREFIX + "threads"))
     except RuntimeError:
-        return str(sess_options.intra_op_num_threads or usable_cpus())
+        return str(sess_options.intra_op_num_threads or default_threads())
 
 
 def label_of(model: Any) -> str:

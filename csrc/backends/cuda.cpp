@@ -1,34 +1,34 @@
 // The ops that run on an NVIDIA GPU. They have the CPU's adapters, and kernels from a library of their own.
-#include <dlfcn.h>
-#include <unistd.h>
-
-#include <cstdlib>
-
 #include "backends/backend.h"
 #include "nodes/stock/stock.h"
+#include "platform/system.h"
 #include "registry/cuda_library.h"
 
 namespace catlass {
 namespace {
 
-std::string library_path() {
-  if (const char* given = std::getenv("CATLASS_EP_CUDA_LIBRARY"); given && *given) return given;
-  Dl_info self = {};
-  dladdr(reinterpret_cast<void*>(&library_path), &self);
-  const std::string plugin = self.dli_fname ? self.dli_fname : "";
-  return plugin.substr(0, plugin.rfind('/') + 1) + "libcatlass_cuda.so";
+std::filesystem::path library_path() {
+  const std::string given = os::environment_variable("CATLASS_EP_CUDA_LIBRARY");
+  return given.empty() ? os::own_library().replace_filename("libcatlass_cuda.so") : os::path_of(given);
 }
 
-bool is_built() { return access(library_path().c_str(), F_OK) == 0; }
+bool is_built() {
+  std::error_code error;
+  return exists(library_path(), error);
+}
 
 const Device& load() {
-  const std::string path = library_path();
   if (!is_built()) {
-    fail("backend=cuda needs the GPU kernels in ", path, ", but this release has none; choose backend=cpu");
+    fail("backend=cuda needs the GPU kernels in ", os::text_of(library_path()),
+         ", but this release has none; choose backend=cpu");
   }
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* open = library ? dlsym(library, "catlass_cuda_open") : nullptr;
-  if (!open) fail("backend=cuda cannot load its library: ", dlerror());
+  void* open = nullptr;
+  try {
+    open = os::find_symbol(os::load_library(library_path()), "catlass_cuda_open");
+    if (!open) fail("it has no function catlass_cuda_open");
+  } catch (const std::exception& error) {
+    fail("backend=cuda cannot load its library: ", error.what());
+  }
   return *reinterpret_cast<decltype(&catlass_cuda_open)>(open)(CATLASS_VERSION);
 }
 

@@ -44,8 +44,9 @@ struct ParallelStep {
 };
 
 struct Rehearsal {
+  int slow_lanes = 0;  // given: the last so many have half the speed
   int lanes = 0;
-  double evenness = 0;  // the mean work of a lane, over that of the busiest
+  double evenness = 0;  // the time that perfect sharing would take, over that of the last lane to end
 };
 
 class Executor {

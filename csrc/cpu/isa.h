@@ -12,9 +12,6 @@ namespace catlass::cpu {
 // The instruction sets that can run here, slowest first.
 std::vector<std::string> available_isas();
 
-// With the family and model numbers, since a virtual machine often gives only a brand.
-std::string cpu_name();
-
 // Resolves "auto" to the fastest. Fails, listing the valid names, for one that cannot run here.
 std::string resolve_isa(std::string_view name);
 

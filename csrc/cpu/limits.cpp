@@ -2,8 +2,8 @@
 
 #include <chrono>
 #include <cstring>
+#include <future>
 #include <numeric>
-#include <thread>
 #include <vector>
 
 #include "platform/weight_memory.h"
@@ -24,9 +24,9 @@ double best_rate(int threads, Work work) {
     std::vector<int64_t> done(threads);
     const auto start = std::chrono::steady_clock::now();
     {
-      std::vector<std::jthread> others;
+      std::vector<std::future<void>> others;  // each waits when it is destroyed
       for (int thread = 1; thread < threads; ++thread)
-        others.emplace_back([&, thread] { done[thread] = work(thread); });
+        others.push_back(std::async(std::launch::async, [&, thread] { done[thread] = work(thread); }));
       done[0] = work(0);
     }
     const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;

@@ -81,6 +81,7 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
       memory_(backend_of(options).memory()),
       keeps_rows_(options.check),
       weighs_(options.weighs),
+      slow_threads_(options.slow_threads),
       session_(std::move(session)),
       runnable_(std::make_shared<Runnable>(node)) {
   ort_version_supported = kApiVersion;
@@ -139,7 +140,7 @@ void NodeKernel::check_output_types(const Call& call) const {
 
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
   return guard(api_, runnable_->label, [&] {
-    Rehearsal rehearsal;
+    Rehearsal rehearsal = {slow_threads_};
     const OrtCall call(api_, context, *this, threads_, own_pool_, memory_, *record_,
                        weighs_ ? &rehearsal : nullptr);
     if (!types_checked_) check_output_types(call);

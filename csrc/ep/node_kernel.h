@@ -45,6 +45,7 @@ class NodeKernel final : public OrtKernelImpl {
   const Memory& memory_;
   const bool keeps_rows_;
   const bool weighs_;
+  const int slow_threads_;
   const std::shared_ptr<SessionRecord> session_;
   const std::shared_ptr<Runnable> runnable_;
   NodeRecord* record_;

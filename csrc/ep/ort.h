@@ -11,8 +11,7 @@
 #include <string>
 
 #include "backends/backend.h"
-
-#define CATLASS_EXPORT extern "C" __attribute__((visibility("default")))
+#include "platform/export.h"
 
 namespace catlass::ep {
 

@@ -68,7 +68,7 @@ class Call : public Executor {
 
 template <class T>
 std::span<const std::byte> memory_of(const T& object) {
-  return std::as_bytes(std::span(&object, 1));
+  return {reinterpret_cast<const std::byte*>(&object), sizeof object};
 }
 
 // Turns a node's inputs into the arguments of a kernel. Runs may be concurrent.

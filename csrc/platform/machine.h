@@ -1,21 +1,17 @@
-// How much of the machine this process may use.
+// How many threads suit this machine.
 #pragma once
 
-#include <cstdint>
-#include <string>
+#include "platform/system.h"
 
 namespace catlass {
 
-// What Linux's control groups allow, as in a container. INT64_MAX stands for no limit.
-struct ContainerLimits {
-  int64_t cpus = INT64_MAX;
-  int64_t memory_bytes = INT64_MAX;
-};
+constexpr int kMaxThreads = 1024;
 
-// `root` is put before the paths in /proc and /sys.
-ContainerLimits read_container_limits(const std::string& root);
+// One for each CPU. But where there are slow cores, one for each fast core: a step ends with its slowest
+// thread.
+int default_threads(const os::Resources& resources);
 
-// Asked anew each time, since a worker may pin itself after its parent has used the library.
-int64_t usable_cpus(const ContainerLimits& limits);
+// How many of so many threads must run on slow cores, or share a fast one.
+int slow_threads_among(int threads);
 
 }  // namespace catlass

@@ -1,7 +1,5 @@
 #include "platform/thread_pool.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <deque>
@@ -12,6 +10,7 @@
 #include <vector>
 
 #include "core/buffer.h"
+#include "platform/machine.h"
 
 namespace catlass {
 namespace {
@@ -57,7 +56,7 @@ class alignas(2 * kCacheLine) Helper {
 
   // A fence must lie between the offer and this.
   void wake() {
-    if (is_asleep_.load(std::memory_order_relaxed)) state_.notify_one();
+    if (is_asleep_.load(std::memory_order_relaxed)) os::wake_sleeper(state_);
   }
 
   // Returns when the lane has run. If the thread has not started on it, the caller does.
@@ -73,6 +72,7 @@ class alignas(2 * kCacheLine) Helper {
   enum : int { kIdle, kOffered, kRunning };
 
   [[noreturn]] void serve(size_t lane) {
+    if (!slow_threads_among(static_cast<int>(lane) + 1)) os::prefer_fast_cores();
     while (true) {
       read_ahead();
       await_offer();
@@ -101,7 +101,7 @@ class alignas(2 * kCacheLine) Helper {
       relax(spins);
       if (spins < kPatience || Clock::now() - start < kAwake) continue;
       is_asleep_ = true;
-      state_.wait(kIdle);
+      os::sleep_while(state_, kIdle);
       is_asleep_ = false;
       return;
     }
@@ -204,8 +204,8 @@ std::atomic<Team*> first_team = nullptr;
 
 Team& take_team() {
   // A forked child has none of the threads, and starts anew.
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { first_team = nullptr; });
+  [[maybe_unused]] static const bool registered =
+      (os::call_in_forked_children([] { first_team = nullptr; }), true);
   for (std::atomic<Team*>* place = &first_team;; place = &place->load()->spare) {
     if (Team* none = nullptr; !place->load()) {
       Team* fresh = new Team;

@@ -1,10 +1,9 @@
 #include "platform/weight_memory.h"
 
-#include <sys/mman.h>
-
 #include <mutex>
 
 #include "core/buffer.h"
+#include "platform/system.h"
 
 namespace catlass::cpu {
 namespace {
@@ -16,16 +15,12 @@ constexpr int64_t kChunkBytes = 64 << 20;
 class Chunk {
  public:
   explicit Chunk(int64_t bytes) : size_(bytes + kHugePage) {
-    void* mapped = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED) throw std::bad_alloc();
-    start_ = static_cast<uint8_t*>(mapped);
-    used_ = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(mapped) & (kHugePage - 1));
-#ifdef MADV_HUGEPAGE
-    madvise(mapped, size_, MADV_HUGEPAGE);
-#endif
+    start_ = os::map_memory(size_, os::PageSize::kHuge);
+    if (!start_) throw std::bad_alloc();
+    used_ = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start_) & (kHugePage - 1));
   }
   Chunk(const Chunk&) = delete;
-  ~Chunk() { munmap(start_, size_); }
+  ~Chunk() { os::unmap_memory(start_, size_); }
 
   bool has_room(int64_t bytes) const { return used_ + bytes <= size_; }
   uint8_t* take(int64_t bytes) {

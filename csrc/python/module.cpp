@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "python/private_api.h"
-#include "python/sigterm.h"
 
 namespace py = pybind11;
 
@@ -251,6 +250,31 @@ class StepPlan {
   std::unique_ptr<CatlassPlan, void (*)(CatlassPlan*)> handle_ = {nullptr, catlass_plan_release};
 };
 
+intptr_t try_lock(const std::string& path) {
+  intptr_t lock;
+  ask([&](CatlassReply reply) { return catlass_try_lock(path.c_str(), &lock, reply); });
+  return lock;
+}
+
+class Mapping {
+ public:
+  Mapping(int64_t bytes, int page_size) : start_(catlass_map_memory(bytes, page_size)), bytes_(bytes) {
+    if (!start_) throw std::bad_alloc();
+  }
+  Mapping(const Mapping&) = delete;
+  ~Mapping() { catlass_unmap_memory(start_, bytes_); }
+
+  py::buffer_info buffer() const { return {start_, bytes_}; }
+  void give_back(int64_t first, int64_t end) const {
+    const auto at = [&](int64_t place) { return start_ + std::clamp<int64_t>(place, 0, bytes_); };
+    ask([&](CatlassReply reply) { return catlass_give_back(at(first), at(end), reply); });
+  }
+
+ private:
+  uint8_t* start_;
+  int64_t bytes_;
+};
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -265,7 +289,13 @@ PYBIND11_MODULE(_native, module) {
   module.def("run_op", run_op);
   module.def("measure_limits", measure_limits, py::call_guard<py::gil_scoped_release>());
   module.def("resources", resources);
-  module.def("enforce_sigterm", enforce_sigterm);
+  module.def("enforce_sigterm", catlass_enforce_sigterm);
+  module.def("try_lock", try_lock);
+  module.def("unlock", catlass_unlock);
+  py::class_<Mapping>(module, "Mapping", py::buffer_protocol())
+      .def(py::init<int64_t, int>())
+      .def_buffer(&Mapping::buffer)
+      .def("give_back", &Mapping::give_back);
   py::class_<Record>(module, "Record")
       .def(py::init())
       .def("__enter__", &Record::enter)

@@ -115,7 +115,7 @@ int catlass_describe(CatlassReply reply) {
     return json::object({{"formats", json::array(weight_formats(), format_json)},
                          {"version", json::quote(CATLASS_VERSION)},
                          {"isas", json::array(cpu::available_isas(), json::quote)},
-                         {"cpu", json::quote(cpu::cpu_name())},
+                         {"cpu", json::quote(os::cpu_name())},
                          {"options", json::array(options_help(), option_json)},
                          {"ops", json::array(all_ops(), [](const OpDef& op) { return op.to_json(); })}});
   });
@@ -188,11 +188,35 @@ int catlass_run_op(const char* const* keys, const char* const* values, size_t co
 
 int catlass_resources(const char* root, CatlassReply reply) {
   return answer(reply, [&] {
-    const ContainerLimits limits = read_container_limits(root);
+    const os::Resources resources = os::read_resources(root);
     return json::object(
-        {{"cpus", concat(usable_cpus(limits))}, {"memory_limit", concat(limits.memory_bytes)}});
+        {{"threads", concat(default_threads(resources))}, {"memory", concat(resources.memory_bytes)}});
   });
 }
+
+void catlass_enforce_sigterm(unsigned seconds) { os::enforce_sigterm(seconds); }
+
+uint8_t* catlass_map_memory(int64_t bytes, int page_size) {
+  return os::map_memory(bytes, static_cast<os::PageSize>(page_size));
+}
+
+void catlass_unmap_memory(uint8_t* start, int64_t bytes) { os::unmap_memory(start, bytes); }
+
+int catlass_give_back(uint8_t* first, uint8_t* end, CatlassReply reply) {
+  return answer(reply, [&] {
+    const uintptr_t within_page = os::page_bytes() - 1;
+    const int64_t skipped = -reinterpret_cast<uintptr_t>(first) & within_page;
+    const int64_t bytes = end - first - skipped - (reinterpret_cast<uintptr_t>(end) & within_page);
+    if (bytes > 0) os::give_back_pages(first + skipped, bytes);
+    return std::string();
+  });
+}
+
+int catlass_try_lock(const char* path, intptr_t* lock, CatlassReply reply) {
+  return answer(reply, [&] { return *lock = os::try_lock(os::path_of(path)), std::string(); });
+}
+
+void catlass_unlock(intptr_t lock) { os::unlock(lock); }
 
 int catlass_measure_limits(const char* isa, int threads, CatlassReply reply) {
   return answer(reply, [&] {

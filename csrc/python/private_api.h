@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#define CATLASS_API extern "C" __attribute__((visibility("default")))
+#include "platform/export.h"
 
 struct CatlassReply {
   void (*take)(void* state, const char* text, size_t size);
@@ -80,44 +80,52 @@ struct CatlassOpCall {
 };
 
 // JSON: the version, the instruction sets, the options, and each op's schema and kernels.
-CATLASS_API int catlass_describe(CatlassReply reply);
+CATLASS_EXPORT int catlass_describe(CatlassReply reply);
 // JSON: the GPU's name, memory and counts of work, and its ops' kernels. Loads the CUDA library.
-CATLASS_API int catlass_describe_gpu(CatlassReply reply);
-CATLASS_API bool catlass_has_cuda_library();
+CATLASS_EXPORT int catlass_describe_gpu(CatlassReply reply);
+CATLASS_EXPORT bool catlass_has_cuda_library();
 // JSON: the op type and the name of each kernel in the options' library.
-CATLASS_API int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
-                                      CatlassReply reply);
+CATLASS_EXPORT int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
+                                         CatlassReply reply);
 // The kernel that the options' rules give a node, or nothing.
-CATLASS_API int catlass_rule_for(const char* const* keys, const char* const* values, size_t count,
-                                 const char* op_type, const char* node_name, CatlassReply reply);
+CATLASS_EXPORT int catlass_rule_for(const char* const* keys, const char* const* values, size_t count,
+                                    const char* op_type, const char* node_name, CatlassReply reply);
 // `state` must last as long as the process.
-CATLASS_API int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKernel kernel,
-                                        void* state, CatlassReply reply);
-CATLASS_API int catlass_register_ascend(CatlassBackend backend, CatlassReply reply);
-CATLASS_API int catlass_run_op(const char* const* keys, const char* const* values, size_t count,
-                               const CatlassOpCall* request, CatlassReply reply);
-// JSON: the CPUs that the process may use, and its limit on memory. `root` holds /proc and /sys.
-CATLASS_API int catlass_resources(const char* root, CatlassReply reply);
+CATLASS_EXPORT int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKernel kernel,
+                                           void* state, CatlassReply reply);
+CATLASS_EXPORT int catlass_register_ascend(CatlassBackend backend, CatlassReply reply);
+CATLASS_EXPORT int catlass_run_op(const char* const* keys, const char* const* values, size_t count,
+                                  const CatlassOpCall* request, CatlassReply reply);
+// JSON: the default number of threads, and the memory that the process may use. `root` holds /proc and /sys.
+CATLASS_EXPORT int catlass_resources(const char* root, CatlassReply reply);
 // JSON: the measured read bandwidth and arithmetic peaks.
-CATLASS_API int catlass_measure_limits(const char* isa, int threads, CatlassReply reply);
+CATLASS_EXPORT int catlass_measure_limits(const char* isa, int threads, CatlassReply reply);
+
+// These hand on the functions of platform/system.h. catlass_give_back frees the pages that lie wholly within.
+CATLASS_EXPORT void catlass_enforce_sigterm(unsigned seconds);
+CATLASS_EXPORT uint8_t* catlass_map_memory(int64_t bytes, int page_size);
+CATLASS_EXPORT void catlass_unmap_memory(uint8_t* start, int64_t bytes);
+CATLASS_EXPORT int catlass_give_back(uint8_t* first, uint8_t* end, CatlassReply reply);
+CATLASS_EXPORT int catlass_try_lock(const char* path, intptr_t* lock, CatlassReply reply);
+CATLASS_EXPORT void catlass_unlock(intptr_t lock);
 
 // Null if memory ran out.
-CATLASS_API CatlassRecord* catlass_record_create();
-CATLASS_API void catlass_record_release(CatlassRecord* record);
+CATLASS_EXPORT CatlassRecord* catlass_record_create();
+CATLASS_EXPORT void catlass_record_release(CatlassRecord* record);
 // Sessions that this thread creates write to `record`, until it is called again; null stops that.
-CATLASS_API void catlass_record_select(CatlassRecord* record);
-CATLASS_API int catlass_record_read(const CatlassRecord* record, CatlassReply reply);
+CATLASS_EXPORT void catlass_record_select(CatlassRecord* record);
+CATLASS_EXPORT int catlass_record_read(const CatlassRecord* record, CatlassReply reply);
 
 // A step plan of the session that `record` belongs to. `names` lists the inputs, and then the outputs. If the
 // graph allows no plan, it returns 0 and gives the reason.
-CATLASS_API int catlass_plan_create(const CatlassRecord* record, const char* const* names, size_t inputs,
-                                    size_t outputs, CatlassPlan** plan, CatlassReply reply);
-CATLASS_API void catlass_plan_release(CatlassPlan* plan);
-CATLASS_API int catlass_plan_bind(CatlassPlan* plan, bool is_output, size_t index,
-                                  const CatlassTensor* tensor, CatlassReply reply);
-CATLASS_API int catlass_plan_run(CatlassPlan* plan, bool only_largest, CatlassReply reply);
+CATLASS_EXPORT int catlass_plan_create(const CatlassRecord* record, const char* const* names, size_t inputs,
+                                       size_t outputs, CatlassPlan** plan, CatlassReply reply);
+CATLASS_EXPORT void catlass_plan_release(CatlassPlan* plan);
+CATLASS_EXPORT int catlass_plan_bind(CatlassPlan* plan, bool is_output, size_t index,
+                                     const CatlassTensor* tensor, CatlassReply reply);
+CATLASS_EXPORT int catlass_plan_run(CatlassPlan* plan, bool only_largest, CatlassReply reply);
 // Valid until the next run.
-CATLASS_API int catlass_plan_output(const CatlassPlan* plan, size_t index, CatlassTensor* tensor,
-                                    CatlassReply reply);
+CATLASS_EXPORT int catlass_plan_output(const CatlassPlan* plan, size_t index, CatlassTensor* tensor,
+                                       CatlassReply reply);
 // JSON: the members of StepCounts.
-CATLASS_API int catlass_plan_counts(const CatlassPlan* plan, CatlassReply reply);
+CATLASS_EXPORT int catlass_plan_counts(const CatlassPlan* plan, CatlassReply reply);

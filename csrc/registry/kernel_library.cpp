@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/error.h"
-#include "platform/shared_library.h"
+#include "platform/system.h"
 
 namespace catlass {
 namespace {
@@ -19,14 +19,13 @@ std::set<std::string> vouched;
 // Empty if there is no such file.
 std::string real_path(const std::string& path) {
   std::error_code error;
-  return std::filesystem::canonical(path, error).string();
+  return os::text_of(std::filesystem::canonical(os::path_of(path), error));
 }
 
 // onnxruntime-genai hands us the options in a folder's genai_config.json just as it does its caller's.
 bool comes_from_caller(const std::string& file) {
-  if (!has_loaded_library("genai")) return true;
-  if (const char* permitted = std::getenv(kPermission); permitted && real_path(permitted) == file)
-    return true;
+  if (!os::has_loaded_library("genai")) return true;
+  if (real_path(os::environment_variable(kPermission)) == file) return true;
   const std::lock_guard lock(mutex);
   return vouched.contains(file);
 }
@@ -60,8 +59,8 @@ std::span<const CatlassKernel> load_kernel_library(const std::string& path) {
         "environment variable ",
         kPermission, " to the same path");
   }
-  const auto entry =
-      reinterpret_cast<decltype(&catlass_kernels)>(SharedLibrary(file).find("catlass_kernels"));
+  const auto entry = reinterpret_cast<decltype(&catlass_kernels)>(
+      os::find_symbol(os::load_library(os::path_of(file)), "catlass_kernels"));
   if (!entry)
     fail("it has no function catlass_kernels; define that with CATLASS_KERNELS of catlass_kernel.h");
   const CatlassKernels* list = entry();

@@ -1,10 +1,9 @@
 #include "registry/options.h"
 
-#include <fnmatch.h>
-
 #include <charconv>
 #include <set>
 
+#include "core/glob.h"
 #include "cpu/isa.h"
 #include "platform/machine.h"
 #include "registry/suggest.h"
@@ -12,7 +11,6 @@
 namespace catlass {
 namespace {
 
-constexpr int kMaxThreads = 1024;
 const std::string kOpRule = "kernel.op.";
 const std::string kNodeRule = "kernel.node.";
 
@@ -55,11 +53,6 @@ void check_node_rule(const std::string& key, const std::string& value, const Ker
   check_choice(key, value, {names.begin(), names.end()});
 }
 
-int default_threads() {
-  static const ContainerLimits limits = read_container_limits("");
-  return static_cast<int>(std::min<int64_t>(usable_cpus(limits), kMaxThreads));
-}
-
 }  // namespace
 
 std::vector<OptionHelp> Options::help() {
@@ -85,7 +78,7 @@ std::string Options::rule_for(const std::string& op_type, const std::string& nod
   for (const auto& [glob, asked] : node_rules) {
     if (glob == node_name) return asked;
     const ptrdiff_t letters = std::ssize(glob) - std::count(glob.begin(), glob.end(), '*');
-    if (letters <= most_letters || fnmatch(glob.c_str(), node_name.c_str(), 0) != 0) continue;
+    if (letters <= most_letters || !glob_matches(glob, node_name)) continue;
     most_letters = letters;
     kernel = asked;
   }
@@ -101,7 +94,7 @@ const CatlassKernel* Options::library_kernel(std::string_view op_type, std::stri
 Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
   Options options;
   options.isa = cpu::resolve_isa("auto");
-  options.threads = default_threads();
+  options.threads = default_threads(os::read_resources(""));
   for (const auto& [key, value] : given) {
     if (key == "backend") {
       options.backend = value;
@@ -120,6 +113,8 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       (key == "strict" ? options.strict : options.check) = value == "1";
     } else if (key == "_may_decline") {
       continue;  // private: lets Python open a model of which a rule's kernel takes no node
+    } else if (key == "_slow_threads") {
+      options.slow_threads = parse_threads(value);
     } else if (key == "_weigh") {
       options.weighs = value == "1";
     } else if (key == "fuse") {

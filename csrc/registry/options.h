@@ -39,9 +39,10 @@ struct Options {
   bool strict = false;
   // Whether onnxruntime itself would give int8 activations to a MatMul behind DequantizeLinear.
   bool dequantized_int8 = true;
-  bool weighs = false;  // private: measure how evenly the threads would share each step's work
-  bool check = false;   // private: measure each kind of node against the reference kernel
-  bool fuses = true;    // off, the graph can be saved
+  bool weighs = false;   // private: measure how evenly the threads would share each step's work
+  int slow_threads = 0;  // private: so many of those threads have half the speed
+  bool check = false;    // private: measure each kind of node against the reference kernel
+  bool fuses = true;     // off, the graph can be saved
   Tuning tuning;
   std::span<const CatlassKernel> library;
   OptionMap op_rules;    // kernel names by op type

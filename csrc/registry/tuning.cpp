@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "cpu/isa.h"
+#include "platform/system.h"
 
 namespace catlass {
 namespace {
@@ -38,10 +39,10 @@ std::string decoded(const std::string& bytes) {
 // Leaves out blank lines and comments.
 std::vector<Line> read_lines(const std::string& path) {
   std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(path, error);
+  const uintmax_t size = std::filesystem::file_size(os::path_of(path), error);
   if (error) fail("cannot read the tuning file ", path, ": ", error.message());
   if (size > kMaxBytes) fail("the tuning file ", path, " has ", size, " bytes, and the limit is ", kMaxBytes);
-  std::ifstream file(path);
+  std::ifstream file(os::path_of(path), std::ios::binary);
   if (!file) fail("cannot read the tuning file ", path);
   std::istringstream content(decoded(std::string(std::istreambuf_iterator<char>(file), {})));
   std::vector<Line> lines;
@@ -77,8 +78,8 @@ Tuning read_tuning(const std::string& path, const std::string& isa) {
   if (expect(0, "catlass_ep_tuning") != std::to_string(kVersion)) {
     refuse("has version ", lines[0].rest, ", but this release reads version ", kVersion);
   }
-  if (expect(1, "cpu") != cpu::cpu_name())
-    refuse("is from another CPU, ", lines[1].rest, ", and this is ", cpu::cpu_name());
+  if (expect(1, "cpu") != os::cpu_name())
+    refuse("is from another CPU, ", lines[1].rest, ", and this is ", os::cpu_name());
   // Releases without the avx512 or amx tiles wrote the next best on the same CPU, and their files must open.
   const std::string& written = expect(2, "isa");
   const bool predates_tiles =

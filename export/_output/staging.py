@@ -1,7 +1,6 @@
 """Output that appears whole or not at all."""
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import inside
+from catlass_ep._provider.system import locked
 
 _PREFIX = ".catlass-partial-"
 _PREVIOUS = "previous"
@@ -28,24 +28,22 @@ def staged(folder: Path, main_file: str, outdated: Callable[[], Sequence[str]] =
     existed = folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise InputError(f"cannot use {folder} as the output folder: {error.strerror}") from None
     try:
         # Exports to one folder take turns, so any work folder found here belongs to one that was killed.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for abandoned in folder.glob(f"{_PREFIX}*"):
-            _discard(abandoned, folder)
-        outdated()
-        work = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
-        try:
-            (work / "new").mkdir()
-            yield work / "new"
-            _publish(work, folder, main_file, outdated())
-        finally:
-            _discard(work, folder)
+        with locked(folder, waits=True):
+            for abandoned in folder.glob(f"{_PREFIX}*"):
+                _discard(abandoned, folder)
+            outdated()
+            work = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
+            try:
+                (work / "new").mkdir()
+                yield work / "new"
+                _publish(work, folder, main_file, outdated())
+            finally:
+                _discard(work, folder)
     finally:
-        os.close(lock)
         if not existed:
             with contextlib.suppress(OSError):
                 folder.rmdir()
@@ -58,7 +56,8 @@ def _publish(work: Path, folder: Path, main_file: str, outdated: Sequence[str]) 
         if (folder / name).is_dir():
             raise InputError(f"cannot write {folder / name}, because a folder has that name")
     for name in [*others, main_file]:
-        with (work / "new" / name).open("rb") as file:
+        # Windows flushes only a file that is open for writing.
+        with (work / "new" / name).open("r+b") as file:
             os.fsync(file.fileno())
     (work / _PREVIOUS).mkdir()
     (work / "plan.tmp").write_text(json.dumps([main_file, *others]))

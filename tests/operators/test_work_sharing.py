@@ -29,7 +29,7 @@ def shares(case, **options):
     one_thread = quiet_options()
     one_thread.intra_op_num_threads = 1
     session = catlass_ep.create_session(case.model, {"threads": WORKERS, "_weigh": 1, **options}, one_thread)
-    assert_array_equal(run_ours(session, case.feeds)[0], case.run(threads=2, **options)[0])
+    assert_array_equal(run_ours(session, case.feeds)[0], case.run(**options | {"threads": 2})[0])
     (record,) = node_records(session)
     return record.lanes, record.evenness
 
@@ -143,3 +143,10 @@ def test_own_pool_works_after_a_fork(product):
     if (child := os.fork()) == 0:
         os._exit(not np.array_equal(session.run(None, product.feeds)[0], expected))
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("rows", [1, 16, 512])
+def test_fast_cores_take_over_from_slow_ones(rng, rows):
+    case = OneNode(ops.quant_linear, x=normal(rng, rows, 2048), k=2048, **weights(rng, 2048, [2048]))
+    # With one block for each thread, this would be 2/3.
+    assert shares(case, threads=16, _slow_threads=8)[1] >= 7 / 8

@@ -1,9 +1,12 @@
 """Rules, strict, explain and users' own kernels."""
 
+import fnmatch
 import json
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis.strategies import text
 from models import assert_refused
 from nodes import (
     OneNode,
@@ -18,7 +21,7 @@ from nodes import (
 from numpy.testing import assert_array_equal
 
 import catlass_ep
-from catlass_ep import LLM, InputError, explain, register_kernel
+from catlass_ep import LLM, InputError, _native, explain, register_kernel
 from catlass_ep import custom_ops as ops
 from catlass_ep._provider.session import node_records
 
@@ -209,3 +212,12 @@ def test_profile_of_any_model_shows_names_as_text(cli, rng, tmp_path):
     assert_refused(cli("explain", model, "--profile", "--inputs", tmp_path / "wrong.npz"), "wrong.npz", "'x'")
     assert_refused(cli("explain", model, "--profile", "--inputs", model), ".npz")
     assert_refused(cli("explain", model, "--profile", "--dim", "batch=2"), "no dynamic size 'batch'")
+
+
+@settings(max_examples=2000)
+@given(text("ab*?[]!é", min_size=1, max_size=6), text("ab[]!é", max_size=4))
+@example("layers.[1-3]?.*", "layers.21.mlp")
+@example("layers.[!1-3]", "layers.2")
+def test_a_rules_pattern_matches_as_a_shells_does(pattern, name):
+    found = _native.rule_for({f"kernel.node.{pattern}": "basic"}, "", name)
+    assert bool(found) == (fnmatch.fnmatchcase(name, pattern) or name == pattern)

@@ -9,7 +9,7 @@ import pytest
 
 import catlass_ep
 from catlass_ep import LLM, InputError
-from catlass_ep._provider.machine import memory_bytes, usable_cpus
+from catlass_ep._provider.machine import default_threads, memory_bytes
 
 GIB = 1 << 30
 CONTAINERS = {
@@ -36,7 +36,7 @@ def machine(root, groups, files):
     }.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(str(text))
-    return usable_cpus(str(root)), memory_bytes(str(root))
+    return default_threads(str(root)), memory_bytes(str(root))
 
 
 @pytest.mark.parametrize("container", CONTAINERS)
@@ -53,6 +53,44 @@ def test_a_group_without_limits_leaves_the_whole_machine(tmp_path):
     }
     cpus, memory = machine(tmp_path, "1:cpu:/\n0::/\n", files)
     assert cpus == len(os.sched_getaffinity(0)) and memory > GIB
+
+
+CPU = "system/cpu/cpu{}/".format
+
+
+@pytest.mark.parametrize(
+    ("files", "is_hybrid"),
+    [
+        ({"cpu_core/cpus": "{0}"}, True),
+        (
+            {
+                "system/cpu/online": "{0}-{1}",
+                CPU("{0}") + "cpu_capacity": "1024",
+                CPU("{1}") + "cpu_capacity": "446",
+            },
+            True,
+        ),
+        (
+            {
+                "system/cpu/online": "{0},{1}",
+                CPU("{0}") + "cpu_capacity": "1024",
+                CPU("{1}") + "cpu_capacity": "980",
+            },
+            False,
+        ),
+        # The process may use only one kind.
+        ({"cpu_core/cpus": "0-1023"}, False),
+        ({"cpu_core/cpus": "1022,1023"}, False),
+    ],
+)
+def test_the_default_threads_leave_out_slow_cores(tmp_path, files, is_hybrid):
+    cpus = sorted(os.sched_getaffinity(0))
+    for name, text in files.items():
+        (path := tmp_path / "sys/devices" / name.format(cpus[0], cpus[-1])).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        path.write_text(text.format(cpus[0], cpus[-1]) + "\n")
+    assert default_threads(str(tmp_path)) == (1 if is_hybrid else len(cpus))
 
 
 def test_a_forked_child_may_use_and_drop_an_inherited_llm(tiny_export):

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 import catlass_ep
 from catlass_ep import InputError, _native
 from catlass_ep import custom_ops as ops
-from catlass_ep._provider.machine import measure_limits, usable_cpus
+from catlass_ep._provider.machine import default_threads, measure_limits
 from catlass_ep._provider.plugin import ep_device
 from catlass_ep._provider.session import node_records
 
@@ -111,7 +111,7 @@ def test_runs_on_the_pool_alone_and_starts_no_thread(case, pool):
     expected, before = case.run(threads=1), set(os.listdir("/proc/self/task"))
     session = catlass_ep.create_session(case.model, None, options)
     assert_array_equal(run_ours(session, case.feeds), expected)
-    assert len(set(os.listdir("/proc/self/task")) - before) == (pool or usable_cpus()) - 1
+    assert len(set(os.listdir("/proc/self/task")) - before) == (pool or default_threads()) - 1
 
 
 def test_a_pinned_process_takes_one_thread_for_each_of_its_cpus(case):

@@ -1,6 +1,6 @@
 """The file of results, to which a job appends, and from which a later one resumes."""
 
-import fcntl
+import contextlib
 import json
 import os
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import check_writable
+from catlass_ep._provider.system import locked
 
 _START = b'{"line": '
 # Some readers end a line at these.
@@ -27,22 +28,19 @@ class ResultFile:
         check_writable(path)
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is no regular file; leave --output out to write to standard output")
-        self._path, self._file = path, path.open("a+b")
+        self._path = path
         self.done: set[int] = set()
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with contextlib.ExitStack() as held:
+            self._file = held.enter_context(path.open("a+b"))
+            held.enter_context(locked(path, waits=False))
             self._resume(keys, model)
-        except BaseException as error:
-            self._file.close()
-            if isinstance(error, BlockingIOError):
-                raise InputError(f"another job is writing to {path}") from None
-            raise
+            self._held = held.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *details: object) -> None:
-        self._file.close()
+        self._held.close()
 
     def add(self, result: Mapping[str, Any]) -> None:
         self._file.write(encoded(result))

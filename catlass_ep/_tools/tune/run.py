@@ -11,7 +11,7 @@ from pathlib import Path
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import track
-from catlass_ep._provider.machine import usable_cpus
+from catlass_ep._provider.machine import default_threads
 from catlass_ep._provider.options import library_kernels
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import node_records
@@ -130,7 +130,7 @@ def _check(
 def _race(entrants: list[_Entrant], rounds: int, title: str) -> bool:
     """Each round has a new order, so a slow moment favours none. Returns whether the machine was busy."""
     order, busy = random.Random(0), []
-    threads = min(entrants[0].session.get_session_options().intra_op_num_threads, usable_cpus())
+    threads = min(entrants[0].session.get_session_options().intra_op_num_threads, default_threads())
     for entrant in entrants:
         entrant.take_turn()
         entrant.node_seconds.clear()
@@ -150,7 +150,9 @@ def _confirm(
     changed = {contest.phase for contest in outcome.contests if contest.winner() != contest.default}
     if changed and not outcome.was_busy:
         with tempfile.TemporaryDirectory() as scratch:
-            (path := Path(scratch, "trial.tuning")).write_text(tuning_text(outcome.isa, outcome.contests))
+            (path := Path(scratch, "trial.tuning")).write_text(
+                tuning_text(outcome.isa, outcome.contests), "utf-8"
+            )
             tuned = _Entrant(workload, options | {"tuning_file": str(path)})
         outcome.was_busy = _race([default, tuned], rounds, "Confirming")
         for phase in changed:

@@ -1,4 +1,5 @@
 #include "cpu/block/linear_blocks.h"
+#include "cpu/schedule/parallel.h"
 
 namespace catlass::cpu {
 namespace {
@@ -42,7 +43,7 @@ LinearBlocks::LinearBlocks(const LinearArgs& args, Mode mode, bool splits, const
 
   for (size_t index = 0; index < (args.gated ? 1 : args.parts.size()); ++index)
     output_width_ += part(index).n;
-  cut(executor.threads(), k * static_cast<int64_t>(sizeof(Int8Group)) / std::max(group, 1), needs_floats);
+  cut(items_for(executor), k * static_cast<int64_t>(sizeof(Int8Group)) / std::max(group, 1), needs_floats);
   steps = ceil_div(k, kActivationGroup);
   sum_floats = block_rows_ * strip_width_ * (args.gated ? 2 : 1);
   scratch_floats = mode == Mode::kCache && needs_floats ? kSlabDepth * strip_width_ : 0;
@@ -66,7 +67,7 @@ int64_t LinearBlocks::count_strips(int64_t width) const {
 }
 
 // Takes the largest blocks that suit the caches, and then smaller ones while threads would get uneven shares.
-void LinearBlocks::cut(int64_t threads, int64_t int8_row_bytes, bool needs_floats) {
+void LinearBlocks::cut(int64_t items, int64_t int8_row_bytes, bool needs_floats) {
   const int64_t band = band_rows_                    ? kMatrixRows
                        : int8_rows_ || rotated_rows_ ? tiles_.int8_rows
                        : token_rows_                 ? tiles_.exact.rows
@@ -86,7 +87,7 @@ void LinearBlocks::cut(int64_t threads, int64_t int8_row_bytes, bool needs_float
     block_rows_ = mode_ == Mode::kCache ? round_up(ceil_div(rows_, row_blocks), band) : rows_;
     strips_ = count_strips(strip_width_);
     blocks = ceil_div(rows_, block_rows_) * strips_;
-    if (8 * blocks >= 7 * round_up(blocks, threads)) return;
+    if (8 * blocks >= 7 * round_up(blocks, items)) return;
     if (mode_ == Mode::kCache && block_rows_ > kMinBlockRows) {
       ++row_blocks;
     } else if (strip_width_ > kLanes && !token_rows_) {

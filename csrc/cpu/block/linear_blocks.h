@@ -35,7 +35,7 @@ class LinearBlocks final : public BlockGrid {
   };
 
   int64_t count_strips(int64_t width) const;
-  void cut(int64_t threads, int64_t int8_row_bytes, bool needs_floats);
+  void cut(int64_t items, int64_t int8_row_bytes, bool needs_floats);
   Place locate(int64_t block) const;
   BlockOutput output_of(const Place& place) const;
   void store(const Place& place, Range y_rows, const float* sums) const;

@@ -9,6 +9,7 @@
 
 #include "core/buffer.h"
 #include "core/executor.h"
+#include "platform/machine.h"
 
 namespace catlass::cpu {
 
@@ -20,6 +21,13 @@ inline int lanes_for(const Executor& executor, double work, double grain) {
 // For steps that spend a few cycles on each element.
 inline int lanes_for_elements(const Executor& executor, int64_t elements) {
   return lanes_for(executor, static_cast<double>(elements), 8192);
+}
+
+// How many equal items a step should have, or a multiple. With one each, all would wait for a slow core's.
+inline int64_t items_for(const Executor& executor) {
+  const Rehearsal* rehearsal = executor.rehearsal();
+  const bool has_slow = (rehearsal ? rehearsal->slow_lanes : slow_threads_among(executor.threads())) > 0;
+  return executor.threads() * (has_slow ? 8 : 1);
 }
 
 // The items that are left to each lane.
@@ -67,7 +75,7 @@ class Shares {
 
 // Deals the items as the lanes would take them if each item took as long as weigh(item) says.
 template <class Work, class Weigh>
-Rehearsal rehearse(int lanes, int64_t items, Work& work, Weigh& weigh) {
+Rehearsal rehearse(int lanes, int slow_lanes, int64_t items, Work& work, Weigh& weigh) {
   Shares shares(lanes, items);
   std::vector<double> busy(lanes);
   double total = 0;
@@ -75,10 +83,11 @@ Rehearsal rehearse(int lanes, int64_t items, Work& work, Weigh& weigh) {
     const int lane = static_cast<int>(std::ranges::min_element(busy) - busy.begin());
     const int64_t item = shares.next(lane);
     work(lane, item);
-    busy[lane] += weigh(item);
+    busy[lane] += weigh(item) * (lane < lanes - slow_lanes ? 1 : 2);
     total += weigh(item);
   }
-  return {lanes, total > 0 ? total / lanes / std::ranges::max(busy) : 1};
+  const double speed = lanes - std::min(slow_lanes, lanes) / 2.0;
+  return {slow_lanes, lanes, total > 0 ? total / speed / std::ranges::max(busy) : 1};
 }
 
 struct EqualItems {
@@ -95,7 +104,8 @@ void for_each_item(const Executor& executor, int lanes, int64_t items, Work work
     for (int64_t item = 0; item < items; ++item) work(0, item);
     return;
   }
-  if (Rehearsal* report = executor.rehearsal()) return void(*report = rehearse(lanes, items, work, weigh));
+  if (Rehearsal* report = executor.rehearsal())
+    return void(*report = rehearse(lanes, report->slow_lanes, items, work, weigh));
   struct Job {
     Shares shares;
     Work& work;

@@ -1,0 +1,18 @@
+# A cross build cannot run the Pythons that it builds for. CATLASS_PYTHONS lists their folders, each named after its
+# version, and CATLASS_MODULE_SUFFIX has a * for that version's digits.
+foreach(python IN LISTS CATLASS_PYTHONS)
+  get_filename_component(version ${python} NAME)
+  string(REPLACE . "" digits ${version})
+  string(REPLACE * ${digits} suffix ${CATLASS_MODULE_SUFFIX})
+  set(module _native${digits})
+  add_library(${module} MODULE csrc/python/module.cpp)
+  set_target_properties(${module} PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX ${suffix} NO_SONAME ON)
+  target_include_directories(${module} SYSTEM PRIVATE ${PYBIND11_INCLUDE})
+  if(WIN32)
+    target_include_directories(${module} SYSTEM PRIVATE ${python}/include)
+    target_link_libraries(${module} PRIVATE ${python}/libs/python${digits}.lib)
+  else()
+    target_include_directories(${module} SYSTEM PRIVATE ${python}/include/python${version})
+  endif()
+  connect_module(${module})
+endforeach()

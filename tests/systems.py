@@ -1,0 +1,100 @@
+"""A fresh Python for each system that we release for: this machine's, Windows' under Wine, and Arm's under qemu."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from email import message_from_bytes
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+sys.path.insert(0, str(ROOT / "release"))
+from targets import TARGETS, WORK, fetch_python  # noqa: E402
+
+_WINE = {
+    "WINEPREFIX": str(WORK / "wine"),
+    "WINEDEBUG": "-all",
+    # No Mono and no browser, and the C runtime that came with Python.
+    "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b",
+    "LC_ALL": "C.UTF-8",
+}
+
+
+def built(pattern):
+    (path,) = (ROOT / "dist").glob(pattern)
+    return path
+
+
+class System:
+    """Commands run in ``folder``, where `venv` is a new environment."""
+
+    def __init__(self, name, version, folder):
+        self.target, self.version, self.folder = TARGETS[name], version, folder
+        self.is_windows, self.is_native = name.startswith("windows"), name == "linux-x86_64"
+        self.wheel = built(f"*-cp{version.replace('.', '')}-{self.target.wheel_tag}.whl")
+        self.environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+        base = fetch_python(self.target, version, WORK / name / "python" / version)
+        if self.is_windows:
+            self.environment |= _WINE | {"WINEPATH": str(base / "Library/bin")}
+            self.python, self.command = (["wine", f"venv/Scripts/{x}.exe"] for x in ("python", "catlass-ep"))
+            self._packages, base_python = folder / "venv/Lib/site-packages", ["wine", base / "python.exe"]
+        else:
+            emulator = (
+                []
+                if self.is_native
+                else ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "neoverse-n1"]
+            )
+            self.python = [*emulator, folder / "venv/bin/python"]
+            self.command = [*self.python, "venv/bin/catlass-ep"]
+            self._packages = folder / f"venv/lib/python{version}/site-packages"
+            base_python = [*emulator, base / "bin/python"]
+        self.run(*base_python, "-m", "venv", "--without-pip", "venv")
+
+    def run(self, *command, status=0):
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=self.environment,
+            capture_output=True,
+            input="",
+            encoding="utf-8",
+            errors="replace",
+        )
+        assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+        return done
+
+    def add(self, *requirements):
+        """This machine's pip is quicker than an emulated one, and knows the way to the index."""
+        tags = [self.target.wheel_tag]
+        if not self.is_windows:
+            tags = [
+                f"manylinux{x}_{self.target.processor}" for x in ("2014", *(f"_2_{n}" for n in range(17, 29)))
+            ]
+        platform = [f"--platform={tag}" for tag in tags] + [
+            f"--python-version={self.version}",
+            "--only-binary=:all:",
+        ]
+        self.run(
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--no-compile",
+            "--target",
+            self._packages,
+            *platform,
+            *requirements,
+        )
+
+    def install_wheel(self):
+        with zipfile.ZipFile(self.wheel) as archive:
+            (name,) = (name for name in archive.namelist() if name.endswith("METADATA"))
+            needed = [
+                x
+                for x in message_from_bytes(archive.read(name)).get_all("Requires-Dist")
+                if "extra ==" not in x
+            ]
+        # pip reads markers for the machine that it runs on.
+        self.add("pip", *needed, *["colorama"] * self.is_windows)
+        # The system's own pip must accept the wheel's tag, and find its requirements met.
+        self.run(*self.python, "-m", "pip", "install", "--no-index", "--no-compile", self.wheel)
