@@ -26,7 +26,7 @@ def compiled(name: str, versions: list[str]) -> Path:
         "CMAKE_SYSTEM_PROCESSOR": target.processor,
         "CMAKE_CXX_COMPILER": f"{Path(ziglang.__file__).with_name('zig')};c++;-target;{target.triple}",
         "CMAKE_CXX_FLAGS": "-g0",
-        "CMAKE_SHARED_LINKER_FLAGS": "-s",
+        "CMAKE_SHARED_LINKER_FLAGS": f"-s {target.link_flags}",
         "CMAKE_MODULE_LINKER_FLAGS": "-s",
         # zig's linker writes no list of dependencies.
         "CMAKE_LINK_DEPENDS_USE_LINKER": "OFF",

@@ -18,6 +18,7 @@ class Target:
     wheel_tag: str
     conda_platform: str
     module_suffix: str  # * stands for Python's version
+    link_flags: str = ""
 
 
 TARGETS = {
@@ -28,6 +29,8 @@ TARGETS = {
         "manylinux_2_28_x86_64",
         "linux-64",
         ".cpython-*-x86_64-linux-gnu.so",
+        # zig's runtime would replace glibc's memset and mathematics with slower ones.
+        "-rtlib=none",
     ),
     "linux-aarch64": Target(
         "Linux",

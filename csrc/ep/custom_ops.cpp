@@ -102,7 +102,9 @@ OrtCustomOpDomain* custom_op_domain(const OrtApi& api, const char* ort_version) 
   const std::lock_guard lock(mutex);
   Domain& domain = domains[&api];
   if (domain.handle) return domain.handle;
-  const bool infers_optional = strverscmp(ort_version, "1.30") >= 0;
+  std::pair<int, int> version;
+  (std::istringstream(ort_version) >> version.first).ignore() >> version.second;
+  const bool infers_optional = version >= std::pair(1, 30);
   OrtCustomOpDomain* handle = nullptr;
   check(api, api.CreateCustomOpDomain(kDomain, &handle));
   for (const OpDef& op : all_ops()) {
