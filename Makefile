@@ -67,15 +67,14 @@ test-versions: $(ORT_VERSIONS:%=build/onnxruntime-%)
 build/onnxruntime-%: | $(VENV)/.dev
 	$(BIN)/pip install --quiet --no-deps --target $@ 'onnxruntime==$*.*'
 
-# An sdist, and from it a wheel, tagged for the oldest Linux that it runs on.
-dist: $(VENV)/.dev
-	rm -rf dist build/dist
-	$(BIN)/python -m build --outdir build/dist
-	$(BIN)/auditwheel repair --wheel-dir dist build/dist/*.whl
-	mv build/dist/*.tar.gz dist
+# An sdist, and wheels and an archive for each system. Needs micromamba, which fetches each Python's headers.
+dist: $(VENV)/.release
+	rm -rf dist
+	$(BIN)/python release/build.py
 
-test-packages: dist
-	$(BIN)/pytest -q tests/packages.py
+# Also needs Debian's wine, wine64, qemu-user and g++-aarch64-linux-gnu.
+test-packages: dist $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 tests/packages.py
 
 # On x86-64: the Arm tiles under qemu-user, and AVX-VNNI's in AVX-512's encoding. Needs Debian's
 # g++-aarch64-linux-gnu and qemu-user.
@@ -93,7 +92,7 @@ lint: $(VENV)/.dev
 	@$(BIN)/clang-format --dry-run --Werror $(OUR_CXX)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy -p catlass_ep
-	$(BIN)/mypy benchmarks
+	$(BIN)/mypy benchmarks release
 
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only --quiet .
@@ -124,6 +123,10 @@ $(VENV)/.requirements: pyproject.toml | $(VENV)/.tools
 		extras = (project["optional-dependencies"][name] for name in ("dev", "export", "ray")); \
 		print(*(line for line in sum(extras, project["dependencies"]) if "catlass-ep" not in line), sep="\n")' > $@.txt
 	$(BIN)/pip install --quiet --requirement $@.txt
+	touch $@
+
+$(VENV)/.release: | $(VENV)/.tools
+	$(BIN)/pip install --quiet auditwheel build wheel ziglang==0.16.0
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.requirements | $(VENV)/.built

@@ -1,13 +1,13 @@
 """Exports an embedding or reranking model as a folder that Encoder opens."""
 
 import json
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from catlass_ep._base.files import scratch_folder
 from catlass_ep._model.folder import GENAI_CONFIG
 from catlass_ep._model.graph_names import TEXT_SETTINGS
 from catlass_ep.export._checkpoint.base import Checkpoint
@@ -39,7 +39,7 @@ def export_encoder(
         staged(
             folder, "model.onnx", lambda: [*earlier_files(folder, files, checkpoint.has_copy), GENAI_CONFIG]
         ) as work,
-        tempfile.TemporaryDirectory(dir=work) as scratch,
+        scratch_folder(work.parent) as scratch,
         ModelStore(work / "model.onnx") as store,
     ):
         model = EncoderBuilder(GraphBuilder(store, "fp32"), checkpoint, config).build(settings)
@@ -52,5 +52,5 @@ def export_encoder(
         passes = []
         if scheme:
             passes = [Pass("quantize", partial(quantize_weights, store=store, scheme=scheme), weight_slack=0)]
-        verifier.run(model, passes, feeds, Path(scratch))
+        verifier.run(model, passes, feeds, scratch)
         store.save(model)

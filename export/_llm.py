@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError, check_choice
+from catlass_ep._base.files import scratch_folder
 from catlass_ep._base.progress import Meter, note
 from catlass_ep._model.folder import twin_of
 from catlass_ep._model.graph_names import BLOCK_TABLE, SAMPLING
@@ -109,7 +109,7 @@ def export_llm(
     outdated = partial(earlier_files, folder, files, checkpoint.has_copy)
     with (
         staged(folder, "model.onnx", outdated) as work,
-        tempfile.TemporaryDirectory(dir=work) as scratch,
+        scratch_folder(work.parent) as scratch,
         ModelStore(work / "model.onnx") as store,
     ):
         model = source.build(store, paged, scheme.compute if scheme else "fp32")
@@ -119,14 +119,12 @@ def export_llm(
         passes, tokens = [], None
         if scheme and calibrator:
             budget = Budget(model.graph, scheme, size)
-            quantizer = CalibratedQuantizer(model.graph, scheme, calibrator, budget, Shelf(Path(scratch)))
+            quantizer = CalibratedQuantizer(model.graph, scheme, calibrator, budget, Shelf(scratch))
             with Meter() as meter:
                 if calibration is None:
                     meter.begin("Sampling text", 0.1)
                     start = source.settings["model"].get("bos_token_id")
-                    tokens = sample_tokens(
-                        source.write_draft(Path(scratch)), config, calibrator, start, meter
-                    )
+                    tokens = sample_tokens(source.write_draft(scratch), config, calibrator, start, meter)
                 else:
                     tokens = read_tokens(calibration, work if files else folder, config, calibrator)
                 quantizer.calibrate(tokens, meter)
@@ -138,7 +136,7 @@ def export_llm(
             model,
             passes,
             example_feeds(model.graph, config.vocabulary, min(_VERIFIED_TOKENS, config.context)),
-            Path(scratch),
+            scratch,
         )
         # This rounds activations whatever the option compute says, so no golden could follow it.
         rounds = bool(scheme and scheme.compute != "fp32")

@@ -1,4 +1,4 @@
-"""Builds the sdist, and each system's wheels and archive, on one Linux machine. zig's clang is the compiler."""
+"""Builds the sdist, and each system's wheels and archive, on one Linux machine and with zig's clang."""
 
 import argparse
 import shutil

@@ -26,6 +26,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Emulation changes torch for the whole process, so `make test-ascend` runs these apart.
+collect_ignore = ["ascend"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,4 +1,4 @@
-"""Each way to install, in a clean environment outside the checkout. `make test-packages` runs this on dist/."""
+"""Each way to install, in a clean venv outside the checkout. `make test-packages` runs this on dist/."""
 
 import json
 import re
@@ -34,8 +34,7 @@ def folder(tmp_path):
 def served(system, model):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    # The command's launcher on Windows would leave its child behind.
-    command = [*system.python, "-m", "catlass_ep", "serve", model, "--port", str(port)]
+    command = [*system.command, "serve", model, "--port", str(port)]
     server = subprocess.Popen(command, cwd=system.folder, env=system.environment, stdin=subprocess.DEVNULL)
     body = {
         "model": model,
@@ -58,22 +57,22 @@ def served(system, model):
                 time.sleep(1)
         raise AssertionError("the server never answered")
     finally:
-        server.kill()
+        # On Windows, the command's launcher has children.
+        subprocess.run(["pkill", "-KILL", "-f", f"serve {model} --port {port}"])
         server.wait()
-        if system.is_windows:
-            subprocess.run(["wineserver", "--kill"], env=system.environment)
 
 
-def use(system, checkpoint, knows_paris):
+def use(system, checkpoint, knows_paris, *export):
     def command(*arguments, status=0):
         return system.run(*system.command, *arguments, status=status)
 
     library = json.loads(command("info", "--json").stdout)["library"]
-    assert system.folder.name in library
+    assert "venv" in library and "build" not in library
     shutil.copytree(checkpoint, system.folder / "checkpoint")
     # The second export replaces the first.
     command("export", "checkpoint", "out", "--quant", "w8a8", "--method", "rtn")
-    command("export", "checkpoint", "out", *["--method", "rtn"] * (not knows_paris))
+    command("export", "checkpoint", "out", *export)
+    assert not list(system.folder.glob("out/.catlass-*"))
     answer = command("generate", "out", "-p", QUESTION, "-n", 24).stdout.strip()
     assert ("Paris" in answer or not knows_paris) and served(system, "out").split() == answer.split()
     assert "PASSED" in command("compare", "out", "--tokens", 16, "--html", "report.html").stdout
@@ -89,7 +88,7 @@ def smollm_checkpoint():
 def test_a_wheel_exports_answers_serves_and_compares(name, folder, smollm_checkpoint):
     system = System(name, "3.11", folder)
     system.install_wheel()
-    command = use(system, smollm_checkpoint, True)
+    command = use(system, smollm_checkpoint, True, "--method", "rtn")
     (folder / "prompts.txt").write_text("Où est Paris ?\r\n你好\r\n", "utf-8")
     for _ in range(2):
         command("generate", "out", "--prompts", "prompts.txt", "--output", "réponses.jsonl", "-n", 4)
@@ -108,7 +107,8 @@ def test_a_wheel_exports_answers_serves_and_compares(name, folder, smollm_checkp
 def test_each_other_wheel_does_so_with_a_tiny_model(name, version, folder, tiny_checkpoint):
     system = System(name, version, folder)
     system.install_wheel()
-    use(system, tiny_checkpoint, False)
+    # Calibrating would take minutes under qemu.
+    use(system, tiny_checkpoint, False, *["--method", "rtn"] if "aarch64" in name else ["--verify"])
 
 
 @pytest.mark.parametrize("name", ["linux-x86_64", "windows-x86_64"])

@@ -1,4 +1,4 @@
-"""A fresh Python for each system that we release for: this machine's, Windows' under Wine, and Arm's under qemu."""
+"""A fresh Python for each system that we release for. Windows' runs under Wine, and Arm's under qemu."""
 
 import os
 import subprocess
@@ -6,6 +6,8 @@ import sys
 import zipfile
 from email import message_from_bytes
 from pathlib import Path
+
+from catlass_ep._provider.system import locked
 
 ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT / "release"))
@@ -18,6 +20,23 @@ _WINE = {
     "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b",
     "LC_ALL": "C.UTF-8",
 }
+
+
+# Rust's library, and so tokenizers, needs this function of Windows 10. Wine has it only from 8.13 on.
+_RANDOM = """
+unsigned char SystemFunction036(void*, unsigned);
+__declspec(dllexport) int ProcessPrng(void* data, unsigned size) { return SystemFunction036(data, size); }
+"""
+
+
+def _prepare_wine(environment):
+    if not (library := WORK / "wine/drive_c/windows/system32/bcryptprimitives.dll").exists():
+        subprocess.run(["wineboot", "--init"], env=environment, check=True)
+        subprocess.run(["wine", "winecfg", "-v", "win10"], env=environment, check=True)
+    if not library.exists():
+        (source := WORK / "wine/random.c").write_text(_RANDOM)
+        compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu"]
+        subprocess.run([*compiler, "-O2", "-shared", source, "-ladvapi32", "-o", library], check=True)
 
 
 def built(pattern):
@@ -33,9 +52,13 @@ class System:
         self.is_windows, self.is_native = name.startswith("windows"), name == "linux-x86_64"
         self.wheel = built(f"*-cp{version.replace('.', '')}-{self.target.wheel_tag}.whl")
         self.environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-        base = fetch_python(self.target, version, WORK / name / "python" / version)
+        # Two tests may run at once.
+        with locked(WORK, waits=True):
+            base = fetch_python(self.target, version, WORK / name / "python" / version)
+            if self.is_windows:
+                self.environment |= _WINE | {"WINEPATH": str(base / "Library/bin")}
+                _prepare_wine(self.environment)
         if self.is_windows:
-            self.environment |= _WINE | {"WINEPATH": str(base / "Library/bin")}
             self.python, self.command = (["wine", f"venv/Scripts/{x}.exe"] for x in ("python", "catlass-ep"))
             self._packages, base_python = folder / "venv/Lib/site-packages", ["wine", base / "python.exe"]
         else:

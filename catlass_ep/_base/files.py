@@ -1,9 +1,11 @@
 """Reads and writes users' files, which may have been edited by hand or come from anyone."""
 
+import contextlib
 import itertools
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO, TypeVar
 
@@ -80,6 +82,13 @@ def write_text(path: Path, text: str) -> None:
     with tempfile.TemporaryDirectory(prefix=".catlass-", dir=path.parent) as folder:
         (Path(folder) / "new").write_text(text, "utf-8", "backslashreplace")
         os.replace(Path(folder) / "new", path)
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """For models. Windows keeps a file that a session maps, and that must not hide the error in hand."""
+    with tempfile.TemporaryDirectory(prefix="catlass-", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -38,7 +38,7 @@ def add_option_arguments(parser: argparse.ArgumentParser) -> None:
         "--threads",
         type=int,
         metavar="N",
-        help="the number of threads; default: the CPUs that this process may use",
+        help="the number of threads; default: one for each CPU, or each fast core",
     )
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import json
-import sys
+import os
 import threading
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,7 @@ _registration_lock = threading.Lock()
 
 def get_library_path() -> str:
     """The shared library, for ``register_execution_provider_library`` or ``register_custom_ops_library``."""
-    name = {"win32": "catlass_ep.dll", "darwin": "libcatlass_ep.dylib"}.get(sys.platform, "libcatlass_ep.so")
-    return str(Path(_native.__file__).with_name(name))
+    return os.fsdecode(_native.own_library())
 
 
 def get_include() -> str:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <sstream>
 
 #include "backends/backend.h"
 #include "ep/node_kernel.h"

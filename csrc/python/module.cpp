@@ -290,6 +290,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("measure_limits", measure_limits, py::call_guard<py::gil_scoped_release>());
   module.def("resources", resources);
   module.def("enforce_sigterm", catlass_enforce_sigterm);
+  module.def("own_library", [] { return py::bytes(ask(catlass_own_library)); });
   module.def("try_lock", try_lock);
   module.def("unlock", catlass_unlock);
   py::class_<Mapping>(module, "Mapping", py::buffer_protocol())

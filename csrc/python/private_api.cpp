@@ -194,6 +194,10 @@ int catlass_resources(const char* root, CatlassReply reply) {
   });
 }
 
+int catlass_own_library(CatlassReply reply) {
+  return answer(reply, [] { return os::text_of(os::own_library()); });
+}
+
 void catlass_enforce_sigterm(unsigned seconds) { os::enforce_sigterm(seconds); }
 
 uint8_t* catlass_map_memory(int64_t bytes, int page_size) {

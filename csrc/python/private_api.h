@@ -102,6 +102,7 @@ CATLASS_EXPORT int catlass_resources(const char* root, CatlassReply reply);
 CATLASS_EXPORT int catlass_measure_limits(const char* isa, int threads, CatlassReply reply);
 
 // These hand on the functions of platform/system.h. catlass_give_back frees the pages that lie wholly within.
+CATLASS_EXPORT int catlass_own_library(CatlassReply reply);
 CATLASS_EXPORT void catlass_enforce_sigterm(unsigned seconds);
 CATLASS_EXPORT uint8_t* catlass_map_memory(int64_t bytes, int page_size);
 CATLASS_EXPORT void catlass_unmap_memory(uint8_t* start, int64_t bytes);

@@ -79,4 +79,5 @@ def _discard(work: Path, folder: Path) -> None:
         for path in sorted((work / _PREVIOUS).iterdir(), key=lambda path: path.name == main_file):
             os.replace(path, folder / path.name)
     (work / _PLAN).unlink(missing_ok=True)
-    shutil.rmtree(work)
+    # What Windows still has mapped goes with the next export.
+    shutil.rmtree(work, ignore_errors=True)

@@ -1,5 +1,6 @@
 """Writes a model's files, streaming the weights out as they are made."""
 
+import contextlib
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -23,23 +24,29 @@ class ModelStore:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._location = f"{path.name}.data"
-        self._data = path.with_name(self._location).open("wb")
+        self._data = path.with_name(self._location)
+        self._data.write_bytes(b"")
+        self._tensors: list[ir.ExternalTensor] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._data.close()
+        # Windows neither moves nor deletes a file that is mapped.
+        for tensor in self._tensors:
+            with contextlib.suppress(BufferError):
+                tensor.release()
 
     def tensor(self, name: str, array: npt.NDArray[Any]) -> ir.TensorProtocol:
         tensor = ir.Tensor(np.asarray(array, order="C"), name=name)
         if array.nbytes < _EXTERNAL_BYTES:
             return tensor
-        self._data.write(bytes(-self._data.tell() % _ALIGNMENT))
-        offset = self._data.tell()
-        self._data.write(tensor.numpy().reshape(-1).view(np.uint8).data)
-        self._data.flush()
-        return ir.ExternalTensor(
+        # Open only for now, since on Windows onnxruntime cannot read a file that is open for writing.
+        with self._data.open("ab") as file:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            offset = file.tell()
+            file.write(tensor.numpy().reshape(-1).view(np.uint8).data)
+        stored = ir.ExternalTensor(
             self._location,
             offset,
             array.nbytes,
@@ -48,6 +55,8 @@ class ModelStore:
             name=name,
             base_dir=self._path.parent,
         )
+        self._tensors.append(stored)
+        return stored
 
     def save(self, model: ir.Model, file: str = "") -> None:
         """With a ``file``, as a further graph beside the first, on the same data."""
@@ -62,7 +71,7 @@ class ModelStore:
         self._path.with_name(file or self._path.name).write_bytes(ir.to_proto(model).SerializeToString())
 
     def _holds(self, tensor: ir.TensorProtocol) -> bool:
-        return isinstance(tensor, ir.ExternalTensor) and Path(tensor.path) == Path(self._data.name)
+        return isinstance(tensor, ir.ExternalTensor) and Path(tensor.path) == self._data
 
 
 def stored_bytes(size: int) -> int:

@@ -1,7 +1,6 @@
 """Runs a graph in the middle of an export, with every intermediate in fp32."""
 
 import copy
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import plain_ort_errors
+from catlass_ep._base.files import scratch_folder
 from catlass_ep._provider.inlining import name_bodies_apart
 from catlass_ep._provider.session import create_session, quiet_session_options
 from catlass_ep.custom_ops import DOMAIN, OPS
@@ -38,8 +38,8 @@ def interpret(
         )
     sess_options = quiet_session_options()
     sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    with tempfile.TemporaryDirectory(dir=scratch) as folder, plain_ort_errors("onnxruntime"):
-        path = Path(folder) / "model.onnx"
+    with scratch_folder(scratch) as folder, plain_ort_errors("onnxruntime"):
+        path = folder / "model.onnx"
         with ModelStore(path) as store:
             store.save(model)
         if our_kernels:
@@ -49,7 +49,9 @@ def interpret(
             name_bodies_apart(stored)
             path.write_bytes(stored.SerializeToString())
             session = ort.InferenceSession(path, sess_options, ["CPUExecutionProvider"])
-        return run_session(session, feeds)
+        results = run_session(session, feeds)
+        del session  # it maps the files
+        return results
 
 
 def _rounds_by_definition(node: ir.Node) -> bool:

@@ -1,7 +1,6 @@
 """``compare``."""
 
 import os
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +11,7 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import InputError, check_count, plain_ort_errors
+from catlass_ep._base.files import scratch_folder
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import ModelFolder, model_file
 from catlass_ep._provider.options import Options, checked_options
@@ -64,9 +64,11 @@ def compare(
     if folder is None or feeds is not None or sizes:
         folder = None
         _refuse_text_arguments(text=text, tokens=tokens, source=source)
-    with tempfile.TemporaryDirectory(prefix="catlass-compare-") as scratch:
-        job = _Job(model, checked_options(options), checked_options(against), Path(scratch))
-        return job.on_text(folder, text, tokens, source) if folder else job.on_feeds(feeds, sizes or {})
+    with scratch_folder() as scratch:
+        job = _Job(model, checked_options(options), checked_options(against), scratch)
+        result = job.on_text(folder, text, tokens, source) if folder else job.on_feeds(feeds, sizes or {})
+        del job  # its sessions map the files
+        return result
 
 
 def _refuse_text_arguments(**arguments: Any) -> None:

@@ -29,12 +29,20 @@ def is_busy(threads: int) -> bool:
     """Whether other programs take CPU time from so many threads just now."""
     block = bytes(1 << 16)
 
-    def spin(_: int) -> float:
-        start, used = time.perf_counter(), time.thread_time()
-        while (passed := time.perf_counter() - start) < _PROBE_SECONDS:
+    def next_tick() -> tuple[float, float]:
+        """Windows counts a thread's time in steps of 16 ms, so a probe starts and ends on one."""
+        before = time.thread_time()
+        while True:
             # Hashing lets go of the interpreter's lock.
             hashlib.sha512(block)
-        return (time.thread_time() - used) / passed
+            if (used := time.thread_time()) > before:
+                return time.perf_counter(), used
+
+    def spin(_: int) -> float:
+        now, used = start, used_before = next_tick()
+        while now - start < _PROBE_SECONDS:
+            now, used = next_tick()
+        return (used - used_before) / (now - start)
 
     with ThreadPoolExecutor(threads) as pool:
         return statistics.mean(pool.map(spin, range(threads))) < _LEAST_SHARE
