@@ -32,15 +32,16 @@ test-main: $(VENV)/.dev
 # The Ascend tests, beside Huawei's wheels. Those break a plain `import torch`, so they get a venv of their own,
 # which borrows all else from ours.
 ASCEND := build/ascend
-ASCEND_TESTS := TORCH_DEVICE_BACKEND_AUTOLOAD=0 LD_LIBRARY_PATH=$(abspath $(ASCEND))/placeholders $(ASCEND)/bin/python -m pytest -q
+ASCEND_TESTS := OMP_NUM_THREADS=1 TORCH_DEVICE_BACKEND_AUTOLOAD=0 LD_LIBRARY_PATH=$(abspath $(ASCEND))/placeholders $(ASCEND)/bin/python -m pytest -q
 test-ascend: $(VENV)/.dev $(ASCEND)/.ready
 	$(ASCEND_TESTS) -m 'not slow' tests/ascend/test_*.py
-	$(ASCEND_TESTS) tests/ascend/on_torch_npu.py tests/ascend/test_block.py
+	$(ASCEND_TESTS) -m 'not slow' tests/ascend/on_torch_npu.py
 
 test-full: test $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitized test-races fuzz test-versions test-packages
 	CATLASS_TEST_EXAMPLES=60 $(PYTEST)
 	$(ASCEND_TESTS) tests/ascend/on_pypto.py
 	$(ASCEND_TESTS) -m slow tests/ascend/test_*.py
+	$(ASCEND_TESTS) tests/ascend/on_torch_npu.py tests/ascend/test_calls.py tests/ascend/test_block.py
 	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/operators/test_acceptance.py tests/soak.py
 
 SANITIZED := $(BIN)/python tests/run_sanitized.py

@@ -1,11 +1,16 @@
 # A cross build cannot run the Pythons that it builds for. CATLASS_PYTHONS lists their folders, each named after its
 # version, and CATLASS_MODULE_SUFFIX has a * for that version's digits.
+set(kind MODULE)
+if(APPLE)
+  # zig crashes when it links a bundle, and Python loads a library just as well.
+  set(kind SHARED)
+endif()
 foreach(python IN LISTS CATLASS_PYTHONS)
   get_filename_component(version ${python} NAME)
   string(REPLACE . "" digits ${version})
   string(REPLACE * ${digits} suffix ${CATLASS_MODULE_SUFFIX})
   set(module _native${digits})
-  add_library(${module} MODULE csrc/python/module.cpp)
+  add_library(${module} ${kind} csrc/python/module.cpp)
   set_target_properties(${module} PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX ${suffix} NO_SONAME ON)
   target_include_directories(${module} SYSTEM PRIVATE ${PYBIND11_INCLUDE})
   if(WIN32)

@@ -57,7 +57,7 @@ void ExpertsAdapter::multiply_all(const Call& call, const LinearArgs& all, const
   }
   std::vector<WeightPtr> parts(2 * count_);
   std::vector<LinearArgs> products;
-  products.reserve(std::min(count_, std::ssize(chosen)));
+  products.reserve(std::min<int64_t>(count_, std::ssize(chosen)));
   for (int64_t expert = 0; expert < count_; ++expert) {
     const Range own = {starts[expert], starts[expert + 1]};
     if (own.empty()) continue;

@@ -37,7 +37,7 @@ void tighten(const std::string& group, Resources& limits) {
 }
 
 Resources container_limits(const std::string& root) {
-  Resources limits = {INT64_MAX, 0, sysconf(_SC_PHYS_PAGES) * page_bytes()};
+  Resources limits = {sysconf(_SC_NPROCESSORS_CONF), 0, sysconf(_SC_PHYS_PAGES) * page_bytes()};
   std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&

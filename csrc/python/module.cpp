@@ -29,6 +29,9 @@ std::string ask(Request request) {
   throw py::value_error(py::bytes(text).attr("decode")("utf-8", "backslashreplace").cast<std::string>());
 }
 
+// On macOS these are two types of one size.
+const int64_t* sizes_of(const py::array& array) { return reinterpret_cast<const int64_t*>(array.shape()); }
+
 // Calls a function of the private API that starts with the options.
 template <class Function, class... Rest>
 std::string ask_about(const std::map<std::string, std::string>& options, Function function, Rest... rest) {
@@ -143,7 +146,7 @@ void run_op(const std::map<std::string, std::string>& options, const std::string
     if (!given) continue;
     const auto& [dtype, array] = *given;
     if (!(array.flags() & py::array::c_style)) throw py::value_error("an input is not contiguous");
-    inputs.back() = {dtype, static_cast<int>(array.ndim()), array.shape(), array.data(),
+    inputs.back() = {dtype, static_cast<int>(array.ndim()), sizes_of(array), array.data(),
                      static_cast<size_t>(array.nbytes())};
   }
   std::vector<CatlassAttribute> attributes;
@@ -218,7 +221,7 @@ class StepPlan {
   void run(const std::vector<std::tuple<size_t, int, py::array>>& feeds, bool only_largest) const {
     for (const auto& [index, dtype, array] : feeds) {
       if (!(array.flags() & py::array::c_style)) throw py::value_error("an input is not contiguous");
-      bind_tensor(false, index, {dtype, static_cast<int>(array.ndim()), array.shape(), array.data(), 0});
+      bind_tensor(false, index, {dtype, static_cast<int>(array.ndim()), sizes_of(array), array.data(), 0});
     }
     const py::gil_scoped_release unlocked;
     ask([&](CatlassReply reply) { return catlass_plan_run(handle(), only_largest, reply); });

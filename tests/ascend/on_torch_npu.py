@@ -78,12 +78,14 @@ def test_every_call_for_a_decoder_suits_the_meta_kernels(family, quant, products
     assert set(checked_calls) == {f"npu_{name}" for name in f"{products} {others}".split()}
 
 
+@pytest.mark.slow
 def test_every_call_for_single_nodes_suits_the_meta_kernels(checked_calls, rng):
     for case in [*stock_cases(rng), *(case for name in OURS for case in runnable_cases(name, 4))]:
         on_ascend(case)
     assert len(checked_calls) == 8
 
 
+@pytest.mark.slow
 def test_without_cann_the_stand_in_takes_the_wheels_place():
     hidden = ("LD_LIBRARY_PATH", "TORCH_DEVICE_BACKEND_AUTOLOAD")
     code = (

@@ -60,6 +60,7 @@ class AllCalls(torch.nn.Module):
 
 
 @pytest.mark.parametrize("word", ["matmul", "attention", ""])
+@pytest.mark.slow
 def test_exported_calls_run_on_our_kernels(word, tmp_path):
     others = [] if word else ["matmul", "attention"]
     calls = [call for call in CALLS.values() if word in call.op and not any(w in call.op for w in others)]

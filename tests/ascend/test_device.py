@@ -31,6 +31,7 @@ def test_a_unit_test_for_an_npu_passes_unchanged():
     assert done.stderr.count("emulated") == 1
 
 
+@pytest.mark.slow
 def test_a_script_has_its_own_arguments_neighbours_and_errors(tmp_path):
     (tmp_path / "neighbour.py").write_text("PATH = 'absent.pt'")
     (script := tmp_path / "a script.py").write_text(

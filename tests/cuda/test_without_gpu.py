@@ -17,6 +17,7 @@ def python(*arguments, library):
     return subprocess.run([sys.executable, "-m", *arguments], env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_on_a_fake_gpu(tmp_path):
     fake, sources = tmp_path / "fake.so", TESTS.parent / "csrc"
     build = ["c++", "-std=c++20", "-shared", "-fPIC", "-Wall", "-Werror", f"-I{sources}", "-o", fake]

@@ -124,6 +124,7 @@ BY_GENAI = {
 @pytest.mark.parametrize(
     "family", [pytest.param(family, marks=[pytest.mark.slow] * bool(i)) for i, family in enumerate(BY_GENAI)]
 )
+@pytest.mark.slow
 def test_genais_folders_of_recent_families(family, tiny_checkpoint, tmp_path):
     changes, needed = BY_GENAI[family]
     model = (tiny_model_with_images if family.startswith(("qwen", "minis")) else tiny_model)(

@@ -212,6 +212,7 @@ def test_interrupted_export_leaves_the_earlier_one(checkpoint, earlier, number, 
 
 
 @pytest.mark.parametrize(("target", "call"), [("weights.round_to_nearest", 5), ("os.replace", 3)])
+@pytest.mark.slow
 def test_interrupted_first_export_leaves_nothing(checkpoint, tmp_path, target, call):
     interrupted_export(checkpoint, tmp_path / "out", signal.SIGINT, target, call)
     assert not (tmp_path / "out").exists()

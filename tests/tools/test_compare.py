@@ -252,6 +252,7 @@ def test_names_stay_text_in_the_page(rng):
 
 
 @pytest.mark.memory
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_nodes(tmp_path, rng):
     def peak(count):
         nodes = [

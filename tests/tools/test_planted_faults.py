@@ -110,6 +110,7 @@ def foreign(tiny_checkpoint, tmp_path_factory):
 
 @pytest.mark.parametrize("place", ["a late row", "one batch row", "only in decode"])
 @pytest.mark.parametrize("tool", ["optimum", "genai"])
+@pytest.mark.slow
 def test_in_other_tools_graphs(foreign, tool, place):
     assert_blamed(*foreign[tool], planted("MatMulNBits", matmul_nbits, PLACES[place], 1.02))
 

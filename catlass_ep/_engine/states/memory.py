@@ -33,7 +33,7 @@ class Zeros:
                 f"there is no room for a cache of {total / 1e9:.1f} GB; ask for fewer tokens"
             ) from None
         self.arrays: list[Array] = [
-            np.ndarray(shape, dtype, self._memory, start)
+            np.ndarray(shape, dtype, memoryview(self._memory), start)
             for (shape, dtype), start in zip(forms, self._starts, strict=True)
         ]
 
