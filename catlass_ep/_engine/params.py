@@ -1,6 +1,6 @@
 """How a request is to be answered."""
 
-import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -51,8 +51,8 @@ class SamplingParams:
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), lowest)
         heat, share = self.temperature, self.top_p
-        if heat is not None and not (isinstance(heat, _NUMBER) and 0 <= heat < math.inf):
-            raise InputError(f"temperature is {heat!r}, but must be 0 (greedy) or a positive number")
+        if heat is not None and not (isinstance(heat, _NUMBER) and 0 <= heat <= sys.float_info.max):
+            raise InputError(f"temperature is {heat!r:.40}, but must be 0 (greedy) or a positive number")
         if share is not None and not (isinstance(share, _NUMBER) and 0 < share <= 1):
             raise InputError(f"top_p is {share!r}, but must be above 0 and at most 1")
         for name, (low, high) in _RANGES.items():

@@ -160,6 +160,7 @@ BAD = [
         ({"prompt": "a", key: value}, "invalid_request")
         for key, value in [
             ("n", 999),
+            ("temperature", 10**400),
             ("stop", [1]),
             ("top_p", "x"),
             ("best_of", 2),

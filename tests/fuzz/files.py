@@ -1,9 +1,10 @@
-"""Spoils options, tuning files, exported folders and checkpoints."""
+"""Spoils options, tuning files, exported folders, checkpoints and GGUF files."""
 
 import json
 import shutil
 from pathlib import Path
 
+import gguf
 import numpy as np
 from cases import pick
 from nodes import OneNode, normal, our_session, random_weight, run_on
@@ -14,6 +15,7 @@ from catlass_ep import custom_ops as ops
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import node_records
 
+GGUF_FILES = Path(__file__).parents[1] / "fixtures" / "gguf"
 VALUES = (
     *(None, True, -1, 0, 1, 3, 4097, 2**31, 2**63, 10**400, 0.5, 1e-300, 1e308, float("nan")),
     *(
@@ -123,10 +125,24 @@ def export_trial(rng, folders):
 
 def checkpoint_trial(rng, folders):
     source = pick(rng, *sorted(path for name, path in folders.items() if name.startswith("checkpoint")))
-    folder, out = spoiled_copy(rng, source, folders["scratch"]), folders["scratch"] / "out"
+    return exported(spoiled_copy(rng, source, folders["scratch"]), folders["scratch"] / "out")
 
+
+def gguf_trial(rng, folders):
+    source, path = pick(rng, *sorted(GGUF_FILES.glob("[!s]*.gguf"))), folders["scratch"] / "fuzz.gguf"
+    data = np.fromfile(source, np.uint8)
+    # In place, since a shift spoils all that follows. The tokens, in the middle, would take most hits.
+    end = gguf.GGUFReader(source).data_offset
+    for _ in range(pick(rng, 1, 1, 2)):
+        at = pick(rng, rng.integers(1500), end - 1 - rng.integers(1500), rng.integers(end))
+        data[at] = pick(rng, 0, 1, 127, 255, rng.integers(256))
+    data[: len(data) if rng.random() < 0.95 else rng.integers(len(data))].tofile(path)
+    return exported(path, folders["scratch"] / "out-gguf")
+
+
+def exported(source, out):
     def job():
         with np.errstate(all="ignore"):
-            catlass_ep.LLM(catlass_ep.export.export_llm(folder, out, method="rtn"), threads=2).logits([1, 2])
+            catlass_ep.LLM(catlass_ep.export.export_llm(source, out, method="rtn"), threads=2).logits([1, 2])
 
     return outcome(job)

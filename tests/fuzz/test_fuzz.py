@@ -11,16 +11,18 @@ import numpy as np
 import pytest
 from families import FAMILIES, tiny_model
 
-from fuzz import files, graphs
+from fuzz import files, graphs, server
 
 SECONDS, FIRST_SEED = (int(os.environ.get(f"CATLASS_FUZZ_{name}", "0")) for name in ("SECONDS", "SEED"))
 # Each with its number of quick trials, and its share of the seconds.
 FUZZERS = {
-    "graphs": (graphs.trial, 600, 0.65),
+    "graphs": (graphs.trial, 600, 0.45),
     "options": (files.options_trial, 200, 0.04),
     "tuning": (files.tuning_trial, 200, 0.04),
     "exports": (files.export_trial, 100, 0.12),
     "checkpoints": (files.checkpoint_trial, 60, 0.15),
+    "gguf": (files.gguf_trial, 12, 0.1),
+    "requests": (server.trial, 100, 0.1),
 }
 STUCK_SECONDS = 60
 
