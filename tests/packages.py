@@ -35,7 +35,8 @@ def served(system, model):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [*system.command, "serve", model, "--port", str(port)]
-    server = subprocess.Popen(command, cwd=system.folder, env=system.environment, stdin=subprocess.DEVNULL)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    server = subprocess.Popen(command, cwd=system.folder, env=system.environment, **pipes)
     body = {
         "model": model,
         "messages": [{"role": "user", "content": QUESTION}],
@@ -53,7 +54,8 @@ def served(system, model):
                 with urllib.request.urlopen(request) as response:
                     return json.load(response)["choices"][0]["message"]["content"]
             except OSError as error:
-                assert server.poll() is None and getattr(error, "code", 503) == 503
+                assert server.poll() is None, server.stdout.read()
+                assert not hasattr(error, "code"), error
                 time.sleep(1)
         raise AssertionError("the server never answered")
     finally:

@@ -16,8 +16,8 @@ from targets import TARGETS, WORK, fetch_python  # noqa: E402
 _WINE = {
     "WINEPREFIX": str(WORK / "wine"),
     "WINEDEBUG": "-all",
-    # No Mono and no browser, and the C runtime that came with Python.
-    "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b",
+    # No Mono, browser or debugger, and the C runtime that came with Python.
+    "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=;ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b",
     "LC_ALL": "C.UTF-8",
 }
 
@@ -29,7 +29,12 @@ __declspec(dllexport) int ProcessPrng(void* data, unsigned size) { return System
 """
 
 
-def _prepare_wine(environment):
+# Python 3.12 and later use two more that Wine 8 lacks, but can do without them.
+_START_UP = "import sys, _winapi; vars(_winapi).pop('CopyFile2', None); sys.modules['_wmi'] = None"
+
+
+def _prepare_wine(environment, python):
+    (python / "Lib/sitecustomize.py").write_text(_START_UP)
     if not (library := WORK / "wine/drive_c/windows/system32/bcryptprimitives.dll").exists():
         subprocess.run(["wineboot", "--init"], env=environment, check=True)
         subprocess.run(["wine", "winecfg", "-v", "win10"], env=environment, check=True)
@@ -57,7 +62,7 @@ class System:
             base = fetch_python(self.target, version, WORK / name / "python" / version)
             if self.is_windows:
                 self.environment |= _WINE | {"WINEPATH": str(base / "Library/bin")}
-                _prepare_wine(self.environment)
+                _prepare_wine(self.environment, base)
         if self.is_windows:
             self.python, self.command = (["wine", f"venv/Scripts/{x}.exe"] for x in ("python", "catlass-ep"))
             self._packages, base_python = folder / "venv/Lib/site-packages", ["wine", base / "python.exe"]
@@ -91,7 +96,7 @@ class System:
         tags = [self.target.wheel_tag]
         if not self.is_windows:
             tags = [
-                f"manylinux{x}_{self.target.processor}" for x in ("2014", *(f"_2_{n}" for n in range(17, 29)))
+                f"manylinux{x}_{self.target.processor}" for x in ("2014", *(f"_2_{n}" for n in range(17, 37)))
             ]
         platform = [f"--platform={tag}" for tag in tags] + [
             f"--python-version={self.version}",

@@ -52,10 +52,14 @@ def describe_gpu() -> dict[str, Any]:
     return description
 
 
-def ep_device(on_gpu: bool = False) -> Any:
-    """Registers the library unless someone has. It is never unregistered, which would crash live sessions."""
+def check_onnxruntime() -> None:
     if tuple(int(part) for part in ort.__version__.split(".")[:2]) < _OLDEST_ORT:
         raise InputError(f"this is onnxruntime {ort.__version__}, but catlass_ep needs 1.25 or later")
+
+
+def ep_device(on_gpu: bool = False) -> Any:
+    """Registers the library unless someone has. It is never unregistered, which would crash live sessions."""
+    check_onnxruntime()
 
     def devices(name: str = get_ep_name()) -> list[Any]:
         return [device for device in ort.get_ep_devices() if device.ep_name == name]

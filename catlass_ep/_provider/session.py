@@ -17,7 +17,7 @@ from catlass_ep import _native
 from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._provider.machine import default_threads
 from catlass_ep._provider.options import INLINED_MARK, Options, checked_options
-from catlass_ep._provider.plugin import GPU_EP_NAME, describe, ep_device
+from catlass_ep._provider.plugin import GPU_EP_NAME, check_onnxruntime, describe, ep_device
 from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION
 
 # For a back end that is written in Python: what hands its kernels to the plugin, before a session opens.
@@ -89,6 +89,7 @@ def open_session(
     model: Any, options: Options | None, sess_options: ort.SessionOptions
 ) -> ort.InferenceSession:
     """Accepts node rules that match nothing, as most do in a piece of a model."""
+    check_onnxruntime()
     provider_options = checked_options(options)
     source, label = model_source(model), label_of(model)
     if sess_options.has_providers():

@@ -5,11 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 import onnx_ir as ir
-import torch
 from library_cases import blocked, second_stage, stored, two_of_four
-from nodes import WEIGHTS, OneNode, our_session, run_ours, tensor_of
+from nodes import WEIGHTS, OneNode, our_session, run_ours
 
-import catlass_ep.torch
+import catlass_ep
 from acceptance import rules
 from catlass_ep import custom_ops as ops
 from catlass_ep._base.arrays import as_array
@@ -142,6 +141,11 @@ def matmul_with_tails(case):
 
 
 def call_function(case, given):
+    # The kernel tests use this file where there is no torch.
+    import torch
+
+    from catlass_ep.torch._ops import tensor_of
+
     a, b, out_dtype = tensor_of(given["a"]), tensor_of(given["b"]), np.dtype(case.type("y")).name
     trans_a, trans_b = bool(given.get("trans_a")), bool(given.get("trans_b"))
     function = getattr(catlass_ep.torch, case.options["function"])

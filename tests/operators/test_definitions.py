@@ -6,11 +6,10 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
-import torch
 from cases import DECODER_CASES, pick, seeds
 from hypothesis import given
 from library_cases import LIBRARY_CASES, second_stage
-from nodes import ORT_VERSION, OneNode, assert_close, kernels_of, normal, our_session, step_of, tensor_of
+from nodes import ORT_VERSION, OneNode, assert_close, kernels_of, normal, our_session, step_of
 
 import catlass_ep
 from catlass_ep import custom_ops as ops
@@ -135,6 +134,7 @@ def test_arrays_and_tensors_give_the_sessions_bits(name, seed):
             name, "auto" if name in ("Attention", "Mla", "ComplexMatmul") else "basic"
         )
         case = OneNode(case.op, constant=False, **(arguments := arguments | {"variant": rule}))
+    tensor_of = pytest.importorskip("catlass_ep.torch._ops").tensor_of
     tensors = {
         key: tensor_of(value) if isinstance(value, np.ndarray) else value for key, value in arguments.items()
     }
@@ -179,6 +179,7 @@ def test_shape_rules_agree(name, seed):
 
 
 def test_references_agree_with_torch():
+    torch = pytest.importorskip("torch")
     rng, functional = np.random.default_rng(0), torch.nn.functional
     q, k, v, weight = (
         normal(rng, 2, 4, 5, 8),
