@@ -17,7 +17,8 @@ _WINE = {
     "WINEPREFIX": str(WORK / "wine"),
     "WINEDEBUG": "-all",
     # No Mono, browser or debugger, and the C runtime that came with Python.
-    "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=;ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b",
+    "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=;"
+    "ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b",
     "LC_ALL": "C.UTF-8",
 }
 
