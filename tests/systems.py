@@ -1,5 +1,6 @@
 """A fresh Python for each system that we release for. Windows' runs under Wine, and Arm's under qemu."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -23,6 +24,15 @@ _WINE = {
 }
 
 
+_NEOVERSE_N1 = """processor\t: {}
+Features\t: fp asimd aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm lrcpc dcpop asimddp
+CPU implementer\t: 0x41
+CPU architecture: 8
+CPU variant\t: 0x3
+CPU part\t: 0xd0c
+CPU revision\t: 1
+
+"""
 # Rust's library, and so tokenizers, needs this function of Windows 10. Wine has it only from 8.13 on.
 _RANDOM = """
 unsigned char SystemFunction036(void*, unsigned);
@@ -36,13 +46,24 @@ _START_UP = "import sys, _winapi; vars(_winapi).pop('CopyFile2', None); sys.modu
 
 def _prepare_wine(environment, python):
     (python / "Lib/sitecustomize.py").write_text(_START_UP)
+    (WORK / "wine").mkdir(exist_ok=True)
+    # Wine's own processes start here and stay a while. Started by a command, they would hold its pipes open.
+    quiet = {"env": environment, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    subprocess.run(["wineserver", "-p300"], **quiet)
+    subprocess.run(["wine", "winecfg", "-v", "win10"], check=True, **quiet)
     if not (library := WORK / "wine/drive_c/windows/system32/bcryptprimitives.dll").exists():
-        subprocess.run(["wineboot", "--init"], env=environment, check=True)
-        subprocess.run(["wine", "winecfg", "-v", "win10"], env=environment, check=True)
-    if not library.exists():
         (source := WORK / "wine/random.c").write_text(_RANDOM)
         compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu"]
         subprocess.run([*compiler, "-O2", "-shared", source, "-ladvapi32", "-o", library], check=True)
+
+
+def _arm_root():
+    """qemu looks here first for any absolute path. onnxruntime crashes on an x86 CPU's description."""
+    (root := WORK / "arm-root").joinpath("proc").mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (root / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
+    (root / "proc/cpuinfo").write_text("".join(map(_NEOVERSE_N1.format, range(os.cpu_count()))))
+    return root
 
 
 def built(pattern):
@@ -68,11 +89,7 @@ class System:
             self.python, self.command = (["wine", f"venv/Scripts/{x}.exe"] for x in ("python", "catlass-ep"))
             self._packages, base_python = folder / "venv/Lib/site-packages", ["wine", base / "python.exe"]
         else:
-            emulator = (
-                []
-                if self.is_native
-                else ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "neoverse-n1"]
-            )
+            emulator = [] if self.is_native else ["qemu-aarch64", "-L", _arm_root(), "-cpu", "neoverse-n1"]
             self.python = [*emulator, folder / "venv/bin/python"]
             self.command = [*self.python, "venv/bin/catlass-ep"]
             self._packages = folder / f"venv/lib/python{version}/site-packages"

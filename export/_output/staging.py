@@ -1,6 +1,7 @@
 """Output that appears whole or not at all."""
 
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -50,6 +51,8 @@ def staged(folder: Path, main_file: str, outdated: Callable[[], Sequence[str]] =
 
 
 def _publish(work: Path, folder: Path, main_file: str, outdated: Sequence[str]) -> None:
+    # Windows would not move a file that a session of the export still maps.
+    gc.collect()
     others = [path.name for path in (work / "new").iterdir() if path.name != main_file]
     replaced = list(dict.fromkeys([main_file, *others, *outdated]))
     for name in replaced:

@@ -1,6 +1,5 @@
 """Writes a model's files, streaming the weights out as they are made."""
 
-import contextlib
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -18,6 +17,14 @@ _EXTERNAL_BYTES = 1024
 _ALIGNMENT = 64
 
 
+class _Stored(ir.ExternalTensor):
+    def numpy(self) -> npt.NDArray[Any]:
+        """A copy, since Windows neither moves nor deletes a file while an array maps it."""
+        array = super().numpy().copy()
+        self.release()
+        return array
+
+
 class ModelStore:
     """``path`` and, beside it, ``path.data``."""
 
@@ -32,10 +39,8 @@ class ModelStore:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        # Windows neither moves nor deletes a file that is mapped.
         for tensor in self._tensors:
-            with contextlib.suppress(BufferError):
-                tensor.release()
+            tensor.release()
 
     def tensor(self, name: str, array: npt.NDArray[Any]) -> ir.TensorProtocol:
         tensor = ir.Tensor(np.asarray(array, order="C"), name=name)
@@ -46,7 +51,7 @@ class ModelStore:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             offset = file.tell()
             file.write(tensor.numpy().reshape(-1).view(np.uint8).data)
-        stored = ir.ExternalTensor(
+        stored = _Stored(
             self._location,
             offset,
             array.nbytes,
