@@ -78,10 +78,10 @@ class System:
         self.target, self.version, self.folder = TARGETS[name], version, folder
         self.is_windows, self.is_native = name.startswith("windows"), name == "linux-x86_64"
         self.wheel = built(f"*-cp{version.replace('.', '')}-{self.target.wheel_tag}.whl")
-        self.environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+        self.environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
         # Two tests may run at once.
         with locked(WORK, waits=True):
-            base = fetch_python(self.target, version, WORK / name / "python" / version)
+            base = self._base = fetch_python(self.target, version, WORK / name / "python" / version)
             if self.is_windows:
                 self.environment |= _WINE | {"WINEPATH": str(base / "Library/bin")}
                 _prepare_wine(self.environment, base)
@@ -142,5 +142,14 @@ class System:
             ]
         # pip reads markers for the machine that it runs on.
         self.add("pip", *needed, *["colorama"] * self.is_windows)
+        if not (self.is_native or self.is_windows):
+            # Bytecode is the same everywhere, and qemu would take minutes to make it.
+            with locked(WORK, waits=True):
+                native = fetch_python(
+                    TARGETS["linux-x86_64"], self.version, WORK / "linux-x86_64/python" / self.version
+                )
+            unused = "/tests?/|transformers/models/(?!auto|llama|gpt2|__init__)"
+            folders = self._packages, self._base / f"lib/python{self.version}"
+            subprocess.run([native / "bin/python", "-m", "compileall", "-qq", "-x", unused, *folders])
         # The system's own pip must accept the wheel's tag, and find its requirements met.
         self.run(*self.python, "-m", "pip", "install", "--no-index", "--no-compile", self.wheel)
