@@ -22,6 +22,8 @@ KERNEL_TESTS = (
     "chains definitions edges formats int8_attention library_edges repeatability rotated shortcuts "
     "stock_attention stock_layers stock_matmul tall_products"
 )
+# These need the docs, torch, the hub or fork.
+NEED_MORE = "not (reference_page or padded_batch or real_model or after_a_fork)"
 
 
 @pytest.fixture
@@ -123,7 +125,16 @@ def test_the_kernel_tests_pass_on_a_wheel(name, folder):
     files = [f"tests/operators/test_{name}.py" for name in KERNEL_TESTS.split()]
     print(
         system.run(
-            *system.python, "-m", "pytest", "-q", "--tb=short", "-m", "not slow and not memory", *files
+            *system.python,
+            "-m",
+            "pytest",
+            "-q",
+            "--tb=short",
+            "-m",
+            "not slow and not memory",
+            "-k",
+            NEED_MORE,
+            *files,
         ).stdout[-200:]
     )
 

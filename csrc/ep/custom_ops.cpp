@@ -1,9 +1,9 @@
 #include "ep/custom_ops.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cstring>
 #include <deque>
-#include <sstream>
 
 #include "backends/backend.h"
 #include "ep/node_kernel.h"
@@ -104,7 +104,9 @@ OrtCustomOpDomain* custom_op_domain(const OrtApi& api, const char* ort_version) 
   Domain& domain = domains[&api];
   if (domain.handle) return domain.handle;
   std::pair<int, int> version;
-  (std::istringstream(ort_version) >> version.first).ignore() >> version.second;
+  const char* end = ort_version + std::strlen(ort_version);
+  if (const char* dot = std::from_chars(ort_version, end, version.first).ptr; dot != end)
+    std::from_chars(dot + 1, end, version.second);
   const bool infers_optional = version >= std::pair(1, 30);
   OrtCustomOpDomain* handle = nullptr;
   check(api, api.CreateCustomOpDomain(kDomain, &handle));

@@ -1,6 +1,7 @@
 #include "registry/tuning.h"
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 #include <fstream>
 #include <vector>
@@ -36,6 +37,13 @@ std::string decoded(const std::string& bytes) {
   return text;
 }
 
+// Streams would ask a locale, and with libc++ on Windows they then fail.
+std::string take_word(std::string& text) {
+  const std::string word = text.substr(0, text.find_first_of(" \t"));
+  text = trimmed(text.substr(word.size()));
+  return word;
+}
+
 // Leaves out blank lines and comments.
 std::vector<Line> read_lines(const std::string& path) {
   std::error_code error;
@@ -56,8 +64,8 @@ std::vector<Line> read_lines(const std::string& path) {
       fail("the tuning file ", path, " has a byte that is not printable ASCII in line ", number,
            "; only comments may; run catlass-ep tune again");
     }
-    const size_t gap = std::min(text.find_first_of(" \t"), text.size());
-    lines.push_back({number, text.substr(0, gap), trimmed(text.substr(gap))});
+    const std::string key = take_word(text);
+    lines.push_back({number, key, text});
   }
   return lines;
 }
@@ -89,10 +97,11 @@ Tuning read_tuning(const std::string& path, const std::string& isa) {
   Tuning tuning;
   size_t index = 3;
   for (; index < lines.size() && lines[index].key == "use"; ++index) {
-    std::istringstream words(lines[index].rest);
-    std::string kernel, signature;
+    std::string signature = lines[index].rest;
+    const std::string kernel = take_word(signature), count = take_word(signature);
     int64_t rows = 0;
-    if (!(words >> kernel >> rows >> std::ws) || rows < 1 || !std::getline(words, signature)) {
+    const char* end = count.data() + count.size();
+    if (std::from_chars(count.data(), end, rows).ptr != end || rows < 1 || signature.empty()) {
       refuse("is damaged: line ", lines[index].number, " should be 'use KERNEL ROWS SIGNATURE'");
     }
     tuning[signature][rows] = kernel;
