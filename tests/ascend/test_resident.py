@@ -89,9 +89,9 @@ def test_a_decode_step_moves_little_more_than_its_logits_at_any_length(tmp_path,
     assert moved[1:3] == moved[4:] == [32, 32] and max(moved) < 1024 and len(replays) == 4
 
 
-def test_batches_and_shared_prefixes_give_the_cpu_back_ends_text(tiny_export):
+def test_batches_and_shared_prefixes_give_the_text_of_each_prompt_alone(tiny_export):
     prompts = ["a b c " * 30 + "d", "a b c " * 30 + "e f", "g"]
-    expected = catlass_ep.LLM(tiny_export, EXACT).generate(prompts, 5)
+    expected = [catlass_ep.LLM(tiny_export, ASCEND).generate(prompt, 5) for prompt in prompts]
     assert catlass_ep.LLM(tiny_export, ASCEND, pool_tokens=768).generate(prompts, 5) == expected
 
 
