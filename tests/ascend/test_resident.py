@@ -95,6 +95,28 @@ def test_batches_and_shared_prefixes_give_the_text_of_each_prompt_alone(tiny_exp
     assert catlass_ep.LLM(tiny_export, ASCEND, pool_tokens=768).generate(prompts, 5) == expected
 
 
+def test_paged_batches_give_the_cpu_back_ends_text(paged_export):
+    prompts = ["a b c", "d e f g h i"]
+    expected = catlass_ep.LLM(paged_export, EXACT).generate(prompts, 5)
+    assert catlass_ep.LLM(paged_export, ASCEND).generate(prompts, 5) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quant", ["w8a8", "w8a8-token"])
+def test_smollm_gives_the_cpu_back_ends_logits(smollm, quant):
+    # By blocks, the NPU leaves activations in fp16, which the CPU's fp32 stands for.
+    cpu = catlass_ep.LLM(smollm(quant), EXACT if quant == "w8a8" else {})
+    llm = catlass_ep.LLM(smollm(quant), ASCEND)
+    tokens = cpu._engine.tokenizer.encode(
+        "Paris is the capital of France, and Rome is the capital of Italy. One, two, three,", False, None
+    )
+    found, expected = llm.logits(tokens), cpu.logits(tokens)
+    # By token, the two sides round to int8 from slightly different floats, and so flip codes.
+    assert mean_kl(expected, found) < (1e-4 if quant == "w8a8" else 0.1)
+    assert list(llm.stream(tokens, 3)) == list(cpu.stream(tokens, 3))
+    assert llm._engine.runner.device_binder
+
+
 def test_a_node_on_the_cpu_is_reported_and_the_model_still_runs(tiny_export, capfd):
     llm = catlass_ep.LLM(tiny_export, ASCEND | {"kernel.node.lm_head": "gemv"})
     assert "copied to the NPU at each node, since QuantLinear 'lm_head'" in capfd.readouterr().err
