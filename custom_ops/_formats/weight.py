@@ -56,6 +56,13 @@ class Weight:
         assert self.scales is not None
         return (E8M0_VALUES[self.scales] if self.scales.dtype == np.uint8 else self.scales).astype(dtype)
 
+    def zeros(self, bits: int) -> Array | None:
+        """The zero points as numbers, one for each scale."""
+        if self.zero_points is None or self.zero_points.dtype != np.uint8:
+            return self.zero_points
+        assert self.scales is not None
+        return unpack(self.zero_points, bits)[:, : self.scales.shape[1]]
+
     def decode(self, k: int, block_size: int, dtype: type = np.float64) -> Array:
         if self.scales is None:
             return self.values.astype(dtype)
@@ -65,10 +72,9 @@ class Weight:
         levels = unpack(self.values, own.bits)
         if not own.is_integer:
             levels = own.levels().astype(dtype)[levels]
-        elif (zeros := self.zero_points) is None:
+        elif (zeros := self.zeros(own.bits)) is None:
             levels = levels - np.array(1 << own.bits - 1, dtype)
         else:
-            zeros = unpack(zeros, own.bits)[:, : self.scales.shape[1]] if zeros.dtype == np.uint8 else zeros
             levels = levels - zeros[..., None].astype(dtype)
         return np.asarray((levels * self.steps(dtype)[..., None]).reshape(rows, blocks * block_size)[:, :k])
 

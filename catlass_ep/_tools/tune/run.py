@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import write_text
 from catlass_ep._base.progress import track
 from catlass_ep._provider.machine import default_threads
 from catlass_ep._provider.options import library_kernels
@@ -150,9 +151,7 @@ def _confirm(
     changed = {contest.phase for contest in outcome.contests if contest.winner() != contest.default}
     if changed and not outcome.was_busy:
         with tempfile.TemporaryDirectory() as scratch:
-            (path := Path(scratch, "trial.tuning")).write_text(
-                tuning_text(outcome.isa, outcome.contests), "utf-8"
-            )
+            write_text(path := Path(scratch, "trial.tuning"), tuning_text(outcome.isa, outcome.contests))
             tuned = _Entrant(workload, options | {"tuning_file": str(path)})
         outcome.was_busy = _race([default, tuned], rounds, "Confirming")
         for phase in changed:

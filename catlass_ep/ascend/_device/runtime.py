@@ -19,7 +19,7 @@ _NAME = "catlass_ep emulated NPU"
 
 
 def _nothing(*_: Any, **__: Any) -> None:
-    """For what only steers a real device's speed, and for seeds: the host's generator serves the device."""
+    """For what only steers a real device's speed."""
 
 
 init = _lazy_init = empty_cache = set_compile_mode = set_option = graph_pool_handle = set_stream = _nothing

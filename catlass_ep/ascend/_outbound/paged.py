@@ -30,7 +30,8 @@ class _Sequences(ABC):
         """``table`` is the block table's input. The two lengths follow it."""
         self._npu, self._q_lens, self.kv_lens = npu, run.array(table + 1).tolist(), run.tensor(table + 2)
         expect_shape("kv_lens", self.kv_lens.shape, [len(self._q_lens)])
-        expect_shape("the tokens", run.tensor(0).shape[:1], [sum(self._q_lens)])
+        self.first_input = run.tensor(0)  # a row for each new token
+        expect_shape("the tokens", self.first_input.shape[:1], [sum(self._q_lens)])
 
     def groups(self) -> Iterator[tuple[slice, slice, int]]:
         """Neighbours with equally many new tokens: their sequences, their tokens, and that number."""
@@ -132,7 +133,7 @@ def _paged_attention(npu: Npu, node: Node) -> Kernel:
         sequences = _sequences(npu, run, 1, True, False)
         size, positions = sequences.sizes[0], sequences.positions
         frequencies = sequences.frequencies(run.tensor(6))
-        q, k, v = new_heads(npu, node, run.tensor(0), sequences.heads, size, positions, frequencies)
+        q, k, v = new_heads(npu, node, sequences.first_input, sequences.heads, size, positions, frequencies)
         presents, (pools, table) = sequences.append([k, v]), sequences.on_device()
         scoring, results = Scoring(node["scale"], node["softcap"], run.tensor(7)), []
         for own, tokens, new in sequences.groups():
@@ -147,7 +148,8 @@ def _paged_attention(npu: Npu, node: Node) -> Kernel:
 
 def _latent_append(npu: Npu, node: Node) -> Kernel:
     def kernel(run: Run) -> None:
-        sequences, q, kv = _sequences(npu, run, 2, True, True), run.tensor(0), run.tensor(1)
+        sequences = _sequences(npu, run, 2, True, True)
+        q, kv = sequences.first_input, run.tensor(1)
         heads, rope = node["num_heads"], sequences.sizes[1]
         expect_shape("kv", kv.shape, [len(q), sum(sequences.sizes)])
         q, (latent, k_rope) = (
@@ -167,7 +169,8 @@ def _mla(npu: Npu, node: Node) -> Kernel:
     """The fused op takes only DeepSeek-V3's sizes. But with one cache for all heads, plain products suit."""
 
     def kernel(run: Run) -> None:
-        sequences, q = _sequences(npu, run, 2, False, True), torch.cat([run.tensor(0), run.tensor(1)], 2)
+        sequences = _sequences(npu, run, 2, False, True)
+        q = torch.cat([sequences.first_input, run.tensor(1)], 2)
         (latents, ropes), table = sequences.on_device(torch.float32)
         results = []
         for own, tokens, new in sequences.groups():
@@ -179,7 +182,7 @@ def _mla(npu: Npu, node: Node) -> Kernel:
             keys = torch.cat([values, ropes.gathered(table[own])], 3)
             own_q, shown = q[tokens].unflatten(0, ends.shape), shown_before(npu, ends, table)
             results.append(attend_plainly(own_q, keys, values, shown, Scoring(node["scale"])).flatten(0, 1))
-        run.give(joined(results or [run.tensor(0)], 0))
+        run.give(joined(results or [sequences.first_input], 0))
 
     return kernel
 

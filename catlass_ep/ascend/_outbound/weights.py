@@ -45,9 +45,13 @@ class DeviceWeight(ABC):
 
 def device_weight(npu: Npu, weight: Weight, k: int, block_size: int, experts: int = 0) -> DeviceWeight:
     """An embedding and its tied output layer get the same one."""
-    is_native = weight.scales is not None and weight.values.size > 0
-    if is_native and not (own := weight.format(block_size)).is_rotated:
-        is_native = own.is_integer and (weight.steps().shape[1] == 1 or block_size % _BLOCK_UNIT == 0)
+    is_native = False
+    if weight.scales is not None and weight.values.size:
+        own, suits_blocks = (
+            weight.format(block_size),
+            weight.scales.shape[1] == 1 or block_size % _BLOCK_UNIT == 0,
+        )
+        is_native = own.is_rotated or (own.is_integer and suits_blocks)
     make = partial(_Integers if is_native else _Decoded, npu, weight, k, block_size, experts)
     return npu.shared(make, weight.tables(), k, block_size, experts)
 
@@ -71,10 +75,8 @@ def _codes_of(weight: Weight, block_size: int, has_experts: bool) -> _Codes:
         # With the narrow plane lowest, its product is small, and little cancels between the two.
         widths = [width for _, width in reversed(own.planes())]
         return _Codes(codes, widths, own.centre / own.step, subs.astype(np.int8), steps * own.step)
-    zeros: Array | float = float(1 << own.bits - 1)
-    if (given := weight.zero_points) is not None:
-        zeros = unpack(given, own.bits)[:, : steps.shape[1]] if given.dtype == np.uint8 else given
-        zeros = zeros.astype(np.float32)
+    given = weight.zeros(own.bits)
+    zeros = float(1 << own.bits - 1) if given is None else given.astype(np.float32)
     # A grouped product has no scales by block for int8.
     widths = [4, 4] if own.bits == 8 and has_experts and steps.shape[1] > 1 else [own.bits]
     # A power of two that brings the scales to about 1, where fp16 is safe from both its ends.
@@ -209,15 +211,14 @@ class _Decoded(DeviceWeight):
                 weight.values if weight.scales is None else weight.decode(k, block_size, np.float32)
             )
             return
-        own, blocks = weight.format(block_size), weight.scales.shape[1]
+        own = weight.format(block_size)
         # What each of the 256 bytes stands for.
         codes = unpack(np.arange(256, dtype=np.uint8)[:, None], own.bits)
         self._levels = npu.constant(own.levels().astype(np.float32)[codes])
         self._values = npu.put(weight.values.view(np.uint8))
         self._scales = npu.put(weight.scales)
         self._powers = npu.constant(E8M0_VALUES.astype(np.float32)) if own.has_e8m0_scales else None
-        if (zeros := weight.zero_points) is not None:
-            zeros = unpack(zeros, own.bits)[:, :blocks] if zeros.dtype == np.uint8 else zeros
+        if (zeros := weight.zeros(own.bits)) is not None:
             self._zeros, self._middle = npu.put(zeros), 1 << own.bits - 1
 
     def rows(self, ids: Tensor | slice) -> Tensor:
