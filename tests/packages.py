@@ -24,6 +24,8 @@ KERNEL_TESTS = (
 )
 # These need the docs, torch, the hub or fork.
 NEED_MORE = "not (reference_page or padded_batch or real_model or after_a_fork)"
+IS_INSTALLED = """import os, pathlib, sys
+assert any(os.path.samefile(folder, "venv") for folder in pathlib.Path(sys.argv[1]).parents)"""
 
 
 @pytest.fixture
@@ -71,7 +73,8 @@ def use(system, checkpoint, knows_paris, *export):
         return system.run(*system.command, *arguments, status=status)
 
     library = json.loads(command("info", "--json").stdout)["library"]
-    assert "venv" in library and "build" not in library
+    # The system's own Python reads the path, which on Windows is a short name.
+    system.run(*system.python, "-c", IS_INSTALLED, library)
     shutil.copytree(checkpoint, system.folder / "checkpoint")
     # The second export replaces the first.
     command("export", "checkpoint", "out", "--quant", "w8a8", "--method", "rtn")
@@ -92,7 +95,7 @@ def smollm_checkpoint():
 def test_a_wheel_exports_answers_serves_and_compares(name, folder, smollm_checkpoint):
     system = System(name, "3.11", folder)
     system.install_wheel()
-    command = use(system, smollm_checkpoint, True, "--method", "rtn")
+    command = use(system, smollm_checkpoint, True)
     (folder / "prompts.txt").write_text("Où est Paris ?\r\n你好\r\n", "utf-8")
     for _ in range(2):
         command("generate", "out", "--prompts", "prompts.txt", "--output", "réponses.jsonl", "-n", 4)
@@ -145,9 +148,8 @@ def test_an_install_from_source_works(way, folder, tiny_checkpoint):
     source = built("catlass_ep-*[0-9].[0-9].tar.gz") if way == "sdist" else f"git+{ROOT.as_uri()}"
     pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python"]
     system.run(*pip, "install", "--no-compile", source)
-    assert not {"torch", "torch-npu"} & {
-        x["name"] for x in json.loads(system.run(*pip, "list", "--format=json").stdout)
-    }
+    packages = {x["name"] for x in json.loads(system.run(*pip, "list", "--format=json").stdout)}
+    assert "onnxruntime" in packages and not packages & {"torch", "torch-npu", "torch_npu"}
     command = use(system, tiny_checkpoint, False)
     for old in ("1.24.1", "1.20.1") if way == "sdist" else ():
         system.run(*pip, "install", f"onnxruntime=={old}")
