@@ -4,21 +4,33 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from acceptance.runners import chain_model
 from cases import DECODER_CASES, int8_attention
+from engine.test_step_plan import export_with_a_screen, steps
 from library_cases import LIBRARY_CASES
-from nodes import OneNode, kernels_of, normal, quiet_options, random_weight, run_ours
+from nodes import OneNode, StockNode, kernels_of, normal, quiet_options, random_weight, run_ours
+from test_chains import gated, routed
+from test_rotated import any_bytes
 
 import catlass_ep
 from catlass_ep import custom_ops as ops
 from catlass_ep._provider.session import node_records
 
 
-def open_session(case, kernel):
+def open_model(model, **options):
     sess_options = quiet_options()
     # The arena hands memory from thread to thread under locks that the sanitizer does not know.
     sess_options.enable_cpu_mem_arena, sess_options.intra_op_num_threads = False, 1
-    options = {"pool": "own", "threads": 4, f"kernel.op.{case.op.name}": kernel}
-    return catlass_ep.create_session(case.model, options, sess_options)
+    return catlass_ep.create_session(model, {"pool": "own", "threads": 4, **options}, sess_options)
+
+
+def open_session(case, kernel):
+    return open_model(case.model, **{f"kernel.op.{case.op.name}": kernel})
+
+
+def most_lanes(session, feeds):
+    run_ours(session, feeds)
+    return max(record.lanes for record in node_records(session))
 
 
 def large_cases(rng):
@@ -28,6 +40,16 @@ def large_cases(rng):
     yield OneNode(ops.rms_norm, x=x, weight=x[0], residual=x)
     yield OneNode(ops.head_norm, x=x, weight=x[:4, :64].copy())
     yield OneNode(ops.gated_activation, gate=x, up=x)
+    yield OneNode(
+        ops.causal_conv, x=normal(rng, 4, 24, 1100), weight=normal(rng, 4, 1100), past=normal(rng, 4, 3, 1100)
+    )
+    yield OneNode(
+        ops.conv,
+        x=normal(rng, 1, 128, 24, 24, dtype=np.float16),
+        w=normal(rng, 128, 128, 3, 3, dtype=np.float16),
+    )
+    for rows in (1, 96):
+        yield OneNode(ops.quant_linear, x=x[:rows], k=512, **any_bytes(rng, 900, 512, 5))
     yield OneNode(ops.route_tokens, logits=x, top_k=4)
     yield OneNode(ops.quant_embedding, ids=tokens, k=512, **random_weight(rng, 40, 512, 4))
     yield OneNode(ops.finalize_routing, x=x, logit=x[:, 0].copy(), row_index=tokens, batch=40)
@@ -41,10 +63,34 @@ def test_every_kernel_on_four_lanes(name):
     cases = [(DECODER_CASES | LIBRARY_CASES)[name](rng) for _ in range(12)]
     for case in cases + [case for case in large_cases(rng) if case.op.name == name]:
         for kernel in set(kernels_of(name)) - {"reference"}:
-            session = open_session(case, kernel)
-            run_ours(session, case.feeds)
-            lanes.add(node_records(session)[0].lanes)
+            lanes.add(most_lanes(open_session(case, kernel), case.feeds))
     assert max(lanes) > 1
+
+
+def test_stock_nodes_with_kernels_of_their_own(rng):
+    x, codes = normal(rng, 2, 512, 96), rng.integers(-128, 128, (96, 300), np.int8)
+    integers = {"a": x, "b": codes, "scale": normal(rng, 300)}
+    channels_first = {"x": x, "weight": normal(rng, 512, 1, 4)}
+    for case in (
+        StockNode("com.microsoft.DynamicQuantizeMatMul", integers, ["b", "scale"]),
+        StockNode("com.microsoft.CausalConvWithState", channels_first, ["weight"], ("y", "present")),
+    ):
+        assert most_lanes(open_model(case.model), case.feeds) > 1
+
+
+@pytest.mark.parametrize("make", [gated, routed])
+def test_fused_chains(make, rng):
+    chain = make(rng, 300, 512, 64)
+    chain[0][1]["group_list"][-1] = 300
+    model, feeds = chain_model(chain)
+    assert most_lanes(open_model(model), feeds) > 1
+
+
+def test_a_step_plan_and_its_screen(tmp_path):
+    llm = catlass_ep.LLM(export_with_a_screen(tmp_path, 8), threads=4)
+    sizes = [2, *[1] * 8, 20, 1]
+    exact, screened = (steps(llm, list(range(40)), sizes, flag) for flag in (False, True))
+    assert screened[1].plan.counts()["barriers"] and (exact[0] != screened[0]).any()
 
 
 def test_callers_share_sessions_while_others_come_and_go(rng):

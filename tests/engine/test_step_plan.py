@@ -105,16 +105,13 @@ def test_only_plain_greedy_requests_meet_the_screen(wide_export, monkeypatch):
     )
 
 
+def export_with_a_screen(folder, bits):
+    """A tiny model, but with an output layer that is large enough for a screen."""
+    model = tiny_llama(vocab_size=40001, hidden_size=192, num_hidden_layers=1)
+    with mock.patch("catlass_ep.export._llm.scheme_of", lambda *_: Scheme(Rotated(4), table=Rotated(bits))):
+        return export_llm(model, folder, method="rtn")
+
+
 @pytest.fixture(scope="module")
 def wide_export(tmp_path_factory):
-    """A tiny model, but with an output layer that is large enough for a screen."""
-
-    @functools.cache
-    def exported(bits):
-        model = tiny_llama(vocab_size=40001, hidden_size=192, num_hidden_layers=1)
-        with mock.patch(
-            "catlass_ep.export._llm.scheme_of", lambda *_: Scheme(Rotated(4), table=Rotated(bits))
-        ):
-            return export_llm(model, tmp_path_factory.mktemp("wide"), method="rtn")
-
-    return exported
+    return functools.cache(lambda bits: export_with_a_screen(tmp_path_factory.mktemp("wide"), bits))
