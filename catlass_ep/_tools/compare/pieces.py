@@ -46,6 +46,13 @@ def _our_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     return [node for outer in model.graph.node for node in _inner_nodes(outer) if node.domain == DOMAIN]
 
 
+def _drop_repeated_constants(model: onnx.ModelProto) -> None:
+    """onnxruntime 1.25 saves a subgraph's constants twice, and then refuses its own file."""
+    for node in (inner for outer in model.graph.node for inner in _inner_nodes(outer)):
+        for constants in (attribute.g.initializer for attribute in node.attribute if attribute.HasField("g")):
+            del constants[: len(constants) - len({tensor.name for tensor in constants})]
+
+
 def _names_read(nodes: Sequence[onnx.NodeProto]) -> list[str]:
     names = []
     for node in (inner for outer in nodes for inner in _inner_nodes(outer)):
@@ -68,6 +75,7 @@ class FlatModel:
         # Without this provider, our own nodes would be inlined and half-precision ones wrapped in casts.
         create_session(source, None, sess_options)
         self.proto = onnx.load(scratch / "flat.onnx", load_external_data=False)
+        _drop_repeated_constants(self.proto)
         self._restore_bodies(source)
         self.constants = {tensor.name: tensor for tensor in self.proto.graph.initializer}
         self.output_names = [value.name for value in self.proto.graph.output]
