@@ -33,7 +33,8 @@ def emulate() -> None:
             library.define(name + schema)
         lowering = lowering_of(operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.npu))
         library.impl(name, lowering, "CPU")
-        if is_free:
+        # The real package lacks a Meta kernel for packing, without which no export could trace it.
+        if is_free or not torch._C._dispatch_has_kernel_for_dispatch_key(f"npu::{name}", "Meta"):
             torch.library.register_fake(f"npu::{name}", lowering, lib=library)
     _stand_in.provide_torch_catlass()
     if is_free:
