@@ -14,7 +14,9 @@ from nodes import OneNode, StockNode, assert_close, normal, our_session, random_
 import catlass_ep
 from catlass_ep import custom_ops as ops
 from catlass_ep._provider.session import node_records
+from catlass_ep.ascend._outbound import attention, linear
 from catlass_ep.ascend._outbound.builders import BUILDERS
+from catlass_ep.ascend._outbound.fused_attention import Scoring
 
 ASCEND = {"backend": "ascend"}
 OURS = [name.removeprefix("ai.catlass.") for name in BUILDERS if name.startswith("ai.catlass.")]
@@ -87,6 +89,32 @@ def test_stock_nodes_match_the_cpu_back_end(rng):
     for case in cases:
         for found, expected in zip(on_ascend(case), case.run(), strict=True):
             assert_close(found, expected, FP16)
+
+
+def test_compare_allows_for_queries_in_fp16_but_for_nothing_more(rng, monkeypatch):
+    q, k, v = (normal(rng, 1, 2, 24, 32) for _ in range(3))
+    # Two huge channels whose products cancel.
+    q[..., :2] = 100 + q[..., :2] / 10
+    k[..., 0] *= 30
+    k[..., 1] = -k[..., 0]
+    case = OneNode(ops.dot_product_attention, q=q, k=k, v=v)
+    (node,) = catlass_ep.compare(case.model, case.feeds, ASCEND).nodes
+    assert node.passed and node.own_error > 2 * FP16 == 2 * node.tolerance and "to fp16" in node.verdict
+    monkeypatch.setattr(attention, "Scoring", lambda _: Scoring(1.01 * 32**-0.5))
+    assert not catlass_ep.compare(case.model, case.feeds, ASCEND).passed
+
+
+def test_compare_allows_for_activations_in_fp16_but_for_no_wrong_column(rng, monkeypatch):
+    x, codes = normal(rng, 1, 64), rng.integers(126, 131, (4096, 2, 32), np.uint8)
+    # In the first column alone, two large terms cancel.
+    x[0, :2], codes[:, 0, :2], codes[0, 0, :2] = (8, 7.998), 128, (255, 1)
+    weight = {"weight": codes, "scales": np.ones((4096, 2), np.float16)}
+    case = OneNode(ops.quant_linear, x=x, k=64, compute="fp32", **weight)
+    (node,) = catlass_ep.compare(case.model, case.feeds, ASCEND).nodes
+    assert node.passed and node.own_error > 2 * FP16 == 2 * node.tolerance and "to fp16" in node.verdict
+    fault = 1 + 0.02 * (torch.arange(4096) == 0)
+    monkeypatch.setitem(linear.ACTIVATIONS, "none", lambda z: z * fault.to(z.device))
+    assert not catlass_ep.compare(case.model, case.feeds, ASCEND).passed
 
 
 @pytest.mark.parametrize("bits", [4, 8])

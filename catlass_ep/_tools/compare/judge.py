@@ -26,6 +26,7 @@ from catlass_ep._tools.compare.results import UNBOUNDED, NodeComparison, spell_e
 from catlass_ep._tools.compare.sides import Side
 
 Values = dict[str, Any]
+_WEIGHT_PRODUCTS = ("QuantLinear", "ExpertLinear", "MatMulNBits")
 
 
 class Runner:
@@ -94,6 +95,8 @@ def judge(ours: Runner, other: Runner, trials: Sequence[Trial], accumulated: flo
         elif "int8_attention" in computes:
             # No inputs make the softmax's weights exact. The int8 cache has set the tolerance already.
             verdicts.check_rounded(trial, own_errors[-1], tolerance, tight)
+        elif record.kernel == "ascend":
+            verdicts.check_in_fp16(trial, own_errors[-1], tolerance, record.op_type)
         else:
             verdicts.check(trial, own_errors[-1], tolerance, by_columns=True)
     return NodeComparison(
@@ -149,18 +152,43 @@ class _Verdicts:
         """Outliers can make rounding to int8 cost any amount. A kernel is right if it loses just that."""
         if not self.passed or error <= tolerance:
             return
-        sides = [(self._ours, trial.found), (self._other, trial.expected)]
-        if error < UNBOUNDED and all(
-            worst_error(results, runner.on(runner.side.referee(rounding=True))(trial.inputs)) <= tight
-            for runner, results in sides
-            if runner.side.options is not None
-        ):
+        if error < UNBOUNDED and self._loses_only_rounding(trial, tight, by_columns=False):
             self.text = (
                 f"on {trial.title}, rounding its inputs to int8 costs {spell_error(error)}, as it must; "
                 "the option compute=fp32 avoids that"
             )
         else:
             self.check(trial, error, tolerance, by_columns=False)
+
+    def check_in_fp16(self, trial: Trial, error: float, tolerance: float, op_type: str) -> None:
+        """Likewise on an NPU, whose products and attention take fp16."""
+        if self.passed and tolerance < error < UNBOUNDED:
+            if "Attention" in op_type:
+                is_right = self._loses_only_rounding(trial, tolerance, by_columns=True)
+            else:
+                is_right = op_type in _WEIGHT_PRODUCTS and self._is_right_without_outliers(trial, tolerance)
+            if is_right:
+                self.text = (
+                    f"on {trial.title}, rounding its inputs to fp16 costs {spell_error(error)}, "
+                    "as it must on an NPU"
+                )
+                return
+        self.check(trial, error, tolerance, by_columns=True)
+
+    def _is_right_without_outliers(self, trial: Trial, tolerance: float) -> bool:
+        """Rounding may spoil a column in which large terms cancel, but no row, and no column of mere signs."""
+        name = self._ours.piece.inputs[0]
+        signs = trial.inputs | {name: np.sign(trial.inputs[name])}
+        by_columns = worst_error(self._ours(signs), self._other(signs), by_columns=True)
+        return max(worst_error(trial.found, trial.expected), by_columns) <= tolerance
+
+    def _loses_only_rounding(self, trial: Trial, tolerance: float, by_columns: bool) -> bool:
+        return all(
+            worst_error(results, runner.on(runner.side.referee(rounding=True))(trial.inputs), by_columns)
+            <= tolerance
+            for runner, results in [(self._ours, trial.found), (self._other, trial.expected)]
+            if runner.side.options is not None
+        )
 
 
 def _spell(error: float) -> str:

@@ -44,10 +44,13 @@ class Side:
         return Side(self.title, kept, self.weights_folder)
 
     def referee(self, rounding: bool = False) -> "Side":
-        """With ``rounding``, it rounds activations to int8 where this side does."""
-        rules = {f"kernel.op.{op['type']}": "reference" for op in describe()["ops"]}
-        compute = (self.options or {}).get("compute", "auto") if rounding else "fp32"
-        return Side("the float64 reference", rules | {"compute": compute}, self.weights_folder)
+        """With ``rounding``, it rounds activations to int8, and an NPU's queries to fp16, as this side does."""
+        own = self.options if rounding and self.options is not None else {"compute": "fp32"}
+        options = {f"kernel.op.{op['type']}": "reference" for op in describe()["ops"]}
+        options["compute"] = own.get("compute", "auto")
+        if own.get("backend") == "ascend":
+            options["backend"] = "ascend"
+        return Side("the float64 reference", options, self.weights_folder)
 
 
 def _in_full_precision(model: onnx.ModelProto) -> bytes:

@@ -128,13 +128,18 @@ struct Integer final : KeepsWeights<IntegerKernel> {
   }
 };
 
+void round_to_fp16(std::vector<float>& row) {
+  for (float& element : row) element = widen_fp16(narrow_fp16(element));
+}
+
 // One query's scores for `keys`; those that it cannot see are masked.
 std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t head, int64_t token,
-                              Range keys, ScoreStage stage) {
+                              Range keys, ScoreStage stage, bool in_fp16 = false) {
   const Sequence& sequence = args.sequences[batch];
   const Range visible = sequence.visible[token];
   std::vector<float> stored(args.head_size);
   cpu::load_rotated(args, args.q, batch, head, token, cpu::kPortableTiles, stored.data());
+  if (in_fp16) round_to_fp16(stored);
   std::vector<double> query(stored.begin(), stored.end());
   for (double& element : query) element *= args.scale_of(batch, token);
   if (args.rounds) round_in_groups(query, kCacheBlock);
@@ -150,6 +155,7 @@ std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t 
   for (int64_t key = keys.begin; key < keys.end; ++key) {
     cpu::load_key(args, batch, head / (args.q_heads / args.kv_heads), sequence.slot(key), cpu::kPortableTiles,
                   stored.data());
+    if (in_fp16) round_to_fp16(stored);
     double score = 0;
     for (int64_t d = 0; d < args.head_size; ++d) score += query[d] * stored[d];
     if (stage >= ScoreStage::kCapped && args.softcap > 0)
@@ -201,13 +207,19 @@ void add_rounded(const AttentionArgs& args, int64_t batch, int64_t kv_head, Rang
 }
 
 struct Attention final : AttentionKernel {
+  // An NPU takes queries and keys in 16 bits. Where a few channels are huge, `compare` must allow for that.
+  explicit Attention(const Options& options) : is_for_npu(options.backend == "ascend") {}
+
+  const bool is_for_npu;
+
   void run(const AttentionArgs& args, const Executor& executor) const override {
     cpu::append_to_cache(args, cpu::kPortableTiles, executor);
     if (args.only_appends()) return;
     for_each_query(args, [&](int64_t batch, int64_t head, int64_t token) {
       const Sequence& sequence = args.sequences[batch];
       const Range keys = sequence.visible[token];
-      const std::vector<double> weights = scores_of(args, batch, head, token, keys, ScoreStage::kWeights);
+      const std::vector<double> weights = scores_of(args, batch, head, token, keys, ScoreStage::kWeights,
+                                                    is_for_npu && args.q.dtype != DType::kBfloat16);
       std::vector<double> values(args.value_size);
       std::vector<float> stored(args.value_size);
       const int64_t kv_head = head / (args.q_heads / args.kv_heads);
@@ -321,8 +333,8 @@ void write_scores(const AttentionArgs& args) {
 
 std::unique_ptr<LinearKernel> make_reference_linear(const Options&) { return std::make_unique<Linear>(); }
 std::unique_ptr<IntegerKernel> make_reference_integer(const Options&) { return std::make_unique<Integer>(); }
-std::unique_ptr<AttentionKernel> make_reference_attention(const Options&) {
-  return std::make_unique<Attention>();
+std::unique_ptr<AttentionKernel> make_reference_attention(const Options& options) {
+  return std::make_unique<Attention>(options);
 }
 std::unique_ptr<NormKernel> make_reference_norm(const Options&) { return std::make_unique<Norm>(); }
 std::unique_ptr<EmbeddingKernel> make_reference_embedding(const Options&) {
