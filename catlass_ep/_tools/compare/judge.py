@@ -176,7 +176,7 @@ class _Verdicts:
         self.check(trial, error, tolerance, by_columns=True)
 
     def _is_right_without_outliers(self, trial: Trial, tolerance: float) -> bool:
-        """Rounding may spoil a column in which large terms cancel, but no row, and no column of mere signs."""
+        """Rounding may spoil a column in which large terms cancel. It spoils no row, and no sum of signs."""
         name = self._ours.piece.inputs[0]
         signs = trial.inputs | {name: np.sign(trial.inputs[name])}
         by_columns = worst_error(self._ours(signs), self._other(signs), by_columns=True)

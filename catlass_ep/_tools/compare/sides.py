@@ -44,7 +44,7 @@ class Side:
         return Side(self.title, kept, self.weights_folder)
 
     def referee(self, rounding: bool = False) -> "Side":
-        """With ``rounding``, it rounds activations to int8, and an NPU's queries to fp16, as this side does."""
+        """With ``rounding``, it rounds activations where this side does: to int8, or on an NPU to fp16."""
         own = self.options if rounding and self.options is not None else {"compute": "fp32"}
         options = {f"kernel.op.{op['type']}": "reference" for op in describe()["ops"]}
         options["compute"] = own.get("compute", "auto")
