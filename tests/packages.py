@@ -118,9 +118,12 @@ def test_each_other_wheel_does_so_with_a_tiny_model(name, version, folder, tiny_
     use(system, tiny_checkpoint, False, *["--method", "rtn"] if "aarch64" in name else ["--verify"])
 
 
-@pytest.mark.parametrize("name", ["linux-x86_64", "windows-x86_64"])
+@pytest.mark.parametrize("name", ["linux-x86_64", "windows-x86_64", "linux-aarch64"])
 def test_the_kernel_tests_pass_on_a_wheel(name, folder):
     system = System(name, "3.11", folder)
+    if "aarch64" in name:
+        # Even so, qemu takes about ten minutes.
+        system.environment["CATLASS_TEST_EXAMPLES"] = "3"
     system.install_wheel()
     system.add("pytest", "hypothesis")
     shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
