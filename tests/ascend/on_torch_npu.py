@@ -81,13 +81,13 @@ def test_every_call_for_a_decoder_suits_the_meta_kernels(family, quant, products
 @pytest.mark.slow
 @pytest.mark.parametrize("quant", ["w8a8", "w8a8-token"])
 def test_every_call_for_smollm_suits_the_meta_kernels(smollm, quant, checked_calls):
-    assert len(list(catlass_ep.LLM(smollm(quant), ASCEND).stream(list(range(1000, 1010)), 1))) == 1
+    assert len(list(catlass_ep.LLM(smollm(quant), ASCEND).stream(list(range(1000, 1010)), 2))) == 2
     expected = {"npu_rms_norm": 61, "npu_rotary_mul": 30, "npu_fused_infer_attention_score": 30}
     if quant == "w8a8":
         expected |= {"npu_weight_quant_batchmatmul": 211}
     else:
         expected |= {"npu_dynamic_quant": 210, "npu_quant_matmul": 210, "npu_weight_quant_batchmatmul": 1}
-    assert checked_calls == expected
+    assert checked_calls == {op: 2 * count for op, count in expected.items()}
 
 
 @pytest.mark.slow
