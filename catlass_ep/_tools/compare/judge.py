@@ -162,18 +162,20 @@ class _Verdicts:
 
     def check_in_fp16(self, trial: Trial, error: float, tolerance: float, op_type: str) -> None:
         """Likewise on an NPU, whose products and attention take fp16."""
-        if self.passed and tolerance < error < UNBOUNDED:
-            if "Attention" in op_type:
-                is_right = self._loses_only_rounding(trial, tolerance, by_columns=True)
-            else:
-                is_right = op_type in _WEIGHT_PRODUCTS and self._is_right_without_outliers(trial, tolerance)
-            if is_right:
-                self.text = (
-                    f"on {trial.title}, rounding its inputs to fp16 costs {spell_error(error)}, "
-                    "as it must on an NPU"
-                )
-                return
-        self.check(trial, error, tolerance, by_columns=True)
+        if not self.passed or error <= tolerance:
+            return
+        if error < UNBOUNDED and self._fp16_explains(trial, tolerance, op_type):
+            self.text = (
+                f"on {trial.title}, rounding its inputs to fp16 costs {spell_error(error)}, "
+                "as it must on an NPU"
+            )
+        else:
+            self.check(trial, error, tolerance, by_columns=True)
+
+    def _fp16_explains(self, trial: Trial, tolerance: float, op_type: str) -> bool:
+        if "Attention" in op_type:
+            return self._loses_only_rounding(trial, tolerance, by_columns=True)
+        return op_type in _WEIGHT_PRODUCTS and self._is_right_without_outliers(trial, tolerance)
 
     def _is_right_without_outliers(self, trial: Trial, tolerance: float) -> bool:
         """Rounding may spoil a column in which large terms cancel. It spoils no row, and no sum of signs."""

@@ -33,29 +33,29 @@ class Piece:
     last_uses: list[str] = field(default_factory=list)  # values that no later piece reads
 
 
-def _inner_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """The node, and all in its subgraphs."""
-    yield node
-    for attribute in node.attribute:
-        for graph in [attribute.g, *attribute.graphs]:
-            for inner in graph.node:
-                yield from _inner_nodes(inner)
+def _inner_nodes(*nodes: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """The nodes, and all in their subgraphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            for graph in [attribute.g, *attribute.graphs]:
+                yield from _inner_nodes(*graph.node)
 
 
 def _our_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    return [node for outer in model.graph.node for node in _inner_nodes(outer) if node.domain == DOMAIN]
+    return [node for node in _inner_nodes(*model.graph.node) if node.domain == DOMAIN]
 
 
 def _drop_repeated_constants(model: onnx.ModelProto) -> None:
     """onnxruntime 1.25 saves a subgraph's constants twice, and then refuses its own file."""
-    for node in (inner for outer in model.graph.node for inner in _inner_nodes(outer)):
+    for node in _inner_nodes(*model.graph.node):
         for constants in (attribute.g.initializer for attribute in node.attribute if attribute.HasField("g")):
             del constants[: len(constants) - len({tensor.name for tensor in constants})]
 
 
 def _names_read(nodes: Sequence[onnx.NodeProto]) -> list[str]:
     names = []
-    for node in (inner for outer in nodes for inner in _inner_nodes(outer)):
+    for node in _inner_nodes(*nodes):
         names += [*node.input, *(value.name for attribute in node.attribute for value in attribute.g.output)]
     return list(dict.fromkeys(names))
 
@@ -119,7 +119,7 @@ class FlatModel:
             if owner := owner_of[index] or next(open_groups, None):
                 owner_of[index] = owner
                 inside |= dict.fromkeys(filter(None, node.output), owner)
-        made = {name for node in nodes for inner in _inner_nodes(node) for name in inner.output}
+        made = {name for node in _inner_nodes(*nodes) for name in node.output}
         if lost := [record for record in ran.values() if record.output not in made]:
             raise InputError(
                 f"cannot compare {lost[0].op_type} '{lost[0].name}': the CPU provider has no such node"
@@ -157,7 +157,7 @@ class FlatModel:
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in piece.outputs)
         used = [name for name in _names_read(piece.nodes) if name not in piece.inputs]
         graph.initializer.extend(self.constants[name] for name in used if name in self.constants)
-        calls = {(n.op_type, n.overload) for node in piece.nodes for n in _inner_nodes(node)}
+        calls = {(node.op_type, node.overload) for node in _inner_nodes(*piece.nodes)}
         functions = [
             function for function in self.proto.functions if (function.name, function.overload) in calls
         ]

@@ -47,10 +47,8 @@ def device_weight(npu: Npu, weight: Weight, k: int, block_size: int, experts: in
     """An embedding and its tied output layer get the same one."""
     is_native = False
     if weight.scales is not None and weight.values.size:
-        own, suits_blocks = (
-            weight.format(block_size),
-            weight.scales.shape[1] == 1 or block_size % _BLOCK_UNIT == 0,
-        )
+        own = weight.format(block_size)
+        suits_blocks = weight.scales.shape[1] == 1 or block_size % _BLOCK_UNIT == 0
         is_native = own.is_rotated or (own.is_integer and suits_blocks)
     make = partial(_Integers if is_native else _Decoded, npu, weight, k, block_size, experts)
     return npu.shared(make, weight.tables(), k, block_size, experts)
