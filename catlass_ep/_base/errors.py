@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A model, file, option or argument is wrong. The message says which, and what is needed."""
 
 
+class ContextLengthError(InputError):
+    """A prompt is longer than the model's context, or than the pool of pages."""
+
+
 def check_choice(what: str, value: str, valid: Collection[str]) -> str:
     if value not in valid:
         raise InputError(f"{what} is {value!r}; choose from {', '.join(valid)}")
