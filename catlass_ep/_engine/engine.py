@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from llguidance import LLTokenizer
 
-from catlass_ep._base.errors import InputError
+from catlass_ep._base.errors import ContextLengthError, InputError
 from catlass_ep._engine.answer import Answer
 from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.constraint import Constraint, token_bytes
 from catlass_ep._engine.draft import Drafter
 from catlass_ep._engine.odds import Odds
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.request import Request
+from catlass_ep._engine.request import AnswerText, Piece, Request
 from catlass_ep._engine.runners import CHUNK, PAGE_TOKENS, Runner, Span, pages_for
-from catlass_ep._engine.sampling import Logits
+from catlass_ep._engine.sampling import Logits, TokenFilter
 from catlass_ep._engine.scheduler import Event, Scheduler
-from catlass_ep._engine.shared_batch import Piece, SharedBatch
+from catlass_ep._engine.shared_batch import SharedBatch
 from catlass_ep._model.sampling_defaults import read_sampling
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep._provider.machine import memory_bytes
@@ -85,8 +85,16 @@ class Engine:
         text: bool = False,
         markers: Sequence[str] = (),
         scored_from: int | None = None,
+        *,
+        owner: str = "",
+        history_length: int = 0,
+        answer: AnswerText | None = None,
+        constraint: TokenFilter | None = None,
     ) -> Request:
-        """Checks a prompt. With ``text`` the answer is also decoded, which needs the model's tokenizer."""
+        """Checks a prompt. With ``text`` the answer is also decoded, which needs the model's tokenizer.
+
+        ``answer`` and ``constraint`` replace those that ``params`` calls for. ``Request`` explains the rest.
+        """
         prompt = self._checked(token_ids)
         if params.logit_bias and (highest := max(params.logit_bias)) >= self.folder.vocabulary:
             raise InputError(
@@ -100,9 +108,13 @@ class Engine:
                 f"speculate needs logits for several positions, but {self.folder.model} gives only the last"
             )
         limit = min(int(params.max_new_tokens), self.folder.context - len(prompt) + 1)
-        stop_ids = self.folder.stop_ids | (self.tokenizer.stop_ids if text or has_grammar else frozenset())
-        answer = Answer(self.tokenizer, prompt, params.stop, markers) if text else None
-        constraint = Constraint(self.token_bytes, params) if has_grammar else None
+        if answer is None and text:
+            answer = Answer(self.tokenizer, prompt, params.stop, markers)
+        if constraint is None and has_grammar:
+            constraint = Constraint(self.token_bytes, params)
+        stop_ids = self.folder.stop_ids
+        if answer is not None or constraint is not None:
+            stop_ids |= self.tokenizer.stop_ids
         return Request(
             prompt,
             params,
@@ -112,6 +124,8 @@ class Engine:
             constraint,
             scored_from,
             self._looks_up if params.speculate is None else params.speculate,
+            owner,
+            history_length,
         )
 
     @property
@@ -143,7 +157,7 @@ class Engine:
 
     def check_fits_pool(self, request: Request) -> None:
         if request.room > self.longest:
-            raise InputError(
+            raise ContextLengthError(
                 f"a prompt of {len(request.prompt)} tokens and its answer need room for {request.room}, but "
                 f"the pool holds {self._pool_pages * PAGE_TOKENS}; raise pool_tokens or lower max_new_tokens"
             )
@@ -203,7 +217,7 @@ class Engine:
                 f"token ids must be a flat list of integers, but are {ids.dtype} {list(ids.shape)}"
             )
         if len(ids) > folder.context:
-            raise InputError(
+            raise ContextLengthError(
                 f"the prompt has {len(ids)} tokens, but the model's context holds {folder.context}"
             )
         if (outside := ids[(ids < 0) | (ids >= folder.vocabulary)]).size:

@@ -1,13 +1,27 @@
 """One prompt on its way to an answer."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._engine.answer import Answer
-from catlass_ep._engine.constraint import Constraint
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.sampling import Logits, Logprob, Sampler, logprob_of
+from catlass_ep._engine.sampling import Logits, Logprob, Sampler, TokenFilter, logprob_of
+
+
+class Piece(NamedTuple):
+    token: int | None  # None in the last piece
+    text: str
+
+
+class AnswerText(Protocol):
+    """Turns an answer's tokens into text. Both methods are called on the engine's thread."""
+
+    def add(self, token: int) -> bool:
+        """Returns whether the answer ends here."""
+
+    def take(self, last: bool) -> str:
+        """The text that has become certain since the call before."""
 
 
 @dataclass(eq=False)
@@ -18,10 +32,12 @@ class Request:
     params: SamplingParams
     limit: int  # of new tokens, which the model's context may lower
     stop_ids: frozenset[int]
-    answer: Answer | None  # None if only token ids are wanted
-    constraint: Constraint | None = None
+    answer: AnswerText | None  # None if only token ids are wanted
+    constraint: TokenFilter | None = None
     scored_from: int | None = None  # the prompt's tokens from this one on get log-probabilities too
     looks_up: bool = False  # it guesses tokens from its earlier text
+    owner: str = ""  # caches are shared only between requests with the same owner
+    history_length: int = 0  # so many of the prompt's first tokens will also start the next turn's prompt
     tokens: list[int] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)  # of the answer
     prompt_logprobs: list[Logprob] = field(default_factory=list)
@@ -33,6 +49,10 @@ class Request:
     def __post_init__(self) -> None:
         self._sampler = Sampler(self.params, self.prompt, self.constraint)
         self._lookup = Lookup(self.prompt) if self.looks_up and self.limit > 2 else None
+
+    def cancel(self) -> None:
+        """Any thread may call it."""
+        self.cancelled = True
 
     @property
     def room(self) -> int:
@@ -104,4 +124,4 @@ class Request:
         """The text that has become certain since the last call. It raises the request's error, if any."""
         if self.error:
             raise self.error
-        return self.answer.take(last=self.done) if self.answer else ""
+        return self.answer.take(self.done) if self.answer else ""

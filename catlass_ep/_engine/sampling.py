@@ -3,13 +3,13 @@
 import math
 from collections import Counter, deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
+from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
-from catlass_ep._engine.constraint import Constraint
 from catlass_ep._engine.params import SamplingParams
 
 Logits = npt.NDArray[np.float32]
@@ -41,9 +41,18 @@ def probability_of(token: int, logits: Logits) -> float:
     return float(np.exp(logits[token] - largest) / np.exp(near - largest).sum())
 
 
+class TokenFilter(Protocol):
+    """Holds an answer to a grammar. Both methods are called on the engine's thread."""
+
+    def allowed(self) -> Array:
+        """Whether each token may come next."""
+
+    def add(self, token: int) -> None: ...
+
+
 class Sampler:
     def __init__(
-        self, params: SamplingParams, prompt: Sequence[int] = (), constraint: Constraint | None = None
+        self, params: SamplingParams, prompt: Sequence[int] = (), constraint: TokenFilter | None = None
     ) -> None:
         self._params, self._constraint = params, constraint
         self._top_k, self._top_p = params.top_k, params.top_p

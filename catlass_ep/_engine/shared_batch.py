@@ -7,15 +7,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import NamedTuple
 
-from catlass_ep._engine.request import Request
+from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.scheduler import Scheduler
-
-
-class Piece(NamedTuple):
-    token: int | None  # None in the last piece
-    text: str
 
 
 class SharedBatch:
