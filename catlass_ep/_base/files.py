@@ -22,6 +22,7 @@ _LARGEST_COUNT = 2**31 - 1
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """A config in a model's folder."""
     if not isinstance(content := _parsed(path), dict):
         raise InputError(f"{path} holds a {type(content).__name__}, but must hold a JSON object")
     return content
@@ -34,15 +35,40 @@ def read_json_list(path: Path) -> list[dict[str, Any]]:
 
 
 def _parsed(path: Path) -> Any:
-    text = read_text(path, _MAX_JSON_BYTES)
+    text = read_model_text(path, _MAX_JSON_BYTES)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
 
 
+def read_model_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """A config, template or tokenizer file. It may be a stranger's, so it must lie in its folder."""
+    check_stays_inside(path.parent, path)
+    return read_text(path, limit)
+
+
+def check_stays_inside(folder: Path, path: Path) -> None:
+    """Refuses a link that would bring a private file's text into a prompt, a message or an export."""
+    target = Path(os.path.realpath(path))
+    if not any(map(target.is_relative_to, _link_roots(Path(os.path.realpath(folder))))):
+        raise InputError(
+            f"{path} is a link to {target}, which is outside the model's folder; "
+            "if you trust that file, put a copy in place of the link"
+        )
+
+
+def _link_roots(folder: Path) -> list[Path]:
+    """In the hub's cache, a snapshot links to its repository's blobs, and those to a store that all share."""
+    for parent in folder.parents:
+        repository = parent.parent
+        if parent.name == "snapshots" and repository.name.startswith("models--"):
+            return [repository, repository.with_name("blobs")]
+    return [folder]
+
+
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """As ``text_from``."""
+    """A file that the user names, read as in ``text_from``."""
     try:
         with path.open("rb") as file:
             _check_size(path, os.fstat(file.fileno()).st_size, limit)

@@ -9,7 +9,7 @@ from pathlib import Path
 import huggingface_hub as hub
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import inside
+from catlass_ep._base.files import check_stays_inside, inside
 from catlass_ep._model.folder import cache_dir, is_hub_id
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -43,7 +43,12 @@ class Folder(Location):
 
     def find(self, file: str) -> Path | None:
         path = inside(Path(self.name), file)
-        return path if path.is_file() else None
+        if not path.is_file():
+            return None
+        # Weights are often links to another disk, and no other kind of file passes for them.
+        if path.suffix != ".safetensors":
+            check_stays_inside(Path(self.name), path)
+        return path
 
 
 class HubModel(Location):

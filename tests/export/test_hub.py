@@ -12,6 +12,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import constants
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from models import edit_json, tiny_llama, torch_logits
 
 from catlass_ep import LLM, InputError
@@ -116,6 +117,23 @@ def test_a_model_in_memory_gets_the_tokenizer_of_its_own_revision(hub, tmp_path)
     older.model.norm.weight.data += 1
     with pytest.raises(InputError, match=r"tokenizers differ.*tokenizer="):
         first_token(older)
+
+
+def test_a_snapshot_may_link_to_its_blobs_and_the_shared_store_but_no_further(hub, tmp_path):
+    online = contents(export_llm("our/tiny", tmp_path / "online", "none"))
+    snapshot = hub.cache / "models--our--tiny" / "snapshots" / MAIN
+    blob = (snapshot / "tokenizer.json").resolve()
+    assert publish_blob_to_shared_store(
+        blob_path=str(blob), xet_hash="c" * 64, cache_dir=hub.cache, expected_size=blob.stat().st_size
+    )
+    assert blob.is_symlink()
+    assert contents(export_llm(snapshot, tmp_path / "local", "none")) == online
+
+    (other := hub.cache / "models--other--private").mkdir()
+    (other / "template").write_text("a secret")
+    (snapshot / "chat_template.jinja").symlink_to(other / "template")
+    with pytest.raises(InputError, match=r"chat_template\.jinja is a link"):
+        export_llm(snapshot, tmp_path / "out", "none")
 
 
 def test_a_hub_id_gets_the_default_export_once(hub, cli, tiny_export, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from models import assert_refused, edit_json
 from safetensors.numpy import load_file
 
 import catlass_ep
+from catlass_ep.export._checkpoint.locations import Folder
 from catlass_ep.export._checkpoint.opening import open_checkpoint
 
 
@@ -88,6 +89,44 @@ def test_no_path_leaves_the_folder(cli, checkpoint, export, tmp_path, absolute):
     place = moved_out(export / "model.onnx")
     edit_json(export / "genai_config.json", lambda c: c["model"]["decoder"].update(filename=place))
     assert_refused(cli("generate", export, "-p", "a"), "outside that folder")
+
+
+def link_out(path, private):
+    """Moves a file or a folder away, and leaves a link to it."""
+    private.mkdir(exist_ok=True)
+    path.symlink_to(path.rename(private / path.name))
+
+
+@pytest.mark.parametrize(
+    "file", ["chat_template.jinja", "config.json", "tokenizer.json", "tokenizer_config.json"]
+)
+def test_no_linked_text_is_exported(cli, checkpoint, tmp_path, file):
+    (checkpoint / "chat_template.jinja").write_text("a secret")
+    link_out(checkpoint / file, tmp_path / "private")
+    assert_refused(cli("export", checkpoint, tmp_path / "out"), file, "outside the model's folder")
+    assert not (tmp_path / "out").exists()
+
+
+def test_no_text_is_read_through_a_linked_subfolder(checkpoint, tmp_path):
+    (checkpoint / "1_Pooling").mkdir()
+    (checkpoint / "1_Pooling" / "config.json").write_text("{}")
+    link_out(checkpoint / "1_Pooling", tmp_path / "private")
+    with pytest.raises(catlass_ep.InputError, match="outside the model's folder"):
+        Folder(str(checkpoint)).find("1_Pooling/config.json")
+
+
+@pytest.mark.parametrize("file", ["genai_config.json", "tokenizer_config.json"])
+def test_no_linked_text_is_read_in_a_run(cli, export, tmp_path, file):
+    (export / "chat_template.jinja").write_text("a secret")
+    link_out(export / file, tmp_path / "private")
+    assert_refused(cli("generate", export, "-p", "a"), file, "outside the model's folder")
+
+
+def test_weights_and_the_folder_itself_may_be_links(cli, checkpoint, tmp_path):
+    link_out(checkpoint / "model.safetensors", tmp_path / "disk")
+    link_out(checkpoint / "config.json", checkpoint / "configs")
+    link_out(checkpoint, tmp_path / "elsewhere")
+    assert cli("export", checkpoint, tmp_path / "out", "--quant", "none")[0] == 0
 
 
 @pytest.mark.parametrize(
