@@ -102,14 +102,6 @@ def demands(folder: Path, phase: str) -> tuple[float, float]:
         used = top_k / numbers["num_experts"] if "num_experts" in numbers else 1
         for tensor in (tensors[name] for name in node.input if name in tensors):
             size = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-            if (
-                len(tensor.dims) == 3
-                and tensor.dims[2] % 2
-                and tensor.dims[2] > 33
-                and node.name == "lm_head"
-            ):
-                # The screen has 25 bytes for 64 weights, and about 2% of the rows are read again in full.
-                size *= 25 / tensor.dims[2] + 0.02
             traffic += used * size
             if tensor.name == node.input[1] or tensor.name.endswith(".weight"):
                 operations += used * 2 * (numbers.get("k") or numbers["K"]) * tensor.dims[0] * is_prefilled

@@ -29,7 +29,7 @@ def measure(folder: Path, threads: int, tokens: int) -> tuple[float, float, floa
     request = engine.request(PROMPT, SamplingParams(tokens + 2, True, speculate=False))
     cache = Cache(engine.runner, pages_for(request.room))
     stream = engine.stream(request, Scheduler(engine.runner, cache, 1))
-    # The first step is the prompt's, and the second makes the plan and the screen.
+    # The first step is the prompt's, and the second makes the plan.
     next(stream), next(stream)
     assert cache.plan
     before, start = cache.plan.counts(), time.perf_counter()

@@ -28,8 +28,8 @@ class Binding(ABC):
     def bind_output(self, name: str, value: ort.OrtValue) -> None: ...
 
     @abstractmethod
-    def run(self, feeds: Mapping[str, Array], tokens: int, only_largest: bool) -> None:
-        """With ``only_largest``, each row of the first output need be right only in its largest element."""
+    def run(self, feeds: Mapping[str, Array], tokens: int, options: ort.RunOptions | None) -> None:
+        """Another thread may set ``options.terminate``, which a long run should heed."""
 
     @abstractmethod
     def output(self, name: str) -> Array:
@@ -51,7 +51,7 @@ class SessionBinding(Binding):
         self._unbound.discard(name)
         self._binding.bind_ortvalue_output(name, value)
 
-    def run(self, feeds: Mapping[str, Array], tokens: int, only_largest: bool) -> None:
+    def run(self, feeds: Mapping[str, Array], tokens: int, options: ort.RunOptions | None) -> None:
         for name, array in feeds.items():
             self.bind_input(name, ort.OrtValue.ortvalue_from_numpy(array))
         for name in self._unbound:
@@ -59,7 +59,7 @@ class SessionBinding(Binding):
         if tokens > QUICK_TOKENS and threading.current_thread() is threading.main_thread():
             self._run_interruptibly()
         else:
-            self._session.run_with_iobinding(self._binding)
+            self._session.run_with_iobinding(self._binding, options)
 
     def _run_interruptibly(self) -> None:
         """Python handles a signal only in its main thread and outside native code, so another thread runs."""
@@ -95,10 +95,10 @@ class PlanBinding(Binding):
     def bind_output(self, name: str, value: ort.OrtValue) -> None:
         self._bind(True, name, value)
 
-    def run(self, feeds: Mapping[str, Array], tokens: int, only_largest: bool) -> None:
+    def run(self, feeds: Mapping[str, Array], tokens: int, options: ort.RunOptions | None) -> None:
         typed = [(self._inputs[name], _ONNX_TYPES[array.dtype], array) for name, array in feeds.items()]
         try:
-            self._plan.run(typed, only_largest)
+            self._plan.run(typed, False)
         except ValueError as error:
             # As onnxruntime would report it.
             raise RuntimeError(str(error)) from None

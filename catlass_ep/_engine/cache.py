@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, check_choice, plain_ort_errors
@@ -85,14 +86,14 @@ class Cache:
         for kind in self._kinds:
             kind.free(place)
 
-    def run(self, spans: Mapping[Place, Span], only_largest: bool = False) -> Logits:
+    def run(self, spans: Mapping[Place, Span], options: ort.RunOptions | None = None) -> Logits:
         """Adds each span to its place. Returns [positions, vocabulary]: the wanted logits of each in turn.
 
-        With ``only_largest``, the largest logit of a row is exact, but the others may be estimates.
+        Another thread can stop a long run with ``options.terminate``.
         """
         before = {place: place.length for place in spans}
         try:
-            return self._run(spans, only_largest)
+            return self._run(spans, options)
         except BaseException:
             # Such as Ctrl-C. Some layers may have moved on and others not, so the states cannot be trusted.
             for place, length in before.items():
@@ -113,14 +114,14 @@ class Cache:
         self._session_binding = self._session_binding or SessionBinding(runner.session, self._outputs)
         return self._session_binding
 
-    def _run(self, spans: Mapping[Place, Span], only_largest: bool) -> Logits:
+    def _run(self, spans: Mapping[Place, Span], options: ort.RunOptions | None) -> Logits:
         runner, folder, places = self._runner, self._runner.folder, list(spans)
         feeds, tokens = runner.feeds(list(spans.values())), sum(len(span.tokens) for span in spans.values())
         with plain_ort_errors(str(folder.model)):
             binding = self._binding_for(feeds, tokens)
             for kind in self._kinds:
                 kind.bind(binding, places)
-            binding.run(feeds, tokens, only_largest)
+            binding.run(feeds, tokens, options)
         runner.has_run = True
         for place, span in spans.items():
             place.length = span.end

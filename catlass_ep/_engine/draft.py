@@ -59,7 +59,7 @@ class Drafter:
             return []
         while len(guesses) < most and (not guesses or odds.is_worth_drafting(chance)):
             start = time.perf_counter()
-            logits = self._extend(shadow, pending, request.is_greedy)[: self._vocabulary]
+            logits = self._extend(shadow, pending)[: self._vocabulary]
             if not guesses:
                 shadow.cache.snapshot(shadow.place, GUESSES)
             token = request.foresee(logits, len(guesses))
@@ -106,7 +106,7 @@ class Drafter:
         assert place is not None
         return _Shadow(cache, place)
 
-    def _extend(self, shadow: _Shadow, new: list[int], is_greedy: bool) -> Logits:
+    def _extend(self, shadow: _Shadow, new: list[int]) -> Logits:
         """The logits after the new tokens."""
         runner, cache, place, tokens = self._runner, shadow.cache, shadow.place, shadow.tokens + new
         if runner.is_long(len(tokens)) != runner.is_long(place.length):
@@ -116,7 +116,7 @@ class Drafter:
             while True:
                 end = min(place.length + runner.chunk(place.length, CHUNK), len(tokens))
                 span = Span(tokens[place.length : end], end, place.pages, 1, len(tokens))
-                logits: Logits = cache.run({place: span}, is_greedy)[0]
+                logits: Logits = cache.run({place: span})[0]
                 if end == len(tokens):
                     break
         finally:

@@ -12,7 +12,7 @@ _REMEMBERED_STEPS, _REMEMBERED_DRAFTS = 64, 9
 _ROW_COST, _LEAST_ROW_COST, _PRIOR_SPREAD = 0.05, 0.02, 8
 # A draft that does not pay is tried again after so many steps, since the text may have changed.
 _RETRY_STEPS = 32
-# A draft's first steps also make its plan and its screen.
+# A draft's first steps also make its plan.
 _FIRST_TIMINGS = 3
 
 

@@ -87,11 +87,6 @@ class Request:
         return [] if self.done else rows[len(tokens) :]
 
     @property
-    def is_greedy(self) -> bool:
-        """Whether it needs no more of the logits than which is the largest."""
-        return self._sampler.is_greedy and self.params.logprobs is None and self.first_unscored is None
-
-    @property
     def most_guesses(self) -> int:
         return self.limit - len(self.tokens) - 1 if self.tokens and self.params.speculate is not False else 0
 

@@ -65,8 +65,6 @@ class Sampler:
         )
         # The random numbers of the coming tokens, as far as they are drawn.
         self._dice: deque[float] = deque()
-        adjusts = self._seen is not None or self._counts is not None or params.logit_bias or constraint
-        self.is_greedy = self._temperature == 0 and not adjusts
 
     def foresee(self, logits: Logits, ahead: int) -> int:
         """What ``pick`` would take from a draft's logits, so many tokens later. It adjusts no logit.

@@ -233,10 +233,8 @@ class Scheduler:
                 self._snapshot(sequence)
         if not spans:
             return
-        # A prompt's step is left out, so that the first token need not wait for a screen to be made.
-        only_largest = decoding == len(spans) and all(sequence.request.is_greedy for sequence in spans)
         start, before = time.perf_counter(), sum(len(sequence.tokens) for sequence in spans)
-        rows = self._cache.run({sequence.place: span for sequence, span in spans.items()}, only_largest)
+        rows = self._cache.run({sequence.place: span for sequence, span in spans.items()})
         seconds, logits = time.perf_counter() - start, iter(rows)
         for sequence, span in spans.items():
             yield from self._accept(

@@ -27,7 +27,7 @@ Phases = dict[str, Callable[[], object]]
 
 
 def _prompt(folder: ModelFolder, length: int) -> list[int]:
-    """Real text if it can be had: after random tokens a model is unsure, and a screen rules out few rows."""
+    """Real text if it can be had: random tokens would choose other experts."""
     has_tokenizer = (folder.path / "tokenizer.json").is_file()
     ids = Tokenizer(folder.path).encode(sample_text(), False, None) if has_tokenizer else []
     if not ids or max(ids) >= folder.vocabulary:
