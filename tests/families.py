@@ -135,6 +135,13 @@ FAMILIES = {
             **{"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 32},
         },
     ),
+    "gemma4_unified": (
+        "gemma4_unified_text",
+        {
+            **{"head_dim": 16, "global_head_dim": 32, "sliding_window": 20, "final_logit_softcapping": 4.0},
+            **{"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+        },
+    ),
     "gpt_oss": (
         "gpt_oss",
         {
@@ -175,7 +182,8 @@ FAMILIES = {
     ),
     "olmo3": ("olmo3", {**_ALTERNATING, "rope_scaling": _YARN}),
 }
-RECENT = list(FAMILIES)[list(FAMILIES).index("qwen3_5") :]
+# gemma4_unified has no layer that gemma4 lacks.
+RECENT = [name for name in list(FAMILIES)[list(FAMILIES).index("qwen3_5") :] if name != "gemma4_unified"]
 
 
 def randomized(model):
@@ -204,6 +212,8 @@ def tiny_model_with_images(family, **changes):
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     if "qwen" in kind:
         vision = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2}
+    if kind == "gemma4_unified":
+        vision = {"mm_embed_dim": 16, "output_proj_dims": 16, "patch_size": 2, "mm_posemb_size": 4}
     own = {"mm_tokens_per_image": 4} if kind == "gemma3" else {}
     vision |= {"image_size": 28, "patch_size": 14} if own else {}
     config = transformers.AutoConfig.for_model(kind, text_config=text, vision_config=vision, **own)

@@ -47,6 +47,8 @@ FAMILIES = {
     "gemma3": Family("Gemma3ForConditionalGeneration"),
     "gemma4_text": Family("Gemma4ForCausalLM", gemma4),
     "gemma4": Family("Gemma4ForConditionalGeneration"),
+    "gemma4_unified_text": Family("Gemma4UnifiedForCausalLM", gemma4),
+    "gemma4_unified": Family("Gemma4UnifiedForConditionalGeneration"),
     "phi3": Family("Phi3ForCausalLM", dense.phi3),
     "gpt2": Family("GPT2LMHeadModel", dense.gpt2),
     "gpt_oss": Family("GptOssForCausalLM", gpt_oss),
@@ -68,7 +70,12 @@ _ONLY_VALUES = {
     "add_cross_attention": False,
     "per_layer_config": None,
 }
-_OTHER_SENSES = r"^(model\.)?(visual|(vision|audio)_tower|multi_modal_projector|embed_(vision|audio))\."
+# transformers copies these into rope_parameters, where the families read them.
+_ROTARY_FIELDS = ("rope_theta", "partial_rotary_factor", "original_max_position_embeddings")
+# The tensors of the parts that take images and sound.
+OTHER_SENSES = (
+    r"^(model\.)?(visual|(vision|audio)_tower|vision_embedder|multi_modal_projector|embed_(vision|audio))\."
+)
 
 
 def family_of(name: str, config: Mapping[str, Any]) -> Family:
@@ -94,9 +101,9 @@ def read_config(name: str, config: dict[str, Any]) -> tuple[DecoderConfig, list[
             # The model with images has a head of its own, whose logits transformers does not cap.
             text["final_logit_softcapping"] = None
         decoder, unread = read_config(name, text)
-        names = replace(decoder.names, ignored=f"{decoder.names.ignored}|{_OTHER_SENSES}")
+        names = replace(decoder.names, ignored=f"{decoder.names.ignored}|{OTHER_SENSES}")
         return replace(decoder, names=names), unread
     fields = ConfigFields(where, config)
     decoder = family.read(fields)
     fields.require({key: value for key, value in _ONLY_VALUES.items() if not fields.was_read(key)})
-    return decoder, fields.unread()
+    return decoder, [key for key in fields.unread() if key not in _ROTARY_FIELDS]

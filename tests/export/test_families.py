@@ -98,7 +98,9 @@ def test_unequal_prompts_and_wrong_guesses_give_transformers_logits(family, tmp_
     assert len(guessed) > 10
 
 
-@pytest.mark.parametrize("family", ["gemma3", "gemma4", "qwen3_5", "qwen3_5_moe", "ministral3"])
+@pytest.mark.parametrize(
+    "family", ["gemma3", "gemma4", "gemma4_unified", "qwen3_5", "qwen3_5_moe", "ministral3"]
+)
 def test_the_text_part_of_a_model_with_images(family, tmp_path):
     model = tiny_model_with_images(family, pad_token_id=257)
     model.save_pretrained(tmp_path / "checkpoint")
@@ -230,6 +232,18 @@ def test_a_field_that_is_not_implemented_is_refused(family, changes, message, tm
 def test_a_field_that_means_nothing_is_noted(tmp_path, capfd):
     export_llm(tiny_model("qwen3", sliding_windw=8), tmp_path, "none")
     assert "sliding_windw" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("family", "key"),
+    [("phi3 longrope", "partial_rotary_factor"), ("qwen3", "original_max_position_embeddings")],
+)
+def test_a_rotary_field_at_the_top_of_the_config_counts_as_used(family, key, tmp_path, capfd):
+    (model := tiny_model(family)).save_pretrained(tmp_path)
+    edit_json(tmp_path / "config.json", lambda c: c.update({key: c["rope_parameters"].pop(key)}))
+    llm = LLM(export_llm(tmp_path, tmp_path / "out", "none"))
+    assert "Not used" not in capfd.readouterr().err
+    assert_allclose(llm.logits(TOKENS), torch_logits(model, TOKENS), rtol=0, atol=1e-3)
 
 
 def test_deepseek_skips_its_extra_layer_and_refuses_an_int8_cache(tmp_path):
