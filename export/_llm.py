@@ -46,6 +46,8 @@ from catlass_ep.export._verify.verifier import Pass, Verifier
 # Calibration also moves weights to undo the errors of other matrices.
 _CALIBRATED_SLACK = 0.5
 _VERIFIED_TOKENS = 16
+# The metadata entry that names the formats that an export kept from a quantized checkpoint.
+KEPT_QUANT = "catlass_ep.kept_quant"
 
 
 def export_llm(
@@ -114,6 +116,8 @@ def export_llm(
     ):
         model = source.build(store, paged, scheme.compute if scheme else "fp32")
         model.metadata_props[SAMPLING] = json.dumps(recommended(checkpoint.generation_config))
+        if source.repacker:
+            model.metadata_props[KEPT_QUANT] = source.repacker.method
         write_recorded(work, files)
         source.write_config(work)
         passes, tokens = [], None

@@ -52,8 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # Imported here, since it loads onnx, which the other commands do not need.
+    # Imported here, since the other commands do not need onnx.
+    import onnx_ir as ir
+
     from catlass_ep.export import PassVerificationError, export_llm
+    from catlass_ep.export._llm import KEPT_QUANT
 
     start = time.perf_counter()
     verify_options = {
@@ -79,8 +82,9 @@ def run(arguments: argparse.Namespace) -> int:
         return FAILED_COMPARISON
     seconds = time.perf_counter() - start
     size = sum((folder / name).stat().st_size for name in ("model.onnx", "model.onnx.data"))
+    quant = ir.load(folder / "model.onnx").metadata_props.get(KEPT_QUANT, arguments.quant)
     if arguments.json:
-        print_json({"folder": str(folder), "quant": arguments.quant, "bytes": size, "seconds": seconds})
+        print_json({"folder": str(folder), "quant": quant, "bytes": size, "seconds": seconds})
     else:
-        print(f"Wrote {folder} ({arguments.quant}, {size / 1e6:.1f} MB) in {seconds:.1f} s")
+        print(f"Wrote {folder} ({quant}, {size / 1e6:.1f} MB) in {seconds:.1f} s")
     return 0

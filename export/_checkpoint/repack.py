@@ -25,7 +25,7 @@ _AWQ_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]
 _BITS = (2, 3, 4, 8)
 _GPTQ_OFFSETS = {2: [0x55555555], 3: [0x24924924, 0x92492492, 0x49249249], 4: [0x11111111], 8: [0x01010101]}
 # Activations and the cache are quantized as they come, so their stored scales are not needed.
-ACTIVATION_TENSORS = r"\.(input|output|[qkv]|kv)_(scale|zero_point)$"
+ACTIVATION_TENSORS = r"\.(activation|input|output|[qkv]|kv)_(scale|zero_point)$"
 
 
 def _settings(content: Any, key: str) -> Iterator[Any]:

@@ -8,9 +8,12 @@ import numpy as np
 import onnx
 import pytest
 import quantized_checkpoints as forms
-from families import tiny_model
+import torch
+import transformers
+from families import tiny_model, tiny_model_with_images
 from models import edit_json, mean_kl, torch_logits
 from numpy.testing import assert_allclose
+from safetensors.torch import load_file, save_file
 
 from catlass_ep import LLM, InputError, explain
 from catlass_ep.export import export_llm
@@ -43,6 +46,29 @@ def test_repacked_model_is_the_same_model(case, tmp_path):
     assert_allclose(LLM(folder).logits(TOKENS), expected, rtol=0, atol=1e-3)
     tensors = onnx.load(folder / "model.onnx", load_external_data=False).graph.initializer
     assert {len(tensor.dims) for tensor in tensors if tensor.name.endswith("_proj.weight")} == {3}
+
+
+def test_ministral_3_in_fp8_with_static_scales_of_activations(tmp_path):
+    """In the published form, where both scales of a matrix are scalars."""
+    tiny_model_with_images("ministral3").save_pretrained(tmp_path)
+    tensors = {name: tensor.clone() for name, tensor in load_file(tmp_path / "model.safetensors").items()}
+    for name in [name for name in tensors if "language_model" in name and name.endswith("_proj.weight")]:
+        tensors[f"{name}_scale_inv"] = scale = tensors[name].abs().max() / 448
+        tensors[name] = (tensors[name] / scale).to(torch.float8_e4m3fn)
+        tensors[name.replace(".weight", ".activation_scale")] = torch.tensor(0.02, dtype=torch.bfloat16)
+    save_file(tensors, tmp_path / "model.safetensors", {"format": "pt"})
+    settings = {"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": None}
+    settings["modules_to_not_convert"] = ["model.vision_tower", "model.multi_modal_projector", "lm_head"]
+    edit_json(tmp_path / "config.json", lambda config: config.update(quantization_config=settings))
+    model = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path, dtype=torch.float32)
+    found = LLM(export_llm(tmp_path, tmp_path / "out", "none")).logits(TOKENS)
+    assert_allclose(found, torch_logits(model, TOKENS), rtol=0, atol=1e-3)
+
+
+def test_the_command_names_the_format_that_it_kept(cli, tmp_path):
+    forms.save_quantized(tiny_model("qwen2"), tmp_path, forms.gptq())
+    assert "(gptq, " in cli("export", tmp_path, tmp_path / "out", "--quant", "w8a8")[1]
+    assert json.loads(cli("export", tmp_path, tmp_path / "out", "--json")[1])["quant"] == "gptq"
 
 
 def test_by_default_activations_are_int8_and_the_floats_that_are_left_get_8_bits(tmp_path, capfd):
