@@ -106,4 +106,5 @@ class Adapted(Checkpoint):
         return self._base.tokenizer() if own is None else own
 
     def location(self) -> Location:
-        return self._base.location()
+        # sentence-transformers saves its modules beside the adapter, and never reads those of the base.
+        return self._location if self._location.find("modules.json") else self._base.location()

@@ -21,10 +21,14 @@ from catlass_ep.export._checkpoint.locations import Location
 from catlass_ep.export._families.catalog import family_of
 from catlass_ep.export._families.encoders import is_encoder
 
-_VOCABULARIES = ("vocab.json", "merges.txt", "tokenizer.model")
+_VOCABULARIES = ("vocab.json", "merges.txt", "vocab.txt", "tokenizer.model", "sentencepiece.bpe.model")
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _TEMPLATE = "chat_template.jinja"
-TOKENIZER_SOURCES = ("tokenizer.json", *_VOCABULARIES, *_SETTINGS, _TEMPLATE)
+# Of the templates with a name, transformers chooses only these by itself.
+_TEMPLATES = (_TEMPLATE, *(f"additional_chat_templates/{name}.jinja" for name in ("default", "tool_use")))
+# A model that also sees images may keep its template only here, for its processor.
+_PROCESSOR_TEMPLATE = "chat_template.json"
+TOKENIZER_SOURCES = ("tokenizer.json", *_VOCABULARIES, *_SETTINGS, *_TEMPLATES, _PROCESSOR_TEMPLATE)
 # transformers makes a list of this length before we can look at it.
 _MOST_LABELS = 1 << 20
 
@@ -94,7 +98,8 @@ def check_complete(location: Location) -> None:
     if not location.find("tokenizer.json") and not any(map(location.find, _VOCABULARIES)):
         missing.append("tokenizer.json")
     settings = location.find("tokenizer_config.json")
-    if not location.find(_TEMPLATE) and not (settings and read_json(settings).get("chat_template")):
+    is_in_settings = settings and read_json(settings).get("chat_template")
+    if not (location.find(_TEMPLATE) or is_in_settings or location.find(_PROCESSOR_TEMPLATE)):
         missing.append(_TEMPLATE)
     location.check_absent(*missing)
 
@@ -105,10 +110,13 @@ def resolve_tokenizer(location: Location, config: Any) -> Any:
     if not any(map(location.find, vocabularies)):
         return None
     with _transformers(f"the tokenizer of {location.name}") as (transformers, folder):
-        for file in (*vocabularies, *_SETTINGS, _TEMPLATE):
+        for file in (*vocabularies, *_SETTINGS, *_TEMPLATES):
             if path := location.find(file):
                 _copy_clean(path, folder / file)
-        return transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+    if not tokenizer.chat_template and (path := location.find(_PROCESSOR_TEMPLATE)):
+        tokenizer.chat_template = Fields(str(path), read_json(path)).get("chat_template", str)
+    return tokenizer
 
 
 def wrap_tokenizer(what: str, built: Any, **settings: Any) -> Any:
@@ -118,6 +126,7 @@ def wrap_tokenizer(what: str, built: Any, **settings: Any) -> Any:
 
 
 def _copy_clean(source: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
     if target.suffix == ".model":
         shutil.copyfile(source, target)
     elif target.name in _SETTINGS:
@@ -130,7 +139,7 @@ def _copy_clean(source: Path, target: Path) -> None:
 
 
 def tokenizer_files(tokenizer: Any) -> dict[str, bytes]:
-    """The files that give a reader without any of transformers' rules the same tokens and template."""
+    """The files that give a reader without any of transformers' rules the same tokens and templates."""
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise InputError(
             f"the tokenizer is a {type(tokenizer).__name__}, which cannot be saved as a tokenizer.json"
@@ -145,7 +154,13 @@ def tokenizer_files(tokenizer: Any) -> dict[str, bytes]:
         **tokenizer.special_tokens_map,
     }
     files = {"tokenizer.json": tokenizer.backend_tokenizer.to_str().encode()}
-    if tokenizer.chat_template:
-        with _transformers("the chat template"):
-            settings["chat_template"] = tokenizer.get_chat_template()
+    found = tokenizer.chat_template
+    templates = dict(found) if isinstance(found, dict) else {"default": found}
+    for_chat = {
+        # transformers would list all templates here, but onnxruntime-genai takes only a string.
+        "chat_template": templates.pop("default", None),
+        "named_chat_templates": templates,
+        "response_template": getattr(tokenizer, "response_template", None),
+    }
+    settings |= {key: value for key, value in for_chat.items() if value}
     return files | {"tokenizer_config.json": json.dumps(settings, indent=2).encode() + b"\n"}

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
+import onnxruntime_genai
 import peft
 import pytest
 import sentencepiece
@@ -19,6 +20,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import AddedToken, pre_tokenizers
 
 from catlass_ep import LLM, InputError
+from catlass_ep._base.files import read_json
 from catlass_ep._model.folder import open_folder
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep.export import export_llm
@@ -191,3 +193,35 @@ def test_a_tokenizer_may_be_given(checkpoint, tmp_path):
     assert LLM(export_llm(tiny_llama(), tmp_path / "out", "none", tokenizer=tokenizer)).generate("a", 3)
     with pytest.raises(InputError, match="the tokenizer is a str"):
         export_llm(tiny_llama(), tmp_path / "out", "none", tokenizer="gpt2")
+
+
+NAMED = {"default": TEMPLATE, "tool_use": "{{ tools | length }} tools. " + TEMPLATE}
+RESPONSE_TEMPLATE = {"start_anchor": "assistant:", "fields": {"content": {"content": "text"}}}
+
+
+@pytest.mark.parametrize("as_files", [False, True])
+def test_named_templates_and_the_response_template_survive(checkpoint, tmp_path, as_files):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
+    tokenizer.chat_template = NAMED
+    tokenizer.response_template = RESPONSE_TEMPLATE
+    tokenizer.save_pretrained(checkpoint, save_jinja_files=as_files)
+    assert (checkpoint / "additional_chat_templates" / "tool_use.jinja").exists() == as_files
+    exported = read_json(export_llm(checkpoint, tmp_path / "out", "none") / "tokenizer_config.json")
+    assert {"default": exported["chat_template"], **exported["named_chat_templates"]} == NAMED
+    assert exported["response_template"] == RESPONSE_TEMPLATE
+    assert onnxruntime_genai.Tokenizer(onnxruntime_genai.Model(str(tmp_path / "out"))).encode("hi").size == 2
+
+
+def test_a_template_that_only_the_processor_has(checkpoint, tmp_path):
+    write_settings(checkpoint, chat_template=None)
+    (checkpoint / "chat_template.json").write_text(json.dumps({"chat_template": TEMPLATE}))
+    exported = transformers.AutoTokenizer.from_pretrained(export_llm(checkpoint, tmp_path / "out", "none"))
+    assert exported.chat_template == TEMPLATE
+
+
+def test_a_chat_never_says_a_suppressed_token(checkpoint, tmp_path):
+    allowed = transformers.AutoTokenizer.from_pretrained(checkpoint).convert_tokens_to_ids("z")
+    suppressed = [token for token in range(300) if token != allowed]
+    (checkpoint / "generation_config.json").write_text(json.dumps({"suppress_tokens": suppressed}))
+    llm = LLM(export_llm(checkpoint, tmp_path / "out", "none"))
+    assert llm.chat([{"role": "user", "content": "hi"}], max_new_tokens=5).text == "zzzzz"
