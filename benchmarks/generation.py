@@ -4,7 +4,6 @@ Exits with 1 if a target is missed, or if either changes a token.
 """
 
 import argparse
-import itertools
 import statistics
 import sys
 import time
@@ -17,11 +16,11 @@ import prepare
 import tasks
 
 from catlass_ep._cli.shared import print_table
-from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.engine import Engine, run_to_end
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._opening import open_engine
 from catlass_ep._provider.machine import cpu_name
-from catlass_ep._tools.timing import TimedTokens, random_prompt
+from catlass_ep._tools.timing import random_prompt, timed_answer
 
 BATCH_TARGET, LOOK_UP_TARGET = 2.5, 0.95
 PROMPTS, DECODED = 16, 48
@@ -31,34 +30,24 @@ Turn = tuple[
 ]  # tokens per second of decode without and with it, and whether the tokens agree
 
 
-def timed(engine: Engine, prompt: list[int], params: SamplingParams) -> TimedTokens:
-    return TimedTokens(engine.stream(engine.request(prompt, params)))
-
-
 def batching(engine: Engine, prompts: list[list[int]]) -> Turn:
     def together(count: int) -> tuple[float, list[list[int]]]:
-        requests, start = (
-            [engine.request(ids, SamplingParams(count, True, speculate=False)) for ids in prompts],
-            time.perf_counter(),
-        )
-        list(engine.complete(requests))
+        params = SamplingParams(count, True, speculate=False)
+        requests = [engine.request(ids, params, owner=None) for ids in prompts]
+        start = time.perf_counter()
+        run_to_end(engine.follow(requests))
         return time.perf_counter() - start, [request.tokens for request in requests]
 
-    alone = [
-        timed(engine, ids, SamplingParams(DECODED + 1, True, speculate=False)).drained() for ids in prompts
-    ]
+    alone = [timed_answer(engine, ids, SamplingParams(DECODED + 1, True, speculate=False)) for ids in prompts]
     prefill, (whole, tokens) = together(1)[0], together(DECODED + 1)
     plain = statistics.harmonic_mean([own.decode_rate() or 0 for own in alone])
     return plain, len(prompts) * DECODED / (whole - prefill), tokens == [own.ids for own in alone]
 
 
 def speculation(engine: Engine, text: str, temperature: float = 0) -> Turn:
-    """The two streams take turns in stretches, so that the machine's drifts reach both."""
-    params, prompt = SamplingParams(128, temperature=temperature, seed=0), engine.tokenizer.encode(text)
-    plain, guessing = (timed(engine, prompt, replace(params, speculate=flag)) for flag in (False, None))
-    streams = [iter(plain), iter(guessing)]
-    while sum(len(list(itertools.islice(stream, 16))) for stream in streams):
-        pass
+    params = SamplingParams(128, temperature=temperature, seed=0)
+    prompt = engine.tokenizer.encode(text)
+    plain, guessing = (timed_answer(engine, prompt, replace(params, speculate=x)) for x in (False, None))
     return plain.decode_rate() or 0, guessing.decode_rate() or 0, plain.ids == guessing.ids
 
 

@@ -31,7 +31,7 @@ from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import open_folder
 from catlass_ep._provider.machine import cpu_name
-from catlass_ep._tools.timing import TimedTokens, random_prompt
+from catlass_ep._tools.timing import random_prompt, timed_answer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The experts of Qwen3-30B-A3B, but a quarter as many.
@@ -117,10 +117,8 @@ def optimum_rows(threads: int, turns: int, work: Path) -> Iterator[Row]:
         for turn in range(turns + 1):
             for engine in engines[:: -1 if turn % 2 else 1]:
                 time.sleep(PAUSE_SECONDS)
-                request = engine.request(
-                    random_prompt(length, folder.vocabulary), SamplingParams(count, True, speculate=False)
-                )
-                timed = TimedTokens(engine.stream(request)).drained()
+                prompt = random_prompt(length, folder.vocabulary)
+                timed = timed_answer(engine, prompt, SamplingParams(count, True, speculate=False))
                 seconds[engine].append(1 / (timed.decode_rate() or timed.prefill_rate(1) or 0))
         theirs, ours = (own[1:] for own in seconds.values())
         yield Row(f"SmolLM2-135M by optimum at 4 bits, {name}", theirs, ours, target)
@@ -129,7 +127,7 @@ def optimum_rows(threads: int, turns: int, work: Path) -> Iterator[Row]:
 def minilm_rows(threads: int, turns: int) -> Iterator[Row]:
     """Our export against the hub's quantized file, which leaves the pooling to its caller."""
     theirs = stock_session(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), threads)
-    ours = catlass_ep.Encoder("sentence-transformers/all-MiniLM-L6-v2", threads=threads)._session
+    ours = catlass_ep.Encoder("sentence-transformers/all-MiniLM-L6-v2", threads=threads)._runner.session
     for texts, tokens in [(1, 16), (1, 128), (8, 128), (4, 256)]:
         ids = codes(20000, texts, tokens, dtype=np.int64)
         feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}

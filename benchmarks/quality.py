@@ -67,18 +67,20 @@ def windows_by_kind(baseline: Path) -> dict[str, list[Any]]:
     }
 
 
+def decode_some(llm: catlass_ep.LLM) -> None:
+    list(llm.stream([0], 8, ignore_eos=True, speculate=False))
+
+
 def speed_ratios(folder: Path, baseline: Path, isa: str) -> list[float]:
     """Of prefill and of decode. Which model is loaded first matters a little, so both orders count."""
     ratios: list[list[float]] = [[], []]
     for order in (1, -1):
         llms = [catlass_ep.LLM(path, {"isa": isa}) for path in [folder, baseline][::order]][::order]
-        streams = [llm.stream([0], 4096, ignore_eos=True, speculate=False) for llm in llms]
+        decodes = [partial(decode_some, llm) for llm in llms]
         prefills = [
             partial(lambda llm: next(llm.stream(list(range(128)), 1, ignore_eos=True)), llm) for llm in llms
         ]
-        for runs, found in zip(
-            [prefills, [partial(next, stream) for stream in streams]], ratios, strict=True
-        ):
+        for runs, found in zip([prefills, decodes], ratios, strict=True):
             ours, theirs = time_in_turns(runs, 20)
             found += [a / b for a, b in zip(theirs, ours, strict=True)]
     return [statistics.median(found) for found in ratios]

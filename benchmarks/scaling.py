@@ -5,19 +5,16 @@ The estimate is no measurement. docs/performance.md gives the formula.
 
 import argparse
 import statistics
-import time
 from pathlib import Path
 
 import prepare
 from decoder import DECODE, demands
 
 from catlass_ep._cli.shared import print_table
-from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.runners import pages_for
-from catlass_ep._engine.scheduler import Scheduler
 from catlass_ep._opening import open_engine
 from catlass_ep._provider.machine import cpu_name
+from catlass_ep._tools.timing import timed_answer
 
 CORES, BARRIER_SECONDS, BANDWIDTHS = 16, 2e-6, (80e9, 200e9)
 PROMPT = list(range(1000, 1040))
@@ -26,18 +23,18 @@ PROMPT = list(range(1000, 1040))
 def measure(folder: Path, threads: int, tokens: int) -> tuple[float, float, float, float]:
     """For one step: its barriers, and its seconds in parallel, serial in native code, and in Python."""
     engine = open_engine(folder, threads=threads)
-    request = engine.request(PROMPT, SamplingParams(tokens + 2, True, speculate=False))
-    cache = Cache(engine.runner, pages_for(request.room))
-    stream = engine.stream(request, Scheduler(engine.runner, cache, 1))
-    # The first step is the prompt's, and the second makes the plan.
-    next(stream), next(stream)
-    assert cache.plan
-    before, start = cache.plan.counts(), time.perf_counter()
-    list(stream)
-    seconds = time.perf_counter() - start
-    added = {key: (count - before[key]) / tokens for key, count in cache.plan.counts().items()}
+    # The first answer makes the plan.
+    timed_answer(engine, PROMPT, SamplingParams(2, True, speculate=False))
+    scheduler = engine.door.scheduler
+    plan = scheduler and scheduler.cache.plan
+    assert plan
+    before = plan.counts()
+    # The prompt is too long for the plan, which so counts only the decode steps.
+    rate = timed_answer(engine, PROMPT, SamplingParams(tokens + 1, True, speculate=False)).decode_rate()
+    assert rate
+    added = {key: (count - before[key]) / tokens for key, count in plan.counts().items()}
     native, parallel = added["nanoseconds"] / 1e9, added["parallel_nanoseconds"] / 1e9
-    return added["barriers"], parallel, native - parallel, seconds / tokens - native
+    return added["barriers"], parallel, native - parallel, 1 / rate - native
 
 
 def main() -> None:

@@ -3,11 +3,12 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any, Literal, overload
 
 from catlass_ep._base.errors import InputError, refuse_unknown
 from catlass_ep._engine.chat import ChatResult, ChatStream, Turn
-from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
+from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, run_to_end, tokens_of
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Logits, largest_logits
 from catlass_ep._model.messages import Message
@@ -77,10 +78,8 @@ class LLM:
         in the manual.
         """
         settings = {"max_new_tokens": max_new_tokens, "stop": stop, **sampling}
-        engine, params = (
-            self._engine,
-            SamplingParams.from_settings("generate", settings, ["system", "chat_template"]),
-        )
+        params = SamplingParams.from_settings("generate", settings, ["system", "chat_template"])
+        engine = self._engine
         if isinstance(prompt_or_prompts, Mapping | set | bytes) or not isinstance(
             prompt_or_prompts, Iterable
         ):
@@ -91,18 +90,12 @@ class LLM:
         # Everything is checked before the first answer is computed.
         encoded = [engine.tokenizer.encode(prompt, chat_template, system) for prompt in prompts]
         requests = [engine.request(ids, params, text=True) for ids in encoded]
-        is_single = isinstance(prompt_or_prompts, str)
-        # One prompt may be longer than the pool, and then gets a cache of its own.
-        if engine.is_paged and not (is_single and requests[0].room > engine.longest) and engine.can_follow():
-            answers = [""] * len(requests)
-            for index, piece in engine.follow(requests):
-                answers[index] += piece.text
-        else:
-            answers = []
-            for request in requests:
-                list(engine.stream(request))
-                answers.append(request.take_text())
-        return answers[0] if is_single else answers
+        texts: list[list[str]] = [[] for _ in requests]
+        with closing(engine.follow(requests)) as pieces:
+            for index, piece in pieces:
+                texts[index].append(piece.text)
+        answers = list(map("".join, texts))
+        return answers[0] if isinstance(prompt_or_prompts, str) else answers
 
     @overload
     def chat(self, messages: Sequence[Message], *, stream: Literal[True], **settings: Any) -> ChatStream: ...
@@ -140,12 +133,16 @@ class LLM:
         if not (start := engine.tokenizer.encode(context, False)):
             raise InputError("the context has no tokens, and needs at least one")
         texts = (start + engine.tokenizer.encode_continuation(text) for text in continuations)
-        requests = [engine.request(ids, SamplingParams(0), scored_from=len(start)) for ids in texts]
+        # The context's last token is computed for each continuation, since its logits are needed.
+        requests = [
+            engine.request(ids, SamplingParams(0), scored_from=len(start), history_length=len(start) - 1)
+            for ids in texts
+        ]
         scored = [request for request in requests if not request.done]
         # The first leaves the context in the cache for the others.
         for group in (scored[:1], scored[1:]):
-            list(engine.follow(group))
-        return [math.fsum(own.logprob for own in request.prompt_logprobs) for request in requests]
+            run_to_end(engine.follow(group))
+        return [math.fsum(token.logprob for token in request.prompt_logprobs) for request in requests]
 
     def stream(
         self,
@@ -167,7 +164,7 @@ class LLM:
         """
         refuse_unknown("stream", unknown, _STREAM_SETTINGS)
         params = SamplingParams(max_new_tokens, ignore_eos, (), temperature, top_k, top_p, seed, speculate)
-        return self._engine.stream(self._engine.request(token_ids, params))
+        return tokens_of(self._engine.follow([self._engine.request(token_ids, params, owner=None)]))
 
     def logits(self, token_ids: Sequence[int]) -> Logits:
         """The logits after each token: float32 [len(token_ids), vocabulary]."""

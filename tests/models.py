@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import catlass_ep
+from catlass_ep._engine.engine import run_to_end
 from catlass_ep._engine.sampling import Sampler
 
 SMOLLM_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -129,3 +130,15 @@ def decoded_logits(llm, tokens, first):
     with mock.patch.object(Sampler, "pick", pick):
         list(llm.stream(tokens[:first], len(tokens) - first + 1, ignore_eos=True))
     return rows
+
+
+def answered(engine, prompt, params, **named):
+    """A request that has run to its end."""
+    request = engine.request(prompt, params, **named)
+    run_to_end(engine.follow([request]))
+    return request
+
+
+def in_order_of_ending(engine, requests):
+    """Runs the requests as one call, and returns their indices."""
+    return [index for index, piece in engine.follow(requests) if piece.token is None]

@@ -7,16 +7,12 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
 import catlass_ep
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.progress import note, track
 from catlass_ep._cli.compare import show
 from catlass_ep._cli.shared import FAILED_COMPARISON, parse_options, print_json, print_table
-from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.divergence import divergences, log_softmax
-from catlass_ep._engine.runners import Span
 from catlass_ep._model.folder import open_folder
 from catlass_ep._opening import exported, open_engine
 from catlass_ep.ascend._connection import connect_ascend
@@ -99,12 +95,7 @@ def _resident_divergence(folder: Path) -> float:
     for options in ({"compute": "fp32"}, {"backend": "ascend"}):
         engine = open_engine(folder, options)
         tokens = engine.tokenizer.encode(_TEXT, False, None)[:_TOKENS]
-        cache = Cache(engine.runner, 1)
-        place, rows = cache.allocate(len(tokens), len(tokens)), []
-        assert place is not None
-        for end in range(len(tokens) - _STEPS, len(tokens) + 1):
-            rows.append(cache.run({place: Span(tokens[place.length : end], end, place.pages, 1, end)}))
-        sides.append(log_softmax(np.concatenate(rows)))
+        sides.append(log_softmax(engine.logits(tokens, len(tokens) - _STEPS - 1, as_decode_steps=True)))
     return float(divergences(*sides).mean())
 
 

@@ -10,7 +10,7 @@ from catlass_ep._opening import open_engine
 from catlass_ep._provider.machine import cpu_name
 from catlass_ep._provider.plugin import describe_gpu
 from catlass_ep._provider.session import is_on_gpu, node_records
-from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize
+from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize, timed_answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     def timed(prompt_tokens: int, new_tokens: int) -> TimedTokens:
         prompt = random_prompt(prompt_tokens, engine.folder.vocabulary)
-        request = engine.request(prompt, SamplingParams(new_tokens, ignore_eos=True, speculate=False))
-        return TimedTokens(engine.stream(request)).drained()
+        return timed_answer(engine, prompt, SamplingParams(new_tokens, ignore_eos=True, speculate=False))
 
     rounds = [
         (timed(prefill, 1).prefill_rate(prefill), timed(context, decode + 1).decode_rate())

@@ -1,7 +1,6 @@
 """Answer a prompt, a file of prompts, or the turns of a chat."""
 
 import argparse
-import itertools
 import json
 import sys
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from catlass_ep._tools.chat import Chat
 from catlass_ep._tools.timing import TimedTokens
 
 _SETTINGS = ("max_new_tokens", "ignore_eos", "stop", "temperature", "top_k", "top_p", "seed")
-_JOB_FLAGS = ("output", "batch_size", "pool_tokens", "ray")
+_JOB_FLAGS = ("output", "batch_size", "ray")
 _RESET = "/reset"
 
 
@@ -67,6 +66,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="guess tokens, so that the same answer comes sooner; default: where it pays",
     )
+    parser.add_argument(
+        "--pool-tokens",
+        type=int,
+        metavar="N",
+        help="the tokens that the KV cache holds; default: a quarter of the memory",
+    )
     add_draft_argument(parser)
     add_option_arguments(parser)
     job = parser.add_argument_group("with --prompts")
@@ -77,12 +82,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="add the results here, resuming an earlier job; default: stdout",
     )
     job.add_argument("--batch-size", type=int, metavar="N", help=f"prompts at once; default: {BATCH_SIZE}")
-    job.add_argument(
-        "--pool-tokens",
-        type=int,
-        metavar="N",
-        help="the tokens that the KV cache holds for all prompts; default: a quarter of the memory",
-    )
     job.add_argument(
         "--ray",
         nargs="?",
@@ -105,11 +104,21 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.chat:
         return _run_chat(arguments, params)
     text = _read_prompt() if arguments.prompt is None else arguments.prompt
-    engine = open_engine(arguments.model, options_of(arguments), draft=arguments.draft)
+    engine = _open(arguments)
     prompt = engine.tokenizer.encode(text, not arguments.no_chat_template, arguments.system)
-    request = engine.request(prompt, params, text=True)
-    _show(engine, request, engine.stream(request), arguments)
+    request = engine.request(prompt, params, text=True, owner=None)
+    _show(engine, request, arguments)
     return 0
+
+
+def _open(arguments: argparse.Namespace) -> Engine:
+    return open_engine(
+        arguments.model,
+        options_of(arguments),
+        batch_size=1,
+        pool_tokens=arguments.pool_tokens,
+        draft=arguments.draft,
+    )
 
 
 def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
@@ -128,7 +137,8 @@ def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 def _run_chat(arguments: argparse.Namespace, params: SamplingParams) -> int:
     if arguments.no_chat_template:
         raise InputError("--chat needs the chat template, so it cannot go with --no-chat-template")
-    engine, status = open_engine(arguments.model, options_of(arguments), draft=arguments.draft), 0
+    engine = _open(arguments)
+    status = 0
     chat = Chat(engine, arguments.system, params)
     for text in _turns():
         if text.strip() == _RESET:
@@ -140,7 +150,7 @@ def _run_chat(arguments: argparse.Namespace, params: SamplingParams) -> int:
             note(f"catlass-ep: {error}; {_RESET} starts a new conversation")
             status = BAD_INPUT
         else:
-            chat.record(_show(engine, *turn, arguments))
+            chat.record(_show(engine, turn, arguments))
     return status
 
 
@@ -160,14 +170,21 @@ def _turns() -> Iterator[str]:
             yield text
 
 
-def _show(engine: Engine, request: Request, stream: Iterator[int], arguments: argparse.Namespace) -> str:
+def _show(engine: Engine, request: Request, arguments: argparse.Namespace) -> str:
     """Prints the answer as it comes, and then its rates."""
-    tokens, answer, length = TimedTokens(stream), "", len(request.prompt)
-    # The last turn takes the text that was held back, since it might have begun a stop string.
-    for _ in itertools.chain(tokens, [None]):
-        answer += (piece := request.take_text())
-        if not arguments.json:
-            print(piece, end="", flush=True)
+    texts = []
+
+    def printed() -> Iterator[int]:
+        for _, piece in engine.follow([request]):
+            texts.append(piece.text)
+            if not arguments.json:
+                print(piece.text, end="", flush=True)
+            if piece.token is not None:
+                yield piece.token
+
+    tokens = TimedTokens(printed()).drained()
+    answer = "".join(texts)
+    length = len(request.prompt)
     prefill, decode = tokens.prefill_rate(length - request.reused), tokens.decode_rate()
     rates = {"prefill_tokens_per_s": prefill, "decode_tokens_per_s": decode}
     result = {"text": answer, "prompt_tokens": length, "token_ids": tokens.ids, **rates}
@@ -179,8 +196,9 @@ def _show(engine: Engine, request: Request, stream: Iterator[int], arguments: ar
     note(
         f"prompt: {_rate(length - request.reused, prefill)}{cached}; answer: {_rate(len(tokens.ids), decode)}"
     )
-    if length + len(tokens.ids) > engine.folder.context:
-        note(f"The answer ends here because the context of {engine.folder.context} tokens is full.")
+    if length + len(tokens.ids) > engine.longest:
+        full = "context" if engine.longest == engine.folder.context else "KV cache"
+        note(f"The answer ends here because the {full} of {engine.longest} tokens is full.")
     elif len(tokens.ids) == arguments.max_new_tokens:
         note(f"The answer reached --max-new-tokens {arguments.max_new_tokens}.")
     return answer

@@ -1,10 +1,8 @@
 """Two ways to run a graph on states that stay in place: through onnxruntime, and as a step plan."""
 
 import json
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime as ort
@@ -12,7 +10,7 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array
 from catlass_ep._provider.session import step_plan
 
-# A run of so few tokens ends soon enough for Ctrl-C to wait for it.
+# A run of so few tokens ends soon enough that nobody needs to stop it.
 QUICK_TOKENS = 32
 _ONNX_TYPES = {np.dtype(np.int32): 6, np.dtype(np.int64): 7}
 _FLOAT = np.dtype(np.float32)
@@ -56,20 +54,7 @@ class SessionBinding(Binding):
             self.bind_input(name, ort.OrtValue.ortvalue_from_numpy(array))
         for name in self._unbound:
             self._binding.bind_output(name)
-        if tokens > QUICK_TOKENS and threading.current_thread() is threading.main_thread():
-            self._run_interruptibly()
-        else:
-            self._session.run_with_iobinding(self._binding, options)
-
-    def _run_interruptibly(self) -> None:
-        """Python handles a signal only in its main thread and outside native code, so another thread runs."""
-        options = ort.RunOptions()
-        with ThreadPoolExecutor(1) as worker:
-            try:
-                worker.submit(self._session.run_with_iobinding, self._binding, options).result()
-            finally:
-                # onnxruntime looks at this between nodes.
-                options.terminate = True
+        self._session.run_with_iobinding(self._binding, options)
 
     def output(self, name: str) -> Array:
         return np.asarray(self._binding.get_outputs_as_ortvaluevector()[self._places[name]].numpy())

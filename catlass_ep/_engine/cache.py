@@ -29,23 +29,30 @@ class Cache:
         for state in runner.states:
             kind = check_choice(f"the kind of '{state.past}' in {runner.folder.model}", state.kind, KINDS)
             by_kind.setdefault(kind, []).append(state)
-        self._runner, self._kinds = runner, [KINDS[kind](runner, own, pages) for kind, own in by_kind.items()]
+        self._runner = runner
+        self._kinds = [KINDS[kind](runner, states, pages) for kind, states in by_kind.items()]
+        self.needs_snapshots = any(kind.needs_snapshots for kind in self._kinds)
         self._outputs = [runner.folder.logits_name, *(state.present for state in runner.states)]
         self._session_binding: SessionBinding | None = None
         self.plan: PlanBinding | None = None
         self._device_binding = runner.device_binder and runner.device_binder(pages)
 
-    def allocate(self, room: int, length: int) -> Place | None:
-        """A place for ``length`` tokens now, and ``room`` in the end. None if the sequence must wait."""
+    def allocate(self, room: int, length: int = 0) -> Place:
+        """A place for up to ``room`` tokens. A pool must have free pages for the first ``length``."""
         place = Place(room)
-        if all(kind.allocate(place, length) for kind in self._kinds):
-            return place
-        for kind in self._kinds:
-            kind.free(place)
-        return None
+        try:
+            for kind in self._kinds:
+                kind.allocate(place)
+            if not self.grow(place, length):
+                raise InputError(f"the pool has no room for {length} more tokens")
+        except InputError:
+            self.free(place)
+            raise
+        return place
 
-    def grow(self, place: Place, length: int) -> bool:
-        return all(kind.grow(place, length) for kind in self._kinds)
+    def grow(self, place: Place, length: int, spare_pages: int = 0) -> bool:
+        """Makes room for ``length`` tokens, unless fewer than ``spare_pages`` would stay free."""
+        return all(kind.grow(place, length, spare_pages) for kind in self._kinds)
 
     def snapshot(self, place: Place, reason: str) -> None:
         for kind in self._kinds:
@@ -56,7 +63,12 @@ class Cache:
             kind.park(place)
 
     def shareable(self, source: Place, length: int) -> int:
-        return self._reachable(source, length, True)
+        """How many of a place's first ``length`` tokens another could start with."""
+        return self._reachable(source, length, True) if self._runner.is_paged else 0
+
+    def reachable(self, place: Place, length: int) -> int:
+        """The length that ``roll_back`` would leave."""
+        return self._reachable(place, length, False)
 
     def roll_back(self, place: Place, length: int) -> None:
         """Leaves at most ``length`` tokens. What a state cannot keep must be computed again."""
@@ -64,7 +76,7 @@ class Cache:
             self._go_back(place, length)
 
     def _go_back(self, place: Place, length: int) -> None:
-        length = self._reachable(place, length, False)
+        length = self.reachable(place, length)
         for kind in self._kinds:
             kind.roll_back(place, length)
         place.length = length
@@ -81,7 +93,7 @@ class Cache:
 
     def free(self, place: Place) -> None:
         # A binding would keep the memory of a place that is no part of a pool.
-        if not self._runner.is_paged:
+        if place.room and not self._runner.is_paged:
             self._session_binding = None
         for kind in self._kinds:
             kind.free(place)
@@ -95,7 +107,7 @@ class Cache:
         try:
             return self._run(spans, options)
         except BaseException:
-            # Such as Ctrl-C. Some layers may have moved on and others not, so the states cannot be trusted.
+            # Some layers may have moved on and others not, so the states cannot be trusted.
             for place, length in before.items():
                 place.length = length
                 self._go_back(place, max(length - 1, 0))
@@ -115,8 +127,11 @@ class Cache:
         return self._session_binding
 
     def _run(self, spans: Mapping[Place, Span], options: ort.RunOptions | None) -> Logits:
-        runner, folder, places = self._runner, self._runner.folder, list(spans)
-        feeds, tokens = runner.feeds(list(spans.values())), sum(len(span.tokens) for span in spans.values())
+        runner = self._runner
+        folder = runner.folder
+        places = list(spans)
+        feeds = runner.feeds(list(spans.values()))
+        tokens = sum(len(span.tokens) for span in spans.values())
         with plain_ort_errors(str(folder.model)):
             binding = self._binding_for(feeds, tokens)
             for kind in self._kinds:

@@ -8,8 +8,8 @@ from typing import Any
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.request import Piece
 from catlass_ep._engine.sampling import Logprob
-from catlass_ep._engine.shared_batch import Piece
 from catlass_ep._model.messages import Message, checked_messages
 from catlass_ep._model.replies import WHOLE_CALL, Delta, Reply, Section, markers_of, sections_of
 from catlass_ep._model.tool_calls import ToolCall, Tools
@@ -117,7 +117,7 @@ class ChatStream:
 
     def cancel(self) -> None:
         """Any thread may call it."""
-        self._turn.request.cancelled = True
+        self._turn.request.cancel()
 
     def result(self) -> ChatResult:
         """Waits for whatever has not come yet."""

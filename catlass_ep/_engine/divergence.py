@@ -20,7 +20,7 @@ def divergences(expected: Array, found: Array) -> Array:
 
 def label_gradient(logits: Array, random: np.random.Generator) -> Array:
     """The gradient at the logits of the cross-entropy with labels that are drawn from those same logits."""
-    labels, gradient = draw(logits, random)
+    labels, gradient = draw(logits, random.random((*logits.shape[:-1], 2)))
     gradient.reshape(labels.size, -1)[np.arange(labels.size), labels.ravel()] -= 1
     return gradient
 

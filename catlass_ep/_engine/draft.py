@@ -7,10 +7,10 @@ import numpy as np
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.cache import Cache
-from catlass_ep._engine.odds import Odds
-from catlass_ep._engine.request import Request
+from catlass_ep._engine.draft_costs import DraftCostModel
 from catlass_ep._engine.runners import CHUNK, Runner, Span, pages_for
 from catlass_ep._engine.sampling import Logits, probability_of
+from catlass_ep._engine.sequence import TokenSequence
 from catlass_ep._engine.states.kind import GUESSES, Place
 
 # In a larger batch the model's rows are no longer cheap, and nothing is guessed unless a request asks for it.
@@ -18,109 +18,123 @@ MOST_GUESSING = 4
 _MOST_GUESSES = 11
 
 
-def common_prefix(first: list[int], second: list[int]) -> int:
-    # Nearly always they part close to the end, and lists compare far faster than a loop runs.
-    most = min(len(first), len(second))
-    start = max(most - 2 * _MOST_GUESSES, 0)
-    start *= first[:start] == second[:start]
-    differing = np.flatnonzero(np.not_equal(first[start:most], second[start:most]))
-    return start + int(differing[0]) if differing.size else most
-
-
 @dataclass(eq=False)
-class _Shadow:
-    """The draft's cache of one sequence. It outlasts its request, for a later one that starts alike."""
+class _DraftCache:
+    """The draft's cache of one sequence. It outlasts the sequence, for a later one that starts alike."""
 
     cache: Cache
     place: Place
-    request: Request | None = None
+    sequence: TokenSequence
     tokens: list[int] = field(default_factory=list)  # that the cache holds
+    certain: int = 0  # the tokens after so many are guesses
+    is_long: bool = False  # as the runner saw it when the cache was computed
     confidences: list[float] = field(default_factory=list)  # of the guesses that await their check
+
+    def valid_length(self) -> int:
+        """How many of its tokens the sequence has too."""
+        tokens = self.sequence.tokens
+        length = min(self.certain, len(self.tokens))
+        while length < min(len(self.tokens), len(tokens)) and self.tokens[length] == tokens[length]:
+            length += 1
+        return length
+
+    def reusable_by(self, sequence: TokenSequence) -> int:
+        """The time that the draft takes can be seen too, so the rule for the model's caches holds here."""
+        if sequence is self.sequence:
+            return self.valid_length()
+        return min(self.valid_length(), self.sequence.reusable_by(sequence))
 
 
 class Drafter:
-    """Serves one scheduler."""
+    """Serves one scheduler, whose sequences have up to ``longest`` tokens."""
 
-    def __init__(self, runner: Runner, odds: Odds, vocabulary: int) -> None:
-        self._runner, self.odds, self._vocabulary = runner, odds, vocabulary
-        self._shadows: list[_Shadow] = []  # the one that was used last is last
+    def __init__(self, runner: Runner, vocabulary: int, longest: int) -> None:
+        self.costs = DraftCostModel()
+        self._runner = runner
+        self._vocabulary = vocabulary
+        self._longest = min(longest, runner.folder.context)
+        self._caches: list[_DraftCache] = []  # the one that was used last is last
 
-    def guess(self, request: Request, tokens: list[int], most: int) -> list[int]:
-        """As many tokens after these as are likely to save time."""
-        odds, folder, chance = self.odds, self._runner.folder, 1.0
-        guesses: list[int] = []
-        most = min(most, _MOST_GUESSES, folder.context - len(tokens))
-        if most < 1 or not odds.begin_round():
+    def guess(self, sequence: TokenSequence) -> list[int]:
+        """As many of its next tokens as are likely to save time."""
+        request = sequence.request
+        costs = self.costs
+        most = min(request.most_guesses, _MOST_GUESSES, self._longest - len(sequence.tokens))
+        if most < 1 or not costs.begin_round():
             return []
-        shadow = self._shadow_of(request, tokens)
-        pending = tokens[len(shadow.tokens) :]
+        cached = self._cache_for(sequence)
+        pending = sequence.tokens[len(cached.tokens) :]
         # A model's table may have more rows than its draft's, which stand for no text.
-        if max(pending) >= folder.vocabulary:
+        if max(pending) >= self._runner.folder.vocabulary:
             return []
-        while len(guesses) < most and (not guesses or odds.is_worth_drafting(chance)):
+        if len(pending) > CHUNK:
+            # The draft reads a long prompt over several steps, so that it holds nobody up for long.
+            self._extend(cached, pending[:CHUNK], len(sequence.tokens))
+            return []
+        guesses: list[int] = []
+        chance = 1.0
+        while len(guesses) < most and (not guesses or costs.is_worth_drafting(chance)):
             start = time.perf_counter()
-            logits = self._extend(shadow, pending)[: self._vocabulary]
+            logits = self._extend(cached, pending, len(sequence.tokens) + len(guesses))[: self._vocabulary]
             if not guesses:
-                shadow.cache.snapshot(shadow.place, GUESSES)
-            token = request.foresee(logits, len(guesses))
+                cached.cache.snapshot(cached.place, GUESSES)
+            token = request.sampler.foresee(logits, len(guesses))
             confidence = probability_of(token, logits)
             if len(pending) <= 2:
-                odds.time_draft(time.perf_counter() - start)
-            chance *= odds.chance_of(confidence)
-            if not odds.is_worth_checking(chance):
+                costs.time_draft(time.perf_counter() - start)
+            chance *= costs.chance_of(confidence)
+            if not costs.is_worth_checking(chance):
                 break
             guesses.append(token)
-            shadow.confidences.append(confidence)
+            cached.confidences.append(confidence)
             pending = [token]
             if token in request.stop_ids:
                 break
         return guesses
 
-    def learn(self, request: Request, accepted: int) -> None:
+    def learn(self, sequence: TokenSequence, accepted: int) -> None:
         """So many of its guesses were right."""
-        for shadow in self._shadows:
-            if shadow.request is request:
-                for index, confidence in enumerate(shadow.confidences[: accepted + 1]):
-                    self.odds.count_guess(confidence, index < accepted)
-                shadow.confidences = []
+        for cached in self._caches:
+            if cached.sequence is sequence:
+                for index, confidence in enumerate(cached.confidences[: accepted + 1]):
+                    self.costs.count_guess(confidence, index < accepted)
+                cached.confidences = []
 
-    def _shadow_of(self, request: Request, tokens: list[int]) -> _Shadow:
-        """Its cache holds some of the tokens, but not the last."""
-        idle = [own for own in self._shadows if own.request is None or own.request.done]
-        if found := next((own for own in self._shadows if own.request is request), None):
-            shadow = found
-        elif idle or len(self._shadows) == MOST_GUESSING:
-            shadow = max(idle or self._shadows[:1], key=lambda own: common_prefix(own.tokens, tokens))
+    def _cache_for(self, sequence: TokenSequence) -> _DraftCache:
+        """One that holds some of the sequence's tokens, but not the last."""
+        in_use = [cached for cached in self._caches if cached.sequence is sequence]
+        idle = [cached for cached in self._caches if cached.sequence.has_ended]
+        oldest = self._caches[:1] if len(self._caches) == MOST_GUESSING else []
+        if candidates := in_use or idle or oldest:
+            chosen = max(candidates, key=lambda cached: cached.reusable_by(sequence))
+            self._caches.remove(chosen)
         else:
-            shadow = self._new_shadow()
-        self._shadows = [*(own for own in self._shadows if own is not shadow), shadow]
-        shadow.cache.roll_back(shadow.place, min(common_prefix(shadow.tokens, tokens), len(tokens) - 1))
-        del shadow.tokens[shadow.place.length :]
-        shadow.request, shadow.confidences = request, []
-        return shadow
+            cache = Cache(self._runner, pages_for(self._longest))
+            chosen = _DraftCache(cache, cache.allocate(self._longest), sequence)
+        self._caches.append(chosen)
+        chosen.cache.roll_back(chosen.place, min(chosen.reusable_by(sequence), len(sequence.tokens) - 1))
+        del chosen.tokens[chosen.place.length :]
+        chosen.sequence = sequence
+        chosen.certain = len(sequence.tokens)
+        chosen.confidences = []
+        return chosen
 
-    def _new_shadow(self) -> _Shadow:
-        context = self._runner.folder.context
-        cache = Cache(self._runner, pages_for(context))
-        place = cache.allocate(context, 1)
-        assert place is not None
-        return _Shadow(cache, place)
-
-    def _extend(self, shadow: _Shadow, new: list[int]) -> Logits:
-        """The logits after the new tokens."""
-        runner, cache, place, tokens = self._runner, shadow.cache, shadow.place, shadow.tokens + new
-        if runner.is_long(len(tokens)) != runner.is_long(place.length):
-            cache.roll_back(place, 0)
-        cache.grow(place, len(tokens))
+    def _extend(self, cached: _DraftCache, new: list[int], planned: int) -> Logits:
+        """The logits after the new tokens, of a sequence that will have ``planned`` tokens."""
+        runner = self._runner
+        place = cached.place
+        tokens = cached.tokens + new
+        if runner.is_long(planned) != cached.is_long:
+            cached.cache.roll_back(place, 0)
+            cached.is_long = runner.is_long(planned)
+        cached.cache.grow(place, len(tokens))
         try:
-            while True:
+            while place.length < len(tokens):
                 end = min(place.length + runner.chunk(place.length, CHUNK), len(tokens))
-                span = Span(tokens[place.length : end], end, place.pages, 1, len(tokens))
-                logits: Logits = cache.run({place: span})[0]
-                if end == len(tokens):
-                    break
+                span = Span(tokens[place.length : end], end, place.pages, 1, planned)
+                logits: Logits = cached.cache.run({place: span})[0]
         finally:
-            shadow.tokens = tokens[: place.length]
+            cached.tokens = tokens[: place.length]
         if not np.isfinite(largest := logits.max()):
             raise InputError(f"the draft {runner.folder.path} gave a logit of {largest}")
         return logits

@@ -1,47 +1,39 @@
-"""The engine's interface. ``LLM``, chat, batch jobs, the tools and the benchmarks all generate through it."""
+"""The engine's interface. ``LLM``, the server, batch jobs, the tools and the exporter all go through it."""
 
-import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import cached_property, partial
-from typing import Any
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
+from functools import cache, cached_property, partial
 
 import numpy as np
 from llguidance import LLTokenizer
 
 from catlass_ep._base.errors import ContextLengthError, InputError
 from catlass_ep._engine.answer import Answer
-from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.constraint import Constraint, token_bytes
-from catlass_ep._engine.draft import Drafter
-from catlass_ep._engine.odds import Odds
+from catlass_ep._engine.door import Door
+from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.request import AnswerText, Piece, Request
-from catlass_ep._engine.runners import CHUNK, PAGE_TOKENS, Runner, Span, pages_for
-from catlass_ep._engine.sampling import Logits, TokenFilter
-from catlass_ep._engine.scheduler import Event, Scheduler
-from catlass_ep._engine.shared_batch import SharedBatch
+from catlass_ep._engine.pool_size import pool_tokens_for
+from catlass_ep._engine.request import AnswerText, LogitsRequest, Piece, Request
+from catlass_ep._engine.runners import Runner
+from catlass_ep._engine.sampling import Logits, Sampler, TokenFilter
+from catlass_ep._engine.scheduler import Scheduler
 from catlass_ep._model.sampling_defaults import read_sampling
 from catlass_ep._model.tokenizer import Tokenizer
-from catlass_ep._provider.machine import memory_bytes
-from catlass_ep._provider.plugin import describe_gpu
-from catlass_ep._provider.session import is_on_gpu
 
-BATCH_SIZE, PREFIX_MB = 32, 1024
-_POOL_SHARE_OF_MEMORY = 0.25
-
-
-def _scheduler(
-    runner: Runner, draft: Runner | None, odds: Odds, pages: int, batch_size: int, kept_bytes: float = 0
-) -> Scheduler:
-    drafter = Drafter(draft, odds, runner.folder.vocabulary) if draft else None
-    return Scheduler(runner, Cache(runner, pages), batch_size, kept_bytes, drafter)
+BATCH_SIZE = 32
+PREFIX_MB = 1024
+# A caller that stops reading costs at most so many more steps.
+STEPS_AHEAD = 64
+# The scheduler sees so many batches of a call's requests, which keeps the batch full while the caller wakes.
+_BATCHES_IN_VIEW = 4
 
 
 class Engine:
-    """Several threads may use one engine. ``follow`` joins their one batch; other calls have their own cache.
+    """Any number of threads may use one engine. Its steps run on a thread of its own.
 
-    A paged model runs up to ``batch_size`` requests at once, in a pool of ``pool_tokens`` tokens. The shared
-    batch keeps up to ``prefix_mb`` of finished sequences, for later prompts that start with the same tokens.
+    A paged model runs up to ``batch_size`` requests at once, in a pool of ``pool_tokens`` tokens. Up to
+    ``prefix_mb`` of finished sequences are kept, for later prompts that start with the same tokens.
     A ``draft`` is a smaller model with the same tokens, which guesses for this one.
     """
 
@@ -53,30 +45,34 @@ class Engine:
         prefix_mb: int = PREFIX_MB,
         draft: Runner | None = None,
     ) -> None:
-        self.folder, self.session, self.is_paged = runner.folder, runner.session, runner.is_paged
-        self.runner, self._batch_size = runner, batch_size if runner.is_paged else 1
-        memory = describe_gpu()["free_bytes"] if is_on_gpu(self.session) else memory_bytes()
-        affordable = max(int(_POOL_SHARE_OF_MEMORY * memory) // max(runner.bytes_for_token, 1), 1)
-        most = self._batch_size * pages_for(self.folder.context)
-        self._pool_pages = min(pages_for(pool_tokens or affordable), most)
-        # It refers to no engine, so that an engine is freed as soon as its last user lets go.
-        self._scheduler = partial(_scheduler, runner, draft, Odds())
-        self._shared = SharedBatch(
-            partial(self._scheduler, self._pool_pages, self._batch_size, prefix_mb * 1e6)
+        self.runner = runner
+        self.folder = runner.folder
+        self.session = runner.session
+        self.is_paged = runner.is_paged
+        # Every file is read here, since the folder may be replaced, or the working directory change.
+        self.sampling_defaults = read_sampling(self.folder, self.session.get_modelmeta().custom_metadata_map)
+        batch_size = batch_size if runner.is_paged else 1
+        # The pool's size is settled at its first use, when all else has taken its memory.
+        self._pool_tokens = pool_size = cache(partial(pool_tokens_for, runner, batch_size, pool_tokens))
+        # The door must not refer to the engine, or only the garbage collector could free the model.
+        self.door = Door(
+            lambda: Scheduler(runner, draft, batch_size, pool_size(), prefix_mb * 1e6),
+            _BATCHES_IN_VIEW * batch_size,
         )
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.folder.path, self.folder.context)
 
     @cached_property
     def token_bytes(self) -> LLTokenizer:
         stop_ids = self.folder.stop_ids | self.tokenizer.stop_ids
         return token_bytes(self.tokenizer, self.folder.vocabulary, stop_ids)
 
-    @cached_property
-    def sampling_defaults(self) -> dict[str, Any]:
-        return read_sampling(self.folder, self.session.get_modelmeta().custom_metadata_map)
-
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.folder.path, self.folder.context)
+    @property
+    def longest(self) -> int:
+        """The most tokens of a request, with its answer."""
+        return min(self.folder.context, self._pool_tokens())
 
     def request(
         self,
@@ -86,7 +82,7 @@ class Engine:
         markers: Sequence[str] = (),
         scored_from: int | None = None,
         *,
-        owner: str = "",
+        owner: str | None = "",
         history_length: int = 0,
         answer: AnswerText | None = None,
         constraint: TokenFilter | None = None,
@@ -107,7 +103,6 @@ class Engine:
             raise InputError(
                 f"speculate needs logits for several positions, but {self.folder.model} gives only the last"
             )
-        limit = min(int(params.max_new_tokens), self.folder.context - len(prompt) + 1)
         if answer is None and text:
             answer = Answer(self.tokenizer, prompt, params.stop, markers)
         if constraint is None and has_grammar:
@@ -115,17 +110,19 @@ class Engine:
         stop_ids = self.folder.stop_ids
         if answer is not None or constraint is not None:
             stop_ids |= self.tokenizer.stop_ids
+        limit = min(int(params.max_new_tokens), self.longest - len(prompt) + 1)
+        looks_up = self._looks_up if params.speculate is None else params.speculate
         return Request(
             prompt,
             params,
             limit,
-            frozenset() if params.ignore_eos else stop_ids,
-            answer,
-            constraint,
-            scored_from,
-            self._looks_up if params.speculate is None else params.speculate,
-            owner,
-            history_length,
+            Sampler(params, prompt, constraint),
+            stop_ids=frozenset() if params.ignore_eos else stop_ids,
+            answer=answer,
+            scored_from=scored_from,
+            lookup=Lookup(prompt) if looks_up and limit > 2 else None,
+            owner=owner,
+            history_length=history_length,
         )
 
     @property
@@ -134,80 +131,32 @@ class Engine:
         runner = self.runner
         return runner.is_ours and runner.can_check_guesses and not runner.bytes_for_sequence
 
-    @property
-    def longest(self) -> int:
-        """The most tokens of a request in a batch, with its answer."""
-        return (
-            min(self.folder.context, self._pool_pages * PAGE_TOKENS) if self.is_paged else self.folder.context
-        )
+    def follow(
+        self, requests: Iterable[Request], *, steps_ahead: int = STEPS_AHEAD, keeps_going: bool = False
+    ) -> Generator[tuple[int, Piece], None, None]:
+        """Runs requests, and yields each piece with the index of its request. Closing it cancels the rest.
 
-    def can_follow(self) -> bool:
-        """False if the system will not map the shared batch's pool, as under a limit on address space."""
-        try:
-            self._shared.prepare()
-        except InputError:
-            return False
-        return True
+        This is one call, which gets the same share of the batch as any other. It draws its requests as there
+        is room for them, and rests while ``steps_ahead`` steps are unread. A request's error is raised, but
+        with ``keeps_going``, one that is an InputError only stays in the request.
+        """
+        return self.door.follow(requests, steps_ahead, keeps_going)
 
-    def follow(self, requests: Sequence[Request]) -> Generator[tuple[int, Piece], None, None]:
-        """Runs requests in the shared batch, as ``SharedBatch.follow`` says."""
-        for request in requests:
-            self.check_fits_pool(request)
-        return self._shared.follow(requests)
-
-    def check_fits_pool(self, request: Request) -> None:
-        if request.room > self.longest:
-            raise ContextLengthError(
-                f"a prompt of {len(request.prompt)} tokens and its answer need room for {request.room}, but "
-                f"the pool holds {self._pool_pages * PAGE_TOKENS}; raise pool_tokens or lower max_new_tokens"
-            )
-
-    def run(self, requests: Iterable[Request]) -> Iterator[Event]:
-        """Runs requests together. Each must have passed ``check_fits_pool``."""
-        pages = self._pool_pages
-        if isinstance(requests, Sequence):
-            pages = min(pages, max(sum(pages_for(request.room) for request in requests), 1))
-        return self._scheduler(pages, self._batch_size).run(requests)
-
-    def complete(self, requests: Iterable[Request]) -> Iterator[Request]:
-        """As ``run``, but yields each request only when it has ended."""
-        return (event.request for event in self.run(requests) if event.token is None)
-
-    def conversation(self) -> Scheduler:
-        """For ``stream``. It keeps its cache, so a request computes only what the one before lacked."""
-        return self._scheduler(pages_for(self.folder.context), 1, math.inf)
-
-    def stream(self, request: Request, conversation: Scheduler | None = None) -> Iterator[int]:
-        """Runs one request, of any size that the context holds, and yields its tokens."""
-        scheduler = conversation or self._scheduler(pages_for(request.room), 1)
-        yield from (event.token for event in scheduler.run([request]) if event.token is not None)
-        if request.error:
-            raise request.error
-
-    def logits(self, token_ids: Sequence[int]) -> Logits:
-        """The logits after each token."""
+    def logits(self, token_ids: Sequence[int], first: int = 0, as_decode_steps: bool = False) -> Logits:
+        """The logits after each token from the position ``first`` on."""
         tokens = self._checked(token_ids)
+        count = len(tokens) - first
         try:
-            logits = np.empty(shape := (len(tokens), self.folder.vocabulary), np.float32)
+            logits = np.empty((count, self.folder.vocabulary), np.float32)
         except MemoryError:
-            size = 4 * shape[0] * shape[1] / 1e9
-            raise InputError(
-                f"the logits of {len(tokens)} tokens take {size:.1f} GB; there is no room"
-            ) from None
-        cache = Cache(self.runner, pages_for(len(tokens)))
-        place = cache.allocate(len(tokens), len(tokens))
-        assert place is not None
-        chunk = self.runner.chunk(0, CHUNK) if self.runner.gives_every_position else 1
-        for first in range(0, len(tokens), chunk):
-            own = tokens[first : first + chunk]
-            logits[first : first + chunk] = cache.run(
-                {place: Span(own, first + len(own), place.pages, len(own), len(tokens))}
-            )
+            size = 4 * count * self.folder.vocabulary / 1e9
+            raise InputError(f"the logits of {count} tokens take {size:.1f} GB; there is no room") from None
+        run_to_end(self.follow([LogitsRequest(tokens, logits, as_decode_steps)]))
         return logits
 
     def _checked(self, token_ids: Sequence[int]) -> list[int]:
         try:
-            ids, folder = np.asarray(token_ids), self.folder
+            ids = np.asarray(token_ids)
         except ValueError:
             raise InputError("token ids must be a flat list of integers, but are nested") from None
         if ids.size == 0:
@@ -216,10 +165,27 @@ class Engine:
             raise InputError(
                 f"token ids must be a flat list of integers, but are {ids.dtype} {list(ids.shape)}"
             )
-        if len(ids) > folder.context:
-            raise ContextLengthError(
-                f"the prompt has {len(ids)} tokens, but the model's context holds {folder.context}"
-            )
-        if (outside := ids[(ids < 0) | (ids >= folder.vocabulary)]).size:
-            raise InputError(f"token id {outside[0]} is outside the vocabulary, 0 to {folder.vocabulary - 1}")
+        self._check_length(len(ids))
+        vocabulary = self.folder.vocabulary
+        if (outside := ids[(ids < 0) | (ids >= vocabulary)]).size:
+            raise InputError(f"token id {outside[0]} is outside the vocabulary, 0 to {vocabulary - 1}")
         return list(ids.tolist())
+
+    def _check_length(self, length: int) -> None:
+        if length > self.folder.context:
+            raise ContextLengthError(
+                f"the prompt has {length} tokens, but the model's context holds {self.folder.context}"
+            )
+        if length > self.longest:
+            limit = "the pool holds {}; raise pool_tokens" if self.is_paged else "there is memory for only {}"
+            raise ContextLengthError(f"the prompt has {length} tokens, but {limit.format(self.longest)}")
+
+
+def run_to_end(pieces: Iterable[tuple[int, Piece]]) -> None:
+    """For a caller of ``follow`` that finds all that it needs in the requests."""
+    deque(pieces, maxlen=0)
+
+
+def tokens_of(pieces: Iterable[tuple[int, Piece]]) -> Generator[int, None, None]:
+    """For a call with one request."""
+    return (piece.token for _, piece in pieces if piece.token is not None)

@@ -1,12 +1,12 @@
 """One prompt on its way to an answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from catlass_ep._base.errors import InputError
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.sampling import Logits, Logprob, Sampler, TokenFilter, logprob_of
+from catlass_ep._engine.sampling import Logits, Logprob, Sampler, logprob_of
 
 
 class Piece(NamedTuple):
@@ -26,33 +26,37 @@ class AnswerText(Protocol):
 
 @dataclass(eq=False)
 class Request:
-    """``Engine.request`` makes one, and running it fills in the fields from ``tokens`` on."""
+    """``Engine.request`` makes one, and the engine's thread fills in the fields from ``tokens`` on.
+
+    That thread runs ahead of the caller, so the lists may hold more than the pieces that have been read.
+    """
 
     prompt: list[int]
     params: SamplingParams
-    limit: int  # of new tokens, which the model's context may lower
-    stop_ids: frozenset[int]
-    answer: AnswerText | None  # None if only token ids are wanted
-    constraint: TokenFilter | None = None
+    limit: int  # of new tokens, which the context or the pool may lower
+    sampler: Sampler
+    stop_ids: frozenset[int] = frozenset()
+    answer: AnswerText | None = None  # None if only token ids are wanted
     scored_from: int | None = None  # the prompt's tokens from this one on get log-probabilities too
-    looks_up: bool = False  # it guesses tokens from its earlier text
-    owner: str = ""  # caches are shared only between requests with the same owner
+    lookup: Lookup | None = None  # guesses tokens from the earlier text
+    owner: str | None = None  # only requests of one owner share caches; None shares with nobody
     history_length: int = 0  # so many of the prompt's first tokens will also start the next turn's prompt
+    one_row_per_step: bool = False  # each position whose logits are wanted is a decode step
     tokens: list[int] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)  # of the answer
     prompt_logprobs: list[Logprob] = field(default_factory=list)
-    cancelled: bool = False  # any thread may set it
     reused: int = 0  # tokens of the prompt that were in the cache already
     stopped: bool = False  # by a stop token or a stop string
-    error: InputError | None = None
-
-    def __post_init__(self) -> None:
-        self._sampler = Sampler(self.params, self.prompt, self.constraint)
-        self._lookup = Lookup(self.prompt) if self.looks_up and self.limit > 2 else None
+    error: Exception | None = None
+    cancelled: bool = False
+    is_cut_short: bool = False  # the caller has not read all of the pieces
+    on_cancel: Callable[[], None] | None = None
 
     def cancel(self) -> None:
         """Any thread may call it."""
         self.cancelled = True
+        if self.on_cancel:
+            self.on_cancel()
 
     @property
     def room(self) -> int:
@@ -61,62 +65,72 @@ class Request:
 
     @property
     def done(self) -> bool:
-        is_full = len(self.tokens) == self.limit and self.first_unscored is None
+        is_full = len(self.tokens) == self.limit and self.next_prompt_row is None
         return is_full or self.stopped or self.cancelled or self.error is not None
 
     @property
     def finish(self) -> str:
+        if self.is_cut_short:
+            return "cancelled"
         return "stop" if self.stopped else "length" if len(self.tokens) == self.limit else "cancelled"
 
     @property
-    def first_unscored(self) -> int | None:
-        """The place of the prompt's next token that needs a log-probability."""
-        place = len(self.prompt) if self.scored_from is None else self.scored_from + len(self.prompt_logprobs)
-        return place if place < len(self.prompt) else None
+    def next_prompt_row(self) -> int | None:
+        """The prompt's next position whose logits ``take_prompt_rows`` needs, if any."""
+        if self.scored_from is None:
+            return None
+        predicted = self.scored_from + len(self.prompt_logprobs)
+        return predicted - 1 if predicted < len(self.prompt) else None
 
-    def score(self, rows: list[Logits]) -> list[Logits]:
-        """Takes the logits that predict the prompt's own tokens, and returns the rest."""
-        if (first := self.first_unscored) is None:
+    def take_prompt_rows(self, rows: Logits) -> Logits:
+        """Takes the logits that predict the prompt's tokens, and returns the rest."""
+        if (first := self.next_prompt_row) is None:
             return rows
-        tokens = self.prompt[first : first + len(rows)]
-        try:
-            for token, logits in zip(tokens, rows, strict=False):
-                self.prompt_logprobs.append(logprob_of(token, logits, self.params.logprobs or 0))
-        except InputError as error:
-            self.error = error
-        return [] if self.done else rows[len(tokens) :]
+        tokens = self.prompt[first + 1 : first + 1 + len(rows)]
+        for token, logits in zip(tokens, rows, strict=False):
+            self.prompt_logprobs.append(logprob_of(token, logits, self.params.logprobs or 0))
+        return rows[len(tokens) :]
 
     @property
     def most_guesses(self) -> int:
         return self.limit - len(self.tokens) - 1 if self.tokens and self.params.speculate is not False else 0
 
     def guesses(self) -> list[int]:
-        """The tokens that may come next, to judge by its earlier text."""
-        return self._lookup.guess(self.most_guesses) if self._lookup else []
-
-    def foresee(self, logits: Logits, ahead: int) -> int:
-        return self._sampler.foresee(logits, ahead)
+        """The tokens that may come next, to judge by the earlier text."""
+        return self.lookup.guess(self.most_guesses) if self.lookup else []
 
     def advance(self, logits: Logits) -> int | None:
         """Picks the next token, and returns it if it joins the answer."""
-        try:
-            token = self._sampler.pick(logits)
-            if self.params.logprobs is not None and token not in self.stop_ids:
-                self.logprobs.append(logprob_of(token, logits, self.params.logprobs))
-        except InputError as error:
-            self.error = error
-            return None
+        token = self.sampler.pick(logits)
         if token in self.stop_ids:
             self.stopped = True
             return None
+        if self.params.logprobs is not None:
+            self.logprobs.append(logprob_of(token, logits, self.params.logprobs))
         self.tokens.append(token)
-        if self._lookup:
-            self._lookup.add(token)
+        if self.lookup:
+            self.lookup.add(token)
         self.stopped = self.answer is not None and self.answer.add(token)
         return token
 
     def take_text(self) -> str:
-        """The text that has become certain since the last call. It raises the request's error, if any."""
-        if self.error:
-            raise self.error
-        return self.answer.take(self.done) if self.answer else ""
+        """The text that has become certain since the last call."""
+        return self.answer.take(self.done) if self.answer and not self.error else ""
+
+
+class LogitsRequest(Request):
+    """Has no answer. It fills ``logits`` with those of the prompt's last positions."""
+
+    def __init__(self, prompt: list[int], logits: Logits, one_row_per_step: bool) -> None:
+        params = SamplingParams(max_new_tokens=0)
+        super().__init__(prompt, params, 0, Sampler(params), one_row_per_step=one_row_per_step)
+        self._unfilled = logits
+
+    @property
+    def next_prompt_row(self) -> int | None:
+        return len(self.prompt) - len(self._unfilled) if len(self._unfilled) else None
+
+    def take_prompt_rows(self, rows: Logits) -> Logits:
+        self._unfilled[: len(rows)] = rows
+        self._unfilled = self._unfilled[len(rows) :]
+        return rows[:0]

@@ -54,8 +54,12 @@ class Sampler:
     def __init__(
         self, params: SamplingParams, prompt: Sequence[int] = (), constraint: TokenFilter | None = None
     ) -> None:
-        self._params, self._constraint = params, constraint
-        self._top_k, self._top_p = params.top_k, params.top_p
+        self._params = params
+        self._constraint = constraint
+        self._top_k = params.top_k
+        self._top_p = params.top_p
+        self._biased_tokens = np.array(list(params.logit_bias or {}), np.int64)
+        self._biases = np.array(list((params.logit_bias or {}).values()), np.float64)
         is_filtered = self._top_k is not None or self._top_p is not None or params.min_p > 0
         self._temperature = float(is_filtered) if params.temperature is None else params.temperature
         self._random = np.random.default_rng(params.seed)
@@ -91,13 +95,16 @@ class Sampler:
         if self._seen or self._counts or params.logit_bias:
             logits = logits.copy()
         if self._seen:
-            own, penalty = logits[ids := list(self._seen)], params.repetition_penalty
-            logits[ids] = np.where(own > 0, own / penalty, own * penalty)
+            ids = list(self._seen)
+            seen = logits[ids]
+            logits[ids] = np.where(
+                seen > 0, seen / params.repetition_penalty, seen * params.repetition_penalty
+            )
         if self._counts:
             counts = np.array(list(self._counts.values()))
             logits[list(self._counts)] -= params.presence_penalty + params.frequency_penalty * counts
         if params.logit_bias:
-            logits[list(params.logit_bias)] += list(params.logit_bias.values())
+            logits[self._biased_tokens] += self._biases
         return np.where(self._constraint.allowed(), logits, -np.inf) if self._constraint else logits
 
     def _draw(self, logits: Logits, ahead: int) -> int:
@@ -131,18 +138,21 @@ def largest_logits(logits: npt.NDArray[Any]) -> npt.NDArray[Any]:
     return largest
 
 
-def draw(logits: npt.NDArray[Any], random: np.random.Generator) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
-    """One token for each row at temperature 1, and the probabilities."""
+def draw(logits: npt.NDArray[Any], dice: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """One token for each row at temperature 1, and the probabilities. A row takes two ``dice`` in [0, 1)."""
     weights = logits - largest_logits(logits)
     # The floor keeps out subnormal numbers, which are slow.
     np.exp(np.maximum(weights, -40, out=weights), out=weights)
     # Running sums are slow, so a token is found in two steps: first its run, and then its place in that.
-    rows, tokens = weights.reshape(-1, weights.shape[-1]), []
+    rows = weights.reshape(-1, weights.shape[-1])
+    tokens = []
     totals = np.add.reduceat(rows, np.arange(0, rows.shape[1], _RUN), axis=1).cumsum(axis=1)
-    for row, ends in zip(rows, totals, strict=True):
-        first = _RUN * ends.searchsorted(np.float32(random.random()) * ends[-1])
+    for row, ends, (run_die, place_die) in zip(
+        rows, totals, dice.reshape(-1, 2).astype(np.float32), strict=True
+    ):
+        first = _RUN * ends.searchsorted(run_die * ends[-1])
         within = row[first : first + _RUN].cumsum()
-        tokens.append(first + within.searchsorted(np.float32(random.random()) * within[-1]))
+        tokens.append(first + within.searchsorted(place_die * within[-1]))
     rows /= totals[:, -1:]
     return np.reshape(tokens, logits.shape[:-1]), rows.reshape(logits.shape)
 

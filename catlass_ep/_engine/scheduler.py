@@ -1,271 +1,234 @@
-"""The generation loop. Requests join a running batch as there is room, and leave it when they are done."""
+"""One step of the generation loop: choose the sequences, run the graph once, and pick their tokens."""
 
-import math
 import time
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import Counter
 
-from catlass_ep._base.errors import InputError
+import onnxruntime as ort
+
+from catlass_ep._engine.batch import Batch
 from catlass_ep._engine.cache import Cache
-from catlass_ep._engine.draft import MOST_GUESSING, Drafter, common_prefix
+from catlass_ep._engine.call import Call, Pieces
+from catlass_ep._engine.draft import MOST_GUESSING, Drafter
 from catlass_ep._engine.lookup import FEW_GUESSES
-from catlass_ep._engine.request import Request
-from catlass_ep._engine.runners import CHUNK, PAGE_TOKENS, Runner, Span, pages_for
+from catlass_ep._engine.prefixes import PrefixCache
+from catlass_ep._engine.request import Piece, Request
+from catlass_ep._engine.runners import CHUNK, Runner, Span, pages_for
 from catlass_ep._engine.sampling import Logits
-from catlass_ep._engine.states.kind import BRANCH, GUESSES, PROMPT_END, Place
+from catlass_ep._engine.sequence import TokenSequence
+from catlass_ep._engine.states.kind import GUESSES
 
-# Each new request is compared with all finished sequences that are kept.
-_MOST_KEPT = 64
-# While others decode, a prompt takes so many tokens in a step, which keeps their pauses short.
+News = dict[Call, Pieces | BaseException]
+
+# The tokens of prompts in a step while other calls decode, which keeps their pauses short. The same goes for
+# a prompt whose tokens get log-probabilities, since each of those is a pass over the vocabulary.
 _SHARED_CHUNK = 128
-# A shorter common start is not worth a snapshot, or a step of its own.
-_SHORTEST_BRANCH = 32
-
-
-class Event(NamedTuple):
-    """A request has a new token, or with None, it has ended."""
-
-    request: Request
-    token: int | None
-
-
-@dataclass(eq=False)
-class _Sequence:
-    request: Request
-    place: Place
-    tokens: list[int]  # the prompt and the answer so far
-    is_long: bool  # as the runner saw it when the cache was computed
-    guesses: list[int] = field(default_factory=list)  # for this step
-    branch: int = 0  # a step ends here, for a snapshot that later requests can start from
-
-    @property
-    def uncached(self) -> int:
-        return len(self.tokens) - self.place.length
-
-    def cached_prefix(self, tokens: list[int], is_long: bool) -> int:
-        """How many of another's first tokens its cache holds."""
-        return min(common_prefix(self.tokens, tokens), self.place.length) if is_long == self.is_long else 0
-
-    def span(self, most: int, gives_every_position: bool) -> Span:
-        """Its next tokens. Only a span that reaches the end checks the guesses."""
-        start, length = self.place.length, len(self.tokens)
-        first_wanted = (self.request.first_unscored or length) - 1
-        end = min(start + most, self.branch if start < self.branch else length)
-        if not gives_every_position:
-            end = min(end, max(start, first_wanted) + 1)
-        tokens = self.tokens[start:end] + self.guesses * (end == length)
-        end = start + len(tokens)
-        return Span(tokens, end, self.place.pages, max(end - max(start, first_wanted), 0), max(end, length))
 
 
 class Scheduler:
-    """When the cache is full, the youngest sequence gives up its place and waits.
+    """Only the engine's thread may use it, except for ``stop_run``.
 
-    It is computed again later, to the same bits. Each request must fit in the cache by itself, so the oldest
-    always moves on. A newcomer shares what it can of another sequence that starts with the same tokens.
-    Finished sequences are kept for that while they fit in ``kept_bytes``; without pages, only the last is.
-    So it is with infinite ``kept_bytes``, which suits one conversation.
+    Without pages, ``pool_tokens`` is the most that the cache of one sequence may hold.
     """
 
     def __init__(
-        self,
-        runner: Runner,
-        cache: Cache,
-        batch_size: int,
-        kept_bytes: float = 0,
-        drafter: Drafter | None = None,
+        self, runner: Runner, draft: Runner | None, batch_size: int, pool_tokens: int, prefix_bytes: float
     ) -> None:
-        self._drafter = drafter
-        self._runner, self._cache, self._batch_size, self._kept_bytes = runner, cache, batch_size, kept_bytes
-        self._running: list[_Sequence] = []
-        self._waiting: deque[Request] = deque()
-        self._kept: list[_Sequence] = []  # the one that was used last is last
+        longest = min(pool_tokens, runner.folder.context)
+        self._runner = runner
+        self._drafter = Drafter(draft, runner.folder.vocabulary, longest) if draft else None
+        self.cache = Cache(runner, pages_for(pool_tokens))
+        self._prefixes = PrefixCache(runner, self.cache, prefix_bytes, longest)
+        self._batch = Batch(self.cache, self._prefixes, batch_size)
+        self._news: News = {}
+        self._may_admit = False  # something has changed since the waiting sequences were last tried
+        self._paused_calls = 0
+        self._run: tuple[list[Request], ort.RunOptions] | None = None
 
-    def run(self, requests: Iterable[Request]) -> Iterator[Event]:
-        """Later requests are drawn only as there is room for them."""
-        coming = iter(requests)
-        try:
-            while (yield from self.advance(coming)):
-                pass
-        finally:
-            self._waiting.clear()
-            while self._running:
-                self._finish(self._running[-1])
+    @property
+    def calls(self) -> list[Call]:
+        """Those that have not heard the end of all their requests."""
+        return [*self._batch.calls, *self._news]
 
-    def advance(self, coming: Iterator[Request], is_live: bool = False) -> Generator[Event, None, bool]:
-        """One step. Returns False if there was nothing to do. ``is_live`` favours those that decode."""
-        yield from self._finish_done()
-        self._make_room()
-        self._admit(coming)
-        if not self._running:
-            assert not self._waiting, "a request does not fit in the cache even alone"
-            return False
-        yield from self._step(is_live)
-        yield from self._finish_done()
-        return True
+    def submit(self, call: Call, requests: list[tuple[int, Request]]) -> None:
+        """Takes more of a call's requests, with their indices, and ends those that need no more work."""
+        for index, request in requests:
+            self._batch.add(TokenSequence(call, index, request, list(request.prompt)))
+        for sequence in self._batch.sequences_of(call):
+            sequence.request.cancelled |= call.is_closed
+            if sequence.request.done:
+                self._end(sequence)
+        self._may_admit = True
 
-    def _finish_done(self) -> Iterator[Event]:
-        for sequence in [sequence for sequence in self._running if sequence.request.done]:
-            self._finish(sequence)
-            yield Event(sequence.request, None)
+    def stop_run(self, even_if_wanted: bool = False) -> None:
+        """Ends the graph's run at its next node, if all of its requests are cancelled."""
+        if run := self._run:
+            requests, options = run
+            if even_if_wanted or all(request.cancelled for request in requests):
+                options.terminate = True
 
-    def _finish(self, sequence: _Sequence) -> None:
-        self._running.remove(sequence)
-        if (
-            sequence.request.error
-            or not sequence.place.length
-            or self._bytes_of(sequence) >= self._kept_bytes
-        ):
-            return self._cache.free(sequence.place)
-        self._cache.park(sequence.place)
-        self._kept.append(sequence)
-        while len(self._kept) > _MOST_KEPT or sum(map(self._bytes_of, self._kept)) > self._kept_bytes:
-            self._evict()
+    def step(self) -> News | None:
+        """Returns what to tell each call, or None if nothing can be done until a caller acts."""
+        paused_calls = sum(call.is_paused for call in self._batch.calls)
+        if self._may_admit or paused_calls != self._paused_calls:
+            self._may_admit = False
+            self._paused_calls = paused_calls
+            for failed in self._batch.admit():
+                self._end(failed)
+        if chosen := self._batch.next_step():
+            self._advance(chosen)
+        news = self._news
+        self._news = {}
+        return news if news or chosen else None
 
-    def _bytes_of(self, sequence: _Sequence) -> int:
-        """Shared pages count for each of their users. A recurrent state has up to two snapshots."""
-        tokens = pages_for(sequence.place.length) * PAGE_TOKENS
-        return tokens * self._runner.bytes_for_token + 3 * self._runner.bytes_for_sequence
+    def _advance(self, chosen: list[TokenSequence]) -> None:
+        batch = self._batch
+        for sequence in chosen:
+            # Making room for one sequence may suspend another.
+            if batch.is_running(sequence):
+                self._prepare(sequence, is_crowded=len(chosen) > MOST_GUESSING)
+        ready = [sequence for sequence in chosen if batch.is_running(sequence) and not sequence.request.done]
+        if ready:
+            self._run_graph(self._spans(ready))
+        self._may_admit |= len(ready) < len(chosen)
+        for sequence in chosen:
+            if sequence.request.done and not sequence.has_ended:
+                self._end(sequence)
 
-    def _evict(self) -> bool:
-        if has_any := bool(self._kept):
-            self._cache.free(self._kept.pop(0).place)
-        return has_any
+    def _prepare(self, sequence: TokenSequence, is_crowded: bool) -> None:
+        """Makes the sequence's guesses, and room for them."""
+        length = len(sequence.tokens)
+        is_long = self._runner.is_long(length)
+        if is_long != sequence.is_long:
+            self.cache.roll_back(sequence.place, 0)
+            sequence.is_long = is_long
+        # A sequence that has gone back to a snapshot catches up first, or it might never move on.
+        guesses = self._guesses(sequence, is_crowded) if sequence.uncached == 1 else []
+        # Guesses must not change the rotary frequencies of the tokens before them.
+        sequence.guesses = guesses if self._runner.is_long(length + len(guesses)) == is_long else []
+        self._batch.grow(sequence, length + len(sequence.guesses))
 
-    def _make_room(self) -> None:
-        for sequence in list(self._running):
-            length, is_long = len(sequence.tokens), self._runner.is_long(len(sequence.tokens))
-            if is_long != sequence.is_long:
-                self._cache.roll_back(sequence.place, 0)
-                sequence.is_long = is_long
-            # Ctrl-C in another caller's turn may have come between a run and the use of its logits.
-            self._cache.roll_back(sequence.place, (sequence.request.first_unscored or length) - 1)
-            # A sequence that has gone back to a snapshot catches up first, or it might never move on.
-            guesses = self._guesses(sequence) if sequence.uncached == 1 else []
-            # Guesses must not change the rotary frequencies of the tokens before them.
-            sequence.guesses = guesses if self._runner.is_long(length + len(guesses)) == is_long else []
-            needed = length + len(sequence.guesses)
-            while sequence in self._running and not self._cache.grow(sequence.place, needed):
-                if not self._evict():
-                    self._waiting.appendleft(self._running[-1].request)
-                    self._cache.free(self._running.pop().place)
-
-    def _guesses(self, sequence: _Sequence) -> list[int]:
-        request, is_crowded = sequence.request, len(self._running) > MOST_GUESSING
-        found = request.guesses() if request.params.speculate or not is_crowded else []
+    def _guesses(self, sequence: TokenSequence, is_crowded: bool) -> list[int]:
+        request = sequence.request
+        repeat = request.guesses() if request.params.speculate or not is_crowded else []
         # A long repeat is surer than a draft, and costs nothing.
-        if self._drafter is None or is_crowded or len(found) > FEW_GUESSES:
-            return found
+        if self._drafter is None or is_crowded or len(repeat) > FEW_GUESSES:
+            return repeat
         try:
-            return self._drafter.guess(request, sequence.tokens, request.most_guesses) or found
-        except InputError as error:
+            return self._drafter.guess(sequence) or repeat
+        except Exception as error:  # it concerns this request alone
             request.error = error
             return []
 
-    def _admit(self, coming: Iterator[Request]) -> None:
-        while len(self._running) < self._batch_size:
-            request = self._waiting.popleft() if self._waiting else next(coming, None)
-            if request is None:
-                return
-            if (sequence := self._start(request)) is None:
-                return self._waiting.appendleft(request)
-            self._running.append(sequence)
+    def _spans(self, ready: list[TokenSequence]) -> dict[TokenSequence, Span]:
+        """Each sequence that decodes takes part, and the prompts share a chunk."""
+        sizes = {sequence: 1 for sequence in ready if sequence.uncached == 1}
+        if prompts := [sequence for sequence in ready if sequence.uncached > 1]:
+            sizes |= _share_chunk(prompts, self._chunk_for(prompts, len(sizes)))
+            self._may_admit = True
+        runner = self._runner
+        spans = {}
+        for sequence, size in sizes.items():
+            most = runner.chunk(sequence.place.length, size)
+            spans[sequence] = sequence.span(most, runner.gives_every_position)
+            self._snapshot(sequence)
+        return spans
 
-    def _start(self, request: Request) -> _Sequence | None:
-        tokens = request.prompt + request.tokens
-        is_long = self._runner.is_long(len(tokens))
-        # The others are needed for their logits.
-        reusable = tokens[: (request.first_unscored or len(tokens)) - 1]
-        common = {other: other.cached_prefix(reusable, is_long) for other in self._running + self._kept}
-        place: Place | None
-        if self._kept and (not self._runner.is_paged or self._kept_bytes == math.inf):
-            place = self._take_over(self._kept[-1], common[self._kept[-1]], len(tokens))
-        else:
-            place = self._share(request, len(tokens), common)
-        if place is None:
-            return None
-        request.reused = min(place.length, len(request.prompt))
-        branch = len(reusable) if request.first_unscored else max(common.values(), default=0)
-        is_worthwhile = (
-            self._kept_bytes and self._runner.bytes_for_sequence and branch - place.length >= _SHORTEST_BRANCH
-        )
-        return _Sequence(request, place, tokens, is_long, branch=branch if is_worthwhile else 0)
+    def _chunk_for(self, prompts: list[TokenSequence], decoding: int) -> int:
+        if any(s.request.scored_from and s.first_wanted < s.place.length + CHUNK for s in prompts):
+            return _SHARED_CHUNK
+        decoders = {s.call for s in self._batch.running if s.uncached == 1 and not s.call.is_paused}
+        holds_up_others = bool(decoders) and len(decoders | {sequence.call for sequence in prompts}) > 1
+        # Another tool's graph may round differently in other chunks, and a crowd must not change an answer.
+        return _SHARED_CHUNK if holds_up_others and self._runner.is_ours else max(CHUNK - decoding, 1)
 
-    def _share(self, request: Request, length: int, common: dict[_Sequence, int]) -> Place | None:
-        """A new place, with as much as possible of another's start."""
-
-        def gain(other: _Sequence) -> int:
-            return self._cache.shareable(other.place, common[other])
-
-        if (source := max(common, key=gain, default=None)) in self._kept and source and gain(source):
-            self._kept.append(self._kept.pop(self._kept.index(source)))
-        stays = self._kept_bytes and not self._runner.is_paged
-        while not (
-            place := self._cache.allocate(self._runner.folder.context if stays else request.room, length)
-        ):
-            if source and self._kept == [source] and not self._running:
-                return self._take_over(source, common[source], length)
-            if not self._evict():
-                return None
-        if source and source in self._running + self._kept:
-            self._cache.share(source.place, place, common[source])
-        return place
-
-    def _take_over(self, kept: _Sequence, common: int, length: int) -> Place:
-        """For a cache that holds nothing else, so that there is room."""
-        self._kept.remove(kept)
-        self._cache.roll_back(kept.place, common)
-        self._cache.grow(kept.place, length)
-        return kept.place
-
-    def _step(self, is_live: bool) -> Iterator[Event]:
-        """One run of the graph. Each sequence that decodes takes part; prompts share the rest of a chunk."""
-        active = [sequence for sequence in self._running if not sequence.request.done]
-        decoding = sum(bool(sequence.request.tokens) and sequence.uncached == 1 for sequence in active)
-        room, spans = decoding + _SHARED_CHUNK if is_live and decoding else CHUNK, {}
-        for sequence in sorted(active, key=lambda sequence: sequence.uncached > 1):
-            if room > 0 or sequence.uncached == 1:
-                most = self._runner.chunk(sequence.place.length, max(room, 1))
-                spans[sequence] = sequence.span(most, self._runner.gives_every_position)
-                room -= len(spans[sequence].tokens)
-                self._snapshot(sequence)
-        if not spans:
-            return
-        start, before = time.perf_counter(), sum(len(sequence.tokens) for sequence in spans)
-        rows = self._cache.run({sequence.place: span for sequence, span in spans.items()})
-        seconds, logits = time.perf_counter() - start, iter(rows)
-        for sequence, span in spans.items():
-            yield from self._accept(
-                sequence, sequence.request.score([next(logits) for _ in range(span.wanted)])
-            )
-        if self._drafter and decoding == len(spans) <= MOST_GUESSING:
-            new = sum(len(sequence.tokens) for sequence in spans) - before
-            self._drafter.odds.time_step(len(rows), new, seconds)
-
-    def _snapshot(self, sequence: _Sequence) -> None:
-        """Guesses may be wrong, and the next prompt of a conversation may change the answer."""
+    def _snapshot(self, sequence: TokenSequence) -> None:
         if sequence.guesses:
-            self._cache.snapshot(sequence.place, GUESSES)
-        if self._kept_bytes and len(sequence.request.tokens) == 1:
-            self._cache.snapshot(sequence.place, PROMPT_END)
-        if sequence.branch and sequence.branch == sequence.place.length:
-            self._cache.snapshot(sequence.place, BRANCH)
+            self.cache.snapshot(sequence.place, GUESSES)
+        for reason, length in sequence.snapshots.items():
+            if length == sequence.place.length:
+                self.cache.snapshot(sequence.place, reason)
 
-    def _accept(self, sequence: _Sequence, rows: list[Logits]) -> Iterator[Event]:
-        """The logits after a guess count only if the guess is the token that was picked."""
-        valid = certain = sequence.place.length - max(len(rows) - 1, 0)
+    def _run_graph(self, spans: dict[TokenSequence, Span]) -> None:
+        options = ort.RunOptions()
+        self._run = [sequence.request for sequence in spans], options
+        # A cancellation just before this line found no run to stop.
+        self.stop_run()
+        is_decode = all(sequence.uncached == 1 and sequence.request.tokens for sequence in spans)
+        start = time.perf_counter()
         try:
-            for logits, guess in zip(rows, [*sequence.guesses, None], strict=False):
-                if (token := sequence.request.advance(logits)) is None:
-                    return
-                sequence.tokens.append(token)
-                yield Event(sequence.request, token)
-                if token != guess or sequence.request.done:
-                    return
-                valid += 1
+            rows = self.cache.run({sequence.place: span for sequence, span in spans.items()}, options)
+        except Exception as error:  # the cache has gone back to where it can be trusted
+            if not options.terminate:
+                for call in {sequence.call for sequence in spans}:
+                    self._fail(call, error)
+            return
         finally:
-            self._cache.roll_back(sequence.place, valid)
-            if self._drafter and len(rows) > 1 and not sequence.request.done:
-                self._drafter.learn(sequence.request, valid - certain)
+            self._run = None
+        seconds = time.perf_counter() - start
+        first = new_tokens = 0
+        for sequence, span in spans.items():
+            new_tokens += self._accept(sequence, rows[first : first + span.wanted])
+            first += span.wanted
+        if self._drafter and is_decode and len(spans) <= MOST_GUESSING:
+            self._drafter.costs.time_step(len(rows), new_tokens, seconds)
+
+    def _accept(self, sequence: TokenSequence, rows: Logits) -> int:
+        """Returns the number of new tokens. The logits after a guess count only if that token was picked."""
+        request = sequence.request
+        known = len(sequence.tokens)
+        try:
+            rows = request.take_prompt_rows(rows)
+            for logits, guess in zip(rows, [*sequence.guesses, None], strict=False):
+                if request.done or (token := request.advance(logits)) is None:
+                    break
+                sequence.tokens.append(token)
+                self._tell(sequence, token)
+                if token != guess:
+                    break
+        except Exception as error:  # from its sampler, grammar or text, which concern this request alone
+            request.error = error
+        new_tokens = len(sequence.tokens) - known
+        if sequence.guesses:
+            # Drops the wrong guesses. The newest token is computed in the next step.
+            self.cache.roll_back(sequence.place, max(len(sequence.tokens) - 1, known))
+            if self._drafter and not request.done:
+                self._drafter.learn(sequence, new_tokens - 1)
+        return new_tokens
+
+    def _tell(self, sequence: TokenSequence, token: int | None) -> None:
+        pieces = self._news.setdefault(sequence.call, [])
+        if isinstance(pieces, list):
+            pieces.append((sequence.index, Piece(token, sequence.request.take_text())))
+
+    def _end(self, sequence: TokenSequence) -> None:
+        try:
+            self._tell(sequence, None)
+        except Exception as error:  # as in _accept
+            sequence.request.error = error
+            self._tell(sequence, None)
+        self._batch.remove(sequence)
+        self._may_admit = True
+
+    def _fail(self, call: Call, error: Exception) -> None:
+        self._news[call] = error
+        for sequence in self._batch.sequences_of(call):
+            sequence.request.error = error
+            self._end(sequence)
+
+
+def _share_chunk(prompts: list[TokenSequence], chunk: int) -> dict[TokenSequence, int]:
+    """How many tokens each prompt computes.
+
+    The calls split one half evenly, so that a short prompt never waits behind a long one. The oldest prompts
+    get the rest, since prompts that all advance together all end late.
+    """
+    oldest_first = sorted(prompts, key=lambda sequence: sequence.start_number)
+    first_of_call = {sequence.call: sequence for sequence in reversed(oldest_first)}
+    even_share = max(chunk // (2 * len(first_of_call)), 1)
+    sizes = Counter({sequence: min(sequence.uncached, even_share) for sequence in first_of_call.values()})
+    left = chunk - sizes.total()
+    for sequence in oldest_first:
+        if (more := min(sequence.uncached - sizes[sequence], left)) > 0:
+            sizes[sequence] += more
+            left -= more
+    return {sequence: sizes[sequence] for sequence in prompts if sizes[sequence]}

@@ -12,9 +12,8 @@ from typing import Any
 from catlass_ep._engine.chat import Turn
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.request import Request
+from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.sampling import Logprob
-from catlass_ep._engine.shared_batch import Piece
 from catlass_ep._serve.bodies import Body
 
 Json = dict[str, Any]

@@ -1,7 +1,5 @@
 """A conversation that keeps its cache between turns."""
 
-from collections.abc import Iterator
-
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
@@ -14,20 +12,21 @@ class Chat:
         # What is wrong for every turn is said before the first.
         engine.tokenizer.require_template()
         engine.request([0], params)
-        self._engine, self._params, self._conversation = engine, params, engine.conversation()
+        self._engine = engine
+        self._params = params
         self._opening = [] if system is None else [{"role": "system", "content": system}]
         self._messages = list(self._opening)
 
     def reset(self) -> None:
         self._messages = list(self._opening)
 
-    def ask(self, text: str) -> tuple[Request, Iterator[int]]:
-        """The turn and its tokens. A turn that is refused leaves the conversation as it was."""
+    def ask(self, text: str) -> Request:
+        """A turn that is refused leaves the conversation as it was."""
         turn = {"role": "user", "content": text}
         prompt = self._engine.tokenizer.encode_chat([*self._messages, turn])
-        request = self._engine.request(prompt, self._params, text=True)
+        request = self._engine.request(prompt, self._params, text=True, history_length=len(prompt))
         self._messages.append(turn)
-        return request, self._engine.stream(request, self._conversation)
+        return request
 
     def record(self, answer: str) -> None:
         self._messages.append({"role": "assistant", "content": answer})

@@ -6,22 +6,25 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from catlass_ep._engine.engine import Engine, tokens_of
+from catlass_ep._engine.params import SamplingParams
+
 
 class TimedTokens:
-    """Passes tokens through. The wait for the first is the prefill, and the waits for the rest the decode."""
+    """Passes tokens through. The time until the first is the prefill, and the rest the decode."""
 
     def __init__(self, tokens: Iterable[int]) -> None:
         self._tokens = tokens
         self.ids: list[int] = []
-        self._waits: list[float] = []
+        self._start = 0.0
+        self._arrivals: list[float] = []
 
     def __iter__(self) -> Iterator[int]:
-        start = time.perf_counter()
+        self._start = time.perf_counter()
         for token in self._tokens:
-            self._waits.append(time.perf_counter() - start)
+            self._arrivals.append(time.perf_counter())
             self.ids.append(token)
             yield token
-            start = time.perf_counter()
 
     def drained(self) -> "TimedTokens":
         for _ in self:
@@ -29,10 +32,16 @@ class TimedTokens:
         return self
 
     def prefill_rate(self, prompt_tokens: int) -> float | None:
-        return prompt_tokens / self._waits[0] if self._waits else None
+        return prompt_tokens / (self._arrivals[0] - self._start) if self._arrivals else None
 
     def decode_rate(self) -> float | None:
-        return (len(self._waits) - 1) / sum(self._waits[1:]) if len(self._waits) > 1 else None
+        arrivals = self._arrivals
+        return (len(arrivals) - 1) / (arrivals[-1] - arrivals[0]) if len(arrivals) > 1 else None
+
+
+def timed_answer(engine: Engine, prompt: Sequence[int], params: SamplingParams) -> TimedTokens:
+    """It reuses no cache, so the whole prompt is timed."""
+    return TimedTokens(tokens_of(engine.follow([engine.request(prompt, params, owner=None)]))).drained()
 
 
 def random_prompt(length: int, vocabulary: int) -> list[int]:

@@ -1,6 +1,6 @@
 """Something to run a model on, for profiling and tuning."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import InputError, plain_ort_errors
-from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.engine import Engine, tokens_of
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import open_runner
 from catlass_ep._model.folder import ModelFolder, model_file
@@ -78,11 +78,13 @@ class Workload:
                 f"of which decoding needs {DECODE_STEPS}"
             )
         prompt = _prompt(engine.folder, self.prefill)
-        params, tokens = SamplingParams(1 + DECODE_STEPS, ignore_eos=True, speculate=False), iter([0])
+        params = SamplingParams(1 + DECODE_STEPS, ignore_eos=True, speculate=False)
+        tokens: Iterator[int] = iter([0])
 
         def prefill() -> None:
             nonlocal tokens
-            tokens = engine.stream(engine.request(prompt, params))
+            # The engine must not run ahead, or one phase would do the next one's work.
+            tokens = tokens_of(engine.follow([engine.request(prompt, params, owner=None)], steps_ahead=1))
             next(tokens)
 
         return engine.session, {f"prefill {self.prefill}": prefill, "decode": lambda: next(tokens)}

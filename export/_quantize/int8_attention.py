@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.divergence import divergences, log_softmax
-from catlass_ep._engine.runners import Span, open_runner, pages_for
+from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.runners import open_runner
 from catlass_ep._model.folder import open_folder
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._output.store import ModelStore
@@ -33,7 +33,7 @@ def round_attention(graph: ir.Graph) -> None:
 def attention_cost(
     exact: ir.Model, rounding: ir.Model, tokens: Array, store: ModelStore, work: Path
 ) -> float:
-    """The mean KL divergence between two paged graphs of the export in ``work``. It spoils both."""
+    """The mean KL divergence between two paged graphs in ``work``. The matmuls of both become fp32."""
     expected, found = (_late_logits(model, tokens[:_SEQUENCES], store, work) for model in (exact, rounding))
     return float(
         np.mean([divergences(*map(log_softmax, pair)) for pair in zip(expected, found, strict=True)])
@@ -45,14 +45,10 @@ def _late_logits(model: ir.Model, tokens: Array, store: ModelStore, work: Path) 
     for node in model.graph:
         if node.op_type in ("QuantLinear", "ExpertLinear"):
             node.attributes["compute"] = ir.AttrString("compute", "fp32")
-    trial, length, logits = work / "trial.onnx", tokens.shape[1], []
+    trial = work / "trial.onnx"
     store.save(model, trial.name)
-    runner = open_runner(replace(open_folder(work), model=trial), {})
-    for row in tokens:
-        cache = Cache(runner, pages_for(length))
-        place = cache.allocate(length, length)
-        assert place is not None
-        span = Span(row.tolist(), length, place.pages, min(_SCORED_TOKENS, length), length)
-        logits.append(cache.run({place: span}))
+    length = tokens.shape[1]
+    engine = Engine(open_runner(replace(open_folder(work), model=trial), {}), pool_tokens=length)
+    logits = [engine.logits(row.tolist(), max(length - _SCORED_TOKENS, 0)) for row in tokens]
     trial.unlink()
     return logits

@@ -6,8 +6,10 @@ import numpy as np
 import onnx
 import pytest
 from families import tiny_model
+from models import answered, in_order_of_ending
 
 from catlass_ep import LLM, InputError
+from catlass_ep._base.errors import ContextLengthError
 from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
@@ -36,7 +38,7 @@ def together(llm, prompts, count, **settings):
         llm._engine.request(ids, SamplingParams(count, True, temperature=1, seed=seed, **settings))
         for seed, ids in enumerate(prompts)
     ]
-    assert sorted(map(id, llm._engine.complete(requests))) == sorted(map(id, requests))
+    assert sorted(in_order_of_ending(llm._engine, requests)) == list(range(len(requests)))
     return [request.tokens for request in requests]
 
 
@@ -94,15 +96,13 @@ def test_requests_may_speculate_in_a_batch_and_in_a_full_pool(paged_export, step
 
 
 def test_a_conversation_goes_on_after_an_answer_that_was_dropped(paged_export, tiny_export):
+    params = SamplingParams(9, True, speculate=False)
     for engine in (LLM(folder)._engine for folder in (paged_export, tiny_export / "model.onnx")):
-        conversation, params = engine.conversation(), SamplingParams(9, True)
-        first = engine.stream(engine.request(PROMPTS[9], params), conversation)
-        prompt = [*PROMPTS[9], next(first), next(first), *PROMPTS[4]]
+        first = engine.follow([engine.request(PROMPTS[9], params)], steps_ahead=1)
+        prompt = [*PROMPTS[9], next(first)[1].token, next(first)[1].token, *PROMPTS[4]]
         first.close()
-        request = engine.request(prompt, params)
-        assert list(engine.stream(request, conversation)) == list(
-            engine.stream(engine.request(prompt, params))
-        )
+        request = answered(engine, prompt, params)
+        assert request.tokens == answered(engine, prompt, params, owner=None).tokens
         assert request.reused == len(PROMPTS[9]) + 1
 
 
@@ -111,7 +111,7 @@ def test_a_finished_prompt_makes_room_at_once(paged_export, steps):
     requests = [
         llm._engine.request([1], SamplingParams(count, True, speculate=False)) for count in (20, 3, 0, 3, 3)
     ]
-    assert [requests.index(request) for request in llm._engine.complete(requests)] == [1, 2, 3, 4, 0]
+    assert in_order_of_ending(llm._engine, requests) == [2, 1, 3, 4, 0]
     assert len(steps) == 20 and max(map(len, steps)) == 2
 
 
@@ -130,9 +130,15 @@ def test_a_list_of_texts_with_a_stop_string(paged_export, tiny_export, steps):
     assert llm.generate([]) == []
 
 
+def test_an_answer_ends_where_the_pool_is_full(paged_export):
+    request = answered(LLM(paged_export, pool_tokens=100)._engine, PROMPTS[2], SamplingParams(200, True))
+    assert request.finish == "length"
+    assert request.tokens == list(LLM(paged_export).stream(PROMPTS[2], 128 - 5 + 1, True))
+
+
 def test_limits_are_named(paged_export, tiny_export):
-    with pytest.raises(InputError, match="need room for 204, but the pool holds 128"):
-        LLM(paged_export, pool_tokens=100).generate(["hello"], 200, chat_template=False)
+    with pytest.raises(ContextLengthError, match="has 129 tokens, but the pool holds 128; raise pool_tokens"):
+        LLM(paged_export, pool_tokens=100).generate("a" * 129, chat_template=False)
     with pytest.raises(InputError, match="has no pool of pages"):
         LLM(Path(__file__).parents[1] / "fixtures" / "export_v1", pool_tokens=100)
     with pytest.raises(InputError, match="batch_size is 0"):
@@ -145,8 +151,8 @@ def test_a_newcomer_shares_the_start_of_a_running_sequence(paged_export):
     requests = [
         llm._engine.request(ids, SamplingParams(n, True)) for ids, n in zip(prompts, counts, strict=True)
     ]
-    list(llm._engine.complete(requests))
-    assert [request.reused for request in requests] == [0, 0, 300, 200]
+    in_order_of_ending(llm._engine, requests)
+    assert [request.reused for request in requests] == [0, 0, 256, 128]
     # The last one outlives the sequence whose page it took.
     assert [r.tokens for r in requests] == [list(llm.stream(r.prompt, r.limit, True)) for r in requests]
 

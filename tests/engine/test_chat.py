@@ -3,20 +3,18 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import transformers
 from families import tiny_model
-from models import edit_json, tiny_llama
+from models import answered, edit_json, tiny_llama
 
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Sampler
-from catlass_ep._model.replies import Reply, sections_of
 from catlass_ep.export import export_llm
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 400).tolist()
@@ -86,7 +84,7 @@ def test_the_repetition_penalty_is_transformers(tmp_path):
     model, prompt = tiny_llama(), TOKENS[:9]
     settings = transformers.GenerationConfig(max_new_tokens=30, repetition_penalty=1.7, eos_token_id=999)
     engine = LLM(export_llm(model, tmp_path, "none"))._engine
-    found = list(engine.stream(engine.request(prompt, SamplingParams(30, True, repetition_penalty=1.7))))
+    found = answered(engine, prompt, SamplingParams(30, True, repetition_penalty=1.7)).tokens
     assert found == model.generate(torch.tensor([prompt]), settings)[0, 9:].tolist()
 
 
@@ -129,47 +127,6 @@ def test_bad_settings(llm, settings, message):
         llm.chat(said("a"), **settings)
 
 
-CALL = '{"name": "f", "arguments": {"a": "x: 1", "n": 2}}'
-ARGUMENTS = '{"a": "x: 1", "n": 2}'
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        f"<think>\nhm\n</think>\n\nSure.<tool_call>\n{CALL}\n</tool_call>",
-        "<think>hm</think>Sure.<tool_call>\n<function=f>\n<parameter=a>\nx: 1\n</parameter>\n"
-        "<parameter=n>\n2\n</parameter>\n</function>\n</tool_call>",
-        f"[THINK]hm[/THINK]Sure.[TOOL_CALLS]f[ARGS]{ARGUMENTS}",
-        f"<think>hm</think>Sure.<|tool_call|>[{CALL}]",
-        '<think>hm</think>Sure.<|tool_call_start|>[f(a="x: 1", n=2)]<|tool_call_end|>',
-        '<|channel>thought\nhm<channel|>Sure.<|tool_call>call:f{a:<|"|>x: 1<|"|>,n:2}<tool_call|>',
-        f"<think>hm</think>Sure.{CALL.replace('arguments', 'parameters')}",
-        "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>commentary<|message|>Sure.<|end|>"
-        f"<|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>{ARGUMENTS}",
-    ],
-)
-@pytest.mark.parametrize("size", [1, 7, 999])
-def test_each_way_to_write_a_call_is_read_in_pieces_of_any_size(reply, size):
-    tools = {"f": {"properties": {"a": {"type": "string"}, "n": {"type": "integer"}}}}
-    tokenizer = SimpleNamespace(
-        knows=lambda sign: sign in reply or (sign == "<|python_tag|>" and "parameters" in reply)
-    )
-    parsed = Reply(sections_of(tokenizer, tools), tools)
-    deltas = [parsed.add(reply[i : i + size]) for i in range(0, len(reply), size)] + [parsed.add("", True)]
-    assert ("".join(own.text for own in deltas), parsed.reasoning.strip()) == ("Sure.", "hm")
-    assert [call[1:] for call in parsed.tool_calls] == [("f", json.loads(ARGUMENTS))]
-
-
-def test_a_broken_call_stays_text():
-    parsed = Reply(
-        sections_of(SimpleNamespace(knows=lambda sign: sign == "<tool_call>"), {"f": {}}), {"f": {}}
-    )
-    assert (
-        parsed.add(text := '<tool_call>{"name": "g"}</tool_call>', True).text == text
-        and not parsed.tool_calls
-    )
-
-
 def followed(engine, prompt):
     request = engine.request(prompt, SamplingParams(12, True, temperature=1, seed=len(prompt)))
     assert [piece.token for _, piece in engine.follow([request])] == [*request.tokens, None]
@@ -185,15 +142,15 @@ def test_tokens_are_the_same_alone_in_a_crowd_and_with_a_reused_prefix(family, p
     alone = [followed(LLM(folder, prefix_mb=0)._engine, prompt) for prompt in prompts]
     engine = LLM(folder)._engine
     reusing = [followed(engine, prompt) for prompt in prompts]
-    # A recurrent state is kept from the second on, and a window lends only whole pages.
-    assert [own.reused for own in reusing[2:]] == [256 if family == "gemma3" else 300] * 6
+    # A recurrent state is kept from the second on.
+    assert [request.reused for request in reusing[2:]] == [256] * 6
     widths, run = [], Cache.run
     monkeypatch.setattr(
         Cache, "run", lambda cache, spans, *rest: widths.append(len(spans)) or run(cache, spans, *rest)
     )
     with ThreadPoolExecutor(8) as pool:
         crowd = list(pool.map(lambda prompt: followed(engine, prompt), prompts * 3))
-    assert [own.tokens for own in reusing + crowd] == [own.tokens for own in alone] * 4
+    assert [request.tokens for request in reusing + crowd] == [request.tokens for request in alone] * 4
     assert (max(widths) > 1) == paged
 
 

@@ -9,16 +9,16 @@ from models import assert_refused, edit_json, tiny_llama
 
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.cache import Cache
-from catlass_ep._engine.odds import Odds
+from catlass_ep._engine.draft_costs import DraftCostModel
 from catlass_ep.export import export_llm
 
 
 @pytest.fixture
 def eager(monkeypatch):
     """A tiny draft saves no time, so the clock is overruled: it always guesses three tokens."""
-    monkeypatch.setattr(Odds, "chance_of", lambda odds, confidence: 0.5)
-    monkeypatch.setattr(Odds, "is_worth_drafting", lambda odds, chance: chance > 0.2)
-    monkeypatch.setattr(Odds, "is_worth_checking", lambda odds, chance: True)
+    monkeypatch.setattr(DraftCostModel, "chance_of", lambda odds, confidence: 0.5)
+    monkeypatch.setattr(DraftCostModel, "is_worth_drafting", lambda odds, chance: chance > 0.2)
+    monkeypatch.setattr(DraftCostModel, "is_worth_checking", lambda odds, chance: True)
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_threads_share_a_draft_and_a_later_turn_reuses_its_cache(tiny_export, tm
 
 def simulated_guesses(right, draft_seconds, row_seconds):
     """The mean number of guesses for a step of one second, once the odds have settled."""
-    odds, counts, luck = Odds(), [], 0.0
+    odds, counts, luck = DraftCostModel(), [], 0.0
     for _ in range(600):
         chance, guesses, accepted = 1.0, 0, 0
         while (odds.is_worth_drafting(chance) if guesses else odds.begin_round()) and guesses < 11:
@@ -91,7 +91,7 @@ def test_the_length_follows_the_drafts_worth():
 
 @pytest.mark.parametrize(("slow_steps", "most_lost"), [(2, 0), (9, 250)])
 def test_a_draft_that_started_slowly_is_not_given_up(slow_steps, most_lost):
-    odds, seconds, lost = Odds(), [5.0] * slow_steps, 0
+    odds, seconds, lost = DraftCostModel(), [5.0] * slow_steps, 0
     for _ in range(400):
         if not odds.begin_round():
             lost += 1

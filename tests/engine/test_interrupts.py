@@ -8,6 +8,7 @@ import time
 
 import pytest
 from families import tiny_model
+from models import answered
 
 import catlass_ep
 from catlass_ep._engine.params import SamplingParams
@@ -62,7 +63,8 @@ main.main(["info"])
             process.kill()
 
 
-def test_a_recurrent_state_that_moved_on_halfway_is_not_trusted(tmp_path):
+@pytest.mark.parametrize(("graph", "reused"), [("", 20), ("model.onnx", 0)])
+def test_a_recurrent_state_that_moved_on_halfway_is_not_trusted(graph, reused, tmp_path):
     def failing_norm(x, weight, **attributes):
         if x.shape[-2] == 7 and not failed:
             failed.append(True)
@@ -71,11 +73,11 @@ def test_a_recurrent_state_that_moved_on_halfway_is_not_trusted(tmp_path):
 
     failed = []
     catlass_ep.register_kernel("RmsNorm", "failing_once", failing_norm)
-    folder = catlass_ep.export.export_llm(tiny_model("qwen3_5"), tmp_path, "none")
+    folder = catlass_ep.export.export_llm(tiny_model("qwen3_5"), tmp_path, "none") / graph
     engine = catlass_ep.LLM(folder, {"kernel.node.model.layers.2.input_layernorm": "failing_once"})._engine
-    conversation, params = engine.conversation(), SamplingParams(1, True)
-    list(engine.stream(engine.request(list(range(20)), params), conversation))
+    params = SamplingParams(1, True)
+    answered(engine, list(range(20)), params)
     with pytest.raises(catlass_ep.InputError, match="once"):
-        list(engine.stream(engine.request(list(range(27)), params), conversation))
-    again, fresh = (engine.request(list(range(27)), SamplingParams(9, True)) for _ in range(2))
-    assert list(engine.stream(again, conversation)) == list(engine.stream(fresh)) and again.reused == 0
+        answered(engine, list(range(27)), params)
+    again, fresh = (answered(engine, list(range(27)), SamplingParams(9, True), owner=x) for x in ("", None))
+    assert again.tokens == fresh.tokens and again.reused == reused

@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 import torch
-from models import mean_kl, tiny_llama, torch_logits
+from models import answered, in_order_of_ending, mean_kl, tiny_llama, torch_logits
 
 from catlass_ep import LLM, InputError, compare, create_session
 from catlass_ep._engine.lookup import Lookup
@@ -113,7 +113,7 @@ def test_prefill_decode_and_batches_match_torch(model, folder):
     llm, prompts = LLM(folder), [TOKENS[:n] for n in (1, 30, 7)]
     assert np.abs(llm.logits(TOKENS) - torch_logits(model, TOKENS)).max() < 1e-3
     requests = [llm._engine.request(prompt, SamplingParams(6, True)) for prompt in prompts]
-    list(llm._engine.complete(requests))
+    in_order_of_ending(llm._engine, requests)
     assert [request.tokens for request in requests] == [greedy(model, prompt, 6) for prompt in prompts]
     assert compare(folder, tokens=32).passed
 
@@ -140,12 +140,12 @@ def test_wrong_guesses_are_rolled_back(model, folder, monkeypatch):
 
 def test_a_conversation_goes_back_to_the_end_of_its_last_prompt(model, folder):
     engine = LLM(folder)._engine
-    conversation, reused = engine.conversation(), []
+    reused = []
     first = greedy(model, TOKENS[:20], 5)
     changed = [*TOKENS[:20], *first[:2], 255 - first[2], 9]
     for prompt in (TOKENS[:20], changed, changed + greedy(model, changed, 5) + [3], TOKENS[:10]):
-        request = engine.request(prompt, SamplingParams(5, True))
-        assert list(engine.stream(request, conversation)) == greedy(model, prompt, 5)
+        request = answered(engine, prompt, SamplingParams(5, True))
+        assert request.tokens == greedy(model, prompt, 5)
         reused.append(request.reused)
     assert reused == [0, 20, 28, 0]
 

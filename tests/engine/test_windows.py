@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from families import tiny_model
+from models import answered, in_order_of_ending
 
 from catlass_ep import LLM
 from catlass_ep._engine.params import SamplingParams
@@ -43,13 +44,11 @@ def test_no_request_reads_what_was_freed(paged, tmp_path, monkeypatch):
     model = tiny_model("gemma3", max_position_embeddings=2000)
     engine = LLM(export_llm(model, tmp_path, "none", paged=paged) / "model.onnx")._engine
     prompts = [TOKENS[:1400], [*TOKENS[:1400], 1, 2], [*TOKENS[:1390], 3], [*TOKENS[:400], 4], TOKENS[:1200]]
-
-    def requests():
-        return [engine.request(prompt, SamplingParams(6, True)) for prompt in prompts]
-
-    expected, conversation = [list(engine.stream(own)) for own in requests()], engine.conversation()
-    turns = requests()
-    assert [list(engine.stream(own, conversation)) for own in turns] == expected
-    assert [own.reused for own in turns] == [0, 1400, 1390, 0, 400]
-    list(engine.complete(together := requests()))
-    assert [own.tokens for own in together] == expected
+    params = SamplingParams(6, True)
+    expected = [answered(engine, prompt, params, owner=None).tokens for prompt in prompts]
+    turns = [answered(engine, ids, params, history_length=min(len(ids) - 1, 1390)) for ids in prompts]
+    assert [turn.tokens for turn in turns] == expected
+    assert [turn.reused for turn in turns] == [0, 1400, 1390, 0, 400]
+    together = [engine.request(prompt, params) for prompt in prompts]
+    in_order_of_ending(engine, together)
+    assert [request.tokens for request in together] == expected

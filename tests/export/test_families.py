@@ -90,8 +90,8 @@ def test_unequal_prompts_and_wrong_guesses_give_transformers_logits(family, tmp_
     monkeypatch.setattr(Sampler, "pick", pick)
     monkeypatch.setattr(Lookup, "guess", guess)
     requests = [engine.request(TOKENS[:n], SamplingParams(30, True, speculate=n != 33)) for n in starts]
-    seen |= {request._sampler: (len(request.prompt), []) for request in requests}
-    list(engine.complete(requests))
+    seen |= {request.sampler: (len(request.prompt), []) for request in requests}
+    list(engine.follow(requests))
     expected = torch_logits(model, TOKENS[:90])
     for start, rows in seen.values():
         assert_allclose(rows, expected[start - 1 : start + 29], rtol=0, atol=1e-3)

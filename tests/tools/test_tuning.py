@@ -235,7 +235,9 @@ def test_a_winner_stays_only_if_the_whole_model_gains(
 def test_a_decoder_is_timed_on_real_text(tiny_export, monkeypatch):
     prompts, request = [], Engine.request
     monkeypatch.setattr(
-        Engine, "request", lambda own, ids, params: prompts.append(ids) or request(own, ids, params)
+        Engine,
+        "request",
+        lambda engine, ids, *rest, **named: prompts.append(ids) or request(engine, ids, *rest, **named),
     )
     Workload(tiny_export, 40).open({})[1]["prefill 40"]()
     assert prompts == [Tokenizer(tiny_export).encode(sample_text(), False, None)[:40]]

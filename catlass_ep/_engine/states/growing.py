@@ -19,9 +19,8 @@ class Growing(StateKind):
         ]
         self._arrays: dict[Place, list[Array]] = {}
 
-    def allocate(self, place: Place, length: int) -> bool:
+    def allocate(self, place: Place) -> None:
         self._arrays[place] = self._empty
-        return True
 
     def roll_back(self, place: Place, length: int) -> None:
         self.share(place, place, length)

@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 from catlass_ep._base.arrays import Array
 from catlass_ep._engine.bindings import Binding
 
-# The reasons for a snapshot: guesses follow, the prompt ends, or another sequence went a different way here.
-GUESSES, PROMPT_END, BRANCH = "guesses", "prompt end", "branch"
+# The reasons for a snapshot.
+GUESSES = "guesses"  # follow, and may be wrong
+PROMPT_END = "prompt end"  # the next turn may spell the answer differently
+HISTORY = "history"  # the next turn's prompt parts from this one here
+BRANCH = "branch"  # another sequence went a different way here
 
 
 @dataclass(eq=False)
 class Place:
     """One sequence's part of a cache."""
 
-    room: int  # the most tokens that the sequence will have
+    room: int  # the most tokens that it can hold
     length: int = 0  # the tokens that it holds
     pages: list[int] = field(default_factory=list)
 
@@ -23,12 +26,13 @@ class Place:
 class StateKind(ABC):
     """Holds all of a model's states of one kind, for every sequence."""
 
-    @abstractmethod
-    def allocate(self, place: Place, length: int) -> bool:
-        """Makes room for ``length`` tokens. Returns False if the sequence must wait."""
+    needs_snapshots = False  # it may be unable to go back to a length that has none
 
-    def grow(self, place: Place, length: int) -> bool:
-        """Returns False if there is no room until another place is freed."""
+    def allocate(self, place: Place) -> None:  # noqa: B027
+        """The place is new and empty."""
+
+    def grow(self, place: Place, length: int, spare_pages: int) -> bool:
+        """Makes room for ``length`` tokens. If that would leave fewer pages free, it only returns False."""
         return True
 
     def snapshot(self, place: Place, reason: str) -> None:  # noqa: B027
@@ -38,7 +42,7 @@ class StateKind(ABC):
         """
 
     def park(self, place: Place) -> None:  # noqa: B027
-        """The sequence has ended, but is kept for others that start with the same tokens."""
+        """The sequence has stopped running, but is kept."""
 
     def reachable(self, place: Place, length: int, to_share: bool) -> int:
         """The longest prefix, up to ``length``, that it can roll back to, or that it can share."""

@@ -19,6 +19,15 @@ _HUGE_PAGE_BYTES = 256 << 20
 _ALIGNMENT = 64
 
 
+def can_map(size: int) -> bool:
+    """Whether the system would grant so many bytes."""
+    try:
+        Mapping(min(max(size, 1), sys.maxsize), PageSize.DEFAULT)
+    except MemoryError:
+        return False
+    return True
+
+
 class Zeros:
     """``arrays`` has one of each shape and type."""
 

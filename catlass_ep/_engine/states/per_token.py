@@ -1,6 +1,7 @@
 """States with a slot for each token: keys, values and latents. Each run updates them in place."""
 
 import weakref
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -10,7 +11,7 @@ from catlass_ep._base.arrays import Array, ort_value
 from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
 from catlass_ep._engine.states.growing import Growing
-from catlass_ep._engine.states.kind import PROMPT_END, Place, StateKind
+from catlass_ep._engine.states.kind import GUESSES, Place, StateKind
 from catlass_ep._engine.states.memory import Zeros
 from catlass_ep._engine.states.window import Window
 from catlass_ep._model.states import DeclaredState
@@ -24,76 +25,98 @@ def per_token(runner: Runner, states: Sequence[DeclaredState], pages: int) -> St
     return (_Contiguous if all(state.in_place for state in states) else Growing)(runner, states)
 
 
-class _InPlace(StateKind):
-    """Each tensor serves as both the graph's past input and its present output."""
+class _Slots:
+    """The tensors of a pool, or of one sequence. Each is both a past input and a present output."""
 
-    def __init__(self, runner: Runner, states: Sequence[DeclaredState]) -> None:
-        self._runner, self._states = runner, states
+    def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int, tokens: int) -> None:
+        self.windows: list[Window] = []
+        self.whole: list[Array] = []  # the caches in the host's memory that have no window
+        self._on_host: dict[DeclaredState, Array] = {}
         self._values: dict[DeclaredState, ort.OrtValue] = {}
-        self._windows: list[Window] = []
-        self._whole: list[Array] = []  # the caches in the host's memory that have no window
-        self._bound_to: weakref.WeakSet[Binding] = weakref.WeakSet()
-
-    def _reserve(self, pages: int, tokens: int) -> None:
-        runner = self._runner
-        self._values, self._windows, self._whole = {}, [], []
-        self._bound_to.clear()
-        for size in {state.window for state in self._states}:
-            states = [state for state in self._states if state.window == size]
+        for size in {state.window for state in states}:
+            alike = [state for state in states if state.window == size]
             # genai's sliding layers need room for their whole window.
             slots = tokens if runner.is_paged else max(tokens, size)
-            forms = [(runner.cache_shape(state, pages, slots), runner.cache_type(state)) for state in states]
+            forms = [(runner.cache_shape(state, pages, slots), runner.cache_type(state)) for state in alike]
             if is_on_gpu(runner.session):
-                values = [empty_on_gpu(*form) for form in forms]
-            elif 0 < size < runner.folder.context:
-                self._windows.append(Window(size, forms, runner.is_paged))
-                values = list(map(ort_value, self._windows[-1].arrays))
+                self._values.update(zip(alike, (empty_on_gpu(*form) for form in forms), strict=True))
+                continue
+            if _slides(size, runner):
+                self.windows.append(Window(size, forms, runner.is_paged))
+                arrays = self.windows[-1].arrays
             else:
-                self._whole += (arrays := Zeros(forms).arrays)
-                values = list(map(ort_value, arrays))
-            self._values.update(zip(states, values, strict=True))
+                arrays = Zeros(forms).arrays
+                self.whole += arrays
+            self._on_host.update(zip(alike, arrays, strict=True))
+
+    def bind(self, binding: Binding, pages: int) -> None:
+        """The graph sees only the first ``pages``, since another's kernel may copy all that it sees."""
+        self._values |= {state: ort_value(array[:pages]) for state, array in self._on_host.items()}
+        for state, value in self._values.items():
+            binding.bind_input(state.past, value)
+            binding.bind_output(state.present, value)
+
+
+def _slides(window: int, runner: Runner) -> bool:
+    return 0 < window < runner.folder.context
+
+
+class _InPlace(StateKind):
+    def __init__(self, runner: Runner, states: Sequence[DeclaredState]) -> None:
+        self.needs_snapshots = any(_slides(state.window, runner) for state in states)
+        self._runner = runner
+        self._states = states
+        self._bound_to: weakref.WeakSet[Binding] = weakref.WeakSet()
+
+    @abstractmethod
+    def _slots_of(self, place: Place) -> _Slots: ...
 
     def snapshot(self, place: Place, reason: str) -> None:
-        for window in self._windows if reason == PROMPT_END else ():
-            window.mark_prompt_end(place)
+        # Guesses are too few to leave the spare tokens behind a window.
+        if reason != GUESSES:
+            for window in self._slots_of(place).windows:
+                window.mark(place, reason)
 
     def reachable(self, place: Place, length: int, to_share: bool) -> int:
-        return min((window.reachable(place, length) for window in self._windows), default=length)
+        windows = self._slots_of(place).windows
+        return min((window.reachable(place, length) for window in windows), default=length)
 
     def roll_back(self, place: Place, length: int) -> None:
         """Later tokens overwrite the slots."""
-        for window in self._windows:
+        for window in self._slots_of(place).windows:
             window.roll_back(place, length)
 
     def keep(self, output: Callable[[str], Array], places: Sequence[Place]) -> None:
-        for window in self._windows:
+        for window in self._slots_of(places[0]).windows:
             window.advance(places)
-
-    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
-        if binding not in self._bound_to:
-            for state, value in self._values.items():
-                binding.bind_input(state.past, value)
-                binding.bind_output(state.present, value)
-            self._bound_to.add(binding)
 
 
 class _Contiguous(_InPlace):
-    """It holds one sequence at a time, which gets all of its room at once."""
+    """Each sequence has tensors of its own, and gets all of its room at once. A run takes one sequence."""
 
-    _owner: Place | None = None
+    def __init__(self, runner: Runner, states: Sequence[DeclaredState]) -> None:
+        super().__init__(runner, states)
+        self._slots: dict[Place, _Slots] = {}
+        self._bound_place: Place | None = None
 
-    def allocate(self, place: Place, length: int) -> bool:
-        if self._owner is None:
-            self._reserve(1, place.room)
-            self._owner = place
-        return self._owner is place
+    def _slots_of(self, place: Place) -> _Slots:
+        return self._slots[place]
+
+    def allocate(self, place: Place) -> None:
+        self._slots[place] = _Slots(self._runner, self._states, 1, place.room)
 
     def share(self, source: Place, place: Place, length: int) -> None:
-        raise AssertionError("there is never a second sequence")
+        raise AssertionError("only pages are shared")
 
     def free(self, place: Place) -> None:
-        if self._owner is place:
-            self._owner, self._values, self._windows, self._whole = None, {}, [], []
+        self._slots.pop(place, None)
+
+    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
+        (place,) = places
+        if place is not self._bound_place or binding not in self._bound_to:
+            self._slots[place].bind(binding, 1)
+            self._bound_place = place
+            self._bound_to = weakref.WeakSet([binding])
 
 
 class _Paged(_InPlace):
@@ -101,55 +124,66 @@ class _Paged(_InPlace):
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
         super().__init__(runner, states)
-        if not runner.device_binder:
-            self._reserve(pages, PAGE_TOKENS)
+        # A device's binding has the tensors itself.
+        self._pool = _Slots(runner, [] if runner.device_binder else states, pages, PAGE_TOKENS)
         # The page that was freed last is used first, so untouched ones never take memory.
         self._free = list(range(pages))[::-1]
         self._users: Counter[int] = Counter()
-        self._places: set[Place] = set()
+        self._pages_in_view = 1  # no later page has ever been used
 
-    def allocate(self, place: Place, length: int) -> bool:
-        # A spare page for each sequence that may still grow keeps a newcomer from being sent back at once.
-        spare = sum(len(other.pages) < pages_for(other.room) for other in self._places)
-        if pages_for(length) + spare > len(self._free):
+    def _slots_of(self, place: Place) -> _Slots:
+        return self._pool
+
+    def grow(self, place: Place, length: int, spare_pages: int) -> bool:
+        missing = max(pages_for(length) - len(place.pages), 0)
+        if missing + spare_pages > len(self._free):
             return False
-        self._places.add(place)
-        return self.grow(place, length)
-
-    def grow(self, place: Place, length: int) -> bool:
-        while self._free and len(place.pages) < pages_for(length):
-            place.pages.append(self._free.pop())
-            self._users[place.pages[-1]] = 1
-        return len(place.pages) >= pages_for(length)
+        for _ in range(missing):
+            page = self._free.pop()
+            place.pages.append(page)
+            self._users[page] = 1
+            if page >= self._pages_in_view:
+                self._pages_in_view *= 2
+                self._bound_to.clear()
+        return True
 
     def reachable(self, place: Place, length: int, to_share: bool) -> int:
         page, in_page = divmod(length, PAGE_TOKENS)
-        can_copy = len(self._whole) == len(self._states)
-        is_shared = in_page and (not can_copy if to_share else self._users[place.pages[page]] > 1)
-        return super().reachable(place, length - in_page if is_shared else length, to_share)
+        if to_share:
+            # A page that is not full is copied.
+            may_end_in_page = len(self._pool.whole) == len(self._states) and bool(self._free)
+        else:
+            may_end_in_page = not in_page or self._users[place.pages[page]] == 1
+        return super().reachable(place, length if may_end_in_page else length - in_page, to_share)
 
     def roll_back(self, place: Place, length: int) -> None:
         super().roll_back(place, length)
-        self._release(place.pages[pages_for(length) :])
-        del place.pages[pages_for(length) :]
+        self._release_after(place, length)
 
     def share(self, source: Place, place: Place, length: int) -> None:
-        shared = source.pages[: length // PAGE_TOKENS]
-        self._release(place.pages[: len(shared)])
-        place.pages[: len(shared)] = shared
-        self._users.update(shared)
-        for array in self._whole if length % PAGE_TOKENS else ():
-            array[place.pages[len(shared)]] = array[source.pages[len(shared)]]
-        for window in self._windows:
+        full_pages = length // PAGE_TOKENS
+        place.pages[:] = source.pages[:full_pages]
+        self._users.update(place.pages)
+        if length % PAGE_TOKENS:
+            self.grow(place, length, 0)
+            for array in self._pool.whole:
+                array[place.pages[full_pages]] = array[source.pages[full_pages]]
+        for window in self._pool.windows:
             window.share(source, place, length)
 
     def park(self, place: Place) -> None:
-        self._places.discard(place)
+        self._release_after(place, place.length)
 
     def free(self, place: Place) -> None:
-        self._places.discard(place)
         self.roll_back(place, 0)
 
-    def _release(self, pages: Sequence[int]) -> None:
-        self._users.subtract(pages)
-        self._free += (page for page in reversed(pages) if not self._users[page])
+    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
+        if binding not in self._bound_to:
+            self._pool.bind(binding, self._pages_in_view)
+            self._bound_to.add(binding)
+
+    def _release_after(self, place: Place, length: int) -> None:
+        released = place.pages[pages_for(length) :]
+        del place.pages[pages_for(length) :]
+        self._users.subtract(released)
+        self._free += (page for page in reversed(released) if not self._users[page])

@@ -10,7 +10,7 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array, ort_value
 from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import Runner
-from catlass_ep._engine.states.kind import GUESSES, Place, StateKind
+from catlass_ep._engine.states.kind import GUESSES, HISTORY, Place, StateKind
 from catlass_ep._engine.states.memory import Zeros
 from catlass_ep._model.states import DeclaredState
 
@@ -31,6 +31,8 @@ class _Row(NamedTuple):
 class Recurrent(StateKind):
     """The states of a batch stay where they are, until a sequence joins it, leaves it or goes back."""
 
+    needs_snapshots = True
+
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
         self._states, self._empty = states, _Row([runner.empty_state(state, 1) for state in states])
         self._current: dict[Place, _Row] = {}
@@ -42,9 +44,9 @@ class Recurrent(StateKind):
         self._is_in_place = all(state.in_place for state in states)
         self._bound_to: weakref.WeakSet[Binding] = weakref.WeakSet()
 
-    def allocate(self, place: Place, length: int) -> bool:
-        self._current[place], self._snapshots[place] = self._empty, {}
-        return True
+    def allocate(self, place: Place) -> None:
+        self._current[place] = self._empty
+        self._snapshots[place] = {}
 
     def snapshot(self, place: Place, reason: str) -> None:
         self._snapshots[place][reason] = place.length, self._current[place].copy()
@@ -68,6 +70,9 @@ class Recurrent(StateKind):
 
     def share(self, source: Place, place: Place, length: int) -> None:
         self._current[place] = self._known(source)[length].copy() if length else self._empty
+        # The turns of a tool loop have one history, which must outlast the first of them.
+        if (history := self._snapshots[source].get(HISTORY)) and history[0] <= length:
+            self._snapshots[place][HISTORY] = history
 
     def free(self, place: Place) -> None:
         self._current.pop(place, None)

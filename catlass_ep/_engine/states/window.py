@@ -26,14 +26,15 @@ class Window:
         # Of each sequence's pages that are still there: their numbers in it, and in the cache.
         self._held: defaultdict[Place, dict[int, int]] = defaultdict(dict)
         self._holders: Counter[int] = Counter()
-        self._prompt_ends: dict[Place, int] = {}
+        # The lengths of each sequence's snapshots, by reason. The pages that they read stay.
+        self._marks: defaultdict[Place, dict[str, int]] = defaultdict(dict)
 
     def _read_after(self, length: int, spare: int = 0) -> range:
         """The pages that the next token of a sequence reads."""
         return range(max(length - self._size + 1 - spare, 0) // PAGE_TOKENS, pages_for(length))
 
-    def mark_prompt_end(self, place: Place) -> None:
-        self._prompt_ends[place] = place.length
+    def mark(self, place: Place, reason: str) -> None:
+        self._marks[place][reason] = place.length
 
     def advance(self, places: Sequence[Place]) -> None:
         """After a run. Every new page is held first, or it might be freed as another's neighbour."""
@@ -46,14 +47,13 @@ class Window:
                 place, {number: place.pages[number] if self._is_paged else number for number in numbers}
             )
         for place in filter(new.get, places):
-            kept = {
-                *self._read_after(place.length, _SPARE_TOKENS),
-                *self._read_after(self._prompt_ends.get(place, 0)),
-            }
+            kept = set(self._read_after(place.length, _SPARE_TOKENS))
+            kept.update(*map(self._read_after, self._marks[place].values()))
             self._drop(place, [number for number in self._held[place] if number not in kept])
 
     def reachable(self, place: Place, length: int) -> int:
-        for tried in (length, min(self._prompt_ends.get(place, 0), length)):
+        marks = [mark for mark in self._marks[place].values() if mark < length]
+        for tried in (length, *sorted(marks, reverse=True)):
             if all(number in self._held[place] for number in self._read_after(tried)):
                 return tried
         return 0
@@ -62,7 +62,7 @@ class Window:
         self._drop(place, [number for number in self._held[place] if number >= pages_for(length)])
         if not length:
             del self._held[place]
-            self._prompt_ends.pop(place, None)
+            self._marks.pop(place, None)
 
     def share(self, source: Place, place: Place, length: int) -> None:
         self._hold(place, {n: page for n, page in self._held[source].items() if n < pages_for(length)})

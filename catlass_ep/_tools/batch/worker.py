@@ -1,8 +1,10 @@
 """Turns records of a prompts file into results, in this process."""
 
+import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
@@ -23,6 +25,12 @@ class Job:
     use_template: bool
 
 
+class _Started(NamedTuple):
+    label: Result
+    request: Request
+    texts: list[str]
+
+
 class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -34,8 +42,9 @@ class Worker:
 
     def answer(self, records: Iterable[Record]) -> Generator[Result, None, None]:
         """In the order in which they finish. The result of a bad record has ``error``."""
-        started: dict[Request, Result] = {}
+        started: dict[int, _Started] = {}
         refused: list[Result] = []
+        indices = itertools.count()
 
         def requests() -> Iterator[Request]:
             for record in records:
@@ -45,31 +54,34 @@ class Worker:
                 except InputError as error:
                     refused.append({"line": record.number, "error": str(error)})
                 else:
-                    started[request] = {
+                    label = {
                         "line": record.number,
                         **{_passed_on_as(name, further): value for name, value in further.items()},
                         "key": record.key(self.identity.settings),
                         "model": self.identity.model,
                     }
+                    started[next(indices)] = _Started(label, request, [])
                     yield request
 
-        for request in self.engine.complete(requests()):
-            yield from refused
-            refused.clear()
-            yield _result(started.pop(request), request)
+        with closing(self.engine.follow(requests(), keeps_going=True)) as pieces:
+            for index, piece in pieces:
+                started[index].texts.append(piece.text)
+                if piece.token is None:
+                    yield from refused
+                    refused.clear()
+                    yield _result(*started.pop(index))
         yield from refused
 
     def _request(self, fields: dict[str, Any]) -> Request:
         settings = {**self._job.settings, **fields}
-        system, tokenizer = settings.pop("system"), self.engine.tokenizer
+        system = settings.pop("system")
+        tokenizer = self.engine.tokenizer
         if messages := settings.pop("messages", None):
             is_missing = system is not None and messages[0]["role"] != "system"
             ids = tokenizer.encode_chat([{"role": "system", "content": system}] * is_missing + messages)
         else:
             ids = tokenizer.encode(settings.pop("prompt"), self._job.use_template, system)
-        request = self.engine.request(ids, SamplingParams.from_settings("a job", settings), text=True)
-        self.engine.check_fits_pool(request)
-        return request
+        return self.engine.request(ids, SamplingParams.from_settings("a job", settings), text=True)
 
 
 def _passed_on_as(name: str, further: Mapping[str, Any]) -> str:
@@ -80,11 +92,11 @@ def _passed_on_as(name: str, further: Mapping[str, Any]) -> str:
     return name
 
 
-def _result(label: Result, request: Request) -> Result:
+def _result(label: Result, request: Request, texts: list[str]) -> Result:
     if request.error:
         return {"line": label["line"], "error": str(request.error)}
     return label | {
-        "text": request.take_text(),
+        "text": "".join(texts),
         "finish": request.finish,
         "prompt_tokens": len(request.prompt),
         "token_ids": request.tokens,

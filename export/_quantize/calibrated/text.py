@@ -1,6 +1,7 @@
 """The tokens to calibrate on: a user's text, or the model's own."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_text
 from catlass_ep._base.progress import Meter
-from catlass_ep._engine.cache import Cache
-from catlass_ep._engine.runners import Span, open_runner, pages_for
-from catlass_ep._engine.sampling import draw
+from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.request import Request
+from catlass_ep._engine.runners import PAGE_TOKENS, open_runner, pages_for
+from catlass_ep._engine.sampling import Logits, Sampler, draw
 from catlass_ep._model.folder import open_folder
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep.custom_ops._definition import Array
@@ -45,6 +48,17 @@ def read_tokens(
     return np.asarray(ids[starts[:, None] + np.arange(length)])
 
 
+class _DiceSampler(Sampler):
+    """Draws each token with two random numbers that were chosen beforehand."""
+
+    def __init__(self, params: SamplingParams, dice: Array) -> None:
+        super().__init__(params)
+        self._coming_dice = iter(dice)
+
+    def pick(self, logits: Logits) -> int:
+        return int(draw(logits, next(self._coming_dice))[0])
+
+
 def sample_tokens(
     draft: Path, config: DecoderConfig, method: Method, start_token: int | None, meter: Meter
 ) -> Array:
@@ -54,15 +68,21 @@ def sample_tokens(
     tokens[:, 0] = random.integers(config.vocabulary, size=len(tokens))
     if start_token is not None and start_token < config.vocabulary:
         tokens[::4, 0] = start_token
-    folder, length = open_folder(draft), tokens.shape[1]
-    runner = open_runner(folder, {})
+    length = tokens.shape[1]
+    runner = open_runner(open_folder(draft), {})
     fitting = max(_MOST_CACHE_BYTES // max(runner.bytes_for_token * length, 1), 1)
     together = min(fitting, _SAMPLED_TOGETHER) if runner.is_paged else 1
+    engine = Engine(runner, together, together * pages_for(length) * PAGE_TOKENS)
+    params = SamplingParams(length - 1, ignore_eos=True, speculate=False)
+    requests = []
     for first in range(0, len(tokens), together):
-        batch, cache = tokens[first : first + together], Cache(runner, together * pages_for(length))
-        rows = {place: row for row in batch if (place := cache.allocate(length, length))}
-        for known in range(1, length):
-            spans = {place: Span([row[known - 1]], known, place.pages, 1, 0) for place, row in rows.items()}
-            batch[:, known] = draw(cache.run(spans), random)[0]
-            meter.advance(len(batch) / tokens.size)
+        starts = tokens[first : first + together, 0].tolist()
+        # The random numbers go to a batch's rows position by position.
+        dice = random.random((length - 1, len(starts), 2))
+        for row, start in enumerate(starts):
+            requests.append(Request([start], params, length - 1, _DiceSampler(params, dice[:, row])))
+    with closing(engine.follow(requests)) as pieces:
+        for _ in pieces:
+            meter.advance(1 / tokens.size)
+    tokens[:, 1:] = [request.tokens for request in requests]
     return tokens

@@ -20,7 +20,7 @@ def _bin_of(confidence: float) -> int:
     return min(int(confidence * _BINS), _BINS - 1)
 
 
-class Odds:
+class DraftCostModel:
     def __init__(self) -> None:
         self._right, self._tried = [0.0] * _BINS, [0.0] * _BINS
         self._steps: deque[tuple[int, int, float]] = deque(maxlen=_REMEMBERED_STEPS)
@@ -51,9 +51,9 @@ class Odds:
         mean_rows, mean_seconds = all_rows / len(steps), all_seconds / len(steps)
         # The slope of a fitted line, drawn towards the first guess while the row counts vary little.
         rise = sum(
-            (own - mean_rows) * (min(taken, 2 * mean_seconds) - mean_seconds) for own, _, taken in steps
+            (count - mean_rows) * (min(taken, 2 * mean_seconds) - mean_seconds) for count, _, taken in steps
         )
-        spread = sum((own - mean_rows) ** 2 for own, _, _ in steps)
+        spread = sum((count - mean_rows) ** 2 for count, _, _ in steps)
         slope = (rise + _PRIOR_SPREAD * _ROW_COST * mean_seconds) / (spread + _PRIOR_SPREAD)
         self._row_seconds = max(slope, _LEAST_ROW_COST * mean_seconds)
         drafting = (all_rows - len(steps)) * self._draft_seconds

@@ -1,0 +1,60 @@
+"""What one caller shares with the engine's thread.
+
+Ctrl-C can land between any two bytecodes of the caller. The caller therefore takes no lock, and each change
+that it makes here is one operation of a built-in type.
+"""
+
+import time
+from collections import deque
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from catlass_ep._engine.request import Piece
+
+Pieces = list[tuple[int, Piece]]  # each with the index of its request
+
+# A caller that wakes takes a core from the kernels, so fast steps are handed over several at a time.
+_SECONDS_BETWEEN_RINGS = 0.05
+# On Windows, Ctrl-C does not end a wait. Pieces that were held back must not wait for a long step either.
+_LONGEST_WAIT_SECONDS = 0.2
+
+
+class Call:
+    """The engine runs at most ``steps_ahead`` steps ahead of what the caller has read."""
+
+    def __init__(self, steps_ahead: int) -> None:
+        self.unread: deque[Pieces] = deque()  # an entry for each step
+        self.failure: BaseException | None = None  # ends the whole call
+        self.is_closed = False  # the caller has gone without cancelling its requests
+        self.reader: object = None  # a weak reference, whose callback sets ``is_closed``
+        self._steps_ahead = steps_ahead
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._next_ring = 0.0
+
+    @property
+    def is_paused(self) -> bool:
+        return len(self.unread) >= self._steps_ahead
+
+    def wait(self) -> None:
+        """For the caller. It may return before there is anything to read."""
+        with suppress(Empty):
+            self._bell.get(timeout=_LONGEST_WAIT_SECONDS)
+
+    def mark_read(self) -> bool:
+        """For the caller, after the oldest step's pieces. Returns whether the engine may be resting."""
+        self.unread.popleft()
+        return len(self.unread) + 1 >= self._steps_ahead
+
+    def deliver(self, news: Pieces | BaseException) -> None:
+        """For the engine's thread."""
+        if isinstance(news, BaseException):
+            self.failure = news
+            is_urgent = True
+        else:
+            self.unread.append(news)
+            has_end = any(piece.token is None for _, piece in news)
+            is_urgent = has_end or 2 * len(self.unread) >= self._steps_ahead
+        now = time.monotonic()
+        if (is_urgent or now >= self._next_ring) and self._bell.empty():
+            self._bell.put(None)
+            self._next_ring = now + _SECONDS_BETWEEN_RINGS

@@ -1,0 +1,109 @@
+"""The callers' side of the engine: it hands requests to the engine's thread, and reads their pieces."""
+
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Generator, Iterable
+from functools import partial
+
+from catlass_ep._base.errors import InputError
+from catlass_ep._engine.call import Call
+from catlass_ep._engine.request import Piece, Request
+from catlass_ep._engine.scheduler import Scheduler
+from catlass_ep._engine.thread import EngineThread, SchedulerSlot
+
+
+class Door:
+    """The scheduler sees at most ``window`` requests of a call, so a long list makes no step slower."""
+
+    def __init__(self, make_scheduler: Callable[[], Scheduler], window: int) -> None:
+        self._make_scheduler = make_scheduler
+        self._window = window
+        # A forked child has none of its parent's threads, and starts anew.
+        self._by_process: dict[int, tuple[SchedulerSlot, EngineThread]] = {}
+
+    @property
+    def scheduler(self) -> Scheduler | None:
+        """For measurements, while no request runs."""
+        return self._open()[0].scheduler
+
+    def follow(
+        self, requests: Iterable[Request], steps_ahead: int, keeps_going: bool
+    ) -> Generator[tuple[int, Piece], None, None]:
+        """As ``Engine.follow`` says."""
+        _, thread = self._open()
+        reader = _Reader(thread, Call(steps_ahead))
+        coming = enumerate(requests)
+        try:
+            while reader.submit(itertools.islice(coming, self._window - len(reader.unfinished))):
+                yield from reader.read_step(keeps_going)
+        finally:
+            reader.close()
+
+    def _open(self) -> tuple[SchedulerSlot, EngineThread]:
+        process = os.getpid()
+        if process not in self._by_process:
+            slot = SchedulerSlot(self._make_scheduler)
+            # If two callers race, the loser's slot is freed, and its thread ends.
+            self._by_process.setdefault(process, (slot, EngineThread(slot)))
+        return self._by_process[process]
+
+
+class _Reader:
+    def __init__(self, thread: EngineThread, call: Call) -> None:
+        self.unfinished: dict[int, Request] = {}
+        self._thread = thread
+        self._call = call
+        self._on_cancel = partial(_notify, thread, call)
+        # Ctrl-C may land in ``close`` itself. The call then ends when its reader is freed.
+        call.reader = weakref.ref(self, partial(_close, thread, weakref.ref(call)))
+
+    def submit(self, requests: Iterable[tuple[int, Request]]) -> bool:
+        """Returns whether any request has not ended yet."""
+        if new := list(requests):
+            self.unfinished.update(new)
+            for _, request in new:
+                request.on_cancel = self._on_cancel
+            self._thread.submit(self._call, new)
+        return bool(self.unfinished)
+
+    def read_step(self, keeps_going: bool) -> Generator[tuple[int, Piece], None, None]:
+        call = self._call
+        while not call.unread:
+            if call.failure and not call.unread:
+                raise call.failure
+            self._thread.check_can_wait()
+            call.wait()
+        for index, piece in call.unread[0]:
+            request = self.unfinished[index]
+            if piece.token is not None:
+                request.is_cut_short = request.cancelled
+                if not request.is_cut_short:
+                    yield index, piece
+                continue
+            del self.unfinished[index]
+            request.on_cancel = None
+            if request.error and not (keeps_going and isinstance(request.error, InputError)):
+                raise request.error
+            yield index, Piece(None, "") if request.is_cut_short else piece
+        if call.mark_read():
+            self._thread.submit(call, [])
+
+    def close(self) -> None:
+        for request in self.unfinished.values():
+            request.cancelled = request.is_cut_short = True
+        if self.unfinished:
+            self._on_cancel()
+        self._call.reader = None
+
+
+def _notify(thread: EngineThread, call: Call) -> None:
+    """One of the call's requests was cancelled."""
+    thread.submit(call, [])
+    thread.stop_run()
+
+
+def _close(thread: EngineThread, call_reference: "weakref.ref[Call]", _: object) -> None:
+    if call := call_reference():
+        call.is_closed = True
+        thread.submit(call, [])

@@ -1,0 +1,132 @@
+"""The engine's thread. Python raises Ctrl-C only in the main thread, so it never lands inside a step."""
+
+import _thread
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+from catlass_ep._base.errors import InputError
+from catlass_ep._engine.call import Call
+from catlass_ep._engine.request import Request
+from catlass_ep._engine.scheduler import News, Scheduler
+
+_Submission = tuple[Call, list[tuple[int, Request]]]
+
+# How long a fork and the end of the process wait for a step, which a user's kernel may hold up for ever.
+_FORK_WAIT_SECONDS = 5
+_EXIT_WAIT_SECONDS = 30
+_POLL_SECONDS = 0.001
+
+# Whoever holds it keeps all engines from starting a step.
+_gate = threading.RLock()
+_threads: "set[EngineThread]" = set()
+_exiting = threading.Event()
+
+
+@dataclass(eq=False)
+class SchedulerSlot:
+    """Holds a scheduler, which is made at its first use, and again after an unexpected failure."""
+
+    make: Callable[[], Scheduler]
+    scheduler: Scheduler | None = None
+
+
+class EngineThread:
+    """It holds the slot only during a step, and ends when the slot is freed. It thus keeps no model alive."""
+
+    def __init__(self, slot: SchedulerSlot) -> None:
+        self.is_in_step = False
+        self.ident: int | None = None
+        # The weak reference posts itself when the slot is freed.
+        self._mailbox: SimpleQueue[_Submission | weakref.ref[SchedulerSlot]] = SimpleQueue()
+        self._slot = weakref.ref(slot, self._mailbox.put)
+        self._process = os.getpid()
+        try:
+            # threading.Thread.start takes locks, which Ctrl-C could leave held.
+            _thread.start_new_thread(self._serve, ())
+        except RuntimeError as error:
+            raise InputError(f"the system refused the engine a thread: {error}") from None
+
+    def check_can_wait(self) -> None:
+        """Raises where waiting for this thread would never end."""
+        if self._process != os.getpid():
+            raise InputError("this answer was begun before a fork, and only the parent process can read it")
+        if threading.get_ident() == self.ident:
+            raise InputError("a kernel cannot call the model that it is a part of")
+        if _exiting.is_set() and threading.get_ident() == threading.main_thread().ident:
+            raise InputError("Python is exiting; register exit handlers after importing catlass_ep")
+
+    def submit(self, call: Call, requests: list[tuple[int, Request]]) -> None:
+        """With no requests, it has the scheduler look at the call again."""
+        self._mailbox.put((call, requests))
+
+    def stop_run(self, even_if_wanted: bool = False) -> None:
+        slot = self._slot()
+        if scheduler := slot and slot.scheduler:
+            scheduler.stop_run(even_if_wanted)
+
+    def _serve(self) -> None:
+        self.ident = threading.get_ident()
+        _threads.add(self)
+        is_idle = True
+        while self._slot() is not None:
+            is_idle = self._take_turn(is_idle)
+        _threads.discard(self)
+
+    def _take_turn(self, is_idle: bool) -> bool:
+        """Returns whether there was nothing to do."""
+        messages = [self._mailbox.get()] if is_idle else []
+        while not self._mailbox.empty():
+            messages.append(self._mailbox.get())
+        with _gate:
+            self.is_in_step = True
+        news = self._step([message for message in messages if isinstance(message, tuple)])
+        self.is_in_step = False
+        for call, told in (news or {}).items():
+            call.deliver(told)
+        return news is None
+
+    def _step(self, submissions: list[_Submission]) -> News | None:
+        slot = self._slot()
+        if slot is None or not (slot.scheduler or any(requests for _, requests in submissions)):
+            return None
+        try:
+            slot.scheduler = slot.scheduler or slot.make()
+            for call, requests in submissions:
+                slot.scheduler.submit(call, requests)
+            return slot.scheduler.step()
+        except BaseException as error:  # nobody may be left waiting
+            calls = [call for call, _ in submissions] + (slot.scheduler.calls if slot.scheduler else [])
+            slot.scheduler = None
+            return dict.fromkeys(calls, error)
+
+
+def _wait_for_steps(seconds: float, stops_them: bool) -> None:
+    deadline = time.monotonic() + seconds
+    for thread in list(_threads):
+        while thread.is_in_step and thread.ident != threading.get_ident() and time.monotonic() < deadline:
+            if stops_them:
+                thread.stop_run(even_if_wanted=True)
+            time.sleep(_POLL_SECONDS)
+
+
+@atexit.register
+def _stop_for_good() -> None:
+    """Python ends a thread that returns from native code during its shutdown, which aborts the process."""
+    _exiting.set()
+    _gate.acquire()
+    _wait_for_steps(_EXIT_WAIT_SECONDS, stops_them=True)
+
+
+if hasattr(os, "fork"):
+    # In the middle of a step, a child could inherit a native lock that nobody will release.
+    os.register_at_fork(
+        before=lambda: _wait_for_steps(_FORK_WAIT_SECONDS, stops_them=False), after_in_child=_threads.clear
+    )
+    # These run before the wait. They are built-in methods, so Ctrl-C cannot keep the gate from opening again.
+    os.register_at_fork(before=_gate.acquire, after_in_parent=_gate.release, after_in_child=_gate.release)
