@@ -11,7 +11,9 @@ from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.gguf.blocks import can_keep, repacked
 from catlass_ep.export._checkpoint.gguf.configs import Settings, hf_config
 from catlass_ep.export._checkpoint.gguf.file import FLOAT_TYPES, Tensor, read_gguf
+from catlass_ep.export._checkpoint.gguf.layers import with_layer_settings
 from catlass_ep.export._checkpoint.gguf.renaming import as_stored, renamed
+from catlass_ep.export._checkpoint.gguf.sampling import read_sampling
 from catlass_ep.export._checkpoint.gguf.tokenizer import Vocabulary
 from catlass_ep.export._checkpoint.matrices import Matrix, Repacker
 from catlass_ep.export._checkpoint.resolving import resolve_config
@@ -27,15 +29,16 @@ class GgufFile(Checkpoint, Repacker):
         try:
             settings = Settings(self.name, content, tensors)
             self.config = resolve_config(self.name, hf_config(settings)).to_dict()
-            self._decoder = as_stored(read_config(self.name, self.config)[0], tensors)
+            self._decoder = with_layer_settings(as_stored(read_config(self.name, self.config)[0]), settings)
             self._tensors = renamed(tensors, self._decoder, settings.architecture)
         except InputError:
             raise
         except (IndexError, KeyError, ValueError) as error:
             raise InputError(f"the tensors of {path} do not fit its settings: {error!r}") from None
-        self._unread = settings.unread()
+        sampling, unknown_samplers = read_sampling(content)
+        self._unread = settings.unread() + unknown_samplers
         self._vocabulary = Vocabulary(self.name, content)
-        self.generation_config = self._vocabulary.generation_config()
+        self.generation_config = self._vocabulary.generation_config() | sampling
         quantized = [tensor for tensor in self._tensors.values() if tensor.kind not in FLOAT_TYPES]
         self.method = ", ".join(sorted({tensor.kind for tensor in quantized}))
         self.holds_floats = "MXFP4" in self.method

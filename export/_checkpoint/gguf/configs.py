@@ -13,12 +13,12 @@ Config = dict[str, Any]
 # These repeat a tensor's shape, or do not bear on a text's logits.
 _NOT_NEEDED = (
     *("vocab_size", "feed_forward_length", "expert_feed_forward_length", "expert_shared_feed_forward_length"),
-    *("attention.value_length", "attention.value_length_swa", "rope.dimension_count_swa"),
+    *("attention.value_length", "attention.value_length_swa", "expert_group_used_count"),
     *("rope.dimension_sections", "expert_count", "expert_used_count", "leading_dense_block_count"),
 )
+# llama.cpp ignores yarn_attn_factor, which its converter also fills from a field that transformers ignores.
 _YARN_KEYS = {
     "original_context_length": "original_max_position_embeddings",
-    "yarn_attn_factor": "attention_factor",
     "yarn_beta_fast": "beta_fast",
     "yarn_beta_slow": "beta_slow",
     "yarn_truncate": "truncate",
@@ -32,12 +32,16 @@ class Settings(ConfigFields):
 
     def __init__(self, where: str, content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         whole = ConfigFields(where, dict(content))
-        self.architecture, self.tensors = whole.choice("general.architecture", _ARCHITECTURES), tensors
+        whole.require({"general.type": "model"})
+        self.architecture = whole.choice("general.architecture", _ARCHITECTURES)
+        self.tensors = tensors
         # Such weights were rotated in a way that the graph would have to undo.
         whole.require({key: None for key in content if "hadamard" in key})
         start = f"{self.architecture}."
         super().__init__(where, {k.removeprefix(start): x for k, x in content.items() if k.startswith(start)})
         self.require({"attention.causal": True, "pooling_type": 0})
+        if self.count_or_zero("expert_group_count"):
+            self.require({"expert_group_count": 1})
         self._read |= set(_NOT_NEEDED)
         # The last blocks may predict further tokens, and then take no part in the logits.
         self.layers = self.count("block_count", most=MOST_LAYERS) - self.count_or_zero("nextn_predict_layers")
@@ -61,37 +65,49 @@ class Settings(ConfigFields):
             raise InputError(f"{key} in {self.where} must be a whole number, or {self.layers} of them")
         return values
 
-    def rope(self, sliding: bool = False, theta: float = 1e4) -> Config:
-        if sliding:
-            return {"rope_type": "default", "rope_theta": self.positive("rope.freq_base_swa", theta)}
-        kind = self.choice("rope.scaling.type", ("none", "linear", "yarn", "longrope"), "none")
-        rope: Config = {"rope_type": "default", "rope_theta": self.positive("rope.freq_base", theta)}
-        if kind in ("linear", "yarn"):
-            rope |= {"rope_type": kind, "factor": self.positive("rope.scaling.factor", 1.0)}
+    def rope(self) -> Config:
+        # Files from before the scalings had a type have only a linear factor, the oldest under another key.
+        kind = self.choice("rope.scaling.type", ("none", "linear", "yarn", "longrope"), "linear")
+        old_factor = self.get("rope.scale_linear", object, 0.0)
+        self.assume(**{"rope.scaling.factor": self.get("rope.scaling.factor", object, old_factor)})
+        factor = self.positive_or_zero("rope.scaling.factor") or 1.0
+        rope: Config = {"rope_type": "default", "rope_theta": self.positive("rope.freq_base", 1e4)}
+        if kind != "none" and factor != 1:
+            rope |= {"rope_type": "yarn" if kind == "yarn" else "linear", "factor": factor}
         for key, name in _YARN_KEYS.items():
             if (value := self.get(f"rope.scaling.{key}", object, ())) != ():
                 rope[name] = value
-        if "rope_factors_long.weight" in self.tensors:
-            rope |= {
-                "rope_type": "longrope",
-                "attention_factor": self.positive("rope.scaling.attn_factor", 1.0),
-            }
-            for length in ("long", "short"):
-                rope[f"{length}_factor"] = self.tensors[f"rope_factors_{length}.weight"].floats().tolist()
+        if any(name.startswith("rope_factors_") for name in self.tensors):
+            rope |= self._longrope(rope.pop("factor", 1.0))
         if (turned := self.count("rope.dimension_count", self.head_size)) != self.head_size:
             # transformers rounds the product down.
             rope["partial_rotary_factor"] = (turned + 0.5) / self.head_size
         return rope | ({"mscale": 1.0} if "mscale_all_dim" in rope else {})
 
-    def windows(self, period: int) -> Config:
+    def _longrope(self, linear_factor: float) -> Config:
+        self.choice("rope.scaling.type", ("none", "linear", "longrope"), "longrope")
+        # The magnitude is rope.scaling.attn_factor, as under every scaling.
+        rope: Config = {"rope_type": "longrope", "attention_factor": 1.0}
+        for length in ("long", "short"):
+            factors = self.tensors[f"rope_factors_{length}.weight"].floats()
+            rope[f"{length}_factor"] = (factors * linear_factor).tolist()
+        return rope
+
+    def windows(self, period: int, default_window: int = 0) -> Config:
         """Unless the file lists them, all layers have a window but the last of each ``period``."""
-        window = self.count_or_zero("attention.sliding_window")
+        window = self.count("attention.sliding_window", default_window, lowest=0)
         pattern = self.get("attention.sliding_window_pattern", object, period)
         if isinstance(pattern, int):
-            sliding = [(index + 1) % max(pattern, 1) for index in range(self.layers)]
+            sliding = [pattern == 0 or (index + 1) % pattern for index in range(self.layers)]
         else:
             sliding = self.for_layers("attention.sliding_window_pattern")
+        turned = self.count("attention.key_length_swa", self.head_size)
+        self.require({"rope.dimension_count_swa": turned})
         return {"sliding_window": window or 1, "layer_types": [_KINDS[bool(window and x)] for x in sliding]}
+
+    def require_one_rope(self) -> None:
+        """For a family whose layers with a window turn as the others do."""
+        self.require({"rope.freq_base_swa": self.rope()["rope_theta"]})
 
     def recurrent(self, tensor: str, kind: str) -> Config:
         return {"layer_types": [kind if has else "full_attention" for has in self.layers_with(tensor)]}
@@ -159,22 +175,40 @@ def _qwen3_5_moe(file: Settings) -> Config:
     }
 
 
-def _gemma(file: Settings, period: int, layers_of_27b: int) -> Config:
+def _gemma(file: Settings, layers_of_27b: int) -> Config:
     """The file lacks the scale of the scores, which is unusual only in the models of 27B."""
     usual = file.count("embedding_length") // file.count("attention.head_count")
-    return file.windows(period) | {
+    return {
         "query_pre_attn_scalar": usual if file.layers == layers_of_27b else file.head_size,
-        "attn_logit_softcapping": file.positive_or_zero("attn_logit_softcapping") or None,
         "final_logit_softcapping": file.positive_or_zero("final_logit_softcapping") or None,
     }
 
 
+def _gemma2(file: Settings) -> Config:
+    file.require_one_rope()
+    return {
+        "model_type": "gemma2",
+        **_gemma(file, 46),
+        **file.windows(2, 4096),
+        "attn_logit_softcapping": file.positive("attn_logit_softcapping", 50.0),
+        "final_logit_softcapping": file.positive("final_logit_softcapping", 30.0),
+    }
+
+
 def _ropes_by_type(file: Settings, sliding_theta: float = 1e4) -> Config:
-    return {"rope_parameters": {kind: file.rope(sliding, sliding_theta) for sliding, kind in _KINDS.items()}}
+    """The layers with a window are never scaled."""
+    sliding = {"rope_type": "default", "rope_theta": file.positive("rope.freq_base_swa", sliding_theta)}
+    return {"rope_parameters": {"full_attention": file.rope(), "sliding_attention": sliding}}
+
+
+def _gemma3(file: Settings) -> Config:
+    return {"model_type": "gemma3_text"} | _gemma(file, 62) | file.windows(6) | _ropes_by_type(file)
 
 
 def _gemma4(file: Settings) -> Config:
-    config, kv_heads = _gemma(file, 6, 0), file.for_layers("attention.head_count_kv")
+    file.require({"rope.dimension_count": file.head_size})
+    config = _gemma(file, 0) | file.windows(6)
+    kv_heads = file.for_layers("attention.head_count_kv")
     full = [index for index, kind in enumerate(config["layer_types"]) if kind == "full_attention"]
     widths, shared = file.for_layers("feed_forward_length"), file.count_or_zero("attention.shared_kv_layers")
     config |= _ropes_by_type(file) | {
@@ -210,10 +244,10 @@ def _granite(file: Settings) -> Config:
     has_experts = file.count_or_zero("expert_count")
     return {
         "model_type": "granitemoe" if has_experts else "granite",
-        "attention_multiplier": file.positive("attention.scale", file.head_size**-0.5),
-        "embedding_multiplier": file.positive("embedding_scale", 1.0),
-        "residual_multiplier": file.positive("residual_scale", 1.0),
-        "logits_scaling": file.positive("logit_scale", 1.0),
+        "attention_multiplier": file.positive_or_zero("attention.scale") or file.head_size**-0.5,
+        "embedding_multiplier": file.positive_or_zero("embedding_scale") or 1.0,
+        "residual_multiplier": file.positive_or_zero("residual_scale") or 1.0,
+        "logits_scaling": file.positive_or_zero("logit_scale") or 1.0,
         **(file.experts("num_local_experts", "intermediate_size") if has_experts else {}),
     }
 
@@ -258,6 +292,7 @@ def _lfm2_moe(file: Settings) -> Config:
 
 
 def _gpt_oss(file: Settings) -> Config:
+    file.require_one_rope()
     return file.windows(2) | {
         "model_type": "gpt_oss",
         "rope_parameters": {"truncate": False} | file.rope(),
@@ -288,8 +323,8 @@ _ARCHITECTURES: dict[str, Callable[[Settings], Config]] = {
     "qwen3moe": _qwen3_moe,
     "qwen35": _qwen3_5,
     "qwen35moe": _qwen3_5_moe,
-    "gemma2": lambda file: {"model_type": "gemma2"} | _gemma(file, 2, 46),
-    "gemma3": lambda file: {"model_type": "gemma3_text"} | _gemma(file, 6, 62) | _ropes_by_type(file),
+    "gemma2": _gemma2,
+    "gemma3": _gemma3,
     "gemma4": _gemma4,
     "phi3": _phi3,
     "granite": _granite,

@@ -16,18 +16,12 @@ _IN_LAYER = re.compile(r"blk\.(\d{1,9})\.(.+)")
 _PROJECTIONS = ("gate", "up", "down")
 
 
-def as_stored(config: DecoderConfig, tensors: Mapping[str, Tensor]) -> DecoderConfig:
+def as_stored(config: DecoderConfig) -> DecoderConfig:
     """The same model, with no matrices fused and with its norms' offsets within their gains."""
     names = config.names
     mlp_in = names.mlp_in if len(names.mlp_in) == 2 else Names.mlp_in
-    layers = config.layers
-    if factors := tensors.get("rope_freqs.weight"):
-        rotaries = {layer.rotary for layer in layers if not layer.window}
-        slowed = {x: replace(x, frequencies=x.frequencies / factors.floats()) for x in rotaries if x}
-        layers = tuple(replace(x, rotary=slowed.get(x.rotary, x.rotary)) if x.rotary else x for x in layers)
     return replace(
         config,
-        layers=layers,
         norm_offset=0.0,
         names=replace(names, qkv=Names.qkv, mlp_in=mlp_in),
         experts=config.experts and replace(config.experts, interleaved=False),
