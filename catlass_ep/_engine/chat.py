@@ -1,21 +1,30 @@
 """A conversation's next turn: from messages and tools to a request, and from its pieces to a result."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from catlass_ep._base.errors import InputError
+from catlass_ep._engine.answer import Detokenizer
+from catlass_ep._engine.chat_input import ChatInput as ChatInput
+from catlass_ep._engine.constraint import CompiledGrammar
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.request import Piece
+from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.sampling import Logprob
-from catlass_ep._model.messages import Message, checked_messages
-from catlass_ep._model.replies import WHOLE_CALL, Delta, Reply, Section, markers_of, sections_of
-from catlass_ep._model.tool_calls import ToolCall, Tools
+from catlass_ep._model.replies.formats import ReplyFormat
+from catlass_ep._model.replies.plan import ReplyPlan
+from catlass_ep._model.replies.reader import Delta, ReplyReader, ToolCall
 
-# Enough of a prompt's last tokens to show whether it has opened a section.
-_TAIL_TOKENS = 8
+_OTHER_KEYWORDS = (
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "reasoning_effort",
+    "template_variables",
+    "stream",
+)
 
 
 @dataclass(frozen=True)
@@ -32,76 +41,126 @@ class ChatResult:
     @property
     def message(self) -> dict[str, Any]:
         """To add to the conversation."""
-        calls = [
-            {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
-            for id_, name, arguments in self.tool_calls
-        ]
-        return {"role": "assistant", "content": self.text} | ({"tool_calls": calls} if calls else {})
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        if self.tool_calls:
+            message["tool_calls"] = [
+                {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
+                for id_, name, arguments in self.tool_calls
+            ]
+        return message
+
+
+class ChatPrompt:
+    """Making one checks the whole input. It then gives any number of turns, which differ in their seeds."""
+
+    def __init__(self, engine: Engine, chat: ChatInput, settings: Mapping[str, Any], owner: str = "") -> None:
+        self._engine = engine
+        self._owner = owner
+        self._params = _params(engine, settings)
+        tokenizer = engine.tokenizer
+        tools = chat.callable_tools()
+        conversation = chat.conversation(self._params)
+        self._ids = tokenizer.encode_chat(conversation)
+        template = tokenizer.template(bool(chat.tools))
+        reply_format = template.reply_format
+        if tools and reply_format.calls is None:
+            raise InputError(
+                f"the chat template of {engine.folder.path} writes calls in a form that cannot be read"
+            )
+        generation_prompt = template.generation_prompt(conversation)
+        self._history_length = max(len(self._ids) - len(tokenizer.encode_continuation(generation_prompt)), 1)
+        opens_reasoning, closes_reasoning = _reasoning_state(reply_format, generation_prompt)
+        self._plan = ReplyPlan(
+            reply_format,
+            starts_in_reasoning=opens_reasoning,
+            may_reason=not closes_reasoning,
+            tools=tools,
+            withholds_tools=len(tools) < len(chat.tools or ()) and not self._params.ignore_eos,
+            must_call=chat.forces_call,
+            is_parallel=chat.parallel_tool_calls,
+            json_schema=self._params.json_schema,
+            grammar=self._params.grammar,
+            stop=self._params.stop,
+        )
+        self._grammar = None
+        if self._plan.needs_grammar:
+            if self._params.ignore_eos:
+                raise InputError(
+                    "ignore_eos cannot go with a schema, a grammar or a forced call, which must end"
+                )
+            self._grammar = CompiledGrammar(engine.token_bytes, self._plan, tokenizer.added_ids)
+        markers = tokenizer.special_tokens_in(self._plan.marker_spellings)
+        self._hidden_tokens = tokenizer.special_tokens_in(self._params.stop) - markers
+        self._shown_tokens = markers | self._hidden_tokens
+
+    def turn(self, sample: int = 0) -> "Turn":
+        params = self._params
+        if params.seed is not None:
+            params = replace(params, seed=params.seed + sample)
+        detokenizer = Detokenizer(self._engine.tokenizer, self._ids, self._shown_tokens)
+        may_end_early = params.stop or not self._plan.is_parallel
+        request = self._engine.request(
+            self._ids,
+            params,
+            owner=self._owner,
+            history_length=self._history_length,
+            answer=_RawReply(detokenizer, self._reader() if may_end_early else None),
+            constraint=self._grammar.constraint() if self._grammar else None,
+        )
+        return Turn(request, self._reader())
+
+    def _reader(self) -> ReplyReader:
+        return ReplyReader(self._plan, self._hidden_tokens)
+
+
+class _RawReply:
+    """A reply's text with all its markers. The engine's thread has a reader only to tell when to stop."""
+
+    def __init__(self, detokenizer: Detokenizer, reader: ReplyReader | None) -> None:
+        self._detokenizer = detokenizer
+        self._reader = reader
+        self._text = ""
+
+    def add(self, token: int) -> bool:
+        piece = self._detokenizer.add(token)
+        self._text += piece
+        if self._reader is None:
+            return False
+        self._reader.add(piece)
+        return self._reader.is_over
+
+    def take(self, last: bool) -> str:
+        text = self._text
+        self._text = ""
+        return text + self._detokenizer.finish() if last else text
 
 
 class Turn:
-    def __init__(
-        self,
-        engine: Engine,
-        messages: Sequence[Message],
-        settings: Mapping[str, Any],
-        tools: Sequence[Mapping[str, Any]] | None = None,
-        tool_choice: str = "auto",
-        variables: Mapping[str, Any] | None = None,
-    ) -> None:
-        tokenizer, schemas = engine.tokenizer, _schemas_of(tools or [])
-        if schemas and not tokenizer.knows("tools"):
-            raise InputError(f"the chat template of {engine.folder.path} takes no tools")
-        if not isinstance(variables, Mapping | None):
-            raise InputError(f"template_variables is a {type(variables).__name__}, but must be a dict")
-        if not isinstance(tool_choice, str) or tool_choice not in (
-            "auto",
-            "none",
-            *["required", *schemas] * bool(schemas),
-        ):
-            raise InputError(
-                f"tool_choice is {tool_choice!r:.40}; choose auto, none, "
-                "or with tools, required or a tool's name"
-            )
-        prompt = tokenizer.encode_chat(
-            checked_messages(messages), {**(variables or {}), "tools": tools or None}
-        )
-        settings = {
-            "max_new_tokens": max(engine.longest - len(prompt) + 1, 1),
-            **engine.sampling_defaults,
-            **settings,
-        }
-        has_grammar = any(settings.get(key) is not None for key in ("json_schema", "grammar"))
-        inside: Section | None
-        if tool_choice not in ("auto", "none"):
-            if has_grammar:
-                raise InputError("a tool_choice that forces a call cannot go with a json_schema or a grammar")
-            settings["json_schema"], sections, inside = _call_schema(schemas, tool_choice), [], WHOLE_CALL
-        else:
-            sections = [] if has_grammar else sections_of(tokenizer, schemas if tool_choice == "auto" else {})
-            tail = tokenizer.decode(
-                prompt[-_TAIL_TOKENS:], tokenizer.special_tokens_in(markers_of(sections))
-            ).rstrip()
-            inside = next((own for own in sections if own.closing and tail.endswith(own.opening)), None)
-        params = SamplingParams.from_settings("chat", settings, ["tools", "tool_choice", "stream"])
-        self.request = engine.request(prompt, params, text=True, markers=markers_of(sections))
-        self._reply, self._count = Reply(sections, schemas, inside), 0
+    """One reply, as its caller reads it."""
+
+    def __init__(self, request: Request, reader: ReplyReader) -> None:
+        self.request = request
+        self._reader = reader
+        self._token_count = 0
 
     def add(self, piece: Piece) -> Delta:
-        self._count += piece.token is not None
-        return self._reply.add(piece.text, last=piece.token is None)
+        self._token_count += piece.token is not None
+        return self._reader.add(piece.text, last=piece.token is None)
 
     def result(self) -> ChatResult:
-        request, reply = self.request, self._reply
+        request = self.request
+        reader = self._reader
         return ChatResult(
-            text=reply.text.rstrip() if reply.tool_calls else reply.text,
-            reasoning=reply.reasoning.strip(),
-            tool_calls=reply.tool_calls,
-            finish="tool_calls" if reply.tool_calls and request.stopped else request.finish,
-            logprobs=request.logprobs[: self._count],
+            text=reader.text,
+            reasoning=reader.reasoning.strip(),
+            tool_calls=reader.tool_calls,
+            finish="tool_calls" if reader.tool_calls and request.finish == "stop" else request.finish,
+            logprobs=request.logprobs[: self._token_count],
             prompt_tokens=len(request.prompt),
             cached_tokens=request.reused,
-            completion_tokens=self._count,
+            completion_tokens=self._token_count,
         )
 
 
@@ -109,7 +168,8 @@ class ChatStream:
     """Yields the text of an answer as it comes. Leaving a loop over it cancels the answer."""
 
     def __init__(self, turn: Turn, pieces: Generator[tuple[int, Piece], None, None]) -> None:
-        self._turn, self._pieces = turn, pieces
+        self._turn = turn
+        self._pieces = pieces
 
     def __iter__(self) -> Iterator[str]:
         with closing(self._pieces):
@@ -126,32 +186,19 @@ class ChatStream:
         return self._turn.result()
 
 
-def _schemas_of(tools: Any) -> Tools:
-    try:
-        schemas = {tool["function"]["name"]: dict(tool["function"].get("parameters") or {}) for tool in tools}
-    except (KeyError, TypeError, ValueError, AttributeError):
-        schemas = None
-    if schemas is None or len(schemas) != len(tools) or not all(isinstance(name, str) for name in schemas):
-        raise InputError(
-            'tools must be a list of {"type": "function", "function": {"name": ..., "parameters": ...}}, '
-            "with different names"
-        )
-    return schemas
+def _params(engine: Engine, settings: Mapping[str, Any]) -> SamplingParams:
+    defaults = engine.sampling_defaults
+    merged = {"max_new_tokens": engine.longest, **defaults, **settings}
+    if "logit_bias" in defaults and isinstance(given := settings.get("logit_bias"), Mapping | None):
+        merged["logit_bias"] = {**defaults["logit_bias"], **(given or {})}
+    return SamplingParams.from_settings("chat", merged, _OTHER_KEYWORDS)
 
 
-def _call_schema(schemas: Tools, choice: str) -> dict[str, Any]:
-    """Each tool's schema is a document of its own, since it may refer to its own definitions."""
-    calls = [
-        {
-            "type": "object",
-            "properties": {
-                "name": {"const": name},
-                "arguments": {"type": "object", **schema, "$id": f"urn:tool:{index}"},
-            },
-            "required": ["name", "arguments"],
-            "additionalProperties": False,
-        }
-        for index, (name, schema) in enumerate(schemas.items())
-        if choice == name or choice not in schemas
-    ]
-    return {"anyOf": calls}
+def _reasoning_state(reply_format: ReplyFormat, generation_prompt: str) -> tuple[bool, bool]:
+    """Whether the prompt ends by opening the model's reasoning, and whether by closing it."""
+    if reply_format.reasoning_opening is None:
+        return False, False
+    end = generation_prompt.rstrip()
+    return end.endswith(reply_format.reasoning_opening.text), end.endswith(
+        reply_format.reasoning_closing.text
+    )

@@ -1,7 +1,7 @@
-"""Holds an answer to a JSON schema or a grammar, through llguidance."""
+"""Holds a reply to its grammar, token by token, through llguidance."""
 
-from collections.abc import Collection
-from typing import Any
+import bisect
+from collections.abc import Collection, Mapping
 
 import llguidance
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
+from catlass_ep._model.replies.grammar import LIMITS, explained, reply_grammar
+from catlass_ep._model.replies.plan import ReplyPlan
+from catlass_ep._model.replies.unique_items import UniqueItemsGuard, has_unique_items
 from catlass_ep._model.tokenizer import Tokenizer
 
 
@@ -22,37 +25,97 @@ def token_bytes(tokenizer: Tokenizer, vocabulary: int, stop_ids: Collection[int]
         raise InputError(f"llguidance cannot read the model's tokenizer: {error}") from None
 
 
-class Constraint:
-    def __init__(self, tokens: llguidance.LLTokenizer, params: SamplingParams) -> None:
-        self._what = "grammar" if params.json_schema is None else "json_schema"
-        try:
-            self._matcher = llguidance.LLMatcher(tokens, _grammar_of(params), log_level=0)
-        except Exception as error:  # its reader of GBNF raises nothing narrower
-            raise InputError(f"{self._what} cannot be used: {str(error)[:400]}") from None
-        self._check()
+def plain_constraint(tokens: llguidance.LLTokenizer, params: SamplingParams) -> "GrammarConstraint":
+    """For an answer that follows the schema or the grammar from its first token."""
+    plan = ReplyPlan(json_schema=params.json_schema, grammar=params.grammar)
+    return CompiledGrammar(tokens, plan, {}).constraint()
+
+
+Constraint = plain_constraint
+
+
+class CompiledGrammar:
+    """It serves any number of replies."""
+
+    def __init__(self, tokens: llguidance.LLTokenizer, plan: ReplyPlan, added_ids: Mapping[str, int]) -> None:
+        self._plan = plan
+        self._what = (
+            "grammar" if plan.grammar else "json_schema" if plan.json_schema else "the tools' grammar"
+        )
+        special_ids = {
+            text: id_
+            for text, id_ in added_ids.items()
+            if id_ < tokens.vocab_size and tokens.is_special_token(id_)
+        }
+        self._matcher = llguidance.LLMatcher(
+            tokens, reply_grammar(plan, special_ids), log_level=0, limits=LIMITS
+        )
+        _check(self._matcher, self._what)
+        self._spellings = _Spellings(tokens) if has_unique_items(plan) else None
+
+    def constraint(self) -> "GrammarConstraint":
+        if self._spellings is None:
+            return GrammarConstraint(self._matcher.deep_copy(), self._what)
+        guard = UniqueItemsGuard(self._plan)
+        return _UniqueItemsConstraint(self._matcher.deep_copy(), self._what, guard, self._spellings)
+
+
+class GrammarConstraint:
+    def __init__(self, matcher: llguidance.LLMatcher, what: str) -> None:
+        """``what`` names the grammar in an error."""
+        self._matcher = matcher
+        self._what = what
 
     def allowed(self) -> Array:
         """Whether each token may come next."""
         mask = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8) != 0
-        self._check()
+        _check(self._matcher, self._what)
         return np.asarray(mask)
 
     def add(self, token: int) -> None:
         self._matcher.consume_token(token)
-        self._check()
-
-    def _check(self) -> None:
-        if self._matcher.is_error():
-            raise InputError(f"{self._what} cannot be used: {self._matcher.get_error()[:400]}")
+        _check(self._matcher, self._what)
 
 
-def _grammar_of(params: SamplingParams) -> str:
-    if params.json_schema is None:
-        return llguidance.grammar_from("gbnf", params.grammar or "")
-    # With free white space, a small model may write nothing else.
-    style: Any = {
-        "whitespace_flexible": False,
-        "item_separator": ", ",
-        "key_separator": ": ",
-    }
-    return llguidance.LLMatcher.grammar_from_json_schema(dict(params.json_schema), defaults=style)
+class _Spellings:
+    """The bytes of every token, sorted, so that those with a common start lie together."""
+
+    def __init__(self, tokens: llguidance.LLTokenizer) -> None:
+        self.of_token = [tokens.decode_bytes([id_]) for id_ in range(tokens.vocab_size)]
+        self._ids = sorted(range(tokens.vocab_size), key=self.of_token.__getitem__)
+
+    def starting_with(self, start: bytes) -> list[int]:
+        def head(id_: int) -> bytes:
+            return self.of_token[id_][: len(start)]
+
+        return self._ids[
+            bisect.bisect_left(self._ids, start, key=head) : bisect.bisect(self._ids, start, key=head)
+        ]
+
+
+class _UniqueItemsConstraint(GrammarConstraint):
+    def __init__(
+        self, matcher: llguidance.LLMatcher, what: str, guard: UniqueItemsGuard, spellings: _Spellings
+    ) -> None:
+        super().__init__(matcher, what)
+        self._guard = guard
+        self._spellings = spellings
+
+    def allowed(self) -> Array:
+        mask = super().allowed()
+        for start in self._guard.forbidden():
+            mask[self._spellings.starting_with(start)] = False
+        if not mask.any():
+            raise InputError(
+                "uniqueItems could not be enforced: the model began an item that can only repeat one"
+            )
+        return mask
+
+    def add(self, token: int) -> None:
+        super().add(token)
+        self._guard.add_bytes(self._spellings.of_token[token])
+
+
+def _check(matcher: llguidance.LLMatcher, what: str) -> None:
+    if matcher.is_error():
+        raise InputError(f"{what} cannot be used: {explained(matcher.get_error())}")

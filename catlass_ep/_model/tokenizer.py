@@ -1,18 +1,22 @@
 """Text to tokens and back, with the model's chat template."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import jinja2
 import tokenizers
 
-from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import read_json, read_text
-from catlass_ep._model.control_tokens import ControlTokens
-from catlass_ep._model.messages import Message
-from catlass_ep._model.template import compile_template, render
+from catlass_ep._base.errors import ContextLengthError, InputError
+from catlass_ep._model.messages import Conversation, Message, text_of
+from catlass_ep._model.templates.control_tokens import ControlTokens
+from catlass_ep._model.templates.template import ChatTemplate
+from catlass_ep._model.tokenizer_files import MAX_TOKENIZER_BYTES as MAX_TOKENIZER_BYTES
+from catlass_ep._model.tokenizer_files import (
+    TokenizerFiles,
+    parse_tokenizer,
+    read_description,
+    read_tokenizer_files,
+)
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -20,23 +24,10 @@ TOKENIZER_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
-MAX_TOKENIZER_BYTES = 256 << 20
-_MAX_TEMPLATE_BYTES = 1 << 20
 
 
 def read_tokenizer(folder: Path) -> tokenizers.Tokenizer:
-    path = folder / "tokenizer.json"
-    if not path.is_file():
-        raise InputError(f"{folder} has no tokenizer.json, so it takes token ids but not text")
-    description = read_text(path, MAX_TOKENIZER_BYTES)
-    try:
-        tokenizer = tokenizers.Tokenizer.from_str(description)
-    except Exception as error:  # the library raises nothing narrower
-        raise InputError(f"{path} is no valid tokenizer: {error}") from None
-    # A file may ask for these, and they would cut or pad a text in silence.
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+    return parse_tokenizer(folder, read_description(folder))
 
 
 def check_unicode(what: str, text: str) -> None:
@@ -47,24 +38,28 @@ def check_unicode(what: str, text: str) -> None:
 
 
 class Tokenizer:
+    """It reads its files at once, so that they may change afterwards.
+
+    A fault in them is raised only at its first use, since a model can also run on token ids alone.
+    """
+
     def __init__(self, folder: Path, context: int = 0) -> None:
         """With a ``context``, a text that is far too long for it is refused from its start alone."""
-        self._folder, self._context = folder, context
-        self._tokenizer = read_tokenizer(folder)
-        paths = folder / "special_tokens_map.json", folder / "tokenizer_config.json"
-        tokens, config = (read_json(path) if path.is_file() else {} for path in paths)
-        # As in transformers, the older file wins unless the newer one lists the tokens itself.
-        self._config = tokens | config if "added_tokens_decoder" in config else config | tokens
-        self._named_tokens = {
-            key: value.get("content") if isinstance(value, dict) else value
-            for key, value in self._config.items()
-            if key.endswith("_token") and isinstance(value, str | dict)
-        }
-        added = self._tokenizer.get_added_tokens_decoder()
-        self._added = {token.content for token in added.values()}
-        self._special = {id_: token.content for id_, token in added.items() if token.special}
+        self._folder = folder
+        self._context = context
+        self._templates: dict[str, ChatTemplate] = {}
+        self._control_tokens: dict[ChatTemplate, ControlTokens] = {}
+        self._files_or_fault: TokenizerFiles | str
+        try:
+            self._files_or_fault = read_tokenizer_files(folder)
+        except InputError as error:
+            self._files_or_fault = str(error)
 
-    @property
+    @cached_property
+    def added_ids(self) -> dict[str, int]:
+        return {token.content: id_ for id_, token in self._tokenizer.get_added_tokens_decoder().items()}
+
+    @cached_property
     def stop_ids(self) -> frozenset[int]:
         """The tokenizer's own end token, which a model's config may fail to name."""
         end = self._named_tokens.get("eos_token")
@@ -80,7 +75,7 @@ class Tokenizer:
             raise InputError(f"a prompt is a {type(prompt).__name__}, but must be text; {hint}")
         if not isinstance(system, str | None):
             raise InputError(f"system is a {type(system).__name__}, but must be text")
-        if use_template and self._template is not None:
+        if use_template and self._files.templates:
             turns = [("system", system), ("user", prompt)]
             return self.encode_chat(
                 [{"role": role, "content": text} for role, text in turns if text is not None]
@@ -89,37 +84,93 @@ class Tokenizer:
             raise InputError("a system message needs the chat template, and none is in use")
         return self._ids(prompt, add_special_tokens=True)
 
-    def encode_chat(
-        self, messages: Sequence[Message], variables: Mapping[str, Any] | None = None
-    ) -> list[int]:
-        """What the messages and ``variables`` hold stays text, even if it spells a control token."""
-        # The variables pass as a first message, to be masked like the others.
-        return self._control_tokens.encode(
-            [{"role": "variables", "content": variables or {}}, *messages],
-            lambda own: self._render(own[1:], own[0]["content"]),
+    def encode_chat(self, conversation: Conversation | Sequence[Message]) -> list[int]:
+        """All of the conversation reaches the prompt, and stays text even where it spells a control token."""
+        if not isinstance(conversation, Conversation):
+            conversation = Conversation(conversation)
+        template = self.template(bool(conversation.tools))
+        try:
             # A template writes its own start token.
-            self.encode_continuation,
-        )
+            return self._control_tokens_of(template).encode(conversation, self.encode_continuation)
+        except MemoryError:
+            for message in conversation.messages:
+                self._refuse_far_too_long(text_of(message))
+            raise InputError(f"there is no memory left for the chat template of {self._folder}") from None
+        except RecursionError:
+            raise InputError("the messages or the tools are nested too deeply") from None
 
     def encode_continuation(self, text: str) -> list[int]:
         return self._ids(text, add_special_tokens=False)
 
+    def token_starts(self, text: str) -> list[int]:
+        """For each token of ``encode(text, False)``, the index of its first character in the text."""
+        starts = []
+        previous_end = 0
+        for start, end in self._tokenizer.encode_batch([text])[0].offsets:
+            # Some tokenizers leave a token's leading space out of its span, and an added token has no span.
+            starts.append(min(start, previous_end) if end else previous_end)
+            previous_end = max(previous_end, end)
+        return starts
+
     def description(self) -> str:
         return str(self._tokenizer.to_str())
-
-    def knows(self, marker: str) -> bool:
-        """Whether the chat template or the added tokens spell it."""
-        return marker in (self._template or "") or marker in self._added
 
     def decode(self, tokens: list[int], shown: Collection[str] = ()) -> str:
         """Leaves out special tokens, except those that are ``shown``."""
         kept = [token for token in tokens if token not in self._special or self._special[token] in shown]
         return str(self._tokenizer.decode(kept, skip_special_tokens=False))
 
-    def require_template(self) -> jinja2.Template:
-        if self._compiled is None:
-            raise InputError(f"{self._folder} has no chat template, which a conversation needs")
-        return self._compiled
+    def template(self, has_tools: bool = False) -> ChatTemplate:
+        """Of several templates, the one that transformers would take."""
+        sources = self._files.templates
+        name = "tool_use" if has_tools and "tool_use" in sources else "default"
+        if name not in sources:
+            which = " named 'default'" if sources else ""
+            raise InputError(f"{self._folder} has no chat template{which}, which a conversation needs")
+        if name not in self._templates:
+            description = self._files.config.get("response_template")
+            self._templates[name] = ChatTemplate(
+                sources[name], self._folder, self._named_tokens, self.added_ids, description
+            )
+        return self._templates[name]
+
+    def require_template(self) -> None:
+        self.template()
+
+    def prepare(self) -> None:
+        """Does the slow work of first uses, which would hold up a server's other requests."""
+        self.encode("", False)
+        if "default" in self._files.templates:
+            for has_tools in (False, True):
+                self._control_tokens_of(self.template(has_tools)).prepare()
+
+    def _control_tokens_of(self, template: ChatTemplate) -> ControlTokens:
+        if template not in self._control_tokens:
+            self._control_tokens[template] = ControlTokens(self._tokenizer, template)
+        return self._control_tokens[template]
+
+    @property
+    def _files(self) -> TokenizerFiles:
+        if isinstance(self._files_or_fault, str):
+            raise InputError(self._files_or_fault)
+        return self._files_or_fault
+
+    @cached_property
+    def _tokenizer(self) -> tokenizers.Tokenizer:
+        return parse_tokenizer(self._folder, self._files.description)
+
+    @cached_property
+    def _special(self) -> dict[int, str]:
+        added = self._tokenizer.get_added_tokens_decoder()
+        return {id_: token.content for id_, token in added.items() if token.special}
+
+    @cached_property
+    def _named_tokens(self) -> dict[str, str | None]:
+        return {
+            key: value.get("content") if isinstance(value, dict) else value
+            for key, value in self._files.config.items()
+            if key.endswith("_token") and isinstance(value, str | dict)
+        }
 
     def _ids(self, text: str, add_special_tokens: bool) -> list[int]:
         check_unicode("the prompt", text)
@@ -131,52 +182,15 @@ class Tokenizer:
         while 0 < length < len(text):
             # Cutting a text changes only its last few tokens.
             if (count := len(self._encoded(text[:length], False))) > 2 * self._context:
-                raise InputError(
+                raise ContextLengthError(
                     f"the prompt has over {count} tokens, but the model's context holds {self._context}"
                 )
             length *= 2
 
     def _encoded(self, text: str, add_special_tokens: bool) -> list[int]:
+        tokenizer = self._tokenizer
         try:
-            return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
-        except Exception as error:  # as above
+            # Unlike `encode`, this lets other threads run meanwhile.
+            return list(tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids)
+        except Exception as error:  # the library raises nothing narrower
             raise InputError(f"the tokenizer of {self._folder} failed: {error}") from None
-
-    @cached_property
-    def _template(self) -> str | None:
-        if (path := self._folder / "chat_template.jinja").is_file():
-            return read_text(path, _MAX_TEMPLATE_BYTES)
-        template = self._config.get("chat_template")
-        if isinstance(template, list):
-            named = (
-                entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default"
-            )
-            template = next(named, {}).get("template", template)
-        if template is not None and not isinstance(template, str):
-            raise InputError(
-                f"chat_template in {self._folder} must be a string, or a list with one named 'default'"
-            )
-        return template
-
-    @cached_property
-    def _compiled(self) -> jinja2.Template | None:
-        try:
-            return None if self._template is None else compile_template(self._template)
-        except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError) as error:
-            raise InputError(f"the chat template of {self._folder} failed: {error}") from None
-
-    @cached_property
-    def _control_tokens(self) -> ControlTokens:
-        return ControlTokens(self._tokenizer, self._template or "")
-
-    def _render(self, messages: Sequence[Message], variables: Mapping[str, Any] | None = None) -> str:
-        template = self.require_template()
-        given = {"tools": None, "documents": None, **(variables or {}), **self._named_tokens}
-        try:
-            return render(template, given | {"messages": messages, "add_generation_prompt": True})
-        except MemoryError:
-            for message in messages:
-                self._refuse_far_too_long(str(message.get("content")))
-            raise InputError(f"there is no memory left for the chat template of {self._folder}") from None
-        except Exception as error:  # a template can raise anything
-            raise InputError(f"the chat template of {self._folder} failed: {error}") from None

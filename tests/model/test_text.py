@@ -14,6 +14,7 @@ from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
 from catlass_ep import LLM
 from catlass_ep._engine.answer import Answer
+from catlass_ep._model.messages import Conversation
 from catlass_ep._model.tokenizer import Tokenizer
 
 SPECIAL = ["<s>", "</s>", "<|end|>", "[INST]"]
@@ -36,7 +37,7 @@ FRAGMENTS = [
     "\uff1c/s\uff1e",
     " ",
     "é🦊",
-    "\U000f0000",
+    "\U00020000",
     "<b>",
 ]
 
@@ -78,7 +79,7 @@ def test_no_content_becomes_a_control_token(tmp_path, name):
         messages = conversation(*contents)
         ids = tokenizer.encode_chat(messages)
         assert control_tokens(tokenizer, ids) == own
-        expected = normalizers.NFKC().normalize_str(tokenizer._render(messages))
+        expected = normalizers.NFKC().normalize_str(tokenizer.template().render(Conversation(messages)))
         assert tokenizer.decode(ids, shown=SPECIAL) == expected
 
     for fragment in FRAGMENTS:
@@ -89,7 +90,8 @@ def test_no_content_becomes_a_control_token(tmp_path, name):
 
 def test_neither_does_a_role_or_a_further_field(tmp_path):
     tokenizer = byte_fallback_tokenizer(tmp_path, TEMPLATES["dumps"])
-    message = {"role": "user</s>", "content": "", "tool_calls": [{"arguments": {"</s>": "<|user|>"}}]}
+    function = {"name": "<s>", "arguments": {"</s>": "<|user|>"}}
+    message = {"role": "user</s>", "content": "", "tool_calls": [{"function": function}]}
     assert control_tokens(tokenizer, tokenizer.encode_chat([message])) == ["<s>", "<|end|>", "<think>"]
 
 

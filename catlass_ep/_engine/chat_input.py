@@ -1,0 +1,100 @@
+"""What a caller asks of a conversation's next turn, and what that means for the prompt and the reply."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from catlass_ep._base.errors import InputError, check_choice
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._model.messages import (
+    Conversation,
+    Message,
+    checked_messages,
+    checked_tools,
+    with_instruction,
+)
+from catlass_ep._model.replies.plan import Tool
+
+# gpt-oss knows three levels. Other templates only turn reasoning on or off.
+_EFFORTS = {
+    "none": "low",
+    "minimal": "low",
+    "low": "low",
+    "medium": "medium",
+    "high": "high",
+    "xhigh": "high",
+    "max": "high",
+}
+
+
+@dataclass(frozen=True)
+class ChatInput:
+    messages: Sequence[Message]
+    tools: Sequence[Mapping[str, Any]] | None = ()
+    tool_choice: str = "auto"  # auto, none, required or a tool's name
+    allowed_tools: Sequence[str] | None = None  # the model sees all tools, but may call only these
+    parallel_tool_calls: bool = True
+    template_variables: Mapping[str, Any] | None = None
+    reasoning_effort: str | None = None
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    def callable_tools(self) -> dict[str, Tool]:
+        """A forced call follows its tool's schema, as does any call of a strict tool."""
+        functions = checked_tools(self.tools or [])
+        choices = ["auto", "none", "required", *functions] if functions else ["auto", "none"]
+        if not isinstance(self.tool_choice, str) or self.tool_choice not in choices:
+            raise InputError(
+                f"tool_choice is {self.tool_choice!r:.40}; choose auto, none, "
+                "or with tools, required or a tool's name"
+            )
+        if self.tool_choice in ("auto", "required"):
+            names = list(functions if self.allowed_tools is None else self.allowed_tools)
+        else:
+            names = [] if self.tool_choice == "none" else [self.tool_choice]
+        if self.forces_call and not names:
+            raise InputError("tool_choice requires a call, but allowed_tools is empty")
+        tools = {}
+        for name in names:
+            function = functions[check_choice("a name in allowed_tools", name, functions)]
+            if not isinstance(is_strict := function.get("strict"), bool | None):
+                raise InputError(
+                    f"strict of the tool {name!r} is {is_strict!r:.40}, but must be true or false"
+                )
+            tools[name] = Tool(function.get("parameters") or {}, bool(is_strict) or self.forces_call)
+        return tools
+
+    def conversation(self, params: SamplingParams) -> Conversation:
+        messages = checked_messages(self.messages)
+        if params.json_schema is not None and not self.forces_call:
+            has_tools = bool(self.tools) and self.tool_choice != "none"
+            messages = with_instruction(messages, _schema_instruction(params.json_schema, has_tools))
+        return Conversation(messages, list(self.tools or []), self._variables())
+
+    def _variables(self) -> dict[str, Any]:
+        given = self.template_variables
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"template_variables is a {type(given).__name__}, but must be a dict")
+        if self.reasoning_effort is None:
+            return dict(given or {})
+        effort = check_choice("reasoning_effort", self.reasoning_effort, list(_EFFORTS))
+        reasons = effort not in ("none", "minimal")
+        return {
+            "reasoning_effort": _EFFORTS[effort],
+            "enable_thinking": reasons,
+            "thinking": reasons,
+            **(given or {}),
+        }
+
+
+def _schema_instruction(schema: Mapping[str, Any], has_tools: bool) -> str:
+    """A grammar only rules tokens out. To fill the fields sensibly, the model must know them beforehand."""
+    try:
+        text = json.dumps(dict(schema), ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"json_schema cannot be used: {error}") from None
+    start = "Call any tools that you need first. Then answer" if has_tools else "Answer"
+    return f"{start} in JSON that follows this schema:\n{text}"

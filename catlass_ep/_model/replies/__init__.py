@@ -1,0 +1,1 @@
+"""How models write a reply: one description drives the reader, the grammar and the writer."""

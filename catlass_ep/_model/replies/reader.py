@@ -1,0 +1,226 @@
+"""Splits a model's reply, as it comes, into its answer, its reasoning and its calls of tools."""
+
+import json
+import secrets
+import string
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import regex
+
+from catlass_ep._model.replies.cursor import Cursor, Malformed, Reading
+from catlass_ep._model.replies.formats import JSON, CallFormat, Marker, Syntax
+from catlass_ep._model.replies.plan import ReplyPlan
+from catlass_ep._model.replies.schemas import Schema
+from catlass_ep._model.replies.stops import StopStrings
+from catlass_ep._model.replies.values import ValueReader, parse_value
+
+# Mistral's templates insist on nine letters or digits.
+CALL_ID_LENGTH = 9
+# White space before a marker is no part of the text. The bound keeps a search linear.
+_BLANKS = r"\s{0,16}"
+_NEVER = "(?!)"
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+class CallDelta(NamedTuple):
+    index: int  # type: ignore[assignment]
+    id: str  # only in a call's first delta, as is the name
+    name: str
+    arguments: str  # the next piece of JSON text
+
+
+class Delta(NamedTuple):
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[CallDelta, ...] = ()
+
+
+class _OpenCall:
+    """A call that is being read. Its deltas begin once its tool is known."""
+
+    def __init__(self, index: int, name: str, values: ValueReader) -> None:
+        self.id = "".join(secrets.choice(string.ascii_letters) for _ in range(CALL_ID_LENGTH))
+        self.name = name
+        self._index = index
+        self._values = values
+        self._sent: int | None = None  # pieces of the arguments
+
+    def take_delta(self) -> list[CallDelta]:
+        arguments = "".join(self._values.pieces[self._sent :])
+        is_first = self._sent is None
+        self._sent = len(self._values.pieces)
+        if is_first:
+            return [CallDelta(self._index, self.id, self.name, arguments)]
+        return [CallDelta(self._index, "", "", arguments)] if arguments else []
+
+
+class ReplyReader:
+    """A call that turns out to be malformed becomes text. Its deltas are never completed."""
+
+    def __init__(self, plan: ReplyPlan, hidden_tokens: Collection[str] = ()) -> None:
+        """``hidden_tokens`` are special tokens that only a stop string needs to see."""
+        self._plan = plan
+        self._stops = StopStrings(plan.stop, hidden_tokens)
+        self._texts: list[str] = []
+        self._thoughts: list[str] = []
+        self._call_deltas: list[CallDelta] = []
+        self._open_call: _OpenCall | None = None
+        self._calls_begun = 0
+        self.cursor = Cursor()
+        self.values = ValueReader(self.cursor)  # reads the current call's arguments, or a JSON answer
+        self.tool_calls: list[ToolCall] = []
+        self._reading = self._read()
+
+    @property
+    def text(self) -> str:
+        return "".join(self._texts)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self._thoughts)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the model should stop: at a stop string, or after the only call that it may make."""
+        return self._stops.is_found or (bool(self.tool_calls) and not self._plan.is_parallel)
+
+    def add(self, piece: str, last: bool = False) -> Delta:
+        """What has become certain with this piece."""
+        texts_before = len(self._texts)
+        thoughts_before = len(self._thoughts)
+        self.cursor.text += piece
+        self.cursor.is_complete = last
+        next(self._reading, None)
+        if last:
+            self._texts.append(self._stops.add("", last=True))
+        if self._open_call:
+            self._call_deltas += self._open_call.take_delta()
+        calls = tuple(self._call_deltas)
+        self._call_deltas.clear()
+        return Delta("".join(self._texts[texts_before:]), "".join(self._thoughts[thoughts_before:]), calls)
+
+    def _read(self) -> Reading[None]:
+        plan = self._plan
+        cursor = self.cursor
+        framing = _spaced(plan.format.framing)
+        call_opening = _spaced(plan.calls.opening if plan.calls else None)
+        if plan.starts_in_reasoning:
+            yield from self._read_reasoning()
+        while not self.is_over:
+            if (yield from cursor.take(framing)):
+                yield from cursor.take(r"\s*")
+            elif (yield from cursor.take(_spaced(plan.format.reasoning_opening))):
+                yield from self._read_reasoning()
+            elif (yield from cursor.peek(call_opening)) and (yield from self._read_calls()):
+                yield from cursor.take(r"\s*")
+            elif plan.has_structured_answer:
+                # A string in the answer may spell any marker.
+                yield from self._read_structured_answer()
+                return
+            elif not (yield from cursor.pass_until(f"{framing}|{call_opening}", self._write_text)):
+                return
+
+    def _write_text(self, text: str) -> None:
+        self._texts.append(self._stops.add(text))
+
+    def _read_reasoning(self) -> Reading[None]:
+        closing = _spaced(self._plan.format.reasoning_closing)
+        yield from self.cursor.take(r"\s*")
+        yield from self.cursor.pass_until(closing, self._thoughts.append)
+        yield from self.cursor.take(closing + r"\s*")
+
+    def _read_structured_answer(self) -> Reading[None]:
+        yield from self.cursor.pass_until(_NEVER, self._write_text)
+
+    def _read_calls(self) -> Reading[bool]:
+        """Returns False if it ends at something that is no proper call, which then stays in the text."""
+        cursor = self.cursor
+        calls = self._plan.calls
+        assert calls is not None
+        start = cursor.position
+        yield from cursor.take(r"\s*" + (calls.opening.pattern if calls.opening.text else ""))
+        while not self.is_over:
+            try:
+                yield from self._read_call(calls)
+            except Malformed:
+                self._open_call = None
+                self._write_text(cursor.text[start : cursor.position])
+                return False
+            start = cursor.position
+            if self.is_over or not (yield from cursor.take(_spaced(calls.separator))):
+                break
+        yield from cursor.take(_spaced(calls.closing))
+        return True
+
+    def _read_call(self, calls: CallFormat) -> Reading[None]:
+        if calls.arguments_key:
+            yield from self._read_json_call(is_bare=not calls.opening.text)
+            return
+        name = yield from self._read_name(calls)
+        yield from self._read_arguments(name, calls.syntax)
+
+    def _read_name(self, calls: CallFormat) -> Reading[str]:
+        after = calls.after_name.pattern or regex.escape(calls.syntax.opening)
+        names = "|".join(map(regex.escape, self._plan.tools))
+        found = yield from self.cursor.expect(rf"\s*({names})(?=\s*(?:{after}))")
+        yield from self.cursor.take(_spaced(calls.after_name))
+        return found[1]
+
+    def _read_arguments(self, name: str, syntax: Syntax) -> Reading[None]:
+        call = self._begin_call(name)
+        yield from self.values.read_object(syntax, Schema(self._plan.tools[name].schema))
+        self._end_call(call)
+
+    def _read_json_call(self, is_bare: bool) -> Reading[None]:
+        """Its keys may come in any order. The arguments stream if they follow the name, as is usual."""
+        cursor = self.cursor
+        fields: dict[str, Any] = {}
+        yield from cursor.expect(r"\s*\{")
+        while not (yield from cursor.take(r"\s*\}")):
+            values = ValueReader(cursor)
+            key = yield from values.read_key(JSON, Schema({}))
+            key = "arguments" if key == "parameters" else key
+            if key == "arguments" and "name" in fields and (yield from cursor.peek(r"\s*\{")):
+                yield from self._read_arguments(self._known(fields["name"]), JSON)
+                # The call is whole, even if the model forgets the last brace.
+                yield from cursor.take(r'(?:\s*,\s*"\w+"\s*:\s*"[^"]*")*\s*\}')
+                return
+            yield from values.read_value(JSON, Schema({}))
+            fields[key] = json.loads("".join(values.pieces))
+            yield from cursor.take(r"\s*,")
+        # Without an opening, only its arguments tell a call from an answer in JSON.
+        self._add_whole_call(fields.get("name"), fields.get("arguments", None if is_bare else {}))
+
+    def _add_whole_call(self, name: Any, arguments: Any) -> None:
+        arguments = parse_value(arguments) if isinstance(arguments, str) else arguments
+        if not isinstance(arguments, dict):
+            raise Malformed
+        call = self._begin_call(self._known(name))
+        self.values.pieces.append(json.dumps(arguments, ensure_ascii=False))
+        self._end_call(call)
+
+    def _known(self, name: Any) -> str:
+        if not isinstance(name, str) or name not in self._plan.tools:
+            raise Malformed
+        return name
+
+    def _begin_call(self, name: str) -> _OpenCall:
+        self.values = ValueReader(self.cursor)
+        self._open_call = _OpenCall(self._calls_begun, name, self.values)
+        self._calls_begun += 1
+        return self._open_call
+
+    def _end_call(self, call: _OpenCall) -> None:
+        self._call_deltas += call.take_delta()
+        self._open_call = None
+        self.tool_calls.append(ToolCall(call.id, call.name, json.loads("".join(self.values.pieces))))
+
+
+def _spaced(marker: Marker | None) -> str:
+    return _NEVER if marker is None else f"{_BLANKS}(?:{marker.pattern})"

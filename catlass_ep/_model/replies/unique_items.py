@@ -1,0 +1,60 @@
+"""Enforces a schema's ``uniqueItems``, which no grammar can express."""
+
+import codecs
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+
+from catlass_ep._base.errors import InputError
+from catlass_ep._model.replies.cursor import Malformed, Reading
+from catlass_ep._model.replies.formats import JSON
+from catlass_ep._model.replies.plan import ReplyPlan
+from catlass_ep._model.replies.reader import ReplyReader
+from catlass_ep._model.replies.schemas import Schema
+from catlass_ep._model.replies.values import UniqueArray
+from catlass_ep._model.replies.writer import write_value
+
+
+def has_unique_items(plan: ReplyPlan) -> bool:
+    schemas = [plan.json_schema, *(tool.schema for tool in plan.tools.values() if tool.is_strict)]
+    return '"uniqueItems": true' in json.dumps(schemas)
+
+
+class UniqueItemsGuard(ReplyReader):
+    """Follows a reply, and says which bytes would make an item equal to an earlier one."""
+
+    def __init__(self, plan: ReplyPlan) -> None:
+        super().__init__(plan)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def add_bytes(self, data: bytes) -> None:
+        self.add(self._decoder.decode(data))
+        if self.values.has_repeated_item:
+            raise InputError("uniqueItems could not be enforced: the model spelled one item in two ways")
+
+    def forbidden(self) -> Iterator[bytes]:
+        """The next token must not start with any of these."""
+        for array in self.values.unique_arrays:
+            begun = self.cursor.text[array.next_start :].lstrip(", ").encode() + self._decoder.getstate()[0]
+            # One token may hold both the comma and the start of an item.
+            separators = [b""] if begun else [b"", b" ", b",", b", "]
+            for repeat in map(str.encode, _repeats(array)):
+                if repeat.startswith(begun) and repeat != begun:
+                    yield from (separator + repeat[len(begun) :] for separator in separators)
+
+    def _read_structured_answer(self) -> Reading[None]:
+        with contextlib.suppress(Malformed):
+            yield from self.values.read_value(JSON, Schema(self._plan.json_schema))
+
+
+def _repeats(array: UniqueArray) -> Iterator[str]:
+    """For each earlier item, the shortest text after which the new item could only be the same."""
+    choices = array.item_schema.choices if array.item_schema.is_finite else None
+    unused = [write_value(array.syntax, choice) for choice in choices or [] if choice not in array.values]
+    for text, value in zip(array.texts, array.values, strict=True):
+        # A number may go on until a comma or a bracket ends it.
+        for whole in (text + ",", text + "]") if type(value) in (int, float) else (text,):
+            starts = (os.path.commonprefix([whole, other]) for other in unused)  # noqa: RUF071
+            shared = max(map(len, starts), default=0)
+            yield whole if choices is None else whole[: shared + 1]

@@ -1,0 +1,202 @@
+"""Reads a value in any model's syntax as it comes, and writes it as JSON."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import regex
+
+from catlass_ep._model.replies.cursor import Cursor, Malformed, Reading
+from catlass_ep._model.replies.formats import JSON, Syntax
+from catlass_ep._model.replies.schemas import Schema, type_of
+
+_DEEPEST = 64
+_LONGEST_KEY = 256
+_CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
+_ESCAPE = r"(?s)\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[^uxU])"
+_ESCAPED = dict(zip("bfnrt\\/'\"", "\b\f\n\r\t\\/'\"", strict=True))
+
+
+@dataclass
+class UniqueArray:
+    """An open array whose schema forbids equal items."""
+
+    item_schema: Schema
+    syntax: Syntax
+    next_start: int  # where the text after its last whole item begins
+    texts: list[str] = field(default_factory=list)  # of its items, as the model wrote them
+    values: list[Any] = field(default_factory=list)
+
+
+class ValueReader:
+    """Besides the given syntax, it accepts Python's quotes and constants, which models mix into JSON."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        self._depth = 0
+        self.pieces: list[str] = []  # of JSON text
+        self.unique_arrays: list[UniqueArray] = []
+        self.has_repeated_item = False
+
+    def read_object(self, syntax: Syntax, schema: Schema) -> Reading[None]:
+        yield from self._cursor.expect(_after_blanks(syntax.opening))
+        self.pieces.append("{")
+        comma = ""
+        while not (yield from self._cursor.take(_after_blanks(syntax.closing))):
+            key = yield from self.read_key(syntax, schema)
+            self.pieces.append(f"{comma}{_as_json(key)}: ")
+            read = self._read_untyped if syntax.quote == "" else self.read_value
+            yield from read(syntax, schema.member(key))
+            yield from self._cursor.take(_after_blanks(syntax.separator))
+            comma = ", "
+        self.pieces.append("}")
+
+    def read_key(self, syntax: Syntax, schema: Schema) -> Reading[str]:
+        end = syntax.key_closing.strip()
+        # In tags, one line feed after the key belongs to the tag, and any further one to the value.
+        closing = regex.escape(end) + r"\n?" * syntax.key_closing.endswith("\n")
+        yield from self._cursor.expect(_after_blanks(syntax.key_opening))
+        parts: list[str] = []
+        if not syntax.key_opening and (yield from self._read_string(syntax, parts.append)):
+            yield from self._cursor.expect(r"\s*" + closing)
+            return str(json.loads(f'"{"".join(parts)}"'))
+        # A key that holds the closing itself is known only from the schema.
+        for name in sorted(schema.property_names, key=len, reverse=True):
+            if end in name and (yield from self._cursor.take(regex.escape(name) + closing)):
+                return name
+        bare = rf"((?:(?!{regex.escape(syntax.closing)}).){{1,{_LONGEST_KEY}}}?) *{closing}"
+        return (yield from self._cursor.expect(bare))[1]
+
+    def read_value(self, syntax: Syntax, schema: Schema) -> Reading[None]:
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            raise Malformed
+        yield from self._cursor.take(r"\s*")
+        if (yield from self._cursor.peek(r"\{")):
+            yield from self.read_object(syntax.nested, schema)
+        elif (yield from self._cursor.take(r"[\[(]")):
+            yield from self._read_array(syntax.nested, schema)
+        elif word := (yield from self._cursor.take(r"[\w.+-]+")):
+            self.pieces.append(_scalar(word[0]))
+        else:
+            self.pieces.append('"')
+            if not (yield from self._read_string(syntax, self.pieces.append)):
+                raise Malformed
+            self.pieces.append('"')
+        self._depth -= 1
+
+    def _read_array(self, syntax: Syntax, schema: Schema) -> Reading[None]:
+        cursor = self._cursor
+        unique = UniqueArray(schema.item(0), syntax, cursor.position) if schema.has_unique_items else None
+        if unique:
+            self.unique_arrays.append(unique)
+        self.pieces.append("[")
+        index = 0
+        while not (yield from cursor.take(r"\s*[\])]")):
+            self.pieces.append(", " if index else "")
+            first_piece = len(self.pieces)
+            yield from self.read_value(syntax, schema.item(index))
+            if unique:
+                self._record_item(unique, json.loads("".join(self.pieces[first_piece:])))
+            yield from cursor.take(r"\s*,")
+            index += 1
+        self.pieces.append("]")
+        if unique:
+            self.unique_arrays.pop()
+
+    def _record_item(self, array: UniqueArray, value: Any) -> None:
+        self.has_repeated_item |= value in array.values
+        array.values.append(value)
+        array.texts.append(self._cursor.text[array.next_start : self._cursor.position].lstrip(", "))
+        array.next_start = self._cursor.position
+
+    def _read_string(self, syntax: Syntax, write: Callable[[str], object]) -> Reading[bool]:
+        """Writes what stands between the quotes of a JSON string. Returns False if no string starts here."""
+        cursor = self._cursor
+        if syntax.quote and (yield from cursor.take(regex.escape(syntax.quote))):
+            yield from self._read_unescaped(syntax, lambda text: write(_escaped(text)))
+            return True
+        quote = (yield from cursor.take("\"\"\"|'''")) or (yield from cursor.take("[\"']"))
+        if quote is None:
+            return False
+        while True:
+            yield from cursor.pass_until(rf"\\|{quote[0]}", lambda text: write(_escaped(text)))
+            if (yield from cursor.take(quote[0])):
+                return True
+            write(_translated_escape((yield from cursor.expect(_ESCAPE))[1]))
+
+    def _read_unescaped(self, syntax: Syntax, write: Callable[[str], object]) -> Reading[None]:
+        yield from self._cursor.pass_until(syntax.string_end, write)
+        yield from self._cursor.expect(syntax.string_end)
+
+    def _read_untyped(self, syntax: Syntax, schema: Schema) -> Reading[None]:
+        """In tags, a string has no quotes, so only the schema tells 90210 from "90210"."""
+        types = schema.types
+        if types and "string" not in types and (yield from self._cursor.peek(r"\s*[\[{]")):
+            yield from self.read_value(JSON, schema)
+            yield from self._cursor.expect(r"\s*" + syntax.string_end)
+            return
+        constant = f"(?:{'|'.join(_CONSTANTS)}){syntax.string_end}"
+        is_textual = "string" in types and types <= {"string", "null", "boolean"}
+        if is_textual and not (yield from self._cursor.peek(constant)):
+            self.pieces.append('"')
+            yield from self._read_unescaped(syntax, lambda text: self.pieces.append(_escaped(text)))
+            self.pieces.append('"')
+            return
+        parts: list[str] = []
+        yield from self._read_unescaped(syntax, parts.append)
+        self.pieces.append(_as_json(_typed("".join(parts), types)))
+
+
+def parse_value(text: str) -> Any:
+    """Raises Malformed unless the whole text is one value."""
+    cursor = Cursor(text.rstrip(), is_complete=True)
+    reader = ValueReader(cursor)
+    next(reader.read_value(JSON, Schema({})), None)
+    if cursor.position < len(cursor.text):
+        raise Malformed
+    return json.loads("".join(reader.pieces))
+
+
+def _typed(text: str, types: set[str]) -> Any:
+    try:
+        value = parse_value(text)
+    except Malformed:
+        return text
+    stays_text = isinstance(value, str) or ("string" in types and type_of(value) not in types)
+    return text if stays_text else value
+
+
+def _after_blanks(literal: str) -> str:
+    return r"\s*" + regex.escape(literal.strip())
+
+
+def _scalar(word: str) -> str:
+    if word in _CONSTANTS:
+        return _as_json(_CONSTANTS[word])
+    try:
+        number = int(word) if word.lstrip("+-").isdecimal() else float(word)
+    except ValueError:
+        raise Malformed from None
+    if isinstance(number, float) and not math.isfinite(number):
+        raise Malformed
+    return _as_json(number)
+
+
+def _translated_escape(escape: str) -> str:
+    """From what follows a backslash in JSON or Python. Python keeps the backslash of an unknown one."""
+    if escape[0] == "u":
+        return "\\" + escape
+    if escape[0] in "xU":
+        return _escaped(chr(int(escape[1:], 16)))
+    return _escaped(_ESCAPED.get(escape, "\\" + escape))
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _escaped(text: str) -> str:
+    return _as_json(text)[1:-1]

@@ -1,0 +1,1 @@
+"""Turns a conversation into a prompt, through the model's chat template."""

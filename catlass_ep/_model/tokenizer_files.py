@@ -1,0 +1,74 @@
+"""Reads the files of a model's tokenizer and chat templates."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import check_stays_inside, read_json, read_model_text
+
+MAX_TOKENIZER_BYTES = 256 << 20
+_MAX_TEMPLATE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class TokenizerFiles:
+    description: str  # the text of tokenizer.json
+    config: dict[str, Any]
+    templates: dict[str, str]  # by name; "default" and "tool_use" have a meaning
+
+
+def read_tokenizer_files(folder: Path) -> TokenizerFiles:
+    description = read_description(folder)
+    paths = folder / "special_tokens_map.json", folder / "tokenizer_config.json"
+    tokens, config = (read_json(path) if path.is_file() else {} for path in paths)
+    # As in transformers, the older file wins unless the newer one lists the tokens itself.
+    config = tokens | config if "added_tokens_decoder" in config else config | tokens
+    return TokenizerFiles(
+        description, config, _template_files(folder) or _configured_templates(folder, config)
+    )
+
+
+def read_description(folder: Path) -> str:
+    path = folder / "tokenizer.json"
+    if not path.is_file():
+        raise InputError(f"{folder} has no tokenizer.json, so it takes token ids but not text")
+    return read_model_text(path, MAX_TOKENIZER_BYTES)
+
+
+def parse_tokenizer(folder: Path, description: str) -> tokenizers.Tokenizer:
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(description)
+    except Exception as error:  # the library raises nothing narrower
+        raise InputError(f"{folder / 'tokenizer.json'} is no valid tokenizer: {error}") from None
+    # A file may ask for these, and they would cut or pad a text in silence.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _template_files(folder: Path) -> dict[str, str]:
+    paths = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
+    if (default := folder / "chat_template.jinja").is_file():
+        paths["default"] = default
+    for path in paths.values():
+        check_stays_inside(folder, path)
+    return {name: read_model_text(path, _MAX_TEMPLATE_BYTES) for name, path in paths.items()}
+
+
+def _configured_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    given = config.get("chat_template")
+    try:
+        if isinstance(given, list):
+            templates = {entry["name"]: entry["template"] for entry in given}
+        else:
+            templates = {} if given is None else {"default": given}
+        # Our exports keep the others apart, since onnxruntime-genai cannot read a list.
+        templates |= config.get("named_chat_templates") or {}
+        if all(isinstance(template, str) for template in templates.values()):
+            return templates
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise InputError(f"chat_template in {folder} must be a string, or a list of names and templates")
