@@ -13,7 +13,6 @@ from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.sampling import Logprob
-from catlass_ep._model.replies.formats import ReplyFormat
 from catlass_ep._model.replies.plan import ReplyPlan
 from catlass_ep._model.replies.reader import Delta, ReplyReader, ToolCall
 
@@ -71,11 +70,10 @@ class ChatPrompt:
             )
         generation_prompt = template.generation_prompt(conversation)
         self._history_length = max(len(self._ids) - len(tokenizer.encode_continuation(generation_prompt)), 1)
-        opens_reasoning, closes_reasoning = _reasoning_state(reply_format, generation_prompt)
         self._plan = ReplyPlan(
             reply_format,
-            starts_in_reasoning=opens_reasoning,
-            may_reason=not closes_reasoning,
+            starts_in_reasoning=reply_format.opens_reasoning(generation_prompt),
+            may_reason=not reply_format.closes_reasoning(generation_prompt),
             tools=tools,
             withholds_tools=len(tools) < len(chat.tools or ()) and not self._params.ignore_eos,
             must_call=chat.forces_call,
@@ -192,13 +190,3 @@ def _params(engine: Engine, settings: Mapping[str, Any]) -> SamplingParams:
     if "logit_bias" in defaults and isinstance(given := settings.get("logit_bias"), Mapping | None):
         merged["logit_bias"] = {**defaults["logit_bias"], **(given or {})}
     return SamplingParams.from_settings("chat", merged, _OTHER_KEYWORDS)
-
-
-def _reasoning_state(reply_format: ReplyFormat, generation_prompt: str) -> tuple[bool, bool]:
-    """Whether the prompt ends by opening the model's reasoning, and whether by closing it."""
-    if reply_format.reasoning_opening is None:
-        return False, False
-    end = generation_prompt.rstrip()
-    return end.endswith(reply_format.reasoning_opening.text), end.endswith(
-        reply_format.reasoning_closing.text
-    )

@@ -68,8 +68,13 @@ class Tokenizer:
     def special_tokens_in(self, texts: Collection[str]) -> frozenset[str]:
         return frozenset(token for token in self._special.values() if any(token in text for text in texts))
 
-    def encode(self, prompt: str, use_template: bool = True, system: str | None = None) -> list[int]:
-        """Wraps the prompt as a user's turn, if the model has a chat template."""
+    def encode(
+        self, prompt: str, use_template: bool = True, system: str | None = None, skip_reasoning: bool = False
+    ) -> list[int]:
+        """Wraps the prompt as a user's turn, if the model has a chat template.
+
+        With ``skip_reasoning``, the model's next token is the first of its answer.
+        """
         if not isinstance(prompt, str):
             hint = "give a message's content" if isinstance(prompt, dict) else "stream takes token ids"
             raise InputError(f"a prompt is a {type(prompt).__name__}, but must be text; {hint}")
@@ -77,9 +82,13 @@ class Tokenizer:
             raise InputError(f"system is a {type(system).__name__}, but must be text")
         if use_template and self._files.templates:
             turns = [("system", system), ("user", prompt)]
-            return self.encode_chat(
+            conversation = Conversation(
                 [{"role": role, "content": text} for role, text in turns if text is not None]
             )
+            ids = self.encode_chat(conversation)
+            if skip_reasoning:
+                ids += self.encode_continuation(self.template().way_to_answer(conversation))
+            return ids
         if system is not None:
             raise InputError("a system message needs the chat template, and none is in use")
         return self._ids(prompt, add_special_tokens=True)

@@ -218,6 +218,12 @@ class ReplyFormat:
         markers = [self.reasoning_opening, self.reasoning_closing, self.framing]
         return [marker for marker in markers if marker]
 
+    def opens_reasoning(self, prompt: str) -> bool:
+        return self.reasoning_opening is not None and prompt.rstrip().endswith(self.reasoning_opening.text)
+
+    def closes_reasoning(self, prompt: str) -> bool:
+        return self.reasoning_opening is not None and prompt.rstrip().endswith(self.reasoning_closing.text)
+
 
 REPLY_FORMATS = (
     ReplyFormat(  # gpt-oss

@@ -99,6 +99,12 @@ class ChatTemplate:
         later = self._attempt(replace(sample, messages=[*messages, _ANSWER, _USER])) or closed
         return opened[len(os.path.commonprefix([opened, closed, later])) :]  # noqa: RUF071
 
+    def way_to_answer(self, conversation: Conversation) -> str:
+        """What must follow the prompt, so that the model is at the start of its answer."""
+        reply = self.reply_format
+        is_reasoning = reply.opens_reasoning(self.generation_prompt(conversation))
+        return (f"\n{reply.reasoning_closing.text}\n\n" if is_reasoning else "") + reply.answer_opening
+
     @cached_property
     def plain_markers(self) -> set[str]:
         """The texts with which it sets turns apart, such as "[INST]" or "USER:". Tokens are among them."""
