@@ -14,8 +14,8 @@ from catlass_ep.export._checkpoint.sentence_settings import SentenceSettings
 from catlass_ep.export._checkpoint.tensors import float_matrix
 from catlass_ep.export._families.encoders import EncoderConfig
 from catlass_ep.export._graph.builder import GraphBuilder
+from catlass_ep.export._layers.pooling import PADDED, PoolingBuilder
 
-_PADDED = ("batch_size", "sequence_length")
 _INT64 = ir.DataType.INT64
 # The heads of training, and indices that older versions of transformers stored.
 _UNUSED = re.compile(r"^(cls|lm_head|vocab_\w+)\.|pooler\.|\.(position|token_type)_ids$")
@@ -26,9 +26,9 @@ class EncoderBuilder:
         self._builder, self._checkpoint, self._config = builder, checkpoint, config
         has_root = any(name.startswith(config.names.root) for name in checkpoint.tensor_names())
         self._root, self._stock = config.names.root * has_root, builder.stock
-        self._ids = builder.input("input_ids", _INT64, *_PADDED)
-        self._mask = builder.input("attention_mask", _INT64, *_PADDED)
-        self._lengths = self._stock("ReduceSum", "lengths", self._mask, [1], dims=_PADDED[:1], keepdims=0)
+        self._ids = builder.input("input_ids", _INT64, *PADDED)
+        self._mask = builder.input("attention_mask", _INT64, *PADDED)
+        self._lengths = self._stock("ReduceSum", "lengths", self._mask, [1], dims=PADDED[:1], keepdims=0)
         self._before = self._stock("CumSum", "before", self._mask, np.array(1), exclusive=1)
         self._starts = self._stock("CumSum", "starts", self._lengths, np.array(0), exclusive=1)
         places = self._stock("NonZero", "real.places", self._mask, dims=[2, "tokens"])
@@ -38,8 +38,12 @@ class EncoderBuilder:
         x = self._embedding()
         for index in range(self._config.layers):
             x = self._layer(f"{self._root}{self._config.names.layers}.{index}", x)
-        result = self._scores(x, settings) if self._config.scores_pairs else self._pooled(x, settings)
-        result.name = SCORES if self._config.scores_pairs else EMBEDDINGS
+        pooling = PoolingBuilder(self._builder, self._mask, self._before, self._starts)
+        if self._config.scores_pairs:
+            result = self._scores(pooling.first_tokens(x), settings.score_activation)
+        else:
+            result = pooling.build(x, settings)
+        result.name = SCORES if self._config.scores_pairs or settings.ends_in_scores else EMBEDDINGS
         self._builder.graph.outputs.append(result)
         self._checkpoint.refuse_unused(
             {name for name in self._checkpoint.unread() if not _UNUSED.search(name)}
@@ -69,14 +73,14 @@ class EncoderBuilder:
             if config.token_types == 1:
                 places += types
             else:
-                x = plus(x, "token_type_embeddings", types, builder.input("token_type_ids", _INT64, *_PADDED))
+                x = plus(x, "token_type_embeddings", types, builder.input("token_type_ids", _INT64, *PADDED))
         return self._norm(f"{name}.LayerNorm", plus(x, "position_embeddings", places, self._before))
 
     def _norm(self, name: str, x: ir.Value) -> ir.Value:
         # The first checkpoints of BERT have the names of TensorFlow.
         is_old = f"{name}.gamma" in self._checkpoint.tensor_names()
         stored = [f"{name}.{part}" for part in (("gamma", "beta") if is_old else ("weight", "bias"))]
-        constants = [self._builder.constant(own, self._floats(own, self._config.hidden)) for own in stored]
+        constants = [self._builder.constant(key, self._floats(key, self._config.hidden)) for key in stored]
         return self._stock("LayerNormalization", name, x, *constants, epsilon=self._config.epsilon)
 
     def _linear(self, name: str, x: ir.Value, rows: int, *modules: str, **epilogue: Any) -> ir.Value:
@@ -101,49 +105,10 @@ class EncoderBuilder:
         x = self._linear(f"{layer}.{names.mlp[1]}", inner, hidden, residual=x)
         return self._norm(f"{layer}.{names.norms[1]}", x)
 
-    def _first_tokens(self, x: ir.Value) -> ir.Value:
-        return self._stock(
-            "Gather", "first_tokens", x, self._starts, dims=["batch_size", self._config.hidden]
-        )
-
-    def _scores(self, x: ir.Value, settings: SentenceSettings) -> ir.Value:
+    def _scores(self, first_tokens: ir.Value, activation: str) -> ir.Value:
         names = self._config.names
         inner, last = (name.format(root=self._root) for name in names.head)
         x = self._linear(
-            inner,
-            self._first_tokens(x),
-            self._config.hidden,
-            activation=names.head_activation,
-            stays_float=True,
+            inner, first_tokens, self._config.hidden, activation=names.head_activation, stays_float=True
         )
-        return self._linear(
-            last, x, 1, activation="sigmoid" if settings.sigmoid else "none", stays_float=True
-        )
-
-    def _pooled(self, x: ir.Value, settings: SentenceSettings) -> ir.Value:
-        pooled = self._first_tokens(x) if settings.pooling == "cls" else self._reduced(x, settings.pooling)
-        return self._stock("LpNormalization", "normalized", pooled, axis=-1) if settings.normalize else pooled
-
-    def _reduced(self, x: ir.Value, pooling: str) -> ir.Value:
-        """The mean or the maximum of each text's tokens."""
-        stock, hidden = self._stock, self._config.hidden
-        # Padding stands for its text's first token, which leaves a maximum as it is.
-        within = stock("Mul", "pooling.within", self._before, self._mask)
-        rows = stock(
-            "Add",
-            "pooling.rows",
-            within,
-            stock("Unsqueeze", "pooling.starts", self._starts, [1], dims=["batch_size", 1]),
-        )
-        padded = stock("Gather", "pooling.padded", x, rows, dims=[*_PADDED, hidden])
-        if pooling == "max":
-            return stock("ReduceMax", "pooling", padded, [1], dims=["batch_size", hidden], keepdims=0)
-        real = stock("Cast", "pooling.real", self._mask, dtype=ir.DataType.FLOAT, to=int(ir.DataType.FLOAT))
-        shares = stock("LpNormalization", "pooling.shares", real, axis=-1, p=1)
-        weighed = stock(
-            "Mul",
-            "pooling.weighed",
-            padded,
-            stock("Unsqueeze", "pooling.column", shares, [2], dims=[*_PADDED, 1]),
-        )
-        return stock("ReduceSum", "pooling", weighed, [1], dims=["batch_size", hidden], keepdims=0)
+        return self._linear(last, x, 1, activation=activation, stays_float=True)

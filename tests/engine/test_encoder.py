@@ -26,7 +26,12 @@ def letters():
     built = Tokenizer(models.BPE({word: id_ for id_, word in enumerate(words)}, [], unk_token="[UNK]"))
     built.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     built.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=built, pad_token="[PAD]", sep_token="[SEP]")
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=built,
+        pad_token="[PAD]",
+        sep_token="[SEP]",
+        model_input_names=["input_ids", "token_type_ids", "attention_mask"],
+    )
 
 
 def saved(folder, kind="bert", task=transformers.AutoModel, pooling=None, **changes):
@@ -42,7 +47,7 @@ def saved(folder, kind="bert", task=transformers.AutoModel, pooling=None, **chan
     if pooling:
         steps = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
         (folder / "modules.json").write_text(
-            json.dumps([{"path": k, "type": f"x.{v}"} for k, v in steps.items()])
+            json.dumps([{"path": k, "type": f"sentence_transformers.models.{v}"} for k, v in steps.items()])
         )
         (folder / "1_Pooling").mkdir()
         (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
@@ -72,7 +77,9 @@ def test_embeddings_match_transformers_alone_and_in_a_batch(kind, task, pooling,
     assert_allclose(encoder.embed(TEXTS * 20), expected * 20, rtol=0, atol=1e-4)
     assert_allclose(encoder.embed(TEXTS[0]), expected[0], rtol=0, atol=1e-4)
     assert encoder.embed([]).shape == (0, 48)
-    assert "EncoderAttention" in {record.op_type for record in node_records(encoder._session) if record.runs}
+    assert "EncoderAttention" in {
+        record.op_type for record in node_records(encoder._runner.session) if record.runs
+    }
     feeds = dict(letters()(TEXTS, padding=True, return_tensors="np", return_token_type_ids=kind == "bert"))
     assert_allclose(
         stock_session(tmp_path / "out" / "model.onnx").run(None, feeds)[0], expected, rtol=0, atol=1e-4
@@ -125,8 +132,6 @@ def test_texts_stay_text_and_are_never_cut_in_silence(tmp_path):
     [
         ({"task": transformers.AutoModelForSequenceClassification}, {}, "2 classes"),
         ({"task": transformers.AutoModelForTokenClassification}, {}, "BertForTokenClassification"),
-        ({"pooling": {"pooling_mode": "lasttoken"}}, {}, "pooling.*'lasttoken'"),
-        ({"pooling": {"pooling_mode_cls_token": True, "pooling_mode_max_tokens": True}}, {}, "cls and max"),
         ({"position_embedding_type": "relative_key"}, {}, "position_embedding_type"),
         ({}, {"paged": True}, "takes no paged"),
     ],
