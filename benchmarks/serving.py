@@ -14,6 +14,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import openai
@@ -98,6 +99,18 @@ def cases(
 
 
 @contextlib.contextmanager
+def our_server(model: Path, threads: int, *flags: str) -> Iterator[str]:
+    """Yields its URL."""
+    command = [sys.executable, "-m", "catlass_ep", "serve", str(model), "--port=0", "--json"]
+    with subprocess.Popen([*command, f"--threads={threads}", *flags], stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout is not None
+            yield json.loads(server.stdout.readline())["url"]
+        finally:
+            server.terminate()
+
+
+@contextlib.contextmanager
 def llama_server(threads: int) -> Iterator[openai.OpenAI]:
     program = prepare.llama_cpp(prepare.WORK) / "vendor" / "llama.cpp" / "build" / "bin" / "llama-server"
     model = prepare.gguf(prepare.SMOLLM, prepare.WORK, "Q4_0")
@@ -120,32 +133,18 @@ def main() -> int:
     parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
     folder = prepare.our_export(prepare.SMOLLM, prepare.WORK, "rotated")
-    command = [
-        sys.executable,
-        "-m",
-        "catlass_ep",
-        "serve",
-        str(folder),
-        "--port=0",
-        "--json",
-        f"--threads={arguments.threads}",
-    ]
-    rows, met = [], True
-    with llama_server(arguments.threads) as peer, subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        try:
-            assert server.stdout is not None
-            client = openai.OpenAI(base_url=json.loads(server.stdout.readline())["url"], api_key="none")
-            for name, base, own, target in cases(
-                client, peer, catlass_ep.LLM(folder, threads=arguments.threads)
-            ):
-                # The first turn warms up.
-                turns = [(base(), own()) for _ in range(arguments.turns + 1)][1:]
-                ratio = statistics.median(after / before for before, after in turns)
-                rates = (f"{statistics.median(side):.2f}" for side in zip(*turns, strict=True))
-                rows.append([name, *rates, f"{ratio:.2f}", f"{target}{', MISSED' * (ratio < target)}"])
-                met &= ratio >= target
-        finally:
-            server.terminate()
+    rows = []
+    met = True
+    with llama_server(arguments.threads) as peer, our_server(folder, arguments.threads) as url:
+        client = openai.OpenAI(base_url=url, api_key="none")
+        llm = catlass_ep.LLM(folder, threads=arguments.threads)
+        for name, base, measured, target in cases(client, peer, llm):
+            # The first turn warms up.
+            turns = [(base(), measured()) for _ in range(arguments.turns + 1)][1:]
+            ratio = statistics.median(after / before for before, after in turns)
+            rates = (f"{statistics.median(side):.2f}" for side in zip(*turns, strict=True))
+            rows.append([name, *rates, f"{ratio:.2f}", f"{target}{', MISSED' * (ratio < target)}"])
+            met &= ratio >= target
     print(f"{prepare.SMOLLM}; {cpu_name()}; {arguments.threads} threads\n")
     print_table(["per second", "without", "with it", "ratio", "target"], rows)
     return int(not met)

@@ -4,17 +4,23 @@ import argparse
 import json
 import os
 import socket
+import sys
 from pathlib import Path
 
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import note
 from catlass_ep._cli.shared import add_draft_argument, add_option_arguments, options_of
-from catlass_ep._encoder import Encoder
+from catlass_ep._encoder import open_encoder
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
 from catlass_ep._opening import open_engine
+from catlass_ep._serve.models import EmbeddingModel, LanguageModel, Models
 
 _KEY = "CATLASS_EP_API_KEY"
-_QUEUE, _DRAIN_SECONDS, _LAST_PORT = 64, 60, 65535
+_QUEUE = 64
+_LAST_PORT = 65535
+# Python's own 5 ms would be the wait of the event loop, and of the engine, each time they need the GIL
+# while a worker reads or writes a large body.
+_GIL_SWITCH_SECONDS = 0.0005
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,49 +65,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # Imported here, since the other commands would start more slowly.
-    import uvicorn
-
-    from catlass_ep._serve.app import Models, make_app
+    from catlass_ep._serve.app import make_app
+    from catlass_ep._serve.connections import run_server
     from catlass_ep._serve.guard import is_loopback
 
-    key, host, model = os.environ.get(_KEY, ""), arguments.host, arguments.model
-    if not (model or arguments.encoder):
+    keys = _keys()
+    host = arguments.host
+    if not (arguments.model or arguments.encoder):
         raise InputError("there is nothing to serve: give a model, or --encoder")
-    if arguments.draft and not model:
+    if arguments.draft and not arguments.model:
         raise InputError("--draft guesses for a language model, but none is given")
-    if not key and not is_loopback(host):
+    if not keys and not is_loopback(host):
         raise InputError(f"--host {host} lets other machines in, so it needs a key in ${_KEY}")
     if not 0 <= arguments.port <= _LAST_PORT:
         raise InputError(f"--port is {arguments.port}, but must be from 0 to {_LAST_PORT}")
     capacity = check_count("--batch-size", arguments.batch_size) + check_count("--queue", arguments.queue, 0)
-    family, options = socket.AF_INET6 if ":" in host else socket.AF_INET, options_of(arguments)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     # First, so that a port that is taken is refused before a long export.
     with socket.create_server((host, arguments.port), family=family) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        engine = None
-        if model:
-            sizes = {name: getattr(arguments, name) for name in ("batch_size", "pool_tokens", "prefix_mb")}
-            engine = open_engine(model, options, draft=arguments.draft, **sizes)
-            # A model without a tokenizer is refused now, and not at each request.
-            engine.tokenizer.encode("", False)
-            if not engine.is_paged:
-                note("This model answers one request at a time; a new export of ours answers many at once.")
-        encoder = Encoder(arguments.encoder, options) if arguments.encoder else None
-        app = make_app(
-            Models(engine, _name(model), encoder, _name(arguments.encoder)),
-            capacity,
-            key,
-            [host, *arguments.allow_host],
-        )
+        app = make_app(_open_models(arguments), capacity, keys, [host, *arguments.allow_host])
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
         print(json.dumps({"url": url}) if arguments.json else f"Serving at {url}", flush=True)
-        config = uvicorn.Config(
-            app, log_level="error", access_log=False, ws="none", timeout_graceful_shutdown=_DRAIN_SECONDS
-        )
-        uvicorn.Server(config).run([listener])
+        sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+        run_server(app, listener)
     return 0
 
 
-def _name(model: str | None) -> str:
+def _keys() -> list[str]:
+    listed = os.environ.get(_KEY, "")
+    keys = [key.strip() for key in listed.split(",")] if listed else []
+    if not all(keys):
+        raise InputError(f"${_KEY} has an empty key; it must be one key, or several with commas between them")
+    return keys
+
+
+def _open_models(arguments: argparse.Namespace) -> Models:
+    options = options_of(arguments)
+    language = embedding = None
+    if arguments.model:
+        sizes = {name: getattr(arguments, name) for name in ("batch_size", "pool_tokens", "prefix_mb")}
+        engine = open_engine(arguments.model, options, draft=arguments.draft, **sizes)
+        language = LanguageModel(_name(arguments.model), engine)
+        language.warm_up()
+        if not engine.is_paged:
+            note("This model answers one request at a time; a new export of ours answers many at once.")
+    if arguments.encoder:
+        embedding = EmbeddingModel(_name(arguments.encoder), open_encoder(arguments.encoder, options))
+        if not embedding.runner.gives_embeddings:
+            raise InputError(
+                f"--encoder needs an embedding model, but {arguments.encoder} scores pairs of texts"
+            )
+    return Models(language, embedding)
+
+
+def _name(model: str) -> str:
     """Clients need not learn where a folder lies."""
-    return Path(model).resolve().name if model and os.path.exists(model) else model or ""
+    return Path(model).resolve().name if os.path.exists(model) else model

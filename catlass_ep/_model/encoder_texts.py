@@ -96,7 +96,7 @@ class EncoderTexts:
 
     def _layout(self, count: int, folder: Path) -> list[_Slot]:
         """Learnt from what the tokenizer makes of ``count`` sample texts."""
-        sample = self._tokenizer.encode(*["a"] * count)
+        sample = self._tokenizer.encode("a", "a" if count == 2 else None)
         slots: list[_Slot] = []
         for slot in map(_Slot, sample.sequence_ids, sample.ids, sample.type_ids):
             if slot.text is None or all(slot.text != earlier.text for earlier in slots):

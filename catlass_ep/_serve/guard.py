@@ -3,13 +3,17 @@
 import hmac
 import ipaddress
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from http import HTTPStatus
 
 from starlette.datastructures import Headers
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from catlass_ep._serve.errors import Refusal
+
+# The entry of a request's scope that says which of the API keys it has.
+KEY_INDEX = "catlass_ep.key_index"
 
 
 def is_loopback(host: str) -> bool:
@@ -25,30 +29,43 @@ def _is_address(host: str) -> bool:
 
 
 class Guard:
-    """A web page can reach a local server under its own name, or from its own origin. Both are refused."""
-
-    def __init__(self, app: ASGIApp, key: str, names: Collection[str]) -> None:
-        self._app, self._key, self._names = app, key, {name.lower() for name in names}
+    def __init__(
+        self, app: ASGIApp, keys: Sequence[str], names: Collection[str], refuse: Callable[[Refusal], Response]
+    ) -> None:
+        self._app = app
+        self._keys = [key.encode() for key in keys]
+        self._names = {name.lower() for name in names}
+        self._refuse = refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(Headers(scope=scope), scope["path"]) if scope["type"] == "http" else None
-        await (refusal.response() if refusal else self._app)(scope, receive, send)
+        app = self._app
+        if scope["type"] == "http":
+            headers = Headers(scope=scope)
+            try:
+                self._refuse_web_pages(headers)
+                if scope["path"] != "/health":
+                    scope[KEY_INDEX] = self._key_index(headers)
+            except Refusal as refusal:
+                app = self._refuse(refusal)
+        await app(scope, receive, send)
 
-    def _refusal(self, headers: Headers, path: str) -> Refusal | None:
+    def _refuse_web_pages(self, headers: Headers) -> None:
+        """A web page can reach a local server under the page's own name, or from the page's own origin."""
         host = headers.get("host", "").lower()
         name = re.sub(r":\d+$", "", host).strip("[]")
-        if not (is_loopback(name) or name in self._names or (self._key and _is_address(name))):
-            return Refusal(
-                HTTPStatus.FORBIDDEN, "foreign_host", "this Host is not served; --allow-host adds a name"
-            )
+        if not (is_loopback(name) or name in self._names or (self._keys and _is_address(name))):
+            message = "this Host is not served; --allow-host adds a name"
+            raise Refusal(message, code="foreign_host", status=HTTPStatus.FORBIDDEN)
         if headers.get("origin", f"http://{host}").lower() not in (f"http://{host}", f"https://{host}"):
-            return Refusal(
-                HTTPStatus.FORBIDDEN, "foreign_origin", "requests from other sites' pages are refused"
-            )
+            message = "requests from other sites' pages are refused"
+            raise Refusal(message, code="foreign_origin", status=HTTPStatus.FORBIDDEN)
+
+    def _key_index(self, headers: Headers) -> int:
+        if not self._keys:
+            return 0
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        has_key = scheme.lower() == "bearer" and hmac.compare_digest(
-            given.encode("latin-1"), self._key.encode()
-        )
-        if self._key and not has_key and path != "/health":
-            return Refusal(HTTPStatus.UNAUTHORIZED, "invalid_api_key", "the API key is missing or wrong")
-        return None
+        matches = [hmac.compare_digest(given.encode("latin-1"), key) for key in self._keys]
+        if scheme.lower() != "bearer" or not any(matches):
+            message = "the API key is missing or wrong"
+            raise Refusal(message, code="invalid_api_key", status=HTTPStatus.UNAUTHORIZED)
+        return matches.index(True)

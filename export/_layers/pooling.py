@@ -35,7 +35,7 @@ class PoolingBuilder:
         for index, step in enumerate(settings.steps):
             vectors = self._step(f"after_pooling.{index}", vectors, step)
         if 0 < settings.dimensions < dims_of(vectors)[-1]:
-            dims = ["batch_size", settings.dimensions]
+            dims: list[Any] = ["batch_size", settings.dimensions]
             return self._stock("Slice", "truncated", vectors, [0], [settings.dimensions], [1], dims=dims)
         return vectors
 
@@ -79,7 +79,7 @@ class PoolingBuilder:
     def _shares(self, name: str, counted: ir.Value, mode: str) -> ir.Value:
         """Each token's factor, for the modes that are weighted sums."""
         if mode in ("cls", "lasttoken"):
-            order = {"exclusive": 1, "reverse": int(mode == "lasttoken")}
+            order: dict[str, Any] = {"exclusive": 1, "reverse": int(mode == "lasttoken")}
             earlier = self._stock("CumSum", f"{name}.earlier", counted, np.array(1), **order)
             # Only a counted token with none before it stays above zero.
             return self._stock("Relu", name, self._stock("Sub", f"{name}.lead", counted, earlier))

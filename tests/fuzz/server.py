@@ -8,9 +8,10 @@ from pathlib import Path
 
 from cases import pick
 
-from catlass_ep import Encoder
+from catlass_ep._encoder import open_encoder
 from catlass_ep._opening import open_engine
-from catlass_ep._serve.app import Models, make_app
+from catlass_ep._serve.app import make_app
+from catlass_ep._serve.models import EmbeddingModel, LanguageModel, Models
 from fuzz.files import spoil_bytes, spoil_json
 
 SCHEMA = {
@@ -18,6 +19,7 @@ SCHEMA = {
     "properties": {"a": {"enum": ["b", 1]}, "c": {"type": "integer"}},
     "required": ["a"],
 }
+TOOL = {"type": "function", "function": {"name": "f", "parameters": SCHEMA}}
 CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 MESSAGES = [
     {"role": "user", "content": [{"type": "text", "text": "a"}]},
@@ -37,7 +39,7 @@ BODIES = [
         "chat/completions",
         {
             "messages": MESSAGES,
-            "tools": [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}],
+            "tools": [TOOL],
         },
     ),
     (
@@ -47,17 +49,29 @@ BODIES = [
             "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": SCHEMA}},
         },
     ),
-    ("embeddings", {"input": ["a", "b c"], "encoding_format": "base64"}),
+    (
+        "chat/completions",
+        {
+            "messages": MESSAGES[:1],
+            "tools": [TOOL],
+            "tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [TOOL]}},
+            "reasoning_effort": "low",
+            "cache_salt": "a",
+        },
+    ),
+    ("completions", {"prompt": [[1, 2], [256]], "echo": True, "logprobs": 1, "best_of": 1}),
+    ("embeddings", {"input": ["a", "b c"], "encoding_format": "base64", "dimensions": 4}),
 ]
 
 
 @functools.cache
 def app_for(folder):
-    encoder = Encoder(Path(__file__).parents[1] / "fixtures" / "encoder_v3")
-    return make_app(Models(open_engine(folder, threads=2), "model", encoder, "encoder"), 4, "", ["localhost"])
+    encoder = open_encoder(Path(__file__).parents[1] / "fixtures" / "encoder_v3")
+    language = LanguageModel("model", open_engine(folder, threads=2))
+    return make_app(Models(language, EmbeddingModel("encoder", encoder)), 4)
 
 
-async def post(app, path, body):
+async def call(app, path, body=None):
     events, sent = asyncio.Queue(), []
     events.put_nowait({"type": "http.request", "body": body})
 
@@ -65,7 +79,8 @@ async def post(app, path, body):
         sent.append(message)
 
     headers = [(b"host", b"localhost"), (b"content-type", b"application/json")]
-    scope = {"type": "http", "method": "POST", "path": f"/v1/{path}", "headers": headers, "query_string": b""}
+    method = "GET" if body is None else "POST"
+    scope = {"type": "http", "method": method, "path": f"/v1/{path}", "headers": headers, "query_string": b""}
     await app(scope, events.get, send)
     return sent[0]["status"], b"".join(message.get("body", b"") for message in sent).decode()
 
@@ -82,7 +97,7 @@ def trial(rng, folders):
         if spoils_bytes
         else json.dumps(spoil_json(rng, body)).encode()
     )
-    status, text = asyncio.run(post(app_for(folders["export"]), path, data))
+    status, text = asyncio.run(call(app_for(folders["export"]), path, data))
     assert status < 500 and '"server_error"' not in text, (data, text)
     if status != 200:
         assert json.loads(text)["error"]["message"]

@@ -1,0 +1,1 @@
+"""The shapes of OpenAI's API: its bodies, replies and errors."""

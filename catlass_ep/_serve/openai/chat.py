@@ -1,0 +1,187 @@
+"""/v1/chat/completions."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from catlass_ep._engine.chat import ChatPrompt, Turn
+from catlass_ep._engine.chat_input import ChatInput
+from catlass_ep._engine.params import MOST_LOGPROBS
+from catlass_ep._engine.request import Piece
+from catlass_ep._engine.sampling import Logprob
+from catlass_ep._serve.errors import Refusal
+from catlass_ep._serve.json_text import Json
+from catlass_ep._serve.models import LanguageModel, cache_owner
+from catlass_ep._serve.openai.bodies import GenerationBody, not_implemented
+from catlass_ep._serve.openai.generation import (
+    Choice,
+    Generation,
+    Spelling,
+    check_prompt_tokens,
+    finite,
+    prompt_field,
+)
+from catlass_ep._serve.validation import ListOf, Section, must_be, validated
+
+
+class _Message(Section):
+    role: str
+    content: Annotated[str | list[Any], must_be("a text or a list of parts")] = ""
+    name: str = ""
+    tool_call_id: str = ""
+    tool_calls: ListOf[Json] | None = None
+
+
+class _Function(Section):
+    name: str
+    description: str = ""
+    parameters: Json | None = None
+    strict: bool = False
+
+
+class _Tool(Section):
+    type: Literal["function"] = "function"
+    function: _Function
+
+
+class _AllowedTools(Section):
+    mode: Literal["auto", "required"]
+    tools: ListOf[_Tool]
+
+
+class _AllowedToolsChoice(Section):
+    type: Literal["allowed_tools"]
+    allowed_tools: _AllowedTools
+
+
+class _Body(GenerationBody):
+    messages: ListOf[_Message]
+    tools: ListOf[_Tool] | None = None
+    tool_choice: Annotated[
+        str | _Tool | _AllowedToolsChoice,
+        must_be("auto, none, required, or an object of the type function or allowed_tools"),
+    ] = "auto"
+    parallel_tool_calls: bool = True
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] = 0
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    verbosity: Literal["low", "medium", "high"] | None = None
+    chat_template_kwargs: Json = Field(default_factory=dict)
+    modalities: ListOf[Literal["text"]] | None = None
+    # With text as the only modality and no functions, these change no answer.
+    audio: Json | None = None
+    prediction: Json | None = None
+    function_call: Annotated[Literal["auto", "none"], must_be("auto or none; tool_choice forces a call")] = (
+        "auto"
+    )
+    functions: Annotated[None, not_implemented("give them as tools")] = None
+    moderation: Annotated[None, not_implemented("the server has no model for that")] = None
+    web_search_options: Annotated[None, not_implemented("give the model a tool that searches")] = None
+
+
+class ChatCompletion(Generation):
+    id_prefix = "chatcmpl-"
+    whole_kind = "chat.completion"
+    chunk_kind = "chat.completion.chunk"
+
+    def __init__(self, model: LanguageModel, content: Json, key_index: int) -> None:
+        body = validated(_Body, content)
+        if body.top_logprobs and not body.logprobs:
+            raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
+        settings = body.settings() | ({"logprobs": body.top_logprobs} if body.logprobs else {})
+        owner = cache_owner(key_index, body.cache_salt)
+        with prompt_field(model.engine, "messages"):
+            prompt = ChatPrompt(model.engine, _chat_input(body, content), settings, owner)
+            first = prompt.turn()
+        check_prompt_tokens(body.n * len(first.request.prompt), "messages")
+        spelling = Spelling(model.engine)
+        turns = [first, *map(prompt.turn, range(1, body.n))]
+        super().__init__(model, body, [_ChatChoice(turn, spelling) for turn in turns])
+
+
+def _chat_input(body: _Body, content: Json) -> ChatInput:
+    choice = body.tool_choice
+    allowed = None
+    if isinstance(choice, _AllowedToolsChoice):
+        allowed = [tool.function.name for tool in choice.allowed_tools.tools]
+        choice = choice.allowed_tools.mode
+    elif isinstance(choice, _Tool):
+        choice = choice.function.name
+    variables = {"verbosity": body.verbosity} if body.verbosity else {}
+    # A template shows messages and tools as the client wrote them, with every key and in their order.
+    return ChatInput(
+        messages=content["messages"],
+        tools=content.get("tools") or (),
+        tool_choice=choice,
+        allowed_tools=allowed,
+        parallel_tool_calls=body.parallel_tool_calls,
+        template_variables=variables | body.chat_template_kwargs,
+        reasoning_effort=body.reasoning_effort,
+    )
+
+
+class _ChatChoice(Choice):
+    def __init__(self, turn: Turn, spelling: Spelling) -> None:
+        self.request = turn.request
+        self._turn = turn
+        self._spelling = spelling
+        self._delta: Json = {}
+        self._has_begun = False
+        self._token_count = 0
+        self._sent_tokens = 0
+
+    def add(self, piece: Piece) -> None:
+        delta = self._turn.add(piece)
+        self._token_count += piece.token is not None
+        calls = [{"index": call.index} | _call(call.id, call.name, call.arguments) for call in delta.calls]
+        self._delta = _filled(content=delta.text, reasoning_content=delta.reasoning, tool_calls=calls)
+
+    def chunk(self, is_last: bool) -> Json | None:
+        if not (self._delta or is_last):
+            return None
+        chunk = {
+            "delta": self._delta if self._has_begun else {"role": "assistant"} | self._delta,
+            "logprobs": self._logprobs(self.request.logprobs[self._sent_tokens : self._token_count]),
+            "finish_reason": self._turn.result().finish if is_last else None,
+        }
+        self._has_begun = True
+        self._sent_tokens = self._token_count
+        return chunk
+
+    def whole(self) -> Json:
+        result = self._turn.result()
+        calls = [_call(id_, name, json.dumps(arguments)) for id_, name, arguments in result.tool_calls]
+        message = {"role": "assistant", "content": result.text or (None if calls else ""), "refusal": None}
+        return {
+            "message": message | _filled(tool_calls=calls, reasoning_content=result.reasoning),
+            "logprobs": self._logprobs(result.logprobs),
+            "finish_reason": result.finish,
+        }
+
+    def _logprobs(self, found: Sequence[Logprob]) -> Json | None:
+        if self.request.params.logprobs is None:
+            return None
+        return {"content": [partial(self._with_alternatives, entry) for entry in found], "refusal": None}
+
+    def _with_alternatives(self, entry: Logprob) -> Json:
+        likeliest = [self._described(token, logprob) for token, logprob in entry.top.items()]
+        return self._described(entry.token, entry.logprob) | {"top_logprobs": likeliest}
+
+    def _described(self, token: int, logprob: float) -> Json:
+        spelled = self._spelling.bytes_of(token)
+        text = spelled.decode(errors="backslashreplace")
+        return {"token": text, "logprob": finite(logprob), "bytes": list(spelled)}
+
+
+def _call(id_: str, name: str, arguments: str) -> Json:
+    """In a stream, only a call's first delta has an id and a name."""
+    if not id_:
+        return {"function": {"arguments": arguments}}
+    return {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _filled(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value}

@@ -1,0 +1,188 @@
+"""The way of a request from the event loop to a worker thread and back. The loop only moves bytes."""
+
+import asyncio
+import contextlib
+import threading
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from catlass_ep._serve.errors import Refusal
+from catlass_ep._serve.guard import KEY_INDEX
+from catlass_ep._serve.json_text import parse
+from catlass_ep._serve.metrics import Metrics
+from catlass_ep._serve.work import ErrorForms, StartWork, Work
+
+MOST_BODY_BYTES = 8 << 20
+BODY_SECONDS = 30
+# Larger bodies are read one at a time, or together they would crowd all other threads out of the GIL.
+_LARGE_BODY_BYTES = 256 << 10
+
+
+class _Job:
+    """What the event loop and a worker thread share of one request."""
+
+    def __init__(self) -> None:
+        self.work: Work | None = None
+        self.refusal: Refusal | None = None
+        self.is_abandoned = False
+        self.is_done = False
+        self.parts: deque[bytes] = deque()
+        self._loop = asyncio.get_running_loop()
+        self._news = asyncio.Event()
+        self._is_announced = False
+
+    def announce(self) -> None:
+        """Wakes the event loop, once for all that the worker adds before the loop gets to run."""
+        if not self._is_announced:
+            self._is_announced = True
+            self._loop.call_soon_threadsafe(self._news.set)
+
+    async def news(self) -> None:
+        await self._news.wait()
+        self._news.clear()
+        self._is_announced = False
+
+    def abandon(self) -> None:
+        self.is_abandoned = True
+        if self.work:
+            self.work.cancel()
+
+
+class Transport:
+    def __init__(self, capacity: int, key_count: int, metrics: Metrics) -> None:
+        """``capacity`` is the most requests that may run or wait."""
+        self._capacity = capacity
+        self._metrics = metrics
+        self._in_flight: Counter[int] = Counter()  # by API key
+        self._workers = ThreadPoolExecutor(capacity + key_count)
+        self._large_body_turn = threading.Lock()
+        metrics.in_flight.set_function(self._in_flight.total)
+
+    async def serve(self, start: StartWork, errors: ErrorForms, request: Request, send: Send) -> None:
+        try:
+            with self._place(request.scope[KEY_INDEX]):
+                outcome = await self._answer(start, errors, request, send)
+        except Refusal as refusal:
+            outcome = refusal.code
+            await errors.response(refusal)(request.scope, request.receive, send)
+        except ClientDisconnect:
+            outcome = "abandoned"
+        self._metrics.outcomes.labels(outcome).inc()
+
+    @contextlib.contextmanager
+    def _place(self, key: int) -> Iterator[None]:
+        """A key without any request in flight always gets one, so no other key can lock it out."""
+        if self._in_flight[key] and self._in_flight.total() >= self._capacity:
+            message = f"the server has its {self._capacity} requests already; try again soon"
+            raise Refusal(message, code="queue_full", status=HTTPStatus.TOO_MANY_REQUESTS)
+        self._in_flight[key] += 1
+        try:
+            yield
+        finally:
+            self._in_flight[key] -= 1
+
+    async def _answer(self, start: StartWork, errors: ErrorForms, request: Request, send: Send) -> str:
+        """Returns the outcome, once the worker is free again."""
+        body = await _read_body(request)
+        job = _Job()
+        worker = asyncio.wrap_future(
+            self._workers.submit(self._run, job, start, body, request.scope[KEY_INDEX])
+        )
+        # With the body read, the only message left to come says that the client has gone.
+        leaving = asyncio.ensure_future(request.receive())
+        leaving.add_done_callback(lambda _: job.abandon())
+        try:
+            await job.news()
+            if job.work and job.work.streams and job.parts:
+                response = StreamingResponse(_events(job, errors), media_type="text/event-stream")
+            elif job.refusal:
+                raise job.refusal
+            else:
+                length = {"Content-Length": str(sum(map(len, job.parts)))}
+                response = StreamingResponse(_whole(job), headers=length, media_type="application/json")
+            await response.stream_response(send)
+            return "abandoned" if job.is_abandoned else job.refusal.code if job.refusal else "answered"
+        finally:
+            leaving.cancel()
+            job.abandon()
+            await worker
+
+    def _run(self, job: _Job, start: StartWork, body: bytes, key: int) -> None:
+        """On a worker thread."""
+        try:
+            with self._metrics.seconds.time():
+                with self._large_body_turn if len(body) > _LARGE_BODY_BYTES else contextlib.nullcontext():
+                    job.work = None if job.is_abandoned else start(parse(body), key)
+                if job.work and not job.is_abandoned:
+                    self._collect(job, job.work)
+        except Exception as error:  # the client must hear of any, and the log of none that quotes it
+            job.refusal = Refusal.of(error)
+        finally:
+            job.is_done = True
+            job.announce()
+
+    def _collect(self, job: _Job, work: Work) -> None:
+        try:
+            with contextlib.closing(work.reply()) as parts:
+                for part in parts:
+                    if job.is_abandoned:
+                        return
+                    job.parts.append(part)
+                    if work.streams:
+                        job.announce()
+        finally:
+            for kind, count in work.token_counts()._asdict().items():
+                self._metrics.tokens.labels(kind).inc(count)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Starlette gives an object, unlike a function, the raw connection."""
+
+    transport: Transport
+    start: StartWork
+    errors: ErrorForms
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.transport.serve(self.start, self.errors, Request(scope, receive), send)
+
+
+async def _whole(job: _Job) -> AsyncIterator[bytes]:
+    while job.parts:
+        yield job.parts.popleft()
+        # Sending to a fast reader never waits, so other connections would get no turn.
+        await asyncio.sleep(0)
+
+
+async def _events(job: _Job, errors: ErrorForms) -> AsyncIterator[bytes]:
+    while True:
+        is_last = job.is_done
+        yield b"".join([job.parts.popleft() for _ in range(len(job.parts))])
+        if is_last:
+            break
+        await job.news()
+    if job.refusal:
+        yield errors.end_of_stream(job.refusal)
+
+
+async def _read_body(request: Request) -> bytes:
+    data = bytearray()
+    claimed = int(request.headers.get("content-length", 0))
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for piece in request.stream():
+                data += piece
+                if max(claimed, len(data)) > MOST_BODY_BYTES:
+                    message = f"the body is longer than {MOST_BODY_BYTES >> 20} MiB"
+                    raise Refusal(message, code="body_too_large", status=HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+    except TimeoutError:
+        message = f"the body took over {BODY_SECONDS} s"
+        raise Refusal(message, code="timeout", status=HTTPStatus.REQUEST_TIMEOUT) from None
+    return bytes(data)
