@@ -6,6 +6,7 @@ from collections import Counter
 import onnxruntime as ort
 
 from catlass_ep._engine.batch import Batch
+from catlass_ep._engine.bindings import QUICK_TOKENS
 from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.call import Call, Pieces
 from catlass_ep._engine.draft import MOST_GUESSING, Drafter
@@ -149,16 +150,18 @@ class Scheduler:
                 self.cache.snapshot(sequence.place, reason)
 
     def _run_graph(self, spans: dict[TokenSequence, Span]) -> None:
-        options = ort.RunOptions()
-        self._run = [sequence.request for sequence in spans], options
-        # A cancellation just before this line found no run to stop.
-        self.stop_run()
+        options = None
+        if sum(len(span.tokens) for span in spans.values()) > QUICK_TOKENS:
+            options = ort.RunOptions()
+            self._run = [sequence.request for sequence in spans], options
+            # A cancellation just before that line found no run to stop.
+            self.stop_run()
         is_decode = all(sequence.uncached == 1 and sequence.request.tokens for sequence in spans)
         start = time.perf_counter()
         try:
             rows = self.cache.run({sequence.place: span for sequence, span in spans.items()}, options)
         except Exception as error:  # the cache has gone back to where it can be trusted
-            if not options.terminate:
+            if not (options and options.terminate):
                 for call in {sequence.call for sequence in spans}:
                     self._fail(call, error)
             return

@@ -10,7 +10,6 @@ from models import answered, in_order_of_ending
 
 from catlass_ep import LLM, InputError
 from catlass_ep._base.errors import ContextLengthError
-from catlass_ep._engine.cache import Cache
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import PAGE_TOKENS
@@ -18,19 +17,6 @@ from catlass_ep.export import export_llm
 
 LENGTHS = [1, 2, 5, 17, 30, 39, 40, 41, 100, 120, 127, 128, 129, 250, 300, 600]
 PROMPTS = [np.random.default_rng(length).integers(256, size=length).tolist() for length in LENGTHS]
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    """The spans of each run of a pool."""
-    seen, run = [], Cache.run
-
-    def recorded(pool, spans, *rest):
-        seen.append([span._replace(pages=list(span.pages)) for span in spans.values()])
-        return run(pool, spans, *rest)
-
-    monkeypatch.setattr(Cache, "run", recorded)
-    return seen
 
 
 def together(llm, prompts, count, **settings):
