@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from acceptance.runners import chain_model
 from cases import DECODER_CASES, int8_attention
-from engine.test_step_plan import export_with_a_screen, steps
+from engine.test_step_plan import steps
 from library_cases import LIBRARY_CASES
+from models import tiny_llama
 from nodes import OneNode, StockNode, kernels_of, normal, quiet_options, random_weight, run_ours
 from test_chains import gated, routed
 from test_rotated import any_bytes
@@ -86,11 +87,11 @@ def test_fused_chains(make, rng):
     assert most_lanes(open_model(model), feeds) > 1
 
 
-def test_a_step_plan_and_its_screen(tmp_path):
-    llm = catlass_ep.LLM(export_with_a_screen(tmp_path, 8), threads=4)
-    sizes = [2, *[1] * 8, 20, 1]
-    exact, screened = (steps(llm, list(range(40)), sizes, flag) for flag in (False, True))
-    assert screened[1].plan.counts()["barriers"] and (exact[0] != screened[0]).any()
+def test_a_step_plan(tmp_path):
+    model = tiny_llama(vocab_size=40001, hidden_size=192, num_hidden_layers=1)
+    llm = catlass_ep.LLM(catlass_ep.export.export_llm(model, tmp_path, method="rtn"), threads=4)
+    cache = steps(llm, list(range(40)), [2, *[1] * 8, 20, 1])[1]
+    assert cache.plan.counts()["barriers"]
 
 
 def test_callers_share_sessions_while_others_come_and_go(rng):

@@ -83,7 +83,7 @@ class PlanBinding(Binding):
     def run(self, feeds: Mapping[str, Array], tokens: int, options: ort.RunOptions | None) -> None:
         typed = [(self._inputs[name], _ONNX_TYPES[array.dtype], array) for name, array in feeds.items()]
         try:
-            self._plan.run(typed, False)
+            self._plan.run(typed)
         except ValueError as error:
             # As onnxruntime would report it.
             raise RuntimeError(str(error)) from None

@@ -35,7 +35,6 @@ void LinearAdapter::multiply(const Call& call, const Tensor& x, const Tensor& bi
   args.parts = {parts, weights_.size()};
   args.bias = bias;
   args.residual = residual;
-  args.only_largest = call.needs_only_largest() && weights_[0].is_rotated_constant();
   const Shape shape = args.check();
   args.y = call.output(0, shape);
   if (shape.count() > 0) kernel_->run(args, call);

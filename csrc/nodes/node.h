@@ -57,8 +57,6 @@ class Call : public Executor {
  public:
   virtual Tensor input(size_t index) const = 0;
   virtual void* output(size_t index, const Shape& shape) const = 0;
-  // Whether the caller will only look for the largest element in each row of output 0.
-  virtual bool needs_only_largest() const { return false; }
   // For profiles.
   virtual void report(Cost) const {}
 

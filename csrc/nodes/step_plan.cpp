@@ -17,8 +17,7 @@ int64_t nanoseconds_since(Clock::time_point start) {
 
 class StepPlan::NodeCall final : public Call {
  public:
-  NodeCall(StepPlan& plan, const Step& step, bool only_largest)
-      : plan_(plan), step_(step), only_largest_(only_largest) {}
+  NodeCall(StepPlan& plan, const Step& step) : plan_(plan), step_(step) {}
 
   Tensor input(size_t index) const override {
     if (index >= step_.inputs.size()) return {};
@@ -45,7 +44,6 @@ class StepPlan::NodeCall final : public Call {
   }
 
   void report(Cost cost) const override { step_.node->record->add(cost); }
-  bool needs_only_largest() const override { return only_largest_; }
   int threads() const override { return step_.node->threads; }
 
   void run(const ParallelStep& step) const override {
@@ -76,7 +74,6 @@ class StepPlan::NodeCall final : public Call {
 
   StepPlan& plan_;
   const Step& step_;
-  bool only_largest_;
 };
 
 StepPlan::StepPlan(std::shared_ptr<SessionRecord> session, std::span<const std::string> inputs,
@@ -162,11 +159,11 @@ void StepPlan::share_buffers() {
   }
 }
 
-void StepPlan::run(bool only_largest) {
+void StepPlan::run() {
   const auto start = Clock::now();
   for (const Step& step : steps_) {
     try {
-      step.node->run(NodeCall(*this, step, only_largest && step.outputs[0] == outputs_[0]));
+      step.node->run(NodeCall(*this, step));
     } catch (const std::bad_alloc&) {
       fail(step.node->label, ": out of memory");
     } catch (const std::exception& error) {

@@ -30,8 +30,7 @@ class StepPlan {
   // tensor goes to the plan's own memory.
   void bind_input(size_t index, const Tensor& tensor) { values_.at(index).tensor = tensor; }
   void bind_output(size_t index, const Tensor& tensor) { values_[outputs_.at(index)].bound = tensor; }
-  // With `only_largest`, each row of output 0 need be right only in its largest element.
-  void run(bool only_largest);
+  void run();
   const Tensor& output(size_t index) const { return values_[outputs_.at(index)].tensor; }
 
   StepCounts counts;

@@ -42,8 +42,6 @@ struct LinearArgs {
   bool gated = false;
   std::optional<ClampedSwiGlu> clamped;  // if set, it takes the place of the activation and the gating
   Compute compute = Compute::kFp32;
-  // Each row of Y need be right only in its largest element. It is set only if the weight is constant.
-  bool only_largest = false;
   void* y = nullptr;
   // If set, only these rows of X are multiplied, and each goes to the matching row of Y.
   std::span<const int64_t> x_rows, y_rows;

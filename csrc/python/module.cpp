@@ -218,13 +218,13 @@ class StepPlan {
   }
 
   // Each feed is an input's index, ONNX's number for its type, and a contiguous array.
-  void run(const std::vector<std::tuple<size_t, int, py::array>>& feeds, bool only_largest) const {
+  void run(const std::vector<std::tuple<size_t, int, py::array>>& feeds) const {
     for (const auto& [index, dtype, array] : feeds) {
       if (!(array.flags() & py::array::c_style)) throw py::value_error("an input is not contiguous");
       bind_tensor(false, index, {dtype, static_cast<int>(array.ndim()), sizes_of(array), array.data(), 0});
     }
     const py::gil_scoped_release unlocked;
-    ask([&](CatlassReply reply) { return catlass_plan_run(handle(), only_largest, reply); });
+    ask([&](CatlassReply reply) { return catlass_plan_run(handle(), reply); });
   }
 
   // A copy.

@@ -275,9 +275,9 @@ int catlass_plan_bind(CatlassPlan* plan, bool is_output, size_t index, const Cat
   });
 }
 
-int catlass_plan_run(CatlassPlan* plan, bool only_largest, CatlassReply reply) {
+int catlass_plan_run(CatlassPlan* plan, CatlassReply reply) {
   return answer(reply, [&] {
-    plan->run(only_largest);
+    plan->run();
     return std::string();
   });
 }

@@ -124,7 +124,7 @@ CATLASS_EXPORT int catlass_plan_create(const CatlassRecord* record, const char* 
 CATLASS_EXPORT void catlass_plan_release(CatlassPlan* plan);
 CATLASS_EXPORT int catlass_plan_bind(CatlassPlan* plan, bool is_output, size_t index,
                                      const CatlassTensor* tensor, CatlassReply reply);
-CATLASS_EXPORT int catlass_plan_run(CatlassPlan* plan, bool only_largest, CatlassReply reply);
+CATLASS_EXPORT int catlass_plan_run(CatlassPlan* plan, CatlassReply reply);
 // Valid until the next run.
 CATLASS_EXPORT int catlass_plan_output(const CatlassPlan* plan, size_t index, CatlassTensor* tensor,
                                        CatlassReply reply);

@@ -18,14 +18,6 @@ class Panels final : public PackedWeight {
         format(format),
         memory_(memory) {}
 
-  // The same weight in another format, which only the tiles may read.
-  Panels(const Panels& other, const PanelFormat& format, std::shared_ptr<uint8_t> memory)
-      : PackedWeight(other.n, other.k),
-        float_type(other.float_type),
-        codes(&weight_formats()[format.index]),
-        format(format),
-        memory_(memory) {}
-
   int64_t bytes() const override { return count() * format.panel_bytes; }
   int64_t count() const { return ceil_div(n, kLanes); }
   bool quantized() const { return codes != nullptr; }

@@ -64,8 +64,6 @@ void write_panel(const WeightView& weight, const PanelFormat& format, int64_t pa
   }
 }
 
-}  // namespace
-
 PanelFormat rotated_format(int bits, int64_t k) {
   const int64_t blocks = round_up(k, kRotation) / kSubBlock;
   const int header_bytes =
@@ -81,6 +79,8 @@ PanelFormat rotated_format(int bits, int64_t k) {
           .groups_in_block = blocks,
           .panel_bytes = header_bytes + blocks * bits * kVectorBytes};
 }
+
+}  // namespace
 
 WeightPtr pack_rotated(const WeightView& weight, Lifetime lifetime) {
   const PanelFormat format = rotated_format(weight.format->bits, weight.k);

@@ -9,7 +9,6 @@
 
 namespace catlass::cpu {
 
-PanelFormat rotated_format(int bits, int64_t k);
 WeightPtr pack_rotated(const WeightView& weight, Lifetime lifetime);
 
 // `depth` is in whole blocks.

@@ -3,7 +3,6 @@
 
 #include "cpu/block/linear_blocks.h"
 #include "cpu/block/rotated_panels.h"
-#include "cpu/block/screen.h"
 #include "cpu/isa.h"
 #include "cpu/kernels/reference.h"
 #include "registry/kernels.h"
@@ -37,9 +36,6 @@ class BlockedLinear final : public LinearKernel {
   }
 
   void run(const LinearArgs& args, const Executor& executor) const override {
-    if (choose_mode == by_rows && schedule == run_whole_blocks && Screen::suits(args, tiles_) &&
-        !screen_.rests())
-      return screen_.multiply(args, tiles_, executor);
     schedule(LinearBlocks(args, choose_mode(args, tiles_), schedule != run_whole_blocks, tiles_, executor),
              executor);
   }
@@ -55,7 +51,6 @@ class BlockedLinear final : public LinearKernel {
 
  private:
   const Tiles& tiles_;
-  Screen screen_;
 };
 
 }  // namespace

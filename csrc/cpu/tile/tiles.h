@@ -273,9 +273,6 @@ struct RotatedTiles {
   void (*widen)(const uint8_t* bytes, int64_t depth, float* out);
   void (*product)(const RotatedProduct&);
   void (*scale)(const RotatedSums&);
-  // Rounds one panel of such bytes to a panel of 3 bits, which holds the old scales on entry. It also gives
-  // the root mean square of each column's errors.
-  void (*coarsen)(const uint8_t* bytes, int64_t blocks, uint8_t* panel, float* errors);
 };
 
 // Turns one row of exact sums into numbers. First the zero points are taken out, modulo 2^32:
@@ -535,10 +532,6 @@ struct Tiles {
   void (*narrow_codes)(const float* x, float divisor, DType type, int64_t count, uint8_t* codes);
   // NaN if any element is.
   float (*largest_magnitude)(const void* x, DType type, int64_t count);
-  int64_t (*place_of_largest)(const float* x, int64_t count);
-  // Sets flags[i / 16] if x[i] + margin * errors[i] may reach `least`. It clears none.
-  void (*flag_reaching)(const float* x, const float* errors, float margin, float least, int64_t count,
-                        uint8_t* flags);
   float (*dot)(const float* a, const void* b, DType b_type, int64_t count);
   void (*add_scaled_row)(const void* x, DType type, float factor, int64_t count, float* sums);
   // Each 64-byte vector of nibbles becomes two of bytes: the low nibbles, then the high ones.

@@ -26,7 +26,6 @@
 #include "cpu/tile/generic/narrow.inl"
 #include "cpu/tile/generic/exact.inl"
 #include "cpu/tile/generic/rotated.inl"
-#include "cpu/tile/generic/screen.inl"
 #include "cpu/tile/generic/sparse.inl"
 #include "cpu/tile/generic/rows.inl"
 #include "cpu/tile/generic/attention.inl"
@@ -46,7 +45,7 @@ constexpr Tiles kTiles = {
     .exact_nibbles = {Shapes::kExactRows, NibbleDot::kWords, 8, pack_exact<NibbleDot::kWords>,
                       exact_product<NibbleDot>},
     .rotated = {kMultipliesAhead, Shapes::int8_panels(Shapes::kInt8Rows), rotate, quantize_rotated,
-                rotated_starts, unpack_rotated, widen_raised, rotated_product, scale_rotated, coarsen},
+                rotated_starts, unpack_rotated, widen_raised, rotated_product, scale_rotated},
     .convert = convert,
     .gather_rows = gather_rows,
     .quantize = quantize,
@@ -62,8 +61,6 @@ constexpr Tiles kTiles = {
     .narrow_cached = narrow_cached,
     .narrow_codes = narrow_codes,
     .largest_magnitude = largest_magnitude,
-    .place_of_largest = place_of_largest,
-    .flag_reaching = flag_reaching,
     .dot = dot,
     .add_scaled_row = add_scaled_row,
     .widen_nibbles = widen_nibbles,
