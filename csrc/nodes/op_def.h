@@ -22,7 +22,8 @@ struct AttributeDef {
   const char* name;
   AttributeValue fallback;  // also gives the type
   bool required = false;
-  bool fixed = false;  // any other value than the fallback is declined
+  bool fixed = false;           // any other value than the fallback is declined
+  bool zero_is_absent = false;  // the fallback, 0, stands for a missing attribute, and is declined if stated
 };
 
 // A size of an output: that of an input's axis, a number, or unknown.
@@ -101,6 +102,9 @@ const OpDef* find_op(std::string_view domain, std::string_view type);
 
 inline AttributeDef fixed(const char* name, AttributeValue value) {
   return {name, std::move(value), false, true};
+}
+inline AttributeDef nonzero(const char* name, AttributeValue zero) {
+  return {name, std::move(zero), false, false, true};
 }
 inline Port unsupported(const char* name) { return {name, {}, true}; }
 

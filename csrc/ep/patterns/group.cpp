@@ -26,6 +26,8 @@ Node Group::read() const {
     const OrtOpAttr* stored = main.attribute(def.name);
     for (const GraphNode& other : others) stored = stored ? stored : other.attribute(def.name);
     node.attributes[def.name] = read_attribute(*main.api, def, stored);
+    if (stored && def.zero_is_absent && node.attributes.at(def.name) == def.fallback)
+      decline(def.name, "=0 is not supported");
     known.emplace_back(def.name);
   }
   // A newer attribute of a stock op may change its result, and onnxruntime lets any through on our own ops.

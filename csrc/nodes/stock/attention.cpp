@@ -16,7 +16,7 @@ class Attention final : public Adapter {
         scale_(node.real("scale")),
         softcap_(node.real("softcap")),
         left_(node.integer("left_window_size")),
-        right_(node.integer("is_causal") != 0 ? 0 : node.integer("right_window_size")),
+        right_(node.integer("is_causal") == 1 ? 0 : node.integer("right_window_size")),
         wants_present_{node.has_output(1), node.has_output(2)} {
     if (node.input(kQ).dtype == DType::kFloat32 && !choice.wanted()) {
       decline("the CPU provider is as fast in fp32");
@@ -28,6 +28,7 @@ class Attention final : public Adapter {
       score_stage_ = static_cast<ScoreStage>(mode);
     }
     if (node.input(kLengths) && node.input(kPastKey)) fail("nonpad_kv_seqlen cannot be used with past_key");
+    if (scale_ < 0) decline("its scale is negative");
     if (softcap_ < 0) decline("its softcap is negative");
     require_same_type(node, {kK, kPastKey});
     require_same_type(node, {kV, kPastValue});
@@ -127,7 +128,7 @@ OpDef attention_op() {
                          {"kv_num_heads", int64_t{0}},
                          {"left_window_size", int64_t{-1}},
                          {"right_window_size", int64_t{-1}},
-                         {"scale", 0.0f},
+                         nonzero("scale", 0.0f),
                          {"softcap", 0.0f},
                          {"softmax_precision", int64_t{0}},
                          {"qk_matmul_output_mode", int64_t{0}}},

@@ -59,7 +59,7 @@ class Mixture final : public ExpertsAdapter {
         form_(form),
         router_(choice.helper<RouterKernel>()),
         top_k_(node.integer("k")),
-        normalizes_(node.integer("normalize_routing_weights") != 0) {
+        normalizes_(node.integer("normalize_routing_weights") == 1) {
     read_activation(node);
     for (int64_t part = 0; part <= fixed_.gated; ++part) add_projection(node, form.first, part);
     add_projection(node, form.second, -1);
@@ -265,8 +265,8 @@ std::vector<OpDef> mixture_ops() {
                       unsupported("fc3_zero_points"),
                       {"router_weights", kFloats, true}};
   quantized.attributes.insert(quantized.attributes.end(), {{"expert_weight_bits", int64_t{4}},
-                                                           {"fc1_expert_weight_bits", int64_t{0}},
-                                                           {"fc2_expert_weight_bits", int64_t{0}},
+                                                           nonzero("fc1_expert_weight_bits", int64_t{0}),
+                                                           nonzero("fc2_expert_weight_bits", int64_t{0}),
                                                            {"block_size", int64_t{0}},
                                                            {"accuracy_level", int64_t{0}},
                                                            fixed("quant_type", "int"),

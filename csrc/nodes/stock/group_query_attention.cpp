@@ -272,8 +272,8 @@ OpDef group_query_attention_op() {
                          {"v_quant_type", "NONE"},
                          {"kv_cache_bit_width", int64_t{8}},
                          {"qk_norm_epsilon", 1e-6f},
-                         {"q_norm_epsilon", 0.0f},
-                         {"k_norm_epsilon", 0.0f}},
+                         nonzero("q_norm_epsilon", 0.0f),
+                         nonzero("k_norm_epsilon", 0.0f)},
           .kernels = kernel_names<AttentionKernel>,
           .create = make_adapter<GroupQueryAttention>};
 }
