@@ -158,6 +158,25 @@ bool has_dot_product() { return getauxval(AT_HWCAP) >> 20 & 1; }
 bool has_int8_matmul() { return getauxval(AT_HWCAP2) >> 13 & 1; }
 #endif
 
+int64_t mapped_library_bytes(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  const auto read = [&](auto& record) {
+    return bool(file.read(reinterpret_cast<char*>(&record), sizeof record));
+  };
+  Elf64_Ehdr header;
+  // dlopen itself refuses a file whose headers are foreign or cut short.
+  if (!read(header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
+      header.e_ident[EI_CLASS] != ELFCLASS64)
+    return 0;
+  file.seekg(header.e_phoff);
+  uint64_t end = 0;
+  Elf64_Phdr segment;
+  for (int index = 0; index < header.e_phnum && read(segment); ++index) {
+    if (segment.p_type == PT_LOAD) end = std::max(end, segment.p_offset + segment.p_filesz);
+  }
+  return std::min<uint64_t>(end, INT64_MAX);
+}
+
 bool has_loaded_library(std::string_view part) {
   const auto matches = [](dl_phdr_info* library, size_t, void* wanted) -> int {
     const std::string_view path = library->dlpi_name;

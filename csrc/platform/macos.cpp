@@ -54,6 +54,8 @@ bool has_dot_product() { return system_number("hw.optional.arm.FEAT_DotProd"); }
 bool has_int8_matmul() { return system_number("hw.optional.arm.FEAT_I8MM"); }
 #endif
 
+int64_t mapped_library_bytes(const std::filesystem::path&) { return 0; }
+
 bool has_loaded_library(std::string_view part) {
   for (uint32_t index = 0; const char* path = _dyld_get_image_name(index); ++index) {
     if (std::filesystem::path(path).filename().native().find(part) != std::string::npos) return true;

@@ -67,6 +67,8 @@ bool has_int8_matmul();
 
 // It searches no folder for the file. It fails with the system's reason.
 void* load_library(const std::filesystem::path& absolute);
+// The bytes of a library's file that loading would map unchecked. 0 where the system checks the size itself.
+int64_t mapped_library_bytes(const std::filesystem::path& path);
 // Null if it has no such symbol.
 void* find_symbol(void* library, const char* name);
 // Whether the process has loaded a library with this text in its file's name.

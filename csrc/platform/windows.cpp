@@ -144,6 +144,8 @@ void* find_symbol(void* library, const char* name) {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
 }
 
+int64_t mapped_library_bytes(const std::filesystem::path&) { return 0; }
+
 bool has_loaded_library(std::string_view part) {
   std::vector<HMODULE> libraries;
   DWORD bytes = sizeof(HMODULE);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <mutex>
 #include <set>
+#include <utility>
 
 #include "core/error.h"
 #include "platform/system.h"
@@ -28,6 +29,15 @@ bool comes_from_caller(const std::string& file) {
   if (real_path(os::environment_variable(kPermission)) == file) return true;
   const std::lock_guard lock(mutex);
   return vouched.contains(file);
+}
+
+// Touching a mapped page past the end of its file would kill the process.
+void check_is_whole(const std::filesystem::path& path) {
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(path, error);
+  if (error) fail(error.message());
+  if (const int64_t needed = os::mapped_library_bytes(path); std::cmp_less(size, needed))
+    fail("it is cut short: it has ", size, " bytes, but needs ", needed, "; build or copy it again");
 }
 
 void check_list(std::span<const CatlassKernel> kernels) {
@@ -59,6 +69,7 @@ std::span<const CatlassKernel> load_kernel_library(const std::string& path) {
         "environment variable ",
         kPermission, " to the same path");
   }
+  check_is_whole(os::path_of(file));
   const auto entry = reinterpret_cast<decltype(&catlass_kernels)>(
       os::find_symbol(os::load_library(os::path_of(file)), "catlass_kernels"));
   if (!entry)

@@ -150,6 +150,14 @@ def test_a_file_that_is_no_library_is_refused(gate, tmp_path):
             gate.run(kernel_library=path)
 
 
+def test_a_library_that_is_cut_short_is_refused(library, gate, tmp_path):
+    whole = Path(library).read_bytes()
+    for size in (0, 30, 100, 1000, 5000, len(whole) // 2):
+        (path := tmp_path / f"{size}.so").write_bytes(whole[:size])
+        with pytest.raises(InputError, match=f"{size}.so.*(short|cannot read file data)"):
+            gate.run(kernel_library=path)
+
+
 UNDER_GENAI = """
 import sys, onnxruntime_genai as genai, catlass_ep
 genai.register_execution_provider_library(catlass_ep.get_ep_name(), catlass_ep.get_library_path())
