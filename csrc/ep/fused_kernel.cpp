@@ -30,6 +30,7 @@ class FusedKernel final : public OrtNodeComputeInfo {
       const char* data = static_cast<const char*>(input.data);
       constants_[index].assign(data, data + ceil_div(input.shape.count() * bits_of(input.dtype), 8));
       input.data = constants_[index].data();
+      input.storage.reset();
     }
     kernel_ = std::make_unique<NodeKernel>(*fused.api, *group.op, node, options, std::move(session));
     const std::vector<GraphValue> given = fused.outputs();

@@ -1,5 +1,6 @@
 #include "ep/graph_node.h"
 
+#include "ep/outer_constant.h"
 #include "ep/read.h"
 
 namespace catlass::ep {
@@ -49,6 +50,7 @@ StaticInput GraphValue::declared() const {
 
 StaticInput GraphValue::read() const {
   if (!is_constant()) return declared();
+  if (const auto stored = is_outer_constant() ? read_outer_constant(*this) : std::nullopt) return *stored;
   const OrtValue* value = nullptr;
   check(*api, api->ValueInfo_GetInitializerValue(handle, &value));
   return {read_tensor(*api, value), true, true};

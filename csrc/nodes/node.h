@@ -20,7 +20,8 @@ using AttributeValue = std::variant<int64_t, float, std::string, Integers>;
 struct StaticInput : Tensor {
   bool has_shape = false;
   bool constant = false;
-  std::string name = {};  // in the graph
+  std::string name = {};                     // in the graph
+  std::shared_ptr<const void> storage = {};  // holds a constant's data if onnxruntime does not
 };
 
 struct Node {
