@@ -13,6 +13,8 @@ import numpy as np
 import numpy.typing as npt
 import onnxruntime as ort
 
+from catlass_ep._base.files import naming_full_disk
+
 Array = npt.NDArray[Any]
 
 # The types that NumPy lacks and so onnxruntime cannot convert: their dtypes and ONNX numbers.
@@ -87,7 +89,7 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """An .npz file. ``np.savez`` would take some names for its own arguments."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with zipfile.ZipFile(partial, "w") as archive:
+        with naming_full_disk(path), zipfile.ZipFile(partial, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                     np.save(file, array.astype(np.float32) if array.dtype in EXTRA_NUMBERS else array)

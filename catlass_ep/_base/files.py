@@ -1,6 +1,7 @@
 """Reads and writes users' files, which may have been edited by hand or come from anyone."""
 
 import contextlib
+import errno
 import itertools
 import json
 import os
@@ -19,6 +20,7 @@ MAX_TEXT_BYTES = 16 << 20
 _MAX_JSON_BYTES = 64 << 20
 _LARGEST_FLOAT = 3.4e38  # of fp32
 _LARGEST_COUNT = 2**31 - 1
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -103,9 +105,20 @@ def check_writable(path: Path) -> None:
         raise InputError(f"cannot write {path}: it must be a file in a folder that exists")
 
 
+@contextlib.contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """The system's own error names no file when a write finds no room."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
 def write_text(path: Path, text: str) -> None:
     """Replaces the file whole or not at all."""
-    with tempfile.TemporaryDirectory(prefix=".catlass-", dir=path.parent) as folder:
+    with naming_full_disk(path), tempfile.TemporaryDirectory(prefix=".catlass-", dir=path.parent) as folder:
         (Path(folder) / "new").write_text(text, "utf-8", "backslashreplace")
         os.replace(Path(folder) / "new", path)
 
@@ -113,7 +126,10 @@ def write_text(path: Path, text: str) -> None:
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """For models. Windows keeps a file that a session maps, and that must not hide the error in hand."""
-    with tempfile.TemporaryDirectory(prefix="catlass-", dir=parent, ignore_cleanup_errors=True) as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="catlass-", dir=parent, ignore_cleanup_errors=True) as folder,
+        naming_full_disk(Path(folder)),
+    ):
         yield Path(folder)
 
 

@@ -1,6 +1,7 @@
 """Progress on stderr."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import Self, TypeVar
@@ -10,7 +11,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 T = TypeVar("T")
 
+_SECONDS_TO_FIRST_LINE = 5
 _SECONDS_BETWEEN_LINES = 30
+# Until so much is done, the time taken says more about starting up than about the pace.
+_LEAST_FOR_ESTIMATE = 0.05
 
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:
@@ -21,6 +25,16 @@ def track(items: Sequence[T], description: str) -> Iterator[T]:
 
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def time_left(elapsed: float, done: float) -> str:
+    """In words, or nothing while it is too early to tell."""
+    if done < _LEAST_FOR_ESTIMATE:
+        return ""
+    hours, minutes = divmod(round(elapsed * max(1 - done, 0) / done / 60), 60)
+    if hours:
+        return f"about {hours} h {minutes} min left"
+    return f"about {minutes} min left" if minutes else "under a minute left"
 
 
 class Meter:
@@ -36,29 +50,49 @@ class Meter:
             disable=not (bar and sys.stderr.isatty()),
         )
         self._task = self._bar.add_task("", total=1)
-        self._start = self._last_line = time.monotonic()
-        self._phase, self._share = "", 0.0
-        self._done, self._left = 0.0, 1.0
+        self._start = time.monotonic()
+        self._phase = ""
+        self._text = ""
+        self._done = 0.0
+        self._share = 0.0
+        self._phase_end = 0.0
+        self._has_ended = threading.Event()
+        # A thread writes the lines, since one step of a large model can take minutes.
+        self._reporter = threading.Thread(target=self._write_lines, daemon=True)
 
     def __enter__(self) -> Self:
         self._bar.start()
+        self._reporter.start()
         return self
 
     def __exit__(self, *details: object) -> None:
+        self._has_ended.set()
+        self._reporter.join()
         self._bar.stop()
 
     def begin(self, phase: str, share: float) -> None:
-        """``share`` is the phase's expected part of what is still to do."""
-        self._phase, self._share = phase, share * self._left
-        self._bar.update(self._task, description=phase)
+        """Ends the phase before. ``share`` is the new one's expected part of what is still to do."""
+        self._phase = phase
+        self._done = self._phase_end
+        self._share = share * (1 - self._done)
+        self._phase_end += self._share
+        self.advance(0)
 
     def advance(self, fraction: float) -> None:
         """By a fraction of the phase."""
         self._done += fraction * self._share
-        self._left, now = max(1 - self._done, 0), time.monotonic()
-        seconds = round((now - self._start) * self._left / self._done)
-        text = f"{self._phase}, about {seconds // 60}:{seconds % 60:02} left"
-        self._bar.update(self._task, description=text, completed=self._done)
-        if self._bar.disable and now - self._last_line > _SECONDS_BETWEEN_LINES:
-            self._last_line = now
-            note(f"{self._done:.0%}: {text}")
+        left = time_left(time.monotonic() - self._start, self._done)
+        self._text = f"{self._phase}, {left}" if left else self._phase
+        self._bar.update(self._task, description=self._text, completed=self._done)
+
+    def through(self, items: Sequence[T]) -> Iterator[T]:
+        """The items that make up the whole phase."""
+        for item in items:
+            yield item
+            self.advance(1 / len(items))
+
+    def _write_lines(self) -> None:
+        seconds = _SECONDS_TO_FIRST_LINE
+        while self._bar.disable and not self._has_ended.wait(seconds):
+            note(f"{self._done:.0%}: {self._text}")
+            seconds = _SECONDS_BETWEEN_LINES

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import inside
+from catlass_ep._base.files import inside, naming_full_disk
 from catlass_ep._provider.system import locked
 
 _PREFIX = ".catlass-partial-"
@@ -33,7 +33,7 @@ def staged(folder: Path, main_file: str, outdated: Callable[[], Sequence[str]] =
         raise InputError(f"cannot use {folder} as the output folder: {error.strerror}") from None
     try:
         # Exports to one folder take turns, so any work folder found here belongs to one that was killed.
-        with locked(folder, waits=True):
+        with locked(folder, waits=True), naming_full_disk(folder):
             for abandoned in folder.glob(f"{_PREFIX}*"):
                 _discard(abandoned, folder)
             outdated()

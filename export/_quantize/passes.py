@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.progress import track
+from catlass_ep._base.progress import Meter, track
 from catlass_ep.custom_ops import DOMAIN, attention_post
 from catlass_ep.custom_ops._formats.format import BLOCK_SIZE
 from catlass_ep.custom_ops._formats.integers import Integers
@@ -34,15 +34,18 @@ def quantize_weights(
     scheme: Scheme,
     prepared: Callable[[ir.Value], Weight] | None = None,
     kept: Collection[ir.Value] = (),
+    meter: Meter | None = None,
 ) -> None:
-    """Stores each weight as soon as it is quantized. Unless ``prepared``, it is rounded to nearest."""
-    for old in track(
-        [w for w in all_weights(model.graph) if is_quantizable(w) and w not in kept], "Writing weights"
-    ):
-        own = scheme.widened() if is_tied(old) else scheme
-        new = prepared(old) if prepared else round_to_nearest(str(old.name), array_of(old), own.grid)
+    """Stores each weight as soon as it is quantized. Unless ``prepared``, it is rounded to nearest.
+
+    The weights make up the present phase of a ``meter``.
+    """
+    weights = [w for w in all_weights(model.graph) if is_quantizable(w) and w not in kept]
+    for old in meter.through(weights) if meter else track(weights, "Writing weights"):
+        fitting = scheme.widened() if is_tied(old) else scheme
+        new = prepared(old) if prepared else round_to_nearest(str(old.name), array_of(old), fitting.grid)
         _check_scales(old, new)
-        _replace_weight(model.graph, store, old, new, own.compute)
+        _replace_weight(model.graph, store, old, new, fitting.compute)
 
 
 def _check_scales(old: ir.Value, new: Weight) -> None:

@@ -67,7 +67,7 @@ class CalibratedQuantizer:
                 self._tables, self._cuts, rounded if is_thorough else rounded[:_RATED_BATCHES]
             )
         self._grids = self._budget.spend(self._sensitivity.losses)
-        meter.begin("Quantizing", 1)
+        meter.begin("Quantizing", 0.9)
         exact = rounded if is_thorough else []
         for cut in self._cuts:
             exact, rounded = self._quantize_stage(Stage(cut), exact, rounded, cut is self._cuts[-1])

@@ -2,6 +2,7 @@
 
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -16,7 +17,9 @@ class Shelf:
 
     def put(self, key: str, array: Array) -> None:
         self._files[key] = next(self._names)
-        np.save(self._files[key], array)
+        with self._files[key].open("wb") as file:
+            # Given a real file, NumPy would write by itself, and drop the reason of a failure.
+            np.save(SimpleNamespace(write=file.write), array)
 
     def take(self, key: str) -> Array:
         path = self._files.pop(key)
