@@ -3,18 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from catlass_ep._base.backends import BACKEND_CONNECTORS, DEVICE_BINDERS
 from catlass_ep._base.errors import InputError
-from catlass_ep._encoder import Encoder
-from catlass_ep._engine.runners import DEVICE_BINDERS
-from catlass_ep._llm import LLM
-from catlass_ep._provider.plugin import get_ep_name, get_ep_names, get_include, get_library_path
-from catlass_ep._provider.session import BACKEND_CONNECTORS, create_session
-from catlass_ep._provider.user_kernels import register_kernel
-from catlass_ep._provider.version import __version__
-from catlass_ep._tools.explain import explain
 
 if TYPE_CHECKING:
+    from catlass_ep._encoder import Encoder
+    from catlass_ep._llm import LLM
+    from catlass_ep._provider.plugin import get_ep_name, get_ep_names, get_include, get_library_path
+    from catlass_ep._provider.session import create_session
+    from catlass_ep._provider.user_kernels import register_kernel
+    from catlass_ep._provider.version import __version__
     from catlass_ep._tools.compare.run import compare
+    from catlass_ep._tools.explain import explain
 
 __all__ = [
     "LLM",
@@ -35,11 +35,31 @@ _ASCEND = f"{__name__}.ascend._connection"
 BACKEND_CONNECTORS["ascend"] = lambda: importlib.import_module(_ASCEND).connect_ascend()
 DEVICE_BINDERS["ascend"] = lambda runner: importlib.import_module(_ASCEND).resident_binder(runner)
 
+# Each name is imported on first use. Our commands must turn onnxruntime's telemetry off before it is
+# imported, and some modules load onnx or torch, which running a model does not need.
+_SUBMODULES = ("ascend", "custom_ops", "export", "kernels", "torch")
+_HOMES = {
+    "LLM": "_llm",
+    "Encoder": "_encoder",
+    "__version__": "_provider.version",
+    "compare": "_tools.compare.run",
+    "create_session": "_provider.session",
+    "explain": "_tools.explain",
+    "get_ep_name": "_provider.plugin",
+    "get_ep_names": "_provider.plugin",
+    "get_include": "_provider.plugin",
+    "get_library_path": "_provider.plugin",
+    "register_kernel": "_provider.user_kernels",
+}
+
 
 def __getattr__(name: str) -> Any:
-    # These load onnx or torch, which running a model does not need.
-    if name in ("ascend", "custom_ops", "export", "kernels", "torch"):
+    if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
-    if name == "compare":
-        return importlib.import_module(f"{__name__}._tools.compare.run").compare
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from catlass_ep._base.backends import DEVICE_BINDERS
 from catlass_ep._base.errors import InputError, check_count
-from catlass_ep._base.files import read_text
-from catlass_ep._base.progress import note
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
-from catlass_ep._engine.runners import DEVICE_BINDERS, Runner, open_runner
+from catlass_ep._engine.runners import Runner, open_runner
+from catlass_ep._export_cache import cached_export
 from catlass_ep._model.folder import (
     ModelFolder,
-    cache_dir,
     is_graph_file,
     is_hub_id,
     is_our_export,
@@ -20,11 +19,9 @@ from catlass_ep._model.folder import (
     twin_of,
 )
 from catlass_ep._model.tokenizer import read_tokenizer
-from catlass_ep._provider.options import Options, checked_options, library_kernels
+from catlass_ep._provider.options import Options, checked_options, library_kernels, tuned_signatures
 from catlass_ep._provider.user_kernels import REGISTERED
 
-# Raised whenever the exporter gets better, so that a model in the cache is exported again.
-_CACHE_VERSION = 5
 _DRAFT_OPTIONS = ("threads", "isa", "pool", "backend")
 
 
@@ -99,7 +96,7 @@ def with_twin(folder: ModelFolder, options: Mapping[str, str]) -> ModelFolder:
 
 
 def _needs_plain_graph(options: Mapping[str, str]) -> bool:
-    plain_op, tuning = "CachedAttention", options.get("tuning_file")
+    plain_op = "CachedAttention"
     kernels = {value for key, value in options.items() if key.startswith("kernel.")}
     return (
         options.get("backend", "cpu") not in ("cpu", *DEVICE_BINDERS)
@@ -107,7 +104,7 @@ def _needs_plain_graph(options: Mapping[str, str]) -> bool:
         # On the CPU provider, paged attention would copy its whole pool.
         or "cpu_ep" in kernels
         or any((plain_op, name) in {*REGISTERED, *library_kernels(options)} for name in kernels)
-        or bool(tuning and plain_op in read_text(Path(tuning)))
+        or any(signature.split()[0] == plain_op for signature in tuned_signatures(options))
     )
 
 
@@ -117,14 +114,7 @@ def with_threads(options: Options | None, threads: int | None) -> dict[str, str]
 
 def exported(folder_or_hub_id: str | os.PathLike[str]) -> Path:
     """The folder itself, or that of a hub model's export in the cache."""
-    if is_graph_file(folder_or_hub_id) or not is_hub_id(folder_or_hub_id):
-        return Path(folder_or_hub_id)
-    hub_id = os.fspath(folder_or_hub_id)
-    path = cache_dir() / f"{hub_id.replace('/', '--')}--default-v{_CACHE_VERSION}"
-    if not (path / "model.onnx").is_file():
-        # The only place where running a model needs the exporter.
-        from catlass_ep.export import export_llm
-
-        export_llm(hub_id, path)
-        note(f"Exported {hub_id} to {path}; later runs start from there.")
-    return path
+    is_local = is_graph_file(folder_or_hub_id) or not is_hub_id(folder_or_hub_id)
+    path = Path(folder_or_hub_id) if is_local else cached_export(os.fspath(folder_or_hub_id))
+    # The program may change its working folder while the model is open.
+    return path.absolute()

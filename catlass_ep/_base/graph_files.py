@@ -25,14 +25,25 @@ def _external_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from _external_tensors(attribute.g)
 
 
-def data_files(model: Path) -> dict[Path, int]:
-    """Each file of external weights, with the bytes that the model needs of it."""
-    needed: dict[Path, int] = {}
+def _data_ranges(model: Path) -> Iterator[tuple[Path, int, int]]:
+    """The file, the offset and the length of each external tensor."""
     for tensor in _external_tensors(load_graph(str(model)).graph):
         place = {entry.key: entry.value for entry in tensor.external_data}
         path = inside(model.parent, place.get("location", ""))
-        needed[path] = max(needed.get(path, 0), int(place.get("offset", 0)) + int(place.get("length", 0)))
+        yield path, int(place.get("offset", 0)), int(place.get("length", 0))
+
+
+def data_files(model: Path) -> dict[Path, int]:
+    """Each file of external weights, with the bytes that the model needs of it."""
+    needed: dict[Path, int] = {}
+    for path, offset, length in _data_ranges(model):
+        needed[path] = max(needed.get(path, 0), offset + length)
     return needed
+
+
+def first_offset(model: Path, data_file: Path) -> int | None:
+    """Where the model's tensors start in that file. None if it has none there."""
+    return min((offset for path, offset, _ in _data_ranges(model) if path == data_file), default=None)
 
 
 def check_data_files(model: Path) -> None:

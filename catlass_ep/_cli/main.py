@@ -56,6 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Windows would write to a file or a pipe in a code page that lacks most letters.
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     ort.set_default_logger_severity(FATAL_ONLY)
+    # Older builds for Windows do not read ORT_DISABLE_TELEMETRY.
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+        ort.disable_telemetry_events()
     try:
         arguments = _parser().parse_args(argv)
         if argv is None:

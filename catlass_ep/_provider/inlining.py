@@ -31,26 +31,34 @@ def inline_for_cpu_ep(
         for function in model.functions
         if function.domain == DOMAIN
     }
-    nodes: list[onnx.NodeProto] = []
-    changed = False
-    for node in model.graph.node:
-        if node.domain != DOMAIN or _native.rule_for(rules, node.op_type, node.name) != "cpu_ep":
-            nodes.append(node)
-            continue
-        if (node.op_type, node.overload) not in bodies:
-            raise InputError(
-                f"{label}: a rule says cpu_ep for {node.op_type} '{node.name}', but it has no function body"
-            )
-        for inner in _inlined(node, bodies[node.op_type, node.overload]):
-            nodes.append(inner)
-            # An exact name beats any glob, so a body's own MatMulNBits is not claimed in turn.
-            provider_options[f"kernel.node.{inner.name}"] = "cpu_ep"
-        changed = True
-    if not changed:
+    inlined_names: list[str] = []
+
+    def inline_in(graph: onnx.GraphProto) -> None:
+        nodes: list[onnx.NodeProto] = []
+        for node in graph.node:
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    inline_in(attribute.g)
+            if node.domain != DOMAIN or _native.rule_for(rules, node.op_type, node.name) != "cpu_ep":
+                nodes.append(node)
+                continue
+            if (node.op_type, node.overload) not in bodies:
+                raise InputError(
+                    f"{label}: a rule says cpu_ep for {node.op_type} '{node.name}', "
+                    "but it has no function body"
+                )
+            body = _inlined(node, bodies[node.op_type, node.overload])
+            nodes += body
+            inlined_names.extend(inner.name for inner in body)
+        copies = onnx.GraphProto(node=nodes)
+        graph.ClearField("node")
+        graph.node.extend(copies.node)
+
+    inline_in(model.graph)
+    if not inlined_names:
         return source
-    graph = onnx.GraphProto(node=nodes)
-    model.graph.ClearField("node")
-    model.graph.node.extend(graph.node)
+    # An exact name beats any glob, so a body's own MatMulNBits is not claimed in turn.
+    provider_options.update({f"kernel.node.{name}": "cpu_ep" for name in inlined_names})
     if isinstance(source, str):
         folder = str(weights_folder(model, Path(source)))
         sess_options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)

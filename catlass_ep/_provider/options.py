@@ -35,4 +35,9 @@ def checked_options(options: Options | None) -> dict[str, str]:
 
 def library_kernels(options: Mapping[str, str]) -> list[tuple[str, str]]:
     """The op type and the name of each kernel in the library that checked options name."""
-    return [(op_type, name) for op_type, name in json.loads(_native.check_options(dict(options)))]
+    return [(op_type, name) for op_type, name in json.loads(_native.check_options(dict(options)))["library"]]
+
+
+def tuned_signatures(options: Mapping[str, str]) -> set[str]:
+    """Of the nodes for which the tuning file, if checked options name one, chooses a kernel."""
+    return set(json.loads(_native.check_options(dict(options)))["tuned"])

@@ -2,26 +2,25 @@
 
 import contextlib
 import ctypes
-import difflib
 import json
 import os
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
 
 from catlass_ep import _native
+from catlass_ep._base.backends import BACKEND_CONNECTORS
+from catlass_ep._base.data_hash import check_data_hash
 from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._provider.machine import default_threads
-from catlass_ep._provider.options import INLINED_MARK, Options, checked_options
+from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.plugin import GPU_EP_NAME, check_onnxruntime, describe, ep_device
+from catlass_ep._provider.records import NodeRecord
+from catlass_ep._provider.rules import check_rules
 from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION
 
-# For a back end that is written in Python: what hands its kernels to the plugin, before a session opens.
-BACKEND_CONNECTORS: dict[str, Callable[[], None]] = {}
 FATAL_ONLY = 4  # a log severity
 _PREFIX = "ep.catlassexecutionprovider."
 _records: "weakref.WeakKeyDictionary[Any, _native.Record]" = weakref.WeakKeyDictionary()
@@ -35,31 +34,6 @@ def _keep_inherited_sessions() -> None:
 
 if hasattr(os, "fork"):
     os.register_at_fork(after_in_child=_keep_inherited_sessions)
-
-
-@dataclass(frozen=True)
-class NodeRecord:
-    """What the provider decided for a node, and how often it has run it."""
-
-    name: str
-    op_type: str
-    output: str
-    kernel: str  # empty if the node was left to another provider
-    reason: str
-    note: str  # why a kernel that a rule asks for does not run it
-    fused_into: str
-    signature: str
-    isa: str
-    compute: str
-    packed_bytes: int
-    runs: int
-    nanoseconds: int
-    operations: int
-    bytes_read: int
-    lanes: int
-    evenness: float
-    rows: int
-    error: float | None
 
 
 def quiet_session_options() -> ort.SessionOptions:
@@ -79,16 +53,18 @@ def create_session(
     """
     sess_options = sess_options or ort.SessionOptions()
     session = open_session(model, options, sess_options)
+    if isinstance(model, str | os.PathLike):
+        check_data_hash(Path(model), session.get_modelmeta().custom_metadata_map)
     checked = checked_options(options)
-    _check_node_rules(checked, session, label_of(model))
-    _check_library_is_used(checked, session, label_of(model))
+    if "_may_decline" not in checked:
+        check_rules(checked, node_records(session), label_of(model))
     return session
 
 
 def open_session(
     model: Any, options: Options | None, sess_options: ort.SessionOptions
 ) -> ort.InferenceSession:
-    """Accepts node rules that match nothing, as most do in a piece of a model."""
+    """Accepts rules that have no effect, as most have in a piece of a model."""
     check_onnxruntime()
     provider_options = checked_options(options)
     source, label = model_source(model), label_of(model)
@@ -148,28 +124,6 @@ def _all_options(provider_options: dict[str, str], sess_options: ort.SessionOpti
         with contextlib.suppress(RuntimeError):
             options.setdefault(key, sess_options.get_session_config_entry(_PREFIX + key))
     return options
-
-
-def _check_node_rules(options: dict[str, str], session: ort.InferenceSession, label: str) -> None:
-    """A rule that matches no node is most likely mistyped."""
-    rules = [key for key in options if key.startswith("kernel.node.")]
-    names = [node.name.partition(INLINED_MARK)[0] for node in node_records(session)] if rules else []
-    for key in rules:
-        if not any(_native.rule_for({key: "basic"}, "", name) for name in names):
-            near = difflib.get_close_matches(key.removeprefix("kernel.node."), names, n=1)
-            hint = f"did you mean '{near[0]}'?" if near else "`catlass-ep explain --nodes` lists the names"
-            raise InputError(f"option {key} matches no node of {label}; {hint}")
-
-
-def _check_library_is_used(options: dict[str, str], session: ort.InferenceSession, label: str) -> None:
-    """Its author would otherwise time our kernel, and take it for theirs."""
-    records = node_records(session) if "kernel_library" in options and "_may_decline" not in options else []
-    for key, name in options.items():
-        declined = [node for node in records if node.note.startswith(f"the kernel '{name}' ")]
-        if key.startswith("kernel.") and declined and not any(node.kernel == name for node in records):
-            raise InputError(
-                f"option {key} finds no node in {label}. For '{declined[0].name}', {declined[0].note}"
-            )
 
 
 def _chosen_threads(sess_options: ort.SessionOptions) -> str:

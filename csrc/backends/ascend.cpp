@@ -25,7 +25,7 @@ struct Ascend final : CpuBackend {
 
   // A node stays on the CPU if a rule names its kernel, or if the builder leaves it there.
   void prepare(Plan& plan, const OpDef& op, const Node& node, const Options& options) const override {
-    if (!options.rule_for(op.type, node.name).empty()) return;
+    if (!options.rule_for(op.type, node.name).kernel.empty()) return;
     const std::string attributes = attributes_json(op, node);
     UserCall constants = {attributes, {}, node.output_types, nullptr};
     for (const StaticInput& input : node.inputs)

@@ -82,7 +82,7 @@ const Offer* Backend::find(std::string_view domain, std::string_view type) const
 }
 
 Plan Backend::plan(const OpDef& op, const Node& node, const Options& options) const {
-  Plan plan = {options.rule_for(op.type, node.name), signature_of(op, node), nullptr, options.isa};
+  Plan plan = {options.rule_for(op.type, node.name).kernel, signature_of(op, node), nullptr, options.isa};
   if (plan.kernel == kCpuProvider) {
     if (op.is_ours())
       fail("cpu_ep needs this node's function body inlined, which only catlass_ep.create_session does");

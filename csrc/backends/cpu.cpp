@@ -24,6 +24,8 @@ std::unique_ptr<Adapter> tuned_adapter(const OpDef& op, const Node& node, const 
                                        const std::string& name) {
   const CatlassKernel* native = options.library_kernel(op.type, name);
   if (!native) return op.create(node, {name, options, true});
+  if (&op != find_op(op.domain, op.type))
+    fail("the tuning file chooses the kernel '", name, "', which cannot run fused nodes; give it in a rule");
   if (const std::string reason = why_declined(*native, op, node, options); !reason.empty())
     fail("the tuning file chooses for this node, but ", reason, "; run catlass-ep tune again");
   return make_native_adapter(*native, op, node, options);

@@ -23,6 +23,12 @@ bool packs_weights(const OpDef& op) {
   return !op.is_ours() && has_any(op.type, {"MatMul", "Gemm", "MoE", "Quantized"});
 }
 
+// onnxruntime merges such a node with the Cast and Mul behind it, even if the node is another provider's.
+bool may_be_taken_away(const GraphNode& node) {
+  const auto is_cast = [](const GraphNode& user) { return user.is("Cast"); };
+  return node.is("MatMulInteger") && std::ranges::any_of(node.output().users(), is_cast);
+}
+
 // For each fused group onnxruntime walks the whole graph, which takes about a microsecond for each node. So
 // that a session starts in linear time, fusing may take as long as loading the weights does, and a fixed time
 // more. The weights of real models are large enough.
@@ -53,7 +59,17 @@ class Claimer {
         claims_(claims),
         nodes_(nodes) {}
 
-  void leave(const GraphNode& node) { assigned_.insert(node.handle); }
+  void leave(const GraphNode& node) {
+    assigned_.insert(node.handle);
+    session_.mark_present(node.name(), node.output().name());
+  }
+
+  void note_rule(const GraphNode& node) {
+    NodeRecord& record = record_of(node, session_);
+    const Rule rule = options_.rule_for(record.op_type, record.name);
+    record.rule = rule.key;
+    record.asked = rule.kernel;
+  }
 
   void consider_spelled(const GraphNode& node) {
     NodeRecord& record = record_of(node, session_);
@@ -82,6 +98,8 @@ class Claimer {
       if (!def) decline("there is no kernel for this version of the op");
       if (options_.fuses && (take(match_product(node), record) || take_chain(node))) return;
       const Group alone = {op, node, {}, node.inputs()};
+      // onnxruntime keeps its hands off a fused group.
+      if (options_.fuses && !record.asked.empty() && may_be_taken_away(node) && take(alone, record)) return;
       Node seen = alone.read();
       for (size_t index = 0; index < alone.inputs.size(); ++index) {
         // Within If and Loop, only a fused group gets the outer graph's constants as constants.
@@ -111,7 +129,7 @@ class Claimer {
  private:
   // Why a node that was declined fails the session, or nothing if it may go to the CPU provider.
   std::string refusal_of(const OpDef* op, const NodeRecord& record) const {
-    const std::string asked = options_.rule_for(record.op_type, record.name);
+    const std::string& asked = record.asked;
     const std::string unmet = concat("a rule asks for the kernel '", asked, "', but ", record.reason);
     const std::string strict =
         concat("strict is set, and this node would be left to another provider: ", record.reason);
@@ -138,21 +156,43 @@ class Claimer {
   // Whoever chooses a kernel for one of its nodes gets that kernel.
   bool take_chain(const GraphNode& node) {
     const std::optional<Group> chain = match_chain(node, options_);
-    const auto is_chosen = [&](const GraphNode& own) {
-      return !options_.rule_for(own.op_type(), own.name()).empty();
+    const auto is_chosen = [&](const GraphNode& member) {
+      return !record_of(member, session_).asked.empty();
     };
     return chain && !is_chosen(chain->main) && std::ranges::none_of(chain->others, is_chosen) &&
            take(chain, record_of(chain->main, session_));
   }
 
+  bool asks_for_user_kernel(const NodeRecord& record) const {
+    return find_user_kernel(record.op_type, record.asked) ||
+           options_.library_kernel(record.op_type, record.asked);
+  }
+
+  // Whether a rule keeps a node out of a group whose main node gets `group_kernel`. A rule for many nodes
+  // does so only if its kernel could run this one.
+  bool is_ruled_out(const GraphNode& member, const std::string& group_kernel) const {
+    const NodeRecord& record = record_of(member, session_);
+    if (record.asked == kCpuProvider) return true;
+    if (record.asked.empty() || record.asked == group_kernel) return false;
+    if (options_.node_rules.contains(record.name)) return true;
+    const Offer* offer = backend_.find(member.domain(), member.op_type());
+    if (!offer || offer->op->only_fused) return false;
+    try {
+      return backend_.plan(*offer->op, Group{offer->op, member, {}, member.inputs()}.read(), options_)
+                 .kernel == record.asked;
+    } catch (const Declined&) {
+      return false;
+    } catch (const InvalidArgument&) {
+      return true;  // By itself, the node reports this under its own name.
+    }
+  }
+
   bool take(const std::optional<Group>& group, NodeRecord& record) {
     // A user's kernel expects the node's own inputs.
-    const std::string asked = options_.rule_for(record.op_type, record.name);
-    if (!group || find_user_kernel(record.op_type, asked) || options_.library_kernel(record.op_type, asked))
-      return false;
+    if (!group || (!group->others.empty() && asks_for_user_kernel(record))) return false;
     for (const GraphNode& other : group->others) {
       if (taken_.contains(other.handle) || assigned_.contains(other.handle) ||
-          options_.rule_for(other.op_type(), other.name()) == kCpuProvider)
+          is_ruled_out(other, record.asked))
         return false;
     }
     Claim claim = {group->op, {}, {}};
@@ -165,7 +205,7 @@ class Claimer {
       return false;
     }
     if (!spare_visits_) spare_visits_ = affordable_visits(nodes_);
-    if ((*spare_visits_ -= std::ssize(nodes_)) < 0) {
+    if (record.asked.empty() && (*spare_visits_ -= std::ssize(nodes_)) < 0) {
       record.reason = "the weights are too small for more fusing to pay in so large a graph";
       return false;
     }
@@ -239,10 +279,14 @@ void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo
   }
   Claimer claimer(api, support, options, session, claims, nodes);
   for (const GraphNode& node : assigned) claimer.leave(node);
-  for (const GraphNode& node : open) record_of(node, session);
+  for (const GraphNode& node : open) claimer.note_rule(node);
   // These come first, since their nodes lie on both sides of the one that they are found by.
   for (const GraphNode& node : open) claimer.consider_spelled(node);
   for (const GraphNode& node : open) claimer.consider(node);
+  // The main graph comes after all its subgraphs.
+  const OrtNode* parent = nullptr;
+  check(api, api.Graph_GetParentNode(graph, &parent));
+  if (!parent) session.end_round();
 }
 
 }  // namespace catlass::ep

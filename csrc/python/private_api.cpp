@@ -142,16 +142,20 @@ bool catlass_has_cuda_library() { return cuda_backend().provider->is_built(); }
 int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
                           CatlassReply reply) {
   return answer(reply, [&] {
-    return json::array(parse_options(to_map(keys, values, count)).library, [](const CatlassKernel& kernel) {
+    const Options options = parse_options(to_map(keys, values, count));
+    const auto kernel_json = [](const CatlassKernel& kernel) {
       return json::array(std::array{kernel.op_type, kernel.name}, json::quote);
-    });
+    };
+    const auto signature_json = [](const auto& entry) { return json::quote(entry.first); };
+    return json::object({{"library", json::array(options.library, kernel_json)},
+                         {"tuned", json::array(options.tuning, signature_json)}});
   });
 }
 
 int catlass_rule_for(const char* const* keys, const char* const* values, size_t count, const char* op_type,
                      const char* node_name, CatlassReply reply) {
-  return answer(reply,
-                [&] { return parse_options(to_map(keys, values, count)).rule_for(op_type, node_name); });
+  return answer(
+      reply, [&] { return parse_options(to_map(keys, values, count)).rule_for(op_type, node_name).kernel; });
 }
 
 int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKernel kernel, void* state,

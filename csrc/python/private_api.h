@@ -84,7 +84,7 @@ CATLASS_EXPORT int catlass_describe(CatlassReply reply);
 // JSON: the GPU's name, memory and counts of work, and its ops' kernels. Loads the CUDA library.
 CATLASS_EXPORT int catlass_describe_gpu(CatlassReply reply);
 CATLASS_EXPORT bool catlass_has_cuda_library();
-// JSON: the op type and the name of each kernel in the options' library.
+// JSON: the op type and the name of each kernel in the options' library, and the tuning file's signatures.
 CATLASS_EXPORT int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
                                          CatlassReply reply);
 // The kernel that the options' rules give a node, or nothing.

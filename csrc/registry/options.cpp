@@ -72,17 +72,17 @@ std::vector<OptionHelp> Options::help() {
   };
 }
 
-std::string Options::rule_for(const std::string& op_type, const std::string& node_name) const {
-  std::string kernel = op_rules.contains(op_type) ? op_rules.at(op_type) : "";
+Rule Options::rule_for(const std::string& op_type, const std::string& node_name) const {
+  Rule rule = op_rules.contains(op_type) ? Rule{kOpRule + op_type, op_rules.at(op_type)} : Rule{};
   ptrdiff_t most_letters = -1;
-  for (const auto& [glob, asked] : node_rules) {
-    if (glob == node_name) return asked;
+  for (const auto& [glob, kernel] : node_rules) {
+    if (glob == node_name) return {kNodeRule + glob, kernel};
     const ptrdiff_t letters = std::ssize(glob) - std::count(glob.begin(), glob.end(), '*');
     if (letters <= most_letters || !glob_matches(glob, node_name)) continue;
     most_letters = letters;
-    kernel = asked;
+    rule = {kNodeRule + glob, kernel};
   }
-  return kernel;
+  return rule;
 }
 
 const CatlassKernel* Options::library_kernel(std::string_view op_type, std::string_view name) const {

@@ -29,6 +29,12 @@ struct OptionHelp {
   std::string summary;
 };
 
+// Both are empty if there is no rule.
+struct Rule {
+  std::string key;  // of the option
+  std::string kernel;
+};
+
 struct Options {
   std::string backend = "cpu";
   bool is_left_over = false;  // the node is one that a device has left to the CPU
@@ -48,8 +54,8 @@ struct Options {
   OptionMap op_rules;    // kernel names by op type
   OptionMap node_rules;  // kernel names by glob of node names
 
-  // The kernel that a rule asks for, or "". A node rule beats an op rule, and a narrower glob a wider one.
-  std::string rule_for(const std::string& op_type, const std::string& node_name) const;
+  // The rule that counts for a node. A node rule beats an op rule, and a narrower glob a wider one.
+  Rule rule_for(const std::string& op_type, const std::string& node_name) const;
 
   // Null if the library has none such.
   const CatlassKernel* library_kernel(std::string_view op_type, std::string_view name) const;

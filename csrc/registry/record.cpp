@@ -1,11 +1,19 @@
 #include "registry/record.h"
 
+#include <functional>
+#include <vector>
+
 #include "core/json.h"
 
 namespace catlass {
 namespace {
 
 thread_local std::weak_ptr<SessionRecord> current_record;
+
+// We claimed the node, but onnxruntime never asked for its kernel.
+bool was_taken_away(const NodeRecord& node) {
+  return node.kernel.empty() && node.reason.empty() && node.fused_into.empty();
+}
 
 }  // namespace
 
@@ -19,17 +27,37 @@ NodeRecord& SessionRecord::node(const std::string& name, const std::string& op_t
     record->output = output;
   }
   record->op_type = op_type;
+  record->round = round_;
   return *record;
+}
+
+void SessionRecord::mark_present(const std::string& name, const std::string& output) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = by_name_.find({name, output}); found != by_name_.end())
+    found->second->round = round_;
+}
+
+void SessionRecord::end_round() {
+  const std::lock_guard lock(mutex_);
+  ++round_;
 }
 
 std::string SessionRecord::to_json() const {
   const std::lock_guard lock(mutex_);
-  return json::array(nodes_, [](const NodeRecord& node) {
+  std::vector<std::reference_wrapper<const NodeRecord>> present;
+  for (const NodeRecord& node : nodes_) {
+    if (!was_taken_away(node) || node.round + 1 >= round_) present.push_back(node);
+  }
+  return json::array(present, [](const NodeRecord& node) {
+    const std::string reason =
+        was_taken_away(node) ? "onnxruntime fused it with its neighbours" : node.reason;
     return json::object({{"name", json::quote(node.name)},
                          {"op_type", json::quote(node.op_type)},
                          {"output", json::quote(node.output)},
                          {"kernel", json::quote(node.kernel)},
-                         {"reason", json::quote(node.reason)},
+                         {"reason", json::quote(reason)},
+                         {"rule", json::quote(node.rule)},
+                         {"asked", json::quote(node.asked)},
                          {"note", json::quote(node.note)},
                          {"fused_into", json::quote(node.fused_into)},
                          {"signature", json::quote(node.signature)},

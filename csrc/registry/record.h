@@ -22,12 +22,15 @@ struct NodeRecord {
   std::string output;      // the first; node names may be empty
   std::string kernel;      // empty if the node was left to another provider
   std::string reason;      // why it was
+  std::string rule;        // the key of the rule that counts for it, if any
+  std::string asked;       // that rule's kernel
   std::string note;        // why a kernel that a rule asks for does not run it
   std::string refusal;     // claiming cannot fail, so it leaves its error here for compilation
   std::string fused_into;  // the node whose kernel does this one's work
   std::string signature;   // equal for nodes that differ only in their weights' values
   std::string isa;
   std::string compute;
+  int round = 0;  // the last in which onnxruntime showed the node
   std::atomic<int64_t> packed_bytes = 0;
   std::atomic<int64_t> runs = 0;
   std::atomic<int64_t> nanoseconds = 0;  // these three add up over all runs
@@ -48,6 +51,10 @@ class SessionRecord {
  public:
   // Finds or adds a node. The reference lasts as long as this record.
   NodeRecord& node(const std::string& name, const std::string& op_type, const std::string& output);
+  // onnxruntime shows the graph in several rounds, the first perhaps before its basic optimizations. A node
+  // that we claim and that is gone by the last round is no part of the session.
+  void mark_present(const std::string& name, const std::string& output);
+  void end_round();
   std::string to_json() const;
   // True only for the first node with this signature.
   bool is_first(const std::string& signature);
@@ -64,6 +71,7 @@ class SessionRecord {
  private:
   mutable std::mutex mutex_;
   std::deque<NodeRecord> nodes_;
+  int round_ = 0;
   std::set<std::string> signatures_;
   std::map<std::string, std::weak_ptr<const Runnable>> producers_;
   std::map<std::pair<std::string, std::string>, NodeRecord*> by_name_;

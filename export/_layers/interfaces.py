@@ -44,9 +44,27 @@ class Interface(ABC):
     @abstractmethod
     def _lengths(self, name: str) -> ir.Value: ...
 
+    @abstractmethod
+    def _new_counts(self, name: str) -> ir.Value:
+        """Each sequence's tokens in this run."""
+
     def _checked_length(self, name: str, lengths: ir.Value, planned: ir.Value, long_after: int) -> ir.Value:
-        """``lengths``. The run may fail if a sequence turns long over a cache that it made while short."""
-        return lengths
+        """``lengths``. The run fails if a sequence turns long over a cache that it made while short."""
+        stock = self._builder.stock
+        flags = ir.DataType.BOOL
+        past = stock("Sub", f"{name}.past", lengths, self._new_counts(name))
+        has_past = stock("Greater", f"{name}.has_past", past, [0], dtype=flags)
+        known = stock("Max", f"{name}.known", past, planned)
+        was_short = stock("LessOrEqual", f"{name}.was_short", known, [long_after], dtype=flags)
+        grows_long = stock("Greater", f"{name}.grows_long", lengths, [long_after], dtype=flags)
+        is_stale = stock(
+            "And", f"{name}.is_stale", stock("And", f"{name}.was", has_past, was_short), grows_long
+        )
+        index = stock("Cast", f"{name}.stale", is_stale, dtype=_INT64, to=int(_INT64))
+        # ONNX has no assert, so force an out-of-range Gather whose name is the error text.
+        message = f"past {long_after} tokens, run the whole sequence again on an empty cache"
+        zeros = stock("Gather", message, [0], index, dims=["batch_size"])
+        return stock("Add", f"{name}.checked", lengths, zeros)
 
     def past(self, layer: int, name: str, dims: list[int | str], window: int = 0) -> ir.Value:
         """Declares a state with a slot for each token. ``present`` must then give its new value.
@@ -184,22 +202,10 @@ class Contiguous(Interface):
         dims = ["batch_size", "logits_length", *dims_of(x)[2:]]
         return self._builder.stock("GatherND", name, x, self._wanted_places, dims=dims, batch_dims=1)
 
-    def _checked_length(self, name: str, lengths: ir.Value, planned: ir.Value, long_after: int) -> ir.Value:
-        """A graph can fail only by an index, so the node's name is the message."""
-        stock, flags = self._builder.stock, ir.DataType.BOOL
-        new = stock("ReduceSum", f"{name}.new", self.new_mask, [1], dims=["batch_size"], keepdims=0)
-        past = stock("Sub", f"{name}.past", lengths, new)
-        has_past = stock("Greater", f"{name}.has_past", past, [0], dtype=flags)
-        known = stock("Max", f"{name}.known", past, planned)
-        was_short = stock("LessOrEqual", f"{name}.was_short", known, [long_after], dtype=flags)
-        grows_long = stock("Greater", f"{name}.grows_long", lengths, [long_after], dtype=flags)
-        is_stale = stock(
-            "And", f"{name}.is_stale", stock("And", f"{name}.was", has_past, was_short), grows_long
+    def _new_counts(self, name: str) -> ir.Value:
+        return self._builder.stock(
+            "ReduceSum", f"{name}.new", self.new_mask, [1], dims=["batch_size"], keepdims=0
         )
-        index = stock("Cast", f"{name}.stale", is_stale, dtype=_INT64, to=int(_INT64))
-        message = f"past {long_after} tokens, run the whole sequence again on an empty cache"
-        zeros = stock("Gather", message, [0], index, dims=["batch_size"])
-        return stock("Add", f"{name}.checked", lengths, zeros)
 
     def _lengths(self, name: str) -> ir.Value:
         return self._builder.stock(
@@ -235,3 +241,6 @@ class Paged(Interface):
 
     def _lengths(self, name: str) -> ir.Value:
         return self.placement[names.KV_LENS]
+
+    def _new_counts(self, name: str) -> ir.Value:
+        return self.placement[names.Q_LENS]

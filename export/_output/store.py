@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
+import xxhash
 
+from catlass_ep._base.data_hash import DATA_HASH_KEY, DATA_HEADER, describe_data
 from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION, __version__
 from catlass_ep.custom_ops import attach_bodies
 
@@ -32,7 +34,8 @@ class ModelStore:
         self._path = path
         self._location = f"{path.name}.data"
         self._data = path.with_name(self._location)
-        self._data.write_bytes(b"")
+        self._data.write_bytes(DATA_HEADER)
+        self._digest = xxhash.xxh3_64(DATA_HEADER)
         self._tensors: list[ir.ExternalTensor] = []
 
     def __enter__(self) -> Self:
@@ -48,9 +51,11 @@ class ModelStore:
             return tensor
         # Open only for now, since on Windows onnxruntime cannot read a file that is open for writing.
         with self._data.open("ab") as file:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            offset = file.tell()
-            file.write(tensor.numpy().reshape(-1).view(np.uint8).data)
+            padding = bytes(-file.tell() % _ALIGNMENT)
+            offset = file.tell() + len(padding)
+            for part in (padding, tensor.numpy().reshape(-1).view(np.uint8).data):
+                file.write(part)
+                self._digest.update(part)
         stored = _Stored(
             self._location,
             offset,
@@ -73,6 +78,9 @@ class ModelStore:
         attach_bodies(model)
         model.producer_name, model.producer_version = "catlass_ep", __version__
         model.metadata_props[FORMAT_KEY] = str(FORMAT_VERSION)
+        model.metadata_props[DATA_HASH_KEY] = describe_data(
+            self._location, self._data.stat().st_size, self._digest.hexdigest()
+        )
         self._path.with_name(file or self._path.name).write_bytes(ir.to_proto(model).SerializeToString())
 
     def _holds(self, tensor: ir.TensorProtocol) -> bool:

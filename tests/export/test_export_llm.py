@@ -9,11 +9,12 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from families import LONG_AFTER, tiny_model
 from models import edit_json, tiny_llama, torch_logits
 from nodes import ORT_VERSION, stock_session
 from numpy.testing import assert_allclose
 
-from catlass_ep import LLM, InputError
+from catlass_ep import LLM, InputError, create_session
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import open_folder
@@ -143,6 +144,52 @@ def test_new_export_replaces_the_old_and_keeps_other_files(checkpoint, earlier, 
     assert contents(earlier) == contents(export_llm(checkpoint, tmp_path / "fresh", "w8a8")) | {
         "notes.txt": b"mine"
     }
+
+
+@pytest.mark.parametrize("quant", ["none", "w8a8"])
+def test_an_open_model_keeps_its_weights_under_a_new_export(checkpoint, tmp_path, quant):
+    folder = export_llm(checkpoint, tmp_path / "out", quant, method="rtn")
+    expected = LLM(folder).logits([1, 2, 3])
+    opened = LLM(folder)
+    other = tiny_llama()
+    for parameter in other.parameters():
+        parameter.data *= -1.5
+    export_llm(other, folder, quant, method="rtn")
+    assert abs(LLM(folder).logits([1, 2, 3]) - expected).max() > 1
+    assert (opened.logits([1, 2, 3]) == expected).all()
+
+
+def test_an_open_model_does_not_mind_a_change_of_the_working_folder(tiny_export, tmp_path, monkeypatch):
+    monkeypatch.chdir(tiny_export.parent)
+    llm = LLM(tiny_export.name)
+    monkeypatch.chdir(tmp_path)
+    assert llm.generate("a", 3) == LLM(tiny_export).generate("a", 3)
+
+
+def test_the_paged_graph_refuses_a_stale_longrope_cache(tmp_path):
+    session = create_session(
+        export_llm(tiny_model("phi3 longrope"), tmp_path, "none", paged=True) / "model.onnx"
+    )
+    pools = {
+        value.name: np.zeros((1, value.shape[1], 2 * LONG_AFTER, value.shape[3]), np.float32)
+        for value in session.get_inputs()
+        if value.name.startswith("past")
+    }
+
+    def run(past, new, **planned):
+        lists = {"input_ids": [1] * new, "q_lens": [new], "kv_lens": [past + new], "logits_rows": [0]}
+        feeds = {name: np.array(values, np.int64) for name, values in (lists | planned).items()}
+        return session.run(["logits"], feeds | pools | {"block_table": np.zeros((1, 1), np.int32)})[0]
+
+    for logits in (
+        run(LONG_AFTER - 1, 1),
+        run(0, LONG_AFTER + 1),
+        run(LONG_AFTER + 1, 1),
+        run(LONG_AFTER, 1, planned_lengths=[LONG_AFTER + 1]),
+    ):
+        assert np.isfinite(logits).all()
+    with pytest.raises(Exception, match=f"past {LONG_AFTER} tokens, run the whole sequence again"):
+        run(LONG_AFTER, 1)
 
 
 def test_the_users_own_tokenizer_files_are_neither_removed_nor_replaced(checkpoint, tmp_path):

@@ -1,10 +1,15 @@
 """Exports from a hub that the test serves itself, and from its cache when it is down."""
 
 import hashlib
+import os
 import shutil
+import subprocess
+import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from types import SimpleNamespace
 
 import peft
@@ -16,6 +21,7 @@ from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from models import edit_json, tiny_llama, torch_logits
 
 from catlass_ep import LLM, InputError
+from catlass_ep._export_cache import cached_export
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep.export import export_llm
 
@@ -142,6 +148,50 @@ def test_a_hub_id_gets_the_default_export_once(hub, cli, tiny_export, tmp_path, 
     assert first[:2] == second[:2] and "Exported" in first[2] and "Exported" not in second[2]
     (folder,) = (tmp_path / "cache").glob("some--model*")
     assert contents(folder)["model.onnx.data"] == contents(tiny_export)["model.onnx.data"]
+
+
+FIRST_USE = """
+import sys, catlass_ep.export
+from catlass_ep._export_cache import cached_export
+def export_llm(hub_id, folder):
+    print("exporting", flush=True)
+    sys.stdin.read()
+    real(sys.argv[1], folder, "none")
+real, catlass_ep.export.export_llm = catlass_ep.export.export_llm, export_llm
+cached_export("some/model")
+"""
+
+
+def test_processes_that_first_use_a_hub_id_make_one_export(tiny_checkpoint):
+    """The first one's export is held back until the others have come to the lock."""
+
+    def start():
+        command = [sys.executable, "-c", FIRST_USE, tiny_checkpoint]
+        return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True)
+
+    first = start()
+    assert first.stdout.readline() == "exporting\n"
+    others = [start() for _ in range(4)]
+    lines = [process.stdout.readline() for process in others]
+    assert "Exported" in first.communicate()[0]
+    assert lines == ["Waiting for another export of some/model.\n"] * 4
+    assert [(process.communicate()[0], process.returncode) for process in others] == [("", 0)] * 4
+
+
+def test_a_damaged_entry_of_the_cache_is_made_again(hub, monkeypatch, capfd):
+    monkeypatch.setattr("catlass_ep.export.export_llm", partial(export_llm, method="rtn"))
+    entry = cached_export("some/model")
+    whole = contents(entry)
+    for damage in (
+        lambda: os.truncate(entry / "model.onnx", 900),
+        lambda: (entry / "model.onnx.data").write_bytes(whole["model.onnx.data"][::-1]),
+        lambda: (entry / "tokenizer.json").write_text("{}"),
+        lambda: next(entry.glob("paged-*")).unlink(),
+    ):
+        damage()
+        capfd.readouterr()
+        LLM("some/model")
+        assert contents(entry) == whole and "is damaged, and is made again" in capfd.readouterr().err
 
 
 def test_an_adapter_alone_fetches_the_base_that_it_names(hub, tiny_checkpoint, tmp_path):

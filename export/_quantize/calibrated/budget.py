@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import onnx_ir as ir
 
+from catlass_ep._base.data_hash import DATA_HEADER
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._formats.format import Format
 from catlass_ep.custom_ops._formats.integers import Integers
@@ -49,14 +50,15 @@ class Budget:
         for value in set(graph.initializers.values()) - set(self.choices):
             assert value.const_value is not None
             smallest += stored_bytes(value.const_value.nbytes)
+        smallest_file = len(DATA_HEADER) + smallest
         if megabytes is None:
             is_rotated = scheme.grid.is_rotated
             self._spare = self._usual_bytes() - narrowest if is_rotated else int(_DEFAULT_GROWTH * smallest)
-        elif megabytes * 1e6 < smallest:
-            needed = math.ceil(smallest / 1e4) / 100
+        elif megabytes * 1e6 < smallest_file:
+            needed = math.ceil(smallest_file / 1e4) / 100
             raise InputError(f"size is {megabytes:g} MB, but this model's weights need at least {needed} MB")
         else:
-            self._spare = int(megabytes * 1e6) - smallest
+            self._spare = int(megabytes * 1e6) - smallest_file
 
     def _usual_bytes(self) -> int:
         count = sum(math.prod(_shape(weight)) for weight in self.choices)

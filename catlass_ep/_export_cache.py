@@ -1,0 +1,57 @@
+"""The cache of exports that running a hub id fills."""
+
+import json
+import shutil
+from pathlib import Path
+
+import filelock
+
+from catlass_ep._base.data_hash import file_hash
+from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import inside, read_json, write_text
+from catlass_ep._base.progress import note
+from catlass_ep._model.folder import cache_dir
+
+# Raised whenever the exporter gets better, so that a model in the cache is exported again.
+_CACHE_VERSION = 6
+# The hash of each file of an entry. It is written last.
+_MANIFEST = ".manifest.json"
+
+
+def cached_export(hub_id: str) -> Path:
+    """Exports the model unless its entry is whole. Of several processes one does, and the others wait."""
+    entry = cache_dir() / f"{hub_id.replace('/', '--')}--default-v{_CACHE_VERSION}"
+    if _is_whole(entry):
+        return entry
+    lock = filelock.FileLock(entry.parent / "locks" / f"{entry.name}.lock")
+    try:
+        held = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        note(f"Waiting for another export of {hub_id}.")
+        held = lock.acquire()
+    with held:
+        if not _is_whole(entry):
+            _export(hub_id, entry)
+    return entry
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        hashes = read_json(entry / _MANIFEST)
+        return bool(hashes) and all(file_hash(inside(entry, name)) == hashes[name] for name in hashes)
+    except (InputError, FileNotFoundError):
+        return False
+
+
+def _export(hub_id: str, entry: Path) -> None:
+    # The only place where running a model needs the exporter.
+    from catlass_ep.export import export_llm
+
+    if (entry / _MANIFEST).exists():
+        note(f"The export in {entry} is damaged, and is made again.")
+    if entry.exists():
+        shutil.rmtree(entry)
+    export_llm(hub_id, entry)
+    hashes = {path.name: file_hash(path) for path in sorted(entry.iterdir()) if path.is_file()}
+    write_text(entry / _MANIFEST, json.dumps(hashes, indent=2) + "\n")
+    note(f"Exported {hub_id} to {entry}; later runs start from there.")

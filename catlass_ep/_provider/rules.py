@@ -1,0 +1,67 @@
+"""Refuses a rule or a tuning file that has no effect. Its author would take our default for their choice."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+
+from catlass_ep import _native
+from catlass_ep._base.errors import InputError
+from catlass_ep._provider.options import INLINED_MARK, tuned_signatures
+from catlass_ep._provider.records import TAKEN_AWAY, NodeRecord
+
+_NODE_RULE = "kernel.node."
+_OP_RULE = "kernel.op."
+_LISTING = "`catlass-ep explain --nodes` lists the nodes that remain after onnxruntime's basic optimizations"
+
+
+def check_rules(options: Mapping[str, str], nodes: Sequence[NodeRecord], label: str) -> None:
+    for key, kernel in options.items():
+        if key.startswith(_NODE_RULE):
+            _check_pattern_matches(key, nodes, label)
+        elif key.startswith(_OP_RULE) and kernel != "cpu_ep":
+            _check_op_occurs(key, nodes, label)
+    # The records also know the rules that came as session config entries.
+    for key in sorted({node.rule for node in nodes if node.asked not in ("", "cpu_ep")}):
+        _check_obeyed(key, nodes, label)
+    if "tuning_file" in options:
+        _check_tuning_fits(options, nodes, label)
+
+
+def _check_pattern_matches(key: str, nodes: Sequence[NodeRecord], label: str) -> None:
+    names = [node.name.partition(INLINED_MARK)[0] for node in nodes]
+    if not any(_native.rule_for({key: "basic"}, "", name) for name in names):
+        near = difflib.get_close_matches(key.removeprefix(_NODE_RULE), names, n=1)
+        hint = f"did you mean '{near[0]}'?" if near else _LISTING
+        raise InputError(f"option {key} matches no node of {label}; {hint}")
+
+
+def _check_op_occurs(key: str, nodes: Sequence[NodeRecord], label: str) -> None:
+    op_types = {node.op_type for node in nodes if INLINED_MARK not in node.name}
+    if key.removeprefix(_OP_RULE) not in op_types:
+        raise InputError(f"option {key} matches no node of {label}; {_LISTING}")
+
+
+def _check_obeyed(key: str, nodes: Sequence[NodeRecord], label: str) -> None:
+    """A kernel may decline some of a rule's nodes, but not all, and none may be taken from it."""
+    ruled = [node for node in nodes if node.rule == key]
+    if lost := [node for node in ruled if node.reason == TAKEN_AWAY]:
+        raise InputError(
+            f"option {key} cannot be obeyed for '{lost[0].name or lost[0].output}' in {label}, since "
+            f"{TAKEN_AWAY}; set the session's graph_optimization_level to ORT_ENABLE_BASIC"
+        )
+    kernels = {node.name or node.output: node.kernel for node in nodes}
+    if not any(node.asked in (node.kernel, kernels.get(node.fused_into)) for node in ruled):
+        node = max(ruled, key=lambda node: bool(node.note))
+        why = node.note or (f"it is fused into '{node.fused_into}'" if node.fused_into else node.reason)
+        raise InputError(f"option {key} finds no node in {label}. For '{node.name or node.output}', {why}")
+
+
+def _check_tuning_fits(options: Mapping[str, str], nodes: Sequence[NodeRecord], label: str) -> None:
+    """A file without a choice is what tune writes when no kernel beats the default."""
+    signatures = tuned_signatures(options)
+    # A node that a rule sends to the CPU provider has no signature.
+    has_all_signatures = all(node.asked != "cpu_ep" for node in nodes)
+    if signatures and has_all_signatures and not any(node.signature in signatures for node in nodes):
+        raise InputError(
+            f"the tuning file {options['tuning_file']} matches no node of {label}; "
+            "run catlass-ep tune on this model"
+        )
