@@ -7,7 +7,8 @@ from contextlib import closing
 from typing import Any, Literal, overload
 
 from catlass_ep._base.errors import InputError, refuse_unknown
-from catlass_ep._engine.chat import ChatResult, ChatStream, Turn
+from catlass_ep._engine.chat import ChatPrompt, ChatResult, ChatStream
+from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, run_to_end, tokens_of
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Logits, largest_logits
@@ -87,8 +88,12 @@ class LLM:
                 f"the prompt is a {type(prompt_or_prompts).__name__}, but must be text or a list of texts"
             )
         prompts = [prompt_or_prompts] if isinstance(prompt_or_prompts, str) else prompt_or_prompts
+        # A grammar holds from the first token, which therefore must not lie inside the model's reasoning.
+        encoded = [
+            engine.tokenizer.encode(prompt, chat_template, system, skip_reasoning=params.has_grammar)
+            for prompt in prompts
+        ]
         # Everything is checked before the first answer is computed.
-        encoded = [engine.tokenizer.encode(prompt, chat_template, system) for prompt in prompts]
         requests = [engine.request(ids, params, text=True) for ids in encoded]
         texts: list[list[str]] = [[] for _ in requests]
         with closing(engine.follow(requests)) as pieces:
@@ -112,6 +117,8 @@ class LLM:
         stream: bool = False,
         tools: Sequence[Mapping[str, Any]] | None = None,
         tool_choice: str = "auto",
+        parallel_tool_calls: bool = True,
+        reasoning_effort: str | None = None,
         template_variables: Mapping[str, Any] | None = None,
         **sampling: Any,
     ) -> ChatResult | ChatStream:
@@ -120,7 +127,15 @@ class LLM:
         ``tool_choice`` is ``auto``, ``none``, ``required`` or a tool's name. The other keywords are those of
         ``generate``, but their defaults are the model's own, and an answer may fill the context.
         """
-        turn = Turn(self._engine, messages, sampling, tools, tool_choice, template_variables)
+        chat = ChatInput(
+            messages,
+            tools,
+            tool_choice,
+            parallel_tool_calls=parallel_tool_calls,
+            template_variables=template_variables,
+            reasoning_effort=reasoning_effort,
+        )
+        turn = ChatPrompt(self._engine, chat, sampling).turn()
         answer = ChatStream(turn, self._engine.follow([turn.request]))
         return answer if stream else answer.result()
 

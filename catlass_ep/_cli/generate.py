@@ -3,7 +3,8 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import MAX_TEXT_BYTES, text_from
 from catlass_ep._base.progress import note
 from catlass_ep._cli.shared import BAD_INPUT, add_draft_argument, add_option_arguments, options_of, print_json
+from catlass_ep._engine.chat import Turn
 from catlass_ep._engine.engine import BATCH_SIZE, Engine
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.request import Request
+from catlass_ep._engine.request import Piece, Request
 from catlass_ep._model.folder import is_graph_file, is_hub_id
 from catlass_ep._opening import open_engine
 from catlass_ep._tools.batch.run import run_job
@@ -107,7 +109,7 @@ def run(arguments: argparse.Namespace) -> int:
     engine = _open(arguments)
     prompt = engine.tokenizer.encode(text, not arguments.no_chat_template, arguments.system)
     request = engine.request(prompt, params, text=True, owner=None)
-    _show(engine, request, arguments)
+    _show(engine, request, lambda piece: (piece.text, ""), arguments)
     return 0
 
 
@@ -150,8 +152,14 @@ def _run_chat(arguments: argparse.Namespace, params: SamplingParams) -> int:
             note(f"catlass-ep: {error}; {_RESET} starts a new conversation")
             status = BAD_INPUT
         else:
-            chat.record(_show(engine, turn, arguments))
+            _show(engine, turn.request, partial(_text_and_reasoning, turn), arguments)
+            chat.record(turn)
     return status
+
+
+def _text_and_reasoning(turn: Turn, piece: Piece) -> tuple[str, str]:
+    delta = turn.add(piece)
+    return delta.text, delta.reasoning
 
 
 def _turns() -> Iterator[str]:
@@ -170,28 +178,39 @@ def _turns() -> Iterator[str]:
             yield text
 
 
-def _show(engine: Engine, request: Request, arguments: argparse.Namespace) -> str:
-    """Prints the answer as it comes, and then its rates."""
-    texts = []
+def _show(
+    engine: Engine, request: Request, read: Callable[[Piece], tuple[str, str]], arguments: argparse.Namespace
+) -> None:
+    """Prints the answer as it comes, and then its rates. ``read`` gives a piece's text and its reasoning."""
+    texts: list[str] = []
+    thoughts: list[str] = []
 
     def printed() -> Iterator[int]:
         for _, piece in engine.follow([request]):
-            texts.append(piece.text)
+            text, reasoning = read(piece)
             if not arguments.json:
-                print(piece.text, end="", flush=True)
+                ends_reasoning = bool(text and not texts and any(thoughts))
+                print(reasoning, end="\n" * ends_reasoning, file=sys.stderr, flush=True)
+                print(text, end="", flush=True)
+            if text:
+                texts.append(text)
+            thoughts.append(reasoning)
             if piece.token is not None:
                 yield piece.token
 
     tokens = TimedTokens(printed()).drained()
-    answer = "".join(texts)
     length = len(request.prompt)
-    prefill, decode = tokens.prefill_rate(length - request.reused), tokens.decode_rate()
+    prefill = tokens.prefill_rate(length - request.reused)
+    decode = tokens.decode_rate()
     rates = {"prefill_tokens_per_s": prefill, "decode_tokens_per_s": decode}
-    result = {"text": answer, "prompt_tokens": length, "token_ids": tokens.ids, **rates}
-    if arguments.json and not arguments.chat:
-        print_json(result)
+    result = {"text": "".join(texts), "prompt_tokens": length, "token_ids": tokens.ids, **rates}
+    if not arguments.json:
+        print(flush=True)
+    elif arguments.chat:
+        of_turn = {"cached_tokens": request.reused, "reasoning": "".join(thoughts).strip()}
+        print(json.dumps(result | of_turn), flush=True)
     else:
-        print(json.dumps(result | {"cached_tokens": request.reused}) if arguments.json else "", flush=True)
+        print_json(result)
     cached = f", after {request.reused} in the cache" * bool(request.reused)
     note(
         f"prompt: {_rate(length - request.reused, prefill)}{cached}; answer: {_rate(len(tokens.ids), decode)}"
@@ -201,7 +220,6 @@ def _show(engine: Engine, request: Request, arguments: argparse.Namespace) -> st
         note(f"The answer ends here because the {full} of {engine.longest} tokens is full.")
     elif len(tokens.ids) == arguments.max_new_tokens:
         note(f"The answer reached --max-new-tokens {arguments.max_new_tokens}.")
-    return answer
 
 
 def _rate(count: int, rate: float | None) -> str:

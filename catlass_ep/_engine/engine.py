@@ -9,7 +9,7 @@ from llguidance import LLTokenizer
 
 from catlass_ep._base.errors import ContextLengthError, InputError
 from catlass_ep._engine.answer import Answer
-from catlass_ep._engine.constraint import Constraint, token_bytes
+from catlass_ep._engine.constraint import plain_constraint, token_bytes
 from catlass_ep._engine.door import Door
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
@@ -50,6 +50,7 @@ class Engine:
         self.session = runner.session
         self.is_paged = runner.is_paged
         # Every file is read here, since the folder may be replaced, or the working directory change.
+        self.tokenizer = Tokenizer(self.folder.path, self.folder.context)
         self.sampling_defaults = read_sampling(self.folder, self.session.get_modelmeta().custom_metadata_map)
         batch_size = batch_size if runner.is_paged else 1
         # The pool's size is settled at its first use, when all else has taken its memory.
@@ -59,10 +60,6 @@ class Engine:
             lambda: Scheduler(runner, draft, batch_size, pool_size(), prefix_mb * 1e6),
             _BATCHES_IN_VIEW * batch_size,
         )
-
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.folder.path, self.folder.context)
 
     @cached_property
     def token_bytes(self) -> LLTokenizer:
@@ -79,7 +76,6 @@ class Engine:
         token_ids: Sequence[int],
         params: SamplingParams,
         text: bool = False,
-        markers: Sequence[str] = (),
         scored_from: int | None = None,
         *,
         owner: str | None = "",
@@ -96,17 +92,16 @@ class Engine:
             raise InputError(
                 f"logit_bias has the token {highest}, but the last is {self.folder.vocabulary - 1}"
             )
-        has_grammar = params.json_schema is not None or params.grammar is not None
-        if has_grammar and params.ignore_eos:
+        if params.has_grammar and params.ignore_eos:
             raise InputError("ignore_eos cannot go with a json_schema or a grammar, which must end")
         if params.speculate and not self.runner.can_check_guesses:
             raise InputError(
                 f"speculate needs logits for several positions, but {self.folder.model} gives only the last"
             )
         if answer is None and text:
-            answer = Answer(self.tokenizer, prompt, params.stop, markers)
-        if constraint is None and has_grammar:
-            constraint = Constraint(self.token_bytes, params)
+            answer = Answer(self.tokenizer, prompt, params.stop)
+        if constraint is None and params.has_grammar:
+            constraint = plain_constraint(self.token_bytes, params)
         stop_ids = self.folder.stop_ids
         if answer is not None or constraint is not None:
             stop_ids |= self.tokenizer.stop_ids

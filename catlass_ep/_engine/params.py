@@ -69,6 +69,10 @@ class SamplingParams:
         if self.json_schema is not None and self.grammar is not None:
             raise InputError("json_schema and grammar cannot go together")
 
+    @property
+    def has_grammar(self) -> bool:
+        return self.json_schema is not None or self.grammar is not None
+
     @classmethod
     def from_settings(cls, caller: str, settings: Mapping[str, Any], others: Iterable[str] = ()) -> Self:
         """From a user's keywords. ``others`` are the caller's own, for the hint at a mistyped one."""

@@ -1,32 +1,36 @@
-"""A conversation that keeps its cache between turns."""
+"""A conversation on the command line."""
 
+from dataclasses import asdict
+
+from catlass_ep._engine.chat import ChatPrompt, Turn
+from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.request import Request
+from catlass_ep._model.messages import Message
 
 
 class Chat:
-    """Each turn renders the whole conversation, and computes it from the first token that the cache lacks."""
+    """Each turn renders the whole conversation. The engine computes only what its cache lacks."""
 
     def __init__(self, engine: Engine, system: str | None, params: SamplingParams) -> None:
         # What is wrong for every turn is said before the first.
-        engine.tokenizer.require_template()
+        engine.tokenizer.template()
         engine.request([0], params)
         self._engine = engine
-        self._params = params
-        self._opening = [] if system is None else [{"role": "system", "content": system}]
+        # All settings are given, since the command's defaults hold here, and not the model's.
+        self._settings = asdict(params)
+        self._opening: list[Message] = [] if system is None else [{"role": "system", "content": system}]
         self._messages = list(self._opening)
 
     def reset(self) -> None:
         self._messages = list(self._opening)
 
-    def ask(self, text: str) -> Request:
+    def ask(self, text: str) -> Turn:
         """A turn that is refused leaves the conversation as it was."""
-        turn = {"role": "user", "content": text}
-        prompt = self._engine.tokenizer.encode_chat([*self._messages, turn])
-        request = self._engine.request(prompt, self._params, text=True, history_length=len(prompt))
-        self._messages.append(turn)
-        return request
+        messages = [*self._messages, {"role": "user", "content": text}]
+        turn = ChatPrompt(self._engine, ChatInput(messages), self._settings).turn()
+        self._messages = messages
+        return turn
 
-    def record(self, answer: str) -> None:
-        self._messages.append({"role": "assistant", "content": answer})
+    def record(self, turn: Turn) -> None:
+        self._messages.append(turn.result().message)

@@ -15,6 +15,7 @@ import pytest
 from models import assert_refused, edit_json
 
 from catlass_ep import LLM
+from catlass_ep._model.messages import Conversation
 
 PROMPTS = [f"prompt {number} " + "é" * number for number in range(12)]
 
@@ -257,7 +258,7 @@ def test_chat_keeps_its_cache_and_answers_as_without_it(cli, request, export, mo
         LLM(folder),
         [("system", "Be brief."), ("user", "hello"), ("assistant", first["text"]), ("user", "and more")],
     )
-    ids = llm._engine.tokenizer.encode_chat([{"role": role, "content": text} for role, text in turns])
+    ids = llm._engine.tokenizer.encode_chat(Conversation([{"role": role, "content": x} for role, x in turns]))
     assert second["token_ids"] == list(llm.stream(ids, 6)) and anew["token_ids"] == first["token_ids"]
     assert first["cached_tokens"] == 0 and second["cached_tokens"] >= first["prompt_tokens"] - len(
         "assistant:"

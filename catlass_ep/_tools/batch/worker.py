@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
+from catlass_ep._model.messages import Conversation
 from catlass_ep._opening import open_engine
 from catlass_ep._tools.batch.identity import identify
 from catlass_ep._tools.batch.record import Record
@@ -78,7 +79,8 @@ class Worker:
         tokenizer = self.engine.tokenizer
         if messages := settings.pop("messages", None):
             is_missing = system is not None and messages[0]["role"] != "system"
-            ids = tokenizer.encode_chat([{"role": "system", "content": system}] * is_missing + messages)
+            opening = [{"role": "system", "content": system}] if is_missing else []
+            ids = tokenizer.encode_chat(Conversation(opening + messages))
         else:
             ids = tokenizer.encode(settings.pop("prompt"), self._job.use_template, system)
         return self.engine.request(ids, SamplingParams.from_settings("a job", settings), text=True)
