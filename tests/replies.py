@@ -18,6 +18,7 @@ from catlass_ep._model.tokenizer import Tokenizer
 END = "</s>"
 # What real tokenizers hold as one token, as far as it can be told from a template.
 TOKEN = re.compile(r"<[|\uff5c][^<>\s]*>|<[a-z_]+\|>|\[/?[A-Z_]{4,}\]|</?(?:think|tool_call)>")
+STRING_ENDS = ["\n</parameter>\n", '<|"|>', "', ", '", ']
 
 
 def tool(name, strict=None, **parameters):
@@ -134,9 +135,9 @@ def random_reply(tokenizer, grammar, rng):
     ids = []
     while len(ids) < 5000:
         weights = likings * constraint.allowed()
-        # No random letters would ever spell the tag that ends a string.
-        if not spelling and rng.random() < 0.1:
-            spelling = tokenizer.encode_continuation("\n</parameter>\n")
+        # No random letters would ever spell what ends a string.
+        if not spelling and rng.random() < 0.2:
+            spelling = tokenizer.encode_continuation(rng.choice(STRING_ENDS))
         token = spelling.pop(0) if spelling else None
         if token is None or not weights[token]:
             spelling = []

@@ -1,5 +1,6 @@
 """Restates a JSON schema in the keywords that llguidance enforces. It names any other keyword in an error."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -79,10 +80,12 @@ def _restate_unique_items(schema: dict[str, Any], root: Mapping[str, Any]) -> No
     if not schema.pop("uniqueItems", False) or "prefixItems" in schema:
         return
     items = Schema(root, [schema.get("items")])
-    most = schema.get("maxItems")
-    # Once every choice is used, the array must end.
-    if items.is_finite and not (isinstance(most, int) and most < len(items.choices)):
-        schema["maxItems"] = len(items.choices)
+    lowest, highest = items.bounds
+    count = len(items.choices) if items.is_finite else highest - lowest + 1 if items.is_integer else math.inf
+    most = schema.get("maxItems", math.inf)
+    # Once every possible item is there, the array must end.
+    if isinstance(most, int | float) and 0 <= count < most:
+        schema["maxItems"] = count
 
 
 def _restate_property_names(schema: dict[str, Any], root: Mapping[str, Any]) -> None:

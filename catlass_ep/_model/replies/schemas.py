@@ -1,5 +1,6 @@
 """Answers questions about a JSON schema, whichever references and unions it is built from."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -71,6 +72,28 @@ class Schema:
         if any(self._values_of("nullable")):
             names.add("null")
         return names | {"integer", "number"} if names & {"integer", "number"} else names
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The lowest and the highest integer that it allows."""
+
+        def numbers(keyword: str) -> list[float]:
+            values = self._values_of(keyword)
+            return [value for value in values if isinstance(value, int | float) and abs(value) < math.inf]
+
+        lowest = [
+            *map(math.ceil, numbers("minimum")),
+            *(math.floor(x) + 1 for x in numbers("exclusiveMinimum")),
+        ]
+        highest = [
+            *map(math.floor, numbers("maximum")),
+            *(math.ceil(x) - 1 for x in numbers("exclusiveMaximum")),
+        ]
+        return min(lowest, default=-math.inf), max(highest, default=math.inf)
+
+    @property
+    def is_integer(self) -> bool:
+        return list(self._values_of("type")) == ["integer"]
 
     @property
     def has_unique_items(self) -> bool:

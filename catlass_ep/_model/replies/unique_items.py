@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import json
 import os
+import string
 from collections.abc import Iterator
 
 from catlass_ep._base.errors import InputError
@@ -49,12 +50,29 @@ class UniqueItemsGuard(ReplyReader):
 
 
 def _repeats(array: UniqueArray) -> Iterator[str]:
-    """For each earlier item, the shortest text after which the new item could only be the same."""
-    choices = array.item_schema.choices if array.item_schema.is_finite else None
-    unused = [write_value(array.syntax, choice) for choice in choices or [] if choice not in array.values]
+    """For each earlier item, the shortest texts after which the new item could only be an earlier one."""
+    schema = array.item_schema
+    unused = [write_value(array.syntax, choice) for choice in schema.choices if choice not in array.values]
     for text, value in zip(array.texts, array.values, strict=True):
         # A number may go on until a comma or a bracket ends it.
         for whole in (text + ",", text + "]") if type(value) in (int, float) else (text,):
             starts = (os.path.commonprefix([whole, other]) for other in unused)  # noqa: RUF071
-            shared = max(map(len, starts), default=0)
-            yield whole if choices is None else whole[: shared + 1]
+            yield whole[: max(map(len, starts), default=0) + 1] if schema.is_finite else whole
+    if schema.is_integer and not schema.is_finite:
+        used = set(array.values)
+        starts = {text[:end] for text in array.texts for end in range(1, len(text) + 1)}
+        yield from (start for start in starts if _is_exhausted(start, used, *schema.bounds))
+        yield "-0"
+
+
+def _is_exhausted(start: str, used: set[int], lowest: float, highest: float) -> bool:
+    """Whether every allowed integer that begins with this text is used."""
+    if start != "-":
+        number = int(start)
+        if number == 0:
+            return start == "-0" or 0 in used
+        if lowest <= number <= highest and number not in used:
+            return False
+        if 10 * number > highest if number > 0 else 10 * number < lowest:
+            return True
+    return all(_is_exhausted(start + digit, used, lowest, highest) for digit in string.digits)
