@@ -21,8 +21,7 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False, default
 
 
 def parse(data: bytes) -> Json:
-    if len(data) > MOST_CONTAINERS:
-        _check_counts(data)
+    check_counts("the body", data)
     try:
         content = json.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -32,7 +31,10 @@ def parse(data: bytes) -> Json:
     return content
 
 
-def _check_counts(data: bytes) -> None:
+def check_counts(where: str, data: bytes) -> None:
+    """Refuses JSON text that would take the parser long. It counts the punctuation outside of strings."""
+    if len(data) <= MOST_CONTAINERS:
+        return
     characters = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
     punctuation = characters[~np.logical_xor.accumulate(characters == ord('"'))]
     for what, marks, most in [
@@ -40,7 +42,7 @@ def _check_counts(data: bytes) -> None:
         ("lists, objects and keys", b"[{:", MOST_CONTAINERS),
     ]:
         if (count := sum(np.count_nonzero(punctuation == mark) for mark in marks)) > most:
-            message = f"the body has {count:,} {what}, but the limit is {most:,}"
+            message = f"there are {count:,} {what} in {where}, but the limit is {most:,}"
             raise Refusal(message, code="body_too_large", status=HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
 

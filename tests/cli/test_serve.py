@@ -12,7 +12,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
+import llguidance
 import pytest
 from fuzz.server import call
 from models import assert_refused, edit_json
@@ -31,6 +33,8 @@ from catlass_ep.export import export_llm
 
 # Its reply of some 10 MB is more than the buffers of a socket hold.
 FLOOD = {"prompt": "a" * 690, "echo": True, "logprobs": 20, "n": 24, "max_tokens": 1}
+HEAVY_ARGUMENTS = json.dumps({"a": [[]] * 60_000})
+HEAVY_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": HEAVY_ARGUMENTS}}]}
 
 
 @pytest.fixture(scope="module")
@@ -191,6 +195,7 @@ def test_one_key_cannot_lock_another_out(server):
         ("completions", {"prompt": ["a"] * 65, "n": 2}, 400, "the limit is 128"),
         ("completions", {"prompt": "a", "n": 128, "logit_bias": dict.fromkeys(range(513), 1)}, 400, "65,536"),
         ("completions", {"prompt": [[]] * 100_000}, 413, "the limit is 100,000"),
+        ("chat/completions", {"messages": [HEAVY_CALL] * 2}, 413, "in the arguments of the calls"),
         ("completions", {"prompt": [1] * 1_300_000}, 413, "the limit is 1,200,000"),
         ("completions", {"prompt": '\\"[{:,\\' * 500_000}, 400, "maximum context length"),
     ],
@@ -211,6 +216,14 @@ def test_limits_count_over_all_answers(language, monkeypatch):
         Completion(language, body | {"logprobs": 20}, 0)
     with pytest.raises(Refusal, match="1,040 prompt tokens"):
         Completion(language, body | {"n": 26}, 0)
+
+
+def test_a_grammar_is_compiled_once_for_all_answers(language):
+    body = {"prompt": ["a", "b"], "n": 3, "grammar": 'root ::= "yes"'}
+    with mock.patch("llguidance.LLMatcher", wraps=llguidance.LLMatcher) as matcher:
+        work = Completion(language, body, 0)
+    assert [choice["text"] for choice in json.loads(b"".join(work.reply()))["choices"]] == ["yes"] * 6
+    assert matcher.call_count == 1
 
 
 def test_the_limits_admit_a_batch_of_the_harness_and_no_flood(tiny_checkpoint, tmp_path):

@@ -13,7 +13,7 @@ from catlass_ep._engine.params import MOST_LOGPROBS
 from catlass_ep._engine.request import Piece
 from catlass_ep._engine.sampling import Logprob
 from catlass_ep._serve.errors import Refusal
-from catlass_ep._serve.json_text import Json
+from catlass_ep._serve.json_text import Json, check_counts
 from catlass_ep._serve.models import LanguageModel, cache_owner
 from catlass_ep._serve.openai.bodies import GenerationBody, not_implemented
 from catlass_ep._serve.openai.generation import (
@@ -27,12 +27,22 @@ from catlass_ep._serve.openai.generation import (
 from catlass_ep._serve.validation import ListOf, Section, must_be, validated
 
 
+class _CalledFunction(Section):
+    name: str
+    arguments: Annotated[str | Json, must_be("JSON text or an object")] = ""
+
+
+class _Call(Section):
+    id: str = ""
+    function: _CalledFunction
+
+
 class _Message(Section):
     role: str
     content: Annotated[str | list[Any], must_be("a text or a list of parts")] = ""
     name: str = ""
     tool_call_id: str = ""
-    tool_calls: ListOf[Json] | None = None
+    tool_calls: ListOf[_Call] | None = None
 
 
 class _Function(Section):
@@ -91,6 +101,7 @@ class ChatCompletion(Generation):
         body = validated(_Body, content)
         if body.top_logprobs and not body.logprobs:
             raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
+        _check_arguments(body.messages)
         settings = body.settings() | ({"logprobs": body.top_logprobs} if body.logprobs else {})
         owner = cache_owner(key_index, body.cache_salt)
         with prompt_field(model.engine, "messages"):
@@ -100,6 +111,13 @@ class ChatCompletion(Generation):
         spelling = Spelling(model.engine)
         turns = [first, *map(prompt.turn, range(1, body.n))]
         super().__init__(model, body, [_ChatChoice(turn, spelling) for turn in turns])
+
+
+def _check_arguments(messages: Sequence[_Message]) -> None:
+    """The arguments of earlier calls are JSON within the JSON, which is parsed too."""
+    arguments = (call.function.arguments for message in messages for call in message.tool_calls or ())
+    texts = (text for text in arguments if isinstance(text, str))
+    check_counts("the arguments of the calls", "".join(texts).encode(errors="replace"))
 
 
 def _chat_input(body: _Body, content: Json) -> ChatInput:

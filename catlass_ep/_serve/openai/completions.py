@@ -1,17 +1,20 @@
 """/v1/completions."""
 
 import codecs
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from catlass_ep._engine.chat import _params
+from catlass_ep._engine.constraint import CompiledGrammar
 from catlass_ep._engine.engine import Engine
-from catlass_ep._engine.params import MOST_LOGPROBS, SamplingParams
+from catlass_ep._engine.params import MOST_LOGPROBS
 from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.sampling import Logprob
+from catlass_ep._model.replies.plan import ReplyPlan
 from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.json_text import Json
 from catlass_ep._serve.models import LanguageModel, cache_owner
@@ -52,27 +55,33 @@ class Completion(Generation):
                 "raise n, and choose by their logprobs",
                 "best_of",
             )
-        engine = model.engine
-        sources = one_or_more("prompt", body.prompt)
-        defaults = {
-            "max_new_tokens": _DEFAULT_MAX_TOKENS,
-            "logprobs": body.logprobs,
-            **engine.sampling_defaults,
-        }
-        params = SamplingParams.from_settings("the request", defaults | body.settings(len(sources)))
-        scored_from = 1 if body.echo and body.logprobs is not None else None
-        owner = cache_owner(key_index, body.cache_salt)
-        spelling = Spelling(engine)
-        choices = []
-        with prompt_field(engine, "prompt"):
-            for prompt in _prompts(engine, spelling, sources, body.n):
-                for sample in range(body.n):
-                    seeded = params if params.seed is None else replace(params, seed=params.seed + sample)
-                    request = engine.request(
-                        prompt.tokens, seeded, True, scored_from=scored_from, owner=owner
-                    )
-                    choices.append(_TextChoice(engine, spelling, request, prompt, body.echo))
+        with prompt_field(model.engine, "prompt"):
+            choices = list(_choices(model.engine, body, cache_owner(key_index, body.cache_salt)))
         super().__init__(model, body, choices)
+
+
+def _choices(engine: Engine, body: _Body, owner: str) -> Iterator[Choice]:
+    sources = one_or_more("prompt", body.prompt)
+    settings = {"max_new_tokens": _DEFAULT_MAX_TOKENS, "logprobs": body.logprobs} | body.settings(
+        len(sources)
+    )
+    params = _params(engine, settings)
+    grammar = None
+    if params.json_schema is not None or params.grammar is not None:
+        plan = ReplyPlan(json_schema=params.json_schema, grammar=params.grammar)
+        grammar = CompiledGrammar(engine.token_bytes, plan, {})
+    spelling = Spelling(engine)
+    for prompt in _prompts(engine, spelling, sources, body.n):
+        for sample in range(body.n):
+            request = engine.request(
+                prompt.tokens,
+                params if params.seed is None else replace(params, seed=params.seed + sample),
+                text=True,
+                scored_from=1 if body.echo and body.logprobs is not None else None,
+                owner=owner,
+                constraint=grammar.constraint() if grammar else None,
+            )
+            yield _TextChoice(engine, spelling, request, prompt, body.echo)
 
 
 class _Offsets:
