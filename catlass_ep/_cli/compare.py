@@ -16,7 +16,7 @@ from catlass_ep._cli.shared import (
     sizes_of,
 )
 from catlass_ep._tools.compare.comparison import Comparison
-from catlass_ep._tools.compare.results import Effect, spell_error
+from catlass_ep._tools.compare.results import Effect, spell_error, spell_node
 
 _SHOWN = 5
 
@@ -70,6 +70,8 @@ def show(result: Comparison, as_json: bool) -> None:
     print(f"{result.model} against {result.against}, on {result.inputs}\n")
     if result.nodes:
         _print_nodes(result)
+    if result.unjudged:
+        _print_unjudged(result)
     if result.kernel_error:
         print_table(
             [f"on {result.kernel_error.tokens} tokens", "KL", "top-1", "perplexity", "expected"],
@@ -99,7 +101,7 @@ def _print_nodes(result: Comparison) -> None:
         ["node", "kernel", "compute", "own error", "tolerance", "on exact inputs", "accumulated", ""],
         (
             [
-                node.name,
+                node.name + (f" in {node.place}" if node.place else ""),
                 node.kernel,
                 node.compute,
                 *map(
@@ -111,13 +113,23 @@ def _print_nodes(result: Comparison) -> None:
             for node in (bad + good)[:_SHOWN]
         ),
     )
-    if excused := [node for node in good if node.verdict]:
-        print(
-            f"The referee cleared {len(excused)} node(s), such as '{excused[0].name}': {excused[0].verdict}"
-        )
+    if cleared := [node for node in good if node.verdict]:
+        first = cleared[0]
+        print(f"The referee cleared {len(cleared)} node(s), such as {spell_node(first)}: {first.verdict}")
     if result.output_errors and not result.kernel_error:
         name, error = max(result.output_errors.items(), key=lambda item: item[1])
-        print(f"The worst of {len(result.output_errors)} output(s) is '{name}', off by {spell_error(error)}")
+        has_other_shape = any(difference.output == name for difference in result.shape_differences)
+        distance = "whose shape differs" if has_other_shape else f"off by {spell_error(error)}"
+        print(f"The worst of {len(result.output_errors)} output(s) is '{name}', {distance}")
+    print()
+
+
+def _print_unjudged(result: Comparison) -> None:
+    print_table(
+        ["not judged", "reason"], ([spell_node(node), node.reason] for node in result.unjudged[:_SHOWN])
+    )
+    if len(result.unjudged) > _SHOWN:
+        print(f"and {len(result.unjudged) - _SHOWN} more, which --json and --html list")
     print()
 
 

@@ -9,7 +9,7 @@ import onnxruntime as ort
 
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.plugin import GPU_EP_NAME, get_ep_name
-from catlass_ep._provider.session import NodeRecord, create_session, node_records, quiet_session_options
+from catlass_ep._provider.session import NodeRecord, node_records, quiet_session_options
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -37,16 +37,18 @@ def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]
     """Opens a model (or a decoder's folder) and tells what runs each node, in the graph's order.
 
     The nodes are those that are left after onnxruntime's basic optimizations, such as constant folding.
+    Those in branches, in loops and in fused groups are listed one by one.
     """
-    # It loads onnx, which running a model does not need.
+    # These load onnx, which running a model does not need.
     from catlass_ep._tools.decoders import find_model
+    from catlass_ep._tools.subgraphs import DistinctModel
 
     source = (
         find_model(Path(model), checked_options(options))[0]
         if isinstance(model, str | os.PathLike)
         else model
     )
-    return explain_session(create_session(source, options, quiet_session_options()))
+    return explain_session(DistinctModel(source).open(options, quiet_session_options))
 
 
 def _provider_of(node: NodeRecord) -> str:

@@ -14,6 +14,7 @@ import transformers
 from models import assert_refused, mean_kl, step, torch_logits
 from nodes import OneNode, StockNode, make_model, normal, random_weight, stock_session
 from onnx.helper import make_node
+from planting import layer_norm, planted
 
 import catlass_ep
 from catlass_ep import InputError, compare
@@ -94,6 +95,34 @@ def test_the_referee_clears_us_when_the_other_side_is_wrong(rng):
     assert result.passed and node.own_error > 0.1 and "the CPU provider by" in node.verdict
 
 
+def test_a_node_passes_if_its_inputs_last_bit_explains_both_sides_errors(rng):
+    case = StockNode("LayerNormalization", {"x": normal(rng, 8, 256) + 1e4, "w": normal(rng, 256)}, ["w"])
+    (node,) = compare(case.model, case.feeds).nodes
+    assert node.passed and node.own_error > node.tolerance and "the last bit" in node.verdict
+    kernel = planted("LayerNormalization", layer_norm, lambda y: y, 1.02)
+    assert not compare(case.model, case.feeds, {"kernel.node.node": kernel}).passed
+
+
+def test_an_output_whose_length_hangs_on_a_rounding_says_so(cli, tmp_path, rng):
+    nodes = [
+        make_node("LayerNormalization", ["x", "w"], ["normed"], "norm"),
+        make_node("Greater", ["normed", "limit"], ["is_large"]),
+        make_node("NonZero", ["is_large"], ["y"]),
+    ]
+    x = np.tile(np.float32([1, -1]), (1, 8)) * 1e3
+    model, feeds = make_model(
+        nodes, {"x": x, "w": np.ones(16, np.float32), "limit": np.float32(1.00001)}, ["w"], ["y"]
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    np.savez(tmp_path / "x.npz", **feeds)
+    for factor, expected_status in [(1.00002, 0), (1.02, 1)]:
+        rule = "kernel.node.norm=" + planted("LayerNormalization", layer_norm, lambda y: y, factor)
+        status, out, _ = cli("compare", tmp_path / "m.onnx", "--inputs", tmp_path / "x.npz", "-o", rule)
+        assert status == expected_status and "unbounded" not in out
+        assert "the output 'y' is [2, 8] on this provider and [2, 0] on the other" in out
+        assert ("That is no failure" in out) == (status == 0)
+
+
 def test_outlier_channels_show_the_int8_loss(rng):
     x, weight = normal(rng, 4, 1024), random_weight(rng, 64, 1024, 4)
     x[:, [5, 700]] *= 1000
@@ -137,6 +166,8 @@ def test_fused_groups_subgraphs_and_sequences(rng):
     result = compare(model, feeds)
     assert result.passed and [node.name for node in result.nodes] == ["product", "inner"]
     assert result.output_errors["y"] < 1e-5
+    ours = [node for node in catlass_ep.explain(model) if node.provider != "CPUExecutionProvider"]
+    assert len(ours) == 4 and "PASSED: 4 of 10 nodes ran on this provider, fused into 2," in result.summary
 
 
 @pytest.mark.parametrize("form", [np.float16, np.float32])

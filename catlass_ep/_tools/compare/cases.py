@@ -1,13 +1,15 @@
 """The inputs on which nodes are compared. Kernels take other paths for other shapes, so there are several."""
 
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnxruntime as ort
 
 from catlass_ep._engine.runners import Runner
 from catlass_ep._model.folder import is_our_export
+from catlass_ep._model.graph_names import CACHE_BRANCH
 from catlass_ep._tools.compare.batches import start_batch
 from catlass_ep._tools.feeds import Feeds, generate_feeds
 
@@ -61,3 +63,23 @@ def further_cases(session: ort.InferenceSession, first: Feeds) -> list[Case]:
             seen.append(shapes)
             cases.append(Case(f"a batch of {batch} with other sizes of {length}", feeds))
     return cases
+
+
+def cached_step(case: Case, outputs: Mapping[str, Any]) -> Case | None:
+    """For a merged decoder by optimum: one more token over the cache that ``case`` has filled.
+
+    That takes the model's other branch. ``outputs`` are the results of ``case``.
+    """
+    if CACHE_BRANCH not in case.feeds or case.feeds[CACHE_BRANCH].any():
+        return None
+    feeds = case.feeds | {CACHE_BRANCH: ~case.feeds[CACHE_BRANCH]}
+    for name in case.feeds:
+        if (present := name.replace("past_key_values", "present")) != name and present in outputs:
+            feeds[name] = outputs[present]
+        elif name in ("input_ids", "decoder_input_ids", "inputs_embeds"):
+            feeds[name] = feeds[name][:, -1:]
+        elif name in ("position_ids", "cache_position"):
+            feeds[name] = feeds[name][..., -1:] + 1
+        elif name in ("attention_mask", "decoder_attention_mask"):
+            feeds[name] = np.pad(feeds[name], [(0, 0), (0, 1)], constant_values=1)
+    return Case(f"a decode step after {case.title}", feeds)

@@ -71,6 +71,10 @@ def is_finite(value: Any) -> bool:
     return not isinstance(value, np.ndarray) or not is_float(value) or bool(np.isfinite(value).all())
 
 
+def is_empty(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.size == 0
+
+
 def tolerance_of_types(inputs: Iterable[Any], outputs: Iterable[Any]) -> float:
     read, written = ([x.dtype for x in arrays if isinstance(x, np.ndarray)] for arrays in (inputs, outputs))
     if all(dtype.kind in "iu" and dtype.itemsize >= 4 for dtype in written):
@@ -88,6 +92,16 @@ def tolerance_of_op(op_type: str, computes: set[str]) -> float:
 
 def tolerance_of_compute(compute: str) -> float:
     return _BY_COMPUTE.get(compute, 0.0)
+
+
+def nudged(value: Any) -> Any:
+    """An fp32 array with each element moved to one of its two neighbours, and any other value as it is."""
+    if not isinstance(value, np.ndarray) or value.dtype != np.float32:
+        return value
+    directions = np.random.default_rng(0).choice(np.float32([-np.inf, np.inf]), value.shape)
+    # Masks hold zeros, infinities and the lowest float, none of which is a rounded result.
+    is_exact = (value == 0) | ~(np.abs(value) < np.finfo(np.float32).max)
+    return np.asarray(np.nextafter(value, np.where(is_exact, value, directions)))
 
 
 def exact_in_int8(x: Array) -> Array:

@@ -1,6 +1,5 @@
 """Decides whether one node is at fault."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,12 +9,13 @@ import onnx
 import onnxruntime as ort
 
 from catlass_ep._base.arrays import is_float, run_session
-from catlass_ep._base.errors import InputError, plain_ort_errors
-from catlass_ep._provider.session import node_records
+from catlass_ep._base.errors import plain_ort_errors
+from catlass_ep._provider.session import NodeRecord, node_records
 from catlass_ep._tools.compare.distance import (
     exact_in_int8,
     exact_when_rotated,
     is_finite,
+    nudged,
     tolerance_of_compute,
     tolerance_of_op,
     tolerance_of_types,
@@ -27,9 +27,11 @@ from catlass_ep._tools.compare.sides import Side
 
 Values = dict[str, Any]
 _WEIGHT_PRODUCTS = ("QuantLinear", "ExpertLinear", "MatMulNBits")
+# An fp32 kernel rounds several times, so it may be off by a few times what one rounding of its inputs costs.
+_ROUNDINGS = 4
 
 
-class Runner:
+class PieceRunner:
     """One piece on one side, opened when it is first needed."""
 
     def __init__(self, side: Side, piece: Piece, model: onnx.ModelProto) -> None:
@@ -43,16 +45,44 @@ class Runner:
         with plain_ort_errors(self.side.title):
             return run_session(self.session, {name: values[name] for name in self.piece.inputs})
 
-    def on(self, side: Side) -> "Runner":
-        return Runner(side, self.piece, self.model)
+    def on(self, side: Side) -> "PieceRunner":
+        return PieceRunner(side, self.piece, self.model)
 
+    @cached_property
+    def referee(self) -> "PieceRunner":
+        return self.on(self.side.referee())
+
+    @cached_property
+    def rounding_referee(self) -> "PieceRunner":
+        return self.on(self.side.referee(rounding=True))
+
+    @cached_property
+    def _records(self) -> list[NodeRecord]:
+        return [] if self.side.options is None else node_records(self.session)
+
+    @cached_property
+    def kernel(self) -> str:
+        """That of the piece's main node. Empty on the CPU provider."""
+        assert self.piece.record is not None
+        return next((r.kernel for r in self._records if r.output == self.piece.record.output), "")
+
+    @cached_property
+    def refusal(self) -> str:
+        """Why the piece, alone, does not get the kernel that it has in the whole model. Empty if it does."""
+        assert self.piece.record is not None
+        if self.kernel == self.piece.record.kernel:
+            return ""
+        reason = next((r.reason or r.note for r in self._records if r.output == self.piece.record.output), "")
+        return f"alone, it does not get its kernel '{self.piece.record.kernel}'" + f": {reason}" * bool(
+            reason
+        )
+
+    @cached_property
     def computes(self) -> set[str]:
         """A user's kernel is allowed what the built-in one would do."""
-        if self.side.options is None:
-            return set()
-        records = [record for record in node_records(self.session) if record.kernel]
+        records = [record for record in self._records if record.kernel]
         found = {record.compute for record in records} | {"fp16" for r in records if r.kernel == "ascend"}
-        return self.on(self.side.without_rules()).computes() if "user" in found else found
+        return self.on(self.side.without_rules()).computes if "user" in found else found
 
 
 @dataclass(frozen=True)
@@ -65,61 +95,61 @@ class Trial:
     expected: Values
 
 
-def judge(ours: Runner, other: Runner, trials: Sequence[Trial], accumulated: float) -> NodeComparison:
-    record = ours.piece.record
+def judge(ours: PieceRunner, other: PieceRunner, trial: Trial, accumulated: float) -> NodeComparison:
+    piece = ours.piece
+    record = piece.record
     assert record is not None
-    name = record.name or record.output
-    if not any(node.runs for node in node_records(ours.session)):
-        raise InputError(f"cannot compare {record.op_type} '{name}': alone, it does not run on this provider")
-    inputs, outputs = (trials[0].inputs[name] for name in ours.piece.inputs), trials[0].expected.values()
-    computes = ours.computes() | other.computes()
-    tight = max(tolerance_of_types(inputs, outputs), tolerance_of_op(record.op_type, computes))
-    activations = next(iter(ours.piece.inputs), "")
-    x = trials[0].inputs.get(activations)
+    inputs = [trial.inputs[name] for name in piece.inputs]
+    computes = ours.computes | other.computes
+    tight = max(
+        tolerance_of_types(inputs, trial.expected.values()), tolerance_of_op(record.op_type, computes)
+    )
+    x = next(iter(inputs), None)
     rounding = max(map(tolerance_of_compute, computes), default=0.0)
     rounds = rounding > 0 and isinstance(x, np.ndarray) and is_float(x) and x.size > 0
     tolerance = max(tight, rounding) if rounds else tight
-    make_exact = exact_when_rotated if "int8_rotated" in computes else exact_in_int8
 
-    own_errors, exact_errors, verdicts = [], [], _Verdicts(ours, other)
-    for trial in trials:
-        verdicts.check_finite(trial)
-        own_errors.append(worst_error(trial.found, trial.expected, by_columns=not rounds))
-        if rounds:
-            # int8's tolerance could hide a fault, so the node must also be right with nothing to round.
-            values = trial.inputs | {activations: make_exact(trial.inputs[activations])}
-            exact = Trial(trial.title, values, ours(values), other(values))
-            exact_errors.append(worst_error(exact.found, exact.expected, by_columns=True))
-            verdicts.check(exact, exact_errors[-1], tight, by_columns=True)
-            verdicts.check_rounded(trial, own_errors[-1], tolerance, tight)
-        elif "int8_attention" in computes:
-            # No inputs make the softmax's weights exact. The int8 cache has set the tolerance already.
-            verdicts.check_rounded(trial, own_errors[-1], tolerance, tight)
-        elif record.kernel == "ascend":
-            verdicts.check_in_fp16(trial, own_errors[-1], tolerance, record.op_type)
-        else:
-            verdicts.check(trial, own_errors[-1], tolerance, by_columns=True)
+    verdicts = _Verdicts(ours, other)
+    verdicts.check_finite(trial)
+    error = worst_error(trial.found, trial.expected, by_columns=not rounds)
+    exact_error = None
+    if rounds:
+        # int8's tolerance could hide a fault, so the node must also be right with nothing to round.
+        make_exact = exact_when_rotated if "int8_rotated" in computes else exact_in_int8
+        values = trial.inputs | {piece.inputs[0]: make_exact(inputs[0])}
+        exact = Trial(trial.title, values, ours(values), other(values))
+        exact_error = worst_error(exact.found, exact.expected, by_columns=True)
+        verdicts.check(exact, exact_error, tight, by_columns=True)
+        verdicts.check_rounded(trial, error, tolerance, tight)
+    elif "int8_attention" in computes:
+        # No inputs make the softmax's weights exact. The int8 cache has set the tolerance already.
+        verdicts.check_rounded(trial, error, tolerance, tight)
+    elif record.kernel == "ascend":
+        verdicts.check_in_fp16(trial, error, tolerance, record.op_type)
+    else:
+        verdicts.check(trial, error, tolerance, by_columns=True)
     return NodeComparison(
-        name=name,
+        name=piece.name,
         op_type=record.op_type,
-        layer=layer_of(name),
+        layer=layer_of(piece.name),
         kernel=record.kernel,
         compute=record.compute,
-        own_error=max(own_errors),
+        own_error=error,
         tolerance=tolerance,
         accumulated_error=accumulated,
-        exact_input_error=max(exact_errors, default=None),
+        exact_input_error=exact_error,
         passed=verdicts.passed,
         verdict=verdicts.text,
+        place=piece.place,
+        node_count=piece.node_count,
     )
 
 
 class _Verdicts:
     """Where the sides disagree, the float64 kernel `reference` decides. The first fault ends the matter."""
 
-    def __init__(self, ours: Runner, other: Runner) -> None:
+    def __init__(self, ours: PieceRunner, other: PieceRunner) -> None:
         self._ours, self._other = ours, other
-        self._referee = ours.on(ours.side.referee())
         self.passed, self.text = True, ""
 
     def check_finite(self, trial: Trial) -> None:
@@ -139,14 +169,21 @@ class _Verdicts:
     def check(self, trial: Trial, error: float, tolerance: float, by_columns: bool) -> None:
         if not self.passed or error <= tolerance:
             return
-        truth, other = self._referee(trial.inputs), self._other.side
+        truth, other = self._ours.referee(trial.inputs), self._other.side
         ours, theirs = (worst_error(x, truth, by_columns) for x in (trial.found, trial.expected))
-        # Against another choice of our own kernels, either side's fault is ours.
-        self.passed = ours <= tolerance and (other.options is None or theirs <= tolerance)
         self.text = (
             f"on {trial.title}, against float64, ours is off by {_spell(ours)} and {other.title} by "
             f"{_spell(theirs)}, where {tolerance:.0e} is allowed"
         )
+        # Against another choice of our own kernels, either side's fault is ours.
+        error = ours if other.options is None else max(ours, theirs)
+        self.passed = error <= tolerance
+        if min(ours, theirs) > tolerance:
+            moved = self._ours.referee({name: nudged(trial.inputs[name]) for name in self._ours.piece.inputs})
+            sensitivity = worst_error(moved, truth, by_columns)
+            if error <= _ROUNDINGS * sensitivity < 1:
+                self.passed = True
+                self.text += f"; but the last bit of its inputs alone moves it by {spell_error(sensitivity)}"
 
     def check_rounded(self, trial: Trial, error: float, tolerance: float, tight: float) -> None:
         """Outliers can make rounding to int8 cost any amount. A kernel is right if it loses just that."""
@@ -186,8 +223,7 @@ class _Verdicts:
 
     def _loses_only_rounding(self, trial: Trial, tolerance: float, by_columns: bool) -> bool:
         return all(
-            worst_error(results, runner.on(runner.side.referee(rounding=True))(trial.inputs), by_columns)
-            <= tolerance
+            worst_error(results, runner.rounding_referee(trial.inputs), by_columns) <= tolerance
             for runner, results in [(self._ours, trial.found), (self._other, trial.expected)]
             if runner.side.options is not None
         )

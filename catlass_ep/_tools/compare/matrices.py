@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 
 from catlass_ep._base.arrays import Array
-from catlass_ep._tools.compare.pieces import FlatModel
+from catlass_ep._tools.compare.flat_model import FlatModel
+from catlass_ep._tools.subgraphs import nested_nodes
 from catlass_ep.custom_ops import quant_linear
 from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
@@ -74,7 +74,7 @@ def _fit_factors(found: Array, source: Array) -> tuple[Array, Array]:
 
 def _decoders(flat: FlatModel) -> Iterator[Callable[[], Array]]:
     ports = [port.name for port in quant_linear.inputs]
-    for node in flat.proto.graph.node:
+    for node in nested_nodes(*flat.proto.graph.node):
         numbers = {attribute.name.lower(): attribute.i for attribute in node.attribute}
         if node.op_type == "QuantLinear":
             starts = [ports.index(f"weight{suffix}") for suffix in PART_SUFFIXES]
@@ -87,14 +87,8 @@ def _decoders(flat: FlatModel) -> Iterator[Callable[[], Array]]:
 
 
 def _decoder(flat: FlatModel, names: list[str], numbers: dict[str, int]) -> Callable[[], Array]:
-    def load(name: str) -> Array:
-        # to_array fills in the tensor that it is given.
-        tensor = onnx.TensorProto()
-        tensor.CopyFrom(flat.constants[name])
-        return onnx.numpy_helper.to_array(tensor, str(flat.folder))
-
     def decode() -> Array:
-        codes, *tables = map(load, names)
+        codes, *tables = map(flat.constant, names)
         k, block_size, rows = numbers["k"], numbers.get("block_size", 32), numbers.get("n", len(codes))
         scales, *zeros = (table.reshape(rows, -1) for table in tables)
         # MatMulNBits also takes its codes without an axis of blocks.

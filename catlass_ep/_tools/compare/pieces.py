@@ -1,22 +1,22 @@
 """Cuts a model into pieces that run alone: each of our nodes, and the stretches between them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 
-from catlass_ep._base.errors import InputError
-from catlass_ep._base.graph_files import load_graph
-from catlass_ep._provider.session import NodeRecord, create_session, quiet_session_options
-from catlass_ep.custom_ops import DOMAIN
+from catlass_ep._provider.session import NodeRecord
+from catlass_ep._tools.compare.control_flow import can_step_through
+from catlass_ep._tools.compare.flat_model import FlatModel
+from catlass_ep._tools.subgraphs import nested_graphs, nested_nodes, subgraphs_of
 
 _LAYER = re.compile(r"(?<![A-Za-z])(?:layers?|h|blocks?)[./_](\d+)")
 OUTSIDE_LAYERS = "outside"
+# A GPU takes these only behind another of its nodes.
+_NEVER_ALONE = ("Slice", "Gather", "GatherND")
 
 
 def layer_of(name: str) -> str:
@@ -24,158 +24,183 @@ def layer_of(name: str) -> str:
     return found[1] if found else OUTSIDE_LAYERS
 
 
-@dataclass
+@dataclass(eq=False)
 class Piece:
     nodes: list[onnx.NodeProto]
     record: NodeRecord | None = None  # of the node whose kernel runs it; None on the CPU provider
+    node_count: int = 0  # of the nodes whose work that kernel does
+    place: str = ""  # that of its graph
+    # For an If, a Loop or a Scan with our nodes inside, by attribute.
+    subgraphs: "dict[str, CutGraph]" = field(default_factory=dict)
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     last_uses: list[str] = field(default_factory=list)  # values that no later piece reads
 
-
-def _inner_nodes(*nodes: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """The nodes, and all in their subgraphs."""
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            for graph in [attribute.g, *attribute.graphs]:
-                yield from _inner_nodes(*graph.node)
+    @property
+    def name(self) -> str:
+        if self.record:
+            return self.record.name or self.record.output
+        return str(self.nodes[0].name or self.nodes[0].output[0])
 
 
-def _our_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    return [node for node in _inner_nodes(*model.graph.node) if node.domain == DOMAIN]
+@dataclass(eq=False)
+class CutGraph:
+    """The main graph or a subgraph, as pieces in the order in which they run."""
+
+    inputs: list[str]
+    outputs: list[str]
+    pieces: list[Piece]
+
+    def our_pieces(self) -> list[Piece]:
+        """Those that a kernel of ours runs, in subgraphs too."""
+        found = []
+        for piece in self.pieces:
+            found += [piece] if piece.record else []
+            found += [inner for graph in piece.subgraphs.values() for inner in graph.our_pieces()]
+        return found
 
 
-def _drop_repeated_constants(model: onnx.ModelProto) -> None:
-    """onnxruntime 1.25 saves a subgraph's constants twice, and then refuses its own file."""
-    for node in _inner_nodes(*model.graph.node):
-        for constants in (attribute.g.initializer for attribute in node.attribute if attribute.HasField("g")):
-            del constants[: len(constants) - len({tensor.name for tensor in constants})]
+class Cutter:
+    def __init__(self, flat: FlatModel, records: Sequence[NodeRecord]) -> None:
+        self._flat = flat
+        self._records = {record.output: record for record in records}
+        # Nodes that onnxruntime adds to both branches may share a record, which `explain` counts once.
+        self._counted: set[str] = set()
+        # Our nodes that cannot be judged alone, each with the reason.
+        self.left_out: list[tuple[Piece, str]] = []
 
+    def cut(self, fed: Collection[str]) -> CutGraph:
+        graph = self._cut(self._flat.proto.graph, set(fed), "")
+        known = {piece.record for piece in [*graph.our_pieces(), *(piece for piece, _ in self.left_out)]}
+        for record in self._records.values():
+            if record.kernel and record not in known:
+                self.left_out.append((Piece([], record, 1), "the CPU provider has no such node"))
+        return graph
 
-def _names_read(nodes: Sequence[onnx.NodeProto]) -> list[str]:
-    names = []
-    for node in _inner_nodes(*nodes):
-        names += [*node.input, *(value.name for attribute in node.attribute for value in attribute.g.output)]
-    return list(dict.fromkeys(names))
+    def _cut(self, graph: onnx.GraphProto, available: set[str], place: str) -> CutGraph:
+        pieces = self._grouped(list(graph.node), place)
+        for piece in pieces:
+            piece.inputs = [name for name in _names_read(piece.nodes) if name in available]
+            if not piece.record:
+                self._cut_subgraphs(piece)
+            available.update(name for node in piece.nodes for name in node.output if name)
+        outputs = [value.name for value in graph.output]
+        # The main graph's outputs are measured at once and dropped, but a subgraph must hand its own over.
+        needed = set(outputs if place else [])
+        for piece in reversed(pieces):
+            made = [name for node in piece.nodes for name in node.output]
+            piece.outputs = [name for name in made if name in needed or name in outputs]
+            if piece.outputs:
+                piece.last_uses = [name for name in piece.inputs + piece.outputs if name not in needed]
+                needed.update(piece.inputs)
+            else:
+                self._leave_out(CutGraph([], [], [piece]), "nothing reads its result")
+        inputs = [value.name for value in graph.input]
+        return CutGraph(inputs, outputs, [piece for piece in pieces if piece.outputs])
 
-
-class FlatModel:
-    """A model as the provider sees it, after onnxruntime's basic optimizations, with its weights on disk."""
-
-    def __init__(self, source: str | bytes, scratch: Path) -> None:
-        self.folder = scratch
-        sess_options = quiet_session_options()
-        sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        sess_options.optimized_model_filepath = str(scratch / "flat.onnx")
-        sess_options.add_session_config_entry(
-            "session.optimized_model_external_initializers_file_name", "flat.data"
-        )
-        sess_options.add_session_config_entry("session.disable_prepacking", "1")
-        # Without this provider, our own nodes would be inlined and half-precision ones wrapped in casts.
-        create_session(source, None, sess_options)
-        self.proto = onnx.load(scratch / "flat.onnx", load_external_data=False)
-        _drop_repeated_constants(self.proto)
-        self._restore_bodies(source)
-        self.constants = {tensor.name: tensor for tensor in self.proto.graph.initializer}
-        self.output_names = [value.name for value in self.proto.graph.output]
-        self._types: dict[str, onnx.ValueInfoProto] = {value.name: value for value in self.proto.graph.input}
-        shapes = {value.name: value.type.tensor_type.shape.dim for value in self.proto.graph.value_info}
-        self._row_lengths = {name: dims[-1].dim_value for name, dims in shapes.items() if dims}
-
-    def _restore_bodies(self, source: str | bytes) -> None:
-        """onnxruntime drops the functions of ops that it has kernels for, and an old one their overloads."""
-        if not (nodes := _our_nodes(self.proto)):
+    def _cut_subgraphs(self, piece: Piece) -> None:
+        node = piece.nodes[0]
+        if not self._holds_our_nodes(node):
             return
-        original = load_graph(source)
-        del self.proto.functions[:]
-        self.proto.functions.extend(original.functions)
-        originals = _our_nodes(original)
-        by_output = {node.output[0]: node.overload for node in originals}
-        by_name = {node.name: node.overload for node in originals if node.name}
-        for node in nodes:
-            node.overload = node.overload or by_output.get(node.output[0], by_name.get(node.name, ""))
+        for attribute, graph in subgraphs_of(node).items():
+            place = f"the {attribute.replace('_', ' ')} of {node.op_type} '{piece.name}'"
+            place += f" in {piece.place}" if piece.place else ""
+            inner = self._cut(graph, {*piece.inputs, *(value.name for value in graph.input)}, place)
+            if can_step_through(node):
+                piece.subgraphs[attribute] = inner
+            else:
+                self._leave_out(inner, f"compare cannot step through this {node.op_type}")
 
-    def cut(self, records: Sequence[NodeRecord], fed: set[str]) -> list[Piece]:
-        ran = {record.output: record for record in records if record.runs}
-        mains = {record.name or record.output: record for record in ran.values()}
-        owners = {
-            record.output: mains.get(record.fused_into) for record in records if record.fused_into
-        } | ran
-        nodes = list(self.proto.graph.node)
-        # An If or a Loop counts as ours, whole, if one of our kernels ran inside it.
-        owner_of = [
-            next(filter(None, (owners.get(n.output[0]) for n in _inner_nodes(node) if n.output)), None)
-            for node in nodes
-        ]
-        members: dict[NodeRecord | None, list[onnx.NodeProto]] = {}
-        last = {owner: index for index, owner in enumerate(owner_of)}
+    def _leave_out(self, graph: CutGraph, reason: str) -> None:
+        self.left_out += [(piece, reason) for piece in graph.our_pieces()]
+
+    def _record_of(self, node: onnx.NodeProto) -> NodeRecord | None:
+        return self._records.get(node.output[0]) if node.output else None
+
+    def _holds_our_nodes(self, node: onnx.NodeProto) -> bool:
+        inner_nodes = (inner for graph in nested_graphs(node) for inner in graph.node)
+        return any(record and record.kernel for record in map(self._record_of, inner_nodes))
+
+    def _owners(self, nodes: list[onnx.NodeProto], place: str) -> list[NodeRecord | None]:
+        """For each node, the record of the node whose kernel does its work."""
+        records = [self._record_of(node) for node in nodes]
+        mains = {record.name or record.output: record for record in records if record and record.kernel}
+        owners: list[NodeRecord | None] = []
+        for record in records:
+            if record and record.kernel and record.op_type in _NEVER_ALONE:
+                reason = "a device runs it only behind another of its nodes"
+                self.left_out.append((Piece([], record, 1, place), reason))
+                owners.append(None)
+            else:
+                owners.append(record and (record if record.kernel else mains.get(record.fused_into)))
+        return owners
+
+    def _grouped(self, nodes: list[onnx.NodeProto], place: str) -> list[Piece]:
+        owners = self._owners(nodes, place)
+        last = {owner: index for index, owner in enumerate(owners)}
+        groups = {owner: Piece([], owner, place=place) for owner in last if owner}
         # A node that only asks for the shape of a value inside a fused group must run with that group.
         inside: dict[str, NodeRecord] = {}
+        pieces: list[Piece] = []
+        stretch = None
         for index, node in enumerate(nodes):
             open_groups = (
                 inside[name] for name in node.input if name in inside and last[inside[name]] > index
             )
-            if owner := owner_of[index] or next(open_groups, None):
-                owner_of[index] = owner
+            if owner := owners[index] or next(open_groups, None):
                 inside |= dict.fromkeys(filter(None, node.output), owner)
-        made = {name for node in _inner_nodes(*nodes) for name in node.output}
-        if lost := [record for record in ran.values() if record.output not in made]:
-            raise InputError(
-                f"cannot compare {lost[0].op_type} '{lost[0].name}': the CPU provider has no such node"
-            )
-        pieces: list[Piece] = []
-        for index, (node, owner) in enumerate(zip(nodes, owner_of, strict=True)):
-            if owner:
-                members.setdefault(owner, []).append(node)
+                groups[owner].nodes.append(node)
+                if owners[index] and node.output[0] not in self._counted:
+                    self._counted.add(node.output[0])
+                    groups[owner].node_count += 1
                 if index == last[owner]:
-                    pieces.append(Piece(members[owner], owner))
-            elif pieces and pieces[-1].record is None:
+                    pieces.append(groups[owner])
+            elif self._holds_our_nodes(node):
+                pieces.append(Piece([node], place=place))
+            elif pieces and pieces[-1] is stretch:
                 pieces[-1].nodes.append(node)
             else:
-                pieces.append(Piece([node]))
-        self._connect(pieces, fed)
-        return [piece for piece in pieces if piece.outputs]
+                stretch = Piece([node], place=place)
+                pieces.append(stretch)
+        return pieces
 
-    def _connect(self, pieces: list[Piece], fed: set[str]) -> None:
-        available = set(fed)
-        for piece in pieces:
-            piece.inputs = [name for name in _names_read(piece.nodes) if name in available]
-            available.update(name for node in piece.nodes for name in node.output if name)
-        needed: set[str] = set()
-        for piece in reversed(pieces):
-            made = [name for node in piece.nodes for name in node.output]
-            piece.outputs = [name for name in made if name in needed or name in self.output_names]
-            if piece.outputs:
-                piece.last_uses = [name for name in piece.inputs + piece.outputs if name not in needed]
-                needed.update(piece.inputs)
 
-    def piece_model(self, piece: Piece, values: Mapping[str, Any]) -> onnx.ModelProto:
-        """Inputs take their types and ranks from ``values``."""
-        graph = onnx.GraphProto(name="piece", node=piece.nodes)
-        graph.input.extend(self._declare(name, values[name]) for name in piece.inputs)
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in piece.outputs)
-        used = [name for name in _names_read(piece.nodes) if name not in piece.inputs]
-        graph.initializer.extend(self.constants[name] for name in used if name in self.constants)
-        calls = {(node.op_type, node.overload) for node in _inner_nodes(*piece.nodes)}
-        functions = [
-            function for function in self.proto.functions if (function.name, function.overload) in calls
-        ]
-        # From version 4 on, an initializer need not be an input too.
-        version = max(self.proto.ir_version, 4)
-        return onnx.ModelProto(
-            ir_version=version, opset_import=self.proto.opset_import, graph=graph, functions=functions
-        )
+def _names_read(nodes: Sequence[onnx.NodeProto]) -> list[str]:
+    names = []
+    for node in nested_nodes(*nodes):
+        names += [*node.input, *(value.name for attribute in node.attribute for value in attribute.g.output)]
+    return list(dict.fromkeys(names))
 
-    def _declare(self, name: str, value: Any) -> onnx.ValueInfoProto:
-        if name in self._types:
-            return self._types[name]
-        is_sequence = isinstance(value, list)
-        example = np.asarray(value[0] if is_sequence and value else value)
-        kind = onnx.helper.np_dtype_to_tensor_dtype(example.dtype)
-        if is_sequence:
-            return onnx.helper.make_tensor_sequence_value_info(name, kind, None)
-        # We take some nodes only if the length of an input's rows is known.
-        is_fixed = example.ndim and self._row_lengths.get(name) == example.shape[-1]
-        dims = [*[None] * (example.ndim - 1), example.shape[-1]] if is_fixed else [None] * example.ndim
-        return onnx.helper.make_tensor_value_info(name, kind, dims)
+
+def piece_model(flat: FlatModel, piece: Piece, values: Mapping[str, Any]) -> onnx.ModelProto:
+    """Inputs take their types and ranks from ``values``."""
+    graph = onnx.GraphProto(name="piece", node=piece.nodes)
+    graph.input.extend(declaration(flat, name, values[name]) for name in piece.inputs)
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in piece.outputs)
+    present = {
+        *piece.inputs,
+        *(tensor.name for inner in nested_graphs(*piece.nodes) for tensor in inner.initializer),
+    }
+    used = [name for name in _names_read(piece.nodes) if name not in present]
+    graph.initializer.extend(flat.constants[name] for name in used if name in flat.constants)
+    calls = {(node.op_type, node.overload) for node in nested_nodes(*piece.nodes)}
+    functions = [function for function in flat.proto.functions if (function.name, function.overload) in calls]
+    # From version 4 on, an initializer need not be an input too.
+    version = max(flat.proto.ir_version, 4)
+    return onnx.ModelProto(
+        ir_version=version, opset_import=flat.proto.opset_import, graph=graph, functions=functions
+    )
+
+
+def declaration(flat: FlatModel, name: str, value: Any) -> onnx.ValueInfoProto:
+    if name in flat.input_types:
+        return flat.input_types[name]
+    is_sequence = isinstance(value, list)
+    example = np.asarray(value[0] if is_sequence and value else value)
+    kind = onnx.helper.np_dtype_to_tensor_dtype(example.dtype)
+    if is_sequence:
+        return onnx.helper.make_tensor_sequence_value_info(name, kind, None)
+    # We take some nodes only if the length of an input's rows is known.
+    is_fixed = example.ndim and flat.row_lengths.get(name) == example.shape[-1]
+    dims = [*[None] * (example.ndim - 1), example.shape[-1]] if is_fixed else [None] * example.ndim
+    return onnx.helper.make_tensor_value_info(name, kind, dims)

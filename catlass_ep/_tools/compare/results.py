@@ -1,6 +1,6 @@
 """The single measurements of a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 # Stands for an error that has no size: a NaN, an infinity or another shape on one side only.
@@ -31,6 +31,47 @@ class NodeComparison:
     exact_input_error: float | None  # for int8 compute: on inputs that int8 holds exactly
     passed: bool
     verdict: str  # what the float64 referee says, if the sides disagree
+    place: str  # the branch or the loop that it is in; empty in the main graph
+    node_count: int  # more than 1 if its kernel also does the work of other nodes
+
+    def joined(self, later: "NodeComparison") -> "NodeComparison":
+        """The worst of two trials of one node. The first fault keeps its verdict."""
+        exact_errors = [e for e in (self.exact_input_error, later.exact_input_error) if e is not None]
+        return replace(
+            self,
+            own_error=max(self.own_error, later.own_error),
+            tolerance=max(self.tolerance, later.tolerance),
+            accumulated_error=max(self.accumulated_error, later.accumulated_error),
+            exact_input_error=max(exact_errors, default=None),
+            passed=self.passed and later.passed,
+            verdict=later.verdict if self.passed and later.verdict else self.verdict,
+        )
+
+
+@dataclass(frozen=True)
+class UnjudgedNode:
+    """A node on this provider that has neither passed nor failed."""
+
+    name: str
+    op_type: str
+    kernel: str
+    place: str
+    node_count: int
+    reason: str
+
+
+def spell_node(node: NodeComparison | UnjudgedNode) -> str:
+    return f"{node.op_type} '{node.name}'" + (f" in {node.place}" if node.place else "")
+
+
+@dataclass(frozen=True)
+class ShapeDifference:
+    """An output whose shape differs between the sides, when each runs on its own earlier results."""
+
+    output: str
+    shape: list[int]
+    expected_shape: list[int]
+    first_value: str  # the first value of the graph whose shape differs
 
 
 @dataclass(frozen=True)

@@ -9,28 +9,36 @@ from typing import Any
 
 import onnxruntime as ort
 
+from catlass_ep import _native
 from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import InputError, check_count, plain_ort_errors
 from catlass_ep._base.files import scratch_folder
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import ModelFolder, model_file
 from catlass_ep._provider.options import Options, checked_options
-from catlass_ep._provider.session import NodeRecord, create_session, label_of, model_source, node_records
+from catlass_ep._provider.session import NodeRecord, label_of, node_records
 from catlass_ep._tools.compare import predictions, texts
-from catlass_ep._tools.compare.cases import Case, decoder_cases, further_cases
+from catlass_ep._tools.compare.cases import Case, cached_step, decoder_cases, further_cases
 from catlass_ep._tools.compare.comparison import Comparison
 from catlass_ep._tools.compare.distance import is_finite
-from catlass_ep._tools.compare.pieces import FlatModel
-from catlass_ep._tools.compare.results import UNBOUNDED
-from catlass_ep._tools.compare.sides import Side, sleepy_session_options
+from catlass_ep._tools.compare.flat_model import FlatModel
+from catlass_ep._tools.compare.judge import Values
+from catlass_ep._tools.compare.outputs import Outputs
+from catlass_ep._tools.compare.pieces import Cutter, Piece
+from catlass_ep._tools.compare.results import UNBOUNDED, UnjudgedNode, spell_error
+from catlass_ep._tools.compare.sides import Side, basic_session_options, sleepy_session_options
 from catlass_ep._tools.compare.source import Source, by_layer
 from catlass_ep._tools.compare.walk import Walk
 from catlass_ep._tools.decoders import find_model
 from catlass_ep._tools.feeds import checked_feeds, generate_feeds, load_feeds
+from catlass_ep._tools.subgraphs import DistinctModel
 
 _TEXT_TOKENS = 2048
 # A whole run and one node by node round differently here and there, so their KL divergences differ a little.
 _KL_SLACK, _KL_FACTOR = 0.05, 3
+# Likewise for the relative errors of any other model's outputs.
+_ERROR_SLACK, _ERROR_FACTOR = 0.01, 3
+_WHOLE_MODEL_CAUSES = "a kernel may depend on its earlier runs, or on shared memory"
 
 
 def compare(
@@ -77,16 +85,11 @@ def _refuse_text_arguments(**arguments: Any) -> None:
             raise InputError(f"{name} needs a decoder's folder, and no other inputs")
 
 
-def _judged_records(session: ort.InferenceSession) -> list[NodeRecord]:
-    """A GPU takes these only behind another of its nodes, so they cannot be judged alone."""
-    return [
-        record for record in node_records(session) if record.op_type not in ("Slice", "Gather", "GatherND")
-    ]
-
-
 class _Job:
     def __init__(self, model: Any, options: dict[str, str], against: dict[str, str], scratch: Path) -> None:
-        self._model, self._label, self._scratch = model_source(model), label_of(model), scratch
+        self._model = DistinctModel(model)
+        self._label = label_of(model)
+        self._scratch = scratch
         self._ours = Side("this provider", options, scratch)
         self._other = Side("the CPU provider", None, scratch)
         if against:
@@ -97,7 +100,7 @@ class _Job:
         self._problems: list[str] = []
 
     def _open_whole(self, side: Side) -> ort.InferenceSession:
-        return create_session(self._model, side.options, sleepy_session_options())
+        return self._model.open(side.options, sleepy_session_options)
 
     def on_feeds(self, given: Any, sizes: Mapping[str, int]) -> Comparison:
         is_file = isinstance(given, str | os.PathLike)
@@ -106,21 +109,42 @@ class _Job:
         inputs = "generated inputs" if given is None else os.fspath(given) if is_file else "the given inputs"
         session = self._open_whole(self._ours)
         feeds = generate_feeds(session, sizes) if given is None else load_feeds(given) if is_file else given
-        cases = [Case(inputs, checked_feeds(session, feeds, inputs))]
-        self._run_whole(session, cases[0])
-        for case in further_cases(session, cases[0].feeds) if given is None and not sizes else []:
-            try:
-                self._run_whole(session, case)
-                cases.append(case)
-            except InputError:
-                # A graph may call a size dynamic and yet need a certain one.
-                if self._other_runs(case):
-                    raise
-        self._records = _judged_records(session)
+        first = Case(inputs, checked_feeds(session, feeds, inputs))
+        further = further_cases(session, first.feeds) if given is None and not sizes else []
+        cases = []
+        for case in [first, *further]:
+            if (outputs := self._try_whole(session, case, is_required=case is first)) is None:
+                continue
+            cases.append(case)
+            step = cached_step(case, outputs)
+            if step and self._try_whole(session, step, is_required=False) is not None:
+                cases.append(step)
+        records = node_records(session)
         del session
-        return self._result(self._walk(cases, None), inputs)
+        whole = self._model.open(self._ours.options, basic_session_options)
+        outputs_found = Outputs(
+            self._flat.output_names, None, [self._run_whole(whole, case) for case in cases]
+        )
+        del whole
+        result = self._walk(records, cases, outputs_found, inputs)
+        for name, error in outputs_found.whole_errors.items():
+            if error > _ERROR_SLACK + _ERROR_FACTOR * outputs_found.errors[name]:
+                self._problems.append(
+                    f"the whole model's output '{name}' is off by {spell_error(error)} from what its "
+                    f"nodes give one by one; {_WHOLE_MODEL_CAUSES}"
+                )
+        return self._with_problem(result)
 
-    def _run_whole(self, session: ort.InferenceSession, case: Case, only: str | None = None) -> None:
+    def _try_whole(self, session: ort.InferenceSession, case: Case, is_required: bool) -> Values | None:
+        """None if neither side can run the case: a graph may call a size dynamic, yet need a certain one."""
+        try:
+            return self._run_whole(session, case)
+        except InputError:
+            if is_required or self._other_runs(case):
+                raise
+            return None
+
+    def _run_whole(self, session: ort.InferenceSession, case: Case, only: str | None = None) -> Values:
         with plain_ort_errors(f"{self._label}, on {case.title}"):
             outputs = run_session(session, case.feeds)
         self._problems += [
@@ -128,6 +152,7 @@ class _Job:
             for name, value in outputs.items()
             if only in (None, name) and not is_finite(value)
         ]
+        return outputs
 
     def _other_runs(self, case: Case) -> bool:
         try:
@@ -150,7 +175,7 @@ class _Job:
         # The text and the caches come from the default kernels, which the options under test cannot spoil.
         plain = runner_for(
             folder,
-            create_session(self._model, None, sleepy_session_options()) if self._ours.options else ours,
+            self._model.open(None, sleepy_session_options) if self._ours.options else ours,
         )
         if text is None:
             windows, inputs = texts.default_windows(plain, limit or texts.window_size(folder))
@@ -168,17 +193,18 @@ class _Job:
         cases = decoder_cases(plain, windows[worst])
         for case in cases:
             self._run_whole(ours, case, only=folder.logits_name)
-        self._records = _judged_records(ours)
+        records = node_records(ours)
         del sides, ours, plain
-        walk = self._walk(cases, folder.logits_name)
+        outputs = Outputs(self._flat.output_names, folder.logits_name)
+        result = self._walk(records, cases, outputs, inputs)
         if max(error.kl for error in errors) >= UNBOUNDED:
             self._problems.append(f"on {inputs}, a side's logits hold a NaN or an infinity")
-        elif (kl := by_window[worst] / len(windows[worst])) > _KL_SLACK + _KL_FACTOR * walk.divergence:
+        elif (kl := by_window[worst] / len(windows[worst])) > _KL_SLACK + _KL_FACTOR * outputs.divergence:
             self._problems.append(
                 f"the whole model's predictions are off by a KL divergence of {kl:.2g}, but node by node "
-                f"only by {walk.divergence:.2g}; a kernel may depend on its earlier runs, or on shared memory"
+                f"only by {outputs.divergence:.2g}; {_WHOLE_MODEL_CAUSES}"
             )
-        result = replace(self._result(walk, inputs), kernel_error=errors[0])
+        result = replace(self._with_problem(result), kernel_error=errors[0])
         if original is None:
             return result
         effects = original.matrix_effects(self._flat, windows)
@@ -190,21 +216,52 @@ class _Job:
             matrix_effects=effects,
         )
 
-    def _walk(self, cases: list[Case], logits_name: str | None) -> Walk:
-        walk = Walk(self._flat, self._ours, self._other, logits_name)
-        if any(record.runs for record in self._records):
-            walk.run(self._flat.cut(self._records, set(cases[0].feeds)), cases)
-        self._problems += [f"the output '{name}' holds a NaN or an infinity" for name in walk.not_finite]
-        return walk
-
-    def _result(self, walk: Walk, inputs: str) -> Comparison:
+    def _walk(
+        self, records: list[NodeRecord], cases: list[Case], outputs: Outputs, inputs: str
+    ) -> Comparison:
+        cutter = Cutter(self._flat, records)
+        graph = cutter.cut(cases[0].feeds)
+        pieces = graph.our_pieces()
+        walk = Walk(self._flat, self._ours, self._other, outputs)
+        if pieces:
+            walk.run(graph, cases)
+        self._problems += [f"the output '{name}' holds a NaN or an infinity" for name in outputs.not_finite]
+        self._check_rules(self._ours, {piece: node.kernel for piece, node in walk.judged.items()})
+        self._check_rules(self._other, walk.other_kernels)
+        unreached = [
+            (piece, walk.obstacles.get(piece, "no input reaches it"))
+            for piece in pieces
+            if piece not in walk.judged
+        ]
         return Comparison(
             model=self._label,
             against=self._other.title,
             inputs=inputs,
-            node_count=len(self._flat.proto.graph.node),
-            nodes=walk.nodes,
-            output_errors=walk.output_errors,
-            kernel_effects=walk.effects,
-            problem=next(iter(self._problems), ""),
+            node_count=len(records),
+            nodes=[walk.judged[piece] for piece in pieces if piece in walk.judged],
+            output_errors=outputs.errors,
+            kernel_effects=outputs.effects,
+            unjudged=[_unjudged(piece, reason) for piece, reason in unreached + cutter.left_out],
+            shape_differences=outputs.shape_differences,
         )
+
+    def _check_rules(self, side: Side, kernels: Mapping[Piece, str]) -> None:
+        """Whoever asks for a kernel wants that kernel judged. ``kernels`` are those that were."""
+        for key, kernel in (side.options or {}).items():
+            if not key.startswith("kernel.") or kernel == "cpu_ep":
+                continue
+            nodes = [piece.record for piece, used in kernels.items() if piece.record and used == kernel]
+            if not any(_native.rule_for({key: kernel}, node.op_type, node.name) for node in nodes):
+                self._problems.append(
+                    f"the option {key}={kernel} asks for a kernel that ran on no node that was judged"
+                )
+
+    def _with_problem(self, result: Comparison) -> Comparison:
+        return replace(result, problem=next(iter(self._problems), ""))
+
+
+def _unjudged(piece: Piece, reason: str) -> UnjudgedNode:
+    assert piece.record is not None
+    return UnjudgedNode(
+        piece.name, piece.record.op_type, piece.record.kernel, piece.place, piece.node_count, reason
+    )

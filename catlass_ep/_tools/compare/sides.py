@@ -21,6 +21,13 @@ def sleepy_session_options() -> ort.SessionOptions:
     return sess_options
 
 
+def basic_session_options() -> ort.SessionOptions:
+    """Without onnxruntime's further optimizations, a whole model computes just what its pieces do."""
+    sess_options = sleepy_session_options()
+    sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    return sess_options
+
+
 @dataclass(frozen=True)
 class Side:
     title: str

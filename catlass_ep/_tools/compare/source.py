@@ -14,8 +14,9 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import track
 from catlass_ep._engine.divergence import divergence_of_change, label_gradient
 from catlass_ep._model.folder import is_hub_id
+from catlass_ep._tools.compare.flat_model import FlatModel
 from catlass_ep._tools.compare.matrices import Match, match_matrices
-from catlass_ep._tools.compare.pieces import FlatModel, layer_of
+from catlass_ep._tools.compare.pieces import layer_of
 from catlass_ep._tools.compare.results import Effect, bounded
 
 # Gradients cost three times a plain run, and a ranking needs fewer tokens than a mean does.

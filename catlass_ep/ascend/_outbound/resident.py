@@ -94,7 +94,7 @@ class ResidentBinding(Binding):
                 more = pool.tensor.new_zeros(self._pages - len(pool.tensor), *pool.tensor.shape[1:])
                 pool.tensor = torch.cat([pool.tensor, more])
 
-    def run(self, feeds: Mapping[str, Array], tokens: int, only_largest: bool) -> None:
+    def run(self, feeds: Mapping[str, Array], tokens: int, options: ort.RunOptions | None) -> None:
         table = feeds[names.BLOCK_TABLE]
         with torch.no_grad():
             self._make_room(int(table.max()) + 1)

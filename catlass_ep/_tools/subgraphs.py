@@ -1,0 +1,91 @@
+"""Nodes inside If, Loop and Scan, and sessions that tell those of one branch from those of another."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime as ort
+
+from catlass_ep._base.graph_files import load_graph, weights_folder
+from catlass_ep._provider.options import Options
+from catlass_ep._provider.session import create_session, model_source, node_records
+
+CONTROL_FLOW = ("If", "Loop", "Scan")
+
+
+def subgraphs_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
+    """By the name of the attribute that holds each."""
+    return {attribute.name: attribute.g for attribute in node.attribute if attribute.HasField("g")}
+
+
+def nested_nodes(*nodes: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """The nodes, and all in their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs_of(node).values():
+            yield from nested_nodes(*graph.node)
+
+
+def nested_graphs(*nodes: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [graph for node in nested_nodes(*nodes) for graph in subgraphs_of(node).values()]
+
+
+class DistinctModel:
+    """A model whose sessions have one record for each node.
+
+    The provider knows a node by its name and its output, and two branches of an If often share both.
+    So the values of such a model are renamed. Nodes keep their names, since rules refer to those.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.source = model_source(model)
+        self._weights_folder: Path | None = None
+        self._is_renamed = False
+
+    def open(
+        self, options: Options | None, new_session_options: Callable[[], ort.SessionOptions]
+    ) -> ort.InferenceSession:
+        sess_options = new_session_options()
+        if self._weights_folder:
+            sess_options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", str(self._weights_folder)
+            )
+        session = create_session(self.source, options, sess_options)
+        if self._is_renamed or not any(record.op_type in CONTROL_FLOW for record in node_records(session)):
+            return session
+        del session
+        self._rename()
+        return self.open(options, new_session_options)
+
+    def _rename(self) -> None:
+        model = load_graph(self.source)
+        if isinstance(self.source, str):
+            self._weights_folder = weights_folder(model, Path(self.source))
+        rename_apart(model.graph, _defined_names)
+        self.source = bytes(model.SerializeToString())
+        self._is_renamed = True
+
+
+def rename_apart(graph: onnx.GraphProto, chosen: Callable[[onnx.GraphProto], list[str]]) -> None:
+    """Gives the ``chosen`` values of each graph names that no other graph's have. The outermost stay."""
+    taken: set[str] = set()
+
+    def rename(inner: onnx.GraphProto, new_names: dict[str, str]) -> None:
+        for name in dict.fromkeys(chosen(inner)):
+            new_names[name] = f"{name}#{len(taken)}" if name in taken else name
+            taken.add(new_names[name])
+        for value in [*inner.input, *inner.initializer, *inner.value_info, *inner.output]:
+            value.name = new_names.get(value.name, value.name)
+        for node in inner.node:
+            node.input[:] = [new_names.get(name, name) for name in node.input]
+            node.output[:] = [new_names.get(name, name) for name in node.output]
+            for subgraph in subgraphs_of(node).values():
+                rename(subgraph, dict(new_names))
+
+    rename(graph, {})
+
+
+def _defined_names(graph: onnx.GraphProto) -> list[str]:
+    names = [value.name for value in [*graph.input, *graph.initializer]]
+    return names + [name for node in graph.node for name in node.output if name]
