@@ -14,8 +14,9 @@ from catlass_ep.custom_ops._definition import Array
 
 Mappings = Mapping[type, Callable[..., Any]]
 
-# A mapping may quantize, and 4 bits cost a tenth. Anything far past that is another function.
-_LARGEST_ERROR = 0.25
+# What two ways to compute one function may differ by, without any quantization.
+_TOLERANCE, _BFLOAT16_TOLERANCE = 0.01, 0.03
+_DRAWS = 8  # of the noise that stands for a mapping's own quantization
 
 
 def arrays_in(nested: Any) -> list[Array]:
@@ -23,6 +24,39 @@ def arrays_in(nested: Any) -> list[Array]:
     from torch.utils._pytree import tree_leaves
 
     return [as_array(leaf) for leaf in tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
+
+
+def _cloned(nested: Any) -> Any:
+    import torch
+    from torch.utils._pytree import tree_map_only
+
+    return tree_map_only(torch.Tensor, torch.clone, nested)
+
+
+def _distance(found: Array, expected: Array) -> float:
+    y = found.astype(np.float64)
+    e = expected.astype(np.float64)
+    same = (y == e) | (np.isnan(y) & np.isnan(e))
+    return float(np.linalg.norm(y[~same] - e[~same]) / (np.linalg.norm(e[np.isfinite(e)]) + 1e-30))
+
+
+def _require_same_function(label: str, found: Array, expected: Array, noise: float) -> None:
+    """``noise`` is the relative error that the mapping's quantization is expected to cause."""
+    tolerance = _BFLOAT16_TOLERANCE if expected.dtype.name == "bfloat16" else _TOLERANCE
+    # A rounding error is random, and varies the more the fewer columns it is measured on.
+    chance = 3 / np.sqrt(max((*expected.shape[-1:], 1)))
+    error = _distance(found, expected)
+    explained = f", and its quantization explains about {noise:.1%}" if noise else ""
+    if not error <= tolerance + noise * (1.25 + chance):
+        raise InputError(
+            f"{label} is off by {error:.1%} on the example{explained}, so it computes something else"
+        )
+    # Noise hardly changes the size of a result, so it cannot hide a wrong factor.
+    y, e = (x[np.isfinite(expected)].astype(np.float64) for x in (found, expected))
+    if e.any() and abs((factor := y @ e / (e @ e)) - 1) > tolerance + noise * (0.25 + chance):
+        raise InputError(
+            f"{label} gives {factor:.2f} times the module's result, so it computes something else"
+        )
 
 
 class UserMappings:
@@ -59,22 +93,30 @@ class UserMappings:
     def _both(
         self, name: str, part: Any, function: Callable[..., Any], forward: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
-        # Copied, since the module may go on to change its inputs.
-        found = [array.astype(np.float64) for array in arrays_in(function(part, *args, **kwargs))]
+        from catlass_ep.export._modules.rounding_noise import WithoutActivationRounding
+
+        def mapped(mode: contextlib.AbstractContextManager[Any]) -> list[Array]:
+            # A mapping may change its inputs, and the module may go on to change the mapping's results.
+            inputs, named = _cloned((args, kwargs))
+            with mode:
+                return [array.copy() for array in arrays_in(function(part, *inputs, **named))]
+
+        found = mapped(contextlib.nullcontext())
+        plain = mapped(WithoutActivationRounding(adds_noise=False))
+        with_noise = WithoutActivationRounding(adds_noise=True)
+        draws = [mapped(with_noise)]
+        if with_noise.has_moved_codes:
+            draws += [mapped(with_noise) for _ in range(_DRAWS - 1)]
         result = forward(*args, **kwargs)
-        expected = [array.astype(np.float64) for array in arrays_in(result)]
+        expected = arrays_in(result)
         label = f"the mapping of {type(part).__name__} '{name}'"
         shapes = [[list(array.shape) for array in side] for side in (found, expected)]
         if shapes[0] != shapes[1]:
             raise InputError(f"{label} gives tensors of shapes {shapes[0]}, but the module gives {shapes[1]}")
-        for y, e in zip(found, expected, strict=True):
-            same = (y == e) | (np.isnan(y) & np.isnan(e))
-            error = float(np.linalg.norm(y[~same] - e[~same]) / (np.linalg.norm(e[np.isfinite(e)]) + 1e-30))
-            if not error <= _LARGEST_ERROR:
-                raise InputError(
-                    f"{label} is off by {error:.0%} on the example, so it computes something else"
-                )
-            self.errors[name] = max(error, self.errors.get(name, 0.0))
+        for y, y_plain, e, *noisy in zip(found, plain, expected, *draws, strict=True):
+            noise = np.sqrt(np.mean([_distance(draw, y_plain) ** 2 for draw in noisy]))
+            _require_same_function(label, y_plain, e, noise)
+            self.errors[name] = max(_distance(y, e), self.errors.get(name, 0.0))
         return result
 
     @contextlib.contextmanager

@@ -6,13 +6,15 @@ import pytest
 import torch
 import transformers
 from models import tiny_llama
-from nodes import assert_close, quiet_options, stock_session
+from nodes import assert_close, quiet_options, stock_session, tensor_of
 from torch import nn
 from torch.nn import functional
 
 import catlass_ep
 from catlass_ep._provider.session import node_records
 from catlass_ep.export import export
+from catlass_ep.export._modules.user_mappings import UserMappings
+from catlass_ep.export._quantize.schemes import round_to_nearest, scheme_of
 
 
 class Block(nn.Module):
@@ -146,6 +148,8 @@ def test_a_users_classes_are_mapped_quantized_and_reported(tmp_path, capfd):
     ("mappings", "message"),
     [
         ({OddNorm: lambda norm, x: x + 1}, "OddNorm '0' is off by"),
+        ({OddNorm: lambda norm, x: MAPPINGS[OddNorm](norm, x) * 1.2}, "off by 20.0% on the example, so"),
+        ({OddNorm: lambda norm, x: MAPPINGS[OddNorm](norm, x) * 1.02}, "off by 2.0%"),
         (
             {OddNorm: lambda norm, x: catlass_ep.torch.rms_norm(x, norm.gain)},
             r"shapes .*the module gives \[\[3, 64",
@@ -159,6 +163,44 @@ def test_a_wrong_mapping_is_refused(tmp_path, mappings, message):
     with pytest.raises(catlass_ep.InputError, match=message):
         export(module, torch.randn(3, 64), tmp_path / "m.onnx", mappings=mappings)
     assert not list(tmp_path.iterdir()) and "forward" not in vars(module[0])
+
+
+def in_scheme(quant):
+    def mapping(layer, x):
+        scheme = scheme_of(quant)
+        tables = round_to_nearest("weight", layer.weight.detach().numpy(), scheme.grid).tables()
+        return catlass_ep.torch.quant_linear(x, *map(tensor_of, tables), k=64, compute=scheme.compute)
+
+    return mapping
+
+
+def by_token(layer, x):
+    codes, steps = catlass_ep.torch.dynamic_quant(x)
+    weight, scales = catlass_ep.torch.dynamic_quant(layer.weight)
+    modes = {"a_mode": "token", "b_mode": "channel", "out_dtype": torch.float32}
+    return catlass_ep.torch.quant_matmul(codes, weight, steps[:, 0], scales[:, 0], trans_b=1, **modes)
+
+
+@pytest.mark.parametrize("quant", ["w4a8", "w8a8", "w8a8-token", "mxfp4", "fp8", "rotated", "by token"])
+def test_a_mapping_is_judged_apart_from_its_own_quantization(quant):
+    torch.manual_seed(0)
+    layer, x = nn.Linear(64, 256, bias=False), torch.randn(5, 64)
+    if quant.startswith("w8"):
+        # With an outlier, rounding the activations costs more than rounding the weights.
+        x[:, 3] *= 30
+        layer.weight.data[:, 3] = 0
+    right = by_token if quant == "by token" else in_scheme(quant)
+
+    def check(change):
+        mappings = UserMappings(layer, {nn.Linear: lambda layer, x: change(right(layer, x))})
+        with torch.no_grad():
+            mappings.check((x,))
+        return mappings.errors[""]
+
+    assert check(lambda y: y) > 0.005
+    for change in (lambda y: y * 1.2, lambda y: y * 0.8, lambda y: y + 0.2 * y.flip(-1)):
+        with pytest.raises(catlass_ep.InputError, match="computes something else"):
+            check(change)
 
 
 @pytest.mark.parametrize(("quant", "tolerance"), [("none", 1e-5), ("w8a8", 1e-2)])
