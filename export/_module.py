@@ -86,15 +86,6 @@ def _called(program: Any) -> set[Any]:
     return {node.target for graph in program.graph_module.modules() for node in graph.graph.nodes}
 
 
-def _without_torch_npu(program: Any) -> Any:
-    """Turns each call of a torch_npu op into calls of ours."""
-    if not (calls := [op for op in _called(program) if getattr(op, "namespace", "") == "npu"]):
-        return program
-    from catlass_ep.ascend._inbound import lowering_of
-
-    return program.run_decompositions({op: lowering_of(op) for op in calls})
-
-
 def _custom_op_forms(program: Any) -> dict[Any, Any]:
     """The ONNX form of each of our custom ops that the program calls."""
     known = getattr(sys.modules.get("catlass_ep.torch._ops"), "ONNX_FORMS", {})
@@ -116,7 +107,10 @@ def _trace(
             user.check(arguments)
             with user.applied():
                 program = torch.export.export(module, arguments, dynamic_shapes=dynamic_shapes)
-            program = _without_torch_npu(program)
+            if npu_ops := [op for op in _called(program) if getattr(op, "namespace", "") == "npu"]:
+                from catlass_ep.ascend._inbound import exporting
+
+                program = exporting.lowered(program, npu_ops, arguments)
             forms = _custom_op_forms(program)
             is_exact = not is_half and not forms
             outputs = arrays_in(module(*copy.deepcopy(arguments))) if with_outputs and is_exact else None
@@ -128,4 +122,6 @@ def _trace(
         for part, training in modes.items():
             part.training = training
     assert exported is not None
+    if npu_ops:
+        exporting.name_assertions(exported.model.graph)
     return exported.model, outputs

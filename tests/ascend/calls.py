@@ -142,6 +142,8 @@ def grouped_matmuls():
     parts = {"x": [x], "weight": list(w), "bias": list(bias), "group_list": [4, 4, 9]}
     add("list", op, expected, **parts, split_item=3)
     add("split", op, list(expected.split([4, 0, 5])), **parts, split_item=1)
+    by_counts = parts | {"group_list": [4, 0, 5], "group_list_type": 1}
+    add("split by counts", op, list(expected.split([4, 0, 5])), **by_counts, split_item=1)
     xs, ws = [normal(2, 3, 8), normal(4, 16)], [normal(8, 5), normal(16, 7)]
     add(
         "pairs",
@@ -328,6 +330,12 @@ def attentions():
         sparse_mode=2,
         atten_mask=triangle,
     )
+    padding = {"sparse_mode": 3, "atten_mask": hidden[:, :, :1].contiguous()}
+    expected = [attend(one, k, v, ~hidden[:, :, :1], 1), None]
+    add("one query and its padding", op, expected, **qkv("BNSD", one), **padding)
+    window = {"sparse_mode": 4, "atten_mask": triangle, "pre_tokens": 4}
+    expected = attend(one, k, v, j >= 31 - 4, 1)
+    add("one query in a band", "prompt_flash_attention", expected, **qkv("BNSD", one), **window)
 
     latent, k_rope, q_rope = normal(2, 1, 32, 16), normal(2, 1, 32, 16), normal(2, 4, 6, 16)
     shown = (j < keys) & (j <= i + keys - 6)

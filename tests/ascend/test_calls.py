@@ -13,6 +13,9 @@ from catlass_ep._base.arrays import as_array
 from catlass_ep._provider.session import node_records
 from catlass_ep.ascend._table import TABLE
 
+# The triangle of the sparse modes, and one more hidden key.
+OTHER_MASK = torch.ones(2048, 2048, dtype=torch.bool).triu(1).index_fill(1, torch.tensor(1), True)
+
 
 def assert_right(call, results):
     for found, wanted in zip(results, call.expected, strict=True):
@@ -90,6 +93,19 @@ def test_exported_calls_run_on_our_kernels(word, tmp_path):
         ("fused_infer_attention_score band", {"pse_shift": torch.ones(1)}, "pse_shift"),
         ("fused_infer_attention_score band", {"atten_mask": None}, "atten_mask .* as None"),
         ("fused_infer_attention_score band", {"sparse_mode": 9}, "sparse_mode .* as 9"),
+        ("fused_infer_attention_score band", {"atten_mask": OTHER_MASK}, "atten_mask .* but a triangle"),
+        ("fused_infer_attention_score top left", {"atten_mask": OTHER_MASK}, "but a triangle"),
+        ("fused_infer_attention_score packed", {"atten_mask": OTHER_MASK}, "but a triangle"),
+        ("fused_infer_attention_score latent", {"atten_mask": OTHER_MASK}, "but a triangle"),
+        ("fused_infer_attention_score one query", {"atten_mask": OTHER_MASK}, "but a triangle"),
+        ("fused_infer_attention_score whole mask", {"atten_mask": torch.ones(6, 32)}, "atten_mask .*float32"),
+        ("fused_infer_attention_score band", {"actual_seq_lengths_kv": [33, 2]}, "lengths_kv .* 0 to 32"),
+        ("incre_flash_attention paged", {"actual_seq_lengths": [33, 2]}, "lengths .* 0 to 32"),
+        ("grouped_matmul pairs", {"group_list": [5, 10]}, "group_list .* other groups"),
+        ("grouped_matmul int8", {"per_token_scale": [torch.ones(9)] * 2}, "per_token_scale .* 2 tensors"),
+        ("grouped_matmul along k", {"group_list": [4, 4, 9], "split_item": 0}, "split_item .* along K"),
+        ("quant_matmul int32", {"bias": torch.ones(24)}, "bias .*float32"),
+        ("dynamic_quant groups", {"group_index": torch.tensor([2, 5]).int()}, "group_index"),
         ("dynamic_quant smooth", {"quant_mode": "pertensor"}, "quant_mode"),
         ("dynamic_mx_quant e2m1", {"axis": 0}, "axis .* as 0"),
     ],
@@ -107,3 +123,20 @@ def test_export_names_the_argument_too(tmp_path, torch_npu):
     with pytest.raises(catlass_ep.InputError, match="npu_dynamic_mx_quant: the argument round_mode"):
         catlass_ep.export.export(Quantizer(), torch.ones(2, 64).half(), tmp_path / "model.onnx")
     assert not list(tmp_path.glob("*onnx*"))
+
+
+def test_an_export_takes_no_other_mask_than_the_triangle(tmp_path, torch_npu):
+    class Causal(torch.nn.Module):
+        def forward(self, x, mask):
+            settings = {"input_layout": "BNSD", "sparse_mode": 3}
+            return torch_npu.npu_prompt_flash_attention(x, x, x, atten_mask=mask, **settings)
+
+    x, triangle = torch.randn(1, 1, 4, 16).half(), torch.ones_like(OTHER_MASK).triu(1)
+    with pytest.raises(catlass_ep.InputError, match=r"atten_mask .* but a triangle"):
+        catlass_ep.export.export(Causal(), (x, OTHER_MASK), tmp_path / "model.onnx")
+    path = catlass_ep.export.export(Causal(), (x, triangle), tmp_path / "model.onnx")
+    session = catlass_ep.create_session(path, None, quiet_options())
+    (y,) = session.run(None, {"x": x.numpy(), "mask": triangle.numpy()})
+    np.testing.assert_array_equal(y, Causal()(x, triangle).numpy())
+    with pytest.raises(Exception, match="atten_mask must be a triangle"):
+        session.run(None, {"x": x.numpy(), "mask": OTHER_MASK.numpy()})

@@ -90,6 +90,11 @@ def is_eager(x: Tensor) -> bool:
     return type(x) is Tensor
 
 
+def require_values(holds: Tensor, argument: str, found: str, needed: str) -> None:
+    """A trace has no values to check, so export also runs its example."""
+    require(not is_eager(holds) or holds.all(), argument, found, needed)
+
+
 def int4_values(words: Tensor) -> Tensor:
     if is_eager(words):
         pairs = words.contiguous().view(torch.uint8).short()

@@ -8,23 +8,33 @@ import torch
 from torch import Tensor
 
 from catlass_ep import torch as ops
-from catlass_ep.ascend._inbound.arguments import FLOATS, of_rank, one_of, require, vector_of
+from catlass_ep.ascend._inbound.arguments import (
+    FLOATS,
+    is_eager,
+    of_rank,
+    one_of,
+    require,
+    require_values,
+    vector_of,
+)
 
 Lengths = Sequence[int] | None
 
+# The key of an ONNX node's metadata that says what is wrong if the node fails.
+ASSERTION = "catlass_ep.assertion"
 _UNLIMITED = 2**31 - 1
 _DEFAULT, _WHOLE, _TOP_LEFT, _BOTTOM_RIGHT, _BAND = range(5)
 _CAUSAL = {_TOP_LEFT: "causal_top_left", _BOTTOM_RIGHT: "causal_bottom_right"}
 
 
 def fused_attention(**arguments: Any) -> tuple[Tensor, Tensor]:
-    return attention(**arguments), torch.zeros(0)
+    return attention(**arguments, may_decode=True), torch.zeros(0)
 
 
 def incremental_attention(q: Tensor, layout: str, **arguments: Any) -> Tensor:
     queries = q.shape[2 if one_of("layout", layout, ("BSH", "BSND", "BNSD")) == "BNSD" else 1]
     require(queries == 1, "q", f"with {queries} tokens", "give one")
-    return attention(q, layout=layout, **arguments)
+    return attention(q, layout=layout, **arguments, may_decode=True)
 
 
 def attention(
@@ -45,7 +55,9 @@ def attention(
     page_size: int = 0,
     q_rope: Tensor | None = None,
     k_rope: Tensor | None = None,
+    may_decode: bool = False,
 ) -> Tensor:
+    """With ``may_decode``, one query takes the incremental path, which has no sparse modes."""
     one_of("layout", layout, ("BSH", "BSND", "BNSD", "BNSD_BSND", "TND"))
     one_of("sparse_mode", sparse_mode, range(5))
     one_of("k", k.dtype, [one_of("q", q.dtype, FLOATS)])
@@ -58,16 +70,26 @@ def attention(
         return _pool(name, x, kv_heads, page_size) if is_paged else _by_head(name, x, layout, kv_heads)
 
     q, k, v = _by_head("q", q, layout, num_heads), keys("k", k), keys("v", v)
-    if not is_packed and q_rope is None and q.shape[2] == 1:
-        # One query takes the incremental path, which ignores all of these.
-        hidden = hidden if sparse_mode in (_DEFAULT, _WHOLE) else None
-        q_lens, sparse_mode = None, _DEFAULT if hidden is None else _WHOLE
+    is_decode = may_decode and not is_packed and q_rope is None and q.shape[2] == 1
+    triangle = None
+    if hidden is not None:
+        one_of("hidden", of_rank("hidden", hidden, 2, 3, 4).dtype, (torch.bool, torch.int8, torch.uint8))
+        # In a decode step, only a square mask stands for a sparse mode's triangle.
+        if sparse_mode >= _TOP_LEFT and (not is_decode or hidden.shape[-2] == hidden.shape[-1] > q.shape[0]):
+            triangle = hidden
+    if is_decode:
+        q_lens = None
+        hidden = hidden if triangle is None else None
+        sparse_mode = _DEFAULT if hidden is None else _WHOLE
     require(sparse_mode == _DEFAULT or hidden is not None, "hidden", "as None in this sparse_mode", "give it")
     require(kv_lens or not (is_paged or is_packed), "kv_lens", "as None with pages or TND", "give it")
     require(q_lens or not is_packed, "q_lens", "as None with TND", "give it")
     batch = len(q_lens or ()) if is_packed else q.shape[0]
     q_counts = _counts("q_lens", q_lens, batch, q.shape[2], is_packed)
-    kv_counts = _counts("kv_lens", kv_lens, batch, k.shape[2], is_packed and not is_paged)
+    slots = k.shape[2] if block_table is None else block_table.shape[1] * page_size
+    kv_counts = _counts("kv_lens", kv_lens, batch, slots, is_packed and not is_paged)
+    if triangle is not None:
+        kv_counts = _if_triangle(triangle, kv_counts)
     is_plain = hidden is None or sparse_mode in _CAUSAL
     settings: dict[str, Any] = {"scale": scale, "mask": _CAUSAL.get(sparse_mode, "none")}
 
@@ -101,7 +123,7 @@ def attention(
         diagonal = i + kv_counts - q_counts if sparse_mode == _BAND else i
         shown = shown & (j >= diagonal - pre_tokens) & (j <= diagonal + next_tokens)
     if sparse_mode != _BAND:
-        shown = shown & _shown_by(hidden, q.shape[2], k.shape[2])
+        shown = shown & _shown_by(hidden, q.shape[2], k.shape[2], may_decode)
     k, v = (torch.where((j < kv_counts).transpose(2, 3), x.float(), 0) for x in (k, v))
     return _in_layout(ops.dot_product_attention(q.float(), k, v, shown, scale=scale).to(q.dtype), layout)
 
@@ -128,6 +150,14 @@ def _in_layout(y: Tensor, layout: str) -> Tensor:
 
 
 def _counts(name: str, lengths: Lengths, batch: int, most: int, are_sums: bool) -> Tensor:
+    counts = _spread(name, lengths, batch, most, are_sums)
+    fits = (counts >= 0) & ((counts.cumsum(0) if are_sums else counts) <= most)
+    require_values(fits, name, f"as {lengths}", f"give lengths from 0 to {most}" + " in all" * are_sums)
+    return counts
+
+
+def _spread(name: str, lengths: Lengths, batch: int, most: int, are_sums: bool) -> Tensor:
+    """A length for each sequence."""
     if not lengths or (len(lengths) == 1 and not are_sums):
         return torch.full((batch,), lengths[0] if lengths else most, dtype=torch.int64)
     require(len(lengths) >= batch, name, f"with {len(lengths)} lengths", f"give 1 or {batch}")
@@ -135,10 +165,28 @@ def _counts(name: str, lengths: Lengths, batch: int, most: int, are_sums: bool) 
     return vector_of(counts[:batch])
 
 
-def _shown_by(hidden: Tensor, queries: int, keys: int) -> Tensor:
-    """A mask may be larger than the scores. Of two axes, the first is the batch if there is one query."""
-    if of_rank("hidden", hidden, 2, 3, 4).dim() == 2:
-        hidden = hidden[:, None] if queries == 1 else hidden[None]
+def _if_triangle(hidden: Tensor, counts: Tensor) -> Tensor:
+    """Returns ``counts``, but fails on any mask other than the one that an NPU assumes in a sparse mode."""
+    is_right = hidden.bool() == (torch.arange(hidden.shape[-1]) > torch.arange(hidden.shape[-2])[:, None])
+    needed = "give torch.ones(2048, 2048).triu(1).bool(), or use sparse_mode 1"
+    require_values(is_right, "hidden", "as anything but a triangle in sparse_mode 2 to 4", needed)
+    if is_eager(hidden):
+        return counts
+    # An exported graph may get its mask later. ONNX has no assert, so a wrong one makes this index too large.
+    checked: Tensor = torch.onnx.ops.symbolic(
+        "Gather",
+        [counts[None], (~is_right).any().long()],
+        dtype=counts.dtype,
+        shape=counts.shape,
+        metadata_props={ASSERTION: "atten_mask must be a triangle in sparse_mode 2 to 4"},
+    )
+    return checked
+
+
+def _shown_by(hidden: Tensor, queries: int, keys: int, may_decode: bool) -> Tensor:
+    """A mask may be larger than the scores. Of two axes, the first is the batch in a decode step."""
+    if hidden.dim() == 2:
+        hidden = hidden[:, None] if may_decode and queries == 1 else hidden[None]
     hidden = hidden[:, None] if hidden.dim() == 3 else hidden
     fits = hidden.shape[2] >= queries and hidden.shape[3] >= keys
     require(fits, "hidden", f"with sizes {list(hidden.shape[2:])}", f"cover [{queries}, {keys}]")

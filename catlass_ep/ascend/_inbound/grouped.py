@@ -1,6 +1,6 @@
 """Products with a weight for each group of rows."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from catlass_ep.ascend._inbound.arguments import (
     of_rank,
     one_of,
     require,
+    require_values,
     vector_of,
     widened,
 )
@@ -45,7 +46,16 @@ def grouped_matmul(
     tables = {name: tensors for name, tensors in {"b": b, **by_weight}.items() if tensors}
     for name, tensors in tables.items():
         require(len(tensors) == len(b), name, f"with {len(tensors)} tensors", "give one for each weight")
+    if a_scale:
+        require(len(a_scale) == len(a), "a_scale", f"with {len(a_scale)} tensors", "give one for each x")
+    has_counts = one_of("group_list_type", group_list_type or 0, (0, 1)) == 1
+    groups = vector_of(group_list) if isinstance(group_list, list) and group_list else group_list
     if len(a) == len(b) and b[0].dim() == 2 and group_type != _SPLITS_K:
+        if isinstance(groups, Tensor):
+            rows = vector_of([x.numel() // x.shape[-1] for x in a])
+            mismatch = ("group_list", "with other groups than the tensors of x", "leave it out")
+            require(groups.shape == rows.shape, *mismatch)
+            require_values(groups == (rows if has_counts else rows.cumsum(0)), *mismatch)
         results = [
             _product(
                 x.flatten(0, -2),
@@ -60,12 +70,9 @@ def grouped_matmul(
         return [torch.cat(results)] if is_joined else results
 
     require(len(a) == 1, "a", f"with {len(a)} tensors", "give one, or one for each weight")
-    require(group_list is not None, "group_list", "as None for one x and several weights", "give it")
+    require(isinstance(groups, Tensor), "group_list", "as None for one x and several weights", "give it")
     require(len({x.shape for x in b}) == 1, "b", "in several shapes for one x", "give one shape")
-    settings: dict[str, Any] = {
-        "group_list": vector_of(group_list) if isinstance(group_list, list) else group_list,
-        "group_list_type": one_of("group_list_type", group_list_type or 0, (0, 1)),
-    }
+    settings: dict[str, Any] = {"group_list": groups, "group_list_type": int(has_counts)}
     x = of_rank("a", a[0], 2)
     if group_type == _SPLITS_K:
         x, settings = x.t(), settings | {"group_axis": "k", "trans_a": 1}
@@ -74,7 +81,10 @@ def grouped_matmul(
     if is_joined:
         return [y]
     require(isinstance(group_list, list), "split_item", "below 2 with a tensor as group_list", "give 2 or 3")
-    return [y[first:end].clone() for first, end in pairwise([0, *(group_list or [])])]
+    assert isinstance(group_list, list)
+    require(group_type != _SPLITS_K, "split_item", "below 2 with groups along K", "give 2 or 3")
+    ends = accumulate(group_list) if has_counts else group_list
+    return [y[first:end].clone() for first, end in pairwise([0, *ends])]
 
 
 def _product(
@@ -134,6 +144,7 @@ def grouped_swiglu(**arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
 def grouped_swiglu_v2(
     b: list[Tensor], b_scale: list[Tensor], group_list_type: int | None, **arguments: Any
 ) -> tuple[Tensor, Tensor]:
+    require(len(b_scale) == len(b), "b_scale", f"with {len(b_scale)} tensors", "give one for each weight")
     weight, scales = (tensors[0] if len(b) == 1 else torch.stack(tensors) for tensors in (b, b_scale))
     kind = one_of("group_list_type", group_list_type or 0, (0, 1))
     return _quantized_swiglu(_expert_product(b=weight, b_scale=scales, group_list_type=kind, **arguments))

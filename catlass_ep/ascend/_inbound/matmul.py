@@ -40,6 +40,8 @@ def integer_product(
         absent("for an int32 result", a_scale=a_scale)
         sums: Tensor = ops.quant_matmul(a, b, out_dtype=dtype, **settings)
         require(bias is None or bias.dim() == 1, "bias", "by group for an int32 result", "leave it out")
+        if bias is not None:
+            one_of("bias", bias.dtype, [torch.int32])
         return sums if bias is None else sums + bias
     require(b_scale is not None, "b_scale", f"as None for {dtype}", "give it, or ask for int32")
     assert b_scale is not None
@@ -171,6 +173,8 @@ def transposed_matmul(
     if out_scale is not None:
         out_scale, offset = scale_and_offset(out_scale)
         y = to_int8(y.flatten(1) * out_scale, offset)[:, None]
-    if batch_split_factor and batch_split_factor > 1:
-        y = y.flatten(1).unflatten(1, (batch_split_factor, -1)).transpose(0, 1)
+    factor = 1 if batch_split_factor is None else batch_split_factor
+    require(factor >= 1, "batch_split_factor", f"as {factor}", "give 1 or more")
+    if factor > 1:
+        y = y.flatten(1).unflatten(1, (factor, -1)).transpose(0, 1)
     return y.contiguous()

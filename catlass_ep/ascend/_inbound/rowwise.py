@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from catlass_ep import torch as ops
-from catlass_ep.ascend._inbound.arguments import absent, dtype_of, of_rank, one_of, require
+from catlass_ep.ascend._inbound.arguments import absent, dtype_of, of_rank, one_of, require, require_values
 
 _MX_ELEMENTS = {torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2", torch.float4_e2m1fn_x2: "e2m1"}
 
@@ -19,6 +19,9 @@ def dynamic_quant(
         absent("without smooth_scales", group_index=group_index)
     elif group_index is not None:
         rows = torch.arange(x.numel() // x.shape[-1])
+        is_complete = (group_index.diff() >= 0).all() & (group_index[-1] == rows.shape[0])
+        needed = "give the end of each group, of which the last is the number of rows"
+        require_values(is_complete, "group_index", "with these values", needed)
         groups = (rows[:, None] >= group_index[:-1]).sum(1)
         x, smooth = x.float() * of_rank("smooth", smooth, 2).float()[groups].reshape(x.shape), None
     codes, scale = ops.dynamic_quant(x, None if smooth is None else smooth.float())
@@ -50,10 +53,11 @@ def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]
 
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, rotary_mode: str, rotate: Tensor | None) -> Tensor:
     """Our ops turn by positions, and not by given tables, so this stays standard ONNX but for a matrix."""
+    one_of("rotary_mode", rotary_mode, ("half", "interleave"))
     wide = x.float()
     if rotate is not None:
         turned: Tensor = ops.matmul(wide, rotate.float())
-    elif one_of("rotary_mode", rotary_mode, ("half", "interleave")) == "half":
+    elif rotary_mode == "half":
         first, second = wide.chunk(2, -1)
         turned = torch.cat([-second, first], -1)
     else:

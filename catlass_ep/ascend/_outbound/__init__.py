@@ -42,7 +42,7 @@ def connect() -> None:
 
         def run(*call: Any) -> None:
             try:
-                with torch.no_grad():
+                with torch.no_grad(), npu.as_current():
                     kernel(SessionRun(npu, NativeCall(*call), moved))
             except (ValueError, IndexError, RuntimeError) as error:
                 raise InputError(str(error)) from None

@@ -1,5 +1,6 @@
 """The device, and the one place that calls torch_npu."""
 
+import contextlib
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -39,6 +40,11 @@ class Npu:
                 "catlass-ep[ascend] and CANN where there is one, or call catlass_ep.ascend.emulate() first"
             )
         return cls("npu", torch.device("npu", npu.current_device()))
+
+    def as_current(self) -> contextlib.AbstractContextManager[Any]:
+        """Each thread has a current device, and a model's steps do not run on the thread that opened it."""
+        is_npu = self.device.type == "npu"
+        return torch.get_device_module("npu").device(self.device) if is_npu else contextlib.nullcontext()
 
     def put(self, array: Array) -> Tensor:
         """Always a copy, since most arrays are views of onnxruntime's memory."""

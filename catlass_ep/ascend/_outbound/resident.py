@@ -96,7 +96,7 @@ class ResidentBinding(Binding):
 
     def run(self, feeds: Mapping[str, Array], tokens: int, options: ort.RunOptions | None) -> None:
         table = feeds[names.BLOCK_TABLE]
-        with torch.no_grad():
+        with torch.no_grad(), self._npu.as_current():
             self._make_room(int(table.max()) + 1)
             if tokens > QUICK_TOKENS or self._npu.device.type != "npu":
                 logits = self._eagerly(_Replay(self._npu, feeds), feeds)
