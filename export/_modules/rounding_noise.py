@@ -26,7 +26,7 @@ class WithoutActivationRounding(TorchDispatchMode):
     """Our ops compute in fp32. With ``adds_noise``, their codes also move as a second rounding would."""
 
     def __init__(self, adds_noise: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._random = np.random.default_rng(0) if adds_noise else None
         self.has_moved_codes = False
 

@@ -98,7 +98,7 @@ def nudged(value: Any) -> Any:
     """An fp32 array with each element moved to one of its two neighbours, and any other value as it is."""
     if not isinstance(value, np.ndarray) or value.dtype != np.float32:
         return value
-    directions = np.random.default_rng(0).choice(np.float32([-np.inf, np.inf]), value.shape)
+    directions = np.random.default_rng(0).choice(np.array([-np.inf, np.inf], np.float32), value.shape)
     # Masks hold zeros, infinities and the lowest float, none of which is a rounded result.
     is_exact = (value == 0) | ~(np.abs(value) < np.finfo(np.float32).max)
     return np.asarray(np.nextafter(value, np.where(is_exact, value, directions)))

@@ -32,7 +32,9 @@ class FlatModel:
         self._restore_bodies(model.source)
         self.constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
         self.output_names = [value.name for value in self.proto.graph.output]
-        self.input_types = {value.name: value for value in self.proto.graph.input}
+        self.input_types: dict[str, onnx.ValueInfoProto] = {
+            value.name: value for value in self.proto.graph.input
+        }
         declared = [value for graph in graphs for value in [*graph.input, *graph.value_info]]
         shapes = {value.name: value.type.tensor_type.shape.dim for value in declared}
         self.row_lengths = {name: dims[-1].dim_value for name, dims in shapes.items() if dims}

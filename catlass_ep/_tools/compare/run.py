@@ -9,7 +9,6 @@ from typing import Any
 
 import onnxruntime as ort
 
-from catlass_ep import _native
 from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import InputError, check_count, plain_ort_errors
 from catlass_ep._base.files import scratch_folder
@@ -250,8 +249,7 @@ class _Job:
         for key, kernel in (side.options or {}).items():
             if not key.startswith("kernel.") or kernel == "cpu_ep":
                 continue
-            nodes = [piece.record for piece, used in kernels.items() if piece.record and used == kernel]
-            if not any(_native.rule_for({key: kernel}, node.op_type, node.name) for node in nodes):
+            if kernel not in kernels.values():
                 self._problems.append(
                     f"the option {key}={kernel} asks for a kernel that ran on no node that was judged"
                 )
