@@ -45,9 +45,7 @@ class Detokenizer:
 class Answer:
     """Plain text, which ends before the first stop string."""
 
-    def __init__(
-        self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str], _: object = ()
-    ) -> None:
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str]) -> None:
         # An answer shows no special token, but one that a stop string names must be seen until it is matched.
         named = tokenizer.special_tokens_in(stops)
         self._detokenizer = Detokenizer(tokenizer, prompt, named)

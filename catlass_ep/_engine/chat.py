@@ -7,7 +7,7 @@ from typing import Any
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.answer import Detokenizer
-from catlass_ep._engine.chat_input import ChatInput as ChatInput
+from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._engine.constraint import CompiledGrammar
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
@@ -57,7 +57,7 @@ class ChatPrompt:
     def __init__(self, engine: Engine, chat: ChatInput, settings: Mapping[str, Any], owner: str = "") -> None:
         self._engine = engine
         self._owner = owner
-        self._params = _params(engine, settings)
+        self._params = params_with_defaults(engine, settings)
         tokenizer = engine.tokenizer
         tools = chat.callable_tools()
         conversation = chat.conversation(self._params)
@@ -184,7 +184,8 @@ class ChatStream:
         return self._turn.result()
 
 
-def _params(engine: Engine, settings: Mapping[str, Any]) -> SamplingParams:
+def params_with_defaults(engine: Engine, settings: Mapping[str, Any]) -> SamplingParams:
+    """The model's sampling fills in what the settings leave out. Its suppressed tokens stay suppressed."""
     defaults = engine.sampling_defaults
     merged = {"max_new_tokens": engine.longest, **defaults, **settings}
     if "logit_bias" in defaults and isinstance(given := settings.get("logit_bias"), Mapping | None):

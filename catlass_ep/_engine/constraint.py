@@ -25,13 +25,13 @@ def token_bytes(tokenizer: Tokenizer, vocabulary: int, stop_ids: Collection[int]
         raise InputError(f"llguidance cannot read the model's tokenizer: {error}") from None
 
 
-def plain_constraint(tokens: llguidance.LLTokenizer, params: SamplingParams) -> "GrammarConstraint":
+def plain_grammar(tokens: llguidance.LLTokenizer, params: SamplingParams) -> "CompiledGrammar":
     """For an answer that follows the schema or the grammar from its first token."""
-    plan = ReplyPlan(json_schema=params.json_schema, grammar=params.grammar)
-    return CompiledGrammar(tokens, plan, {}).constraint()
+    return CompiledGrammar(tokens, ReplyPlan(json_schema=params.json_schema, grammar=params.grammar), {})
 
 
-Constraint = plain_constraint
+def plain_constraint(tokens: llguidance.LLTokenizer, params: SamplingParams) -> "Constraint":
+    return plain_grammar(tokens, params).constraint()
 
 
 class CompiledGrammar:
@@ -53,14 +53,14 @@ class CompiledGrammar:
         _check(self._matcher, self._what)
         self._spellings = _Spellings(tokens) if has_unique_items(plan) else None
 
-    def constraint(self) -> "GrammarConstraint":
+    def constraint(self) -> "Constraint":
         if self._spellings is None:
-            return GrammarConstraint(self._matcher.deep_copy(), self._what)
+            return Constraint(self._matcher.deep_copy(), self._what)
         guard = UniqueItemsGuard(self._plan)
         return _UniqueItemsConstraint(self._matcher.deep_copy(), self._what, guard, self._spellings)
 
 
-class GrammarConstraint:
+class Constraint:
     def __init__(self, matcher: llguidance.LLMatcher, what: str) -> None:
         """``what`` names the grammar in an error."""
         self._matcher = matcher
@@ -93,7 +93,7 @@ class _Spellings:
         ]
 
 
-class _UniqueItemsConstraint(GrammarConstraint):
+class _UniqueItemsConstraint(Constraint):
     def __init__(
         self, matcher: llguidance.LLMatcher, what: str, guard: UniqueItemsGuard, spellings: _Spellings
     ) -> None:

@@ -143,9 +143,6 @@ class Tokenizer:
             )
         return self._templates[name]
 
-    def require_template(self) -> None:
-        self.template()
-
     def prepare(self) -> None:
         """Does the slow work of first uses, which would hold up a server's other requests."""
         self.encode("", False)

@@ -40,7 +40,7 @@ class ArgumentGrammar:
     def _object(self, schema: Json) -> str:
         if branches := self._branches(schema):
             return self._rules.rule(" | ".join(map(self._object, branches)))
-        _refuse(schema, "patternProperties", "minProperties", "maxProperties")
+        _refuse(schema, "patternProperties", "minProperties", "maxProperties", "enum", "const")
         syntax = self._syntax
         literal = self._rules.literal
         members = self._listed_members(schema) or self._any_members(schema.get("additionalProperties", True))
@@ -132,6 +132,8 @@ class ArgumentGrammar:
 
     def _array(self, schema: Json) -> str:
         separator = self._rules.literal(self._syntax.separator)
+        if isinstance(schema.get("items"), list):
+            _refuse(schema, "items")
         fewest = schema.get("minItems", 0)
         most = schema.get("maxItems")
         if "prefixItems" in schema or most == 0:

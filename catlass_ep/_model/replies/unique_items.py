@@ -2,8 +2,9 @@
 
 import codecs
 import contextlib
+import itertools
 import json
-import os
+import re
 import string
 from collections.abc import Iterator
 
@@ -19,7 +20,11 @@ from catlass_ep._model.replies.writer import write_value
 
 def has_unique_items(plan: ReplyPlan) -> bool:
     schemas = [plan.json_schema, *(tool.schema for tool in plan.tools.values() if tool.is_strict)]
-    return '"uniqueItems": true' in json.dumps(schemas)
+    text = json.dumps(schemas, default=dict)
+    is_found = '"uniqueItems": true' in text
+    if is_found and re.search(r'"\$ref": "(?!#/|#")', text):
+        raise InputError("uniqueItems can be enforced only if every $ref of the schema starts with #/")
+    return is_found
 
 
 class UniqueItemsGuard(ReplyReader):
@@ -52,17 +57,22 @@ class UniqueItemsGuard(ReplyReader):
 def _repeats(array: UniqueArray) -> Iterator[str]:
     """For each earlier item, the shortest texts after which the new item could only be an earlier one."""
     schema = array.item_schema
-    unused = [write_value(array.syntax, choice) for choice in schema.choices if choice not in array.values]
+    unused = (write_value(array.syntax, choice) for choice in schema.choices if choice not in array.values)
+    starts_of_unused = {start for text in unused for start in _starts(text)}
     for text, value in zip(array.texts, array.values, strict=True):
         # A number may go on until a comma or a bracket ends it.
         for whole in (text + ",", text + "]") if type(value) in (int, float) else (text,):
-            starts = (os.path.commonprefix([whole, other]) for other in unused)  # noqa: RUF071
-            yield whole[: max(map(len, starts), default=0) + 1] if schema.is_finite else whole
+            dead_ends = (start for start in _starts(whole) if start not in starts_of_unused)
+            yield next(dead_ends, whole) if schema.is_finite else whole
     if schema.is_integer and not schema.is_finite:
         used = set(array.values)
-        starts = {text[:end] for text in array.texts for end in range(1, len(text) + 1)}
+        starts = {start for text in array.texts for start in _starts(text)}
         yield from (start for start in starts if _is_exhausted(start, used, *schema.bounds))
         yield "-0"
+
+
+def _starts(text: str) -> Iterator[str]:
+    return itertools.accumulate(text)
 
 
 def _is_exhausted(start: str, used: set[int], lowest: float, highest: float) -> bool:

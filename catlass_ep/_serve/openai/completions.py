@@ -8,13 +8,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from catlass_ep._engine.chat import _params
-from catlass_ep._engine.constraint import CompiledGrammar
+from catlass_ep._engine.chat import params_with_defaults
+from catlass_ep._engine.constraint import plain_grammar
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import MOST_LOGPROBS
 from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.sampling import Logprob
-from catlass_ep._model.replies.plan import ReplyPlan
 from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.json_text import Json
 from catlass_ep._serve.models import LanguageModel, cache_owner
@@ -65,11 +64,10 @@ def _choices(engine: Engine, body: _Body, owner: str) -> Iterator[Choice]:
     settings = {"max_new_tokens": _DEFAULT_MAX_TOKENS, "logprobs": body.logprobs} | body.settings(
         len(sources)
     )
-    params = _params(engine, settings)
+    params = params_with_defaults(engine, settings)
     grammar = None
     if params.json_schema is not None or params.grammar is not None:
-        plan = ReplyPlan(json_schema=params.json_schema, grammar=params.grammar)
-        grammar = CompiledGrammar(engine.token_bytes, plan, {})
+        grammar = plain_grammar(engine.token_bytes, params)
     spelling = Spelling(engine)
     for prompt in _prompts(engine, spelling, sources, body.n):
         for sample in range(body.n):
