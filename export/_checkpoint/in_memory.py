@@ -90,15 +90,20 @@ def without_adapters(model: Any) -> Any:
         return model
     if any(settings.is_prompt_learning for settings in model.peft_config.values()):
         raise InputError("the model's adapter adds tokens to the prompt, so it cannot be merged into weights")
-    merged = copy.deepcopy(model.get_base_model() if hasattr(model, "get_base_model") else model)
+    if any(getattr(settings, "layer_replication", None) for settings in model.peft_config.values()):
+        raise InputError("the model's adapter has a layer_replication, whose layers share their weights")
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    # PEFT's layers keep the arguments that they were made with, and torch cannot copy all of those.
+    arguments = (vars(module)["kwargs"] for module in base.modules() if "kwargs" in vars(module))
+    merged = copy.deepcopy(base, {id(kept): kept for kept in arguments})
     # Merging into one of two tied matrices must leave the other as it is.
     head = merged.get_output_embeddings()
-    head = head.get_base_layer() if hasattr(head, "get_base_layer") else head
-    if "weight" in getattr(head, "_parameters", ()):
-        head.weight = copy.deepcopy(head.weight)
+    for module in () if head is None else head.modules():
+        if "weight" in module._parameters:
+            module.weight = copy.deepcopy(module.weight)
     try:
         _merge_children(merged)
-    except (NotImplementedError, TypeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"PEFT cannot merge the model's adapter: {error}") from None
     return merged
 

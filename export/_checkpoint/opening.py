@@ -7,15 +7,15 @@ from typing import Any
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, read_json
 from catlass_ep._model.folder import is_gguf_file
-from catlass_ep.export._checkpoint.adapter import Adapted
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.gguf.checkpoint import GgufFile
 from catlass_ep.export._checkpoint.in_memory import InMemory
 from catlass_ep.export._checkpoint.locations import ADAPTER_CONFIG, Folder, HubModel, Location, locate
+from catlass_ep.export._checkpoint.lora.checkpoint import Adapted
 from catlass_ep.export._checkpoint.matrices import Repacker
 from catlass_ep.export._checkpoint.repack import TensorRepacker
 from catlass_ep.export._checkpoint.resolving import check_complete
-from catlass_ep.export._checkpoint.stored import Stored
+from catlass_ep.export._checkpoint.stored import Stored, has_weights
 
 
 def open_checkpoint(source: Any) -> Checkpoint:
@@ -40,7 +40,7 @@ def _open_files(location: Location) -> Checkpoint:
     if (adapter := location.find(ADAPTER_CONFIG)) is None:
         return _stored(location)
     # As in transformers: weights beside an adapter on the hub may have it merged already.
-    if not isinstance(location, HubModel) and location.find("config.json"):
+    if not isinstance(location, HubModel) and has_weights(location):
         return Adapted(_stored(location), location)
     return Adapted(_stored(_base_of(location, Fields(str(adapter), read_json(adapter)))), location)
 

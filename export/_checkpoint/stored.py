@@ -13,9 +13,17 @@ from catlass_ep.export._checkpoint.resolving import resolve_config, resolve_gene
 from catlass_ep.export._checkpoint.safetensors_files import StoredTensor, read_header
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_NAMED_FILE = "transformers_weights"  # a key of the config
 # Early GPTQ and AWQ checkpoints keep their settings in one of these, and not in config.json.
 _QUANTIZER_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
 _QUANTIZER_KEYS = {"w_bit": "bits", "wbits": "bits", "q_group_size": "group_size", "method": "quant_method"}
+
+
+def has_weights(location: Location) -> bool:
+    """Some trainers save a config.json beside an adapter, but no weights."""
+    if (config := location.find("config.json")) is None:
+        return False
+    return bool(location.find(_SINGLE) or location.find(_INDEX) or read_json(config).get(_NAMED_FILE))
 
 
 class Stored(Checkpoint):
@@ -36,9 +44,7 @@ class Stored(Checkpoint):
     def _weight_files(self) -> list[Path]:
         """In transformers' order: the file that the config names, a single file, and last the shards."""
         location = self._location
-        named = Fields(str(location.need("config.json")), vars(self.resolved)).get(
-            "transformers_weights", str, ""
-        )
+        named = Fields(str(location.need("config.json")), vars(self.resolved)).get(_NAMED_FILE, str, "")
         file = named or (_INDEX if not location.find(_SINGLE) and location.find(_INDEX) else _SINGLE)
         if not file.endswith(".json"):
             return [location.need(file)]

@@ -8,10 +8,8 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import onnxruntime_genai
-import peft
 import pytest
 import sentencepiece
-import torch
 import transformers
 from families import tiny_model
 from models import TEMPLATE, edit_json, tiny_llama, torch_logits
@@ -90,50 +88,6 @@ def test_mistral_with_layer_types(tmp_path):
     tiny_model("mistral").save_pretrained(tmp_path)
     set_fields(layer_types=["full_attention", "sliding_attention", "full_attention"])(tmp_path)
     assert_exports_as(tmp_path, transformers.AutoModelForCausalLM.from_pretrained(tmp_path), tmp_path / "out")
-
-
-ADAPTERS = {
-    "plain": ("qwen2", {"target_modules": "all-linear", "lora_alpha": 3}),
-    "patterns": (
-        "qwen2",
-        {"use_rslora": True, "rank_pattern": {"v_proj": 2}, "alpha_pattern": {"q_proj": 1}},
-    ),
-    "dora and biases": ("qwen2", {"use_dora": True, "bias": "all"}),
-    "one of a tied pair": ("qwen3", {"target_modules": ["embed_tokens"]}),
-    "a saved head": ("qwen3", {"modules_to_save": ["lm_head"]}),
-    "gpt2": ("gpt2", {"fan_in_fan_out": True, "target_modules": ["c_attn", "c_proj"]}),
-}
-
-
-def adapted(family, settings, folder):
-    base = tiny_model(family)
-    base.save_pretrained(folder)
-    model = peft.get_peft_model(base, peft.LoraConfig(r=4, **settings))
-    for parameter in (p for p in model.parameters() if p.requires_grad):
-        parameter.data += 0.1 * torch.randn_like(parameter)
-    model.save_pretrained(folder, save_embedding_layers=False)
-    return model.eval()
-
-
-@pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
-@pytest.mark.parametrize("adapter", ADAPTERS)
-def test_an_adapter_is_merged_from_files_and_from_memory(adapter, tmp_path):
-    model = adapted(*ADAPTERS[adapter], tmp_path)
-    before = torch_logits(model, TOKENS)
-    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).eval()
-    for source, expected in [(tmp_path, model), (model, model), (loaded, loaded)]:
-        assert_exports_as(source, expected, tmp_path / "out")
-    assert np.array_equal(torch_logits(model, TOKENS), before)
-
-
-@pytest.mark.parametrize(
-    "changes", [{"peft_type": "IA3"}, {"init_lora_weights": "pissa"}, {"use_dora": True}]
-)
-def test_an_adapter_that_cannot_be_merged_is_refused(tmp_path, changes):
-    adapted("qwen2", {}, tmp_path)
-    edit_json(tmp_path / "adapter_config.json", lambda config: config.update(changes))
-    with pytest.raises(InputError, match=r"IA3|pissa|magnitude_vector"):
-        export_llm(tmp_path, tmp_path / "out", "none")
 
 
 def write_settings(folder, **settings):

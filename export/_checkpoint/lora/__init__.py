@@ -1,0 +1,1 @@
+"""Shows a checkpoint with a PEFT adapter of the LoRA kind as one checkpoint."""
