@@ -38,28 +38,8 @@ def _by_case(ending: str, digits: int) -> str:
 
 
 # The names that a file gives to its byte-level tokenizer, in groups that cut text into words alike.
-_GPT_2 = (
-    "gpt-2",
-    "phi-2",
-    "olmo",
-    "mpt",
-    "jais",
-    "gigachat",
-    "a.x-4.0",
-    "mellum",
-    "trillion",
-    "granite-docling",
-)
-_SINGLE_DIGITS = (
-    "smollm",
-    "starcoder",
-    "refact",
-    "command-r",
-    "codeshell",
-    "exaone",
-    "minerva-7b",
-    "mellum2",
-)
+_GPT_2 = ("gpt-2", "phi-2", "olmo", "mpt", "gigachat", "a.x-4.0", "mellum", "trillion", "granite-docling")
+_SINGLE_DIGITS = ("smollm", "starcoder", "refact", "codeshell", "exaone", "minerva-7b", "mellum2")
 _LLAMA_3 = ("llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "lfm2")
 _QWEN_2 = ("qwen2", "deepseek-r1-qwen", "kormo", "megrez", "stablelm2")
 _TEKKEN = ("tekken", "pixtral")
