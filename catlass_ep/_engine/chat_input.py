@@ -96,5 +96,10 @@ def _schema_instruction(schema: Mapping[str, Any], has_tools: bool) -> str:
         text = json.dumps(dict(schema), ensure_ascii=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"json_schema cannot be used: {error}") from None
-    start = "Call any tools that you need first. Then answer" if has_tools else "Answer"
-    return f"{start} in JSON that follows this schema:\n{text}"
+    if not has_tools:
+        return f"Answer in JSON that follows this schema:\n{text}"
+    # With a brief "call tools first, then answer", SmolLM3 mostly invents the answer.
+    return (
+        "Call a tool whenever it can provide information that you need. Only once you have the results, "
+        f"give your final answer as JSON that follows this schema:\n{text}"
+    )

@@ -99,7 +99,9 @@ class ArgumentGrammar:
         if None in branches or (keyword == "allOf" and len(branches) > 1):
             _refuse(schema, keyword)
         beside = {name: rule for name, rule in schema.items() if name != keyword and name not in _ANNOTATIONS}
-        schemas = [{} if branch is True else branch for branch in branches if branch is not False]
+        schemas: list[dict[str, Any]] = [
+            {} if branch is True else branch for branch in branches if branch is not False
+        ]
         if any(beside.get(name, rule) != rule for branch in schemas for name, rule in branch.items()):
             _refuse(schema, keyword)
         return [beside | branch for branch in schemas]
