@@ -42,6 +42,12 @@ def batch_job(prompts: int, _: Path) -> Callable[[], object]:
     )
 
 
+def queue_job(prompts: int, _: Path) -> Callable[[], object]:
+    """Far more prompts than a batch holds, on a model so small that the scheduler's share shows."""
+    llm = catlass_ep.LLM(Path(__file__).parents[1] / "tests" / "fixtures" / "export_v3_paged")
+    return lambda: llm.generate([f"{n}" for n in range(prompts)], 4, chat_template=False, ignore_eos=True)
+
+
 def layers_job(layers: int, scratch: Path) -> Callable[[], object]:
     """Exports, loads and decodes."""
     shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens": (WIDTH, WIDTH), "model.norm": (WIDTH,)}
@@ -91,6 +97,7 @@ def nodes_job(nodes: int, scratch: Path) -> Callable[[], object]:
 JOBS: dict[str, tuple[Callable[[int, Path], Callable[[], object]], int, Callable[[int], float]]] = {
     "prompt tokens": (prompt_job, 512, lambda n: n * FOR_TOKEN + n * n / 2 * FOR_PAIR),
     "prompts at once": (batch_job, 16, float),
+    "prompts in a list": (queue_job, 2000, float),
     "layers": (layers_job, 32, float),
     "nodes": (nodes_job, 500, float),
 }

@@ -36,9 +36,10 @@ class Call:
         return len(self.unread) >= self._steps_ahead
 
     def wait(self) -> None:
-        """For the caller. It may return before there is anything to read."""
-        with suppress(Empty):
-            self._bell.get(timeout=_LONGEST_WAIT_SECONDS)
+        """For the caller, until there is something to read or a failure."""
+        while not self.unread and self.failure is None:
+            with suppress(Empty):
+                self._bell.get(timeout=_LONGEST_WAIT_SECONDS)
 
     def mark_read(self) -> bool:
         """For the caller, after the oldest step's pieces. Returns whether the engine may be resting."""

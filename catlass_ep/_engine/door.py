@@ -21,6 +21,8 @@ class Door:
         self._window = window
         # A forked child has none of its parent's threads, and starts anew.
         self._by_process: dict[int, tuple[SchedulerSlot, EngineThread]] = {}
+        # The thread takes address space for its stack and heap, which the size of the pool must allow for.
+        self._open()
 
     @property
     def scheduler(self) -> Scheduler | None:
@@ -41,6 +43,7 @@ class Door:
             reader.close()
 
     def _open(self) -> tuple[SchedulerSlot, EngineThread]:
+        """Starts this process's thread, unless it has one."""
         process = os.getpid()
         if process not in self._by_process:
             slot = SchedulerSlot(self._make_scheduler)
@@ -69,11 +72,10 @@ class _Reader:
 
     def read_step(self, keeps_going: bool) -> Generator[tuple[int, Piece], None, None]:
         call = self._call
-        while not call.unread:
-            if call.failure and not call.unread:
-                raise call.failure
-            self._thread.check_can_wait()
-            call.wait()
+        if not call.unread:
+            self._thread.wait_for(call)
+        if call.failure and not call.unread:
+            raise call.failure
         for index, piece in call.unread[0]:
             request = self.unfinished[index]
             if piece.token is not None:

@@ -20,7 +20,7 @@ def pool_tokens_for(runner: Runner, batch_size: int, asked: int | None) -> int:
         affordable = int(_SHARE_OF_MEMORY * memory) // max(runner.bytes_for_token, 1)
         pages = min(pages, max(pages_for(affordable), 1))
     is_on_host = not on_gpu and not runner.device_binder
-    # Under a limit on address space, as much again must be left for activations, threads and logits.
-    while is_on_host and pages > 1 and not can_map(2 * pages * PAGE_TOKENS * runner.bytes_for_token):
+    # Under a limit on address space, twice as much is left for activations, logits and other models.
+    while is_on_host and pages > 1 and not can_map(3 * pages * PAGE_TOKENS * runner.bytes_for_token):
         pages = 3 * pages // 4
     return pages * PAGE_TOKENS

@@ -27,8 +27,6 @@ _CACHE_TYPES = ("float32", "float16", "int8", "uint8")
 
 # Makes a binding that keeps a pool of so many pages on a device, and runs the whole graph there.
 DeviceBinder = Callable[[int], Binding]
-# By back end. None stands for a model that must run through its session.
-DEVICE_BINDERS: dict[str, Callable[["Runner"], DeviceBinder | None]] = {}
 
 
 def pages_for(tokens: int) -> int:

@@ -3,6 +3,7 @@
 import _thread
 import atexit
 import os
+import sys
 import threading
 import time
 import weakref
@@ -46,20 +47,30 @@ class EngineThread:
         self._mailbox: SimpleQueue[_Submission | weakref.ref[SchedulerSlot]] = SimpleQueue()
         self._slot = weakref.ref(slot, self._mailbox.put)
         self._process = os.getpid()
+        started: SimpleQueue[None] = SimpleQueue()
+        _refuse_if_finalizing()
         try:
             # threading.Thread.start takes locks, which Ctrl-C could leave held.
-            _thread.start_new_thread(self._serve, ())
+            _thread.start_new_thread(self._serve, (started,))
         except RuntimeError as error:
             raise InputError(f"the system refused the engine a thread: {error}") from None
+        started.get()
 
-    def check_can_wait(self) -> None:
-        """Raises where waiting for this thread would never end."""
+    def wait_for(self, call: Call) -> None:
+        """Returns when the call has something to read, or has failed."""
         if self._process != os.getpid():
             raise InputError("this answer was begun before a fork, and only the parent process can read it")
         if threading.get_ident() == self.ident:
             raise InputError("a kernel cannot call the model that it is a part of")
-        if _exiting.is_set() and threading.get_ident() == threading.main_thread().ident:
-            raise InputError("Python is exiting; register exit handlers after importing catlass_ep")
+        _refuse_if_finalizing()
+        if not (_exiting.is_set() and threading.get_ident() == threading.main_thread().ident):
+            return call.wait()
+        # The caller is an exit handler that runs after ours.
+        _gate.release()
+        try:
+            call.wait()
+        finally:
+            _stop_for_exit()
 
     def submit(self, call: Call, requests: list[tuple[int, Request]]) -> None:
         """With no requests, it has the scheduler look at the call again."""
@@ -70,9 +81,10 @@ class EngineThread:
         if scheduler := slot and slot.scheduler:
             scheduler.stop_run(even_if_wanted)
 
-    def _serve(self) -> None:
+    def _serve(self, started: SimpleQueue[None]) -> None:
         self.ident = threading.get_ident()
         _threads.add(self)
+        started.put(None)
         is_idle = True
         while self._slot() is not None:
             is_idle = self._take_turn(is_idle)
@@ -106,6 +118,11 @@ class EngineThread:
             return dict.fromkeys(calls, error)
 
 
+def _refuse_if_finalizing() -> None:
+    if sys.is_finalizing():
+        raise InputError("a model cannot run while Python shuts down, since no other thread can")
+
+
 def _wait_for_steps(seconds: float, stops_them: bool) -> None:
     deadline = time.monotonic() + seconds
     for thread in list(_threads):
@@ -116,7 +133,7 @@ def _wait_for_steps(seconds: float, stops_them: bool) -> None:
 
 
 @atexit.register
-def _stop_for_good() -> None:
+def _stop_for_exit() -> None:
     """Python ends a thread that returns from native code during its shutdown, which aborts the process."""
     _exiting.set()
     _gate.acquire()

@@ -1,16 +1,19 @@
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from models import edit_json
+from models import edit_json, save_tiny_llama
 
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.answer import Answer
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Sampler
+from catlass_ep.export import export_llm
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +45,45 @@ def test_stop_token_ends_the_stream(llm, folder):
 def test_stream_ends_when_the_context_is_full(llm):
     assert len(list(llm.stream([1] * 698, 10**12, ignore_eos=True))) == 3
     assert list(llm.stream([1], 0)) == []
+
+
+def test_an_open_model_keeps_what_it_opened(llm, folder, tmp_path, monkeypatch):
+    def everything(model):
+        chat = model.chat([{"role": "user", "content": "hi"}], max_new_tokens=9)
+        return model.generate("hi", 9), model.generate("hi", grammar='start: "yes" | "no"'), chat.text
+
+    monkeypatch.chdir(tmp_path)
+    opened = [LLM(folder.name), LLM(f"{folder.name}/model.onnx", draft=folder.name)]
+    other = save_tiny_llama(tmp_path / "other")
+    edit_json(other / "tokenizer_config.json", lambda config: config.update(chat_template="{{ messages }}"))
+    edit_json(
+        other / "tokenizer.json", lambda file: (ids := file["model"]["vocab"]).update(h=ids["i"], i=ids["h"])
+    )
+    export_llm(other, folder, "w4a8", method="rtn")
+    monkeypatch.chdir(other)
+    assert everything(opened[0]) == everything(llm) != everything(LLM(folder))
+    shutil.rmtree(folder)
+    assert opened[1].generate("hi", 9) == LLM(llm._engine.folder.path / "model.onnx").generate("hi", 9)
+
+
+CAPPED_CHAT = """
+import os, resource, sys, catlass_ep
+llm = catlass_ep.LLM(sys.argv[1], threads=1)
+in_use = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+resource.setrlimit(resource.RLIMIT_AS, (in_use + (400 << 20), resource.RLIM_INFINITY))
+result = llm.chat([{"role": "user", "content": "hi"}], grammar='start: "yes"')
+print(result.text, llm._engine.longest * llm._engine.runner.bytes_for_token >> 20)
+"""
+
+
+@pytest.mark.memory
+def test_under_a_limit_on_address_space_the_default_cache_is_smaller(tiny_checkpoint, tmp_path):
+    checkpoint = shutil.copytree(tiny_checkpoint, tmp_path / "checkpoint")
+    edit_json(checkpoint / "config.json", lambda config: config.update(max_position_embeddings=1 << 24))
+    folder = export_llm(checkpoint, tmp_path / "out", method="rtn")
+    for graph in (folder, folder / "model.onnx"):
+        text, megabytes = subprocess.check_output([sys.executable, "-c", CAPPED_CHAT, graph]).split()
+        assert text == b"yes" and 50 < int(megabytes) <= 400 / 3
 
 
 def test_seed_decides_the_sample(llm):

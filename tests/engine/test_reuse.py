@@ -1,11 +1,15 @@
 """Conversations reuse nearly all of their cache, but nobody can read a prompt out of it."""
 
+import io
+import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
 from families import tiny_model
 from models import answered, in_order_of_ending
+from replies import said, save_tokenizer, scripted
 
 from catlass_ep import LLM
 from catlass_ep._engine.cache import Cache
@@ -89,6 +93,48 @@ def test_a_conversation_that_drops_its_reasoning_reuses_its_history(engine, monk
         reused.append(request.reused)
         history = history + request.tokens[-5:] + TOKENS[turn : turn + 15]
     assert reused == [0, 270, 290]
+
+
+# As Qwen3.5's, it opens a thought for the next turn, and drops those of earlier turns.
+THINKING = (
+    "{% for m in messages %}<s>{{ m.role }}\n"
+    "{% if loop.last and m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}"
+    "{{ m.content }}</s>\n{% endfor %}{% if add_generation_prompt %}<s>assistant\n<think>\n{% endif %}"
+)
+THOUGHTFUL_REPLY = "Let me see.\n</think>\n\nBlue."
+
+
+@pytest.fixture(scope="module")
+def thinking_hybrid(tmp_path_factory):
+    checkpoint = tmp_path_factory.mktemp("thinking")
+    save_tokenizer(checkpoint, THINKING)
+    tiny_model("qwen3_5", vocab_size=300).save_pretrained(checkpoint)
+    return export_llm(checkpoint, checkpoint / "out", method="rtn")
+
+
+@pytest.mark.parametrize("graph", ["", "model.onnx"])
+def test_a_hybrid_model_that_reasons_reuses_all_of_its_first_turns_messages(thinking_hybrid, graph):
+    llm = LLM(thinking_hybrid / graph, threads=1)
+    messages = said("What colour is the sky? " * 15)
+    with scripted(llm, THOUGHTFUL_REPLY):
+        first = llm.chat(messages)
+    second = llm.chat([*messages, first.message, *said("Why?")], max_new_tokens=1)
+    assert (first.reasoning, first.text) == ("Let me see.", "Blue.")
+    assert second.cached_tokens == first.prompt_tokens - len("<assistant\n<\n")
+
+
+def test_the_command_keeps_reasoning_out_of_the_answer_and_the_history(thinking_hybrid, cli, monkeypatch):
+    def chat(*flags):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Colour?\nWhy?\n")))
+        with scripted(LLM(thinking_hybrid), THOUGHTFUL_REPLY):
+            return cli("generate", thinking_hybrid, "--chat", *flags)
+
+    status, out, err = chat()
+    assert (status, out) == (0, "Blue.\n\n") and err.startswith("Let me see.\n")
+    first, second = map(json.loads, chat("--json")[1].splitlines())
+    assert (first["reasoning"], first["text"]) == ("Let me see.", "Blue.")
+    assert second["prompt_tokens"] - first["prompt_tokens"] == len("<assistant\nBlue.>\n<user\nWhy?>\n")
+    assert second["cached_tokens"] == len("<user\nColour?>\n")
 
 
 def test_a_conversation_reuses_its_last_answer_even_past_prefix_mb(tmp_path):

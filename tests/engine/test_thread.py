@@ -155,8 +155,9 @@ is_busy.wait()
 
 
 def test_the_process_ends_cleanly_while_requests_run(tiny_export):
-    handler = "import atexit; atexit.register(lambda: print(llm.generate('a', 9) == expected))"
-    assert run_program(BUSY + handler, tiny_export) == "True\n"
+    # Handlers run in reverse order, so one of these comes after the engine's own.
+    handler = "import atexit; atexit.register(lambda: print(llm.generate('a', 9) == expected))\n"
+    assert run_program(handler + BUSY + handler, tiny_export) == "True\nTrue\n"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

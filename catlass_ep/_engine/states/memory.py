@@ -15,7 +15,7 @@ from catlass_ep._provider.system import Mapping, PageSize
 Form = tuple[Sequence[int], np.dtype[Any]]
 
 # Huge pages make attention faster, but the first token then touches the whole cache.
-_HUGE_PAGE_BYTES = 256 << 20
+MOST_HUGE_PAGE_BYTES = 256 << 20
 _ALIGNMENT = 64
 
 
@@ -34,7 +34,7 @@ class Zeros:
     def __init__(self, forms: Sequence[Form], gives_back: bool = False) -> None:
         sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in forms]
         *self._starts, total = itertools.accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
-        usual = PageSize.HUGE if total <= _HUGE_PAGE_BYTES else PageSize.DEFAULT
+        usual = PageSize.HUGE if total <= MOST_HUGE_PAGE_BYTES else PageSize.DEFAULT
         try:
             self._memory = Mapping(min(max(total, 1), sys.maxsize), PageSize.SMALL if gives_back else usual)
         except MemoryError:

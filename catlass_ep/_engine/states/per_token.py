@@ -4,15 +4,17 @@ import weakref
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array, ort_value
+from catlass_ep._base.errors import InputError
 from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
 from catlass_ep._engine.states.growing import Growing
 from catlass_ep._engine.states.kind import GUESSES, Place, StateKind
-from catlass_ep._engine.states.memory import Zeros
+from catlass_ep._engine.states.memory import MOST_HUGE_PAGE_BYTES, Zeros
 from catlass_ep._engine.states.window import Window
 from catlass_ep._model.states import DeclaredState
 from catlass_ep._provider.gpu import empty_on_gpu
@@ -30,8 +32,9 @@ class _Slots:
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int, tokens: int) -> None:
         self.windows: list[Window] = []
-        self.whole: list[Array] = []  # the caches in the host's memory that have no window
-        self._on_host: dict[DeclaredState, Array] = {}
+        self.whole: dict[DeclaredState, Array] = {}  # the caches in the host's memory that have no window
+        self.pages_in_view = pages
+        self._windowed: dict[DeclaredState, Array] = {}
         self._values: dict[DeclaredState, ort.OrtValue] = {}
         for size in {state.window for state in states}:
             alike = [state for state in states if state.window == size]
@@ -40,21 +43,48 @@ class _Slots:
             forms = [(runner.cache_shape(state, pages, slots), runner.cache_type(state)) for state in alike]
             if is_on_gpu(runner.session):
                 self._values.update(zip(alike, (empty_on_gpu(*form) for form in forms), strict=True))
-                continue
-            if _slides(size, runner):
+            elif _slides(size, runner):
                 self.windows.append(Window(size, forms, runner.is_paged))
-                arrays = self.windows[-1].arrays
+                self._windowed.update(zip(alike, self.windows[-1].arrays, strict=True))
             else:
-                arrays = Zeros(forms).arrays
-                self.whole += arrays
-            self._on_host.update(zip(alike, arrays, strict=True))
+                self.whole.update(zip(alike, Zeros(forms).arrays, strict=True))
 
-    def bind(self, binding: Binding, pages: int) -> None:
-        """The graph sees only the first ``pages``, since another's kernel may copy all that it sees."""
-        self._values |= {state: ort_value(array[:pages]) for state, array in self._on_host.items()}
+    def bind(self, binding: Binding) -> None:
+        on_host = self.whole | self._windowed
+        self._values |= {state: ort_value(array[: self.pages_in_view]) for state, array in on_host.items()}
         for state, value in self._values.items():
             binding.bind_input(state.past, value)
             binding.bind_output(state.present, value)
+
+
+class _Pool(_Slots):
+    """The graph sees only the first pages, as far as they have been used.
+
+    Another's kernel may copy all that it sees. And while the pages in view are few, they lie close together
+    on the system's huge pages, which makes attention faster. The full tensors take no memory until then.
+    """
+
+    def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
+        super().__init__(runner, states, pages, PAGE_TOKENS)
+        self.pages_in_view = 0
+        self._full = self.whole
+        page_bytes = sum(array[0].nbytes for array in self._full.values())
+        self._most_close_pages = min(MOST_HUGE_PAGE_BYTES // max(page_bytes, 1), pages // 2)
+
+    def widen_view(self, pages: int) -> None:
+        wider = pages + pages // 4 + 1
+        moved = self._full
+        if pages <= self._most_close_pages and (self.whole is not self._full or not self.pages_in_view):
+            wider = min(wider, self._most_close_pages)
+            forms = [((wider, *array.shape[1:]), array.dtype) for array in self._full.values()]
+            # Under a limit on address space, the full tensors are there already.
+            with suppress(InputError):
+                moved = dict(zip(self._full, Zeros(forms).arrays, strict=True))
+        if moved is not self.whole:
+            for state, array in self.whole.items():
+                moved[state][: self.pages_in_view] = array[: self.pages_in_view]
+        self.whole = moved
+        self.pages_in_view = wider
 
 
 def _slides(window: int, runner: Runner) -> bool:
@@ -114,7 +144,7 @@ class _Contiguous(_InPlace):
     def bind(self, binding: Binding, places: Sequence[Place]) -> None:
         (place,) = places
         if place is not self._bound_place or binding not in self._bound_to:
-            self._slots[place].bind(binding, 1)
+            self._slots[place].bind(binding)
             self._bound_place = place
             self._bound_to = weakref.WeakSet([binding])
 
@@ -125,11 +155,10 @@ class _Paged(_InPlace):
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
         super().__init__(runner, states)
         # A device's binding has the tensors itself.
-        self._pool = _Slots(runner, [] if runner.device_binder else states, pages, PAGE_TOKENS)
+        self._pool = _Pool(runner, [] if runner.device_binder else states, pages)
         # The page that was freed last is used first, so untouched ones never take memory.
         self._free = list(range(pages))[::-1]
         self._users: Counter[int] = Counter()
-        self._pages_in_view = 1  # no later page has ever been used
 
     def _slots_of(self, place: Place) -> _Slots:
         return self._pool
@@ -138,12 +167,12 @@ class _Paged(_InPlace):
         missing = max(pages_for(length) - len(place.pages), 0)
         if missing + spare_pages > len(self._free):
             return False
-        for _ in range(missing):
-            page = self._free.pop()
-            place.pages.append(page)
-            self._users[page] = 1
-            if page >= self._pages_in_view:
-                self._pages_in_view *= 2
+        if missing:
+            taken = [self._free.pop() for _ in range(missing)]
+            place.pages += taken
+            self._users.update(taken)
+            if max(taken) >= self._pool.pages_in_view:
+                self._pool.widen_view(max(taken) + 1)
                 self._bound_to.clear()
         return True
 
@@ -166,7 +195,7 @@ class _Paged(_InPlace):
         self._users.update(place.pages)
         if length % PAGE_TOKENS:
             self.grow(place, length, 0)
-            for array in self._pool.whole:
+            for array in self._pool.whole.values():
                 array[place.pages[full_pages]] = array[source.pages[full_pages]]
         for window in self._pool.windows:
             window.share(source, place, length)
@@ -179,7 +208,7 @@ class _Paged(_InPlace):
 
     def bind(self, binding: Binding, places: Sequence[Place]) -> None:
         if binding not in self._bound_to:
-            self._pool.bind(binding, self._pages_in_view)
+            self._pool.bind(binding)
             self._bound_to.add(binding)
 
     def _release_after(self, place: Place, length: int) -> None:

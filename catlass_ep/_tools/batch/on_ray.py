@@ -59,6 +59,8 @@ def _cluster(address: str) -> Iterator[Any]:
             logging_level=logging.CRITICAL,
             log_to_driver=False,
             include_dashboard=False if is_local else None,
+            # Workers on another cluster do not inherit this process's environment.
+            runtime_env={"env_vars": {"ORT_DISABLE_TELEMETRY": os.environ.get("ORT_DISABLE_TELEMETRY", "1")}},
         )
     except (OSError, OverflowError, ValueError, RuntimeError) as error:
         raise InputError(f"cannot reach Ray at '{address}': {str(error).splitlines()[0]}") from None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import check_writable
+from catlass_ep._base.files import check_writable, naming_full_disk
 from catlass_ep._provider.system import locked
 
 _START = b'{"line": '
@@ -40,12 +40,15 @@ class ResultFile:
         return self
 
     def __exit__(self, *details: object) -> None:
-        self._held.close()
+        # Closing tries a failed write again.
+        with naming_full_disk(self._path):
+            self._held.close()
 
     def add(self, result: Mapping[str, Any]) -> None:
-        self._file.write(encoded(result))
-        self._file.flush()
-        os.fsync(self._file.fileno())
+        with naming_full_disk(self._path):
+            self._file.write(encoded(result))
+            self._file.flush()
+            os.fsync(self._file.fileno())
 
     def _resume(self, keys: Mapping[int, str], model: str) -> None:
         self._file.seek(0)
