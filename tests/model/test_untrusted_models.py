@@ -115,7 +115,9 @@ def test_no_text_is_read_through_a_linked_subfolder(checkpoint, tmp_path):
         Folder(str(checkpoint)).find("1_Pooling/config.json")
 
 
-@pytest.mark.parametrize("file", ["genai_config.json", "tokenizer_config.json"])
+@pytest.mark.parametrize(
+    "file", ["genai_config.json", "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"]
+)
 def test_no_linked_text_is_read_in_a_run(cli, export, tmp_path, file):
     (export / "chat_template.jinja").write_text("a secret")
     link_out(export / file, tmp_path / "private")

@@ -110,9 +110,10 @@ sys.exit(os.wait()[1] != 0)
 
 
 def test_an_export_of_symbolic_links_runs_under_a_cpu_ep_rule(tiny_export, tmp_path):
-    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "commit"
-    blobs.mkdir()
+    blobs = tmp_path / "models--our--tiny" / "blobs"
+    snapshot = blobs.with_name("snapshots") / "commit"
     snapshot.mkdir(parents=True)
+    blobs.mkdir()
     for number, path in enumerate(sorted(tiny_export.iterdir())):
         (blobs / str(number)).write_bytes(path.read_bytes())
         (snapshot / path.name).symlink_to(f"../../blobs/{number}")

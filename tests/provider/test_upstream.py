@@ -11,6 +11,7 @@ from nodes import StockNode, make_model, normal, our_session, quiet_options, run
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 import catlass_ep
+from catlass_ep._model.messages import Conversation
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep._provider.plugin import describe
 from catlass_ep._tools.compare.distance import relative_error
@@ -56,7 +57,7 @@ def test_chat_templates_see_what_transformers_shows_them(tiny_checkpoint, tmp_pa
     theirs = transformers.PreTrainedTokenizerFast.from_pretrained(folder).apply_chat_template(
         messages, tokenize=False
     )
-    assert Tokenizer(folder)._render(messages) == theirs == "</s>aa"
+    assert Tokenizer(folder).template().render(Conversation(messages)) == theirs == "</s>aa"
 
 
 def test_a_scale_for_each_row_is_left_to_the_cpu_provider(rng):
