@@ -113,7 +113,9 @@ def export_llm(
         staged(folder, "model.onnx", outdated) as work,
         scratch_folder(work.parent) as scratch,
         ModelStore(work / "model.onnx") as store,
+        Meter() as meter,
     ):
+        meter.begin("Reading weights", 0.01)
         model = source.build(store, paged, scheme.compute if scheme else "fp32")
         model.metadata_props[SAMPLING] = json.dumps(recommended(checkpoint.generation_config))
         if source.repacker:
@@ -121,27 +123,31 @@ def export_llm(
         write_recorded(work, files)
         source.write_config(work)
         passes, tokens = [], None
+        quantize = partial(quantize_weights, store=store, meter=meter)
         if scheme and calibrator:
             budget = Budget(model.graph, scheme, size)
             quantizer = CalibratedQuantizer(model.graph, scheme, calibrator, budget, Shelf(scratch))
-            with Meter() as meter:
-                if calibration is None:
-                    meter.begin("Sampling text", 0.1)
-                    start = source.settings["model"].get("bos_token_id")
-                    tokens = sample_tokens(source.write_draft(scratch), config, calibrator, start, meter)
-                else:
-                    tokens = read_tokens(calibration, work if files else folder, config, calibrator)
-                quantizer.calibrate(tokens, meter)
-            quantize = partial(quantize_weights, store=store, scheme=scheme, prepared=quantizer.weight)
-            passes = [Pass("smooth", quantizer.smooth), Pass("quantize", quantize, _CALIBRATED_SLACK)]
+            if calibration is None:
+                meter.begin("Making a copy to sample from", 0.04)
+                draft = source.write_draft(scratch, meter)
+                meter.begin("Sampling text", 0.1)
+                start = source.settings["model"].get("bos_token_id")
+                tokens = sample_tokens(draft, config, calibrator, start, meter)
+            else:
+                tokens = read_tokens(calibration, work if files else folder, config, calibrator)
+            quantizer.calibrate(tokens, meter)
+            calibrated = partial(quantize, scheme=scheme, prepared=quantizer.weight)
+            passes = [Pass("smooth", quantizer.smooth), Pass("quantize", calibrated, _CALIBRATED_SLACK)]
         elif scheme:
-            passes = [Pass("quantize", partial(quantize_weights, store=store, scheme=scheme), weight_slack=0)]
+            passes = [Pass("quantize", partial(quantize, scheme=scheme), weight_slack=0)]
+        meter.begin("Writing weights", 0.95 if tokens is None else 0.5)
         verifier.run(
             model,
             passes,
             example_feeds(model.graph, config.vocabulary, min(_VERIFIED_TOKENS, config.context)),
             scratch,
         )
+        meter.begin("Finishing the graphs", 1)
         # This rounds activations whatever the option compute says, so no golden could follow it.
         rounds = bool(scheme and scheme.compute != "fp32")
         if rounds and not source.repacker:
@@ -196,12 +202,12 @@ class _Source:
     def write_config(self, folder: Path) -> None:
         (folder / "genai_config.json").write_text(json.dumps(self.settings, indent=2) + "\n")
 
-    def write_draft(self, folder: Path) -> Path:
+    def write_draft(self, folder: Path, meter: Meter) -> Path:
         """A copy to sample from. At 4 bits its text would soon turn to nonsense."""
         self.write_config(folder)
         with ModelStore(folder / "model.onnx") as store:
             model = self.build(store, can_be_paged(self.config), "int8")
-            quantize_weights(model, store, Scheme(Rotated(8), table=Rotated(8)))
+            quantize_weights(model, store, Scheme(Rotated(8), table=Rotated(8)), meter=meter)
             store.save(model)
         return folder
 
