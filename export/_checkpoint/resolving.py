@@ -5,16 +5,16 @@ read, never uses the network, and finds none of the model's own code.
 """
 
 import contextlib
+import errno
 import json
 import logging
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import Fields, read_json, read_text
+from catlass_ep._base.files import Fields, read_json, read_text, scratch_folder
 from catlass_ep._model.folder import MOST_LAYERS
 from catlass_ep._model.tokenizer import MAX_TOKENIZER_BYTES
 from catlass_ep.export._checkpoint.locations import Location
@@ -41,12 +41,14 @@ def _transformers(what: str) -> Iterator[tuple[Any, Path]]:
     try:
         import transformers
 
-        with tempfile.TemporaryDirectory(prefix="catlass-") as folder:
+        with scratch_folder() as folder:
             try:
-                yield transformers, Path(folder)
+                yield transformers, folder
             except (InputError, MemoryError):
                 raise
             except Exception as error:  # it raises whatever a bad file leads to
+                if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+                    raise
                 cause = " ".join(str(error).replace(f"{folder}/", "").split())[:400]
                 raise InputError(
                     f"transformers cannot read {what}: {type(error).__name__}: {cause}"

@@ -1,10 +1,12 @@
 """A checkpoint means what transformers takes it to mean."""
 
+import errno
 import io
 import json
 import shutil
 from pathlib import Path
 from pydoc_data.topics import topics
+from unittest import mock
 
 import numpy as np
 import onnxruntime_genai
@@ -160,9 +162,10 @@ def test_named_templates_and_the_response_template_survive(checkpoint, tmp_path,
     tokenizer.response_template = RESPONSE_TEMPLATE
     tokenizer.save_pretrained(checkpoint, save_jinja_files=as_files)
     assert (checkpoint / "additional_chat_templates" / "tool_use.jinja").exists() == as_files
-    exported = read_json(export_llm(checkpoint, tmp_path / "out", "none") / "tokenizer_config.json")
-    assert {"default": exported["chat_template"], **exported["named_chat_templates"]} == NAMED
-    assert exported["response_template"] == RESPONSE_TEMPLATE
+    exported = Tokenizer(folder := export_llm(checkpoint, tmp_path / "out", "none"))
+    assert exported.template().source == NAMED["default"]
+    assert exported.template(has_tools=True).source == NAMED["tool_use"]
+    assert read_json(folder / "tokenizer_config.json")["response_template"] == RESPONSE_TEMPLATE
     assert onnxruntime_genai.Tokenizer(onnxruntime_genai.Model(str(tmp_path / "out"))).encode("hi").size == 2
 
 
@@ -179,3 +182,9 @@ def test_a_chat_never_says_a_suppressed_token(checkpoint, tmp_path):
     (checkpoint / "generation_config.json").write_text(json.dumps({"suppress_tokens": suppressed}))
     llm = LLM(export_llm(checkpoint, tmp_path / "out", "none"))
     assert llm.chat([{"role": "user", "content": "hi"}], max_new_tokens=5).text == "zzzzz"
+
+
+def test_a_full_temporary_folder_is_named_and_not_blamed_on_the_config(checkpoint, tmp_path):
+    full = mock.patch.object(Path, "write_text", side_effect=OSError(errno.ENOSPC, "No space left"))
+    with full, pytest.raises(OSError, match=r"No space left.*catlass-"):
+        export_llm(checkpoint, tmp_path / "out", "none")
