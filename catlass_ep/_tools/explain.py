@@ -9,7 +9,8 @@ import onnxruntime as ort
 
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.plugin import GPU_EP_NAME, get_ep_name
-from catlass_ep._provider.session import NodeRecord, node_records, quiet_session_options
+from catlass_ep._provider.records import NodeRecord
+from catlass_ep._provider.session import node_records, quiet_session_options
 
 CPU_PROVIDER = "CPUExecutionProvider"
 

@@ -170,6 +170,26 @@ def test_fused_groups_subgraphs_and_sequences(rng):
     assert len(ours) == 4 and "PASSED: 4 of 10 nodes ran on this provider, fused into 2," in result.summary
 
 
+def test_a_users_kernel_for_a_dynamically_quantized_matmul_is_the_one_judged(rng):
+    def kernel(a, b, a_zero, *_):
+        return (a.astype(np.int32) - a_zero) @ b.astype(np.int32) + fault
+
+    nodes = [
+        make_node("DynamicQuantizeLinear", ["x"], ["codes", "scale", "zero"]),
+        make_node("MatMulInteger", ["codes", "w", "zero"], ["whole"], "product"),
+        make_node("Cast", ["whole"], ["floats"], to=1),
+        make_node("Mul", ["floats", "scale"], ["y"]),
+    ]
+    arrays = {"x": normal(rng, 3, 32), "w": rng.integers(0, 256, (32, 32), np.uint8)}
+    model, feeds = make_model(nodes, arrays, ["w"], ["y"])
+    catlass_ep.register_kernel("MatMulInteger", "mine", kernel)
+    options = {"kernel.op.MatMulInteger": "mine"}
+    assert [node.kernel for node in catlass_ep.explain(model, options) if node.kernel] == ["mine"]
+    for fault in (0, 1):
+        result = compare(model, feeds, options)
+        assert [(node.kernel, node.passed) for node in result.nodes] == [("mine", not fault)]
+
+
 @pytest.mark.parametrize("form", [np.float16, np.float32])
 def test_tolerance_follows_the_type(rng, form):
     case = StockNode(

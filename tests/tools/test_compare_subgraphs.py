@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -178,25 +177,13 @@ def test_planted_faults_in_a_merged_whisper(place, factor):
     assert sorted(blamed(result)) == [(name, ELSE), (name, THEN)][: 1 if needs_tokens else 2]
 
 
-@pytest.fixture
-def llama_with_inner_weights(tmp_path):
-    """A user's kernel cannot take a matmul whose weights lie outside its branch."""
-    model = onnx.load(LLAMA)
-    for attribute in model.graph.node[0].attribute:
-        attribute.g.initializer.extend(model.graph.initializer)
-    del model.graph.initializer[:]
-    onnx.save(model, tmp_path / "model.onnx")
-    shutil.copy(LLAMA.with_name("config.json"), tmp_path)
-    return tmp_path / "model.onnx"
-
-
 @pytest.mark.parametrize(
     ("place", "factor"), each_planted_fault(lambda place, factor: "2%" in factor and "decode" in place)
 )
-def test_planted_faults_in_a_merged_llama(llama_with_inner_weights, place, factor):
+def test_planted_faults_in_a_merged_llama(place, factor):
     name = "/model/layers.0/mlp/up_proj/MatMul_Q4"
     kernel = planted("MatMulNBits", matmul_nbits, PLACES[place], FACTORS[factor])
-    result = compare(llama_with_inner_weights, options={f"kernel.node.{name}": kernel})
+    result = compare(LLAMA, options={f"kernel.node.{name}": kernel})
     assert {node for node, _ in blamed(result)} == {name}
     assert (name, THEN if place == "only in decode" else ELSE) in blamed(result)
 
@@ -222,17 +209,22 @@ def test_the_cache_branch_gets_a_real_cache_after_given_sizes():
 
 
 def test_weights_in_a_file_of_their_own(tmp_path):
-    inner = graph(
-        [make_node("Mul", ["x", "factor"], ["scaled"]), norm("inner", "scaled")], factor=np.float32(2)
-    )
-    model, feeds = model_of([branch("flag", inner, inner)], flag=np.array(True))
-    for attribute in model.graph.node[0].attribute:
-        attribute.g.initializer.extend(model.graph.initializer)
-    del model.graph.initializer[:]
-    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=64)
-    result = compare(tmp_path / "m.onnx", feeds)
-    assert_all_judged(result, tmp_path / "m.onnx")
-    assert [node.name for node in result.nodes] == ["inner", "inner"]
+    onnx.save(onnx.load(WHISPER), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=64)
+    result = compare(tmp_path / "m.onnx", sizes={"decoder_sequence_length": 3})
+    assert_all_judged(result, WHISPER)
+    assert len(result.nodes) == 12
+
+
+def test_branches_whose_values_and_constants_share_names():
+    def scaled(factor):
+        nodes = [make_node("Mul", ["x", "factor"], ["scaled"]), norm("inner", "scaled")]
+        return graph(nodes, factor=np.float32(factor))
+
+    for flag in (True, False):
+        model, feeds = model_of([branch("flag", scaled(2), scaled(-2))], flag=np.array(flag))
+        result = compare(model, feeds)
+        assert_all_judged(result, model)
+        assert [node.name for node in result.nodes] == ["inner", "inner"]
 
 
 UNREACHABLE = {
@@ -271,8 +263,22 @@ def test_every_report_names_it_and_a_rule_for_it_fails(cli, tmp_path):
     assert '<td class="name">never<' in (tmp_path / "page.html").read_text().split("<h2>Not judged")[1]
     assert [node["name"] for node in json.loads(cli(*command, "--json")[1])["unjudged"]] == ["never"]
     for flag in ("-o", "--against"):
-        status, out, _ = cli(*command, flag, f"kernel.node.never={zeros()}")
+        status, out, _ = cli(*command, flag, "kernel.node.never=basic")
         assert status == 1 and "FAILED: the option kernel.node.never=" in out
+
+
+def test_nodes_inside_an_op_that_cannot_be_stepped_through_are_reported(rng):
+    inner = graph(
+        [make_node("MatMul", ["slice", "w"], ["out"], "inner")],
+        ["slice"],
+        w=normal(rng, 8, 8).astype(np.float16),
+    )
+    inner.input[0].type.tensor_type.elem_type = inner.output[0].type.tensor_type.elem_type = (
+        TensorProto.FLOAT16
+    )
+    old_scan = make_node("Scan", ["", "x"], ["y"], "scan", body=inner, num_scan_inputs=1)
+    result = compare(*make_model([old_scan], {"x": normal(rng, 1, 3, 2, 8, dtype=np.float16)}, [], ["y"], 8))
+    assert not result.passed and "cannot step through this Scan" in result.summary
 
 
 def test_a_forced_loop_that_never_ends_is_given_up():

@@ -10,7 +10,8 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import is_float, run_session
 from catlass_ep._base.errors import plain_ort_errors
-from catlass_ep._provider.session import NodeRecord, node_records
+from catlass_ep._provider.records import NodeRecord
+from catlass_ep._provider.session import node_records
 from catlass_ep._tools.compare.distance import (
     exact_in_int8,
     exact_when_rotated,
@@ -61,21 +62,26 @@ class PieceRunner:
         return [] if self.side.options is None else node_records(self.session)
 
     @cached_property
-    def kernel(self) -> str:
-        """That of the piece's main node. Empty on the CPU provider."""
+    def _main_record(self) -> NodeRecord | None:
         assert self.piece.record is not None
-        return next((r.kernel for r in self._records if r.output == self.piece.record.output), "")
+        return next((record for record in self._records if record.output == self.piece.record.output), None)
 
-    @cached_property
+    @property
     def refusal(self) -> str:
         """Why the piece, alone, does not get the kernel that it has in the whole model. Empty if it does."""
         assert self.piece.record is not None
-        if self.kernel == self.piece.record.kernel:
+        kernel = self.piece.record.kernel
+        alone = self._main_record
+        if alone and alone.kernel == kernel:
             return ""
-        reason = next((r.reason or r.note for r in self._records if r.output == self.piece.record.output), "")
-        return f"alone, it does not get its kernel '{self.piece.record.kernel}'" + f": {reason}" * bool(
-            reason
-        )
+        why = alone and (alone.reason or alone.note)
+        return f"alone, it does not get its kernel '{kernel}'" + (f": {why}" if why else "")
+
+    @property
+    def obeyed_rules(self) -> set[str]:
+        """The keys of the rules whose kernel runs this piece."""
+        main = self._main_record
+        return {record.rule for record in self._records if main and record.asked == main.kernel}
 
     @cached_property
     def computes(self) -> set[str]:

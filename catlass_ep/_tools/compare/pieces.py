@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from catlass_ep._provider.session import NodeRecord
+from catlass_ep._provider.records import NodeRecord
 from catlass_ep._tools.compare.control_flow import can_step_through
 from catlass_ep._tools.compare.flat_model import FlatModel
 from catlass_ep._tools.subgraphs import nested_graphs, nested_nodes, subgraphs_of

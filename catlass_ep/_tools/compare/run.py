@@ -15,7 +15,8 @@ from catlass_ep._base.files import scratch_folder
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import ModelFolder, model_file
 from catlass_ep._provider.options import Options, checked_options
-from catlass_ep._provider.session import NodeRecord, label_of, node_records
+from catlass_ep._provider.records import NodeRecord
+from catlass_ep._provider.session import label_of, node_records
 from catlass_ep._tools.compare import predictions, texts
 from catlass_ep._tools.compare.cases import Case, cached_step, decoder_cases, further_cases
 from catlass_ep._tools.compare.comparison import Comparison
@@ -91,11 +92,12 @@ class _Job:
         self._scratch = scratch
         self._ours = Side("this provider", options, scratch)
         self._other = Side("the CPU provider", None, scratch)
+        self._other_records: list[NodeRecord] = []
         if against:
             self._other = Side(" ".join(map("=".join, against.items())), options | against, scratch)
             if self._other.options == options:
                 raise InputError(f"against is {self._other.title}, which the options say already")
-            self._open_whole(self._other)
+            self._other_records = node_records(self._open_whole(self._other))
         self._problems: list[str] = []
 
     def _open_whole(self, side: Side) -> ort.InferenceSession:
@@ -225,8 +227,8 @@ class _Job:
         if pieces:
             walk.run(graph, cases)
         self._problems += [f"the output '{name}' holds a NaN or an infinity" for name in outputs.not_finite]
-        self._check_rules(self._ours, {piece: node.kernel for piece, node in walk.judged.items()})
-        self._check_rules(self._other, walk.other_kernels)
+        self._check_rules(self._ours, records, walk)
+        self._check_rules(self._other, self._other_records, walk)
         unreached = [
             (piece, walk.obstacles.get(piece, "no input reaches it"))
             for piece in pieces
@@ -244,15 +246,14 @@ class _Job:
             shape_differences=outputs.shape_differences,
         )
 
-    def _check_rules(self, side: Side, kernels: Mapping[Piece, str]) -> None:
-        """Whoever asks for a kernel wants that kernel judged. ``kernels`` are those that were."""
-        for key, kernel in (side.options or {}).items():
-            if not key.startswith("kernel.") or kernel == "cpu_ep":
-                continue
-            if kernel not in kernels.values():
-                self._problems.append(
-                    f"the option {key}={kernel} asks for a kernel that ran on no node that was judged"
-                )
+    def _check_rules(self, side: Side, records: list[NodeRecord], walk: Walk) -> None:
+        """Whoever asks for a kernel wants that kernel judged."""
+        rules = {record.rule: record.asked for record in records if record.asked not in ("", "cpu_ep")}
+        self._problems += [
+            f"the option {key}={kernel} asks for a kernel that ran on no node that was judged"
+            for key, kernel in rules.items()
+            if (side.title, key) not in walk.judged_rules
+        ]
 
     def _with_problem(self, result: Comparison) -> Comparison:
         return replace(result, problem=next(iter(self._problems), ""))

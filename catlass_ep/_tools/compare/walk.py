@@ -59,7 +59,7 @@ class Walk:
         self._reserves: dict[CutGraph, Streams] = {}
         self.judged: dict[Piece, NodeComparison] = {}
         self.obstacles: dict[Piece, str] = {}  # why a piece could not be judged
-        self.other_kernels: dict[Piece, str] = {}
+        self.judged_rules: set[tuple[str, str]] = set()  # a side's title, and a rule's key
 
     def run(self, graph: CutGraph, cases: Sequence[Case]) -> None:
         layers = {layer_of(piece.name): None for piece in graph.our_pieces() if self._outputs.logits_name}
@@ -130,7 +130,9 @@ class Walk:
             return
         result = judge(ours, other, trial, accumulated)
         self.judged[piece] = self.judged[piece].joined(result) if piece in self.judged else result
-        self.other_kernels[piece] = other.kernel
+        self.judged_rules |= {
+            (runner.side.title, key) for runner in (ours, other) for key in runner.obeyed_rules
+        }
 
     def _value(self, stream: _Stream, name: str) -> Any:
         if name and name not in stream.values:
