@@ -20,7 +20,7 @@ _QUEUE = 64
 _LAST_PORT = 65535
 # Python's own 5 ms would be the wait of the event loop, and of the engine, each time they need the GIL
 # while a worker reads or writes a large body.
-_GIL_SWITCH_SECONDS = 0.0005
+_GIL_SWITCH_SECONDS = 0.001
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

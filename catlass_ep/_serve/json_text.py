@@ -55,4 +55,5 @@ def encode(document: Json) -> Iterator[bytes]:
 
 
 def server_sent_event(document: Json) -> bytes:
-    return b"".join([b"data: ", *encode(document), b"\n\n"])
+    """The faster encoder of C lets other threads run only while it calls a function in the document."""
+    return f"data: {_ENCODER.encode(document)}\n\n".encode()

@@ -23,6 +23,8 @@ MOST_BODY_BYTES = 8 << 20
 BODY_SECONDS = 30
 # Larger bodies are read one at a time, or together they would crowd all other threads out of the GIL.
 _LARGE_BODY_BYTES = 256 << 10
+# The engine hands over tokens in bursts. Each write wakes the client, which takes a core from the kernels.
+_GATHERING_SECONDS = 0.005
 
 
 class _Job:
@@ -37,12 +39,18 @@ class _Job:
         self._loop = asyncio.get_running_loop()
         self._news = asyncio.Event()
         self._is_announced = False
+        self._delay = 0.0  # a stream's first part is sent at once
 
-    def announce(self) -> None:
-        """Wakes the event loop, once for all that the worker adds before the loop gets to run."""
+    def announce_parts(self) -> None:
+        """Wakes the event loop, once for all parts that the worker adds before the loop gets to run."""
         if not self._is_announced:
             self._is_announced = True
-            self._loop.call_soon_threadsafe(self._news.set)
+            self._loop.call_soon_threadsafe(self._loop.call_later, self._delay, self._news.set)
+            self._delay = _GATHERING_SECONDS
+
+    def announce_end(self) -> None:
+        self.is_done = True
+        self._loop.call_soon_threadsafe(self._news.set)
 
     async def news(self) -> None:
         await self._news.wait()
@@ -125,8 +133,7 @@ class Transport:
         except Exception as error:  # the client must hear of any, and the log of none that quotes it
             job.refusal = Refusal.of(error)
         finally:
-            job.is_done = True
-            job.announce()
+            job.announce_end()
 
     def _collect(self, job: _Job, work: Work) -> None:
         try:
@@ -136,7 +143,7 @@ class Transport:
                         return
                     job.parts.append(part)
                     if work.streams:
-                        job.announce()
+                        job.announce_parts()
         finally:
             for kind, count in work.token_counts()._asdict().items():
                 self._metrics.tokens.labels(kind).inc(count)

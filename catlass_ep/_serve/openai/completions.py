@@ -1,7 +1,7 @@
 """/v1/completions."""
 
 import codecs
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated, Any
@@ -188,11 +188,8 @@ class _TextChoice(Choice):
             "tokens": list(map(self._name_of, tokens)),
             "text_offset": offsets,
             "token_logprobs": [entry and finite(entry.logprob) for entry in found],
-            "top_logprobs": partial(self._likeliest, found),
+            "top_logprobs": [entry and partial(self._alternatives, entry) for entry in found],
         }
-
-    def _likeliest(self, found: Sequence[Logprob | None]) -> list[Json | None]:
-        return [entry and self._alternatives(entry) for entry in found]
 
     def _alternatives(self, entry: Logprob) -> Json:
         """With the token that was taken, even if it is not among the likeliest."""

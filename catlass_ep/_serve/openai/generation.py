@@ -5,7 +5,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, partial
 
 from catlass_ep._base.errors import ContextLengthError
 from catlass_ep._engine.engine import Engine
@@ -80,8 +80,11 @@ class Generation(Work):
     def _whole(self, pieces: Iterator[tuple[int, Piece]]) -> Iterator[bytes]:
         for index, piece in pieces:
             self._choices[index].add(piece)
-        choices = [{"index": index} | choice.whole() for index, choice in enumerate(self._choices)]
+        choices = [partial(self._whole_choice, index) for index in range(len(self._choices))]
         return encode(self._head | {"object": self.whole_kind, "choices": choices, "usage": self._usage()})
+
+    def _whole_choice(self, index: int) -> Json:
+        return {"index": index} | self._choices[index].whole()
 
     def _chunks(self, pieces: Iterator[tuple[int, Piece]]) -> Iterator[bytes]:
         wants_usage = self._body.stream_options.include_usage
