@@ -9,7 +9,7 @@ from pathlib import Path
 import huggingface_hub as hub
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import check_stays_inside, inside
+from catlass_ep._base.files import check_stays_inside, inside, naming_full_disk
 from catlass_ep._model.folder import cache_dir, is_hub_id
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -79,11 +79,12 @@ class HubModel(Location):
     def _fetch(self, file: str) -> Path | None:
         inside(Path(self.name), file)
         try:
-            path = Path(
-                hub.hf_hub_download(
-                    self.name, file, revision=self._commit, local_files_only=bool(self._failure)
+            with naming_full_disk(Path(hub.constants.HF_HUB_CACHE)):
+                path = Path(
+                    hub.hf_hub_download(
+                        self.name, file, revision=self._commit, local_files_only=bool(self._failure)
+                    )
                 )
-            )
         except Exception as error:  # as above
             if self._commit and self._failure:
                 return None

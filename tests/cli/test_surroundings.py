@@ -1,6 +1,5 @@
 """Telemetry, a full disk and the progress of a long job."""
 
-import contextlib
 import os
 import subprocess
 import sys
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from full_disk import no_room_past
 from models import assert_refused
 
 from catlass_ep._base import progress
@@ -42,18 +42,6 @@ def test_only_our_commands_turn_telemetry_off_before_onnxruntime_starts(start, v
     assert subprocess.check_output([sys.executable, "-c", AT_IMPORT + start], env=environment).split() == [
         value.encode()
     ]
-
-
-@contextlib.contextmanager
-def no_room_past(size):
-    """As on a full disk, a write then fails with an error that names no file."""
-    resource = pytest.importorskip("resource")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_an_export_without_room_names_its_folder(cli, tiny_checkpoint, tmp_path):

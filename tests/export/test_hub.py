@@ -16,6 +16,7 @@ import peft
 import pytest
 import torch
 import transformers
+from full_disk import no_room_past
 from huggingface_hub import constants
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from models import edit_json, tiny_llama, torch_logits
@@ -104,6 +105,11 @@ def test_a_file_that_the_model_never_had_is_not_missed(hub, tmp_path):
 def test_a_gated_model_says_how_to_log_in(hub, tmp_path, status):
     hub.status = status
     with pytest.raises(InputError, match=r"our/tiny.*hf auth login"):
+        export_llm("our/tiny", tmp_path / "out")
+
+
+def test_a_download_without_room_names_the_cache(hub, tmp_path):
+    with no_room_past(100_000), pytest.raises(InputError, match=f"File too large: '{hub.cache}"):
         export_llm("our/tiny", tmp_path / "out")
 
 
