@@ -36,8 +36,10 @@ class Binding(ABC):
 
 class SessionBinding(Binding):
     def __init__(self, session: ort.InferenceSession, outputs: Sequence[str]) -> None:
-        self._session, self._binding = session, session.io_binding()
-        self._places, self._unbound = {name: index for index, name in enumerate(outputs)}, set(outputs)
+        self._session = session
+        self._binding = session.io_binding()
+        self._indices = {name: index for index, name in enumerate(outputs)}
+        self._unbound = set(outputs)
         # Outputs come in the order of their first binding.
         for name in outputs:
             self._binding.bind_output(name)
@@ -57,7 +59,7 @@ class SessionBinding(Binding):
         self._session.run_with_iobinding(self._binding, options)
 
     def output(self, name: str) -> Array:
-        return np.asarray(self._binding.get_outputs_as_ortvaluevector()[self._places[name]].numpy())
+        return np.asarray(self._binding.get_outputs_as_ortvaluevector()[self._indices[name]].numpy())
 
 
 class PlanBinding(Binding):
@@ -66,12 +68,14 @@ class PlanBinding(Binding):
     def __init__(self, session: ort.InferenceSession, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         self._session = session  # it owns the constants
         self._plan = step_plan(session, list(inputs), list(outputs))
-        self._inputs, self._outputs = ({name: i for i, name in enumerate(own)} for own in (inputs, outputs))
+        self._inputs = {name: index for index, name in enumerate(inputs)}
+        self._outputs = {name: index for index, name in enumerate(outputs)}
         self._values: dict[str, ort.OrtValue] = {}
         self.refusal = self._plan.refusal  # if the graph allows no plan, this says why
 
     def _bind(self, is_output: bool, name: str, value: ort.OrtValue) -> None:
-        self._values[name], index = value, (self._outputs if is_output else self._inputs)[name]
+        self._values[name] = value
+        index = (self._outputs if is_output else self._inputs)[name]
         self._plan.bind(is_output, index, value.element_type(), value.shape(), value.data_ptr())
 
     def bind_input(self, name: str, value: ort.OrtValue) -> None:

@@ -10,6 +10,7 @@ from models import answered, in_order_of_ending
 
 from catlass_ep import LLM, InputError
 from catlass_ep._base.errors import ContextLengthError
+from catlass_ep._engine.bindings import SessionBinding
 from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import PAGE_TOKENS
@@ -120,6 +121,17 @@ def test_an_answer_ends_where_the_pool_is_full(paged_export):
     request = answered(LLM(paged_export, pool_tokens=100)._engine, PROMPTS[2], SamplingParams(200, True))
     assert request.finish == "length"
     assert request.tokens == list(LLM(paged_export).stream(PROMPTS[2], 128 - 5 + 1, True))
+
+
+def test_a_kernel_sees_only_the_part_of_the_pool_that_was_used(paged_export, monkeypatch):
+    pages_seen = []
+    bind = SessionBinding.bind_output
+    monkeypatch.setattr(
+        SessionBinding, "bind_output", lambda *given: pages_seen.append(given[2].shape()[0]) or bind(*given)
+    )
+    llm = LLM(paged_export)
+    llm.logits(PROMPTS[-2])
+    assert set(pages_seen) == {4} and llm._engine._pool_tokens() > 100 * PAGE_TOKENS
 
 
 def test_limits_are_named(paged_export, tiny_export):

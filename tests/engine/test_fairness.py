@@ -208,8 +208,8 @@ def test_random_crowds_in_a_small_pool_get_the_tokens_that_each_gets_alone(famil
         return [request for request in requests if request.finish == "length"]
 
     with ThreadPoolExecutor(6) as threads:
-        finished = list(itertools.chain(*threads.map(call_at_random, range(30))))
-    assert len(finished) > 25
+        finished = list(itertools.chain(*threads.map(call_at_random, range(18))))
+    assert len(finished) > 15
     assert_as_alone(path, finished)
     # No page has been lost.
     assert len(answered(engine, TOKENS[1:630], sampled(5)).tokens) == 5

@@ -60,8 +60,9 @@ class _Slots:
 class _Pool(_Slots):
     """The graph sees only the first pages, as far as they have been used.
 
-    Another's kernel may copy all that it sees. And while the pages in view are few, they lie close together
-    on the system's huge pages, which makes attention faster. The full tensors take no memory until then.
+    Another's kernel may copy all that it sees. And while one sequence holds most of a few pages, they lie
+    close together on the system's huge pages, which makes attention faster. Many short sequences would leave
+    those mostly empty, so they get the full tensors, which take memory only as they are written.
     """
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
@@ -71,10 +72,12 @@ class _Pool(_Slots):
         page_bytes = sum(array[0].nbytes for array in self._full.values())
         self._most_close_pages = min(MOST_HUGE_PAGE_BYTES // max(page_bytes, 1), pages // 2)
 
-    def widen_view(self, pages: int) -> None:
+    def widen_view(self, pages: int, place: Place) -> None:
+        """For a place that has grown."""
         wider = pages + pages // 4 + 1
         moved = self._full
-        if pages <= self._most_close_pages and (self.whole is not self._full or not self.pages_in_view):
+        is_close = self.whole is not self._full or not self.pages_in_view
+        if is_close and pages <= min(self._most_close_pages, 2 * len(place.pages)):
             wider = min(wider, self._most_close_pages)
             forms = [((wider, *array.shape[1:]), array.dtype) for array in self._full.values()]
             # Under a limit on address space, the full tensors are there already.
@@ -172,7 +175,7 @@ class _Paged(_InPlace):
             place.pages += taken
             self._users.update(taken)
             if max(taken) >= self._pool.pages_in_view:
-                self._pool.widen_view(max(taken) + 1)
+                self._pool.widen_view(max(taken) + 1, place)
                 self._bound_to.clear()
         return True
 

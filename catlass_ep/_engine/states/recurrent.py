@@ -34,7 +34,8 @@ class Recurrent(StateKind):
     needs_snapshots = True
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
-        self._states, self._empty = states, _Row([runner.empty_state(state, 1) for state in states])
+        self._states = states
+        self._empty = _Row([runner.empty_state(state, 1) for state in states])
         self._current: dict[Place, _Row] = {}
         self._snapshots: dict[Place, dict[str, tuple[int, _Row]]] = {}
         self._batch: Sequence[Place] = []
@@ -53,7 +54,8 @@ class Recurrent(StateKind):
 
     def park(self, place: Place) -> None:
         """Its row would keep the states of its whole batch in memory."""
-        self._current[place], self._batch = self._current[place].copy(), []
+        self._current[place] = self._current[place].copy()
+        self._batch = []
         self._snapshots[place].pop(GUESSES, None)
 
     def _known(self, place: Place) -> dict[int, _Row]:
@@ -63,7 +65,8 @@ class Recurrent(StateKind):
         return max(known for known in self._known(place) if known <= length)
 
     def roll_back(self, place: Place, length: int) -> None:
-        self._current[place], self._batch = self._known(place)[length], []
+        self._current[place] = self._known(place)[length]
+        self._batch = []
         self._snapshots[place] = {
             key: kept for key, kept in self._snapshots[place].items() if kept[0] <= length
         }
@@ -95,7 +98,8 @@ class Recurrent(StateKind):
             self._arrays[0], *(self._current[place].views() for place in places), strict=True
         ):
             np.concatenate(rows, out=past)
-        self._values, self._batch = [list(map(ort_value, arrays)) for arrays in self._arrays], places
+        self._values = [list(map(ort_value, arrays)) for arrays in self._arrays]
+        self._batch = places
         self._bound_to.clear()
 
     def keep(self, output: Callable[[str], Array], places: Sequence[Place]) -> None:

@@ -20,7 +20,8 @@ class Window:
     """The caches of the layers with one window size. Each is [pages or 1, heads, slots, size]."""
 
     def __init__(self, size: int, forms: Sequence[Form], is_paged: bool) -> None:
-        self._size, self._is_paged = size, is_paged
+        self._size = size
+        self._is_paged = is_paged
         self._memory = Zeros(forms, gives_back=True)
         self.arrays = self._memory.arrays
         # Of each sequence's pages that are still there: their numbers in it, and in the cache.
