@@ -1,6 +1,6 @@
 """Times what other clients wait beside one heavy request: /health, a first token, and a short embedding.
 
-Each is asked for again and again, and its longest wait is shown. Exits with 1 if /health misses its target.
+Each is asked for again and again, for its median and longest wait. Exits with 1 if /health misses its target.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import contextlib
 import http.client
 import json
 import socket
+import statistics
 import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -73,7 +74,7 @@ def ask(connection: http.client.HTTPConnection, path: str, body: bytes | None) -
     return response.status, time.perf_counter() - start
 
 
-def longest_wait(address: str, path: str, body: bytes | None, heavy: Future[Any]) -> float:
+def waits_of(address: str, path: str, body: bytes | None, heavy: Future[Any]) -> list[float]:
     waits: list[float] = []
     with contextlib.closing(http.client.HTTPConnection(address)) as connection:
         while not (waits and heavy.done()):
@@ -81,14 +82,14 @@ def longest_wait(address: str, path: str, body: bytes | None, heavy: Future[Any]
             assert status == http.HTTPStatus.OK, (path, status)
             waits.append(seconds)
             time.sleep(PAUSE_SECONDS)
-    return max(waits)
+    return waits
 
 
-def beside(address: str, path: str, body: bytes, seconds: float) -> tuple[str, list[float]]:
-    """What became of the heavy request, whose client waits ``seconds``, and each probe's longest wait."""
+def beside(address: str, path: str, body: bytes, seconds: float) -> tuple[str, list[list[float]]]:
+    """What became of the heavy request, whose client waits ``seconds``, and each probe's waits."""
     with contextlib.closing(http.client.HTTPConnection(address)) as connection, ThreadPoolExecutor() as pool:
         heavy = pool.submit(ask, connection, path, body)
-        probes = [pool.submit(longest_wait, address, *probe, heavy) for probe in PROBES]
+        probes = [pool.submit(waits_of, address, *probe, heavy) for probe in PROBES]
         if wait([heavy], seconds).done:
             outcome = "{} in {:.2f} s".format(*heavy.result())
         else:
@@ -109,9 +110,9 @@ def main() -> int:
     with our_server(folder, arguments.threads, "--encoder", ENCODER) as url:
         for name, (path, body) in heavy_requests().items():
             outcome, waits = beside(urlsplit(url).netloc, path, json.dumps(body).encode(), arguments.seconds)
-            rows.append([name, outcome, *(f"{seconds:.2f}" for seconds in waits)])
-            met &= waits[0] <= HEALTH_SECONDS
-    print(f"{folder}; {cpu_name()}; {arguments.threads} threads; the longest waits in seconds\n")
+            rows.append([name, outcome, *(f"{statistics.median(x):.2f} / {max(x):.2f}" for x in waits)])
+            met &= max(waits[0]) <= HEALTH_SECONDS
+    print(f"{folder}; {cpu_name()}; {arguments.threads} threads; median / longest wait in seconds\n")
     print_table(["beside", "its reply", "/health", "first token", "embedding"], rows)
     print(f"\n/health within {HEALTH_SECONDS} s: {'met' if met else 'MISSED'}")
     return int(not met)

@@ -36,9 +36,7 @@ class _Body(GenerationBody):
     echo: bool = False
     logprobs: Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] | None = None
     best_of: Annotated[int, Field(ge=1)] = 1
-    suffix: Annotated[None, not_implemented("write the model's own tokens for infilling in the prompt")] = (
-        None
-    )
+    suffix: Annotated[None, not_implemented("put the model's tokens for infilling in the prompt")] = None
 
 
 class Completion(Generation):
@@ -61,10 +59,8 @@ class Completion(Generation):
 
 def _choices(engine: Engine, body: _Body, owner: str) -> Iterator[Choice]:
     sources = one_or_more("prompt", body.prompt)
-    settings = {"max_new_tokens": _DEFAULT_MAX_TOKENS, "logprobs": body.logprobs} | body.settings(
-        len(sources)
-    )
-    params = params_with_defaults(engine, settings)
+    settings = {"max_new_tokens": _DEFAULT_MAX_TOKENS, "logprobs": body.logprobs}
+    params = params_with_defaults(engine, settings | body.settings(len(sources)))
     grammar = None
     if params.json_schema is not None or params.grammar is not None:
         grammar = plain_grammar(engine.token_bytes, params)
