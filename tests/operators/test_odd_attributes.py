@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from nodes import StockNode, assert_close, normal
+from nodes import ORT_VERSION, StockNode, assert_close, normal
 from test_stock_layers import qmoe, qmoe_inputs
 
 from catlass_ep import InputError, explain
@@ -30,6 +30,7 @@ def test_only_1_sets_a_flag(rng, value):
     assert_close(case.run()[0], case.run_stock()[0], 1e-4)
 
 
+@pytest.mark.skipif(ORT_VERSION < (1, 32), reason="older releases may lack the attribute")
 def test_experts_of_0_bits_are_not_given_the_default(rng):
     case = qmoe(qmoe_inputs(rng, (4,)), block_size=32, fc1_expert_weight_bits=0)
     with pytest.raises(InputError, match="fc1_expert_weight_bits=0 is not supported"):
