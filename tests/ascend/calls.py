@@ -142,8 +142,6 @@ def grouped_matmuls():
     parts = {"x": [x], "weight": list(w), "bias": list(bias), "group_list": [4, 4, 9]}
     add("list", op, expected, **parts, split_item=3)
     add("split", op, list(expected.split([4, 0, 5])), **parts, split_item=1)
-    by_counts = parts | {"group_list": [4, 0, 5], "group_list_type": 1}
-    add("split by counts", op, list(expected.split([4, 0, 5])), **by_counts, split_item=1)
     xs, ws = [normal(2, 3, 8), normal(4, 16)], [normal(8, 5), normal(16, 7)]
     add(
         "pairs",

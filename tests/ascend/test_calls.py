@@ -101,6 +101,7 @@ def test_exported_calls_run_on_our_kernels(word, tmp_path):
         ("fused_infer_attention_score whole mask", {"atten_mask": torch.ones(6, 32)}, "atten_mask .*float32"),
         ("fused_infer_attention_score band", {"actual_seq_lengths_kv": [33, 2]}, "lengths_kv .* 0 to 32"),
         ("incre_flash_attention paged", {"actual_seq_lengths": [33, 2]}, "lengths .* 0 to 32"),
+        ("grouped_matmul split", {"group_list": [4, 0, 5], "group_list_type": 1}, "group_list_type .* as 1"),
         ("grouped_matmul pairs", {"group_list": [5, 10]}, "group_list .* other groups"),
         ("grouped_matmul int8", {"per_token_scale": [torch.ones(9)] * 2}, "per_token_scale .* 2 tensors"),
         ("grouped_matmul along k", {"group_list": [4, 4, 9], "split_item": 0}, "split_item .* along K"),

@@ -119,6 +119,24 @@ def test_a_fault_in_one_iteration_is_found():
     assert "iteration 11," in compare(model, feeds, {"kernel.node.inner": kernel}).summary
 
 
+def test_a_loop_that_fills_an_empty_sequence():
+    body = [
+        norm("inner"),
+        make_node("SequenceInsert", ["rows", "out"], ["more"]),
+        make_node("Identity", ["go"], ["go_on"]),
+    ]
+    inner = graph(body, ["i", "go"], ["go_on"])
+    inner.input.append(helper.make_tensor_sequence_value_info("rows", TensorProto.FLOAT, None))
+    inner.output.append(helper.make_tensor_sequence_value_info("more", TensorProto.FLOAT, None))
+    nodes = [
+        make_node("SequenceEmpty", [], ["empty"]),
+        make_node("Loop", ["trips", "", "empty"], ["y"], body=inner),
+    ]
+    for trips in (0, 3):
+        model, feeds = model_of(nodes, trips=np.array(trips))
+        assert_all_judged(compare(model, feeds), model)
+
+
 def scan(**attributes):
     body = [make_node("Add", ["state", "slice"], ["sum"]), norm("inner", "sum", "next")]
     body.append(make_node("Neg", ["next"], ["out"]))

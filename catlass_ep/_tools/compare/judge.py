@@ -22,7 +22,7 @@ from catlass_ep._tools.compare.distance import (
     tolerance_of_types,
     worst_error,
 )
-from catlass_ep._tools.compare.pieces import Piece, layer_of
+from catlass_ep._tools.compare.pieces import EmptySequence, Piece, layer_of
 from catlass_ep._tools.compare.results import UNBOUNDED, NodeComparison, spell_error
 from catlass_ep._tools.compare.sides import Side
 
@@ -44,7 +44,11 @@ class PieceRunner:
 
     def __call__(self, values: Values) -> Values:
         with plain_ort_errors(self.side.title):
-            return run_session(self.session, {name: values[name] for name in self.piece.inputs})
+            results = run_session(self.session, {name: values[name] for name in self.piece.inputs})
+        for output in self.session.get_outputs():
+            if output.type.startswith("seq(tensor") and not results[output.name]:
+                results[output.name] = EmptySequence(output.type)
+        return results
 
     def on(self, side: Side) -> "PieceRunner":
         return PieceRunner(side, self.piece, self.model)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from catlass_ep._base.arrays import dtype_of
 from catlass_ep._provider.records import NodeRecord
 from catlass_ep._tools.compare.control_flow import can_step_through
 from catlass_ep._tools.compare.flat_model import FlatModel
@@ -22,6 +23,13 @@ _NEVER_ALONE = ("Slice", "Gather", "GatherND")
 def layer_of(name: str) -> str:
     found = _LAYER.search(name)
     return found[1] if found else OUTSIDE_LAYERS
+
+
+class EmptySequence(list[Any]):
+    """Keeps the type of its elements, which a plain empty list would lose."""
+
+    def __init__(self, ort_type: str) -> None:
+        self.dtype = dtype_of(ort_type.removeprefix("seq(").removesuffix(")"))
 
 
 @dataclass(eq=False)
@@ -196,7 +204,10 @@ def declaration(flat: FlatModel, name: str, value: Any) -> onnx.ValueInfoProto:
     if name in flat.input_types:
         return flat.input_types[name]
     is_sequence = isinstance(value, list)
-    example = np.asarray(value[0] if is_sequence and value else value)
+    if isinstance(value, EmptySequence):
+        example = np.empty(0, value.dtype)
+    else:
+        example = np.asarray(value[0] if is_sequence and value else value)
     kind = onnx.helper.np_dtype_to_tensor_dtype(example.dtype)
     if is_sequence:
         return onnx.helper.make_tensor_sequence_value_info(name, kind, None)

@@ -99,13 +99,11 @@ class Walk:
         results: dict[_Key, Values] = {}
         for key, stream in streams.items():
             ours, other = self._runners_for(piece, stream.values)
-            leader = _Key(key.case, _EXPECTED)
             if key.role == _FOUND or (piece.record and key.role == layer_of(piece.name)):
                 results[key] = ours(stream.values)
-            elif leader in results and all(
-                stream.values[n] is streams[leader].values[n] for n in piece.inputs
-            ):
-                results[key] = results[leader]
+            elif key.role != _EXPECTED and _have_same_inputs(piece, stream, streams.get(_Key(0, _EXPECTED))):
+                # This stream has not reached its layer yet.
+                results[key] = results[_Key(0, _EXPECTED)]
             else:
                 results[key] = other(stream.values)
         for key, stream in streams.items():
@@ -191,7 +189,9 @@ class Walk:
         while self._reserves:
             graph = next(iter(self._reserves))
             streams = self._reserves.pop(graph)
-            for key, stream in streams.items() if graph not in self._reached else []:
+            if graph in self._reached:
+                continue
+            for key, stream in streams.items():
                 try:
                     self._run_graph(graph, {key: stream}, repeats=False)
                 except InputError as error:
@@ -199,6 +199,10 @@ class Walk:
                         self.obstacles.setdefault(
                             piece, f"no input reaches it, and forcing it fails: {error}"
                         )
+
+
+def _have_same_inputs(piece: Piece, first: _Stream, second: _Stream | None) -> bool:
+    return second is not None and all(first.values[name] is second.values[name] for name in piece.inputs)
 
 
 def _inner_stream(piece: Piece, outer: _Stream, call: Call) -> _Stream:

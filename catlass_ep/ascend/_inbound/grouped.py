@@ -1,6 +1,6 @@
 """Products with a weight for each group of rows."""
 
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -83,8 +83,9 @@ def grouped_matmul(
     require(isinstance(group_list, list), "split_item", "below 2 with a tensor as group_list", "give 2 or 3")
     assert isinstance(group_list, list)
     require(group_type != _SPLITS_K, "split_item", "below 2 with groups along K", "give 2 or 3")
-    ends = accumulate(group_list) if has_counts else group_list
-    return [y[first:end].clone() for first, end in pairwise([0, *ends])]
+    # torch_npu sizes the parts as if the list held ends, whatever its type.
+    require(not has_counts, "group_list_type", "as 1 with split_item below 2", "give each group's end")
+    return [y[first:end].clone() for first, end in pairwise([0, *group_list])]
 
 
 def _product(
