@@ -18,7 +18,7 @@ from catlass_ep._model.folder import (
     open_folder,
     twin_of,
 )
-from catlass_ep._model.tokenizer import read_tokenizer
+from catlass_ep._model.tokenizer_files import read_tokenizer
 from catlass_ep._provider.options import Options, checked_options, library_kernels, tuned_signatures
 from catlass_ep._provider.user_kernels import REGISTERED
 

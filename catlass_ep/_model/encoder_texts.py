@@ -10,7 +10,7 @@ from tokenizers import normalizers
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.files import Fields
-from catlass_ep._model.tokenizer import read_tokenizer
+from catlass_ep._model.tokenizer_files import read_tokenizer
 
 # The input of a graph that leaves the prompt's tokens out of its pooling.
 POOLING_MASK = "pooling_mask"

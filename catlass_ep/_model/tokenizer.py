@@ -1,33 +1,16 @@
 """Text to tokens and back, with the model's chat template."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
 import tokenizers
 
 from catlass_ep._base.errors import ContextLengthError, InputError
-from catlass_ep._model.messages import Conversation, Message, text_of
+from catlass_ep._model.messages import Conversation, text_of
 from catlass_ep._model.templates.control_tokens import ControlTokens
 from catlass_ep._model.templates.template import ChatTemplate
-from catlass_ep._model.tokenizer_files import MAX_TOKENIZER_BYTES as MAX_TOKENIZER_BYTES
-from catlass_ep._model.tokenizer_files import (
-    TokenizerFiles,
-    parse_tokenizer,
-    read_description,
-    read_tokenizer_files,
-)
-
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-)
-
-
-def read_tokenizer(folder: Path) -> tokenizers.Tokenizer:
-    return parse_tokenizer(folder, read_description(folder))
+from catlass_ep._model.tokenizer_files import TokenizerFiles, parse_tokenizer, read_tokenizer_files
 
 
 def check_unicode(what: str, text: str) -> None:
@@ -93,10 +76,8 @@ class Tokenizer:
             raise InputError("a system message needs the chat template, and none is in use")
         return self._ids(prompt, add_special_tokens=True)
 
-    def encode_chat(self, conversation: Conversation | Sequence[Message]) -> list[int]:
+    def encode_chat(self, conversation: Conversation) -> list[int]:
         """All of the conversation reaches the prompt, and stays text even where it spells a control token."""
-        if not isinstance(conversation, Conversation):
-            conversation = Conversation(conversation)
         template = self.template(bool(conversation.tools))
         try:
             # A template writes its own start token.

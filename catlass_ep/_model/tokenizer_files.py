@@ -9,6 +9,12 @@ import tokenizers
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import check_stays_inside, read_json, read_model_text
 
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
 MAX_TOKENIZER_BYTES = 256 << 20
 _MAX_TEMPLATE_BYTES = 1 << 20
 
@@ -21,7 +27,7 @@ class TokenizerFiles:
 
 
 def read_tokenizer_files(folder: Path) -> TokenizerFiles:
-    description = read_description(folder)
+    description = _read_description(folder)
     paths = folder / "special_tokens_map.json", folder / "tokenizer_config.json"
     tokens, config = (read_json(path) if path.is_file() else {} for path in paths)
     # As in transformers, the older file wins unless the newer one lists the tokens itself.
@@ -31,7 +37,11 @@ def read_tokenizer_files(folder: Path) -> TokenizerFiles:
     )
 
 
-def read_description(folder: Path) -> str:
+def read_tokenizer(folder: Path) -> tokenizers.Tokenizer:
+    return parse_tokenizer(folder, _read_description(folder))
+
+
+def _read_description(folder: Path) -> str:
     path = folder / "tokenizer.json"
     if not path.is_file():
         raise InputError(f"{folder} has no tokenizer.json, so it takes token ids but not text")

@@ -16,7 +16,7 @@ from typing import Any
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, read_json, read_text, scratch_folder
 from catlass_ep._model.folder import MOST_LAYERS
-from catlass_ep._model.tokenizer import MAX_TOKENIZER_BYTES
+from catlass_ep._model.tokenizer_files import MAX_TOKENIZER_BYTES
 from catlass_ep.export._checkpoint.locations import Location
 from catlass_ep.export._families.catalog import family_of
 from catlass_ep.export._families.encoders import is_encoder

@@ -9,7 +9,7 @@ from pathlib import Path
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_json
 from catlass_ep._model.folder import is_our_export
-from catlass_ep._model.tokenizer import TOKENIZER_FILES
+from catlass_ep._model.tokenizer_files import TOKENIZER_FILES
 
 _RECORD = ".catlass_ep.json"
 _MODEL_FILES = ("model.onnx", "model.onnx.data", "genai_config.json")

@@ -9,7 +9,7 @@ from openai.types import EmbeddingCreateParams, chat, completion_create_params
 from servers import ENCODER, HELLO, serving, with_tools
 
 from catlass_ep import LLM, Encoder
-from catlass_ep._model.tokenizer import read_tokenizer
+from catlass_ep._model.tokenizer_files import read_tokenizer
 from catlass_ep._serve.openai import chat as our_chat
 from catlass_ep._serve.openai import completions, embeddings
 

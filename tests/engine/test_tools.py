@@ -15,7 +15,8 @@ from catlass_ep.export import export_llm
 TEMPLATE = (
     "{% if tools %}{{ tools | map(attribute='function.name') | list }}<tool_call></tool_call>{% endif %}"
     "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.reasoning_content }}{{ m.content }}{% endfor %}"
-    "{% if add_generation_prompt %}<|turn|>assistant\n<think>{{ '</think>' if enable_thinking is false }}{% endif %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n<think>"
+    "{{ '</think>' if enable_thinking is false }}{% endif %}"
 )
 CITY = {"properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"], "additionalProperties": False}
 TOOLS = [tool("weather", **CITY), tool("time", properties={})]

@@ -22,6 +22,7 @@ from tokenizers import AddedToken, pre_tokenizers
 from catlass_ep import LLM, InputError
 from catlass_ep._base.files import read_json
 from catlass_ep._model.folder import open_folder
+from catlass_ep._model.messages import Conversation
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep.export import export_llm
 
@@ -134,8 +135,8 @@ def test_prompts_get_the_tokens_that_transformers_gives(checkpoint, tmp_path, ch
     for text in ("the name", " the  🦊\n", "a<s>the</s> b<|tool|>c<|endoftext|>"):
         assert ours.encode(text, False, None) == theirs.encode(text)
     messages = [{"role": "user", "content": "the name"}]
-    assert ours.encode_chat(messages) == theirs.apply_chat_template(messages)["input_ids"]
-    assert ours.encode_chat(messages)[0] == theirs.bos_token_id
+    assert ours.encode_chat(Conversation(messages)) == theirs.apply_chat_template(messages)["input_ids"]
+    assert ours.encode_chat(Conversation(messages))[0] == theirs.bos_token_id
 
 
 def test_the_stop_tokens_are_the_generation_configs_and_the_tokenizers(checkpoint, tmp_path):

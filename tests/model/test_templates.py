@@ -15,7 +15,8 @@ TURNS = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor 
 SHOWS_TOOLS = "{% if tools %}{{ tools | string }} Use <tool_call></tool_call>.{% endif %}"
 WRITES_CALLS = (
     "{{ tools | tojson }}{% for m in messages %}<|{{ m.role }}|>{% if m.tool_calls %}"
-    "<tool_call>{{ m.tool_calls[0].function | tojson }}</tool_call>{% else %}{{ m.content }}{% endif %}{% endfor %}"
+    "<tool_call>{{ m.tool_calls[0].function | tojson }}</tool_call>"
+    "{% else %}{{ m.content }}{% endif %}{% endfor %}"
 )
 TOOLS = [tool("weather", properties={"city": {"type": "string"}})]
 
@@ -70,8 +71,8 @@ def test_a_template_that_keeps_one_call_and_no_text_beside_it(tmp_path):
 
 
 def test_a_template_that_insists_on_short_ids(tmp_path):
-    check = "{% for m in messages if m.role == 'tool' %}{{ m.tool_call_id if m.tool_call_id | length == 9 else 1 / 0 }}"
-    assert "Rio is wet" in prompt(tmp_path, check + "{% endfor %}" + WRITES_CALLS, tool_loop("Rio"), TOOLS)
+    check = "{% for m in messages %}{{ 1 / 0 if m.tool_call_id | length not in (0, 9) }}{% endfor %}"
+    assert "Rio is wet" in prompt(tmp_path, check + WRITES_CALLS, tool_loop("Rio"), TOOLS)
 
 
 @pytest.mark.parametrize(
@@ -149,11 +150,13 @@ def test_text_parts_are_the_templates_to_join_or_else_lines(content, expected, t
     ("template", "marker"),
     [
         (
-            "{% for m in messages %}{{ ('<s>[%s] ' % 'INST' ~ m.content ~ ' [/%s]' % 'INST') if m.role != 'assistant' else m.content }}{% endfor %}",
+            "{% for m in messages %}{{ ('<s>[%s] ' % 'INST' ~ m.content ~ ' [/%s]' % 'INST')"
+            " if m.role != 'assistant' else m.content }}{% endfor %}",
             "[/INST]",
         ),
         (
-            "{% for m in messages %}{{ '</s>[%s] ' % 'INST' if m.role == 'user' }}{{ m.content }}{% endfor %}",
+            "{% for m in messages %}{{ '</s>[%s] ' % 'INST' if m.role == 'user' }}"
+            "{{ m.content }}{% endfor %}",
             "[INST]",
         ),
         ("{% for m in messages %}{{ m.role | upper }}: {{ m.content }}\n{% endfor %}", "ASSISTANT:"),

@@ -11,7 +11,7 @@ import xxhash
 
 from catlass_ep._base.graph_files import data_files
 from catlass_ep._model.folder import ModelFolder
-from catlass_ep._model.tokenizer import TOKENIZER_FILES
+from catlass_ep._model.tokenizer_files import TOKENIZER_FILES
 
 _KEYED_BYTES = 4 << 20
 # The options that never change an answer.
