@@ -60,7 +60,7 @@ class WithoutActivationRounding(TorchDispatchMode):
                 levels = form.levels()[self._flipped(codes)].reshape(len(rows), -1, SUB_BLOCK)
                 return tensor_of(form.store(levels, sub_scales).reshape(values.shape))
             bits = form.bits
-        moved = pack(self._flipped(unpack(values, bits)), bits).view(values.dtype)
+        moved = pack(self._flipped(unpack(values.view(np.uint8), bits)), bits).view(values.dtype)
         # The neighbour of fp8's largest code is NaN.
         return tensor_of(np.where(np.isfinite(moved), moved, values))
 

@@ -12,6 +12,7 @@ from ascend.calls import CALLS
 from catlass_ep._base.arrays import as_array
 from catlass_ep._provider.session import node_records
 from catlass_ep.ascend._table import TABLE
+from catlass_ep.export._modules.user_mappings import UserMappings
 
 # The triangle of the sparse modes, and one more hidden key.
 OTHER_MASK = torch.ones(2048, 2048, dtype=torch.bool).triu(1).index_fill(1, torch.tensor(1), True)
@@ -141,3 +142,24 @@ def test_an_export_takes_no_other_mask_than_the_triangle(tmp_path, torch_npu):
     np.testing.assert_array_equal(y, Causal()(x, triangle).numpy())
     with pytest.raises(Exception, match="atten_mask must be a triangle"):
         session.run(None, {"x": x.numpy(), "mask": OTHER_MASK.numpy()})
+
+
+def test_a_mapping_that_quantizes_with_torch_npu_is_judged_apart_from_that(torch_npu):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(64, 256, bias=False).half(), torch.randn(5, 64).half()
+    scale = layer.weight.detach().abs().amax(1) / 7
+    words = torch_npu.npu_convert_weight_to_int4pack(
+        (layer.weight.detach().t() / scale).round().int().contiguous()
+    )
+
+    def check(factor):
+        mappings = {
+            torch.nn.Linear: lambda _, x: factor * torch_npu.npu_weight_quant_batchmatmul(x, words, scale)
+        }
+        with torch.no_grad():
+            (user := UserMappings(layer, mappings)).check((x,))
+        return user.errors[""]
+
+    assert check(1) > 0.05
+    with pytest.raises(catlass_ep.InputError, match="computes something else"):
+        check(1.2)

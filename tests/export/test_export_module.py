@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 import catlass_ep
+from catlass_ep._base.data_hash import DATA_HEADER
 from catlass_ep._provider.session import node_records
 from catlass_ep.export import export
 from catlass_ep.export._modules.user_mappings import UserMappings
@@ -78,7 +79,7 @@ def test_shared_half_precision_weight_is_stored_once(tmp_path):
     module = nn.Sequential(layer, nn.Tanh(), layer)
     found, ran, _ = run(export(module, x, tmp_path / "m.onnx", "w8a8"), x)
     assert ran["QuantLinear"] == 2 and found.dtype == np.float16
-    assert (tmp_path / "m.onnx.data").stat().st_size == 64 * 64
+    assert (tmp_path / "m.onnx.data").stat().st_size == len(DATA_HEADER) + 64 * 64
     np.testing.assert_allclose(found, module(x).detach().numpy(), rtol=0, atol=1e-2)
 
 
@@ -134,7 +135,8 @@ def test_a_users_classes_are_mapped_quantized_and_reported(tmp_path, capfd):
         verify_options={"enable_pass_verify": True},
     )
     found, ran, _ = run(path, x)
-    assert ran == {"RmsNorm": 1, "QuantLinear": 1} and (tmp_path / "m.onnx.data").stat().st_size == 64 * 64
+    assert ran == {"RmsNorm": 1, "QuantLinear": 1}
+    assert (tmp_path / "m.onnx.data").stat().st_size == len(DATA_HEADER) + 64 * 64
     assert_close(found, module(x).detach().numpy(), 2e-2)
     assert [(entry.module, entry.op) for entry in reports[0].mapped] == [
         ("0", "RmsNorm"),
