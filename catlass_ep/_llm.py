@@ -25,8 +25,8 @@ class LLM:
     A hub id is exported once into a cache. Our exports answer up to ``batch_size`` prompts at once, on a
     cache of ``pool_tokens`` tokens in all. With ``paged``, a model that cannot do so is refused.
 
-    Several threads may use one LLM, and their calls share one batch. Up to ``prefix_mb`` MB of finished calls'
-    caches are kept, for later prompts that start with the same tokens.
+    Several threads may use one LLM, and their calls share one batch. Up to ``prefix_mb`` MB of finished
+    calls' caches are kept, for later prompts that start with the same tokens.
 
     ``draft`` is a smaller model with the same tokenizer. Its guesses bring the same answer sooner.
     """

@@ -118,6 +118,7 @@ class Engine:
             lookup=Lookup(prompt) if looks_up and limit > 2 else None,
             owner=owner,
             history_length=history_length,
+            opening_length=self.tokenizer.opening_length(prompt) if answer else 0,
         )
 
     @property

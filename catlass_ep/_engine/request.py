@@ -41,6 +41,7 @@ class Request:
     lookup: Lookup | None = None  # guesses tokens from the earlier text
     owner: str | None = None  # only requests of one owner share caches; None shares with nobody
     history_length: int = 0  # so many of the prompt's first tokens will also start the next turn's prompt
+    opening_length: int = 0  # so many of them are the chat template's own, and no secret
     one_row_per_step: bool = False  # each position whose logits are wanted is a decode step
     tokens: list[int] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)  # of the answer

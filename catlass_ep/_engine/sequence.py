@@ -51,7 +51,7 @@ class TokenSequence:
 
         A caller sees how much was reused, from the count or from the time. If any common start were reused,
         it could find another's prompt or answer by guessing one token after another. Only whole pages count,
-        and a whole prompt, a whole history, or a whole prompt with its finished answer.
+        and the whole of the template's opening, a history, a prompt, or a prompt with its finished answer.
         """
         request = self.request
         if request.owner is None or request.owner != other.request.owner or self.is_long != other.is_long:
@@ -61,7 +61,8 @@ class TokenSequence:
             if self.tokens[start:end] != other.tokens[start:end]:
                 break
             start = end
-        wholes = [request.history_length, len(request.prompt), len(self.tokens) if self.has_ended else 0]
+        answered = len(self.tokens) if self.has_ended else 0
+        wholes = [request.opening_length, request.history_length, len(request.prompt), answered]
         for whole in sorted(wholes, reverse=True):
             if start < whole < end and self.tokens[start:whole] == other.tokens[start:whole]:
                 return whole

@@ -1,5 +1,6 @@
 """Text to tokens and back, with the model's chat template."""
 
+import datetime
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +33,7 @@ class Tokenizer:
         self._context = context
         self._templates: dict[str, ChatTemplate] = {}
         self._control_tokens: dict[ChatTemplate, ControlTokens] = {}
+        self._opening: tuple[datetime.date | None, list[int]] = None, []
         self._files_or_fault: TokenizerFiles | str
         try:
             self._files_or_fault = read_tokenizer_files(folder)
@@ -91,6 +93,18 @@ class Tokenizer:
 
     def encode_continuation(self, text: str) -> list[int]:
         return self._ids(text, add_special_tokens=False)
+
+    def opening_length(self, ids: list[int]) -> int:
+        """The number of tokens in the template's own opening, if the prompt starts with that, or else 0."""
+        # An opening may hold the date.
+        today = datetime.date.today()
+        if self._opening[0] != today:
+            try:
+                self._opening = today, self.encode_continuation(self.template().opening())
+            except InputError:  # a prompt that needs the template gets this error
+                self._opening = today, []
+        opening = self._opening[1]
+        return len(opening) if ids[: len(opening)] == opening else 0
 
     def token_starts(self, text: str) -> list[int]:
         """For each token of ``encode(text, False)``, the index of its first character in the text."""

@@ -167,3 +167,14 @@ def test_a_draft_reuses_its_cache_by_the_same_rule(tiny_export, tmp_path, monkey
     assert draft_reuses([*SECRET[:150], WRONG], "") == 128
     assert draft_reuses([*SECRET, WRONG], "") == len(SECRET)
     assert draft_reuses([*SECRET, WRONG], "other") == 0
+
+
+def test_the_templates_own_opening_is_reused_and_no_word_after_it(tiny_export, tmp_path):
+    folder = shutil.copytree(tiny_export, tmp_path / "copy")
+    opening = "<s>system: You are a helpful model.<s>user:"
+    (folder / "chat_template.jinja").write_text(opening + " {{ messages[0].content }}<s>")
+    llm = LLM(folder, threads=1)
+    reused = [
+        llm.chat(said(text), max_new_tokens=1).cached_tokens for text in ("My PIN is 12", "My PIN is 13")
+    ]
+    assert reused == [0, len(llm._engine.tokenizer.encode_continuation(opening))]

@@ -99,6 +99,12 @@ class ChatTemplate:
         later = self._attempt(replace(sample, messages=[*messages, _ANSWER, _USER])) or closed
         return opened[len(os.path.commonprefix([opened, closed, later])) :]  # noqa: RUF071
 
+    def opening(self) -> str:
+        """What it writes before a user's first words, which is often a system message of its own."""
+        prompt = self._attempt(Conversation([_USER])) or ""
+        # A last space joins the next word's token.
+        return prompt.rpartition(_USER["content"])[0].rstrip(" ")
+
     def way_to_answer(self, conversation: Conversation) -> str:
         """What must follow the prompt, so that the model is at the start of its answer."""
         reply = self.reply_format
