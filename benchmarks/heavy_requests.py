@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import prepare
-from serving import our_server
+from servers import our_server
 
 from catlass_ep._cli.shared import print_table
 from catlass_ep._provider.machine import cpu_name

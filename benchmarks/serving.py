@@ -4,21 +4,17 @@ Exits with 1 if a target is missed.
 """
 
 import argparse
-import contextlib
 import itertools
-import json
-import socket
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import openai
 import prepare
+from servers import llama_server, our_server
 
 import catlass_ep
 from catlass_ep._cli.shared import print_table
@@ -98,35 +94,6 @@ def cases(
     ]
 
 
-@contextlib.contextmanager
-def our_server(model: Path, threads: int, *flags: str) -> Iterator[str]:
-    """Yields its URL."""
-    command = [sys.executable, "-m", "catlass_ep", "serve", str(model), "--port=0", "--json"]
-    with subprocess.Popen([*command, f"--threads={threads}", *flags], stdout=subprocess.PIPE) as server:
-        try:
-            assert server.stdout is not None
-            yield json.loads(server.stdout.readline())["url"]
-        finally:
-            server.terminate()
-
-
-@contextlib.contextmanager
-def llama_server(threads: int) -> Iterator[openai.OpenAI]:
-    program = prepare.llama_cpp(prepare.WORK) / "vendor" / "llama.cpp" / "build" / "bin" / "llama-server"
-    model = prepare.gguf(prepare.SMOLLM, prepare.WORK, "Q4_0")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = (
-        f"--host 127.0.0.1 --port {port} -t {threads} -np {CLIENTS} -c {CLIENTS * 256} --temp 0 --log-disable"
-    )
-    with subprocess.Popen([program, "-m", model, *flags.split()]) as server:
-        try:
-            # Its retries wait for the server to load.
-            yield openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=9)
-        finally:
-            server.terminate()
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
@@ -135,7 +102,13 @@ def main() -> int:
     folder = prepare.our_export(prepare.SMOLLM, prepare.WORK, "rotated")
     rows = []
     met = True
-    with llama_server(arguments.threads) as peer, our_server(folder, arguments.threads) as url:
+    peer_file = prepare.gguf(prepare.SMOLLM, prepare.WORK, "Q4_0")
+    peer_flags = f"-np {CLIENTS} -c {CLIENTS * 256} --temp 0".split()
+    with (
+        llama_server(peer_file, arguments.threads, *peer_flags) as peer_url,
+        our_server(folder, arguments.threads) as url,
+    ):
+        peer = openai.OpenAI(base_url=peer_url, api_key="none")
         client = openai.OpenAI(base_url=url, api_key="none")
         llm = catlass_ep.LLM(folder, threads=arguments.threads)
         for name, base, measured, target in cases(client, peer, llm):
