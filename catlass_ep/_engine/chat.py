@@ -70,10 +70,11 @@ class ChatPrompt:
             )
         generation_prompt = template.generation_prompt(conversation)
         self._history_length = max(len(self._ids) - len(tokenizer.encode_continuation(generation_prompt)), 1)
+        ending = tokenizer.ending(self._ids)
         self._plan = ReplyPlan(
             reply_format,
-            starts_in_reasoning=reply_format.opens_reasoning(generation_prompt),
-            may_reason=not reply_format.closes_reasoning(generation_prompt),
+            starts_in_reasoning=reply_format.opens_reasoning(ending),
+            may_reason=not reply_format.closes_reasoning(ending),
             tools=tools,
             withholds_tools=len(tools) < len(chat.tools or ()) and not self._params.ignore_eos,
             must_call=chat.forces_call,

@@ -11,7 +11,7 @@ Message = Mapping[str, Any]
 
 _ROLES = ("system", "user", "assistant", "tool")
 # Clients use all three names. Templates read the first or the second.
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def with_instruction(messages: Sequence[Message], text: str) -> list[Message]:
 def _checked(given: Message) -> Message:
     # A template may only ask whether a field is there.
     message = {key: value for key, value in given.items() if value is not None}
-    if not given.keys() & {"content", "tool_calls", "function_call", "refusal", *_REASONING_FIELDS}:
+    if not given.keys() & {"content", "tool_calls", "function_call", "refusal", *REASONING_FIELDS}:
         raise InputError(f"the message {given!r:.60} has no content")
     if "function_call" in message:
         raise InputError("a message has a function_call, which is outdated; send it in tool_calls")
@@ -81,7 +81,7 @@ def _checked(given: Message) -> Message:
         if not isinstance(calls, list):
             raise InputError(f"a message's tool_calls are {calls!r:.40}, but must be a list")
         message["tool_calls"] = list(map(_checked_call, calls))
-    if field_name := next((name for name in _REASONING_FIELDS if name in message), None):
+    if field_name := next((name for name in REASONING_FIELDS if name in message), None):
         reasoning = message[field_name]
         if not isinstance(reasoning, str):
             raise InputError(f"a message's {field_name} is {reasoning!r:.40}, but must be text")

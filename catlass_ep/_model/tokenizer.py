@@ -13,6 +13,9 @@ from catlass_ep._model.templates.control_tokens import ControlTokens
 from catlass_ep._model.templates.template import ChatTemplate
 from catlass_ep._model.tokenizer_files import TokenizerFiles, parse_tokenizer, read_tokenizer_files
 
+# Enough for any marker that opens or closes reasoning, even if it is spelled byte by byte.
+_ENDING_TOKENS = 48
+
 
 def check_unicode(what: str, text: str) -> None:
     try:
@@ -72,7 +75,9 @@ class Tokenizer:
             )
             ids = self.encode_chat(conversation)
             if skip_reasoning:
-                ids += self.encode_continuation(self.template().way_to_answer(conversation))
+                ids += self.encode_continuation(
+                    self.template().reply_format.text_before_answer(self.ending(ids))
+                )
             return ids
         if system is not None:
             raise InputError("a system message needs the chat template, and none is in use")
@@ -93,6 +98,10 @@ class Tokenizer:
 
     def encode_continuation(self, text: str) -> list[int]:
         return self._ids(text, add_special_tokens=False)
+
+    def ending(self, ids: list[int]) -> str:
+        """The last few tokens of a prompt, with the special ones."""
+        return self.decode(ids[-_ENDING_TOKENS:], self.added_ids)
 
     def opening_length(self, ids: list[int]) -> int:
         """The number of tokens in the template's own opening, if the prompt starts with that, or else 0."""

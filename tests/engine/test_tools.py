@@ -152,3 +152,12 @@ def test_tools_are_refused_if_their_calls_could_not_be_read(folder, tmp_path):
     )
     with pytest.raises(InputError, match="writes calls in a form that cannot be read"):
         LLM(copy).chat(said("Hi"), tools=TOOLS)
+
+
+def test_whether_the_model_reasons_is_read_from_the_real_prompt(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "chat_template.jinja").write_text(
+        TEMPLATE.replace("enable_thinking is false", "'/no' in messages[-1].content")
+    )
+    llm = LLM(copy)
+    assert [chat(llm, "Four", said(text)).text for text in ("2+2?", "2+2? /no")] == ["", "Four"]

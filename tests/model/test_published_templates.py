@@ -117,12 +117,13 @@ def test_what_a_template_writes_is_read_back(tokenizer, rng):
     functions.append({"name": "files", "arguments": {}})
     for chosen in [*([function] for function in functions), functions]:
         text = written_reply(tokenizer, AWKWARD_TOOLS, *chosen)
-        readers = [read_in_pieces(plan, text, rng) for _ in range(10)]
-        readers.append(read_tokens(tokenizer, plan, tokenizer.encode_continuation(text)))
-        for reader in readers:
-            assert [{"name": name, "arguments": found} for _, name, found in reader.tool_calls] == chosen, (
-                text
-            )
+        # Llama 3's template gives each call a turn of its own.
+        turns = text.split("<|start_header_id|>assistant<|end_header_id|>")
+        readings = [[read_in_pieces(plan, turn, rng) for turn in turns] for _ in range(10)]
+        readings.append([read_tokens(tokenizer, plan, tokenizer.encode_continuation(turn)) for turn in turns])
+        for readers in readings:
+            calls = (call for reader in readers for call in reader.tool_calls)
+            assert [{"name": name, "arguments": found} for _, name, found in calls] == chosen, text
 
 
 ORDER = {
@@ -150,11 +151,13 @@ def test_a_forced_call_has_the_templates_form_and_follows_its_schema(tokenizer, 
     arguments = {"city": "Oslo", "count": 7, "gift": True, "items": [{"id": 2}], "note": "ab", "size": "X"}
     function = {"name": "order", "arguments": arguments}
     ours = write_calls(plan.calls, [function])
+    # A grammar gives LFM2.5's strings double quotes.
+    ours = ours.replace("'", '"')
     assert allows(tokenizer, grammar, ours)
     assert not allows(tokenizer, grammar, ours.replace("7", "0"))
     # These templates write an id too, or the recipient before the channel. Their models do not.
     if not any(sign in tokenizer.template(True).source for sign in ("[CALL_ID]", '"id": "', "<|channel|>")):
-        assert ours.replace("'", '"') in written_reply(tokenizer, tools, function).replace("'", '"')
+        assert ours in written_reply(tokenizer, tools, function).replace("'", '"')
     for _ in range(10):
         reader = read_tokens(tokenizer, plan, random_reply(tokenizer, grammar, rng))
         assert reader.tool_calls and not reader.text
@@ -169,9 +172,11 @@ def test_every_part_of_a_conversation_reaches_the_prompt(name, templates, tmp_pa
     messages = [
         {"role": "system", "content": "FIRST-RULE"},
         {"role": "developer", "content": [{"type": "text", "text": text} for text in ("PART-A", "PART-B")]},
+        {"role": "assistant", "content": "GREETING"},
         *said("QUESTION"),
         *said([{"type": "text", "text": "AGAIN"}]),
         *tool_turn(*functions[:2]),
+        *said("HURRY"),
         *tool_turn(functions[2], first_id=2, content="BESIDE", reasoning="hm"),
         {"role": "assistant", "content": "ANSWER"},
         {"role": "system", "content": "LATE-RULE"},
@@ -180,6 +185,7 @@ def test_every_part_of_a_conversation_reaches_the_prompt(name, templates, tmp_pa
     tools = [*AWKWARD_TOOLS, {"type": "function", "function": {"name": "BARE"}}] if name in CALLING else []
     prompt = prompt_text(tokenizer, Conversation(checked_messages(messages), tools))
     words = ["FIRST-RULE", "PART-A", "PART-B", "QUESTION", "AGAIN", "BESIDE", "ANSWER", "LATE-RULE", "THANKS"]
+    words += ["GREETING", "HURRY"]
     words += [f"{kind}{index}" for kind in ("ARGUMENT-", "RESULT-call_") for index in range(3)]
     words += ["BARE", "files.write-all_2"] * bool(tools)
     assert [word for word in words if word not in prompt] == []
@@ -199,6 +205,16 @@ def test_reasoning_in_a_tool_loop_gives_the_ids_of_transformers(name, field, tem
     conversation = Conversation(checked_messages(messages), AWKWARD_TOOLS[1:])
     assert tokenizer.encode_chat(conversation) == theirs["input_ids"]
     assert "THOUGHT" in prompt_text(tokenizer, conversation)
+
+
+def test_text_beside_a_call_of_gpt_oss_gives_the_ids_of_transformers(templates, tmp_path):
+    tokenizer = save_tokenizer(tmp_path, templates["openai-gpt-oss-120b"])
+    function = {"name": "files", "arguments": {}}
+    messages = said("Hi") + tool_turn(function, content="", thinking="A") + tool_turn(function, content="B")
+    theirs = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path).apply_chat_template(
+        messages, add_generation_prompt=True
+    )
+    assert tokenizer.encode_chat(Conversation(checked_messages(messages))) == theirs["input_ids"]
 
 
 def test_any_other_template_shows_a_tool_loop_or_refuses_it(templates, tmp_path):

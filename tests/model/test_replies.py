@@ -29,7 +29,7 @@ from catlass_ep._model.replies.plan import ReplyPlan, Tool
 from catlass_ep._model.replies.reader import ReplyReader
 from catlass_ep._model.replies.writer import write_calls
 
-THINK = next(reply for reply in REPLY_FORMATS if reply.sign == "</think>")
+THINK = next(reply for reply in REPLY_FORMATS if reply.signature == "</think>")
 TAGS = next(calls for calls in CALL_FORMATS if "<function=" in calls.opening.text)
 GEMMA = next(calls for calls in CALL_FORMATS if calls.syntax.is_recursive)
 TOOLS = {"f": Tool({"properties": {"a": {"type": "string"}, "n": {"type": "integer"}}})}
@@ -41,7 +41,7 @@ each_format = pytest.mark.parametrize("calls", CALL_FORMATS, ids=range(len(CALL_
 
 
 def plan_for(calls, tools=TOOLS, **settings):
-    reply = next((reply for reply in REPLY_FORMATS if reply.sign == calls.sign), THINK)
+    reply = next((reply for reply in REPLY_FORMATS if reply.signature == calls.signature), THINK)
     return ReplyPlan(replace(reply, calls=calls), tools=tools, **settings)
 
 
@@ -74,8 +74,9 @@ def calls_of(reader):
             1,
         ),
         (GEMMA, 'Sure.<|tool_call>call:f{a:<|"|>x: 1<|"|>,n:2}<tool_call|>', 1),
-        (CALL_FORMATS[-1], f"Sure. {BARE}; {BARE};{BARE}", 3),
-        (CALL_FORMATS[-1], "Sure.\n" + json.dumps({"type": "function"} | json.loads(BARE), indent=4), 1),
+        (CALL_FORMATS[-1], f" {BARE}; {BARE};{BARE}", 3),
+        (CALL_FORMATS[-1], json.dumps({"type": "function"} | json.loads(BARE), indent=4), 1),
+        (HERMES, f'Sure.<tool_call>{CALL[:-1]}, "id": 1}}\n</tool_call>', 1),
         *(
             (
                 with_opening("<|channel|>"),
@@ -93,11 +94,11 @@ def calls_of(reader):
 def test_the_ways_in_which_models_vary_a_call(calls, reply, count, rng):
     for _ in range(5):
         reader = read_in_pieces(plan_for(calls), reply, rng)
-        assert (reader.text, reader.reasoning) == ("Sure.", "hm" * ("hm" in reply))
+        assert (reader.text, reader.reasoning) == ("Sure." * ("Sure." in reply), "hm" * ("hm" in reply))
         assert calls_of(reader) == [json.loads(CALL)] * count
 
 
-@pytest.mark.parametrize("reply", REPLY_FORMATS, ids=lambda reply: reply.sign)
+@pytest.mark.parametrize("reply", REPLY_FORMATS, ids=lambda reply: reply.signature)
 def test_reasoning_is_kept_apart_and_a_stop_string_ends_only_the_answer(reply, rng):
     thought = f"{reply.reasoning_opening.text}\nOne. Two.\n{reply.reasoning_closing.text}"
     reader = read_in_pieces(ReplyPlan(reply, stop=(".",)), f"{thought}{reply.answer_opening}Three. Four", rng)
@@ -106,6 +107,8 @@ def test_reasoning_is_kept_apart_and_a_stop_string_ends_only_the_answer(reply, r
 
 def test_a_marker_inside_an_answer_is_text(rng):
     assert read_in_pieces(ReplyPlan(THINK), text := "Write <think> first.", rng).text == text
+    assert read_in_pieces(plan_for(CALL_FORMATS[-1]), text := f"Send {BARE} to it", rng).text == text
+    assert read_in_pieces(ReplyPlan(THINK, grammar=""), "<think>a</think>\n\n  b", rng).text == "  b"
     answer = json.dumps({"name": "f", "note": f"<tool_call>{CALL}"})
     for calls in (HERMES, CALL_FORMATS[-1]):
         reader = read_in_pieces(plan_for(calls, json_schema={}), answer, rng)
@@ -138,6 +141,11 @@ def test_python_calls_may_hold_json_constants(rng):
         ({"allOf": [{"enum": ["1", "2"]}]}, "1", "1"),
         ({"type": ["string", "array"]}, "7", "7"),
         ({"type": ["string", "array"]}, "[7]", [7]),
+        *(({"type": ["string", "number"]}, text, text) for text in ("3.10", "007", "+49", "1_000")),
+        ({"type": ["string", "integer"]}, "2.5", "2.5"),
+        ({"type": ["string", "integer"]}, "2", 2),
+        ({"enum": ["None", "Some", None]}, "None", "None"),
+        ({"type": "number"}, "3.10", 3.1),
         ({"type": "integer"}, "seven", "seven"),
         ({}, "7", 7),
         ({}, '"7"', '"7"'),
@@ -254,23 +262,31 @@ def test_what_each_grammar_allows_after_the_reasoning(calls, has_tokens, tmp_pat
     reply = plan.format
     thought = f"{reply.reasoning_opening.text}a < b.\n{reply.reasoning_closing.text}"
     endings = {
-        "text": reply.answer_opening + "Hello {1} <b>",
-        "json": reply.answer_opening + "[true]",
+        "text": reply.answer_opening + '{"name": "Bob", "type": 1} <b>',
+        "json": reply.answer_opening + '{"name": "f", "age": 41}',
+        "list": reply.answer_opening + "[true]",
         "call": write_calls(calls, [{"name": "f", "arguments": {"n": 1}}]),
-        "wrong call": write_calls(calls, [{"name": "f", "arguments": {"n": "one"}}]),
+        "wrong call": write_calls(calls, [{"name": "f", "arguments": {"n": True}}]),
         "other call": write_calls(calls, [{"name": "g", "arguments": {"n": 1}}]),
     }
     for changes, expected in [
-        ({}, ["text", "json", "call"]),
-        ({"json_schema": {"type": "array"}}, ["json", "call"]),
-        ({"grammar": 'root ::= "[true]"'}, ["json", "call"]),
+        ({}, ["text", "json", "list", "call"]),
+        ({"json_schema": {"type": "object"}}, ["json", "call"]),
+        ({"grammar": 'root ::= "[true]"'}, ["list", "call"]),
         ({"must_call": True}, ["call"]),
-        ({"tools": {}, "withholds_tools": True}, ["text", "json"]),
-        ({"tools": {"f": Tool({})}, "json_schema": {"type": "array"}}, ["json", "call", "wrong call"]),
+        ({"tools": {}, "withholds_tools": True}, ["text", "json", "list"]),
+        ({"tools": {"f": Tool({})}, "json_schema": {"type": "object"}}, ["json", "call", "wrong call"]),
     ]:
         grammar = compiled(tokenizer, replace(plan, **changes))
         for start in ("", thought):
-            assert [name for name in endings if allows(tokenizer, grammar, start + endings[name])] == expected
+            allowed = [name for name in endings if allows(tokenizer, grammar, start + endings[name])]
+            # Bare JSON is also an answer, and is then read as a call only if its tool may be called.
+            may_be_answer = calls.is_bare and ("json_schema" in changes or "withholds_tools" in changes)
+            assert allowed == (
+                sorted({*expected, *list(endings)[3:]}, key=list(endings).index)
+                if may_be_answer
+                else expected
+            )
     opened = compiled(tokenizer, replace(plan, must_call=True, starts_in_reasoning=True))
     assert allows(tokenizer, opened, thought.removeprefix(reply.reasoning_opening.text) + endings["call"])
     assert not allows(tokenizer, opened, endings["call"])
@@ -315,7 +331,7 @@ def test_schemas_and_grammars_that_llguidance_alone_refuses(settings, good, bad,
         (None, {"type": "string", "format": "colour"}, "format: colour"),
         (HERMES, {"properties": {"a": {"contains": {}}}}, "the tool 'f'.*contains"),
         (GEMMA, {"properties": {"a": {"minProperties": 1}}}, "the tool 'f'.*minProperties"),
-        (TAGS, {"properties": {"a": {"format": "duration"}}}, "the tool 'f'.*format"),
+        (TAGS, {"properties": {"a": {"format": "regex"}}}, "the tool 'f'.*format"),
     ],
 )
 def test_a_keyword_that_cannot_be_enforced_is_named(calls, schema, words, tmp_path):
@@ -325,3 +341,43 @@ def test_a_keyword_that_cannot_be_enforced_is_named(calls, schema, words, tmp_pa
     with pytest.raises(InputError, match=words) as refusal:
         compiled(tokenizer_for(plan, tmp_path), plan)
     assert len(str(refusal.value)) < 200
+
+
+@pytest.mark.parametrize(
+    "calls", [HERMES, TAGS, GEMMA, *CALL_FORMATS[2:5]], ids=lambda calls: calls.signature
+)
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "string", "minLength": 3, "maxLength": 2000}, "<b>\n" * 20, "ab"),
+        ({"type": "string", "minLength": 3, "maxLength": 2000}, "abc", "a"),
+        ({"type": "string", "minLength": 1, "maxLength": 2000}, "<p>", ""),
+        ({"type": "string", "minLength": 200}, "a" * 200, "a" * 199),
+        ({"type": "string", "pattern": "^[a-z]+$", "maxLength": 255}, "a" * 99, "A"),
+        ({"type": "string", "maxLength": 100}, "a" * 100, "a" * 101),
+        ({"type": "string", "pattern": r"^[\w-.]+$"}, "a-b.c", "a b"),
+        ({"type": "string", "format": "duration"}, "P1DT2H", "PT"),
+        ({"type": "string", "format": "ipv6"}, "fe80::1", "fe80:::1"),
+        ({"type": "string", "format": "ipvanyaddress"}, "10.0.0.1", "10.0.0"),
+        ({"type": "integer", "nullable": True}, None, 1.5),
+        ({"type": "array", "items": [{"type": "integer"}, {"type": "null"}]}, [1, None], [None, 1]),
+        (
+            {"propertyNames": {"type": "string"}, "additionalProperties": {"const": 1}, "type": "object"},
+            {"New York": 1},
+            {"a": 2},
+        ),
+    ],
+)
+def test_schemas_of_zod_pydantic_and_openapi_in_each_syntax(calls, schema, good, bad, tmp_path):
+    plan = plan_for(calls, {"f": Tool({"properties": {"a": schema}}, True)}, must_call=True)
+    tokenizer = tokenizer_for(plan, tmp_path)
+    grammar = compiled(tokenizer, plan)
+    texts = [write_calls(calls, [{"name": "f", "arguments": {"a": value}}]) for value in (good, bad)]
+    if calls.syntax.quote == "'":
+        texts = [
+            write_calls(CALL_FORMATS[2], [{"name": "f", "arguments": {"a": value}}]) for value in (good, bad)
+        ]
+    assert [allows(tokenizer, grammar, text) for text in texts] == [True, False]
+    assert read_tokens(tokenizer, plan, tokenizer.encode_continuation(texts[0])).tool_calls[0].arguments == {
+        "a": good
+    }

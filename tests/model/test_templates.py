@@ -224,3 +224,9 @@ def test_a_tokenizer_keeps_the_files_that_it_opened(tmp_path):
     for path in tmp_path.iterdir():
         path.unlink()
     assert prompt_text(tokenizer, Conversation(said("Hi"))) == "<|user|>Hi<|end|>"
+
+
+def test_a_template_that_insists_on_the_user_speaking_first(tmp_path):
+    template = "{{ 1 / 0 if messages[0].role != 'user' }}" + TURNS
+    found = prompt(tmp_path, template, [message("assistant", "Hello"), *said("Hi")])
+    assert found == "<|user|>...<|end|><|assistant|>Hello<|end|><|user|>Hi<|end|>"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import regex
@@ -9,7 +10,7 @@ import regex
 from catlass_ep._base.errors import InputError
 from catlass_ep._model.replies.enforceable import STANDARD_FORMATS
 from catlass_ep._model.replies.formats import JSON, Syntax
-from catlass_ep._model.replies.rules import ANY_TEXT, Rules, expression, without
+from catlass_ep._model.replies.rules import Rules, expression, without
 from catlass_ep._model.replies.schemas import UNIONS, listed, resolve
 from catlass_ep._model.replies.writer import write_key, write_value
 
@@ -18,6 +19,8 @@ Json = Mapping[str, Any]
 _TYPES = ("string", "number", "boolean", "null", "array", "object")
 # These describe a schema, and hold no value to anything.
 _ANNOTATIONS = {"title", "description", "default", "examples", "$defs", "definitions", "$schema", "$id"}
+# In a schema's pattern, as in JavaScript, these hold only ASCII.
+_ASCII_CLASSES = {r"\w": "[0-9a-zA-Z_]", r"\W": "[^0-9a-zA-Z_]", r"\d": "[0-9]", r"\D": "[^0-9]"}
 _OTHER_REFERENCE = regex.compile(r'"\$ref": "#(?!/\$defs/|/definitions/)')
 # Models differ in whether they write a space after a comma and a colon.
 _JSON_STYLE = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}}
@@ -28,7 +31,8 @@ class ArgumentGrammar:
 
     def __init__(self, rules: Rules, syntax: Syntax, schema: Json) -> None:
         self._rules = rules
-        self._syntax = syntax
+        # Between apostrophes, no grammar could allow code such as f('a'). JSON's quotes are read as well.
+        self._syntax = replace(syntax, quote=None) if syntax.quote == "'" else syntax
         self._root = schema
         self._values: dict[str, str] = {}  # the rule of each schema, which may refer to itself
 
@@ -70,7 +74,9 @@ class ArgumentGrammar:
             return ""
         syntax = self._syntax
         literal = self._rules.literal
-        key = rf"{literal(syntax.key_opening)} /[\w.-]{{1,64}}/ {literal(syntax.key_closing)}"
+        ends = regex.escape(syntax.key_closing.strip() + syntax.closing[0])
+        name = expression(rf"""[^\s,'"<{ends}][^\n<{ends}]{{0,127}}""")
+        key = f"{literal(syntax.key_opening)} {name} {literal(syntax.key_closing)}"
         member = self._rules.rule(f"{key} {self._value(schema)}")
         return f"({member} ({literal(syntax.separator)} {member})*)?"
 
@@ -134,8 +140,6 @@ class ArgumentGrammar:
 
     def _array(self, schema: Json) -> str:
         separator = self._rules.literal(self._syntax.separator)
-        if isinstance(schema.get("items"), list):
-            _refuse(schema, "items")
         fewest = schema.get("minItems", 0)
         most = schema.get("maxItems")
         if "prefixItems" in schema or most == 0:
@@ -155,20 +159,33 @@ class ArgumentGrammar:
             if schema["format"] not in STANDARD_FORMATS:
                 _refuse(schema, "format")
             patterns.append(STANDARD_FORMATS[schema["format"]])
-        conditions = [ANY_TEXT, *(expression(_whole(pattern)) for pattern in patterns)]
-        if schema.keys() & {"minLength", "maxLength"}:
-            conditions.append(f"/(?s:.{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}})/")
-        end = regex.escape(quote or syntax.value_closing.strip())
+        conditions = [expression(_whole(pattern)) for pattern in patterns]
+        fewest = schema.get("minLength", 0)
+        most = schema.get("maxLength")
+        rules = self._rules
+        end = quote or syntax.value_closing.strip()
+        if most is not None and len(quote) < 2:
+            # llguidance gives up on a long limit together with a forbidden text. Here the first end counts,
+            # and only the characters that must be there are kept from beginning it.
+            early_end = f"(?s:.*){regex.escape(end[:2])}(?s:.*)|(?s:.*)\\n<?"
+            needed = rules.terminal(f"/(?s:.{{{fewest}}})/ & ~{expression(early_end)}")
+            conditions.append(f"({needed} /(?s:.{{0,{most - fewest}}})/)")
+            value = rules.terminal(" & ".join(conditions)) + ("" if quote else r" /\n?/")
+            ended = rules.followed_by(value, end, is_lazy=True)
+            return f"{rules.literal(quote)} {ended} {rules.literal(syntax.value_closing.partition(end)[2])}"
+        conditions.append(f"/(?s:.{{{fewest},{'' if most is None else most}}})/")
         # A quote of one character may also be part of the text, unless the arguments could go on after it.
-        body = self._rules.terminal(" & ".join(conditions) + without(end + "[,)]" * (len(quote) == 1)))
-        return f"{self._rules.literal(quote)} {self._rules.followed_by(body, quote + syntax.value_closing)}"
+        value = rules.terminal(
+            " & ".join(conditions) + without(regex.escape(end) + "[,)]" * (len(quote) == 1))
+        )
+        return f"{rules.literal(quote)} {rules.followed_by(value, quote + syntax.value_closing)}"
 
 
 def _whole(pattern: str) -> str:
     """A schema's pattern may match anywhere in the text, unless it has anchors."""
     before = "" if pattern.startswith("^") else "(?s:.*)"
     is_anchored = pattern.endswith("$") and not pattern.endswith(r"\$")
-    inner = pattern.removeprefix("^")
+    inner = regex.sub(r"\\.", lambda found: _ASCII_CLASSES.get(found[0], found[0]), pattern.removeprefix("^"))
     return f"{before}(?:{inner[:-1]})" if is_anchored else f"{before}(?:{inner})(?s:.*)"
 
 

@@ -32,21 +32,19 @@ def detect_format(
 
     ``response_template`` is transformers' description of a reply, which some tokenizers have.
     """
-    signs: list[Callable[[str], bool]] = [template.__contains__, added_tokens.__contains__]
+    lookups: list[Callable[[str], bool]] = [template.__contains__, added_tokens.__contains__]
     fields = response_template.get("fields") if isinstance(response_template, Mapping) else None
     fields = fields if isinstance(fields, Mapping) else {}
-    known = (candidate for knows in signs for candidate in REPLY_FORMATS if knows(candidate.sign))
+    known = (candidate for knows in lookups for candidate in REPLY_FORMATS if knows(candidate.signature))
     reply = _with_described_reasoning(next(known, ReplyFormat()), fields)
     described = _described_calls(fields.get("tool_calls"))
     if written_call is None:
-        by_sign = (calls for knows in signs for calls in CALL_FORMATS if knows(calls.sign))
-        return replace(reply, calls=described or next(by_sign, None))
+        by_signature = (calls for knows in lookups for calls in CALL_FORMATS if knows(calls.signature))
+        return replace(reply, calls=described or next(by_signature, None))
     candidates = [*CALL_FORMATS, described] if described else CALL_FORMATS
-    readers = [calls for calls in candidates if _reads(replace(reply, calls=calls), written_call)]
-    exact = [calls for calls in readers if write_calls(calls, [SAMPLE_CALL]) in written_call]
-    # Bare JSON also reads the calls inside unknown markers, so it counts only if it is exact.
-    marked = [calls for calls in readers if calls.opening.text]
-    return replace(reply, calls=next(iter(exact + marked), None))
+    exact = (calls for calls in candidates if write_calls(calls, [SAMPLE_CALL]) in written_call)
+    readable = (calls for calls in candidates if _reads(replace(reply, calls=calls), written_call))
+    return replace(reply, calls=next(exact, None) or next(readable, None))
 
 
 def _reads(reply: ReplyFormat, text: str) -> bool:

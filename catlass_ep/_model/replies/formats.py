@@ -83,7 +83,7 @@ class CallFormat:
     JSON object with the name and the arguments.
     """
 
-    sign: str  # for a template that writes no calls: a model has this format if it knows this token
+    signature: str  # for a template that writes no calls: a model has this format if it knows this token
     opening: Marker  # if its text is empty, its variants are the start of the call itself
     separator: Marker | None  # None if a reply has at most one call
     closing: Marker = Marker()
@@ -92,13 +92,18 @@ class CallFormat:
     arguments_key: str = ""
 
     @property
+    def is_bare(self) -> bool:
+        """Such a call has no opening. It can only start a reply, since any text may hold JSON."""
+        return not self.opening.text
+
+    @property
     def markers(self) -> list[Marker]:
         quote = Marker(self.syntax.quote or "")
         return [self.opening, self.separator or Marker(), self.closing, self.after_name, quote]
 
 
 def each_call(
-    sign: str,
+    signature: str,
     opening: str,
     closing: str,
     between: str = "",
@@ -110,14 +115,14 @@ def each_call(
     """A format in which every call has an opening and a closing of its own."""
     separator = Marker(closing + between + opening)
     return CallFormat(
-        sign, Marker(opening), separator, Marker(closing), after_name or Marker(), syntax, arguments_key
+        signature, Marker(opening), separator, Marker(closing), after_name or Marker(), syntax, arguments_key
     )
 
 
-def _json_list(sign: str, opening: str, closing: str = "") -> CallFormat:
+def _json_list(signature: str, opening: str, closing: str = "") -> CallFormat:
     """Models sometimes leave out the brackets around a single call."""
     return CallFormat(
-        sign,
+        signature,
         Marker(opening + "[", regex.escape(opening) + r"\s*\[?"),
         Marker(", "),
         Marker("]" + closing, r"\]?\s*" + regex.escape(closing) if closing else ""),
@@ -170,7 +175,7 @@ _HARMONY_CALLS = CallFormat(
         r"(?:<\|channel\|>(?:commentary|analysis))?\s*(?:<\|constrain\|>)?\s*(?:json|code)?\s*<\|message\|>",
     ),
 )
-# Of formats with the same sign, the first is the usual one.
+# Of formats with the same signature, the first is the usual one.
 CALL_FORMATS = (
     HERMES,
     each_call(
@@ -206,7 +211,7 @@ CALL_FORMATS = (
 class ReplyFormat:
     """A reply is optional reasoning, and then an answer, calls of tools, or text and calls."""
 
-    sign: str = ""  # a model has this format if its template or its tokens spell this
+    signature: str = ""  # a model has this format if its template or its tokens spell this
     reasoning_opening: Marker | None = None
     reasoning_closing: Marker = Marker()
     answer_opening: str = ""
@@ -221,6 +226,11 @@ class ReplyFormat:
     def opens_reasoning(self, prompt: str) -> bool:
         return self.reasoning_opening is not None and prompt.rstrip().endswith(self.reasoning_opening.text)
 
+    def text_before_answer(self, prompt: str) -> str:
+        """What must follow a prompt, so that the model's next token is the first of its answer."""
+        closing = f"\n{self.reasoning_closing.text}\n\n" if self.opens_reasoning(prompt) else ""
+        return closing + self.answer_opening
+
     def closes_reasoning(self, prompt: str) -> bool:
         return self.reasoning_opening is not None and prompt.rstrip().endswith(self.reasoning_closing.text)
 
@@ -231,7 +241,11 @@ REPLY_FORMATS = (
         Marker("<|channel|>analysis<|message|>"),
         Marker("<|end|><|start|>assistant", r"<\|end\|>"),
         "<|channel|>final<|message|>",
-        Marker("", r"<\|end\|>|<\|start\|>assistant|<\|channel\|>(?:final|commentary)<\|message\|>"),
+        Marker(
+            "",
+            r"<\|end\|>|<\|start\|>assistant|"
+            r"<\|channel\|>(?:final|commentary)(?: ?<\|constrain\|> ?\w+)?<\|message\|>",
+        ),
     ),
     ReplyFormat(  # Granite 3
         "<response></response>", Marker("<think>"), Marker("</think>"), framing=Marker("", "</?response>")

@@ -13,7 +13,7 @@ from catlass_ep._model.replies.argument_grammar import ArgumentGrammar
 from catlass_ep._model.replies.enforceable import enforceable
 from catlass_ep._model.replies.formats import CallFormat
 from catlass_ep._model.replies.plan import ReplyPlan, Tool
-from catlass_ep._model.replies.rules import ANY_TEXT, Rules, without
+from catlass_ep._model.replies.rules import ANY_TEXT, Rules, expression, without
 from catlass_ep._model.replies.writer import call_frame, call_start
 
 # llguidance's defaults refuse an object with 500 optional properties. These allow 4,000.
@@ -33,8 +33,8 @@ def reply_grammar(plan: ReplyPlan, special_ids: Mapping[str, int]) -> str:
 
 
 def explained(error: str) -> str:
-    """llguidance's message, without the state of its parser."""
-    return " ".join(error.split("<non-verbose/>")[0].split())[:400]
+    """llguidance's message, without the state of its parser or a listing of the grammar."""
+    return " ".join(re.split(r"<non-verbose/>|\n *\d+ \| ", error)[0].split())[:400]
 
 
 def _reasoning(plan: ReplyPlan, rules: Rules) -> str:
@@ -48,39 +48,53 @@ def _reasoning(plan: ReplyPlan, rules: Rules) -> str:
     blank_lines = "" if plan.format.answer_opening else r"/\n{1,2}/?"
     if plan.starts_in_reasoning:
         return f"{thought} {blank_lines}"
-    return f"({rules.literal(opening.text)} {thought} {blank_lines})?"
+    return f"({rules.ahead_of_text(opening.text)} {thought} {blank_lines})?"
 
 
 def _endings(plan: ReplyPlan, rules: Rules) -> list[str]:
     """What may follow the reasoning."""
-    calls = plan.format.calls
     answer_opening = rules.literal(plan.format.answer_opening)
-    # The text must not spell the start of a call, or the reader would find one that no rule has checked.
-    text = rules.terminal(ANY_TEXT + (without(calls.opening.pattern) if calls else ""))
-    endings = (
-        [] if plan.must_call else [f"{answer_opening} {'@answer' if plan.has_structured_answer else text}"]
-    )
-    if calls is None or not plan.tools:
-        return endings
-    opening = calls.opening.text + call_start(calls)
-    has_preamble = not (plan.must_call or plan.has_structured_answer or plan.format.answer_opening)
-    start = rules.followed_by(text, opening, is_lazy=True) if has_preamble else rules.literal(opening)
-    return [*endings, f"{start} {_calls(plan, calls, rules)}"]
+    text = rules.terminal(ANY_TEXT + _without_calls(plan))
+    answer = f"{answer_opening} {'@answer' if plan.has_structured_answer else text}"
+    if plan.calls is None:
+        return [answer]
+    may_follow_text = not (plan.must_call or plan.has_structured_answer or plan.format.answer_opening)
+    calls = _calls(plan, plan.calls, rules, text if may_follow_text else "")
+    return [calls] if plan.must_call else [answer, calls]
 
 
-def _calls(plan: ReplyPlan, calls: CallFormat, rules: Rules) -> str:
-    """From after the first call's start."""
-    alternatives = []
+def _without_calls(plan: ReplyPlan) -> str:
+    """Text must not spell the start of a call, or the reader would find one that no rule has checked."""
+    calls = plan.format.calls
+    if calls is None or not calls.is_bare:
+        return without(calls.opening.pattern) if calls else ""
+    bare_call = rf'\s*(?:{calls.opening.pattern})(?s:.*)"(?:parameters|arguments)"(?s:.*)'
+    return f" & ~{expression(bare_call)}" if plan.tools else ""
+
+
+def _calls(plan: ReplyPlan, calls: CallFormat, rules: Rules, text: str) -> str:
+    """``text`` is the terminal of free text, if the model may write that in place of a call."""
+    start = call_start(calls)
+    firsts = []
+    others = []
     for name, tool in plan.tools.items():
-        before, after = call_frame(calls, name)
-        arguments = _arguments(name, tool, calls, rules)
-        head = rules.literal(before.removeprefix(call_start(calls)))
-        alternatives.append(f"{head} {arguments} {rules.literal(after)}")
-    call = rules.rule(" | ".join(alternatives))
+        head, tail = call_frame(calls, name)
+        rest = rules.rule(f"{_arguments(name, tool, calls, rules)} {rules.literal(tail)}")
+        others.append(f"{rules.literal(head.removeprefix(start))} {rest}")
+        if calls.is_bare:
+            # The lexer takes the longest match, and must not commit to a call while this may be an answer.
+            firsts.append(f"{rules.ahead_of_text(head) if text else rules.json_literal(head)} {rest}")
+    call = rules.rule(" | ".join(others))
+    if calls.is_bare:
+        first = rules.rule(" | ".join(firsts))
+    elif text:
+        first = f"{rules.followed_by(text, calls.opening.text + start, is_lazy=True)} {call}"
+    else:
+        first = f"{rules.literal(calls.opening.text + start)} {call}"
     closing = rules.literal(calls.closing.text)
     if calls.separator is None or not plan.is_parallel:
-        return f"{call} {closing}"
-    return f"{call} ({rules.literal(calls.separator.text + call_start(calls))} {call})* {closing}"
+        return f"{first} {closing}"
+    return f"{first} ({rules.literal(calls.separator.text + start)} {call})* {closing}"
 
 
 def _arguments(name: str, tool: Tool, calls: CallFormat, rules: Rules) -> str:

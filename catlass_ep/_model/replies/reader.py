@@ -67,6 +67,8 @@ class ReplyReader:
         """``hidden_tokens`` are special tokens that only a stop string needs to see."""
         self._plan = plan
         self._stops = StopStrings(plan.stop, hidden_tokens)
+        # What separates an answer from the marker before it. A grammar may ask for leading spaces.
+        self._gap = r"\s*" if plan.grammar is None else r"\n{0,2}"
         self._texts: list[str] = []
         self._thoughts: list[str] = []
         self._call_deltas: list[CallDelta] = []
@@ -110,11 +112,12 @@ class ReplyReader:
         cursor = self.cursor
         framing = _spaced(plan.format.framing)
         call_opening = _spaced(plan.calls.opening if plan.calls else None)
+        end_of_text = framing if plan.calls is None or plan.calls.is_bare else f"{framing}|{call_opening}"
         if plan.starts_in_reasoning:
             yield from self._read_reasoning()
         while not self.is_over:
             if (yield from cursor.take(framing)):
-                yield from cursor.take(r"\s*")
+                yield from cursor.take(self._gap)
             elif (yield from cursor.take(_spaced(plan.format.reasoning_opening))):
                 yield from self._read_reasoning()
             elif (yield from cursor.peek(call_opening)) and (yield from self._read_calls()):
@@ -123,7 +126,7 @@ class ReplyReader:
                 # A string in the answer may spell any marker.
                 yield from self._read_structured_answer()
                 return
-            elif not (yield from cursor.pass_until(f"{framing}|{call_opening}", self._write_text)):
+            elif not (yield from cursor.pass_until(end_of_text, self._write_text)):
                 return
 
     def _write_text(self, text: str) -> None:
@@ -133,7 +136,7 @@ class ReplyReader:
         closing = _spaced(self._plan.format.reasoning_closing)
         yield from self.cursor.take(r"\s*")
         yield from self.cursor.pass_until(closing, self._thoughts.append)
-        yield from self.cursor.take(closing + r"\s*")
+        yield from self.cursor.take(closing + self._gap)
 
     def _read_structured_answer(self) -> Reading[None]:
         yield from self.cursor.pass_until(_NEVER, self._write_text)
@@ -144,7 +147,7 @@ class ReplyReader:
         calls = self._plan.calls
         assert calls is not None
         start = cursor.position
-        yield from cursor.take(r"\s*" + (calls.opening.pattern if calls.opening.text else ""))
+        yield from cursor.take(r"\s*" + ("" if calls.is_bare else calls.opening.pattern))
         while not self.is_over:
             try:
                 yield from self._read_call(calls)
@@ -160,7 +163,7 @@ class ReplyReader:
 
     def _read_call(self, calls: CallFormat) -> Reading[None]:
         if calls.arguments_key:
-            yield from self._read_json_call(is_bare=not calls.opening.text)
+            yield from self._read_json_call(calls.is_bare)
             return
         name = yield from self._read_name(calls)
         yield from self._read_arguments(name, calls.syntax)
@@ -189,7 +192,7 @@ class ReplyReader:
             if key == "arguments" and "name" in fields and (yield from cursor.peek(r"\s*\{")):
                 yield from self._read_arguments(self._known(fields["name"]), JSON)
                 # The call is whole, even if the model forgets the last brace.
-                yield from cursor.take(r'(?:\s*,\s*"\w+"\s*:\s*"[^"]*")*\s*\}')
+                yield from cursor.take(r'(?:\s*,\s*"\w+"\s*:\s*(?:"[^"]*"|\w+))*\s*\}')
                 return
             yield from values.read_value(JSON, Schema({}))
             fields[key] = json.loads("".join(values.pieces))

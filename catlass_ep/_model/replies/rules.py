@@ -44,6 +44,14 @@ class Rules:
         ids = self._special_ids
         return " ".join(f"<[{ids[part]}]>" if part in ids else _quoted(part) for part in parts) or '""'
 
+    def json_literal(self, text: str) -> str:
+        """Cut where llguidance cuts an answer in JSON, so that the two can begin alike."""
+        return " ".join(map(self.literal, regex.findall(r'"(?:\\.|[^"\\])*"|[,:] |.', text)))
+
+    def ahead_of_text(self, text: str) -> str:
+        """A literal that wins over free text which begins with it."""
+        return self.followed_by("", text, is_lazy=True)
+
     def followed_by(self, terminal: str, ending: str, is_lazy: bool = False) -> str:
         """The lexer never goes back, so plain text in the ending must join the terminal before it."""
         plain = self._special.split(ending)[0]

@@ -30,6 +30,13 @@ def resolve(root: Any, reference: Any) -> Any:
     return node
 
 
+def _values_listed_by(schema: Mapping[str, Any]) -> list[Any] | None:
+    if "const" in schema:
+        return [schema["const"]]
+    values: dict[str, list[Any]] = {"null": [None], "boolean": [True, False]}
+    return listed(schema["enum"]) if "enum" in schema else values.get(str(schema.get("type")))
+
+
 class Schema:
     """All that a document says about one value. A malformed part says nothing."""
 
@@ -54,15 +61,13 @@ class Schema:
 
     @property
     def choices(self) -> list[Any]:
-        """The values that an enum or a const lists."""
-        enums = [value for enum in self._values_of("enum") for value in listed(enum)]
-        return enums + list(self._values_of("const"))
+        """The values that it lists, or allows as a null or a boolean."""
+        return [value for leaf in self._leaves for value in _values_listed_by(leaf) or []]
 
     @property
     def is_finite(self) -> bool:
         """Whether the value must be one of the ``choices``."""
-        leaves = (branch for branch in self._branches if not branch.keys() & {"$ref", *UNIONS})
-        return bool(self.choices) and all(leaf.keys() & {"enum", "const"} for leaf in leaves)
+        return bool(self.choices) and all(_values_listed_by(leaf) for leaf in self._leaves)
 
     @property
     def types(self) -> set[str]:
@@ -71,7 +76,11 @@ class Schema:
         names |= set(map(type_of, self.choices))
         if any(self._values_of("nullable")):
             names.add("null")
-        return names | {"integer", "number"} if names & {"integer", "number"} else names
+        return names | {"integer"} if "number" in names else names
+
+    @property
+    def _leaves(self) -> list[Mapping[str, Any]]:
+        return [branch for branch in self._branches if not branch.keys() & {"$ref", *UNIONS}]
 
     @property
     def bounds(self) -> tuple[float, float]:

@@ -43,14 +43,17 @@ class ValueReader:
     def read_object(self, syntax: Syntax, schema: Schema) -> Reading[None]:
         yield from self._cursor.expect(_after_blanks(syntax.opening))
         self.pieces.append("{")
-        comma = ""
+        keys: set[str] = set()
         while not (yield from self._cursor.take(_after_blanks(syntax.closing))):
             key = yield from self.read_key(syntax, schema)
-            self.pieces.append(f"{comma}{_as_json(key)}: ")
+            # Between plain quotes, a repeated key shows that a string was cut at a quote of its own.
+            if key in keys and syntax.quote in ("'", '"'):
+                raise Malformed
+            self.pieces.append(f"{', ' if keys else ''}{_as_json(key)}: ")
+            keys.add(key)
             read = self._read_untyped if syntax.quote == "" else self.read_value
             yield from read(syntax, schema.member(key))
             yield from self._cursor.take(_after_blanks(syntax.separator))
-            comma = ", "
         self.pieces.append("}")
 
     def read_key(self, syntax: Syntax, schema: Schema) -> Reading[str]:
@@ -147,7 +150,7 @@ class ValueReader:
             return
         parts: list[str] = []
         yield from self._read_unescaped(syntax, parts.append)
-        self.pieces.append(_as_json(_typed("".join(parts), types)))
+        self.pieces.append(_as_json(_typed("".join(parts), schema)))
 
 
 def parse_value(text: str) -> Any:
@@ -160,13 +163,19 @@ def parse_value(text: str) -> Any:
     return json.loads("".join(reader.pieces))
 
 
-def _typed(text: str, types: set[str]) -> Any:
+def _typed(text: str, schema: Schema) -> Any:
+    """Where the schema allows a string, 3.10 or 007 stays one, since a number would change it."""
     try:
         value = parse_value(text)
     except Malformed:
         return text
-    stays_text = isinstance(value, str) or ("string" in types and type_of(value) not in types)
-    return text if stays_text else value
+    if isinstance(value, str) or text in schema.choices:
+        return text
+    types = schema.types
+    if types and "string" not in types:
+        return value
+    is_exact = type(value) not in (int, float) or _as_json(value) == text
+    return value if is_exact and (not types or type_of(value) in types) else text
 
 
 def _after_blanks(literal: str) -> str:

@@ -20,7 +20,7 @@ from catlass_ep._model.messages import Conversation, Message
 from catlass_ep._model.templates.template import ChatTemplate
 
 # Some tokenizers do not mark these as special, although a template builds them from a role's name.
-_BARRED = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
+_IN_VERTICAL_BARS = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
 _PUNCTUATION = re.compile(r"[^\w\s]")
 # Rare Chinese characters have no case, and neither JSON nor Python's repr escapes them.
 _MASK_CODES = range(0x20000, 0x2A6D7)
@@ -125,7 +125,7 @@ def _any_of(texts: Collection[str]) -> re.Pattern[str]:
 
 def _is_markup(text: str, template: str) -> bool:
     """Added tokens may also be ordinary words, or runs of white space."""
-    return bool(_BARRED.fullmatch(text) or (_PUNCTUATION.search(text) and text in template))
+    return bool(_IN_VERTICAL_BARS.fullmatch(text) or (_PUNCTUATION.search(text) and text in template))
 
 
 def _masked_conversation(conversation: Conversation, masks: Mapping[int, int]) -> Conversation:

@@ -2,17 +2,27 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import xxhash
 
-from catlass_ep._model.messages import Conversation, Message, joined, text_of, with_instruction
+from catlass_ep._model.messages import (
+    REASONING_FIELDS,
+    Conversation,
+    Message,
+    joined,
+    text_of,
+    with_instruction,
+)
 from catlass_ep._model.replies.formats import CallFormat
 from catlass_ep._model.replies.reader import CALL_ID_LENGTH
 from catlass_ep._model.replies.writer import write_calls
 
 Rewrite = Callable[[Conversation], Conversation]
+
+# Stands for a turn in which nothing was said. Some templates refuse an empty one.
+_SILENCE = "..."
 
 
 def _each_message(conversation: Conversation, change: Callable[[Message], Message]) -> Conversation:
@@ -168,12 +178,56 @@ def _interleaved(message: Message, results: list[Message]) -> Iterator[Message]:
 
 def text_before_calls(conversation: Conversation) -> Conversation:
     """Gives the text a message of its own, since some templates drop it beside a call."""
+    return replace(conversation, messages=list(_text_apart(conversation.messages)))
+
+
+def old_text_before_calls(conversation: Conversation) -> Conversation:
+    """gpt-oss's template drops the text beside a call only once an answer has followed."""
+    messages = conversation.messages
+    answers = (
+        index for index, m in enumerate(messages) if m["role"] == "assistant" and "tool_calls" not in m
+    )
+    last_answer = max(answers, default=0)
+    return replace(conversation, messages=[*_text_apart(messages[:last_answer]), *messages[last_answer:]])
+
+
+def _text_apart(messages: Sequence[Message]) -> Iterator[Message]:
+    for message in messages:
+        if "tool_calls" in message and message["content"]:
+            yield {"role": "assistant", "content": message["content"]}
+            yield {**message, "content": ""}
+        else:
+            yield message
+
+
+def reasoning_in_text(conversation: Conversation) -> Conversation:
+    """Beside a call, gpt-oss's template has one place for both."""
+
+    def change(message: Message) -> Message:
+        if not ("tool_calls" in message and message["content"] and "reasoning_content" in message):
+            return message
+        fields = {key: value for key, value in message.items() if key not in REASONING_FIELDS}
+        return fields | {"content": joined(message["reasoning_content"], text_of(message))}
+
+    return _each_message(conversation, change)
+
+
+def question_before_greeting(conversation: Conversation) -> Conversation:
+    """For templates that insist on the user speaking first."""
+    messages = list(conversation.messages)
+    first = next((index for index, message in enumerate(messages) if message["role"] != "system"), None)
+    if first is not None and messages[first]["role"] == "assistant":
+        messages.insert(first, {"role": "user", "content": _SILENCE})
+    return replace(conversation, messages=messages)
+
+
+def answer_after_results(conversation: Conversation) -> Conversation:
+    """For templates that let no user speak straight after a tool."""
     messages: list[Message] = []
     for message in conversation.messages:
-        if "tool_calls" in message and message["content"]:
-            messages += [{"role": "assistant", "content": message["content"]}, {**message, "content": ""}]
-        else:
-            messages.append(message)
+        if message["role"] == "user" and messages and messages[-1]["role"] == "tool":
+            messages.append({"role": "assistant", "content": _SILENCE})
+        messages.append(message)
     return replace(conversation, messages=messages)
 
 

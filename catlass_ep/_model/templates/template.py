@@ -56,13 +56,11 @@ class ChatTemplate:
             self._compiled = compile_template(source)
         except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError) as error:
             raise InputError(f"the chat template of {where} failed: {error}") from None
-        self._works = self._adopt(
-            Conversation([_USER], _TOOLS * self._needs_tools), [rewrites.texts_as_parts]
-        )
-        written_call = self._written_call() if self._works else None
+        self._is_usable = self._adopt(self._sample(_USER), [rewrites.texts_as_parts])
+        written_call = self._written_call() if self._is_usable else None
         self.reply_format: ReplyFormat = detect_format(source, added_tokens, response_template, written_call)
         self.shows_tools = False
-        if self._works:
+        if self._is_usable:
             self._fit_messages()
             self._fit_tools()
 
@@ -82,7 +80,7 @@ class ChatTemplate:
 
     def check(self, conversation: Conversation) -> None:
         """Refuses a conversation unless every message, call and tool of it reaches the prompt."""
-        if conversation.tools and self._works and not self.shows_tools:
+        if conversation.tools and self._is_usable and not self.shows_tools:
             raise InputError(f"the chat template of {self._where} takes no tools")
         tagged = TaggedConversation(conversation)
         if missing := tagged.missing_from(self.render(tagged.conversation)):
@@ -105,18 +103,12 @@ class ChatTemplate:
         # A last space joins the next word's token.
         return prompt.rpartition(_USER["content"])[0].rstrip(" ")
 
-    def way_to_answer(self, conversation: Conversation) -> str:
-        """What must follow the prompt, so that the model is at the start of its answer."""
-        reply = self.reply_format
-        is_reasoning = reply.opens_reasoning(self.generation_prompt(conversation))
-        return (f"\n{reply.reasoning_closing.text}\n\n" if is_reasoning else "") + reply.answer_opening
-
     @cached_property
     def plain_markers(self) -> set[str]:
-        """The texts with which it sets turns apart, such as "[INST]" or "USER:". Tokens are among them."""
+        """The texts that set turns apart, such as "[INST]" or "USER:". Some may be control tokens."""
         messages = [{**message, "content": " "} for message in (_SYSTEM, _USER, _ANSWER, _USER)]
         tagged = TaggedConversation(Conversation(messages))
-        prompt = (self._works and self._attempt(tagged.conversation)) or ""
+        prompt = (self._is_usable and self._attempt(tagged.conversation)) or ""
         # Around the system message, a template may also write prose of its own.
         lines = (line.strip() for gap in TAG.split(prompt)[2:] for line in gap.splitlines())
         markers = {*lines, *_BRACKETED.findall(prompt)}
@@ -127,6 +119,9 @@ class ChatTemplate:
         """A template named tool_use may fail without any."""
         question = Conversation([_USER])
         return self._attempt(question) is None and self._passes(replace(question, tools=_TOOLS))
+
+    def _sample(self, *messages: Message) -> Conversation:
+        return Conversation(messages, _TOOLS if self._needs_tools else [])
 
     def _attempt(self, conversation: Conversation) -> str | None:
         try:
@@ -144,7 +139,8 @@ class ChatTemplate:
     def _adopt(self, sample: Conversation, *remedies: Sequence[Rewrite]) -> bool:
         """Takes the first remedy that makes the sample pass, if it needs one. Returns whether it passes.
 
-        A remedy runs before the rewrites that were adopted earlier, so it can rely on them.
+        New rewrites go to the front of the list. If one adds a system message, say, those that were adopted
+        for system messages then still see it.
         """
         earlier = self._rewrites
         for remedy in ((), *remedies):
@@ -161,10 +157,9 @@ class ChatTemplate:
         return after_question if "notes" in after_question else None
 
     def _fit_messages(self) -> None:
-        def sample(*messages: Message) -> Conversation:
-            return Conversation(messages, _TOOLS * self._needs_tools)
-
+        sample = self._sample
         self._adopt(sample(_USER, _USER), [rewrites.merge_neighbours])
+        self._adopt(sample(_ANSWER, _USER), [rewrites.question_before_greeting])
         self._adopt(sample(_SYSTEM, _USER), [rewrites.system_as_user])
         self._adopt(
             sample(_SYSTEM, _SYSTEM, _USER, _ANSWER, _SYSTEM, _USER), [rewrites.merge_system_messages]
@@ -177,7 +172,7 @@ class ChatTemplate:
             sample = [
                 {**message, "content": parts} if message["role"] == role else message for message in messages
             ]
-            if not self._passes(Conversation(sample, _TOOLS * self._needs_tools)):
+            if not self._passes(self._sample(*sample)):
                 self._rewrites.insert(0, partial(rewrites.parts_as_lines, role))
 
     def _fit_tools(self) -> None:
@@ -199,8 +194,19 @@ class ChatTemplate:
         self._adopt(Conversation(_tool_turn("a00000001"), tools), [in_text], [as_user], [in_text, as_user])
         self._adopt(Conversation(_tool_turn("call_1"), tools), [rewrites.shorten_call_ids])
         self._adopt(Conversation(_tool_turn("a00000001", "a00000002"), tools), [rewrites.one_call_at_a_time])
-        with_text = Conversation(_tool_turn("a00000001", text="Text"), tools)
-        self._adopt(with_text, [rewrites.text_before_calls], [rewrites.text_in_result])
+        question, with_text, result, *later = _tool_turn("a00000001", text="Text")
+        with_reasoning = {**with_text, "reasoning_content": "Thought", "thinking": "Thought"}
+        moves = [rewrites.text_before_calls], [rewrites.text_in_result]
+        self._adopt(Conversation([question, with_text, result], tools), *moves)
+        self._adopt(Conversation([question, with_reasoning, result], tools), [rewrites.reasoning_in_text])
+        self._adopt(
+            Conversation([question, with_text, result, *later], tools),
+            [rewrites.old_text_before_calls],
+            moves[1],
+        )
+        self._adopt(
+            Conversation([*_tool_turn("a00000001")[:3], _USER], tools), [rewrites.answer_after_results]
+        )
         self._fit_parts(_tool_turn("a00000001"), "tool")
 
 
