@@ -48,6 +48,12 @@ def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CATLASS_EP_CACHE", str(tmp_path / "cache"))
 
 
+@pytest.fixture(autouse=True)
+def no_progress_lines(monkeypatch):
+    """On a busy machine they would turn up in any test that reads stderr."""
+    monkeypatch.setattr("catlass_ep._base.progress._SECONDS_TO_FIRST_LINE", 3600)
+
+
 @pytest.fixture(scope="session")
 def tiny_checkpoint(tmp_path_factory):
     return save_tiny_llama(tmp_path_factory.mktemp("tiny checkpoint"))
