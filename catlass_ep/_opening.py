@@ -16,7 +16,7 @@ from catlass_ep._model.folder import (
     is_hub_id,
     is_our_export,
     open_folder,
-    twin_of,
+    paged_graph_of,
 )
 from catlass_ep._model.tokenizer_files import read_tokenizer
 from catlass_ep._provider.options import Options, checked_options, library_kernels, tuned_signatures
@@ -92,7 +92,7 @@ def with_twin(folder: ModelFolder, options: Mapping[str, str]) -> ModelFolder:
     """The export's paged graph, if it has one and the options do not need model.onnx."""
     if _needs_plain_graph(options) or not is_our_export(folder.model):
         return folder
-    return replace(folder, model=twin) if (twin := twin_of(folder.model)).is_file() else folder
+    return replace(folder, model=twin) if (twin := paged_graph_of(folder.model)).is_file() else folder
 
 
 def _needs_plain_graph(options: Mapping[str, str]) -> bool:

@@ -13,10 +13,9 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.files import scratch_folder
 from catlass_ep._base.progress import Meter, note
-from catlass_ep._model.folder import twin_of
-from catlass_ep._model.graph_names import BLOCK_TABLE, SAMPLING
+from catlass_ep._model.folder import paged_graph_of
+from catlass_ep._model.graph_names import SAMPLING
 from catlass_ep._model.sampling_defaults import recommended
-from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.matrices import Repacker
@@ -27,8 +26,9 @@ from catlass_ep.export._encoder import export_encoder
 from catlass_ep.export._families.encoders import is_encoder
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.feeds import example_feeds
-from catlass_ep.export._layers.decoder import DecoderBuilder, can_be_paged
-from catlass_ep.export._layers.interfaces import CACHE_TYPES
+from catlass_ep.export._graph.padded import padded_model, unpaddable_node
+from catlass_ep.export._layers.decoder import DecoderBuilder
+from catlass_ep.export._layers.interface import CACHE_TYPES
 from catlass_ep.export._output.genai_config import genai_config
 from catlass_ep.export._output.ownership import earlier_files, write_recorded
 from catlass_ep.export._output.staging import staged
@@ -38,7 +38,7 @@ from catlass_ep.export._quantize.calibrated.methods import method_of
 from catlass_ep.export._quantize.calibrated.quantizer import CalibratedQuantizer
 from catlass_ep.export._quantize.calibrated.shelf import Shelf
 from catlass_ep.export._quantize.calibrated.text import read_tokens, sample_tokens
-from catlass_ep.export._quantize.int8_attention import MOST_COST, attention_cost, round_attention
+from catlass_ep.export._quantize.int8_attention import round_attention, try_int8_cache
 from catlass_ep.export._quantize.passes import quantize_projections, quantize_weights
 from catlass_ep.export._quantize.schemes import Scheme, scheme_of
 from catlass_ep.export._verify.verifier import Pass, Verifier
@@ -71,8 +71,8 @@ def export_llm(
     ``quant`` is ``rotated``, ``w4a8``, ``w8a8``, ``w8a8-token``, ``w4a16``, ``w8a16``, ``fp8``, ``mxfp8``,
     ``mxfp4`` or ``none``. A quantized checkpoint keeps its own codes and scales. ``kv_cache`` is ``fp16``,
     ``fp32`` or ``int8``; the default is fp16, or fp32 when nothing is quantized. The folder gets a graph
-    with a plain cache and one with pages, or with ``paged`` only the second. Unless ``kv_cache`` is given,
-    calibration gives the second of the two an int8 cache if that costs little.
+    with pages, which ``LLM`` runs, and unless ``paged`` also one with a plain cache. If it gets both and
+    ``kv_cache`` is not given, calibration gives the paged graph an int8 cache if that costs little.
     Unless it is rotated, a tied embedding has 8 bits, with scales for
     ``blocks`` or, as ``table`` may ask, ``rows``.
 
@@ -90,7 +90,8 @@ def export_llm(
     _check_calibration_arguments(bool(calibrator and scheme), quant, size, calibration)
     verifier = Verifier(verify_options)
     cache_type = check_choice("kv_cache", kv_cache or ("fp16" if scheme else "fp32"), CACHE_TYPES)
-    checkpoint, folder = open_checkpoint(folder_or_hub_id_or_model), Path(out_dir)
+    checkpoint = open_checkpoint(folder_or_hub_id_or_model)
+    folder = Path(out_dir)
     if is_encoder(checkpoint.config):
         given = {"kv_cache": kv_cache, "paged": paged, "size": size, "calibration": calibration}
         _refuse_for_encoder(
@@ -106,7 +107,8 @@ def export_llm(
         _check_repackable(source.repacker, checkpoint.name, quant, size, calibration)
         # What the checkpoint leaves as floats joins its own matrices, which are not rotated.
         scheme = scheme_of("w4a8" if quant == "rotated" else quant, table)
-        scheme, calibrator = scheme and scheme.widened(), None
+        scheme = scheme and scheme.widened()
+        calibrator = None
     files = {} if source.tokenizer is None else tokenizer_files(source.tokenizer)
     outdated = partial(earlier_files, folder, files, checkpoint.has_copy)
     with (
@@ -116,20 +118,21 @@ def export_llm(
         Meter() as meter,
     ):
         meter.begin("Reading weights", 0.01)
-        model = source.build(store, paged, scheme.compute if scheme else "fp32")
+        model = source.build(store, scheme.compute if scheme else "fp32")
         model.metadata_props[SAMPLING] = json.dumps(recommended(checkpoint.generation_config))
         if source.repacker:
             model.metadata_props[KEPT_QUANT] = source.repacker.method
         write_recorded(work, files)
         source.write_config(work)
-        passes, tokens = [], None
+        passes = []
+        tokens = None
         quantize = partial(quantize_weights, store=store, meter=meter)
         if scheme and calibrator:
             budget = Budget(model.graph, scheme, size)
             quantizer = CalibratedQuantizer(model.graph, scheme, calibrator, budget, Shelf(scratch))
             if calibration is None:
                 meter.begin("Making a copy to sample from", 0.04)
-                draft = source.write_draft(scratch, meter)
+                draft = source.write_draft(model, scratch, meter)
                 meter.begin("Sampling text", 0.1)
                 start = source.settings["model"].get("bos_token_id")
                 tokens = sample_tokens(draft, config, calibrator, start, meter)
@@ -141,24 +144,29 @@ def export_llm(
         elif scheme:
             passes = [Pass("quantize", partial(quantize, scheme=scheme), weight_slack=0)]
         meter.begin("Writing weights", 0.95 if tokens is None else 0.5)
-        verifier.run(
-            model,
-            passes,
-            example_feeds(model.graph, config.vocabulary, min(_VERIFIED_TOKENS, config.context)),
-            scratch,
+        feeds_for = partial(
+            example_feeds, vocabulary=config.vocabulary, count=min(_VERIFIED_TOKENS, config.context)
         )
+        feeds = feeds_for(model.graph)
+        verifier.run(model, passes, feeds, scratch)
+
         meter.begin("Finishing the graphs", 1)
-        # This rounds activations whatever the option compute says, so no golden could follow it.
-        rounds = bool(scheme and scheme.compute != "fp32")
-        if rounds and not source.repacker:
-            quantize_projections(model.graph, store)
-        if rounds:
+        padded = None if paged else _padded_if_possible(model, store)
+        if padded:
+            verifier.check_logits("padded_graph", padded, feeds_for(padded.graph))
+        verifier.check_logits("paged_graph", model, feeds)
+        # The remaining passes round activations, which no golden could follow.
+        if scheme and scheme.compute != "fp32":
+            if not source.repacker:
+                quantize_projections(model.graph, store)
             round_attention(model.graph)
-        store.save(model)
-        if can_be_paged(config) and not any(value.name == BLOCK_TABLE for value in model.graph.inputs):
-            may_round = rounds and kv_cache is None and not config.latent
-            twin = _paged_twin(source, model, store, work, tokens if may_round else None)
-            store.save(twin, twin_of(work / "model.onnx").name)
+            if padded:
+                round_attention(padded.graph)
+            if padded and kv_cache is None and tokens is not None:
+                try_int8_cache(model, tokens, store, work)
+        store.save(padded or model)
+        if padded:
+            store.save(model, paged_graph_of(work / "model.onnx").name)
     if source.repacker:
         others = " and ".join(source.repacker.not_kept)
         note(
@@ -174,7 +182,7 @@ class _Source:
     """Refuses an unsupported model from its config alone, before its weights are fetched."""
 
     def __init__(self, checkpoint: Checkpoint, kv_cache: str, tokenizer: Any = None) -> None:
-        self.checkpoint, self._kv_cache = checkpoint, kv_cache
+        self._kv_cache = kv_cache
         self.config, self.unknown_fields = checkpoint.decoder()
         if self.config.latent and kv_cache == "int8":
             raise InputError(
@@ -186,46 +194,33 @@ class _Source:
         self._tensors = Tensors(checkpoint, self.config, self.repacker)
         self.is_tied = self._tensors.head == self._tensors.embedding
 
-    def build(self, store: ModelStore, paged: bool, compute: str) -> ir.Model:
-        builder = GraphBuilder(store, compute)
-        return DecoderBuilder(builder, self._tensors, self.config, self._kv_cache, paged).build()
-
-    def build_twin(self, store: ModelStore, model: ir.Model, kv_cache: str | None = None) -> ir.Model:
-        """A paged graph on the constants of a finished one."""
-        builder = GraphBuilder(store, "fp32", model.graph)
-        twin = DecoderBuilder(builder, self._tensors, self.config, kv_cache or self._kv_cache, True).build()
-        twin.metadata_props[SAMPLING] = model.metadata_props[SAMPLING]
-        if kv_cache:
-            round_attention(twin.graph)
-        return twin
+    def build(self, store: ModelStore, compute: str) -> ir.Model:
+        return DecoderBuilder(
+            GraphBuilder(store, compute), self._tensors, self.config, self._kv_cache
+        ).build()
 
     def write_config(self, folder: Path) -> None:
         (folder / "genai_config.json").write_text(json.dumps(self.settings, indent=2) + "\n")
 
-    def write_draft(self, folder: Path, meter: Meter) -> Path:
-        """A copy to sample from. At 4 bits its text would soon turn to nonsense."""
+    def write_draft(self, model: ir.Model, folder: Path, meter: Meter) -> Path:
+        """An 8-bit copy of the float model, to sample from. At 4 bits its text would turn to nonsense."""
         self.write_config(folder)
+        draft = model.clone()
         with ModelStore(folder / "model.onnx") as store:
-            model = self.build(store, can_be_paged(self.config), "int8")
-            quantize_weights(model, store, Scheme(Rotated(8), table=Rotated(8)), meter=meter)
-            store.save(model)
+            quantize_weights(draft, store, Scheme(Rotated(8), table=Rotated(8)), meter=meter)
+            store.save(draft)
         return folder
 
 
-def _paged_twin(
-    source: _Source, model: ir.Model, store: ModelStore, work: Path, tokens: Array | None
-) -> ir.Model:
-    """Given ``tokens`` to try it on, its attention runs in 8 bits if that costs little."""
-    if tokens is None:
-        return source.build_twin(store, model)
-    exact, rounding = source.build_twin(store, model), source.build_twin(store, model, "int8")
-    cost = attention_cost(exact, rounding, tokens, store, work)
-    is_cheap = cost < MOST_COST
+def _padded_if_possible(model: ir.Model, store: ModelStore) -> ir.Model | None:
+    node = unpaddable_node(model.graph)
+    if node is None:
+        return padded_model(model, store)
     note(
-        f"Attention in 8 bits costs a KL divergence of {cost:.4f}, so the paged graph "
-        + ("uses it." if is_cheap else "keeps an fp16 cache.")
+        f"{node.op_type} '{node.name}' runs only in a paged graph, so model.onnx is that graph, "
+        "and onnxruntime-genai cannot run it."
     )
-    return source.build_twin(store, model, "int8" if is_cheap else None)
+    return None
 
 
 def _refuse_for_encoder(name: str, given: Mapping[str, Any]) -> None:

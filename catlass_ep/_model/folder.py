@@ -83,7 +83,7 @@ def is_our_export(model: Path) -> bool:
     return False
 
 
-def twin_of(model: Path) -> Path:
+def paged_graph_of(model: Path) -> Path:
     """The paged graph on the same weights. Its name has a hash, so an edited model no longer finds it."""
     return model.with_name(f"paged-{xxhash.xxh3_64_hexdigest(model.read_bytes())}.onnx")
 

@@ -19,6 +19,9 @@ from catlass_ep.export._output.store import ModelStore, add_initializer
 NO_DERIVATIVE = "catlass_ep.no_derivative"
 # Marks a value after which calibration may drop the weights that came before.
 ENDS_STAGE = "catlass_ep.ends_stage"
+# In a decoder, the axis of all new tokens, and that of the tokens that get logits.
+TOKEN_AXIS = "tokens"
+LOGITS_AXIS = "logits_length"
 _WEIGHT_PORTS = ("weight", "scales", "zero_points")
 
 
@@ -35,11 +38,10 @@ def plain_dims(value: ir.Value) -> list[Any]:
 class GraphBuilder:
     """Float weights stay unread. Quantized ones go to the store at once, and get ``compute``."""
 
-    def __init__(self, store: ModelStore, compute: str, twin: ir.Graph | None = None) -> None:
-        """A ``twin`` is a finished graph of the same model, whose constants are used in place of new ones."""
-        self.twin = twin
+    def __init__(self, store: ModelStore, compute: str) -> None:
         self.graph = ir.Graph([], [], nodes=[], name="decoder")
-        self._store, self._compute = store, compute
+        self._store = store
+        self._compute = compute
         self._weights: dict[str, dict[str, ir.Value]] = {}
 
     def input(self, name: str, dtype: ir.DataType, *dims: int | str) -> ir.Value:
@@ -50,13 +52,7 @@ class GraphBuilder:
         """A name that comes again stands for the same constant."""
         if name in self.graph.initializers:
             return self.graph.initializers[name]
-        if self.twin and name in self.twin.initializers:
-            return self._of_twin(self.twin.initializers[name])
         return add_initializer(self.graph, ir.Tensor(np.asarray(array), name=name))
-
-    def _of_twin(self, constant: ir.Value) -> ir.Value:
-        assert constant.const_value is not None
-        return add_initializer(self.graph, constant.const_value)
 
     def lazy(self, name: str, dtype: ir.DataType, dims: Sequence[int], load: Callable[[], Array]) -> ir.Value:
         def tensor() -> ir.TensorProtocol:
@@ -96,7 +92,7 @@ class GraphBuilder:
         return result
 
     def split(self, name: str, x: ir.Value, count: int) -> list[ir.Value]:
-        """Into equal parts of the last axis."""
+        """Splits the last axis into equal parts."""
         *tokens, width = dims_of(x)
         shape = [*tokens, width // count]
         parts = [ir.Value(name=f"{name}.{i}", type=x.type, shape=ir.Shape(shape)) for i in range(count)]
@@ -120,15 +116,12 @@ class GraphBuilder:
         return arguments
 
     def products(self, *matrices: Matrix) -> dict[str, Any]:
-        """The same for a node that multiplies."""
+        """The arguments of ``weights``, and the compute type, for a node that multiplies."""
         return self.weights(*matrices) | (
             {"compute": self._compute} if matrices[0].layout.is_quantized else {}
         )
 
     def _add_weight(self, matrix: Matrix) -> dict[str, ir.Value]:
-        if self.twin:
-            found = {port: self.twin.initializers.get(f"{matrix.name}.{port}") for port in _WEIGHT_PORTS}
-            return {port: self._of_twin(value) for port, value in found.items() if value}
         if not matrix.layout.is_quantized:
             dims = (matrix.rows, matrix.k)
             return {

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops import gated_activation, head_norm, shared_attention
+from catlass_ep._model.graph_names import PAGE_SIZE, PAGES
+from catlass_ep.custom_ops import gated_activation, head_norm, paged_attention, shared_attention
 from catlass_ep.custom_ops._attention.kv_cache import stored_size
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._layers.parts import Mixer, Parts
@@ -14,7 +15,7 @@ _CACHES = ("key", "value")
 
 
 class Attention(Mixer):
-    runs_paged = has_derivatives = True
+    has_derivatives = True
 
     def __init__(self, parts: Parts, index: int) -> None:
         super().__init__(parts, index)
@@ -107,9 +108,10 @@ class Attention(Mixer):
             return builder.ours(shared_attention, self.name, q=qkv, **caches, **arguments)[0]
         if config.sinks:
             arguments["sinks"] = self.parts.constant(f"{self.name}.sinks", self._heads)
-        dims = interface.cache_dims(self._kv_heads, stored_size(interface.cache_type.numpy(), self._size))
+        size = stored_size(interface.cache_type.numpy(), self._size)
+        dims: list[int | str] = [PAGES, self._kv_heads, PAGE_SIZE, size]
         caches = {f"past_{kind}": interface.past(self.index, kind, dims, own.window) for kind in _CACHES}
-        attended, *present = builder.ours(interface.attention, self.name, qkv=qkv, **caches, **arguments)
+        attended, *present = builder.ours(paged_attention, self.name, qkv=qkv, **caches, **arguments)
         for kind, value in zip(_CACHES, present, strict=True):
             interface.present(self.index, kind, value)
         return attended

@@ -18,14 +18,13 @@ from catlass_ep.export._graph.weights import change_lazily, floats_of, is_quanti
 _WIDEST_RATIO = 12
 _USUAL_GAIN_OVER_WEIGHT = 4
 _NORMS = ("RmsNorm", "LayerNormalization")
-_ATTENTIONS = ("CachedAttention", "PagedAttention")
 
 
 def balance(graph: ir.Graph) -> None:
     linears = [node for node in graph if _is_float_linear(node)]
     for node in linears:
         source = _source(node)
-        if source.op_type in _ATTENTIONS:
+        if source.op_type == "PagedAttention":
             _balance_attention(source, node)
         elif _is_float_linear(source) and source.attributes.get_int("gated"):
             rows = _Rows(source)

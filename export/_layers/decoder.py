@@ -4,7 +4,6 @@ import json
 
 import onnx_ir as ir
 
-from catlass_ep._base.errors import InputError
 from catlass_ep._model.graph_names import LONG_AFTER, STATES
 from catlass_ep.custom_ops._definition import IR_VERSION
 from catlass_ep.export._checkpoint.matrices import Matrix
@@ -13,7 +12,7 @@ from catlass_ep.export._families.description import DecoderConfig
 from catlass_ep.export._graph.builder import ENDS_STAGE, NO_DERIVATIVE, GraphBuilder, dims_of
 from catlass_ep.export._layers.attention import Attention
 from catlass_ep.export._layers.balance import balance
-from catlass_ep.export._layers.interfaces import CACHE_TYPES, Contiguous, Paged
+from catlass_ep.export._layers.interface import CACHE_TYPES, Interface
 from catlass_ep.export._layers.latent import LatentAttention
 from catlass_ep.export._layers.layer_inputs import add_layer_input, layer_inputs
 from catlass_ep.export._layers.mlp import add_mlp
@@ -30,29 +29,12 @@ MIXERS: dict[str, type[Mixer]] = {
 }
 
 
-def can_be_paged(config: DecoderConfig) -> bool:
-    return all(MIXERS[layer.mixer].runs_paged for layer in config.layers)
-
-
-def _copy_compute_types(source: ir.Graph, target: ir.Graph) -> None:
-    chosen = {node.name: node.attributes.get("compute") for node in source}
-    for node in target:
-        node.attributes.pop("compute", None)
-        if compute := chosen.get(node.name):
-            node.attributes["compute"] = compute
-
-
 class DecoderBuilder:
-    def __init__(
-        self, builder: GraphBuilder, tensors: Tensors, config: DecoderConfig, kv_cache: str, paged: bool
-    ) -> None:
-        paged = paged or not all(MIXERS[layer.mixer].runs_contiguous for layer in config.layers)
-        if paged and not can_be_paged(config):
-            raise InputError(
-                "this model has a type of layer that cannot run on pages; export it without paged"
-            )
-        self._builder, self._tensors, self._config, self._names = builder, tensors, config, config.names
-        self._interface = (Paged if paged else Contiguous)(builder, CACHE_TYPES[kv_cache])
+    def __init__(self, builder: GraphBuilder, tensors: Tensors, config: DecoderConfig, kv_cache: str) -> None:
+        self._builder = builder
+        self._tensors = tensors
+        self._config = config
+        self._interface = Interface(builder, CACHE_TYPES[kv_cache])
         self._parts = Parts(builder, tensors, config, self._interface)
 
     def build(self) -> ir.Model:
@@ -64,21 +46,18 @@ class DecoderBuilder:
             x = self._layer(index, x, own_inputs[index] if own_inputs else None)
         head = self._tensors.matrix(self._tensors.head, table.rows, table.k)
         logits = builder.linear(
-            "lm_head", self._parts.norm(root + self._names.final_norm, x, config.logits_scale), [head]
+            "lm_head", self._parts.norm(root + config.names.final_norm, x, config.logits_scale), [head]
         )
         if cap := config.logits_softcap:
             squashed = builder.stock(
                 "Tanh", "logits.tanh", builder.stock("Mul", "logits.shrunk", logits, 1 / cap)
             )
             logits = builder.stock("Mul", "logits.capped", squashed, cap)
-        logits.name, logits.shape = "logits", ir.Shape([*self._interface.logits_dims, config.vocabulary])
+        logits.name = "logits"
         builder.graph.outputs.insert(0, logits)
         builder.graph.inputs.extend(self._interface.optional_inputs)
         self._tensors.check_all_used()
-        if builder.twin is None:
-            balance(builder.graph)
-        else:
-            _copy_compute_types(builder.twin, builder.graph)
+        balance(builder.graph)
         metadata = {STATES: json.dumps(self._interface.states)}
         metadata |= {LONG_AFTER: str(config.long_after)} if config.long_after else {}
         return ir.Model(builder.graph, ir_version=IR_VERSION, metadata_props=metadata)
@@ -86,9 +65,9 @@ class DecoderBuilder:
     def _embedding(self, table: Matrix) -> ir.Value:
         builder, config = self._builder, self._config
         scale = config.embedding_scale / config.residual_scale
-        x = self._parts.look_up(self._tensors.root + self._names.embedding, table, scale)
-        if self._names.positions:
-            name = self._tensors.root + self._names.positions
+        x = self._parts.look_up(self._tensors.root + config.names.embedding, table, scale)
+        if config.names.positions:
+            name = self._tensors.root + config.names.positions
             places = self._parts.constant(f"{name}.weight", config.context, config.hidden)
             x = builder.stock(
                 "Add",

@@ -17,8 +17,7 @@ _VARIANT = "basic"
 class LatentAttention(Mixer):
     """From the append to the last projection, everything has the cache's type, as Mla needs."""
 
-    # Mla reads only pages.
-    runs_contiguous, runs_paged, has_derivatives = False, True, True
+    has_derivatives = True
 
     def __init__(self, parts: Parts, index: int) -> None:
         super().__init__(parts, index)

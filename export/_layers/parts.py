@@ -14,7 +14,7 @@ from catlass_ep.export._checkpoint.matrices import Matrix
 from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._families.description import DecoderConfig
 from catlass_ep.export._graph.builder import GraphBuilder, dims_of
-from catlass_ep.export._layers.interfaces import Interface
+from catlass_ep.export._layers.interface import Interface
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,6 @@ class Mixer(ABC):
     """The first half of a layer, which lets tokens see the ones before them. Attention is one type."""
 
     module = ""  # its name within a layer of the checkpoint, if that is not the name of attention
-    # Whether it can be built for Contiguous and for Paged, the two classes of interfaces.py.
-    runs_contiguous, runs_paged = True, False
     # Whether calibration knows the derivative of each of its nodes. If not, it runs them in onnxruntime, and
     # gradients pass this half of the layer only along the residual stream.
     has_derivatives = False
@@ -134,7 +132,7 @@ class Mixer(ABC):
 
     @abstractmethod
     def mix(self, x: ir.Value) -> ir.Value:
-        """Takes the normed stream, declares the layer's states, and gives a row for each token."""
+        """Takes the normed stream, [tokens, hidden], and gives a row for each token. Declares any states."""
 
     @abstractmethod
     def project(self, mixed: ir.Value, stream: ir.Value) -> ir.Value:

@@ -11,7 +11,7 @@ from catlass_ep.export._layers.parts import Mixer, Parts
 
 
 class _Convolved(Mixer):
-    runs_paged = has_derivatives = True
+    has_derivatives = True
 
     def __init__(self, parts: Parts, index: int) -> None:
         super().__init__(parts, index)
@@ -31,7 +31,7 @@ class _Convolved(Mixer):
             weight=builder.constant(f"{name}.weight", weight),
             past=interface.recurrent(self.index, "conv", taps - 1, channels, in_place=True),
             bias=bias,
-            **interface.sequences,
+            q_lens=interface.q_lens,
             **attributes,
         )
         interface.present(self.index, "conv", present)
@@ -77,7 +77,7 @@ class _LinearAttention(_Convolved):
             decay_factors=parts.builder.constant(f"{name}.decay_factors", decay_factors),
             step_bias=parts.constant(f"{name}.dt_bias", sizes.heads),
             key_heads=sizes.key_heads,
-            **parts.interface.sequences,
+            q_lens=parts.interface.q_lens,
             **rest,
         )
         parts.interface.present(self.index, "recurrent", present)

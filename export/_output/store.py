@@ -37,6 +37,8 @@ class ModelStore:
         self._data.write_bytes(DATA_HEADER)
         self._digest = xxhash.xxh3_64(DATA_HEADER)
         self._tensors: list[ir.ExternalTensor] = []
+        # Several graphs may share a constant, which is written only once.
+        self._written: dict[ir.TensorProtocol, ir.TensorProtocol] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -72,9 +74,12 @@ class ModelStore:
         """With a ``file``, as a further graph beside the first, on the same data."""
         for graph in model.graphs():
             for name, value in graph.initializers.items():
-                assert value.const_value is not None
-                if not self._holds(value.const_value):
-                    value.const_value = self.tensor(name, value.const_value.numpy())
+                constant = value.const_value
+                assert constant is not None
+                if not self._holds(constant):
+                    if constant not in self._written:
+                        self._written[constant] = self.tensor(name, constant.numpy())
+                    value.const_value = self._written[constant]
         attach_bodies(model)
         model.producer_name, model.producer_version = "catlass_ep", __version__
         model.metadata_props[FORMAT_KEY] = str(FORMAT_VERSION)

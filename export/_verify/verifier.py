@@ -52,7 +52,8 @@ def mismatch(found: Array, expected: Array, rtol: float, atol: float) -> str | N
     """A few elements may exceed the tolerance, but none by 128 times."""
     if found.shape != expected.shape:
         return f"has shape {list(found.shape)}, but the golden has {list(expected.shape)}"
-    y, e = found.astype(np.float64), expected.astype(np.float64)
+    y = found.astype(np.float64)
+    e = expected.astype(np.float64)
     with np.errstate(invalid="ignore"):
         distance = np.where((y == e) | (np.isnan(y) & np.isnan(e)), 0, np.abs(y - e))
     distance = np.where(np.isnan(distance), np.inf, distance)
@@ -95,9 +96,9 @@ class Verifier:
             for step in passes:
                 step(model)
             return
-        self._feeds, self._scratch = feeds, scratch
-        # Given values are of the outputs' own types, so results are rounded to those before they are
-        # compared.
+        self._feeds = feeds
+        self._scratch = scratch
+        # A user's goldens have the outputs' types, so results are rounded to those types to be compared.
         self._rounds = self._goldens is not None
         self._expected = self._given_goldens(model) if self._rounds else source_outputs
         self._check(_ORIGINAL, model, [])
@@ -114,13 +115,28 @@ class Verifier:
                 self._expected = list(interpret(before, feeds, scratch, False, False).values())
                 self._rounds = False
             if step.name in selected:
-                self._check(step.name, model, unchecked)
+                self._check(step.name, model, unchecked, our_kernels=step is _CHOOSE_KERNELS)
             unchecked = [] if step.name in selected else [*unchecked, step.name]
         note(f"Verified: {', '.join(str(entry['pass']) for entry in self._report)}")
 
+    def check_logits(self, name: str, model: ir.Model, feeds: dict[str, Array]) -> None:
+        """After ``run``, holds a finished decoder to the golden logits, on this provider's kernels."""
+        if not self.enabled or _CHOOSE_KERNELS.name not in self._options.selected_passes():
+            return
+        assert self._expected is not None
+        golden = self._expected[0]
+        if golden is not None:
+            # A padded graph has a batch axis, in its tokens and in its logits.
+            golden = golden.reshape(*feeds["input_ids"].shape, -1)
+        self._feeds = feeds
+        self._expected = [golden, *[None] * (len(model.graph.outputs) - 1)]
+        self._check(name, model, [], our_kernels=True)
+        note(f"Verified: {name}")
+
     def _given_goldens(self, model: ir.Model) -> list[Array | None]:
         assert self._goldens is not None
-        inputs, outputs = len(self._feeds), len(model.graph.outputs)
+        inputs = len(self._feeds)
+        outputs = len(model.graph.outputs)
         if len(self._goldens) != inputs + outputs:
             raise InputError(
                 f"goldens has {len(self._goldens)} entries, but the graph has {inputs} inputs and {outputs} "
@@ -134,10 +150,10 @@ class Verifier:
                 raise InputError(f"the goldens are for other inputs: '{name}' {problem}")
         return goldens[inputs:]
 
-    def _check(self, name: str, model: ir.Model, unchecked: list[str]) -> None:
-        saving, outputs = self._folder is not None, model.graph.outputs
+    def _check(self, name: str, model: ir.Model, unchecked: list[str], our_kernels: bool = False) -> None:
+        outputs = model.graph.outputs
         try:
-            tensors = interpret(model, self._feeds, self._scratch, name == _CHOOSE_KERNELS.name, saving)
+            tensors = interpret(model, self._feeds, self._scratch, our_kernels, self._folder is not None)
         except ValueError as error:
             return self._conclude(name, f"the graph does not run: {error}", unchecked)
         if self._folder:

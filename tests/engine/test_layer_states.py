@@ -1,4 +1,4 @@
-"""A layer with a recurrent state, added as docs/architecture.md says: the tanh of a running sum."""
+"""Layers with a recurrent state, added as docs/architecture.md says: the tanh of a sum over tokens."""
 
 from dataclasses import replace
 
@@ -14,8 +14,9 @@ from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import open_folder
-from catlass_ep._model.graph_names import Q_LENS, STATES
+from catlass_ep._model.graph_names import STATES
 from catlass_ep._tools.compare.batches import start_batch
+from catlass_ep.custom_ops import causal_conv
 from catlass_ep.export import export_llm
 from catlass_ep.export._families.catalog import FAMILIES
 from catlass_ep.export._families.llama import llama, with_layers
@@ -25,81 +26,92 @@ from catlass_ep.export._layers.parts import Mixer
 
 TOKENS = np.random.default_rng(0).integers(256, size=300).tolist()
 DAMPING = 0.05
+TAPS = 4
 
 
 class RunningSum(Mixer):
-    runs_paged = True
+    """Sums all tokens so far. Stock ops mix the tokens, so an export with it has only the paged graph."""
 
     def mix(self, x):
-        stock, interface, name = self.parts.builder.stock, self.parts.interface, self.name
-        added = self.parts.linear(f"{name}.q_proj", x, width := dims_of(x)[-1])
-        past = interface.recurrent(self.index, "sum", width)
-        sums, total = (self._ragged if Q_LENS in interface.placement else self._padded)(added, past)
-        interface.present(self.index, "sum", stock("Add", f"{name}.next", past, total))
-        return stock("Tanh", f"{name}.tanh", stock("Mul", f"{name}.damped", sums, DAMPING))
+        stock = self.parts.builder.stock
+        added = self.parts.linear(f"{self.name}.q_proj", x, self.parts.config.hidden)
+        sums, state = self._sums(added)
+        self.parts.interface.present(self.index, "sum", state)
+        return stock("Tanh", f"{self.name}.tanh", stock("Mul", f"{self.name}.damped", sums, DAMPING))
 
-    def _padded(self, added, past):
-        stock, name = self.parts.builder.stock, self.name
-        mask = stock("Cast", f"{name}.mask", self.parts.interface.new_mask, dtype=ir.DataType.FLOAT, to=1)
-        added = stock(
-            "Mul",
-            f"{name}.real",
-            added,
-            stock("Unsqueeze", f"{name}.column", mask, [2], dims=[*dims_of(mask), 1]),
-        )
-        before = stock("Unsqueeze", f"{name}.before", past, [1], dims=["batch_size", 1, dims_of(past)[1]])
-        sums = stock("Add", f"{name}.sums", stock("CumSum", f"{name}.own", added, np.array(1)), before)
-        return sums, stock("ReduceSum", f"{name}.total", added, [1], dims=dims_of(past), keepdims=0)
+    def _sums(self, added):
+        """Each token's sum, and each sequence's new state."""
 
-    def _ragged(self, added, past):
-        def node(op, *inputs, dims=None, **rest):
-            return self.parts.builder.stock(op, f"{self.name}.{next(numbers)}", *inputs, dims=dims, **rest)
+        def node(op, name, *inputs, **rest):
+            return self.parts.builder.stock(op, f"{self.name}.{name}", *inputs, **rest)
 
-        numbers, lengths, grid = (
-            iter(range(99)),
-            self.parts.interface.placement[Q_LENS],
-            ["tokens", "batch_size"],
-        )
-        count = node("ReduceSum", lengths, dims=[], keepdims=0)
-        every = node("Range", np.array(0), count, np.array(1), dims=["tokens"])
-        column = node("Unsqueeze", every, [1], dims=["tokens", 1])
-        starts, ends = (node("CumSum", lengths, np.array(0), exclusive=flag) for flag in (1, 0))
-        below = [node("Less", column, edge, dims=grid, dtype=ir.DataType.BOOL) for edge in (starts, ends)]
-        owns = node("Cast", node("Xor", *below), dtype=ir.DataType.FLOAT, to=1)
-        owned = node("Transpose", owns, dims=grid[::-1])
-        earlier = node("Trilu", node("MatMul", owns, owned, dims=["tokens", "tokens"]), upper=0)
-        own, before = (
-            node("MatMul", *pair, dims=dims_of(added)) for pair in [(earlier, added), (owns, past)]
-        )
-        return node("Add", own, before), node("MatMul", owned, added, dims=dims_of(past))
+        past = self.parts.interface.recurrent(self.index, "sum", self.parts.config.hidden)
+        lengths = self.parts.interface.q_lens
+        starts = node("CumSum", "starts", lengths, np.array(0), exclusive=1)
+        ends = node("CumSum", "ends", lengths, np.array(0))
+        count = node("ReduceSum", "count", lengths, dims=[], keepdims=0)
+        rows = node("Range", "rows", np.array(0), count, np.array(1), dims=["tokens"])
+        column = node("Unsqueeze", "column", rows, [1], dims=["tokens", 1])
+        # members[token, sequence] is 1 where the token belongs to the sequence.
+        flags = {"dims": ["tokens", "batch_size"], "dtype": ir.DataType.BOOL}
+        after_start = node("GreaterOrEqual", "after_start", column, starts, **flags)
+        inside = node("And", "inside", after_start, node("Less", "before_end", column, ends, **flags))
+        members = node("Cast", "members", inside, dtype=ir.DataType.FLOAT, to=1)
+        by_sequence = node("Transpose", "by_sequence", members, dims=["batch_size", "tokens"])
+        together = node("MatMul", "together", members, by_sequence, dims=["tokens", "tokens"])
+        earlier = node("Trilu", "earlier", together, upper=0)
+        of_new = node("MatMul", "of_new", earlier, added, dims=dims_of(added))
+        of_past = node("MatMul", "of_past", members, past, dims=dims_of(added))
+        totals = node("MatMul", "totals", by_sequence, added, dims=dims_of(past))
+        return node("Add", "sums", of_new, of_past), node("Add", "next", past, totals)
 
     def project(self, mixed, stream):
         return self.parts.add_to_stream(self.index, 0, f"{self.name}.o_proj", mixed, False, stream)
 
 
-@pytest.fixture(scope="module")
-def model():
-    """Its last layer is a running sum, and its first has attention."""
+class MovingSum(RunningSum):
+    """Sums the last few tokens. One of our ops mixes them, so an export also gets the padded graph."""
+
+    def _sums(self, added):
+        builder = self.parts.builder
+        hidden = self.parts.config.hidden
+        return builder.ours(
+            causal_conv,
+            f"{self.name}.sums",
+            x=added,
+            weight=builder.constant(f"{self.name}.ones", np.ones((TAPS, hidden), np.float32)),
+            past=self.parts.interface.recurrent(self.index, "sum", TAPS - 1, hidden),
+            q_lens=self.parts.interface.q_lens,
+        )
+
+
+@pytest.fixture(scope="module", params=[RunningSum, MovingSum])
+def model(request):
+    """Its last layer is the sum, and its first has attention."""
 
     def family(fields):
         config = with_layers(llama(fields), lambda index: {"mixer": "sum"} if index else {})
         return replace(config, names=replace(config.names, ignored=r"layers\.1\.self_attn\.[kv]_proj"))
 
+    def forward(hidden_states, **_):
+        sums = layer.q_proj(hidden_states).cumsum(1)
+        if request.param is MovingSum:
+            sums = sums - torch.nn.functional.pad(sums, (0, 0, TAPS, 0))[:, :-TAPS]
+        return layer.o_proj(torch.tanh(sums * DAMPING)), None
+
     model = tiny_llama()
-    own = model.model.layers[1].self_attn
-    own.forward = lambda hidden_states, **_: (
-        own.o_proj(torch.tanh(own.q_proj(hidden_states).cumsum(1) * DAMPING)),
-        None,
-    )
+    layer = model.model.layers[1].self_attn
+    layer.forward = forward
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(MIXERS, "sum", RunningSum)
+        patch.setitem(MIXERS, "sum", request.param)
         patch.setitem(FAMILIES, "llama", replace(FAMILIES["llama"], read=family))
         yield model
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["contiguous", "paged"])
-def folder(model, request, tmp_path_factory):
-    return export_llm(model, tmp_path_factory.mktemp("sum"), "none", paged=request.param) / "model.onnx"
+@pytest.fixture(scope="module")
+def folder(model, tmp_path_factory):
+    """The paged graph of RunningSum, and the padded one of MovingSum."""
+    return export_llm(model, tmp_path_factory.mktemp("sum"), "none") / "model.onnx"
 
 
 def greedy(model, prompt, count):
@@ -118,12 +130,15 @@ def test_prefill_decode_and_batches_match_torch(model, folder):
     assert compare(folder, tokens=32).passed
 
 
-def test_padding_leaves_the_state_alone(model, tmp_path):
+def test_a_padded_graph_is_derived_only_where_padding_leaves_the_state_alone(model, tmp_path, capfd):
     folder = open_folder(export_llm(model, tmp_path, "none"))
-    logits = start_batch(runner_for(folder, create_session(folder.model)), 2, 9).append(
-        [TOKENS[:9], TOKENS[:4]]
-    )[1]
-    assert np.abs(logits[1, 5:] - torch_logits(model, TOKENS[:4])).max() < 1e-3
+    runner = runner_for(folder, create_session(folder.model))
+    if MIXERS["sum"] is RunningSum:
+        assert runner.is_paged and not list(tmp_path.glob("paged-*"))
+        assert "Range 'model.layers.1.self_attn.rows' runs only in a paged graph" in capfd.readouterr().err
+    else:
+        _, logits = start_batch(runner, 2, 9).append([TOKENS[:9], TOKENS[:4]])
+        assert np.abs(logits[1, 5:] - torch_logits(model, TOKENS[:4])).max() < 1e-3
 
 
 def test_wrong_guesses_are_rolled_back(model, folder, monkeypatch):
@@ -150,17 +165,12 @@ def test_a_conversation_goes_back_to_the_end_of_its_last_prompt(model, folder):
     assert reused == [0, 20, 28, 0]
 
 
-@pytest.mark.parametrize("paged", [False, True])
-def test_calibration_needs_no_derivative(model, paged, tmp_path, monkeypatch):
-    monkeypatch.setattr(RunningSum, "runs_paged", paged)
-    exports = [export_llm(model, tmp_path / method, method=method, paged=paged) for method in ("gptq", "rtn")]
+def test_calibration_needs_no_derivative(model, tmp_path):
+    exports = [export_llm(model, tmp_path / method, method=method) for method in ("gptq", "rtn")]
     calibrated, rounded = (
         mean_kl(torch_logits(model, TOKENS[:256]), LLM(f).logits(TOKENS[:256])) for f in exports
     )
     assert calibrated < rounded
-    if not paged:
-        with pytest.raises(InputError, match="cannot run on pages"):
-            export_llm(model, tmp_path / "paged", paged=True)
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,6 @@ from catlass_ep._engine.sampling import Sampler
 from catlass_ep._model.folder import open_folder
 from catlass_ep._provider.session import node_records
 from catlass_ep.export import export_llm
-from catlass_ep.export._families.catalog import read_config
-from catlass_ep.export._layers.decoder import can_be_paged
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 150).tolist()
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -38,8 +36,6 @@ def test_prefill_and_decode_match_transformers(family, paged, tmp_path, capfd):
     """From memory and from files, which name and stack experts differently."""
     model = tiny_model(family)
     if paged:
-        if not can_be_paged(read_config(family, model.config.to_dict())[0]):
-            pytest.skip("a type of layer in it does not run on pages")
         model.save_pretrained(tmp_path / "checkpoint", max_shard_size="200KB")
     folder = export_llm(tmp_path / "checkpoint" if paged else model, tmp_path / "out", "none", paged=paged)
     assert "Not used" not in capfd.readouterr().err

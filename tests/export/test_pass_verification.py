@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 import torch
 
@@ -15,6 +16,7 @@ from catlass_ep.export import (
     set_verify_golden_data,
     set_verify_options,
 )
+from catlass_ep.export import _llm as exporter
 from catlass_ep.export._modules import passes
 from catlass_ep.export._quantize import passes as quantizing
 from catlass_ep.export._quantize.calibrated import smoothing
@@ -112,6 +114,18 @@ def test_wrong_options(options, words):
 def test_a_healthy_decoder_passes(cli, tiny_checkpoint, tmp_path):
     status, _, err = cli("export", tiny_checkpoint, tmp_path / "out", "--verify")
     assert status == 0 and "Verified: original, smooth, quantize, choose_kernels" in err
+    assert "Verified: padded_graph" in err and "Verified: paged_graph" in err
+
+
+def test_a_wrong_padded_graph(tiny_checkpoint, tmp_path, monkeypatch):
+    def with_a_window(*arguments, right=exporter.padded_model):
+        model = right(*arguments)
+        model.graph.node("model.layers.0.self_attn").attributes.add(ir.AttrInt64("window", 2))
+        return model
+
+    monkeypatch.setattr(exporter, "padded_model", with_a_window)
+    with pytest.raises(PassVerificationError, match="'padded_graph': output 'logits' is off"):
+        export_llm(tiny_checkpoint, tmp_path, "none", verify_options=ON)
 
 
 def test_a_smoothing_that_is_not_undone(cli, tiny_checkpoint, tmp_path, monkeypatch):
