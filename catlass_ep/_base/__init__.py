@@ -1,1 +1,1 @@
-"""Errors, files, arrays and progress bars. Every other package may use these."""
+"""Errors, validation, files, arrays and progress bars. Every other package may use these."""

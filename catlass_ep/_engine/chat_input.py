@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from catlass_ep._base.errors import InputError, check_choice
+from catlass_ep._base.validation import AnyMapping, checked
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._model.messages import (
     Conversation,
@@ -16,16 +17,9 @@ from catlass_ep._model.messages import (
 )
 from catlass_ep._model.replies.plan import Tool
 
-# gpt-oss knows three levels. Other templates only turn reasoning on or off.
-_EFFORTS = {
-    "none": "low",
-    "minimal": "low",
-    "low": "low",
-    "medium": "medium",
-    "high": "high",
-    "xhigh": "high",
-    "max": "high",
-}
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+# gpt-oss knows only low, medium and high. Other templates only turn reasoning on or off.
+_NEAREST_EFFORT = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 
 
 @dataclass(frozen=True)
@@ -60,10 +54,7 @@ class ChatInput:
         tools = {}
         for name in names:
             function = functions[check_choice("a name in allowed_tools", name, functions)]
-            if not isinstance(is_strict := function.get("strict"), bool | None):
-                raise InputError(
-                    f"strict of the tool {name!r} is {is_strict!r:.40}, but must be true or false"
-                )
+            is_strict = checked(bool | None, function.get("strict"), f"strict of the tool {name!r}")
             tools[name] = Tool(function.get("parameters") or {}, bool(is_strict) or self.forces_call)
         return tools
 
@@ -75,18 +66,16 @@ class ChatInput:
         return Conversation(messages, list(self.tools or []), self._variables())
 
     def _variables(self) -> dict[str, Any]:
-        given = self.template_variables
-        if not isinstance(given, Mapping | None):
-            raise InputError(f"template_variables is a {type(given).__name__}, but must be a dict")
+        given = checked(AnyMapping | None, self.template_variables, "template_variables") or {}
         if self.reasoning_effort is None:
-            return dict(given or {})
-        effort = check_choice("reasoning_effort", self.reasoning_effort, list(_EFFORTS))
-        reasons = effort not in ("none", "minimal")
+            return dict(given)
+        effort = checked(ReasoningEffort, self.reasoning_effort, "reasoning_effort")
+        should_reason = effort not in ("none", "minimal")
         return {
-            "reasoning_effort": _EFFORTS[effort],
-            "enable_thinking": reasons,
-            "thinking": reasons,
-            **(given or {}),
+            "reasoning_effort": _NEAREST_EFFORT.get(effort, effort),
+            "enable_thinking": should_reason,
+            "thinking": should_reason,
+            **given,
         }
 
 

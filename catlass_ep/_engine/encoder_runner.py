@@ -1,15 +1,15 @@
 """Runs an encoder's graph on batches of tokenized texts."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from pydantic import Json
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, plain_ort_errors
-from catlass_ep._base.files import Fields
-from catlass_ep._model.encoder_texts import POOLING_MASK, EncoderInput, EncoderTexts
+from catlass_ep._base.validation import checked
+from catlass_ep._model.encoder_texts import POOLING_MASK, EncoderInput, EncoderTexts, TextSettings
 from catlass_ep._model.folder import is_our_export
 from catlass_ep._model.graph_names import EMBEDDINGS, TEXT_SETTINGS
 from catlass_ep._provider.options import Options
@@ -35,7 +35,7 @@ class EncoderRunner:
         self.session = create_session(model, {"pool": "own", **options}, sess_options)
         if not (settings := self.session.get_modelmeta().custom_metadata_map.get(TEXT_SETTINGS)):
             raise InputError(f"{folder} is no embedding or reranking model; open a language model with LLM")
-        self.texts = EncoderTexts(folder, Fields(str(model), json.loads(settings)))
+        self.texts = EncoderTexts(folder, checked(Json[TextSettings], settings, TEXT_SETTINGS, str(model)))
         output = self.session.get_outputs()[0]
         self.gives_embeddings: bool = output.name == EMBEDDINGS
         self.width: int = output.shape[1]

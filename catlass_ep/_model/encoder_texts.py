@@ -2,18 +2,30 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 from tokenizers import normalizers
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, check_choice
-from catlass_ep._base.files import Fields
+from catlass_ep._base.validation import JsonObject, whole_number
 from catlass_ep._model.tokenizer_files import read_tokenizer
 
 # The input of a graph that leaves the prompt's tokens out of its pooling.
 POOLING_MASK = "pooling_mask"
+
+
+class TextSettings(JsonObject):
+    """What an exported encoder's metadata says about tokenizing."""
+
+    longest: Annotated[int, whole_number(1, 2**31 - 1)]  # in tokens
+    truncation_side: str = "right"
+    token_types: bool = True
+    lower_case: bool = False
+    prompts: dict[str, str] = Field(default_factory=dict)  # by name
+    prefix: str = ""  # the default prompt
 
 
 class EncoderInput(NamedTuple):
@@ -42,20 +54,17 @@ class _Slot(NamedTuple):
 
 
 class EncoderTexts:
-    def __init__(self, folder: Path, settings: Fields) -> None:
-        self.max_tokens = settings.count("longest")
-        self._keeps_end = settings.get("truncation_side", str, "right") == "left"
-        self._has_types = settings.get("token_types", bool, True)
+    def __init__(self, folder: Path, settings: TextSettings) -> None:
+        self.max_tokens = settings.longest
+        self._keeps_end = settings.truncation_side == "left"
+        self._has_types = settings.token_types
         self._tokenizer = tokenizer = read_tokenizer(folder)
-        if settings.get("lower_case", bool, False):
+        if settings.lower_case:
             later = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
             tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])
         self._layouts = {count: self._layout(count, folder) for count in (1, 2)}
-        named = settings.section("prompts")
-        self._prompts = {
-            name: self._split(named.get(name, str)) for name in settings.get("prompts", dict, {})
-        }
-        self._default_prompt = self._split(settings.get("prefix", str, ""))
+        self._prompts = {name: self._split(text) for name, text in settings.prompts.items()}
+        self._default_prompt = self._split(settings.prefix)
         # Despite the name, this keeps a text that spells [SEP] from becoming that token.
         tokenizer.encode_special_tokens = True
 

@@ -1,39 +1,49 @@
-"""What a decoder carries from one run of its graph to the next."""
+"""Finds the states, such as KV caches, that a decoder carries from one run of its graph to the next."""
 
-import json
 import math
 import re
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import onnxruntime as ort
+from pydantic import BeforeValidator, Json
 
-from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._base.validation import checked, must_be, whole_number
 from catlass_ep._model.folder import ModelFolder, is_our_export
 from catlass_ep._model.graph_names import LONG_AFTER, PER_TOKEN, STATES
 
 
 class DeclaredState(NamedTuple):
     kind: str
-    past: str  # the graph's input
-    present: str  # and its output
-    window: int = 0  # if not 0, a token reads only so many of the latest slots, its own included
-    in_place: bool = False  # whether the two may share their memory
+    past: str  # the graph's input for the state
+    present: str  # the graph's output for the updated state
+    # The sliding window: a token attends to this many of the latest tokens, itself included. 0 means all.
+    window: Annotated[int, whole_number(0)] = 0
+    # Whether the input and the output may be one buffer.
+    in_place: Annotated[bool, BeforeValidator(lambda flag: flag is True)] = False
+
+
+_Declaration = Annotated[
+    Json[list[DeclaredState]], must_be("a JSON list of [kind, input, output, window, in place]")
+]
 
 
 class Carried(NamedTuple):
     states: list[DeclaredState]
-    # Past this length, a model with the rotary scaling ``longrope`` takes other frequencies.
+    # With the rotary scaling ``longrope``, longer sequences than this use other frequencies.
     long_after: float
 
 
 def read_carried(folder: ModelFolder, session: ort.InferenceSession) -> Carried:
     metadata = session.get_modelmeta().custom_metadata_map
-    states = _declared(folder, metadata[STATES]) if STATES in metadata else _named(folder, session)
+    if STATES in metadata:
+        states = checked(_Declaration, metadata[STATES], STATES, str(folder.model))
+    else:
+        states = _states_by_name(folder, session)
     if is_our_export(folder.model):
         stored = metadata.get(LONG_AFTER, "")
         states = [state._replace(in_place=True) if state.kind == PER_TOKEN else state for state in states]
         return Carried(states, int(stored) if stored.isdecimal() else math.inf)
-    # Imported here, since it loads onnx.
+    # Imported late, because that module loads onnx, which our own exports do not need.
     from catlass_ep._model.foreign_graph import read_facts
 
     facts = read_facts(folder.model)
@@ -47,24 +57,13 @@ def read_carried(folder: ModelFolder, session: ort.InferenceSession) -> Carried:
     return Carried(states, facts.rotary_switch or math.inf)
 
 
-def _declared(folder: ModelFolder, text: str) -> list[DeclaredState]:
-    try:
-        entries = [DeclaredState(*entry) for entry in json.loads(text)]
-        return [
-            DeclaredState(str(kind), str(past), str(present), check_count("", window, 0), in_place is True)
-            for kind, past, present, window, in_place in entries
-        ]
-    except (ValueError, TypeError, RecursionError):
-        raise InputError(
-            f"{folder.model}: {STATES} must be a JSON list of [kind, input, output, window, in place]"
-        ) from None
-
-
-def _named(folder: ModelFolder, session: ort.InferenceSession) -> list[DeclaredState]:
-    """The inputs whose names are those of a state."""
-    return [
-        DeclaredState(kind, value.name, present.replace("%d", "".join(found.groups()[:1])))
-        for value in session.get_inputs()
-        for kind, past, present in folder.state_names
-        if (found := re.fullmatch(r"(\d+)".join(map(re.escape, past.split("%d", 1))), value.name))
-    ]
+def _states_by_name(folder: ModelFolder, session: ort.InferenceSession) -> list[DeclaredState]:
+    """For a graph that declares no states: finds them by input names such as past_key_values.0.key."""
+    states = []
+    for value in session.get_inputs():
+        for kind, past, present in folder.state_names:
+            pattern = r"(\d+)".join(map(re.escape, past.split("%d", 1)))
+            if found := re.fullmatch(pattern, value.name):
+                layer = "".join(found.groups())
+                states.append(DeclaredState(kind, value.name, present.replace("%d", layer)))
+    return states

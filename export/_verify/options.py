@@ -1,14 +1,16 @@
 """What a caller asks of per-pass verification."""
 
 import dataclasses
-import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, SkipValidation
 
 from catlass_ep._base.errors import InputError, check_choice
+from catlass_ep._base.validation import check_fields, must_be, number
 
-# In the order in which they run. Each exporter has some of them.
+# The passes, in the order in which they run. Each exporter has some of them.
 PASS_NAMES = (
     "map_linear",
     "map_rms_norm",
@@ -19,29 +21,31 @@ PASS_NAMES = (
     "quantize",
     "choose_kernels",
 )
+# 0, 1 and NumPy's bools count as True or False too.
+_Flag = Annotated[bool, BeforeValidator(lambda x: bool(x) if x in (0, 1) else x), must_be("True or False")]
+_Tolerances = Annotated[
+    Sequence[Annotated[float, number(0)]],
+    Field(min_length=2, max_length=2),
+    must_be("[rtol, atol], 0 or more"),
+]
 
 
 @dataclasses.dataclass(frozen=True)
 class VerifyOptions:
-    enable_pass_verify: bool = False
-    pass_verify_save_tensor: bool = False
-    pass_verify_save_tensor_dir: str | os.PathLike[str] | None = None
-    pass_verify_pass_filter: str | Sequence[str] | None = None
-    pass_verify_error_tol: Sequence[float] = (1e-3, 1e-3)
+    enable_pass_verify: _Flag = False
+    pass_verify_save_tensor: _Flag = False
+    pass_verify_save_tensor_dir: SkipValidation[str | os.PathLike[str] | None] = None
+    pass_verify_pass_filter: SkipValidation[str | Sequence[str] | None] = None  # selected_passes checks it
+    pass_verify_error_tol: _Tolerances = (1e-3, 1e-3)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self.selected_passes()
 
     def changed(self, changes: Mapping[str, Any]) -> "VerifyOptions":
         for key in changes:
             check_choice("a verify option", key, [field.name for field in dataclasses.fields(self)])
-        options = dataclasses.replace(self, **changes)
-        options.selected_passes()
-        for key in ("enable_pass_verify", "pass_verify_save_tensor"):
-            if getattr(options, key) not in (True, False):
-                raise InputError(f"{key} is {getattr(options, key)!r}, but must be True or False")
-        tolerances = options.pass_verify_error_tol
-        is_pair = isinstance(tolerances, Sequence) and len(tolerances) == 2
-        if not is_pair or not all(isinstance(t, int | float) and 0 <= t < math.inf for t in tolerances):
-            raise InputError(f"pass_verify_error_tol is {tolerances!r}, but must be [rtol, atol], 0 or more")
-        return options
+        return dataclasses.replace(self, **changes)
 
     def selected_passes(self) -> set[str]:
         chosen = self.pass_verify_pass_filter
@@ -58,7 +62,7 @@ _goldens: list[Any] | None = None
 
 
 def set_verify_options(**options: Any) -> None:
-    """Sets per-pass verification for all later exports. An export's own ``verify_options`` come first.
+    """Sets per-pass verification for all later exports. An export's ``verify_options`` override these.
 
     ``enable_pass_verify`` turns it on. ``pass_verify_pass_filter`` lists the passes to check, or is ``all``.
     ``pass_verify_error_tol`` is [rtol, atol]. ``pass_verify_save_tensor`` saves every tensor after each pass,
@@ -82,5 +86,6 @@ def options_with(changes: Mapping[str, Any] | None) -> VerifyOptions:
 
 def take_goldens() -> list[Any] | None:
     global _goldens
-    goldens, _goldens = _goldens, None
+    goldens = _goldens
+    _goldens = None
     return goldens

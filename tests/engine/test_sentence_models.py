@@ -12,8 +12,7 @@ from numpy.testing import assert_allclose
 from tokenizers import Tokenizer
 
 from catlass_ep import Encoder, InputError, compare
-from catlass_ep._base.files import Fields
-from catlass_ep._model.encoder_texts import EncoderTexts
+from catlass_ep._model.encoder_texts import EncoderTexts, TextSettings
 from catlass_ep.export import export_llm
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "sentence_transformers"
@@ -69,7 +68,7 @@ def test_pairs_are_truncated_as_the_tokenizer_would(side, exported):
     library = Tokenizer.from_file(str(folder / "tokenizer.json"))
     for longest in (9, 10):
         library.enable_truncation(longest, direction=side)
-        texts = EncoderTexts(folder, Fields("settings", {"longest": longest, "truncation_side": side}))
+        texts = EncoderTexts(folder, TextSettings(longest=longest, truncation_side=side))
         for first, second in np.ndindex(9, 9):
             pair = " ".join("abcdefghi"[:first]), " ".join("jklmnopqr"[:second])
             found = texts.framed([texts.tokens(text) for text in pair], texts.prompt())

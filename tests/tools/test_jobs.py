@@ -82,7 +82,7 @@ def test_bad_lines_are_named_and_the_rest_is_kept(cli, paged_export, tmp_path):
         b'{"prompt": 5}': "prompt is 5, but must be text",
         b'{"prompt": "a", "top_p": 2}': "top_p is 2",
         b'{"prompt": "a", "stop": [1]}': "stop is [1]",
-        b'{"messages": ["a"]}': "messages must be",
+        b'{"messages": ["a"]}': "messages[0] is 'a', but must be an object",
         b'{"prompt": "a", "max_tokens": 3}': "did you mean 'max_new_tokens'",
         b'{"prompt": "\\ud800"}': "not valid Unicode",
         b"[1, 2]": "must be a JSON string",

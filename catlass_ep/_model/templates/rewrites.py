@@ -11,7 +11,7 @@ from catlass_ep._model.messages import (
     REASONING_FIELDS,
     Conversation,
     Message,
-    joined,
+    as_paragraphs,
     text_of,
     with_instruction,
 )
@@ -55,7 +55,7 @@ def merge_neighbours(conversation: Conversation) -> Conversation:
         before = merged[-1] if merged else None
         is_plain = before is not None and "tool_calls" not in before and message["role"] != "tool"
         if before and is_plain and before["role"] == message["role"]:
-            merged[-1] = {**before, **message, "content": joined(text_of(before), text_of(message))}
+            merged[-1] = {**before, **message, "content": as_paragraphs(text_of(before), text_of(message))}
         else:
             merged.append(message)
     return replace(conversation, messages=merged)
@@ -75,7 +75,7 @@ def merge_system_messages(conversation: Conversation) -> Conversation:
         return conversation
     others = [message for message in conversation.messages if message["role"] != "system"]
     return replace(
-        conversation, messages=[{**systems[0], "content": joined(*map(text_of, systems))}, *others]
+        conversation, messages=[{**systems[0], "content": as_paragraphs(*map(text_of, systems))}, *others]
     )
 
 
@@ -94,7 +94,7 @@ def tools_in_system_text(calls: CallFormat, conversation: Conversation) -> Conve
         return conversation
     lines = [json.dumps(tool["function"], ensure_ascii=False) for tool in conversation.tools]
     example = write_calls(calls, [{"name": "TOOL_NAME", "arguments": {"PARAMETER": "VALUE"}}])
-    text = joined("You can call these tools:", "\n".join(lines), "Write a call like this:", example)
+    text = as_paragraphs("You can call these tools:", "\n".join(lines), "Write a call like this:", example)
     return replace(conversation, messages=with_instruction(conversation.messages, text), tools=())
 
 
@@ -207,7 +207,7 @@ def reasoning_in_text(conversation: Conversation) -> Conversation:
         if not ("tool_calls" in message and message["content"] and "reasoning_content" in message):
             return message
         fields = {key: value for key, value in message.items() if key not in REASONING_FIELDS}
-        return fields | {"content": joined(message["reasoning_content"], text_of(message))}
+        return fields | {"content": as_paragraphs(message["reasoning_content"], text_of(message))}
 
     return _each_message(conversation, change)
 
@@ -238,5 +238,5 @@ def text_in_result(conversation: Conversation) -> Conversation:
         if "tool_calls" in message and message["content"] and result["role"] == "tool":
             note = f"With this call, you wrote: {text_of(message)}"
             messages[index] = {**message, "content": ""}
-            messages[index + 1] = {**result, "content": joined(text_of(result), note)}
+            messages[index + 1] = {**result, "content": as_paragraphs(text_of(result), note)}
     return replace(conversation, messages=messages)

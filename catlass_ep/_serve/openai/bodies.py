@@ -1,13 +1,14 @@
 """The fields that chat completions and completions share, and the engine's settings that they stand for."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from catlass_ep._engine.params import SamplingParams
+from catlass_ep._base.errors import InputError, refuse_unknown
+from catlass_ep._base.validation import LONGEST_NAME, FieldError, JsonObject, ListOf, checked, must_be
+from catlass_ep._engine.params import Count, SamplingParams
 from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.json_text import Json
-from catlass_ep._serve.validation import ListOf, Section, must_be
 
 MOST_ANSWERS = 128
 MOST_STOPS = 16
@@ -18,7 +19,6 @@ _SAMPLING = (
     *("temperature", "top_p", "top_k", "min_p", "ignore_eos", "grammar"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
 )
-Count = Annotated[int, Field(ge=0)]
 
 
 def not_implemented(advice: str) -> Any:
@@ -51,7 +51,7 @@ def _stop_texts(stop: str | list[str]) -> list[str]:
 _Stops = Annotated[str | ListOf[str], must_be("a text or a list of texts"), AfterValidator(_stop_texts)]
 
 
-class Body(Section):
+class Body(JsonObject):
     """These fields change no answer, so each path accepts them."""
 
     model: str = ""
@@ -66,20 +66,33 @@ class Body(Section):
     # Only generating keeps a cache.
     cache_salt: Annotated[str, Field(max_length=LONGEST_SALT)] = ""
 
+    @classmethod
+    def read(cls, content: Json) -> Self:
+        """Checks a request's body. An unknown field is refused, since it may be a mistyped one."""
+        for name in (name[:LONGEST_NAME] for name, value in content.items() if value is not None):
+            try:
+                refuse_unknown("the request", [name], cls.model_fields)
+            except InputError as error:
+                raise Refusal(str(error), name) from None
+        try:
+            return cast(Self, checked(cls, content))
+        except FieldError as error:
+            raise Refusal(str(error), error.field) from None
 
-class _StreamOptions(Section):
+
+class _StreamOptions(JsonObject):
     include_usage: bool = False
     include_obfuscation: bool = False
 
 
-class _JsonSchema(Section):
+class _JsonSchema(JsonObject):
     name: str = ""
     description: str = ""
     strict: bool = True
     content: Json = Field({"type": "object"}, alias="schema")
 
 
-class _ResponseFormat(Section):
+class _ResponseFormat(JsonObject):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: _JsonSchema | None = None
 

@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from catlass_ep._base.validation import JsonObject, ListOf, must_be
 from catlass_ep._engine.chat import ChatPrompt, Turn
-from catlass_ep._engine.chat_input import ChatInput
-from catlass_ep._engine.params import MOST_LOGPROBS
+from catlass_ep._engine.chat_input import ChatInput, ReasoningEffort
+from catlass_ep._engine.params import LogprobCount
 from catlass_ep._engine.request import Piece
 from catlass_ep._engine.sampling import Logprob
+from catlass_ep._model.messages import CallFields, FunctionFields, MessageFields
 from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.json_text import Json, check_counts
 from catlass_ep._serve.models import LanguageModel, cache_owner
@@ -24,45 +26,35 @@ from catlass_ep._serve.openai.generation import (
     finite,
     prompt_field,
 )
-from catlass_ep._serve.validation import ListOf, Section, must_be, validated
 
 
-class _CalledFunction(Section):
-    name: str
-    arguments: Annotated[str | Json, must_be("JSON text or an object")] = ""
-
-
-class _Call(Section):
+# OpenAI's API fixes the types of some more fields than ``LLM.chat`` does.
+class _Call(CallFields):
     id: str = ""
-    function: _CalledFunction
 
 
-class _Message(Section):
-    role: str
-    content: Annotated[str | list[Any], must_be("a text or a list of parts")] = ""
+class _Message(MessageFields):
     name: str = ""
     tool_call_id: str = ""
-    tool_calls: ListOf[_Call] | None = None
+    tool_calls: ListOf[_Call] | None = None  # type: ignore[assignment]
 
 
-class _Function(Section):
-    name: str
+class _Function(FunctionFields):
     description: str = ""
-    parameters: Json | None = None
     strict: bool = False
 
 
-class _Tool(Section):
+class _Tool(JsonObject):
     type: Literal["function"] = "function"
     function: _Function
 
 
-class _AllowedTools(Section):
+class _AllowedTools(JsonObject):
     mode: Literal["auto", "required"]
     tools: ListOf[_Tool]
 
 
-class _AllowedToolsChoice(Section):
+class _AllowedToolsChoice(JsonObject):
     type: Literal["allowed_tools"]
     allowed_tools: _AllowedTools
 
@@ -76,8 +68,8 @@ class _Body(GenerationBody):
     ] = "auto"
     parallel_tool_calls: bool = True
     logprobs: bool = False
-    top_logprobs: Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] = 0
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    top_logprobs: LogprobCount = 0
+    reasoning_effort: ReasoningEffort | None = None
     verbosity: Literal["low", "medium", "high"] | None = None
     chat_template_kwargs: Json = Field(default_factory=dict)
     modalities: ListOf[Literal["text"]] | None = None
@@ -98,7 +90,7 @@ class ChatCompletion(Generation):
     chunk_kind = "chat.completion.chunk"
 
     def __init__(self, model: LanguageModel, content: Json, key_index: int) -> None:
-        body = validated(_Body, content)
+        body = _Body.read(content)
         if body.top_logprobs and not body.logprobs:
             raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
         _check_arguments(body.messages)

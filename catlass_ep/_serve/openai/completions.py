@@ -11,7 +11,7 @@ from pydantic import Field
 from catlass_ep._engine.chat import params_with_defaults
 from catlass_ep._engine.constraint import plain_grammar
 from catlass_ep._engine.engine import Engine
-from catlass_ep._engine.params import MOST_LOGPROBS
+from catlass_ep._engine.params import LogprobCount
 from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.sampling import Logprob
 from catlass_ep._serve.errors import Refusal
@@ -26,7 +26,6 @@ from catlass_ep._serve.openai.generation import (
     finite,
     prompt_field,
 )
-from catlass_ep._serve.validation import validated
 
 _DEFAULT_MAX_TOKENS = 16  # OpenAI's
 
@@ -34,7 +33,7 @@ _DEFAULT_MAX_TOKENS = 16  # OpenAI's
 class _Body(GenerationBody):
     prompt: TextsOrTokens = ""
     echo: bool = False
-    logprobs: Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] | None = None
+    logprobs: LogprobCount | None = None
     best_of: Annotated[int, Field(ge=1)] = 1
     suffix: Annotated[None, not_implemented("put the model's tokens for infilling in the prompt")] = None
 
@@ -45,7 +44,7 @@ class Completion(Generation):
     chunk_kind = "text_completion"
 
     def __init__(self, model: LanguageModel, content: Json, key_index: int) -> None:
-        body = validated(_Body, content)
+        body = _Body.read(content)
         if body.best_of > body.n:
             raise Refusal(
                 f"best_of is {body.best_of}, but choosing among more than the n answers is not implemented; "

@@ -16,7 +16,6 @@ from catlass_ep._serve.json_text import Json, encode
 from catlass_ep._serve.models import EmbeddingModel
 from catlass_ep._serve.openai.bodies import Body, TextsOrTokens, one_or_more
 from catlass_ep._serve.openai.errors import context_length_exceeded
-from catlass_ep._serve.validation import validated
 from catlass_ep._serve.work import TokenCounts, Work
 
 MOST_TEXTS = 2048
@@ -34,7 +33,7 @@ class _Body(Body):
 class Embeddings(Work):
     def __init__(self, model: EmbeddingModel, content: Json) -> None:
         self._model = model
-        self._body = body = validated(_Body, content)
+        self._body = body = _Body.read(content)
         self._is_cancelled = False
         if body.dimensions and body.dimensions > model.runner.width:
             message = f"dimensions is {body.dimensions}, but the model's vectors have {model.runner.width}"
