@@ -156,11 +156,23 @@ def paged_batch(rng):
     return {"block_table": table, "q_lens": q_lens, "kv_lens": kv_lens}, counts.sum() + 2, page
 
 
+def random_parents(rng, tokens):
+    """A tree with both long branches and forks, some of them at the cached tokens."""
+    return [pick(rng, token - 1, int(rng.integers(-1, token))) for token in range(tokens)]
+
+
+def absent_or(rng, array):
+    return pick(rng, None, array[:0], array, array)
+
+
 def paged_attention(rng):
     kv_heads, group, size = pick(rng, 1, 2), pick(rng, 1, 3, 8), pick(rng, 2, 20, 64, 80)
     places, pages, page = paged_batch(rng)
+    parents = np.array([parent for tokens in places["q_lens"] for parent in random_parents(rng, tokens)])
     return OneNode(
         ops.paged_attention,
+        parents=absent_or(rng, parents),
+        positions=absent_or(rng, rng.integers(0, 500, len(parents))),
         qkv=normal(rng, places["q_lens"].sum(), kv_heads * (group + 2) * size),
         num_heads=kv_heads * group,
         sinks=maybe(rng, 3 * normal(rng, kv_heads * group)),
@@ -176,6 +188,7 @@ def latent_append(rng):
     tokens = places["q_lens"].sum()
     return OneNode(
         ops.latent_append,
+        positions=absent_or(rng, rng.integers(0, 500, tokens)),
         q=normal(rng, tokens, heads * (plain + rope)),
         kv=normal(rng, tokens, latent + rope),
         kv_cache=normal(rng, pages, page, 1, latent, dtype=dtype),

@@ -4,6 +4,7 @@
 
 #include "backends/backend.h"
 #include "ep/patterns/shapes.h"
+#include "ep/read.h"
 #include "nodes/glue.h"
 #include "registry/user_kernels.h"
 
@@ -256,6 +257,10 @@ void offer_glue(const OrtApi& api, const OrtGraph* graph, SessionRecord& session
   constexpr int64_t kMostCopied = 1 << 20;
   for (const GraphNode& found : GraphNode::all(api, graph)) {
     if (!found.domain().empty() || !is_glue(found.op_type()) || found.integer("axis", 0) != 0) continue;
+    if (found.attribute("reduction") &&
+        std::get<std::string>(read_attribute(api, {"reduction", "none"}, found.attribute("reduction"))) !=
+            "none")
+      continue;
     const auto is_large = [](const GraphValue& x) {
       return x.is_constant() && x.declared().shape.count() > kMostCopied;
     };

@@ -24,19 +24,40 @@ class Elementwise final : public Adapter {
   }
 };
 
+// The row that an index names. A negative one counts from the end.
+int64_t row_at(const Tensor& indices, int64_t position, int64_t rows) {
+  const int64_t row = static_cast<const int64_t*>(indices.data)[position];
+  if (row < -rows || row >= rows)
+    fail("index ", row, " at position ", position, " is outside an axis of ", rows);
+  return row < 0 ? row + rows : row;
+}
+
 class GatherRows final : public Adapter {
  public:
   void run(const Call& call) const override {
     const Tensor x = call.input(0), indices = call.input(1);
-    const int64_t rows = x.shape[0], width = x.shape.count(1, x.shape.rank());
+    const int64_t width = x.shape.count(1, x.shape.rank());
     float* y = static_cast<float*>(call.output(0, x.shape.with(0, indices.shape[0])));
-    for (int64_t i = 0; i < indices.shape[0]; ++i) {
-      const int64_t row = static_cast<const int64_t*>(indices.data)[i];
-      if (row < -rows || row >= rows)
-        fail("index ", row, " at position ", i, " is outside an axis of ", rows);
-      std::copy_n(static_cast<const float*>(x.data) + (row < 0 ? row + rows : row) * width, width,
+    for (int64_t i = 0; i < indices.shape[0]; ++i)
+      std::copy_n(static_cast<const float*>(x.data) + row_at(indices, i, x.shape[0]) * width, width,
                   y + i * width);
-    }
+  }
+};
+
+class ScatterRows final : public Adapter {
+ public:
+  void run(const Call& call) const override {
+    const Tensor x = call.input(0), indices = call.input(1), updates = call.input(2);
+    const int64_t count = indices.shape[0];
+    if (indices.shape != Shape{count, 1} || updates.shape != x.shape.with(0, count))
+      fail("indices and updates have shapes ", indices.shape, " and ", updates.shape, ", but need ",
+           Shape{count, 1}, " and ", x.shape.with(0, count));
+    const int64_t width = x.shape.count(1, x.shape.rank());
+    float* y = static_cast<float*>(call.output(0, x.shape));
+    std::copy_n(static_cast<const float*>(x.data), x.shape.count(), y);
+    for (int64_t i = 0; i < count; ++i)
+      std::copy_n(static_cast<const float*>(updates.data) + i * width, width,
+                  y + row_at(indices, i, x.shape[0]) * width);
   }
 };
 
@@ -44,6 +65,8 @@ std::unique_ptr<Adapter> adapter_for(std::string_view op_type, const StaticInput
   if (a.dtype != DType::kFloat32 || a.shape.rank() == 0 || !b.has_shape) return nullptr;
   if (op_type == "Gather")
     return b.dtype == DType::kInt64 && b.shape.rank() == 1 ? std::make_unique<GatherRows>() : nullptr;
+  if (op_type == "ScatterND")
+    return b.shape.rank() == 2 && b.shape[1] == 1 ? std::make_unique<ScatterRows>() : nullptr;
   if (a.shape != b.shape && !(b.constant && b.shape.count() == 1 && b.shape.rank() <= 1)) return nullptr;
   if (op_type == "Add") return std::make_unique<Elementwise<std::plus<float>>>();
   return std::make_unique<Elementwise<std::multiplies<float>>>();

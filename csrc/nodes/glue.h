@@ -6,7 +6,7 @@
 namespace catlass {
 
 inline bool is_glue(std::string_view op_type) {
-  return op_type == "Add" || op_type == "Mul" || op_type == "Gather";
+  return op_type == "Add" || op_type == "Mul" || op_type == "Gather" || op_type == "ScatterND";
 }
 
 // Null unless the node has a form that exports use. A Gather must be on axis 0.

@@ -50,7 +50,8 @@ struct Heads {
 };
 
 // A sequence's keys are numbered from 0 with padding left out. Kernels cut their work by these numbers,
-// so where the padding lies cannot change a result's bits.
+// so where the padding lies cannot change a result's bits. For the same reason, each query of a tree numbers
+// only the keys on its own path: the cached ones, its ancestors' and its own.
 struct Sequence {
   std::vector<int64_t> slots;  // the slot of each key in K and V; empty if key i is in slot first_slot + i
   int64_t first_slot = 0;
@@ -58,14 +59,23 @@ struct Sequence {
   int64_t append_slot = 0;         // where the first new key goes; with pages, its number
   const int32_t* pages = nullptr;  // if set, the keys fill these pages in turn
   int64_t page_tokens = 0;
+  const int64_t* parents = nullptr;  // in a tree, the query that each query follows, or -1
+  int64_t shared_keys = INT64_MAX;   // so many keys are the same on all paths of the tree
 
   int64_t slot(int64_t key) const {
     if (pages) return pages[key / page_tokens] * page_tokens + key % page_tokens;
     return slots.empty() ? first_slot + key : slots[key];
   }
   int64_t new_slot(int64_t token) const { return pages ? slot(append_slot + token) : append_slot + token; }
-  // Whether these keys lie in one page, one after another.
+  // The slot of a key on the path to `query`. Keys beyond the path's end repeat the query's key.
+  int64_t slot(int64_t key, int64_t query) const {
+    if (key < shared_keys) return slot(key);
+    while (visible[query].end - 1 > key) query = parents[query];
+    return new_slot(query);
+  }
+  // Whether these keys lie in one page, one after another, on every path.
   bool adjacent(Range keys) const {
+    if (keys.end > shared_keys) return false;
     return pages ? keys.begin / page_tokens == (keys.end - 1) / page_tokens : slots.empty();
   }
 };
@@ -82,7 +92,7 @@ struct Rotary {
   std::vector<float> cos;  // [batch, queries, pairs]
   std::vector<float> sin;
   std::vector<int64_t> starts;  // if set, each sequence's first row of those, which then lie end to end
-  // A GPU gets these instead. A token's position is that of the last key that it sees.
+  // A GPU gets these in place of cos and sin. There a token's position is that of the last key that it sees.
   const float* frequencies = nullptr;
   int64_t frequency_stride = 0;  // between sequences
   float scale = 1;
@@ -127,8 +137,7 @@ struct AttentionArgs {
   float growth = 0;
   int64_t growth_period = 1;
   const float* sinks = nullptr;  // for each query head, the score of one more key, whose value is zero
-  // The queries and the softmax's weights are rounded to 8 bits. It needs a decoder's int8 cache, and no
-  // mask.
+  // Rounds the queries and the softmax's weights to 8 bits. Needs a decoder's int8 cache, and no mask.
   bool rounds = false;
   Rotary rotary;
   std::optional<Append> append;

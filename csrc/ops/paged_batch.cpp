@@ -2,6 +2,13 @@
 
 namespace catlass {
 
+const int64_t* per_token(const char* name, const Tensor& input, int64_t tokens) {
+  if (!input || input.shape.count() == 0) return nullptr;
+  if (input.shape != Shape{tokens})
+    fail(name, " has shape ", input.shape, ", but must be empty or [", tokens, "], one for each new token");
+  return static_cast<const int64_t*>(input.data);
+}
+
 PagedBatch::PagedBatch(const Tensor& block_table, const Tensor& q_lens, const Tensor& kv_lens, int64_t tokens,
                        int64_t pages, int64_t page_tokens)
     : table_(static_cast<const int32_t*>(block_table.data)), page_tokens_(page_tokens) {
@@ -17,7 +24,8 @@ PagedBatch::PagedBatch(const Tensor& block_table, const Tensor& q_lens, const Te
   const int64_t room = checked_product(table_width_, page_tokens);
   int64_t left = tokens;
   for (size_t index = 0; index < count; ++index) {
-    const int64_t queries = q_lens_[index], keys = kv_lens_[index];
+    const int64_t queries = q_lens_[index];
+    const int64_t keys = kv_lens_[index];
     if (queries < 0 || queries > left)
       fail("q_lens[", index, "] is ", queries, ", but ", left, " of the ", tokens,
            " new tokens are left for it");
@@ -35,16 +43,24 @@ PagedBatch::PagedBatch(const Tensor& block_table, const Tensor& q_lens, const Te
   if (left > 0) fail("q_lens adds up to ", tokens - left, ", but there are ", tokens, " new tokens");
 }
 
-void PagedBatch::describe(int64_t window, AttentionArgs& args) const {
+void PagedBatch::describe(int64_t window, AttentionArgs& args, const int64_t* parents) const {
   args.sequences.resize(q_lens_.size());
   for (size_t index = 0; index < q_lens_.size(); ++index) {
     Sequence& sequence = args.sequences[index];
     sequence.pages = table_ + index * table_width_;
     sequence.page_tokens = page_tokens_;
     sequence.append_slot = kv_lens_[index] - q_lens_[index];
+    sequence.parents = parents;
     sequence.visible.reserve(q_lens_[index]);
-    for (int64_t key = sequence.append_slot; key < kv_lens_[index]; ++key)
-      sequence.visible.push_back(last_keys(key + 1, window));
+    for (int64_t token = 0; token < q_lens_[index]; ++token) {
+      const int64_t parent = parents ? *parents++ : token - 1;
+      if (parent < -1 || parent >= token)
+        fail("parents holds ", parent, " for new token ", token, " of sequence ", index,
+             ", but needs -1 or an earlier new token of that sequence");
+      const int64_t depth = parent < 0 ? sequence.append_slot : sequence.visible[parent].end;
+      sequence.visible.push_back(last_keys(depth + 1, window));
+      if (parent != token - 1) sequence.shared_keys = std::min(sequence.shared_keys, depth);
+    }
     args.queries = std::max(args.queries, q_lens_[index]);
   }
 }

@@ -7,15 +7,18 @@
 
 namespace catlass {
 
+// The numbers of an optional input with one for each new token. Null if the input is left out or empty.
+const int64_t* per_token(const char* name, const Tensor& input, int64_t tokens);
+
 class PagedBatch {
  public:
   // Checks every length, and every page that is in use.
   PagedBatch(const Tensor& block_table, const Tensor& q_lens, const Tensor& kv_lens, int64_t tokens,
              int64_t pages, int64_t page_tokens);
 
-  // Fills in the sequences, each seeing its keys causally.
-  void describe(int64_t window, AttentionArgs& args) const;
-  // Views an array with one entry for each new token. It lives as long as this batch.
+  // Fills in the sequences. A token sees the cached keys and its ancestors: by default, all tokens before it.
+  void describe(int64_t window, AttentionArgs& args, const int64_t* parents = nullptr) const;
+  // Views an array with one entry for each new token. The view is valid as long as this batch.
   Heads by_token(const void* data, DType type, int64_t head_stride, int64_t token_stride);
   // Sets args.append, for pools that already hold the past.
   static void append(const Heads& new_k, const Heads& new_v, AttentionArgs& args);

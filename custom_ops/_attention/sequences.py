@@ -152,10 +152,15 @@ def _emit_selected(g: Builder, site: Site, i: ir.Value, j: ir.Value) -> ir.Value
     return g("Greater", g("Transpose", chosen, perm=[0, 2, 1, 3]), 0.0)
 
 
-def emit_ragged(g: Builder, site: Site, q: ir.Value, k: ir.Value, v: ir.Value) -> ir.Value:
-    """In fp32. Pads every sequence to the longest."""
+def emit_ragged(
+    g: Builder, site: Site, q: ir.Value, k: ir.Value, v: ir.Value, seen: ir.Value | None = None
+) -> ir.Value:
+    """Attention in fp32, with every sequence padded to the longest.
+
+    ``seen`` is [tokens, most keys], and shows a query only the keys that it marks.
+    """
     q_lens, kv_lens, table = site.inputs["q_lens"], site.inputs["kv_lens"], site.inputs.get("block_table")
-    layout, mask = site.attributes.get("layout", "TND"), site.attributes["mask"]
+    layout, mask = site.attributes.get("layout", "TND"), site.attributes.get("mask", "none")
     kv_layout = site.attributes.get("cache_layout", "token_major") if table else layout
     i, j = (g.range(g("ReduceMax", g("Pad", lengths, [1, 0]))) for lengths in (q_lens, kv_lens))
     i = i if layout == "TND" else g.range(g.size(q, 2))
@@ -168,8 +173,9 @@ def emit_ragged(g: Builder, site: Site, q: ir.Value, k: ir.Value, v: ir.Value) -
     if mask != "none":
         last = row if mask == "causal_top_left" else g("Add", row, g("Sub", keys, queries))
         shown = g("And", shown, g("LessOrEqual", j, last))
-        if window := site.attributes.get("window"):
-            shown = g("And", shown, g("Greater", j, g("Sub", last, window)))
+    if seen is not None:
+        by_sequence = _emit_sequences(g, g("Unsqueeze", g.cast(seen), [1]), layout, q_lens, i, None)
+        shown = g("And", shown, g("Greater", by_sequence, 0.0))
     if "select_idx" in site.inputs:
         shown = g("And", shown, _emit_selected(g, site, i, j))
     # One hidden key more keeps every tensor from being empty.

@@ -18,7 +18,7 @@ from catlass_ep.custom_ops._attention.cached import (
 )
 from catlass_ep.custom_ops._attention.dot_product import SCALE_DOC
 from catlass_ep.custom_ops._attention.kv_cache import CACHE_TYPES, emit_head_size
-from catlass_ep.custom_ops._attention.paged import EmittedPlaces
+from catlass_ep.custom_ops._attention.paged_tokens import EmittedTokens, PagedTokens, Parents, Positions
 from catlass_ep.custom_ops._attention.rotary import FREQUENCIES, Interleaved, RotaryScale
 from catlass_ep.custom_ops._attention.sequences import BLOCK_TABLE
 from catlass_ep.custom_ops._builder import Builder
@@ -42,6 +42,8 @@ def shared_attention(
     q_lens: _Lengths = None,
     kv_lens: _Lengths = None,
     frequencies: Annotated[Array | None, FREQUENCIES] = None,
+    positions: Positions = None,
+    parents: Parents = None,
     *,
     num_heads: NumHeads,
     scale: Annotated[float, SCALE_DOC] = 0.0,
@@ -55,24 +57,16 @@ def shared_attention(
 ) -> Annotated[Array, Port(_FLOAT, "that of `q`", "The result.", "y")]:
     """Attention over the cache that a CachedAttention or a PagedAttention has just written.
 
-    It serves a layer that has no keys and values of its own, as the later layers of Gemma 4.
+    The op serves a layer that has no keys and values of its own, as the later layers of Gemma 4.
+    `positions` and `parents` go with pages, and must be those that the PagedAttention got.
     """
-    settings = dict(locals())
-
-    def attend(rows: Array, caches: list[Array], mask: Array, own: Array | None) -> Array:
-        heads = rows.astype(np.float64).reshape(*rows.shape[:2], num_heads, rows.shape[2] // num_heads)
-        return Masked(mask, rows.shape[1], own, settings).attend(heads.swapaxes(1, 2), caches)
-
+    arguments = dict(locals())
+    heads = q.astype(np.float64).reshape(*q.shape[:-1], num_heads, q.shape[-1] // num_heads)
     if attention_mask is not None:
-        return attend(q, [key, value], attention_mask, frequencies)
-    assert block_table is not None and q_lens is not None and kv_lens is not None
-    results, page = [np.zeros((0, q.shape[1]))], key.shape[2]
-    for index, (rows, length) in enumerate(zip(np.split(q, q_lens.cumsum()), kv_lens, strict=False)):
-        pages, slots = block_table[index, np.arange(length) // page], np.arange(length) % page
-        caches = [pool[pages, :, slots].swapaxes(0, 1)[None] for pool in (key, value)]
-        own = frequencies if frequencies is None or frequencies.ndim == 1 else frequencies[index]
-        results.append(attend(rows[None], caches, np.ones((1, length)), own)[0])
-    return np.concatenate(results)
+        return Masked(attention_mask, q.shape[1], frequencies, arguments).attend(
+            heads.swapaxes(1, 2), [key, value]
+        )
+    return PagedTokens(arguments, page=key.shape[2]).attend(heads, key.swapaxes(1, 2), value.swapaxes(1, 2))
 
 
 @shared_attention.shape_rule
@@ -82,11 +76,12 @@ def _shared_attention_shapes(site: Site) -> list[Dims]:
 
 @shared_attention.body
 def _shared_attention_body(g: Builder, site: Site) -> list[ir.Value]:
-    q, caches = site.inputs["q"], [site.inputs["key"], site.inputs["value"]]
+    q = site.inputs["q"]
+    caches = [site.inputs["key"], site.inputs["value"]]
     if "attention_mask" in site.inputs:
         masked = EmittedMask(g, site, q, caches[0])
         return [masked.attend(masked.heads, caches)]
-    places = EmittedPlaces(g, site, g.size(q, 0), g.size(caches[0], 2))
+    tokens = EmittedTokens(g, site, g.size(q, 0), page=g.size(caches[0], 2))
     heads = g.reshape(q, g.size(q, 0), [site.attributes["num_heads"]], emit_head_size(g, caches[0]))
     pools = [g("Transpose", cache, perm=[0, 2, 1, 3]) for cache in caches]
-    return [places.attend(places.rotated(heads) if "frequencies" in site.inputs else heads, pools, caches[0])]
+    return [tokens.attend(tokens.rotated(heads), pools, caches[0])]

@@ -15,7 +15,7 @@ import catlass_ep
 from catlass_ep import custom_ops as ops
 from catlass_ep._base.arrays import as_array
 from catlass_ep._provider.plugin import describe
-from catlass_ep.custom_ops._attention import cached
+from catlass_ep.custom_ops._attention import cached, paged
 from catlass_ep.custom_ops._attention.kv_cache import stored
 from catlass_ep.custom_ops._page import reference_page
 
@@ -35,7 +35,8 @@ def attention_over(case, caches):
             row[:] = held[np.abs(held.astype(np.float32) - row).sum(axis=1).argmin()]
         return rows
 
-    with mock.patch.object(cached, "stored", lambda x, dtype: as_held(x.copy(), dtype)):
+    definition = paged if case.op is ops.paged_attention else cached
+    with mock.patch.object(definition, "stored", lambda x, dtype: as_held(x.copy(), dtype)):
         return case.reference()[0]
 
 

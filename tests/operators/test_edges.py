@@ -193,6 +193,23 @@ BAD_NODES = {
     r"kv_lens\[1\] is 1, but must count the 2": lambda rng: paged(rng, kv_lens=[6, 1]),
     r"q_lens\[1\] is 2, but 1 of the 2": lambda rng: paged(rng, 2),
     r"q_lens adds up to 3, but there are 4": lambda rng: paged(rng, 4),
+    r"parents holds 1 for new token 1 of sequence 1, but needs -1": lambda rng: paged(
+        rng, parents=[-1, -1, 1]
+    ),
+    r"parents holds -2 for new token 0 of sequence 0": lambda rng: paged(rng, parents=[-2, -1, 0]),
+    r"parents has shape \[2\], but must be empty or \[3\]": lambda rng: paged(rng, parents=[-1, -1]),
+    r"positions has shape \[1, 3\], but must be": lambda rng: paged(rng, positions=[[5, 0, 1]]),
+    r"positions\[2\] is -1, but must not be negative": lambda rng: latent(
+        rng, positions=np.array([5, 0, -1])
+    ),
+    r"positions and parents go with block_table": lambda rng: OneNode(
+        ops.shared_attention,
+        q=normal(rng, 1, 1, 16),
+        **dict.fromkeys(["key", "value"], normal(rng, 1, 1, 1, 16)),
+        attention_mask=np.array([[1]]),
+        parents=np.array([-1]),
+        num_heads=1,
+    ),
     r"kv has shape \[3, 13\], but needs \[3, 12\]": lambda rng: latent(rng, kv=normal(rng, 3, 13)),
     r"with a positive Dn": lambda rng: latent(rng, num_heads=6),
     r"experts holds 4, but must be from 0 to 3": lambda rng: experts(rng, experts=np.array([[0], [4]])),

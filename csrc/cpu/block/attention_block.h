@@ -50,25 +50,35 @@ class AttentionBlock {
     const char* values = nullptr;
   };
 
-  // The rows that one call of a tile takes, and the keys of a block that they see.
+  // The rows that one call of a microkernel takes, and the keys of a block that they see.
   struct Band {
     int64_t first_row;
     int height;
     Range seen[kMaxTileRows];
-    Range any;
+    Range any;  // the smallest range that holds all of `seen`
   };
 
   AttentionBlock(const AttentionArgs& args, const Tiles& tiles);
 
   virtual void load_queries() = 0;
-  // `keys` are those that some row sees, counted from the block's start.
-  virtual void attend_keys(int64_t block, Range keys, RowResults results) = 0;
+  // Readies some keys of a block, and their values, for the products. `keys` count from the block's start.
+  // A later call may replace the block's tail, from a multiple of 16 keys on.
+  virtual void load_block(int64_t block, Range keys) = 0;
+  // Merges the attention of some rows over the loaded block into `results`.
+  virtual void attend_rows(int64_t block, Range wanted, RowResults results) = 0;
 
   int64_t rows() const { return tile_.tokens.size() * group; }
-  // Rotated and scaled.
+  int64_t head_of(int64_t row) const { return tile_.kv_head * group + row % group; }
+  int64_t token_of(int64_t row) const { return tile_.tokens.begin + row / group; }
+  const Sequence& sequence() const { return args_.sequences[tile_.batch]; }
+  // The keys of a block that some row sees, counted from the block's start.
+  Range keys_in(int64_t block) const;
+  // Reads a query, rotated and scaled.
   void load_query(int64_t row, float* out) const;
-  Band band_at(int64_t first_row, int tile_rows, int64_t block) const;
-  const char* place(const Heads& heads, int64_t key) const;
+  // Rows that are not `wanted` see no keys.
+  Band band_at(int64_t first_row, int tile_rows, int64_t block, Range wanted) const;
+  int64_t slot_of(int64_t key) const { return sequence().slot(key, leaf_); }
+  const char* address_of(const Heads& heads, int64_t key) const;
   // Where the next block lies, if it is worth fetching.
   Ahead following(int64_t block) const;
 
@@ -77,9 +87,11 @@ class AttentionBlock {
   QueryTile tile_ = {};
 
  private:
+  void attend_branches(int64_t block, Range keys, RowResults results);
   void* result_of(int64_t row) const;
 
   Range keys_seen_;
+  int64_t leaf_ = 0;  // in a tree, keys are read along the path to this query
   bool queries_loaded_ = false;
 };
 

@@ -25,9 +25,10 @@ class FloatAttentionBlock final : public AttentionBlock {
   void load_queries() override {
     for (int64_t row = 0; row < rows(); ++row) load_query(row, queries_ + row * key_stride_);
   }
-  void attend_keys(int64_t block, Range keys, RowResults results) override;
+  void load_block(int64_t block, Range keys) override;
+  void attend_rows(int64_t block, Range wanted, RowResults results) override;
+  bool reads_once(int64_t first_key, Range keys) const;
   void load_keys(int64_t first_key, Range keys, const char* ahead);
-  bool scores_directly(int64_t first_key, Range keys) const;
   void score(int64_t first_row, int height, Range keys);
   DenseProduct load_values(int64_t first_key, Range keys);
   const float* load_mask(int64_t row, int64_t first_key, Range keys);
@@ -36,13 +37,15 @@ class FloatAttentionBlock final : public AttentionBlock {
   const int64_t key_stride_;
   Buffer<char> memory_;
   float *queries_, *keys_, *values_, *scores_, *weighted_, *mask_, *gathered_;
+  bool is_scored_ = false;  // loading the block has already filled scores_
+  DenseProduct value_product_ = {};
 };
 
 void FloatAttentionBlock::load_keys(int64_t first_key, Range keys, const char* ahead) {
-  const Sequence& sequence = args_.sequences[tile_.batch];
   const Heads& k = args_.k;
-  const int64_t k_bytes = k.token_stride * size_of(k.dtype), front = args_.head_size - args_.tail_size;
-  const bool adjacent = sequence.adjacent({first_key + keys.begin, first_key + keys.end});
+  const int64_t k_bytes = k.token_stride * size_of(k.dtype);
+  const int64_t front = args_.head_size - args_.tail_size;
+  const bool adjacent = sequence().adjacent({first_key + keys.begin, first_key + keys.end});
   const bool decoded = k.run_stride || (args_.tail_size && front % kLanes) || !is_float(k.dtype);
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
     // Lanes outside the range repeat its nearest key; their scores are dropped.
@@ -52,14 +55,14 @@ void FloatAttentionBlock::load_keys(int64_t first_key, Range keys, const char* a
     const void* rows[kLanes];
     float* out = keys_ + first * key_stride_;
     const auto transpose_stored = [&](const Heads& from, Range part) {
-      const char* start = place(from, key_in(0));
+      const char* start = address_of(from, key_in(0));
       const int64_t bytes = from.token_stride * size_of(from.dtype);
       for (int j = 0; j < kLanes; ++j)
-        rows[j] = adjacent ? start + (key_in(j) - key_in(0)) * bytes : place(from, key_in(j));
+        rows[j] = adjacent ? start + (key_in(j) - key_in(0)) * bytes : address_of(from, key_in(j));
       tiles_.transpose_keys(rows, from.dtype, part.size(), out + part.begin * kLanes);
     };
     for (int j = 0; j < kLanes && adjacent && !k.run_stride && args_.v.token_stride > 2 * value_stride; ++j)
-      prefetch(place(args_.v, key_in(j)), args_.value_size * size_of(args_.v.dtype));
+      prefetch(address_of(args_.v, key_in(j)), args_.value_size * size_of(args_.v.dtype));
     if (ahead) prefetch(ahead + first * k_bytes, kLanes * k_bytes);
     if (!decoded) {
       transpose_stored(k, {0, front});
@@ -68,19 +71,18 @@ void FloatAttentionBlock::load_keys(int64_t first_key, Range keys, const char* a
     }
     for (int j = 0; j < kLanes; ++j) {
       float* key = gathered_ + j * key_stride_;
-      load_key(args_, tile_.batch, tile_.kv_head, sequence.slot(key_in(j)), tiles_, key);
+      load_key(args_, tile_.batch, tile_.kv_head, slot_of(key_in(j)), tiles_, key);
       rows[j] = key;
     }
     tiles_.transpose_keys(rows, DType::kFloat32, args_.head_size, out);
   }
 }
 
-// A single tile reads each key once, so it can multiply them as it transposes them.
-bool FloatAttentionBlock::scores_directly(int64_t first_key, Range keys) const {
-  const Heads& k = args_.k;
-  return rows() <= tiles_.dense_rows && k.dtype == DType::kFloat16 && !k.run_stride && !args_.tail_size &&
-         args_.head_size % (2 * kLanes) == 0 && keys.begin == 0 &&
-         args_.sequences[tile_.batch].adjacent({first_key, first_key + keys.end});
+// Whether one band of rows reads these keys straight through, so that a copy would gain nothing. In a tree,
+// the block's tail is replaced for each branch, which takes a copy.
+bool FloatAttentionBlock::reads_once(int64_t first_key, Range keys) const {
+  return rows() <= tiles_.dense_rows && first_key + kKeyBlock <= sequence().shared_keys &&
+         sequence().adjacent({first_key, first_key + keys.end});
 }
 
 void FloatAttentionBlock::score(int64_t first_row, int height, Range keys) {
@@ -102,26 +104,24 @@ void FloatAttentionBlock::score(int64_t first_row, int height, Range keys) {
 
 // Describes the product with the block's values, starting at its key 0.
 DenseProduct FloatAttentionBlock::load_values(int64_t first_key, Range keys) {
-  const Sequence& sequence = args_.sequences[tile_.batch];
   DenseProduct product = {};
   product.lda = kKeyBlock;
   product.panels = static_cast<int>(value_stride / kLanes);
   product.ldc = value_stride;
-  const bool is_matrix = sequence.adjacent({first_key, first_key + keys.end}) &&
-                         value_stride == args_.value_size && is_float(args_.v.dtype) && !args_.v.run_stride;
-  // A single tile reads each value once, so a copy would gain nothing.
-  if (rows() <= tiles_.dense_rows && is_matrix) {
-    product.b = args_.v.at(tile_.batch, tile_.kv_head, sequence.slot(first_key));
+  const bool is_matrix = value_stride == args_.value_size && is_float(args_.v.dtype) && !args_.v.run_stride;
+  if (is_matrix && reads_once(first_key, keys)) {
+    product.b = address_of(args_.v, first_key);
     product.b_type = args_.v.dtype;
     product.k_stride = args_.v.token_stride;
   } else {
-    const bool is_dense = is_matrix && args_.v.token_stride == value_stride;
+    const bool is_dense = is_matrix && args_.v.token_stride == value_stride &&
+                          sequence().adjacent({first_key + keys.begin, first_key + keys.end});
     if (is_dense)
-      tiles_.convert(place(args_.v, first_key + keys.begin), args_.v.dtype,
+      tiles_.convert(address_of(args_.v, first_key + keys.begin), args_.v.dtype,
                      values_ + keys.begin * value_stride, DType::kFloat32, keys.size() * value_stride);
     for (int64_t key = keys.begin; !is_dense && key < keys.end; ++key) {
       float* value = values_ + key * value_stride;
-      load_value(args_, tile_.batch, tile_.kv_head, sequence.slot(first_key + key), tiles_, value);
+      load_value(args_, tile_.batch, tile_.kv_head, slot_of(first_key + key), tiles_, value);
       std::fill(value + args_.value_size, value + value_stride, 0.0f);
     }
     product.b = values_;
@@ -135,9 +135,7 @@ DenseProduct FloatAttentionBlock::load_values(int64_t first_key, Range keys) {
 const float* FloatAttentionBlock::load_mask(int64_t row, int64_t first_key, Range keys) {
   const Heads& mask = args_.mask;
   if (mask.dtype == DType::kNone) return nullptr;
-  const void* stored =
-      advance(mask.at(tile_.batch, tile_.kv_head * group + row % group, tile_.tokens.begin + row / group),
-              mask.dtype, first_key);
+  const void* stored = advance(mask.at(tile_.batch, head_of(row), token_of(row)), mask.dtype, first_key);
   if (mask.dtype == DType::kFloat32) return static_cast<const float*>(stored);
   if (mask.dtype == DType::kBool) {
     const uint8_t* keep = static_cast<const uint8_t*>(stored);
@@ -180,31 +178,38 @@ void FloatAttentionBlock::weigh_values(DenseProduct values, const Range* seen, i
   }
 }
 
-void FloatAttentionBlock::attend_keys(int64_t block, Range keys, RowResults results) {
+void FloatAttentionBlock::load_block(int64_t block, Range keys) {
+  const Heads& k = args_.k;
   const int64_t first_key = block * kKeyBlock;
-  // The next block is fetched bit by bit within this one's loops, so that memory and arithmetic overlap.
+  // The next block is prefetched bit by bit within this one's loops, so that memory and arithmetic overlap.
   const Ahead ahead = following(block);
-  const bool direct = scores_directly(first_key, keys);
-  if (direct) {
-    const char* own = place(args_.k, first_key);
-    tiles_.half_scores({queries_, static_cast<int>(rows()), reinterpret_cast<const uint16_t*>(own),
-                        args_.k.token_stride, keys.end, args_.head_size, scores_,
-                        distance(own, ahead.keys ? ahead.keys : place(args_.v, first_key))});
+  // fp16 keys that are read once are multiplied while they are transposed.
+  is_scored_ = k.dtype == DType::kFloat16 && !k.run_stride && !args_.tail_size &&
+               args_.head_size % (2 * kLanes) == 0 && keys.begin == 0 && reads_once(first_key, keys);
+  if (is_scored_) {
+    const char* stored = address_of(k, first_key);
+    tiles_.half_scores({queries_, static_cast<int>(rows()), reinterpret_cast<const uint16_t*>(stored),
+                        k.token_stride, keys.end, args_.head_size, scores_,
+                        distance(stored, ahead.keys ? ahead.keys : address_of(args_.v, first_key))});
   } else {
     load_keys(first_key, keys, ahead.keys);
   }
-  DenseProduct values = load_values(first_key, keys);
-  if (ahead.values && values.b != values_) {
-    values.prefetch = distance(values.b, ahead.values);
+  value_product_ = load_values(first_key, keys);
+  if (ahead.values && value_product_.b != values_) {
+    value_product_.prefetch = distance(value_product_.b, ahead.values);
   } else if (ahead.values) {
     prefetch(ahead.values, kKeyBlock * args_.v.token_stride * size_of(args_.v.dtype));
   }
+}
 
+void FloatAttentionBlock::attend_rows(int64_t block, Range wanted, RowResults results) {
+  const int64_t first_key = block * kKeyBlock;
   const int tile_rows = std::min(tiles_.dense_rows, kMaxTileRows);
-  for (int64_t row_at = 0; row_at < rows(); row_at += tile_rows) {
-    const auto [first_row, height, seen, any] = band_at(row_at, tile_rows, block);
+  for (int64_t row_at = wanted.begin; row_at < wanted.end; row_at += tile_rows) {
+    const int most_rows = static_cast<int>(std::min<int64_t>(tile_rows, wanted.end - row_at));
+    const auto [first_row, height, seen, any] = band_at(row_at, most_rows, block, wanted);
     if (any.empty()) continue;
-    if (!direct) score(first_row, height, any);
+    if (!is_scored_) score(first_row, height, any);
     SoftmaxState states[kMaxTileRows];
     for (int row = 0; row < height; ++row) {
       if (seen[row].empty()) continue;
@@ -212,7 +217,7 @@ void FloatAttentionBlock::attend_keys(int64_t block, Range keys, RowResults resu
                                     static_cast<int>(seen[row].end), args_.softcap,
                                     load_mask(first_row + row, first_key, seen[row])});
     }
-    weigh_values(values, seen, height);
+    weigh_values(value_product_, seen, height);
     for (int row = 0; row < height; ++row) {
       if (seen[row].empty()) continue;
       tiles_.merge(results.states[first_row + row], results.values + (first_row + row) * value_stride,

@@ -5,11 +5,14 @@
 namespace catlass::cpu {
 namespace {
 
+const uint8_t* as_bytes(const char* data) { return reinterpret_cast<const uint8_t*>(data); }
+
 class Int8AttentionBlock final : public AttentionBlock {
  public:
   Int8AttentionBlock(const AttentionArgs& args, const Tiles& tiles, int64_t max_tokens)
       : AttentionBlock(args, tiles), stored_(stored_size(DType::kInt8, args.head_size)) {
-    const int64_t width = round_up(args.head_size, kCacheLine), groups = stored_ - args.head_size;
+    const int64_t width = round_up(args.head_size, kCacheLine);
+    const int64_t groups = stored_ - args.head_size;
     packed_ = {.size = args.head_size, .width = width, .groups = groups};
     memory_ =
         carve(Part{packed_.keys, kKeyBlock * width}, Part{packed_.values, kKeyBlock * width},
@@ -24,7 +27,8 @@ class Int8AttentionBlock final : public AttentionBlock {
 
   void load_queries() override {
     for (int64_t row = 0; row < rows(); ++row) {
-      const int64_t in_band = row % tiles_.int8_rows, first = row - in_band;
+      const int64_t in_band = row % tiles_.int8_rows;
+      const int64_t first = row - in_band;
       load_query(row, scratch_);
       tiles_.quantize(scratch_, DType::kFloat32, args_.head_size, kCacheBlock,
                       queries_ + first * packed_.groups + in_band,
@@ -32,44 +36,38 @@ class Int8AttentionBlock final : public AttentionBlock {
     }
   }
 
-  // The tile reads whole vectors of whole runs of 16 keys. So it gets a copy, unless all those bytes lie
-  // within the cache. Unseen slots may hold anything.
-  bool reads_in_place(int64_t first_key, Range whole, Range keys) const {
-    const Sequence& sequence = args_.sequences[tile_.batch];
-    return (whole.end == keys.end || sequence.pages) && packed_.width == args_.head_size &&
-           sequence.adjacent({first_key + whole.begin, first_key + whole.end});
-  }
-
-  const uint8_t* gather(const Heads& from, int64_t first_key, Range whole, Range keys, uint8_t* out) const {
-    std::memset(out, 0, whole.size() * stored_ + kCacheLine);
-    const bool adjacent =
-        args_.sequences[tile_.batch].adjacent({first_key + keys.begin, first_key + keys.end});
-    const int64_t run = adjacent ? keys.size() : 1;
+  // The microkernel reads `whole` runs of 16 keys, in whole vectors. It gets a copy unless all those bytes
+  // lie within the cache. Slots outside `keys` may hold anything.
+  const uint8_t* read(const Heads& cache, int64_t first_key, Range whole, Range keys, uint8_t* copy) const {
+    const bool in_place = (whole.end == keys.end || sequence().pages) && packed_.width == args_.head_size &&
+                          sequence().adjacent({first_key + whole.begin, first_key + whole.end});
+    if (in_place) return as_bytes(address_of(cache, first_key + whole.begin));
+    std::memset(copy, 0, whole.size() * stored_ + kCacheLine);
+    const int64_t run = sequence().adjacent({first_key + keys.begin, first_key + keys.end}) ? keys.size() : 1;
     for (int64_t key = keys.begin; key < keys.end; key += run)
-      std::memcpy(out + (key - whole.begin) * stored_, place(from, first_key + key), run * stored_);
-    return out;
+      std::memcpy(copy + (key - whole.begin) * stored_, address_of(cache, first_key + key), run * stored_);
+    return copy;
   }
 
-  void pack(int64_t block, Range keys) {
+  void load_block(int64_t block, Range keys) override {
     const int64_t first_key = block * kKeyBlock;
     const Range whole = {keys.begin / kLanes * kLanes, round_up(keys.end, kLanes)};
-    const auto bytes = [](const char* data) { return reinterpret_cast<const uint8_t*>(data); };
-    const auto read = [&, in_place = reads_in_place(first_key, whole, keys)](const Heads& from,
-                                                                             uint8_t* copy) {
-      return in_place ? bytes(place(from, first_key + whole.begin))
-                      : gather(from, first_key, whole, keys, copy);
-    };
+    // The running sums of the values start at the block's first key. A tail continues them.
+    if (keys.begin == keys_in(block).begin)
+      std::fill_n(packed_.value_sums + whole.begin / kLanes * packed_.width, packed_.width, 0.0f);
     const Ahead ahead = following(block);
-    tiles_.pack_int8_block(
-        {read(args_.k, gathered_), read(args_.v, gathered_ + gathered_bytes()), stored_,
-         static_cast<int>(whole.begin), static_cast<int>(whole.end), bytes(ahead.keys), bytes(ahead.values)},
-        packed_);
+    tiles_.pack_int8_block({read(args_.k, first_key, whole, keys, gathered_),
+                            read(args_.v, first_key, whole, keys, gathered_ + gathered_bytes()), stored_,
+                            static_cast<int>(whole.begin), static_cast<int>(whole.end), as_bytes(ahead.keys),
+                            as_bytes(ahead.values)},
+                           packed_);
   }
 
-  void attend_keys(int64_t block, Range keys, RowResults results) override {
-    pack(block, keys);
-    for (int64_t row = 0; row < rows(); row += tiles_.int8_rows) {
-      const Band band = band_at(row, tiles_.int8_rows, block);
+  void attend_rows(int64_t block, Range wanted, RowResults results) override {
+    // The queries are stored band by band, so a band cannot start at just any row.
+    const int height = tiles_.int8_rows;
+    for (int64_t row = wanted.begin / height * height; row < wanted.end; row += height) {
+      const Band band = band_at(row, height, block, wanted);
       if (band.any.empty()) continue;
       tiles_.int8_attention({queries_ + row * packed_.groups, band.height, &packed_, band.seen, band.any,
                              args_.softcap, scratch_, results.states + row,

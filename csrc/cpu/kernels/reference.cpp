@@ -153,8 +153,8 @@ std::vector<double> scores_of(const AttentionArgs& args, int64_t batch, int64_t 
   std::vector<double> scores;
   double largest = -1e300, total = 0;
   for (int64_t key = keys.begin; key < keys.end; ++key) {
-    cpu::load_key(args, batch, head / (args.q_heads / args.kv_heads), sequence.slot(key), cpu::kPortableTiles,
-                  stored.data());
+    cpu::load_key(args, batch, head / (args.q_heads / args.kv_heads), sequence.slot(key, token),
+                  cpu::kPortableTiles, stored.data());
     if (in_fp16) round_to_fp16(stored);
     double score = 0;
     for (int64_t d = 0; d < args.head_size; ++d) score += query[d] * stored[d];
@@ -187,10 +187,10 @@ void write_row(const Heads& to, int64_t batch, int64_t head, int64_t token, cons
 }
 
 // Adds the weighted values of some keys of one block, with the weights rounded as Int8Attention says.
-void add_rounded(const AttentionArgs& args, int64_t batch, int64_t kv_head, Range keys, const double* weights,
-                 std::vector<double>& sums) {
+void add_rounded(const AttentionArgs& args, int64_t batch, int64_t kv_head, int64_t token, Range keys,
+                 const double* weights, std::vector<double>& sums) {
   const auto codes = [&](int64_t key) {
-    return static_cast<const int8_t*>(args.v.at(batch, kv_head, args.sequences[batch].slot(key)));
+    return static_cast<const int8_t*>(args.v.at(batch, kv_head, args.sequences[batch].slot(key, token)));
   };
   const auto scaled = [&](int64_t key, int64_t d) {
     return weights[key - keys.begin] * widen_cache_scale(codes(key)[args.value_size + d / kCacheBlock]);
@@ -225,10 +225,10 @@ struct Attention final : AttentionKernel {
       const int64_t kv_head = head / (args.q_heads / args.kv_heads);
       for (int64_t first = 0; args.rounds && first < keys.end; first += cpu::kKeyBlock) {
         if (const Range own = keys.intersect({first, first + cpu::kKeyBlock}); !own.empty())
-          add_rounded(args, batch, kv_head, own, weights.data() + (own.begin - keys.begin), values);
+          add_rounded(args, batch, kv_head, token, own, weights.data() + (own.begin - keys.begin), values);
       }
       for (int64_t key = keys.begin; !args.rounds && key < keys.end; ++key) {
-        cpu::load_value(args, batch, kv_head, sequence.slot(key), cpu::kPortableTiles, stored.data());
+        cpu::load_value(args, batch, kv_head, sequence.slot(key, token), cpu::kPortableTiles, stored.data());
         for (int64_t d = 0; d < args.value_size; ++d) values[d] += weights[key - keys.begin] * stored[d];
       }
       write_row(args.y, batch, head, token, values);

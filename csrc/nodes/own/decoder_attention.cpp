@@ -7,7 +7,7 @@ namespace {
 
 // Each sequence takes memory, even where the tensors are empty.
 constexpr int64_t kMaxSequences = 1 << 22;
-constexpr int64_t kMostKeptTurns = 1 << 18;
+constexpr int64_t kMostKeptAngles = 1 << 18;
 
 // Numbers the real tokens of one row of the attention mask. The last `queries` slots are the new ones.
 Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int64_t window) {
@@ -17,7 +17,10 @@ Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int6
   sequence.first_slot = std::find(mask, mask + slots, 1) - mask;
   // One pass, since every layer reads the mask anew.
   uint64_t ones = 0, bits = 0;
-  for (int64_t slot = 0; slot < slots; ++slot) ones += mask[slot], bits |= mask[slot];
+  for (int64_t slot = 0; slot < slots; ++slot) {
+    ones += mask[slot];
+    bits |= mask[slot];
+  }
   if (bits > 1) {
     const int64_t* wrong =
         std::find_if(mask, mask + slots, [](int64_t value) { return value & ~int64_t{1}; });
@@ -38,38 +41,31 @@ Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int6
   return sequence;
 }
 
-// The cosines and sines of some positions' angles.
-struct Turns {
+// All that decides the cosines and sines of a run.
+struct Angles {
   std::vector<float> frequencies;
-  std::vector<std::pair<int64_t, int64_t>> positions;  // each with its sequence first
+  // For each token, where its frequencies start, and its position.
+  std::vector<std::pair<int64_t, int64_t>> tokens;
   int64_t pairs;
   float scale;
-  bool differs_by_sequence;
-  std::vector<float> cos = {}, sin = {};
 
-  bool is_like(const Turns& other) const {
-    const auto key = [](const Turns& x) {
-      return std::tie(x.pairs, x.scale, x.differs_by_sequence, x.frequencies, x.positions);
-    };
-    return key(*this) == key(other);
-  }
+  bool operator==(const Angles&) const = default;
 
-  Turns& computed() {
-    for (const auto& [sequence, position] : positions) {
+  void compute(Rotary& rotary) const {
+    for (const auto& [first, position] : tokens) {
       for (int64_t pair = 0; pair < pairs; ++pair) {
-        const float angle =
-            static_cast<float>(position) * frequencies[differs_by_sequence * sequence * pairs + pair];
-        cos.push_back(std::cos(angle) * scale);
-        sin.push_back(std::sin(angle) * scale);
+        const float angle = static_cast<float>(position) * frequencies[first + pair];
+        rotary.cos.push_back(std::cos(angle) * scale);
+        rotary.sin.push_back(std::sin(angle) * scale);
       }
     }
-    return *this;
   }
 };
 
 }  // namespace
 
-void Rotation::apply(const Tensor& frequencies, const Memory& memory, AttentionArgs& args) const {
+void Rotation::apply(const Tensor& frequencies, const Memory& memory, AttentionArgs& args,
+                     const int64_t* positions) const {
   if (!frequencies) return;
   const Shape& shape = frequencies.shape;
   const int64_t batch = std::ssize(args.sequences);
@@ -80,26 +76,37 @@ void Rotation::apply(const Tensor& frequencies, const Memory& memory, AttentionA
   rotary.pairs = shape[-1];
   rotary.interleaved = interleaved_;
   args.check_heads();
+  const float* given = static_cast<const float*>(frequencies.data);
+  const int64_t stride = shape.rank() == 2 ? rotary.pairs : 0;
   if (!memory.is_host()) {
-    rotary.frequencies = static_cast<const float*>(frequencies.data);
-    rotary.frequency_stride = shape.rank() == 2 ? rotary.pairs : 0;
+    if (positions) fail("positions is not supported on the GPU, so it must be empty");
+    rotary.frequencies = given;
+    rotary.frequency_stride = stride;
     rotary.scale = scale_;
     return;
   }
-  // Every layer asks for the same angles, and only one thread computes them.
-  thread_local Turns last = {};
-  Turns wanted = {{}, {}, rotary.pairs, scale_, shape.rank() == 2};
-  const float* own = static_cast<const float*>(frequencies.data);
-  wanted.frequencies.assign(own, own + shape.count());
-  for (const Sequence& sequence : args.sequences) {
-    rotary.starts.push_back(std::ssize(wanted.positions));
-    for (const Range& keys : sequence.visible)
-      wanted.positions.emplace_back(std::ssize(rotary.starts) - 1, std::max<int64_t>(keys.end - 1, 0));
+  Angles angles = {{given, given + shape.count()}, {}, rotary.pairs, scale_};
+  for (int64_t index = 0; index < batch; ++index) {
+    rotary.starts.push_back(std::ssize(angles.tokens));
+    for (const Range& keys : args.sequences[index].visible) {
+      const int64_t position = positions ? *positions++ : std::max<int64_t>(keys.end - 1, 0);
+      if (position < 0)
+        fail("positions[", angles.tokens.size(), "] is ", position, ", but must not be negative");
+      angles.tokens.emplace_back(index * stride, position);
+    }
   }
-  const Turns& turns = wanted.is_like(last) ? last : wanted.computed();
-  rotary.cos = turns.cos;
-  rotary.sin = turns.sin;
-  if (&turns == &wanted && std::ssize(turns.cos) <= kMostKeptTurns) last = std::move(wanted);
+  // Every layer asks for the same angles while the other threads wait, so the last result is kept.
+  thread_local Angles last_angles = {};
+  thread_local Rotary last;
+  if (angles == last_angles) {
+    rotary.cos = last.cos;
+    rotary.sin = last.sin;
+    return;
+  }
+  angles.compute(rotary);
+  if (std::ssize(rotary.cos) > kMostKeptAngles) return;
+  last = Rotary(rotary);  // A copy that runs out of memory must leave `last` whole.
+  last_angles = std::move(angles);
 }
 
 DecoderAttention::DecoderAttention(const Node& node, const KernelChoice& choice)
@@ -149,8 +156,8 @@ AttentionArgs DecoderAttention::measure(const Tensor& qkv, const Tensor& cache, 
   args.growth_period = growth_period_;
   args.check_heads();
   args.set_scale(scale_);
-  if (const int64_t width = (q_heads_ + 2 * appends * args.kv_heads) * args.head_size;
-      qkv.shape[-1] != width) {
+  const int64_t heads = appends ? q_heads_ + 2 * args.kv_heads : q_heads_;
+  if (const int64_t width = heads * args.head_size; qkv.shape[-1] != width) {
     fail(appends ? "qkv" : "q", " has shape ", qkv.shape, ", but ", q_heads_, " query heads and ",
          args.kv_heads, " KV heads of size ", args.head_size, " need a last axis of ", width);
   }
@@ -162,7 +169,8 @@ AttentionArgs DecoderAttention::read_padded(const Tensor& qkv, const Tensor& key
   const Shape& past = keys.shape;
   if (qkv.shape.rank() != 3)
     fail(appends ? "qkv" : "q", " has shape ", qkv.shape, ", but needs [batch, tokens, width]");
-  const int64_t batch = qkv.shape[0], queries = qkv.shape[1];
+  const int64_t batch = qkv.shape[0];
+  const int64_t queries = qkv.shape[1];
   if (batch > kMaxSequences) fail("qkv has ", batch, " sequences, and the limit is ", kMaxSequences);
   if (past.rank() != 4 || past[0] != batch || values.shape != past) {
     fail("past_key and past_value have shapes ", past, " and ", values.shape, ", but both need [", batch,
@@ -170,7 +178,8 @@ AttentionArgs DecoderAttention::read_padded(const Tensor& qkv, const Tensor& key
   }
   if (mask.shape.rank() != 2 || mask.shape[0] != batch || mask.shape[1] < queries)
     fail("attention_mask has shape ", mask.shape, ", but needs [", batch, ", past tokens + ", queries, "]");
-  const int64_t slots = mask.shape[1], cached = appends ? slots - queries : slots;
+  const int64_t slots = mask.shape[1];
+  const int64_t cached = appends ? slots - queries : slots;
   if (cached > past[2]) {
     fail("attention_mask has shape ", mask.shape, ", which means ", cached,
          " past tokens, but the cache holds only ", past[2]);
@@ -192,6 +201,15 @@ AttentionArgs DecoderAttention::measure_paged(const Tensor& qkv, const Tensor& k
          ", but both need [pages, KV heads, page, head size]");
   }
   return measure(qkv, keys, appends);
+}
+
+void DecoderAttention::place_tokens(const Call& call, const PagedBatch& batch, const Tensor& frequencies,
+                                    AttentionArgs& args) const {
+  const int64_t tokens = call.input(0).shape[0];
+  const int64_t* parents = per_token("parents", call.input(kParents), tokens);
+  if (parents && !call.memory().is_host()) fail("parents is not supported on the GPU, so it must be empty");
+  batch.describe(window_, args, parents);
+  rotation_.apply(frequencies, call.memory(), args, per_token("positions", call.input(kPositions), tokens));
 }
 
 Heads DecoderAttention::pages_of(const Tensor& pool) {

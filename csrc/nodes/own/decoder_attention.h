@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nodes/op_def.h"
+#include "ops/paged_batch.h"
 
 namespace catlass {
 
@@ -11,15 +12,16 @@ class Rotation {
   explicit Rotation(const Node& node)
       : scale_(node.real("rotary_scale")), interleaved_(node.flag("rotary_interleaved")) {}
 
-  // Fills args.rotary from the sequences' positions. `frequencies` may be left out.
-  void apply(const Tensor& frequencies, const Memory& memory, AttentionArgs& args) const;
+  // Fills args.rotary. `frequencies` may be left out. Without `positions`, a token's position is its depth.
+  void apply(const Tensor& frequencies, const Memory& memory, AttentionArgs& args,
+             const int64_t* positions = nullptr) const;
 
  private:
   float scale_;
   bool interleaved_;
 };
 
-// Its first three inputs are qkv, the keys' cache and the values', with the KV heads on axis 1.
+// A node's first three inputs are qkv, the keys' cache and the values', with the KV heads on axis 1.
 class DecoderAttention : public Adapter {
  public:
   DecoderAttention(const Node& node, const KernelChoice& choice);
@@ -34,12 +36,16 @@ class DecoderAttention : public Adapter {
   static Extent output_width(const Node& node);
 
  protected:
-  // Both take the heads and their size from the cache, and check qkv against them. Without `appends` it holds
-  // only queries. The first also reads the sequences from the mask.
+  // Both take the number of KV heads and their size from the cache, and check qkv against them. Without
+  // `appends`, qkv holds only queries. read_padded also reads the sequences from the mask.
   AttentionArgs read_padded(const Tensor& qkv, const Tensor& keys, const Tensor& values, const Tensor& mask,
                             bool appends) const;
   AttentionArgs measure_paged(const Tensor& qkv, const Tensor& keys, const Tensor& values,
                               bool appends) const;
+  // Fills in the sequences of a paged call and their rotation. Both paged ops end with these two inputs.
+  enum : size_t { kPositions = 8, kParents };
+  void place_tokens(const Call& call, const PagedBatch& batch, const Tensor& frequencies,
+                    AttentionArgs& args) const;
   static Heads pages_of(const Tensor& pool);
 
   std::unique_ptr<AttentionKernel> kernel_;

@@ -1,6 +1,5 @@
 // The decoder ops that write to a pool of pages.
 #include "nodes/own/decoder_attention.h"
-#include "ops/paged_batch.h"
 
 namespace catlass {
 namespace {
@@ -10,14 +9,6 @@ void* updated_pool(const Call& call, size_t output, const Tensor& past) {
   void* present = call.output(output, past.shape);
   if (present != past.data) call.memory().copy(present, past.data, past.shape.count() * size_of(past.dtype));
   return present;
-}
-
-std::vector<Port> with_batch_ports(std::vector<Port> ports, bool optional_frequencies) {
-  ports.insert(ports.end(), {{"block_table", {DType::kInt32}},
-                             {"q_lens", {DType::kInt64}},
-                             {"kv_lens", {DType::kInt64}},
-                             {"frequencies", kFloat32, optional_frequencies}});
-  return ports;
 }
 
 class PagedAttention final : public DecoderAttention {
@@ -32,8 +23,7 @@ class PagedAttention final : public DecoderAttention {
     AttentionArgs args = measure_paged(qkv, past_key, past_value, /*appends=*/true);
     PagedBatch batch(call.input(kTable), call.input(kQLens), call.input(kKvLens), qkv.shape[0], pool[0],
                      pool[2]);
-    batch.describe(window_, args);
-    rotation_.apply(call.input(kFrequencies), call.memory(), args);
+    place_tokens(call, batch, call.input(kFrequencies), args);
     std::vector<float> sinks;
     args.set_sinks(call.input(kSinks), sinks);
 
@@ -66,7 +56,7 @@ class PagedAttention final : public DecoderAttention {
 // outputs.
 class LatentAppend final : public Adapter {
  public:
-  enum : size_t { kQ, kKv, kLatentPool, kRopePool, kTable, kQLens, kKvLens, kFrequencies };
+  enum : size_t { kQ, kKv, kLatentPool, kRopePool, kTable, kQLens, kKvLens, kFrequencies, kPositions };
 
   LatentAppend(const Node& node, const KernelChoice& choice)
       : kernel_(choice.create<AttentionKernel>()), rotation_(node), heads_(node.integer("num_heads")) {
@@ -92,7 +82,8 @@ class LatentAppend final : public Adapter {
     args.head_size = rope;
     args.value_size = latent;
     batch.describe(0, args);
-    rotation_.apply(call.input(kFrequencies), call.memory(), args);
+    rotation_.apply(call.input(kFrequencies), call.memory(), args,
+                    per_token("positions", call.input(kPositions), tokens));
     args.k = {updated_pool(call, 3, ropes), type, 0, 0, rope};
     args.v = {updated_pool(call, 2, latents), type, 0, 0, latent};
     PagedBatch::append(part(kv, latent), part(kv, 0), args);
@@ -145,12 +136,18 @@ class LatentAppend final : public Adapter {
 
 OpDef paged_attention_op() {
   const std::vector<DType> cache = DecoderAttention::cache_types();
-  std::vector<Port> inputs =
-      with_batch_ports({{"qkv", kFloat32}, {"past_key", cache}, {"past_value", cache}}, true);
-  inputs.push_back({"sinks", kFloat32, true});
   return {.domain = kDomain,
           .type = "PagedAttention",
-          .inputs = inputs,
+          .inputs = {{"qkv", kFloat32},
+                     {"past_key", cache},
+                     {"past_value", cache},
+                     {"block_table", {DType::kInt32}},
+                     {"q_lens", {DType::kInt64}},
+                     {"kv_lens", {DType::kInt64}},
+                     {"frequencies", kFloat32, true},
+                     {"sinks", kFloat32, true},
+                     {"positions", {DType::kInt64}, true},
+                     {"parents", {DType::kInt64}, true}},
           .outputs = {{"y", kFloat32}, {"present_key", cache}, {"present_value", cache}},
           .attributes = DecoderAttention::attributes(),
           .kernels = kernel_names<AttentionKernel>,
@@ -163,8 +160,15 @@ OpDef latent_append_op() {
   return {
       .domain = kDomain,
       .type = "LatentAppend",
-      .inputs = with_batch_ports(
-          {{"q", kFloat32}, {"kv", kFloat32}, {"kv_cache", cache}, {"rope_cache", cache}}, false),
+      .inputs = {{"q", kFloat32},
+                 {"kv", kFloat32},
+                 {"kv_cache", cache},
+                 {"rope_cache", cache},
+                 {"block_table", {DType::kInt32}},
+                 {"q_lens", {DType::kInt64}},
+                 {"kv_lens", {DType::kInt64}},
+                 {"frequencies", kFloat32},
+                 {"positions", {DType::kInt64}, true}},
       .outputs = {{"q_plain", cache}, {"q_rope", cache}, {"new_kv_cache", cache}, {"new_rope_cache", cache}},
       .attributes = {{"num_heads", int64_t{0}, true},
                      {"rotary_interleaved", int64_t{0}},

@@ -1,6 +1,5 @@
 // Attention over a cache that another node has filled.
 #include "nodes/own/decoder_attention.h"
-#include "ops/paged_batch.h"
 
 namespace catlass {
 namespace {
@@ -14,12 +13,15 @@ class SharedAttention final : public DecoderAttention {
       if (bool(node.input(index)) == bool(node.input(kMask)))
         fail("it needs either attention_mask, or block_table with q_lens and kv_lens");
     }
+    if (node.input(kMask) && (node.input(kPositions) || node.input(kParents)))
+      fail("positions and parents go with block_table, but the node has attention_mask");
   }
 
   void run(const Call& call) const override {
     const Tensor q = call.input(kQ), keys = call.input(kKey), values = call.input(kValue);
     if (const Tensor mask = call.input(kMask)) {
       AttentionArgs args = read_padded(q, keys, values, mask, /*appends=*/false);
+      rotation_.apply(call.input(kFrequencies), call.memory(), args);
       args.q = Heads::token_major(q, args.head_size);
       args.k = Heads::head_major(keys);
       args.v = Heads::head_major(values);
@@ -28,7 +30,7 @@ class SharedAttention final : public DecoderAttention {
     AttentionArgs args = measure_paged(q, keys, values, /*appends=*/false);
     PagedBatch batch(call.input(kTable), call.input(kQLens), call.input(kKvLens), q.shape[0], keys.shape[0],
                      keys.shape[2]);
-    batch.describe(window_, args);
+    place_tokens(call, batch, call.input(kFrequencies), args);
     args.q = batch.by_token(q.data, q.dtype, args.head_size, q.shape[1]);
     args.k = pages_of(keys);
     args.v = pages_of(values);
@@ -37,7 +39,6 @@ class SharedAttention final : public DecoderAttention {
 
  private:
   void attend(const Call& call, AttentionArgs& args) const {
-    rotation_.apply(call.input(kFrequencies), call.memory(), args);
     args.y = args.q;
     args.y.data = call.output(0, call.input(kQ).shape);
     kernel_->run(args, call);
@@ -58,7 +59,9 @@ OpDef shared_attention_op() {
                      {"block_table", {DType::kInt32}, true},
                      {"q_lens", {DType::kInt64}, true},
                      {"kv_lens", {DType::kInt64}, true},
-                     {"frequencies", kFloat32, true}},
+                     {"frequencies", kFloat32, true},
+                     {"positions", {DType::kInt64}, true},
+                     {"parents", {DType::kInt64}, true}},
           .outputs = {{"y", kFloat32}},
           .attributes = DecoderAttention::attributes(),
           .kernels = kernel_names<AttentionKernel>,

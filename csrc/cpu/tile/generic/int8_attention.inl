@@ -111,10 +111,10 @@ CATLASS_INLINE void pack_sixteen(const Int8Keys& out, int first, const uint8_t* 
   }
 }
 
+// The caller sets the row of value_sums at stored.first, and the later rows continue from it.
 void pack_codes(const StoredKeys& given, const Int8Keys& into) {
   const StoredKeys stored = given;
   const Int8Keys out = into;
-  __builtin_memset(out.value_sums + stored.first / kLanes * out.width, 0, out.width * sizeof(float));
   for (int first = stored.first; first < stored.last; first += kLanes) {
     const int64_t offset = (first - stored.first) * stored.stride;
     const uint8_t *keys = stored.keys + offset, *values = stored.values + offset;
