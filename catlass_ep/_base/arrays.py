@@ -17,7 +17,7 @@ from catlass_ep._base.files import naming_full_disk
 
 Array = npt.NDArray[Any]
 
-# The types that NumPy lacks and so onnxruntime cannot convert: their dtypes and ONNX numbers.
+# Types that onnxruntime cannot convert because NumPy lacks them, with their dtypes and ONNX type numbers.
 _EXTRA_TYPES: dict[str, tuple[np.dtype[Any], int]] = {
     "tensor(bfloat16)": (np.dtype(ml_dtypes.bfloat16), 16),
     "tensor(float8e4m3fn)": (np.dtype(ml_dtypes.float8_e4m3fn), 17),
@@ -28,7 +28,7 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 
 
 def dtype_of(ort_type: str) -> np.dtype[Any] | None:
-    """For a type as onnxruntime spells it. None if no array holds it."""
+    """The dtype for an onnxruntime type such as "tensor(float)", or None if NumPy has none."""
     if ort_type in _EXTRA_TYPES:
         return _EXTRA_TYPES[ort_type][0]
     name = ort_type.removeprefix("tensor(").removesuffix(")")
@@ -42,7 +42,7 @@ def is_float(array: Array) -> bool:
 
 
 def ort_value(array: Array) -> ort.OrtValue:
-    """Shares the memory of a contiguous array."""
+    """Wraps an array for onnxruntime, without a copy if the array is contiguous."""
     array = np.asarray(array, order="C")
     if array.dtype not in EXTRA_NUMBERS:
         return ort.OrtValue.ortvalue_from_numpy(array)
@@ -51,7 +51,7 @@ def ort_value(array: Array) -> ort.OrtValue:
 
 
 def run_session(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """Every output by name, as ``session.run`` would give it if it knew all types."""
+    """Like ``session.run``, but also handles bfloat16 and fp8, and returns every output by name."""
     outputs = session.get_outputs()
     if any(output.type in _EXTRA_TYPES for output in outputs):
         values = session.run_with_ort_values(None, {name: ort_value(x) for name, x in feeds.items()})
@@ -74,11 +74,12 @@ def _array_of(value: ort.OrtValue) -> Array:
 
 
 def as_array(value: Any) -> Array:
-    """Without a copy for an array or a torch tensor on the CPU."""
+    """Converts to NumPy. An array, or a torch tensor on the CPU, is not copied."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):
         return np.asarray(value)
-    tensor, name = value.detach().cpu(), str(value.dtype).removeprefix("torch.")
+    tensor = value.detach().cpu()
+    name = str(value.dtype).removeprefix("torch.")
     if name != "bfloat16" and not name.startswith("float8"):
         return np.asarray(tensor.numpy())
     codes = tensor.view(torch.int16 if name == "bfloat16" else torch.uint8)
@@ -86,7 +87,7 @@ def as_array(value: Any) -> Array:
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """An .npz file. ``np.savez`` would take some names for its own arguments."""
+    """Writes an .npz file. ``np.savez`` would mistake an array named "file" for its own argument."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with naming_full_disk(path), zipfile.ZipFile(partial, "w") as archive:

@@ -1,4 +1,4 @@
-"""The hash that an exported graph holds of its data file."""
+"""Detects a damaged weights file, by a hash that the exported graph keeps in its metadata."""
 
 import functools
 import json
@@ -12,14 +12,14 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, inside
 
 DATA_HASH_KEY = "catlass_ep.data_hash"
-# No tensor covers this start of the file. A tool that saves the weights again leaves it out, though it copies
-# the graph's metadata, and that tells an edit from damage.
+# Our weights files start with this header, which belongs to no tensor. A tool that saves the model again
+# keeps the hash but drops the header. A tensor at offset 0 thus means that the file was edited, not damaged.
 DATA_HEADER = b"catlass_ep weights\n".ljust(64, b"\0")
 _CHUNK_BYTES = 1 << 18
 
 
 def describe_data(file: str, size: int, digest: str) -> str:
-    """For the metadata. A second graph may append its own constants, so ``size`` can be below the file's."""
+    """The metadata entry for the hash. It covers ``size`` bytes, as a second graph may append constants."""
     return json.dumps({"file": file, "bytes": size, "xxh3_64": digest})
 
 
@@ -34,7 +34,7 @@ def check_data_hash(model: Path, metadata: Mapping[str, str]) -> None:
     size = described.count("bytes", most=2**62)
     if not path.is_file() or file_hash(path, size) == described.get("xxh3_64", str):
         return
-    # Imported here, since it loads onnx.
+    # Imported late, because that module loads onnx, which running a model does not otherwise need.
     from catlass_ep._base.graph_files import first_offset
 
     if (offset := first_offset(model, path)) is not None and offset >= len(DATA_HEADER):
@@ -45,7 +45,7 @@ def check_data_hash(model: Path, metadata: Mapping[str, str]) -> None:
 
 
 def file_hash(path: Path, size: int | None = None) -> str:
-    """Of the first ``size`` bytes, or of all. A process reads an unchanged file only once."""
+    """Hashes the file's first ``size`` bytes, or all of them. The result is cached until the file changes."""
     status = path.stat()
     version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return _hash_of_version(os.path.realpath(path), status.st_size if size is None else size, version)

@@ -27,7 +27,7 @@ def check_count(what: str, value: object, lowest: int = 1) -> int:
 
 
 def refuse_unknown(function: str, given: Collection[str], valid: Collection[str]) -> None:
-    """For keyword arguments."""
+    """Refuses a keyword argument that is not among the ``valid`` ones, and suggests the nearest."""
     for name in given:
         if name not in valid:
             near = difflib.get_close_matches(name, valid, n=1)
@@ -44,7 +44,7 @@ def plain_ort_errors(where: str) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError as error:
-        # Its message quotes a name or an attribute that is no UTF-8.
+        # onnxruntime's message quotes a name or attribute that is not UTF-8, so Python could not decode it.
         message = bytes(error.object).decode(errors="backslashreplace")
         raise InputError(f"{where}: {_ORT_PREAMBLE.sub('', message).strip()}") from None
     except Exception as error:

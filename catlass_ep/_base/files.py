@@ -18,13 +18,13 @@ T = TypeVar("T")
 
 MAX_TEXT_BYTES = 16 << 20
 _MAX_JSON_BYTES = 64 << 20
-_LARGEST_FLOAT = 3.4e38  # of fp32
+_LARGEST_FLOAT = 3.4e38  # the largest finite fp32 number, rounded down
 _LARGEST_COUNT = 2**31 - 1
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A config in a model's folder."""
+    """Reads a JSON object from a config file in a model's folder."""
     if not isinstance(content := _parsed(path), dict):
         raise InputError(f"{path} holds a {type(content).__name__}, but must hold a JSON object")
     return content
@@ -45,7 +45,7 @@ def _parsed(path: Path) -> Any:
 
 
 def read_model_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """A config, template or tokenizer file. It may be a stranger's, so it must lie in its folder."""
+    """Reads a config, template or tokenizer file. Models are untrusted, so a link must stay in its folder."""
     check_stays_inside(path.parent, path)
     return read_text(path, limit)
 
@@ -61,7 +61,7 @@ def check_stays_inside(folder: Path, path: Path) -> None:
 
 
 def _link_roots(folder: Path) -> list[Path]:
-    """In the hub's cache, a snapshot links to its repository's blobs, and those to a store that all share."""
+    """The folders that a model's links may point into. In the hub's cache, those include the blob stores."""
     for parent in folder.parents:
         repository = parent.parent
         if parent.name == "snapshots" and repository.name.startswith("models--"):
@@ -70,7 +70,7 @@ def _link_roots(folder: Path) -> list[Path]:
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """A file that the user names, read as in ``text_from``."""
+    """Reads a text file that the user has named. ``text_from`` lists the encodings."""
     try:
         with path.open("rb") as file:
             _check_size(path, os.fstat(file.fileno()).st_size, limit)
@@ -85,8 +85,8 @@ def _check_size(path: object, size: int, limit: int) -> None:
 
 
 def text_from(file: BinaryIO, path: object, limit: int = MAX_TEXT_BYTES) -> str:
-    """UTF-8, or UTF-16 with its byte order mark. Every line ends in a line feed."""
-    # In pieces, since one read would set the whole limit aside.
+    """Decodes UTF-8, or UTF-16 with a byte order mark, and turns every line ending into a line feed."""
+    # Read in pieces, because read(limit) would allocate the whole limit even for a small file.
     data = b"".join(itertools.islice(iter(lambda: file.read(1 << 20), b""), (limit >> 20) + 1))
     _check_size(path, len(data), limit)
     try:
@@ -100,14 +100,14 @@ def text_from(file: BinaryIO, path: object, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def check_writable(path: Path) -> None:
-    """For a long job to call before it starts."""
+    """Refuses an output path early, so that a long job does not fail only at its end."""
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"cannot write {path}: it must be a file in a folder that exists")
 
 
 @contextlib.contextmanager
 def naming_full_disk(path: Path) -> Iterator[None]:
-    """The system's own error names no file when a write finds no room."""
+    """Adds the path to an error about a full disk, which the operating system reports without one."""
     try:
         yield
     except OSError as error:
@@ -117,7 +117,7 @@ def naming_full_disk(path: Path) -> Iterator[None]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replaces the file whole or not at all."""
+    """Replaces the file atomically, so that a failed write leaves the old one."""
     with naming_full_disk(path), tempfile.TemporaryDirectory(prefix=".catlass-", dir=path.parent) as folder:
         (Path(folder) / "new").write_text(text, "utf-8", "backslashreplace")
         os.replace(Path(folder) / "new", path)
@@ -125,7 +125,7 @@ def write_text(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """For models. Windows keeps a file that a session maps, and that must not hide the error in hand."""
+    """A temporary folder for models. Cleanup may fail silently, as Windows cannot delete a mapped file."""
     with (
         tempfile.TemporaryDirectory(prefix="catlass-", dir=parent, ignore_cleanup_errors=True) as folder,
         naming_full_disk(Path(folder)),
@@ -134,7 +134,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 def inside(folder: Path, name: str) -> Path:
-    """The path of a file that a config names."""
+    """The path of a file that a config names. A name that leads out of the folder is refused."""
     if PurePath(name).anchor or ".." in PurePath(name).parts:
         raise InputError(f"a config in {folder} names '{name}', which is outside that folder")
     if not name.isprintable() or len(name.encode()) > 255:
@@ -178,7 +178,7 @@ class Fields:
         return float(value)
 
     def token_ids(self, key: str) -> list[int]:
-        """One id or a list of them. Some configs write -1 for none."""
+        """Reads one token id or a list of them. -1, which some configs write for no token, is dropped."""
         value = self._value(key, [])
         ids = [
             check_count(f"{key} in {self.where}", id_, -1)

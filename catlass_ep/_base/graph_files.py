@@ -34,7 +34,7 @@ def _data_ranges(model: Path) -> Iterator[tuple[Path, int, int]]:
 
 
 def data_files(model: Path) -> dict[Path, int]:
-    """Each file of external weights, with the bytes that the model needs of it."""
+    """Each file of external weights, with the size that it must have at least."""
     needed: dict[Path, int] = {}
     for path, offset, length in _data_ranges(model):
         needed[path] = max(needed.get(path, 0), offset + length)
@@ -47,7 +47,7 @@ def first_offset(model: Path, data_file: Path) -> int | None:
 
 
 def check_data_files(model: Path) -> None:
-    """Names a missing or truncated data file, which onnxruntime's own message does not."""
+    """Refuses a missing or truncated weights file by name, which onnxruntime's own error does not give."""
     for path, size in data_files(model).items():
         if not path.is_file() or path.stat().st_size < size:
             found = f"has {path.stat().st_size} bytes" if path.is_file() else "is missing"
@@ -60,12 +60,15 @@ def weights_folder(model: onnx.ModelProto, path: Path) -> Path:
     From a path, onnxruntime follows links that end in the model's folder or beside the real model file, as
     those of the hub's cache do. From bytes it knows one folder only, so such links are resolved here.
     """
-    own, real = path.parent.resolve(), path.resolve().parent
+    home = path.parent.resolve()
+    real_home = path.resolve().parent
     entries = [e for t in _external_tensors(model.graph) for e in t.external_data if e.key == "location"]
-    targets = {name: (own / name).resolve() for name in {entry.value for entry in entries}}
-    if not all(target.is_relative_to(own) or target.is_relative_to(real) for target in targets.values()):
-        return own
-    folder = Path(os.path.commonpath([own, *(target.parent for target in targets.values())]))
+    targets = {name: (home / name).resolve() for name in {entry.value for entry in entries}}
+    if not all(
+        target.is_relative_to(home) or target.is_relative_to(real_home) for target in targets.values()
+    ):
+        return home
+    folder = Path(os.path.commonpath([home, *(target.parent for target in targets.values())]))
     for entry in entries:
         entry.value = str(targets[entry.value].relative_to(folder))
     return folder

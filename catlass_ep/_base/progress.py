@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 _SECONDS_TO_FIRST_LINE = 5
 _SECONDS_BETWEEN_LINES = 30
-# Until so much is done, the time taken says more about starting up than about the pace.
+# Estimate the time left only after this share of the job, because start-up dominates before that.
 _LEAST_FOR_ESTIMATE = 0.05
 
 
@@ -28,7 +28,7 @@ def note(message: str) -> None:
 
 
 def time_left(elapsed: float, done: float) -> str:
-    """In words, or nothing while it is too early to tell."""
+    """The estimated time left in words, or an empty text while it is too early to tell."""
     if done < _LEAST_FOR_ESTIMATE:
         return ""
     hours, minutes = divmod(round(elapsed * max(1 - done, 0) / done / 60), 60)
@@ -38,7 +38,7 @@ def time_left(elapsed: float, done: float) -> str:
 
 
 class Meter:
-    """A long job in phases, with the time left: a bar on a terminal, and elsewhere a line now and then."""
+    """Reports a long job's phase and time left: as a bar on a terminal, and otherwise as occasional lines."""
 
     def __init__(self, bar: bool = True) -> None:
         columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn())
@@ -71,7 +71,7 @@ class Meter:
         self._bar.stop()
 
     def begin(self, phase: str, share: float) -> None:
-        """Ends the phase before. ``share`` is the new one's expected part of what is still to do."""
+        """Starts the next phase. ``share`` is its expected fraction of the work that remains."""
         self._phase = phase
         self._done = self._phase_end
         self._share = share * (1 - self._done)
@@ -79,14 +79,14 @@ class Meter:
         self.advance(0)
 
     def advance(self, fraction: float) -> None:
-        """By a fraction of the phase."""
+        """Marks this fraction of the current phase as done."""
         self._done += fraction * self._share
         left = time_left(time.monotonic() - self._start, self._done)
         self._text = f"{self._phase}, {left}" if left else self._phase
         self._bar.update(self._task, description=self._text, completed=self._done)
 
     def through(self, items: Sequence[T]) -> Iterator[T]:
-        """The items that make up the whole phase."""
+        """Yields the items that make up the current phase, and advances after each."""
         for item in items:
             yield item
             self.advance(1 / len(items))

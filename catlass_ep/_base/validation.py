@@ -10,23 +10,15 @@ from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    GetPydanticSchema,
-    InstanceOf,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema, TypeAdapter
 from pydantic_core import CoreSchema, ErrorDetails, PydanticCustomError, core_schema
 
 from catlass_ep._base.errors import InputError
 
 T = TypeVar("T")
 # Stops at the first wrong item, or a million wrong items would make a million errors.
-ListOf = Annotated[list[T], Field(fail_fast=True)]
+ListOf = Annotated[list[T], pydantic.Field(fail_fast=True)]
 LONGEST_NAME = 60  # the most characters of a key that an error quotes
 
 
@@ -41,7 +33,7 @@ class JsonObject(BaseModel):
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, content: Any) -> Any:
         if not isinstance(content, Mapping):
@@ -53,7 +45,7 @@ def checked(annotation: Any, value: Any, name: str = "", where: str = "") -> Any
     """Returns the validated value, or raises FieldError. ``name`` is its path, and ``where`` its file."""
     try:
         return _adapter(annotation).validate_python(value)
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         raise _field_error(error.errors(include_url=False)[0], name, where) from None
 
 
@@ -86,7 +78,7 @@ def number(lowest: float, highest: float | None = None) -> GetPydanticSchema:
 
 
 # Any mapping, whatever it holds.
-AnyMapping = Annotated[InstanceOf[Mapping[Any, Any]], must_be("a dict")]
+AnyMapping = Annotated[pydantic.InstanceOf[Mapping[Any, Any]], must_be("a dict")]
 
 
 @functools.cache

@@ -18,8 +18,8 @@ from catlass_ep._serve.models import EmbeddingModel, LanguageModel, Models
 _KEY = "CATLASS_EP_API_KEY"
 _QUEUE = 64
 _LAST_PORT = 65535
-# Python's own 5 ms would be the wait of the event loop, and of the engine, each time they need the GIL
-# while a worker reads or writes a large body.
+# While a worker parses or encodes a large body, the event loop and the engine wait this long each time that
+# they need the GIL. Python's default is 5 ms.
 _GIL_SWITCH_SECONDS = 0.001
 
 
@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # Imported here, since the other commands would start more slowly.
+    # Import the server late, so that the other commands start faster.
     from catlass_ep._serve.app import make_app
     from catlass_ep._serve.connections import run_server
     from catlass_ep._serve.guard import is_loopback
@@ -81,11 +81,12 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"--port is {arguments.port}, but must be from 0 to {_LAST_PORT}")
     capacity = check_count("--batch-size", arguments.batch_size) + check_count("--queue", arguments.queue, 0)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    # First, so that a port that is taken is refused before a long export.
+    # Bind the port before opening the models, so that a busy port is reported before a long export.
     with socket.create_server((host, arguments.port), family=family) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         app = make_app(_open_models(arguments), capacity, keys, [host, *arguments.allow_host])
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
+        url_host = f"[{host}]" if family == socket.AF_INET6 else host
+        url = f"http://{url_host}:{listener.getsockname()[1]}/v1"
         print(json.dumps({"url": url}) if arguments.json else f"Serving at {url}", flush=True)
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)
         run_server(app, listener)
@@ -120,5 +121,5 @@ def _open_models(arguments: argparse.Namespace) -> Models:
 
 
 def _name(model: str) -> str:
-    """Clients need not learn where a folder lies."""
+    """The model's name for clients. A folder gives only its last component, to keep its path private."""
     return Path(model).resolve().name if os.path.exists(model) else model

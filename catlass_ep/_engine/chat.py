@@ -1,12 +1,12 @@
-"""A conversation's next turn: from messages and tools to a request, and from its pieces to a result."""
+"""One chat turn: makes an engine request from messages and tools, and parses the reply into a result."""
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._engine.answer import Detokenizer
+from catlass_ep._engine.answer import Answer
 from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._engine.constraint import CompiledGrammar
 from catlass_ep._engine.engine import Engine
@@ -16,6 +16,7 @@ from catlass_ep._engine.sampling import Logprob
 from catlass_ep._model.replies.plan import ReplyPlan
 from catlass_ep._model.replies.reader import Delta, ReplyReader, ToolCall
 
+# The keywords of ``LLM.chat`` besides those of SamplingParams, to suggest after a typo.
 _OTHER_KEYWORDS = (
     "tools",
     "tool_choice",
@@ -34,12 +35,12 @@ class ChatResult:
     finish: str  # stop, length, tool_calls or cancelled
     logprobs: list[Logprob]
     prompt_tokens: int
-    cached_tokens: int  # those of the prompt that were not computed again
+    cached_tokens: int  # prompt tokens that were reused from the KV cache
     completion_tokens: int
 
     @property
     def message(self) -> dict[str, Any]:
-        """To add to the conversation."""
+        """The reply as an assistant's message, to append to the conversation."""
         message: dict[str, Any] = {"role": "assistant", "content": self.text}
         if self.reasoning:
             message["reasoning_content"] = self.reasoning
@@ -52,7 +53,7 @@ class ChatResult:
 
 
 class ChatPrompt:
-    """Making one checks the whole input. It then gives any number of turns, which differ in their seeds."""
+    """A checked and encoded chat request. Each call of ``turn`` prepares one sampled reply to it."""
 
     def __init__(self, engine: Engine, chat: ChatInput, settings: Mapping[str, Any], owner: str = "") -> None:
         self._engine = engine
@@ -68,8 +69,8 @@ class ChatPrompt:
             raise InputError(
                 f"the chat template of {engine.folder.path} writes calls in a form that cannot be read"
             )
-        generation_prompt = template.generation_prompt(conversation)
-        self._history_length = max(len(self._ids) - len(tokenizer.encode_continuation(generation_prompt)), 1)
+        generation_prompt = tokenizer.encode_continuation(template.generation_prompt(conversation))
+        self._history_length = max(len(self._ids) - len(generation_prompt), 1)
         ending = tokenizer.ending(self._ids)
         self._plan = ReplyPlan(
             reply_format,
@@ -90,22 +91,21 @@ class ChatPrompt:
                     "ignore_eos cannot go with a schema, a grammar or a forced call, which must end"
                 )
             self._grammar = CompiledGrammar(engine.token_bytes, self._plan, tokenizer.added_ids)
+        # Decoding must keep the special tokens of markers and stop strings, so that the reader can find them.
         markers = tokenizer.special_tokens_in(self._plan.marker_spellings)
         self._hidden_tokens = tokenizer.special_tokens_in(self._params.stop) - markers
         self._shown_tokens = markers | self._hidden_tokens
 
     def turn(self, sample: int = 0) -> "Turn":
-        params = self._params
-        if params.seed is not None:
-            params = replace(params, seed=params.seed + sample)
-        detokenizer = Detokenizer(self._engine.tokenizer, self._ids, self._shown_tokens)
-        may_end_early = params.stop or not self._plan.is_parallel
+        params = self._params.for_sample(sample)
+        # The caller parses the reply. The engine's thread parses it too if it may have to stop early.
+        stop_reader = self._reader() if params.stop or not self._plan.is_parallel else None
         request = self._engine.request(
             self._ids,
             params,
             owner=self._owner,
             history_length=self._history_length,
-            answer=_RawReply(detokenizer, self._reader() if may_end_early else None),
+            answer=Answer(self._engine.tokenizer, self._ids, (), self._shown_tokens, stop_reader),
             constraint=self._grammar.constraint() if self._grammar else None,
         )
         return Turn(request, self._reader())
@@ -114,38 +114,17 @@ class ChatPrompt:
         return ReplyReader(self._plan, self._hidden_tokens)
 
 
-class _RawReply:
-    """A reply's text with all its markers. The engine's thread has a reader only to tell when to stop."""
-
-    def __init__(self, detokenizer: Detokenizer, reader: ReplyReader | None) -> None:
-        self._detokenizer = detokenizer
-        self._reader = reader
-        self._text = ""
-
-    def add(self, token: int) -> bool:
-        piece = self._detokenizer.add(token)
-        self._text += piece
-        if self._reader is None:
-            return False
-        self._reader.add(piece)
-        return self._reader.is_over
-
-    def take(self, last: bool) -> str:
-        text = self._text
-        self._text = ""
-        return text + self._detokenizer.finish() if last else text
-
-
 class Turn:
-    """One reply, as its caller reads it."""
+    """One reply on the caller's side: parses the engine's pieces into deltas and a final result."""
 
     def __init__(self, request: Request, reader: ReplyReader) -> None:
         self.request = request
         self._reader = reader
-        self._token_count = 0
+        self.token_count = 0
 
     def add(self, piece: Piece) -> Delta:
-        self._token_count += piece.token is not None
+        if piece.token is not None:
+            self.token_count += 1
         return self._reader.add(piece.text, last=piece.token is None)
 
     def result(self) -> ChatResult:
@@ -156,10 +135,10 @@ class Turn:
             reasoning=reader.reasoning.strip(),
             tool_calls=reader.tool_calls,
             finish="tool_calls" if reader.tool_calls and request.finish == "stop" else request.finish,
-            logprobs=request.logprobs[: self._token_count],
+            logprobs=request.logprobs[: self.token_count],
             prompt_tokens=len(request.prompt),
             cached_tokens=request.reused,
-            completion_tokens=self._token_count,
+            completion_tokens=self.token_count,
         )
 
 
@@ -175,20 +154,21 @@ class ChatStream:
             yield from filter(None, (self._turn.add(piece).text for _, piece in self._pieces))
 
     def cancel(self) -> None:
-        """Any thread may call it."""
+        """Ends the answer early. Any thread may call this."""
         self._turn.request.cancel()
 
     def result(self) -> ChatResult:
-        """Waits for whatever has not come yet."""
+        """Waits for the rest of the answer, and returns all of it."""
         for _ in self:
             pass
         return self._turn.result()
 
 
 def params_with_defaults(engine: Engine, settings: Mapping[str, Any]) -> SamplingParams:
-    """The model's sampling fills in what the settings leave out. Its suppressed tokens stay suppressed."""
+    """Fills in the model's recommended settings. A ``logit_bias`` is merged with the model's own."""
     defaults = engine.sampling_defaults
     merged = {"max_new_tokens": engine.longest, **defaults, **settings}
-    if "logit_bias" in defaults and isinstance(given := settings.get("logit_bias"), Mapping | None):
-        merged["logit_bias"] = {**defaults["logit_bias"], **(given or {})}
+    given_bias = settings.get("logit_bias")
+    if "logit_bias" in defaults and isinstance(given_bias, Mapping | None):
+        merged["logit_bias"] = {**defaults["logit_bias"], **(given_bias or {})}
     return SamplingParams.from_settings("chat", merged, _OTHER_KEYWORDS)

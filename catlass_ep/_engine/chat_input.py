@@ -1,4 +1,4 @@
-"""What a caller asks of a conversation's next turn, and what that means for the prompt and the reply."""
+"""The arguments of a chat request, and how they become the template's input and the callable tools."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ class ChatInput:
         return self.tool_choice not in ("auto", "none")
 
     def callable_tools(self) -> dict[str, Tool]:
-        """A forced call follows its tool's schema, as does any call of a strict tool."""
+        """The tools that the model may call, by name. If a call is forced, all of them count as strict."""
         functions = checked_tools(self.tools or [])
         choices = ["auto", "none", "required", *functions] if functions else ["auto", "none"]
         if not isinstance(self.tool_choice, str) or self.tool_choice not in choices:
@@ -80,14 +80,14 @@ class ChatInput:
 
 
 def _schema_instruction(schema: Mapping[str, Any], has_tools: bool) -> str:
-    """A grammar only rules tokens out. To fill the fields sensibly, the model must know them beforehand."""
+    """Shows the model the schema. A grammar alone gives valid JSON, but not sensible values in it."""
     try:
         text = json.dumps(dict(schema), ensure_ascii=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"json_schema cannot be used: {error}") from None
     if not has_tools:
         return f"Answer in JSON that follows this schema:\n{text}"
-    # With a brief "call tools first, then answer", SmolLM3 mostly invents the answer.
+    # Keep this wording: given a shorter "call tools first", SmolLM3 mostly invents the answer instead.
     return (
         "Call a tool whenever it can provide information that you need. Only once you have the results, "
         f"give your final answer as JSON that follows this schema:\n{text}"

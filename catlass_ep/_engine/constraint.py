@@ -1,4 +1,4 @@
-"""Holds a reply to its grammar, token by token, through llguidance."""
+"""Constrained decoding: llguidance says at each step which tokens the reply's grammar allows."""
 
 import bisect
 from collections.abc import Collection, Mapping
@@ -9,24 +9,25 @@ import numpy as np
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._model.replies.grammar import LIMITS, explained, reply_grammar
+from catlass_ep._model.replies.grammar import LIMITS, reply_grammar, short_error
 from catlass_ep._model.replies.plan import ReplyPlan
 from catlass_ep._model.replies.unique_items import UniqueItemsGuard, has_unique_items
 from catlass_ep._model.tokenizer import Tokenizer
 
 
 def token_bytes(tokenizer: Tokenizer, vocabulary: int, stop_ids: Collection[int]) -> llguidance.LLTokenizer:
-    """What llguidance needs to know of a model's tokens. It takes a second or so."""
-    if not (ends := sorted(id_ for id_ in stop_ids if id_ < vocabulary)):
+    """Builds llguidance's table of each token's bytes, which takes about a second."""
+    ends = sorted(id_ for id_ in stop_ids if id_ < vocabulary)
+    if not ends:
         raise InputError("the model names no stop token, so nothing could end an answer under a grammar")
     try:
-        return llguidance.LLTokenizer(tokenizer.description(), vocabulary, ends)
+        return llguidance.LLTokenizer(tokenizer.to_json(), vocabulary, ends)
     except ValueError as error:
         raise InputError(f"llguidance cannot read the model's tokenizer: {error}") from None
 
 
 def plain_grammar(tokens: llguidance.LLTokenizer, params: SamplingParams) -> "CompiledGrammar":
-    """For an answer that follows the schema or the grammar from its first token."""
+    """The grammar of an answer outside a chat, which has neither reasoning nor tool calls."""
     return CompiledGrammar(tokens, ReplyPlan(json_schema=params.json_schema, grammar=params.grammar), {})
 
 
@@ -35,76 +36,72 @@ def plain_constraint(tokens: llguidance.LLTokenizer, params: SamplingParams) -> 
 
 
 class CompiledGrammar:
-    """It serves any number of replies."""
+    """A grammar that is compiled once, and gives a fresh ``Constraint`` for each reply."""
 
     def __init__(self, tokens: llguidance.LLTokenizer, plan: ReplyPlan, added_ids: Mapping[str, int]) -> None:
         self._plan = plan
-        self._what = (
+        self._name = (
             "grammar" if plan.grammar else "json_schema" if plan.json_schema else "the tools' grammar"
         )
-        special_ids = {
-            text: id_
-            for text, id_ in added_ids.items()
-            if id_ < tokens.vocab_size and tokens.is_special_token(id_)
-        }
-        self._matcher = llguidance.LLMatcher(
-            tokens, reply_grammar(plan, special_ids), log_level=0, limits=LIMITS
-        )
-        _check(self._matcher, self._what)
-        self._spellings = _Spellings(tokens) if has_unique_items(plan) else None
+        in_vocabulary = {text: id_ for text, id_ in added_ids.items() if id_ < tokens.vocab_size}
+        special_ids = {text: id_ for text, id_ in in_vocabulary.items() if tokens.is_special_token(id_)}
+        grammar = reply_grammar(plan, special_ids)
+        self._matcher = llguidance.LLMatcher(tokens, grammar, log_level=0, limits=LIMITS)
+        _check(self._matcher, self._name)
+        self._token_index = _TokenIndex(tokens) if has_unique_items(plan) else None
 
     def constraint(self) -> "Constraint":
-        if self._spellings is None:
-            return Constraint(self._matcher.deep_copy(), self._what)
+        if self._token_index is None:
+            return Constraint(self._matcher.deep_copy(), self._name)
         guard = UniqueItemsGuard(self._plan)
-        return _UniqueItemsConstraint(self._matcher.deep_copy(), self._what, guard, self._spellings)
+        return _UniqueItemsConstraint(self._matcher.deep_copy(), self._name, guard, self._token_index)
 
 
 class Constraint:
-    def __init__(self, matcher: llguidance.LLMatcher, what: str) -> None:
-        """``what`` names the grammar in an error."""
+    def __init__(self, matcher: llguidance.LLMatcher, name: str) -> None:
+        """Tracks one reply's position in its grammar. Errors call that grammar ``name``."""
         self._matcher = matcher
-        self._what = what
+        self._name = name
 
     def allowed(self) -> Array:
-        """Whether each token may come next."""
+        """A mask over the vocabulary, true for each token that may come next."""
         mask = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8) != 0
-        _check(self._matcher, self._what)
+        _check(self._matcher, self._name)
         return np.asarray(mask)
 
     def add(self, token: int) -> None:
         self._matcher.consume_token(token)
-        _check(self._matcher, self._what)
+        _check(self._matcher, self._name)
 
 
-class _Spellings:
-    """The bytes of every token, sorted, so that those with a common start lie together."""
+class _TokenIndex:
+    """Finds the tokens whose bytes start with a given prefix, by binary search."""
 
     def __init__(self, tokens: llguidance.LLTokenizer) -> None:
-        self.of_token = [tokens.decode_bytes([id_]) for id_ in range(tokens.vocab_size)]
-        self._ids = sorted(range(tokens.vocab_size), key=self.of_token.__getitem__)
+        self.bytes_of = [tokens.decode_bytes([id_]) for id_ in range(tokens.vocab_size)]
+        self._ids = sorted(range(tokens.vocab_size), key=self.bytes_of.__getitem__)
 
     def starting_with(self, start: bytes) -> list[int]:
         def head(id_: int) -> bytes:
-            return self.of_token[id_][: len(start)]
+            return self.bytes_of[id_][: len(start)]
 
-        return self._ids[
-            bisect.bisect_left(self._ids, start, key=head) : bisect.bisect(self._ids, start, key=head)
-        ]
+        first = bisect.bisect_left(self._ids, start, key=head)
+        end = bisect.bisect_right(self._ids, start, key=head)
+        return self._ids[first:end]
 
 
 class _UniqueItemsConstraint(Constraint):
     def __init__(
-        self, matcher: llguidance.LLMatcher, what: str, guard: UniqueItemsGuard, spellings: _Spellings
+        self, matcher: llguidance.LLMatcher, name: str, guard: UniqueItemsGuard, token_index: _TokenIndex
     ) -> None:
-        super().__init__(matcher, what)
+        super().__init__(matcher, name)
         self._guard = guard
-        self._spellings = spellings
+        self._token_index = token_index
 
     def allowed(self) -> Array:
         mask = super().allowed()
         for start in self._guard.forbidden():
-            mask[self._spellings.starting_with(start)] = False
+            mask[self._token_index.starting_with(start)] = False
         if not mask.any():
             raise InputError(
                 "uniqueItems could not be enforced: the model began an item that can only repeat one"
@@ -113,9 +110,9 @@ class _UniqueItemsConstraint(Constraint):
 
     def add(self, token: int) -> None:
         super().add(token)
-        self._guard.add_bytes(self._spellings.of_token[token])
+        self._guard.add_bytes(self._token_index.bytes_of[token])
 
 
-def _check(matcher: llguidance.LLMatcher, what: str) -> None:
+def _check(matcher: llguidance.LLMatcher, name: str) -> None:
     if matcher.is_error():
-        raise InputError(f"{what} cannot be used: {explained(matcher.get_error())}")
+        raise InputError(f"{name} cannot be used: {short_error(matcher.get_error())}")

@@ -1,7 +1,7 @@
 """The settings of a request: how its tokens are chosen, and when its answer ends."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SkipValidation
@@ -61,6 +61,10 @@ class SamplingParams:
     @property
     def has_grammar(self) -> bool:
         return self.json_schema is not None or self.grammar is not None
+
+    def for_sample(self, index: int) -> Self:
+        """The settings for one of several answers to a prompt, which must differ in their seeds."""
+        return self if self.seed is None else replace(self, seed=self.seed + index)
 
     @classmethod
     def from_settings(cls, caller: str, settings: Mapping[str, Any], others: Iterable[str] = ()) -> Self:

@@ -13,42 +13,42 @@ from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.validation import JsonObject, whole_number
 from catlass_ep._model.tokenizer_files import read_tokenizer
 
-# The input of a graph that leaves the prompt's tokens out of its pooling.
+# The name of an optional graph input, whose zeros exclude the prompt's tokens from pooling.
 POOLING_MASK = "pooling_mask"
 
 
 class TextSettings(JsonObject):
     """What an exported encoder's metadata says about tokenizing."""
 
-    longest: Annotated[int, whole_number(1, 2**31 - 1)]  # in tokens
+    longest: Annotated[int, whole_number(1, 2**31 - 1)]  # the most tokens that one input may have
     truncation_side: str = "right"
     token_types: bool = True
     lower_case: bool = False
-    prompts: dict[str, str] = Field(default_factory=dict)  # by name
+    prompts: dict[str, str] = Field(default_factory=dict)  # each prompt's text, by its name
     prefix: str = ""  # the default prompt
 
 
 class EncoderInput(NamedTuple):
-    """One text, or one pair of texts, between the model's special tokens."""
+    """The tokens of one text or of a pair of texts, with the special tokens such as [CLS] and [SEP]."""
 
     ids: Array
     type_ids: Array
-    prompt_length: int  # so many of the first tokens belong to the prompt
+    prompt_length: int  # how many of the first tokens belong to the prompt
     is_truncated: bool
 
 
 class Prompt(NamedTuple):
-    """The model's text in front of a user's. Unlike a user's text, it may spell special tokens."""
+    """A model's fixed prefix for texts, such as "query: ". Unlike a text, it may contain special tokens."""
 
-    head: list[int]  # the tokens up to its last special one
+    head: list[int]  # the prompt's tokens up to and including its last special token
     tail: str  # the rest, which is tokenized together with the user's text
-    length: int  # in tokens, with the model's start token
+    length: int  # in tokens, counting the model's start token
 
 
 class _Slot(NamedTuple):
-    """A place in the model's input, for either a special token or all tokens of a text."""
+    """One element of an input's layout, such as [CLS] A [SEP] B [SEP]: a special token, or a whole text."""
 
-    text: int | None  # which text of the pair
+    text: int | None  # 0 or 1 for the first or second text, and None for a special token
     token: int
     type_id: int
 
@@ -56,16 +56,15 @@ class _Slot(NamedTuple):
 class EncoderTexts:
     def __init__(self, folder: Path, settings: TextSettings) -> None:
         self.max_tokens = settings.longest
-        self._keeps_end = settings.truncation_side == "left"
-        self._has_types = settings.token_types
+        self._settings = settings
         self._tokenizer = tokenizer = read_tokenizer(folder)
         if settings.lower_case:
-            later = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
-            tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])
+            existing = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
+            tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *existing])
         self._layouts = {count: self._layout(count, folder) for count in (1, 2)}
-        self._prompts = {name: self._split(text) for name, text in settings.prompts.items()}
-        self._default_prompt = self._split(settings.prefix)
-        # Despite the name, this keeps a text that spells [SEP] from becoming that token.
+        self._prompts = {name: self._parse_prompt(text) for name, text in settings.prompts.items()}
+        self._default_prompt = self._parse_prompt(settings.prefix)
+        # Despite its name, this flag makes the tokenizer treat a "[SEP]" in a text as ordinary characters.
         tokenizer.encode_special_tokens = True
 
     def prompt(self, name: str | None = None) -> Prompt:
@@ -79,7 +78,7 @@ class EncoderTexts:
         return self.framed([self.tokens(text, prompt)], prompt)
 
     def tokens(self, text: str, prompt: Prompt | None = None) -> list[int]:
-        """Without the special tokens around a text."""
+        """The tokens of the prompt and the text, without the special tokens that ``framed`` adds."""
         if prompt:
             return prompt.head + self.tokens(prompt.tail + text)
         # Unlike encode, the batch call releases the GIL.
@@ -88,23 +87,24 @@ class EncoderTexts:
     def framed(self, texts: Sequence[list[int]], prompt: Prompt) -> EncoderInput:
         """Truncates the tokens of one or two texts, and adds the special ones.
 
-        The tokenizer's own truncation keeps every piece that it cuts off, and pairs each with all others.
+        We truncate here because the tokenizer's truncation is slow for long pairs: it keeps all the overflow
+        of both texts, and builds every combination of the two.
         """
         layout = self._layouts[len(texts)]
         lengths = [len(text) for text in texts]
         room = max(self.max_tokens - sum(slot.text is None for slot in layout), 0)
         kept = [
-            text[len(text) - count :] if self._keeps_end else text[:count]
+            text[len(text) - count :] if self._settings.truncation_side == "left" else text[:count]
             for text, count in zip(texts, _kept_lengths(lengths, room), strict=True)
         ]
         runs = [[slot.token] if slot.text is None else kept[slot.text] for slot in layout]
         ids = np.array([token for run in runs for token in run], np.int64)
-        types = [slot.type_id if self._has_types else 0 for slot in layout]
+        types = [slot.type_id if self._settings.token_types else 0 for slot in layout]
         type_ids = np.repeat(types, [len(run) for run in runs])
         return EncoderInput(ids, type_ids, prompt.length, is_truncated=sum(lengths) > room)
 
     def _layout(self, count: int, folder: Path) -> list[_Slot]:
-        """Learnt from what the tokenizer makes of ``count`` sample texts."""
+        """Finds the layout for one text or for two, by encoding that many sample texts."""
         sample = self._tokenizer.encode("a", "a" if count == 2 else None)
         slots: list[_Slot] = []
         for slot in map(_Slot, sample.sequence_ids, sample.ids, sample.type_ids):
@@ -114,23 +114,25 @@ class EncoderTexts:
             raise InputError(f"the tokenizer of {folder} gives no token for the text 'a'")
         return slots
 
-    def _split(self, prompt: str) -> Prompt:
+    def _parse_prompt(self, prompt: str) -> Prompt:
         if not prompt:
             return Prompt([], "", 0)
         added = self._tokenizer.get_added_tokens_decoder()
         special = {id_: token.content for id_, token in added.items() if token.special}
         framed = self._tokenizer.encode(prompt).ids
-        length = len(framed) - any(id_ in special for id_ in framed[-1:])
+        has_end_token = bool(framed) and framed[-1] in special
+        length = len(framed) - 1 if has_end_token else len(framed)
         bare = self._tokenizer.encode(prompt, add_special_tokens=False)
-        for place, (id_, (start, end)) in reversed(list(enumerate(zip(bare.ids, bare.offsets, strict=True)))):
-            # The token for unknown words is special too, but the prompt does not spell it.
+        for index, id_ in reversed(list(enumerate(bare.ids))):
+            start, end = bare.offsets[index]
+            # Compare the text too, because an unknown word becomes [UNK], which is also a special token.
             if id_ in special and special[id_] in prompt[start:end]:
-                return Prompt(bare.ids[: place + 1], prompt[end:], length)
+                return Prompt(bare.ids[: index + 1], prompt[end:], length)
         return Prompt([], prompt, length)
 
 
 def _kept_lengths(lengths: list[int], room: int) -> list[int]:
-    """The longer text of a pair loses tokens first, as in transformers' ``longest_first``."""
+    """How many tokens each text keeps. The longer text is cut first, as by transformers' longest_first."""
     if sum(lengths) <= room:
         return lengths
     if len(lengths) == 1:

@@ -1,4 +1,4 @@
-"""What a graph by another tool says, and its config does not."""
+"""For models that other tools exported: inspects the graph for facts that the config does not give."""
 
 from collections import Counter
 from pathlib import Path
@@ -9,42 +9,43 @@ from google.protobuf.message import DecodeError
 
 from catlass_ep._base.graph_files import load_graph
 
-# The input that takes the table of cosines.
-_COSINES = {"GroupQueryAttention": 7, "RotaryEmbedding": 2}
+# For each op that applies rotary embeddings, the index of its input cos_cache.
+_COS_INPUT = {"GroupQueryAttention": 7, "RotaryEmbedding": 2}
 
 
 class GraphFacts(NamedTuple):
-    rotary_switch: int | None
-    # The caches that one GroupQueryAttention alone reads and writes, which may be updated in place. Each
-    # has its window here, or 0.
+    rotary_switch: int | None  # longer sequences than this use a second table of rotary frequencies
+    # The sliding window (0 for none) of each KV cache input that can be updated in place, because a single
+    # GroupQueryAttention node reads it.
     windows: dict[str, int]
 
 
 def read_facts(model: Path) -> GraphFacts:
     try:
         graph = load_graph(str(model)).graph
-    except DecodeError:  # onnxruntime also has a format of its own
+    except DecodeError:  # not ONNX, but perhaps onnxruntime's .ort format
         return GraphFacts(None, {})
     readers = Counter(name for node in graph.node for name in node.input)
-    outputs, windows = {value.name for value in graph.output}, {}
+    outputs = {value.name for value in graph.output}
+    windows = {}
     for node in (node for node in graph.node if node.op_type == "GroupQueryAttention"):
-        window = max([0, *(own.i for own in node.attribute if own.name == "local_window_size")])
+        window = max([0, *(setting.i for setting in node.attribute if setting.name == "local_window_size")])
         for past, present in zip(node.input[3:5], node.output[1:3], strict=False):
             if readers[past] == 1 and present in outputs:
-                # Another layer that shares the cache may look further back.
+                # If another layer reads the updated cache, it may need tokens outside this node's window.
                 windows[past] = 0 if readers[present] else window
     return GraphFacts(_rotary_switch(graph, model), windows)
 
 
 def _rotary_switch(graph: onnx.GraphProto, model: Path) -> int | None:
-    """The N of `If(Greater(mask's length, N))`, by which the graph chooses between two rotary tables."""
+    """Finds N in `If(Greater(sequence length, N))`, which chooses between two rotary tables."""
     producers = {name: node for node in graph.node for name in node.output}
     constants = {tensor.name: tensor for tensor in graph.initializer}
     constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
     for node in graph.node:
-        has_table = node.op_type in _COSINES and len(node.input) > _COSINES[node.op_type]
-        choice = producers.get(node.input[_COSINES[node.op_type]]) if has_table else None
-        test = producers.get(choice.input[0]) if choice and choice.op_type == "If" else None
-        if test and test.op_type == "Greater" and test.input[1] in constants:
-            return int(onnx.numpy_helper.to_array(constants[test.input[1]], str(model.parent)).item())
+        has_table = node.op_type in _COS_INPUT and len(node.input) > _COS_INPUT[node.op_type]
+        if_node = producers.get(node.input[_COS_INPUT[node.op_type]]) if has_table else None
+        condition = producers.get(if_node.input[0]) if if_node and if_node.op_type == "If" else None
+        if condition and condition.op_type == "Greater" and condition.input[1] in constants:
+            return int(onnx.numpy_helper.to_array(constants[condition.input[1]], str(model.parent)).item())
     return None

@@ -25,7 +25,7 @@ class Conversation:
     variables: Mapping[str, Any] = field(default_factory=dict)  # further variables for the chat template
 
 
-# The next five classes declare only the fields that we read. A template gets all the others too.
+# These five classes check only the fields that we read. Any other field reaches the template unchecked.
 class _CalledFunction(JsonObject):
     name: str
     arguments: Annotated[str | AnyMapping, must_be("JSON text or an object")]
@@ -122,7 +122,7 @@ def _normalized_call(call: Message) -> Message:
 
 
 def _normalized_role(given: str) -> str:
-    """Mends the spelling of a known role, because some templates drop a message from "User", say."""
+    """Normalizes the spelling of a known role. Some templates drop a message with a role such as "User"."""
     role = given.strip().lower().replace("developer", "system")
     return role if role in _ROLES else given
 

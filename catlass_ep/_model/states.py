@@ -48,12 +48,9 @@ def read_carried(folder: ModelFolder, session: ort.InferenceSession) -> Carried:
 
     facts = read_facts(folder.model)
     in_place = all(state.past in facts.windows for state in states if state.kind == PER_TOKEN)
-    states = [
-        state._replace(window=facts.windows.get(state.past, 0), in_place=in_place)
-        if state.kind == PER_TOKEN
-        else state
-        for state in states
-    ]
+    for index, state in enumerate(states):
+        if state.kind == PER_TOKEN:
+            states[index] = state._replace(window=facts.windows.get(state.past, 0), in_place=in_place)
     return Carried(states, facts.rotary_switch or math.inf)
 
 

@@ -13,7 +13,7 @@ from catlass_ep._model.templates.control_tokens import ControlTokens
 from catlass_ep._model.templates.template import ChatTemplate
 from catlass_ep._model.tokenizer_files import TokenizerFiles, parse_tokenizer, read_tokenizer_files
 
-# Enough for any marker that opens or closes reasoning, even if it is spelled byte by byte.
+# This many tokens at a prompt's end cover any marker such as <think>, even if each byte is a token.
 _ENDING_TOKENS = 48
 
 
@@ -25,23 +25,23 @@ def check_unicode(what: str, text: str) -> None:
 
 
 class Tokenizer:
-    """It reads its files at once, so that they may change afterwards.
+    """Reads the folder's tokenizer files right away, so that the folder may be replaced afterwards.
 
-    A fault in them is raised only at its first use, since a model can also run on token ids alone.
+    An error in those files is raised only on first use, because a model can also run on token ids alone.
     """
 
     def __init__(self, folder: Path, context: int = 0) -> None:
-        """With a ``context``, a text that is far too long for it is refused from its start alone."""
+        """``context`` is the model's context length. It lets us refuse a huge text without encoding it."""
         self._folder = folder
         self._context = context
         self._templates: dict[str, ChatTemplate] = {}
         self._control_tokens: dict[ChatTemplate, ControlTokens] = {}
-        self._opening: tuple[datetime.date | None, list[int]] = None, []
-        self._files_or_fault: TokenizerFiles | str
+        self._opening_of_day: tuple[datetime.date | None, list[int]] = (None, [])
+        self._files_or_error: TokenizerFiles | str
         try:
-            self._files_or_fault = read_tokenizer_files(folder)
+            self._files_or_error = read_tokenizer_files(folder)
         except InputError as error:
-            self._files_or_fault = str(error)
+            self._files_or_error = str(error)
 
     @cached_property
     def added_ids(self) -> dict[str, int]:
@@ -49,7 +49,7 @@ class Tokenizer:
 
     @cached_property
     def stop_ids(self) -> frozenset[int]:
-        """The tokenizer's own end token, which a model's config may fail to name."""
+        """The id of the tokenizer's ``eos_token``, which some models' configs omit from their stop tokens."""
         end = self._named_tokens.get("eos_token")
         return frozenset(id_ for id_, text in self._special.items() if text == end)
 
@@ -61,7 +61,7 @@ class Tokenizer:
     ) -> list[int]:
         """Wraps the prompt as a user's turn, if the model has a chat template.
 
-        With ``skip_reasoning``, the model's next token is the first of its answer.
+        ``skip_reasoning`` closes any reasoning that the template opens, so that the answer comes next.
         """
         if not isinstance(prompt, str):
             hint = "give a message's content" if isinstance(prompt, dict) else "stream takes token ids"
@@ -70,24 +70,21 @@ class Tokenizer:
             raise InputError(f"system is a {type(system).__name__}, but must be text")
         if use_template and self._files.templates:
             turns = [("system", system), ("user", prompt)]
-            conversation = Conversation(
-                [{"role": role, "content": text} for role, text in turns if text is not None]
-            )
-            ids = self.encode_chat(conversation)
+            messages = [{"role": role, "content": text} for role, text in turns if text is not None]
+            ids = self.encode_chat(Conversation(messages))
             if skip_reasoning:
-                ids += self.encode_continuation(
-                    self.template().reply_format.text_before_answer(self.ending(ids))
-                )
+                before_answer = self.template().reply_format.text_before_answer(self.ending(ids))
+                ids += self.encode_continuation(before_answer)
             return ids
         if system is not None:
             raise InputError("a system message needs the chat template, and none is in use")
-        return self._ids(prompt, add_special_tokens=True)
+        return self._checked_ids(prompt, add_special_tokens=True)
 
     def encode_chat(self, conversation: Conversation) -> list[int]:
-        """All of the conversation reaches the prompt, and stays text even where it spells a control token."""
+        """Renders and encodes a conversation. A control token that a message spells stays ordinary text."""
         template = self.template(bool(conversation.tools))
         try:
-            # A template writes its own start token.
+            # Add no special tokens here, because the template writes the start token itself.
             return self._control_tokens_of(template).encode(conversation, self.encode_continuation)
         except MemoryError:
             for message in conversation.messages:
@@ -97,22 +94,22 @@ class Tokenizer:
             raise InputError("the messages or the tools are nested too deeply") from None
 
     def encode_continuation(self, text: str) -> list[int]:
-        return self._ids(text, add_special_tokens=False)
+        return self._checked_ids(text, add_special_tokens=False)
 
     def ending(self, ids: list[int]) -> str:
-        """The last few tokens of a prompt, with the special ones."""
+        """The text of a prompt's last few tokens, special tokens included."""
         return self.decode(ids[-_ENDING_TOKENS:], self.added_ids)
 
     def opening_length(self, ids: list[int]) -> int:
-        """The number of tokens in the template's own opening, if the prompt starts with that, or else 0."""
-        # An opening may hold the date.
+        """The length in tokens of ``ChatTemplate.opening`` if the prompt starts with it, and otherwise 0."""
+        # Encode the opening again each day, because some templates write the date into it.
         today = datetime.date.today()
-        if self._opening[0] != today:
+        if self._opening_of_day[0] != today:
             try:
-                self._opening = today, self.encode_continuation(self.template().opening())
-            except InputError:  # a prompt that needs the template gets this error
-                self._opening = today, []
-        opening = self._opening[1]
+                self._opening_of_day = today, self.encode_continuation(self.template().opening())
+            except InputError:  # a missing or broken template matters only to chat prompts, which report it
+                self._opening_of_day = today, []
+        opening = self._opening_of_day[1]
         return len(opening) if ids[: len(opening)] == opening else 0
 
     def token_starts(self, text: str) -> list[int]:
@@ -125,30 +122,30 @@ class Tokenizer:
             previous_end = max(previous_end, end)
         return starts
 
-    def description(self) -> str:
+    def to_json(self) -> str:
         return str(self._tokenizer.to_str())
 
     def decode(self, tokens: list[int], shown: Collection[str] = ()) -> str:
-        """Leaves out special tokens, except those that are ``shown``."""
+        """Returns the tokens' text without special tokens, except for those listed in ``shown``."""
         kept = [token for token in tokens if token not in self._special or self._special[token] in shown]
         return str(self._tokenizer.decode(kept, skip_special_tokens=False))
 
     def template(self, has_tools: bool = False) -> ChatTemplate:
-        """Of several templates, the one that transformers would take."""
+        """The model's chat template. If it has several, this picks the same one as transformers."""
         sources = self._files.templates
         name = "tool_use" if has_tools and "tool_use" in sources else "default"
         if name not in sources:
             which = " named 'default'" if sources else ""
             raise InputError(f"{self._folder} has no chat template{which}, which a conversation needs")
         if name not in self._templates:
-            description = self._files.config.get("response_template")
+            response_template = self._files.config.get("response_template")
             self._templates[name] = ChatTemplate(
-                sources[name], self._folder, self._named_tokens, self.added_ids, description
+                sources[name], self._folder, self._named_tokens, self.added_ids, response_template
             )
         return self._templates[name]
 
     def prepare(self) -> None:
-        """Does the slow work of first uses, which would hold up a server's other requests."""
+        """Builds everything that is otherwise built on first use, which would stall a running server."""
         self.encode("", False)
         if "default" in self._files.templates:
             for has_tools in (False, True):
@@ -161,13 +158,13 @@ class Tokenizer:
 
     @property
     def _files(self) -> TokenizerFiles:
-        if isinstance(self._files_or_fault, str):
-            raise InputError(self._files_or_fault)
-        return self._files_or_fault
+        if isinstance(self._files_or_error, str):
+            raise InputError(self._files_or_error)
+        return self._files_or_error
 
     @cached_property
     def _tokenizer(self) -> tokenizers.Tokenizer:
-        return parse_tokenizer(self._folder, self._files.description)
+        return parse_tokenizer(self._folder, self._files.tokenizer_json)
 
     @cached_property
     def _special(self) -> dict[int, str]:
@@ -182,16 +179,17 @@ class Tokenizer:
             if key.endswith("_token") and isinstance(value, str | dict)
         }
 
-    def _ids(self, text: str, add_special_tokens: bool) -> list[int]:
+    def _checked_ids(self, text: str, add_special_tokens: bool) -> list[int]:
         check_unicode("the prompt", text)
         self._refuse_far_too_long(text)
         return self._encoded(text, add_special_tokens)
 
     def _refuse_far_too_long(self, text: str) -> None:
+        """Encodes ever longer prefixes, since encoding all of a huge text would take much time and memory."""
         length = 16 * self._context
         while 0 < length < len(text):
-            # Cutting a text changes only its last few tokens.
-            if (count := len(self._encoded(text[:length], False))) > 2 * self._context:
+            count = len(self._encoded(text[:length], False))
+            if count > 2 * self._context:  # a wide margin, since the cut may change the last few tokens
                 raise ContextLengthError(
                     f"the prompt has over {count} tokens, but the model's context holds {self._context}"
                 )
@@ -200,7 +198,7 @@ class Tokenizer:
     def _encoded(self, text: str, add_special_tokens: bool) -> list[int]:
         tokenizer = self._tokenizer
         try:
-            # Unlike `encode`, this lets other threads run meanwhile.
+            # The batch call releases the GIL, which `encode` does not.
             return list(tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids)
-        except Exception as error:  # the library raises nothing narrower
+        except Exception as error:  # the tokenizers library raises plain Exception
             raise InputError(f"the tokenizer of {self._folder} failed: {error}") from None

@@ -21,39 +21,42 @@ _MAX_TEMPLATE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class TokenizerFiles:
-    description: str  # the text of tokenizer.json
+    tokenizer_json: str  # the text of tokenizer.json
     config: dict[str, Any]
-    templates: dict[str, str]  # by name; "default" and "tool_use" have a meaning
+    templates: dict[str, str]  # chat templates by name; we use "default" and "tool_use"
 
 
 def read_tokenizer_files(folder: Path) -> TokenizerFiles:
-    description = _read_description(folder)
-    paths = folder / "special_tokens_map.json", folder / "tokenizer_config.json"
-    tokens, config = (read_json(path) if path.is_file() else {} for path in paths)
-    # As in transformers, the older file wins unless the newer one lists the tokens itself.
+    tokenizer_json = _read_tokenizer_json(folder)
+    tokens = _read_if_present(folder / "special_tokens_map.json")
+    config = _read_if_present(folder / "tokenizer_config.json")
+    # As in transformers, special_tokens_map.json wins, unless the config lists the added tokens itself.
     config = tokens | config if "added_tokens_decoder" in config else config | tokens
-    return TokenizerFiles(
-        description, config, _template_files(folder) or _configured_templates(folder, config)
-    )
+    templates = _template_files(folder) or _configured_templates(folder, config)
+    return TokenizerFiles(tokenizer_json, config, templates)
+
+
+def _read_if_present(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}
 
 
 def read_tokenizer(folder: Path) -> tokenizers.Tokenizer:
-    return parse_tokenizer(folder, _read_description(folder))
+    return parse_tokenizer(folder, _read_tokenizer_json(folder))
 
 
-def _read_description(folder: Path) -> str:
+def _read_tokenizer_json(folder: Path) -> str:
     path = folder / "tokenizer.json"
     if not path.is_file():
         raise InputError(f"{folder} has no tokenizer.json, so it takes token ids but not text")
     return read_model_text(path, MAX_TOKENIZER_BYTES)
 
 
-def parse_tokenizer(folder: Path, description: str) -> tokenizers.Tokenizer:
+def parse_tokenizer(folder: Path, tokenizer_json: str) -> tokenizers.Tokenizer:
     try:
-        tokenizer = tokenizers.Tokenizer.from_str(description)
-    except Exception as error:  # the library raises nothing narrower
+        tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
+    except Exception as error:  # the tokenizers library raises plain Exception
         raise InputError(f"{folder / 'tokenizer.json'} is no valid tokenizer: {error}") from None
-    # A file may ask for these, and they would cut or pad a text in silence.
+    # A tokenizer.json may turn on truncation or padding, which would silently change a prompt.
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
@@ -75,7 +78,7 @@ def _configured_templates(folder: Path, config: dict[str, Any]) -> dict[str, str
             templates = {entry["name"]: entry["template"] for entry in given}
         else:
             templates = {} if given is None else {"default": given}
-        # Our exports keep the others apart, since onnxruntime-genai cannot read a list.
+        # Our exports store further templates under this key, since onnxruntime-genai cannot read a list.
         templates |= config.get("named_chat_templates") or {}
         if all(isinstance(template, str) for template in templates.values()):
             return templates

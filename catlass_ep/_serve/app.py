@@ -23,7 +23,7 @@ from catlass_ep._serve.transport import Transport
 def make_app(
     models: Models, capacity: int, keys: Sequence[str] = (), host_names: Collection[str] = ()
 ) -> ASGIApp:
-    """``capacity`` is the most requests that may run or wait."""
+    """Builds the ASGI app. At most ``capacity`` requests may run or wait at a time."""
     metrics = Metrics()
     routes = [
         *openai_routes(models, Transport(capacity, len(keys), metrics)),

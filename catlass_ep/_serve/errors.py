@@ -1,4 +1,4 @@
-"""Why a request gets no answer. Each API gives a refusal its own form."""
+"""The error that the server answers a request with. Each API formats it in its own way."""
 
 from http import HTTPStatus
 
@@ -13,7 +13,7 @@ class Refusal(Exception):
         code: str = "invalid_request",
         status: HTTPStatus = HTTPStatus.BAD_REQUEST,
     ) -> None:
-        """``param`` is the field of the body that is at fault."""
+        """``param`` names the wrong field of the request's body."""
         super().__init__(message)
         self.param = param
         self.code = code
@@ -25,6 +25,6 @@ class Refusal(Exception):
             return error
         if isinstance(error, InputError):
             return cls(str(error))
-        # Its text might quote the prompt.
+        # Report only the type of an unexpected error, because its message might quote a prompt.
         message = f"the server met a {type(error).__name__}"
         return cls(message, code="internal_error", status=HTTPStatus.INTERNAL_SERVER_ERROR)

@@ -1,4 +1,4 @@
-"""Decides who may talk to the server."""
+"""Middleware that checks each request's Host, Origin and API key."""
 
 import hmac
 import ipaddress
@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from catlass_ep._serve.errors import Refusal
 
-# The entry of a request's scope that says which of the API keys it has.
+# Under this name, a request's ASGI scope holds the index of the API key that it was sent with.
 KEY_INDEX = "catlass_ep.key_index"
 
 
@@ -50,7 +50,7 @@ class Guard:
         await app(scope, receive, send)
 
     def _refuse_web_pages(self, headers: Headers) -> None:
-        """A web page can reach a local server under the page's own name, or from the page's own origin."""
+        """Keeps web pages out: checks Host against DNS rebinding, and Origin against cross-site requests."""
         host = headers.get("host", "").lower()
         name = re.sub(r":\d+$", "", host).strip("[]")
         if not (is_loopback(name) or name in self._names or (self._keys and _is_address(name))):

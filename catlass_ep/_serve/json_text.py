@@ -1,4 +1,4 @@
-"""Reads and writes JSON without holding the GIL for long, which would stop the event loop and the engine."""
+"""Parses and encodes JSON without holding the GIL for long, since the event loop and the engine need it."""
 
 import itertools
 import json
@@ -13,7 +13,7 @@ from catlass_ep._serve.errors import Refusal
 
 Json = dict[str, Any]
 
-# The parser holds the GIL throughout. At these counts, that is for a tenth of a second.
+# json.loads never releases the GIL. These limits keep it to about a tenth of a second.
 MOST_VALUES = 1_200_000
 MOST_CONTAINERS = 100_000  # lists, objects and their keys
 _FRAGMENTS_IN_A_PART = 8192
@@ -32,28 +32,28 @@ def parse(data: bytes) -> Json:
 
 
 def check_counts(where: str, data: bytes) -> None:
-    """Refuses JSON text that would take the parser long. It counts the punctuation outside of strings."""
+    """Refuses JSON that would be slow to parse, by counting commas, colons and brackets outside strings."""
     if len(data) <= MOST_CONTAINERS:
         return
     characters = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
-    punctuation = characters[~np.logical_xor.accumulate(characters == ord('"'))]
-    for what, marks, most in [
-        ("values", b",", MOST_VALUES),
-        ("lists, objects and keys", b"[{:", MOST_CONTAINERS),
-    ]:
-        if (count := sum(np.count_nonzero(punctuation == mark) for mark in marks)) > most:
+    is_in_string = np.logical_xor.accumulate(characters == ord('"'))
+    punctuation = characters[~is_in_string]
+    limits = [("values", b",", MOST_VALUES), ("lists, objects and keys", b"[{:", MOST_CONTAINERS)]
+    for what, marks, most in limits:
+        count = sum(np.count_nonzero(punctuation == mark) for mark in marks)
+        if count > most:
             message = f"there are {count:,} {what} in {where}, but the limit is {most:,}"
             raise Refusal(message, code="body_too_large", status=HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
 
 def encode(document: Json) -> Iterator[bytes]:
-    """In parts. A function in the document stands for its result, so a long reply is never built whole."""
-    # Unlike json.dumps, this runs in Python, where other threads get their turns.
+    """Encodes in parts. A callable in the document is called for its value, to build long replies lazily."""
+    # iterencode runs in Python and so lets other threads run, which json.dumps does not.
     fragments = _ENCODER.iterencode(document)
     while part := "".join(itertools.islice(fragments, _FRAGMENTS_IN_A_PART)):
         yield part.encode()
 
 
 def server_sent_event(document: Json) -> bytes:
-    """The faster encoder of C lets other threads run only while it calls a function in the document."""
+    """Encodes one event with the fast C encoder. Other threads can run during the document's callables."""
     return f"data: {_ENCODER.encode(document)}\n\n".encode()

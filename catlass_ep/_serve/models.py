@@ -1,4 +1,4 @@
-"""The models that a server has, and what every API does with them."""
+"""The models that the server offers, independent of any API."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -22,9 +22,9 @@ class LanguageModel:
     engine: Engine
 
     def warm_up(self) -> None:
-        """Does what a first request would, since some of that holds the GIL for a second."""
+        """Builds the tokenizer's tables before serving, since that holds the GIL for about a second."""
         self.engine.tokenizer.prepare()
-        # Requests that need no grammar and no log-probabilities work without these.
+        # Ignore a failure here: only requests for a grammar or log-probabilities need token_bytes.
         with contextlib.suppress(InputError):
             _ = self.engine.token_bytes
 
@@ -33,7 +33,7 @@ class LanguageModel:
 class EmbeddingModel:
     name: str
     runner: EncoderRunner
-    # One thread runs all requests' batches in turn, so a short request waits for one batch of each other.
+    # Requests submit one batch at a time to this single thread, so a long one cannot hold up a short one.
     _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
 
     def embed(self, inputs: Sequence[EncoderInput], is_cancelled: Callable[[], bool]) -> Array:
@@ -70,5 +70,5 @@ def model_not_found(message: str) -> Refusal:
 
 
 def cache_owner(key_index: int, salt: str) -> str:
-    """The engine shares a cache only between requests for which this is the same."""
+    """Names who sent a request. The engine reuses cached prompts only between requests of one owner."""
     return f"{key_index}:{salt}"

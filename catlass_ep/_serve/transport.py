@@ -1,4 +1,4 @@
-"""The way of a request from the event loop to a worker thread and back. The loop only moves bytes."""
+"""Passes each request to a worker thread, and its response back. The event loop itself only does I/O."""
 
 import asyncio
 import contextlib
@@ -21,40 +21,40 @@ from catlass_ep._serve.work import ErrorForms, StartWork, Work
 
 MOST_BODY_BYTES = 8 << 20
 BODY_SECONDS = 30
-# Larger bodies are read one at a time, or together they would crowd all other threads out of the GIL.
+# Bodies above this size are parsed one at a time, or they would starve the other threads of the GIL.
 _LARGE_BODY_BYTES = 256 << 10
-# The engine hands over tokens in bursts. Each write wakes the client, which takes a core from the kernels.
+# Wait this long to send a burst of tokens in one write. Each write wakes a local client, which costs a core.
 _GATHERING_SECONDS = 0.005
 
 
 class _Job:
-    """What the event loop and a worker thread share of one request."""
+    """The state of one request that the event loop and its worker thread share."""
 
     def __init__(self) -> None:
         self.work: Work | None = None
         self.refusal: Refusal | None = None
-        self.is_abandoned = False
+        self.is_abandoned = False  # nobody waits for the response any more
         self.is_done = False
         self.parts: deque[bytes] = deque()
         self._loop = asyncio.get_running_loop()
-        self._news = asyncio.Event()
+        self._has_update = asyncio.Event()
         self._is_announced = False
         self._delay = 0.0  # a stream's first part is sent at once
 
     def announce_parts(self) -> None:
-        """Wakes the event loop, once for all parts that the worker adds before the loop gets to run."""
+        """Wakes the event loop to send the new parts, unless a wake-up is already pending."""
         if not self._is_announced:
             self._is_announced = True
-            self._loop.call_soon_threadsafe(self._loop.call_later, self._delay, self._news.set)
+            self._loop.call_soon_threadsafe(self._loop.call_later, self._delay, self._has_update.set)
             self._delay = _GATHERING_SECONDS
 
     def announce_end(self) -> None:
         self.is_done = True
-        self._loop.call_soon_threadsafe(self._news.set)
+        self._loop.call_soon_threadsafe(self._has_update.set)
 
-    async def news(self) -> None:
-        await self._news.wait()
-        self._news.clear()
+    async def wait_for_update(self) -> None:
+        await self._has_update.wait()
+        self._has_update.clear()
         self._is_announced = False
 
     def abandon(self) -> None:
@@ -65,17 +65,17 @@ class _Job:
 
 class Transport:
     def __init__(self, capacity: int, key_count: int, metrics: Metrics) -> None:
-        """``capacity`` is the most requests that may run or wait."""
+        """At most ``capacity`` requests may run or wait at a time."""
         self._capacity = capacity
         self._metrics = metrics
-        self._in_flight: Counter[int] = Counter()  # by API key
+        self._in_flight: Counter[int] = Counter()  # the number of requests for each API key
         self._workers = ThreadPoolExecutor(capacity + key_count)
-        self._large_body_turn = threading.Lock()
+        self._large_body_lock = threading.Lock()
         metrics.in_flight.set_function(self._in_flight.total)
 
     async def serve(self, start: StartWork, errors: ErrorForms, request: Request, send: Send) -> None:
         try:
-            with self._place(request.scope[KEY_INDEX]):
+            with self._admitted(request.scope[KEY_INDEX]):
                 outcome = await self._answer(start, errors, request, send)
         except Refusal as refusal:
             outcome = refusal.code
@@ -85,8 +85,8 @@ class Transport:
         self._metrics.outcomes.labels(outcome).inc()
 
     @contextlib.contextmanager
-    def _place(self, key: int) -> Iterator[None]:
-        """A key without any request in flight always gets one, so no other key can lock it out."""
+    def _admitted(self, key: int) -> Iterator[None]:
+        """Refuses a request if the server is full, unless its API key has no other request in flight."""
         if self._in_flight[key] and self._in_flight.total() >= self._capacity:
             message = f"the server has its {self._capacity} requests already; try again soon"
             raise Refusal(message, code="queue_full", status=HTTPStatus.TOO_MANY_REQUESTS)
@@ -97,40 +97,43 @@ class Transport:
             self._in_flight[key] -= 1
 
     async def _answer(self, start: StartWork, errors: ErrorForms, request: Request, send: Send) -> str:
-        """Returns the outcome, once the worker is free again."""
+        """Runs a request, sends its response and waits for the worker. Returns the outcome for /metrics."""
         body = await _read_body(request)
         job = _Job()
-        worker = asyncio.wrap_future(
-            self._workers.submit(self._run, job, start, body, request.scope[KEY_INDEX])
-        )
-        # With the body read, the only message left to come says that the client has gone.
-        leaving = asyncio.ensure_future(request.receive())
-        leaving.add_done_callback(lambda _: job.abandon())
+        key = request.scope[KEY_INDEX]
+        worker = asyncio.wrap_future(self._workers.submit(self._run, job, start, body, key))
+        # The body has been read, so the only ASGI message that can still arrive is the client's disconnect.
+        disconnect = asyncio.ensure_future(request.receive())
+        disconnect.add_done_callback(lambda _: job.abandon())
         try:
-            await job.news()
+            await job.wait_for_update()
             if job.work and job.work.streams and job.parts:
-                response = StreamingResponse(_events(job, errors), media_type="text/event-stream")
+                response = StreamingResponse(_event_parts(job, errors), media_type="text/event-stream")
             elif job.refusal:
                 raise job.refusal
             else:
                 length = {"Content-Length": str(sum(map(len, job.parts)))}
-                response = StreamingResponse(_whole(job), headers=length, media_type="application/json")
+                response = StreamingResponse(_json_parts(job), headers=length, media_type="application/json")
             await response.stream_response(send)
-            return "abandoned" if job.is_abandoned else job.refusal.code if job.refusal else "answered"
+            if job.is_abandoned:
+                return "abandoned"
+            return job.refusal.code if job.refusal else "answered"
         finally:
-            leaving.cancel()
+            disconnect.cancel()
             job.abandon()
             await worker
 
     def _run(self, job: _Job, start: StartWork, body: bytes, key: int) -> None:
-        """On a worker thread."""
+        """Parses, checks and answers a request. This runs on a worker thread."""
         try:
             with self._metrics.seconds.time():
-                with self._large_body_turn if len(body) > _LARGE_BODY_BYTES else contextlib.nullcontext():
+                with self._large_body_lock if len(body) > _LARGE_BODY_BYTES else contextlib.nullcontext():
                     job.work = None if job.is_abandoned else start(parse(body), key)
                 if job.work and not job.is_abandoned:
                     self._collect(job, job.work)
-        except Exception as error:  # the client must hear of any, and the log of none that quotes it
+        except (
+            Exception
+        ) as error:  # every error goes to the client and not to the log, as it may quote a prompt
             job.refusal = Refusal.of(error)
         finally:
             job.announce_end()
@@ -151,7 +154,7 @@ class Transport:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Starlette gives an object, unlike a function, the raw connection."""
+    """One path's handler. Starlette gives the raw ASGI connection to an object, but not to a function."""
 
     transport: Transport
     start: StartWork
@@ -161,20 +164,20 @@ class Endpoint:
         await self.transport.serve(self.start, self.errors, Request(scope, receive), send)
 
 
-async def _whole(job: _Job) -> AsyncIterator[bytes]:
+async def _json_parts(job: _Job) -> AsyncIterator[bytes]:
     while job.parts:
         yield job.parts.popleft()
-        # Sending to a fast reader never waits, so other connections would get no turn.
+        # Give other connections a turn, since sending to a fast client never yields to the event loop.
         await asyncio.sleep(0)
 
 
-async def _events(job: _Job, errors: ErrorForms) -> AsyncIterator[bytes]:
+async def _event_parts(job: _Job, errors: ErrorForms) -> AsyncIterator[bytes]:
     while True:
         is_last = job.is_done
         yield b"".join([job.parts.popleft() for _ in range(len(job.parts))])
         if is_last:
             break
-        await job.news()
+        await job.wait_for_update()
     if job.refusal:
         yield errors.end_of_stream(job.refusal)
 

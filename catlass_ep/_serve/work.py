@@ -1,4 +1,4 @@
-"""What the transport needs of a request, whatever API it was written for."""
+"""The interface between the transport and an API such as OpenAI's."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
@@ -12,18 +12,18 @@ from catlass_ep._serve.json_text import Json
 
 class TokenCounts(NamedTuple):
     prompt: int
-    cached: int = 0  # those of the prompt that were not computed again
+    cached: int = 0  # prompt tokens that were reused from the KV cache
     completion: int = 0
 
 
 class Work(ABC):
-    """Making one checks the whole request. Only ``cancel`` is called on the event loop."""
+    """One request, checked by the constructor. All methods run on a worker thread, except ``cancel``."""
 
     streams = False
 
     @abstractmethod
     def reply(self) -> Generator[bytes, None, None]:
-        """The parts of the reply's body: server-sent events if it streams, and otherwise JSON."""
+        """Yields the response's body in parts: server-sent events if ``streams``, and otherwise JSON."""
 
     @abstractmethod
     def cancel(self) -> None: ...
@@ -32,12 +32,12 @@ class Work(ABC):
     def token_counts(self) -> TokenCounts: ...
 
 
-# Gets the body, and the index of the caller's API key.
+# Makes the Work for a request, from its body and the index of its API key.
 StartWork = Callable[[Json, int], Work]
 
 
 class ErrorForms(NamedTuple):
-    """How one API tells of a refusal."""
+    """How an API formats errors."""
 
     response: Callable[[Refusal], Response]
-    end_of_stream: Callable[[Refusal], bytes]  # for a stream that has begun
+    end_of_stream: Callable[[Refusal], bytes]  # the last event, for an error after streaming has begun

@@ -1,1 +1,1 @@
-"""How models write a reply: one description drives the reader, the grammar and the writer."""
+"""Parses, constrains and writes a model's reply, all from one description of its format."""

@@ -1,7 +1,7 @@
-"""A position in a text that is still being written.
+"""The basis of our streaming parsers: a position in a text that is still growing.
 
-A reader is a generator that yields whenever it needs more text. That lets it be written like an ordinary
-recursive parser, and still read each character about once.
+Each parsing function is a generator that yields whenever it needs more text, and is called with
+``yield from``. It can thus be written like an ordinary recursive parser, yet reads each character about once.
 """
 
 import functools
@@ -16,7 +16,7 @@ Match = regex.Match[str]
 
 
 class Malformed(Exception):
-    """The text is not what the reader expects."""
+    """The text is not what the parser expects."""
 
 
 @functools.lru_cache(512)
@@ -25,7 +25,11 @@ def _compiled(pattern: str) -> regex.Pattern[str]:
 
 
 class Cursor:
-    """Patterns are regular expressions. None may end in an optional part of several characters."""
+    """Matches regular expressions at the position, and waits while more text could change the match.
+
+    No pattern may end in an optional part of several characters, as a(bc)? does: given "ab", it would
+    match "a" without waiting for the "c".
+    """
 
     def __init__(self, text: str = "", is_complete: bool = False) -> None:
         self.text = text
@@ -33,9 +37,11 @@ class Cursor:
         self.position = 0
 
     def peek(self, pattern: str) -> Reading[Match | None]:
-        while self._may_change(found := self._find(_compiled(pattern).match)):
+        while True:
+            found = self._find(_compiled(pattern).match)
+            if not self._may_change(found):
+                return found
             yield
-        return found
 
     def take(self, pattern: str) -> Reading[Match | None]:
         found = yield from self.peek(pattern)
@@ -50,7 +56,7 @@ class Cursor:
         return found
 
     def pass_until(self, pattern: str, write: Callable[[str], object]) -> Reading[Match | None]:
-        """Hands on the text before the next match as it comes, and stops at the start of that match."""
+        """Streams text to ``write`` until the pattern matches, and stops at the start of the match."""
         while True:
             found = self._find(_compiled(pattern).search)
             end = found.start() if found else len(self.text)
@@ -62,7 +68,7 @@ class Cursor:
             yield
 
     def _find(self, search: Callable[..., Match | None]) -> Match | None:
-        # Letting go of the interpreter's lock would cost more than the search.
+        # concurrent=False keeps the GIL, since releasing it would cost more than this short search.
         return search(self.text, self.position, partial=not self.is_complete, concurrent=False)
 
     def _may_change(self, found: Match | None) -> bool:

@@ -1,8 +1,8 @@
-"""Finds out how a model writes its replies."""
+"""Detects a model's reply format from its chat template and its tokens."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from catlass_ep._model.replies.formats import (
     CALL_FORMATS,
@@ -10,14 +10,17 @@ from catlass_ep._model.replies.formats import (
     CallFormat,
     Marker,
     ReplyFormat,
-    each_call,
+    wrapped_calls,
 )
 from catlass_ep._model.replies.plan import ReplyPlan, Tool
 from catlass_ep._model.replies.reader import ReplyReader
 from catlass_ep._model.replies.writer import write_calls
 
-# The backslash tells the formats that escape strings from those that do not.
-SAMPLE_CALL: dict[str, Any] = {"name": "sample_tool", "arguments": {"path": "C:\\notes"}}
+Format = TypeVar("Format", ReplyFormat, CallFormat)
+
+SAMPLE_WORD = "notes"
+# The backslash in the path reveals whether a template escapes strings.
+SAMPLE_CALL: dict[str, Any] = {"name": "sample_tool", "arguments": {"path": f"C:\\{SAMPLE_WORD}"}}
 SAMPLE_SCHEMA = {
     "type": "object",
     "properties": {"path": {"type": "string", "description": "A path"}},
@@ -28,26 +31,30 @@ SAMPLE_SCHEMA = {
 def detect_format(
     template: str, added_tokens: Collection[str], response_template: Any, written_call: str | None
 ) -> ReplyFormat:
-    """``written_call`` is what the template makes of SAMPLE_CALL, or None if it leaves calls out.
+    """``written_call`` is how the template renders SAMPLE_CALL, or None if the template drops tool calls.
 
-    ``response_template`` is transformers' description of a reply, which some tokenizers have.
+    ``response_template`` is transformers' description of the reply format, found in some tokenizer configs.
     """
-    lookups: list[Callable[[str], bool]] = [template.__contains__, added_tokens.__contains__]
+
+    def by_signature(formats: Sequence[Format]) -> Format | None:
+        in_template = (format_ for format_ in formats if format_.signature in template)
+        in_tokens = (format_ for format_ in formats if format_.signature in added_tokens)
+        return next(in_template, None) or next(in_tokens, None)
+
     fields = response_template.get("fields") if isinstance(response_template, Mapping) else None
     fields = fields if isinstance(fields, Mapping) else {}
-    known = (candidate for knows in lookups for candidate in REPLY_FORMATS if knows(candidate.signature))
-    reply = _with_described_reasoning(next(known, ReplyFormat()), fields)
+    reply = _with_described_reasoning(by_signature(REPLY_FORMATS) or ReplyFormat(), fields)
     described = _described_calls(fields.get("tool_calls"))
     if written_call is None:
-        by_signature = (calls for knows in lookups for calls in CALL_FORMATS if knows(calls.signature))
-        return replace(reply, calls=described or next(by_signature, None))
+        return replace(reply, calls=described or by_signature(CALL_FORMATS))
+    # Prefer a format that writes the sample exactly as the template does, and then one that can parse it.
     candidates = [*CALL_FORMATS, described] if described else CALL_FORMATS
     exact = (calls for calls in candidates if write_calls(calls, [SAMPLE_CALL]) in written_call)
-    readable = (calls for calls in candidates if _reads(replace(reply, calls=calls), written_call))
+    readable = (calls for calls in candidates if _parses_sample(replace(reply, calls=calls), written_call))
     return replace(reply, calls=next(exact, None) or next(readable, None))
 
 
-def _reads(reply: ReplyFormat, text: str) -> bool:
+def _parses_sample(reply: ReplyFormat, text: str) -> bool:
     reader = ReplyReader(ReplyPlan(reply, tools={SAMPLE_CALL["name"]: Tool(SAMPLE_SCHEMA)}))
     reader.add(text, last=True)
     return [call.arguments for call in reader.tool_calls] == [SAMPLE_CALL["arguments"]]
@@ -65,11 +72,11 @@ def _described_calls(field: Any) -> CallFormat | None:
     markers = _literal_markers(field)
     if markers is None or field.get("content") != "json" or not field.get("repeats"):
         return None
-    return each_call("", *markers, arguments_key="arguments")
+    return wrapped_calls("", *markers, arguments_key="arguments")
 
 
 def _literal_markers(field: Any) -> tuple[str, str] | None:
-    """A marker that is only given as a regular expression can be neither written nor enforced."""
+    """A response_template field's opening and closing. Fields that give only regexes are of no use to us."""
     if isinstance(field, Mapping) and all(isinstance(field.get(key), str) for key in ("open", "close")):
         return (field["open"], field["close"]) if field["open"].strip() and field["close"].strip() else None
     return None

@@ -1,4 +1,4 @@
-"""Restates a JSON schema in the keywords that llguidance enforces. It names any other keyword in an error."""
+"""Rewrites a JSON schema in keywords that llguidance can enforce. llguidance refuses any that remain."""
 
 import math
 from collections.abc import Mapping
@@ -12,16 +12,14 @@ _TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]+)?(Z|[+-]([01][0-9]|2
 _BYTE = "(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])"
 _IPV4 = rf"{_BYTE}(\.{_BYTE}){{3}}"
 _GROUP = f"{_HEX}{{1,4}}"
-# Eight groups, or "::" with at most seven around it.
-_IPV6 = "({})".format(
-    "|".join(
-        [
-            f"{_GROUP}(:{_GROUP}){{7}}",
-            f"::({_GROUP}(:{_GROUP}){{0,6}})?",
-            *(f"({_GROUP}:){{{left}}}(:|(:{_GROUP}){{1,{7 - left}}})" for left in range(1, 7)),
-        ]
-    )
-)
+# An IPv6 address has eight groups, or "::" with at most seven groups around it.
+_IPV6_FORMS = [
+    f"{_GROUP}(:{_GROUP}){{7}}",
+    f"::({_GROUP}(:{_GROUP}){{0,6}})?",
+    *(f"({_GROUP}:){{{left}}}(:|(:{_GROUP}){{1,{7 - left}}})" for left in range(1, 7)),
+]
+_IPV6 = f"({'|'.join(_IPV6_FORMS)})"
+_DURATION_IN_DAYS = "[0-9]+W|([0-9]+Y)?([0-9]+M)?[0-9]+D|([0-9]+Y)?[0-9]+M|[0-9]+Y"
 _DURATION_WITH_TIME = "([0-9]+D)?T([0-9]+H([0-9]+M)?([0-9]+S)?|[0-9]+M([0-9]+S)?|[0-9]+S)"
 _LABEL = "[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*"
 
@@ -34,7 +32,7 @@ def _base64(letter: str) -> str:
     return f"^({letter}{{4}})*({letter}{{2}}==|{letter}{{3}}=)?$"
 
 
-# llguidance knows these formats, but only for strings in JSON's quotes.
+# llguidance enforces these formats only in JSON strings. Other syntaxes need them as patterns.
 STANDARD_FORMATS = {
     "date": f"^{_DATE}$",
     "time": f"^{_TIME}$",
@@ -42,14 +40,12 @@ STANDARD_FORMATS = {
     "uuid": _uuid(_HEX, _HEX),
     "ipv4": f"^{_IPV4}$",
     "ipv6": f"^{_IPV6}$",
-    "duration": "^P([0-9]+W|([0-9]+Y)?([0-9]+M)?[0-9]+D|([0-9]+Y)?[0-9]+M|[0-9]+Y|"
-    + _DURATION_WITH_TIME
-    + ")$",
+    "duration": f"^P({_DURATION_IN_DAYS}|{_DURATION_WITH_TIME})$",
     "hostname": rf"^{_LABEL}(\.{_LABEL})*$",
     "email": rf"^[a-zA-Z0-9_+-]+(\.[a-zA-Z0-9_+-]+)*@{_LABEL}(\.{_LABEL})+$",
     "uri": r"^[a-zA-Z][a-zA-Z0-9+.-]*:([a-zA-Z0-9._~:/?#@!$&()*+,;=-]|%[0-9a-fA-F]{2})+$",
 }
-# pydantic's and OpenAPI's. Any text has the formats without a pattern.
+# Formats of pydantic and OpenAPI that llguidance lacks. An empty pattern means that any text is valid.
 _OTHER_FORMATS = {
     **dict.fromkeys(["path", "file-path", "directory-path", "binary", "password"], ""),
     **{f"uuid{version}": _uuid(str(version), "[89abAB]") for version in range(1, 9)},
@@ -63,7 +59,7 @@ _WITH_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions"
 
 
 def enforceable(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """``uniqueItems`` is left out, since no grammar can express it. ``UniqueItemsGuard`` enforces it."""
+    """Returns the rewritten schema. ``uniqueItems`` is removed, and left to ``UniqueItemsGuard``."""
     return dict(_restated(schema, schema))
 
 
@@ -72,7 +68,7 @@ def _restated(node: Any, root: Mapping[str, Any]) -> Any:
         return [_restated(item, root) for item in node]
     if not isinstance(node, Mapping):
         return node
-    # llguidance's own options could tell it to pass over keywords.
+    # Drop x-guidance, since its options could make llguidance ignore keywords silently.
     schema = {keyword: value for keyword, value in node.items() if keyword != "x-guidance"}
     _restate_older_keywords(schema)
     _restate_property_names(schema, root)
@@ -87,7 +83,7 @@ def _restated(node: Any, root: Mapping[str, Any]) -> Any:
 
 
 def _restate_older_keywords(schema: dict[str, Any]) -> None:
-    """zod writes a tuple as draft 7 does, and OpenAPI has its own word for null."""
+    """Translates draft 7's tuples, which zod writes, and OpenAPI's ``nullable`` to current JSON Schema."""
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema["items"]
         schema["items"] = schema.pop("additionalItems", True)
@@ -109,28 +105,28 @@ def _restate_unique_items(schema: dict[str, Any], root: Mapping[str, Any]) -> No
         return
     items = Schema(root, [schema.get("items")])
     lowest, highest = items.bounds
-    count = len(items.choices) if items.is_finite else highest - lowest + 1 if items.is_integer else math.inf
+    count = highest - lowest + 1 if items.is_integer else math.inf
+    if items.is_enumerated:
+        count = len(items.choices)
     most = schema.get("maxItems", math.inf)
-    # Once every possible item is there, the array must end.
+    # An array of unique items cannot be longer than the number of possible items.
     if isinstance(most, int | float) and 0 <= count < most:
         schema["maxItems"] = count
 
 
 def _restate_property_names(schema: dict[str, Any], root: Mapping[str, Any]) -> None:
-    """pydantic describes a dict's keys so."""
+    """Replaces ``propertyNames``, which pydantic writes for a dict's keys, by properties or patterns."""
     names = schema.get("propertyNames")
     if not isinstance(names, Mapping) or schema.keys() & {"properties", "patternProperties"}:
         return
     values = schema.get("additionalProperties", True)
     keys = Schema(root, [names])
-    rules = {
-        keyword: rule for keyword, rule in names.items() if keyword not in ("type", "title", "description")
-    }
+    rules = {key: rule for key, rule in names.items() if key not in ("type", "title", "description")}
     formats = STANDARD_FORMATS | _OTHER_FORMATS
     if not rules:
         del schema["propertyNames"]
         return
-    if keys.is_finite:
+    if keys.is_enumerated:
         schema["properties"] = dict.fromkeys(map(str, keys.choices), values)
     elif rules.keys() == {"pattern"}:
         schema["patternProperties"] = {str(rules["pattern"]): values}

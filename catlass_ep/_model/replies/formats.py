@@ -1,4 +1,4 @@
-"""The ways in which models mark their reasoning, their calls of tools and their answer."""
+"""The formats in which model families write their reasoning, their tool calls and their answer."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,25 +8,30 @@ import regex
 
 @dataclass(frozen=True)
 class Marker:
-    """A fixed part of a reply. We write and enforce its ``text``, and also read its variants."""
+    """A delimiter in a reply, such as <think>. We write and enforce ``text``, and parse with ``pattern``."""
 
     text: str = ""
-    variants: str = ""  # a regular expression; by default, the text with any white space between its parts
+    variants: str = ""  # a regular expression for all the ways in which models write this marker
 
     @cached_property
     def pattern(self) -> str:
+        """``variants`` if given, and otherwise ``text`` with any white space allowed between its parts."""
         parts = regex.split(r"\s+|(?<=[>\],])(?=[\[{<])", self.text.strip())
         return self.variants or r"\s*".join(map(regex.escape, parts))
 
     @property
     def spellings(self) -> list[str]:
-        """Texts that hold each special token of this marker."""
+        """Texts in which to search for the special tokens that this marker may contain."""
         return [self.text, self.variants.replace("\\", "")]
 
 
 @dataclass(frozen=True)
 class Syntax:
-    """How a call's arguments are written. Nested values are JSON, unless ``is_recursive``."""
+    """How a tool call's arguments are written, such as {"a": 1, "b": 2} in JSON or (a=1, b=2) in Python.
+
+    The form is: opening, members with separators between them, closing.
+    Each member is: key_opening, key, key_closing, value, value_closing.
+    """
 
     opening: str
     key_closing: str
@@ -34,10 +39,10 @@ class Syntax:
     closing: str
     key_opening: str = ""
     value_closing: str = ""
-    quote: str | None = None  # stands around a string that has no escapes; None for JSON's strings
-    string_end: str = ""  # a regular expression for the end of such a string
-    has_python_constants: bool = False  # True, False and None
-    is_recursive: bool = False
+    quote: str | None = None  # the quote around raw strings, which have no escapes; None for JSON strings
+    string_end: str = ""  # a regular expression that finds the end of a raw string
+    has_python_constants: bool = False  # writes True, False and None instead of true, false and null
+    is_recursive: bool = False  # whether nested values use this syntax too, and not JSON
     sorts_keys: bool = False
 
     @property
@@ -57,7 +62,7 @@ _GEMMA = Syntax(
     is_recursive=True,
     sorts_keys=True,
 )
-_TAGS = Syntax(
+_TAGS = Syntax(  # Qwen's XML-like tags
     "",
     ">\n",
     "",
@@ -71,20 +76,20 @@ _TAGS = Syntax(
 
 
 def _unescaped_python(quote: str) -> Syntax:
-    """Some templates put a string between quotes as it is. Only what follows a quote shows the end."""
+    """Python calls with raw strings. A quote ends a string only if the next key or the call's end follows."""
     return replace(_PYTHON, quote=quote, string_end=quote + r"(?=, ?[^\s'\"=,()]+=|\)(?:\]|, ?[\w.-]+\())")
 
 
 @dataclass(frozen=True)
 class CallFormat:
-    """A reply's calls are: opening, call, (separator, call)..., closing.
+    """How a reply's tool calls are written: opening, calls with separators between them, closing.
 
-    A call is its tool's name, ``after_name`` and the arguments. With an ``arguments_key``, it is instead a
-    JSON object with the name and the arguments.
+    Each call is the tool's name, ``after_name`` and the arguments. If ``arguments_key`` is set, each call is
+    instead a JSON object such as {"name": ..., "arguments": ...}.
     """
 
-    signature: str  # for a template that writes no calls: a model has this format if it knows this token
-    opening: Marker  # if its text is empty, its variants are the start of the call itself
+    signature: str  # a token that identifies this format, for models whose template renders no calls
+    opening: Marker  # in a bare format its text is empty, and its variants match the call's own start
     separator: Marker | None  # None if a reply has at most one call
     closing: Marker = Marker()
     after_name: Marker = Marker()
@@ -93,7 +98,7 @@ class CallFormat:
 
     @property
     def is_bare(self) -> bool:
-        """Such a call has no opening. It can only start a reply, since any text may hold JSON."""
+        """Whether calls are plain JSON with no opening marker. They then count only at a reply's start."""
         return not self.opening.text
 
     @property
@@ -102,7 +107,7 @@ class CallFormat:
         return [self.opening, self.separator or Marker(), self.closing, self.after_name, quote]
 
 
-def each_call(
+def wrapped_calls(
     signature: str,
     opening: str,
     closing: str,
@@ -112,7 +117,7 @@ def each_call(
     syntax: Syntax = JSON,
     arguments_key: str = "",
 ) -> CallFormat:
-    """A format in which every call has an opening and a closing of its own."""
+    """A format that wraps each call, not the whole list, in the opening and the closing."""
     separator = Marker(closing + between + opening)
     return CallFormat(
         signature, Marker(opening), separator, Marker(closing), after_name or Marker(), syntax, arguments_key
@@ -120,7 +125,7 @@ def each_call(
 
 
 def _json_list(signature: str, opening: str, closing: str = "") -> CallFormat:
-    """Models sometimes leave out the brackets around a single call."""
+    """A format whose calls form a JSON list. Parsing also accepts a single call without the brackets."""
     return CallFormat(
         signature,
         Marker(opening + "[", regex.escape(opening) + r"\s*\[?"),
@@ -157,7 +162,7 @@ def _deepseek_token(words: str) -> str:
     return f"<{bar}{words}{bar}>".replace(" ", "\N{LOWER ONE EIGHTH BLOCK}")
 
 
-HERMES = each_call("<tool_call>", "<tool_call>\n", "\n</tool_call>", "\n", arguments_key="arguments")
+HERMES = wrapped_calls("<tool_call>", "<tool_call>\n", "\n</tool_call>", "\n", arguments_key="arguments")
 BARE_JSON = CallFormat(
     "<|python_tag|>",
     Marker("", r'\{\s*"(?:name|type)"'),
@@ -175,10 +180,10 @@ _HARMONY_CALLS = CallFormat(
         r"(?:<\|channel\|>(?:commentary|analysis))?\s*(?:<\|constrain\|>)?\s*(?:json|code)?\s*<\|message\|>",
     ),
 )
-# Of formats with the same signature, the first is the usual one.
+# Order matters: if several formats match a model, detection takes the first.
 CALL_FORMATS = (
     HERMES,
-    each_call(
+    wrapped_calls(
         "<tool_call>",
         "<tool_call>\n<function=",
         "\n</tool_call>",
@@ -187,10 +192,10 @@ CALL_FORMATS = (
         syntax=_TAGS,
     ),
     *map(_lfm2, [_PYTHON, _unescaped_python("'"), _unescaped_python('"')]),
-    each_call("<tool_call|>", "<|tool_call>call:", "<tool_call|>", syntax=_GEMMA),
+    wrapped_calls("<tool_call|>", "<|tool_call>call:", "<tool_call|>", syntax=_GEMMA),
     _json_list("<|/tool_call|>", "<|tool_call|>", "<|/tool_call|>"),  # Phi-4
     _json_list("<|tool_call|>", "<|tool_call|>"),  # Granite 3
-    each_call("[ARGS]", "[TOOL_CALLS]", "", after_name=Marker("[ARGS]", r"(?:\[CALL_ID\]\w*)?\[ARGS\]")),
+    wrapped_calls("[ARGS]", "[TOOL_CALLS]", "", after_name=Marker("[ARGS]", r"(?:\[CALL_ID\]\w*)?\[ARGS\]")),
     _json_list("[TOOL_CALLS]", "[TOOL_CALLS]"),  # Mistral, up to Nemo
     _HARMONY_CALLS,
     CallFormat(  # OLMo 3
@@ -200,8 +205,8 @@ CALL_FORMATS = (
         Marker("</function_calls>"),
         syntax=_PYTHON,
     ),
-    _deepseek(f"function{_deepseek_token('tool sep')}", "\n```json\n", "\n```", "\n"),  # V3 and R1
-    _deepseek("", _deepseek_token("tool sep"), "", ""),  # V3.1
+    _deepseek(f"function{_deepseek_token('tool sep')}", "\n```json\n", "\n```", "\n"),  # DeepSeek V3, R1
+    _deepseek("", _deepseek_token("tool sep"), "", ""),  # DeepSeek V3.1
     _json_list("<TOOLCALL>", "<TOOLCALL>", "</TOOLCALL>"),  # Nemotron
     BARE_JSON,  # Llama 3
 )
@@ -209,13 +214,13 @@ CALL_FORMATS = (
 
 @dataclass(frozen=True)
 class ReplyFormat:
-    """A reply is optional reasoning, and then an answer, calls of tools, or text and calls."""
+    """How a whole reply is written: optional reasoning, and then an answer, tool calls, or both."""
 
-    signature: str = ""  # a model has this format if its template or its tokens spell this
+    signature: str = ""  # identifies this format if it occurs in a model's template or added tokens
     reasoning_opening: Marker | None = None
     reasoning_closing: Marker = Marker()
     answer_opening: str = ""
-    framing: Marker | None = None  # stands between the parts, and is left out of the text
+    framing: Marker | None = None  # markup between the reply's parts, which is dropped from the answer
     calls: CallFormat | None = None
 
     @property
@@ -227,7 +232,7 @@ class ReplyFormat:
         return self.reasoning_opening is not None and prompt.rstrip().endswith(self.reasoning_opening.text)
 
     def text_before_answer(self, prompt: str) -> str:
-        """What must follow a prompt, so that the model's next token is the first of its answer."""
+        """The text to append to a prompt so that the model skips reasoning and starts its answer."""
         closing = f"\n{self.reasoning_closing.text}\n\n" if self.opens_reasoning(prompt) else ""
         return closing + self.answer_opening
 

@@ -1,4 +1,4 @@
-"""What one request expects of its reply."""
+"""What one request expects of its reply: the model's format, and the request's tools, schema and stops."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,21 +8,21 @@ from catlass_ep._model.replies.formats import CallFormat, ReplyFormat
 
 
 class Tool(NamedTuple):
-    schema: Mapping[str, Any]  # of its arguments
-    is_strict: bool = False  # a grammar holds the arguments to the schema
+    schema: Mapping[str, Any]  # the JSON schema of the tool's arguments
+    is_strict: bool = False  # whether a grammar forces the arguments to follow the schema
 
 
 @dataclass(frozen=True)
 class ReplyPlan:
     format: ReplyFormat = field(default_factory=ReplyFormat)
-    starts_in_reasoning: bool = False  # the prompt has opened the reasoning
-    may_reason: bool = True  # False if the prompt has closed it
-    tools: Mapping[str, Tool] = field(default_factory=dict)  # those that may be called, by name
-    withholds_tools: bool = False  # the model sees tools that it may not call
+    starts_in_reasoning: bool = False  # the prompt ends with an opening such as <think>
+    may_reason: bool = True  # False if the prompt ends with a closing such as </think>
+    tools: Mapping[str, Tool] = field(default_factory=dict)  # the tools that may be called, by name
+    withholds_tools: bool = False  # the prompt also shows tools that may not be called
     must_call: bool = False
-    is_parallel: bool = True  # a reply may have several calls
-    json_schema: Mapping[str, Any] | None = None  # of the answer
-    grammar: str | None = None  # of the answer
+    is_parallel: bool = True  # the reply may have several tool calls
+    json_schema: Mapping[str, Any] | None = None  # constrains the answer, but not reasoning or tool calls
+    grammar: str | None = None  # constrains the answer likewise; in Lark or GBNF
     stop: tuple[str, ...] = ()  # these texts end the answer
 
     @property
@@ -40,6 +40,6 @@ class ReplyPlan:
 
     @property
     def marker_spellings(self) -> list[str]:
-        """Texts that hold every special token which the reader must see."""
+        """The texts of all markers. Decoding must keep their special tokens, or parsing would miss them."""
         markers = self.format.markers + (self.calls.markers if self.calls else [])
         return [spelling for marker in markers for spelling in marker.spellings]

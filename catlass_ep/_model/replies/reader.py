@@ -1,4 +1,4 @@
-"""Splits a model's reply, as it comes, into its answer, its reasoning and its calls of tools."""
+"""A streaming parser that splits a model's reply into its answer, its reasoning and its tool calls."""
 
 import json
 import secrets
@@ -15,11 +15,11 @@ from catlass_ep._model.replies.schemas import Schema
 from catlass_ep._model.replies.stops import StopStrings
 from catlass_ep._model.replies.values import ValueReader, parse_value
 
-# Mistral's templates insist on nine letters or digits.
+# Mistral's templates demand that a tool call's id has nine letters or digits.
 CALL_ID_LENGTH = 9
-# White space before a marker is no part of the text. The bound keeps a search linear.
+# White space before a marker is dropped with the marker. The limit of 16 keeps searches from going quadratic.
 _BLANKS = r"\s{0,16}"
-_NEVER = "(?!)"
+_NEVER = "(?!)"  # matches nothing
 
 
 class ToolCall(NamedTuple):
@@ -30,26 +30,28 @@ class ToolCall(NamedTuple):
 
 class CallDelta(NamedTuple):
     index: int  # type: ignore[assignment]
-    id: str  # only in a call's first delta, as is the name
+    id: str  # id and name are empty except in a call's first delta
     name: str
-    arguments: str  # the next piece of JSON text
+    arguments: str  # the next piece of the arguments, as JSON text
 
 
 class Delta(NamedTuple):
+    """What one piece of a streamed reply adds to each of its parts."""
+
     text: str = ""
     reasoning: str = ""
     calls: tuple[CallDelta, ...] = ()
 
 
 class _OpenCall:
-    """A call that is being read. Its deltas begin once its tool is known."""
+    """A tool call whose name is known, and whose arguments are still being parsed."""
 
     def __init__(self, index: int, name: str, values: ValueReader) -> None:
         self.id = "".join(secrets.choice(string.ascii_letters) for _ in range(CALL_ID_LENGTH))
         self.name = name
         self._index = index
         self._values = values
-        self._sent: int | None = None  # pieces of the arguments
+        self._sent: int | None = None  # how many pieces of the arguments have gone out in deltas
 
     def take_delta(self) -> list[CallDelta]:
         arguments = "".join(self._values.pieces[self._sent :])
@@ -61,21 +63,21 @@ class _OpenCall:
 
 
 class ReplyReader:
-    """A call that turns out to be malformed becomes text. Its deltas are never completed."""
+    """Parses one reply. A malformed tool call becomes answer text, and its deltas stay incomplete."""
 
     def __init__(self, plan: ReplyPlan, hidden_tokens: Collection[str] = ()) -> None:
-        """``hidden_tokens`` are special tokens that only a stop string needs to see."""
+        """``hidden_tokens`` are special tokens that stop strings may match, but that the answer omits."""
         self._plan = plan
         self._stops = StopStrings(plan.stop, hidden_tokens)
-        # What separates an answer from the marker before it. A grammar may ask for leading spaces.
+        # The white space to skip after a marker. Skip only newlines if a grammar may demand leading spaces.
         self._gap = r"\s*" if plan.grammar is None else r"\n{0,2}"
         self._texts: list[str] = []
-        self._thoughts: list[str] = []
+        self._reasoning_texts: list[str] = []
         self._call_deltas: list[CallDelta] = []
         self._open_call: _OpenCall | None = None
         self._calls_begun = 0
         self.cursor = Cursor()
-        self.values = ValueReader(self.cursor)  # reads the current call's arguments, or a JSON answer
+        self.values = ValueReader(self.cursor)  # parses the current call's arguments, or a JSON answer
         self.tool_calls: list[ToolCall] = []
         self._reading = self._read()
 
@@ -85,7 +87,7 @@ class ReplyReader:
 
     @property
     def reasoning(self) -> str:
-        return "".join(self._thoughts)
+        return "".join(self._reasoning_texts)
 
     @property
     def is_over(self) -> bool:
@@ -93,9 +95,9 @@ class ReplyReader:
         return self._stops.is_found or (bool(self.tool_calls) and not self._plan.is_parallel)
 
     def add(self, piece: str, last: bool = False) -> Delta:
-        """What has become certain with this piece."""
+        """Parses the next piece of the reply. Text that may still turn into a marker is held back."""
         texts_before = len(self._texts)
-        thoughts_before = len(self._thoughts)
+        reasoning_before = len(self._reasoning_texts)
         self.cursor.text += piece
         self.cursor.is_complete = last
         next(self._reading, None)
@@ -105,25 +107,27 @@ class ReplyReader:
             self._call_deltas += self._open_call.take_delta()
         calls = tuple(self._call_deltas)
         self._call_deltas.clear()
-        return Delta("".join(self._texts[texts_before:]), "".join(self._thoughts[thoughts_before:]), calls)
+        return Delta(
+            "".join(self._texts[texts_before:]), "".join(self._reasoning_texts[reasoning_before:]), calls
+        )
 
     def _read(self) -> Reading[None]:
         plan = self._plan
         cursor = self.cursor
-        framing = _spaced(plan.format.framing)
-        call_opening = _spaced(plan.calls.opening if plan.calls else None)
+        framing = _pattern_of(plan.format.framing)
+        call_opening = _pattern_of(plan.calls.opening if plan.calls else None)
         end_of_text = framing if plan.calls is None or plan.calls.is_bare else f"{framing}|{call_opening}"
         if plan.starts_in_reasoning:
             yield from self._read_reasoning()
         while not self.is_over:
             if (yield from cursor.take(framing)):
                 yield from cursor.take(self._gap)
-            elif (yield from cursor.take(_spaced(plan.format.reasoning_opening))):
+            elif (yield from cursor.take(_pattern_of(plan.format.reasoning_opening))):
                 yield from self._read_reasoning()
             elif (yield from cursor.peek(call_opening)) and (yield from self._read_calls()):
                 yield from cursor.take(r"\s*")
             elif plan.has_structured_answer:
-                # A string in the answer may spell any marker.
+                # Stop looking for markers, since a string in a JSON answer may contain any of them.
                 yield from self._read_structured_answer()
                 return
             elif not (yield from cursor.pass_until(end_of_text, self._write_text)):
@@ -133,16 +137,16 @@ class ReplyReader:
         self._texts.append(self._stops.add(text))
 
     def _read_reasoning(self) -> Reading[None]:
-        closing = _spaced(self._plan.format.reasoning_closing)
+        closing = _pattern_of(self._plan.format.reasoning_closing)
         yield from self.cursor.take(r"\s*")
-        yield from self.cursor.pass_until(closing, self._thoughts.append)
+        yield from self.cursor.pass_until(closing, self._reasoning_texts.append)
         yield from self.cursor.take(closing + self._gap)
 
     def _read_structured_answer(self) -> Reading[None]:
         yield from self.cursor.pass_until(_NEVER, self._write_text)
 
     def _read_calls(self) -> Reading[bool]:
-        """Returns False if it ends at something that is no proper call, which then stays in the text."""
+        """Reads a run of tool calls. Returns False after a malformed one, which becomes answer text."""
         cursor = self.cursor
         calls = self._plan.calls
         assert calls is not None
@@ -156,9 +160,9 @@ class ReplyReader:
                 self._write_text(cursor.text[start : cursor.position])
                 return False
             start = cursor.position
-            if self.is_over or not (yield from cursor.take(_spaced(calls.separator))):
+            if self.is_over or not (yield from cursor.take(_pattern_of(calls.separator))):
                 break
-        yield from cursor.take(_spaced(calls.closing))
+        yield from cursor.take(_pattern_of(calls.closing))
         return True
 
     def _read_call(self, calls: CallFormat) -> Reading[None]:
@@ -172,7 +176,7 @@ class ReplyReader:
         after = calls.after_name.pattern or regex.escape(calls.syntax.opening)
         names = "|".join(map(regex.escape, self._plan.tools))
         found = yield from self.cursor.expect(rf"\s*({names})(?=\s*(?:{after}))")
-        yield from self.cursor.take(_spaced(calls.after_name))
+        yield from self.cursor.take(_pattern_of(calls.after_name))
         return found[1]
 
     def _read_arguments(self, name: str, syntax: Syntax) -> Reading[None]:
@@ -181,7 +185,7 @@ class ReplyReader:
         self._end_call(call)
 
     def _read_json_call(self, is_bare: bool) -> Reading[None]:
-        """Its keys may come in any order. The arguments stream if they follow the name, as is usual."""
+        """Reads {"name": ..., "arguments": ...} in any order. Arguments stream if the name came first."""
         cursor = self.cursor
         fields: dict[str, Any] = {}
         yield from cursor.expect(r"\s*\{")
@@ -190,25 +194,25 @@ class ReplyReader:
             key = yield from values.read_key(JSON, Schema({}))
             key = "arguments" if key == "parameters" else key
             if key == "arguments" and "name" in fields and (yield from cursor.peek(r"\s*\{")):
-                yield from self._read_arguments(self._known(fields["name"]), JSON)
-                # The call is whole, even if the model forgets the last brace.
+                yield from self._read_arguments(self._checked_tool_name(fields["name"]), JSON)
+                # Skip any further simple fields. The call counts even if the model forgets the last brace.
                 yield from cursor.take(r'(?:\s*,\s*"\w+"\s*:\s*(?:"[^"]*"|\w+))*\s*\}')
                 return
             yield from values.read_value(JSON, Schema({}))
             fields[key] = json.loads("".join(values.pieces))
             yield from cursor.take(r"\s*,")
-        # Without an opening, only its arguments tell a call from an answer in JSON.
+        # A bare call must have arguments, or any JSON answer with a "name" could be taken for a call.
         self._add_whole_call(fields.get("name"), fields.get("arguments", None if is_bare else {}))
 
     def _add_whole_call(self, name: Any, arguments: Any) -> None:
         arguments = parse_value(arguments) if isinstance(arguments, str) else arguments
         if not isinstance(arguments, dict):
             raise Malformed
-        call = self._begin_call(self._known(name))
+        call = self._begin_call(self._checked_tool_name(name))
         self.values.pieces.append(json.dumps(arguments, ensure_ascii=False))
         self._end_call(call)
 
-    def _known(self, name: Any) -> str:
+    def _checked_tool_name(self, name: Any) -> str:
         if not isinstance(name, str) or name not in self._plan.tools:
             raise Malformed
         return name
@@ -225,5 +229,5 @@ class ReplyReader:
         self.tool_calls.append(ToolCall(call.id, call.name, json.loads("".join(self.values.pieces))))
 
 
-def _spaced(marker: Marker | None) -> str:
+def _pattern_of(marker: Marker | None) -> str:
     return _NEVER if marker is None else f"{_BLANKS}(?:{marker.pattern})"

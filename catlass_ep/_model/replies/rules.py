@@ -11,7 +11,7 @@ ANY_TEXT = "/(?s:.*)/"
 
 class Rules:
     def __init__(self, special_ids: Mapping[str, int]) -> None:
-        """``special_ids`` are the tokens that a grammar names by their ids, since no text matches them."""
+        """``special_ids`` maps special tokens to their ids. llguidance matches such tokens only by id."""
         self._special_ids = special_ids
         longest_first = sorted(special_ids, key=len, reverse=True)
         self._special = regex.compile(f"({'|'.join(map(regex.escape, longest_first)) or '(?!)'})")
@@ -33,7 +33,7 @@ class Rules:
         return self.define(self.new_name(), body)
 
     def terminal(self, body: str) -> str:
-        """A terminal is one regular expression, which matches as much as it can."""
+        """Defines a terminal, which the lexer matches greedily as one regex, and returns its name."""
         return self.define(self.new_name().upper(), body)
 
     def json(self, schema: Mapping[str, Any]) -> str:
@@ -45,15 +45,18 @@ class Rules:
         return " ".join(f"<[{ids[part]}]>" if part in ids else _quoted(part) for part in parts) or '""'
 
     def json_literal(self, text: str) -> str:
-        """Cut where llguidance cuts an answer in JSON, so that the two can begin alike."""
+        """A literal split into lexemes as llguidance splits JSON, so a JSON answer may begin the same way."""
         return " ".join(map(self.literal, regex.findall(r'"(?:\\.|[^"\\])*"|[,:] |.', text)))
 
-    def ahead_of_text(self, text: str) -> str:
-        """A literal that wins over free text which begins with it."""
+    def preferred_literal(self, text: str) -> str:
+        """A literal that the lexer prefers to free text with the same beginning."""
         return self.followed_by("", text, is_lazy=True)
 
     def followed_by(self, terminal: str, ending: str, is_lazy: bool = False) -> str:
-        """The lexer never goes back, so plain text in the ending must join the terminal before it."""
+        """Matches ``terminal`` and then ``ending``. With ``is_lazy``, it stops at the first ``ending``.
+
+        The lexer never backtracks, so free text would swallow the ending, unless both form one terminal.
+        """
         plain = self._special.split(ending)[0]
         if not plain:
             return f"{terminal} {self.literal(ending)}"
@@ -63,7 +66,8 @@ class Rules:
         return f"{name} {self.literal(ending.removeprefix(plain))}"
 
 
-def expression(pattern: str) -> str:
+def lark_regex(pattern: str) -> str:
+    """A regular expression as Lark writes it, between slashes."""
     escaped = regex.sub(
         r"(?s)\\.|[/\n]", lambda found: {"/": r"\/", "\n": r"\n"}.get(found[0], found[0]), pattern
     )
@@ -71,8 +75,8 @@ def expression(pattern: str) -> str:
 
 
 def without(pattern: str) -> str:
-    """To go after a terminal's body, which then matches no text that holds the pattern."""
-    return " & ~" + expression(f"(?s:.*)(?:{pattern})(?s:.*)")
+    """A suffix for a terminal's body, which excludes every text that contains the pattern."""
+    return " & ~" + lark_regex(f"(?s:.*)(?:{pattern})(?s:.*)")
 
 
 def _quoted(text: str) -> str:

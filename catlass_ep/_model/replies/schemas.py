@@ -1,4 +1,4 @@
-"""Answers questions about a JSON schema, whichever references and unions it is built from."""
+"""Queries on a JSON schema that look through its references and unions."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,12 +14,12 @@ def type_of(value: Any) -> str:
     return _TYPE_NAMES.get(type(value), "null")
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
 def resolve(root: Any, reference: Any) -> Any:
-    """The schema that a reference within the same document names, or None."""
+    """Follows a local $ref such as "#/$defs/Pet". Returns None if it is not local, or leads nowhere."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     node = root
@@ -34,11 +34,11 @@ def _values_listed_by(schema: Mapping[str, Any]) -> list[Any] | None:
     if "const" in schema:
         return [schema["const"]]
     values: dict[str, list[Any]] = {"null": [None], "boolean": [True, False]}
-    return listed(schema["enum"]) if "enum" in schema else values.get(str(schema.get("type")))
+    return as_list(schema["enum"]) if "enum" in schema else values.get(str(schema.get("type")))
 
 
 class Schema:
-    """All that a document says about one value. A malformed part says nothing."""
+    """The parts (``nodes``) of the schema ``root`` that apply to one value. Malformed parts are ignored."""
 
     def __init__(self, root: Any, nodes: Iterable[Any] | None = None) -> None:
         self._root = root
@@ -46,6 +46,7 @@ class Schema:
 
     @cached_property
     def _branches(self) -> list[Mapping[str, Any]]:
+        """The nodes, and every schema that they reach through $ref, anyOf, oneOf or allOf."""
         found: dict[int, Mapping[str, Any]] = {}
         waiting = list(self._nodes)
         while waiting:
@@ -53,7 +54,7 @@ class Schema:
             if isinstance(node, Mapping) and id(node) not in found:
                 found[id(node)] = node
                 waiting.append(resolve(self._root, node.get("$ref")))
-                waiting.extend(branch for union in UNIONS for branch in listed(node.get(union)))
+                waiting.extend(branch for union in UNIONS for branch in as_list(node.get(union)))
         return list(found.values())
 
     def _values_of(self, keyword: str) -> Iterator[Any]:
@@ -61,18 +62,18 @@ class Schema:
 
     @property
     def choices(self) -> list[Any]:
-        """The values that it lists, or allows as a null or a boolean."""
+        """The values that the schema enumerates, by const, by enum, or by the type null or boolean."""
         return [value for leaf in self._leaves for value in _values_listed_by(leaf) or []]
 
     @property
-    def is_finite(self) -> bool:
+    def is_enumerated(self) -> bool:
         """Whether the value must be one of the ``choices``."""
         return bool(self.choices) and all(_values_listed_by(leaf) for leaf in self._leaves)
 
     @property
     def types(self) -> set[str]:
-        """Empty if the schema names none."""
-        names = {str(name) for types in self._values_of("type") for name in listed(types)}
+        """The names of the allowed JSON types. The set is empty if the schema names no type."""
+        names = {str(name) for types in self._values_of("type") for name in as_list(types)}
         names |= set(map(type_of, self.choices))
         if any(self._values_of("nullable")):
             names.add("null")
@@ -84,20 +85,16 @@ class Schema:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The lowest and the highest integer that it allows."""
+        """The lowest and the highest integer that the schema allows."""
 
         def numbers(keyword: str) -> list[float]:
             values = self._values_of(keyword)
             return [value for value in values if isinstance(value, int | float) and abs(value) < math.inf]
 
-        lowest = [
-            *map(math.ceil, numbers("minimum")),
-            *(math.floor(x) + 1 for x in numbers("exclusiveMinimum")),
-        ]
-        highest = [
-            *map(math.floor, numbers("maximum")),
-            *(math.ceil(x) - 1 for x in numbers("exclusiveMaximum")),
-        ]
+        lowest = [math.ceil(x) for x in numbers("minimum")]
+        lowest += [math.floor(x) + 1 for x in numbers("exclusiveMinimum")]
+        highest = [math.floor(x) for x in numbers("maximum")]
+        highest += [math.ceil(x) - 1 for x in numbers("exclusiveMaximum")]
         return min(lowest, default=-math.inf), max(highest, default=math.inf)
 
     @property
@@ -110,22 +107,18 @@ class Schema:
 
     @property
     def property_names(self) -> list[str]:
-        return [name for named in self._properties() for name in named]
+        return [name for properties in self._mappings("properties") for name in properties]
 
     def member(self, name: str) -> "Schema":
-        nodes = [named[name] for named in self._properties() if name in named]
-        patterned = (found for found in self._values_of("patternProperties") if isinstance(found, Mapping))
-        others = [
-            *self._values_of("additionalProperties"),
-            *(x for found in patterned for x in found.values()),
-        ]
+        nodes = [properties[name] for properties in self._mappings("properties") if name in properties]
+        others = list(self._values_of("additionalProperties"))
+        others += [node for by_pattern in self._mappings("patternProperties") for node in by_pattern.values()]
         return Schema(self._root, nodes or others)
 
     def item(self, index: int) -> "Schema":
-        nodes = [
-            node for items in self._values_of("prefixItems") for node in listed(items)[index : index + 1]
-        ]
+        tuples = map(as_list, self._values_of("prefixItems"))
+        nodes = [items[index] for items in tuples if index < len(items)]
         return Schema(self._root, nodes or self._values_of("items"))
 
-    def _properties(self) -> list[Mapping[str, Any]]:
-        return [named for named in self._values_of("properties") if isinstance(named, Mapping)]
+    def _mappings(self, keyword: str) -> list[Mapping[str, Any]]:
+        return [value for value in self._values_of(keyword) if isinstance(value, Mapping)]

@@ -5,25 +5,25 @@ from collections.abc import Collection, Sequence
 
 class StopStrings:
     def __init__(self, stops: Sequence[str], hidden: Collection[str] = ()) -> None:
-        """``hidden`` are special tokens that are in the text only so that a stop string can match them."""
+        """``hidden`` lists special tokens that stop strings may match, but that the output omits."""
         self._stops = stops
         self._hidden = hidden
-        self._held = ""  # what may be the start of a stop string
+        self._held = ""  # the end of the text so far, held back because it may begin a stop string
         self.is_found = False
 
     def add(self, piece: str, last: bool = False) -> str:
-        """The text that has become certain."""
+        """Takes the next piece of text, and returns what can no longer be part of a stop string."""
         if self.is_found:
             return ""
         text = self._held + piece
-        places = [text.index(stop) for stop in self._stops if stop in text]
-        self.is_found = bool(places)
-        end = min(places, default=len(text) if last else self._first_possible_start(text))
+        starts = [text.index(stop) for stop in self._stops if stop in text]
+        self.is_found = bool(starts)
+        end = min(starts, default=len(text) if last else self._first_possible_start(text))
         self._held = text[end:]
-        certain = text[:end]
+        released = text[:end]
         for token in self._hidden:
-            certain = certain.replace(token, "")
-        return certain
+            released = released.replace(token, "")
+        return released
 
     def _first_possible_start(self, text: str) -> int:
         longest = max(map(len, self._stops), default=0)

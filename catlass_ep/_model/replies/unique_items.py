@@ -28,7 +28,7 @@ def has_unique_items(plan: ReplyPlan) -> bool:
 
 
 class UniqueItemsGuard(ReplyReader):
-    """Follows a reply, and says which bytes would make an item equal to an earlier one."""
+    """Parses a reply as it is generated, to forbid the tokens that would repeat an item of an array."""
 
     def __init__(self, plan: ReplyPlan) -> None:
         super().__init__(plan)
@@ -40,12 +40,13 @@ class UniqueItemsGuard(ReplyReader):
             raise InputError("uniqueItems could not be enforced: the model spelled one item in two ways")
 
     def forbidden(self) -> Iterator[bytes]:
-        """The next token must not start with any of these."""
+        """The byte strings that the next token must not start with."""
         for array in self.values.unique_arrays:
-            begun = self.cursor.text[array.next_start :].lstrip(", ").encode() + self._decoder.getstate()[0]
-            # One token may hold both the comma and the start of an item.
+            unfinished_character = self._decoder.getstate()[0]
+            begun = self.cursor.text[array.next_start :].lstrip(", ").encode() + unfinished_character
+            # Before an item has begun, a single token may hold both the comma and the item's start.
             separators = [b""] if begun else [b"", b" ", b",", b", "]
-            for repeat in map(str.encode, _repeats(array)):
+            for repeat in map(str.encode, _repeating_prefixes(array)):
                 if repeat.startswith(begun) and repeat != begun:
                     yield from (separator + repeat[len(begun) :] for separator in separators)
 
@@ -54,35 +55,36 @@ class UniqueItemsGuard(ReplyReader):
             yield from self.values.read_value(JSON, Schema(self._plan.json_schema))
 
 
-def _repeats(array: UniqueArray) -> Iterator[str]:
-    """For each earlier item, the shortest texts after which the new item could only be an earlier one."""
+def _repeating_prefixes(array: UniqueArray) -> Iterator[str]:
+    """The shortest beginnings of a new item that could only be completed to an item already in the array."""
     schema = array.item_schema
     unused = (write_value(array.syntax, choice) for choice in schema.choices if choice not in array.values)
-    starts_of_unused = {start for text in unused for start in _starts(text)}
+    unused_prefixes = {start for text in unused for start in _prefixes(text)}
     for text, value in zip(array.texts, array.values, strict=True):
-        # A number may go on until a comma or a bracket ends it.
+        # 12 may still become 123, so a number repeats only once a comma or a bracket ends it.
         for whole in (text + ",", text + "]") if type(value) in (int, float) else (text,):
-            dead_ends = (start for start in _starts(whole) if start not in starts_of_unused)
-            yield next(dead_ends, whole) if schema.is_finite else whole
-    if schema.is_integer and not schema.is_finite:
+            dead_ends = (start for start in _prefixes(whole) if start not in unused_prefixes)
+            yield next(dead_ends, whole) if schema.is_enumerated else whole
+    if schema.is_integer and not schema.is_enumerated:
         used = set(array.values)
-        starts = {start for text in array.texts for start in _starts(text)}
+        starts = {start for text in array.texts for start in _prefixes(text)}
         yield from (start for start in starts if _is_exhausted(start, used, *schema.bounds))
         yield "-0"
 
 
-def _starts(text: str) -> Iterator[str]:
+def _prefixes(text: str) -> Iterator[str]:
     return itertools.accumulate(text)
 
 
 def _is_exhausted(start: str, used: set[int], lowest: float, highest: float) -> bool:
-    """Whether every allowed integer that begins with this text is used."""
+    """Whether every integer from ``lowest`` to ``highest`` whose digits begin with ``start`` is used."""
     if start != "-":
         number = int(start)
         if number == 0:
             return start == "-0" or 0 in used
         if lowest <= number <= highest and number not in used:
             return False
-        if 10 * number > highest if number > 0 else 10 * number < lowest:
+        has_room_for_digit = 10 * number <= highest if number > 0 else 10 * number >= lowest
+        if not has_room_for_digit:
             return True
     return all(_is_exhausted(start + digit, used, lowest, highest) for digit in string.digits)

@@ -1,4 +1,4 @@
-"""Reads a value in any model's syntax as it comes, and writes it as JSON."""
+"""A streaming parser for tool arguments in any model's syntax, which translates them to JSON."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from catlass_ep._model.replies.cursor import Cursor, Malformed, Reading
 from catlass_ep._model.replies.formats import JSON, Syntax
 from catlass_ep._model.replies.schemas import Schema, type_of
 
-_DEEPEST = 64
+_MOST_NESTING = 64
 _LONGEST_KEY = 256
 _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
 _ESCAPE = r"(?s)\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[^uxU])"
@@ -21,22 +21,22 @@ _ESCAPED = dict(zip("bfnrt\\/'\"", "\b\f\n\r\t\\/'\"", strict=True))
 
 @dataclass
 class UniqueArray:
-    """An open array whose schema forbids equal items."""
+    """An array that is still being parsed, and whose schema has ``uniqueItems``."""
 
     item_schema: Schema
     syntax: Syntax
-    next_start: int  # where the text after its last whole item begins
-    texts: list[str] = field(default_factory=list)  # of its items, as the model wrote them
+    next_start: int  # the position in the reply just after the last complete item
+    texts: list[str] = field(default_factory=list)  # the items so far, as the model wrote them
     values: list[Any] = field(default_factory=list)
 
 
 class ValueReader:
-    """Besides the given syntax, it accepts Python's quotes and constants, which models mix into JSON."""
+    """Parses one value. Python's quotes and constants are accepted too, as models mix them into JSON."""
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
         self._depth = 0
-        self.pieces: list[str] = []  # of JSON text
+        self.pieces: list[str] = []  # the JSON text so far
         self.unique_arrays: list[UniqueArray] = []
         self.has_repeated_item = False
 
@@ -46,26 +46,26 @@ class ValueReader:
         keys: set[str] = set()
         while not (yield from self._cursor.take(_after_blanks(syntax.closing))):
             key = yield from self.read_key(syntax, schema)
-            # Between plain quotes, a repeated key shows that a string was cut at a quote of its own.
+            # With raw strings, a repeated key means that we took a quote inside a string for its end.
             if key in keys and syntax.quote in ("'", '"'):
                 raise Malformed
             self.pieces.append(f"{', ' if keys else ''}{_as_json(key)}: ")
             keys.add(key)
-            read = self._read_untyped if syntax.quote == "" else self.read_value
+            read = self._read_unquoted if syntax.quote == "" else self.read_value
             yield from read(syntax, schema.member(key))
             yield from self._cursor.take(_after_blanks(syntax.separator))
         self.pieces.append("}")
 
     def read_key(self, syntax: Syntax, schema: Schema) -> Reading[str]:
         end = syntax.key_closing.strip()
-        # In tags, one line feed after the key belongs to the tag, and any further one to the value.
-        closing = regex.escape(end) + r"\n?" * syntax.key_closing.endswith("\n")
+        # After <parameter=key>, the first newline belongs to the tag, and any further one to the value.
+        closing = regex.escape(end) + (r"\n?" if syntax.key_closing.endswith("\n") else "")
         yield from self._cursor.expect(_after_blanks(syntax.key_opening))
         parts: list[str] = []
         if not syntax.key_opening and (yield from self._read_string(syntax, parts.append)):
             yield from self._cursor.expect(r"\s*" + closing)
             return str(json.loads(f'"{"".join(parts)}"'))
-        # A key that holds the closing itself is known only from the schema.
+        # An unquoted key may contain the character that ends keys, as in "a=b". Only the schema can tell.
         for name in sorted(schema.property_names, key=len, reverse=True):
             if end in name and (yield from self._cursor.take(regex.escape(name) + closing)):
                 return name
@@ -74,7 +74,7 @@ class ValueReader:
 
     def read_value(self, syntax: Syntax, schema: Schema) -> Reading[None]:
         self._depth += 1
-        if self._depth > _DEEPEST:
+        if self._depth > _MOST_NESTING:
             raise Malformed
         yield from self._cursor.take(r"\s*")
         if (yield from self._cursor.peek(r"\{")):
@@ -116,10 +116,10 @@ class ValueReader:
         array.next_start = self._cursor.position
 
     def _read_string(self, syntax: Syntax, write: Callable[[str], object]) -> Reading[bool]:
-        """Writes what stands between the quotes of a JSON string. Returns False if no string starts here."""
+        """Streams a string's content to ``write``, escaped for JSON. Returns False if none starts here."""
         cursor = self._cursor
         if syntax.quote and (yield from cursor.take(regex.escape(syntax.quote))):
-            yield from self._read_unescaped(syntax, lambda text: write(_escaped(text)))
+            yield from self._read_raw_string(syntax, lambda text: write(_escaped(text)))
             return True
         quote = (yield from cursor.take("\"\"\"|'''")) or (yield from cursor.take("[\"']"))
         if quote is None:
@@ -130,12 +130,12 @@ class ValueReader:
                 return True
             write(_translated_escape((yield from cursor.expect(_ESCAPE))[1]))
 
-    def _read_unescaped(self, syntax: Syntax, write: Callable[[str], object]) -> Reading[None]:
+    def _read_raw_string(self, syntax: Syntax, write: Callable[[str], object]) -> Reading[None]:
         yield from self._cursor.pass_until(syntax.string_end, write)
         yield from self._cursor.expect(syntax.string_end)
 
-    def _read_untyped(self, syntax: Syntax, schema: Schema) -> Reading[None]:
-        """In tags, a string has no quotes, so only the schema tells 90210 from "90210"."""
+    def _read_unquoted(self, syntax: Syntax, schema: Schema) -> Reading[None]:
+        """Reads a value in a syntax without quotes, where only the schema tells 90210 from "90210"."""
         types = schema.types
         if types and "string" not in types and (yield from self._cursor.peek(r"\s*[\[{]")):
             yield from self.read_value(JSON, schema)
@@ -145,16 +145,16 @@ class ValueReader:
         is_textual = "string" in types and types <= {"string", "null", "boolean"}
         if is_textual and not (yield from self._cursor.peek(constant)):
             self.pieces.append('"')
-            yield from self._read_unescaped(syntax, lambda text: self.pieces.append(_escaped(text)))
+            yield from self._read_raw_string(syntax, lambda text: self.pieces.append(_escaped(text)))
             self.pieces.append('"')
             return
         parts: list[str] = []
-        yield from self._read_unescaped(syntax, parts.append)
-        self.pieces.append(_as_json(_typed("".join(parts), schema)))
+        yield from self._read_raw_string(syntax, parts.append)
+        self.pieces.append(_as_json(_typed_value("".join(parts), schema)))
 
 
 def parse_value(text: str) -> Any:
-    """Raises Malformed unless the whole text is one value."""
+    """Parses a complete text, and raises Malformed unless it is exactly one value."""
     cursor = Cursor(text.rstrip(), is_complete=True)
     reader = ValueReader(cursor)
     next(reader.read_value(JSON, Schema({})), None)
@@ -163,8 +163,8 @@ def parse_value(text: str) -> Any:
     return json.loads("".join(reader.pieces))
 
 
-def _typed(text: str, schema: Schema) -> Any:
-    """Where the schema allows a string, 3.10 or 007 stays one, since a number would change it."""
+def _typed_value(text: str, schema: Schema) -> Any:
+    """Types an unquoted value. If strings are allowed, 3.10 and 007 stay strings, to keep their zeros."""
     try:
         value = parse_value(text)
     except Malformed:
@@ -195,7 +195,7 @@ def _scalar(word: str) -> str:
 
 
 def _translated_escape(escape: str) -> str:
-    """From what follows a backslash in JSON or Python. Python keeps the backslash of an unknown one."""
+    """Turns a JSON or Python escape, given without its backslash, into JSON. Unknown ones stay literal."""
     if escape[0] == "u":
         return "\\" + escape
     if escape[0] in "xU":

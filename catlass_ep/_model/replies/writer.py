@@ -1,4 +1,4 @@
-"""Writes calls of tools as a model would, for templates that leave them out of the history."""
+"""Writes tool calls in a model's format, for grammars and for templates that drop earlier calls."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from catlass_ep._model.replies.formats import JSON, CallFormat, Syntax
 
 
 def write_calls(calls: CallFormat, functions: Sequence[Mapping[str, Any]]) -> str:
-    """Each function has a ``name`` and ``arguments``."""
+    """The text of a reply's tool calls. Each of the ``functions`` has a ``name`` and ``arguments``."""
     separator = calls.separator.text if calls.separator else calls.closing.text + calls.opening.text
     texts = []
     for function in functions:
@@ -18,12 +18,12 @@ def write_calls(calls: CallFormat, functions: Sequence[Mapping[str, Any]]) -> st
 
 
 def call_start(calls: CallFormat) -> str:
-    """What every call begins with, whatever its tool."""
+    """The text that every call begins with, before its tool's name."""
     return '{"name": ' if calls.arguments_key else ""
 
 
 def call_frame(calls: CallFormat, name: str) -> tuple[str, str]:
-    """The text of a call before its arguments, and after them."""
+    """The two texts that stand before and after a call's arguments."""
     if calls.arguments_key:
         return f'{call_start(calls)}{write_value(JSON, name)}, "{calls.arguments_key}": ', "}"
     return name + calls.after_name.text, ""

@@ -1,11 +1,12 @@
 """Keeps the text of messages from becoming control tokens, such as the one that ends a turn.
 
 A template may trim, join or repeat the messages, so its output does not show which text came from where.
-It is therefore also rendered with masked messages, which can spell no control token. The control tokens
-in that output are the template's own.
+We therefore render it a second time with *masked* messages, in which the first character of each control
+token is replaced by a stand-in. Every control token in that second output was written by the template.
+If a message did spell one, the template's tokens are renamed to secret *aliases*, the stand-ins are changed
+back, and the result is encoded by a tokenizer that knows control tokens only by their aliases.
 """
 
-import itertools
 import json
 import re
 import uuid
@@ -19,10 +20,10 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._model.messages import Conversation, Message
 from catlass_ep._model.templates.template import ChatTemplate
 
-# Some tokenizers do not mark these as special, although a template builds them from a role's name.
+# Tokens like <|user|> count as control tokens, although some tokenizers do not mark them as special.
 _IN_VERTICAL_BARS = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
 _PUNCTUATION = re.compile(r"[^\w\s]")
-# Rare Chinese characters have no case, and neither JSON nor Python's repr escapes them.
+# The stand-ins are rare Chinese characters, which upper(), lower(), JSON and repr all leave unchanged.
 _MASK_CODES = range(0x20000, 0x2A6D7)
 _INVISIBLE = "\N{WORD JOINER}"
 
@@ -31,9 +32,9 @@ class ControlTokens:
     def __init__(self, tokenizer: tokenizers.Tokenizer, template: ChatTemplate) -> None:
         self._tokenizer = tokenizer
         self._template = template
-        # A model's own markers count even if only a rewrite puts them into the history.
-        reply = template.reply_format
-        markers = reply.calls.markers if reply.calls else []
+        # Include the markers of tool calls, which our rewrites may write even if the template does not.
+        call_format = template.reply_format.calls
+        markers = call_format.markers if call_format else []
         markup = template.source + "".join(marker.text for marker in markers)
         self._ids = {
             token.content: id_
@@ -42,23 +43,25 @@ class ControlTokens:
         }
         self._id_set = set(self._ids.values())
         self._pattern = _any_of(self._ids)
+        # Plain markers, such as Llama 2's [INST], separate turns without being tokens of their own.
         pieces = {piece.strip() for marker in template.plain_markers for piece in self._pattern.split(marker)}
         self._plain_markers = {piece for piece in pieces if _PUNCTUATION.search(piece) and len(piece) > 2}
         self._plain_pattern = _any_of(self._plain_markers)
-        # No message can know these names.
+        # The aliases are random, so that no message can spell one.
         secret = uuid.uuid4().hex
         self._aliases = {text: f"<{secret}:{id_}>" for text, id_ in self._ids.items()}
 
     def encode(self, conversation: Conversation, encode: Callable[[str], list[int]]) -> list[int]:
-        """The ids of the prompt, whose only control tokens and markers are those that the template wrote."""
+        """Returns the prompt's token ids. Only the template's own text becomes control tokens or markers."""
         rendered = self._template.render(conversation)
         ids = encode(rendered)
         masks = self._masks(rendered)
         masked_conversation = _masked_conversation(conversation, masks)
         masked = self._template.render(masked_conversation)
-        written = [self._ids[text] for text in self._pattern.findall(masked)]
+        template_ids = [self._ids[text] for text in self._pattern.findall(masked)]
+        has_forged_token = [id_ for id_ in ids if id_ in self._id_set] != template_ids
         has_forged_marker = self._plain_pattern.findall(rendered) != self._plain_pattern.findall(masked)
-        if [id_ for id_ in ids if id_ in self._id_set] == written and not has_forged_marker:
+        if not (has_forged_token or has_forged_marker):
             self._template.check(conversation)
             return ids
         self._template.check(masked_conversation)
@@ -66,36 +69,34 @@ class ControlTokens:
         return self._encode_aliased(self._unmasked(aliased, masks))
 
     def prepare(self) -> None:
-        """Does the slow work that the first message with a control token would cause."""
+        """Builds the tokenizer for aliases now. That is slow, and would otherwise delay some request."""
         self._encode_aliased("")
 
     def _masks(self, rendered: str) -> dict[int, int]:
-        """An unused character for the first one of each control token, and for punctuation in each marker."""
-        characters = {text[0] for text in self._ids} | {
-            _PUNCTUATION.findall(text)[0] for text in self._plain_markers
-        }
+        """Maps each control token's first character, and each marker's first punctuation, to a stand-in."""
+        characters = {text[0] for text in self._ids}
+        characters |= {_PUNCTUATION.findall(text)[0] for text in self._plain_markers}
         used = set(rendered)
-        free = list(
-            itertools.islice((code for code in _MASK_CODES if chr(code) not in used), len(characters))
-        )
-        if len(free) < len(characters):
-            raise InputError(
-                f"the messages hold over {len(_MASK_CODES) - len(characters):,} different characters"
-            )
-        return dict(zip(sorted(map(ord, characters)), free, strict=True))
+        unused = (code for code in _MASK_CODES if chr(code) not in used)
+        masks = dict(zip(sorted(map(ord, characters)), unused, strict=False))
+        if len(masks) < len(characters):
+            most = len(_MASK_CODES) - len(characters)
+            raise InputError(f"the messages hold over {most:,} different characters")
+        return masks
 
     def _unmasked(self, masked: str, masks: Mapping[int, int]) -> str:
-        """A plain marker in a message would give the template's own tokens, so it gets a break inside."""
+        """Changes the stand-ins back, and puts an invisible character into each plain marker of a message."""
 
         def broken(found: re.Match[str]) -> str:
-            is_the_templates = masked[found.start() : found.end()] == found[0]
-            return found[0] if is_the_templates else found[0][0] + _INVISIBLE + found[0][1:]
+            marker = found[0]
+            is_from_template = masked[found.start() : found.end()] == marker
+            return marker if is_from_template else marker[0] + _INVISIBLE + marker[1:]
 
         return self._plain_pattern.sub(broken, masked.translate({mask: code for code, mask in masks.items()}))
 
     @cached_property
-    def _aliased(self) -> tuple[tokenizers.Tokenizer, dict[int, int]]:
-        """A tokenizer that knows the control tokens by their aliases alone, and the real id of each."""
+    def _alias_tokenizer(self) -> tuple[tokenizers.Tokenizer, dict[int, int]]:
+        """A tokenizer that knows control tokens only by their aliases, and the real id of each of them."""
         description = json.loads(self._tokenizer.to_str())
         for token in description["added_tokens"]:
             if alias := self._aliases.get(token["content"]):
@@ -106,13 +107,13 @@ class ControlTokens:
         return tokenizer, {id_: real_ids[token.content] for id_, token in added.items()}
 
     def _encode_aliased(self, text: str) -> list[int]:
-        tokenizer, real_ids = self._aliased
+        tokenizer, real_ids = self._alias_tokenizer
         unknown = getattr(tokenizer.model, "unk_token", None)
         encoding = tokenizer.encode_batch([text], add_special_tokens=False)[0]
         ids = []
         for id_, token in zip(encoding.ids, encoding.tokens, strict=True):
             if id_ not in real_ids and token in self._ids and token != unknown:
-                # The vocabulary itself may hold a control token as a word. It is then spelled out.
+                # The base vocabulary also has this control token as a word, so encode it letter by letter.
                 ids += [piece.id for letter in token for piece in tokenizer.model.tokenize(letter)]
             else:
                 ids.append(real_ids.get(id_, id_))
@@ -124,7 +125,7 @@ def _any_of(texts: Collection[str]) -> re.Pattern[str]:
 
 
 def _is_markup(text: str, template: str) -> bool:
-    """Added tokens may also be ordinary words, or runs of white space."""
+    """Whether an added token marks structure. Others are ordinary words or runs of white space."""
     return bool(_IN_VERTICAL_BARS.fullmatch(text) or (_PUNCTUATION.search(text) and text in template))
 
 
@@ -135,7 +136,7 @@ def _masked_conversation(conversation: Conversation, masks: Mapping[int, int]) -
 
 def _masked_message(message: Message, masks: Mapping[int, int]) -> Message:
     masked = {key: _masked(value, masks) for key, value in message.items()}
-    # A template chooses or builds control tokens by the role.
+    # Leave the role unmasked, because templates choose or build their control tokens from it.
     return masked | {"role": message["role"]} if message["role"].isidentifier() else masked
 
 

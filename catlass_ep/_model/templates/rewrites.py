@@ -1,4 +1,7 @@
-"""Ways to restate a conversation for a template that would refuse it, or leave a part of it out."""
+"""Rewrites of a conversation, each for chat templates that would refuse it or drop a part of it.
+
+``ChatTemplate`` finds out which of them a model's template needs.
+"""
 
 import itertools
 import json
@@ -21,66 +24,62 @@ from catlass_ep._model.replies.writer import write_calls
 
 Rewrite = Callable[[Conversation], Conversation]
 
-# Stands for a turn in which nothing was said. Some templates refuse an empty one.
-_SILENCE = "..."
+# The content of a turn that we insert. It cannot be empty, because some templates refuse empty turns.
+_FILLER = "..."
 
 
-def _each_message(conversation: Conversation, change: Callable[[Message], Message]) -> Conversation:
-    return replace(conversation, messages=list(map(change, conversation.messages)))
+def per_message(change: Callable[[Message], Message]) -> Rewrite:
+    """Turns a function of one message into a rewrite of a whole conversation."""
+    return lambda conversation: replace(conversation, messages=list(map(change, conversation.messages)))
 
 
-def texts_as_parts(conversation: Conversation) -> Conversation:
-    def change(message: Message) -> Message:
-        content = message["content"]
-        return (
-            {**message, "content": [{"type": "text", "text": content}]}
-            if isinstance(content, str)
-            else message
-        )
-
-    return _each_message(conversation, change)
+@per_message
+def texts_as_parts(message: Message) -> Message:
+    """For templates that read a message's content only as a list of parts."""
+    if not isinstance(message["content"], str):
+        return message
+    return {**message, "content": [{"type": "text", "text": message["content"]}]}
 
 
-def parts_as_lines(role: str, conversation: Conversation) -> Conversation:
-    def change(message: Message) -> Message:
-        return {**message, "content": text_of(message)} if message["role"] == role else message
-
-    return _each_message(conversation, change)
+def parts_as_lines(role: str, message: Message) -> Message:
+    """For templates that read this role's content only as a single text."""
+    return {**message, "content": text_of(message)} if message["role"] == role else message
 
 
 def merge_neighbours(conversation: Conversation) -> Conversation:
-    """For templates that insist on alternating roles."""
+    """Joins consecutive messages of one role, for templates that insist on alternating roles."""
     merged: list[Message] = []
     for message in conversation.messages:
-        before = merged[-1] if merged else None
-        is_plain = before is not None and "tool_calls" not in before and message["role"] != "tool"
-        if before and is_plain and before["role"] == message["role"]:
-            merged[-1] = {**before, **message, "content": as_paragraphs(text_of(before), text_of(message))}
+        previous = merged[-1] if merged else {}
+        has_same_role = previous.get("role") == message["role"]
+        if has_same_role and message["role"] != "tool" and "tool_calls" not in previous:
+            merged[-1] = {
+                **previous,
+                **message,
+                "content": as_paragraphs(text_of(previous), text_of(message)),
+            }
         else:
             merged.append(message)
     return replace(conversation, messages=merged)
 
 
-def system_as_user(conversation: Conversation) -> Conversation:
-    def change(message: Message) -> Message:
-        return {**message, "role": "user"} if message["role"] == "system" else message
-
-    return _each_message(conversation, change)
+@per_message
+def system_as_user(message: Message) -> Message:
+    return {**message, "role": "user"} if message["role"] == "system" else message
 
 
 def merge_system_messages(conversation: Conversation) -> Conversation:
-    """Most templates take only one, at the start."""
+    """Joins all system messages into one at the start, since most templates accept no other."""
     systems = [message for message in conversation.messages if message["role"] == "system"]
     if not systems or systems == [conversation.messages[0]]:
         return conversation
+    merged = {**systems[0], "content": as_paragraphs(*map(text_of, systems))}
     others = [message for message in conversation.messages if message["role"] != "system"]
-    return replace(
-        conversation, messages=[{**systems[0], "content": as_paragraphs(*map(text_of, systems))}, *others]
-    )
+    return replace(conversation, messages=[merged, *others])
 
 
 def tools_in_system_field(conversation: Conversation) -> Conversation:
-    """Phi-4's template reads them there, as JSON text."""
+    """Phi-4's template reads the tools as JSON text from a field ``tools`` of the system message."""
     if not conversation.tools:
         return conversation
     system, *others = with_instruction(conversation.messages, "")
@@ -88,18 +87,18 @@ def tools_in_system_field(conversation: Conversation) -> Conversation:
     return replace(conversation, messages=[{**system, "tools": tools}, *others], tools=())
 
 
-def tools_in_system_text(calls: CallFormat, conversation: Conversation) -> Conversation:
-    """For a model that can call tools, but whose template leaves describing them to the caller."""
+def tools_in_system_text(call_format: CallFormat, conversation: Conversation) -> Conversation:
+    """Describes the tools in the system message, if the model can call tools but its template shows none."""
     if not conversation.tools:
         return conversation
     lines = [json.dumps(tool["function"], ensure_ascii=False) for tool in conversation.tools]
-    example = write_calls(calls, [{"name": "TOOL_NAME", "arguments": {"PARAMETER": "VALUE"}}])
+    example = write_calls(call_format, [{"name": "TOOL_NAME", "arguments": {"PARAMETER": "VALUE"}}])
     text = as_paragraphs("You can call these tools:", "\n".join(lines), "Write a call like this:", example)
     return replace(conversation, messages=with_instruction(conversation.messages, text), tools=())
 
 
 def complete_tools(conversation: Conversation) -> Conversation:
-    """A tool's description and parameters are optional, but some templates fail without them."""
+    """Fills in a tool's description and parameters. They are optional, but some templates need them."""
     defaults = {"description": "", "parameters": {"type": "object", "properties": {}}}
     tools = []
     for tool in conversation.tools:
@@ -109,47 +108,41 @@ def complete_tools(conversation: Conversation) -> Conversation:
     return replace(conversation, tools=tools)
 
 
-def shorten_call_ids(conversation: Conversation) -> Conversation:
-    def short(call_id: object) -> str:
-        text = str(call_id)
-        is_fit = len(text) == CALL_ID_LENGTH and text.isalnum()
-        return text if is_fit else xxhash.xxh3_64_hexdigest(ascii(text).encode())[:CALL_ID_LENGTH]
-
-    def change(message: Message) -> Message:
-        if message["role"] == "tool":
-            return {**message, "tool_call_id": short(message.get("tool_call_id"))}
-        calls = [{**call, "id": short(call.get("id"))} for call in message.get("tool_calls", [])]
-        return {**message, "tool_calls": calls} if calls else message
-
-    return _each_message(conversation, change)
+@per_message
+def shorten_call_ids(message: Message) -> Message:
+    """Mistral's templates refuse a tool call's id unless it is exactly nine letters or digits."""
+    if message["role"] == "tool":
+        return {**message, "tool_call_id": _short_id(message.get("tool_call_id"))}
+    calls = [{**call, "id": _short_id(call.get("id"))} for call in message.get("tool_calls", [])]
+    return {**message, "tool_calls": calls} if calls else message
 
 
-def calls_in_text(calls: CallFormat, conversation: Conversation) -> Conversation:
-    """Puts each call where the model wrote it, at the end of its message."""
-
-    def change(message: Message) -> Message:
-        if "tool_calls" not in message:
-            return message
-        written = write_calls(calls, [call["function"] for call in message["tool_calls"]])
-        text = text_of(message)
-        fields = {key: value for key, value in message.items() if key != "tool_calls"}
-        return fields | {"content": f"{text}\n{written}" if text else written}
-
-    return _each_message(conversation, change)
+def _short_id(call_id: object) -> str:
+    text = str(call_id)
+    if len(text) == CALL_ID_LENGTH and text.isalnum():
+        return text
+    return xxhash.xxh3_64_hexdigest(ascii(text).encode())[:CALL_ID_LENGTH]
 
 
-def results_as_user(conversation: Conversation) -> Conversation:
-    def change(message: Message) -> Message:
-        is_result = message["role"] == "tool"
-        return (
-            {"role": "user", "content": f"The tool returned:\n{text_of(message)}"} if is_result else message
-        )
+def calls_in_text(call_format: CallFormat, message: Message) -> Message:
+    """Appends a message's tool calls to its text, as the model wrote them, if the template drops calls."""
+    if "tool_calls" not in message:
+        return message
+    written = write_calls(call_format, [call["function"] for call in message["tool_calls"]])
+    text = text_of(message)
+    fields = {key: value for key, value in message.items() if key != "tool_calls"}
+    return fields | {"content": f"{text}\n{written}" if text else written}
 
-    return _each_message(conversation, change)
+
+@per_message
+def results_as_user(message: Message) -> Message:
+    if message["role"] != "tool":
+        return message
+    return {"role": "user", "content": f"The tool returned:\n{text_of(message)}"}
 
 
 def one_call_at_a_time(conversation: Conversation) -> Conversation:
-    """Gives each call a message of its own, followed by its result."""
+    """Splits a message with several tool calls into one message for each, followed by its result."""
     messages: list[Message] = []
     waiting = list(reversed(conversation.messages))
     while waiting:
@@ -160,38 +153,37 @@ def one_call_at_a_time(conversation: Conversation) -> Conversation:
         results = []
         while waiting and waiting[-1]["role"] == "tool":
             results.append(waiting.pop())
-        messages.extend(_interleaved(message, results))
+        messages.extend(_calls_and_results_in_turn(message, results))
     return replace(conversation, messages=messages)
 
 
-def _interleaved(message: Message, results: list[Message]) -> Iterator[Message]:
+def _calls_and_results_in_turn(message: Message, results: list[Message]) -> Iterator[Message]:
     calls = message["tool_calls"]
-    places = {str(call.get("id")): index for index, call in enumerate(calls)}
-    # Results without ids stay in their order.
-    results = sorted(results, key=lambda result: places.get(str(result.get("tool_call_id")), len(calls)))
+    index_of_id = {str(call.get("id")): index for index, call in enumerate(calls)}
+    # Sort the results like their calls. Those without a known id come last, in their given order.
+    results = sorted(results, key=lambda result: index_of_id.get(str(result.get("tool_call_id")), len(calls)))
     for index, call in enumerate(calls):
-        first_fields = message if index == 0 else {"role": "assistant", "content": ""}
-        yield {**first_fields, "tool_calls": [call]}
+        other_fields = message if index == 0 else {"role": "assistant", "content": ""}
+        yield {**other_fields, "tool_calls": [call]}
         yield from results[index : index + 1]
     yield from results[len(calls) :]
 
 
 def text_before_calls(conversation: Conversation) -> Conversation:
-    """Gives the text a message of its own, since some templates drop it beside a call."""
-    return replace(conversation, messages=list(_text_apart(conversation.messages)))
+    """Some templates drop the text of a message that has tool calls, so give that text its own message."""
+    return replace(conversation, messages=list(_split_text_from_calls(conversation.messages)))
 
 
 def old_text_before_calls(conversation: Conversation) -> Conversation:
-    """gpt-oss's template drops the text beside a call only once an answer has followed."""
+    """``text_before_calls``, but only before the last answer: gpt-oss's template keeps the later texts."""
     messages = conversation.messages
-    answers = (
-        index for index, m in enumerate(messages) if m["role"] == "assistant" and "tool_calls" not in m
-    )
+    answers = (i for i, m in enumerate(messages) if m["role"] == "assistant" and "tool_calls" not in m)
     last_answer = max(answers, default=0)
-    return replace(conversation, messages=[*_text_apart(messages[:last_answer]), *messages[last_answer:]])
+    earlier = _split_text_from_calls(messages[:last_answer])
+    return replace(conversation, messages=[*earlier, *messages[last_answer:]])
 
 
-def _text_apart(messages: Sequence[Message]) -> Iterator[Message]:
+def _split_text_from_calls(messages: Sequence[Message]) -> Iterator[Message]:
     for message in messages:
         if "tool_calls" in message and message["content"]:
             yield {"role": "assistant", "content": message["content"]}
@@ -200,39 +192,36 @@ def _text_apart(messages: Sequence[Message]) -> Iterator[Message]:
             yield message
 
 
-def reasoning_in_text(conversation: Conversation) -> Conversation:
-    """Beside a call, gpt-oss's template has one place for both."""
-
-    def change(message: Message) -> Message:
-        if not ("tool_calls" in message and message["content"] and "reasoning_content" in message):
-            return message
-        fields = {key: value for key, value in message.items() if key not in REASONING_FIELDS}
-        return fields | {"content": as_paragraphs(message["reasoning_content"], text_of(message))}
-
-    return _each_message(conversation, change)
+@per_message
+def reasoning_in_text(message: Message) -> Message:
+    """In a message with tool calls, gpt-oss's template takes text or reasoning but not both, so join them."""
+    if not ("tool_calls" in message and message["content"] and "reasoning_content" in message):
+        return message
+    fields = {key: value for key, value in message.items() if key not in REASONING_FIELDS}
+    return fields | {"content": as_paragraphs(message["reasoning_content"], text_of(message))}
 
 
 def question_before_greeting(conversation: Conversation) -> Conversation:
-    """For templates that insist on the user speaking first."""
+    """Inserts a user's turn before an assistant who speaks first, which some templates refuse."""
     messages = list(conversation.messages)
     first = next((index for index, message in enumerate(messages) if message["role"] != "system"), None)
     if first is not None and messages[first]["role"] == "assistant":
-        messages.insert(first, {"role": "user", "content": _SILENCE})
+        messages.insert(first, {"role": "user", "content": _FILLER})
     return replace(conversation, messages=messages)
 
 
 def answer_after_results(conversation: Conversation) -> Conversation:
-    """For templates that let no user speak straight after a tool."""
+    """Inserts an assistant's turn between a tool's result and a user's turn, as some templates demand."""
     messages: list[Message] = []
     for message in conversation.messages:
         if message["role"] == "user" and messages and messages[-1]["role"] == "tool":
-            messages.append({"role": "assistant", "content": _SILENCE})
+            messages.append({"role": "assistant", "content": _FILLER})
         messages.append(message)
     return replace(conversation, messages=messages)
 
 
 def text_in_result(conversation: Conversation) -> Conversation:
-    """Some of Mistral's templates have no other place for the text beside a call."""
+    """Moves the text of a message with tool calls into the result, or some Mistral templates drop it."""
     messages = list(conversation.messages)
     for index, (message, result) in enumerate(itertools.pairwise(conversation.messages)):
         if "tool_calls" in message and message["content"] and result["role"] == "tool":

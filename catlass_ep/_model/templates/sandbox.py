@@ -1,7 +1,8 @@
-"""Renders a chat template, which is a stranger's code, in Jinja's sandbox and within limits."""
+"""Renders a chat template, which is untrusted code, in Jinja's sandbox with limits on time and memory."""
 
 import itertools
 import json
+from collections.abc import Sized
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -11,14 +12,14 @@ from jinja2.ext import Extension
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 _MOST_STEPS = 1_000_000
-# A name that no template can spell, for the counter and for the filter that raises it.
+# The name of the step counter and of the filter that increments it. The space hides both from templates.
 _STEP = "one step"
 _MOST_ITEMS = 64 << 20
 _MOST_BITS = 1 << 16
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    # One of these could take hours or all memory in a single step.
+    # A single such operation, as in 9 ** 9 ** 9, could take hours or all memory, so check its size first.
     intercepted_binops = frozenset(["*", "**", "+"])
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
@@ -26,17 +27,19 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
             is_large = bits > _MOST_BITS
         else:
-            sizes = [
-                len(x) if hasattr(x, "__len__") else x if isinstance(x, int) else 0 for x in (left, right)
-            ]
-            is_large = (sizes[0] * sizes[1] if operator == "*" else sum(sizes)) > _MOST_ITEMS
+            items = _size(left) * _size(right) if operator == "*" else _size(left) + _size(right)
+            is_large = items > _MOST_ITEMS
         if is_large:
             _refuse(f"the result of a {operator} is too large")
         return super().call_binop(context, operator, left, right)
 
 
+def _size(operand: Any) -> int:
+    return operand if isinstance(operand, int) else len(operand) if isinstance(operand, Sized) else 0
+
+
 class _Generation(Extension):
-    """A block that marks the assistant's text for training, and changes nothing."""
+    """transformers' ``{% generation %}`` block marks the assistant's text for training. We just render it."""
 
     tags = {"generation"}  # noqa: RUF012
 
@@ -46,7 +49,7 @@ class _Generation(Extension):
 
 
 def compile_template(source: str) -> jinja2.Template:
-    """The settings and helpers are those that transformers gives a template."""
+    """Compiles with the same Jinja settings, filters and functions as transformers does."""
     environment = _Sandbox(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
     )
@@ -57,8 +60,9 @@ def compile_template(source: str) -> jinja2.Template:
         raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
     )
     environment.filters[_STEP] = _count_step
-    # The sandbox has no limit on time, so all that can repeat counts its turns.
-    tree, step = environment.parse(source), nodes.Filter(nodes.Const(True), _STEP, [], [], None, None)
+    # Jinja's sandbox has no time limit, so make every loop and macro count its runs.
+    tree = environment.parse(source)
+    step = nodes.Filter(nodes.Const(True), _STEP, [], [], None, None)
     for node in list(tree.find_all((nodes.For, nodes.Macro, nodes.CallBlock, nodes.Block))):
         node.body.insert(0, nodes.ExprStmt(step))  # type: ignore[attr-defined]
         if isinstance(node, nodes.For) and node.test:

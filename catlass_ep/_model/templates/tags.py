@@ -1,4 +1,4 @@
-"""Marks each part of a conversation with a tag, so that a prompt shows which parts have reached it."""
+"""Appends a unique tag to each message, tool call and tool, to detect those that a chat template drops."""
 
 import re
 from dataclasses import replace
@@ -6,16 +6,18 @@ from typing import Any
 
 from catlass_ep._model.messages import Conversation, Message
 
-# Only letters and digits, so that it survives JSON, trimming and a change of case.
+# A tag has only letters and digits, so it survives a template's JSON escaping, trimming and change of case.
 TAG = re.compile(r"q7q\d+q7q", re.IGNORECASE)
 
 
 class TaggedConversation:
     def __init__(self, conversation: Conversation) -> None:
-        self._parts: dict[str, str] = {}  # a description of each tag's part
-        messages = [self._message(index, message) for index, message in enumerate(conversation.messages)]
+        self._parts: dict[str, str] = {}  # tag -> how an error names the tagged part
+        messages = [
+            self._tagged_message(index, message) for index, message in enumerate(conversation.messages)
+        ]
         self.conversation = replace(
-            conversation, messages=messages, tools=list(map(self._tool, conversation.tools))
+            conversation, messages=messages, tools=list(map(self._tagged_tool, conversation.tools))
         )
 
     def missing_from(self, prompt: str) -> list[str]:
@@ -27,7 +29,7 @@ class TaggedConversation:
         self._parts[tag] = part
         return tag
 
-    def _message(self, index: int, message: Message) -> Message:
+    def _tagged_message(self, index: int, message: Message) -> Message:
         name = f"message {index + 1} (role {message['role']!r:.40})"
         content = message["content"]
         tagged = dict(message)
@@ -36,17 +38,15 @@ class TaggedConversation:
         elif content:
             tagged["content"] = content + self._new_tag(name)
         if "tool_calls" in message:
-            tagged["tool_calls"] = [self._call(call, name) for call in message["tool_calls"]]
+            tagged["tool_calls"] = [self._tagged_call(call, name) for call in message["tool_calls"]]
         return tagged
 
-    def _call(self, call: Message, message_name: str) -> Message:
+    def _tagged_call(self, call: Message, message_name: str) -> Message:
         function = call["function"]
         tag = self._new_tag(f"the call of {function['name']!r:.40} in {message_name}")
         return {**call, "function": {**function, "arguments": {**function["arguments"], "q7q": tag}}}
 
-    def _tool(self, tool: Any) -> Any:
+    def _tagged_tool(self, tool: Any) -> Any:
         name = tool["function"]["name"]
-        return {
-            **tool,
-            "function": {**tool["function"], "name": name + self._new_tag(f"the tool {name!r:.40}")},
-        }
+        tag = self._new_tag(f"the tool {name!r:.40}")
+        return {**tool, "function": {**tool["function"], "name": name + tag}}

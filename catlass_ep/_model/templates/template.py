@@ -1,8 +1,8 @@
-"""A model's chat template, and what must be done so that a whole conversation gets through it.
+"""A model's chat template, with the rewrites that it needs so that no part of a conversation gets lost.
 
-Templates differ widely in what they accept, and many drop the rest in silence. So a template is first tried
-on small sample conversations, and each that fails selects a rewrite which mends it. A real conversation is
-rewritten likewise, and then checked itself.
+Templates differ widely in what they accept, and many silently drop the rest. Each template is therefore tried
+on small sample conversations first, and for each sample that fails, we adopt a rewrite that fixes it. A real
+conversation goes through the adopted rewrites, and is then checked in the same way as the samples.
 """
 
 import os
@@ -16,26 +16,28 @@ import jinja2
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._model.messages import Conversation, Message
-from catlass_ep._model.replies.detection import SAMPLE_CALL, SAMPLE_SCHEMA, detect_format
+from catlass_ep._model.replies.detection import SAMPLE_CALL, SAMPLE_SCHEMA, SAMPLE_WORD, detect_format
 from catlass_ep._model.replies.formats import BARE_JSON, HERMES, ReplyFormat
 from catlass_ep._model.templates import rewrites
-from catlass_ep._model.templates.rewrites import Rewrite
+from catlass_ep._model.templates.rewrites import Rewrite, per_message
 from catlass_ep._model.templates.sandbox import compile_template, render
 from catlass_ep._model.templates.tags import TAG, TaggedConversation
 
 _SYSTEM = {"role": "system", "content": "Rule"}
 _USER = {"role": "user", "content": "Question"}
 _ANSWER = {"role": "assistant", "content": "Answer"}
-_TOOL = {"function": {"name": SAMPLE_CALL["name"], "description": "A tool", "parameters": SAMPLE_SCHEMA}}
-_TOOLS = [{"type": "function", **_TOOL}]
+_FUNCTION = {"name": SAMPLE_CALL["name"], "description": "A tool", "parameters": SAMPLE_SCHEMA}
+_TOOLS = [{"type": "function", "function": _FUNCTION}]
+_CALL_ID = "a00000001"  # nine letters or digits, as Mistral's templates demand
 _LONGEST_MARKER = 32
 _BRACKETED = re.compile(r"\[/?[A-Z_]+\]|<<?[|/]?\w+\|?>>?")
 
 
-def _tool_turn(*call_ids: str, text: str = "") -> list[Message]:
+def _tool_exchange(*call_ids: str, text: str = "") -> list[Message]:
+    """Sample messages: a question, the assistant's tool calls, and their results."""
     calls = [{"id": call_id, "type": "function", "function": SAMPLE_CALL} for call_id in call_ids]
     results = [{"role": "tool", "tool_call_id": call_id, "content": "Result"} for call_id in call_ids]
-    return [_USER, {"role": "assistant", "content": text, "tool_calls": calls}, *results, _ANSWER, _USER]
+    return [_USER, {"role": "assistant", "content": text, "tool_calls": calls}, *results]
 
 
 class ChatTemplate:
@@ -47,7 +49,7 @@ class ChatTemplate:
         added_tokens: Collection[str],
         response_template: Any = None,
     ) -> None:
-        """``where`` names the model in messages. ``named_tokens`` are variables such as ``bos_token``."""
+        """``where`` names the model in errors. ``named_tokens`` are variables such as ``bos_token``."""
         self.source = source
         self._where = where
         self._named_tokens = named_tokens
@@ -63,6 +65,7 @@ class ChatTemplate:
         if self._is_usable:
             self._fit_messages()
             self._fit_tools()
+            self._fit_tool_calls()
 
     def render(self, conversation: Conversation, add_generation_prompt: bool = True) -> str:
         try:
@@ -79,7 +82,7 @@ class ChatTemplate:
             raise InputError(f"the chat template of {self._where} failed: {error}") from None
 
     def check(self, conversation: Conversation) -> None:
-        """Refuses a conversation unless every message, call and tool of it reaches the prompt."""
+        """Refuses a conversation unless each of its messages, tool calls and tools reaches the prompt."""
         if conversation.tools and self._is_usable and not self.shows_tools:
             raise InputError(f"the chat template of {self._where} takes no tools")
         tagged = TaggedConversation(conversation)
@@ -87,60 +90,61 @@ class ChatTemplate:
             raise InputError(f"the chat template of {self._where} leaves out {missing[0]}")
 
     def generation_prompt(self, conversation: Conversation) -> str:
-        """The prompt's end, which opens the model's turn. The next prompt may spell it otherwise."""
+        """The end of the prompt, which opens the model's turn. The next turn's prompt can differ here."""
         first = conversation.messages[0]
         messages = [first, _USER] if first["role"] == "system" else [_USER]
         sample = replace(conversation, messages=messages)
         opened = self.render(sample)
         closed = self.render(sample, add_generation_prompt=False)
-        # Some templates open the turn whether they are asked to or not.
-        later = self._attempt(replace(sample, messages=[*messages, _ANSWER, _USER])) or closed
+        # Some templates ignore add_generation_prompt, so also compare with the next turn's prompt.
+        later = self._try_render(replace(sample, messages=[*messages, _ANSWER, _USER])) or closed
         return opened[len(os.path.commonprefix([opened, closed, later])) :]  # noqa: RUF071
 
     def opening(self) -> str:
-        """What it writes before a user's first words, which is often a system message of its own."""
-        prompt = self._attempt(Conversation([_USER])) or ""
-        # A last space joins the next word's token.
+        """The text that the template puts before a user's first words, often a default system message."""
+        prompt = self._try_render(Conversation([_USER])) or ""
+        # Leave out a trailing space, because the tokenizer merges it with the user's first word.
         return prompt.rpartition(_USER["content"])[0].rstrip(" ")
 
     @cached_property
     def plain_markers(self) -> set[str]:
-        """The texts that set turns apart, such as "[INST]" or "USER:". Some may be control tokens."""
+        """The texts that the template puts between turns: "[INST]", "USER:", control tokens and so on."""
         messages = [{**message, "content": " "} for message in (_SYSTEM, _USER, _ANSWER, _USER)]
         tagged = TaggedConversation(Conversation(messages))
-        prompt = (self._is_usable and self._attempt(tagged.conversation)) or ""
-        # Around the system message, a template may also write prose of its own.
+        prompt = (self._is_usable and self._try_render(tagged.conversation)) or ""
+        # Skip the text before and after the system message, where templates add prose such as the date.
         lines = (line.strip() for gap in TAG.split(prompt)[2:] for line in gap.splitlines())
         markers = {*lines, *_BRACKETED.findall(prompt)}
         return {marker for marker in markers if len(marker) <= _LONGEST_MARKER and _is_markup(marker)}
 
     @cached_property
     def _needs_tools(self) -> bool:
-        """A template named tool_use may fail without any."""
+        """Whether the template fails without tools, as one named tool_use may."""
         question = Conversation([_USER])
-        return self._attempt(question) is None and self._passes(replace(question, tools=_TOOLS))
+        return self._try_render(question) is None and self._passes(replace(question, tools=_TOOLS))
 
     def _sample(self, *messages: Message) -> Conversation:
         return Conversation(messages, _TOOLS if self._needs_tools else [])
 
-    def _attempt(self, conversation: Conversation) -> str | None:
+    def _try_render(self, conversation: Conversation) -> str | None:
         try:
             return self.render(conversation)
         except InputError:
             return None
 
     def _passes(self, sample: Conversation) -> bool:
+        """Whether every part of the sample reaches the prompt, with the rewrites adopted so far."""
         tagged = TaggedConversation(sample)
-        prompt = self._attempt(tagged.conversation)
-        # A template that knows no parts may print the list of them.
+        prompt = self._try_render(tagged.conversation)
+        # Given content as a list of parts, some templates print Python's repr of the list.
         prints_parts = prompt is not None and re.search("""text['"]: ['"]""", prompt)
         return prompt is not None and not prints_parts and not tagged.missing_from(prompt)
 
     def _adopt(self, sample: Conversation, *remedies: Sequence[Rewrite]) -> bool:
-        """Takes the first remedy that makes the sample pass, if it needs one. Returns whether it passes.
+        """If the sample fails, adopts the first remedy that fixes it. Returns whether it now passes.
 
-        New rewrites go to the front of the list. If one adds a system message, say, those that were adopted
-        for system messages then still see it.
+        A remedy is a list of rewrites. New rewrites run before those adopted earlier, so that if one adds a
+        system message, for example, the rewrites for system messages still apply to it.
         """
         earlier = self._rewrites
         for remedy in ((), *remedies):
@@ -151,10 +155,10 @@ class ChatTemplate:
         return False
 
     def _written_call(self) -> str | None:
-        """The prompt from a sample call on, or None if the template leaves calls out."""
-        prompt = self._attempt(Conversation(_tool_turn("a00000001")[:3], _TOOLS)) or ""
+        """How the template renders the sample tool call and what follows it, or None if it drops calls."""
+        prompt = self._try_render(Conversation(_tool_exchange(_CALL_ID), _TOOLS)) or ""
         after_question = prompt.rpartition(_USER["content"])[2]
-        return after_question if "notes" in after_question else None
+        return after_question if SAMPLE_WORD in after_question else None
 
     def _fit_messages(self) -> None:
         sample = self._sample
@@ -167,49 +171,50 @@ class ChatTemplate:
         self._fit_parts([_SYSTEM, _USER, _ANSWER, _USER], "system", "user", "assistant")
 
     def _fit_parts(self, messages: Sequence[Message], *roles: str) -> None:
+        """Finds the roles whose content the template cannot take as a list of parts."""
         parts = [{"type": "text", "text": "Part"}] * 2
         for role in roles:
             sample = [
                 {**message, "content": parts} if message["role"] == role else message for message in messages
             ]
             if not self._passes(self._sample(*sample)):
-                self._rewrites.insert(0, partial(rewrites.parts_as_lines, role))
+                self._rewrites.insert(0, per_message(partial(rewrites.parts_as_lines, role)))
 
     def _fit_tools(self) -> None:
-        calls = self.reply_format.calls
-        describing = [[partial(rewrites.tools_in_system_text, calls)]] if calls else []
-        self.shows_tools = self._adopt(
-            Conversation([_USER], _TOOLS), [rewrites.tools_in_system_field], *describing
-        )
-        if self.shows_tools and calls is None and "tool_calls" not in self.source:
-            # The template says nothing of calls, and a model that was taught no form writes plain JSON.
-            calls = BARE_JSON
-            self.reply_format = replace(self.reply_format, calls=calls)
-        tools = _TOOLS * self.shows_tools
-        bare_tools = [{"function": {"name": SAMPLE_CALL["name"]}}] * self.shows_tools
-        self._adopt(Conversation([_USER], bare_tools), [rewrites.complete_tools])
-        # The history may come from another model, even if this one calls no tools.
-        in_text = partial(rewrites.calls_in_text, calls or HERMES)
+        """Adopts the rewrites that get the definitions of tools into the prompt."""
+        remedies: list[list[Rewrite]] = [[rewrites.tools_in_system_field]]
+        if call_format := self.reply_format.calls:
+            remedies.append([partial(rewrites.tools_in_system_text, call_format)])
+        self.shows_tools = self._adopt(Conversation([_USER], _TOOLS), *remedies)
+        if self.shows_tools and call_format is None and "tool_calls" not in self.source:
+            # The template shows no format for calls. A model that was trained on none writes plain JSON.
+            self.reply_format = replace(self.reply_format, calls=BARE_JSON)
+        name_only = [{"function": {"name": SAMPLE_CALL["name"]}}] if self.shows_tools else []
+        self._adopt(Conversation([_USER], name_only), [rewrites.complete_tools])
+
+    def _fit_tool_calls(self) -> None:
+        """Adopts the rewrites that get earlier tool calls and their results into the prompt."""
+
+        def adopt(messages: list[Message], *remedies: Sequence[Rewrite]) -> None:
+            self._adopt(Conversation(messages, _TOOLS if self.shows_tools else []), *remedies)
+
+        next_turn = [_ANSWER, _USER]
+        # Even a model that cannot call tools may get a history with calls, written by another model.
+        in_text = per_message(partial(rewrites.calls_in_text, self.reply_format.calls or HERMES))
         as_user = rewrites.results_as_user
-        self._adopt(Conversation(_tool_turn("a00000001"), tools), [in_text], [as_user], [in_text, as_user])
-        self._adopt(Conversation(_tool_turn("call_1"), tools), [rewrites.shorten_call_ids])
-        self._adopt(Conversation(_tool_turn("a00000001", "a00000002"), tools), [rewrites.one_call_at_a_time])
-        question, with_text, result, *later = _tool_turn("a00000001", text="Text")
-        with_reasoning = {**with_text, "reasoning_content": "Thought", "thinking": "Thought"}
-        moves = [rewrites.text_before_calls], [rewrites.text_in_result]
-        self._adopt(Conversation([question, with_text, result], tools), *moves)
-        self._adopt(Conversation([question, with_reasoning, result], tools), [rewrites.reasoning_in_text])
-        self._adopt(
-            Conversation([question, with_text, result, *later], tools),
-            [rewrites.old_text_before_calls],
-            moves[1],
-        )
-        self._adopt(
-            Conversation([*_tool_turn("a00000001")[:3], _USER], tools), [rewrites.answer_after_results]
-        )
-        self._fit_parts(_tool_turn("a00000001"), "tool")
+        adopt([*_tool_exchange(_CALL_ID), *next_turn], [in_text], [as_user], [in_text, as_user])
+        adopt([*_tool_exchange("call_1"), *next_turn], [rewrites.shorten_call_ids])
+        adopt([*_tool_exchange(_CALL_ID, "a00000002"), *next_turn], [rewrites.one_call_at_a_time])
+        with_text = _tool_exchange(_CALL_ID, text="Text")
+        question, call, result = with_text
+        call_with_reasoning = {**call, "reasoning_content": "Thought", "thinking": "Thought"}
+        adopt(with_text, [rewrites.text_before_calls], [rewrites.text_in_result])
+        adopt([question, call_with_reasoning, result], [rewrites.reasoning_in_text])
+        adopt([*with_text, *next_turn], [rewrites.old_text_before_calls], [rewrites.text_in_result])
+        adopt([*_tool_exchange(_CALL_ID), _USER], [rewrites.answer_after_results])
+        self._fit_parts([*_tool_exchange(_CALL_ID), *next_turn], "tool")
 
 
 def _is_markup(text: str) -> bool:
-    """A bare word, such as "assistant", only names a role."""
+    """Whether the text has both letters and punctuation. A bare word such as "assistant" is no marker."""
     return bool(re.search(r"[^\w\s]", text) and re.search(r"\w", text))

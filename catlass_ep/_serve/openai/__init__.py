@@ -1,1 +1,1 @@
-"""The shapes of OpenAI's API: its bodies, replies and errors."""
+"""OpenAI's API: its request bodies, responses and errors."""

@@ -1,4 +1,4 @@
-"""The fields that chat completions and completions share, and the engine's settings that they stand for."""
+"""The request fields that several of OpenAI's paths share, and their translation to ``SamplingParams``."""
 
 from typing import Annotated, Any, Literal, Self, cast
 
@@ -13,16 +13,14 @@ from catlass_ep._serve.json_text import Json
 MOST_ANSWERS = 128
 MOST_STOPS = 16
 LONGEST_STOP = 256
-MOST_BIASES = 65_536  # over all answers, since each has its own copy
+MOST_BIASES = 65_536  # entries of logit_bias times answers, since each answer has its own copy
 LONGEST_SALT = 1024
-_SAMPLING = (
-    *("temperature", "top_p", "top_k", "min_p", "ignore_eos", "grammar"),
-    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
-)
+# Fields that have the same name and the same limits in SamplingParams.
+_SAME_LIMITS = ("temperature", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
 
 
 def not_implemented(advice: str) -> Any:
-    """The type of a field that would change the answer, and so may only be empty."""
+    """For a field that we do not implement: refuses any value but an empty one, rather than ignore it."""
 
     def check(value: Any, info: ValidationInfo) -> Any:
         if value not in ("", []):
@@ -33,12 +31,11 @@ def not_implemented(advice: str) -> Any:
 
 
 def _token_biases(biases: Any) -> Any:
-    """The keys of a JSON object are texts, though these stand for numbers."""
+    """Converts the keys of logit_bias, which JSON writes as strings, to token ids, and checks the limits."""
     if not isinstance(biases, dict):
         return biases
-    checked = {int(key) if key.isdecimal() and len(key) < 10 else key[:40]: x for key, x in biases.items()}
-    SamplingParams(logit_bias=checked)
-    return checked
+    by_id = {int(key) if key.isdecimal() and len(key) < 10 else key: bias for key, bias in biases.items()}
+    return SamplingParams(logit_bias=by_id).logit_bias
 
 
 def _stop_texts(stop: str | list[str]) -> list[str]:
@@ -52,7 +49,7 @@ _Stops = Annotated[str | ListOf[str], must_be("a text or a list of texts"), Afte
 
 
 class Body(JsonObject):
-    """These fields change no answer, so each path accepts them."""
+    """The fields that every path accepts. None of them changes the answer."""
 
     model: str = ""
     user: str = ""
@@ -63,7 +60,7 @@ class Body(JsonObject):
     prompt_cache_key: str = ""
     prompt_cache_retention: str = ""
     prompt_cache_options: Json | None = None
-    # Only generating keeps a cache.
+    # Requests with different salts share no cached prompts. /v1/embeddings has no cache, and ignores this.
     cache_salt: Annotated[str, Field(max_length=LONGEST_SALT)] = ""
 
     @classmethod
@@ -99,7 +96,8 @@ class _ResponseFormat(JsonObject):
     def wanted_schema(self) -> Json | None:
         if self.type != "json_schema":
             return None if self.type == "text" else {"type": "object"}
-        if (wanted := self.json_schema) is None:
+        wanted = self.json_schema
+        if wanted is None:
             raise Refusal("the request has no response_format.json_schema", "response_format.json_schema")
         return ({"description": wanted.description} if wanted.description else {}) | wanted.content
 
@@ -118,32 +116,32 @@ class GenerationBody(Body):
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
-    # OpenAI has none of the rest.
+    # The remaining fields are extensions, which OpenAI's API lacks.
     top_k: Annotated[int, Field(ge=-1)] | None = None
     min_p: float | None = None
     repetition_penalty: float | None = None
     ignore_eos: bool | None = None
     grammar: str | None = None
 
-    @field_validator("temperature", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
+    @field_validator(*_SAME_LIMITS)
     @classmethod
-    def _in_range(cls, value: Any, info: ValidationInfo) -> Any:
+    def _check_limits(cls, value: Any, info: ValidationInfo) -> Any:
         SamplingParams(**{str(info.field_name): value})
         return value
 
     def settings(self, prompt_count: int = 1) -> dict[str, Any]:
-        """Those of ``SamplingParams`` that the body sets."""
+        """The keywords for ``SamplingParams`` that this body sets."""
         self._check_size(self.n * prompt_count)
-        settings = self.model_dump(include=set(_SAMPLING), exclude_none=True)
+        same_names = {*_SAME_LIMITS, "top_p", "top_k", "ignore_eos", "grammar"}
+        settings = self.model_dump(include=same_names, exclude_none=True)
         if self.top_k in (0, -1):
             settings["top_k"] = None
         if self.top_p == 0:
-            # The smallest nucleus is the likeliest token alone.
+            # A top_p of 0 keeps only the likeliest token. SamplingParams refuses 0, so use top_k instead.
             settings |= {"top_p": None, "top_k": 1}
+        limit = self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens
         given = {
-            "max_new_tokens": self.max_tokens
-            if self.max_completion_tokens is None
-            else self.max_completion_tokens,
+            "max_new_tokens": limit,
             "seed": None if self.seed is None else self.seed % 2**64,
             "stop": self.stop,
             "logit_bias": self.logit_bias or None,
@@ -154,7 +152,8 @@ class GenerationBody(Body):
     def _check_size(self, answers: int) -> None:
         if answers > MOST_ANSWERS:
             raise Refusal(f"the request asks for {answers} answers, but the limit is {MOST_ANSWERS}", "n")
-        if (biases := answers * len(self.logit_bias)) > MOST_BIASES:
+        biases = answers * len(self.logit_bias)
+        if biases > MOST_BIASES:
             message = f"logit_bias has {biases:,} entries over all answers, but the limit is {MOST_BIASES:,}"
             raise Refusal(message, "logit_bias")
 
@@ -166,7 +165,7 @@ TextsOrTokens = Annotated[
 
 
 def one_or_more(param: str, value: TextsOrTokens) -> list[Any]:
-    """A text, or a list of token ids, counts as one."""
+    """Returns a list of inputs. A single text, or a flat list of token ids, is one input."""
     if value == []:
         raise Refusal(f"{param} is an empty list, but needs at least one text", param)
     return [value] if isinstance(value, str) or isinstance(value[0], int) else list(value)

@@ -21,14 +21,14 @@ from catlass_ep._serve.openai.bodies import GenerationBody, not_implemented
 from catlass_ep._serve.openai.generation import (
     Choice,
     Generation,
-    Spelling,
+    TokenBytes,
     check_prompt_tokens,
-    finite,
-    prompt_field,
+    finite_logprob,
+    reporting_long_prompt,
 )
 
 
-# OpenAI's API fixes the types of some more fields than ``LLM.chat`` does.
+# The server checks the types of a few more fields of messages and tools than ``LLM.chat`` does.
 class _Call(CallFields):
     id: str = ""
 
@@ -73,12 +73,10 @@ class _Body(GenerationBody):
     verbosity: Literal["low", "medium", "high"] | None = None
     chat_template_kwargs: Json = Field(default_factory=dict)
     modalities: ListOf[Literal["text"]] | None = None
-    # With text as the only modality and no functions, these change no answer.
+    # We ignore the next three fields. They cannot change the answer, since we refuse audio and ``functions``.
     audio: Json | None = None
     prediction: Json | None = None
-    function_call: Annotated[Literal["auto", "none"], must_be("auto or none; tool_choice forces a call")] = (
-        "auto"
-    )
+    function_call: Annotated[Literal["auto", "none"], must_be("auto or none; use tool_choice")] = "auto"
     functions: Annotated[None, not_implemented("give them as tools")] = None
     moderation: Annotated[None, not_implemented("the server has no model for that")] = None
     web_search_options: Annotated[None, not_implemented("give the model a tool that searches")] = None
@@ -96,17 +94,17 @@ class ChatCompletion(Generation):
         _check_arguments(body.messages)
         settings = body.settings() | ({"logprobs": body.top_logprobs} if body.logprobs else {})
         owner = cache_owner(key_index, body.cache_salt)
-        with prompt_field(model.engine, "messages"):
+        with reporting_long_prompt(model.engine, "messages"):
             prompt = ChatPrompt(model.engine, _chat_input(body, content), settings, owner)
             first = prompt.turn()
         check_prompt_tokens(body.n * len(first.request.prompt), "messages")
-        spelling = Spelling(model.engine)
+        token_bytes = TokenBytes(model.engine)
         turns = [first, *map(prompt.turn, range(1, body.n))]
-        super().__init__(model, body, [_ChatChoice(turn, spelling) for turn in turns])
+        super().__init__(model, body, [_ChatChoice(turn, token_bytes) for turn in turns])
 
 
 def _check_arguments(messages: Sequence[_Message]) -> None:
-    """The arguments of earlier calls are JSON within the JSON, which is parsed too."""
+    """Applies the body's size limits to the arguments of earlier calls, which are JSON inside strings."""
     arguments = (call.function.arguments for message in messages for call in message.tool_calls or ())
     texts = (text for text in arguments if isinstance(text, str))
     check_counts("the arguments of the calls", "".join(texts).encode(errors="replace"))
@@ -121,7 +119,7 @@ def _chat_input(body: _Body, content: Json) -> ChatInput:
     elif isinstance(choice, _Tool):
         choice = choice.function.name
     variables = {"verbosity": body.verbosity} if body.verbosity else {}
-    # A template shows messages and tools as the client wrote them, with every key and in their order.
+    # Pass on the raw messages and tools, because the validated ones have lost unknown keys and key order.
     return ChatInput(
         messages=content["messages"],
         tools=content.get("tools") or (),
@@ -134,39 +132,39 @@ def _chat_input(body: _Body, content: Json) -> ChatInput:
 
 
 class _ChatChoice(Choice):
-    def __init__(self, turn: Turn, spelling: Spelling) -> None:
+    def __init__(self, turn: Turn, token_bytes: TokenBytes) -> None:
         self.request = turn.request
         self._turn = turn
-        self._spelling = spelling
+        self._token_bytes = token_bytes
         self._delta: Json = {}
         self._has_begun = False
-        self._token_count = 0
         self._sent_tokens = 0
 
     def add(self, piece: Piece) -> None:
         delta = self._turn.add(piece)
-        self._token_count += piece.token is not None
-        calls = [{"index": call.index} | _call(call.id, call.name, call.arguments) for call in delta.calls]
-        self._delta = _filled(content=delta.text, reasoning_content=delta.reasoning, tool_calls=calls)
+        calls = [
+            {"index": call.index} | _tool_call(call.id, call.name, call.arguments) for call in delta.calls
+        ]
+        self._delta = _non_empty(content=delta.text, reasoning_content=delta.reasoning, tool_calls=calls)
 
     def chunk(self, is_last: bool) -> Json | None:
         if not (self._delta or is_last):
             return None
         chunk = {
             "delta": self._delta if self._has_begun else {"role": "assistant"} | self._delta,
-            "logprobs": self._logprobs(self.request.logprobs[self._sent_tokens : self._token_count]),
+            "logprobs": self._logprobs(self.request.logprobs[self._sent_tokens : self._turn.token_count]),
             "finish_reason": self._turn.result().finish if is_last else None,
         }
         self._has_begun = True
-        self._sent_tokens = self._token_count
+        self._sent_tokens = self._turn.token_count
         return chunk
 
     def whole(self) -> Json:
         result = self._turn.result()
-        calls = [_call(id_, name, json.dumps(arguments)) for id_, name, arguments in result.tool_calls]
+        calls = [_tool_call(id_, name, json.dumps(arguments)) for id_, name, arguments in result.tool_calls]
         message = {"role": "assistant", "content": result.text or (None if calls else ""), "refusal": None}
         return {
-            "message": message | _filled(tool_calls=calls, reasoning_content=result.reasoning),
+            "message": message | _non_empty(tool_calls=calls, reasoning_content=result.reasoning),
             "logprobs": self._logprobs(result.logprobs),
             "finish_reason": result.finish,
         }
@@ -177,21 +175,21 @@ class _ChatChoice(Choice):
         return {"content": [partial(self._with_alternatives, entry) for entry in found], "refusal": None}
 
     def _with_alternatives(self, entry: Logprob) -> Json:
-        likeliest = [self._described(token, logprob) for token, logprob in entry.top.items()]
-        return self._described(entry.token, entry.logprob) | {"top_logprobs": likeliest}
+        likeliest = [self._token_entry(token, logprob) for token, logprob in entry.top.items()]
+        return self._token_entry(entry.token, entry.logprob) | {"top_logprobs": likeliest}
 
-    def _described(self, token: int, logprob: float) -> Json:
-        spelled = self._spelling.bytes_of(token)
-        text = spelled.decode(errors="backslashreplace")
-        return {"token": text, "logprob": finite(logprob), "bytes": list(spelled)}
+    def _token_entry(self, token: int, logprob: float) -> Json:
+        data = self._token_bytes.bytes_of(token)
+        text = data.decode(errors="backslashreplace")
+        return {"token": text, "logprob": finite_logprob(logprob), "bytes": list(data)}
 
 
-def _call(id_: str, name: str, arguments: str) -> Json:
-    """In a stream, only a call's first delta has an id and a name."""
+def _tool_call(id_: str, name: str, arguments: str) -> Json:
+    """A tool call in OpenAI's form. In a stream, only a call's first delta has an id and a name."""
     if not id_:
         return {"function": {"arguments": arguments}}
     return {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _filled(**fields: Any) -> Json:
+def _non_empty(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value}

@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated, Any
 
@@ -21,13 +20,13 @@ from catlass_ep._serve.openai.bodies import GenerationBody, TextsOrTokens, not_i
 from catlass_ep._serve.openai.generation import (
     Choice,
     Generation,
-    Spelling,
+    TokenBytes,
     check_prompt_tokens,
-    finite,
-    prompt_field,
+    finite_logprob,
+    reporting_long_prompt,
 )
 
-_DEFAULT_MAX_TOKENS = 16  # OpenAI's
+_DEFAULT_MAX_TOKENS = 16  # the same default as OpenAI's
 
 
 class _Body(GenerationBody):
@@ -51,7 +50,7 @@ class Completion(Generation):
                 "raise n, and choose by their logprobs",
                 "best_of",
             )
-        with prompt_field(model.engine, "prompt"):
+        with reporting_long_prompt(model.engine, "prompt"):
             choices = list(_choices(model.engine, body, cache_owner(key_index, body.cache_salt)))
         super().__init__(model, body, choices)
 
@@ -60,44 +59,42 @@ def _choices(engine: Engine, body: _Body, owner: str) -> Iterator[Choice]:
     sources = one_or_more("prompt", body.prompt)
     settings = {"max_new_tokens": _DEFAULT_MAX_TOKENS, "logprobs": body.logprobs}
     params = params_with_defaults(engine, settings | body.settings(len(sources)))
-    grammar = None
-    if params.json_schema is not None or params.grammar is not None:
-        grammar = plain_grammar(engine.token_bytes, params)
-    spelling = Spelling(engine)
-    for prompt in _prompts(engine, spelling, sources, body.n):
+    grammar = plain_grammar(engine.token_bytes, params) if params.has_grammar else None
+    token_bytes = TokenBytes(engine)
+    for prompt in _prompts(engine, token_bytes, sources, body.n):
         for sample in range(body.n):
             request = engine.request(
                 prompt.tokens,
-                params if params.seed is None else replace(params, seed=params.seed + sample),
+                params.for_sample(sample),
                 text=True,
                 scored_from=1 if body.echo and body.logprobs is not None else None,
                 owner=owner,
                 constraint=grammar.constraint() if grammar else None,
             )
-            yield _TextChoice(engine, spelling, request, prompt, body.echo)
+            yield _TextChoice(engine, token_bytes, request, prompt, body.echo)
 
 
-class _Offsets:
-    """Finds the character at which each token starts. The tokens of one character share its place."""
+class _OffsetFinder:
+    """Finds each token's offset in the text, in characters. Tokens that split a character get its offset."""
 
-    def __init__(self, start: int = 0) -> None:
-        self._length = start
+    def __init__(self) -> None:
+        self._length = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
-    def add(self, spelled: bytes) -> int:
-        self._length += len(self._decoder.decode(spelled[:1]))
-        is_within_character = bool(self._decoder.getstate()[0])
-        start = self._length - (bool(spelled) and not is_within_character)
-        self._length += len(self._decoder.decode(spelled[1:]))
+    def add(self, data: bytes) -> int:
+        self._length += len(self._decoder.decode(data[:1]))
+        first_byte_ends_character = bool(data) and not self._decoder.getstate()[0]
+        start = self._length - 1 if first_byte_ends_character else self._length
+        self._length += len(self._decoder.decode(data[1:]))
         return start
 
 
 class _Prompt:
-    """A text as the client wrote it, or token ids with the text that they spell."""
+    """One prompt, given as text or as token ids, with both forms and each token's offset in the text."""
 
-    def __init__(self, engine: Engine, spelling: Spelling, source: str | list[int]) -> None:
+    def __init__(self, engine: Engine, token_bytes: TokenBytes, source: str | list[int]) -> None:
         self._tokenizer = engine.tokenizer
-        self._spelling = spelling
+        self._token_bytes = token_bytes
         self._source = source
         self.tokens = engine.tokenizer.encode(source, False) if isinstance(source, str) else source
 
@@ -105,60 +102,61 @@ class _Prompt:
     def text(self) -> str:
         if isinstance(self._source, str):
             return self._source
-        return b"".join(map(self._spelling.bytes_of, self.tokens)).decode(errors="replace")
+        return b"".join(map(self._token_bytes.bytes_of, self.tokens)).decode(errors="replace")
 
     @cached_property
     def offsets(self) -> list[int]:
         if isinstance(self._source, str):
             return self._tokenizer.token_starts(self._source)
-        return list(map(_Offsets().add, map(self._spelling.bytes_of, self.tokens)))
+        return list(map(_OffsetFinder().add, map(self._token_bytes.bytes_of, self.tokens)))
 
 
-def _prompts(engine: Engine, spelling: Spelling, sources: Iterable[Any], n: int) -> list[_Prompt]:
+def _prompts(engine: Engine, token_bytes: TokenBytes, sources: Iterable[Any], n: int) -> list[_Prompt]:
     prompts = []
     token_count = 0
     for source in sources:
-        prompts.append(_Prompt(engine, spelling, source))
+        prompts.append(_Prompt(engine, token_bytes, source))
         token_count += len(prompts[-1].tokens)
-        # The engine has a better message for one prompt that is too long.
+        # Cap the count, so that a prompt longer than the context gets the engine's clearer error instead.
         check_prompt_tokens(n * min(token_count, len(prompts) * engine.longest), "prompt")
     return prompts
 
 
 class _TextChoice(Choice):
     def __init__(
-        self, engine: Engine, spelling: Spelling, request: Request, prompt: _Prompt, echoes: bool
+        self, engine: Engine, token_bytes: TokenBytes, request: Request, prompt: _Prompt, echoes: bool
     ) -> None:
         self.request = request
         self._tokenizer = engine.tokenizer
-        self._spelling = spelling
+        self._token_bytes = token_bytes
         self._prompt = prompt
-        self._owes_echo = echoes
+        self._is_echo_unsent = echoes
         self._unsent_text: list[str] = []
         self._text_length = 0
-        self._offsets: list[int] = []  # of the answer's tokens, within the answer
+        self._offsets: list[int] = []  # each answer token's offset in the answer's text
         self._sent_tokens = 0
-        self._counter = _Offsets()
+        self._offset_finder = _OffsetFinder()
 
     def add(self, piece: Piece) -> None:
-        self._unsent_text += filter(None, [piece.text])
+        if piece.text:
+            self._unsent_text.append(piece.text)
         self._text_length += len(piece.text)
         if piece.token is not None and self.request.params.logprobs is not None:
-            spelled = self._spelling.bytes_of(piece.token)
-            # An answer's text leaves out special tokens.
-            is_shown = spelled.isspace() or self._tokenizer.decode([piece.token])
-            self._offsets.append(self._counter.add(spelled if is_shown else b""))
+            data = self._token_bytes.bytes_of(piece.token)
+            # A special token is left out of the answer's text, so it must not advance the offsets.
+            is_shown = data.isspace() or self._tokenizer.decode([piece.token])
+            self._offsets.append(self._offset_finder.add(data if is_shown else b""))
 
     def chunk(self, is_last: bool) -> Json | None:
-        if not (self._unsent_text or self._owes_echo or is_last):
+        if not (self._unsent_text or self._is_echo_unsent or is_last):
             return None
         chunk = {
-            "text": "".join([self._prompt.text if self._owes_echo else "", *self._unsent_text]),
+            "text": "".join([self._prompt.text if self._is_echo_unsent else "", *self._unsent_text]),
             "logprobs": None if self.request.params.logprobs is None else self._logprobs(is_last),
             "finish_reason": self.request.finish if is_last else None,
         }
         self._unsent_text = []
-        self._owes_echo = False
+        self._is_echo_unsent = False
         self._sent_tokens = len(self._offsets)
         return chunk
 
@@ -166,37 +164,37 @@ class _TextChoice(Choice):
         return self.chunk(is_last=True) or {}
 
     def _logprobs(self, is_last: bool) -> Json:
-        """As with OpenAI, offsets count from the start of the prompt, whether or not that is echoed."""
+        """The unsent tokens' log-probabilities. Offsets count from the prompt's start, even without echo."""
         found: list[Logprob | None] = [*self.request.logprobs[self._sent_tokens : len(self._offsets)]]
         tokens = self.request.tokens[self._sent_tokens : len(self._offsets)]
         offsets = self._offsets[self._sent_tokens :]
         if is_last:
-            # The tokens of a stop string are not in the text.
+            # The tokens of a stop string are cut from the text, so clamp their offsets to its end.
             offsets = [min(offset, self._text_length) for offset in offsets]
         offsets = [len(self._prompt.text) + offset for offset in offsets]
-        if self._owes_echo:
-            # Nothing predicts the first token.
+        if self._is_echo_unsent:
+            # The prompt's first token has no log-probability, since no token comes before it.
             found = [None, *self.request.prompt_logprobs, *found]
             tokens = self.request.prompt + tokens
             offsets = self._prompt.offsets + offsets
         return {
-            "tokens": list(map(self._name_of, tokens)),
+            "tokens": list(map(self._text_of, tokens)),
             "text_offset": offsets,
-            "token_logprobs": [entry and finite(entry.logprob) for entry in found],
+            "token_logprobs": [entry and finite_logprob(entry.logprob) for entry in found],
             "top_logprobs": [entry and partial(self._alternatives, entry) for entry in found],
         }
 
     def _alternatives(self, entry: Logprob) -> Json:
-        """With the token that was taken, even if it is not among the likeliest."""
-        named: Json = {}
+        """The likeliest tokens by their text, plus the chosen token if it is not among them."""
+        by_text: Json = {}
         for token, logprob in (entry.top | {entry.token: entry.logprob}).items():
-            named.setdefault(self._name_of(token), finite(logprob))
-        return named
+            by_text.setdefault(self._text_of(token), finite_logprob(logprob))
+        return by_text
 
-    def _name_of(self, token: int) -> str:
-        spelled = self._spelling.bytes_of(token)
+    def _text_of(self, token: int) -> str:
+        data = self._token_bytes.bytes_of(token)
         try:
-            return spelled.decode()
+            return data.decode()
         except UnicodeDecodeError:
-            # OpenAI's form for a part of a character.
-            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelled)
+            # This is how OpenAI writes a token that is only a part of a UTF-8 character.
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)

@@ -19,7 +19,7 @@ from catlass_ep._serve.openai.errors import context_length_exceeded
 from catlass_ep._serve.work import TokenCounts, Work
 
 MOST_TEXTS = 2048
-# Characters are counted without tokenizing. These are about 2,048 texts of 512 tokens.
+# This limit is in characters, so that it needs no tokenizing. It allows about 2,048 texts of 512 tokens.
 MOST_CHARACTERS = 4_000_000
 LONGEST_TEXT = 100_000
 
@@ -43,7 +43,7 @@ class Embeddings(Work):
     def reply(self) -> Generator[bytes, None, None]:
         vectors = self._shortened(self._model.embed(self._inputs, lambda: self._is_cancelled))
         data = [
-            {"object": "embedding", "index": index, "embedding": partial(self._written, vector)}
+            {"object": "embedding", "index": index, "embedding": partial(self._in_requested_format, vector)}
             for index, vector in enumerate(vectors)
         ]
         usage = dict.fromkeys(["prompt_tokens", "total_tokens"], self.token_counts().prompt)
@@ -69,16 +69,16 @@ class Embeddings(Work):
         return entry
 
     def _shortened(self, vectors: Array) -> Array:
-        """As with OpenAI, a vector that loses its end is scaled to length 1."""
+        """Keeps each vector's first ``dimensions`` numbers and scales them to length 1, as OpenAI does."""
         if self._body.dimensions in (None, vectors.shape[1]):
             return vectors
         kept = vectors[:, : self._body.dimensions]
         lengths = np.linalg.norm(kept, axis=1, keepdims=True)
         return np.asarray(kept / np.where(lengths > 0, lengths, 1))
 
-    def _written(self, vector: Array) -> Any:
-        is_text = self._body.encoding_format == "base64"
-        return base64.b64encode(vector.tobytes()).decode() if is_text else vector.tolist()
+    def _in_requested_format(self, vector: Array) -> Any:
+        is_base64 = self._body.encoding_format == "base64"
+        return base64.b64encode(vector.tobytes()).decode() if is_base64 else vector.tolist()
 
 
 def _checked_texts(body: _Body) -> list[str]:
@@ -91,7 +91,8 @@ def _checked_texts(body: _Body) -> list[str]:
         )
     if len(texts) > MOST_TEXTS:
         raise Refusal(f"input has {len(texts):,} texts, but the limit is {MOST_TEXTS:,}", "input")
-    if (count := sum(map(len, texts))) > MOST_CHARACTERS:
+    count = sum(map(len, texts))
+    if count > MOST_CHARACTERS:
         message = f"input has {count:,} characters, but the limit is {MOST_CHARACTERS:,} in one request"
         raise Refusal(message, "input")
     return texts

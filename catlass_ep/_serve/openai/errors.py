@@ -1,4 +1,4 @@
-"""Refusals, in the form that OpenAI's clients read."""
+"""Formats errors as OpenAI's clients expect them."""
 
 from http import HTTPStatus
 
@@ -12,7 +12,7 @@ END_OF_STREAM = b"data: [DONE]\n\n"
 
 
 def context_length_exceeded(limit: int, problem: str, param: str) -> Refusal:
-    """Clients know it by this code, or by the first words of the message."""
+    """Clients recognize this error by its code or by the first words of its message, so both are OpenAI's."""
     message = f"This model's maximum context length is {limit} tokens; {problem}"
     return Refusal(message, param, "context_length_exceeded")
 

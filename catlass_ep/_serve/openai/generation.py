@@ -1,4 +1,4 @@
-"""What the replies of chat completions and of completions share."""
+"""The code that chat completions and completions share: running their answers and sending them."""
 
 import time
 import uuid
@@ -17,14 +17,14 @@ from catlass_ep._serve.openai.bodies import GenerationBody
 from catlass_ep._serve.openai.errors import END_OF_STREAM, context_length_exceeded
 from catlass_ep._serve.work import TokenCounts, Work
 
-# Both count over all answers of a request, since each answer holds its own copy in memory.
+# Both limits apply to the sum over a request's answers, since each answer keeps its own copy in memory.
 MOST_PROMPT_TOKENS = 1 << 20
 MOST_LOGPROBS = 2_000_000
 _LOWEST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
 class Choice(ABC):
-    """One of a request's answers."""
+    """One of a request's answers, which OpenAI calls choices."""
 
     request: Request
 
@@ -33,18 +33,18 @@ class Choice(ABC):
 
     @abstractmethod
     def chunk(self, is_last: bool) -> Json | None:
-        """What has been added since the chunk before, or None if there is nothing to show yet."""
+        """For a stream: what was added since the previous chunk, or None if there is nothing to send yet."""
 
     @abstractmethod
     def whole(self) -> Json: ...
 
 
 class Generation(Work):
-    """``choices`` has the ``n`` answers of the first prompt, then those of the second, and so on."""
+    """Runs a request's ``choices``: the ``n`` answers to its first prompt, then to its second, and so on."""
 
     id_prefix: str
-    whole_kind: str
-    chunk_kind: str
+    whole_kind: str  # the field "object" of a whole response
+    chunk_kind: str  # the field "object" of a streamed chunk
 
     def __init__(self, model: LanguageModel, body: GenerationBody, choices: Sequence[Choice]) -> None:
         self.streams = body.stream
@@ -52,7 +52,7 @@ class Generation(Work):
         self._body = body
         self._choices = choices
         self._requests = [choice.request for choice in choices]
-        self._head = {
+        self._common_fields = {
             "id": self.id_prefix + uuid.uuid4().hex,
             "created": int(time.time()),
             "model": model.name,
@@ -68,7 +68,7 @@ class Generation(Work):
             request.cancel()
 
     def token_counts(self) -> TokenCounts:
-        """A prompt counts once, however many answers it has."""
+        """The request's usage. A prompt counts once, however many answers it has."""
         n = self._body.n
         groups = [self._requests[start : start + n] for start in range(0, len(self._requests), n)]
         return TokenCounts(
@@ -81,20 +81,22 @@ class Generation(Work):
         for index, piece in pieces:
             self._choices[index].add(piece)
         choices = [partial(self._whole_choice, index) for index in range(len(self._choices))]
-        return encode(self._head | {"object": self.whole_kind, "choices": choices, "usage": self._usage()})
+        return encode(
+            self._common_fields | {"object": self.whole_kind, "choices": choices, "usage": self._usage()}
+        )
 
     def _whole_choice(self, index: int) -> Json:
         return {"index": index} | self._choices[index].whole()
 
     def _chunks(self, pieces: Iterator[tuple[int, Piece]]) -> Iterator[bytes]:
         wants_usage = self._body.stream_options.include_usage
-        head = self._head | {"object": self.chunk_kind} | ({"usage": None} if wants_usage else {})
+        common = self._common_fields | {"object": self.chunk_kind} | ({"usage": None} if wants_usage else {})
         for index, piece in pieces:
             self._choices[index].add(piece)
             if chunk := self._choices[index].chunk(is_last=piece.token is None):
-                yield server_sent_event(head | {"choices": [{"index": index} | chunk]})
+                yield server_sent_event(common | {"choices": [{"index": index} | chunk]})
         if wants_usage:
-            yield server_sent_event(head | {"choices": [], "usage": self._usage()})
+            yield server_sent_event(common | {"choices": [], "usage": self._usage()})
         yield END_OF_STREAM
 
     def _usage(self) -> Json:
@@ -107,26 +109,26 @@ class Generation(Work):
         }
 
 
-class Spelling:
-    """The bytes of tokens, for log-probabilities."""
+class TokenBytes:
+    """Looks up each token's bytes, which responses list beside its log-probability."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.bytes_of = cache(self._bytes_of)
 
     def _bytes_of(self, token: int) -> bytes:
-        spelled = self._engine.token_bytes.decode_bytes([token])
-        # llguidance puts a byte that UTF-8 never has in front of a special token.
-        return spelled.removeprefix(b"\xff") or spelled
+        data = self._engine.token_bytes.decode_bytes([token])
+        # llguidance marks a special token with a leading 0xFF, a byte that UTF-8 never uses.
+        return data.removeprefix(b"\xff") or data
 
 
-def finite(logprob: float) -> float:
+def finite_logprob(logprob: float) -> float:
     return max(logprob, _LOWEST_LOGPROB)
 
 
 @contextmanager
-def prompt_field(engine: Engine, param: str) -> Iterator[None]:
-    """Blames this field for a prompt that is too long."""
+def reporting_long_prompt(engine: Engine, param: str) -> Iterator[None]:
+    """Turns a ContextLengthError into OpenAI's error for it, which names the field ``param``."""
     try:
         yield
     except ContextLengthError as error:
@@ -143,8 +145,9 @@ def check_prompt_tokens(count: int, param: str) -> None:
 
 
 def _limit_logprobs(requests: Sequence[Request]) -> None:
-    """Refuses too many for the prompts, and ends the answers where theirs would pass the limit."""
-    if (alternatives := requests[0].params.logprobs) is None:
+    """Enforces MOST_LOGPROBS: refuses if the prompts alone exceed it, and otherwise shortens the answers."""
+    alternatives = requests[0].params.logprobs
+    if alternatives is None:
         return
     scored = sum(len(request.prompt) for request in requests if request.scored_from is not None)
     spare_tokens = (MOST_LOGPROBS // (alternatives + 1) - scored) // len(requests)

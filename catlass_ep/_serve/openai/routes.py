@@ -33,7 +33,7 @@ def openai_routes(models: Models, transport: Transport) -> list[Route]:
         post("/v1/completions", lambda body, key: Completion(models.need_language(), body, key)),
         post("/v1/embeddings", lambda body, _: Embeddings(models.need_embedding(), body)),
         Route("/v1/models", all_models),
-        # A hub id has a slash.
+        # ":path" lets the name contain a slash, as a hub id does.
         Route("/v1/models/{name:path}", one_model),
     ]
 
