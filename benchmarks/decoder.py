@@ -27,7 +27,6 @@ from catlass_ep._base.progress import note, track
 from catlass_ep._cli.shared import print_table
 from catlass_ep._model.folder import open_folder
 from catlass_ep._model.tokenizer import Tokenizer
-from catlass_ep._opening import with_twin
 from catlass_ep._provider.machine import cpu_name, measure_limits
 from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize
 
@@ -90,7 +89,7 @@ TARGETS = {
 
 def demands(folder: Path, phase: str) -> tuple[float, float]:
     """For one token of an export: the operations of its matmuls in prefill, and the bytes read in decode."""
-    graph = onnx.load(with_twin(open_folder(folder), {}).model, load_external_data=False).graph
+    graph = onnx.load(open_folder(folder).model, load_external_data=False).graph
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     operations, traffic, top_k, is_prefilled = 0.0, 0.0, 0, True
     for node in graph.node:

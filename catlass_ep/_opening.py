@@ -1,8 +1,6 @@
 """Opens an engine on whatever a user names: an exported folder, or a hub id, which is exported first."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from catlass_ep._base.backends import DEVICE_BINDERS
@@ -10,17 +8,9 @@ from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
 from catlass_ep._engine.runners import Runner, open_runner
 from catlass_ep._export_cache import cached_export
-from catlass_ep._model.folder import (
-    ModelFolder,
-    is_graph_file,
-    is_hub_id,
-    is_our_export,
-    open_folder,
-    paged_graph_of,
-)
+from catlass_ep._model.folder import ModelFolder, is_graph_file, is_hub_id, open_folder
 from catlass_ep._model.tokenizer_files import read_tokenizer
-from catlass_ep._provider.options import Options, checked_options, library_kernels, tuned_signatures
-from catlass_ep._provider.user_kernels import REGISTERED
+from catlass_ep._provider.options import Options, checked_options
 
 _DRAFT_OPTIONS = ("threads", "isa", "pool", "backend")
 
@@ -38,22 +28,23 @@ def open_engine(
 ) -> Engine:
     """The arguments are those of ``LLM``. They are checked before anything is downloaded."""
     checked = with_threads(options, threads)
-    batch_size, prefix_mb = check_count("batch_size", batch_size), check_count("prefix_mb", prefix_mb, 0)
+    batch_size = check_count("batch_size", batch_size)
+    prefix_mb = check_count("prefix_mb", prefix_mb, 0)
     if pool_tokens is not None:
-        paged, pool_tokens = True, check_count("pool_tokens", pool_tokens)
+        paged = True
+        pool_tokens = check_count("pool_tokens", pool_tokens)
     if not isinstance(draft, str | os.PathLike | None):
         raise InputError(f"draft is a {type(draft).__name__}, but must be a folder or a hub id")
-    runner = _open_decoder(folder_or_hub_id, checked, paged)
+    runner = _open_decoder(folder_or_hub_id, checked)
     if paged and not runner.is_paged:
-        raise InputError(f"{runner.folder.path} has no pool of pages; export it again")
+        remedy = "name its folder instead" if is_graph_file(folder_or_hub_id) else "export it again"
+        raise InputError(f"{folder_or_hub_id} has no pool of pages; {remedy}")
     drafting = None if draft is None else _open_draft(draft, runner, checked)
     return Engine(runner, batch_size, pool_tokens, prefix_mb, drafting)
 
 
-def _open_decoder(source: str | os.PathLike[str], options: dict[str, str], paged: bool = False) -> Runner:
+def _open_decoder(source: str | os.PathLike[str], options: dict[str, str]) -> Runner:
     folder = open_folder(exported(source))
-    if paged or not is_graph_file(source):
-        folder = with_twin(folder, {} if paged else options)
     runner = open_runner(folder, options)
     if not runner.states:
         raise InputError(
@@ -77,35 +68,15 @@ def _open_draft(source: str | os.PathLike[str], model: Runner, options: dict[str
 
 
 def _token_mismatch(model: ModelFolder, draft: ModelFolder) -> str:
-    """Empty if there is none."""
+    """How the two tokenizers differ, or an empty string."""
     paths = model.path, draft.path
     if all((path / "tokenizer.json").is_file() for path in paths):
-        own, drafted = (read_tokenizer(path).get_vocab(with_added_tokens=False) for path in paths)
-        differing = min((text for text, _ in own.items() ^ drafted.items()), default="")
+        verified, drafted = (read_tokenizer(path).get_vocab(with_added_tokens=False) for path in paths)
+        differing = min((text for text, _ in verified.items() ^ drafted.items()), default="")
         return f"they differ in the token {differing!r}" if differing else ""
     if model.vocabulary != draft.vocabulary:
         return f"the model has {model.vocabulary} tokens, and the draft {draft.vocabulary}"
     return ""
-
-
-def with_twin(folder: ModelFolder, options: Mapping[str, str]) -> ModelFolder:
-    """The export's paged graph, if it has one and the options do not need model.onnx."""
-    if _needs_plain_graph(options) or not is_our_export(folder.model):
-        return folder
-    return replace(folder, model=twin) if (twin := paged_graph_of(folder.model)).is_file() else folder
-
-
-def _needs_plain_graph(options: Mapping[str, str]) -> bool:
-    plain_op = "CachedAttention"
-    kernels = {value for key, value in options.items() if key.startswith("kernel.")}
-    return (
-        options.get("backend", "cpu") not in ("cpu", *DEVICE_BINDERS)
-        or f"kernel.op.{plain_op}" in options
-        # On the CPU provider, paged attention would copy its whole pool.
-        or "cpu_ep" in kernels
-        or any((plain_op, name) in {*REGISTERED, *library_kernels(options)} for name in kernels)
-        or any(signature.split()[0] == plain_op for signature in tuned_signatures(options))
-    )
 
 
 def with_threads(options: Options | None, threads: int | None) -> dict[str, str]:

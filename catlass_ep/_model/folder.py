@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ _USUAL_CONTEXT = 1024
 
 
 class StateNames(NamedTuple):
-    """Of a state's input and output, with %d for the layer's number."""
+    """The names of a state's input and output, with %d for the layer's number."""
 
     kind: str
     past: str
@@ -84,7 +84,7 @@ def is_our_export(model: Path) -> bool:
 
 
 def paged_graph_of(model: Path) -> Path:
-    """The paged graph on the same weights. Its name has a hash, so an edited model no longer finds it."""
+    """The paged graph beside a model.onnx. The name holds that file's hash, so an edit cuts the link."""
     return model.with_name(f"paged-{xxhash.xxh3_64_hexdigest(model.read_bytes())}.onnx")
 
 
@@ -93,7 +93,7 @@ def is_graph_file(source: str | os.PathLike[str]) -> bool:
 
 
 def is_gguf_file(source: str | os.PathLike[str]) -> bool:
-    """By its content, since some programs keep such files without their ending."""
+    """Also judges by the content, since some programs keep such files without their ending."""
     if not os.path.isfile(source):
         return False
     with contextlib.suppress(OSError), open(source, "rb") as file:
@@ -111,7 +111,7 @@ def folder_of(graph: Path) -> Path:
 
 
 def preferred_graph(folder: Path) -> Path | None:
-    """Of a folder without a genai_config.json."""
+    """The graph to run in a folder without a genai_config.json."""
     names = (
         f"{place}{graph}{end}.onnx" for end in _PRECISIONS for graph in _GRAPHS for place in ("", "onnx/")
     )
@@ -119,13 +119,18 @@ def preferred_graph(folder: Path) -> Path | None:
 
 
 def open_folder(path: Path) -> ModelFolder:
-    """``path`` may also be one of the folder's graphs."""
-    folder, graph = (folder_of(path), path) if path.is_file() else (path, None)
+    """A folder opens its paged graph, if it has one. A ``path`` that names a graph opens that graph."""
+    graph = path if path.is_file() else None
+    folder = folder_of(graph) if graph else path
     if (folder / GENAI_CONFIG).is_file():
-        opened = _genai_folder(folder)
+        opened = genai_folder(folder)
+        if graph is None and is_our_export(opened.model):
+            paged = paged_graph_of(opened.model)
+            return replace(opened, model=paged) if paged.is_file() else opened
         if graph in (None, opened.model):
             return opened
-    graph, has_config = graph or preferred_graph(folder), (folder / "config.json").is_file()
+    graph = graph or preferred_graph(folder)
+    has_config = (folder / "config.json").is_file()
     if graph is None or not has_config:
         hint = f"; export it first: catlass-ep export {path} OUT" if has_config else ""
         if is_our_export(folder / "model.onnx"):
@@ -137,10 +142,12 @@ def open_folder(path: Path) -> ModelFolder:
     return optimum_folder(graph)
 
 
-def _genai_folder(path: Path) -> ModelFolder:
+def genai_folder(path: Path) -> ModelFolder:
     model = Fields(str(path / GENAI_CONFIG), read_json(path / GENAI_CONFIG)).section("model")
-    decoder, embedding = model.section("decoder"), model.section("embedding").get("filename", str, "")
-    inputs, outputs = decoder.section("inputs"), decoder.section("outputs")
+    decoder = model.section("decoder")
+    embedding = model.section("embedding").get("filename", str, "")
+    inputs = decoder.section("inputs")
+    outputs = decoder.section("outputs")
     return ModelFolder(
         path=path,
         model=inside(path, decoder.get("filename", str, "model.onnx")),
@@ -190,7 +197,7 @@ def optimum_folder(graph: Path, vocabulary: int = 0) -> ModelFolder:
 
 
 def model_file(path: Path) -> Path:
-    """The file itself, or a folder's main graph."""
+    """The file itself, or the graph that runs for a folder."""
     if not path.is_dir():
         return path
     return (None if (path / GENAI_CONFIG).exists() else preferred_graph(path)) or open_folder(path).model

@@ -18,7 +18,7 @@ def check_rules(options: Mapping[str, str], nodes: Sequence[NodeRecord], label: 
         if key.startswith(_NODE_RULE):
             _check_pattern_matches(key, nodes, label)
         elif key.startswith(_OP_RULE) and kernel != "cpu_ep":
-            _check_op_occurs(key, nodes, label)
+            _check_op_occurs(key, kernel, nodes, label)
     # The records also know the rules that came as session config entries.
     for key in sorted({node.rule for node in nodes if node.asked not in ("", "cpu_ep")}):
         _check_obeyed(key, nodes, label)
@@ -34,10 +34,18 @@ def _check_pattern_matches(key: str, nodes: Sequence[NodeRecord], label: str) ->
         raise InputError(f"option {key} matches no node of {label}; {hint}")
 
 
-def _check_op_occurs(key: str, nodes: Sequence[NodeRecord], label: str) -> None:
-    op_types = {node.op_type for node in nodes if INLINED_MARK not in node.name}
-    if key.removeprefix(_OP_RULE) not in op_types:
-        raise InputError(f"option {key} matches no node of {label}; {_LISTING}")
+def _check_op_occurs(key: str, kernel: str, nodes: Sequence[NodeRecord], label: str) -> None:
+    op_type = key.removeprefix(_OP_RULE)
+    if any(node.op_type == op_type and INLINED_MARK not in node.name for node in nodes):
+        return
+    hint = _LISTING
+    paged = [node for node in nodes if node.op_type == "PagedAttention"]
+    if op_type == "CachedAttention" and paged:
+        # The plugin passes this rule on to PagedAttention, unless that op lacks the kernel or has a rule.
+        if any(node.asked == kernel for node in paged):
+            return
+        hint = "give a kernel for this graph's PagedAttention, or name model.onnx in place of its folder"
+    raise InputError(f"option {key} matches no node of {label}; {hint}")
 
 
 def _check_obeyed(key: str, nodes: Sequence[NodeRecord], label: str) -> None:

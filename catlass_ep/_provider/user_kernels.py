@@ -11,8 +11,6 @@ from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._provider.native_call import NativeCall
 from catlass_ep._provider.plugin import describe
 
-REGISTERED: set[tuple[str, str]] = set()  # each op type and name
-
 
 def register_kernel(op: str, name: str, function: Callable[..., Any]) -> None:
     """Makes ``function`` a kernel that the options ``kernel.op.*`` and ``kernel.node.*`` can select.
@@ -41,4 +39,3 @@ def register_kernel(op: str, name: str, function: Callable[..., Any]) -> None:
             call.output(index, results[index].shape)[...] = results[index]
 
     _native.register_kernel(op, name, run)
-    REGISTERED.add((op, name))

@@ -1,36 +1,48 @@
 """Recognises a decoder: one with a genai_config.json, or one that optimum has exported."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, read_json
 from catlass_ep._base.graph_files import load_graph
 from catlass_ep._model.folder import (
     GENAI_CONFIG,
     ModelFolder,
     folder_of,
+    genai_folder,
     model_file,
     open_folder,
     optimum_folder,
 )
 from catlass_ep._model.graph_names import CACHE_BRANCH, LOGITS_TO_KEEP
-from catlass_ep._opening import with_twin
 
 _TOKENS = ("input_ids", "inputs_embeds")
 _OTHER_INPUTS = {*_TOKENS, "per_layer_inputs", "attention_mask", "position_ids", CACHE_BRANCH, LOGITS_TO_KEEP}
 
 
-def find_model(path: Path, options: Mapping[str, str]) -> tuple[Path, ModelFolder | None]:
-    """The model file, and its description if it is a decoder. For a folder, it is the graph that LLM runs."""
+def find_model(path: Path, has_own_inputs: bool = False) -> tuple[Path, ModelFolder | None]:
+    """The model file, and its description if it is a decoder. For a folder, it is the graph that LLM runs.
+
+    ``has_own_inputs`` says that the user gives the inputs or their sizes, which then fit only one graph.
+    """
     model = model_file(path)
     folder = path if path.is_dir() else path.parent
-    if (folder / GENAI_CONFIG).exists() and (opened := open_folder(folder)).model == model:
-        opened = with_twin(opened, options) if path.is_dir() else opened
-        return opened.model, opened
-    return model, _optimum_decoder(model)
+    if not (folder / GENAI_CONFIG).exists():
+        return model, _optimum_decoder(model)
+    described = genai_folder(folder)
+    if model == described.model:
+        return model, described
+    if not path.is_dir():
+        return model, _optimum_decoder(model)
+    if has_own_inputs:
+        raise InputError(
+            f"{path} has two graphs with different inputs; to give inputs or sizes, name one: "
+            f"{described.model} or {model}"
+        )
+    return model, open_folder(path)
 
 
 def _optimum_decoder(model: Path) -> ModelFolder | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from catlass_ep._provider.options import Options, checked_options
+from catlass_ep._provider.options import Options
 from catlass_ep._provider.plugin import GPU_EP_NAME, get_ep_name
 from catlass_ep._provider.records import NodeRecord
 from catlass_ep._provider.session import node_records, quiet_session_options
@@ -44,11 +44,7 @@ def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]
     from catlass_ep._tools.decoders import find_model
     from catlass_ep._tools.subgraphs import DistinctModel
 
-    source = (
-        find_model(Path(model), checked_options(options))[0]
-        if isinstance(model, str | os.PathLike)
-        else model
-    )
+    source = find_model(Path(model))[0] if isinstance(model, str | os.PathLike) else model
     return explain_session(DistinctModel(source).open(options, quiet_session_options))
 
 

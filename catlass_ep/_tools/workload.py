@@ -11,9 +11,9 @@ from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._engine.engine import Engine, tokens_of
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import open_runner
-from catlass_ep._model.folder import ModelFolder, model_file
+from catlass_ep._model.folder import ModelFolder
 from catlass_ep._model.tokenizer import Tokenizer
-from catlass_ep._provider.options import Options, checked_options
+from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import create_session, quiet_session_options
 from catlass_ep._tools.compare.texts import sample_text
 from catlass_ep._tools.decoders import find_model
@@ -50,14 +50,14 @@ class Workload:
         if takes_turns:
             sess_options.add_session_config_entry("session.force_spinning_stop", "1")
         has_own_inputs = self.inputs is not None or bool(self.sizes)
-        graph, folder = find_model(
-            model_file(self.model) if has_own_inputs else self.model, checked_options(options)
-        )
-        if folder and not has_own_inputs and (runner := open_runner(folder, options, sess_options)).states:
-            return self._open_decoder(Engine(runner))
-        session = (
-            runner.session if folder and not has_own_inputs else create_session(graph, options, sess_options)
-        )
+        graph, folder = find_model(self.model, has_own_inputs)
+        if folder and not has_own_inputs:
+            runner = open_runner(folder, options, sess_options)
+            if runner.states:
+                return self._open_decoder(Engine(runner))
+            session = runner.session
+        else:
+            session = create_session(graph, options, sess_options)
         if self.inputs is None:
             feeds = generate_feeds(session, self.sizes or {})
         else:

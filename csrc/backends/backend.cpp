@@ -5,6 +5,33 @@
 namespace catlass {
 namespace {
 
+// The inputs that place attention's tokens differ among an export's graphs and among its formats. Without
+// them, and without the marks of absent inputs, one line of a tuning file fits all of those.
+std::string without_placement(const std::string& signature) {
+  const std::string op_type = signature.substr(0, signature.find(' '));
+  if (op_type != "CachedAttention" && op_type != "PagedAttention" && op_type != "SharedAttention")
+    return signature;
+  std::string kept = op_type;
+  for (size_t start = op_type.size(), end; start < signature.size(); start = end) {
+    end = signature.find(' ', start + 1);
+    const std::string word = signature.substr(start, end - start);
+    if (word != " -" && !word.starts_with(" int32") && !word.starts_with(" int64")) kept += word;
+  }
+  return kept;
+}
+
+// A choice for CachedAttention also serves the paged graph, unless the file has one for that.
+Tuning for_every_graph(const Tuning& stored) {
+  Tuning tuning;
+  for (const auto& [signature, kernels] : stored) {
+    const std::string key = without_placement(signature);
+    tuning[key] = kernels;
+    if (key.starts_with("CachedAttention "))
+      tuning.emplace("PagedAttention" + key.substr(key.find(' ')), kernels);
+  }
+  return tuning;
+}
+
 // The op, the types of its inputs, the shapes of its constants, and the attributes that are not defaults.
 std::string signature_of(const OpDef& op, const Node& node) {
   std::vector<std::string> words = {op.type};
@@ -18,7 +45,7 @@ std::string signature_of(const OpDef& op, const Node& node) {
     const AttributeValue& value = node.attributes.at(def.name);
     if (value != def.fallback) words.push_back(concat(def.name, '=', value_json(value)));
   }
-  return join(words, " ");
+  return without_placement(join(words, " "));
 }
 
 // The CPU kernel that the node's attribute asks for, or the first.
@@ -112,7 +139,8 @@ Options parse_options(const OptionMap& given) {
   Options options = Options::parse(given, kernels);
   options.library = library;
   chosen.adjust(given, options);
-  if (given.contains("tuning_file")) options.tuning = read_tuning(given.at("tuning_file"), options.isa);
+  if (given.contains("tuning_file"))
+    options.tuning = for_every_graph(read_tuning(given.at("tuning_file"), options.isa));
   return options;
 }
 

@@ -53,6 +53,13 @@ void check_node_rule(const std::string& key, const std::string& value, const Ker
   check_choice(key, value, {names.begin(), names.end()});
 }
 
+// An export's CachedAttention is PagedAttention in its paged graph, and one rule should serve both graphs.
+void share_attention_rule(OptionMap& op_rules, const KernelsByOp& kernels) {
+  const auto rule = op_rules.find("CachedAttention");
+  if (rule != op_rules.end() && std::ranges::count(kernels.at("PagedAttention"), rule->second))
+    op_rules.emplace("PagedAttention", rule->second);
+}
+
 }  // namespace
 
 std::vector<OptionHelp> Options::help() {
@@ -137,6 +144,7 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       fail_unknown(key);
     }
   }
+  share_attention_rule(options.op_rules, kernels);
   return options;
 }
 

@@ -37,9 +37,9 @@ def test_no_adapter_reads_the_gpus_memory(name):
         assert [y.shape for y in run_on_gpu(case, **rule)] == [y.shape for y in case.reference()]
 
 
-@pytest.mark.parametrize("export", ["tiny_export", "paged_export"])
-def test_a_decoder_downloads_only_its_logits(export, request):
-    folder = request.getfixturevalue(export)
+@pytest.mark.parametrize("graph", ["model.onnx", ""], ids=["padded", "paged"])
+def test_a_decoder_downloads_only_its_logits(tiny_export, graph):
+    folder = tiny_export / graph
     assert_only_indices_stay_on_the_cpu(folder)
     llm, before = LLM(folder, CUDA), describe_gpu()["replayed_graphs"]
     assert len(list(llm.stream([1, 2, 3], 5))) == describe_gpu()["replayed_graphs"] - before == 5

@@ -159,7 +159,7 @@ def test_a_calibrated_export_runs_on_pages_to_the_same_bits_until_its_graph_is_e
     tiny_checkpoint, tmp_path
 ):
     folder = export_llm(tiny_checkpoint, tmp_path, kv_cache="fp16")
-    paged, plain = LLM(folder), LLM(folder, {"kernel.op.CachedAttention": "flash"})
+    paged, plain = LLM(folder), LLM(folder / "model.onnx")
     assert paged._engine.is_paged and not plain._engine.is_paged
     assert paged.logits(PROMPTS[-2]).tobytes() == plain.logits(PROMPTS[-2]).tobytes()
     model = onnx.load(folder / "model.onnx", load_external_data=False)

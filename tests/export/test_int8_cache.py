@@ -5,7 +5,7 @@ import pytest
 import torch
 from models import mean_kl, tiny_llama
 
-from catlass_ep import LLM, compare, explain
+from catlass_ep import LLM, InputError, compare, explain
 from catlass_ep.export import export_llm
 
 
@@ -21,7 +21,7 @@ def mild(tmp_path_factory):
 def test_a_mild_model_gets_it_and_the_tools_follow_llm(mild):
     assert attention_of(mild) == {("PagedAttention", "int8_attention")}
     assert attention_of(mild / "model.onnx") == {("CachedAttention", "fp32")}
-    assert attention_of(mild, {"kernel.op.CachedAttention": "flash"}) == {("CachedAttention", "fp32")}
+    assert attention_of(mild, {"kernel.op.CachedAttention": "flash"}) == attention_of(mild)
     assert attention_of(mild, {"kernel.op.QuantLinear": "basic"}) == attention_of(mild)
     result = compare(mild, tokens=200)
     assert result.passed and "int8_attention" in {node.compute for node in result.nodes}
@@ -29,6 +29,20 @@ def test_a_mild_model_gets_it_and_the_tools_follow_llm(mild):
         LLM(path, {"compute": "fp32"}).logits(range(200)) for path in (mild, mild / "model.onnx")
     )
     assert 0 < mean_kl(plain, rounded) < 0.002
+
+
+@pytest.mark.parametrize(
+    "options", [{"kernel.op.CachedAttention": "flash"}, {"kernel.op.LayerNormalization": "cpu_ep"}]
+)
+def test_no_option_switches_to_the_graph_with_the_other_cache(mild, options):
+    assert LLM(mild, options).logits(range(200)).tobytes() == LLM(mild).logits(range(200)).tobytes()
+
+
+def test_what_needs_the_other_graph_is_refused(mild):
+    with pytest.raises(InputError, match=r"model\.onnx has no pool of pages; name its folder"):
+        LLM(mild / "model.onnx", pool_tokens=256)
+    with pytest.raises(InputError, match=r"two graphs .* name one: .*model\.onnx or .*paged-"):
+        compare(mild, sizes={"sequence_length": 3})
 
 
 def test_keys_with_an_outlier_keep_fp16(tmp_path, capfd):

@@ -80,9 +80,10 @@ def test_split_k_sums_in_another_order(rng):
 )
 def test_cpu_ep_on_our_own_ops_runs_their_bodies(tiny_export, key):
     llm = LLM(tiny_export, {key: "cpu_ep", "compute": "fp32"})
-    assert_close(
-        llm.logits(TOKENS), LLM(tiny_export / "model.onnx", {"compute": "fp32"}).logits(TOKENS), 1e-3
-    )
+    plain = LLM(tiny_export, {"compute": "fp32"})
+    assert llm._engine.is_paged
+    assert_close(llm.logits(TOKENS), plain.logits(TOKENS), 1e-3)
+    assert list(llm.stream(TOKENS, 4, True)) == list(plain.stream(TOKENS, 4, True))
     inlined = [node for node in node_records(llm._engine.session) if "/body/" in node.name]
     assert inlined and not any(node.kernel for node in inlined)
 

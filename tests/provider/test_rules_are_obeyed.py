@@ -15,6 +15,7 @@ from catlass_ep import LLM, InputError, create_session, explain, register_kernel
 from catlass_ep import custom_ops as ops
 from catlass_ep._provider.machine import cpu_name
 from catlass_ep._provider.session import node_records
+from catlass_ep.custom_ops import cached_attention
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MINE = {"kernel.op.MatMulInteger": "mine"}
@@ -159,9 +160,17 @@ def test_a_rule_in_a_config_entry_must_have_an_effect_too(rng):
         create_session(case.model, None, quiet_options(**entry))
 
 
-def test_a_rule_for_the_other_graphs_attention_is_an_error(paged_export):
-    with pytest.raises(InputError, match=r"kernel\.op\.CachedAttention matches no node"):
-        LLM(paged_export, {"kernel.op.CachedAttention": "flash"})
+def test_a_rule_for_cached_attention_serves_the_paged_graph(tiny_export):
+    nodes = explain(tiny_export, {"kernel.op.CachedAttention": "splitkv"})
+    assert {node.kernel for node in nodes if node.op_type == "PagedAttention"} == {"splitkv"}
+
+
+def test_a_kernel_that_only_cached_attention_has_is_refused_on_pages(tiny_export):
+    register_kernel("CachedAttention", "only_cached", cached_attention)
+    rule = {"kernel.op.CachedAttention": "only_cached"}
+    with pytest.raises(InputError, match=r"CachedAttention matches no node .* or name model\.onnx"):
+        LLM(tiny_export, rule)
+    assert "only_cached" in {node.kernel for node in explain(tiny_export / "model.onnx", rule)}
 
 
 def test_a_tuning_file_of_another_model_is_an_error(rng, tmp_path):

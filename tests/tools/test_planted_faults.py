@@ -40,7 +40,7 @@ def test_in_a_matmul(tiny_export, place, factor):
 @pytest.mark.parametrize("place", PLACES)
 def test_in_attention(tiny_export, place):
     kernel = planted("CachedAttention", ops.cached_attention, PLACES[place], 1.02)
-    assert_blamed(tiny_export, "model.layers.1.self_attn", kernel)
+    assert_blamed(tiny_export / "model.onnx", "model.layers.1.self_attn", kernel)
 
 
 def test_only_over_a_filled_cache(tiny_export):
@@ -49,7 +49,7 @@ def test_only_over_a_filled_cache(tiny_export):
         return ops.cached_attention(qkv, keys, values, mask, *more, **forgetful)
 
     catlass_ep.register_kernel("CachedAttention", "forgetful", kernel)
-    assert_blamed(tiny_export, "model.layers.0.self_attn", "forgetful")
+    assert_blamed(tiny_export / "model.onnx", "model.layers.0.self_attn", "forgetful")
 
 
 @pytest.mark.parametrize("place", ["a late row", "one head", "only in decode"])

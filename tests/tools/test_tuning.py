@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import assert_refused
+from models import assert_refused, tiny_llama
 from nodes import OneNode, assert_close, normal, our_session, random_weight, run_ours
 from numpy.testing import assert_array_equal
 from test_plugin import resident_megabytes
@@ -24,6 +24,7 @@ from catlass_ep._tools.tune import run as tuning
 from catlass_ep._tools.tune.contest import Contest, hold_weights_once
 from catlass_ep._tools.tune.evidence import is_busy, is_faster
 from catlass_ep._tools.workload import Workload
+from catlass_ep.export import export_llm
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -104,6 +105,21 @@ def test_version_1_opens_and_a_rule_beats_it(version_1, tmp_path, save):
     assert found["model.layers.0.self_attn.qkv_proj"] == "splitk@1,basic@128"
     assert found["model.layers.0.self_attn"] == "splitkv@1"
     assert found["lm_head"] == "gemv"
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "CachedAttention float32 float16 float16 int64",
+        "PagedAttention float32 float16 float16 int32 int64 int64",
+    ],
+)
+def test_a_released_line_for_attention_serves_the_paged_graph(tmp_path, inputs):
+    folder = export_llm(tiny_llama(), tmp_path / "out", method="rtn")
+    line = f"use splitkv 1 {inputs} float32[6] num_heads=6"
+    options = tuned(tmp_path / "t", f"catlass_ep_tuning 1\ncpu {cpu_name()}\nisa portable\n{line}\nend")
+    kernels = {node.kernel for node in explain(folder, options) if node.op_type == "PagedAttention"}
+    assert kernels == {"splitkv@1"}
 
 
 @pytest.mark.parametrize(("older", "newer"), [("avx2", "avx512"), ("avx512vnni", "amx")])

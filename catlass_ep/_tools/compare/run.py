@@ -13,7 +13,7 @@ from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import InputError, check_count, plain_ort_errors
 from catlass_ep._base.files import scratch_folder
 from catlass_ep._engine.runners import runner_for
-from catlass_ep._model.folder import ModelFolder, model_file
+from catlass_ep._model.folder import ModelFolder
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.records import NodeRecord
 from catlass_ep._provider.session import label_of, node_records
@@ -64,9 +64,7 @@ def compare(
     """
     folder = None
     if isinstance(model, str | os.PathLike):
-        # Given inputs are those of model.onnx.
-        path = model_file(Path(model)) if feeds is not None or sizes else Path(model)
-        model, folder = find_model(path, checked_options(options) | checked_options(against))
+        model, folder = find_model(Path(model), has_own_inputs=feeds is not None or bool(sizes))
     if feeds is not None and sizes:
         raise InputError("sizes serve generated inputs, and cannot go with given ones")
     if folder is None or feeds is not None or sizes:
