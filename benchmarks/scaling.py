@@ -25,8 +25,8 @@ def measure(folder: Path, threads: int, tokens: int) -> tuple[float, float, floa
     engine = open_engine(folder, threads=threads)
     # The first answer makes the plan.
     timed_answer(engine, PROMPT, SamplingParams(2, True, speculate=False))
-    scheduler = engine.door.scheduler
-    plan = scheduler and scheduler.cache.plan
+    scheduler = engine.client.scheduler
+    plan = scheduler and scheduler.caches.plan
     assert plan
     before = plan.counts()
     # The prompt is too long for the plan, which so counts only the decode steps.

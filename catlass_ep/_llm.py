@@ -183,6 +183,6 @@ class LLM:
 
     def logits(self, token_ids: Sequence[int]) -> Logits:
         """The logits after each token: float32 [len(token_ids), vocabulary]."""
-        logits = self._engine.logits(token_ids)
+        logits = self._engine.forward(token_ids)
         largest_logits(logits)
         return logits

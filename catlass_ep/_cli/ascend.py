@@ -95,7 +95,7 @@ def _resident_divergence(folder: Path) -> float:
     for options in ({"compute": "fp32"}, {"backend": "ascend"}):
         engine = open_engine(folder, options)
         tokens = engine.tokenizer.encode(_TEXT, False, None)[:_TOKENS]
-        sides.append(log_softmax(engine.logits(tokens, len(tokens) - _STEPS - 1, as_decode_steps=True)))
+        sides.append(log_softmax(engine.forward(tokens, len(tokens) - _STEPS - 1, as_decode_steps=True)))
     return float(divergences(*sides).mean())
 
 

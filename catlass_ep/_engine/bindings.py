@@ -12,12 +12,12 @@ from catlass_ep._provider.session import step_plan
 
 # A run of so few tokens ends soon enough that nobody needs to stop it.
 QUICK_TOKENS = 32
-_ONNX_TYPES = {np.dtype(np.int32): 6, np.dtype(np.int64): 7}
+_ONNX_TYPES = {np.dtype(np.float32): 1, np.dtype(np.int32): 6, np.dtype(np.int64): 7}
 _FLOAT = np.dtype(np.float32)
 
 
 class Binding(ABC):
-    """What is bound stays so, from run to run."""
+    """Runs a graph. A tensor that is bound stays bound from run to run."""
 
     @abstractmethod
     def bind_input(self, name: str, value: ort.OrtValue) -> None: ...
@@ -31,7 +31,7 @@ class Binding(ABC):
 
     @abstractmethod
     def output(self, name: str) -> Array:
-        """One that is not bound."""
+        """An output of the last run that is not bound to a tensor."""
 
 
 class SessionBinding(Binding):
@@ -63,10 +63,10 @@ class SessionBinding(Binding):
 
 
 class PlanBinding(Binding):
-    """Calls the session's kernels one after another in native code. Feeds are integers, and logits fp32."""
+    """Calls the session's kernels one after another in native code."""
 
     def __init__(self, session: ort.InferenceSession, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        self._session = session  # it owns the constants
+        self._session = session  # the session owns the constants, so it must outlive the plan
         self._plan = step_plan(session, list(inputs), list(outputs))
         self._inputs = {name: index for index, name in enumerate(inputs)}
         self._outputs = {name: index for index, name in enumerate(outputs)}
@@ -89,12 +89,12 @@ class PlanBinding(Binding):
         try:
             self._plan.run(typed)
         except ValueError as error:
-            # As onnxruntime would report it.
+            # onnxruntime reports a failed node as a RuntimeError, and callers expect the same.
             raise RuntimeError(str(error)) from None
 
     def output(self, name: str) -> Array:
         return self._plan.output(self._outputs[name], _FLOAT)
 
     def counts(self) -> dict[str, int]:
-        """Of all runs so far: their number, their barriers, and their nanoseconds in all and in parallel."""
+        """Totals over all runs so far: runs, barriers, nanoseconds, and nanoseconds in parallel."""
         return dict(json.loads(self._plan.counts()))

@@ -1,6 +1,6 @@
-"""A cache holds every layer's state for the running sequences. The scheduler knows no kind of state."""
+"""Holds every layer's state for all sequences, and runs steps on them. Its users know no kind of state."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import onnxruntime as ort
@@ -8,12 +8,12 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, check_choice, plain_ort_errors
 from catlass_ep._engine.bindings import QUICK_TOKENS, Binding, PlanBinding, SessionBinding
-from catlass_ep._engine.runners import Runner, Span
-from catlass_ep._engine.sampling import Logits
-from catlass_ep._engine.states.kind import Place, StateKind
+from catlass_ep._engine.runners import Runner
+from catlass_ep._engine.states.kind import SequenceCache, StateKind
 from catlass_ep._engine.states.per_token import per_token
 from catlass_ep._engine.states.recurrent import Recurrent
-from catlass_ep._model.graph_names import PER_TOKEN, RECURRENT
+from catlass_ep._engine.step import Span, StepOutputs
+from catlass_ep._model.graph_names import LOGITS, PARENTS, PER_TOKEN, RECURRENT
 from catlass_ep._model.states import DeclaredState
 
 KINDS: dict[str, Callable[[Runner, Sequence[DeclaredState], int], StateKind]] = {
@@ -22,7 +22,7 @@ KINDS: dict[str, Callable[[Runner, Sequence[DeclaredState], int], StateKind]] = 
 }
 
 
-class Cache:
+class CacheManager:
     def __init__(self, runner: Runner, pages: int) -> None:
         """``pages`` is the size of a pool, if the model has one."""
         by_kind: dict[str, list[DeclaredState]] = {}
@@ -32,85 +32,102 @@ class Cache:
         self._runner = runner
         self._kinds = [KINDS[kind](runner, states, pages) for kind, states in by_kind.items()]
         self.needs_snapshots = any(kind.needs_snapshots for kind in self._kinds)
-        self._outputs = [runner.folder.logits_name, *(state.present for state in runner.states)]
+        self.can_branch = runner.takes(PARENTS) and all(kind.can_branch for kind in self._kinds)
+        self._graph_names = {name: name for name in runner.output_widths} | {
+            LOGITS: runner.folder.logits_name
+        }
+        self._outputs = [*self._graph_names.values(), *(state.present for state in runner.states)]
         self._session_binding: SessionBinding | None = None
         self.plan: PlanBinding | None = None
         self._device_binding = runner.device_binder and runner.device_binder(pages)
 
-    def allocate(self, room: int, length: int = 0) -> Place:
-        """A place for up to ``room`` tokens. A pool must have free pages for the first ``length``."""
-        place = Place(room)
+    def allocate(self, capacity: int, length: int = 0) -> SequenceCache:
+        """A cache for up to ``capacity`` tokens. A pool must have free pages for the first ``length``."""
+        cache = SequenceCache(capacity)
         try:
             for kind in self._kinds:
-                kind.allocate(place)
-            if not self.grow(place, length):
+                kind.allocate(cache)
+            if not self.grow(cache, length):
                 raise InputError(f"the pool has no room for {length} more tokens")
         except InputError:
-            self.free(place)
+            self.free(cache)
             raise
-        return place
+        return cache
 
-    def grow(self, place: Place, length: int, spare_pages: int = 0) -> bool:
+    def grow(self, cache: SequenceCache, length: int, spare_pages: int = 0) -> bool:
         """Makes room for ``length`` tokens, unless fewer than ``spare_pages`` would stay free."""
-        return all(kind.grow(place, length, spare_pages) for kind in self._kinds)
+        return all(kind.grow(cache, length, spare_pages) for kind in self._kinds)
 
-    def snapshot(self, place: Place, reason: str) -> None:
+    def snapshot(self, cache: SequenceCache, reason: str) -> None:
         for kind in self._kinds:
-            kind.snapshot(place, reason)
+            kind.snapshot(cache, reason)
 
-    def park(self, place: Place) -> None:
+    def park(self, cache: SequenceCache) -> None:
         for kind in self._kinds:
-            kind.park(place)
+            kind.park(cache)
 
-    def shareable(self, source: Place, length: int) -> int:
-        """How many of a place's first ``length`` tokens another could start with."""
+    def shareable(self, source: SequenceCache, length: int) -> int:
+        """How many of a cache's first ``length`` tokens another could start with."""
         return self._reachable(source, length, True) if self._runner.is_paged else 0
 
-    def reachable(self, place: Place, length: int) -> int:
+    def reachable(self, cache: SequenceCache, length: int) -> int:
         """The length that ``roll_back`` would leave."""
-        return self._reachable(place, length, False)
+        return self._reachable(cache, length, False)
 
-    def roll_back(self, place: Place, length: int) -> None:
+    def roll_back(self, cache: SequenceCache, length: int) -> None:
         """Leaves at most ``length`` tokens. What a state cannot keep must be computed again."""
-        if length < place.length:
-            self._go_back(place, length)
+        if length < cache.length:
+            self._go_back(cache, length)
 
-    def _go_back(self, place: Place, length: int) -> None:
-        length = self.reachable(place, length)
+    def keep_branch(self, cache: SequenceCache, start: int, slots: Sequence[int]) -> None:
+        """Keeps the first ``start`` tokens and those at ``slots``, a branch of a tree. Drops all others."""
+        moves = {source: target for target, source in enumerate(slots, start) if source != target}
+        for kind in self._kinds if moves else ():
+            kind.move_tokens(cache, moves)
+        self.roll_back(cache, start + len(slots))
+
+    def _go_back(self, cache: SequenceCache, length: int) -> None:
+        length = self.reachable(cache, length)
         for kind in self._kinds:
-            kind.roll_back(place, length)
-        place.length = length
+            kind.roll_back(cache, length)
+        cache.length = length
 
-    def share(self, source: Place, place: Place, length: int) -> None:
-        """Starts an empty place with as many of the first ``length`` tokens of another as can be shared."""
-        place.length = self.shareable(source, length)
+    def share(self, source: SequenceCache, cache: SequenceCache, length: int) -> None:
+        """Starts an empty cache with as many of the first ``length`` tokens of another as can be shared."""
+        cache.length = self.shareable(source, length)
         for kind in self._kinds:
-            kind.share(source, place, place.length)
+            kind.share(source, cache, cache.length)
 
-    def _reachable(self, place: Place, length: int, to_share: bool) -> int:
-        least = min((kind.reachable(place, length, to_share) for kind in self._kinds), default=length)
-        return length if least == length else self._reachable(place, least, to_share)
+    def _reachable(self, cache: SequenceCache, length: int, to_share: bool) -> int:
+        # One kind may fall back to a length that another cannot reach, so repeat until all agree.
+        least = min((kind.reachable(cache, length, to_share) for kind in self._kinds), default=length)
+        return length if least == length else self._reachable(cache, least, to_share)
 
-    def free(self, place: Place) -> None:
-        # A binding would keep the memory of a place that is no part of a pool.
-        if place.room and not self._runner.is_paged:
+    def free(self, cache: SequenceCache) -> None:
+        # Without a pool, the binding would keep this cache's memory alive.
+        if cache.capacity and not self._runner.is_paged:
             self._session_binding = None
         for kind in self._kinds:
-            kind.free(place)
+            kind.free(cache)
 
-    def run(self, spans: Mapping[Place, Span], options: ort.RunOptions | None = None) -> Logits:
-        """Adds each span to its place. Returns [positions, vocabulary]: the wanted logits of each in turn.
+    def run(
+        self,
+        spans: Mapping[SequenceCache, Span],
+        options: ort.RunOptions | None = None,
+        outputs: Collection[str] = (LOGITS,),
+    ) -> StepOutputs:
+        """One step: adds each span to its cache. Each output has the spans' output rows, one after another.
 
         Another thread can stop a long run with ``options.terminate``.
         """
-        before = {place: place.length for place in spans}
+        before = {cache: cache.length for cache in spans}
         try:
-            return self._run(spans, options)
+            return self._run(spans, options, outputs)
         except BaseException:
             # Some layers may have moved on and others not, so the states cannot be trusted.
-            for place, length in before.items():
-                place.length = length
-                self._go_back(place, max(length - 1, 0))
+            for cache, length in before.items():
+                cache.length = length
+                self._go_back(cache, max(length - 1, 0))
             raise
 
     def _binding_for(self, feeds: Mapping[str, Array], tokens: int) -> Binding:
@@ -126,27 +143,33 @@ class Cache:
         self._session_binding = self._session_binding or SessionBinding(runner.session, self._outputs)
         return self._session_binding
 
-    def _run(self, spans: Mapping[Place, Span], options: ort.RunOptions | None) -> Logits:
+    def _run(
+        self, spans: Mapping[SequenceCache, Span], options: ort.RunOptions | None, outputs: Collection[str]
+    ) -> StepOutputs:
         runner = self._runner
-        folder = runner.folder
-        places = list(spans)
+        caches = list(spans)
         feeds = runner.feeds(list(spans.values()))
         tokens = sum(len(span.tokens) for span in spans.values())
-        with plain_ort_errors(str(folder.model)):
+        with plain_ort_errors(str(runner.folder.model)):
             binding = self._binding_for(feeds, tokens)
             for kind in self._kinds:
-                kind.bind(binding, places)
+                kind.bind(binding, caches)
             binding.run(feeds, tokens, options)
         runner.has_run = True
-        for place, span in spans.items():
-            place.length = span.end
+        for cache, span in spans.items():
+            cache.length = span.end
         for kind in self._kinds:
-            kind.keep(binding.output, places)
-        if (logits := binding.output(folder.logits_name)).shape[-1] != folder.vocabulary:
-            raise InputError(
-                f"{folder.model} gives {logits.shape[-1]} logits, but its vocab_size is {folder.vocabulary}"
-            )
-        # Another tool's graph may give more positions than were asked for.
-        rows = logits.reshape(-1, folder.vocabulary)
-        wanted = rows[len(rows) - sum(span.wanted for span in spans.values()) :]
-        return wanted if binding is self.plan else np.array(wanted, np.float32)
+            kind.after_step(binding.output, caches)
+        count = sum(span.output_rows for span in spans.values())
+        return {name: self._last_rows(binding, name, count) for name in outputs}
+
+    def _last_rows(self, binding: Binding, name: str, count: int) -> Array:
+        """Another tool's graph may give more rows than were asked for."""
+        output = binding.output(self._graph_names[name])
+        width = self._runner.output_widths[name]
+        if output.shape[-1] != width:
+            model = self._runner.folder.model
+            raise InputError(f"{model} gives {output.shape[-1]} {name}, but its vocab_size is {width}")
+        rows = output.reshape(-1, width)
+        rows = rows[len(rows) - count :]
+        return rows if binding is self.plan else np.array(rows, np.float32)

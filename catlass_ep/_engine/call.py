@@ -14,8 +14,8 @@ from catlass_ep._engine.request import Piece
 Pieces = list[tuple[int, Piece]]  # each with the index of its request
 
 # A caller that wakes takes a core from the kernels, so fast steps are handed over several at a time.
-_SECONDS_BETWEEN_RINGS = 0.05
-# On Windows, Ctrl-C does not end a wait. Pieces that were held back must not wait for a long step either.
+_SECONDS_BETWEEN_WAKEUPS = 0.05
+# Waits are short, because on Windows Ctrl-C does not end one, and because pieces may come without a wakeup.
 _LONGEST_WAIT_SECONDS = 0.2
 
 
@@ -26,36 +26,36 @@ class Call:
         self.unread: deque[Pieces] = deque()  # an entry for each step
         self.failure: BaseException | None = None  # ends the whole call
         self.is_closed = False  # the caller has gone without cancelling its requests
-        self.reader: object = None  # a weak reference, whose callback sets ``is_closed``
+        self.reader: object = None  # a weak reference to the caller's reader; freeing that closes the call
         self._steps_ahead = steps_ahead
-        self._bell: SimpleQueue[None] = SimpleQueue()
-        self._next_ring = 0.0
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._next_wakeup = 0.0
 
     @property
     def is_paused(self) -> bool:
         return len(self.unread) >= self._steps_ahead
 
     def wait(self) -> None:
-        """For the caller, until there is something to read or a failure."""
+        """Blocks the caller until there is something to read, or a failure."""
         while not self.unread and self.failure is None:
             with suppress(Empty):
-                self._bell.get(timeout=_LONGEST_WAIT_SECONDS)
+                self._wakeups.get(timeout=_LONGEST_WAIT_SECONDS)
 
     def mark_read(self) -> bool:
-        """For the caller, after the oldest step's pieces. Returns whether the engine may be resting."""
+        """The caller has read the oldest step. Returns whether the call was paused, or may have been."""
         self.unread.popleft()
         return len(self.unread) + 1 >= self._steps_ahead
 
-    def deliver(self, news: Pieces | BaseException) -> None:
-        """For the engine's thread."""
-        if isinstance(news, BaseException):
-            self.failure = news
+    def deliver(self, update: Pieces | BaseException) -> None:
+        """Called by the engine's thread with what a step has for this call."""
+        if isinstance(update, BaseException):
+            self.failure = update
             is_urgent = True
         else:
-            self.unread.append(news)
-            has_end = any(piece.token is None for _, piece in news)
+            self.unread.append(update)
+            has_end = any(piece.token is None for _, piece in update)
             is_urgent = has_end or 2 * len(self.unread) >= self._steps_ahead
         now = time.monotonic()
-        if (is_urgent or now >= self._next_ring) and self._bell.empty():
-            self._bell.put(None)
-            self._next_ring = now + _SECONDS_BETWEEN_RINGS
+        if (is_urgent or now >= self._next_wakeup) and self._wakeups.empty():
+            self._wakeups.put(None)
+            self._next_wakeup = now + _SECONDS_BETWEEN_WAKEUPS

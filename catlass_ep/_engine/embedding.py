@@ -1,4 +1,4 @@
-"""The graph that some folders have in front of their decoder, which looks up the tokens."""
+"""The separate embedding graph of genai's multimodal folders, which turns token ids into embeddings."""
 
 from pathlib import Path
 
@@ -15,7 +15,8 @@ class Embedding:
         sess_options = quiet_session_options()
         # A second pool of threads would take the decoder's cores.
         sess_options.intra_op_num_threads = 1
-        self._model, self._ids_name = model, ids_name
+        self._model = model
+        self._ids_name = ids_name
         with plain_ort_errors(str(model)):
             self._session = ort.InferenceSession(model, sess_options, ["CPUExecutionProvider"])
         self.outputs = {value.name for value in self._session.get_outputs()}
@@ -28,6 +29,6 @@ class Embedding:
         }
 
     def __call__(self, ids: Array) -> dict[str, Array]:
-        own = ids.astype(self._empty.get(self._ids_name, ids).dtype)
+        ids = ids.astype(self._empty.get(self._ids_name, ids).dtype)
         with plain_ort_errors(str(self._model)):
-            return run_session(self._session, self._empty | {self._ids_name: own})
+            return run_session(self._session, self._empty | {self._ids_name: ids})

@@ -20,7 +20,7 @@ _TOKENS_AT_ONCE = 512
 
 
 class EncoderRunner:
-    """Reads all that it needs of the folder as it opens."""
+    """The folder is read only once, here, since it may be replaced while the encoder is open."""
 
     def __init__(self, folder: Path, options: Options) -> None:
         self.folder = folder
@@ -33,7 +33,8 @@ class EncoderRunner:
         # Each batch has other sizes, and onnxruntime would keep a memory pattern for each.
         sess_options.enable_mem_pattern = False
         self.session = create_session(model, {"pool": "own", **options}, sess_options)
-        if not (settings := self.session.get_modelmeta().custom_metadata_map.get(TEXT_SETTINGS)):
+        settings = self.session.get_modelmeta().custom_metadata_map.get(TEXT_SETTINGS)
+        if not settings:
             raise InputError(f"{folder} is no embedding or reranking model; open a language model with LLM")
         self.texts = EncoderTexts(folder, checked(Json[TextSettings], settings, TEXT_SETTINGS, str(model)))
         output = self.session.get_outputs()[0]
@@ -41,11 +42,11 @@ class EncoderRunner:
         self.width: int = output.shape[1]
 
     def run(self, inputs: Sequence[EncoderInput]) -> Array:
-        """A row for each input of one batch."""
+        """Runs one batch, and returns a row for each input."""
         lengths = np.array([len(entry.ids) for entry in inputs])
-        places = np.arange(lengths.max())
-        is_real = places < lengths[:, None]
-        is_after_prompt = places >= np.array([entry.prompt_length for entry in inputs])[:, None]
+        columns = np.arange(lengths.max())
+        is_real = columns < lengths[:, None]
+        is_after_prompt = columns >= np.array([entry.prompt_length for entry in inputs])[:, None]
 
         def padded(rows: list[Array]) -> Array:
             values = np.zeros(is_real.shape, np.int64)
@@ -67,7 +68,7 @@ class EncoderRunner:
 
 
 def batches(inputs: Sequence[EncoderInput]) -> Iterator[list[int]]:
-    """The indices of inputs of similar lengths, the longest first."""
+    """Groups inputs of similar lengths into batches, the longest first. Yields their indices."""
     order = sorted(range(len(inputs)), key=lambda index: -len(inputs[index].ids))
     start = 0
     while start < len(order):

@@ -7,17 +7,19 @@ from functools import cache, cached_property, partial
 import numpy as np
 from llguidance import LLTokenizer
 
+from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import ContextLengthError, InputError
 from catlass_ep._engine.answer import Answer
+from catlass_ep._engine.client import EngineClient
 from catlass_ep._engine.constraint import plain_constraint, token_bytes
-from catlass_ep._engine.door import Door
-from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.pool_size import pool_tokens_for
-from catlass_ep._engine.request import AnswerText, LogitsRequest, Piece, Request
+from catlass_ep._engine.request import AnswerText, ForwardRequest, Piece, Request
 from catlass_ep._engine.runners import Runner
-from catlass_ep._engine.sampling import Logits, Sampler, TokenFilter
+from catlass_ep._engine.sampling import Sampler, TokenFilter
 from catlass_ep._engine.scheduler import Scheduler
+from catlass_ep._engine.step import PromptInputs
+from catlass_ep._model.graph_names import GIVEN_EMBEDDINGS, LOGITS, POSITIONS, TOKEN_EMBEDDINGS
 from catlass_ep._model.sampling_defaults import read_sampling
 from catlass_ep._model.tokenizer import Tokenizer
 
@@ -25,8 +27,9 @@ BATCH_SIZE = 32
 PREFIX_MB = 1024
 # A caller that stops reading costs at most so many more steps.
 STEPS_AHEAD = 64
-# The scheduler sees so many batches of a call's requests, which keeps the batch full while the caller wakes.
-_BATCHES_IN_VIEW = 4
+# A call submits so many batches of requests at a time, which keeps the batch full while the caller wakes.
+_BATCHES_SUBMITTED = 4
+_ONLY_IDS = PromptInputs()
 
 
 class Engine:
@@ -55,10 +58,10 @@ class Engine:
         batch_size = batch_size if runner.is_paged else 1
         # The pool's size is settled at its first use, when all else has taken its memory.
         self._pool_tokens = pool_size = cache(partial(pool_tokens_for, runner, batch_size, pool_tokens))
-        # The door must not refer to the engine, or only the garbage collector could free the model.
-        self.door = Door(
+        # The client must not refer to the engine, or only the garbage collector could free the model.
+        self.client = EngineClient(
             lambda: Scheduler(runner, draft, batch_size, pool_size(), prefix_mb * 1e6),
-            _BATCHES_IN_VIEW * batch_size,
+            _BATCHES_SUBMITTED * batch_size,
         )
 
     @cached_property
@@ -80,6 +83,7 @@ class Engine:
         *,
         owner: str | None = "",
         history_length: int = 0,
+        inputs: PromptInputs = _ONLY_IDS,
         answer: AnswerText | None = None,
         constraint: TokenFilter | None = None,
     ) -> Request:
@@ -88,7 +92,8 @@ class Engine:
         ``answer`` and ``constraint`` replace those that ``params`` calls for. ``Request`` explains the rest.
         """
         prompt = self._checked(token_ids)
-        if params.logit_bias and (highest := max(params.logit_bias)) >= self.folder.vocabulary:
+        highest = max(params.logit_bias or [0])
+        if highest >= self.folder.vocabulary:
             raise InputError(
                 f"logit_bias has the token {highest}, but the last is {self.folder.vocabulary - 1}"
             )
@@ -106,7 +111,6 @@ class Engine:
         if answer is not None or constraint is not None:
             stop_ids |= self.tokenizer.stop_ids
         limit = min(int(params.max_new_tokens), self.longest - len(prompt) + 1)
-        looks_up = self._looks_up if params.speculate is None else params.speculate
         return Request(
             prompt,
             params,
@@ -115,17 +119,11 @@ class Engine:
             stop_ids=frozenset() if params.ignore_eos else stop_ids,
             answer=answer,
             scored_from=scored_from,
-            lookup=Lookup(prompt) if looks_up and limit > 2 else None,
+            inputs=self._checked_inputs(inputs, len(prompt), limit),
             owner=owner,
             history_length=history_length,
             opening_length=self.tokenizer.opening_length(prompt) if answer else 0,
         )
-
-    @property
-    def _looks_up(self) -> bool:
-        """Only our graphs give a row the same bits beside others. Recurrent states roll back slowly."""
-        runner = self.runner
-        return runner.is_ours and runner.can_check_guesses and not runner.bytes_for_sequence
 
     def follow(
         self, requests: Iterable[Request], *, steps_ahead: int = STEPS_AHEAD, keeps_going: bool = False
@@ -133,22 +131,51 @@ class Engine:
         """Runs requests, and yields each piece with the index of its request. Closing it cancels the rest.
 
         This is one call, which gets the same share of the batch as any other. It draws its requests as there
-        is room for them, and rests while ``steps_ahead`` steps are unread. A request's error is raised, but
-        with ``keeps_going``, one that is an InputError only stays in the request.
+        is room for them, and pauses while ``steps_ahead`` steps are unread. A request's error is raised, but
+        with ``keeps_going`` an InputError is only left in ``request.error``.
         """
-        return self.door.follow(requests, steps_ahead, keeps_going)
+        return self.client.follow(requests, steps_ahead, keeps_going)
 
-    def logits(self, token_ids: Sequence[int], first: int = 0, as_decode_steps: bool = False) -> Logits:
-        """The logits after each token from the position ``first`` on."""
+    def forward(
+        self,
+        token_ids: Sequence[int],
+        first: int = 0,
+        as_decode_steps: bool = False,
+        *,
+        output: str = LOGITS,
+        inputs: PromptInputs = _ONLY_IDS,
+    ) -> Array:
+        """One of STEP_OUTPUTS, with a row for each token from the index ``first`` on."""
         tokens = self._checked(token_ids)
+        inputs = self._checked_inputs(inputs, len(tokens), 0)
+        if output not in self.runner.output_widths:
+            raise InputError(f"{self.folder.model} has no output '{output}'; export the model again")
         count = len(tokens) - first
+        width = self.runner.output_widths[output]
         try:
-            logits = np.empty((count, self.folder.vocabulary), np.float32)
+            rows = np.empty((count, width), np.float32)
         except MemoryError:
-            size = 4 * count * self.folder.vocabulary / 1e9
-            raise InputError(f"the logits of {count} tokens take {size:.1f} GB; there is no room") from None
-        run_to_end(self.follow([LogitsRequest(tokens, logits, as_decode_steps)]))
-        return logits
+            size = 4 * count * width / 1e9
+            raise InputError(f"the {output} of {count} tokens take {size:.1f} GB; there is no room") from None
+        request = ForwardRequest(tokens, rows, inputs=inputs, output=output, one_row_per_step=as_decode_steps)
+        run_to_end(self.follow([request]))
+        return rows
+
+    def _checked_inputs(self, inputs: PromptInputs, length: int, limit: int) -> PromptInputs:
+        """Checked here, since a step that fails would end all calls in it."""
+        for name, given in {GIVEN_EMBEDDINGS: inputs.embeddings, POSITIONS: inputs.positions}.items():
+            if given and not self.runner.takes(name):
+                raise InputError(f"{self.folder.model} has no input '{name}'; export the model again")
+        shape = (self.runner.output_widths.get(TOKEN_EMBEDDINGS),)
+        for index, embedding in inputs.embeddings.items():
+            if not 0 <= index < length:
+                raise InputError(f"the prompt has an embedding for token {index}, but only {length} tokens")
+            if embedding.shape != shape:
+                raise InputError(f"the embedding of token {index} has shape {embedding.shape}, not {shape}")
+        highest = self.folder.context - max(limit, 1)
+        if len(inputs.positions) not in (0, length) or not all(0 <= n <= highest for n in inputs.positions):
+            raise InputError(f"the prompt needs {length} positions, each from 0 to {highest}")
+        return inputs
 
     def _checked(self, token_ids: Sequence[int]) -> list[int]:
         try:
@@ -163,7 +190,8 @@ class Engine:
             )
         self._check_length(len(ids))
         vocabulary = self.folder.vocabulary
-        if (outside := ids[(ids < 0) | (ids >= vocabulary)]).size:
+        outside = ids[(ids < 0) | (ids >= vocabulary)]
+        if outside.size:
             raise InputError(f"token id {outside[0]} is outside the vocabulary, 0 to {vocabulary - 1}")
         return list(ids.tolist())
 
@@ -178,10 +206,10 @@ class Engine:
 
 
 def run_to_end(pieces: Iterable[tuple[int, Piece]]) -> None:
-    """For a caller of ``follow`` that finds all that it needs in the requests."""
+    """Runs ``follow`` for a caller that reads the results from the requests afterwards."""
     deque(pieces, maxlen=0)
 
 
 def tokens_of(pieces: Iterable[tuple[int, Piece]]) -> Generator[int, None, None]:
-    """For a call with one request."""
+    """The tokens of a call that has one request."""
     return (piece.token for _, piece in pieces if piece.token is not None)

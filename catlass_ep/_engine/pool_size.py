@@ -10,7 +10,7 @@ _SHARE_OF_MEMORY = 0.25
 
 
 def pool_tokens_for(runner: Runner, batch_size: int, asked: int | None) -> int:
-    """Of the pool, in whole pages. For a model without pages, of one sequence."""
+    """The pool's size in tokens, in whole pages. Without pages, the size of one sequence's cache."""
     pages = batch_size * pages_for(runner.folder.context)
     if asked is not None:
         return min(pages, pages_for(asked)) * PAGE_TOKENS
@@ -20,7 +20,7 @@ def pool_tokens_for(runner: Runner, batch_size: int, asked: int | None) -> int:
         affordable = int(_SHARE_OF_MEMORY * memory) // max(runner.bytes_for_token, 1)
         pages = min(pages, max(pages_for(affordable), 1))
     is_on_host = not on_gpu and not runner.device_binder
-    # Under a limit on address space, twice as much is left for activations, logits and other models.
+    # Under a limit on address space, take a third at most. Activations and other models need the rest.
     while is_on_host and pages > 1 and not can_map(3 * pages * PAGE_TOKENS * runner.bytes_for_token):
         pages = 3 * pages // 4
     return pages * PAGE_TOKENS

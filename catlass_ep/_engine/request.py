@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from catlass_ep._engine.lookup import Lookup
+from catlass_ep._base.arrays import Array
+from catlass_ep._engine.cache_key import CacheKey
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Logits, Logprob, Sampler, logprob_of
+from catlass_ep._engine.step import PromptInputs
+from catlass_ep._model.graph_names import LOGITS
 
 
 class Piece(NamedTuple):
+    """What a caller hears of a request: one for each token of the answer, and then a last one."""
+
     token: int | None  # None in the last piece
     text: str
 
@@ -38,11 +43,12 @@ class Request:
     stop_ids: frozenset[int] = frozenset()
     answer: AnswerText | None = None  # None if only token ids are wanted
     scored_from: int | None = None  # the prompt's tokens from this one on get log-probabilities too
-    lookup: Lookup | None = None  # guesses tokens from the earlier text
+    inputs: PromptInputs = PromptInputs()  # noqa: RUF009
+    output: str = LOGITS  # which of a step's outputs the request reads
     owner: str | None = None  # only requests of one owner share caches; None shares with nobody
     history_length: int = 0  # so many of the prompt's first tokens will also start the next turn's prompt
-    opening_length: int = 0  # so many of them are the chat template's own, and no secret
-    one_row_per_step: bool = False  # each position whose logits are wanted is a decode step
+    opening_length: int = 0  # so many of the first tokens come from the chat template, and are no secret
+    one_row_per_step: bool = False  # each token whose outputs are needed gets a decode step
     tokens: list[int] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)  # of the answer
     prompt_logprobs: list[Logprob] = field(default_factory=list)
@@ -53,6 +59,17 @@ class Request:
     is_cut_short: bool = False  # the caller has not read all of the pieces
     on_cancel: Callable[[], None] | None = None
 
+    def __post_init__(self) -> None:
+        boundaries = [self.opening_length, self.history_length, len(self.prompt)]
+        self.key = CacheKey(self.prompt, self.inputs, self.owner, boundaries)
+        self._answer_position = max(self.inputs.positions, default=len(self.prompt) - 1) + 1
+
+    def position_at(self, depth: int) -> int:
+        """The position of the token that has so many before it."""
+        if depth < len(self.inputs.positions):
+            return self.inputs.positions[depth]
+        return self._answer_position + depth - len(self.prompt)
+
     def cancel(self) -> None:
         """Any thread may call it."""
         self.cancelled = True
@@ -60,7 +77,7 @@ class Request:
             self.on_cancel()
 
     @property
-    def room(self) -> int:
+    def cache_length(self) -> int:
         """The most tokens that its cache will hold. The last token of an answer is never stored."""
         return len(self.prompt) + max(self.limit - 1, 0)
 
@@ -73,11 +90,13 @@ class Request:
     def finish(self) -> str:
         if self.is_cut_short:
             return "cancelled"
-        return "stop" if self.stopped else "length" if len(self.tokens) == self.limit else "cancelled"
+        if self.stopped:
+            return "stop"
+        return "length" if len(self.tokens) == self.limit else "cancelled"
 
     @property
     def next_prompt_row(self) -> int | None:
-        """The prompt's next position whose logits ``take_prompt_rows`` needs, if any."""
+        """The next token of the prompt whose outputs ``take_prompt_rows`` needs, if any."""
         if self.scored_from is None:
             return None
         predicted = self.scored_from + len(self.prompt_logprobs)
@@ -85,7 +104,8 @@ class Request:
 
     def take_prompt_rows(self, rows: Logits) -> Logits:
         """Takes the logits that predict the prompt's tokens, and returns the rest."""
-        if (first := self.next_prompt_row) is None:
+        first = self.next_prompt_row
+        if first is None:
             return rows
         tokens = self.prompt[first + 1 : first + 1 + len(rows)]
         for token, logits in zip(tokens, rows, strict=False):
@@ -93,12 +113,9 @@ class Request:
         return rows[len(tokens) :]
 
     @property
-    def most_guesses(self) -> int:
+    def max_guesses(self) -> int:
+        """Guessing starts after the answer's first token, and never passes the limit."""
         return self.limit - len(self.tokens) - 1 if self.tokens and self.params.speculate is not False else 0
-
-    def guesses(self) -> list[int]:
-        """The tokens that may come next, to judge by the earlier text."""
-        return self.lookup.guess(self.most_guesses) if self.lookup else []
 
     def advance(self, logits: Logits) -> int | None:
         """Picks the next token, and returns it if it joins the answer."""
@@ -108,9 +125,8 @@ class Request:
             return None
         if self.params.logprobs is not None:
             self.logprobs.append(logprob_of(token, logits, self.params.logprobs))
+        self.key.add(token, self._answer_position + len(self.tokens))
         self.tokens.append(token)
-        if self.lookup:
-            self.lookup.add(token)
         self.stopped = self.answer is not None and self.answer.add(token)
         return token
 
@@ -119,13 +135,13 @@ class Request:
         return self.answer.take(self.done) if self.answer and not self.error else ""
 
 
-class LogitsRequest(Request):
-    """Has no answer. It fills ``logits`` with those of the prompt's last positions."""
+class ForwardRequest(Request):
+    """Generates nothing, and fills ``rows`` with one output of the prompt's last tokens."""
 
-    def __init__(self, prompt: list[int], logits: Logits, one_row_per_step: bool) -> None:
+    def __init__(self, prompt: list[int], rows: Array, **fields: Any) -> None:
         params = SamplingParams(max_new_tokens=0)
-        super().__init__(prompt, params, 0, Sampler(params), one_row_per_step=one_row_per_step)
-        self._unfilled = logits
+        super().__init__(prompt, params, 0, Sampler(params), **fields)
+        self._unfilled = rows
 
     @property
     def next_prompt_row(self) -> int | None:

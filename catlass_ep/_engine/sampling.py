@@ -14,11 +14,11 @@ from catlass_ep._engine.params import SamplingParams
 
 Logits = npt.NDArray[np.float32]
 
-_RUN = 256
+_BLOCK = 256
 
 
 class Logprob(NamedTuple):
-    """As the model gives it, before penalties, temperature and any grammar."""
+    """A token's log-probability as the model gives it, before penalties, temperature and any grammar."""
 
     token: int
     logprob: float
@@ -36,8 +36,9 @@ def logprob_of(token: int, logits: Logits, alternatives: int) -> Logprob:
 
 
 def probability_of(token: int, logits: Logits) -> float:
-    # Far fewer than all logits matter.
-    near = logits[logits > (largest := logits.max()) - 10]
+    largest = logits.max()
+    # Logits far below the largest add next to nothing to the sum, and leaving them out saves time.
+    near = logits[logits > largest - 10]
     return float(np.exp(logits[token] - largest) / np.exp(near - largest).sum())
 
 
@@ -61,27 +62,28 @@ class Sampler:
         self._biased_tokens = np.array(list(params.logit_bias or {}), np.int64)
         self._biases = np.array(list((params.logit_bias or {}).values()), np.float64)
         is_filtered = self._top_k is not None or self._top_p is not None or params.min_p > 0
-        self._temperature = float(is_filtered) if params.temperature is None else params.temperature
+        default_temperature = 1.0 if is_filtered else 0.0
+        self._temperature = default_temperature if params.temperature is None else params.temperature
         self._random = np.random.default_rng(params.seed)
         self._seen = set(prompt) if params.repetition_penalty != 1 else None
         self._counts: Counter[int] | None = (
             Counter() if params.presence_penalty or params.frequency_penalty else None
         )
         # The random numbers of the coming tokens, as far as they are drawn.
-        self._dice: deque[float] = deque()
+        self._random_numbers: deque[float] = deque()
 
-    def foresee(self, logits: Logits, ahead: int) -> int:
-        """What ``pick`` would take from a draft's logits, so many tokens later. It adjusts no logit.
+    def peek(self, logits: Logits, ahead: int) -> int:
+        """Samples a proposer's logits for the token ``ahead`` places after the next, without any penalty.
 
-        It uses the same random number, so a draft with nearly the model's distribution mostly agrees with it.
+        ``pick`` will use the same random number there, so it mostly agrees if the logits are alike.
         """
         return self._draw(logits, ahead)
 
     def pick(self, logits: Logits) -> int:
-        """The token also counts as part of the answer from now on."""
+        """Samples the next token, and records it for the penalties and the grammar."""
         token = self._draw(self._adjusted(logits), 0)
-        if self._dice:
-            self._dice.popleft()
+        if self._random_numbers:
+            self._random_numbers.popleft()
         if self._seen is not None:
             self._seen.add(token)
         if self._counts is not None:
@@ -125,34 +127,34 @@ class Sampler:
         if self._params.min_p:
             weights[weights < self._params.min_p] = 0
         totals = weights.cumsum()
-        while len(self._dice) <= ahead:
-            self._dice.append(self._random.random())
-        return int(ids[np.searchsorted(totals, self._dice[ahead] * totals[-1], side="right")])
+        while len(self._random_numbers) <= ahead:
+            self._random_numbers.append(self._random.random())
+        return int(ids[np.searchsorted(totals, self._random_numbers[ahead] * totals[-1], side="right")])
 
 
 def largest_logits(logits: npt.NDArray[Any]) -> npt.NDArray[Any]:
-    """Of each row, as a column. It fails if one is not finite."""
+    """Each row's largest logit, as a column. Raises an error if one is not finite."""
     largest: npt.NDArray[Any] = logits.max(axis=-1, keepdims=True)
     if not np.isfinite(largest).all():
         _refuse(largest[~np.isfinite(largest)][0])
     return largest
 
 
-def draw(logits: npt.NDArray[Any], dice: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
-    """One token for each row at temperature 1, and the probabilities. A row takes two ``dice`` in [0, 1)."""
+def draw(logits: npt.NDArray[Any], uniform: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """One token for each row at temperature 1, and the probabilities. A row takes two ``uniform`` numbers."""
     weights = logits - largest_logits(logits)
     # The floor keeps out subnormal numbers, which are slow.
     np.exp(np.maximum(weights, -40, out=weights), out=weights)
-    # Running sums are slow, so a token is found in two steps: first its run, and then its place in that.
+    # Running sums are slow, so first draw a block of the vocabulary, and then a token within it.
     rows = weights.reshape(-1, weights.shape[-1])
     tokens = []
-    totals = np.add.reduceat(rows, np.arange(0, rows.shape[1], _RUN), axis=1).cumsum(axis=1)
-    for row, ends, (run_die, place_die) in zip(
-        rows, totals, dice.reshape(-1, 2).astype(np.float32), strict=True
+    totals = np.add.reduceat(rows, np.arange(0, rows.shape[1], _BLOCK), axis=1).cumsum(axis=1)
+    for row, ends, (block_draw, token_draw) in zip(
+        rows, totals, uniform.reshape(-1, 2).astype(np.float32), strict=True
     ):
-        first = _RUN * ends.searchsorted(run_die * ends[-1])
-        within = row[first : first + _RUN].cumsum()
-        tokens.append(first + within.searchsorted(place_die * within[-1]))
+        first = _BLOCK * ends.searchsorted(block_draw * ends[-1])
+        within = row[first : first + _BLOCK].cumsum()
+        tokens.append(first + within.searchsorted(token_draw * within[-1]))
     rows /= totals[:, -1:]
     return np.reshape(tokens, logits.shape[:-1]), rows.reshape(logits.shape)
 

@@ -7,21 +7,23 @@ import onnxruntime as ort
 
 from catlass_ep._engine.batch import Batch
 from catlass_ep._engine.bindings import QUICK_TOKENS
-from catlass_ep._engine.cache import Cache
+from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.call import Call, Pieces
-from catlass_ep._engine.draft import MOST_GUESSING, Drafter
-from catlass_ep._engine.lookup import FEW_GUESSES
+from catlass_ep._engine.guess_tree import GuessTree
 from catlass_ep._engine.prefixes import PrefixCache
+from catlass_ep._engine.proposers.catalog import proposers_for
+from catlass_ep._engine.proposers.speculator import Speculator
 from catlass_ep._engine.request import Piece, Request
-from catlass_ep._engine.runners import CHUNK, Runner, Span, pages_for
-from catlass_ep._engine.sampling import Logits
+from catlass_ep._engine.runners import CHUNK, Runner, pages_for
 from catlass_ep._engine.sequence import TokenSequence
 from catlass_ep._engine.states.kind import GUESSES
+from catlass_ep._engine.step import ROOT, Span, StepOutputs
 
-News = dict[Call, Pieces | BaseException]
+# What a step has for each call: its new pieces, or the error that ends it.
+Updates = dict[Call, Pieces | BaseException]
 
-# The tokens of prompts in a step while other calls decode, which keeps their pauses short. The same goes for
-# a prompt whose tokens get log-probabilities, since each of those is a pass over the vocabulary.
+# While other calls decode, a step takes only so many tokens of prompts, which keeps their pauses short. So
+# does a step whose prompt tokens get log-probabilities, since each of those is a pass over the vocabulary.
 _SHARED_CHUNK = 128
 
 
@@ -34,21 +36,23 @@ class Scheduler:
     def __init__(
         self, runner: Runner, draft: Runner | None, batch_size: int, pool_tokens: int, prefix_bytes: float
     ) -> None:
-        longest = min(pool_tokens, runner.folder.context)
+        max_length = min(pool_tokens, runner.folder.context)
         self._runner = runner
-        self._drafter = Drafter(draft, runner.folder.vocabulary, longest) if draft else None
-        self.cache = Cache(runner, pages_for(pool_tokens))
-        self._prefixes = PrefixCache(runner, self.cache, prefix_bytes, longest)
-        self._batch = Batch(self.cache, self._prefixes, batch_size)
-        self._news: News = {}
+        self._speculator = Speculator(
+            proposers_for(runner, draft, max_length) if runner.can_check_guesses else []
+        )
+        self.caches = CacheManager(runner, pages_for(pool_tokens))
+        self._prefixes = PrefixCache(runner, self.caches, prefix_bytes, max_length)
+        self._batch = Batch(self.caches, self._prefixes, batch_size)
+        self._updates: Updates = {}
         self._may_admit = False  # something has changed since the waiting sequences were last tried
         self._paused_calls = 0
         self._run: tuple[list[Request], ort.RunOptions] | None = None
 
     @property
     def calls(self) -> list[Call]:
-        """Those that have not heard the end of all their requests."""
-        return [*self._batch.calls, *self._news]
+        """The calls that have not yet been told of the end of all their requests."""
+        return [*self._batch.calls, *self._updates]
 
     def submit(self, call: Call, requests: list[tuple[int, Request]]) -> None:
         """Takes more of a call's requests, with their indices, and ends those that need no more work."""
@@ -60,14 +64,15 @@ class Scheduler:
                 self._end(sequence)
         self._may_admit = True
 
-    def stop_run(self, even_if_wanted: bool = False) -> None:
-        """Ends the graph's run at its next node, if all of its requests are cancelled."""
+    def stop_run(self, force: bool = False) -> None:
+        """Ends the graph's run at its next node, if all of its requests are cancelled, or if forced."""
+        # The engine's thread may clear the attribute at any time, so it is read once.
         if run := self._run:
             requests, options = run
-            if even_if_wanted or all(request.cancelled for request in requests):
+            if force or all(request.cancelled for request in requests):
                 options.terminate = True
 
-    def step(self) -> News | None:
+    def step(self) -> Updates | None:
         """Returns what to tell each call, or None if nothing can be done until a caller acts."""
         paused_calls = sum(call.is_paused for call in self._batch.calls)
         if self._may_admit or paused_calls != self._paused_calls:
@@ -77,65 +82,61 @@ class Scheduler:
                 self._end(failed)
         if chosen := self._batch.next_step():
             self._advance(chosen)
-        news = self._news
-        self._news = {}
-        return news if news or chosen else None
+        updates = self._updates
+        self._updates = {}
+        return updates if updates or chosen else None
 
     def _advance(self, chosen: list[TokenSequence]) -> None:
         batch = self._batch
         for sequence in chosen:
-            # Making room for one sequence may suspend another.
+            # Making room for one sequence may preempt another.
             if batch.is_running(sequence):
-                self._prepare(sequence, is_crowded=len(chosen) > MOST_GUESSING)
+                self._prepare(sequence, len(chosen))
         ready = [sequence for sequence in chosen if batch.is_running(sequence) and not sequence.request.done]
         if ready:
             self._run_graph(self._spans(ready))
-        self._may_admit |= len(ready) < len(chosen)
+        if len(ready) < len(chosen):
+            self._may_admit = True
         for sequence in chosen:
             if sequence.request.done and not sequence.has_ended:
                 self._end(sequence)
 
-    def _prepare(self, sequence: TokenSequence, is_crowded: bool) -> None:
+    def _prepare(self, sequence: TokenSequence, batch_size: int) -> None:
         """Makes the sequence's guesses, and room for them."""
         length = len(sequence.tokens)
         is_long = self._runner.is_long(length)
         if is_long != sequence.is_long:
-            self.cache.roll_back(sequence.place, 0)
+            self.caches.roll_back(sequence.cache, 0)
             sequence.is_long = is_long
-        # A sequence that has gone back to a snapshot catches up first, or it might never move on.
-        guesses = self._guesses(sequence, is_crowded) if sequence.uncached == 1 else []
+        guesses = GuessTree()
+        # A sequence that has rolled back to a snapshot catches up first, or it might never move on.
+        if sequence.uncached == 1 and sequence.request.max_guesses > 0:
+            try:
+                guesses = self._speculator.guess(sequence, batch_size)
+            except Exception as error:  # a proposer's error concerns this request alone
+                sequence.request.error = error
+        if not self.caches.can_branch and not guesses.is_chain:
+            guesses = guesses.best_chain()
         # Guesses must not change the rotary frequencies of the tokens before them.
-        sequence.guesses = guesses if self._runner.is_long(length + len(guesses)) == is_long else []
+        sequence.guesses = guesses if self._runner.is_long(length + len(guesses)) == is_long else GuessTree()
         self._batch.grow(sequence, length + len(sequence.guesses))
 
-    def _guesses(self, sequence: TokenSequence, is_crowded: bool) -> list[int]:
-        request = sequence.request
-        repeat = request.guesses() if request.params.speculate or not is_crowded else []
-        # A long repeat is surer than a draft, and costs nothing.
-        if self._drafter is None or is_crowded or len(repeat) > FEW_GUESSES:
-            return repeat
-        try:
-            return self._drafter.guess(sequence) or repeat
-        except Exception as error:  # it concerns this request alone
-            request.error = error
-            return []
-
     def _spans(self, ready: list[TokenSequence]) -> dict[TokenSequence, Span]:
-        """Each sequence that decodes takes part, and the prompts share a chunk."""
+        """Every decoding sequence gets a token of the step. The prompts divide one chunk among them."""
         sizes = {sequence: 1 for sequence in ready if sequence.uncached == 1}
         if prompts := [sequence for sequence in ready if sequence.uncached > 1]:
-            sizes |= _share_chunk(prompts, self._chunk_for(prompts, len(sizes)))
+            sizes |= _divide_chunk(prompts, self._chunk_for(prompts, len(sizes)))
             self._may_admit = True
         runner = self._runner
         spans = {}
         for sequence, size in sizes.items():
-            most = runner.chunk(sequence.place.length, size)
-            spans[sequence] = sequence.span(most, runner.gives_every_position)
+            max_tokens = runner.chunk(sequence.cache.length, size)
+            spans[sequence] = sequence.span(max_tokens, runner.gives_every_position)
             self._snapshot(sequence)
         return spans
 
     def _chunk_for(self, prompts: list[TokenSequence], decoding: int) -> int:
-        if any(s.request.scored_from and s.first_wanted < s.place.length + CHUNK for s in prompts):
+        if any(s.request.scored_from and s.first_output_row < s.cache.length + CHUNK for s in prompts):
             return _SHARED_CHUNK
         decoders = {s.call for s in self._batch.running if s.uncached == 1 and not s.call.is_paused}
         holds_up_others = bool(decoders) and len(decoders | {sequence.call for sequence in prompts}) > 1
@@ -144,23 +145,24 @@ class Scheduler:
 
     def _snapshot(self, sequence: TokenSequence) -> None:
         if sequence.guesses:
-            self.cache.snapshot(sequence.place, GUESSES)
+            self.caches.snapshot(sequence.cache, GUESSES)
         for reason, length in sequence.snapshots.items():
-            if length == sequence.place.length:
-                self.cache.snapshot(sequence.place, reason)
+            if length == sequence.cache.length:
+                self.caches.snapshot(sequence.cache, reason)
 
     def _run_graph(self, spans: dict[TokenSequence, Span]) -> None:
         options = None
         if sum(len(span.tokens) for span in spans.values()) > QUICK_TOKENS:
             options = ort.RunOptions()
             self._run = [sequence.request for sequence in spans], options
-            # A cancellation just before that line found no run to stop.
+            # A request may have been cancelled just now, when there was no run to stop.
             self.stop_run()
         is_decode = all(sequence.uncached == 1 and sequence.request.tokens for sequence in spans)
+        names = {sequence.request.output for sequence in spans} | self._speculator.outputs
         start = time.perf_counter()
         try:
-            rows = self.cache.run({sequence.place: span for sequence, span in spans.items()}, options)
-        except Exception as error:  # the cache has gone back to where it can be trusted
+            outputs = self.caches.run({s.cache: span for s, span in spans.items()}, options, names)
+        except Exception as error:  # the caches have rolled back to where they can be trusted
             if not (options and options.terminate):
                 for call in {sequence.call for sequence in spans}:
                     self._fail(call, error)
@@ -168,62 +170,71 @@ class Scheduler:
         finally:
             self._run = None
         seconds = time.perf_counter() - start
-        first = new_tokens = 0
+        new_tokens = {}
+        row = 0
         for sequence, span in spans.items():
-            new_tokens += self._accept(sequence, rows[first : first + span.wanted])
-            first += span.wanted
-        if self._drafter and is_decode and len(spans) <= MOST_GUESSING:
-            self._drafter.costs.time_step(len(rows), new_tokens, seconds)
+            length = len(sequence.tokens)
+            self._accept(
+                sequence, {name: rows[row : row + span.output_rows] for name, rows in outputs.items()}
+            )
+            new_tokens[sequence] = sequence.tokens[length:]
+            row += span.output_rows
+        self._speculator.learn(new_tokens, row, seconds if is_decode else None)
 
-    def _accept(self, sequence: TokenSequence, rows: Logits) -> int:
-        """Returns the number of new tokens. The logits after a guess count only if that token was picked."""
+    def _accept(self, sequence: TokenSequence, outputs: StepOutputs) -> None:
+        """Picks the next token, and goes on down the tree for as long as the picked token was guessed."""
         request = sequence.request
-        known = len(sequence.tokens)
+        length = len(sequence.tokens)
+        branch: list[int] = []  # the nodes that were right
         try:
-            rows = request.take_prompt_rows(rows)
-            for logits, guess in zip(rows, [*sequence.guesses, None], strict=False):
-                if request.done or (token := request.advance(logits)) is None:
+            # The first row is that of the sequence's last token, and the nodes' rows follow.
+            rows = request.take_prompt_rows(outputs[request.output])
+            node = ROOT
+            while len(rows) and not request.done:
+                token = request.advance(rows[node + 1])
+                if token is None:
                     break
                 sequence.tokens.append(token)
-                self._tell(sequence, token)
-                if token != guess:
+                self._report(sequence, token)
+                if (node, token) not in sequence.guesses.children:
+                    row = node + 1 - len(rows)
+                    sequence.last_outputs = {n: outputs[n][row].copy() for n in self._speculator.outputs}
                     break
-        except Exception as error:  # from its sampler, grammar or text, which concern this request alone
+                node = sequence.guesses.children[node, token]
+                branch.append(node)
+        except Exception as error:  # from the request's sampler, grammar or text, which concern it alone
             request.error = error
-        new_tokens = len(sequence.tokens) - known
         if sequence.guesses:
-            # Drops the wrong guesses. The newest token is computed in the next step.
-            self.cache.roll_back(sequence.place, max(len(sequence.tokens) - 1, known))
-            if self._drafter and not request.done:
-                self._drafter.learn(sequence, new_tokens - 1)
-        return new_tokens
+            # The newest token stays out of the cache even if it was guessed, since the next step needs it.
+            cached = branch[: max(len(sequence.tokens) - length - 1, 0)]
+            self.caches.keep_branch(sequence.cache, length, [length + node for node in cached])
 
-    def _tell(self, sequence: TokenSequence, token: int | None) -> None:
-        pieces = self._news.setdefault(sequence.call, [])
+    def _report(self, sequence: TokenSequence, token: int | None) -> None:
+        pieces = self._updates.setdefault(sequence.call, [])
         if isinstance(pieces, list):
             pieces.append((sequence.index, Piece(token, sequence.request.take_text())))
 
     def _end(self, sequence: TokenSequence) -> None:
         try:
-            self._tell(sequence, None)
+            self._report(sequence, None)
         except Exception as error:  # as in _accept
             sequence.request.error = error
-            self._tell(sequence, None)
+            self._report(sequence, None)
         self._batch.remove(sequence)
         self._may_admit = True
 
     def _fail(self, call: Call, error: Exception) -> None:
-        self._news[call] = error
+        self._updates[call] = error
         for sequence in self._batch.sequences_of(call):
             sequence.request.error = error
             self._end(sequence)
 
 
-def _share_chunk(prompts: list[TokenSequence], chunk: int) -> dict[TokenSequence, int]:
+def _divide_chunk(prompts: list[TokenSequence], chunk: int) -> dict[TokenSequence, int]:
     """How many tokens each prompt computes.
 
-    The calls split one half evenly, so that a short prompt never waits behind a long one. The oldest prompts
-    get the rest, since prompts that all advance together all end late.
+    The calls split half of the chunk evenly, so that a short prompt never waits behind a long one. The
+    oldest prompts get the rest, since prompts that all advance together all end late.
     """
     oldest_first = sorted(prompts, key=lambda sequence: sequence.start_number)
     first_of_call = {sequence.call: sequence for sequence in reversed(oldest_first)}
@@ -231,7 +242,8 @@ def _share_chunk(prompts: list[TokenSequence], chunk: int) -> dict[TokenSequence
     sizes = Counter({sequence: min(sequence.uncached, even_share) for sequence in first_of_call.values()})
     left = chunk - sizes.total()
     for sequence in oldest_first:
-        if (more := min(sequence.uncached - sizes[sequence], left)) > 0:
+        more = min(sequence.uncached - sizes[sequence], left)
+        if more > 0:
             sizes[sequence] += more
             left -= more
     return {sequence: sizes[sequence] for sequence in prompts if sizes[sequence]}

@@ -1,11 +1,12 @@
-"""A request as the scheduler sees it: its tokens so far, and their place in the cache."""
+"""A request while the scheduler has it."""
 
 from dataclasses import dataclass, field
 
 from catlass_ep._engine.call import Call
+from catlass_ep._engine.guess_tree import GuessTree
 from catlass_ep._engine.request import Request
-from catlass_ep._engine.runners import PAGE_TOKENS, Span
-from catlass_ep._engine.states.kind import Place
+from catlass_ep._engine.states.kind import SequenceCache
+from catlass_ep._engine.step import ROOT, Span, StepOutputs
 
 
 @dataclass(eq=False)
@@ -14,56 +15,51 @@ class TokenSequence:
     index: int  # of the request in its call
     request: Request
     tokens: list[int]  # the prompt and the answer so far
-    place: Place = field(default_factory=lambda: Place(0))
-    is_long: bool = False  # as the runner saw it when the cache was computed
-    guesses: list[int] = field(default_factory=list)  # for this step
+    cache: SequenceCache = field(default_factory=lambda: SequenceCache(0))
+    is_long: bool = False  # Runner.is_long, when the cache was computed
+    guesses: GuessTree = field(default_factory=GuessTree)  # for the coming step
+    last_outputs: StepOutputs = field(default_factory=dict)  # the row from which the last token was picked
     snapshots: dict[str, int] = field(default_factory=dict)  # the length at which to take each, by reason
-    start_number: int = 0  # counts from 1 in the order of first starts
+    start_number: int = 0  # 1 for the first sequence that ever started, and so on; 0 until it starts
     times_overtaken: int = 0  # by other calls, while it waited for pages
     has_ended: bool = False
 
     @property
     def uncached(self) -> int:
-        return len(self.tokens) - self.place.length
+        return len(self.tokens) - self.cache.length
 
     @property
-    def first_wanted(self) -> int:
-        """The first position whose logits are needed. It must be computed, even if a cache holds it."""
+    def first_output_row(self) -> int:
+        """The first token whose outputs are needed. It must be computed, even if a cache holds it."""
         row = self.request.next_prompt_row
         return len(self.tokens) - 1 if row is None else row
 
-    def span(self, most: int, gives_every_position: bool) -> Span:
-        """Up to ``most`` of its next tokens. Only a span that reaches the end checks the guesses."""
-        start = self.place.length
+    def span(self, max_tokens: int, gives_every_position: bool) -> Span:
+        """The next tokens to compute. Only a span that reaches the sequence's end checks the guesses."""
+        request = self.request
+        start = self.cache.length
         length = len(self.tokens)
-        first_wanted = max(start, self.first_wanted)
-        end = min(start + most, length, *(stop for stop in self.snapshots.values() if stop > start))
-        if self.request.one_row_per_step or not gives_every_position:
-            end = min(end, first_wanted + 1)
+        first_output_row = max(start, self.first_output_row)
+        end = min(start + max_tokens, length, *(stop for stop in self.snapshots.values() if stop > start))
+        if request.one_row_per_step or not gives_every_position:
+            end = min(end, first_output_row + 1)
         tokens = self.tokens[start:end]
-        if end == length:
-            tokens += self.guesses
+        parents = None
+        if end == length and self.guesses:
+            if not self.guesses.is_chain:
+                count = len(tokens)
+                parents = [*range(ROOT, count - 1), *(count + parent for parent in self.guesses.parents)]
+            tokens += self.guesses.tokens
             end += len(self.guesses)
-        return Span(tokens, end, self.place.pages, max(end - first_wanted, 0), max(end, length))
+        span = Span(tokens, end, self.cache.pages, max(end - first_output_row, 0), max(end, length), parents)
+        if request.inputs.positions:
+            span = span._replace(positions=[request.position_at(depth) for depth in span.depths()])
+        if given := request.inputs.embeddings:
+            span = span._replace(embeddings={i - start: given[i] for i in range(start, end) if i in given})
+        return span
 
     def reusable_by(self, other: "TokenSequence") -> int:
-        """How many of its first tokens another sequence may take from its cache.
-
-        A caller sees how much was reused, from the count or from the time. If any common start were reused,
-        it could find another's prompt or answer by guessing one token after another. Only whole pages count,
-        and the whole of the template's opening, a history, a prompt, or a prompt with its finished answer.
-        """
-        request = self.request
-        if request.owner is None or request.owner != other.request.owner or self.is_long != other.is_long:
+        """How many of this sequence's first tokens the other may take from its cache."""
+        if self.is_long != other.is_long:
             return 0
-        start = 0
-        while (end := start + PAGE_TOKENS) <= len(self.tokens):
-            if self.tokens[start:end] != other.tokens[start:end]:
-                break
-            start = end
-        answered = len(self.tokens) if self.has_ended else 0
-        wholes = [request.opening_length, request.history_length, len(request.prompt), answered]
-        for whole in sorted(wholes, reverse=True):
-            if start < whole < end and self.tokens[start:whole] == other.tokens[start:whole]:
-                return whole
-        return start
+        return self.request.key.shared_length(other.request.key, self.has_ended)

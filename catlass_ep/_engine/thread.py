@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.call import Call
 from catlass_ep._engine.request import Request
-from catlass_ep._engine.scheduler import News, Scheduler
+from catlass_ep._engine.scheduler import Scheduler, Updates
 
 _Submission = tuple[Call, list[tuple[int, Request]]]
 
@@ -23,8 +23,8 @@ _FORK_WAIT_SECONDS = 5
 _EXIT_WAIT_SECONDS = 30
 _POLL_SECONDS = 0.001
 
-# Whoever holds it keeps all engines from starting a step.
-_gate = threading.RLock()
+# While this lock is held, no engine starts a step.
+_step_lock = threading.RLock()
 _threads: "set[EngineThread]" = set()
 _exiting = threading.Event()
 
@@ -38,12 +38,12 @@ class SchedulerSlot:
 
 
 class EngineThread:
-    """It holds the slot only during a step, and ends when the slot is freed. It thus keeps no model alive."""
+    """The thread holds the slot only during a step and ends when it is freed, so it keeps no model alive."""
 
     def __init__(self, slot: SchedulerSlot) -> None:
         self.is_in_step = False
         self.ident: int | None = None
-        # The weak reference posts itself when the slot is freed.
+        # When the slot is freed, its weak reference is put in the mailbox, which wakes the thread to end.
         self._mailbox: SimpleQueue[_Submission | weakref.ref[SchedulerSlot]] = SimpleQueue()
         self._slot = weakref.ref(slot, self._mailbox.put)
         self._process = os.getpid()
@@ -65,21 +65,21 @@ class EngineThread:
         _refuse_if_finalizing()
         if not (_exiting.is_set() and threading.get_ident() == threading.main_thread().ident):
             return call.wait()
-        # The caller is an exit handler that runs after ours.
-        _gate.release()
+        # The caller is an exit handler that runs after _stop_for_exit, so steps are allowed for this wait.
+        _step_lock.release()
         try:
             call.wait()
         finally:
             _stop_for_exit()
 
     def submit(self, call: Call, requests: list[tuple[int, Request]]) -> None:
-        """With no requests, it has the scheduler look at the call again."""
+        """An empty list makes the scheduler look at the call again, for instance after a cancellation."""
         self._mailbox.put((call, requests))
 
-    def stop_run(self, even_if_wanted: bool = False) -> None:
+    def stop_run(self, force: bool = False) -> None:
         slot = self._slot()
         if scheduler := slot and slot.scheduler:
-            scheduler.stop_run(even_if_wanted)
+            scheduler.stop_run(force)
 
     def _serve(self, started: SimpleQueue[None]) -> None:
         self.ident = threading.get_ident()
@@ -91,19 +91,19 @@ class EngineThread:
         _threads.discard(self)
 
     def _take_turn(self, is_idle: bool) -> bool:
-        """Returns whether there was nothing to do."""
+        """Reads the mailbox and runs one step. Returns whether there was nothing to do."""
         messages = [self._mailbox.get()] if is_idle else []
         while not self._mailbox.empty():
             messages.append(self._mailbox.get())
-        with _gate:
+        with _step_lock:
             self.is_in_step = True
-        news = self._step([message for message in messages if isinstance(message, tuple)])
+        updates = self._step([message for message in messages if isinstance(message, tuple)])
         self.is_in_step = False
-        for call, told in (news or {}).items():
-            call.deliver(told)
-        return news is None
+        for call, update in (updates or {}).items():
+            call.deliver(update)
+        return updates is None
 
-    def _step(self, submissions: list[_Submission]) -> News | None:
+    def _step(self, submissions: list[_Submission]) -> Updates | None:
         slot = self._slot()
         if slot is None or not (slot.scheduler or any(requests for _, requests in submissions)):
             return None
@@ -128,15 +128,15 @@ def _wait_for_steps(seconds: float, stops_them: bool) -> None:
     for thread in list(_threads):
         while thread.is_in_step and thread.ident != threading.get_ident() and time.monotonic() < deadline:
             if stops_them:
-                thread.stop_run(even_if_wanted=True)
+                thread.stop_run(force=True)
             time.sleep(_POLL_SECONDS)
 
 
 @atexit.register
 def _stop_for_exit() -> None:
-    """Python ends a thread that returns from native code during its shutdown, which aborts the process."""
+    """Stops all steps, since the process aborts if a thread leaves native code while Python shuts down."""
     _exiting.set()
-    _gate.acquire()
+    _step_lock.acquire()
     _wait_for_steps(_EXIT_WAIT_SECONDS, stops_them=True)
 
 
@@ -145,5 +145,7 @@ if hasattr(os, "fork"):
     os.register_at_fork(
         before=lambda: _wait_for_steps(_FORK_WAIT_SECONDS, stops_them=False), after_in_child=_threads.clear
     )
-    # These run before the wait. They are built-in methods, so Ctrl-C cannot keep the gate from opening again.
-    os.register_at_fork(before=_gate.acquire, after_in_parent=_gate.release, after_in_child=_gate.release)
+    # The lock is taken before that wait. These are built-in methods, so Ctrl-C cannot leave it held.
+    os.register_at_fork(
+        before=_step_lock.acquire, after_in_parent=_step_lock.release, after_in_child=_step_lock.release
+    )

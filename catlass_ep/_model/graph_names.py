@@ -14,6 +14,12 @@ CACHE_BRANCH, LOGITS_TO_KEEP = "use_cache_branch", "num_logits_to_keep"
 BLOCK_TABLE, Q_LENS, KV_LENS, LOGITS_ROWS = "block_table", "q_lens", "kv_lens", "logits_rows"
 PAGES, PAGE_SIZE = "pages", "page_size"
 
+# A paged graph's optional inputs, which are empty by default. ``Span`` in _engine/step.py explains them.
+POSITIONS, PARENTS = "position_ids", "parents"
+EMBEDDING_ROWS, GIVEN_EMBEDDINGS = "embedding_rows", "embeddings"
+# What a step can give for a token: its logits, the input of the output layer, and that of the first layer.
+STEP_OUTPUTS = LOGITS, HIDDEN_STATES, TOKEN_EMBEDDINGS = "logits", "hidden_states", "token_embeddings"
+
 # A metadata entry that lists the layers' states, and their kinds. The first kind has a slot for each token:
 # keys, values or a latent. The second has a fixed size.
 STATES = "catlass_ep.states"

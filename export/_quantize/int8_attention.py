@@ -65,6 +65,6 @@ def _late_log_chances(model: ir.Model, tokens: Array, store: ModelStore, work: P
     store.save(model, trial.name)
     length = tokens.shape[1]
     engine = Engine(open_runner(replace(open_folder(work), model=trial), {}), pool_tokens=length)
-    logits = [engine.logits(row.tolist(), max(length - _SCORED_TOKENS, 0)) for row in tokens]
+    logits = [engine.forward(row.tolist(), max(length - _SCORED_TOKENS, 0)) for row in tokens]
     trial.unlink()
     return list(map(log_softmax, logits))

@@ -11,8 +11,8 @@ from nodes import assert_close
 
 import catlass_ep
 from ascend.test_backend import ASCEND
-from catlass_ep._engine.cache import Cache
-from catlass_ep._engine.runners import Span
+from catlass_ep._engine.cache import CacheManager
+from catlass_ep._engine.step import Span
 from catlass_ep._provider.session import node_records
 from catlass_ep.export import export_llm
 
@@ -23,7 +23,7 @@ class Steps:
     """Sequences in one cache, which grow by made-up tokens."""
 
     def __init__(self, llm, count=1, room=600):
-        self.cache = Cache(llm._engine.runner, count * (room // 128 + 1))
+        self.cache = CacheManager(llm._engine.runner, count * (room // 128 + 1))
         self.places = [self.cache.allocate(room, 1) for _ in range(count)]
 
     def __call__(self, *sizes):
@@ -33,7 +33,7 @@ class Steps:
             assert self.cache.grow(place, end)
             tokens = [(7 * position + number) % 200 for position in range(place.length, end)]
             spans[place] = Span(tokens, end, place.pages, 1, end)
-        return self.cache.run(spans)
+        return self.cache.run(spans)["logits"]
 
 
 @pytest.fixture

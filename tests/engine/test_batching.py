@@ -6,12 +6,12 @@ import numpy as np
 import onnx
 import pytest
 from families import tiny_model
+from guessing import guess_with
 from models import answered, in_order_of_ending
 
 from catlass_ep import LLM, InputError
 from catlass_ep._base.errors import ContextLengthError
 from catlass_ep._engine.bindings import SessionBinding
-from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import PAGE_TOKENS
 from catlass_ep.export import export_llm
@@ -72,14 +72,13 @@ def test_requests_may_speculate_in_a_batch_and_in_a_full_pool(paged_export, step
     expected = alone(llm, prompts, 200)
     texts = {tuple(prompt): prompt + answer for prompt, answer in zip(prompts, expected, strict=True)}
 
-    def mostly_right(lookup, most):
-        known = lookup._tokens
+    def mostly_right(known):
         truth = next(text for text in texts.values() if text[: len(known)] == known)[len(known) :]
-        return [token if rng.random() < 0.8 else 0 for token in truth[: min(most, 7)]]
+        return [token if rng.random() < 0.8 else 0 for token in truth[:7]]
 
-    monkeypatch.setattr(Lookup, "guess", mostly_right)
+    guess_with(monkeypatch, mostly_right)
     assert together(llm, prompts, 200, speculate=True) == expected
-    assert any(sum(span.wanted > 1 for span in spans) > 2 for spans in steps)
+    assert any(sum(span.output_rows > 1 for span in spans) > 2 for spans in steps)
 
 
 def test_a_conversation_goes_on_after_an_answer_that_was_dropped(paged_export, tiny_export):

@@ -12,7 +12,7 @@ from families import tiny_model
 from models import answered, edit_json, tiny_llama
 
 from catlass_ep import LLM, InputError
-from catlass_ep._engine.cache import Cache
+from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Sampler
 from catlass_ep.export import export_llm
@@ -68,9 +68,11 @@ def test_scores_and_logprobs_follow_the_logits(llm, monkeypatch):
     for ids in (encode(context + text, False) for text in texts):
         logprobs = torch.tensor(llm.logits(ids)).log_softmax(-1)
         expected.append(sum(logprobs[i - 1, ids[i]].item() for i in range(len(context), len(ids))))
-    sizes, run = [], Cache.run
+    sizes, run = [], CacheManager.run
     monkeypatch.setattr(
-        Cache, "run", lambda cache, spans, *rest: sizes.extend(spans.values()) or run(cache, spans, *rest)
+        CacheManager,
+        "run",
+        lambda cache, spans, *rest: sizes.extend(spans.values()) or run(cache, spans, *rest),
     )
     assert llm.score(context, texts) == pytest.approx(expected, abs=1e-4)
     assert sum(len(span.tokens) for span in sizes) <= len(context) + 12
@@ -144,9 +146,9 @@ def test_tokens_are_the_same_alone_in_a_crowd_and_with_a_reused_prefix(family, p
     reusing = [followed(engine, prompt) for prompt in prompts]
     # A recurrent state is kept from the second on.
     assert [request.reused for request in reusing[2:]] == [256] * 6
-    widths, run = [], Cache.run
+    widths, run = [], CacheManager.run
     monkeypatch.setattr(
-        Cache, "run", lambda cache, spans, *rest: widths.append(len(spans)) or run(cache, spans, *rest)
+        CacheManager, "run", lambda cache, spans, *rest: widths.append(len(spans)) or run(cache, spans, *rest)
     )
     with ThreadPoolExecutor(8) as pool:
         crowd = list(pool.map(lambda prompt: followed(engine, prompt), prompts * 3))

@@ -8,29 +8,29 @@ from families import tiny_model
 from models import assert_refused, edit_json, tiny_llama
 
 from catlass_ep import LLM, InputError
-from catlass_ep._engine.cache import Cache
-from catlass_ep._engine.draft_costs import DraftCostModel
+from catlass_ep._engine.cache import CacheManager
+from catlass_ep._engine.proposers.costs import CostModel, ProposerRecord
 from catlass_ep.export import export_llm
 
 
 @pytest.fixture
 def eager(monkeypatch):
     """A tiny draft saves no time, so the clock is overruled: it always guesses three tokens."""
-    monkeypatch.setattr(DraftCostModel, "chance_of", lambda odds, confidence: 0.5)
-    monkeypatch.setattr(DraftCostModel, "is_worth_drafting", lambda odds, chance: chance > 0.2)
-    monkeypatch.setattr(DraftCostModel, "is_worth_checking", lambda odds, chance: True)
+    monkeypatch.setattr(ProposerRecord, "chance_of", lambda record, confidence: 0.5)
+    monkeypatch.setattr(CostModel, "is_worth_asking", lambda costs, record, chance: chance > 0.2)
+    monkeypatch.setattr(CostModel, "is_worth_checking", lambda costs, chance: True)
 
 
 @pytest.fixture
 def runs(monkeypatch):
     """For each folder, the number of tokens in each run of its graph."""
-    sizes, run = {}, Cache.run
+    sizes, run = {}, CacheManager.run
 
     def counted(cache, spans, *rest):
         sizes.setdefault(cache._runner.folder.path, []).append(sum(len(own.tokens) for own in spans.values()))
         return run(cache, spans, *rest)
 
-    monkeypatch.setattr(Cache, "run", counted)
+    monkeypatch.setattr(CacheManager, "run", counted)
     return sizes
 
 
@@ -64,19 +64,21 @@ def test_threads_share_a_draft_and_a_later_turn_reuses_its_cache(tiny_export, tm
 
 
 def simulated_guesses(right, draft_seconds, row_seconds):
-    """The mean number of guesses for a step of one second, once the odds have settled."""
-    odds, counts, luck = DraftCostModel(), [], 0.0
+    """The mean number of guesses for a step of one second, once the estimates have settled."""
+    costs, record, counts, luck = CostModel(), ProposerRecord(), [], 0.0
     for _ in range(600):
         chance, guesses, accepted = 1.0, 0, 0
-        while (odds.is_worth_drafting(chance) if guesses else odds.begin_round()) and guesses < 11:
-            odds.time_draft(draft_seconds)
-            chance, guesses = chance * odds.chance_of(0.6), guesses + 1
+        while guesses < 11 and (costs.is_worth_asking if guesses else costs.is_worth_starting)(
+            record, chance
+        ):
+            record.time_guess(draft_seconds)
+            chance, guesses = chance * record.chance_of(0.67), guesses + 1
         for _ in range(guesses):
-            odds.count_guess(0.6, is_right := (luck := luck % 1 + right) >= 1)
+            record.count_guess(0.67, is_right := (luck := luck % 1 + right) >= 1)
             if not is_right:
                 break
             accepted += 1
-        odds.time_step(1 + guesses, 1 + accepted, 1 + row_seconds * guesses)
+        costs.time_step(1 + guesses, 1 + accepted, 1 + row_seconds * guesses, draft_seconds * guesses)
         counts.append(guesses)
     return sum(counts[300:]) / 300
 
@@ -91,14 +93,13 @@ def test_the_length_follows_the_drafts_worth():
 
 @pytest.mark.parametrize(("slow_steps", "most_lost"), [(2, 0), (9, 250)])
 def test_a_draft_that_started_slowly_is_not_given_up(slow_steps, most_lost):
-    odds, seconds, lost = DraftCostModel(), [5.0] * slow_steps, 0
+    costs, record, seconds, lost = CostModel(), ProposerRecord(), [5.0] * slow_steps, 0
     for _ in range(400):
-        if not odds.begin_round():
+        if costs.is_worth_starting(record, 1):
+            record.time_guess(seconds.pop() if seconds else 0.08)
+        else:
             lost += 1
-        # As in the drafter, the step that catches up with the model is not timed.
-        elif odds.is_worth_drafting(0.9):
-            odds.time_draft(seconds.pop() if seconds else 0.08)
-        odds.time_step(1, 1, 1)
+        costs.time_step(1, 1, 1, 0)
     assert lost <= most_lost
 
 

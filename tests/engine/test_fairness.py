@@ -11,7 +11,7 @@ from models import answered, in_order_of_ending, tiny_llama
 
 from catlass_ep import LLM
 from catlass_ep._engine.batch import Batch
-from catlass_ep._engine.cache import Cache
+from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.engine import STEPS_AHEAD, tokens_of
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import CHUNK, PAGE_TOKENS
@@ -38,7 +38,7 @@ def beside(monkeypatch, steps):
     def run_both(engine, first, second, step):
         has_arrived = threading.Event()
         submit = EngineThread.submit
-        run = Cache.run
+        run = CacheManager.run
         joined = []
 
         def noting_submit(thread, call, requests):
@@ -54,7 +54,7 @@ def beside(monkeypatch, steps):
 
         with monkeypatch.context() as patch, ThreadPoolExecutor(1) as threads:
             patch.setattr(EngineThread, "submit", noting_submit)
-            patch.setattr(Cache, "run", holding_run)
+            patch.setattr(CacheManager, "run", holding_run)
             steps.clear()
             # With pauses, the steps would depend on how fast this thread reads.
             list(engine.follow(first, steps_ahead=10**6))
@@ -96,7 +96,7 @@ def test_a_short_request_starts_at_the_next_step(folder, beside, graph, sizes, c
     assert any((span.tokens, span.end) == (short.tokens[:1], 4) for spans in later[1:3] for span in spans)
     assert max(map(len, later)) <= sizes.get("batch_size", 32)
     if scored_from:
-        assert max(sum(span.wanted for span in spans) for spans in later) <= 128 + 2
+        assert max(sum(span.output_rows for span in spans) for spans in later) <= 128 + 2
     assert_as_alone(folder, [*heavy, short])
 
 

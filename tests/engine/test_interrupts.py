@@ -81,7 +81,7 @@ def second_caller(calls, expected):
 
 def assert_idle(llm):
     llm.logits([1])
-    assert not llm._engine.door.scheduler.calls
+    assert not llm._engine.client.scheduler.calls
 
 
 @pytest.fixture

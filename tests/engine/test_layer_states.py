@@ -7,10 +7,10 @@ import onnx
 import onnx_ir as ir
 import pytest
 import torch
+from guessing import guess_with
 from models import answered, in_order_of_ending, mean_kl, tiny_llama, torch_logits
 
 from catlass_ep import LLM, InputError, compare, create_session
-from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import open_folder
@@ -144,12 +144,12 @@ def test_a_padded_graph_is_derived_only_where_padding_leaves_the_state_alone(mod
 def test_wrong_guesses_are_rolled_back(model, folder, monkeypatch):
     expected, guessed = greedy(model, TOKENS[:9], 16), []
 
-    def guess(lookup, most):
+    def guess(known):
         """The first is right, and the second wrong."""
-        guessed.append(done := 15 - most)
-        return [*expected[done : done + 1], 255 - expected[min(done + 1, 15)]][:most]
+        guessed.append(done := len(known) - 9)
+        return [*expected[done : done + 1], 255 - expected[min(done + 1, 15)]]
 
-    monkeypatch.setattr(Lookup, "guess", guess)
+    guess_with(monkeypatch, guess)
     assert list(LLM(folder).stream(TOKENS[:9], 16, True, speculate=True)) == expected and len(guessed) > 3
 
 

@@ -44,7 +44,7 @@ def without_levels(name):
 
 def assert_like_the_cpu_provider(folder):
     llm, opened = LLM(folder, EXACT), open_folder(folder)
-    expected = Engine(runner_for(opened, stock_session(opened.model))).logits(TOKENS)
+    expected = Engine(runner_for(opened, stock_session(opened.model))).forward(TOKENS)
     assert_allclose(llm.logits(TOKENS), expected, rtol=0, atol=1e-4)
     assert_allclose(decoded_logits(llm, TOKENS, 7), expected[6:], rtol=0, atol=1e-4)
     assert compare(folder, tokens=24).passed

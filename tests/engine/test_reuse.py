@@ -8,12 +8,12 @@ import sys
 import numpy as np
 import pytest
 from families import tiny_model
+from guessing import check_every_guess
 from models import answered, in_order_of_ending
 from replies import said, save_tokenizer, scripted
 
 from catlass_ep import LLM
-from catlass_ep._engine.cache import Cache
-from catlass_ep._engine.draft_costs import DraftCostModel
+from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.states import window
 from catlass_ep.export import export_llm
@@ -149,7 +149,7 @@ def test_a_draft_reuses_its_cache_by_the_same_rule(tiny_export, tmp_path, monkey
     draft = shutil.copytree(tiny_export, tmp_path / "draft")
     engine = LLM(tiny_export, threads=1, draft=draft)._engine
     starts = []
-    run = Cache.run
+    run = CacheManager.run
 
     def recorded(cache, spans, *rest):
         if cache._runner.folder.path == draft:
@@ -162,8 +162,8 @@ def test_a_draft_reuses_its_cache_by_the_same_rule(tiny_export, tmp_path, monkey
         answered(engine, prompt, SamplingParams(4, True), owner=owner)
         return starts[0]
 
-    monkeypatch.setattr(Cache, "run", recorded)
-    monkeypatch.setattr(DraftCostModel, "begin_round", lambda _: True)
+    monkeypatch.setattr(CacheManager, "run", recorded)
+    check_every_guess(monkeypatch)
     assert draft_reuses([*SECRET[:150], WRONG], "") == 128
     assert draft_reuses([*SECRET, WRONG], "") == len(SECRET)
     assert draft_reuses([*SECRET, WRONG], "other") == 0

@@ -2,19 +2,21 @@
 
 import pytest
 from families import tiny_model
+from guessing import check_every_guess, guess_with
 
 from catlass_ep import LLM
-from catlass_ep._engine.cache import Cache
-from catlass_ep._engine.lookup import Lookup
+from catlass_ep._engine.cache import CacheManager
+from catlass_ep._engine.proposers.lookup import Lookup
+from catlass_ep._engine.sequence import TokenSequence
 from catlass_ep.export import export_llm
 
 
 @pytest.fixture
 def runs(monkeypatch):
     """The number of tokens in each run of the graph."""
-    sizes, run = [], Cache.run
+    sizes, run = [], CacheManager.run
     monkeypatch.setattr(
-        Cache,
+        CacheManager,
         "run",
         lambda memory, spans, *rest: (
             sizes.append(sum(len(span.tokens) for span in spans.values())) or run(memory, spans, *rest)
@@ -23,15 +25,20 @@ def runs(monkeypatch):
     return sizes
 
 
-def test_guesses_grow_with_the_repeat():
+def test_look_up_grows_surer_with_the_repeat(tiny_export):
+    lookup = Lookup(LLM(tiny_export)._engine.runner)
     text = list(range(40))
-    assert [Lookup(text + text[:count]).guess(99) for count in (2, 3, 4, 20)] == [
-        [],
-        [3],
-        [4, 5, 6],
-        text[20:31],
-    ]
-    assert Lookup(text + text[:20]).guess(2) == [20, 21] and Lookup([*text, *text[:20], 99]).guess(9) == []
+    sequence = TokenSequence(None, 0, None, text + text[:2])
+    assert not list(lookup.propose(sequence))
+    confidences = []
+    for token in range(2, 20):
+        sequence.tokens.append(token)
+        guesses = list(lookup.propose(sequence))[:5]
+        assert [guess[:2] for guess in guesses] == [(token + 1 + index, index - 1) for index in range(5)]
+        confidences.append(guesses[0].confidence)
+    assert confidences == sorted(set(confidences)) and confidences[0] < 0.5 < 0.8 < confidences[-1]
+    sequence.tokens.append(99)
+    assert not list(lookup.propose(sequence))
 
 
 @pytest.mark.parametrize(
@@ -45,16 +52,17 @@ def test_any_guesses_leave_the_tokens_as_they_are(family, paged, sampling, tmp_p
     )
     expected = list(llm.stream(prompt, 150, True, speculate=False, **sampling))
 
-    def mostly_right(lookup, most):
-        truth = expected[len(lookup._tokens) - len(prompt) :][: min(most, 7)]
+    def mostly_right(known):
+        truth = expected[len(known) - len(prompt) :][:7]
         return [token if rng.random() < 0.8 else 0 for token in truth]
 
-    monkeypatch.setattr(Lookup, "guess", mostly_right)
+    guess_with(monkeypatch, mostly_right)
     runs.clear()
     assert list(llm.stream(prompt, 150, True, speculate=True, **sampling)) == expected and len(runs) < 75
 
 
-def test_a_real_model_quotes_in_few_steps(smollm, runs):
+def test_a_real_model_quotes_in_few_steps(smollm, runs, monkeypatch):
+    check_every_guess(monkeypatch)
     llm, line = (
         LLM(smollm("w8a8")),
         "The quick brown fox jumps over the lazy dog, and then it runs far away.\n",

@@ -6,20 +6,21 @@ from families import tiny_model
 from numpy.testing import assert_array_equal
 
 from catlass_ep import LLM, InputError, register_kernel
-from catlass_ep._engine.cache import Cache
-from catlass_ep._engine.runners import Runner, Span
+from catlass_ep._engine.cache import CacheManager
+from catlass_ep._engine.runners import Runner
+from catlass_ep._engine.step import Span
 from catlass_ep._provider.session import node_records
 from catlass_ep.export import export_llm
 
 
 def steps(llm, tokens, sizes):
     """The logits of runs of these sizes after the first, and their cache."""
-    cache, rows = Cache(llm._engine.runner, 8), []
+    cache, rows = CacheManager(llm._engine.runner, 8), []
     place = cache.allocate(len(tokens), len(tokens))
     for size in sizes:
         end = place.length + size
         span = Span(tokens[place.length : end], end, place.pages, size, end)
-        rows.append(cache.run({place: span}))
+        rows.append(cache.run({place: span})["logits"])
     return np.concatenate(rows[1:]), cache
 
 

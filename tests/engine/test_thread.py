@@ -15,7 +15,7 @@ import catlass_ep
 from catlass_ep import LLM, InputError
 from catlass_ep._engine import thread
 from catlass_ep._engine.batch import Batch
-from catlass_ep._engine.cache import Cache
+from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.engine import tokens_of
 from catlass_ep._engine.params import SamplingParams
 
@@ -69,7 +69,7 @@ def begun(engine):
 def test_an_error_in_a_run_reaches_only_the_calls_in_that_step(tiny_export, monkeypatch):
     engine = LLM(tiny_export, threads=1)._engine
     first, rest = begun(engine)
-    fail_once(monkeypatch, Cache, "_run")
+    fail_once(monkeypatch, CacheManager, "_run")
     with pytest.raises(ZeroDivisionError, match="unexpected"):
         answered(engine, [3], PARAMS)
     assert [first, *rest] == answered(engine, [1, 2], PARAMS).tokens
@@ -113,7 +113,7 @@ def test_a_model_is_freed_with_its_last_user_and_its_thread_ends(tiny_export, gr
         llm = LLM(tiny_export / graph, threads=1, draft=tiny_export)
         llm.generate(["a", "b"], 5)
         session = weakref.ref(llm._engine.session)
-        its_thread = llm._engine.door._open()[1]
+        its_thread = llm._engine.client._open()[1]
         stream = llm.stream([1], 200, True)
         del llm
         assert len(list(stream)) == 200

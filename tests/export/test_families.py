@@ -7,6 +7,7 @@ import onnx
 import pytest
 import transformers
 from families import FAMILIES, LONG_AFTER, RECENT, tiny_model, tiny_model_with_images, with_mxfp4_experts
+from guessing import guess_with
 from models import decoded_logits, edit_json, mean_kl, step, torch_logits
 from nodes import quiet_options, stock_session
 from numpy.testing import assert_allclose
@@ -14,7 +15,6 @@ from numpy.testing import assert_allclose
 import catlass_ep
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.engine import Engine
-from catlass_ep._engine.lookup import Lookup
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._engine.sampling import Sampler
@@ -78,13 +78,13 @@ def test_unequal_prompts_and_wrong_guesses_give_transformers_logits(family, tmp_
         rows.append(logits)
         return TOKENS[start + len(rows) - 1]
 
-    def guess(lookup, most):
+    def guess(known):
         """The first is right, and the second wrong."""
-        guessed.append(done := len(lookup._tokens))
-        return [TOKENS[done], 255 - TOKENS[done + 1], 0][:most]
+        guessed.append(done := len(known))
+        return [TOKENS[done], 255 - TOKENS[done + 1], 0]
 
     monkeypatch.setattr(Sampler, "pick", pick)
-    monkeypatch.setattr(Lookup, "guess", guess)
+    guess_with(monkeypatch, guess)
     requests = [engine.request(TOKENS[:n], SamplingParams(30, True, speculate=n != 33)) for n in starts]
     seen |= {request.sampler: (len(request.prompt), []) for request in requests}
     list(engine.follow(requests))

@@ -1,24 +1,24 @@
 """What the engine may ask of any kind of state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._engine.bindings import Binding
 
-# The reasons for a snapshot.
-GUESSES = "guesses"  # follow, and may be wrong
-PROMPT_END = "prompt end"  # the next turn may spell the answer differently
-HISTORY = "history"  # the next turn's prompt parts from this one here
-BRANCH = "branch"  # another sequence went a different way here
+# Why a snapshot is taken at a length.
+GUESSES = "guesses"  # the tokens after it are guesses, which may be wrong
+PROMPT_END = "prompt end"  # the next turn's prompt may tokenize the answer differently
+HISTORY = "history"  # the next turn's prompt has this one's tokens up to here
+BRANCH = "branch"  # an earlier prompt had the same tokens up to here
 
 
 @dataclass(eq=False)
-class Place:
-    """One sequence's part of a cache."""
+class SequenceCache:
+    """Stands for one sequence's states in all layers."""
 
-    room: int  # the most tokens that it can hold
+    capacity: int  # the most tokens that it can hold
     length: int = 0  # the tokens that it holds
     pages: list[int] = field(default_factory=list)
 
@@ -26,42 +26,47 @@ class Place:
 class StateKind(ABC):
     """Holds all of a model's states of one kind, for every sequence."""
 
-    needs_snapshots = False  # it may be unable to go back to a length that has none
+    needs_snapshots = False  # whether a roll-back may need a snapshot at that length
+    can_branch = False  # whether a step may add a tree of tokens, which takes ``move_tokens``
 
-    def allocate(self, place: Place) -> None:  # noqa: B027
-        """The place is new and empty."""
+    def allocate(self, cache: SequenceCache) -> None:  # noqa: B027
+        """Sets up the states of a new, empty cache."""
 
-    def grow(self, place: Place, length: int, spare_pages: int) -> bool:
-        """Makes room for ``length`` tokens. If that would leave fewer pages free, it only returns False."""
+    def grow(self, cache: SequenceCache, length: int, spare_pages: int) -> bool:
+        """Makes room for ``length`` tokens. Returns False if fewer than ``spare_pages`` would stay free."""
         return True
 
-    def snapshot(self, place: Place, reason: str) -> None:  # noqa: B027
-        """The sequence may be rolled back to its present length, or be shared up to there.
+    def snapshot(self, cache: SequenceCache, reason: str) -> None:  # noqa: B027
+        """Makes sure that the cache can later be rolled back to its present length, or shared up to there.
 
-        Only the latest for each reason counts.
+        A snapshot replaces the earlier one with the same reason.
         """
 
-    def park(self, place: Place) -> None:  # noqa: B027
+    def park(self, cache: SequenceCache) -> None:  # noqa: B027
         """The sequence has stopped running, but is kept."""
 
-    def reachable(self, place: Place, length: int, to_share: bool) -> int:
-        """The longest prefix, up to ``length``, that it can roll back to, or that it can share."""
+    def reachable(self, cache: SequenceCache, length: int, to_share: bool) -> int:
+        """The longest prefix, up to ``length``, that the cache can roll back to, or can share."""
         return length
 
-    @abstractmethod
-    def roll_back(self, place: Place, length: int) -> None: ...
+    def move_tokens(self, cache: SequenceCache, moves: Mapping[int, int]) -> None:
+        """Copies tokens' states from one index in the sequence to another, in the order given."""
+        raise NotImplementedError
 
     @abstractmethod
-    def share(self, source: Place, place: Place, length: int) -> None:
-        """Starts an empty place with the first ``length`` tokens of another."""
+    def roll_back(self, cache: SequenceCache, length: int) -> None: ...
 
     @abstractmethod
-    def free(self, place: Place) -> None:
-        """Also called for a place that was never allocated."""
+    def share(self, source: SequenceCache, cache: SequenceCache, length: int) -> None:
+        """Starts an empty cache with the first ``length`` tokens of another."""
 
     @abstractmethod
-    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
+    def free(self, cache: SequenceCache) -> None:
+        """Also called for a cache that was never allocated."""
+
+    @abstractmethod
+    def bind(self, binding: Binding, caches: Sequence[SequenceCache]) -> None:
         """Gives the graph its past inputs for one run."""
 
-    def keep(self, output: Callable[[str], Array], places: Sequence[Place]) -> None:  # noqa: B027
-        """Called after that run, when the places have their new lengths. ``output`` gives a present state."""
+    def after_step(self, output: Callable[[str], Array], caches: Sequence[SequenceCache]) -> None:  # noqa: B027
+        """The caches have their new lengths by now. ``output`` gives a graph's output by its name."""

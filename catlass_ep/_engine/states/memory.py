@@ -12,10 +12,10 @@ from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep._provider.system import Mapping, PageSize
 
-Form = tuple[Sequence[int], np.dtype[Any]]
+ArraySpec = tuple[Sequence[int], np.dtype[Any]]
 
 # Huge pages make attention faster, but the first token then touches the whole cache.
-MOST_HUGE_PAGE_BYTES = 256 << 20
+MAX_HUGE_PAGE_BYTES = 256 << 20
 _ALIGNMENT = 64
 
 
@@ -28,13 +28,13 @@ def can_map(size: int) -> bool:
     return True
 
 
-class Zeros:
-    """``arrays`` has one of each shape and type."""
+class ZeroedArrays:
+    """``arrays`` has an array for each shape and type. With ``gives_back``, parts can be freed early."""
 
-    def __init__(self, forms: Sequence[Form], gives_back: bool = False) -> None:
-        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in forms]
+    def __init__(self, specs: Sequence[ArraySpec], gives_back: bool = False) -> None:
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in specs]
         *self._starts, total = itertools.accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
-        usual = PageSize.HUGE if total <= MOST_HUGE_PAGE_BYTES else PageSize.DEFAULT
+        usual = PageSize.HUGE if total <= MAX_HUGE_PAGE_BYTES else PageSize.DEFAULT
         try:
             self._memory = Mapping(min(max(total, 1), sys.maxsize), PageSize.SMALL if gives_back else usual)
         except MemoryError:
@@ -43,7 +43,7 @@ class Zeros:
             ) from None
         self.arrays: list[Array] = [
             np.ndarray(shape, dtype, memoryview(self._memory), start)
-            for (shape, dtype), start in zip(forms, self._starts, strict=True)
+            for (shape, dtype), start in zip(specs, self._starts, strict=True)
         ]
 
     def give_back(self, index: int, first: int, end: int) -> None:

@@ -3,7 +3,7 @@
 import weakref
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import onnxruntime as ort
@@ -12,10 +12,10 @@ from catlass_ep._base.arrays import Array, ort_value
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
-from catlass_ep._engine.states.growing import Growing
-from catlass_ep._engine.states.kind import GUESSES, Place, StateKind
-from catlass_ep._engine.states.memory import MOST_HUGE_PAGE_BYTES, Zeros
-from catlass_ep._engine.states.window import Window
+from catlass_ep._engine.states.growing import GrowingCache
+from catlass_ep._engine.states.kind import GUESSES, SequenceCache, StateKind
+from catlass_ep._engine.states.memory import MAX_HUGE_PAGE_BYTES, ZeroedArrays
+from catlass_ep._engine.states.window import SlidingWindow
 from catlass_ep._model.states import DeclaredState
 from catlass_ep._provider.gpu import empty_on_gpu
 from catlass_ep._provider.session import is_on_gpu
@@ -24,70 +24,70 @@ from catlass_ep._provider.session import is_on_gpu
 def per_token(runner: Runner, states: Sequence[DeclaredState], pages: int) -> StateKind:
     if runner.is_paged:
         return _Paged(runner, states, pages)
-    return (_Contiguous if all(state.in_place for state in states) else Growing)(runner, states)
+    return (_Contiguous if all(state.in_place for state in states) else GrowingCache)(runner, states)
 
 
-class _Slots:
+class _Tensors:
     """The tensors of a pool, or of one sequence. Each is both a past input and a present output."""
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int, tokens: int) -> None:
-        self.windows: list[Window] = []
-        self.whole: dict[DeclaredState, Array] = {}  # the caches in the host's memory that have no window
-        self.pages_in_view = pages
-        self._windowed: dict[DeclaredState, Array] = {}
+        self.windows: list[SlidingWindow] = []
+        self.unwindowed: dict[DeclaredState, Array] = {}  # in the host's memory
+        self.visible_pages = pages
+        self.windowed: dict[DeclaredState, Array] = {}
         self._values: dict[DeclaredState, ort.OrtValue] = {}
         for size in {state.window for state in states}:
             alike = [state for state in states if state.window == size]
             # genai's sliding layers need room for their whole window.
             slots = tokens if runner.is_paged else max(tokens, size)
-            forms = [(runner.cache_shape(state, pages, slots), runner.cache_type(state)) for state in alike]
+            specs = [(runner.cache_shape(state, pages, slots), runner.cache_type(state)) for state in alike]
             if is_on_gpu(runner.session):
-                self._values.update(zip(alike, (empty_on_gpu(*form) for form in forms), strict=True))
+                self._values.update(zip(alike, (empty_on_gpu(*form) for form in specs), strict=True))
             elif _slides(size, runner):
-                self.windows.append(Window(size, forms, runner.is_paged))
-                self._windowed.update(zip(alike, self.windows[-1].arrays, strict=True))
+                self.windows.append(SlidingWindow(size, specs, runner.is_paged))
+                self.windowed.update(zip(alike, self.windows[-1].arrays, strict=True))
             else:
-                self.whole.update(zip(alike, Zeros(forms).arrays, strict=True))
+                self.unwindowed.update(zip(alike, ZeroedArrays(specs).arrays, strict=True))
 
     def bind(self, binding: Binding) -> None:
-        on_host = self.whole | self._windowed
-        self._values |= {state: ort_value(array[: self.pages_in_view]) for state, array in on_host.items()}
+        on_host = self.unwindowed | self.windowed
+        self._values |= {state: ort_value(array[: self.visible_pages]) for state, array in on_host.items()}
         for state, value in self._values.items():
             binding.bind_input(state.past, value)
             binding.bind_output(state.present, value)
 
 
-class _Pool(_Slots):
-    """The graph sees only the first pages, as far as they have been used.
+class _Pool(_Tensors):
+    """The pages of all sequences. The graph sees only those used so far, since other kernels may copy them.
 
-    Another's kernel may copy all that it sees. And while one sequence holds most of a few pages, they lie
-    close together on the system's huge pages, which makes attention faster. Many short sequences would leave
-    those mostly empty, so they get the full tensors, which take memory only as they are written.
+    While one sequence holds most of the pages, the tensors are compact: small, and on the system's huge
+    pages, which makes attention faster. Many short sequences would leave huge pages mostly empty. They get
+    tensors of full size, which take memory only where they are written.
     """
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
         super().__init__(runner, states, pages, PAGE_TOKENS)
-        self.pages_in_view = 0
-        self._full = self.whole
-        page_bytes = sum(array[0].nbytes for array in self._full.values())
-        self._most_close_pages = min(MOST_HUGE_PAGE_BYTES // max(page_bytes, 1), pages // 2)
+        self.visible_pages = 0
+        self._full_size = self.unwindowed
+        page_bytes = sum(array[0].nbytes for array in self._full_size.values())
+        self._max_compact_pages = min(MAX_HUGE_PAGE_BYTES // max(page_bytes, 1), pages // 2)
 
-    def widen_view(self, pages: int, place: Place) -> None:
-        """For a place that has grown."""
+    def show_more_pages(self, pages: int, cache: SequenceCache) -> None:
+        """Makes at least so many pages visible, because ``cache`` has grown."""
         wider = pages + pages // 4 + 1
-        moved = self._full
-        is_close = self.whole is not self._full or not self.pages_in_view
-        if is_close and pages <= min(self._most_close_pages, 2 * len(place.pages)):
-            wider = min(wider, self._most_close_pages)
-            forms = [((wider, *array.shape[1:]), array.dtype) for array in self._full.values()]
-            # Under a limit on address space, the full tensors are there already.
+        moved = self._full_size
+        is_compact = self.unwindowed is not self._full_size or not self.visible_pages
+        if is_compact and pages <= min(self._max_compact_pages, 2 * len(cache.pages)):
+            wider = min(wider, self._max_compact_pages)
+            specs = [((wider, *array.shape[1:]), array.dtype) for array in self._full_size.values()]
+            # If a limit on address space refuses compact tensors, the full-size ones serve.
             with suppress(InputError):
-                moved = dict(zip(self._full, Zeros(forms).arrays, strict=True))
-        if moved is not self.whole:
-            for state, array in self.whole.items():
-                moved[state][: self.pages_in_view] = array[: self.pages_in_view]
-        self.whole = moved
-        self.pages_in_view = wider
+                moved = dict(zip(self._full_size, ZeroedArrays(specs).arrays, strict=True))
+        if moved is not self.unwindowed:
+            for state, array in self.unwindowed.items():
+                moved[state][: self.visible_pages] = array[: self.visible_pages]
+        self.unwindowed = moved
+        self.visible_pages = wider
 
 
 def _slides(window: int, runner: Runner) -> bool:
@@ -95,6 +95,8 @@ def _slides(window: int, runner: Runner) -> bool:
 
 
 class _InPlace(StateKind):
+    """States whose past input and present output are one tensor."""
+
     def __init__(self, runner: Runner, states: Sequence[DeclaredState]) -> None:
         self.needs_snapshots = any(_slides(state.window, runner) for state in states)
         self._runner = runner
@@ -102,53 +104,53 @@ class _InPlace(StateKind):
         self._bound_to: weakref.WeakSet[Binding] = weakref.WeakSet()
 
     @abstractmethod
-    def _slots_of(self, place: Place) -> _Slots: ...
+    def _tensors_of(self, cache: SequenceCache) -> _Tensors: ...
 
-    def snapshot(self, place: Place, reason: str) -> None:
-        # Guesses are too few to leave the spare tokens behind a window.
+    def snapshot(self, cache: SequenceCache, reason: str) -> None:
+        # A window keeps more spare tokens than there are guesses, so those need no mark.
         if reason != GUESSES:
-            for window in self._slots_of(place).windows:
-                window.mark(place, reason)
+            for window in self._tensors_of(cache).windows:
+                window.mark(cache, reason)
 
-    def reachable(self, place: Place, length: int, to_share: bool) -> int:
-        windows = self._slots_of(place).windows
-        return min((window.reachable(place, length) for window in windows), default=length)
+    def reachable(self, cache: SequenceCache, length: int, to_share: bool) -> int:
+        windows = self._tensors_of(cache).windows
+        return min((window.reachable(cache, length) for window in windows), default=length)
 
-    def roll_back(self, place: Place, length: int) -> None:
-        """Later tokens overwrite the slots."""
-        for window in self._slots_of(place).windows:
-            window.roll_back(place, length)
+    def roll_back(self, cache: SequenceCache, length: int) -> None:
+        """Nothing is erased, since later tokens overwrite the slots."""
+        for window in self._tensors_of(cache).windows:
+            window.roll_back(cache, length)
 
-    def keep(self, output: Callable[[str], Array], places: Sequence[Place]) -> None:
-        for window in self._slots_of(places[0]).windows:
-            window.advance(places)
+    def after_step(self, output: Callable[[str], Array], caches: Sequence[SequenceCache]) -> None:
+        for window in self._tensors_of(caches[0]).windows:
+            window.advance(caches)
 
 
 class _Contiguous(_InPlace):
-    """Each sequence has tensors of its own, and gets all of its room at once. A run takes one sequence."""
+    """Each sequence has tensors of its own, and gets all of its memory at once. A run takes one sequence."""
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState]) -> None:
         super().__init__(runner, states)
-        self._slots: dict[Place, _Slots] = {}
-        self._bound_place: Place | None = None
+        self._tensors: dict[SequenceCache, _Tensors] = {}
+        self._bound_cache: SequenceCache | None = None
 
-    def _slots_of(self, place: Place) -> _Slots:
-        return self._slots[place]
+    def _tensors_of(self, cache: SequenceCache) -> _Tensors:
+        return self._tensors[cache]
 
-    def allocate(self, place: Place) -> None:
-        self._slots[place] = _Slots(self._runner, self._states, 1, place.room)
+    def allocate(self, cache: SequenceCache) -> None:
+        self._tensors[cache] = _Tensors(self._runner, self._states, 1, cache.capacity)
 
-    def share(self, source: Place, place: Place, length: int) -> None:
+    def share(self, source: SequenceCache, cache: SequenceCache, length: int) -> None:
         raise AssertionError("only pages are shared")
 
-    def free(self, place: Place) -> None:
-        self._slots.pop(place, None)
+    def free(self, cache: SequenceCache) -> None:
+        self._tensors.pop(cache, None)
 
-    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
-        (place,) = places
-        if place is not self._bound_place or binding not in self._bound_to:
-            self._slots[place].bind(binding)
-            self._bound_place = place
+    def bind(self, binding: Binding, caches: Sequence[SequenceCache]) -> None:
+        (cache,) = caches
+        if cache is not self._bound_cache or binding not in self._bound_to:
+            self._tensors[cache].bind(binding)
+            self._bound_cache = cache
             self._bound_to = weakref.WeakSet([binding])
 
 
@@ -160,62 +162,72 @@ class _Paged(_InPlace):
         # A device's binding has the tensors itself.
         self._pool = _Pool(runner, [] if runner.device_binder else states, pages)
         # The page that was freed last is used first, so untouched ones never take memory.
-        self._free = list(range(pages))[::-1]
-        self._users: Counter[int] = Counter()
+        self._free_pages = list(range(pages))[::-1]
+        self._reference_counts: Counter[int] = Counter()
+        self.can_branch = len(self._pool.unwindowed) + len(self._pool.windowed) == len(states)
 
-    def _slots_of(self, place: Place) -> _Slots:
+    def _tensors_of(self, cache: SequenceCache) -> _Tensors:
         return self._pool
 
-    def grow(self, place: Place, length: int, spare_pages: int) -> bool:
-        missing = max(pages_for(length) - len(place.pages), 0)
-        if missing + spare_pages > len(self._free):
+    def grow(self, cache: SequenceCache, length: int, spare_pages: int) -> bool:
+        missing = max(pages_for(length) - len(cache.pages), 0)
+        if missing + spare_pages > len(self._free_pages):
             return False
         if missing:
-            taken = [self._free.pop() for _ in range(missing)]
-            place.pages += taken
-            self._users.update(taken)
-            if max(taken) >= self._pool.pages_in_view:
-                self._pool.widen_view(max(taken) + 1, place)
+            taken = [self._free_pages.pop() for _ in range(missing)]
+            cache.pages += taken
+            self._reference_counts.update(taken)
+            if max(taken) >= self._pool.visible_pages:
+                self._pool.show_more_pages(max(taken) + 1, cache)
                 self._bound_to.clear()
         return True
 
-    def reachable(self, place: Place, length: int, to_share: bool) -> int:
+    def reachable(self, cache: SequenceCache, length: int, to_share: bool) -> int:
         page, in_page = divmod(length, PAGE_TOKENS)
         if to_share:
-            # A page that is not full is copied.
-            may_end_in_page = len(self._pool.whole) == len(self._states) and bool(self._free)
+            # A partly filled page is not shared but copied, which takes a free page in the host's memory.
+            may_end_in_page = len(self._pool.unwindowed) == len(self._states) and bool(self._free_pages)
         else:
-            may_end_in_page = not in_page or self._users[place.pages[page]] == 1
-        return super().reachable(place, length if may_end_in_page else length - in_page, to_share)
+            may_end_in_page = not in_page or self._reference_counts[cache.pages[page]] == 1
+        return super().reachable(cache, length if may_end_in_page else length - in_page, to_share)
 
-    def roll_back(self, place: Place, length: int) -> None:
-        super().roll_back(place, length)
-        self._release_after(place, length)
+    def move_tokens(self, cache: SequenceCache, moves: Mapping[int, int]) -> None:
+        def slot(index: int) -> tuple[int, slice, int]:
+            return cache.pages[index // PAGE_TOKENS], slice(None), index % PAGE_TOKENS
 
-    def share(self, source: Place, place: Place, length: int) -> None:
+        slots = [(slot(source), slot(target)) for source, target in moves.items()]
+        for array in (self._pool.unwindowed | self._pool.windowed).values():
+            for source, target in slots:
+                array[target] = array[source]
+
+    def roll_back(self, cache: SequenceCache, length: int) -> None:
+        super().roll_back(cache, length)
+        self._release_after(cache, length)
+
+    def share(self, source: SequenceCache, cache: SequenceCache, length: int) -> None:
         full_pages = length // PAGE_TOKENS
-        place.pages[:] = source.pages[:full_pages]
-        self._users.update(place.pages)
+        cache.pages[:] = source.pages[:full_pages]
+        self._reference_counts.update(cache.pages)
         if length % PAGE_TOKENS:
-            self.grow(place, length, 0)
-            for array in self._pool.whole.values():
-                array[place.pages[full_pages]] = array[source.pages[full_pages]]
+            self.grow(cache, length, 0)
+            for array in self._pool.unwindowed.values():
+                array[cache.pages[full_pages]] = array[source.pages[full_pages]]
         for window in self._pool.windows:
-            window.share(source, place, length)
+            window.share(source, cache, length)
 
-    def park(self, place: Place) -> None:
-        self._release_after(place, place.length)
+    def park(self, cache: SequenceCache) -> None:
+        self._release_after(cache, cache.length)
 
-    def free(self, place: Place) -> None:
-        self.roll_back(place, 0)
+    def free(self, cache: SequenceCache) -> None:
+        self.roll_back(cache, 0)
 
-    def bind(self, binding: Binding, places: Sequence[Place]) -> None:
+    def bind(self, binding: Binding, caches: Sequence[SequenceCache]) -> None:
         if binding not in self._bound_to:
             self._pool.bind(binding)
             self._bound_to.add(binding)
 
-    def _release_after(self, place: Place, length: int) -> None:
-        released = place.pages[pages_for(length) :]
-        del place.pages[pages_for(length) :]
-        self._users.subtract(released)
-        self._free += (page for page in reversed(released) if not self._users[page])
+    def _release_after(self, cache: SequenceCache, length: int) -> None:
+        released = cache.pages[pages_for(length) :]
+        del cache.pages[pages_for(length) :]
+        self._reference_counts.subtract(released)
+        self._free_pages += (page for page in reversed(released) if not self._reference_counts[page])

@@ -7,73 +7,73 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from catlass_ep._engine.runners import PAGE_TOKENS, pages_for
-from catlass_ep._engine.states.kind import Place
-from catlass_ep._engine.states.memory import Form, Zeros
+from catlass_ep._engine.states.kind import SequenceCache
+from catlass_ep._engine.states.memory import ArraySpec, ZeroedArrays
 
-# So many tokens stay behind the window, so that a sequence can still go back, or lend its start to another.
+# So many tokens stay behind the window, so that a sequence can still roll back, or share its prefix.
 _SPARE_TOKENS = 2048
-# One of the system's pages may span several of ours, if rows are short.
+# A memory page of the system may span several KV pages, so free neighbours are given back along with one.
 _NEIGHBOURS = 8
 
 
-class Window:
+class SlidingWindow:
     """The caches of the layers with one window size. Each is [pages or 1, heads, slots, size]."""
 
-    def __init__(self, size: int, forms: Sequence[Form], is_paged: bool) -> None:
+    def __init__(self, size: int, specs: Sequence[ArraySpec], is_paged: bool) -> None:
         self._size = size
         self._is_paged = is_paged
-        self._memory = Zeros(forms, gives_back=True)
+        self._memory = ZeroedArrays(specs, gives_back=True)
         self.arrays = self._memory.arrays
-        # Of each sequence's pages that are still there: their numbers in it, and in the cache.
-        self._held: defaultdict[Place, dict[int, int]] = defaultdict(dict)
+        # Each sequence's pages that are not yet freed: the number in the sequence, and that in the pool.
+        self._held: defaultdict[SequenceCache, dict[int, int]] = defaultdict(dict)
         self._holders: Counter[int] = Counter()
-        # The lengths of each sequence's snapshots, by reason. The pages that they read stay.
-        self._marks: defaultdict[Place, dict[str, int]] = defaultdict(dict)
+        # The lengths of each sequence's snapshots, by reason. The pages that a snapshot needs are not freed.
+        self._marks: defaultdict[SequenceCache, dict[str, int]] = defaultdict(dict)
 
-    def _read_after(self, length: int, spare: int = 0) -> range:
-        """The pages that the next token of a sequence reads."""
+    def _pages_read(self, length: int, spare: int = 0) -> range:
+        """The numbers of the pages that the next token of a sequence reads."""
         return range(max(length - self._size + 1 - spare, 0) // PAGE_TOKENS, pages_for(length))
 
-    def mark(self, place: Place, reason: str) -> None:
-        self._marks[place][reason] = place.length
+    def mark(self, cache: SequenceCache, reason: str) -> None:
+        self._marks[cache][reason] = cache.length
 
-    def advance(self, places: Sequence[Place]) -> None:
-        """After a run. Every new page is held first, or it might be freed as another's neighbour."""
+    def advance(self, caches: Sequence[SequenceCache]) -> None:
+        """Frees pages after a step. New pages are held first, or they might be freed as neighbours."""
         new = {
-            place: range(next(reversed(self._held[place]), -1) + 1, pages_for(place.length))
-            for place in places
+            cache: range(next(reversed(self._held[cache]), -1) + 1, pages_for(cache.length))
+            for cache in caches
         }
-        for place, numbers in new.items():
+        for cache, numbers in new.items():
             self._hold(
-                place, {number: place.pages[number] if self._is_paged else number for number in numbers}
+                cache, {number: cache.pages[number] if self._is_paged else number for number in numbers}
             )
-        for place in filter(new.get, places):
-            kept = set(self._read_after(place.length, _SPARE_TOKENS))
-            kept.update(*map(self._read_after, self._marks[place].values()))
-            self._drop(place, [number for number in self._held[place] if number not in kept])
+        for cache in filter(new.get, caches):
+            kept = set(self._pages_read(cache.length, _SPARE_TOKENS))
+            kept.update(*map(self._pages_read, self._marks[cache].values()))
+            self._drop(cache, [number for number in self._held[cache] if number not in kept])
 
-    def reachable(self, place: Place, length: int) -> int:
-        marks = [mark for mark in self._marks[place].values() if mark < length]
+    def reachable(self, cache: SequenceCache, length: int) -> int:
+        marks = [mark for mark in self._marks[cache].values() if mark < length]
         for tried in (length, *sorted(marks, reverse=True)):
-            if all(number in self._held[place] for number in self._read_after(tried)):
+            if all(number in self._held[cache] for number in self._pages_read(tried)):
                 return tried
         return 0
 
-    def roll_back(self, place: Place, length: int) -> None:
-        self._drop(place, [number for number in self._held[place] if number >= pages_for(length)])
+    def roll_back(self, cache: SequenceCache, length: int) -> None:
+        self._drop(cache, [number for number in self._held[cache] if number >= pages_for(length)])
         if not length:
-            del self._held[place]
-            self._marks.pop(place, None)
+            del self._held[cache]
+            self._marks.pop(cache, None)
 
-    def share(self, source: Place, place: Place, length: int) -> None:
-        self._hold(place, {n: page for n, page in self._held[source].items() if n < pages_for(length)})
+    def share(self, source: SequenceCache, cache: SequenceCache, length: int) -> None:
+        self._hold(cache, {n: page for n, page in self._held[source].items() if n < pages_for(length)})
 
-    def _hold(self, place: Place, pages: dict[int, int]) -> None:
-        self._held[place] |= pages
+    def _hold(self, cache: SequenceCache, pages: dict[int, int]) -> None:
+        self._held[cache] |= pages
         self._holders.update(pages.values())
 
-    def _drop(self, place: Place, numbers: list[int]) -> None:
-        for page in map(self._held[place].pop, numbers):
+    def _drop(self, cache: SequenceCache, numbers: list[int]) -> None:
+        for page in map(self._held[cache].pop, numbers):
             self._holders[page] -= 1
             if not self._holders[page]:
                 del self._holders[page]

@@ -7,7 +7,8 @@ import numpy as np
 
 from catlass_ep._base.arrays import Array, run_session
 from catlass_ep._base.errors import plain_ort_errors
-from catlass_ep._engine.runners import PAGE_TOKENS, ContiguousRunner, Runner, Span, pages_for
+from catlass_ep._engine.runners import PAGE_TOKENS, ContiguousRunner, Runner, pages_for
+from catlass_ep._engine.step import Span
 from catlass_ep._model.graph_names import PER_TOKEN
 from catlass_ep._model.states import DeclaredState
 from catlass_ep._tools.feeds import Feeds

@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 32
 
 def predictor(folder: ModelFolder, session: ort.InferenceSession) -> Predictor:
     """It runs a model as ``LLM`` does."""
-    return Engine(runner_for(folder, session)).logits
+    return Engine(runner_for(folder, session)).forward
 
 
 def _logs(logits: Array, first: int) -> Array:

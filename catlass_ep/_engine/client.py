@@ -13,20 +13,20 @@ from catlass_ep._engine.scheduler import Scheduler
 from catlass_ep._engine.thread import EngineThread, SchedulerSlot
 
 
-class Door:
-    """The scheduler sees at most ``window`` requests of a call, so a long list makes no step slower."""
+class EngineClient:
+    """A call has at most ``max_submitted`` requests in the scheduler, so a long list slows no step."""
 
-    def __init__(self, make_scheduler: Callable[[], Scheduler], window: int) -> None:
+    def __init__(self, make_scheduler: Callable[[], Scheduler], max_submitted: int) -> None:
         self._make_scheduler = make_scheduler
-        self._window = window
+        self._max_submitted = max_submitted
         # A forked child has none of its parent's threads, and starts anew.
         self._by_process: dict[int, tuple[SchedulerSlot, EngineThread]] = {}
-        # The thread takes address space for its stack and heap, which the size of the pool must allow for.
+        # Start the thread now: its stack and heap take address space, which the pool's size must allow for.
         self._open()
 
     @property
     def scheduler(self) -> Scheduler | None:
-        """For measurements, while no request runs."""
+        """For benchmarks and tests, which may look at it while no request runs."""
         return self._open()[0].scheduler
 
     def follow(
@@ -37,7 +37,7 @@ class Door:
         reader = _Reader(thread, Call(steps_ahead))
         coming = enumerate(requests)
         try:
-            while reader.submit(itertools.islice(coming, self._window - len(reader.unfinished))):
+            while reader.submit(itertools.islice(coming, self._max_submitted - len(reader.unfinished))):
                 yield from reader.read_step(keeps_going)
         finally:
             reader.close()
@@ -53,6 +53,8 @@ class Door:
 
 
 class _Reader:
+    """The state of one call that only its caller touches."""
+
     def __init__(self, thread: EngineThread, call: Call) -> None:
         self.unfinished: dict[int, Request] = {}
         self._thread = thread
@@ -93,14 +95,15 @@ class _Reader:
 
     def close(self) -> None:
         for request in self.unfinished.values():
-            request.cancelled = request.is_cut_short = True
+            request.is_cut_short = True
+            request.cancelled = True
         if self.unfinished:
             self._on_cancel()
         self._call.reader = None
 
 
 def _notify(thread: EngineThread, call: Call) -> None:
-    """One of the call's requests was cancelled."""
+    """Tells the engine that one of the call's requests was cancelled."""
     thread.submit(call, [])
     thread.stop_run()
 

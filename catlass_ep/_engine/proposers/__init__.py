@@ -1,0 +1,1 @@
+"""Speculative decoding: proposers guess the next tokens, and one step checks several guesses at once."""
