@@ -27,6 +27,7 @@ from catlass_ep.export._families.encoders import is_encoder
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.feeds import example_feeds
 from catlass_ep.export._graph.padded import padded_model, unpaddable_node
+from catlass_ep.export._graph.step_io import add_step_io
 from catlass_ep.export._layers.decoder import DecoderBuilder
 from catlass_ep.export._layers.interface import CACHE_TYPES
 from catlass_ep.export._output.genai_config import genai_config
@@ -154,6 +155,7 @@ def export_llm(
         padded = None if paged else _padded_if_possible(model, store)
         if padded:
             verifier.check_logits("padded_graph", padded, feeds_for(padded.graph))
+        add_step_io(model, store)
         verifier.check_logits("paged_graph", model, feeds)
         # The remaining passes round activations, which no golden could follow.
         if scheme and scheme.compute != "fp32":
