@@ -23,6 +23,7 @@ from catlass_ep.export._checkpoint.opening import open_checkpoint, repacker_of
 from catlass_ep.export._checkpoint.resolving import tokenizer_files
 from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._encoder import export_encoder
+from catlass_ep.export._families.description import LatentSettings
 from catlass_ep.export._families.encoders import is_encoder
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.feeds import example_feeds
@@ -186,7 +187,9 @@ class _Source:
     def __init__(self, checkpoint: Checkpoint, kv_cache: str, tokenizer: Any = None) -> None:
         self._kv_cache = kv_cache
         self.config, self.unknown_fields = checkpoint.decoder()
-        if self.config.latent and kv_cache == "int8":
+        if kv_cache == "int8" and any(
+            isinstance(layer.mixer, LatentSettings) for layer in self.config.layers
+        ):
             raise InputError(
                 f"kv_cache is int8, but the latent cache of {checkpoint.name} needs fp16 or fp32"
             )

@@ -11,7 +11,7 @@ from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint
 from catlass_ep.export._checkpoint.matrices import Matrix, Repacker, stack_experts
 from catlass_ep.export._checkpoint.repack import ACTIVATION_TENSORS
-from catlass_ep.export._families.description import DecoderConfig
+from catlass_ep.export._families.description import DecoderConfig, Experts
 
 # transformers keeps experts in one form and saves them in others.
 _MIXTURES = ("mlp", "block_sparse_moe", "feed_forward")
@@ -24,7 +24,8 @@ _SINGLE_EXPERTS = [("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")]
 
 
 def float_matrix(checkpoint: Checkpoint, module: str, rows: int, k: int, transposed: bool = False) -> Matrix:
-    read = checkpoint.reader(name := f"{module}.weight", FLOATS, (k, rows) if transposed else (rows, k))
+    name = f"{module}.weight"
+    read = checkpoint.reader(name, FLOATS, (k, rows) if transposed else (rows, k))
     return Matrix(
         module, rows, k, lambda: Weight(read().T if transposed else read()), _type_of(checkpoint, name)
     )
@@ -36,7 +37,9 @@ def _type_of(checkpoint: Checkpoint, name: str) -> ir.DataType:
 
 class Tensors:
     def __init__(self, checkpoint: Checkpoint, config: DecoderConfig, repacker: Repacker | None) -> None:
-        self._checkpoint, self._config, self._repacker = checkpoint, config, repacker
+        self._checkpoint = checkpoint
+        self._config = config
+        self._repacker = repacker
         self._modules = {name.rpartition(".")[0] for name in checkpoint.tensor_names()}
         names = config.names
         self.root = self._first([root + names.final_norm for root in names.roots]).removesuffix(
@@ -49,10 +52,10 @@ class Tensors:
 
     def _tie(self) -> None:
         """As in transformers: either matrix may stand for both, and two that differ are not tied."""
-        names, shape = self._checkpoint.tensor_names(), (self._config.vocabulary, self._config.hidden)
+        names = self._checkpoint.tensor_names()
 
         def values(module: str) -> Array:
-            return self.matrix(module, *shape).load().values
+            return self.matrix(module, self._config.vocabulary, self._config.hidden).load().values
 
         if self.embedding not in self._modules and self.head in self._modules:
             self.embedding = self.head
@@ -84,17 +87,18 @@ class Tensors:
         router = self._first(list(mixtures))
         return mixtures[router], router
 
-    def experts(self, mixture: str) -> list[Matrix]:
+    def experts(self, mixture: str, experts: Experts) -> list[Matrix]:
         """The gate, up and down projections, each with all experts' rows in turn."""
-        assert self._config.experts is not None
-        count, width, hidden = self._config.experts.count, self._config.experts.width, self._config.hidden
+        count = experts.count
+        width = experts.width
+        hidden = self._config.hidden
         names = [f"{mixture}.experts.{kind}" for kind in _SINGLE_EXPERTS[0]]
         for first, second in _JOINT_EXPERTS:
             if any(f"{mixture}.{first}{end}" in self._checkpoint.tensor_names() for end in ("", "_blocks")):
-                both = self._joint(f"{mixture}.{first}", count, 2 * width, hidden)
+                both = self._joint(f"{mixture}.{first}", experts, 2 * width, hidden)
                 rows = np.arange(both.rows).reshape(count, 2, width)
-                rows = rows.reshape(count, width, 2).mT if self._config.experts.interleaved else rows
-                down = self._joint(f"{mixture}.{second}", count, hidden, width)
+                rows = rows.reshape(count, width, 2).mT if experts.interleaved else rows
+                down = self._joint(f"{mixture}.{second}", experts, hidden, width)
                 halves = [both.take(names[half], rows[:, half].ravel()) for half in (0, 1)]
                 return [*halves, stack_experts(names[2], [down])]
         kinds = _SINGLE_EXPERTS[f"{mixture}.experts.0.w1" in self._modules]
@@ -105,10 +109,11 @@ class Tensors:
             for name, kind, shape in zip(names, kinds, [(width, hidden)] * 2 + [(hidden, width)], strict=True)
         ]
 
-    def _joint(self, name: str, count: int, rows: int, k: int) -> Matrix:
+    def _joint(self, name: str, experts: Experts, rows: int, k: int) -> Matrix:
+        count = experts.count
         if self._repacker and (repacked := self._repacker.experts(name, count, rows, k)):
             return repacked
-        transposed = self._config.experts is not None and self._config.experts.interleaved
+        transposed = experts.interleaved
         read = self._checkpoint.reader(name, FLOATS, (count, k, rows) if transposed else (count, rows, k))
 
         def load() -> Weight:

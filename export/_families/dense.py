@@ -10,9 +10,7 @@ from catlass_ep.export._families.llama import (
     llama,
     llama_with,
     partial_rotary,
-    sliding_layers,
     whole_head_rotary,
-    with_layers,
     with_rotaries_by_type,
     with_windows,
 )
@@ -39,11 +37,11 @@ _GPT2_NAMES = Names(
 
 
 def with_one_window(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
-    sliding = bool(fields.count_or_zero("sliding_window"))
-    fields.require(
-        {"layer_types": ["sliding_attention" if sliding else "full_attention"] * len(config.layers)}
-    )
-    return with_windows(fields, config, [sliding] * len(config.layers))
+    """Gives every layer the config's window, if there is one."""
+    window = fields.count_or_zero("sliding_window")
+    kind = "sliding_attention" if window else "full_attention"
+    fields.require({"layer_types": [kind] * len(config.layers)})
+    return config.with_attention(window=window)
 
 
 def mistral(fields: ConfigFields) -> DecoderConfig:
@@ -51,15 +49,15 @@ def mistral(fields: ConfigFields) -> DecoderConfig:
 
 
 def ministral(fields: ConfigFields) -> DecoderConfig:
-    return with_windows(fields, llama(fields), sliding_layers(fields))
+    return with_windows(fields, llama(fields))
 
 
 def qwen2(fields: ConfigFields) -> DecoderConfig:
-    return replace(ministral(fields), qkv_bias=True, out_bias=False)
+    return ministral(fields).with_attention(qkv_bias=True, out_bias=False)
 
 
 def qwen3(fields: ConfigFields) -> DecoderConfig:
-    return replace(ministral(fields), head_norms=True)
+    return ministral(fields).with_attention(head_norms=True)
 
 
 def _gemma(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
@@ -67,9 +65,8 @@ def _gemma(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
     fields.get("hidden_act", str, "")
     scale = fields.positive("query_pre_attn_scalar") ** -0.5
     return replace(
-        with_layers(config, lambda _: {"scale": scale}),
+        config.with_attention(scale=scale, softcap=fields.positive_or_zero("attn_logit_softcapping")),
         norm_offset=1.0,
-        softcap=fields.positive_or_zero("attn_logit_softcapping"),
         embedding_scale=math.sqrt(config.hidden),
         logits_softcap=fields.positive_or_zero("final_logit_softcapping"),
         names=GEMMA_NAMES,
@@ -79,13 +76,13 @@ def _gemma(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
 def gemma2(fields: ConfigFields) -> DecoderConfig:
     rotary = whole_head_rotary(fields, head_size(fields))
     config = llama_with(fields, rotary, "hidden_activation")
-    return _gemma(fields, with_windows(fields, config, sliding_layers(fields)))
+    return _gemma(fields, with_windows(fields, config))
 
 
 def gemma3(fields: ConfigFields) -> DecoderConfig:
     # transformers stores this for Gemma 3 but does not apply it, so there is nothing to match.
     fields.require({"attn_logit_softcapping": None})
-    return replace(_gemma(fields, with_rotaries_by_type(fields, "hidden_activation")), head_norms=True)
+    return _gemma(fields, with_rotaries_by_type(fields, "hidden_activation")).with_attention(head_norms=True)
 
 
 def phi3(fields: ConfigFields) -> DecoderConfig:
@@ -109,10 +106,11 @@ def gpt2(fields: ConfigFields) -> DecoderConfig:
         "mlp_bias": True,
     }
     config = llama_with(ConfigFields(fields.where, as_llama), None, "activation_function")
-    scale = config.head_size**-0.5 if fields.flag("scale_attn_weights") else 1.0
+    scale = config.attentions[0].head_size ** -0.5 if fields.flag("scale_attn_weights") else 1.0
     fades = fields.flag("scale_attn_by_inverse_layer_idx")
-    config = with_layers(config, lambda i: {"scale": scale / (i + 1) if fades else scale})
-    return replace(config, gated=False, layer_norm=True, names=_GPT2_NAMES)
+    for index in range(len(config.layers)):
+        config = config.with_attention([index], scale=scale / (index + 1) if fades else scale)
+    return replace(config.with_mlp(gated=False), layer_norm=True, names=_GPT2_NAMES)
 
 
 def granite(fields: ConfigFields) -> DecoderConfig:
@@ -122,7 +120,7 @@ def granite(fields: ConfigFields) -> DecoderConfig:
 def with_multipliers(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
     scale = fields.positive("attention_multiplier")
     return replace(
-        with_layers(config, lambda _: {"scale": scale}),
+        config.with_attention(scale=scale),
         embedding_scale=fields.positive("embedding_multiplier"),
         residual_scale=fields.positive("residual_multiplier"),
         logits_scale=1 / fields.positive("logits_scaling"),

@@ -1,8 +1,8 @@
 """What the graph builder needs to know of a decoder, whatever its family."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from catlass_ep.custom_ops._definition import Array
 
@@ -12,26 +12,73 @@ class Rotary:
     frequencies: Array
     scale: float = 1.0
     interleaved: bool = False
-    context: int = 0  # that the scaling was made for
+    context: int = 0  # the length that the scaling was made for
     # A sequence of more than long_after tokens takes these for all its positions.
     long_frequencies: Array | None = None
     long_after: int = 0
 
 
-@dataclass(frozen=True)
-class Layer:
+@dataclass(frozen=True, kw_only=True)
+class AttentionSettings:
+    heads: int
+    kv_heads: int
+    head_size: int
     rotary: Rotary | None
+    qkv_bias: bool
+    out_bias: bool
+    # These five are attributes of PagedAttention, which explains them.
     window: int = 0
-    scale: float = 0.0  # of the scores; 0 for the usual one
-    has_experts: bool = False
-    mixer: str = "attention"  # a key of MIXERS in _layers/decoder.py
-    settings: Any = None  # whatever else that type of layer needs to know
-    # Where these are 0, the decoder's own hold.
-    head_size: int = 0
-    kv_heads: int = 0
-    intermediate: int = 0
+    scale: float = 0.0
+    softcap: float = 0.0
+    scale_growth: float = 0.0
+    growth_period: int = 1
+    head_norms: bool = False  # a norm of each query and of each key
+    value_norm: bool = False  # with head_norms, also a norm of each value, without gains
+    whole_norms: bool = False  # one norm over all of a token's queries, and one over its keys
+    output_gate: bool = False  # q_proj also gives a gate for each head's result
+    sinks: bool = False
     keys_as_values: bool = False  # one projection gives both
-    cache_of: int | None = None  # it has no keys and values, and attends to those of this layer
+    cache_of: int | None = None  # the layer whose keys and values this one reads, in place of making any
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatentSettings:
+    """DeepSeek's attention. A query's or key's head has a plain part and a rotary part."""
+
+    heads: int
+    q_rank: int  # 0 if queries come from one projection
+    kv_rank: int
+    plain_size: int
+    rope_size: int
+    value_size: int
+    rotary: Rotary
+    scale: float
+    has_biases: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShortConvSettings:
+    taps: int
+    conv_bias: bool = False
+    projection_bias: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearAttentionSettings(ShortConvSettings):
+    """Linear attention behind a short convolution. The subclass names its rule."""
+
+    key_heads: int
+    key_size: int
+    heads: int
+    value_size: int
+
+
+class GatedDeltaSettings(LinearAttentionSettings):
+    pass
+
+
+class Mamba2Settings(LinearAttentionSettings):
+    pass
 
 
 @dataclass(frozen=True)
@@ -42,7 +89,7 @@ class Experts:
     # In these names, {layer}, {mixture} and {router} stand for those modules.
     shared: str = "{mixture}.shared_experts"  # an MLP that every token takes, if it has a width
     shared_width: int = 0
-    shared_gate: str = ""  # the sigmoid of this projection weighs it
+    shared_gate: str = ""  # the sigmoid of this projection weighs the shared MLP
     choice_bias: str = ""
     has_biases: bool = False  # in the router and in each projection
     # The checkpoint holds [experts, K, N], and the gate's columns take turns with the up projection's.
@@ -51,33 +98,24 @@ class Experts:
     beside_dense: bool = False  # the layer also has its dense MLP, and each of the two has its own norms
 
 
-@dataclass(frozen=True)
-class Recurrence:
-    """The settings of a layer with a short convolution and, if it has heads, linear attention."""
-
-    taps: int
-    conv_bias: bool = False
-    projection_bias: bool = False
-    key_heads: int = 0
-    key_size: int = 0
-    heads: int = 0
-    value_size: int = 0
+@dataclass(frozen=True, kw_only=True)
+class MlpSettings:
+    width: int
+    activation: str
+    has_biases: bool
+    gated: bool = True
+    experts: Experts | None = None
 
 
 @dataclass(frozen=True)
-class Latent:
-    """The sizes of latent attention."""
-
-    q_rank: int  # 0 if queries come from one projection
-    kv_rank: int
-    plain: int
-    rope: int
-    value: int
+class Layer:
+    mixer: object  # the mixer's settings, whose type is a key of MIXERS in _layers/decoder.py
+    mlp: MlpSettings
 
 
 @dataclass(frozen=True)
 class Names:
-    """Of the checkpoint's modules. One name in ``qkv``, or in a gated ``mlp_in``, is a fused matrix."""
+    """The checkpoint's modules. A single name in ``qkv``, or in a gated ``mlp_in``, is a fused matrix."""
 
     # The first that fits is used. The last two are those of a model that also sees images.
     roots: tuple[str, ...] = ("model.", "language_model.model.", "model.language_model.")
@@ -99,44 +137,59 @@ class Names:
     ignored: str = r"rotary_emb\.inv_freq$"  # tensors that do not affect the logits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DecoderConfig:
     vocabulary: int
     hidden: int
-    intermediate: int
     layers: tuple[Layer, ...]
-    heads: int
-    kv_heads: int
-    head_size: int
     context: int
     epsilon: float
-    activation: str
     tied: bool
-    qkv_bias: bool
-    out_bias: bool
-    mlp_bias: bool
-    gated: bool = True
-    layer_norm: bool = False  # with a mean and a bias, and not RMS
+    layer_norm: bool = False  # the norms have a mean and a bias, and are not RMS
     norm_offset: float = 0.0  # added to every gain
-    head_norms: bool = False  # of each query and key
-    value_norm: bool = False  # with those, also of each value, without gains
-    whole_norms: bool = False  # one over all of a token's queries, and one over its keys
-    output_gate: bool = False  # q_proj also gives a gate for each head's result
-    sinks: bool = False
-    scale_growth: float = 0.0  # as in CachedAttention
-    growth_period: int = 1
-    softcap: float = 0.0
-    layer_input_size: int = 0  # of an embedding that each layer gets for itself
+    layer_input_size: int = 0  # the width of an embedding that each layer gets for itself
     layer_scalars: bool = False  # each layer multiplies the stream by a number
     embedding_scale: float = 1.0
-    residual_scale: float = 1.0  # of what each attention and MLP adds
+    residual_scale: float = 1.0  # multiplies what each mixer and MLP adds to the stream
     logits_scale: float = 1.0
     logits_softcap: float = 0.0
-    experts: Experts | None = None
-    latent: Latent | None = None
     names: Names = Names()
+
+    @property
+    def attentions(self) -> list[AttentionSettings]:
+        return [layer.mixer for layer in self.layers if isinstance(layer.mixer, AttentionSettings)]
+
+    @property
+    def experts(self) -> Experts | None:
+        """The settings that all layers with experts share."""
+        return next((layer.mlp.experts for layer in self.layers if layer.mlp.experts), None)
 
     @property
     def long_after(self) -> int:
         """The length past which the rotary frequencies change, or 0."""
-        return max(layer.rotary.long_after if layer.rotary else 0 for layer in self.layers)
+        rotaries = [getattr(layer.mixer, "rotary", None) for layer in self.layers]
+        return max(rotary.long_after if rotary else 0 for rotary in rotaries)
+
+    def with_mixer(self, settings: object, chosen: Iterable[int] | None = None) -> Self:
+        """Gives another mixer to the layers of the ``chosen`` indices, or to all."""
+        return self._with_layers(chosen, lambda layer: replace(layer, mixer=settings))
+
+    def with_attention(self, chosen: Iterable[int] | None = None, **changes: Any) -> Self:
+        """Changes the AttentionSettings of the chosen layers, or of all. Other mixers stay as they are."""
+
+        def change(layer: Layer) -> Layer:
+            if not isinstance(layer.mixer, AttentionSettings):
+                return layer
+            return replace(layer, mixer=replace(layer.mixer, **changes))
+
+        return self._with_layers(chosen, change)
+
+    def with_mlp(self, chosen: Iterable[int] | None = None, **changes: Any) -> Self:
+        """Changes the MlpSettings of the chosen layers, or of all."""
+        return self._with_layers(chosen, lambda layer: replace(layer, mlp=replace(layer.mlp, **changes)))
+
+    def _with_layers(self, chosen: Iterable[int] | None, change: Callable[[Layer], Layer]) -> Self:
+        layers = list(self.layers)
+        for index in range(len(layers)) if chosen is None else chosen:
+            layers[index] = change(layers[index])
+        return replace(self, layers=tuple(layers))

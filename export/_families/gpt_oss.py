@@ -5,7 +5,7 @@ from dataclasses import replace
 from catlass_ep.export._families.dense import ministral
 from catlass_ep.export._families.description import DecoderConfig
 from catlass_ep.export._families.fields import ConfigFields
-from catlass_ep.export._families.sparse import read_experts, with_experts
+from catlass_ep.export._families.sparse import read_experts
 
 
 def gpt_oss(fields: ConfigFields) -> DecoderConfig:
@@ -17,7 +17,5 @@ def gpt_oss(fields: ConfigFields) -> DecoderConfig:
         "limit": fields.positive("swiglu_limit"),
     }
     experts = read_experts(fields, "num_local_experts", "intermediate_size")
-    return with_experts(
-        replace(ministral(fields), sinks=True),
-        replace(experts, has_biases=True, interleaved=True, clamping=clamping),
-    )
+    experts = replace(experts, has_biases=True, interleaved=True, clamping=clamping)
+    return ministral(fields).with_attention(sinks=True).with_mlp(experts=experts)

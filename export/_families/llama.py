@@ -1,12 +1,14 @@
 """Llama, from which the other families are told by their differences."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
-
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._model.folder import MOST_LAYERS
-from catlass_ep.export._families.description import DecoderConfig, Layer, Recurrence, Rotary
+from catlass_ep.export._families.description import (
+    AttentionSettings,
+    DecoderConfig,
+    Layer,
+    MlpSettings,
+    Rotary,
+)
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.rotary import read_rotary
 
@@ -44,59 +46,52 @@ def llama(fields: ConfigFields) -> DecoderConfig:
 def llama_with(
     fields: ConfigFields, rotary: Rotary | None, activation_key: str = "hidden_act"
 ) -> DecoderConfig:
-    heads, layers = fields.count("num_attention_heads"), fields.count("num_hidden_layers", most=MOST_LAYERS)
+    heads = fields.count("num_attention_heads")
+    layers = fields.count("num_hidden_layers", most=MOST_LAYERS)
     kv_heads = fields.count("num_key_value_heads", heads)
     if heads % kv_heads:
         raise InputError(f"{fields.where} has {heads} heads, which is no multiple of its {kv_heads} KV heads")
-    return DecoderConfig(
-        vocabulary=fields.count("vocab_size"),
-        hidden=fields.count("hidden_size"),
-        intermediate=fields.count("intermediate_size"),
-        layers=(Layer(rotary),) * layers,
+    attention = AttentionSettings(
         heads=heads,
         kv_heads=kv_heads,
         head_size=head_size(fields),
-        context=max(fields.count("max_position_embeddings"), rotary.context if rotary else 0),
-        epsilon=fields.positive("rms_norm_eps"),
-        activation=ACTIVATIONS[fields.choice(activation_key, ACTIVATIONS)],
-        tied=fields.flag("tie_word_embeddings"),
+        rotary=rotary,
         qkv_bias=fields.flag("attention_bias"),
         out_bias=fields.flag("attention_bias"),
-        mlp_bias=fields.flag("mlp_bias"),
+    )
+    mlp = MlpSettings(
+        width=fields.count("intermediate_size"),
+        activation=ACTIVATIONS[fields.choice(activation_key, ACTIVATIONS)],
+        has_biases=fields.flag("mlp_bias"),
+    )
+    return DecoderConfig(
+        vocabulary=fields.count("vocab_size"),
+        hidden=fields.count("hidden_size"),
+        layers=(Layer(attention, mlp),) * layers,
+        context=max(fields.count("max_position_embeddings"), rotary.context if rotary else 0),
+        epsilon=fields.positive("rms_norm_eps"),
+        tied=fields.flag("tie_word_embeddings"),
     )
 
 
-def with_layers(config: DecoderConfig, changes: Callable[[int], dict[str, Any]]) -> DecoderConfig:
-    return replace(
-        config, layers=tuple(replace(layer, **changes(i)) for i, layer in enumerate(config.layers))
-    )
+def layers_of_type(fields: ConfigFields, kind: str) -> list[int]:
+    """The indices of those layers. The others must have full attention."""
+    kinds = fields.for_each_layer("layer_types")
+    for found in kinds:
+        check_choice(f"a layer type in {fields.where}", found, ("full_attention", kind))
+    return [index for index, found in enumerate(kinds) if found == kind]
 
 
-def layers_of_type(fields: ConfigFields, kind: str) -> list[bool]:
-    """The other layers must have full attention."""
-    what, valid = f"a layer type in {fields.where}", ("full_attention", kind)
-    return [check_choice(what, own, valid) == kind for own in fields.for_each_layer("layer_types")]
-
-
-def sliding_layers(fields: ConfigFields) -> list[bool]:
-    return layers_of_type(fields, "sliding_attention")
-
-
-def with_windows(fields: ConfigFields, config: DecoderConfig, sliding: list[bool]) -> DecoderConfig:
-    window = fields.count("sliding_window") if any(sliding) else fields.count_or_zero("sliding_window")
-    return with_layers(config, lambda i: {"window": window * sliding[i]})
+def with_windows(fields: ConfigFields, config: DecoderConfig) -> DecoderConfig:
+    """Gives a window to the layers that the config lists as sliding."""
+    sliding = layers_of_type(fields, "sliding_attention")
+    window = fields.count("sliding_window") if sliding else fields.count_or_zero("sliding_window")
+    return config.with_attention(sliding, window=window)
 
 
 def with_rotaries_by_type(fields: ConfigFields, activation_key: str = "hidden_act") -> DecoderConfig:
     """Llama with windows in some layers, which have a rotary embedding of their own."""
-    full, near = (
-        whole_head_rotary(fields, head_size(fields), kind) for kind in ("full_attention", "sliding_attention")
-    )
-    config = with_windows(fields, llama_with(fields, full, activation_key), sliding_layers(fields))
-    return with_layers(config, lambda i: {"rotary": near if config.layers[i].window else full})
-
-
-def with_recurrence(
-    config: DecoderConfig, chosen: list[bool], mixer: str, settings: Recurrence
-) -> DecoderConfig:
-    return with_layers(config, lambda i: {"mixer": mixer, "settings": settings} if chosen[i] else {})
+    full = whole_head_rotary(fields, head_size(fields), "full_attention")
+    sliding = whole_head_rotary(fields, head_size(fields), "sliding_attention")
+    config = with_windows(fields, llama_with(fields, full, activation_key))
+    return config.with_attention(layers_of_type(fields, "sliding_attention"), rotary=sliding)

@@ -10,4 +10,4 @@ _NAMES = Names(norms_before=("", ""), norms_after=("post_attention_layernorm", "
 
 
 def olmo3(fields: ConfigFields) -> DecoderConfig:
-    return replace(with_rotaries_by_type(fields), whole_norms=True, names=_NAMES)
+    return replace(with_rotaries_by_type(fields).with_attention(whole_norms=True), names=_NAMES)

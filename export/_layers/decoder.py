@@ -1,6 +1,7 @@
 """Builds a decoder's graph from its description and its checkpoint."""
 
 import json
+from typing import Any
 
 import onnx_ir as ir
 
@@ -8,7 +9,14 @@ from catlass_ep._model.graph_names import LONG_AFTER, STATES
 from catlass_ep.custom_ops._definition import IR_VERSION
 from catlass_ep.export._checkpoint.matrices import Matrix
 from catlass_ep.export._checkpoint.tensors import Tensors
-from catlass_ep.export._families.description import DecoderConfig
+from catlass_ep.export._families.description import (
+    AttentionSettings,
+    DecoderConfig,
+    GatedDeltaSettings,
+    LatentSettings,
+    Mamba2Settings,
+    ShortConvSettings,
+)
 from catlass_ep.export._graph.builder import ENDS_STAGE, NO_DERIVATIVE, GraphBuilder, dims_of
 from catlass_ep.export._layers.attention import Attention
 from catlass_ep.export._layers.balance import balance
@@ -19,13 +27,13 @@ from catlass_ep.export._layers.mlp import add_mlp
 from catlass_ep.export._layers.parts import Mixer, Parts
 from catlass_ep.export._layers.recurrent import GatedDelta, Mamba2, ShortConv
 
-# The types of layer, by the name that a family gives as Layer.mixer.
-MIXERS: dict[str, type[Mixer]] = {
-    "attention": Attention,
-    "latent": LatentAttention,
-    "short_conv": ShortConv,
-    "gated_delta": GatedDelta,
-    "mamba2": Mamba2,
+# The types of layer, by the type of the settings that a family gives as Layer.mixer.
+MIXERS: dict[type, type[Mixer[Any]]] = {
+    AttentionSettings: Attention,
+    LatentSettings: LatentAttention,
+    ShortConvSettings: ShortConv,
+    GatedDeltaSettings: GatedDelta,
+    Mamba2Settings: Mamba2,
 }
 
 
@@ -38,20 +46,19 @@ class DecoderBuilder:
         self._parts = Parts(builder, tensors, config, self._interface)
 
     def build(self) -> ir.Model:
-        builder, config, root = self._builder, self._config, self._tensors.root
+        builder = self._builder
+        config = self._config
         table = self._tensors.matrix(self._tensors.embedding, config.vocabulary, config.hidden)
         x = self._embedding(table)
-        own_inputs = layer_inputs(self._parts, x) if config.layer_input_size else []
+        extra_inputs = layer_inputs(self._parts, x) if config.layer_input_size else []
         for index in range(len(config.layers)):
-            x = self._layer(index, x, own_inputs[index] if own_inputs else None)
+            x = self._layer(index, x, extra_inputs[index] if extra_inputs else None)
         head = self._tensors.matrix(self._tensors.head, table.rows, table.k)
-        logits = builder.linear(
-            "lm_head", self._parts.norm(root + config.names.final_norm, x, config.logits_scale), [head]
-        )
+        normed = self._parts.norm(self._tensors.root + config.names.final_norm, x, config.logits_scale)
+        logits = builder.linear("lm_head", normed, [head])
         if cap := config.logits_softcap:
-            squashed = builder.stock(
-                "Tanh", "logits.tanh", builder.stock("Mul", "logits.shrunk", logits, 1 / cap)
-            )
+            shrunk = builder.stock("Mul", "logits.shrunk", logits, 1 / cap)
+            squashed = builder.stock("Tanh", "logits.tanh", shrunk)
             logits = builder.stock("Mul", "logits.capped", squashed, cap)
         logits.name = "logits"
         builder.graph.outputs.insert(0, logits)
@@ -63,46 +70,46 @@ class DecoderBuilder:
         return ir.Model(builder.graph, ir_version=IR_VERSION, metadata_props=metadata)
 
     def _embedding(self, table: Matrix) -> ir.Value:
-        builder, config = self._builder, self._config
+        config = self._config
         scale = config.embedding_scale / config.residual_scale
         x = self._parts.look_up(self._tensors.root + config.names.embedding, table, scale)
         if config.names.positions:
             name = self._tensors.root + config.names.positions
-            places = self._parts.constant(f"{name}.weight", config.context, config.hidden)
-            x = builder.stock(
-                "Add",
-                f"{name}.added",
-                x,
-                builder.stock("Gather", name, places, self._interface.positions(), dims=dims_of(x)),
+            vectors = self._parts.constant(f"{name}.weight", config.context, config.hidden)
+            learned = self._builder.stock(
+                "Gather", name, vectors, self._interface.positions(), dims=dims_of(x)
             )
+            x = self._builder.stock("Add", f"{name}.added", x, learned)
         return x
 
-    def _layer(self, index: int, stream: ir.Value, own_input: ir.Value | None) -> ir.Value:
-        parts, name = self._parts, self._parts.layer_name(index)
+    def _layer(self, index: int, stream: ir.Value, extra_input: ir.Value | None) -> ir.Value:
+        parts = self._parts
+        name = parts.layer_name(index)
         stream = self._mixer(index, stream)
         stream.meta[ENDS_STAGE] = True
         stream = add_mlp(parts, index, stream)
-        if own_input:
+        if extra_input:
             if index == len(self._config.layers) - 1:
-                own_input = self._interface.wanted(f"{name}.layer_input.wanted", own_input)
-            stream = add_layer_input(parts, index, own_input, stream)
+                extra_input = self._interface.wanted(f"{name}.layer_input.wanted", extra_input)
+            stream = add_layer_input(parts, index, extra_input, stream)
         if self._config.layer_scalars:
-            stream = self._builder.stock(
-                "Mul", f"{name}.scaled", stream, parts.constant(f"{name}.layer_scalar", 1)
-            )
+            scalar = parts.constant(f"{name}.layer_scalar", 1)
+            stream = self._builder.stock("Mul", f"{name}.scaled", stream, scalar)
         stream.meta[ENDS_STAGE] = True
         return stream
 
     def _mixer(self, index: int, stream: ir.Value) -> ir.Value:
-        parts, graph, layer = self._parts, self._builder.graph, self._parts.layer_name(index)
-        mixer = MIXERS[self._config.layers[index].mixer](parts, index)
-        x = parts.read_stream(index, 0, stream)
-        before = len(graph)
+        graph = self._builder.graph
+        settings = self._config.layers[index].mixer
+        mixer = MIXERS[type(settings)](self._parts, index, settings)
+        x = self._parts.read_stream(index, 0, stream)
+        first_node = len(graph)
         mixed = mixer.mix(x)
-        for node in [] if mixer.has_derivatives else graph[before:]:
-            node.meta[NO_DERIVATIVE] = True
+        if not mixer.has_derivatives:
+            for node in graph[first_node:]:
+                node.meta[NO_DERIVATIVE] = True
         if index == len(self._config.layers) - 1:
-            # From here on, only the positions whose logits are wanted matter.
-            wanted = self._interface.wanted
-            mixed, stream = wanted(f"{mixer.name}.wanted", mixed), wanted(f"{layer}.wanted", stream)
+            # From here on, only the tokens whose logits are wanted matter.
+            mixed = self._interface.wanted(f"{mixer.name}.wanted", mixed)
+            stream = self._interface.wanted(f"{self._parts.layer_name(index)}.wanted", stream)
         return mixer.project(mixed, stream)

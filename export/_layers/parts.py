@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +15,8 @@ from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._families.description import DecoderConfig
 from catlass_ep.export._graph.builder import GraphBuilder, dims_of
 from catlass_ep.export._layers.interface import Interface
+
+_Settings = TypeVar("_Settings")
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,10 @@ class Projection:
 
 @dataclass(frozen=True)
 class Parts:
-    """The residual stream is kept divided by ``residual_scale``, which only the norms' epsilon notices."""
+    """Adds the checkpoint's modules to the graph.
+
+    The stream is kept divided by ``residual_scale``. A norm cancels that factor, but for its epsilon.
+    """
 
     builder: GraphBuilder
     tensors: Tensors
@@ -36,7 +41,7 @@ class Parts:
     interface: Interface
 
     def layer_name(self, index: int) -> str:
-        """As the checkpoint has it, such as model.layers.3."""
+        """The layer's name in the checkpoint, such as model.layers.3."""
         return f"{self.tensors.root}{self.config.names.layers}.{index}"
 
     def linear(
@@ -57,7 +62,7 @@ class Parts:
         has_bias: bool,
         **epilogue: Any,
     ) -> ir.Value:
-        """One node for projections that share x. A fused matrix is split, so each part has its bits."""
+        """One node for projections that share x. A fused matrix is split, so its parts can differ in bits."""
         sizes = widths if len(stored) > 1 else [sum(widths)]
         found = [
             self.projection(f"{parent}.{name}", x, n, has_bias) for name, n in zip(stored, sizes, strict=True)
@@ -76,8 +81,8 @@ class Parts:
     def multiply(
         self, name: str, x: ir.Value, projections: Sequence[Projection], **epilogue: Any
     ) -> ir.Value:
-        biases = [own.bias for own in projections if own.bias is not None]
-        matrices = [own.matrix for own in projections]
+        biases = [part.bias for part in projections if part.bias is not None]
+        matrices = [part.matrix for part in projections]
         return self.builder.linear(name, x, matrices, np.concatenate(biases) if biases else None, **epilogue)
 
     def look_up(self, name: str, table: Matrix, scale: float) -> ir.Value:
@@ -98,18 +103,19 @@ class Parts:
         self, index: int, half: int, module: str, x: ir.Value, has_bias: bool, stream: ir.Value
     ) -> ir.Value:
         """Adds a linear module's output to the stream."""
-        if not (norm := self.config.names.norms_after[half]):
+        norm = self.config.names.norms_after[half]
+        if not norm:
             return self.linear(module, x, self.config.hidden, has_bias, residual=stream)
-        normed = self.norm(
-            f"{self.layer_name(index)}.{norm}", self.linear(module, x, self.config.hidden, has_bias)
-        )
+        projected = self.linear(module, x, self.config.hidden, has_bias)
+        normed = self.norm(f"{self.layer_name(index)}.{norm}", projected)
         return self.builder.stock("Add", f"{module.rpartition('.')[0]}.added", stream, normed)
 
     def gains(self, module: str, size: int) -> Array:
         return self.tensors.floats(f"{module}.weight", size) + self.config.norm_offset
 
     def norm(self, name: str, x: ir.Value, factor: float = 1.0) -> ir.Value:
-        builder, config = self.builder, self.config
+        builder = self.builder
+        config = self.config
         weight = builder.constant(f"{name}.weight", self.gains(name, config.hidden) * factor)
         epsilon = config.epsilon / config.residual_scale**2
         if not config.layer_norm:
@@ -118,16 +124,18 @@ class Parts:
         return builder.stock("LayerNormalization", name, x, weight, bias, epsilon=epsilon)
 
 
-class Mixer(ABC):
+class Mixer(ABC, Generic[_Settings]):
     """The first half of a layer, which lets tokens see the ones before them. Attention is one type."""
 
-    module = ""  # its name within a layer of the checkpoint, if that is not the name of attention
+    module = ""  # the mixer's name within a layer of the checkpoint, if not attention's
     # Whether calibration knows the derivative of each of its nodes. If not, it runs them in onnxruntime, and
     # gradients pass this half of the layer only along the residual stream.
     has_derivatives = False
 
-    def __init__(self, parts: Parts, index: int) -> None:
-        self.parts, self.index, self.layer = parts, index, parts.config.layers[index]
+    def __init__(self, parts: Parts, index: int, settings: _Settings) -> None:
+        self.parts = parts
+        self.index = index
+        self.settings = settings
         self.name = f"{parts.layer_name(index)}.{self.module or parts.config.names.attention}"
 
     @abstractmethod
@@ -136,4 +144,4 @@ class Mixer(ABC):
 
     @abstractmethod
     def project(self, mixed: ir.Value, stream: ir.Value) -> ir.Value:
-        """The new stream. It must treat each token alone, since in the last layer it gets only some."""
+        """Gives the new stream. Each token must be treated alone, since the last layer passes only some."""

@@ -1,6 +1,6 @@
 """Layers with a recurrent state, added as docs/architecture.md says: the tanh of a sum over tokens."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -19,7 +19,7 @@ from catlass_ep._tools.compare.batches import start_batch
 from catlass_ep.custom_ops import causal_conv
 from catlass_ep.export import export_llm
 from catlass_ep.export._families.catalog import FAMILIES
-from catlass_ep.export._families.llama import llama, with_layers
+from catlass_ep.export._families.llama import llama
 from catlass_ep.export._graph.builder import dims_of
 from catlass_ep.export._layers.decoder import MIXERS
 from catlass_ep.export._layers.parts import Mixer
@@ -29,7 +29,12 @@ DAMPING = 0.05
 TAPS = 4
 
 
-class RunningSum(Mixer):
+@dataclass(frozen=True)
+class SumSettings:
+    damping: float
+
+
+class RunningSum(Mixer[SumSettings]):
     """Sums all tokens so far. Stock ops mix the tokens, so an export with it has only the paged graph."""
 
     def mix(self, x):
@@ -37,7 +42,9 @@ class RunningSum(Mixer):
         added = self.parts.linear(f"{self.name}.q_proj", x, self.parts.config.hidden)
         sums, state = self._sums(added)
         self.parts.interface.present(self.index, "sum", state)
-        return stock("Tanh", f"{self.name}.tanh", stock("Mul", f"{self.name}.damped", sums, DAMPING))
+        return stock(
+            "Tanh", f"{self.name}.tanh", stock("Mul", f"{self.name}.damped", sums, self.settings.damping)
+        )
 
     def _sums(self, added):
         """Each token's sum, and each sequence's new state."""
@@ -90,7 +97,7 @@ def model(request):
     """Its last layer is the sum, and its first has attention."""
 
     def family(fields):
-        config = with_layers(llama(fields), lambda index: {"mixer": "sum"} if index else {})
+        config = llama(fields).with_mixer(SumSettings(damping=DAMPING), [1])
         return replace(config, names=replace(config.names, ignored=r"layers\.1\.self_attn\.[kv]_proj"))
 
     def forward(hidden_states, **_):
@@ -103,7 +110,7 @@ def model(request):
     layer = model.model.layers[1].self_attn
     layer.forward = forward
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(MIXERS, "sum", request.param)
+        patch.setitem(MIXERS, SumSettings, request.param)
         patch.setitem(FAMILIES, "llama", replace(FAMILIES["llama"], read=family))
         yield model
 
@@ -131,9 +138,9 @@ def test_prefill_decode_and_batches_match_torch(model, folder):
 
 
 def test_a_padded_graph_is_derived_only_where_padding_leaves_the_state_alone(model, tmp_path, capfd):
-    folder = open_folder(export_llm(model, tmp_path, "none"))
+    folder = open_folder(export_llm(model, tmp_path, "none") / "model.onnx")
     runner = runner_for(folder, create_session(folder.model))
-    if MIXERS["sum"] is RunningSum:
+    if MIXERS[SumSettings] is RunningSum:
         assert runner.is_paged and not list(tmp_path.glob("paged-*"))
         assert "Range 'model.layers.1.self_attn.rows' runs only in a paged graph" in capfd.readouterr().err
     else:

@@ -84,7 +84,7 @@ def test_the_sampling_that_a_file_recommends(settings, defaults, tmp_path):
 
 def test_a_period_of_zero_gives_every_layer_a_window(tmp_path):
     path = rewritten("gemma3", {"attention.sliding_window_pattern": 0}, tmp_path / "model.gguf")
-    assert {layer.window for layer in GgufFile(path).decoder()[0].layers} == {20}
+    assert {attention.window for attention in GgufFile(path).decoder()[0].attentions} == {20}
 
 
 def test_suppressed_tokens_are_kept_and_a_sampler_that_we_lack_is_named(tmp_path, capfd):

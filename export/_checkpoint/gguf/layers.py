@@ -4,22 +4,19 @@ import functools
 from dataclasses import replace
 
 from catlass_ep.export._checkpoint.gguf.configs import Settings
-from catlass_ep.export._families.description import DecoderConfig, Rotary
-from catlass_ep.export._families.llama import with_layers
+from catlass_ep.export._families.description import AttentionSettings, DecoderConfig, Rotary
 
 
 def with_layer_settings(config: DecoderConfig, file: Settings) -> DecoderConfig:
     config = _with_rotary_factors(config, file)
     if file.architecture == "granite" and not file.flag("rope.scaling.finetuned", True):
         # For Granite, this key turns the rotary embedding on and off.
-        config = with_layers(config, lambda _: {"rotary": None})
+        config = config.with_attention(rotary=None)
     if file.architecture == "lfm2":
-        window = file.count_or_zero("attention.sliding_window")
-        attends = file.layers_with("attn_output.weight")
-        config = with_layers(config, lambda index: {"window": window * attends[index]})
+        config = config.with_attention(window=file.count_or_zero("attention.sliding_window"))
     # llama.cpp takes these biases with or without one on the output, in any family.
     qkv_bias = any(file.layers_with("attn_q.bias") + file.layers_with("attn_qkv.bias"))
-    return replace(config, qkv_bias=qkv_bias)
+    return config.with_attention(qkv_bias=qkv_bias)
 
 
 def _with_rotary_factors(config: DecoderConfig, file: Settings) -> DecoderConfig:
@@ -35,5 +32,8 @@ def _with_rotary_factors(config: DecoderConfig, file: Settings) -> DecoderConfig
             rotary = replace(rotary, frequencies=rotary.frequencies / divisors.floats())
         return rotary if magnitude == 1 else replace(rotary, scale=rotary.scale * magnitude)
 
-    layers = tuple(replace(x, rotary=changed(x.rotary, bool(x.window))) for x in config.layers)
-    return replace(config, layers=layers)
+    for index, layer in enumerate(config.layers):
+        if isinstance(layer.mixer, AttentionSettings):
+            rotary = changed(layer.mixer.rotary, bool(layer.mixer.window))
+            config = config.with_attention([index], rotary=rotary)
+    return config

@@ -8,11 +8,19 @@ import numpy as np
 
 from catlass_ep._base.arrays import Array
 from catlass_ep.export._checkpoint.gguf.file import Tensor
-from catlass_ep.export._families.description import DecoderConfig, Layer, Names, Recurrence
+from catlass_ep.export._families.description import (
+    AttentionSettings,
+    DecoderConfig,
+    GatedDeltaSettings,
+    Layer,
+    Mamba2Settings,
+    Names,
+)
 
 # For these, the converter puts the two elements that the rotary embedding turns together side by side.
 _PAIRED = ("llama", "mistral3", "smollm3", "granite", "granitemoe", "granitehybrid")
 _IN_LAYER = re.compile(r"blk\.(\d{1,9})\.(.+)")
+_MIXER_MODULES: dict[type, str] = {GatedDeltaSettings: "linear_attn", Mamba2Settings: "mamba"}
 _PROJECTIONS = ("gate", "up", "down")
 
 
@@ -20,15 +28,13 @@ def as_stored(config: DecoderConfig) -> DecoderConfig:
     """The same model, with no matrices fused and with its norms' offsets within their gains."""
     names = config.names
     mlp_in = names.mlp_in if len(names.mlp_in) == 2 else Names.mlp_in
-    return replace(
-        config,
-        norm_offset=0.0,
-        names=replace(names, qkv=Names.qkv, mlp_in=mlp_in),
-        experts=config.experts and replace(config.experts, interleaved=False),
-    )
+    for index, layer in enumerate(config.layers):
+        if layer.mlp.experts:
+            config = config.with_mlp([index], experts=replace(layer.mlp.experts, interleaved=False))
+    return replace(config, norm_offset=0.0, names=replace(names, qkv=Names.qkv, mlp_in=mlp_in))
 
 
-def renamed(tensors: Mapping[str, Tensor], config: DecoderConfig, architecture: str) -> dict[str, Tensor]:
+def renamed(stored: Mapping[str, Tensor], config: DecoderConfig, architecture: str) -> dict[str, Tensor]:
     """A tensor that is not known keeps its name, for the error about unused tensors to show."""
     outer = {
         "token_embd": "model.embed_tokens",
@@ -40,19 +46,20 @@ def renamed(tensors: Mapping[str, Tensor], config: DecoderConfig, architecture: 
     }
     found: dict[str, Tensor] = {}
     by_layer: dict[int, dict[str, Tensor]] = {}
-    for name, tensor in tensors.items():
+    for name, tensor in stored.items():
         if within := _IN_LAYER.fullmatch(name):
             by_layer.setdefault(int(within[1]), {})[within[2]] = tensor
         elif not name.startswith("rope_"):
             found[_looked_up(name, outer) or name] = tensor
     for index, layer in enumerate(config.layers):
-        own, names = by_layer.get(index, {}), _layer_names(config, layer)
-        _split_fused(own, config, layer)
-        if architecture in _PAIRED:
-            _separate_pairs(own, config.head_size)
-        if layer.mixer != "attention":
-            _restore_recurrence(own, layer)
-        for name, tensor in _single_experts(own, config).items():
+        tensors = by_layer.get(index, {})
+        names = _layer_names(config.names, layer)
+        _split_fused(tensors, layer)
+        if not isinstance(layer.mixer, AttentionSettings):
+            _restore_recurrence(tensors, layer)
+        elif architecture in _PAIRED:
+            _separate_pairs(tensors, layer.mixer.head_size)
+        for name, tensor in _single_experts(tensors, layer).items():
             new = _looked_up(name, names)
             found[f"model.layers.{index}.{new}" if new else f"blk.{index}.{name}"] = tensor
     return found
@@ -64,9 +71,9 @@ def _looked_up(name: str, names: Mapping[str, str]) -> str | None:
     return names.get(name) or (names.get(module) and f"{names[module]}.{parameter}")
 
 
-def _layer_names(config: DecoderConfig, layer: Layer) -> dict[str, str]:
-    names, experts = config.names, config.experts
-    mixer = {"gated_delta": "linear_attn", "mamba2": "mamba"}.get(layer.mixer, names.attention)
+def _layer_names(names: Names, layer: Layer) -> dict[str, str]:
+    experts = layer.mlp.experts
+    mixer = _MIXER_MODULES.get(type(layer.mixer), names.attention)
     mlp = dict(zip(_PROJECTIONS, (*names.mlp_in, names.mlp_out), strict=True))
     found = {
         "attn_norm": names.norms_before[0],
@@ -116,46 +123,47 @@ def _layer_names(config: DecoderConfig, layer: Layer) -> dict[str, str]:
     }
 
 
-def _split_fused(own: dict[str, Tensor], config: DecoderConfig, layer: Layer) -> None:
+def _split_fused(tensors: dict[str, Tensor], layer: Layer) -> None:
     def split(fused: str, parts: Sequence[str], last_size: int = 0, axis: int = 0) -> None:
         """All parts but the first have ``last_size`` rows. Without that, two parts are equal."""
         for end in (".weight", ".bias"):
-            if tensor := own.pop(fused + end, None):
+            if tensor := tensors.pop(fused + end, None):
                 rows = tensor.shape[axis]
                 size = last_size or rows // 2
                 ends = [rows - size * later for later in reversed(range(len(parts)))]
                 for part, start, stop in zip(parts, [0, *ends], ends, strict=False):
-                    own[part + end] = tensor[(*[slice(None)] * axis, slice(start, stop))]
+                    tensors[part + end] = tensor[(*[slice(None)] * axis, slice(start, stop))]
 
-    if layer.mixer == "attention":
-        size = (layer.kv_heads or config.kv_heads) * (layer.head_size or config.head_size)
-        split("attn_qkv", ["attn_q", "attn_k", "attn_v"], size)
-    elif layer.mixer == "gated_delta":
-        split("attn_qkv_gate", ["attn_qkv", "attn_gate"], layer.settings.heads * layer.settings.value_size)
+    if isinstance(layer.mixer, AttentionSettings):
+        split("attn_qkv", ["attn_q", "attn_k", "attn_v"], layer.mixer.kv_heads * layer.mixer.head_size)
+    elif isinstance(layer.mixer, GatedDeltaSettings):
+        split("attn_qkv_gate", ["attn_qkv", "attn_gate"], layer.mixer.heads * layer.mixer.value_size)
         split("ssm_beta_alpha", ["ssm_beta", "ssm_alpha"])
-    if "ffn_gate.weight" not in own:
+    if "ffn_gate.weight" not in tensors:
         split("ffn_up", ["ffn_gate", "ffn_up"])
     split("ffn_gate_up_exps", ["ffn_gate_exps", "ffn_up_exps"], axis=1)
 
 
-def _separate_pairs(own: dict[str, Tensor], head_size: int) -> None:
-    for name in own.keys() & {f"attn_{kind}.{end}" for kind in "qk" for end in ("weight", "bias")}:
-        own[name] = own[name][np.arange(own[name].shape[0]).reshape(-1, head_size // 2, 2).mT.ravel()]
+def _separate_pairs(tensors: dict[str, Tensor], head_size: int) -> None:
+    for name in tensors.keys() & {f"attn_{kind}.{end}" for kind in "qk" for end in ("weight", "bias")}:
+        tensors[name] = tensors[name][
+            np.arange(tensors[name].shape[0]).reshape(-1, head_size // 2, 2).mT.ravel()
+        ]
 
 
-def _restore_recurrence(own: dict[str, Tensor], layer: Layer) -> None:
+def _restore_recurrence(tensors: dict[str, Tensor], layer: Layer) -> None:
     changes: dict[str, Callable[[Array], Array]] = {
         "ssm_a": lambda factors: np.log(-factors.ravel()),
         **dict.fromkeys(["ssm_d", "ssm_norm.weight"], np.ravel),
         **dict.fromkeys(["ssm_conv1d.weight", "shortconv.conv.weight"], lambda taps: taps[:, None]),
     }
-    for name in own.keys() & changes:
-        own[name] = own[name].changed(changes[name])
-    if layer.mixer == "gated_delta":
-        _group_value_heads(own, layer.settings)
+    for name in tensors.keys() & changes:
+        tensors[name] = tensors[name].changed(changes[name])
+    if isinstance(layer.mixer, GatedDeltaSettings):
+        _group_value_heads(tensors, layer.mixer)
 
 
-def _group_value_heads(own: dict[str, Tensor], sizes: Recurrence) -> None:
+def _group_value_heads(tensors: dict[str, Tensor], sizes: GatedDeltaSettings) -> None:
     """llama.cpp deals the value heads to the key heads in turn. transformers gives each a run of them."""
     heads = np.arange(sizes.heads).reshape(-1, sizes.key_heads).T.ravel()
     values: Array = (heads[:, None] * sizes.value_size + np.arange(sizes.value_size)).ravel()
@@ -167,20 +175,20 @@ def _group_value_heads(own: dict[str, Tensor], sizes: Recurrence) -> None:
     }
     for name, order in orders.items():
         # One of another size is left for the check of shapes.
-        if name in own and own[name].shape[0] == len(order):
-            own[name] = own[name][order]
-    if (name := "ssm_out.weight") in own and own[name].shape[-1] == len(values):
-        own[name] = replace(own[name], columns=values)
+        if name in tensors and tensors[name].shape[0] == len(order):
+            tensors[name] = tensors[name][order]
+    if (name := "ssm_out.weight") in tensors and tensors[name].shape[-1] == len(values):
+        tensors[name] = replace(tensors[name], columns=values)
 
 
-def _single_experts(own: dict[str, Tensor], config: DecoderConfig) -> dict[str, Tensor]:
+def _single_experts(tensors: dict[str, Tensor], layer: Layer) -> dict[str, Tensor]:
     """The gate and the up projection may differ in type, so each expert's matrices stand alone."""
-    if gate := own.pop("ffn_gate_exps.bias", None):
-        up = own.pop("ffn_up_exps.bias").floats()
-        own["ffn_gate_up_exps.bias"] = gate.changed(lambda values: np.hstack([values, up]))
-    if (share := own.get("ffn_gate_inp_shexp.weight")) and len(share.shape) == 1:
-        own["ffn_gate_inp_shexp.weight"] = share.changed(np.atleast_2d)
-    for kind in _PROJECTIONS if config.experts else ():
-        if stack := own.pop(f"ffn_{kind}_exps.weight", None):
-            own |= {f"ffn_{kind}_exps.{index}.weight": stack[index] for index in range(stack.shape[0])}
-    return own
+    if gate := tensors.pop("ffn_gate_exps.bias", None):
+        up = tensors.pop("ffn_up_exps.bias").floats()
+        tensors["ffn_gate_up_exps.bias"] = gate.changed(lambda values: np.hstack([values, up]))
+    if (share := tensors.get("ffn_gate_inp_shexp.weight")) and len(share.shape) == 1:
+        tensors["ffn_gate_inp_shexp.weight"] = share.changed(np.atleast_2d)
+    for kind in _PROJECTIONS if layer.mlp.experts else ():
+        if stack := tensors.pop(f"ffn_{kind}_exps.weight", None):
+            tensors |= {f"ffn_{kind}_exps.{index}.weight": stack[index] for index in range(stack.shape[0])}
+    return tensors

@@ -28,7 +28,7 @@ _SAMPLED_TOGETHER, _MOST_CACHE_BYTES = 32, 1 << 30
 def calibration_shape(config: DecoderConfig, method: Method) -> tuple[int, int]:
     """Sequences and their length. A narrow model needs fewer tokens to show its inputs' moments."""
     length = min(_LENGTH, config.context)
-    width = config.intermediate
+    width = config.layers[0].mlp.width
     if experts := config.experts:
         width = max(width, max(config.hidden, experts.width) * experts.count // experts.routing["top_k"])
     return min(method.sequences, -(-16 * width // length)), length
