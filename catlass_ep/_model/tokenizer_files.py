@@ -64,7 +64,8 @@ def parse_tokenizer(folder: Path, tokenizer_json: str) -> tokenizers.Tokenizer:
 
 def _template_files(folder: Path) -> dict[str, str]:
     paths = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
-    if (default := folder / "chat_template.jinja").is_file():
+    default = folder / "chat_template.jinja"
+    if default.is_file():
         paths["default"] = default
     for path in paths.values():
         check_stays_inside(folder, path)
