@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from catlass_ep._base.backends import BACKEND_CONNECTORS, DEVICE_BINDERS
 from catlass_ep._base.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,10 +29,6 @@ __all__ = [
     "get_library_path",
     "register_kernel",
 ]
-
-_ASCEND = f"{__name__}.ascend._connection"
-BACKEND_CONNECTORS["ascend"] = lambda: importlib.import_module(_ASCEND).connect_ascend()
-DEVICE_BINDERS["ascend"] = lambda runner: importlib.import_module(_ASCEND).resident_binder(runner)
 
 # Each name is imported on first use. Our commands must turn onnxruntime's telemetry off before it is
 # imported, and some modules load onnx or torch, which running a model does not need.

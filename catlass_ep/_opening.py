@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from catlass_ep._base.backends import DEVICE_BINDERS
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
 from catlass_ep._engine.runners import Runner, open_runner
 from catlass_ep._export_cache import cached_export
 from catlass_ep._model.folder import ModelFolder, is_graph_file, is_hub_id, open_folder
 from catlass_ep._model.tokenizer_files import read_tokenizer
+from catlass_ep._provider.backends import python_backend
 from catlass_ep._provider.options import Options, checked_options
 
 _DRAFT_OPTIONS = ("threads", "isa", "pool", "backend")
@@ -50,8 +50,8 @@ def _open_decoder(source: str | os.PathLike[str], options: dict[str, str]) -> Ru
         raise InputError(
             f"{folder.model} has no cache; with optimum, export the task text-generation-with-past"
         )
-    if binder_for := DEVICE_BINDERS.get(options.get("backend", "")):
-        runner.device_binder = binder_for(runner)
+    if backend := python_backend(options):
+        runner.device_binder = backend.device_binder(runner)
     return runner
 
 

@@ -15,10 +15,11 @@ from catlass_ep._cli.shared import FAILED_COMPARISON, parse_options, print_json,
 from catlass_ep._engine.divergence import divergences, log_softmax
 from catlass_ep._model.folder import open_folder
 from catlass_ep._opening import exported, open_engine
-from catlass_ep.ascend._connection import connect_ascend
+from catlass_ep.ascend._backend import BACKEND
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_TOKENS, _STEPS = 48, 6
+_TOKENS = 48
+_STEPS = 6
 _TEXT = "Paris is the capital of France, and Rome is the capital of Italy. One, two, three, four, five."
 # Scales by token cost about 0.03, since the CPU side leaves activations in fp32.
 _MOST_DIVERGENCE = 0.1
@@ -76,7 +77,7 @@ def _run_script(arguments: argparse.Namespace) -> bool:
 def _check(arguments: argparse.Namespace) -> bool:
     if arguments.emulate:
         catlass_ep.ascend.emulate()
-    connect_ascend()  # fails before any download
+    BACKEND.connect()  # fails before any download
     folder = open_folder(exported(arguments.model)).path
     result = catlass_ep.compare(folder, None, {"backend": "ascend"}, tokens=_TOKENS)
     show(result, arguments.json)

@@ -15,6 +15,7 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import note
 from catlass_ep._cli import ascend, bench, compare, explain, export, generate, info, serve, tune
 from catlass_ep._cli.shared import BAD_INPUT, options_of
+from catlass_ep._provider.backends import python_backend
 from catlass_ep._provider.session import FATAL_ONLY
 
 _SECONDS_TO_UNWIND = 3
@@ -43,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
 def _hide_torch(arguments: argparse.Namespace) -> None:
     """transformers imports torch if it finds it, which costs an export seconds and much memory."""
     if arguments.run is export.run or (
-        arguments.run in (generate.run, serve.run) and options_of(arguments).get("backend") != "ascend"
+        arguments.run in (generate.run, serve.run) and not python_backend(options_of(arguments))
     ):
         sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
 

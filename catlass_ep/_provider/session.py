@@ -11,9 +11,9 @@ from typing import Any
 import onnxruntime as ort
 
 from catlass_ep import _native
-from catlass_ep._base.backends import BACKEND_CONNECTORS
 from catlass_ep._base.data_hash import check_data_hash
 from catlass_ep._base.errors import InputError, plain_ort_errors
+from catlass_ep._provider.backends import python_backend
 from catlass_ep._provider.machine import default_threads
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.plugin import GPU_EP_NAME, check_onnxruntime, describe, ep_device
@@ -27,7 +27,7 @@ _records: "weakref.WeakKeyDictionary[Any, _native.Record]" = weakref.WeakKeyDict
 
 
 def _keep_inherited_sessions() -> None:
-    """A session that ends waits for its threads. A forked child has none of them, so there it never ends."""
+    """Closing a session waits for its threads. A forked child has none, so it must never close one."""
     for session in _records:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
@@ -64,10 +64,11 @@ def create_session(
 def open_session(
     model: Any, options: Options | None, sess_options: ort.SessionOptions
 ) -> ort.InferenceSession:
-    """Accepts rules that have no effect, as most have in a piece of a model."""
+    """Unlike create_session, accepts rules without effect: most match no node of a model's piece."""
     check_onnxruntime()
     provider_options = checked_options(options)
-    source, label = model_source(model), label_of(model)
+    source = model_source(model)
+    label = label_of(model)
     if sess_options.has_providers():
         raise InputError("sess_options already has a provider; give each session a new SessionOptions")
     threads = provider_options.setdefault("threads", _chosen_threads(sess_options))
@@ -81,8 +82,8 @@ def open_session(
         sess_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     rules = _all_options(provider_options, sess_options)
     device = ep_device(on_gpu=rules.get("backend") == "cuda")
-    if connect := BACKEND_CONNECTORS.get(rules.get("backend", "")):
-        connect()
+    if backend := python_backend(rules):
+        backend.connect()
     if "cpu_ep" in rules.values():
         # Imported here, since it loads onnx.
         from catlass_ep._provider.inlining import inline_for_cpu_ep
@@ -118,7 +119,7 @@ def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
 
 
 def _all_options(provider_options: dict[str, str], sess_options: ort.SessionOptions) -> dict[str, str]:
-    """With the back end and the op rules set as config entries, which Python can look up but not list."""
+    """Adds the back end and the op rules from the config entries, which Python can look up but not list."""
     options = dict(provider_options)
     for key in ("backend", *(f"kernel.op.{op['type']}" for op in describe()["ops"])):
         with contextlib.suppress(RuntimeError):

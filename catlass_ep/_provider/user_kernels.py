@@ -1,14 +1,16 @@
 """Python functions as kernels."""
 
+import copy
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from catlass_ep import _native
 from catlass_ep._base.errors import InputError, check_choice
-from catlass_ep._provider.native_call import NativeCall
+from catlass_ep._provider.native_call import BuiltKernel, NativeCall, native_builder
 from catlass_ep._provider.plugin import describe
 
 
@@ -28,14 +30,15 @@ def register_kernel(op: str, name: str, function: Callable[..., Any]) -> None:
     if not callable(function):
         raise InputError(f"the kernel '{name}' is a {type(function).__name__}, but must be a function")
 
-    def run(*arguments: Any) -> None:
-        call = NativeCall(*arguments)
+    def run(attributes: dict[str, Any], call: NativeCall) -> None:
         # Copies, so that a kernel which keeps one cannot later read memory that onnxruntime has freed.
-        result = function(*(None if x is None else x.copy() for x in call.inputs), **call.attributes)
+        inputs = [None if x is None else x.copy() for x in call.inputs]
+        result = function(*inputs, **copy.deepcopy(attributes))
         results = result if isinstance(result, tuple | list) else [result]
         for index in filter(call.wants, range(len(call.output_types))):
             if index >= len(results) or not isinstance(results[index], np.ndarray | np.generic):
                 raise TypeError(f"the kernel '{name}' returned no array for output {index}")
             call.output(index, results[index].shape)[...] = results[index]
 
-    _native.register_kernel(op, name, run)
+    builder = native_builder(lambda node: BuiltKernel(partial(run, node.attributes), "user"))
+    _native.register_kernel(op, name, builder)

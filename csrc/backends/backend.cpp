@@ -61,13 +61,6 @@ std::vector<std::string> backend_names() {
   return names;
 }
 
-const Backend& backend_named(const std::string& name) {
-  for (const Backend* backend : all_backends()) {
-    if (name == backend->name) return *backend;
-  }
-  fail("option backend is '", name, "'; ", suggest(name, backend_names()));
-}
-
 std::span<const CatlassKernel> add_library(const std::string& path, KernelsByOp& kernels) try {
   const std::span<const CatlassKernel> library = load_kernel_library(path);
   for (const CatlassKernel& kernel : library) {
@@ -89,13 +82,19 @@ std::span<const CatlassKernel> add_library(const std::string& path, KernelsByOp&
 }  // namespace
 
 std::span<const Backend* const> all_backends() {
-  static const Backend* const all[] = {&cpu_backend(), &cuda_backend(), &ascend_backend()};
+  static const Backend* const all[] = {&cpu_backend(), &cuda_backend(),
+                                       make_python_backend("ascend", "has never run on an NPU")};
   return all;
 }
 
-const Backend& backend_of(const Options& options) { return backend_named(options.backend); }
+const Backend& backend_named(const std::string& name) {
+  for (const Backend* backend : all_backends()) {
+    if (name == backend->name) return *backend;
+  }
+  fail("option backend is '", name, "'; ", suggest(name, backend_names()));
+}
 
-std::vector<std::string> Backend::kernel_names(const Offer& offer) const {
+std::vector<std::string> Backend::kernel_names(const Offer& offer) {
   std::vector<std::string> names;
   for (const KernelName& kernel : offer.kernels) names.emplace_back(kernel.name);
   return names;
@@ -131,7 +130,10 @@ Options parse_options(const OptionMap& given) {
       }
     }
   }
-  for (auto& entry : kernels) entry.second.emplace_back(kCpuProvider);
+  for (auto& [op_type, names] : kernels) {
+    std::ranges::copy(user_kernel_names(op_type), std::back_inserter(names));
+    names.emplace_back(kCpuProvider);
+  }
   const auto library = given.contains("kernel_library") ? add_library(given.at("kernel_library"), kernels)
                                                         : std::span<const CatlassKernel>();
   if (!library.empty() && chosen.provider)
@@ -146,7 +148,11 @@ Options parse_options(const OptionMap& given) {
 
 std::vector<OptionHelp> options_help() {
   std::vector<OptionHelp> help = Options::help();
-  std::ranges::find(help, "backend", &OptionHelp::key)->values = join(backend_names());
+  OptionHelp& option = *std::ranges::find(help, "backend", &OptionHelp::key);
+  option.values = join(backend_names());
+  for (const Backend* backend : all_backends()) {
+    if (backend->caveat) option.summary += concat("; ", backend->name, ' ', backend->caveat);
+  }
   return help;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nodes/op_def.h"
+#include "registry/user_kernels.h"
 
 namespace catlass {
 
@@ -11,7 +12,7 @@ struct Plan {
   std::string signature;
   std::unique_ptr<Adapter> adapter;
   std::string isa;                // the instruction set, or the device's name
-  std::string note = {};          // why a kernel that a rule asks for does not run it
+  std::string note = {};          // why the kernel that a rule asks for does not run the node
   const char* compute = nullptr;  // set if the kernel departs from what the adapter says
 };
 
@@ -24,7 +25,7 @@ struct Offer {
   std::vector<size_t> host_inputs = {};
   const char* compute = nullptr;
   void (*check)(const Node&) = nullptr;  // declines the forms that only the CPU runs
-  bool only_moves = false;               // so it is worth taking only if its input is on the device already
+  bool only_moves = false;               // worth taking only if the input is on the device already
 };
 
 // onnxruntime sees a device as a provider of its own, so that the CPU's provider offers only the CPU.
@@ -39,18 +40,25 @@ struct DeviceProvider {
 class Backend {
  public:
   const char* name;
+  const char* caveat = nullptr;  // for the option's help
+  bool is_python = false;        // its kernels come from catlass_ep/<name>/_backend.py
   std::vector<Offer> offers;
   const DeviceProvider* provider = nullptr;  // null if tensors lie in the host's memory
 
-  // Refuses the options that do not suit it, and changes those that it must.
+  // Refuses or changes the options that do not suit this back end.
   virtual void adjust(const OptionMap&, Options&) const {}
-  // Called for each session. It fails if the back end cannot run here.
+  // Called for each session. Fails if the back end cannot run here.
   virtual void open() const {}
-  virtual std::vector<std::string> kernel_names(const Offer& offer) const;
+  // Python hands over its kernels, before the first session opens.
+  virtual void connect(const KernelBuilder&) const {}
+  static std::vector<std::string> kernel_names(const Offer& offer);
 
   // A rule comes first, then the tuning file, then the op's default. Throws Declined or InvalidArgument.
   // This is cheap, and is also called just to see whether a node can be taken.
   Plan plan(const OpDef& op, const Node& node, const Options& options) const;
+  // Gives the plan its adapter. `plan.kernel` is what a rule asks for, and `variant` what the node does.
+  virtual void choose(Plan& plan, const OpDef& op, const Node& node, const Options& options,
+                      const std::string& variant) const = 0;
   // Called once for each node that is taken, while its constants still have their data.
   virtual void prepare(Plan&, const OpDef&, const Node&, const Options&) const {}
 
@@ -60,19 +68,16 @@ class Backend {
  protected:
   Backend(const char* name, std::vector<Offer> offers) : name(name), offers(std::move(offers)) {}
   ~Backend() = default;
-
-  // Gives the plan its adapter. `plan.kernel` is what a rule asks for, and `variant` what the node does.
-  virtual void choose(Plan& plan, const OpDef& op, const Node& node, const Options& options,
-                      const std::string& variant) const = 0;
 };
 
 const Backend& cpu_backend();
 const Backend& cuda_backend();
-const Backend& ascend_backend();
+const Backend* make_python_backend(const char* name, const char* caveat);
 
 // The first is the default.
 std::span<const Backend* const> all_backends();
-const Backend& backend_of(const Options& options);
+const Backend& backend_named(const std::string& name);
+inline const Backend& backend_of(const Options& options) { return backend_named(options.backend); }
 
 // Checks each rule against the kernels of the CPU, and of the back end that the options choose.
 Options parse_options(const OptionMap& given);

@@ -1,8 +1,7 @@
-#include "backends/cpu.h"
-
+// The CPU runs every op, with the built-in kernels and with those that users register.
+#include "backends/backend.h"
 #include "backends/native_adapter.h"
 #include "backends/several.h"
-#include "backends/user_adapter.h"
 
 namespace catlass {
 namespace {
@@ -37,45 +36,44 @@ std::vector<Offer> every_op() {
   return offers;
 }
 
+struct Cpu final : Backend {
+  Cpu() : Backend("cpu", every_op()) {}
+
+  void choose(Plan& plan, const OpDef& op, const Node& node, const Options& options,
+              const std::string& variant) const override {
+    if (const CatlassKernel* native = options.library_kernel(op.type, plan.kernel)) {
+      plan.note = why_declined(*native, op, node, options);
+      if (plan.note.empty()) {
+        plan.adapter = make_native_adapter(*native, op, node, options);
+        return;
+      }
+      if (options.node_rules.contains(node.name)) fail("a rule names this node, but ", plan.note);
+      plan.kernel.clear();
+    }
+    if (const auto builder = find_user_kernel(op.type, plan.kernel)) {
+      use_python_kernel(plan, *builder, op, node, false);
+    } else if (plan.kernel.empty() && options.tuning.contains(plan.signature)) {
+      auto tuned = std::make_unique<Tuned>();
+      std::vector<std::string> names;
+      for (const auto& [rows, kernel] : options.tuning.at(plan.signature)) {
+        tuned->adapters.push_back(tuned_adapter(op, node, options, kernel));
+        tuned->timed_rows.push_back(static_cast<double>(rows));
+        names.push_back(concat(kernel, '@', rows));
+      }
+      plan.kernel = join(names, ",");
+      plan.adapter = std::move(tuned);
+    } else {
+      const bool asked = !plan.kernel.empty();
+      if (!asked) plan.kernel = variant;
+      plan.adapter = op.create(node, {plan.kernel, options, asked});
+    }
+  }
+};
+
 }  // namespace
 
-CpuBackend::CpuBackend(const char* name) : Backend(name, every_op()) {}
-
-std::vector<std::string> CpuBackend::kernel_names(const Offer& offer) const {
-  std::vector<std::string> names = Backend::kernel_names(offer);
-  for (const std::string& name : user_kernel_names(offer.op->type)) names.push_back(name);
-  return names;
-}
-
-void CpuBackend::choose(Plan& plan, const OpDef& op, const Node& node, const Options& options,
-                        const std::string& variant) const {
-  if (const CatlassKernel* native = options.library_kernel(op.type, plan.kernel)) {
-    plan.note = why_declined(*native, op, node, options);
-    if (plan.note.empty()) return void(plan.adapter = make_native_adapter(*native, op, node, options));
-    if (options.node_rules.contains(node.name)) fail("a rule names this node, but ", plan.note);
-    plan.kernel.clear();
-  }
-  if (UserKernel kernel = find_user_kernel(op.type, plan.kernel)) {
-    plan.adapter = std::make_unique<UserAdapter>(op, node, std::move(kernel));
-  } else if (plan.kernel.empty() && options.tuning.contains(plan.signature)) {
-    auto tuned = std::make_unique<Tuned>();
-    std::vector<std::string> names;
-    for (const auto& [rows, kernel] : options.tuning.at(plan.signature)) {
-      tuned->adapters.push_back(tuned_adapter(op, node, options, kernel));
-      tuned->timed_rows.push_back(static_cast<double>(rows));
-      names.push_back(concat(kernel, '@', rows));
-    }
-    plan.kernel = join(names, ",");
-    plan.adapter = std::move(tuned);
-  } else {
-    const bool asked = !plan.kernel.empty();
-    if (!asked) plan.kernel = variant;
-    plan.adapter = op.create(node, {plan.kernel, options, asked});
-  }
-}
-
 const Backend& cpu_backend() {
-  static const auto& backend = *new CpuBackend("cpu");
+  static const auto& backend = *new Cpu;
   return backend;
 }
 

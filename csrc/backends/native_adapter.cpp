@@ -1,5 +1,6 @@
 #include "backends/native_adapter.h"
 
+#include "core/json.h"
 #include "cpu/schedule/parallel.h"
 
 namespace catlass {
@@ -39,9 +40,9 @@ class Callbacks {
   mutable std::exception_ptr error_;
 };
 
-class ShownNode : public CatlassNode, public Callbacks {
+class NodeView : public CatlassNode, public Callbacks {
  public:
-  ShownNode(const OpDef& op, const Node& node, const std::string& session_isa, bool with_data) : node_(node) {
+  NodeView(const OpDef& op, const Node& node, const std::string& session_isa, bool with_data) : node_(node) {
     for (size_t index = 0; index < op.inputs.size(); ++index) {
       const StaticInput& input = node.input(index);
       arrays_.push_back(array_of(input, input.has_shape, input.constant));
@@ -64,15 +65,16 @@ class ShownNode : public CatlassNode, public Callbacks {
         },
         [](const CatlassNode* self, const char* key, size_t* count) {
           const Integers& list = read<Integers>(self, key, "a list");
-          return *count = list.size(), list.data();
+          *count = list.size();
+          return list.data();
         }};
   }
 
  private:
   template <class T>
-  static const T& read(const CatlassNode* shown, const char* key, const char* kind) noexcept {
+  static const T& read(const CatlassNode* view, const char* key, const char* kind) noexcept {
     static const T nothing = {};
-    const ShownNode& self = *static_cast<const ShownNode*>(shown);
+    const NodeView& self = *static_cast<const NodeView*>(view);
     const T* value = self.guarded([&] {
       const auto found = self.node_.attributes.find(key);
       if (found == self.node_.attributes.end() || !std::holds_alternative<T>(found->second))
@@ -87,16 +89,33 @@ class ShownNode : public CatlassNode, public Callbacks {
   std::vector<int32_t> types_;
 };
 
-class ShownRun : public CatlassRun, public Callbacks {
- public:
-  ShownRun(const Call& call, const Node& node, std::span<const CatlassArray> arrays)
-      : CatlassRun{arrays.data(), arrays.size(), allocate, call.threads(), share}, call_(call), node_(node) {}
+bool is_dropped(const Node& node, uint64_t dropped, size_t index) {
+  return index < 64 && (dropped >> index & 1) && node.input(index).constant;
+}
 
-  bool has_written(size_t index) const { return written_ >> index & 1; }
+class RunView : public CatlassRun, public Callbacks {
+ public:
+  RunView(const Call& call, const Node& node, size_t count, uint64_t dropped)
+      : call_(call), node_(node), tensors_(count) {
+    for (size_t index = 0; index < count; ++index) {
+      if (node.input(index) && !is_dropped(node, dropped, index)) tensors_[index] = call.input(index);
+      arrays_.push_back(array_of(tensors_[index], true, node.input(index).constant));
+    }
+    static_cast<CatlassRun&>(*this) = {arrays_.data(), count, allocate, call.threads(), share};
+  }
+
+  void check_outputs(const char* kernel) const {
+    for (size_t index = 0; index < node_.outputs.size(); ++index) {
+      if (node_.has_output(index) && !has_written(index))
+        fail("the kernel '", kernel, "' did not ask for output ", index);
+    }
+  }
 
  private:
-  static void* allocate(const CatlassRun* shown, size_t index, const int64_t* sizes, int32_t rank) noexcept {
-    const ShownRun& self = *static_cast<const ShownRun*>(shown);
+  bool has_written(size_t index) const { return written_ >> index & 1; }
+
+  static void* allocate(const CatlassRun* view, size_t index, const int64_t* sizes, int32_t rank) noexcept {
+    const RunView& self = *static_cast<const RunView*>(view);
     return self.guarded([&] {
       if (!self.node_.has_output(index) || self.has_written(index))
         fail("the kernel asks for output ", index, ", which the node lacks or has got already");
@@ -110,9 +129,9 @@ class ShownRun : public CatlassRun, public Callbacks {
     });
   }
 
-  static void share(const CatlassRun* shown, int64_t items, void (*work)(void*, int64_t, int32_t),
+  static void share(const CatlassRun* view, int64_t items, void (*work)(void*, int64_t, int32_t),
                     void* context) noexcept {
-    const ShownRun& self = *static_cast<const ShownRun*>(shown);
+    const RunView& self = *static_cast<const RunView*>(view);
     self.guarded([&] {
       cpu::for_each_item(self.call_, self.threads, items,
                          [&](int lane, int64_t item) { work(context, item, lane); });
@@ -121,6 +140,8 @@ class ShownRun : public CatlassRun, public Callbacks {
 
   const Call& call_;
   const Node& node_;
+  std::vector<Tensor> tensors_;  // the arrays point to their shapes
+  std::vector<CatlassArray> arrays_;
   mutable uint64_t written_ = 0;
 };
 
@@ -134,34 +155,21 @@ class NativeAdapter final : public Adapter {
 
   bool prepack(size_t index) override {
     prepare(nullptr);
-    return is_dropped(index);
+    return is_dropped(node_, dropped_, index);
   }
 
   void run(const Call& call) const override {
     prepare(&call);
-    std::vector<Tensor> tensors(op_.inputs.size());
-    std::vector<CatlassArray> arrays(tensors.size());
-    for (size_t index = 0; index < tensors.size(); ++index) {
-      if (node_.input(index) && !is_dropped(index)) tensors[index] = call.input(index);
-      arrays[index] = array_of(tensors[index], true, node_.input(index).constant);
-    }
-    const ShownRun shown(call, node_, arrays);
-    const char* error = kernel_.run(state_, &shown);
-    shown.rethrow();
+    const RunView view(call, node_, op_.inputs.size(), dropped_);
+    const char* error = kernel_.run(state_, &view);
+    view.rethrow();
     if (error) fail("the kernel '", kernel_.name, "' failed: ", error);
-    for (size_t index = 0; index < node_.outputs.size(); ++index) {
-      if (node_.has_output(index) && !shown.has_written(index))
-        fail("the kernel '", kernel_.name, "' did not ask for output ", index);
-    }
+    view.check_outputs(kernel_.name);
   }
 
   const char* compute() const override { return "user"; }
 
  private:
-  bool is_dropped(size_t index) const {
-    return index < 64 && (dropped_ >> index & 1) && node_.input(index).constant;
-  }
-
   // Where onnxruntime offers no constant for packing, the first run brings them.
   void prepare(const Call* call) const {
     if (is_prepared_) return;
@@ -171,10 +179,10 @@ class NativeAdapter final : public Adapter {
     for (size_t index = 0; call && index < node.inputs.size(); ++index) {
       if (node.inputs[index].constant) node.inputs[index].data = call->input(index).data;
     }
-    const ShownNode shown(op_, node, isa_, true);
-    const char* error = kernel_.prepare ? kernel_.prepare(&shown, &state_, &dropped_) : nullptr;
+    const NodeView view(op_, node, isa_, true);
+    const char* error = kernel_.prepare ? kernel_.prepare(&view, &state_, &dropped_) : nullptr;
     try {
-      shown.rethrow();
+      view.rethrow();
     } catch (...) {
       if (!error && kernel_.release) kernel_.release(state_);
       throw;
@@ -193,19 +201,59 @@ class NativeAdapter final : public Adapter {
   mutable uint64_t dropped_ = 0;
 };
 
+class PythonAdapter final : public Adapter {
+ public:
+  PythonAdapter(const KernelBuilder& builder, const BuiltKernel& kernel, const Node& node)
+      : builder_(builder), kernel_(kernel), node_(node) {}
+  ~PythonAdapter() override { builder_.release(kernel_.state); }
+
+  bool prepack(size_t index) override { return is_dropped(node_, kernel_.dropped, index); }
+
+  void run(const Call& call) const override {
+    const RunView view(call, node_, node_.inputs.size(), kernel_.dropped);
+    const char* error = builder_.run(kernel_.state, &view);
+    view.rethrow();
+    if (error) fail(error);
+    view.check_outputs("python");
+  }
+
+  const char* compute() const override { return kernel_.compute; }
+
+ private:
+  const KernelBuilder builder_;
+  const BuiltKernel kernel_;
+  const Node node_;
+};
+
 }  // namespace
 
 std::string why_declined(const CatlassKernel& kernel, const OpDef& op, const Node& node,
                          const Options& options) {
-  const ShownNode shown(op, node, options.isa, false);
-  const char* reason = kernel.declines ? kernel.declines(&shown) : nullptr;
-  shown.rethrow();
+  const NodeView view(op, node, options.isa, false);
+  const char* reason = kernel.declines ? kernel.declines(&view) : nullptr;
+  view.rethrow();
   return reason ? concat("the kernel '", kernel.name, "' declines it: ", reason) : "";
 }
 
 std::unique_ptr<Adapter> make_native_adapter(const CatlassKernel& kernel, const OpDef& op, const Node& node,
                                              const Options& options) {
   return std::make_unique<NativeAdapter>(kernel, op, node, options.isa);
+}
+
+bool use_python_kernel(Plan& plan, const KernelBuilder& builder, const OpDef& op, const Node& node,
+                       bool with_data) {
+  std::vector<std::pair<std::string, std::string>> attributes;
+  for (const AttributeDef& def : op.attributes) {
+    if (!def.fixed) attributes.emplace_back(def.name, value_json(node.attributes.at(def.name)));
+  }
+  const NodeView view(op, node, plan.isa, with_data);
+  BuiltKernel kernel;
+  const char* error = builder.build(builder.state, op.type, json::object(attributes).c_str(), &view, &kernel);
+  if (error) fail(error);
+  if (!kernel.state) return false;
+  if (*kernel.device) plan.isa = kernel.device;
+  plan.adapter = std::make_unique<PythonAdapter>(builder, kernel, node);
+  return true;
 }
 
 }  // namespace catlass

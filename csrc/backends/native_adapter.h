@@ -1,7 +1,7 @@
-// Hands a whole node to a kernel from a user's library.
+// Hands a whole node to a kernel outside this library, through the structs of catlass_kernel.h.
 #pragma once
 
-#include "nodes/op_def.h"
+#include "backends/backend.h"
 
 namespace catlass {
 
@@ -11,5 +11,9 @@ std::string why_declined(const CatlassKernel& kernel, const OpDef& op, const Nod
 
 std::unique_ptr<Adapter> make_native_adapter(const CatlassKernel& kernel, const OpDef& op, const Node& node,
                                              const Options& options);
+
+// Gives the plan the builder's kernel, unless it makes none. `with_data` shows the builder the constants.
+bool use_python_kernel(Plan& plan, const KernelBuilder& builder, const OpDef& op, const Node& node,
+                       bool with_data);
 
 }  // namespace catlass

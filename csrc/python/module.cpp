@@ -53,30 +53,27 @@ std::string rule_for(const std::map<std::string, std::string>& options, const st
   return ask_about(options, catlass_rule_for, op_type.c_str(), node_name.c_str());
 }
 
-py::memoryview view_of(const CatlassTensor& tensor, bool read_only) {
-  static char nothing;
-  return py::memoryview::from_memory(tensor.data ? const_cast<void*>(tensor.data) : &nothing, tensor.bytes,
-                                     read_only);
-}
-
-py::list inputs_of(const CatlassUserCall& call) {
-  py::list inputs;
-  for (const CatlassTensor& input : std::span(call.inputs, call.input_count)) {
-    const bool at_hand = input.dtype && (input.data || !input.bytes);
-    inputs.append(py::make_tuple(input.dtype, std::vector(input.sizes, input.sizes + input.rank),
-                                 at_hand ? py::object(view_of(input, true)) : py::none()));
+// Each as (type, shape, address). The address is 0 if there is no data: an empty tensor gets a dummy one.
+py::list raw_tensors(std::span<const CatlassArray> arrays, bool is_running) {
+  static const char dummy = 0;
+  py::list tensors;
+  for (const CatlassArray& array : arrays) {
+    const bool is_empty = array.type && array.count == 0 && (is_running || array.is_constant);
+    const std::vector shape(array.sizes, array.sizes + std::max(array.rank, 0));
+    tensors.append(
+        py::make_tuple(array.type, shape, reinterpret_cast<uintptr_t>(is_empty ? &dummy : array.data)));
   }
-  return inputs;
+  return tensors;
 }
 
-// Calls body(function) with the interpreter's lock, and hands on what it raises.
+// Calls body(function) with the interpreter's lock. Returns null, or the message of what it raised.
 template <class Body>
-int in_python(void* function, CatlassReply error, Body body) {
+const char* in_python(const void* function, Body body) {
+  thread_local std::string message;
   const py::gil_scoped_acquire lock;
-  std::string message;
   try {
-    body(py::handle(static_cast<PyObject*>(function)));
-    return 0;
+    body(py::handle(static_cast<PyObject*>(const_cast<void*>(function))));
+    return nullptr;
   } catch (const py::error_already_set& raised) {
     // Our own errors say all there is to say.
     const bool is_ours = raised.type().attr("__name__").cast<std::string>() == "InputError";
@@ -84,32 +81,32 @@ int in_python(void* function, CatlassReply error, Body body) {
   } catch (const std::exception& raised) {
     message = raised.what();
   }
-  error.take(error.state, message.data(), message.size());
-  return 1;
+  return message.c_str();
 }
 
-int run_python_kernel(void* state, const CatlassUserCall* call, CatlassReply error) {
-  const auto allocate = [call](size_t index, const std::vector<int64_t>& sizes) {
-    CatlassTensor output = {0, static_cast<int>(sizes.size()), sizes.data(), nullptr, 0};
-    if (call->allocate(call->state, index, &output) != 0) throw py::value_error("an output was refused");
-    return view_of(output, false);
+const char* run_python_kernel(const void* state, const CatlassRun* run) {
+  const auto allocate = [run](size_t index, const std::vector<int64_t>& sizes) {
+    void* data = run->output(run, index, sizes.data(), static_cast<int32_t>(sizes.size()));
+    if (!data) throw py::value_error("an output was refused");
+    return reinterpret_cast<uintptr_t>(data);
   };
-  return in_python(state, error, [&](py::handle function) {
-    const std::vector types(call->output_types, call->output_types + call->output_count);
-    function(call->attributes, inputs_of(*call), types, py::cpp_function(allocate));
+  return in_python(state, [&](py::handle function) {
+    function(raw_tensors({run->inputs, run->input_count}, true), py::cpp_function(allocate));
   });
 }
 
-int build_python_kernel(void* state, const char* op, const CatlassUserCall* constants,
-                        CatlassDeviceKernel* kernel, CatlassReply error) {
-  return in_python(state, error, [&](py::handle function) {
-    const py::object built = function(op, constants->attributes, inputs_of(*constants));
+const char* build_python_kernel(void* state, const char* op_type, const char* attributes,
+                                const CatlassNode* node, catlass::BuiltKernel* kernel) {
+  return in_python(state, [&](py::handle function) {
+    const py::list inputs = raw_tensors({node->inputs, node->input_count}, false);
+    const std::vector output_types(node->output_types, node->output_types + node->output_count);
+    const py::object built = function(node->domain, op_type, attributes, inputs, output_types);
     if (built.is_none()) return;
-    auto [run, device, compute, taken] =
+    auto [run, device, compute, dropped] =
         built.cast<std::tuple<py::function, std::string, std::string, uint64_t>>();
     device.copy(kernel->device, sizeof kernel->device - 1);
     compute.copy(kernel->compute, sizeof kernel->compute - 1);
-    kernel->taken = taken;
+    kernel->dropped = dropped;
     kernel->state = run.release().ptr();
   });
 }
@@ -120,17 +117,18 @@ void release_python_object(void* object) {
   py::handle(static_cast<PyObject*>(object)).dec_ref();
 }
 
-void register_ascend(py::function build) {
-  const CatlassBackend backend = {build_python_kernel, run_python_kernel, release_python_object,
-                                  build.release().ptr()};
-  ask([&](CatlassReply reply) { return catlass_register_ascend(backend, reply); });
+// `build` is never released, since a session may call it until the process ends.
+catlass::KernelBuilder builder_of(py::function build) {
+  return {build.release().ptr(), build_python_kernel, run_python_kernel, release_python_object};
 }
 
-void register_kernel(const std::string& op_type, const std::string& name, py::function function) {
-  // Never released: a session may hold the kernel until the process ends.
-  void* state = function.release().ptr();
+void register_backend(const std::string& name, py::function build) {
+  ask([&](CatlassReply reply) { return catlass_register_backend(name.c_str(), builder_of(build), reply); });
+}
+
+void register_kernel(const std::string& op_type, const std::string& name, py::function build) {
   ask([&](CatlassReply reply) {
-    return catlass_register_kernel(op_type.c_str(), name.c_str(), run_python_kernel, state, reply);
+    return catlass_register_kernel(op_type.c_str(), name.c_str(), builder_of(build), reply);
   });
 }
 
@@ -288,7 +286,10 @@ PYBIND11_MODULE(_native, module) {
   module.def("check_options", check_options);
   module.def("rule_for", rule_for);
   module.def("register_kernel", register_kernel);
-  module.def("register_ascend", register_ascend);
+  module.def("register_backend", register_backend);
+  module.def("memory_at", [](uintptr_t address, py::ssize_t size, bool read_only) {
+    return py::memoryview::from_memory(reinterpret_cast<void*>(address), size, read_only);
+  });
   module.def("run_op", run_op);
   module.def("measure_limits", measure_limits, py::call_guard<py::gil_scoped_release>());
   module.def("resources", resources);

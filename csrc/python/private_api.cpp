@@ -11,7 +11,6 @@
 #include "platform/machine.h"
 #include "python/direct_call.h"
 #include "registry/record.h"
-#include "registry/user_kernels.h"
 
 using namespace catlass;
 
@@ -45,51 +44,9 @@ OptionMap to_map(const char* const* keys, const char* const* values, size_t coun
   return given;
 }
 
-size_t bytes_of(DType type, const Shape& shape) {
-  return ceil_div(checked_product(shape.count(), bits_of(type)), 8);
-}
-
 CatlassTensor exposed(const Tensor& tensor) {
-  return {static_cast<int>(tensor.dtype), tensor.shape.rank(), tensor.shape.begin(), tensor.data,
-          bytes_of(tensor.dtype, tensor.shape)};
-}
-
-// Calls host(request, error), with the call in the C API's terms.
-template <class Host>
-void call_host(const UserCall& call, Host host) {
-  std::vector<CatlassTensor> inputs;
-  for (const Tensor& input : call.inputs) inputs.push_back(exposed(input));
-  std::vector<int> types;
-  for (const DType type : call.output_types) types.push_back(static_cast<int>(type));
-  struct Outcome {
-    const UserCall& call;
-    std::string refusal, error;
-  } outcome = {call, "", ""};
-  const auto allocate = [](void* state, size_t index, CatlassTensor* output) {
-    Outcome& outcome = *static_cast<Outcome*>(state);
-    try {
-      const Shape shape(std::span(output->sizes, output->rank));
-      output->bytes = bytes_of(outcome.call.output_types.at(index), shape);
-      output->data = outcome.call.output(index, shape);
-      return 0;
-    } catch (const std::exception& error) {
-      outcome.refusal = error.what();
-      return 1;
-    }
-  };
-  const auto keep = [](void* state, const char* text, size_t size) {
-    static_cast<std::string*>(state)->assign(text, size);
-  };
-  const CatlassUserCall request = {
-      call.attributes.c_str(), inputs.data(), inputs.size(), types.data(), types.size(), allocate, &outcome};
-  if (host(&request, CatlassReply{keep, &outcome.error}) != 0)
-    fail(outcome.refusal.empty() ? outcome.error : outcome.refusal);
-}
-
-UserKernel host_kernel(CatlassUserKernel kernel, std::shared_ptr<void> state) {
-  return [=](const UserCall& call) {
-    call_host(call, [&](auto request, auto error) { return kernel(state.get(), request, error); });
-  };
+  const size_t bytes = ceil_div(checked_product(tensor.shape.count(), bits_of(tensor.dtype)), 8);
+  return {static_cast<int>(tensor.dtype), tensor.shape.rank(), tensor.shape.begin(), tensor.data, bytes};
 }
 
 }  // namespace
@@ -100,6 +57,9 @@ int catlass_describe(CatlassReply reply) {
                          {"values", json::quote(option.values)},
                          {"summary", json::quote(option.summary)}});
   };
+  std::vector<const Backend*> python_backends;
+  std::ranges::copy_if(all_backends(), std::back_inserter(python_backends), &Backend::is_python);
+  const auto name_json = [](const Backend* backend) { return json::quote(backend->name); };
   const auto format_json = [](const WeightFormat& format) {
     std::vector<AttributeValue> levels;
     for (int code = 0; format.level && code < 1 << format.bits; ++code)
@@ -117,6 +77,7 @@ int catlass_describe(CatlassReply reply) {
                          {"isas", json::array(cpu::available_isas(), json::quote)},
                          {"cpu", json::quote(os::cpu_name())},
                          {"options", json::array(options_help(), option_json)},
+                         {"python_backends", json::array(python_backends, name_json)},
                          {"ops", json::array(all_ops(), [](const OpDef& op) { return op.to_json(); })}});
   });
 }
@@ -158,26 +119,17 @@ int catlass_rule_for(const char* const* keys, const char* const* values, size_t 
       reply, [&] { return parse_options(to_map(keys, values, count)).rule_for(op_type, node_name).kernel; });
 }
 
-int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKernel kernel, void* state,
+int catlass_register_kernel(const char* op_type, const char* name, KernelBuilder builder,
                             CatlassReply reply) {
   return answer(reply, [&] {
-    register_user_kernel(op_type, name, host_kernel(kernel, {state, [](void*) {}}));
+    register_user_kernel(op_type, name, builder);
     return std::string();
   });
 }
 
-int catlass_register_ascend(CatlassBackend backend, CatlassReply reply) {
+int catlass_register_backend(const char* name, KernelBuilder builder, CatlassReply reply) {
   return answer(reply, [&] {
-    const std::shared_ptr<void> state(backend.state, backend.release);
-    register_ascend_builder([=](const std::string& op, const UserCall& constants) {
-      CatlassDeviceKernel built = {};
-      call_host(constants, [&](auto request, auto error) {
-        return backend.build(state.get(), op.c_str(), request, &built, error);
-      });
-      if (!built.state) return DeviceKernel{};
-      return DeviceKernel{host_kernel(backend.run, {built.state, backend.release}), built.device,
-                          built.compute, built.taken};
-    });
+    backend_named(name).connect(builder);
     return std::string();
   });
 }

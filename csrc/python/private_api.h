@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "platform/export.h"
+#include "registry/user_kernels.h"
 
 struct CatlassReply {
   void (*take)(void* state, const char* text, size_t size);
@@ -23,38 +24,6 @@ struct CatlassTensor {
   const int64_t* sizes;
   const void* data;
   size_t bytes;
-};
-
-// One run of a user's kernel. `allocate` gives an output of the set sizes its data and bytes; it returns 0,
-// or 1 if the run has failed.
-struct CatlassUserCall {
-  const char* attributes;  // JSON
-  const CatlassTensor* inputs;
-  size_t input_count;
-  const int* output_types;
-  size_t output_count;
-  int (*allocate)(void* state, size_t index, CatlassTensor* output);
-  void* state;
-};
-
-// Returns 0, or gives its error to `error` and returns 1.
-using CatlassUserKernel = int (*)(void* state, const CatlassUserCall* call, CatlassReply error);
-
-// What a back end makes of a node. Without a `state`, the node stays on the CPU.
-struct CatlassDeviceKernel {
-  void* state;
-  char device[16];
-  char compute[16];
-  uint64_t taken;  // a bit for each constant input that it has copied
-};
-
-// `build` returns as a kernel does. `release` serves the back end's state and its kernels'.
-struct CatlassBackend {
-  int (*build)(void* state, const char* op, const CatlassUserCall* constants, CatlassDeviceKernel* kernel,
-               CatlassReply error);
-  CatlassUserKernel run;
-  void (*release)(void* state);
-  void* state;
 };
 
 // The member that suits the attribute's type is read; a single integer is a list of one.
@@ -90,10 +59,10 @@ CATLASS_EXPORT int catlass_check_options(const char* const* keys, const char* co
 // The kernel that the options' rules give a node, or nothing.
 CATLASS_EXPORT int catlass_rule_for(const char* const* keys, const char* const* values, size_t count,
                                     const char* op_type, const char* node_name, CatlassReply reply);
-// `state` must last as long as the process.
-CATLASS_EXPORT int catlass_register_kernel(const char* op_type, const char* name, CatlassUserKernel kernel,
-                                           void* state, CatlassReply reply);
-CATLASS_EXPORT int catlass_register_ascend(CatlassBackend backend, CatlassReply reply);
+CATLASS_EXPORT int catlass_register_kernel(const char* op_type, const char* name,
+                                           catlass::KernelBuilder builder, CatlassReply reply);
+CATLASS_EXPORT int catlass_register_backend(const char* name, catlass::KernelBuilder builder,
+                                            CatlassReply reply);
 CATLASS_EXPORT int catlass_run_op(const char* const* keys, const char* const* values, size_t count,
                                   const CatlassOpCall* request, CatlassReply reply);
 // JSON: the default number of threads, and the memory that the process may use. `root` holds /proc and /sys.

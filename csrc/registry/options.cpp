@@ -64,7 +64,7 @@ void share_attention_rule(OptionMap& op_rules, const KernelsByOp& kernels) {
 
 std::vector<OptionHelp> Options::help() {
   return {
-      {"backend", "", "where kernels run; ascend has never run on an NPU"},
+      {"backend", "", "where kernels run"},
       {"isa", concat("auto, ", join(cpu::available_isas())), "the instruction set; auto takes the last"},
       {"compute", "auto, fp32, int8", "how activations meet quantized weights; auto follows each node"},
       {kOpRule + "<OpType>", "a kernel, or cpu_ep", "the kernel for every node of that type"},
@@ -124,6 +124,8 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
       options.slow_threads = parse_threads(value);
     } else if (key == "_weigh") {
       options.weighs = value == "1";
+    } else if (key == "_fp16_attention") {
+      options.fp16_attention = value == "1";
     } else if (key == "fuse") {
       check_choice(key, value, {"0", "1"});
       options.fuses &= value == "1";

@@ -50,6 +50,7 @@ struct Options {
   bool check = false;    // private: measure each kind of node against the reference kernel
   bool fuses = true;     // off, the graph can be saved
   Tuning tuning;
+  bool fp16_attention = false;  // private: the reference kernel rounds queries and keys to fp16
   std::span<const CatlassKernel> library;
   OptionMap op_rules;    // kernel names by op type
   OptionMap node_rules;  // kernel names by glob of node names

@@ -7,20 +7,19 @@ namespace catlass {
 namespace {
 
 std::mutex mutex;
-std::map<std::string, std::map<std::string, UserKernel>> by_op;
-// Never destroyed, since it holds an object of an interpreter that ends first.
-KernelBuilder& ascend = *new KernelBuilder;
+std::map<std::string, std::map<std::string, KernelBuilder>> by_op;
 
 }  // namespace
 
-void register_user_kernel(const std::string& op_type, const std::string& name, UserKernel kernel) {
+void register_user_kernel(const std::string& op_type, const std::string& name, KernelBuilder builder) {
   const std::lock_guard lock(mutex);
-  by_op[op_type][name] = std::move(kernel);
+  by_op[op_type][name] = builder;
 }
 
-UserKernel find_user_kernel(const std::string& op_type, const std::string& name) {
+std::optional<KernelBuilder> find_user_kernel(const std::string& op_type, const std::string& name) {
   const std::lock_guard lock(mutex);
-  return by_op[op_type].contains(name) ? by_op[op_type][name] : nullptr;
+  if (!by_op[op_type].contains(name)) return std::nullopt;
+  return by_op[op_type][name];
 }
 
 std::vector<std::string> user_kernel_names(const std::string& op_type) {
@@ -28,19 +27,6 @@ std::vector<std::string> user_kernel_names(const std::string& op_type) {
   std::vector<std::string> names;
   for (const auto& entry : by_op[op_type]) names.push_back(entry.first);
   return names;
-}
-
-void register_ascend_builder(KernelBuilder builder) {
-  const std::lock_guard lock(mutex);
-  // The former one goes with the argument, after the lock: releasing it waits for the interpreter.
-  ascend.swap(builder);
-}
-
-KernelBuilder ascend_builder() {
-  const std::lock_guard lock(mutex);
-  if (!ascend)
-    fail("backend=ascend runs through torch_npu, so open the model with catlass_ep.create_session");
-  return ascend;
 }
 
 }  // namespace catlass

@@ -3,7 +3,9 @@
 import gc
 import subprocess
 import sys
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -89,6 +91,26 @@ def test_stock_nodes_match_the_cpu_back_end(rng):
     for case in cases:
         for found, expected in zip(on_ascend(case), case.run(), strict=True):
             assert_close(found, expected, FP16)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "compute", "tolerance"), [(np.float16, "fp16", FP16), (ml_dtypes.bfloat16, "bf16", BF16)]
+)
+def test_attention_reports_how_it_rounds(rng, dtype, compute, tolerance):
+    q, k, v = (normal(rng, 24, 2, 32).astype(dtype) for _ in range(3))
+    case = OneNode(ops.attention, q=q, k=k, v=v, q_lens=np.array([24]), kv_lens=np.array([24]))
+    (node,) = catlass_ep.compare(case.model, case.feeds, ASCEND).nodes
+    assert (node.passed, node.compute, node.tolerance) == (True, compute, tolerance)
+
+
+def test_a_product_by_token_reports_both_roundings(rng):
+    weight = {"weight": rng.integers(0, 256, (24, 1, 64), np.uint8), "scales": np.ones((24, 1), np.float32)}
+    case = OneNode(
+        ops.quant_linear, x=normal(rng, 3, 64), k=64, block_size=64, compute="int8_token", **weight
+    )
+    (node,) = catlass_ep.compare(case.model, case.feeds, ASCEND).nodes
+    assert (node.passed, node.compute, node.tolerance) == (True, "int8_token+fp16", 0.5)
+    assert 1e-4 < node.exact_input_error < FP16
 
 
 def test_compare_allows_for_queries_in_fp16_but_for_nothing_more(rng, monkeypatch):
@@ -188,3 +210,11 @@ def test_nothing_imports_torch_npu_unasked(tiny_export):
 def test_the_owners_command_passes_under_emulation(cli, tiny_export):
     status, out, _ = cli("ascend", "check", tiny_export, "--emulate")
     assert status == 0 and "ascend" in out and "PASSED" in out
+
+
+def test_only_its_registration_and_its_command_test_for_its_name():
+    root = Path(__file__).parents[2]
+    sources = [*root.glob("csrc/**/*.cpp"), *root.glob("csrc/**/*.h"), *root.glob("catlass_ep/**/*.py")]
+    naming = {path.relative_to(root).as_posix() for path in sources if '"ascend"' in path.read_text()}
+    # The package lists it as a submodule.
+    assert naming == {"csrc/backends/backend.cpp", "catlass_ep/_cli/ascend.py", "catlass_ep/__init__.py"}

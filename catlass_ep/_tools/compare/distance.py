@@ -87,6 +87,8 @@ def tolerance_of_op(op_type: str, computes: set[str]) -> float:
     """AttentionPost rounds its own intermediate result to int8, where no choice of inputs keeps it exact."""
     if op_type == "AttentionPost" and "int8" in computes:
         return _CODES
+    if "bf16" in computes:
+        return _BY_TYPE["bfloat16"]
     return _BY_TYPE["float16"] if computes & {"fp16", "fp8"} else 0.0
 
 

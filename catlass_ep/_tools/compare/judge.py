@@ -36,7 +36,9 @@ class PieceRunner:
     """One piece on one side, opened when it is first needed."""
 
     def __init__(self, side: Side, piece: Piece, model: onnx.ModelProto) -> None:
-        self.side, self.piece, self.model = side, piece, model
+        self.side = side
+        self.piece = piece
+        self.model = model
 
     @cached_property
     def session(self) -> ort.InferenceSession:
@@ -59,7 +61,9 @@ class PieceRunner:
 
     @cached_property
     def rounding_referee(self) -> "PieceRunner":
-        return self.on(self.side.referee(rounding=True))
+        """A referee that rounds its inputs as this side does."""
+        compute = (self.side.options or {}).get("compute", "auto")
+        return self.on(self.side.referee(compute, fp16_attention="fp16" in self.computes))
 
     @cached_property
     def _records(self) -> list[NodeRecord]:
@@ -89,9 +93,8 @@ class PieceRunner:
 
     @cached_property
     def computes(self) -> set[str]:
-        """A user's kernel is allowed what the built-in one would do."""
-        records = [record for record in self._records if record.kernel]
-        found = {record.compute for record in records} | {"fp16" for r in records if r.kernel == "ascend"}
+        """How the piece's nodes say that they round. A user's kernel may round as the built-in one does."""
+        found = {part for record in self._records if record.kernel for part in record.compute.split("+")}
         return self.on(self.side.without_rules()).computes if "user" in found else found
 
 
@@ -124,7 +127,7 @@ def judge(ours: PieceRunner, other: PieceRunner, trial: Trial, accumulated: floa
     error = worst_error(trial.found, trial.expected, by_columns=not rounds)
     exact_error = None
     if rounds:
-        # int8's tolerance could hide a fault, so the node must also be right with nothing to round.
+        # int8's tolerance could hide a fault, so also try inputs that int8 holds exactly.
         make_exact = exact_when_rotated if "int8_rotated" in computes else exact_in_int8
         values = trial.inputs | {piece.inputs[0]: make_exact(inputs[0])}
         exact = Trial(trial.title, values, ours(values), other(values))
@@ -134,7 +137,7 @@ def judge(ours: PieceRunner, other: PieceRunner, trial: Trial, accumulated: floa
     elif "int8_attention" in computes:
         # No inputs make the softmax's weights exact. The int8 cache has set the tolerance already.
         verdicts.check_rounded(trial, error, tolerance, tight)
-    elif record.kernel == "ascend":
+    elif record.compute == "fp16":
         verdicts.check_in_fp16(trial, error, tolerance, record.op_type)
     else:
         verdicts.check(trial, error, tolerance, by_columns=True)
@@ -156,31 +159,31 @@ def judge(ours: PieceRunner, other: PieceRunner, trial: Trial, accumulated: floa
 
 
 class _Verdicts:
-    """Where the sides disagree, the float64 kernel `reference` decides. The first fault ends the matter."""
+    """Where the sides disagree, the float64 kernel `reference` decides. Checks stop at the first fault."""
 
     def __init__(self, ours: PieceRunner, other: PieceRunner) -> None:
-        self._ours, self._other = ours, other
-        self.passed, self.text = True, ""
+        self._ours = ours
+        self._other = other
+        self.passed = True
+        self.text = ""
 
     def check_finite(self, trial: Trial) -> None:
-        # Where only one side is not finite, its distance from the other is unbounded.
-        both = (
-            name
-            for name in trial.found
-            if not (is_finite(trial.found[name]) or is_finite(trial.expected[name]))
-        )
-        if self.passed and (name := next(both, None)):
-            cause = (
-                "it overflows" if all(map(is_finite, trial.inputs.values())) else "its inputs hold one too"
-            )
-            self.passed = False
-            self.text = f"on {trial.title}, '{name}' holds a NaN or an infinity on both sides; {cause}"
+        """Finds an output that is finite on neither side. With only one such side, the error is unbounded."""
+        for name in trial.found:
+            if not (is_finite(trial.found[name]) or is_finite(trial.expected[name])):
+                has_finite_inputs = all(map(is_finite, trial.inputs.values()))
+                cause = "it overflows" if has_finite_inputs else "its inputs hold one too"
+                self.passed = False
+                self.text = f"on {trial.title}, '{name}' holds a NaN or an infinity on both sides; {cause}"
+                return
 
     def check(self, trial: Trial, error: float, tolerance: float, by_columns: bool) -> None:
         if not self.passed or error <= tolerance:
             return
-        truth, other = self._ours.referee(trial.inputs), self._other.side
-        ours, theirs = (worst_error(x, truth, by_columns) for x in (trial.found, trial.expected))
+        truth = self._ours.referee(trial.inputs)
+        other = self._other.side
+        ours = worst_error(trial.found, truth, by_columns)
+        theirs = worst_error(trial.expected, truth, by_columns)
         self.text = (
             f"on {trial.title}, against float64, ours is off by {_spell(ours)} and {other.title} by "
             f"{_spell(theirs)}, where {tolerance:.0e} is allowed"
@@ -208,13 +211,12 @@ class _Verdicts:
             self.check(trial, error, tolerance, by_columns=False)
 
     def check_in_fp16(self, trial: Trial, error: float, tolerance: float, op_type: str) -> None:
-        """Likewise on an NPU, whose products and attention take fp16."""
+        """Outliers can also make rounding to fp16 cost more than its tolerance."""
         if not self.passed or error <= tolerance:
             return
         if error < UNBOUNDED and self._fp16_explains(trial, tolerance, op_type):
             self.text = (
-                f"on {trial.title}, rounding its inputs to fp16 costs {spell_error(error)}, "
-                "as it must on an NPU"
+                f"on {trial.title}, rounding its inputs to fp16 costs {spell_error(error)}, as it must"
             )
         else:
             self.check(trial, error, tolerance, by_columns=True)
@@ -225,7 +227,7 @@ class _Verdicts:
         return op_type in _WEIGHT_PRODUCTS and self._is_right_without_outliers(trial, tolerance)
 
     def _is_right_without_outliers(self, trial: Trial, tolerance: float) -> bool:
-        """Rounding may spoil a column in which large terms cancel. It spoils no row, and no sum of signs."""
+        """Rounding may ruin a column whose large terms cancel, but no row, and no product with mere signs."""
         name = self._ours.piece.inputs[0]
         signs = trial.inputs | {name: np.sign(trial.inputs[name])}
         by_columns = worst_error(self._ours(signs), self._other(signs), by_columns=True)

@@ -50,13 +50,12 @@ class Side:
         kept = {key: value for key, value in (self.options or {}).items() if not key.startswith("kernel.")}
         return Side(self.title, kept, self.weights_folder)
 
-    def referee(self, rounding: bool = False) -> "Side":
-        """With ``rounding``, it rounds activations where this side does: to int8, or on an NPU to fp16."""
-        own = self.options if rounding and self.options is not None else {"compute": "fp32"}
+    def referee(self, compute: str = "fp32", fp16_attention: bool = False) -> "Side":
+        """The float64 kernels. The arguments make them round their inputs as a faster kernel does."""
         options = {f"kernel.op.{op['type']}": "reference" for op in describe()["ops"]}
-        options["compute"] = own.get("compute", "auto")
-        if own.get("backend") == "ascend":
-            options["backend"] = "ascend"
+        options["compute"] = compute
+        if fp16_attention:
+            options["_fp16_attention"] = "1"
         return Side("the float64 reference", options, self.weights_folder)
 
 

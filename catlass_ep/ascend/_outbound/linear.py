@@ -15,7 +15,6 @@ from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.ascend._outbound.weights import DeviceWeight, device_weight
 from catlass_ep.custom_ops._formats.weight import Weight
 
-_BY_TOKEN = "int8_token"
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
     "relu": torch.relu,
@@ -28,15 +27,14 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def _weights(npu: Npu, node: Node, firsts: tuple[int, ...], experts: int = 0) -> list[DeviceWeight]:
-    if node.attributes.get("compute") == _BY_TOKEN:
-        node.compute = _BY_TOKEN
+    """``firsts`` has each weight's first input. Its scales and zero points follow."""
     stored = [Weight(*(node.take(first + i) for i in range(3))) for first in firsts if node.has(first)]
     return [device_weight(npu, weight, node["k"], node["block_size"], experts) for weight in stored]
 
 
 def _products(node: Node, weights: list[DeviceWeight], x: Tensor, bias: Tensor | None) -> Tensor:
     rows = x.float().reshape(x.shape[:-1].numel(), x.shape[-1])
-    z = joined([weight.times(rows, None, node.compute == _BY_TOKEN) for weight in weights])
+    z = joined([weight.times(rows, None, node.is_int8_by_token) for weight in weights])
     if bias is not None:
         expect_shape("bias", bias.shape, z.shape[1:])
         z = z + bias
@@ -51,12 +49,17 @@ def _plus(y: Tensor, residual: Tensor | None) -> Tensor:
 
 
 def _quant_linear(npu: Npu, node: Node) -> Kernel:
-    weights, activate = _weights(npu, node, (1, 6, 9)), ACTIVATIONS[node["activation"]]
+    weights = _weights(npu, node, (1, 6, 9))
+    activate = ACTIVATIONS[node["activation"]]
 
     def kernel(run: Run) -> None:
         z = _products(node, weights, run.tensor(0), run.tensor(4))
-        gate, *up = z.tensor_split(1 + node["gated"], -1)
-        run.give(_plus(activate(gate) * up[0] if up else activate(gate), run.tensor(5)))
+        if node["gated"]:
+            gate, up = z.tensor_split(2, -1)
+            y = activate(gate) * up
+        else:
+            y = activate(z)
+        run.give(_plus(y, run.tensor(5)))
 
     return kernel
 
@@ -73,9 +76,11 @@ def _quant_embedding(npu: Npu, node: Node) -> Kernel:
 
 
 def _expert_linear(npu: Npu, node: Node) -> Kernel:
-    if (count := node["num_experts"]) > MOST_GROUPS:
+    count = node["num_experts"]
+    if count > MOST_GROUPS:
         raise Refused(f"it has {count} experts, and an NPU takes {MOST_GROUPS}")
-    weights, bound = _weights(npu, node, (2, 7), count), node["limit"] or math.inf
+    weights = _weights(npu, node, (2, 7), count)
+    bound = node["limit"] or math.inf
 
     def activated(gate: Tensor, up: Tensor | None = None) -> Tensor:
         if up is None or (node["alpha"], node["beta"], node["limit"]) == (1, 0, 0):
@@ -90,10 +95,10 @@ def _expert_linear(npu: Npu, node: Node) -> Kernel:
         # An NPU's vector units sort only floats.
         chosen, order = experts.flatten().float().sort(stable=True)
         ends = (chosen[:, None] <= npu.range(count)).sum(0)
-        rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])[
-            order // experts.shape[-1] if mix is None else order
-        ]
-        z = joined([weight.times(rows, ends, node.compute == _BY_TOKEN) for weight in weights])
+        # Without `mix`, x has a row for each token. With it, x has one for each token and chosen expert.
+        source_rows = order // experts.shape[-1] if mix is None else order
+        rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])[source_rows]
+        z = joined([weight.times(rows, ends, node.is_int8_by_token) for weight in weights])
         z = activated(*(z if bias is None else z + bias[chosen.long()]).tensor_split(len(weights), 1))
         z = z[order.float().argsort()].reshape(*experts.shape, z.shape[1])
         if mix is not None:
@@ -109,7 +114,7 @@ def _route_tokens(npu: Npu, node: Node) -> Kernel:
         return ratings.argsort(dim=-1, descending=True, stable=True)
 
     def kernel(run: Run) -> None:
-        logits, bias = run.tensor(0), run.tensor(1)
+        logits, bias = map(run.tensor, (0, 1))
         ratings = scores = logits.sigmoid() if node["scoring"] == "sigmoid" else logits.softmax(-1)
         if bias is not None:
             expect_shape("bias", bias.shape, logits.shape[-1:])
@@ -128,7 +133,7 @@ def _route_tokens(npu: Npu, node: Node) -> Kernel:
 
 def _gated_activation(npu: Npu, node: Node) -> Kernel:
     def kernel(run: Run) -> None:
-        gate, up = run.tensor(0), run.tensor(1)
+        gate, up = map(run.tensor, (0, 1))
         expect_shape("up", up.shape, gate.shape)
         run.give(ACTIVATIONS[node["activation"]](gate) * up)
 
@@ -138,7 +143,8 @@ def _gated_activation(npu: Npu, node: Node) -> Kernel:
 def _matmul_nbits(npu: Npu, node: Node) -> Kernel:
     if node["bits"] not in (4, 8):
         raise Refused(f"it has {node['bits']} bits")
-    n, size = node["N"], node["block_size"]
+    n = node["N"]
+    size = node["block_size"]
     codes, *tables = (node.take(index) for index in (1, 2, 3))
     stored = Weight(
         codes.reshape(n, -1, size * node["bits"] // 8),
@@ -149,7 +155,8 @@ def _matmul_nbits(npu: Npu, node: Node) -> Kernel:
 
 
 def _stock_matmul(npu: Npu, node: Node) -> Kernel:
-    if (matrix := node.take(1)).ndim != 2:
+    matrix = node.take(1)
+    if matrix.ndim != 2:
         raise Refused("its weight is not a matrix")
     weights = [device_weight(npu, Weight(matrix.T), len(matrix), 0)]
     return lambda run: run.give(_products(node, weights, run.tensor(0), None))

@@ -1,12 +1,11 @@
 """A node as its kernel's builder sees it, and one run of it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from catlass_ep._base.arrays import Array, as_array
-from catlass_ep._provider.native_call import NativeCall
+from catlass_ep._provider.native_call import NativeCall, NativeNode
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.custom_ops import OPS
 
@@ -16,13 +15,16 @@ class Refused(Exception):
 
 
 @dataclass
-class Node:
-    op_type: str
-    attributes: dict[str, Any]
-    types: list[int]  # ONNX's numbers, and 0 for an input that is left out
-    constants: list[Array | None]
+class Node(NativeNode):
     taken: set[int] = field(default_factory=set)  # the inputs that onnxruntime may release
-    compute: str = "fp16"
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def is_int8_by_token(self) -> bool:
+        return self.attributes.get("compute") == "int8_token"
 
     def __getitem__(self, attribute: str) -> Any:
         return self.attributes[attribute]
@@ -31,7 +33,7 @@ class Node:
         return index < len(self.types) and self.types[index] != 0
 
     def take(self, index: int) -> Any:
-        """A constant's array, which lasts only while the kernel is built. None if it is left out."""
+        """A constant input's array, valid only while the kernel is built. None if the input is left out."""
         if not self.has(index):
             return None
         if self.constants[index] is None:
@@ -52,50 +54,51 @@ class Node:
                 raise Refused(f"its {attribute.name} is {value!r}")
 
 
-class Run(ABC):
-    """A kernel's inputs and outputs, which are either in a session's memory or on the device."""
+@dataclass
+class Run:
+    """A kernel's inputs and results in a step that stays on the device."""
 
-    @abstractmethod
+    arrays: list[Array | None]
+    tensors: list[Any]
+    results: Sequence[Any] = field(default=(), init=False)
+
     def array(self, index: int) -> Any:
-        """None if the input is left out, or if only the device has it."""
+        """An input on the host. None if it is left out, or if only the device has it."""
+        return self.arrays[index] if index < len(self.arrays) else None
 
-    @abstractmethod
-    def tensor(self, index: int) -> Any: ...
+    def tensor(self, index: int) -> Any:
+        """An input on the device. None if it is left out."""
+        return self.tensors[index] if index < len(self.tensors) else None
 
-    @abstractmethod
     def give(self, *results: Any) -> None:
-        """None skips an output."""
+        """Sets the outputs in order. None skips one."""
+        self.results = results
 
     def output(self, index: int, shape: Sequence[int]) -> Array:
-        """Memory on the host, for the kernels that never run resident."""
-        raise NotImplementedError
+        raise AssertionError("only a session's outputs are on the host")
 
     def expect_indices(self, index: int, name: str, count: int) -> None:
-        """A device does not check them. Those that only it has come from our own kernels."""
-        if (
-            (found := self.array(index)) is not None
-            and found.size
-            and not 0 <= found.min() <= found.max() < count
-        ):
+        """A device does not check indices. Those on the device come from our kernels, and need no check."""
+        found = self.array(index)
+        if found is not None and found.size and not 0 <= found.min() <= found.max() < count:
             raise ValueError(f"{name} run from {found.min()} to {found.max()}, but there are {count}")
 
 
+@dataclass
 class SessionRun(Run):
-    """Copies inputs to the device, and results back."""
+    """Copies inputs to the device, and results back. ``tensors`` keeps the constants between runs."""
 
-    def __init__(self, npu: Npu, call: NativeCall, moved: dict[int, Any]) -> None:
-        """``moved`` has a key for each constant, and keeps its copy on the device between runs."""
-        self._npu, self._call, self._moved = npu, call, moved
-
-    def array(self, index: int) -> Any:
-        return self._call.inputs[index] if index < len(self._call.inputs) else None
+    _npu: Npu
+    _call: NativeCall
+    _constants: set[int]
 
     def tensor(self, index: int) -> Any:
-        if (array := self.array(index)) is None or index not in self._moved:
+        array = self.array(index)
+        if array is None or index not in self._constants:
             return None if array is None else self._npu.put(array)
-        if self._moved[index] is None:
-            self._moved[index] = self._npu.constant(array)
-        return self._moved[index]
+        if self.tensors[index] is None:
+            self.tensors[index] = self._npu.constant(array)
+        return self.tensors[index]
 
     def output(self, index: int, shape: Sequence[int]) -> Array:
         return self._call.output(index, shape)
@@ -110,6 +113,6 @@ Kernel = Callable[[Run], None]
 
 
 def expect_shape(name: str, found: Sequence[int], needed: Sequence[int]) -> None:
-    """torch would broadcast many a wrong shape."""
+    """torch would broadcast many wrong shapes without an error."""
     if list(found) != list(needed):
         raise ValueError(f"{name} has shape {list(found)}, but needs {list(needed)}")

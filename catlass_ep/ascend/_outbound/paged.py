@@ -17,6 +17,7 @@ from catlass_ep.ascend._outbound.matmuls import joined
 from catlass_ep.ascend._outbound.node import Kernel, Node, Run, expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.ascend._outbound.pools import PAGE, Pool, paged_places, pooled, sent
+from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._attention.kv_cache import head_size, read, stored
 
 
@@ -27,32 +28,36 @@ class _Sequences(ABC):
     sizes: list[int]
 
     def __init__(self, npu: Npu, run: Run, table: int) -> None:
-        """``table`` is the block table's input. The two lengths follow it."""
-        self._npu, self._q_lens, self.kv_lens = npu, run.array(table + 1).tolist(), run.tensor(table + 2)
-        expect_shape("kv_lens", self.kv_lens.shape, [len(self._q_lens)])
+        """``table`` is the block table's input. q_lens and kv_lens follow it."""
+        self._npu = npu
+        self._q_lens = run.array(table + 1).tolist()
+        self.kv_lens = run.tensor(table + 2)
         self.first_input = run.tensor(0)  # a row for each new token
+        expect_shape("kv_lens", self.kv_lens.shape, [len(self._q_lens)])
         expect_shape("the tokens", self.first_input.shape[:1], [sum(self._q_lens)])
 
     def groups(self) -> Iterator[tuple[slice, slice, int]]:
-        """Neighbours with equally many new tokens: their sequences, their tokens, and that number."""
+        """Neighbouring sequences of one q_len, which can attend in one call: sequences, tokens and q_len."""
         sequence = token = 0
-        for new, members in itertools.groupby(self._q_lens):
+        for q_len, members in itertools.groupby(self._q_lens):
             count = len(list(members))
-            yield slice(sequence, sequence + count), slice(token, token + count * new), new
-            sequence, token = sequence + count, token + count * new
+            yield slice(sequence, sequence + count), slice(token, token + count * q_len), q_len
+            sequence += count
+            token += count * q_len
 
     def _by_token(self, parts: list[Tensor]) -> Tensor:
         return joined([part.flatten() for part in parts] or [self._npu.range(0)])
 
     @cached_property
     def owners(self) -> Tensor:
+        """The sequence of each new token."""
         numbers = self._npu.range(len(self._q_lens))
-        return self._by_token([numbers[own, None].expand(-1, new) for own, _, new in self.groups()])
+        return self._by_token([numbers[group, None].expand(-1, q_len) for group, _, q_len in self.groups()])
 
     @cached_property
     def positions(self) -> Tensor:
         return self._by_token(
-            [self.kv_lens[own, None] + self._npu.range(-new, 0) for own, _, new in self.groups()]
+            [self.kv_lens[group, None] + self._npu.range(-q_len, 0) for group, _, q_len in self.groups()]
         )
 
     def frequencies(self, given: Tensor | None) -> Tensor | None:
@@ -70,13 +75,16 @@ class _Sequences(ABC):
 class _Resident(_Sequences):
     def __init__(self, npu: Npu, run: Run, table: int, pools: list[Pool]) -> None:
         super().__init__(npu, run, table)
-        self._pools, self._table = pools, run.tensor(table)
-        self.heads, self.sizes = pools[0].tensor.shape[1], [pool.size for pool in pools]
+        self._pools = pools
+        self._table = run.tensor(table)
+        self.heads = pools[0].tensor.shape[1]
+        self.sizes = [pool.size for pool in pools]
 
     def append(self, new: Sequence[Tensor]) -> list[Pool | None]:
-        pages, slots = self._table[self.owners, self.positions // PAGE].long(), self.positions % PAGE
+        pages = self._table[self.owners, self.positions // PAGE].long()
+        slots = self.positions % PAGE
         for pool, x in zip(self._pools, new, strict=True):
-            # A NaN would outlive its sequence, and spoil the page's next one.
+            # A NaN would outlive its sequence, and ruin the next sequence that gets the page.
             pool.tensor[pages, :, slots] = pad(x.half().nan_to_num(), (0, pool.tensor.shape[3] - pool.size))
         return list(self._pools)
 
@@ -91,7 +99,8 @@ class _InSession(_Sequences):
         """The pools are [pages, heads, page, stored size]."""
         super().__init__(npu, run, table)
         expect_shape("the second pool", pools[1].shape[:3], pools[0].shape[:3])
-        self._pools, (pages, self.heads, page, _) = pools, pools[0].shape
+        self._pools = pools
+        pages, self.heads, page, _ = pools[0].shape
         self.sizes = [head_size(pool.dtype, pool.shape[3]) for pool in pools]
         rows = zip(run.array(table), run.array(table + 2), strict=True)
         self._places = [paged_places(row, length, pages, page) for row, length in rows]
@@ -100,7 +109,8 @@ class _InSession(_Sequences):
         for pool, x in zip(self._pools, new, strict=True):
             parts = np.split(stored(as_array(x), pool.dtype), np.cumsum(self._q_lens))
             for row, (part, (pages, slots)) in enumerate(zip(parts, self._places, strict=False)):
-                if (first := len(pages) - len(part)) < 0:
+                first = len(pages) - len(part)
+                if first < 0:
                     raise ValueError(
                         f"sequence {row} has {len(part)} new tokens, but a length of {len(pages)}"
                     )
@@ -108,38 +118,49 @@ class _InSession(_Sequences):
         return [None, None]
 
     def on_device(self, dtype: torch.dtype | None = None) -> tuple[list[Pool], Tensor]:
-        tensors = [
-            sent(
-                self._npu,
-                [read(pool[pages, :, slots]) for pages, slots in self._places],
-                read(pool[:0, :, 0]),
-            )
-            for pool in self._pools
-        ]
+        tensors = []
+        for pool in self._pools:
+            sequences = [read(pool[pages, :, slots]) for pages, slots in self._places]
+            tensors.append(sent(self._npu, sequences, like=read(pool[:0, :, 0])))
         return pooled(self._npu, tensors, dtype)
 
 
-def _sequences(npu: Npu, run: Run, first_pool: int, is_written: bool, is_token_major: bool) -> _Sequences:
-    """A written pool's output has its input's number. The block table follows the pools."""
+def _require_chains(node: Node, run: Run) -> None:
+    """These optional inputs are empty unless a step has a tree of tokens, or positions of its own."""
+    for index, port in enumerate(OPS[node.op_type].inputs):
+        if port.name in ("positions", "parents") and node.has(index) and run.tensor(index).numel():
+            raise ValueError(f"{port.name} is not empty, but the Ascend back end takes only chains of tokens")
+
+
+def _sequences(npu: Npu, node: Node, run: Run, first_pool: int) -> _Sequences:
+    """A pool's output has the index of its input. The block table follows the two pools."""
+    _require_chains(node, run)
     inputs = (first_pool, first_pool + 1)
     if run.array(first_pool) is None:
         return _Resident(npu, run, first_pool + 2, list(map(run.tensor, inputs)))
-    pools = [present_of(run, run.array(i), i) if is_written else run.array(i) for i in inputs]
-    return _InSession(npu, run, first_pool + 2, [x.swapaxes(1, 2) if is_token_major else x for x in pools])
+    only_reads = node.op_type == "Mla"
+    pools = [run.array(i) if only_reads else present_of(run, run.array(i), i) for i in inputs]
+    if node.op_type != "PagedAttention":
+        # Latent pools have their tokens before their heads.
+        pools = [pool.swapaxes(1, 2) for pool in pools]
+    return _InSession(npu, run, first_pool + 2, pools)
 
 
 def _paged_attention(npu: Npu, node: Node) -> Kernel:
     def kernel(run: Run) -> None:
-        sequences = _sequences(npu, run, 1, True, False)
-        size, positions = sequences.sizes[0], sequences.positions
-        frequencies = sequences.frequencies(run.tensor(6))
-        q, k, v = new_heads(npu, node, sequences.first_input, sequences.heads, size, positions, frequencies)
-        presents, (pools, table) = sequences.append([k, v]), sequences.on_device()
-        scoring, results = Scoring(node["scale"], node["softcap"], run.tensor(7)), []
-        for own, tokens, new in sequences.groups():
-            by_sequence = (own.stop - own.start, new)
-            shown = shown_before(npu, positions[tokens].unflatten(0, by_sequence) + 1, table, node["window"])
-            y = attend(npu, q[tokens].unflatten(0, by_sequence), pools, table[own], shown, scoring)
+        batch = _sequences(npu, node, run, first_pool=1)
+        frequencies = batch.frequencies(run.tensor(6))
+        q, k, v = new_heads(
+            npu, node, batch.first_input, batch.heads, batch.sizes[0], batch.positions, frequencies
+        )
+        presents = batch.append([k, v])
+        pools, table = batch.on_device()
+        scoring = Scoring(node["scale"], node["softcap"], run.tensor(7))
+        results = []
+        for sequences, tokens, q_len in batch.groups():
+            shape = (sequences.stop - sequences.start, q_len)
+            shown = shown_before(npu, batch.positions[tokens].unflatten(0, shape) + 1, table, node["window"])
+            y = attend(npu, q[tokens].unflatten(0, shape), pools, table[sequences], shown, scoring)
             results.append(y.flatten(0, 1).float())
         run.give(joined(results or [q], 0).flatten(1), *presents)
 
@@ -148,41 +169,43 @@ def _paged_attention(npu: Npu, node: Node) -> Kernel:
 
 def _latent_append(npu: Npu, node: Node) -> Kernel:
     def kernel(run: Run) -> None:
-        sequences = _sequences(npu, run, 2, True, True)
-        q, kv = sequences.first_input, run.tensor(1)
-        heads, rope = node["num_heads"], sequences.sizes[1]
-        expect_shape("kv", kv.shape, [len(q), sum(sequences.sizes)])
-        q, (latent, k_rope) = (
-            q.unflatten(1, (heads, q.shape[1] // heads)),
-            kv[:, None].split(sequences.sizes, 2),
-        )
-        both = torch.cat([q[..., -rope:], k_rope], 1)
-        both = turned(npu, node, both, sequences.positions, sequences.frequencies(run.tensor(7)))
-        run.give(
-            q[..., :-rope].transpose(0, 1), both[:, :heads], *sequences.append([latent, both[:, heads:]])
-        )
+        batch = _sequences(npu, node, run, first_pool=2)
+        heads = node["num_heads"]
+        rope_size = batch.sizes[1]
+        q = batch.first_input.unflatten(1, (heads, batch.first_input.shape[1] // heads))
+        kv = run.tensor(1)
+        expect_shape("kv", kv.shape, [len(q), sum(batch.sizes)])
+        latent, k_rope = kv[:, None].split(batch.sizes, 2)
+        ropes = torch.cat([q[..., -rope_size:], k_rope], 1)
+        ropes = turned(npu, node, ropes, batch.positions, batch.frequencies(run.tensor(7)))
+        presents = batch.append([latent, ropes[:, heads:]])
+        run.give(q[..., :-rope_size].transpose(0, 1), ropes[:, :heads], *presents)
 
     return kernel
 
 
 def _mla(npu: Npu, node: Node) -> Kernel:
-    """The fused op takes only DeepSeek-V3's sizes. But with one cache for all heads, plain products suit."""
+    """Plain products suit one cache for all heads. The fused op takes only DeepSeek-V3's sizes."""
 
     def kernel(run: Run) -> None:
-        sequences = _sequences(npu, run, 2, False, True)
-        q = torch.cat([sequences.first_input, run.tensor(1)], 2)
-        (latents, ropes), table = sequences.on_device(torch.float32)
+        batch = _sequences(npu, node, run, first_pool=2)
+        q = torch.cat([batch.first_input, run.tensor(1)], 2)
+        (latents, ropes), table = batch.on_device(torch.float32)
         results = []
-        for own, tokens, new in sequences.groups():
-            lengths, i = sequences.kv_lens[own, None], npu.range(1, new + 1)
-            ends = {"none": lengths + 0 * i, "causal_top_left": lengths.minimum(i)}.get(
-                node["mask"], lengths - new + i
+        for sequences, tokens, q_len in batch.groups():
+            ends = batch.kv_lens[sequences, None].expand(-1, q_len)
+            if node["mask"] == "causal_top_left":
+                ends = ends.minimum(npu.range(1, q_len + 1))
+            elif node["mask"] != "none":
+                ends = ends + npu.range(1 - q_len, 1)
+            values = latents.gathered(table[sequences])
+            keys = torch.cat([values, ropes.gathered(table[sequences])], 3)
+            shown = shown_before(npu, ends, table)
+            y = attend_plainly(
+                q[tokens].unflatten(0, ends.shape), keys, values, shown, Scoring(node["scale"])
             )
-            values = latents.gathered(table[own])
-            keys = torch.cat([values, ropes.gathered(table[own])], 3)
-            own_q, shown = q[tokens].unflatten(0, ends.shape), shown_before(npu, ends, table)
-            results.append(attend_plainly(own_q, keys, values, shown, Scoring(node["scale"])).flatten(0, 1))
-        run.give(joined(results or [sequences.first_input], 0))
+            results.append(y.flatten(0, 1))
+        run.give(joined(results or [batch.first_input], 0))
 
     return kernel
 

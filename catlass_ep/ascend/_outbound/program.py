@@ -22,6 +22,13 @@ def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     return x[(slice(None),) * (node.attributes.get("axis", 0) % x.dim()) + (indices,)]
 
 
+def _scatter_nothing(_: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Our exports use ScatterND to replace tokens' embeddings, and by default replace none."""
+    if indices.numel() or updates.numel():
+        raise ValueError("a decoder that stays on an NPU takes only token ids, but got embeddings")
+    return data
+
+
 # The standard ops in our exports. Each takes the node and its inputs. `give` does the casting.
 _STANDARD: dict[str, Callable[..., Any]] = {
     "Add": lambda _, a, b: a + b,
@@ -31,6 +38,7 @@ _STANDARD: dict[str, Callable[..., Any]] = {
     "Greater": lambda _, a, b: a > b,
     "Max": lambda _, *parts: functools.reduce(torch.maximum, parts),
     "Mul": lambda _, a, b: a * b,
+    "ScatterND": _scatter_nothing,
     "Split": lambda node, x: x.chunk(node["num_outputs"], node["axis"]),
     "Squeeze": lambda node, x, _: x.squeeze(node["axes"]),
     "Tanh": lambda _, x: x.tanh(),
@@ -45,7 +53,7 @@ def _standard(npu: Npu, node: Node) -> Kernel:
         node.attributes["axes"] = node.take(1).tolist()
 
     def kernel(run: Run) -> None:
-        results = _STANDARD[node.op_type](node, *map(run.tensor, range(len(node.types))))
+        results = _STANDARD[node.op_type](node, *run.tensors)
         run.give(*results if isinstance(results, tuple) else [results])
 
     return kernel
@@ -54,30 +62,9 @@ def _standard(npu: Npu, node: Node) -> Kernel:
 @dataclass(frozen=True)
 class _Step:
     kernel: Kernel
-    inputs: list[str | None]
-    outputs: list[tuple[str | None, torch.dtype | None]]
+    inputs: list[Any]  # names, with None for an input that the kernel does not read
+    outputs: list[tuple[str, torch.dtype | None]]
     last_uses: list[str]  # the values that no later step reads
-
-
-@dataclass
-class _DeviceRun(Run):
-    step: _Step
-    values: dict[Any, Any]
-    known: Mapping[Any, Array]
-
-    def _name(self, index: int) -> str | None:
-        return self.step.inputs[index] if index < len(self.step.inputs) else None
-
-    def array(self, index: int) -> Any:
-        return self.known.get(self._name(index))
-
-    def tensor(self, index: int) -> Any:
-        return self.values.get(self._name(index))
-
-    def give(self, *results: Any) -> None:
-        for (name, dtype), result in zip(self.step.outputs, results, strict=False):
-            if name:
-                self.values[name] = result.to(dtype) if dtype and isinstance(result, Tensor) else result
 
 
 def _torch_type(value: ir.Value) -> torch.dtype | None:
@@ -89,38 +76,57 @@ def _described(node: ir.Node) -> Node:
     attributes |= {name: attribute.value for name, attribute in node.attributes.items()}
     types = [0 if x is None else int(x.dtype or ir.DataType.FLOAT) for x in node.inputs]
     constants = [None if x is None or x.const_value is None else x.const_value.numpy() for x in node.inputs]
-    return Node(node.op_type, attributes, types, constants)
+    return Node(node.domain, node.op_type, attributes, types, constants)
+
+
+def _needed_nodes(graph: ir.Graph, result: str) -> list[ir.Node]:
+    """The nodes that ``result`` depends on, in the graph's order."""
+    needed_names = {result}
+    nodes = []
+    for node in reversed(graph):
+        if any(output.name in needed_names for output in node.outputs):
+            needed_names.update(x.name for x in node.inputs if x is not None and x.name)
+            nodes.append(node)
+    return nodes[::-1]
 
 
 class Program:
-    """Raises Refused if a node has no such kernel. It shares its weights with the session's kernels."""
+    """Computes one output of a graph, and shares its weights with the session's kernels.
+
+    Raises Refused if a node has no kernel that stays on the device.
+    """
 
     def __init__(self, npu: Npu, model: Path, result: str) -> None:
-        graph = ir.load(model).graph
-        self._result, self._constants = result, dict[Any, Tensor]()
-        last_reader = {x.name: node for node in graph for x in node.inputs if x is not None}
+        self.result = result
+        self._constants: dict[Any, Tensor] = {}  # with the defaults of optional inputs
         self._steps = []
-        for node in graph:
-            name = f"{node.domain}.{node.op_type}".lstrip(".")
-            if not (build := RESIDENT.get(name) or (_standard if name in _STANDARD else None)):
+        nodes = _needed_nodes(ir.load(model).graph, result)
+        last_reader = {x.name: node for node in nodes for x in node.inputs if x is not None}
+        for node in nodes:
+            described = _described(node)
+            build = _standard if described.full_name in _STANDARD else RESIDENT.get(described.full_name)
+            if build is None:
                 raise Refused(f"{node.op_type} '{node.name}' has no kernel that stays on the device")
-            kernel = build(npu, described := _described(node))
+            kernel = build(npu, described)
             inputs = [
                 None if x is None or i in described.taken else x.name for i, x in enumerate(node.inputs)
             ]
-            for own, array in zip(inputs, described.constants, strict=True):
-                if own and array is not None:
-                    self._constants[own] = npu.constant(array)
+            for name, array in zip(inputs, described.constants, strict=True):
+                if name and array is not None:
+                    self._constants[name] = npu.constant(array)
             described.constants.clear()
-            outputs = [(x.name, _torch_type(x)) for x in node.outputs]
-            last_uses = [own for own in inputs if own and own != result and last_reader[own] is node]
+            outputs = [(x.name or "", _torch_type(x)) for x in node.outputs]
+            last_uses = [name for name in inputs if name and last_reader[name] is node]
             self._steps.append(_Step(kernel, inputs, outputs, last_uses))
 
     def __call__(self, inputs: Mapping[str, Any], known: Mapping[str, Array]) -> Tensor:
         """``known`` has the inputs whose values may decide shapes."""
-        values = self._constants | dict(inputs)
+        values: dict[Any, Any] = self._constants | dict(inputs)
         for step in self._steps:
-            step.kernel(_DeviceRun(step, values, known))
+            run = Run(list(map(known.get, step.inputs)), list(map(values.get, step.inputs)))
+            step.kernel(run)
+            for (name, dtype), result in zip(step.outputs, run.results, strict=False):
+                values[name] = result.to(dtype) if dtype and isinstance(result, Tensor) else result
             for name in step.last_uses:
                 values.pop(name, None)
-        return values[self._result]
+        return values[self.result]

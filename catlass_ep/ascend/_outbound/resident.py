@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from catlass_ep._base.arrays import Array, as_array
+from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import note
 from catlass_ep._engine.bindings import QUICK_TOKENS, Binding
 from catlass_ep._engine.runners import PAGE_TOKENS, DeviceBinder, Runner
@@ -27,13 +28,13 @@ assert PAGE == PAGE_TOKENS
 
 
 def binder_for(runner: Runner) -> DeviceBinder | None:
-    """None, and a note, if the model must run node by node."""
+    """Returns None, and says why, if the model must run node by node."""
     npu = Npu.found()
     try:
         if not runner.is_paged:
             raise Refused("only our exports' graph with pages can stay there")
         for node in node_records(runner.session):
-            if node.kernel not in ("", "ascend"):
+            if node.asked:
                 raise Refused(f"{node.op_type} '{node.name}' runs on the CPU")
         program = Program(npu, runner.folder.model, runner.folder.logits_name)
     except Refused as reason:
@@ -41,7 +42,7 @@ def binder_for(runner: Runner) -> DeviceBinder | None:
         return None
     shapes = {}
     for state in runner.states:
-        # With one page of one token, the heads are all that is left between the ends.
+        # With one page of one token, only the axis of the heads can be longer than 1.
         _, *heads, last = runner.cache_shape(state, 1, 1)
         shapes[state.past] = (max(heads), head_size(runner.cache_type(state), last))
     return lambda pages: ResidentBinding(npu, program, shapes, pages)
@@ -55,24 +56,29 @@ class _Replay:
     """A step's inputs at fixed addresses, and from its second use on, its captured graph."""
 
     def __init__(self, npu: Npu, feeds: Mapping[str, Array]) -> None:
-        self._npu, self._sent = npu, dict(feeds)
+        self._npu = npu
+        self._sent = dict(feeds)
         self.inputs = {name: npu.put(array) for name, array in feeds.items()}
         self.graph: Any = None
         self.logits: Tensor | None = None
 
     def update(self, feeds: Mapping[str, Array]) -> None:
         for name, array in feeds.items():
-            # A long context's block table hardly changes.
-            if (changed := np.flatnonzero(array != self._sent[name])).size:
+            # Send only what has changed: a long context's block table stays nearly the same.
+            changed = np.flatnonzero(array != self._sent[name])
+            if changed.size:
                 self.inputs[name].view(-1)[self._npu.put(changed)] = self._npu.put(array.ravel()[changed])
         self._sent = dict(feeds)
 
 
 class ResidentBinding(Binding):
-    """It owns the pools, in fp16 whatever the graph declares. They grow as their pages come into use."""
+    """Owns the KV pools, in fp16 whatever the graph declares. They grow as their pages come into use."""
 
     def __init__(self, npu: Npu, program: Program, shapes: Mapping[str, tuple[int, int]], pages: int) -> None:
-        self._npu, self._program, self._most_pages, self._pages = npu, program, pages, 0
+        self._npu = npu
+        self._program = program
+        self._most_pages = pages
+        self._pages = 0
         self._pools = {
             name: Pool(
                 torch.zeros(0, heads, PAGE, padded_size(size), dtype=torch.half, device=npu.device), size
@@ -101,7 +107,7 @@ class ResidentBinding(Binding):
             if tokens > QUICK_TOKENS or self._npu.device.type != "npu":
                 logits = self._eagerly(_Replay(self._npu, feeds), feeds)
             else:
-                # So that one graph serves until the context has doubled.
+                # Pad the table to a power of two, so that one graph serves until the context has doubled.
                 spare = min(_power_of_two(table.shape[1]), self._pages) - table.shape[1]
                 logits = self._replayed({**feeds, names.BLOCK_TABLE: np.pad(table, [(0, 0), (0, spare)])})
             self._logits = as_array(logits)
@@ -111,10 +117,11 @@ class ResidentBinding(Binding):
 
     def _replayed(self, feeds: Mapping[str, Array]) -> Tensor:
         key = (feeds[names.Q_LENS].tobytes(), *(array.shape for array in feeds.values()))
-        if (replay := self._replays.get(key)) is None:
+        replay = self._replays.get(key)
+        if replay is None:
             if len(self._replays) == _MOST_GRAPHS:
                 self._replays.popitem(last=False)
-            # Many a shape never comes again. And a device compiles its kernels at their first, plain run.
+            # Capture only at the second use: many shapes never recur, and a first run compiles kernels.
             self._replays[key] = replay = _Replay(self._npu, feeds)
             return self._eagerly(replay, feeds)
         self._replays.move_to_end(key)
@@ -128,4 +135,6 @@ class ResidentBinding(Binding):
         return replay.logits
 
     def output(self, name: str) -> Array:
+        if name != self._program.result:
+            raise InputError(f"a decoder that stays on an NPU gives only its logits, but not '{name}'")
         return self._logits

@@ -207,10 +207,9 @@ void add_rounded(const AttentionArgs& args, int64_t batch, int64_t kv_head, int6
 }
 
 struct Attention final : AttentionKernel {
-  // An NPU takes queries and keys in 16 bits. Where a few channels are huge, `compare` must allow for that.
-  explicit Attention(const Options& options) : is_for_npu(options.backend == "ascend") {}
+  explicit Attention(const Options& options) : in_fp16(options.fp16_attention) {}
 
-  const bool is_for_npu;
+  const bool in_fp16;  // lets `compare` tell what rounding queries and keys to fp16 costs
 
   void run(const AttentionArgs& args, const Executor& executor) const override {
     cpu::append_to_cache(args, cpu::kPortableTiles, executor);
@@ -218,8 +217,8 @@ struct Attention final : AttentionKernel {
     for_each_query(args, [&](int64_t batch, int64_t head, int64_t token) {
       const Sequence& sequence = args.sequences[batch];
       const Range keys = sequence.visible[token];
-      const std::vector<double> weights = scores_of(args, batch, head, token, keys, ScoreStage::kWeights,
-                                                    is_for_npu && args.q.dtype != DType::kBfloat16);
+      const std::vector<double> weights =
+          scores_of(args, batch, head, token, keys, ScoreStage::kWeights, in_fp16);
       std::vector<double> values(args.value_size);
       std::vector<float> stored(args.value_size);
       const int64_t kv_head = head / (args.q_heads / args.kv_heads);
