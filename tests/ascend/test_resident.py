@@ -1,6 +1,7 @@
 """Decoders that stay on the emulated device."""
 
 import gc
+import re
 
 import numpy as np
 import pytest
@@ -117,9 +118,40 @@ def test_smollm_gives_the_cpu_back_ends_logits(smollm, quant):
     assert llm._engine.runner.device_binder
 
 
-def test_a_node_on_the_cpu_is_reported_and_the_model_still_runs(tiny_export, capfd):
-    llm = catlass_ep.LLM(tiny_export, ASCEND | {"kernel.node.lm_head": "gemv"})
-    assert "copied to the NPU at each node, since QuantLinear 'lm_head'" in capfd.readouterr().err
+def run_three_tokens(llm, outputs=("logits",), **more):
+    steps = Steps(llm)
+    (place,) = steps.places
+    return steps.cache.run({place: Span([1, 2, 3], 3, place.pages, 1, 3, **more)}, outputs=outputs)
+
+
+@pytest.mark.parametrize("is_resident", [True, False])
+@pytest.mark.parametrize(("name", "value"), [("parents", [-1, 0, 0]), ("positions", [0, 5, 9])])
+def test_trees_and_positions_are_refused(tiny_export, is_resident, name, value):
+    llm = catlass_ep.LLM(tiny_export, ASCEND)
+    if not is_resident:
+        llm._engine.runner.device_binder = None
+    with pytest.raises(catlass_ep.InputError, match=f"PagedAttention 'model.layers.0.*: {name} is not empty"):
+        run_three_tokens(llm, **{name: value})
+
+
+def test_a_resident_decoder_takes_only_ids_and_computes_only_logits(tiny_export):
+    llm = catlass_ep.LLM(tiny_export, ASCEND)
+    width = llm._engine.runner.output_widths["token_embeddings"]
+    with pytest.raises(catlass_ep.InputError, match=r"ScatterND 'given_embeddings': .* only token ids"):
+        run_three_tokens(llm, embeddings={1: np.ones(width, np.float32)})
+    with pytest.raises(catlass_ep.InputError, match="only its logits, but not 'hidden_states'"):
+        run_three_tokens(llm, ["hidden_states"])
+    steps = Steps(llm).cache._device_binding._program._steps
+    computed = {name for step in steps for name, _ in step.outputs}
+    assert "logits" in computed and "token_embeddings" not in computed
+
+
+@pytest.mark.parametrize(
+    ("kernel", "node"), [("gemv", "QuantLinear 'lm_head'"), ("cpu_ep", "'lm_head/body/")]
+)
+def test_a_node_on_the_cpu_is_reported_and_the_model_still_runs(tiny_export, capfd, kernel, node):
+    llm = catlass_ep.LLM(tiny_export, ASCEND | {"kernel.node.lm_head": kernel})
+    assert re.search(f"copied to the NPU at each node, since .*{node}", capfd.readouterr().err)
     tokens = list(range(40))
     assert mean_kl(catlass_ep.LLM(tiny_export, EXACT).logits(tokens), llm.logits(tokens)) < 0.01
 

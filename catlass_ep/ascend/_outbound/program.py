@@ -61,6 +61,7 @@ def _standard(npu: Npu, node: Node) -> Kernel:
 
 @dataclass(frozen=True)
 class _Step:
+    label: str
     kernel: Kernel
     inputs: list[Any]  # names, with None for an input that the kernel does not read
     outputs: list[tuple[str, torch.dtype | None]]
@@ -103,10 +104,11 @@ class Program:
         nodes = _needed_nodes(ir.load(model).graph, result)
         last_reader = {x.name: node for node in nodes for x in node.inputs if x is not None}
         for node in nodes:
+            label = f"{node.op_type} '{node.name}'"
             described = _described(node)
             build = _standard if described.full_name in _STANDARD else RESIDENT.get(described.full_name)
             if build is None:
-                raise Refused(f"{node.op_type} '{node.name}' has no kernel that stays on the device")
+                raise Refused(f"{label} has no kernel that stays on the device")
             kernel = build(npu, described)
             inputs = [
                 None if x is None or i in described.taken else x.name for i, x in enumerate(node.inputs)
@@ -117,14 +119,18 @@ class Program:
             described.constants.clear()
             outputs = [(x.name or "", _torch_type(x)) for x in node.outputs]
             last_uses = [name for name in inputs if name and last_reader[name] is node]
-            self._steps.append(_Step(kernel, inputs, outputs, last_uses))
+            self._steps.append(_Step(label, kernel, inputs, outputs, last_uses))
 
     def __call__(self, inputs: Mapping[str, Any], known: Mapping[str, Array]) -> Tensor:
         """``known`` has the inputs whose values may decide shapes."""
         values: dict[Any, Any] = self._constants | dict(inputs)
         for step in self._steps:
             run = Run(list(map(known.get, step.inputs)), list(map(values.get, step.inputs)))
-            step.kernel(run)
+            try:
+                step.kernel(run)
+            except ValueError as error:
+                # The engine expects a failed node to be reported as onnxruntime does it.
+                raise RuntimeError(f"{step.label}: {error}") from None
             for (name, dtype), result in zip(step.outputs, run.results, strict=False):
                 values[name] = result.to(dtype) if dtype and isinstance(result, Tensor) else result
             for name in step.last_uses:
