@@ -1,6 +1,7 @@
 """Counts a decode step's barriers and serial time, and estimates from them the speed on more cores.
 
-The estimate is no measurement. docs/performance.md gives the formula.
+The estimate is no measurement. The parallel part of a step shrinks with the cores, but takes at least as long
+as memory needs for its bytes. The serial parts stay, and each barrier adds BARRIER_SECONDS.
 """
 
 import argparse
