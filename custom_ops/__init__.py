@@ -4,6 +4,7 @@ Calling one runs its NumPy reference. Its ``node`` method builds a graph node, a
 model the function bodies with which stock onnxruntime runs those nodes.
 """
 
+from catlass_ep.custom_ops._attention import derivatives as _derivatives  # noqa: F401 (registers them)
 from catlass_ep.custom_ops._attention.cached import cached_attention
 from catlass_ep.custom_ops._attention.dot_product import dot_product_attention, encoder_attention
 from catlass_ep.custom_ops._attention.paged import latent_append, paged_attention

@@ -1,7 +1,7 @@
 """Turns one annotated function into an operator.
 
 The signature gives the schema, the docstring the reference page, and the code the NumPy reference. The shape
-rule and the ONNX function body are attached with decorators.
+rule, the ONNX function body and the derivative are attached with decorators.
 """
 
 import hashlib
@@ -9,6 +9,7 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,11 @@ def runs_in(dim: Any, run: int) -> Any:
 ShapeRule = Callable[[Site], Sequence[Dims]]
 TypeRule = Callable[[Site], list[ir.DataType]]
 Body = Callable[[Builder, Site], Sequence[ir.Value]]
+# A derivative gets a node's inputs and attributes as fields; the field `given` names those that the node has.
+Arguments = SimpleNamespace
+# A derivative returns the outputs, and the backward pass: from their gradients to the inputs', by name.
+Differentiated = tuple[list[Array], Callable[..., dict[str, Array]]]
+Derivative = Callable[[Arguments], Differentiated]
 
 OPS: dict[str, "Op"] = {}
 
@@ -99,8 +105,9 @@ class Op:
         self.attributes: list[Attribute] = []
         self._reference = reference
         self._type_rule: TypeRule | None = None
-        self.signature = signature = inspect.signature(reference)
-        for name, parameter in signature.parameters.items():
+        self._derivative: Derivative | None = None
+        self.signature = inspect.signature(reference)
+        for name, parameter in self.signature.parameters.items():
             kind, note = typing.get_args(parameter.annotation)
             required = parameter.default is parameter.empty
             if isinstance(note, Port):
@@ -108,7 +115,7 @@ class Op:
             else:
                 kind = typing.get_origin(kind) or kind
                 self.attributes.append(Attribute(name, kind, None if required else parameter.default, note))
-        self.outputs: list[Port] = list(typing.get_args(signature.return_annotation)[1:])
+        self.outputs: list[Port] = list(typing.get_args(self.signature.return_annotation)[1:])
         OPS[self.name] = self
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
@@ -143,6 +150,24 @@ class Op:
 
     def body(self, body: Body) -> None:
         self._body = body
+
+    def derivative(self, derivative: Derivative) -> Derivative:
+        """Registers the fp32 forward and backward pass with which calibration runs this op, without torch.
+
+        Activations have one more axis in front, over whole sequences without a past. `weight` is all of a
+        node's float weights, stacked. A use that the derivative does not cover raises NotImplementedError.
+        """
+        self._derivative = derivative
+        return derivative
+
+    def differentiate(self, node: ir.Node, /, **inputs: Array) -> Differentiated:
+        if self._derivative is None:
+            raise NotImplementedError
+        site = self.site(node)
+        fields = {port.name: inputs.get(port.name) for port in self.inputs}
+        return self._derivative(
+            Arguments(given={*site.inputs, *node.attributes}, **fields, **site.attributes)
+        )
 
     def node(self, name: str, **arguments: Any) -> ir.Node:
         """Builds a node with typed outputs, from inputs (``ir.Value``) and attributes given by name."""

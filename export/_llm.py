@@ -38,7 +38,6 @@ from catlass_ep.export._output.store import ModelStore
 from catlass_ep.export._quantize.calibrated.budget import Budget
 from catlass_ep.export._quantize.calibrated.methods import method_of
 from catlass_ep.export._quantize.calibrated.quantizer import CalibratedQuantizer
-from catlass_ep.export._quantize.calibrated.shelf import Shelf
 from catlass_ep.export._quantize.calibrated.text import read_tokens, sample_tokens
 from catlass_ep.export._quantize.int8_attention import round_attention, try_int8_cache
 from catlass_ep.export._quantize.passes import quantize_projections, quantize_weights
@@ -131,7 +130,7 @@ def export_llm(
         quantize = partial(quantize_weights, store=store, meter=meter)
         if scheme and calibrator:
             budget = Budget(model.graph, scheme, size)
-            quantizer = CalibratedQuantizer(model.graph, scheme, calibrator, budget, Shelf(scratch))
+            quantizer = CalibratedQuantizer(scheme, calibrator, budget, scratch)
             if calibration is None:
                 meter.begin("Making a copy to sample from", 0.04)
                 draft = source.write_draft(model, scratch, meter)
@@ -140,7 +139,7 @@ def export_llm(
                 tokens = sample_tokens(draft, config, calibrator, start, meter)
             else:
                 tokens = read_tokens(calibration, work if files else folder, config, calibrator)
-            quantizer.calibrate(tokens, meter)
+            quantizer.calibrate(model.graph, tokens, meter)
             calibrated = partial(quantize, scheme=scheme, prepared=quantizer.weight)
             passes = [Pass("smooth", quantizer.smooth), Pass("quantize", calibrated, _CALIBRATED_SLACK)]
         elif scheme:

@@ -5,9 +5,9 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops._activations import ACTIVATION_DOC, activate, emit_activation
+from catlass_ep.custom_ops import _activations as activations
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
+from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, Dims, Op, Port, Site
 from catlass_ep.custom_ops._formats.rotated import ROTATION, SUB_BLOCK, Rotated, emit_rotation
 from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.custom_ops._linear.weight_inputs import (
@@ -24,8 +24,11 @@ from catlass_ep.custom_ops._linear.weight_inputs import (
 )
 
 PART_SUFFIXES = ("", "_2", "_3")
+# A linear op's backward pass also gives, under this name, the gradient of x @ W.T before the activation.
+PRODUCTS = "products"
 
 _FLOAT = ("float32",)
+_N_BITS = "com.microsoft.MatMulNBits"
 
 
 @Op
@@ -48,7 +51,7 @@ def quant_linear(
     k: Annotated[int, K_DOC],
     block_size: Annotated[int, BLOCK_DOC] = 32,
     compute: Annotated[str, COMPUTE_DOC] = "int8",
-    activation: Annotated[str, ACTIVATION_DOC] = "none",
+    activation: Annotated[str, activations.ACTIVATION_DOC] = "none",
     gated: Annotated[int, "1 needs exactly two weights of equal N: the gate and the up projection."] = 0,
 ) -> Annotated[Array, Port(_FLOAT, "[..., rows of all weights], or half that if gated", "The result.", "y")]:
     """Multiplies activations by up to three weights that share them, and applies an epilogue.
@@ -74,14 +77,14 @@ def quant_linear(
     products = []
     for part in (Weight(values, *tables) for values, *tables in parts if values is not None):
         # A rotated weight is longer than k, and rounding puts a little of the activations into the rest.
-        met = part.as_met(x, block_size, compute)
-        products.append(met @ part.decode(met.shape[-1], block_size).T)
+        rounded = part.as_met(x, block_size, compute)
+        products.append(rounded @ part.decode(rounded.shape[-1], block_size).T)
     z = np.concatenate(products, axis=-1) + (0 if bias is None else bias)
     if gated:
         gate, up = np.split(z, 2, axis=-1)
-        y: Array = activate(activation, gate) * up
+        y: Array = activations.activate(activation, gate) * up
     else:
-        y = activate(activation, z)
+        y = activations.activate(activation, z)
     return y if residual is None else y + residual
 
 
@@ -96,43 +99,31 @@ def _quant_linear_shapes(site: Site) -> list[Dims]:
 
 
 def _emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
-    x, weight = site.inputs["x"], site.inputs[f"weight{suffix}"]
-    if isinstance(own := format_at(site, suffix), Rotated):
+    x = site.inputs["x"]
+    weight = site.inputs[f"weight{suffix}"]
+    k = site.attributes["k"]
+    fmt = format_at(site, suffix)
+    if isinstance(fmt, Rotated):
         rows, groups, _ = site.dims(f"weight{suffix}")
-        codes, subs = own.emit_blocks(g, weight, groups)
-        operands = [
-            emit_rotation(g, x, site.attributes["k"]),
-            codes,
-            g("Mul", subs, g.cast(site.inputs[f"scales{suffix}"])),
-        ]
-        return g(
-            "com.microsoft.MatMulNBits", *operands, K=groups * ROTATION, N=rows, bits=8, block_size=SUB_BLOCK
-        )
-    # Every supported onnxruntime has a MatMulNBits for these two.
-    if own is None or own.name not in ("int4", "int8") or has_float_zero_points(site, suffix):
+        codes, sub_scales = fmt.emit_blocks(g, weight, groups)
+        x = emit_rotation(g, x, k)
+        scales = g("Mul", sub_scales, g.cast(site.inputs[f"scales{suffix}"]))
+        return g(_N_BITS, x, codes, scales, K=groups * ROTATION, N=rows, bits=8, block_size=SUB_BLOCK)
+    # Every supported onnxruntime has a MatMulNBits for these two formats.
+    if fmt is None or fmt.name not in ("int4", "int8") or has_float_zero_points(site, suffix):
         return g("MatMul", x, g("Transpose", emit_rows(g, site, suffix)))
-    (rows, blocks, _), block_size, bits = (
-        site.dims(f"weight{suffix}"),
-        site.attributes["block_size"],
-        own.bits,
-    )
-    scales, zeros = g.cast(site.inputs[f"scales{suffix}"]), site.inputs.get(f"zero_points{suffix}")
+    rows, blocks, _ = site.dims(f"weight{suffix}")
+    scales = g.cast(site.inputs[f"scales{suffix}"])
+    zeros = site.inputs.get(f"zero_points{suffix}")
     if site.dims(f"scales{suffix}")[1] != blocks:
         scales = g("Expand", scales, [rows, blocks])
-        if zeros is not None and bits == 4:
+        if zeros is not None and fmt.bits == 4:
             low = g("BitwiseAnd", zeros, np.uint8(15))
             zeros = g("BitwiseOr", low, g("BitShift", low, np.uint8(4), direction="LEFT"))
         if zeros is not None:
-            zeros = g("Expand", zeros, [rows, -(-blocks * bits // 8)])
+            zeros = g("Expand", zeros, [rows, -(-blocks * fmt.bits // 8)])
     operands = [x, weight, scales] + ([] if zeros is None else [zeros])
-    return g(
-        "com.microsoft.MatMulNBits",
-        *operands,
-        K=site.attributes["k"],
-        N=rows,
-        bits=bits,
-        block_size=block_size,
-    )
+    return g(_N_BITS, *operands, K=k, N=rows, bits=fmt.bits, block_size=site.attributes["block_size"])
 
 
 @quant_linear.body
@@ -143,10 +134,34 @@ def _quant_linear_body(g: Builder, site: Site) -> list[ir.Value]:
         z = g("Add", z, site.inputs["bias"])
     if site.attributes["gated"]:
         gate, up = g.several(2, "Split", z, axis=-1, num_outputs=2)
-        y = g("Mul", emit_activation(g, site.attributes["activation"], gate), up)
+        y = g("Mul", activations.emit_activation(g, site.attributes["activation"], gate), up)
     else:
-        y = emit_activation(g, site.attributes["activation"], z)
+        y = activations.emit_activation(g, site.attributes["activation"], z)
     return [g("Add", y, site.inputs["residual"]) if "residual" in site.inputs else y]
+
+
+def matmul_rows(x: Array, matrix: Array) -> Array:
+    """x @ matrix as one product, where NumPy would loop over the leading axes of x."""
+    return np.reshape(x.reshape(-1, x.shape[-1]) @ matrix, (*x.shape[:-1], -1))
+
+
+@quant_linear.derivative
+def differentiate_linear(args: Arguments, *clamping: float) -> Differentiated:
+    """``clamping`` is the alpha, beta and limit of ExpertLinear."""
+    z = matmul_rows(args.x, args.weight.T)
+    if args.bias is not None:
+        z += args.bias
+    if args.gated:
+        gate, up = np.split(z, 2, axis=-1)
+        (y,), gate_backward = activations.differentiate_gate(args.activation, gate, up, *clamping)
+    else:
+        y, slope = activations.activate_with_slope(args.activation, z)
+
+    def backward(dy: Array) -> dict[str, Array]:
+        dz = np.concatenate(list(gate_backward(dy).values()), axis=-1) if args.gated else dy * slope()
+        return {"x": matmul_rows(dz, args.weight), "residual": dy, PRODUCTS: dz}
+
+    return [y if args.residual is None else y + args.residual], backward
 
 
 @Op

@@ -13,9 +13,9 @@ from catlass_ep.custom_ops._activations import (
     emit_clamped_swiglu,
 )
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, runs_in
+from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, Dims, Op, Port, Site, runs_in
 from catlass_ep.custom_ops._formats.weight import Weight
-from catlass_ep.custom_ops._linear.dense import quant_linear
+from catlass_ep.custom_ops._linear.dense import PRODUCTS, differentiate_linear, quant_linear
 from catlass_ep.custom_ops._linear.weight_inputs import (
     BLOCK_DOC,
     COMPUTE_DOC,
@@ -34,7 +34,7 @@ def _best(ratings: Array, count: int) -> Array:
     return np.argsort(-ratings, axis=-1, kind="stable")[..., :count]
 
 
-def expert_scores(logits: Array, scoring: str) -> Array:
+def _scores(logits: Array, scoring: str) -> Array:
     if scoring == "sigmoid":
         return activate("sigmoid", logits)
     weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
@@ -65,7 +65,7 @@ def route_tokens(
 
     The lower number wins a tie. A token with a NaN among its scores gets a `mix` of NaN.
     """
-    scores = expert_scores(logits.astype(np.float64), scoring)
+    scores = _scores(logits.astype(np.float64), scoring)
     ratings = scores + (0 if bias is None else bias)
     by_group = ratings.reshape(*ratings.shape[:-1], groups, ratings.shape[-1] // groups)
     order = _best(np.sort(by_group, axis=-1)[..., -group_top_k:].sum(axis=-1), groups)
@@ -83,19 +83,19 @@ def _route_tokens_shapes(site: Site) -> list[Dims]:
 
 @route_tokens.body
 def _route_tokens_body(g: Builder, site: Site) -> list[ir.Value]:
-    logits, attributes = site.inputs["logits"], site.attributes
+    logits = site.inputs["logits"]
+    attributes = site.attributes
     if attributes["scoring"] == "sigmoid":
         scores = emit_activation(g, "sigmoid", logits)
     else:
         scores = g("Softmax", logits)
     ratings = g("Add", scores, site.inputs["bias"]) if "bias" in site.inputs else scores
-    if (groups := attributes["groups"]) > attributes["top_groups"]:
-        by_group = g.reshape(
-            ratings, g("Shape", logits, end=-1), [groups], g("Div", g.size(logits, -1), groups)
-        )
-        totals = g(
-            "ReduceSum", g.several(2, "TopK", by_group, [attributes["group_top_k"]])[0], [-1], keepdims=0
-        )
+    groups = attributes["groups"]
+    if groups > attributes["top_groups"]:
+        outer = g("Shape", logits, end=-1)
+        by_group = g.reshape(ratings, outer, [groups], g("Div", g.size(logits, -1), groups))
+        top_ratings = g.several(2, "TopK", by_group, [attributes["group_top_k"]])[0]
+        totals = g("ReduceSum", top_ratings, [-1], keepdims=0)
         best = g.several(2, "TopK", totals, [attributes["top_groups"]])[1]
         none = g("Expand", -np.inf, g("Shape", totals))
         penalties = g("ScatterElements", none, best, g("Expand", 0.0, g("Shape", best)), axis=-1)
@@ -104,11 +104,27 @@ def _route_tokens_body(g: Builder, site: Site) -> list[ir.Value]:
     mix = g("GatherElements", scores, experts, axis=-1)
     if attributes["normalize"]:
         mix = g("Div", mix, g("Add", g("ReduceSum", mix, [-1]), 1e-20))
-    # The scores' sum passes a NaN on.
-    return [
-        g("Mul", mix, g("Add", g("Mul", g("ReduceSum", scores, [-1]), 0.0), attributes["scale"])),
-        experts,
-    ]
+    zero_or_nan = g("Mul", g("ReduceSum", scores, [-1]), 0.0)
+    return [g("Mul", mix, g("Add", zero_or_nan, attributes["scale"])), experts]
+
+
+@route_tokens.derivative
+def _route_tokens_derivative(args: Arguments) -> Differentiated:
+    attributes = {attribute.name: getattr(args, attribute.name) for attribute in route_tokens.attributes}
+    mix, experts = route_tokens(args.logits, args.bias, **attributes)
+    mix = mix.astype(np.float32)
+
+    def backward(d_mix: Array, _: Array) -> dict[str, Array]:
+        # Both scorings have simple derivatives in terms of the scores' logarithms.
+        d_chosen = d_mix * mix
+        if args.normalize:
+            d_chosen -= mix / args.scale * d_chosen.sum(axis=-1, keepdims=True)
+        d_logs = np.zeros_like(args.logits)
+        np.put_along_axis(d_logs, experts, d_chosen, axis=-1)
+        total = d_logs if args.scoring == "sigmoid" else d_logs.sum(axis=-1, keepdims=True)
+        return {"logits": d_logs - _scores(args.logits, args.scoring) * total}
+
+    return [mix, experts], backward
 
 
 @Op
@@ -158,10 +174,10 @@ def expert_linear(
     for expert in np.unique(experts):
         if not 0 <= expert < num_experts:
             raise ValueError(f"experts holds {expert}, but there are {num_experts}")
-        own = [part.rows(slice(expert * width, (expert + 1) * width)).tables() for part in parts]
+        weights = [part.rows(slice(expert * width, (expert + 1) * width)) for part in parts]
         products = [
-            quant_linear(rows[experts == expert], *tables, k=k, block_size=block_size, compute=compute)
-            for tables in own
+            quant_linear(rows[experts == expert], *w.tables(), k=k, block_size=block_size, compute=compute)
+            for w in weights
         ]
         gate, *up = np.add(products, 0 if bias is None else bias[expert].reshape(len(parts), 1, width))
         z[experts == expert] = (
@@ -183,7 +199,9 @@ def _expert_linear_shapes(site: Site) -> list[Dims]:
 @expert_linear.body
 def _expert_linear_body(g: Builder, site: Site) -> list[ir.Value]:
     """Decodes the experts in use, and multiplies their rows as one batch, padded to the largest group."""
-    x, experts, k = site.inputs["x"], site.inputs["experts"], site.attributes["k"]
+    x = site.inputs["x"]
+    experts = site.inputs["experts"]
+    k = site.attributes["k"]
     width = site.dims("weight")[0] // site.attributes["num_experts"]
     if "mix" not in site.inputs:
         x = g("Expand", g("Unsqueeze", x, [-2]), g("Concat", g("Shape", experts), [k], axis=0))
@@ -200,8 +218,9 @@ def _expert_linear_body(g: Builder, site: Site) -> list[ir.Value]:
         weights = g.reshape(emit_rows(g, site, suffix, ids), g.size(used, 0), [width, k])
         z = g("MatMul", grouped, g("Transpose", weights, perm=[0, 2, 1]))
         if bias := site.inputs.get("bias"):
-            own = g.slice(g("Gather", bias, used), 1, [width * bool(suffix)], [width * (1 + bool(suffix))])
-            z = g("Add", z, g("Unsqueeze", own, [1]))
+            first = width if suffix else 0
+            biases = g.slice(g("Gather", bias, used), 1, [first], [first + width])
+            z = g("Add", z, g("Unsqueeze", biases, [1]))
         return g("GatherND", z, places)
 
     clamping = [float(site.attributes[name]) for name in ("alpha", "beta", "limit")]
@@ -215,3 +234,36 @@ def _expert_linear_body(g: Builder, site: Site) -> list[ir.Value]:
         return [z]
     y = g("ReduceSum", g("Mul", z, g("Unsqueeze", site.inputs["mix"], [-1])), [-2], keepdims=0)
     return [g("Add", y, site.inputs["residual"]) if "residual" in site.inputs else y]
+
+
+@expert_linear.derivative
+def _expert_linear_derivative(args: Arguments) -> Differentiated:
+    """Each expert is a QuantLinear on the rows that chose it."""
+    gated = "weight_2" in args.given
+    slots = args.experts.shape
+    matrices = args.weight.reshape(2 if gated else 1, args.num_experts, -1, args.k)
+    rows = np.broadcast_to(args.x[..., None, :], (*slots, args.k)) if args.mix is None else args.x
+    z = np.empty((*slots, matrices.shape[2]), np.float32)
+    backwards = {}
+    for expert in np.unique(args.experts):
+        linear = Arguments(gated=gated, activation=args.activation, residual=None)
+        linear.x = rows[args.experts == expert]
+        linear.weight = matrices[:, expert].reshape(-1, args.k)
+        linear.bias = None if args.bias is None else args.bias[expert]
+        outputs, backwards[expert] = differentiate_linear(linear, args.alpha, args.beta, args.limit)
+        z[args.experts == expert] = outputs[0]
+
+    def backward(dy: Array) -> dict[str, Array]:
+        dz = dy if args.mix is None else dy[..., None, :] * args.mix[..., None]
+        dx = np.empty(rows.shape, np.float32)
+        d_products = np.empty((*slots, len(args.weight) // args.num_experts), np.float32)
+        for expert, expert_backward in backwards.items():
+            gradients = expert_backward(dz[args.experts == expert])
+            dx[args.experts == expert] = gradients["x"]
+            d_products[args.experts == expert] = gradients[PRODUCTS]
+        if args.mix is None:
+            return {"x": dx.sum(axis=-2), PRODUCTS: d_products}
+        return {"x": dx, "mix": np.vecdot(z, dy[..., None, :]), "residual": dy, PRODUCTS: d_products}
+
+    y = z if args.mix is None else (args.mix[..., None, :] @ z)[..., 0, :]
+    return [y if args.residual is None else y + args.residual], backward

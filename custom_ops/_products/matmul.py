@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops._activations import activate, emit_activation
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
+from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, Dims, Op, Port, Site
 from catlass_ep.custom_ops._operands import number_types
 from catlass_ep.custom_ops._operands.layouts import Tiling
 from catlass_ep.custom_ops._operands.number_types import FLOATS, OUT_DTYPE_DOC
@@ -78,8 +78,10 @@ def matmul(
     """
     attributes = locals()
     if hf32 != "off" and a.dtype == np.float32:
-        a, b = number_types.round_hf32(a, hf32), number_types.round_hf32(b, hf32)
-    left, right = Storage.of("a", attributes).read(a), Storage.of("b", attributes).read(b)
+        a = number_types.round_hf32(a, hf32)
+        b = number_types.round_hf32(b, hf32)
+    left = Storage.of("a", attributes).read(a)
+    right = Storage.of("b", attributes).read(b)
     scale = 1 if out_scale is None else number_types.decode_scale(out_scale)
     addend = None if c is None or beta == 0 else beta * c.astype(np.float64)
 
@@ -117,7 +119,8 @@ def _matmul_shapes(site: Site) -> list[Dims]:
 
 @matmul.body
 def _matmul_body(g: Builder, site: Site) -> list[ir.Value]:
-    attributes, (dtype,) = site.attributes, _matmul_types(site)
+    attributes = site.attributes
+    (dtype,) = _matmul_types(site)
     operands = [Storage.of(name, attributes).emit(g, site, name) for name in "ab"]
     if attributes["hf32"] != "off" and site.dtype("a") == ir.DataType.FLOAT:
         operands = [number_types.emit_hf32(g, x, attributes["hf32"]) for x in operands]
@@ -133,6 +136,13 @@ def _matmul_body(g: Builder, site: Site) -> list[ir.Value]:
     if attributes["y_format"] == "nz":
         y = Tiling.named("nz", product.rank, dtype.bitwidth).emit_tile(g, y)
     return [number_types.emit_output(g, y, dtype)]
+
+
+@matmul.derivative
+def _matmul_derivative(args: Arguments) -> Differentiated:
+    if extras := args.given - {"a", "b", "variant"}:
+        raise NotImplementedError(", ".join(sorted(extras)))
+    return [args.a @ args.b], lambda dy: {"a": dy @ args.b.mT}
 
 
 @Op

@@ -5,12 +5,18 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops._activations import activate, emit_activation
+from catlass_ep.custom_ops._activations import activate, activate_with_slope, emit_activation
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
+from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, Dims, Op, Port, Site
 from catlass_ep.custom_ops._token_rows import EmittedRows, Lengths, Mask, rows_of_sequences
 
 _FLOAT = ("float32",)
+
+
+def _convolve(x: Array, weight: Array) -> Array:
+    """Along the tokens of x [..., tokens, C], whose first K - 1 tokens are the past."""
+    new = x.shape[-2] - len(weight) + 1
+    return np.asarray(sum(tap * x[..., j : j + new, :] for j, tap in enumerate(weight)))
 
 
 @Op
@@ -38,13 +44,15 @@ def causal_conv(
     If gated, as in LFM2, `x` holds the parts a, b and c. The convolution is then of `a * c`, and its result
     is multiplied by `b`. `past` and `present` may be one buffer.
     """
-    (taps, channels), tokens = weight.shape, x.reshape(-1, x.shape[-1]).astype(np.float64)
-    first, second, third, _ = np.split(tokens, [channels, 2 * channels, 3 * channels], axis=1)
-    y, present = np.zeros((len(tokens), channels)), np.empty(past.shape)
+    channels = weight.shape[1]
+    tokens = x.reshape(-1, x.shape[-1]).astype(np.float64)
+    a, b, c, _ = np.split(tokens, [channels, 2 * channels, 3 * channels], axis=1)
+    y = np.zeros((len(tokens), channels))
+    present = np.empty(past.shape)
     for index, rows in enumerate(rows_of_sequences(x, attention_mask, q_lens)):
-        inputs = np.concatenate([past[index], first[rows] * (third[rows] if gated else 1)])
-        sums = np.sum([weight[j] * inputs[j : j + len(rows)] for j in range(taps)], axis=0)
-        y[rows] = activate(activation, sums + (0 if bias is None else bias)) * (second[rows] if gated else 1)
+        inputs = np.concatenate([past[index], a[rows] * (c[rows] if gated else 1)])
+        sums = _convolve(inputs, weight) + (0 if bias is None else bias)
+        y[rows] = activate(activation, sums) * (b[rows] if gated else 1)
         present[index] = inputs[len(rows) :]
     return y.reshape(*x.shape[:-1], channels), present
 
@@ -56,7 +64,9 @@ def _causal_conv_shapes(site: Site) -> list[Dims]:
 
 @causal_conv.body
 def _causal_conv_body(g: Builder, site: Site) -> list[ir.Value]:
-    x, (taps, channels), gated = site.inputs["x"], site.dims("weight"), site.attributes["gated"]
+    x = site.inputs["x"]
+    taps, channels = site.dims("weight")
+    gated = site.attributes["gated"]
 
     def part(index: int) -> ir.Value:
         return g.slice(x, -1, [index * channels], [(index + 1) * channels])
@@ -75,3 +85,20 @@ def _causal_conv_body(g: Builder, site: Site) -> list[ir.Value]:
     # One slot more is taken and then cut, since a single tap would leave the indices empty.
     kept = g("Add", g("Unsqueeze", rows.lengths, [1, 2]), np.arange(taps)[:, None])
     return [y, g.slice(g("GatherND", inputs, kept, batch_dims=1), 1, [0], [taps - 1])]
+
+
+@causal_conv.derivative
+def _causal_conv_derivative(args: Arguments) -> Differentiated:
+    taps, channels = args.weight.shape
+    a, b, c, _ = np.split(args.x, [channels, 2 * channels, 3 * channels], axis=-1)
+    inputs = np.pad(a * c if args.gated else a, [(0, 0), (taps - 1, 0), (0, 0)])
+    sums = _convolve(inputs, args.weight) + (0 if args.bias is None else args.bias)
+    y, slope = activate_with_slope(args.activation, sums)
+
+    def backward(dy: Array) -> dict[str, Array]:
+        d_sums = (dy * b if args.gated else dy) * slope()
+        d_inputs = _convolve(np.pad(d_sums, [(0, 0), (0, taps - 1), (0, 0)]), args.weight[::-1])
+        dx = np.concatenate([d_inputs * c, dy * y, d_inputs * a], axis=-1) if args.gated else d_inputs
+        return {"x": np.pad(dx, [(0, 0), (0, 0), (0, args.x.shape[-1] - dx.shape[-1])])}
+
+    return [y * b if args.gated else y], backward

@@ -1,15 +1,42 @@
-"""RmsNorm, HeadNorm and GatedActivation."""
+"""RmsNorm, HeadNorm, GatedNorm and GatedActivation."""
 
 from typing import Annotated
 
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops._activations import ACTIVATION_DOC, activate, emit_activation
+from catlass_ep.custom_ops._activations import ACTIVATION_DOC, activate, differentiate_gate, emit_activation
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
+from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, Dims, Op, Port, Site
 
 _FLOAT = ("float32",)
+
+
+def differentiate_norm(x: Array, weight: Array, epsilon: float) -> Differentiated:
+    """The RMS norm along the last axis, in the type of x. The references use its forward pass too."""
+    factor = 1 / np.sqrt(np.vecdot(x, x)[..., None] / x.shape[-1] + epsilon)
+    unit = x * factor
+
+    def backward(dy: Array) -> dict[str, Array]:
+        d_unit = dy * weight
+        return {"x": (d_unit - unit * (np.vecdot(d_unit, unit)[..., None] / x.shape[-1])) * factor}
+
+    return [unit * weight], backward
+
+
+def _differentiate_heads(x: Array, weight: Array, epsilon: float, start: int = 0) -> Differentiated:
+    """The RMS norm of each head in the columns from ``start`` on. Other columns pass unchanged."""
+    end = start + weight.size
+
+    def heads_of(rows: Array) -> Array:
+        return rows[..., start:end].reshape(*x.shape[:-1], *weight.shape)
+
+    def with_heads(rows: Array, heads: Array) -> Array:
+        middle = heads.reshape(*x.shape[:-1], weight.size)
+        return np.concatenate([rows[..., :start], middle, rows[..., end:]], axis=-1)
+
+    (y,), backward = differentiate_norm(heads_of(x), weight, epsilon)
+    return [with_heads(x, y)], lambda dy: {"x": with_heads(dy, backward(heads_of(dy))["x"])}
 
 
 @Op
@@ -32,7 +59,8 @@ def rms_norm(
     `residual` may also have just the trailing axes of `x`, and is then repeated.
     """
     total = x.astype(np.float64) + (0 if residual is None else residual)
-    return total / np.sqrt(np.mean(total**2, axis=-1, keepdims=True) + epsilon) * weight, total
+    (y,), _ = differentiate_norm(total, weight, epsilon)
+    return y, total
 
 
 @rms_norm.shape_rule
@@ -47,6 +75,13 @@ def _rms_norm_body(g: Builder, site: Site) -> list[ir.Value]:
     return [g("RMSNormalization", total, site.inputs["weight"], epsilon=site.attributes["epsilon"]), total]
 
 
+@rms_norm.derivative
+def _rms_norm_derivative(args: Arguments) -> Differentiated:
+    if args.residual is not None:
+        raise NotImplementedError("a residual")
+    return differentiate_norm(args.x, args.weight, args.epsilon)
+
+
 @Op
 def head_norm(
     x: Annotated[Array, Port(_FLOAT, "[..., W]", "Rows that hold the heads.")],
@@ -59,9 +94,8 @@ def head_norm(
 
     It serves the queries and keys of a joint projection, or the latent part of a key.
     """
-    before, heads, after = np.split(x, [start, start + weight.size], axis=-1)
-    normalized = rms_norm(heads.reshape(*x.shape[:-1], *weight.shape), weight, epsilon=epsilon)[0]
-    return np.concatenate([before, normalized.reshape(heads.shape), after], axis=-1)
+    (y,), _ = _differentiate_heads(x.astype(np.float64), weight, epsilon, start)
+    return y
 
 
 @head_norm.shape_rule
@@ -78,10 +112,16 @@ def _emit_group_norm(g: Builder, site: Site, x: ir.Value) -> ir.Value:
 
 @head_norm.body
 def _head_norm_body(g: Builder, site: Site) -> list[ir.Value]:
-    x, start = site.inputs["x"], [site.attributes["start"]]
+    x = site.inputs["x"]
+    start = [site.attributes["start"]]
     end = g("Add", g("ReduceProd", g("Shape", site.inputs["weight"])), start)
     normalized = _emit_group_norm(g, site, g.slice(x, -1, start, end))
     return [g("Concat", g.slice(x, -1, [0], start), normalized, g.slice(x, -1, end), axis=-1)]
+
+
+@head_norm.derivative
+def _head_norm_derivative(args: Arguments) -> Differentiated:
+    return _differentiate_heads(args.x, args.weight, args.epsilon, args.start)
 
 
 @Op
@@ -111,11 +151,30 @@ def _gated_norm_shapes(site: Site) -> list[Dims]:
 
 @gated_norm.body
 def _gated_norm_body(g: Builder, site: Site) -> list[ir.Value]:
-    x, gate = site.inputs["x"], site.inputs["gate"]
+    x = site.inputs["x"]
+    gate = site.inputs["gate"]
     factors = emit_activation(g, "silu", g.slice(gate, -1, g("Sub", g.size(gate, -1), g.size(x, -1))))
     if site.attributes["gate_first"]:
         return [_emit_group_norm(g, site, g("Mul", x, factors))]
     return [g("Mul", _emit_group_norm(g, site, x), factors)]
+
+
+@gated_norm.derivative
+def _gated_norm_derivative(args: Arguments) -> Differentiated:
+    unread = args.gate.shape[-1] - args.x.shape[-1]
+    if args.gate_first:
+        (gated,), gate_backward = differentiate_gate("silu", args.gate[..., unread:], args.x)
+        outputs, norm_backward = _differentiate_heads(gated, args.weight, args.epsilon)
+    else:
+        (normed,), norm_backward = _differentiate_heads(args.x, args.weight, args.epsilon)
+        outputs, gate_backward = differentiate_gate("silu", args.gate[..., unread:], normed)
+
+    def backward(dy: Array) -> dict[str, Array]:
+        gradients = gate_backward(norm_backward(dy)["x"] if args.gate_first else dy)
+        dx = gradients["up"] if args.gate_first else norm_backward(gradients["up"])["x"]
+        return {"x": dx, "gate": np.pad(gradients["gate"], [(0, 0), (0, 0), (unread, 0)])}
+
+    return outputs, backward
 
 
 @Op
@@ -131,8 +190,7 @@ def gated_activation(
 
     QuantLinear offers the same as an epilogue.
     """
-    result: Array = activate(activation, gate.astype(np.float64)) * up
-    return result
+    return np.asarray(activate(activation, gate.astype(np.float64)) * up)
 
 
 @gated_activation.shape_rule
@@ -142,6 +200,10 @@ def _gated_activation_shapes(site: Site) -> list[Dims]:
 
 @gated_activation.body
 def _gated_activation_body(g: Builder, site: Site) -> list[ir.Value]:
-    return [
-        g("Mul", emit_activation(g, site.attributes["activation"], site.inputs["gate"]), site.inputs["up"])
-    ]
+    activated = emit_activation(g, site.attributes["activation"], site.inputs["gate"])
+    return [g("Mul", activated, site.inputs["up"])]
+
+
+@gated_activation.derivative
+def _gated_activation_derivative(args: Arguments) -> Differentiated:
+    return differentiate_gate(args.activation, args.gate, args.up)

@@ -14,7 +14,7 @@ from models import assert_refused
 from catlass_ep._base import progress
 from catlass_ep._base.arrays import save_arrays
 from catlass_ep._base.files import scratch_folder, write_text
-from catlass_ep.export._quantize.calibrated.shelf import Shelf
+from catlass_ep.export._quantize.calibrated.disk_spill import DiskSpill
 
 # onnxruntime reads the variable as it is imported. This ends the process just before that.
 AT_IMPORT = """
@@ -51,9 +51,9 @@ def test_an_export_without_room_names_its_folder(cli, tiny_checkpoint, tmp_path)
     assert not (tmp_path / "out").exists()
 
 
-def shelve(path):
+def spill(path):
     with scratch_folder(path.parent) as folder:
-        Shelf(folder).put("a", np.ones(100_000))
+        DiskSpill(folder).put("a", np.ones(100_000))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def shelve(path):
     [
         lambda path: write_text(path, "a" * 200_000),
         lambda path: save_arrays(path, {"a": np.ones(100_000)}),
-        shelve,
+        spill,
     ],
 )
 def test_other_writes_without_room_name_their_path(tmp_path, write):

@@ -19,11 +19,10 @@ from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._formats.rotated import Rotated, rotate
 from catlass_ep.export import export_llm
 from catlass_ep.export._checkpoint.opening import open_checkpoint
-from catlass_ep.export._graph.weights import floats_of
 from catlass_ep.export._llm import _Source
 from catlass_ep.export._output.store import ModelStore
-from catlass_ep.export._quantize.calibrated.rounding import Feedback, damped, round_with_feedback
-from catlass_ep.export._quantize.calibrated.stages import Stage, split_stages
+from catlass_ep.export._quantize.calibrated.gptq import ErrorFeedback, damped, round_matrix
+from catlass_ep.export._quantize.calibrated.stages import embed, split_stages
 from catlass_ep.export._quantize.schemes import round_to_nearest
 
 TOKENS = np.random.default_rng(5).integers(256, size=200).tolist()
@@ -68,22 +67,22 @@ def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
     model = tiny_model(variant) if isinstance(variant, str) else tiny_llama(**variant)
     ids = rng.integers(256, size=(2, 25))
     with ModelStore(tmp_path / "unused") as store:
-        graph = (
-            _Source(open_checkpoint(model), "fp32").build(store, variant in ("qwen3", "gpt2"), "fp32").graph
-        )
-    tables, cuts = split_stages(graph)
-    assert len(cuts) == 2 * model.config.num_hidden_layers + 1
-    values, traces = {rows: floats_of(table)[ids] for rows, table in tables.items()}, []
-    for stage in map(Stage, cuts):
-        values, backwards = stage.forward(values)
-        traces.append((stage, backwards))
-        x, values = values[stage.output], stage.cut.carried(values)
+        graph = _Source(open_checkpoint(model), "fp32").build(store, "fp32").graph
+    tables, stages = split_stages(graph, ids.shape[1])
+    assert len(stages) == 2 * model.config.num_hidden_layers + 1
+    (values,) = embed(tables, ids)
+    tape = []
+    for stage in stages:
+        tape += [node.run(values) for node in stage.load()]
+        x = values[stage.nodes[-1].outputs[0]]
+        values = stage.keep_live(values)
     embedding, embedded = model.get_input_embeddings(), []
     embedding.register_forward_hook(lambda module, ids, rows: embedded.append(rows))
-    logits, gradients = model(torch.tensor(ids)).logits, {stage.output: normal(rng, *x.shape)}
-    (expected,) = torch.autograd.grad(logits, embedded, torch.from_numpy(gradients[stage.output]))
-    for stage, backwards in reversed(traces):
-        stage.backward(backwards, gradients)
+    logits = model(torch.tensor(ids)).logits
+    gradients = {graph.outputs[0]: normal(rng, *x.shape)}
+    (expected,) = torch.autograd.grad(logits, embedded, torch.from_numpy(gradients[graph.outputs[0]]))
+    for backpropagate in reversed(tape):
+        backpropagate(gradients)
     gradient = gradients[next(iter(tables))]
     assert x.dtype == gradient.dtype == np.float32
     assert_close(x, logits.detach().numpy(), 1e-5)
@@ -92,7 +91,7 @@ def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
 
 def test_feedback_factors_the_rotated_moments(rng):
     x = normal(rng, 500, 320) * np.geomspace(0.1, 100, 320, dtype=np.float32)
-    feedback = Feedback.of(x.T @ x, 500, Rotated(4))
+    feedback = ErrorFeedback(x.T @ x, 500, Rotated(4))
     expected = rotate(rotate(damped(x.T @ x, 500)).T)[np.ix_(feedback.order, feedback.order)]
     found = (np.triu(feedback.shares) * feedback.costs) @ np.triu(feedback.shares).T
     assert_close(found / found.trace(), expected / expected.trace(), 1e-5)
@@ -108,7 +107,7 @@ def test_feedback_lowers_the_error_of_products_in_the_same_layout(rng, grid):
     matrix = normal(rng, 50, 100)
     matrix[7] = 0
     plain = round_to_nearest("w", matrix, grid)
-    better = round_with_feedback("w", matrix, Feedback.of(x[:2000].T @ x[:2000], 2000, grid), grid, 16)
+    better = round_matrix("w", matrix, ErrorFeedback(x[:2000].T @ x[:2000], 2000, grid), grid, 16)
     for found, expected in [(better.values, plain.values), (better.scales, plain.scales)]:
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     plain_error, error = (np.square(x[2000:] @ (w.decode(100, 32) - matrix).T).sum() for w in (plain, better))

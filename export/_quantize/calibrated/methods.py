@@ -1,4 +1,4 @@
-"""The ways to choose a weight's codes."""
+"""The values of the option ``method``."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,12 @@ from catlass_ep._base.errors import check_choice
 @dataclass(frozen=True)
 class Method:
     sequences: int  # of calibration text
-    candidates: int  # scales that a block tries
-    # Whether gradients weigh every token, and each matrix undoes the errors that arrive from earlier ones.
+    candidates: int  # how many scales each block tries
+    # Whether gradients set each token's importance, and each matrix corrects the errors of earlier ones.
     is_thorough: bool = False
 
 
-# None rounds each weight to the nearest code.
+# rtn does not calibrate: it rounds each weight to the nearest code.
 _METHODS = {"quick": Method(24, 12), "gptq": Method(64, 32, is_thorough=True), "rtn": None}
 
 

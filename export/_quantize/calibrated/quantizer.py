@@ -1,4 +1,6 @@
-"""Quantizes a decoder stage by stage, each on the inputs that the stages before it, quantized, give."""
+"""Quantizes a decoder stage by stage, calibrating each on the outputs of the quantized stages before it."""
+
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -7,191 +9,162 @@ from catlass_ep._base.progress import Meter
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, Format, narrow_scales
 from catlass_ep.custom_ops._formats.weight import Weight
+from catlass_ep.export._graph.builder import dims_of
 from catlass_ep.export._graph.weights import array_of, is_tied
-from catlass_ep.export._quantize.calibrated import smoothing
+from catlass_ep.export._quantize.calibrated import gptq, smoothing
 from catlass_ep.export._quantize.calibrated.budget import Budget
+from catlass_ep.export._quantize.calibrated.disk_spill import DiskSpill
 from catlass_ep.export._quantize.calibrated.methods import Method
-from catlass_ep.export._quantize.calibrated.rounding import Feedback, damped, round_with_feedback
-from catlass_ep.export._quantize.calibrated.sensitivity import Rater, Sensitivity
-from catlass_ep.export._quantize.calibrated.shelf import Shelf
-from catlass_ep.export._quantize.calibrated.stages import (
-    Stage,
-    Step,
-    Values,
-    flatten,
-    second_moments,
-    split_stages,
-    usual_emphasis,
-)
+from catlass_ep.export._quantize.calibrated.nodes import LoadedNode, Values
+from catlass_ep.export._quantize.calibrated.sensitivity import Sensitivity
+from catlass_ep.export._quantize.calibrated.stages import Stage, embed, split_stages, token_rows
 from catlass_ep.export._quantize.schemes import Scheme, round_to_nearest
 
-# Experts hold most of a model, and of the time.
-_MOST_EXPERT_CANDIDATES = 12
-# How much of the error that arrives from earlier stages a matrix tries to undo. All of it would overfit.
-_CORRECTION = 0.5
-_SEQUENCES_AT_ONCE = 2
-# Of those, the quick method rates the matrices on this many.
-_RATED_BATCHES = 2
-
-
-def _joined(batches: list[Values], value: ir.Value) -> Array:
-    return np.concatenate([flatten(values[value]) for values in batches])
+_MOST_EXPERT_CANDIDATES = 12  # experts hold most of a model's weights, and take most of the time
+_CORRECTION = 0.5  # the share of earlier stages' error that a matrix undoes; all of it would overfit
+_QUICK_RATED_BATCHES = 2
 
 
 class CalibratedQuantizer:
-    """``calibrate`` decides all, and leaves the graph alone. ``smooth`` and ``weight`` then apply it."""
+    """``calibrate`` makes every choice, and leaves the graph alone. ``smooth`` and ``weight`` apply them."""
 
-    def __init__(self, graph: ir.Graph, scheme: Scheme, method: Method, budget: Budget, shelf: Shelf) -> None:
-        self._scheme, self._method, self._budget, self._shelf = scheme, method, budget, shelf
-        self._tables, self._cuts = split_stages(graph)
-        self._factors: dict[ir.Value, Array] = {}  # by the activation that they divide
-        self._row_divisors: dict[ir.Value | None, Array] = {}
-        self._sensitivity = Sensitivity()
-        self._grids: dict[ir.Value, Format] = {}
-        self._rounded: set[ir.Value] = set()
+    def __init__(self, scheme: Scheme, method: Method, budget: Budget, scratch: Path) -> None:
+        self._scheme = scheme
+        self._method = method
+        self._budget = budget
+        self._spill = DiskSpill(scratch)
+        self._sensitivity = Sensitivity(budget.flexible, scheme.grid, self._spill)
+        self._formats: dict[ir.Value, Format] = {}
+        self._factors: dict[ir.Value, Array] = {}  # of smoothing, by the activation that they divide
+        self._row_divisors: dict[ir.Value | None, Array] = {}  # the same, by the weight that absorbs them
 
-    def calibrate(self, tokens: Array, meter: Meter) -> None:
-        is_thorough, ends = (
-            self._method.is_thorough,
-            range(_SEQUENCES_AT_ONCE, len(tokens), _SEQUENCES_AT_ONCE),
-        )
-        embedded = (
-            np.split(array_of(table)[tokens].astype(np.float32), ends) for table in self._tables.values()
-        )
-        rounded = [dict(zip(self._tables, rows, strict=True)) for rows in zip(*embedded, strict=True)]
-        rated = {weight for weight, grids in self._budget.choices.items() if len(grids) > 1}
-        if rated or is_thorough:
+    def calibrate(self, graph: ir.Graph, tokens: Array, meter: Meter) -> None:
+        is_thorough = self._method.is_thorough
+        tables, stages = split_stages(graph, tokens.shape[1])
+        batches = embed(tables, tokens)
+        if self._budget.flexible or is_thorough:
             meter.begin("Measuring sensitivity", 0.5 if is_thorough else 0.4)
-            rater = Rater(rated, self._scheme.grid, self._shelf, meter)
-            self._sensitivity = rater.measure(
-                self._tables, self._cuts, rounded if is_thorough else rounded[:_RATED_BATCHES]
-            )
-        self._grids = self._budget.spend(self._sensitivity.losses)
+            rated_batches = len(batches) if is_thorough else _QUICK_RATED_BATCHES
+            self._sensitivity.measure(tables, stages, batches[:rated_batches], meter)
+        self._formats = self._budget.spend(self._sensitivity.losses)
         meter.begin("Quantizing", 0.9)
-        exact = rounded if is_thorough else []
-        for cut in self._cuts:
-            exact, rounded = self._quantize_stage(Stage(cut), exact, rounded, cut is self._cuts[-1])
-            meter.advance(1 / len(self._cuts))
+        float_batches = [dict(values) for values in batches] if is_thorough else []
+        for stage in stages:
+            self._quantize_stage(stage, batches, float_batches)
+            batches = list(map(stage.keep_live, batches))
+            float_batches = list(map(stage.keep_live, float_batches))
+            meter.advance(1 / len(stages))
 
     def smooth(self, model: ir.Model) -> None:
         for x, factors in self._factors.items():
             smoothing.fold(x, factors)
 
     def weight(self, original: ir.Value) -> Weight:
-        """What replaces a weight of the smoothed graph."""
+        """The codes and scales that replace a weight of the smoothed graph."""
         name = str(original.name)
-        if original not in self._rounded:
-            return round_to_nearest(name, array_of(original), self._grids[original])
-        weight = self._shelf.take_weight(name)
-        assert weight.scales is not None
-        if original not in self._row_divisors:
+        if original not in self._spill:
+            return round_to_nearest(name, array_of(original), self._formats[original])
+        weight: Weight = self._spill.pop(original)
+        if weight.scales is None or original not in self._row_divisors:
             return weight
         divisors = self._row_divisors[original][:, None]
-        is_narrow = weight.scales.dtype == np.float16
-        return Weight(
-            weight.values,
-            narrow_scales(name, weight.scales, divisors) if is_narrow else weight.scales / divisors,
-        )
+        if weight.scales.dtype == np.float16:
+            return Weight(weight.values, narrow_scales(name, weight.scales, divisors))
+        return Weight(weight.values, weight.scales / divisors)
 
-    def _is_calibrated(self, step: Step) -> bool:
-        """A tied table that always has 8 bits would gain nothing."""
-        grids = self._budget.choices.get(step.weights[0], []) if step.is_linear else []
-        return len(grids) > 1 or (bool(grids) and not is_tied(step.weights[0]))
+    def _needs_gptq(self, weight: ir.Value) -> bool:
+        """All quantized weights do, but for a tied table that is fixed at 8 bits, which would gain little."""
+        return weight in self._budget.flexible or (weight in self._formats and not is_tied(weight))
 
-    def _quantize_stage(
-        self, stage: Stage, exact_inputs: list[Values], inputs: list[Values], is_last: bool
-    ) -> tuple[list[Values], list[Values]]:
-        """Returns the outputs of the float model, if it has inputs, and those of the quantized one."""
-        exact, rounded = ([dict(values) for values in batches] for batches in (exact_inputs, inputs))
-        for step in stage.steps:
-            replaced = {}
-            if self._is_calibrated(step):
-                is_dense = "experts" not in step.operands
-                replaced["weight"] = (
-                    self._quantize_dense(step, exact, rounded)
-                    if is_dense
-                    else self._quantize_experts(step, rounded)
-                )
-                self._rounded.update(step.weights)
-            if is_last and step.is_linear:
-                return [], []
-            for values in exact:
-                values.update(step.run(values)[0])
-            for index, values in enumerate(rounded):
-                if exact and step.node.op_type == "RouteTokens":
-                    # Both streams take the same experts, or their difference would be noise to learn from.
-                    values.update({value: exact[index][value] for value in step.node.outputs})
+    def _quantize_stage(self, stage: Stage, batches: list[Values], float_batches: list[Values]) -> None:
+        """Adds the stage's activations to the quantized model's batches, and to any of the float model."""
+        for node in stage.load():
+            quantized = {}
+            if node.weights and self._needs_gptq(node.weights[0]):
+                if node.num_experts:
+                    quantized["weight"] = self._quantize_experts(node, batches)
                 else:
-                    values.update(step.run(values, **replaced)[0])
-        return list(map(stage.cut.carried, exact)), list(map(stage.cut.carried, rounded))
+                    quantized["weight"] = self._quantize_dense(node, batches, float_batches)
+            if node.weights and stage.is_last:
+                break  # nothing reads the logits
+            for values in float_batches:
+                node.run(values)
+            for index, values in enumerate(batches):
+                if float_batches and node.node.op_type == "RouteTokens":
+                    # Both models take the same experts, or the correction would learn from noise.
+                    values.update({value: float_batches[index][value] for value in node.node.outputs})
+                else:
+                    node.run(values, **quantized)
 
-    def _emphasis(self, step: Step, x: Array) -> Array:
-        """For each row of x, or for each expert that it goes to."""
-        if self._method.is_thorough and step.node in self._sensitivity.emphasis:
-            return np.concatenate(self._sensitivity.emphasis[step.node]).reshape(len(x), -1)
-        return usual_emphasis(x)[:, None]
+    def _importance(self, node: LoadedNode, x: Array) -> Array:
+        """How much each row of x counts in the Hessian: one column, or one for each of the row's experts."""
+        if self._method.is_thorough and node.node in self._sensitivity.importance:
+            return np.concatenate(self._sensitivity.importance[node.node]).reshape(len(x), -1)
+        return gptq.default_importance(x)[:, None]
 
-    def _quantize_dense(self, step: Step, exact: list[Values], rounded: list[Values]) -> Array:
-        """Shelves the step's weights, and returns the matrix that they amount to before smoothing."""
-        x, matrix = _joined(rounded, step.operands["x"]), step.matrix
-        emphasis = self._emphasis(step, x)[:, 0]
-        moments = second_moments(x, emphasis, step.name)
-        if is_tied(step.weights[0]):
-            # A row's error counts twice: when its token is predicted, and when it is read.
-            moments += emphasis.sum() * self._sensitivity.lookup_moments
-        elif exact:
-            matrix = matrix + _CORRECTION * _correction(
-                step, exact, rounded, emphasis, damped(moments, len(x))
-            )
-        # Of several nodes that read the same activation, the first chooses.
-        if (source := step.operands["x"]) not in self._factors:
-            self._factors[source] = smoothing.choose_factors(step, moments, self._scheme)
-        if ((factors := self._factors[source]) != 1).any():
-            self._row_divisors[smoothing.divided_rows(source)] = factors
-        moments /= factors
-        moments /= factors[:, None]
-        feedback, matrix = Feedback.of(moments, len(x), self._scheme.grid), matrix * factors
-        for original, rows in step.parts():
-            name = str(original.name)
-            weight = round_with_feedback(
-                name, matrix[rows], feedback, self._grids[original], self._method.candidates
-            )
-            self._shelf.put_weight(name, weight)
-            np.divide(weight.decode(len(factors), BLOCK_SIZE, np.float32), factors, out=matrix[rows])
+    def _quantize_dense(self, node: LoadedNode, batches: list[Values], float_batches: list[Values]) -> Array:
+        """Spills the quantized weights, and returns the matrix that they stand for, without smoothing."""
+        source = node.inputs["x"]
+        x = token_rows(batches, source)
+        importance = self._importance(node, x)[:, 0]
+        hessian = gptq.hessian_of(x, importance, node.name)
+        matrix = node.matrix
+        if is_tied(node.weights[0]):
+            # A row's error counts twice: when its token is predicted, and when it is looked up.
+            hessian += importance.sum() * self._sensitivity.lookup_hessian
+        elif float_batches:
+            correlation = _error_correlation(node, batches, float_batches, x * importance[:, None])
+            inverse = np.linalg.inv(gptq.damped(hessian, len(x))).astype(np.float32)
+            matrix = matrix + _CORRECTION * (correlation @ inverse)
+        # Of several nodes that read the same activation, the first chooses its smoothing.
+        if source not in self._factors:
+            self._factors[source] = smoothing.choose_factors(source, node.matrix, hessian, self._scheme.grid)
+        factors = self._factors[source]
+        if (factors != 1).any():
+            self._row_divisors[smoothing.up_projection(source)] = factors
+        hessian /= factors
+        hessian /= factors[:, None]
+        matrix = matrix * factors
+        feedback = gptq.ErrorFeedback(hessian, len(x), self._scheme.grid)
+        ends = np.cumsum([dims_of(original)[0] for original in node.weights])
+        for original, rows in zip(node.weights, np.split(matrix, ends[:-1]), strict=True):
+            self._spill.put(original, self._round(original, rows, feedback, self._method.candidates))
+        matrix /= factors
         return matrix
 
-    def _quantize_experts(self, step: Step, rounded: list[Values]) -> Array:
-        """Rounds each expert for the tokens that it gets."""
-        x, count = _joined(rounded, step.operands["x"]), step.constants["num_experts"]
-        chosen, k = _joined(rounded, step.operands["experts"]).reshape(len(x), -1), x.shape[1]
-        emphasis = np.broadcast_to(self._emphasis(step, x), chosen.shape)
-        matrices = step.matrix.reshape(len(step.weights), count, -1, k).copy()
+    def _quantize_experts(self, node: LoadedNode, batches: list[Values]) -> Array:
+        """As ``_quantize_dense``, but each expert has the Hessian of its own tokens, and no smoothing."""
+        x = token_rows(batches, node.inputs["x"])
+        chosen = token_rows(batches, node.inputs["experts"]).reshape(len(x), -1)
+        importance = np.broadcast_to(self._importance(node, x), chosen.shape)
+        matrices = node.matrix.reshape(len(node.weights), node.num_experts, -1, x.shape[1]).copy()
         candidates = min(self._method.candidates, _MOST_EXPERT_CANDIDATES)
-        pieces: list[list[Weight]] = [[] for _ in step.weights]
-        for expert in range(count):
+        pieces: dict[ir.Value, list[Weight]] = {original: [] for original in node.weights}
+        for expert in range(node.num_experts):
             rows, slots = np.nonzero(chosen == expert)
-            moments = second_moments(x[rows], emphasis[rows, slots], step.name)
-            feedback = Feedback.of(moments, len(rows), self._scheme.grid)
-            for original, own, done in zip(step.weights, matrices[:, expert], pieces, strict=True):
-                done.append(
-                    round_with_feedback(str(original.name), own, feedback, self._grids[original], candidates)
-                )
-                own[...] = done[-1].decode(k, BLOCK_SIZE, np.float32)
-        for original, done in zip(step.weights, pieces, strict=True):
-            self._shelf.put_weight(str(original.name), Weight.stacked(done))
-        return flatten(matrices)
+            hessian = gptq.hessian_of(x[rows], importance[rows, slots], node.name)
+            feedback = gptq.ErrorFeedback(hessian, len(rows), self._scheme.grid)
+            for original, matrix in zip(node.weights, matrices[:, expert], strict=True):
+                pieces[original].append(self._round(original, matrix, feedback, candidates))
+        for original in node.weights:
+            self._spill.put(original, Weight.stacked(pieces[original]))
+        return matrices.reshape(node.matrix.shape)
+
+    def _round(self, original: ir.Value, rows: Array, feedback: gptq.ErrorFeedback, trials: int) -> Weight:
+        """Quantizes rows of ``original`` by GPTQ, and overwrites them with their rounded values."""
+        weight = gptq.round_matrix(str(original.name), rows, feedback, self._formats[original], trials)
+        rows[...] = weight.decode(rows.shape[1], BLOCK_SIZE, np.float32)
+        return weight
 
 
-def _correction(
-    step: Step, exact: list[Values], rounded: list[Values], emphasis: Array, moments: Array
-) -> Array:
-    """The change to the step's matrix that best turns its present inputs into the float model's outputs."""
-    source, residual = step.operands["x"], step.operands.get("residual")
-    x = _joined(rounded, source)
-    drift = _joined(exact, source) - x
-    x *= emphasis[:, None]
-    if residual is None:
-        missing = step.matrix @ (drift.T @ x)
-    else:
-        missing = (drift @ step.matrix.T + _joined(exact, residual) - _joined(rounded, residual)).T @ x
-    return np.asarray(missing @ np.linalg.inv(moments).astype(np.float32))
+def _error_correlation(node: LoadedNode, batches: list[Values], floats: list[Values], x: Array) -> Array:
+    """Returns error.T @ x, where error is the node's output in the float model less that in the quantized.
+
+    Multiplied by the inverse Hessian, this is the least-squares change of the matrix that undoes the error.
+    """
+    drift = token_rows(floats, node.inputs["x"]) - token_rows(batches, node.inputs["x"])
+    if "residual" not in node.inputs:
+        return np.asarray(node.matrix @ (drift.T @ x))
+    residual = node.inputs["residual"]
+    error = drift @ node.matrix.T + token_rows(floats, residual) - token_rows(batches, residual)
+    return np.asarray(error.T @ x)

@@ -1,73 +1,71 @@
-"""Moves range from a product's activations into its weight: x @ W.T = (x / s) @ (W * s).T.
+"""SmoothQuant: moves range from a product's activations into its weight, as x @ W.T = (x / s) @ (W * s).T.
 
 The division is folded into the constants of the node that makes x, so it costs nothing at run time.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops import quant_linear
+from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Array
+from catlass_ep.custom_ops._formats.format import Format
 from catlass_ep.export._graph.weights import change_lazily, weights_of
-from catlass_ep.export._quantize.calibrated.stages import Step
-from catlass_ep.export._quantize.schemes import Scheme
 
-# Keeps the fp16 scales that absorb a factor far from their subnormal range.
-_LARGEST_FACTOR = 32.0
-# A factor grows with a power of its input's mean square, and falls with a power of its column's. At 8 bits,
+_LARGEST_FACTOR = 32.0  # keeps the fp16 scales that absorb a factor far from their subnormal range
+# A factor is its input's mean square to the first power here, over its column's to the second. At 8 bits,
 # weights and activations suffer alike. At 4, the weights have little range to spare.
-_POWERS = {8: (0.25, 0.25), 4: (0.11, 0.25)}
+_POWERS_BY_BITS = {8: (0.25, 0.25), 4: (0.11, 0.25)}
 _ROTATED_POWERS = (0.12, 0.38)
-# The norms, and which input holds their gains.
-_GAINS = {"RmsNorm": 1, "GatedNorm": 2}
 
 
-def choose_factors(step: Step, moments: Array, scheme: Scheme) -> Array:
-    """All ones if nothing can absorb them."""
-    # Narrow floats have range to spare, and a power of two could absorb no factor.
-    if _source(step.operands["x"]) is None or not (scheme.grid.is_integer or scheme.grid.is_rotated):
-        return np.ones(len(moments), np.float32)
-    squares = np.square(step.matrix)
-    columns = (1 / (squares.mean(axis=1) + 1e-30)) @ squares
-    inputs, weights = _ROTATED_POWERS if scheme.grid.is_rotated else _POWERS[scheme.grid.bits]
-    logs = inputs * _floored_log(np.diag(moments)) - weights * _floored_log(columns)
-    factors: Array = np.exp(logs - logs.mean()).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
-    return factors.astype(np.float32)
+def choose_factors(x: ir.Value, matrix: Array, hessian: Array, fmt: Format) -> Array:
+    """The factor s of each channel of x. They are all ones if nothing can absorb them."""
+    # Narrow floats have range to spare, and a scale that is a power of two could absorb no factor.
+    if not _absorbers(x) or not (fmt.is_integer or fmt.is_rotated):
+        return np.ones(len(hessian), np.float32)
+    squares = np.square(matrix)
+    column_squares = (1 / (squares.mean(axis=1) + 1e-30)) @ squares
+    input_power, column_power = _ROTATED_POWERS if fmt.is_rotated else _POWERS_BY_BITS[fmt.bits]
+    logs = input_power * _floored_log(np.diag(hessian)) - column_power * _floored_log(column_squares)
+    return np.asarray(np.exp(logs - logs.mean()).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR), np.float32)
 
 
 def _floored_log(values: Array) -> Array:
     return np.asarray(np.log(values.astype(np.float64) + 0.01 * np.median(values) + 1e-30))
 
 
-def _source(x: ir.Value) -> ir.Node | None:
-    """The node that makes x, if it can divide x, and if all that read x can make up for that."""
+def _absorbers(x: ir.Value) -> Mapping[str, ir.Value]:
+    """The inputs of the norm or the gated MLP that makes x. Empty if x cannot be smoothed."""
     for reader, port in x.uses():
         if (reader.op_type, port) != ("QuantLinear", 0) or any(len(w.uses()) > 1 for w in weights_of(reader)):
-            return None
+            return {}
     source = x.producer()
     assert source is not None
     is_gated = source.op_type == "QuantLinear" and source.attributes.get_int("gated")
-    return source if is_gated or source.op_type in _GAINS else None
+    is_norm = source.op_type in ("RmsNorm", "GatedNorm")
+    return OPS[source.op_type].site(source).inputs if is_gated or is_norm else {}
 
 
-def divided_rows(x: ir.Value) -> ir.Value | None:
-    """The weight whose rows absorb the factors of x: the up projection that makes it, if that is one."""
-    source = _source(x)
-    return (
-        quant_linear.site(source).inputs["weight_2"] if source and source.op_type == "QuantLinear" else None
-    )
+def up_projection(x: ir.Value) -> ir.Value | None:
+    """The weight whose rows absorb the factors of x, if a gated MLP makes x."""
+    return _absorbers(x).get("weight_2")
 
 
 def fold(x: ir.Value, factors: Array) -> None:
-    source, up = _source(x), divided_rows(x)
-    if source is None or (factors == 1).all():
+    """Changes the graph's constants so that x is divided by the factors, and its readers make up for that."""
+    if (factors == 1).all():
         return
-    for weight in (weight for reader in x.consumers() for weight in weights_of(reader)):
-        change_lazily(weight, lambda matrix: matrix * factors)
-    if up is None:
-        constant = source.inputs[_GAINS[source.op_type]]
-        assert constant is not None
-        return change_lazily(constant, lambda gains: gains / factors.reshape(gains.shape))
-    change_lazily(up, lambda matrix: matrix / factors[:, None])
-    if bias := quant_linear.site(source).inputs.get("bias"):
-        change_lazily(bias, lambda both: both / np.concatenate([np.ones_like(factors), factors]))
+    for reader in x.consumers():
+        for weight in weights_of(reader):
+            change_lazily(weight, lambda matrix: matrix * factors)
+    absorbers = _absorbers(x)
+    if up := up_projection(x):
+        change_lazily(up, lambda matrix: matrix / factors[:, None])
+    else:
+        change_lazily(absorbers["weight"], lambda gains: gains / factors.reshape(gains.shape))
+    if bias := absorbers.get("bias"):
+        change_lazily(
+            bias, lambda gate_and_up: gate_and_up / np.concatenate([np.ones_like(factors), factors])
+        )

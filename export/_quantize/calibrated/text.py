@@ -22,11 +22,12 @@ from catlass_ep.export._quantize.calibrated.methods import Method
 
 _LENGTH = 256
 _FEWEST_TOKENS = 2048
-_SAMPLED_TOGETHER, _MOST_CACHE_BYTES = 32, 1 << 30
+_LARGEST_BATCH = 32
+_MOST_CACHE_BYTES = 1 << 30
 
 
-def calibration_shape(config: DecoderConfig, method: Method) -> tuple[int, int]:
-    """Sequences and their length. A narrow model needs fewer tokens to show its inputs' moments."""
+def _shape(config: DecoderConfig, method: Method) -> tuple[int, int]:
+    """The number of sequences and their length. 16 tokens for each column of a Hessian are enough."""
     length = min(_LENGTH, config.context)
     width = config.layers[0].mlp.width
     if experts := config.experts:
@@ -39,8 +40,9 @@ def read_tokens(
 ) -> Array:
     """Windows spread evenly over the file."""
     ids = np.array(Tokenizer(tokenizer_folder).encode(read_text(Path(path)), False, None), np.int64)
-    most, length = calibration_shape(config, method)
-    if len(ids) < (needed := min(_FEWEST_TOKENS, most * length)):
+    most, length = _shape(config, method)
+    needed = min(_FEWEST_TOKENS, most * length)
+    if len(ids) < needed:
         raise InputError(f"{path} has {len(ids)} tokens, but calibration needs at least {needed}")
     if ids.max() >= config.vocabulary:
         raise InputError(f"{path} holds token {ids.max()}, but the model has only {config.vocabulary}")
@@ -48,15 +50,15 @@ def read_tokens(
     return np.asarray(ids[starts[:, None] + np.arange(length)])
 
 
-class _DiceSampler(Sampler):
+class _PresetSampler(Sampler):
     """Draws each token with two random numbers that were chosen beforehand."""
 
-    def __init__(self, params: SamplingParams, dice: Array) -> None:
+    def __init__(self, params: SamplingParams, uniforms: Array) -> None:
         super().__init__(params)
-        self._coming_dice = iter(dice)
+        self._uniforms = iter(uniforms)
 
     def pick(self, logits: Logits) -> int:
-        return int(draw(logits, next(self._coming_dice))[0])
+        return int(draw(logits, next(self._uniforms))[0])
 
 
 def sample_tokens(
@@ -64,23 +66,22 @@ def sample_tokens(
 ) -> Array:
     """Samples at temperature 1, with a fixed seed. Random first tokens spread the text over many subjects."""
     random = np.random.default_rng(0)
-    tokens = np.zeros(calibration_shape(config, method), np.int64)
+    tokens = np.zeros(_shape(config, method), np.int64)
     tokens[:, 0] = random.integers(config.vocabulary, size=len(tokens))
     if start_token is not None and start_token < config.vocabulary:
         tokens[::4, 0] = start_token
     length = tokens.shape[1]
     runner = open_runner(open_folder(draft), {})
     fitting = max(_MOST_CACHE_BYTES // max(runner.bytes_for_token * length, 1), 1)
-    together = min(fitting, _SAMPLED_TOGETHER) if runner.is_paged else 1
-    engine = Engine(runner, together, together * pages_for(length) * PAGE_TOKENS)
+    batch = min(fitting, _LARGEST_BATCH)
+    engine = Engine(runner, batch, batch * pages_for(length) * PAGE_TOKENS)
     params = SamplingParams(length - 1, ignore_eos=True, speculate=False)
     requests = []
-    for first in range(0, len(tokens), together):
-        starts = tokens[first : first + together, 0].tolist()
-        # The random numbers go to a batch's rows position by position.
-        dice = random.random((length - 1, len(starts), 2))
+    for first in range(0, len(tokens), batch):
+        starts = tokens[first : first + batch, 0].tolist()
+        uniforms = random.random((length - 1, len(starts), 2))
         for row, start in enumerate(starts):
-            requests.append(Request([start], params, length - 1, _DiceSampler(params, dice[:, row])))
+            requests.append(Request([start], params, length - 1, _PresetSampler(params, uniforms[:, row])))
     with closing(engine.follow(requests)) as pieces:
         for _ in pieces:
             meter.advance(1 / tokens.size)
