@@ -89,7 +89,7 @@ Body = Callable[[Builder, Site], Sequence[ir.Value]]
 Arguments = SimpleNamespace
 # A derivative returns the outputs, and the backward pass: from their gradients to the inputs', by name.
 Differentiated = tuple[list[Array], Callable[..., dict[str, Array]]]
-Derivative = Callable[[Arguments], Differentiated]
+Derivative = Callable[..., Differentiated]
 
 OPS: dict[str, "Op"] = {}
 
@@ -161,13 +161,13 @@ class Op:
         return derivative
 
     def differentiate(self, node: ir.Node, /, **inputs: Array) -> Differentiated:
+        """Runs the derivative on these arrays, with the node's attributes."""
         if self._derivative is None:
             raise NotImplementedError
         site = self.site(node)
         fields = {port.name: inputs.get(port.name) for port in self.inputs}
-        return self._derivative(
-            Arguments(given={*site.inputs, *node.attributes}, **fields, **site.attributes)
-        )
+        given = {*site.inputs, *node.attributes}
+        return self._derivative(Arguments(given=given, **fields, **site.attributes))
 
     def node(self, name: str, **arguments: Any) -> ir.Node:
         """Builds a node with typed outputs, from inputs (``ir.Value``) and attributes given by name."""

@@ -14,6 +14,8 @@ from catlass_ep.custom_ops._linear.dense import matmul_rows
 
 def _rotated(args: Arguments, heads: Array, sign: int = 1) -> Array:
     """The rotary embedding. A sign of -1 turns the other way, which is its backward pass."""
+    if args.given & {"positions", "parents"}:
+        raise NotImplementedError("positions or parents")
     if args.frequencies is None:
         return heads
     angles = np.arange(heads.shape[1], dtype=np.float32)[:, None, None] * args.frequencies

@@ -104,7 +104,7 @@ class Sensitivity:
             for node, backpropagate in reversed(tape):
                 d_products = backpropagate(batch_gradients)
                 if d_products is not None:
-                    # A token counts by its gradient's norm. By the square, a few would drown the rest.
+                    # A token counts by its gradient's norm. With its square, a few would drown the rest.
                     self.importance[node.node].append(_norms(d_products))
                     if node in row_norms:
                         change = self._change(node, values, row_norms[node])
