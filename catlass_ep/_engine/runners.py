@@ -260,7 +260,7 @@ class PagedRunner(Runner):
             names.PLANNED_LENGTHS: [span.final_length for span in spans],
             names.LOGITS_ROWS: output_rows,
         }
-        feeds = {name: np.array(values, np.int64) for name, values in integers.items()}
+        feeds: dict[str, Array] = {name: np.array(values, np.int64) for name, values in integers.items()}
         feeds[names.BLOCK_TABLE] = table
         width = self.output_widths.get(names.TOKEN_EMBEDDINGS, 1)
         feeds[names.GIVEN_EMBEDDINGS] = np.array(list(embeddings.values()), np.float32).reshape(-1, width)
