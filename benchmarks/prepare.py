@@ -41,7 +41,7 @@ def checkpoint(model: str, work: Path) -> Path:
         return Path(model)
     # The exporter fetches files by name, which works where a mirror of the hub cannot list them.
     source = open_checkpoint(model)
-    source.tensor_names()
+    _ = source.tensors
     source.tokenizer()
     return Path(hf_hub_download(model, "config.json")).parent
 

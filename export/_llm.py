@@ -13,11 +13,10 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.files import scratch_folder
 from catlass_ep._base.progress import Meter, note
-from catlass_ep._model.folder import paged_graph_of
+from catlass_ep._model.folder import GENAI_CONFIG, paged_graph_of
 from catlass_ep._model.graph_names import SAMPLING
 from catlass_ep._model.sampling_defaults import recommended
 from catlass_ep.custom_ops._formats.rotated import Rotated
-from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.matrices import Repacker
 from catlass_ep.export._checkpoint.opening import open_checkpoint, repacker_of
 from catlass_ep.export._checkpoint.resolving import tokenizer_files
@@ -95,22 +94,27 @@ def export_llm(
     folder = Path(out_dir)
     if is_encoder(checkpoint.config):
         given = {"kv_cache": kv_cache, "paged": paged, "size": size, "calibration": calibration}
-        _refuse_for_encoder(
-            checkpoint.name, given | {"method gptq": method == "gptq", "table": table == "rows"}
-        )
+        given |= {"method gptq": method == "gptq", "table": table == "rows"}
+        _refuse_for_encoder(checkpoint.name, given)
         export_encoder(checkpoint, folder, scheme, verifier, tokenizer)
         return folder
-    source = _Source(checkpoint, cache_type, tokenizer)
-    config = source.config
-    if table == "rows" and not source.is_tied:
+    # The config comes first, so that an unsupported model is refused before its weights are fetched.
+    config, unknown_fields = checkpoint.decoder()
+    if kv_cache == "int8" and any(isinstance(layer.mixer, LatentSettings) for layer in config.layers):
+        raise InputError(f"kv_cache is int8, but the latent cache of {checkpoint.name} needs fp16 or fp32")
+    tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
+    settings = genai_config(checkpoint, config, tokenizer)
+    repacker = repacker_of(checkpoint)
+    tensors = Tensors(checkpoint, config, repacker)
+    if table == "rows" and tensors.head != tensors.embedding:
         raise InputError(f"table is 'rows', but {checkpoint.name} has no tied embedding")
-    if source.repacker:
-        _check_repackable(source.repacker, checkpoint.name, quant, size, calibration)
+    if repacker:
+        _check_repackable(repacker, checkpoint.name, quant, size, calibration)
         # What the checkpoint leaves as floats joins its own matrices, which are not rotated.
         scheme = scheme_of("w4a8" if quant == "rotated" else quant, table)
         scheme = scheme and scheme.widened()
         calibrator = None
-    files = {} if source.tokenizer is None else tokenizer_files(source.tokenizer)
+    files = {} if tokenizer is None else tokenizer_files(tokenizer)
     outdated = partial(earlier_files, folder, files, checkpoint.has_copy)
     with (
         staged(folder, "model.onnx", outdated) as work,
@@ -119,12 +123,13 @@ def export_llm(
         Meter() as meter,
     ):
         meter.begin("Reading weights", 0.01)
-        model = source.build(store, scheme.compute if scheme else "fp32")
+        builder = GraphBuilder(store, scheme.compute if scheme else "fp32")
+        model = DecoderBuilder(builder, tensors, config, cache_type).build()
         model.metadata_props[SAMPLING] = json.dumps(recommended(checkpoint.generation_config))
-        if source.repacker:
-            model.metadata_props[KEPT_QUANT] = source.repacker.method
+        if repacker:
+            model.metadata_props[KEPT_QUANT] = repacker.method
         write_recorded(work, files)
-        source.write_config(work)
+        _write_config(settings, work)
         passes = []
         tokens = None
         quantize = partial(quantize_weights, store=store, meter=meter)
@@ -133,10 +138,10 @@ def export_llm(
             quantizer = CalibratedQuantizer(scheme, calibrator, budget, scratch)
             if calibration is None:
                 meter.begin("Making a copy to sample from", 0.04)
-                draft = source.write_draft(model, scratch, meter)
+                _write_draft(model, settings, scratch, meter)
                 meter.begin("Sampling text", 0.1)
-                start = source.settings["model"].get("bos_token_id")
-                tokens = sample_tokens(draft, config, calibrator, start, meter)
+                start = settings["model"].get("bos_token_id")
+                tokens = sample_tokens(scratch, config, calibrator, start, meter)
             else:
                 tokens = read_tokens(calibration, work if files else folder, config, calibrator)
             quantizer.calibrate(model.graph, tokens, meter)
@@ -145,21 +150,21 @@ def export_llm(
         elif scheme:
             passes = [Pass("quantize", partial(quantize, scheme=scheme), weight_slack=0)]
         meter.begin("Writing weights", 0.95 if tokens is None else 0.5)
-        feeds_for = partial(
-            example_feeds, vocabulary=config.vocabulary, count=min(_VERIFIED_TOKENS, config.context)
-        )
-        feeds = feeds_for(model.graph)
+        count = min(_VERIFIED_TOKENS, config.context)
+        feeds = example_feeds(model.graph, config.vocabulary, count)
         verifier.run(model, passes, feeds, scratch)
 
         meter.begin("Finishing the graphs", 1)
         padded = None if paged else _padded_if_possible(model, store)
         if padded:
-            verifier.check_logits("padded_graph", padded, feeds_for(padded.graph))
+            verifier.check_logits(
+                "padded_graph", padded, example_feeds(padded.graph, config.vocabulary, count)
+            )
         add_step_io(model, store)
         verifier.check_logits("paged_graph", model, feeds)
         # The remaining passes round activations, which no golden could follow.
         if scheme and scheme.compute != "fp32":
-            if not source.repacker:
+            if not repacker:
                 quantize_projections(model.graph, store)
             round_attention(model.graph)
             if padded:
@@ -169,51 +174,28 @@ def export_llm(
         store.save(padded or model)
         if padded:
             store.save(model, paged_graph_of(work / "model.onnx").name)
-    if source.repacker:
-        others = " and ".join(source.repacker.not_kept)
+    if repacker:
+        others = " and ".join(repacker.not_kept)
         note(
-            f"The checkpoint is already quantized ({source.repacker.method}); its matrices keep their values"
+            f"The checkpoint is already quantized ({repacker.method}); its matrices keep their values"
             + (f", but those in {others} are rounded to 8 bits." if others and scheme else ".")
         )
-    if source.unknown_fields:
-        note(f"Not used from the config: {', '.join(source.unknown_fields)}")
+    if unknown_fields:
+        note(f"Not used from the config: {', '.join(unknown_fields)}")
     return folder
 
 
-class _Source:
-    """Refuses an unsupported model from its config alone, before its weights are fetched."""
+def _write_draft(model: ir.Model, settings: Mapping[str, Any], folder: Path, meter: Meter) -> None:
+    """An 8-bit copy of the float model, to sample from. At 4 bits its text would turn to nonsense."""
+    _write_config(settings, folder)
+    draft = model.clone()
+    with ModelStore(folder / "model.onnx") as store:
+        quantize_weights(draft, store, Scheme(Rotated(8), table=Rotated(8)), meter=meter)
+        store.save(draft)
 
-    def __init__(self, checkpoint: Checkpoint, kv_cache: str, tokenizer: Any = None) -> None:
-        self._kv_cache = kv_cache
-        self.config, self.unknown_fields = checkpoint.decoder()
-        if kv_cache == "int8" and any(
-            isinstance(layer.mixer, LatentSettings) for layer in self.config.layers
-        ):
-            raise InputError(
-                f"kv_cache is int8, but the latent cache of {checkpoint.name} needs fp16 or fp32"
-            )
-        self.tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
-        self.settings = genai_config(checkpoint, self.config, self.tokenizer)
-        self.repacker = repacker_of(checkpoint)
-        self._tensors = Tensors(checkpoint, self.config, self.repacker)
-        self.is_tied = self._tensors.head == self._tensors.embedding
 
-    def build(self, store: ModelStore, compute: str) -> ir.Model:
-        return DecoderBuilder(
-            GraphBuilder(store, compute), self._tensors, self.config, self._kv_cache
-        ).build()
-
-    def write_config(self, folder: Path) -> None:
-        (folder / "genai_config.json").write_text(json.dumps(self.settings, indent=2) + "\n")
-
-    def write_draft(self, model: ir.Model, folder: Path, meter: Meter) -> Path:
-        """An 8-bit copy of the float model, to sample from. At 4 bits its text would turn to nonsense."""
-        self.write_config(folder)
-        draft = model.clone()
-        with ModelStore(folder / "model.onnx") as store:
-            quantize_weights(draft, store, Scheme(Rotated(8), table=Rotated(8)), meter=meter)
-            store.save(draft)
-        return folder
+def _write_config(settings: Mapping[str, Any], folder: Path) -> None:
+    (folder / GENAI_CONFIG).write_text(json.dumps(settings, indent=2) + "\n")
 
 
 def _padded_if_possible(model: ir.Model, store: ModelStore) -> ir.Model | None:

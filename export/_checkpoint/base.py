@@ -1,9 +1,8 @@
 """What the exporter needs of a model, wherever it lies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
@@ -15,8 +14,14 @@ from catlass_ep.export._families.description import DecoderConfig
 FLOATS = ("float32", "float16", "bfloat16")
 
 
+class StoredTensor(NamedTuple):
+    dtype: str
+    shape: list[int]
+    read: Callable[[], Array]
+
+
 class Checkpoint(ABC):
-    """Opening one reads only its configs, so that an unsupported model is refused before a large download.
+    """Opening a checkpoint reads only its configs, so an unsupported model is refused before its download.
 
     The configs are as transformers resolves them, with every default filled in.
     """
@@ -28,18 +33,13 @@ class Checkpoint(ABC):
     def __init__(self) -> None:
         self._read: set[str] = set()
 
+    @property
     @abstractmethod
-    def tensor_names(self) -> Collection[str]: ...
+    def tensors(self) -> Mapping[str, StoredTensor]: ...
 
     @abstractmethod
     def tokenizer(self) -> Any:
         """A tokenizer of transformers, or None if the model has none."""
-
-    @abstractmethod
-    def load(self, name: str) -> Array: ...
-
-    @abstractmethod
-    def _type_and_shape(self, name: str) -> tuple[str, list[int]]: ...
 
     def decoder(self) -> tuple[DecoderConfig, list[str]]:
         """The model's description, and those of its settings that nothing knows."""
@@ -52,7 +52,7 @@ class Checkpoint(ABC):
         return self.config.get("quantization_config")
 
     def location(self) -> Location | None:
-        """Where its other files are."""
+        """Where the model's other files are."""
         return None
 
     def has_copy(self, file: str, content: bytes) -> bool:
@@ -60,24 +60,26 @@ class Checkpoint(ABC):
         location = self.location()
         return location is not None and location.has_copy(file, content)
 
-    def describe(self, name: str) -> tuple[str, list[int]]:
-        """A tensor's type and shape."""
-        if name not in self.tensor_names():
+    def describe(self, name: str) -> StoredTensor:
+        if name not in self.tensors:
             raise InputError(f"{self.name} has no tensor '{name}'")
-        return self._type_and_shape(name)
+        return self.tensors[name]
 
     def reader(self, name: str, types: Sequence[str], shape: Sequence[int]) -> Callable[[], Array]:
         """Checks a tensor now, and returns what reads it."""
-        dtype, found = self.describe(name)
+        dtype, found, read = self.describe(name)
         if found != list(shape):
             raise InputError(f"{self.name}: '{name}' has shape {found}, but the config needs {list(shape)}")
         if dtype not in types:
             raise InputError(f"{self.name}: '{name}' is {dtype}, but must be {' or '.join(types)}")
         self._read.add(name)
-        return partial(self.load, name)
+        return read
+
+    def floats(self, name: str, *shape: int) -> Array:
+        return self.reader(name, FLOATS, shape)().astype("float32")
 
     def unread(self) -> set[str]:
-        return set(self.tensor_names()) - self._read
+        return set(self.tensors) - self._read
 
     def refuse_unused(self, unused: Collection[str]) -> None:
         """A tensor that the config does not account for means that the graph would be another model."""

@@ -2,16 +2,16 @@
 
 import copy
 import os
-from collections.abc import Collection
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
 import numpy as np
 
-from catlass_ep._base.arrays import Array, as_array
+from catlass_ep._base.arrays import as_array
 from catlass_ep._base.errors import InputError
-from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint
+from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint, StoredTensor
 from catlass_ep.export._checkpoint.locations import Folder, HubModel, Location
 from catlass_ep.export._checkpoint.resolving import TOKENIZER_SOURCES, check_complete, resolve_tokenizer
 from catlass_ep.export._checkpoint.safetensors_files import read_header
@@ -29,17 +29,14 @@ class InMemory(Checkpoint):
             self.config["architectures"] = [type(model).__name__]
         generation = getattr(model, "generation_config", None)
         self.generation_config = generation.to_dict() if generation else {}
-        self._tensors: dict[str, Any] = model.state_dict()
         self._origin: Location | None = None
 
-    def tensor_names(self) -> Collection[str]:
-        return self._tensors
-
-    def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
-        return str(self._tensors[name].dtype).removeprefix("torch."), list(self._tensors[name].shape)
-
-    def load(self, name: str) -> Array:
-        return as_array(self._tensors[name])
+    @cached_property
+    def tensors(self) -> dict[str, StoredTensor]:
+        return {
+            name: StoredTensor(str(x.dtype).removeprefix("torch."), list(x.shape), partial(as_array, x))
+            for name, x in self._model.state_dict().items()
+        }
 
     def location(self) -> Location | None:
         """The folder or the commit that the model was loaded from."""
@@ -77,8 +74,8 @@ class InMemory(Checkpoint):
     def _has_weights_of(self, folder: Path) -> bool:
         for path in folder.glob("*.safetensors"):
             for name, stored in read_header(path).items():
-                if name in self._tensors and stored.dtype in FLOATS:
-                    ours = self.load(name)
+                if name in self.tensors and stored.dtype in FLOATS:
+                    ours = self.tensors[name].read()
                     if not np.array_equal(stored.read().astype(ours.dtype), ours):
                         return False
         return True

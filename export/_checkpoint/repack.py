@@ -84,7 +84,7 @@ class TensorRepacker(Repacker):
 
     def matrix(self, module: str, rows: int, k: int) -> Matrix | None:
         def has(name: str) -> bool:
-            return f"{module}.{name}" in self._checkpoint.tensor_names()
+            return f"{module}.{name}" in self._checkpoint.tensors
 
         source = _Source(self._checkpoint, module, rows, k, self._runs)
         if has("qweight"):
@@ -94,7 +94,7 @@ class TensorRepacker(Repacker):
 
     def experts(self, name: str, count: int, rows: int, k: int) -> Matrix | None:
         """gpt-oss has them in our own MXFP4."""
-        if f"{name}_blocks" not in self._checkpoint.tensor_names():
+        if f"{name}_blocks" not in self._checkpoint.tensors:
             return None
         blocks = -(-k // BLOCK_SIZE)
         codes = self._checkpoint.reader(f"{name}_blocks", ["uint8"], (count, rows, blocks, BLOCK_SIZE // 2))
@@ -219,10 +219,10 @@ class _Source:
         return InputError(f"{self._checkpoint.name}: '{self._module}.{name}' {problem}")
 
     def type_of(self, name: str) -> str:
-        return self._checkpoint.describe(f"{self._module}.{name}")[0]
+        return self._checkpoint.describe(f"{self._module}.{name}").dtype
 
     def shape(self, name: str, rank: int | None = None) -> list[int]:
-        shape = self._checkpoint.describe(f"{self._module}.{name}")[1]
+        shape = self._checkpoint.describe(f"{self._module}.{name}").shape
         if rank not in (None, len(shape)):
             raise self.error(name, f"has shape {shape}, but needs {rank} axes")
         return shape

@@ -2,8 +2,8 @@
 
 import json
 import math
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
+from catlass_ep.export._checkpoint.base import StoredTensor
 
 _TYPES = {
     **{"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn"},
@@ -18,21 +19,14 @@ _TYPES = {
 }
 
 
-class StoredTensor(NamedTuple):
-    name: str
-    path: Path
-    offset: int
-    dtype: str
-    shape: list[int]
-
-    def read(self) -> Array:
-        # Not through safetensors: a file kept open there grows to the whole model in memory, opening it for
-        # each tensor takes quadratic time, and it cannot hand fp8 to NumPy.
-        element = np.dtype(getattr(ml_dtypes, self.dtype, self.dtype))
-        values = np.fromfile(self.path, element, math.prod(self.shape), offset=self.offset)
-        if values.size < math.prod(self.shape):
-            raise InputError(f"{self.path} was cut short while it was being read, at '{self.name}'")
-        return values.reshape(self.shape)
+def _read(path: Path, name: str, offset: int, dtype: str, shape: list[int]) -> Array:
+    # Not through safetensors: a file kept open there grows to the whole model in memory, opening it for
+    # each tensor takes quadratic time, and it cannot hand fp8 to NumPy.
+    element = np.dtype(getattr(ml_dtypes, dtype, dtype))
+    values = np.fromfile(path, element, math.prod(shape), offset=offset)
+    if values.size < math.prod(shape):
+        raise InputError(f"{path} was cut short while it was being read, at '{name}'")
+    return values.reshape(shape)
 
 
 def read_header(path: Path) -> dict[str, StoredTensor]:
@@ -46,6 +40,7 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
     stored = {}
     for name, offset in offsets.items():
         header = checked.get_slice(name)
-        dtype = header.get_dtype()
-        stored[name] = StoredTensor(name, path, offset, _TYPES.get(dtype, dtype), header.get_shape())
+        dtype = _TYPES.get(header.get_dtype(), header.get_dtype())
+        shape = header.get_shape()
+        stored[name] = StoredTensor(dtype, shape, partial(_read, path, name, offset, dtype, shape))
     return stored

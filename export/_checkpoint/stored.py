@@ -4,13 +4,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, read_json
-from catlass_ep.export._checkpoint.base import Checkpoint
+from catlass_ep.export._checkpoint.base import Checkpoint, StoredTensor
 from catlass_ep.export._checkpoint.locations import Location
 from catlass_ep.export._checkpoint.resolving import resolve_config, resolve_generation, resolve_tokenizer
-from catlass_ep.export._checkpoint.safetensors_files import StoredTensor, read_header
+from catlass_ep.export._checkpoint.safetensors_files import read_header
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _NAMED_FILE = "transformers_weights"  # a key of the config
@@ -29,16 +28,14 @@ def has_weights(location: Location) -> bool:
 class Stored(Checkpoint):
     def __init__(self, location: Location) -> None:
         super().__init__()
-        self.name, self._location = location.name, location
+        self.name = location.name
+        self._location = location
         self.resolved = resolve_config(self.name, read_json(location.need("config.json")))
         self.config = self.resolved.to_dict()
         self.generation_config = resolve_generation(location, self.resolved)
 
-    def tensor_names(self) -> dict[str, StoredTensor]:
-        return self._tensors
-
     @cached_property
-    def _tensors(self) -> dict[str, StoredTensor]:
+    def tensors(self) -> dict[str, StoredTensor]:
         return {name: tensor for path in self._weight_files() for name, tensor in read_header(path).items()}
 
     def _weight_files(self) -> list[Path]:
@@ -48,16 +45,11 @@ class Stored(Checkpoint):
         file = named or (_INDEX if not location.find(_SINGLE) and location.find(_INDEX) else _SINGLE)
         if not file.endswith(".json"):
             return [location.need(file)]
-        weight_map = read_json(index := location.need(file)).get("weight_map")
+        index = location.need(file)
+        weight_map = read_json(index).get("weight_map")
         if not isinstance(weight_map, dict):
             raise InputError(f"{index} has no weight_map")
         return [location.need(shard) for shard in sorted(set(map(str, weight_map.values())))]
-
-    def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
-        return self._tensors[name].dtype, self._tensors[name].shape
-
-    def load(self, name: str) -> Array:
-        return self._tensors[name].read()
 
     def tokenizer(self) -> Any:
         return resolve_tokenizer(self._location, self.resolved)
@@ -65,7 +57,7 @@ class Stored(Checkpoint):
     def quantization(self) -> Any:
         if settings := super().quantization():
             return settings
-        if not any(name.endswith(".qweight") for name in self._tensors):
+        if not any(name.endswith(".qweight") for name in self.tensors):
             return None
         for file, method in _QUANTIZER_FILES.items():
             if path := self._location.find(file):

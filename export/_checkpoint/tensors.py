@@ -32,7 +32,7 @@ def float_matrix(checkpoint: Checkpoint, module: str, rows: int, k: int, transpo
 
 
 def _type_of(checkpoint: Checkpoint, name: str) -> ir.DataType:
-    return ir.DataType.from_numpy(np.dtype(checkpoint.describe(name)[0]))
+    return ir.DataType.from_numpy(np.dtype(checkpoint.describe(name).dtype))
 
 
 class Tensors:
@@ -40,7 +40,8 @@ class Tensors:
         self._checkpoint = checkpoint
         self._config = config
         self._repacker = repacker
-        self._modules = {name.rpartition(".")[0] for name in checkpoint.tensor_names()}
+        self.floats = checkpoint.floats
+        self._modules = {name.rpartition(".")[0] for name in checkpoint.tensors}
         names = config.names
         self.root = self._first([root + names.final_norm for root in names.roots]).removesuffix(
             names.final_norm
@@ -52,7 +53,7 @@ class Tensors:
 
     def _tie(self) -> None:
         """As in transformers: either matrix may stand for both, and two that differ are not tied."""
-        names = self._checkpoint.tensor_names()
+        names = self._checkpoint.tensors
 
         def values(module: str) -> Array:
             return self.matrix(module, self._config.vocabulary, self._config.hidden).load().values
@@ -68,9 +69,6 @@ class Tensors:
     def _first(self, modules: Sequence[str]) -> str:
         """The first that the checkpoint has, or else the first, for an error to name."""
         return next((module for module in modules if module in self._modules), modules[0])
-
-    def floats(self, name: str, *shape: int) -> Array:
-        return self._checkpoint.reader(name, FLOATS, shape)().astype(np.float32)
 
     def matrix(self, module: str, rows: int, k: int, transposed: bool = False) -> Matrix:
         if self._repacker and (repacked := self._repacker.matrix(module, rows, k)):
@@ -94,7 +92,7 @@ class Tensors:
         hidden = self._config.hidden
         names = [f"{mixture}.experts.{kind}" for kind in _SINGLE_EXPERTS[0]]
         for first, second in _JOINT_EXPERTS:
-            if any(f"{mixture}.{first}{end}" in self._checkpoint.tensor_names() for end in ("", "_blocks")):
+            if any(f"{mixture}.{first}{end}" in self._checkpoint.tensors for end in ("", "_blocks")):
                 both = self._joint(f"{mixture}.{first}", experts, 2 * width, hidden)
                 rows = np.arange(both.rows).reshape(count, 2, width)
                 rows = rows.reshape(count, width, 2).mT if experts.interleaved else rows
@@ -129,7 +127,6 @@ class Tensors:
         unused = {name for name in checkpoint.unread() if not ignored.search(name)}
         # Some quantizers give every matrix a bias of zeros, or symmetric ones a zero point.
         for name in [name for name in unused if self._repacker and name.endswith((".bias", "_zero_point"))]:
-            dtype, shape = checkpoint.describe(name)
-            if not checkpoint.reader(name, [dtype], shape)().astype(np.float32).any():
+            if not checkpoint.tensors[name].read().astype(np.float32).any():
                 unused.remove(name)
         checkpoint.refuse_unused(unused)

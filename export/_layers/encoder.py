@@ -9,11 +9,11 @@ import onnx_ir as ir
 from catlass_ep._model.graph_names import EMBEDDINGS, SCORES
 from catlass_ep.custom_ops import encoder_attention
 from catlass_ep.custom_ops._definition import IR_VERSION, Array
-from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint
+from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.sentence_settings import SentenceSettings
 from catlass_ep.export._checkpoint.tensors import float_matrix
 from catlass_ep.export._families.encoders import EncoderConfig
-from catlass_ep.export._graph.builder import GraphBuilder
+from catlass_ep.export._graph.builder import GraphBuilder, dims_of
 from catlass_ep.export._layers.pooling import PADDED, PoolingBuilder
 
 _INT64 = ir.DataType.INT64
@@ -23,9 +23,13 @@ _UNUSED = re.compile(r"^(cls|lm_head|vocab_\w+)\.|pooler\.|\.(position|token_typ
 
 class EncoderBuilder:
     def __init__(self, builder: GraphBuilder, checkpoint: Checkpoint, config: EncoderConfig) -> None:
-        self._builder, self._checkpoint, self._config = builder, checkpoint, config
-        has_root = any(name.startswith(config.names.root) for name in checkpoint.tensor_names())
-        self._root, self._stock = config.names.root * has_root, builder.stock
+        self._builder = builder
+        self._checkpoint = checkpoint
+        self._floats = checkpoint.floats
+        self._config = config
+        has_root = any(name.startswith(config.names.root) for name in checkpoint.tensors)
+        self._root = config.names.root if has_root else ""
+        self._stock = builder.stock
         self._ids = builder.input("input_ids", _INT64, *PADDED)
         self._mask = builder.input("attention_mask", _INT64, *PADDED)
         self._lengths = self._stock("ReduceSum", "lengths", self._mask, [1], dims=PADDED[:1], keepdims=0)
@@ -45,13 +49,9 @@ class EncoderBuilder:
             result = pooling.build(x, settings)
         result.name = SCORES if self._config.scores_pairs or settings.ends_in_scores else EMBEDDINGS
         self._builder.graph.outputs.append(result)
-        self._checkpoint.refuse_unused(
-            {name for name in self._checkpoint.unread() if not _UNUSED.search(name)}
-        )
+        unused = {name for name in self._checkpoint.unread() if not _UNUSED.search(name)}
+        self._checkpoint.refuse_unused(unused)
         return ir.Model(self._builder.graph, ir_version=IR_VERSION)
-
-    def _floats(self, name: str, *shape: int) -> Array:
-        return self._checkpoint.reader(name, FLOATS, shape)().astype(np.float32)
 
     def _without_padding(self, padded: ir.Value) -> ir.Value:
         return self._stock("GatherND", f"{padded.name}.real", padded, self._real, dims=["tokens"])
@@ -78,17 +78,15 @@ class EncoderBuilder:
 
     def _norm(self, name: str, x: ir.Value) -> ir.Value:
         # The first checkpoints of BERT have the names of TensorFlow.
-        is_old = f"{name}.gamma" in self._checkpoint.tensor_names()
+        is_old = f"{name}.gamma" in self._checkpoint.tensors
         stored = [f"{name}.{part}" for part in (("gamma", "beta") if is_old else ("weight", "bias"))]
         constants = [self._builder.constant(key, self._floats(key, self._config.hidden)) for key in stored]
         return self._stock("LayerNormalization", name, x, *constants, epsilon=self._config.epsilon)
 
     def _linear(self, name: str, x: ir.Value, rows: int, *modules: str, **epilogue: Any) -> ir.Value:
         """Without ``modules``, the name is that of the checkpoint's module."""
-        assert x.shape is not None
-        modules, k = modules or (name,), x.shape[-1]
-        assert isinstance(k, int)
-        matrices = [float_matrix(self._checkpoint, module, rows, k) for module in modules]
+        modules = modules or (name,)
+        matrices = [float_matrix(self._checkpoint, module, rows, dims_of(x)[-1]) for module in modules]
         bias = np.concatenate([self._floats(f"{module}.bias", rows) for module in modules])
         return self._builder.linear(name, x, matrices, bias, **epilogue)
 

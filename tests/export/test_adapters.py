@@ -137,7 +137,7 @@ def test_an_adapter_of_an_encoder_whose_checkpoint_has_a_root(tmp_path):
     base = transformers.BertModel.from_pretrained(tmp_path / "base")
     merged = adapted(base, {"target_modules": ["query"]}, tmp_path).merge_and_unload()
     name = "encoder.layer.0.attention.self.query.weight"
-    found = open_checkpoint(tmp_path / "adapter").load(f"bert.{name}")
+    found = open_checkpoint(tmp_path / "adapter").tensors[f"bert.{name}"].read()
     assert_allclose(found, merged.state_dict()[name], rtol=0, atol=1e-6)
 
 

@@ -10,6 +10,7 @@ from catlass_ep._base.errors import plain_ort_errors
 from catlass_ep._provider.inlining import name_bodies_apart
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import open_session, quiet_session_options
+from catlass_ep._tools.subgraphs import nested_nodes
 
 
 def sleepy_session_options() -> ort.SessionOptions:
@@ -60,16 +61,11 @@ class Side:
 
 
 def _in_full_precision(model: onnx.ModelProto) -> bytes:
-    def lower(graph: onnx.GraphProto) -> None:
-        for node in graph.node:
-            for attribute in node.attribute:
-                if node.op_type in ("MatMulNBits", "QMoE") and attribute.name == "accuracy_level":
-                    attribute.i = 0
-                if attribute.HasField("g"):
-                    lower(attribute.g)
-
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    lower(copy.graph)
+    for node in nested_nodes(*copy.graph.node):
+        for attribute in node.attribute:
+            if node.op_type in ("MatMulNBits", "QMoE") and attribute.name == "accuracy_level":
+                attribute.i = 0
     name_bodies_apart(copy)
     return bytes(copy.SerializeToString())

@@ -1,16 +1,16 @@
 """The checkpoint that a GGUF file stands for."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
-from catlass_ep.export._checkpoint.base import Checkpoint
+from catlass_ep.export._checkpoint.base import Checkpoint, StoredTensor
 from catlass_ep.export._checkpoint.gguf.blocks import can_keep, repacked
 from catlass_ep.export._checkpoint.gguf.configs import Settings, hf_config
-from catlass_ep.export._checkpoint.gguf.file import FLOAT_TYPES, Tensor, read_gguf
+from catlass_ep.export._checkpoint.gguf.file import FLOAT_TYPES, read_gguf
 from catlass_ep.export._checkpoint.gguf.layers import with_layer_settings
 from catlass_ep.export._checkpoint.gguf.renaming import as_stored, renamed
 from catlass_ep.export._checkpoint.gguf.sampling import read_sampling
@@ -47,21 +47,19 @@ class GgufFile(Checkpoint, Repacker):
     def decoder(self) -> tuple[DecoderConfig, list[str]]:
         return self._decoder, self._unread
 
-    def tensor_names(self) -> dict[str, Tensor]:
-        return self._tensors
-
-    def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
-        tensor = self._tensors[name]
-        return np.dtype(FLOAT_TYPES.get(tensor.kind, np.float32)).name, list(tensor.shape)
-
-    def load(self, name: str) -> Array:
-        return self._tensors[name].floats()
+    @cached_property
+    def tensors(self) -> dict[str, StoredTensor]:
+        return {
+            name: StoredTensor(np.dtype(FLOAT_TYPES.get(x.kind, np.float32)).name, list(x.shape), x.floats)
+            for name, x in self._tensors.items()
+        }
 
     def tokenizer(self) -> Any:
         return self._vocabulary.tokenizer()
 
     def matrix(self, module: str, rows: int, k: int) -> Matrix | None:
-        tensor = self._tensors.get(name := f"{module}.weight")
+        name = f"{module}.weight"
+        tensor = self._tensors.get(name)
         if tensor is None or not can_keep(tensor):
             return None
         self.reader(name, ["float32"], (rows, k))

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from catlass_ep._base.errors import InputError
-from catlass_ep.export._checkpoint.base import FLOATS
+from catlass_ep.export._checkpoint.base import FLOATS, StoredTensor
 from catlass_ep.export._checkpoint.lora.names import common_name
 from catlass_ep.export._checkpoint.lora.settings import LoraSettings
 from catlass_ep.export._checkpoint.lora.updates import Update
-from catlass_ep.export._checkpoint.safetensors_files import StoredTensor, read_header
+from catlass_ep.export._checkpoint.safetensors_files import read_header
 from catlass_ep.export._families.catalog import OTHER_SENSES
 
 _PART = re.compile(r"(.+)\.lora_(A|B|B\.bias|embedding_A|embedding_B|magnitude_vector)(\.weight)?")

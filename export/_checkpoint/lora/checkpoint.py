@@ -2,15 +2,15 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
-from catlass_ep.export._checkpoint.base import Checkpoint
+from catlass_ep.export._checkpoint.base import Checkpoint, StoredTensor
 from catlass_ep.export._checkpoint.locations import ADAPTER_CONFIG, Location
 from catlass_ep.export._checkpoint.lora.adapter import Adapter, TokenRows
 from catlass_ep.export._checkpoint.lora.names import EMBEDDINGS, HEAD, common_name, expert_place
@@ -23,7 +23,7 @@ from catlass_ep.export._families.encoders import is_encoder
 
 
 class Adapted(Checkpoint):
-    """Its tensors have the names of the base. Within, they go by their common names, here called keys."""
+    """The tensors keep the base model's names. Inside this class they go by *keys*, their common names."""
 
     def __init__(self, base: Stored, location: Location) -> None:
         super().__init__()
@@ -36,8 +36,8 @@ class Adapted(Checkpoint):
         if base.quantization():
             raise InputError(f"{self.name} has an adapter, which cannot be merged into quantized weights")
         self._adapter = Adapter(self._settings, location.need("adapter_model.safetensors"))
-        self._keys = {name: common_name(name) for name in base.tensor_names()}
-        self._stored = {self._keys[name]: tensor for name, tensor in base.tensor_names().items()}
+        self._keys = {name: common_name(name) for name in base.tensors}
+        self._stored = {self._keys[name]: tensor for name, tensor in base.tensors.items()}
         places = filter(None, map(expert_place, self._stored))
         self._expert_counts = Counter(place.parameter for place in places if not place.half)
         if not is_encoder(self.config):
@@ -113,25 +113,26 @@ class Adapted(Checkpoint):
         config, unknown = super().decoder()
         return config, unknown + self._settings.unknown
 
-    def tensor_names(self) -> Collection[str]:
-        return self._keys
+    @cached_property
+    def tensors(self) -> dict[str, StoredTensor]:
+        return {name: self._merged(name, key) for name, key in self._keys.items()}
 
-    def _type_and_shape(self, name: str) -> tuple[str, list[int]]:
-        key = self._keys[name]
+    def _merged(self, name: str, key: str) -> StoredTensor:
         stored = self._stored[key]
         shape = [self._vocabulary, *stored.shape[1:]] if key in self._tables else stored.shape
-        return "float32" if self._merge_for(key) else stored.dtype, shape
-
-    def load(self, name: str) -> Array:
-        key = self._keys[name]
-        weight = self._stored[key].read()
         merge = self._merge_for(key)
-        try:
-            return merge(weight) if merge else weight
-        except InputError:
-            raise
-        except (IndexError, KeyError, ValueError) as error:
-            raise InputError(f"the adapter of {self.name} does not fit '{name}': {error!r}") from None
+        if merge is None:
+            return stored._replace(shape=shape)
+
+        def read() -> Array:
+            try:
+                return merge(stored.read())
+            except InputError:
+                raise
+            except (IndexError, KeyError, ValueError) as error:
+                raise InputError(f"the adapter of {self.name} does not fit '{name}': {error!r}") from None
+
+        return StoredTensor("float32", shape, read)
 
     def _merge_for(self, key: str) -> Callable[[Array], Array] | None:
         """What the adapter does to a stored tensor, if anything."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from catlass_ep._base.arrays import Array
+from catlass_ep.export._checkpoint.base import StoredTensor
 from catlass_ep.export._checkpoint.lora.names import ExpertPlace
 from catlass_ep.export._checkpoint.lora.settings import LoraSettings
-from catlass_ep.export._checkpoint.safetensors_files import StoredTensor
 
 
 @dataclass(eq=False)
