@@ -19,7 +19,9 @@ from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._formats.rotated import Rotated, rotate
 from catlass_ep.export import export_llm
 from catlass_ep.export._checkpoint.opening import open_checkpoint
-from catlass_ep.export._llm import _Source
+from catlass_ep.export._checkpoint.tensors import Tensors
+from catlass_ep.export._graph.builder import GraphBuilder
+from catlass_ep.export._layers.decoder import DecoderBuilder
 from catlass_ep.export._output.store import ModelStore
 from catlass_ep.export._quantize.calibrated.gptq import ErrorFeedback, damped, round_matrix
 from catlass_ep.export._quantize.calibrated.stages import embed, split_stages
@@ -66,8 +68,11 @@ def size_of(folder):
 def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
     model = tiny_model(variant) if isinstance(variant, str) else tiny_llama(**variant)
     ids = rng.integers(256, size=(2, 25))
+    checkpoint = open_checkpoint(model)
+    config, _ = checkpoint.decoder()
     with ModelStore(tmp_path / "unused") as store:
-        graph = _Source(open_checkpoint(model), "fp32").build(store, "fp32").graph
+        builder = GraphBuilder(store, "fp32")
+        graph = DecoderBuilder(builder, Tensors(checkpoint, config, None), config, "fp32").build().graph
     tables, stages = split_stages(graph, ids.shape[1])
     assert len(stages) == 2 * model.config.num_hidden_layers + 1
     (values,) = embed(tables, ids)
