@@ -14,7 +14,7 @@ from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._graph.weights import change_lazily, floats_of, is_quantizable, is_tied, weights_of
 
-# As powers of two. Within the first ratio, both sides of a pair fit fp16 with room to spare.
+# Both are exponents of two. Within the first ratio, both sides of a pair fit fp16 with room to spare.
 _WIDEST_RATIO = 12
 _USUAL_GAIN_OVER_WEIGHT = 4
 _NORMS = ("RmsNorm", "LayerNormalization")
@@ -33,7 +33,8 @@ def balance(graph: ir.Graph) -> None:
             _scale_columns(node, factors)
     # These come last, since a column crosses the rows of several pairs.
     for node in linears:
-        if (norm := _source(node)).op_type in _NORMS and len(norm.outputs[0].uses()) == 1:
+        norm = _source(node)
+        if norm.op_type in _NORMS and len(norm.outputs[0].uses()) == 1:
             constants = [value for value in norm.inputs[1:] if value]
             sizes = np.abs(floats_of(constants[0])) / 2**_USUAL_GAIN_OVER_WEIGHT
             factors = _factors(sizes.max(keepdims=True), _column_sizes(node).max(keepdims=True))
@@ -59,8 +60,10 @@ def _balance_attention(attention: ir.Node, output: ir.Node) -> None:
     projection = _source(head_norm or attention)
     if not _is_float_linear(projection):
         return
-    rows, heads = _Rows(projection), attention.attributes["num_heads"].as_int()
-    size, gains = rows.counts[0] // heads, head_norm and head_norm.inputs[1]
+    rows = _Rows(projection)
+    heads = attention.attributes["num_heads"].as_int()
+    size = rows.counts[0] // heads
+    gains = head_norm.inputs[1] if head_norm else None
     if gains and floats_of(gains).size == sum(rows.counts):
         # The values have a norm too, which leaves nothing to even out.
         return
@@ -86,7 +89,8 @@ class _Rows:
     """The output channels of each of a QuantLinear's weights."""
 
     def __init__(self, node: ir.Node) -> None:
-        self._weights, self._bias = weights_of(node), OPS[node.op_type].site(node).inputs.get("bias")
+        self._weights = weights_of(node)
+        self._bias = OPS[node.op_type].site(node).inputs.get("bias")
         self.counts = [int(weight.shape.numpy()[0]) for weight in self._weights if weight.shape]
         norm = _source(node)
         self._gains = floats_of(norm.inputs[1]) if norm.op_type in _NORMS and norm.inputs[1] else 1

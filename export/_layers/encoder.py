@@ -57,10 +57,13 @@ class EncoderBuilder:
         return self._stock("GatherND", f"{padded.name}.real", padded, self._real, dims=["tokens"])
 
     def _embedding(self) -> ir.Value:
-        builder, config, name = self._builder, self._config, f"{self._root}embeddings"
+        builder = self._builder
+        config = self._config
+        name = f"{self._root}embeddings"
 
         def plus(x: ir.Value, kind: str, table: Array, padded: ir.Value) -> ir.Value:
-            constant, rows = builder.constant(f"{name}.{kind}.weight", table), self._without_padding(padded)
+            constant = builder.constant(f"{name}.{kind}.weight", table)
+            rows = self._without_padding(padded)
             found = self._stock("Gather", f"{name}.{kind}", constant, rows, dims=["tokens", config.hidden])
             return self._stock("Add", f"{name}.{kind}.added", x, found)
 
@@ -91,7 +94,9 @@ class EncoderBuilder:
         return self._builder.linear(name, x, matrices, bias, **epilogue)
 
     def _layer(self, layer: str, x: ir.Value) -> ir.Value:
-        config, names, hidden = self._config, self._config.names, self._config.hidden
+        config = self._config
+        names = config.names
+        hidden = config.hidden
         qkv = self._linear(f"{layer}.attention.qkv", x, hidden, *(f"{layer}.{name}" for name in names.qkv))
         (attended,) = self._builder.ours(
             encoder_attention, f"{layer}.attention", qkv=qkv, q_lens=self._lengths, num_heads=config.heads
