@@ -71,8 +71,9 @@ def open_session(
     label = label_of(model)
     if sess_options.has_providers():
         raise InputError("sess_options already has a provider; give each session a new SessionOptions")
-    threads = provider_options.setdefault("threads", _chosen_threads(sess_options))
-    checked_options({"threads": threads})
+    rules = _all_options(provider_options, sess_options)
+    threads = rules.get("threads", str(sess_options.intra_op_num_threads or default_threads()))
+    provider_options |= checked_options({"threads": threads})
     if not sess_options.intra_op_num_threads:
         sess_options.intra_op_num_threads = int(threads)
     if sess_options.optimized_model_filepath:
@@ -80,7 +81,6 @@ def open_session(
         provider_options["fuse"] = "0"
     if provider_options.get("pool") == "own":
         sess_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    rules = _all_options(provider_options, sess_options)
     device = ep_device(on_gpu=rules.get("backend") == "cuda")
     if backend := python_backend(rules):
         backend.connect()
@@ -119,19 +119,12 @@ def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
 
 
 def _all_options(provider_options: dict[str, str], sess_options: ort.SessionOptions) -> dict[str, str]:
-    """Adds the back end and the op rules from the config entries, which Python can look up but not list."""
+    """Adds the config entries that Python needs. onnxruntime can look them up, but not list them."""
     options = dict(provider_options)
-    for key in ("backend", *(f"kernel.op.{op['type']}" for op in describe()["ops"])):
+    for key in ("backend", "threads", *(f"kernel.op.{op['type']}" for op in describe()["ops"])):
         with contextlib.suppress(RuntimeError):
             options.setdefault(key, sess_options.get_session_config_entry(_PREFIX + key))
     return options
-
-
-def _chosen_threads(sess_options: ort.SessionOptions) -> str:
-    try:
-        return str(sess_options.get_session_config_entry(_PREFIX + "threads"))
-    except RuntimeError:
-        return str(sess_options.intra_op_num_threads or default_threads())
 
 
 def label_of(model: Any) -> str:

@@ -1,18 +1,20 @@
 """What corresponds to what: torch_npu's ops and arguments, and ours.
 
-A call that comes in is renamed from left to right, and the back end's calls from right to left. So the back
-end can pass only what emulation and export implement.
+A script's calls are renamed from torch_npu's names to ours, and the back end's calls the other way. The back
+end can therefore pass only what emulation and export implement.
 """
 
 from dataclasses import dataclass
 
+# These arguments change only an NPU's speed or rounding, so any value is accepted.
+HINTS = ("inner_precise", "inner_k_tiles", "tuning_config")
+
 
 @dataclass(frozen=True)
 class Row:
-    lowering: str  # the function of _inbound that computes it
+    lowering: str  # the function of _inbound that computes the op
     ours: str  # the ops that it may become
     arguments: str  # the implemented ones, as theirs=ours, or as one name if the two agree
-    hints: str = ""  # arguments that change only an NPU's speed or rounding
 
     @property
     def inward(self) -> dict[str, str]:
@@ -20,7 +22,7 @@ class Row:
 
     @property
     def outward(self) -> dict[str, str]:
-        return {ours: theirs for theirs, ours in self.inward.items()} | {h: h for h in self.hints.split()}
+        return {ours: theirs for theirs, ours in self.inward.items()} | {hint: hint for hint in HINTS}
 
 
 _ATTENTION = (
@@ -41,20 +43,18 @@ TABLE = {
         "DequantMatmul QuantLinear Matmul",
         """x=a weight=b antiquant_scale=scale antiquant_offset=offset antiquant_group_size=block_size bias
         quant_scale=out_scale quant_offset=out_offset""",
-        "inner_precise",
     ),
-    "npu_convert_weight_to_int4pack": Row("pack_int4", "", "weight=b", "inner_k_tiles"),
+    "npu_convert_weight_to_int4pack": Row("pack_int4", "", "weight=b"),
     "npu_grouped_matmul": Row(
         "grouped_matmul",
         "Matmul QuantMatmul",
         """x=a weight=b bias per_token_scale=a_scale scale=b_scale antiquant_scale=scale
         antiquant_offset=offset group_list group_list_type group_type split_item act_type
         output_dtype=out_dtype""",
-        "tuning_config",
     ),
     "npu_grouped_matmul_swiglu_quant": Row("grouped_swiglu", "QuantMatmul SwiGlu DynamicQuant", _EXPERTS),
     "npu_grouped_matmul_swiglu_quant_v2": Row(
-        "grouped_swiglu_v2", "QuantMatmul SwiGlu DynamicQuant", f"{_EXPERTS} group_list_type", "tuning_config"
+        "grouped_swiglu_v2", "QuantMatmul SwiGlu DynamicQuant", f"{_EXPERTS} group_list_type"
     ),
     "npu_grouped_matmul_finalize_routing": Row(
         "grouped_finalize",
@@ -62,7 +62,6 @@ TABLE = {
         """x=a w=b pertoken_scale=a_scale scale=b_scale group_list group_list_type logit row_index
         shared_input=shared shared_input_weight=shared_weight shared_input_offset=shared_offset
         output_bs=batch dtype=out_dtype""",
-        "tuning_config",
     ),
     "npu_transpose_batchmatmul": Row(
         "transposed_matmul",
@@ -73,7 +72,6 @@ TABLE = {
         "fused_attention",
         "Attention DotProductAttention Mla",
         f"{_ATTENTION} {_PROMPT} {_PAGES} scale query_rope=q_rope key_rope=k_rope",
-        "inner_precise",
     ),
     "npu_prompt_flash_attention": Row(
         "attention", "Attention DotProductAttention", f"{_ATTENTION} {_PROMPT} scale_value=scale"
@@ -82,7 +80,6 @@ TABLE = {
         "incremental_attention",
         "Attention DotProductAttention",
         f"{_ATTENTION} {_PAGES} actual_seq_lengths=kv_lens scale_value=scale",
-        "inner_precise",
     ),
     "npu_dynamic_quant": Row(
         "dynamic_quant", "DynamicQuant", "input=x smooth_scales=smooth group_index dst_type"

@@ -133,12 +133,12 @@ def judge(ours: PieceRunner, other: PieceRunner, trial: Trial, accumulated: floa
         exact = Trial(trial.title, values, ours(values), other(values))
         exact_error = worst_error(exact.found, exact.expected, by_columns=True)
         verdicts.check(exact, exact_error, tight, by_columns=True)
-        verdicts.check_rounded(trial, error, tolerance, tight)
+        verdicts.check_rounded(trial, error, tolerance, tight, "int8")
     elif "int8_attention" in computes:
         # No inputs make the softmax's weights exact. The int8 cache has set the tolerance already.
-        verdicts.check_rounded(trial, error, tolerance, tight)
+        verdicts.check_rounded(trial, error, tolerance, tight, "int8")
     elif record.compute == "fp16":
-        verdicts.check_in_fp16(trial, error, tolerance, record.op_type)
+        verdicts.check_rounded(trial, error, tolerance, tight, "fp16")
     else:
         verdicts.check(trial, error, tolerance, by_columns=True)
     return NodeComparison(
@@ -198,33 +198,27 @@ class _Verdicts:
                 self.passed = True
                 self.text += f"; but the last bit of its inputs alone moves it by {spell_error(sensitivity)}"
 
-    def check_rounded(self, trial: Trial, error: float, tolerance: float, tight: float) -> None:
-        """Outliers can make rounding to int8 cost any amount. A kernel is right if it loses just that."""
+    def check_rounded(self, trial: Trial, error: float, tolerance: float, tight: float, to: str) -> None:
+        """Outliers can make rounding to int8 or fp16 cost any amount. A right kernel loses just that."""
         if not self.passed or error <= tolerance:
             return
-        if error < UNBOUNDED and self._loses_only_rounding(trial, tight, by_columns=False):
-            self.text = (
-                f"on {trial.title}, rounding its inputs to int8 costs {spell_error(error)}, as it must; "
-                "the option compute=fp32 avoids that"
-            )
+        if error < UNBOUNDED and self._rounding_explains(trial, tight, to):
+            cost = spell_error(error)
+            hint = "; the option compute=fp32 avoids that" if to == "int8" else ""
+            self.text = f"on {trial.title}, rounding its inputs to {to} costs {cost}, as it must{hint}"
         else:
-            self.check(trial, error, tolerance, by_columns=False)
+            self.check(trial, error, tolerance, by_columns=to == "fp16")
 
-    def check_in_fp16(self, trial: Trial, error: float, tolerance: float, op_type: str) -> None:
-        """Outliers can also make rounding to fp16 cost more than its tolerance."""
-        if not self.passed or error <= tolerance:
-            return
-        if error < UNBOUNDED and self._fp16_explains(trial, tolerance, op_type):
-            self.text = (
-                f"on {trial.title}, rounding its inputs to fp16 costs {spell_error(error)}, as it must"
-            )
-        else:
-            self.check(trial, error, tolerance, by_columns=True)
-
-    def _fp16_explains(self, trial: Trial, tolerance: float, op_type: str) -> bool:
-        if "Attention" in op_type:
-            return self._loses_only_rounding(trial, tolerance, by_columns=True)
-        return op_type in _WEIGHT_PRODUCTS and self._is_right_without_outliers(trial, tolerance)
+    def _rounding_explains(self, trial: Trial, tolerance: float, to: str) -> bool:
+        assert self._ours.piece.record is not None
+        op_type = self._ours.piece.record.op_type
+        if to == "fp16" and "Attention" not in op_type:
+            return op_type in _WEIGHT_PRODUCTS and self._is_right_without_outliers(trial, tolerance)
+        return all(
+            worst_error(results, runner.rounding_referee(trial.inputs), by_columns=to == "fp16") <= tolerance
+            for runner, results in [(self._ours, trial.found), (self._other, trial.expected)]
+            if runner.side.options is not None
+        )
 
     def _is_right_without_outliers(self, trial: Trial, tolerance: float) -> bool:
         """Rounding may ruin a column whose large terms cancel, but no row, and no product with mere signs."""
@@ -232,13 +226,6 @@ class _Verdicts:
         signs = trial.inputs | {name: np.sign(trial.inputs[name])}
         by_columns = worst_error(self._ours(signs), self._other(signs), by_columns=True)
         return max(worst_error(trial.found, trial.expected), by_columns) <= tolerance
-
-    def _loses_only_rounding(self, trial: Trial, tolerance: float, by_columns: bool) -> bool:
-        return all(
-            worst_error(results, runner.rounding_referee(trial.inputs), by_columns) <= tolerance
-            for runner, results in [(self._ours, trial.found), (self._other, trial.expected)]
-            if runner.side.options is not None
-        )
 
 
 def _spell(error: float) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from catlass_ep._base.errors import InputError
 from catlass_ep.ascend._inbound import attention, grouped, matmul, rowwise
 from catlass_ep.ascend._inbound.arguments import Unimplemented
-from catlass_ep.ascend._table import TABLE
+from catlass_ep.ascend._table import HINTS, TABLE
 
 _FUNCTIONS = vars(matmul) | vars(grouped) | vars(attention) | vars(rowwise)
 
@@ -18,22 +18,22 @@ def lowering_of(overload: Any) -> Callable[..., Any]:
     if name not in TABLE or schema.is_mutable:
         raise InputError(f"torch_npu's {overload} is not implemented; there are {', '.join(TABLE)}")
     row = TABLE[name]
-    inward, outward = row.inward, row.outward
+    inward = row.inward
     defaults = {argument.name: argument.default_value for argument in schema.arguments}
 
     def lowering(*positional: Any, **named: Any) -> Any:
         given = defaults | dict(zip(defaults, positional, strict=False)) | named
         try:
             for key, value in given.items():
-                is_known = key in inward or key in row.hints.split()
+                is_known = key in inward or key in HINTS
                 if not is_known and value is not None and (defaults[key] is None or value != defaults[key]):
                     raise InputError(f"the argument {key} is not implemented; leave it out")
             return _FUNCTIONS[row.lowering](**{ours: given[theirs] for theirs, ours in inward.items()})
         except Unimplemented as refusal:
             argument, found, needed = refusal.args
-            raise InputError(
-                f"{name}: the argument {outward.get(argument, argument)} is not implemented {found}; {needed}"
-            ) from None
+            argument = row.outward.get(argument, argument)
+            message = f"{name}: the argument {argument} is not implemented {found}; {needed}"
+            raise InputError(message) from None
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
 

@@ -10,22 +10,13 @@ from catlass_ep.ascend._schemas import TYPE_NUMBERS
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
-# What torch makes of a dtype that is passed for an integer.
-_TORCH_NUMBERS = {
-    "int8": 1,
-    "int32": 3,
-    "float16": 5,
-    "float32": 6,
-    "bfloat16": 15,
-    "float8_e5m2": 23,
-    "float8_e4m3fn": 24,
-    "float4_e2m1fn_x2": 45,
-}
-_TYPES = {n: getattr(torch, name) for table in (TYPE_NUMBERS, _TORCH_NUMBERS) for name, n in table.items()}
+# A type arrives as torch_npu's number for it, or as torch's own if a dtype was passed for an integer.
+_TYPES = {number: getattr(torch, name) for name, number in TYPE_NUMBERS.items()}
+_TYPES |= {torch.ops.prim.dtype(torch.empty(0, dtype=dtype)): dtype for dtype in _TYPES.values()}
 
 
 class Unimplemented(Exception):
-    """Takes the argument by our name for it, what was found, and what is needed."""
+    """Its arguments are our name for the op's argument, what was found, and what is needed."""
 
 
 def require(holds: Any, argument: str, found: str, needed: str) -> None:
@@ -55,7 +46,7 @@ def dtype_of(argument: str, given: Any, default: torch.dtype, valid: Collection[
 
 
 def vector_of(numbers: Sequence[int]) -> Tensor:
-    """Unlike torch.tensor, it can be traced, with symbolic numbers too."""
+    """Like torch.tensor, but traceable, even with symbolic numbers."""
     return torch.cat([torch.full((1,), number, dtype=torch.int64) for number in numbers])
 
 
@@ -80,13 +71,13 @@ def to_int8(y: Tensor, *offsets: Tensor | None) -> Tensor:
 
 
 def bytes_of(words: Tensor) -> Tensor:
-    """Eight int4 to an int32 are two to a byte. ONNX cannot view one type as another."""
+    """Splits each int32 into its four bytes by shifts, since ONNX cannot view one type as another."""
     parts = [_field(words.long(), first, 8) for first in (0, 8, 16, 24)]
     return torch.stack(parts, -1).flatten(-2).to(torch.uint8)
 
 
 def is_eager(x: Tensor) -> bool:
-    """Export traces with subclasses."""
+    """False during an export, which traces with subclasses of Tensor."""
     return type(x) is Tensor
 
 

@@ -1,7 +1,6 @@
 """Nodes on a pool of pages. In a resident step the pool is on the device, and in a session on the host."""
 
 import itertools
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -21,11 +20,8 @@ from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._attention.kv_cache import head_size, read, stored
 
 
-class _Sequences(ABC):
-    """A node's sequences and its two pools. Only the numbers of new tokens decide any shape."""
-
-    heads: int
-    sizes: list[int]
+class _Sequences:
+    """A node's sequences. Only their numbers of new tokens decide any shape, so a step can be captured."""
 
     def __init__(self, npu: Npu, run: Run, table: int) -> None:
         """``table`` is the block table's input. q_lens and kv_lens follow it."""
@@ -63,16 +59,10 @@ class _Sequences(ABC):
     def frequencies(self, given: Tensor | None) -> Tensor | None:
         return given if given is None or given.dim() == 1 else given[self.owners]
 
-    @abstractmethod
-    def append(self, new: Sequence[Tensor]) -> list[Pool | None]:
-        """Writes [tokens, heads, size] to each pool. Returns what the node gives as its presents."""
-
-    @abstractmethod
-    def on_device(self, dtype: torch.dtype | None = None) -> tuple[list[Pool], Tensor]:
-        """The pools, and a block table for them."""
-
 
 class _Resident(_Sequences):
+    """The pools are on the device."""
+
     def __init__(self, npu: Npu, run: Run, table: int, pools: list[Pool]) -> None:
         super().__init__(npu, run, table)
         self._pools = pools
@@ -81,6 +71,7 @@ class _Resident(_Sequences):
         self.sizes = [pool.size for pool in pools]
 
     def append(self, new: Sequence[Tensor]) -> list[Pool | None]:
+        """Writes [tokens, heads, size] to each pool. Returns the node's presents."""
         pages = self._table[self.owners, self.positions // PAGE].long()
         slots = self.positions % PAGE
         for pool, x in zip(self._pools, new, strict=True):
@@ -89,11 +80,12 @@ class _Resident(_Sequences):
         return list(self._pools)
 
     def on_device(self, dtype: torch.dtype | None = None) -> tuple[list[Pool], Tensor]:
+        """The pools, and a block table for them."""
         return self._pools, self._table
 
 
 class _InSession(_Sequences):
-    """Each run sends the pages that it needs."""
+    """The pools are on the host, and each run sends the pages that it needs."""
 
     def __init__(self, npu: Npu, run: Run, table: int, pools: list[Array]) -> None:
         """The pools are [pages, heads, page, stored size]."""
@@ -132,7 +124,7 @@ def _require_chains(node: Node, run: Run) -> None:
             raise ValueError(f"{port.name} is not empty, but the Ascend back end takes only chains of tokens")
 
 
-def _sequences(npu: Npu, node: Node, run: Run, first_pool: int) -> _Sequences:
+def _sequences(npu: Npu, node: Node, run: Run, first_pool: int) -> _Resident | _InSession:
     """A pool's output has the index of its input. The block table follows the two pools."""
     _require_chains(node, run)
     inputs = (first_pool, first_pool + 1)
