@@ -38,9 +38,13 @@ def runnable_cases(name, wanted=15):
         if case.node.attributes.get_string("variant", "auto") == "reference":
             continue
         try:
-            our_session(case.model, ASCEND)
+            session = our_session(case.model, ASCEND)
         except catlass_ep.InputError as error:
             assert "the Ascend back end cannot run this node, since" in str(error)
+            continue
+        if any(len(case.feeds.get(port, ())) for port in ("positions", "parents")):
+            with pytest.raises(Exception, match=r"(positions|parents) is not empty"):
+                run_ours(session, case.feeds)
             continue
         yield case
         if (wanted := wanted - 1) == 0:

@@ -123,7 +123,7 @@ class Program:
 
     def __call__(self, inputs: Mapping[str, Any], known: Mapping[str, Array]) -> Tensor:
         """``known`` has the inputs whose values may decide shapes."""
-        values: dict[Any, Any] = self._constants | dict(inputs)
+        values: dict[Any, Tensor] = self._constants | dict(inputs)
         for step in self._steps:
             run = Run(list(map(known.get, step.inputs)), list(map(values.get, step.inputs)))
             try:
