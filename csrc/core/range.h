@@ -32,6 +32,18 @@ inline Range piece(int64_t count, int64_t size, int64_t index) {
   return {index * size, std::min(count, (index + 1) * size)};
 }
 
+// For a range-based `for` over the consecutive pieces of a range; the last may be short.
+struct Chunks {
+  Range rest;
+  int64_t size;
+
+  Chunks begin() const { return *this; }
+  std::nullptr_t end() const { return nullptr; }
+  bool operator!=(std::nullptr_t) const { return !rest.empty(); }
+  Range operator*() const { return {rest.begin, std::min(rest.end, rest.begin + size)}; }
+  void operator++() { rest.begin += size; }
+};
+
 // Share `index` of [0, count) dealt evenly into `shares`.
 inline Range share(int64_t count, int64_t shares, int64_t index) {
   return {count * index / shares, count * (index + 1) / shares};

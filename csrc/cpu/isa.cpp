@@ -43,9 +43,9 @@ auto& built_isas() {
     // On Intel, the BF16 instruction is slower than widening.
     if (has.avx512bf16 && !has.is_intel) tiles.pairs = &kAvx512Bf16Tiles;
     // Zen's own prefetcher follows one stream across pages, and instructions only disturb it.
-    if (has.is_amd) tiles.unaided_rows = 3;
-    // Intel's comes too late for short rows from the L3 cache.
-    tiles.fetches_rows = has.is_intel;
+    if (has.is_amd) tiles.rows_without_prefetch = 3;
+    // Intel's prefetcher comes too late for short rows from the L3 cache.
+    tiles.prefetches_a = has.is_intel;
     return tiles;
   }();
   static const bool amx = has.avx512vnni && has.avx512bf16 && has.amx && os::grants_amx();

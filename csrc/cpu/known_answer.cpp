@@ -51,8 +51,8 @@ bool products_match(const Tiles& tiles, int bits) {
   const WeightView view =
       view_blocked_weight({kLanes, kDepth, bits, kDepth}, {DType::kUint8, {kLanes, row_bytes}, codes.data()},
                           {DType::kFloat32, {kLanes}, scales.data()}, {});
-  const auto packed = std::static_pointer_cast<const Panels>(pack_panels(view, Lifetime::kOneRun));
-  const PanelRun run = packed->run({0, 1}, {0, kDepth});
+  const Panels packed(view, Lifetime::kOneRun);
+  const PanelRun run = packed.run({0, 1}, {0, kDepth});
 
   float x[kDepth];
   for (int k = 0; k < kDepth; ++k) x[k] = static_cast<float>(k < 32 ? 127 : (k - 32) * 8 - 127);
@@ -73,7 +73,7 @@ bool products_match(const Tiles& tiles, int bits) {
   tiles.exact.pack(lowest.data(), 0, kDepth, kDepth, words);
   if (bits == 8)
     tiles.exact.product(
-        {words, 0, 1, packed->exact({0, 1}, 0).codes, 0, 1, kDepth, exact, kLanes, false, run.data});
+        {words, 0, 1, packed.exact({0, 1}, 0).codes, 0, 1, kDepth, exact, kLanes, false, run.data});
 
   for (int column = 0; column < kLanes; ++column) {
     double expected = 0;
@@ -85,7 +85,7 @@ bool products_match(const Tiles& tiles, int bits) {
       if (result[column] != expected) return false;
     }
   }
-  return !tiles.has_matrix_unit() || matrix_unit_matches(tiles, run, packed->exact({0, 1}, 0));
+  return !tiles.has_matrix_unit() || matrix_unit_matches(tiles, run, packed.exact({0, 1}, 0));
 }
 
 bool nibbles_match(const Tiles& tiles) {

@@ -4,7 +4,7 @@
 #include "formats/fp8.h"
 #include "formats/integers.h"
 #include "formats/mxfp4.h"
-#include "formats/rotated.h"
+#include "formats/rotated_panels.h"
 
 namespace catlass {
 
@@ -12,15 +12,16 @@ template <class... Formats>
 struct FormatList {
   static constexpr WeightFormat kFormats[] = {Formats::kFormat...};
 
-  // Calls use(decoding) with the Decoding of kFormats[index].
-  template <class Use>
-  [[gnu::always_inline]] static void with_decoding(int index, Use use) {
-    int place = 0;
+  // Calls use(decoding) with the Decoding of kFormats[index]. A tile reads either the rotated formats or the
+  // others, and `use` is compiled only for those.
+  template <bool IsRotated, class Use>
+  CATLASS_INLINE static void with_decoding(int index, Use use) {
+    int position = 0;
     const auto try_one = [&]<class Format>() {
-      if constexpr (!Format::kFormat.is_rotated) {
-        if (place == index) use(typename Format::Decoding());
+      if constexpr (Format::kFormat.is_rotated == IsRotated) {
+        if (position == index) use(typename Format::Decoding());
       }
-      ++place;
+      ++position;
     };
     (try_one.template operator()<Formats>(), ...);
   }

@@ -1,44 +1,60 @@
 // A weight format says how a quantized weight's codes stand for numbers:
 //   weight = level(code) * scale, or for integers, (code - zero point) * scale.
 //
-// Each format is a struct in a file of this folder, and is listed in all.h. It has
+// Each format is a struct in a file of this folder, and is listed in all.h. The struct has
 //   kFormat    its description, a WeightFormat
 //   Decoding   a struct that tells a tile how to read the packed codes. Formats that pack alike share one.
-//     kBits          of a packed code
-//     kIsInteger     if so, the int8 tiles can also multiply it
+//     kBits          the size of a packed code
+//     kIsInteger     whether the int8 tiles can also multiply the codes
 //     kLevelFactor   what the result of `levels` must still be multiplied by
-//     levels<V>      the levels of k number i of one 64-byte vector, for all 16 columns. V has the tile's
-//     vector
-//                    functions, which cpu/tile/generic/quantized.inl lists under Lanes.
+//     levels<V>      decodes the i-th k of one vector, for all 16 columns. V holds the functions that it may
+//                    call, which cpu/tile/generic/quantized.inl lists under Lanes.
+// Rotated formats are multiplied as integers, and have a Decoding of another form (rotated_panels.h).
 #pragma once
 
 #include <cstdint>
 
 #include "core/dtype.h"
 
+#define CATLASS_INLINE [[gnu::always_inline]] inline
+
 namespace catlass {
 
-// How codes are packed into a vector of 64 bytes, which holds 32 / bits consecutive k of 16 columns.
+// On every instruction set, a vector has 16 lanes of 32 bits. A weight's panel has a column for each lane.
+constexpr int kLanes = 16;
+constexpr int kVectorBytes = 4 * kLanes;
+
+// How codes are packed into one vector, which holds 32 / bits consecutive k of 16 columns.
 struct PanelLayout {
   int bits;
-  // From one word for each column, with its first k in the lowest bits.
+  // Packs one word for each column. A word has its first k in the lowest bits.
   void (*write)(const uint32_t* words, uint8_t* vector);
-  // One column's first 16 codes, from consecutive vectors.
+  // Reads one column's first 16 codes from consecutive vectors.
   void (*read)(const uint8_t* vectors, int column, uint8_t* codes);
+};
+
+// How a rotated weight is packed. `column` points to a column's word in the first vector of its panel, and
+// `blocks` is the number of blocks of 32 k in a row.
+struct RotatedLayout {
+  // Packs the codes and sub-scales of one row of the tensor.
+  void (*write)(const uint8_t* row, int64_t blocks, uint8_t* column);
+  // Reads one block's 32 levels, times their sub-scale.
+  void (*read)(const uint8_t* column, int64_t blocks, int64_t block, float* levels);
 };
 
 // A node's tensors tell its format, so no two formats may agree in code_type, bits, has_e8m0_scales and
 // is_rotated.
 struct WeightFormat {
   const char* name;
-  DType code_type;           // of the tensor that holds the codes
-  int bits;                  // of a code in that tensor; unless it is rotated, 2, 4 or 8
-  bool has_e8m0_scales;      // bytes that stand for powers of two, and not floats
-  float (*level)(int code);  // null for integers
-  const PanelLayout* layout;
-  // For a format whose tile reads a NaN code as a number. A block that holds one gets a NaN scale.
+  DType code_type;                     // of the tensor that holds the codes
+  int bits;                            // of a code in that tensor; 2, 4 or 8 unless the format is rotated
+  bool has_e8m0_scales = false;        // the scales are bytes that stand for powers of two, and not floats
+  float (*level)(int code) = nullptr;  // null for integers
+  const PanelLayout* layout = nullptr;
+  // For a format whose tile reads a NaN code as a number. A block that holds a NaN gets a NaN scale.
   bool (*holds_nan)(const uint8_t* codes, int64_t count) = nullptr;
-  bool is_rotated = false;  // see rotated.h; these have no layout and no Decoding, but tiles of their own
+  bool is_rotated = false;
+  const RotatedLayout* rotated_layout = nullptr;  // in place of `layout`
 
   constexpr bool is_integer() const { return level == nullptr && !is_rotated; }
 };

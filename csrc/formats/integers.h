@@ -12,7 +12,7 @@ struct IntegerDecoding {
   static constexpr float kLevelFactor = 1;
 
   template <class V>
-  [[gnu::always_inline]] static auto levels(const uint8_t* vector, int i) {
+  CATLASS_INLINE static auto levels(const uint8_t* vector, int i) {
     return V::template field<kBits>(vector, Layout::field(i));
   }
 };

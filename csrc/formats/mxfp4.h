@@ -16,7 +16,7 @@ struct Mxfp4 {
     static constexpr float kLevelFactor = 1;
 
     template <class V>
-    [[gnu::always_inline]] static auto levels(const uint8_t* vector, int i) {
+    CATLASS_INLINE static auto levels(const uint8_t* vector, int i) {
       return V::e2m1_field(vector, Nibbles::field(i));
     }
   };

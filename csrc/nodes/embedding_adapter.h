@@ -6,21 +6,17 @@
 
 namespace catlass {
 
-class EmbeddingAdapter final : public Adapter {
+class EmbeddingAdapter final : public WeightsAdapter {
  public:
   // `fixed` holds what the attributes decide.
   EmbeddingAdapter(const Node& node, const KernelChoice& choice, size_t ids, WeightInput::Indices table,
                    WeightInput::View view, const EmbeddingArgs& fixed)
-      : kernel_(choice.create<EmbeddingKernel>()),
-        table_(node, table, std::move(view), *kernel_),
-        ids_(ids),
-        fixed_(fixed) {}
-
-  bool prepack(size_t index) override { return table_.prepack(index); }
-  int64_t packed_bytes() const override { return table_.packed_bytes(); }
+      : kernel_(choice.create<EmbeddingKernel>()), ids_(ids), fixed_(fixed) {
+    add_weight(node, table, view, kernel_->packer());
+  }
 
   void run(const Call& call) const override {
-    const WeightPtr table = table_.get(call);
+    const WeightPtr table = weights_[0].get(call);
     EmbeddingArgs args = fixed_;
     args.ids = call.input(ids_);
     args.table = table.get();
@@ -31,7 +27,6 @@ class EmbeddingAdapter final : public Adapter {
 
  private:
   std::unique_ptr<EmbeddingKernel> kernel_;
-  WeightInput table_;
   size_t ids_;
   EmbeddingArgs fixed_;
 };

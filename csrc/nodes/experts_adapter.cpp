@@ -26,22 +26,22 @@ ExpertsAdapter::ExpertsAdapter(const KernelChoice& choice, int64_t count)
     fail("num_experts is ", count_, ", but must be from 1 to ", kMaxExperts);
 }
 
-WeightPtr ExpertsAdapter::pack(const WeightView& weight, Lifetime lifetime) const {
-  return pack_each(weight, lifetime, std::identity());
-}
-
-WeightPtr ExpertsAdapter::pack_each(const WeightView& weight, Lifetime lifetime,
-                                    const std::function<WeightView(const WeightView&)>& part) const {
-  const auto own = [&](int64_t expert) { return part(weight.only_rows(share(weight.n, count_, expert))); };
-  const auto packed = std::make_shared<PackedExperts>(own(0).n, weight.k);
-  for (int64_t expert = 0; expert < count_; ++expert)
-    packed->each.push_back(kernel_->pack(own(expert), lifetime));
-  return packed;
+void ExpertsAdapter::add_experts(const Node& node, WeightInput::Indices indices,
+                                 const WeightInput::View& view,
+                                 std::function<WeightView(const WeightView&)> part) {
+  add_weight(node, indices, view, [this, part](const WeightView& all, Lifetime lifetime) {
+    const auto rows_of = [&](int64_t expert) { return part(all.only_rows(share(all.n, count_, expert))); };
+    const auto packed = std::make_shared<PackedExperts>(rows_of(0).n, all.k);
+    for (int64_t expert = 0; expert < count_; ++expert)
+      packed->each.push_back(kernel_->pack(rows_of(expert), lifetime));
+    return packed;
+  });
 }
 
 void ExpertsAdapter::multiply_all(const Call& call, const LinearArgs& all, const Tensor& experts,
                                   int64_t slots_in_row) const {
   const std::span chosen(static_cast<const int64_t*>(experts.data), experts.shape.count());
+  // A counting sort groups the slots by expert.
   std::vector<int64_t> starts(count_ + 2), x_rows(chosen.size()), y_rows(chosen.size());
   for (const int64_t expert : chosen) {
     if (expert < 0 || expert >= count_)
@@ -59,14 +59,14 @@ void ExpertsAdapter::multiply_all(const Call& call, const LinearArgs& all, const
   std::vector<LinearArgs> products;
   products.reserve(std::min<int64_t>(count_, std::ssize(chosen)));
   for (int64_t expert = 0; expert < count_; ++expert) {
-    const Range own = {starts[expert], starts[expert + 1]};
-    if (own.empty()) continue;
+    const Range slots = {starts[expert], starts[expert + 1]};
+    if (slots.empty()) continue;
     for (size_t part = 0; part < all.parts.size(); ++part)
       parts[2 * expert + part] = static_cast<const PackedExperts&>(*all.parts[part]).each[expert];
     LinearArgs& args = products.emplace_back(all);
     args.parts = std::span(parts).subspan(2 * expert, all.parts.size());
-    args.x_rows = std::span(x_rows).subspan(own.begin, own.size());
-    args.y_rows = std::span(y_rows).subspan(own.begin, own.size());
+    args.x_rows = std::span(x_rows).subspan(slots.begin, slots.size());
+    args.y_rows = std::span(y_rows).subspan(slots.begin, slots.size());
     if (all.bias) args.bias.data = advance(all.bias.data, all.bias.dtype, expert * all.bias.shape[-1]);
     call.report(args.cost());
   }
@@ -75,7 +75,8 @@ void ExpertsAdapter::multiply_all(const Call& call, const LinearArgs& all, const
 
 void ExpertsAdapter::multiply_and_mix(const Call& call, LinearArgs all, const Tensor& experts,
                                       const Tensor& mix, const Tensor& residual) const {
-  const int64_t slots = experts.shape.count(), width = all.parts[0]->n;
+  const int64_t slots = experts.shape.count();
+  const int64_t width = all.parts[0]->n;
   const Buffer<float> products(checked_product(slots, width));
   float* y = static_cast<float*>(std::exchange(all.y, products.data()));
   multiply_all(call, all, experts, 1);

@@ -2,33 +2,27 @@
 
 namespace catlass {
 
-bool LinearAdapter::prepack(size_t index) {
-  // Two weights may share an input, which must stay until both have been packed.
-  return std::ranges::count_if(weights_, [&](WeightInput& weight) { return weight.prepack(index); }) > 0;
+void LinearAdapter::add_weight(const Node& node, WeightInput::Indices indices, const WeightInput::View& view,
+                               Packer pack) {
+  WeightsAdapter::add_weight(node, indices, view, pack ? pack : kernel_->packer());
+  const auto& constants = weights_.back().constants();
+  has_rotated_constant_ |= constants && std::apply(view, *constants).rotated();
 }
 
 std::vector<std::span<const std::byte>> LinearAdapter::own_memory() const {
-  std::vector parts = {memory_of(*this), memory_of(*kernel_)};
-  for (const WeightInput& weight : weights_)
-    std::ranges::copy(weight.own_memory(), std::back_inserter(parts));
+  std::vector parts = WeightsAdapter::own_memory();
+  parts.insert(parts.end(), {memory_of(*this), memory_of(*kernel_)});
   return parts;
 }
 
-int64_t LinearAdapter::packed_bytes() const {
-  int64_t bytes = 0;
-  for (const WeightInput& weight : weights_) bytes += weight.packed_bytes();
-  return bytes;
-}
-
 const char* LinearAdapter::compute() const {
-  const bool rotates =
-      fixed_.compute != Compute::kFp32 && std::ranges::any_of(weights_, &WeightInput::is_rotated_constant);
+  const bool rotates = fixed_.compute != Compute::kFp32 && has_rotated_constant_;
   return rotates ? "int8_rotated" : kComputeNames[static_cast<int>(fixed_.compute)];
 }
 
 void LinearAdapter::multiply(const Call& call, const Tensor& x, const Tensor& bias,
                              const Tensor& residual) const {
-  WeightPtr parts[kMaxWeights];
+  WeightPtr parts[LinearArgs::kMostParts];
   for (size_t part = 0; part < weights_.size(); ++part) parts[part] = weights_[part].get(call);
   LinearArgs args = fixed_;
   args.x = x;

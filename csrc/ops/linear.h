@@ -33,6 +33,8 @@ struct Rows {
 // Z = alpha * X * concat(parts)^T + bias;  Y = act(Z) + residual.
 // When gated, there are two parts of equal size and Y = act(Z of the first) * (Z of the second) + residual.
 struct LinearArgs {
+  static constexpr size_t kMostParts = 3;
+
   Tensor x;  // [..., K]; the bias, the residual and Y have its type
   std::span<const WeightPtr> parts;
   Tensor bias;
@@ -40,7 +42,7 @@ struct LinearArgs {
   float alpha = 1;
   Activation activation = Activation::kNone;
   bool gated = false;
-  std::optional<ClampedSwiGlu> clamped;  // if set, it takes the place of the activation and the gating
+  std::optional<ClampedSwiGlu> clamped;  // if set, replaces the activation and the gating
   Compute compute = Compute::kFp32;
   void* y = nullptr;
   // If set, only these rows of X are multiplied, and each goes to the matching row of Y.

@@ -1,21 +1,13 @@
 // One side of a general product, as a model stores it.
 #pragma once
 
-#include <memory>
-
 #include "core/narrow.h"
-#include "core/tensor.h"
+#include "ops/weight.h"
 
 namespace catlass {
 
-// A kernel's own form of a constant operand.
-struct PackedOperand {
-  virtual ~PackedOperand() = default;
-  int64_t bytes = 0;
-};
-
 struct StoredMatrix {
-  // It is [lines, k], or [k, lines] if `k_first`. Places count elements, even of 4 bits.
+  // The matrix is [lines, k], or [k, lines] if `k_first`. Offsets count elements, even those of 4 bits.
   const void* data = nullptr;
   DType type = DType::kNone;
   bool k_first = false;
@@ -54,14 +46,18 @@ struct Operand : StoredMatrix {
   int64_t fine_pair_stride = 0;
   const float* coarse_scales = nullptr;  // [lines, runs of 512]
 
-  std::shared_ptr<const PackedOperand> packed;  // if set, the pointers above may have lapsed
+  WeightPtr packed = {};  // if set, the pointers above may no longer be valid
 
-  bool is_integer() const { return (type == DType::kInt8 || type == DType::kInt4) && !factors; }
+  bool is_integer() const {
+    return (type == DType::kInt8 || type == DType::kUint8 || type == DType::kInt4) && !factors;
+  }
+  // What must be added to an integer to make it an unsigned code.
+  uint8_t code_offset() const { return type == DType::kInt8 ? 128 : type == DType::kInt4 ? 8 : 0; }
 
   uint8_t fine_scale(int64_t line, int64_t block) const {
     return fine_scales[line * fine_line_stride + block / 2 * fine_pair_stride + block % 2];
   }
-  // Both scales of a block of 32.
+  // The fine scale of a block of 32 k, times its coarse scale.
   float block_scale(int64_t line, int64_t block) const {
     const float fine = widen_e8m0(fine_scale(line, block));
     if (!coarse_scales) return fine;

@@ -23,11 +23,17 @@ enum class Triangle { kNone, kUpToRow, kFromRow, kUpToColumn, kFromColumn };
 //
 // Z is the sum of A * B over the terms, times b_scale and a_scale. For integers the sum is exact, and with
 // ProductArgs::scale_block, Z is the sum of such values over the blocks of K. An int32 Y is the exact sum
-// plus whole_bias.
+// plus integer_bias.
 struct Product {
   Term term;
-  Term second;  // optional, with the same sizes
+  Term second = {};  // optional, with the same sizes
   Triangle triangle = Triangle::kNone;
+
+  // For 8-bit integers: all three or none, and uint8 needs them. A and B count less their zero points, and
+  // the sum is taken modulo 2^32. They exclude a second term and scale_block.
+  const int32_t* a_zero = nullptr;  // [m]
+  const int32_t* b_zero = nullptr;  // [n]
+  const int32_t* b_sums = nullptr;  // [n]: the sum over k of B less its zero point
 
   const float* a_scale = nullptr;  // [m, blocks of K]
   const float* b_scale = nullptr;  // [blocks of K, n]
@@ -36,7 +42,7 @@ struct Product {
   const void* c = nullptr;  // laid out like Y, and may be Y
   const float* bias = nullptr;
   const float* row_bias = nullptr;
-  const int32_t* whole_bias = nullptr;
+  const int32_t* integer_bias = nullptr;
   const float* out_scale = nullptr;
   void* y = nullptr;
   int64_t ldy = 0;
@@ -82,11 +88,10 @@ struct ProductArgs {
 class ProductKernel {
  public:
   virtual ~ProductKernel() = default;
-  // For a constant B. Null if this kernel reads it as it is stored.
-  virtual std::shared_ptr<const PackedOperand> pack(const Operand& b) const = 0;
+  // Packs a constant B. Returns null if this kernel reads it as it is stored.
+  virtual WeightPtr pack(const Operand& b) const = 0;
   virtual void run(const ProductArgs& args, const Executor& executor) const = 0;
-  // These two return false, with nothing done, where the kernel has no faster way than `run` gives the
-  // caller.
+  // Optional fast paths. If one returns false, it has done nothing, and the caller falls back on `run`.
   virtual bool run_chain(const ProductArgs&, const Chain&, const Executor&) const { return false; }
   virtual bool convolve(const ConvArgs&, const Executor&) const { return false; }
 };

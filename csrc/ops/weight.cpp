@@ -79,13 +79,8 @@ float WeightView::scale(int64_t row, int64_t block) const {
 double WeightView::at(int64_t row, int64_t column) const {
   if (!format) return values.value(row, column);
   if (rotated()) {
-    const RotatedCodes codes = {format->bits};
-    const auto* group =
-        static_cast<const uint8_t*>(values.from_row(row).data) + column / kRotation * codes.stored_bytes();
-    const int half = column % kRotation / kSubBlock,
-              sub = codes.sub_scale(group[8 * codes.bits] >> 4 * half & 15);
-    return codes.level(group + 4 * codes.bits * half, column % kSubBlock) * sub *
-           static_cast<double>(scale(row, 0));
+    const auto* stored = static_cast<const uint8_t*>(values.from_row(row).data);
+    return RotatedCodes{format->bits}.level(stored, column) * static_cast<double>(scale(row, 0));
   }
   const int64_t block = column / block_size;
   const double level =
@@ -130,7 +125,8 @@ WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes,
 }
 
 WeightView view_rotated_weight(int64_t k, const Tensor& codes, const Tensor& scales) {
-  const int64_t n = codes.shape[0], bytes = codes.shape[2];
+  const int64_t n = codes.shape[0];
+  const int64_t bytes = codes.shape[2];
   check_sides(n, k);
   if (k > kMaxRotatedDepth) fail("a rotated weight has K=", k, ", but the limit is ", kMaxRotatedDepth);
   if (codes.shape[1] != ceil_div(k, kRotation) || bytes % 8 != 1)

@@ -44,9 +44,9 @@ struct WeightView {
   Table zero_points;  // without data: the middle code
 
   bool integers() const { return format && format->is_integer(); }
-  // If so, `values` are its bytes, each row has one scale, and `at` is in the rotated basis.
+  // A rotated weight's `values` are its bytes, each row has one scale, and `at` is in the rotated basis.
   bool rotated() const { return format && format->is_rotated; }
-  // With a `step`, every so many of them.
+  // Keeps every `step`-th of these rows.
   WeightView only_rows(Range rows, int64_t step = 1) const;
   // How many activations share a scale under int8 compute.
   int activation_group() const { return short_groups || block_size % 32 != 0 ? 16 : 32; }
@@ -59,7 +59,7 @@ struct WeightView {
 constexpr int64_t kMaxMatrixSide = int64_t{1} << 30;
 
 std::span<const WeightFormat> weight_formats();
-// The one place that tells a format from a node's tensors. It fails if there is none.
+// The one place that tells a format from a node's tensors. Fails if no format matches.
 const WeightFormat& find_format(DType code_type, int64_t bits, DType scale_type, bool is_rotated = false);
 
 // Views the layout of MatMulNBits: for each row, whole blocks of codes. Scales and zero points come one
@@ -78,9 +78,10 @@ WeightView view_rotated_weight(int64_t k, const Tensor& codes, const Tensor& sca
 WeightView view_matrix(const Tensor& matrix, bool k_first);
 
 Table table_of(const Tensor& tensor, int64_t row_stride, int64_t column_stride);
-// The number 0 in an integer type, everywhere.
+// A table of integers that are all 0.
 Table zero_of(DType type);
 
+// A kernel's own form of a weight.
 class PackedWeight {
  public:
   PackedWeight(int64_t n, int64_t k) : n(n), k(k) {}
@@ -100,6 +101,10 @@ class WeightPacker {
  public:
   virtual ~WeightPacker() = default;
   virtual WeightPtr pack(const WeightView& weight, Lifetime lifetime) const = 0;
+  // `pack` as a function object, which must not outlive this.
+  auto packer() const {
+    return [this](const WeightView& weight, Lifetime lifetime) { return pack(weight, lifetime); };
+  }
 };
 
 }  // namespace catlass

@@ -9,7 +9,6 @@
 #include "ops/embedding.h"
 #include "ops/gate.h"
 #include "ops/gated_norm.h"
-#include "ops/integer_matmul.h"
 #include "ops/layout.h"
 #include "ops/linear.h"
 #include "ops/linear_attention.h"
@@ -45,8 +44,6 @@ template <>
 const KernelList<LinearKernel>& kernels();
 template <>
 const KernelList<AttentionKernel>& kernels();
-template <>
-const KernelList<IntegerKernel>& kernels();
 template <>
 const KernelList<NormKernel>& kernels();
 template <>

@@ -37,7 +37,7 @@ struct IdleWithWeights : Idle<Family, Args> {
 };
 
 struct Products : Idle<ProductKernel, ProductArgs> {
-  std::shared_ptr<const PackedOperand> pack(const Operand& b) const override {
+  WeightPtr pack(const Operand& b) const override {
     real(b.data);
     return nullptr;
   }

@@ -275,6 +275,21 @@ def test_integer_matmuls_are_exact(isa, seed):
     assert_close(case.run(isa=isa)[0], exact * 0.01 * scales["b_scale"] + bias, 1e-6)
 
 
+@pytest.mark.parametrize("kernel", ["auto", "basic", "padding", "splitk", "gemv", "reference"])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_integer_matmuls_take_a_zero_point_for_each_row_and_wrap_around(rng, kernel, dtype):
+    m, n, k = 5, 3, 40_000
+    a, b = random_bytes(rng, dtype, m, k), random_bytes(rng, dtype, k, n)
+    a_zero, b_zero = random_bytes(rng, dtype, m), random_bytes(rng, dtype, n)
+    a[0] = b[:, 0] = np.iinfo(dtype).max
+    a_zero[0] = b_zero[0] = np.iinfo(dtype).min
+    exact = (a.astype(int) - a_zero[:, None]) @ (b.astype(int) - b_zero)
+    assert exact[0, 0] > 2**31
+    case = StockNode("MatMulInteger", {"a": a, "b": b, "a_zero": a_zero, "b_zero": b_zero}, ("b",))
+    (found,) = case.run(threads=3, **{"kernel.op.MatMulInteger": kernel})
+    assert_array_equal(found, exact.astype(np.int32))
+
+
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_what_quantize_dynamic_writes_runs_as_one_kernel(rng, isa, per_channel):
     # Weights of 7 bits, since the CPU provider saturates on 8 with AVX2.

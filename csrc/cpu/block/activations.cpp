@@ -1,109 +1,288 @@
 #include "cpu/block/activations.h"
 
-#include <numeric>
-
 #include "cpu/schedule/parallel.h"
 
 namespace catlass::cpu {
+namespace {
 
-Int8Rows::Int8Rows(const Rows& x, int group, const Tiles& tiles, const Executor& executor)
-    : groups_in_row_(ceil_div(x.width(), group)), groups_(x.count() * groups_in_row_) {
-  const int64_t rows = x.count(), k = x.width();
-  const int64_t bands = ceil_div(rows, tiles.int8_rows);
-  for_each_item(executor, lanes_for_elements(executor, rows * k), bands, [&](int, int64_t index) {
-    const Range band = piece(rows, tiles.int8_rows, index);
-    Int8Group* out = groups_.data() + band.begin * groups_in_row_;
-    for (int64_t row = band.begin; row < band.end; ++row) {
-      tiles.quantize(x.at(row), x.tensor.dtype, k, group, out++, band.size());
-    }
-  });
-}
+// The k that a float product takes at a time, so that a strip's slab stays in the L2 cache.
+constexpr int64_t kSlabDepth = 512;
+// With few rows, decoding takes much of the time, so a slab is shallow enough for the L1 cache.
+constexpr int64_t kFewRows = 64;
+constexpr int64_t kShallowDepth = 128;
 
-BandRows::BandRows(const Rows& x, int group, const BandTiles& tiles, const Executor& executor)
-    : stride(ceil_div(x.width(), group)), groups_(ceil_div(x.count(), kMatrixRows) * stride) {
-  const int64_t rows = x.count(), k = x.width();
-  for_each_item(executor, lanes_for_elements(executor, rows * k), ceil_div(rows, kMatrixRows),
-                [&](int, int64_t band) {
-                  const void* lines[kMatrixRows];
-                  for (int i = 0; i < kMatrixRows; ++i)
-                    lines[i] = x.at(std::min(band * kMatrixRows + i, rows - 1));
-                  tiles.quantize(lines, x.tensor.dtype, k, group, groups_.data() + band * stride);
-                });
-}
-
-// The extra cache line keeps the rows of a tile in different sets of the L1 cache.
-ExactRows::ExactRows(int64_t rows, int64_t k, int64_t chunk, const ExactTiles& tiles)
-    : stride(round_up(k, 64) / 4 * tiles.words + kLanes),
-      tiles_(tiles),
-      k_(k),
-      chunk_(std::max<int64_t>(chunk, 1)),
-      chunks_(ceil_div(k, chunk_)),
-      words_(checked_product(rows, stride)),
-      sums_(rows * chunks_) {}
-
-void ExactRows::set(int64_t row, const void* codes, uint8_t flip) const {
-  for (int64_t index = 0; index < chunks_; ++index) {
-    const Range depth = piece(k_, chunk_, index);
-    sums_.data()[row * chunks_ + index] =
-        tiles_.pack(static_cast<const uint8_t*>(codes) + depth.begin, flip, depth.size(),
-                    round_up(depth.size(), 32), at(row, depth.begin));
+// The k that share an activation scale, which is the same for all quantized weights of a node. 1 without any.
+int group_of(const LinearRun& run) {
+  for (size_t part = 0; part < run.args.parts.size(); ++part) {
+    if (run.weight(part).quantized()) return run.weight(part).format.group;
   }
+  return 1;
 }
 
-void ExactRows::multiply(Range rows, Range depth, const ExactPanels& b, int32_t* sums, bool accumulate,
-                         const BlockOutput& output) const {
-  const int64_t whole = tiles_.tall_product && rows.size() > tiles_.rows ? depth.size() / 64 * 64 : 0;
-  if (whole > 0) {
-    tiles_.tall_product({at(rows.begin, depth.begin), stride, static_cast<int>(rows.size()), b.codes,
-                         b.panel_bytes, b.panels, whole, sums, kStrip, accumulate,
-                         b.codes + (b.cold ? b.panels * b.panel_bytes : 0)});
-    if (whole == depth.size()) return;
-    return multiply(rows, {depth.begin + whole, depth.end},
-                    {b.codes + whole * kLanes, b.panel_bytes, b.panels, false}, sums, true);
+// As many rows of Int8Groups as stay in the L2 cache.
+int64_t resident_rows(int64_t groups_in_row) {
+  const int64_t row_bytes = std::max<int64_t>(groups_in_row * sizeof(Int8Group), 1);
+  return std::clamp(kBlockBytes / row_bytes, kMinBlockRows, kMaxBlockRows);
+}
+
+// int8 with a scale for each group. The rows of a band are interleaved; the last band may have fewer.
+class Int8Rows final : public Activations {
+ public:
+  explicit Int8Rows(const LinearRun& run)
+      : run_(run), groups_in_row_(ceil_div(run.k(), group_of(run))), groups_(run.rows() * groups_in_row_) {
+    band = run.tiles.int8_rows;
+    most_rows = resident_rows(groups_in_row_);
+    streams_wide_strips = true;
+    const Rows x = run.args.rows();
+    for_each_item(run.executor, run.lanes(), ceil_div(x.count(), band), [&](int, int64_t index) {
+      const Range rows = piece(x.count(), band, index);
+      Int8Group* out = groups_.data() + rows.begin * groups_in_row_;
+      for (int64_t row = rows.begin; row < rows.end; ++row)
+        run.tiles.quantize(x.at(row), x.tensor.dtype, x.width(), group_of(run), out++, rows.size());
+    });
   }
-  // One band reads the panels one by one, as a single stream. Several take turns to fetch the next strip's.
-  const bool streams = b.cold && rows.size() <= tiles_.rows;
-  const int at_once = streams ? 1 : b.panels;
-  for (int64_t first = rows.begin, turn = 0; first < rows.end; first += tiles_.rows, ++turn) {
-    const int height = static_cast<int>(std::min<int64_t>(tiles_.rows, rows.end - first));
-    const int64_t ahead = streams ? 4096 : b.cold && turn < b.panels ? (b.panels + turn) * b.panel_bytes : 0;
-    output.prefetch_rows({first, first + height});
-    for (int panel = 0; panel < b.panels; panel += at_once) {
-      const uint8_t* codes = b.codes + panel * b.panel_bytes;
-      tiles_.product({at(first, depth.begin), stride, height, codes, b.panel_bytes, at_once,
-                      round_up(depth.size(), 4), sums + (first - rows.begin) * kStrip + panel * kLanes,
-                      kStrip, accumulate, codes + ahead});
+
+  void multiply(const PanelProduct& p) const override {
+    // Unless the weight is streamed, two panels stay in the L1 cache while the rows go by.
+    for (const Range panels : Chunks{p.panels, run_.streams ? p.panels.size() : 2}) {
+      const PanelRun b = p.weight.run(panels, p.depth);
+      for (const Range rows : Chunks{p.rows, band}) {
+        const Int8Group* a = groups_.data() + rows.begin * groups_in_row_ + b.first_group * rows.size();
+        const bool prefetching_helps = !run_.streams || rows.size() > run_.tiles.rows_without_prefetch;
+        run_.tiles.int8_product({a, static_cast<int>(rows.size()), b, p.sums_at(rows.begin, panels.begin),
+                                 p.stride, prefetching_helps && rows.begin == p.rows.begin});
+      }
     }
   }
+
+ private:
+  const LinearRun& run_;
+  int64_t groups_in_row_;
+  Buffer<Int8Group> groups_;
+};
+
+// The same codes for a matrix unit. The last band is filled up with copies of the last row.
+class BandRows final : public Activations {
+ public:
+  explicit BandRows(const LinearRun& run)
+      : tiles_(*run.tiles.bands),
+        groups_in_row_(ceil_div(run.k(), group_of(run))),
+        groups_(ceil_div(run.rows(), kMatrixRows) * groups_in_row_) {
+    band = kMatrixRows;
+    const Rows x = run.args.rows();
+    for_each_item(run.executor, run.lanes(), ceil_div(x.count(), band), [&](int, int64_t index) {
+      const void* rows[kMatrixRows];
+      for (int i = 0; i < kMatrixRows; ++i) rows[i] = x.at(std::min(index * band + i, x.count() - 1));
+      tiles_.quantize(rows, x.tensor.dtype, x.width(), group_of(run),
+                      groups_.data() + index * groups_in_row_);
+    });
+  }
+
+  void multiply(const PanelProduct& p) const override {
+    const PanelRun b = p.weight.run(p.panels, p.depth);
+    const BandGroup* a = groups_.data() + p.rows.begin / band * groups_in_row_ + b.first_group;
+    tiles_.product({a, groups_in_row_, ceil_div(p.rows.size(), band), b, p.sums, p.stride});
+  }
+
+ private:
+  const BandTiles& tiles_;
+  int64_t groups_in_row_;
+  Buffer<BandGroup> groups_;
+};
+
+// int8 with one scale for each row.
+class TokenRows final : public Activations {
+ public:
+  explicit TokenRows(const LinearRun& run)
+      : tiles_(run.tiles),
+        codes_(run.rows(), run.k(), run.splits_k ? kActivationGroup : run.k(), run.tiles.exact),
+        scales_(run.rows()) {
+    band = tiles_.exact.rows;
+    most_rows = resident_rows(ceil_div(run.k(), kActivationGroup));
+    const Rows x = run.args.rows();
+    const LaneBuffer<int8_t> codes(run.lanes(), x.width());
+    for_each_item(run.executor, run.lanes(), x.count(), [&](int lane, int64_t row) {
+      scales_.data()[row] = tiles_.quantize_row(x.at(row), x.tensor.dtype, nullptr, x.width(), codes[lane]);
+      codes_.set(row, codes[lane]);
+    });
+  }
+
+  int64_t scratch_floats(int64_t rows) const override { return rows * kStrip; }
+
+  void multiply(const PanelProduct& p) const override {
+    float scales[kStrip];
+    p.weight.read_scales(p.panels, tiles_, scales);
+    int32_t* sums = reinterpret_cast<int32_t*>(p.scratch);
+    codes_.multiply(p.rows, p.depth, p.weight.exact(p.panels, p.depth.begin), sums, false);
+    for (int64_t row = p.rows.begin; row < p.rows.end; ++row, sums += kStrip) {
+      tiles_.scale_integers({p.panels.size() * kLanes, sums, codes_.sum(row, p.depth), 128, scales,
+                             scales_.data()[row], p.sums_at(row, p.panels.begin), false});
+    }
+  }
+
+ private:
+  const Tiles& tiles_;
+  ExactRows codes_;
+  Buffer<float> scales_;
+};
+
+// fp32, padded with zeros to whole groups, and rotated if the weight is. The input is copied only if it is
+// not like that already.
+class FloatRows final : public Activations {
+ public:
+  FloatRows(const LinearRun& run, bool rotates)
+      : tiles_(run.tiles),
+        // No tile decodes rotated codes to floats in registers, so those cannot be streamed.
+        streams_(run.streams && !rotates),
+        stride_(round_up(run.k(), rotates ? kRotation : group_of(run))) {
+    band = tiles_.dense_rows;
+    cost = 4;
+    const Rows x = run.args.rows();
+    data_ = static_cast<const float*>(x.tensor.data);
+    if (!rotates && x.tensor.dtype == DType::kFloat32 && stride_ == x.width() && x.listed.empty()) return;
+    copy_ = Buffer<float>(x.count() * stride_);
+    data_ = copy_.data();
+    for_each_item(run.executor, run.lanes(), x.count(), [&](int, int64_t row) {
+      float* out = copy_.data() + row * stride_;
+      if (rotates) return tiles_.rotated.rotate(static_cast<const float*>(x.at(row)), x.width(), out);
+      tiles_.convert(x.at(row), x.tensor.dtype, out, DType::kFloat32, x.width());
+      std::fill(out + x.width(), out + stride_, 0.0f);
+    });
+  }
+
+  // A slab in floats, and then a rotated panel's slab in bytes.
+  int64_t scratch_floats(int64_t) const override { return streams_ ? 0 : kSlabDepth * (kStrip + kLanes / 4); }
+
+  void multiply(const PanelProduct& p) const override {
+    if (streams_ && p.weight.quantized()) return multiply_decoding(p);
+    const bool is_shallow = p.weight.quantized() && p.rows.size() <= kFewRows;
+    const int64_t slab_depth = streams_ ? p.depth.size() : is_shallow ? kShallowDepth : kSlabDepth;
+    for (const Range slab : Chunks{p.depth, slab_depth}) {
+      DenseProduct product = read_slab(p, slab);
+      int64_t panel = p.panels.begin;
+      for (const Range rows : Chunks{p.rows, band}) {
+        product.a = data_ + rows.begin * stride_ + slab.begin;
+        product.rows = static_cast<int>(rows.size());
+        product.c = p.sums_at(rows.begin, p.panels.begin);
+        tiles_.dense_product(product);
+        product.prefetch = 0;
+        // Each of the first bands prefetches one panel of the next slab.
+        if (is_shallow && panel < p.panels.end) {
+          const int64_t bytes = p.weight.format.panel_bytes;
+          prefetch(p.weight.panel(panel++) + bytes * next_k(p, slab) / p.weight.k,
+                   bytes * kShallowDepth / p.weight.k);
+        }
+      }
+    }
+    if (!p.weight.rotated()) return;
+    // A rotated weight's columns are scaled once, after the sum.
+    float scales[kStrip];
+    p.weight.read_scales(p.panels, tiles_, scales);
+    for (int64_t i = 0; i < p.rows.size(); ++i) {
+      for (int64_t j = 0; j < p.panels.size() * kLanes; ++j) p.sums[i * p.stride + j] *= scales[j];
+    }
+  }
+
+ private:
+  // The k at which the next slab starts. After the last slab, k runs on through the panels to the next strip.
+  static int64_t next_k(const PanelProduct& p, Range slab) {
+    return slab.end < p.depth.end ? slab.end : p.panels.size() * p.weight.k + p.depth.begin;
+  }
+
+  void multiply_decoding(const PanelProduct& p) const {
+    const PanelRun b = p.weight.run(p.panels, p.depth);
+    for (const Range rows : Chunks{p.rows, tiles_.decode_rows}) {
+      tiles_.decode_product({data_ + rows.begin * stride_ + p.depth.begin, stride_,
+                             static_cast<int>(rows.size()), b, p.sums_at(rows.begin, p.panels.begin),
+                             p.stride});
+    }
+  }
+
+  // A product that lacks only its rows. Its b is the packed slab itself, or a copy that is widened to fp32.
+  DenseProduct read_slab(const PanelProduct& p, Range slab) const {
+    const Panels& weight = p.weight;
+    const int64_t depth = weight.quantized() ? round_up(slab.size(), weight.format.group) : slab.size();
+    DenseProduct product = {};
+    product.lda = stride_;
+    product.b = p.scratch;
+    product.b_type = DType::kFloat32;
+    product.panel_stride = depth * kLanes;
+    product.k_stride = kLanes;
+    product.panels = static_cast<int>(p.panels.size());
+    product.depth = depth;
+    product.ldc = p.stride;
+    product.accumulate = slab.begin > p.depth.begin;
+    const auto packed = [&](int64_t panel) {
+      return advance(weight.panel(p.panels.begin + panel), weight.float_type, slab.begin * kLanes);
+    };
+    if (weight.rotated()) {
+      uint8_t* bytes = reinterpret_cast<uint8_t*>(p.scratch + kSlabDepth * kStrip);
+      for (const Range panel : Chunks{p.panels, 1}) {
+        const RotatedRun b = weight.rotated_run(panel, slab);
+        if (weight.format.bits < 8) tiles_.rotated.unpack(b, /*folds=*/true, bytes);
+        float* out = p.scratch + (panel.begin - p.panels.begin) * depth * kLanes;
+        tiles_.rotated.widen(weight.format.bits < 8 ? bytes : b.codes, depth, out);
+      }
+    } else if (weight.quantized()) {
+      tiles_.widen(weight.run(p.panels, slab), p.scratch);
+    } else if (streams_ || weight.float_type == DType::kFloat32) {
+      product.b = packed(0);
+      product.b_type = weight.float_type;
+      product.panel_stride = weight.k * kLanes;
+      product.prefetch = (next_k(p, slab) - slab.begin) * kLanes * size_of(weight.float_type);
+    } else {
+      for (int64_t panel = 0; panel < p.panels.size(); ++panel)
+        tiles_.convert(packed(panel), weight.float_type, p.scratch + panel * depth * kLanes, DType::kFloat32,
+                       depth * kLanes);
+    }
+    return product;
+  }
+
+  const Tiles& tiles_;
+  bool streams_;
+  int64_t stride_;
+  Buffer<float> copy_;
+  const float* data_;
+};
+
+using Prepare = std::shared_ptr<const Activations> (*)(const LinearRun&);
+
+template <class Form, auto... settings>
+std::shared_ptr<const Activations> prepare(const LinearRun& run) {
+  return std::make_shared<Form>(run, settings...);
 }
 
-uint32_t ExactRows::sum(int64_t row, Range depth) const {
-  const uint32_t* sums = sums_.data() + row * chunks_;
-  return std::accumulate(sums + depth.begin / chunk_, sums + ceil_div(depth.end, chunk_), 0u);
+bool suits_matrix_unit(const LinearRun& run) {
+  if (!run.tiles.bands || run.streams) return false;
+  for (size_t part = 0; part < run.args.parts.size(); ++part) {
+    const Panels& weight = run.weight(part);
+    if (weight.integers() && run.rows() < run.tiles.bands->fewest_rows[weight.format.bits / 8]) return false;
+  }
+  return true;
 }
 
-TokenRows::TokenRows(const Rows& x, int64_t chunk, const Tiles& tiles, const Executor& executor)
-    : ExactRows(x.count(), x.width(), chunk, tiles.exact), scales(x.count()) {
-  const int64_t rows = x.count(), k = x.width();
-  const int lanes = lanes_for_elements(executor, rows * k);
-  const LaneBuffer<int8_t> codes(lanes, k);
-  for_each_item(executor, lanes, rows, [&](int lane, int64_t row) {
-    scales.data()[row] = tiles.quantize_row(x.at(row), x.tensor.dtype, nullptr, k, codes[lane]);
-    set(row, codes[lane]);
-  });
+Prepare choose_form(const LinearRun& run, const Panels& weight) {
+  const Compute compute = run.args.compute;
+  if (weight.rotated())
+    return compute == Compute::kFp32 ? prepare<FloatRows, /*rotates=*/true> : prepare_rotated_rows;
+  if (!weight.integers() || compute == Compute::kFp32) return prepare<FloatRows, /*rotates=*/false>;
+  if (compute == Compute::kInt8Token) return prepare<TokenRows>;
+  return suits_matrix_unit(run) ? prepare<BandRows> : prepare<Int8Rows>;
 }
 
-FloatRows::FloatRows(const Rows& x, int64_t unit, const Tiles& tiles, const Executor& executor)
-    : stride(round_up(x.width(), unit)), data_(static_cast<const float*>(x.tensor.data)) {
-  const int64_t rows = x.count(), k = x.width();
-  if (x.tensor.dtype == DType::kFloat32 && stride == k && x.listed.empty()) return;
-  copy_ = Buffer<float>(rows * stride);
-  data_ = copy_.data();
-  for_each_item(executor, lanes_for_elements(executor, rows * k), rows, [&](int, int64_t row) {
-    float* out = copy_.data() + row * stride;
-    tiles.convert(x.at(row), x.tensor.dtype, out, DType::kFloat32, k);
-    std::fill(out + k, out + stride, 0.0f);
-  });
+}  // namespace
+
+int LinearRun::lanes() const { return lanes_for_elements(executor, rows() * k()); }
+
+ActivationsByPart prepare_activations(const LinearRun& run) {
+  ActivationsByPart prepared;
+  Prepare forms[LinearArgs::kMostParts] = {};
+  for (size_t part = 0; part < run.args.parts.size(); ++part) {
+    forms[part] = choose_form(run, run.weight(part));
+    const size_t first_alike = std::ranges::find(forms, forms[part]) - forms;
+    prepared[part] = first_alike < part ? prepared[first_alike] : forms[part](run);
+  }
+  return prepared;
 }
 
 }  // namespace catlass::cpu

@@ -63,8 +63,7 @@ void FloatBlocks::copy_left_operands(const Executor& executor) {
       rows_[index] = {nullptr, stride, a.lines * stride, floats};
       floats += checked_product(a.lines * stride, ceil_div(a.k, kSlab));
     }
-    for (int64_t item = 0; item * kCopiedLines < a.lines; ++item)
-      items.emplace_back(index, piece(a.lines, kCopiedLines, item));
+    for (const Range lines : Chunks{{0, a.lines}, kCopiedLines}) items.emplace_back(index, lines);
   }
   copies_ = Buffer<float>(floats);
   for (Rows& rows : rows_) rows.data = rows.copy_start < 0 ? rows.data : copies_.data() + rows.copy_start;
@@ -74,8 +73,7 @@ void FloatBlocks::copy_left_operands(const Executor& executor) {
     const Rows& rows = rows_[index];
     alignas(kCacheLine) float unpaired[kCopiedLines * kSlab];
     const int64_t stride = rows.paired ? kSlab : rows.stride;
-    for (int64_t slab = 0; slab * kSlab < a.k; ++slab) {
-      const Range depth = piece(a.k, kSlab, slab);
+    for (const Range depth : Chunks{{0, a.k}, kSlab}) {
       float* out = const_cast<float*>(rows.at(lines.begin, depth.begin));
       float* wide = rows.paired ? unpaired : out;
       OperandReader(a, tiles_).read_lines(lines, depth, wide, stride);
@@ -88,17 +86,17 @@ void FloatBlocks::copy_left_operands(const Executor& executor) {
   });
 }
 
-void FloatBlocks::multiply(int64_t block, Range step_range, float* sums, float* scratch) const {
-  const Block& own = list_[block];
-  const Product& product = products_[own.product];
-  std::fill_n(sums, own.rows.size() * round_up(own.columns.size(), kStrip), 0.0f);
-  for (size_t index = 0; index < (product.second.b ? 2 : 1); ++index) {
-    const Rows& a = rows_[2 * own.product + index];
-    for_each_slab(block, step_range, slab_depth(a, *term_of(product, index).b, own.rows), [&](Range depth) {
-      for (int64_t first = own.columns.begin; first < own.columns.end; first += kStrip) {
-        multiply_strip({product, a, *term_of(product, index).b, own.rows,
-                        own.columns.intersect({first, first + kStrip}), depth,
-                        sums + sums_offset(own, first, own.rows.begin), scratch});
+void FloatBlocks::multiply(int64_t index, Range step_range, float* sums, float* scratch) const {
+  const Block& block = list_[index];
+  const Product& product = products_[block.product];
+  std::fill_n(sums, block.rows.size() * round_up(block.columns.size(), kStrip), 0.0f);
+  for (size_t term = 0; term < (product.second.b ? 2 : 1); ++term) {
+    const Rows& a = rows_[2 * block.product + term];
+    const Operand& b = *term_of(product, term).b;
+    for_each_slab(index, step_range, slab_depth(a, b, block.rows), [&](Range depth) {
+      for (const Range columns : Chunks{block.columns, kStrip}) {
+        float* strip = sums + sums_offset(block, columns.begin, block.rows.begin);
+        multiply_strip({product, a, b, block.rows, columns, depth, strip, scratch});
       }
     });
   }
@@ -116,7 +114,8 @@ int64_t FloatBlocks::slab_depth(const Rows& a, const Operand& b, Range rows) con
 void FloatBlocks::multiply_strip(const Step& step) const {
   if (step.a.paired) return multiply_pairs(step);
   const Strips* strips = strips_of(step.b);
-  const int64_t strip = step.columns.begin / kStrip, height = step.rows.size();
+  const int64_t strip = step.columns.begin / kStrip;
+  const int64_t height = step.rows.size();
   // One tile's rows use each weight once, so widening it first would gain nothing.
   const bool one_tile = height <= tiles_.dense_rows;
   const FloatSlab widened = {step.scratch, DType::kFloat32, kLanes, kStrip};
@@ -143,22 +142,20 @@ void FloatBlocks::multiply_strip(const Step& step) const {
   }
   const OperandReader reader(step.b, tiles_);
   if (takes_dots(step.b)) return multiply_dots(step);
-  if (const FloatSlab slab = reader.view_slab(step.columns, step.depth); slab.data && one_tile)
-    return multiply_dense(step, slab, 16 * slab.k_stride * size_of(slab.type));
-  if (const FloatSlab slab = reader.view_listed(step.columns, step.depth); slab.data)
-    return multiply_dense(step, slab, 0);
+  const FloatSlab stored = reader.view_slab(step.columns, step.depth);
+  if (stored.data && (one_tile || stored.row_starts))
+    return multiply_dense(step, stored, 16 * stored.k_stride * size_of(stored.type));
   multiply_dense(step, reader.read_slab(step.columns, step.depth, step.scratch), 0);
 }
 
 void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_t prefetch) const {
   // In a copy of A, each band's part of the slab follows the one before.
-  const bool fetches_rows = tiles_.fetches_rows && step.a.copy_start >= 0 && step.rows.size() > kMinBlockRows;
-  for (int64_t row = step.rows.begin; row < step.rows.end; row += tiles_.dense_rows) {
-    const Range band = step.rows.intersect({row, row + tiles_.dense_rows});
+  const bool prefetches_a = tiles_.prefetches_a && step.a.copy_start >= 0 && step.rows.size() > kMinBlockRows;
+  for (const Range band : Chunks{step.rows, tiles_.dense_rows}) {
     const Range depth = step.product.depth(band, step.columns).intersect(step.depth);
     if (depth.empty()) continue;
     tiles_.dense_product(
-        {.a = step.a.at(row, depth.begin),
+        {.a = step.a.at(band.begin, depth.begin),
          .lda = step.a.stride,
          .rows = static_cast<int>(band.size()),
          .b = advance(slab.data, slab.type, (depth.begin - step.depth.begin) * slab.k_stride),
@@ -167,11 +164,11 @@ void FloatBlocks::multiply_dense(const Step& step, const FloatSlab& slab, int64_
          .k_stride = slab.k_stride,
          .panels = static_cast<int>(ceil_div(step.columns.size(), kLanes)),
          .depth = depth.size(),
-         .c = step.sums + (row - step.rows.begin) * kStrip,
+         .c = step.sums + (band.begin - step.rows.begin) * kStrip,
          .ldc = kStrip,
          .accumulate = true,
          .prefetch = prefetch,
-         .later_a = fetches_rows && !prefetch ? step.a.at(band.end, depth.begin) : nullptr,
+         .next_a = prefetches_a && !prefetch ? step.a.at(band.end, depth.begin) : nullptr,
          .row_starts = slab.row_starts});
     prefetch = 0;
   }
@@ -182,13 +179,12 @@ void FloatBlocks::multiply_pairs(const Step& step) const {
   const OperandReader reader(step.b, tiles_);
   uint32_t* b = reinterpret_cast<uint32_t*>(step.scratch + kSlab * kStrip);
   const int panels = static_cast<int>(ceil_div(step.columns.size(), kLanes));
-  for (int64_t k = step.depth.begin; k < step.depth.end; k += kSlab) {
-    const Range depth = step.depth.intersect({k, k + kSlab});
-    FloatSlab slab =
-        strips ? strips->floats(step.columns.begin / kStrip, k) : reader.view_slab(step.columns, depth);
+  for (const Range depth : Chunks{step.depth, kSlab}) {
+    FloatSlab slab = strips ? strips->floats(step.columns.begin / kStrip, depth.begin)
+                            : reader.view_slab(step.columns, depth);
     if (!slab.data) slab = reader.read_slab(step.columns, depth, step.scratch);
     tiles_.pairs->pack_slab(slab.data, slab.type, slab.panel_stride, slab.k_stride, panels, depth.size(),
-                            b + (k - step.depth.begin) / 2 * kStrip);
+                            b + (depth.begin - step.depth.begin) / 2 * kStrip);
   }
   const float* a = step.a.at(step.rows.begin, step.depth.begin);
   tiles_.pairs->product({reinterpret_cast<const uint32_t*>(a), step.a.stride,
@@ -204,27 +200,6 @@ void FloatBlocks::multiply_dots(const Step& step) const {
     for (int64_t row = step.rows.begin; row < step.rows.end; ++row, sum += kStrip) {
       *sum += tiles_.dot(step.a.at(row, step.depth.begin), stored ? stored : step.scratch,
                          stored ? step.b.type : DType::kFloat32, step.depth.size());
-    }
-  }
-}
-
-void FloatBlocks::finish(int64_t block, const float* sums) const {
-  const Block& own = list_[block];
-  const Product& product = products_[own.product];
-  for (int64_t first = own.columns.begin; first < own.columns.end; first += kStrip) {
-    const Range columns = own.columns.intersect({first, first + kStrip});
-    for (int64_t row = own.rows.begin; row < own.rows.end; row += kWrittenRows) {
-      const Range rows = own.rows.intersect({row, row + kWrittenRows});
-      const float* z = sums + sums_offset(own, first, row);
-      float scaled[kWrittenRows * kStrip];
-      const bool scales = product.a_scale || product.b_scale;
-      for (int64_t i = 0; scales && i < rows.size(); ++i) {
-        const float by_row = product.a_scale ? product.a_scale[row + i] : 1;
-        for (int64_t j = 0; j < columns.size(); ++j)
-          scaled[i * kStrip + j] =
-              z[i * kStrip + j] * (product.b_scale ? product.b_scale[first + j] : 1) * by_row;
-      }
-      write_rows(product, rows, columns, scales ? scaled : z);
     }
   }
 }

@@ -12,8 +12,10 @@ class FloatBlocks final : public ProductBlocks {
   FloatBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
               const Tiles& tiles, const Executor& executor);
 
-  void multiply(int64_t block, Range steps, float* sums, float* scratch) const override;
-  void finish(int64_t block, const float* sums) const override;
+  void multiply(int64_t index, Range steps, float* sums, float* scratch) const override;
+  void finish(int64_t index, const float* sums) const override {
+    write_block(index, sums, /*applies_scales=*/true);
+  }
 
  private:
   // A in fp32: as it is stored, or copied slab after slab so that a block reads it in order.
@@ -22,10 +24,10 @@ class FloatBlocks final : public ProductBlocks {
     int64_t stride = 0;
     int64_t slab_stride = kSlab;
     int64_t copy_start = -1;
-    bool paired = false;  // instead as whole rows, with a pair of bf16 in each word
+    bool paired = false;  // if so, the copy has whole rows, with a pair of bf16 in each word
 
     const float* at(int64_t row, int64_t k) const {
-      return data + k / kSlab * slab_stride + row * stride + (k % kSlab >> paired);
+      return data + k / kSlab * slab_stride + row * stride + k % kSlab / (paired ? 2 : 1);
     }
   };
 

@@ -19,7 +19,10 @@ const std::array<uint8_t, 16> kE2m1AsE5m2 = [] {
 void unpack_nibbles(const uint8_t* __restrict bytes, int64_t first, int64_t count, uint8_t sign,
                     uint8_t* __restrict out) {
   const auto extend = [sign](int nibble) { return static_cast<uint8_t>((nibble ^ sign) - sign); };
-  if (first % 2) *out++ = extend(bytes[first++ / 2] >> 4), --count;
+  if (first % 2) {
+    *out++ = extend(bytes[first++ / 2] >> 4);
+    --count;
+  }
   bytes += first / 2;
   for (int64_t i = 0; i < count / 2; ++i) {
     out[2 * i] = extend(bytes[i] & 15);
@@ -80,9 +83,9 @@ void OperandReader::read_floats(int64_t row, Range columns, float* out) const {
     for (int64_t i = 0; i < count; ++i) out[i] *= from.block_scale(columns.begin + i, row / kMxBlock);
   } else if (from.fine_scales) {
     for (int64_t block = columns.begin / kMxBlock; block * kMxBlock < columns.end; ++block) {
-      const Range own = piece(columns.end, kMxBlock, block).intersect(columns);
+      const Range depth = piece(columns.end, kMxBlock, block).intersect(columns);
       const float scale = from.block_scale(row, block);
-      for (int64_t i = own.begin; i < own.end; ++i) out[i - columns.begin] *= scale;
+      for (int64_t i = depth.begin; i < depth.end; ++i) out[i - columns.begin] *= scale;
     }
   }
   for (int64_t i = 0; from.hf32 != Hf32::kOff && i < count; ++i) out[i] = round_hf32(out[i], from.hf32);
@@ -101,17 +104,13 @@ const void* OperandReader::view_line(int64_t line, int64_t k) const {
 }
 
 FloatSlab OperandReader::view_slab(Range lines, Range depth) const {
-  if (!is_plain() || !operand_.k_first || operand_.row_starts || lines.size() % kLanes) return {};
-  return {advance(operand_.data, operand_.type, operand_.place(depth.begin, lines.begin)), operand_.type,
-          kLanes, operand_.row_stride};
-}
-
-FloatSlab OperandReader::view_listed(Range lines, Range depth) const {
-  if (!is_plain() || !operand_.k_first || !operand_.row_starts || !operand_.has_slack ||
-      operand_.type != DType::kFloat32)
-    return {};
-  return {advance(operand_.data, operand_.type, operand_.start + operand_.first_column + lines.begin),
-          operand_.type, kLanes, 0, operand_.row_starts + operand_.first_row + depth.begin};
+  const Operand& b = operand_;
+  if (!is_plain() || !b.k_first) return {};
+  if (!b.row_starts && lines.size() % kLanes == 0)
+    return {advance(b.data, b.type, b.place(depth.begin, lines.begin)), b.type, kLanes, b.row_stride};
+  if (!b.row_starts || !b.has_slack || b.type != DType::kFloat32) return {};
+  return {advance(b.data, b.type, b.start + b.first_column + lines.begin), b.type, kLanes, 0,
+          b.row_starts + b.first_row + depth.begin};
 }
 
 void OperandReader::read_lines(Range lines, Range depth, float* out, int64_t stride) const {
@@ -174,8 +173,9 @@ void OperandReader::read_code_lines(Range lines, Range depth, uint8_t* out, int6
 }
 
 void OperandReader::read_code_panels(Range lines, Range depth, uint8_t* out, int64_t panel_bytes) const {
-  const int64_t words = ceil_div(depth.size(), 4), panels = ceil_div(lines.size(), kLanes);
-  const uint8_t middle = operand_.type == DType::kInt4 ? 8 : 128;
+  const int64_t words = ceil_div(depth.size(), 4);
+  const int64_t panels = ceil_div(lines.size(), kLanes);
+  const uint8_t offset = operand_.code_offset();
   for (int64_t word = 0; operand_.k_first && word < words; ++word) {
     uint8_t rows[4][kStrip] = {};
     for (int64_t i = 0; i < 4 && 4 * word + i < depth.size(); ++i)
@@ -183,7 +183,7 @@ void OperandReader::read_code_panels(Range lines, Range depth, uint8_t* out, int
     for (int64_t panel = 0; panel < panels; ++panel) {
       uint8_t* vector = out + panel * panel_bytes + word * 4 * kLanes;
       for (int j = 0; j < kLanes; ++j) {
-        for (int i = 0; i < 4; ++i) vector[4 * j + i] = rows[i][panel * kLanes + j] + middle;
+        for (int i = 0; i < 4; ++i) vector[4 * j + i] = rows[i][panel * kLanes + j] + offset;
       }
     }
   }
@@ -198,7 +198,7 @@ void OperandReader::read_code_panels(Range lines, Range depth, uint8_t* out, int
     }
     tiles_.transpose_keys(rows, DType::kFloat32, round_up(words, kLanes), turned);
     const uint8_t* codes = reinterpret_cast<const uint8_t*>(turned);
-    for (int64_t i = 0; i < words * 4 * kLanes; ++i) out[panel * panel_bytes + i] = codes[i] + middle;
+    for (int64_t i = 0; i < words * 4 * kLanes; ++i) out[panel * panel_bytes + i] = codes[i] + offset;
   }
 }
 

@@ -27,16 +27,14 @@ class OperandReader {
   void read_lines(Range lines, Range depth, float* out, int64_t stride) const;
   // Into kSlab x kStrip floats. The rest of a last panel holds numbers that do not matter.
   FloatSlab read_slab(Range lines, Range depth, float* out) const;
-  // For floats that need no decoding: the stored slab itself. Otherwise its data is null.
+  // These two point to stored floats that need no decoding, and are null for any other operand. The slab may
+  // have row_starts, for the overlapping rows of a convolution in fp32.
   FloatSlab view_slab(Range lines, Range depth) const;
-  // Likewise, for the overlapping rows of a convolution in fp32.
-  FloatSlab view_listed(Range lines, Range depth) const;
-  // Likewise, a line from some k on.
   const void* view_line(int64_t line, int64_t k) const;
 
-  // One byte for each element, out[line * stride + k]. Integers are int8, and floats keep their codes.
+  // One byte for each element, out[line * stride + k]. int4 becomes int8; all else keeps its code.
   void read_code_lines(Range lines, Range depth, uint8_t* out, int64_t stride) const;
-  // Integers plus their middle code, as the vectors of ExactProduct.
+  // Integers plus their code offset, as the vectors of ExactProduct.
   void read_code_panels(Range lines, Range depth, uint8_t* out, int64_t panel_bytes) const;
 
  private:

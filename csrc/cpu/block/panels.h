@@ -1,25 +1,19 @@
-// Weights in the layout that the tiles read, which is the same on every instruction set.
+// A linear op's weight, packed in the layout that the tiles read. That is the same on every instruction set.
 #pragma once
 
-#include "core/range.h"
-#include "cpu/block/activations.h"
+#include "core/executor.h"
+#include "cpu/block/exact_rows.h"
 #include "ops/weight.h"
 
 namespace catlass::cpu {
 
-// Quantized panels are described by PanelFormat. A float panel is [K][16] in the weight's own type.
-// Columns past N hold zeros.
+// PanelFormat describes a quantized panel. A float panel is [K][16] in the weight's own type. Columns past N
+// hold zeros.
 class Panels final : public PackedWeight {
  public:
-  Panels(const WeightView& weight, const PanelFormat& format, std::shared_ptr<uint8_t> memory)
-      : PackedWeight(weight.n, weight.k),
-        float_type(weight.values.float_type),
-        codes(weight.format),
-        format(format),
-        memory_(memory) {}
+  Panels(const WeightView& weight, Lifetime lifetime);
 
-  int64_t bytes() const override { return count() * format.panel_bytes; }
-  int64_t count() const { return ceil_div(n, kLanes); }
+  int64_t bytes() const override { return ceil_div(n, kLanes) * format.panel_bytes; }
   bool quantized() const { return codes != nullptr; }
   bool integers() const { return codes && codes->is_integer(); }
   bool rotated() const { return codes && codes->is_rotated; }
@@ -29,29 +23,48 @@ class Panels final : public PackedWeight {
     return {std::shared_ptr<const uint8_t>(memory_, panel(panels.begin)), panels.size() * format.panel_bytes};
   }
 
-  // For a quantized weight. `depth` counts k and starts on a group.
+  // Rotation spreads a row's last k over its padding, so a product that ends at K must cover that too.
+  Range with_padding(Range depth) const {
+    return {depth.begin, rotated() && depth.end == k ? round_up(k, kRotation) : depth.end};
+  }
+
+  // For a quantized weight. `depth` counts k, and starts on a group.
   PanelRun run(Range panels, Range depth) const {
     return {panel(panels.begin), format, static_cast<int>(panels.size()), depth.begin / format.group,
             ceil_div(depth.size(), format.group)};
   }
 
-  // For 8-bit codes in one block, from `k` on.
-  ExactPanels exact(Range panels, int64_t k) const {
-    return {panel(panels.begin) + format.header_bytes + k * kLanes, format.panel_bytes,
-            static_cast<int>(panels.size()), true};
+  // For a rotated weight. `depth` is in whole blocks.
+  RotatedRun rotated_run(Range panels, Range depth) const {
+    const int64_t block = depth.begin / kSubBlock;
+    return {.sub_scales = panel(panels.begin) + kVectorBytes,
+            .codes = panel(panels.begin) + format.header_bytes + block * format.bits * kVectorBytes,
+            .panel_bytes = format.panel_bytes,
+            .format = format.index,
+            .panels = static_cast<int>(panels.size()),
+            .first_block = block,
+            .blocks = depth.size() / kSubBlock};
   }
 
-  // Decodes row `row` of the weight into K floats. Not for a rotated weight.
-  void read_row(int64_t row, float* out) const;
+  // For 8-bit codes with one scale for each column, from `k` on.
+  ExactPanels exact(Range panels, int64_t k) const {
+    return ExactPanels::packed(panel(panels.begin) + format.header_bytes + k * kLanes, format.panel_bytes,
+                               static_cast<int>(panels.size()));
+  }
+  // For a weight with one scale for each column.
+  void read_scales(Range panels, const Tiles& tiles, float* out) const;
+
+  // Decodes a row of the weight into K floats. A rotated row is rotated back.
+  void read_row(int64_t row, const Tiles& tiles, float* out) const;
 
   const DType float_type;
   const WeightFormat* const codes;  // null for floats
   const PanelFormat format;         // only panel_bytes applies to floats
 
  private:
+  void read_rotated_row(int64_t row, const Tiles& tiles, float* out) const;
+
   std::shared_ptr<uint8_t> memory_;
 };
-
-WeightPtr pack_panels(const WeightView& weight, Lifetime lifetime);
 
 }  // namespace catlass::cpu

@@ -11,7 +11,8 @@ constexpr int64_t kRowsAhead = 8;
 // A multiple of every tile's height.
 constexpr int64_t kRowUnit = 12;
 // A matrix unit is too fast for rows that come from beyond the L2 cache, and takes two bands at a time.
-constexpr int64_t kMaxMatrixRows = 256, kMatrixRowUnit = 2 * kMatrixRows;
+constexpr int64_t kMaxMatrixRows = 256;
+constexpr int64_t kMatrixRowUnit = 2 * kMatrixRows;
 
 }  // namespace
 
@@ -39,12 +40,11 @@ ProductBlocks::ProductBlocks(const ProductArgs& args, std::span<const Product> p
 }
 
 void ProductBlocks::cut(size_t product, int64_t most_rows, int64_t unit, int64_t least_pieces) {
-  const int64_t m = products_[product].m(), n = products_[product].n(), width = kStrip * tiling_.strips;
+  const int64_t m = products_[product].m();
   const int64_t pieces = std::max(ceil_div(m, most_rows), std::min(least_pieces, m / kMinBlockRows));
-  const int64_t height = round_up(ceil_div(m, pieces), unit);
-  for (int64_t row = 0; row * height < m; ++row) {
-    for (int64_t column = 0; column * width < n; ++column)
-      list_.push_back({product, piece(m, height, row), piece(n, width, column)});
+  for (const Range rows : Chunks{{0, m}, round_up(ceil_div(m, pieces), unit)}) {
+    for (const Range columns : Chunks{{0, products_[product].n()}, kStrip * tiling_.strips})
+      list_.push_back({product, rows, columns});
   }
 }
 
@@ -53,8 +53,8 @@ void ProductBlocks::copy_right_operands(const Executor& executor) {
   for (const Product& product : products_) {
     for (const Operand* b : {product.term.b, product.second.b}) {
       if (!b || b->packed) continue;
-      const auto [copy, is_new] = copies_.try_emplace(b, *b);
-      for (int64_t strip = 0; is_new && strip < copy->second.count; ++strip) items.emplace_back(b, strip);
+      const auto [copy, is_new] = copies_.try_emplace(b, *b, tiles_, Lifetime::kOneRun);
+      for (int64_t strip = 0; is_new && strip < copy->second.count(); ++strip) items.emplace_back(b, strip);
     }
   }
   for_each_item(executor, lanes_for(executor, work, kProductWorkForLane), std::ssize(items),
@@ -70,21 +70,36 @@ const Strips* ProductBlocks::strips_of(const Operand& b) const {
   return copy == copies_.end() ? nullptr : &copy->second;
 }
 
-Range ProductBlocks::depth_of(int64_t block, Range step_range) const {
-  const Block& own = list_[block];
-  return products_[own.product]
-      .depth(own.rows, own.columns)
-      .intersect({step_range.begin * step_, step_range.end * step_});
+void ProductBlocks::write_block(int64_t index, const float* sums, bool applies_scales) const {
+  const Block& block = list_[index];
+  const Product& product = products_[block.product];
+  const bool has_scales = applies_scales && (product.a_scale || product.b_scale);
+  for (const Range columns : Chunks{block.columns, kStrip}) {
+    for (const Range rows : Chunks{block.rows, kWrittenRows}) {
+      const float* z = sums + sums_offset(block, columns.begin, rows.begin);
+      float scaled[kWrittenRows * kStrip];
+      for (int64_t i = 0; has_scales && i < rows.size(); ++i) {
+        const float a_scale = product.a_scale ? product.a_scale[rows.begin + i] : 1;
+        for (int64_t j = 0; j < columns.size(); ++j)
+          scaled[i * kStrip + j] =
+              z[i * kStrip + j] * (product.b_scale ? product.b_scale[columns.begin + j] : 1) * a_scale;
+      }
+      write_rows(product, rows, columns, has_scales ? scaled : z);
+    }
+  }
+}
+
+void ProductBlocks::prefetch_output(const Product& product, Range rows, Range columns) const {
+  const int64_t bytes = size_of(args_.y_type);
+  for (int64_t row = rows.begin + kRowsAhead; row < std::min(rows.end + kRowsAhead, product.m()); ++row) {
+    const char* y = static_cast<const char*>(product.y) + (row * product.ldy + columns.begin) * bytes;
+    for (int64_t byte = 0; byte < columns.size() * bytes; byte += kCacheLine) __builtin_prefetch(y + byte, 1);
+  }
 }
 
 void ProductBlocks::write_rows(const Product& product, Range rows, Range columns, const float* z) const {
-  const int64_t corner = rows.begin * product.ldy + columns.begin, bytes = size_of(args_.y_type);
-  char* y = static_cast<char*>(product.y) + corner * bytes;
-  // Rows of Y lie too far apart for the hardware to fetch them ahead.
-  for (int64_t row = kRowsAhead; row < std::min(kRowsAhead + rows.size(), product.m() - rows.begin); ++row) {
-    for (int64_t byte = 0; byte < columns.size() * bytes; byte += kCacheLine)
-      __builtin_prefetch(y + row * product.ldy * bytes + byte, 1);
-  }
+  const int64_t corner = rows.begin * product.ldy + columns.begin;
+  prefetch_output(product, rows, columns);
   tiles_.epilogue({.rows = rows.size(),
                    .columns = columns.size(),
                    .z = z,
@@ -98,7 +113,7 @@ void ProductBlocks::write_rows(const Product& product, Range rows, Range columns
                    .activation = args_.activation,
                    .slope = args_.slope,
                    .out_scale = product.out_scale ? product.out_scale + columns.begin : nullptr,
-                   .y = y,
+                   .y = advance(product.y, args_.y_type, corner),
                    .y_type = args_.y_type,
                    .ldy = product.ldy});
 }

@@ -40,17 +40,26 @@ class ProductBlocks : public BlockGrid {
 
   // Null if B is read as it is stored.
   const Strips* strips_of(const Operand& b) const;
-  // Calls use(depth) for each slab of some steps.
+  // Calls use(depth) for each slab of a block's steps. Slabs end on multiples of `size`.
   template <class Use>
-  void for_each_slab(int64_t block, Range steps, int64_t size, Use use) const;
-  Range depth_of(int64_t block, Range steps) const;
+  void for_each_slab(int64_t index, Range steps, int64_t size, Use use) const {
+    const Block& block = list_[index];
+    const Range needed = products_[block.product].depth(block.rows, block.columns);
+    const Range depth = needed.intersect({steps.begin * step_, steps.end * step_});
+    if (depth.empty()) return;
+    for (const Range slab : Chunks{{depth.begin / size * size, depth.end}, size}) use(slab.intersect(depth));
+  }
   // A block's sums are [strip][row][kStrip].
   static int64_t sums_offset(const Block& block, int64_t column, int64_t row) {
     return (column - block.columns.begin) * block.rows.size() + (row - block.rows.begin) * kStrip;
   }
-  // Applies the epilogue to up to kWrittenRows rows of one strip.
+  // Applies the epilogue to a block's float sums, after the product's scales if asked.
+  void write_block(int64_t index, const float* sums, bool applies_scales) const;
+  // Applies the epilogue to a few rows of one strip. Storing so few overlaps with scaling the next ones.
   static constexpr int64_t kWrittenRows = 4;
   void write_rows(const Product& product, Range rows, Range columns, const float* z) const;
+  // Prefetches Y some rows below these. Its rows lie too far apart for the CPU's own prefetcher.
+  void prefetch_output(const Product& product, Range rows, Range columns) const;
 
   const ProductArgs& args_;
   const std::span<const Product> products_;
@@ -65,13 +74,5 @@ class ProductBlocks : public BlockGrid {
   int64_t step_;
   std::map<const Operand*, Strips> copies_;
 };
-
-template <class Use>
-void ProductBlocks::for_each_slab(int64_t block, Range steps, int64_t size, Use use) const {
-  const Range depth = depth_of(block, steps);
-  if (depth.empty()) return;
-  for (int64_t index = depth.begin / size; index * size < depth.end; ++index)
-    use(piece(depth.end, size, index).intersect(depth));
-}
 
 }  // namespace catlass::cpu

@@ -1,204 +1,153 @@
-#include "cpu/block/rotated_rows.h"
-
+// Activations that are rotated and rounded to int8, and their products with rotated weights.
 #include <numeric>
-#include <vector>
+#include <optional>
 
-#include "cpu/block/rotated_panels.h"
+#include "cpu/block/activations.h"
 #include "cpu/schedule/parallel.h"
 
 namespace catlass::cpu {
 namespace {
 
 // The k that are unpacked at a time. A strip of them stays in the L2 cache while the rows go by.
-constexpr int64_t kCodeSlab = 2048, kFloatSlab = 256;
+constexpr int64_t kSlabDepth = 2048;
 
-// Equal slabs, so that the last is not a sliver.
-int64_t slab_for(Range depth, int64_t most) {
-  return round_up(ceil_div(depth.size(), ceil_div(depth.size(), most)), kRotation);
-}
+// Each row has one scale. Unless the run streams, a weight is unpacked once for all rows of a block.
+class RotatedRows final : public Activations {
+ public:
+  explicit RotatedRows(const LinearRun& run)
+      : tiles_(run.tiles),
+        padded_k_(round_up(run.k(), kRotation)),
+        // An odd number of cache lines keeps a tile's rows in different sets of the L1 cache.
+        stride_(padded_k_ | kCacheLine),
+        unpacks_(!run.streams),
+        folds_(unpacks_ && tiles_.rotated.folds_sub_scales),
+        codes_(checked_product(run.rows(), stride_)),
+        rows_(run.rows()) {
+    band = tiles_.int8_rows;
+    streams_wide_strips = true;
+    for (size_t part = 0; part < run.args.parts.size(); ++part) {
+      if (!run.weight(part).rotated()) continue;
+      const int bits = run.weight(part).format.bits;
+      if (bits == 8 && !exact_rows_) exact_rows_.emplace(run.rows(), padded_k_, padded_k_, tiles_.exact);
+      if (bits < 8 && !folds_ && !starts_[bits].data())
+        starts_[bits] = Buffer<int32_t>(run.rows() * stride_ / 16);
+    }
+    const LaneBuffer<float> scratch(run.lanes(), padded_k_);
+    for_each_item(run.executor, run.lanes(), run.rows(), [&](int lane, int64_t row) {
+      const float* x = static_cast<const float*>(run.args.rows().at(row));
+      int8_t* codes = codes_at(row, 0);
+      rows_.data()[row] = tiles_.rotated.quantize(x, run.k(), scratch[lane], codes);
+      if (exact_rows_) exact_rows_->set(row, codes);
+      for (int bits = 0; bits < std::ssize(starts_); ++bits) {
+        if (starts_[bits].data())
+          tiles_.rotated.starts(codes, padded_k_ / kSubBlock, bits, starts_at(bits, row, 0));
+      }
+    });
+  }
+
+  // One strip's integer sums, and then its unpacked slab.
+  int64_t scratch_floats(int64_t rows) const override {
+    const int64_t blocks = unpacks_ ? std::min(kSlabDepth, padded_k_) / kSubBlock : 0;
+    return rows * kStrip + blocks * kUnpackedBlockBytes * kStripPanels / 4;
+  }
+
+  void multiply(const PanelProduct& p) const override {
+    // A part of K needs the sums of only its own codes.
+    std::vector<QuantizedRow> partial;
+    for (int64_t row = p.rows.begin; p.depth.size() < padded_k_ && row < p.rows.end; ++row) {
+      const int32_t sum = std::accumulate(codes_at(row, p.depth.begin), codes_at(row, p.depth.end), 0);
+      partial.push_back({rows_.data()[row].scale, sum});
+    }
+    const bool has_bytes = p.weight.format.bits == 8;
+    int32_t* sums = reinterpret_cast<int32_t*>(p.scratch);
+    for (const Range panels : Chunks{p.panels, kStripPanels}) {
+      if (has_bytes) {
+        exact_rows_->multiply(p.rows, p.depth, p.weight.exact(panels, p.depth.begin), sums, false, p.output);
+      } else {
+        multiply_slabs(p, panels, sums);
+      }
+      tiles_.rotated.scale({sums, partial.empty() ? rows_.data() + p.rows.begin : partial.data(),
+                            p.rows.size(), has_bytes || folds_ ? 128u : 0, p.weight.panel(panels.begin),
+                            p.weight.format.panel_bytes, panels.size(), p.sums_at(p.rows.begin, panels.begin),
+                            p.stride});
+    }
+  }
+
+ private:
+  int8_t* codes_at(int64_t row, int64_t k) const { return codes_.data() + row * stride_ + k; }
+  int32_t* starts_at(int bits, int64_t row, int64_t k) const {
+    return starts_[bits].data() + (row * stride_ + k) / 16;
+  }
+
+  // Multiplies one strip of 2 to 6 bits into sums[row][kStrip].
+  void multiply_slabs(const PanelProduct& p, Range panels, int32_t* sums) const {
+    if (!unpacks_) return multiply_blocks(p, p.weight.rotated_run(panels, p.depth), sums, false, {});
+    uint8_t* unpacked = reinterpret_cast<uint8_t*>(sums + p.rows.size() * kStrip);
+    // The slabs are equal, so that the last is not a sliver. Each prefetches its share of the next strip.
+    const int64_t slabs = ceil_div(p.depth.size(), kSlabDepth);
+    const int64_t share = panels.size() * p.weight.format.panel_bytes / slabs;
+    const uint8_t* next_strip = p.weight.panel(panels.end);
+    for (const Range slab : Chunks{p.depth, round_up(ceil_div(p.depth.size(), slabs), kRotation)}) {
+      const std::span<const uint8_t> prefetch(next_strip, share);
+      next_strip += share;
+      RotatedRun b = p.weight.rotated_run(panels, slab);
+      tiles_.rotated.unpack(b, folds_, unpacked);
+      const bool accumulate = slab.begin > p.depth.begin;
+      if (folds_) {
+        // An instruction set that folds packs a byte for each activation, so its exact tile reads codes_.
+        const ExactRowsView a = {tiles_.exact, reinterpret_cast<int32_t*>(codes_.data()), stride_ / 4};
+        a.multiply(p.rows, slab, {unpacked, slab.size() * kLanes, b.panels, prefetch}, sums, accumulate,
+                   slab.end == p.depth.end ? p.output : BlockOutput{});
+      } else {
+        b.codes = unpacked;
+        b.panel_bytes = b.blocks * kUnpackedBlockBytes;
+        multiply_blocks(p, b, sums, accumulate, prefetch);
+      }
+    }
+  }
+
+  // Runs the tile that applies a sub-scale to each block's sum.
+  void multiply_blocks(const PanelProduct& p, const RotatedRun& strip, int32_t* sums, bool accumulate,
+                       std::span<const uint8_t> prefetch) const {
+    const int64_t k = strip.first_block * kSubBlock;
+    int64_t prefetched = 0;
+    // A few unpacked panels stay in the L1 cache while the rows go by.
+    for (const Range panels : Chunks{{0, strip.panels}, unpacks_ ? tiles_.rotated.panels : strip.panels}) {
+      RotatedRun b = strip;
+      b.codes += panels.begin * strip.panel_bytes;
+      b.panels = static_cast<int>(panels.size());
+      for (const Range rows : Chunks{p.rows, band}) {
+        tiles_.rotated.product(
+            {.a = codes_at(rows.begin, k),
+             .lda = stride_,
+             .starts = starts_at(p.weight.format.bits, rows.begin, k),
+             .rows = static_cast<int>(rows.size()),
+             .b = b,
+             .is_unpacked = unpacks_,
+             .c = sums + (rows.begin - p.rows.begin) * kStrip + panels.begin * kLanes,
+             .accumulate = accumulate,
+             .streams = !unpacks_ && p.rows.size() == 1 && tiles_.rows_without_prefetch == 0,
+             .prefetch = prefetched < std::ssize(prefetch) ? &prefetch[prefetched] : nullptr});
+        prefetched += strip.blocks * kCacheLine;
+      }
+    }
+  }
+
+  const Tiles& tiles_;
+  const int64_t padded_k_;
+  const int64_t stride_;
+  const bool unpacks_;
+  const bool folds_;  // unpacking multiplies each level by its sub-scale
+  Buffer<int8_t> codes_;
+  Buffer<QuantizedRow> rows_;
+  std::array<Buffer<int32_t>, 8> starts_;  // by the bits of the weights that need them
+  std::optional<ExactRows> exact_rows_;    // the codes again, if a weight has 8 bits
+};
 
 }  // namespace
 
-// The extra cache line keeps the rows of a tile in different sets of the L1 cache.
-RotatedRows::RotatedRows(const LinearArgs& args, bool unpacks, const Tiles& tiles, const Executor& executor)
-    : tiles_(tiles),
-      unpacks_(unpacks),
-      k_(args.x.shape[-1]),
-      padded_k_(round_up(k_, kRotation)),
-      stride_(padded_k_ | kCacheLine) {
-  const Rows x = args.rows();
-  const int64_t rows = x.count();
-  const int lanes = lanes_for_elements(executor, rows * k_);
-  if (args.compute == Compute::kFp32) {
-    floats_ = Buffer<float>(checked_product(rows, stride_));
-    for_each_item(executor, lanes, rows, [&](int, int64_t row) {
-      tiles.rotated.rotate(static_cast<const float*>(x.at(row)), k_, floats_.data() + row * stride_);
-    });
-    return;
-  }
-  codes_ = Buffer<int8_t>(checked_product(rows, stride_));
-  rows_ = Buffer<QuantizedRow>(rows);
-  for (const WeightPtr& part : args.parts) {
-    const Panels& weight = static_cast<const Panels&>(*part);
-    const int bits = weight.format.bits;
-    if (!weight.rotated()) continue;
-    if (bits == 8 && !for_bytes_) for_bytes_.emplace(rows, padded_k_, padded_k_, tiles.exact);
-    if (bits < 8 && !(unpacks && tiles.rotated.multiplies_ahead) && !starts_[bits].data())
-      starts_[bits] = Buffer<int32_t>(rows * stride_ / 16);
-  }
-  const LaneBuffer<float> scratch(lanes, padded_k_);
-  for_each_item(executor, lanes, rows, [&](int lane, int64_t row) {
-    int8_t* codes = codes_.data() + row * stride_;
-    rows_.data()[row] =
-        tiles.rotated.quantize(static_cast<const float*>(x.at(row)), k_, scratch[lane], codes);
-    if (for_bytes_) for_bytes_->set(row, codes);
-    for (int bits = 0; bits < std::ssize(starts_); ++bits) {
-      if (int32_t* starts = starts_[bits].data())
-        tiles.rotated.starts(codes, padded_k_ / kSubBlock, bits, starts + row * stride_ / 16);
-    }
-  });
-}
-
-int64_t RotatedRows::scratch_floats(int64_t rows) const {
-  const int64_t unpacked =
-      unpacks_ ? std::min(kCodeSlab, padded_k_) / kSubBlock * kUnpackedBlockBytes * kStripPanels / 4 : 0;
-  return rows * kStrip + (floats_.data() ? 2 * kFloatSlab * kStrip : unpacked);
-}
-
-void RotatedRows::multiply(const Panels& weight, Range rows, Range all_panels, Range depth, float* sums,
-                           int64_t stride, float* scratch, const BlockOutput& output) const {
-  if (depth.end == k_) depth.end = padded_k_;
-  uint8_t* rest = reinterpret_cast<uint8_t*>(scratch + rows.size() * kStrip);
-  // A part of the depth has sums of its own.
-  std::vector<QuantizedRow> partial;
-  for (int64_t row = rows.begin; codes_.data() && depth.size() < padded_k_ && row < rows.end; ++row)
-    partial.push_back(
-        {rows_.data()[row].scale, std::accumulate(codes_at(row, depth.begin), codes_at(row, depth.end), 0)});
-  for (int64_t first = all_panels.begin; first < all_panels.end; first += kStripPanels, sums += kStrip) {
-    const Range panels = all_panels.intersect({first, first + kStripPanels});
-    if (floats_.data()) {
-      multiply_floats(weight, rows, panels, depth, scratch, rest);
-      alignas(kCacheLine) float scales[kStrip];
-      for (int64_t p = 0; p < panels.size(); ++p)
-        __builtin_memcpy(scales + p * kLanes, weight.panel(first + p), 4 * kLanes);
-      for (int64_t i = 0; i < rows.size(); ++i) {
-        for (int64_t j = 0; j < panels.size() * kLanes; ++j)
-          sums[i * stride + j] = scratch[i * kStrip + j] * scales[j];
-      }
-      continue;
-    }
-    int32_t* whole = reinterpret_cast<int32_t*>(scratch);
-    const bool is_raised = multiply_codes(weight, rows, panels, depth, whole, rest, output);
-    tiles_.rotated.scale({whole, partial.empty() ? rows_.data() + rows.begin : partial.data(), rows.size(),
-                          is_raised ? 128u : 0, weight.panel(first), weight.format.panel_bytes, panels.size(),
-                          sums, stride});
-  }
-}
-
-bool RotatedRows::multiply_codes(const Panels& weight, Range rows, Range panels, Range depth, int32_t* out,
-                                 uint8_t* scratch, const BlockOutput& output) const {
-  const int bits = weight.format.bits;
-  if (bits == 8) {
-    for_bytes_->multiply(rows, depth, weight.exact(panels, depth.begin), out, false, output);
-    return true;
-  }
-  const bool ahead = unpacks_ && tiles_.rotated.multiplies_ahead;
-  const int64_t slab = unpacks_ ? slab_for(depth, kCodeSlab) : depth.size();
-  // While a slab is multiplied, its share of the next strip comes from memory.
-  const int64_t strip_bytes = panels.size() * weight.format.panel_bytes,
-                share = strip_bytes / ceil_div(depth.size(), slab);
-  const uint8_t* later = weight.panel(panels.begin) + strip_bytes;
-  for (int64_t k = depth.begin; k < depth.end; k += slab, later += share) {
-    const Range own = depth.intersect({k, k + slab});
-    RotatedRun run = rotated_run(weight, panels, own);
-    if (unpacks_) {
-      tiles_.rotated.unpack(run, ahead, scratch);
-      run.codes = scratch;
-      run.panel_bytes = run.blocks * (ahead ? kSubBlock * kLanes : kUnpackedBlockBytes);
-    }
-    if (ahead) {
-      multiply_bytes(rows, own,
-                     {nullptr, stride_ / 4, 0, scratch, run.panel_bytes, run.panels, own.size(), out, kStrip,
-                      k > depth.begin, later},
-                     share, own.end == depth.end ? output : BlockOutput{});
-    } else {
-      multiply_blocks(rows, own,
-                      {nullptr, stride_, nullptr, 0, run, unpacks_, out, k > depth.begin, false, later},
-                      unpacks_ ? share : 0);
-    }
-  }
-  return ahead;
-}
-
-void RotatedRows::multiply_bytes(Range rows, Range depth, ExactProduct product, int64_t later_bytes,
-                                 const BlockOutput& output) const {
-  const ExactTiles& exact = tiles_.exact;
-  const bool is_tall = exact.tall_product && rows.size() > exact.rows && depth.size() % 64 == 0;
-  const int64_t height = is_tall ? rows.size() : exact.rows;
-  const uint8_t* end = product.later + later_bytes;
-  for (int64_t row = rows.begin; row < rows.end; row += height, product.c += height * kStrip) {
-    product.a = reinterpret_cast<const int32_t*>(codes_at(row, depth.begin));
-    product.rows = static_cast<int>(std::min(height, rows.end - row));
-    if (!is_tall) output.prefetch_rows({row, row + product.rows});
-    (is_tall ? exact.tall_product : exact.product)(product);
-    // The tile prefetches as many bytes as one panel has.
-    product.later += product.panel_bytes;
-    if (product.later >= end || !later_bytes) product.later = product.codes, later_bytes = 0;
-  }
-}
-
-void RotatedRows::multiply_blocks(Range rows, Range depth, RotatedProduct product,
-                                  int64_t later_bytes) const {
-  const RotatedRun strip = product.b;
-  const uint8_t *later = product.later, *end = later + later_bytes;
-  int32_t* out = product.c;
-  // A few panels stay in the L1 cache while the rows go by.
-  const int at_once = !unpacks_ ? strip.panels : tiles_.rotated.panels;
-  for (int panel = 0; panel < strip.panels; panel += at_once) {
-    product.b.subs = strip.subs + (unpacks_ ? 0 : panel * strip.panel_bytes);
-    product.b.codes = strip.codes + panel * strip.panel_bytes;
-    product.b.panels = std::min(at_once, strip.panels - panel);
-    for (int64_t row = rows.begin; row < rows.end;
-         row += tiles_.int8_rows, later += strip.blocks * kCacheLine) {
-      product.a = codes_at(row, depth.begin);
-      product.starts = starts_[strip.bits].data() + (row * stride_ + depth.begin) / 16;
-      product.rows = static_cast<int>(std::min<int64_t>(tiles_.int8_rows, rows.end - row));
-      product.c = out + (row - rows.begin) * kStrip + panel * kLanes;
-      product.streams = !unpacks_ && row == rows.begin && product.rows == 1 && !tiles_.unaided_rows;
-      product.later = later < end ? later : nullptr;
-      tiles_.rotated.product(product);
-    }
-  }
-}
-
-void RotatedRows::multiply_floats(const Panels& weight, Range rows, Range panels, Range depth, float* out,
-                                  uint8_t* scratch) const {
-  float* levels = reinterpret_cast<float*>(scratch + kFloatSlab * kStrip);
-  for (int64_t k = depth.begin; k < depth.end; k += kFloatSlab) {
-    const Range own = depth.intersect({k, k + kFloatSlab});
-    const RotatedRun run = rotated_run(weight, panels, own);
-    if (run.bits < 8) tiles_.rotated.unpack(run, true, scratch);
-    for (int64_t p = 0; p < run.panels; ++p) {
-      const uint8_t* bytes =
-          run.bits < 8 ? scratch + p * own.size() * kLanes : run.codes + p * run.panel_bytes;
-      tiles_.rotated.widen(bytes, own.size(), levels + p * own.size() * kLanes);
-    }
-    for (int64_t row = rows.begin; row < rows.end; row += tiles_.dense_rows) {
-      tiles_.dense_product({.a = floats_.data() + row * stride_ + k,
-                            .lda = stride_,
-                            .rows = static_cast<int>(std::min<int64_t>(tiles_.dense_rows, rows.end - row)),
-                            .b = levels,
-                            .b_type = DType::kFloat32,
-                            .panel_stride = own.size() * kLanes,
-                            .k_stride = kLanes,
-                            .panels = run.panels,
-                            .depth = own.size(),
-                            .c = out + (row - rows.begin) * kStrip,
-                            .ldc = kStrip,
-                            .accumulate = k > depth.begin,
-                            .prefetch = 0});
-    }
-  }
+std::shared_ptr<const Activations> prepare_rotated_rows(const LinearRun& run) {
+  return std::make_shared<RotatedRows>(run);
 }
 
 }  // namespace catlass::cpu

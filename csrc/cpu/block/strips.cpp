@@ -11,45 +11,34 @@
 namespace catlass::cpu {
 namespace {
 
-// The narrow tile reads e4m3 without a test for NaN, and multiplies its scales by 256.
+// The narrow tile takes an e4m3 NaN for a number, and overflows on the largest scales. Such a B becomes fp32.
 bool suits_narrow_tile(const Operand& b) {
   if (b.type != DType::kFloat8E4M3) return true;
   Operand stored = b;
-  if (b.k_first) std::swap(stored.lines, stored.k), stored.k_first = false;
+  stored.k_first = false;
+  if (b.k_first) std::swap(stored.lines, stored.k);
   std::vector<uint8_t> codes(stored.k);
-  uint8_t nans = 0;
   for (int64_t row = 0; row < stored.lines; ++row) {
     OperandReader(stored, kPortableTiles).read_code_lines({row, row + 1}, {0, stored.k}, codes.data(), 0);
-    for (const uint8_t code : codes) nans |= (code & 0x7f) == 0x7f;
+    if (Fp8::holds_nan(codes.data(), stored.k)) return false;
   }
   for (int64_t line = 0; b.fine_scales && line < b.lines; ++line) {
     for (int64_t block = 0; block * kMxBlock < b.k; ++block) {
       if (std::abs(b.block_scale(line, block)) >= 0x1p120f) return false;
     }
   }
-  return !nans;
+  return true;
 }
 
 }  // namespace
 
-Strips::Strips(const Operand& b, const Tiles& tiles) {
-  measure(b);
-  const auto write = [&](int64_t strip, uint8_t* out) { write_to(out, b, strip, tiles); };
-  memory_ = store_weight({count, strip_bytes_, write}, Lifetime::kConstant);
-}
-
-Strips::Strips(const Operand& b) {
-  measure(b);
-  memory_ = allocate_weight(bytes, Lifetime::kOneRun);
-}
-
-void Strips::measure(const Operand& b) {
-  count = ceil_div(b.lines, kStrip);
-  type_ = suits_narrow_tile(b) ? b.type : DType::kFloat32;
-  rounding_ = b.rounding;
+Strips::Strips(const Operand& b, const Tiles& tiles, Lifetime lifetime)
+    : PackedWeight(b.lines, b.k),
+      type_(suits_narrow_tile(b) ? b.type : DType::kFloat32),
+      rounding_(b.rounding),
+      is_sparse_(b.is_sparse) {
   const int64_t depth = round_up(b.k, kMxBlock);
   strip_bytes_ = code_bytes_ = depth * kStrip * bits_of(type_) / 8;
-  is_sparse_ = b.is_sparse;
   if (is_sparse_) {
     strip_bytes_ = code_bytes_ = b.is_integer() ? depth / kSparseBlock * kSparseBlockBytes * kStripPanels
                                                 : depth / 8 * kSparseHalvesBytes;
@@ -62,7 +51,9 @@ void Strips::measure(const Operand& b) {
     scale_type_ = b.coarse_scales ? DType::kFloat32 : DType::kBfloat16;
     strip_bytes_ += depth / kMxBlock * kStrip * size_of(scale_type_);
   }
-  bytes = checked_product(count, strip_bytes_);
+  const auto write = [&](int64_t strip, uint8_t* out) { write_to(out, b, strip, tiles); };
+  memory_ = lifetime == Lifetime::kConstant ? store_weight({count(), strip_bytes_, write}, lifetime)
+                                            : allocate_weight(bytes(), lifetime);
 }
 
 void Strips::write_to(uint8_t* out, const Operand& b, int64_t strip, const Tiles& tiles) const {
@@ -70,8 +61,7 @@ void Strips::write_to(uint8_t* out, const Operand& b, int64_t strip, const Tiles
   const Range lines = piece(b.lines, kStrip, strip);
   std::memset(out, 0, strip_bytes_);
   if (is_sparse_) return write_sparse(b, lines, out);
-  for (int64_t slab = 0; slab * kSlab < b.k; ++slab) {
-    const Range depth = piece(b.k, kSlab, slab);
+  for (const Range depth : Chunks{{0, b.k}, kSlab}) {
     if (b.is_integer()) {
       write_integers(reader, lines, depth, out);
     } else if (is_narrow()) {
@@ -103,9 +93,9 @@ void Strips::write_narrow(const OperandReader& reader, Range lines, Range depth,
   for (int64_t k = depth.begin; k < depth.end; ++k) {
     const uint8_t* column = &codes[0][k - depth.begin];
     if (type_ == DType::kFloat4E2M1) {
-      uint8_t* words = out + k / 8 * 4 * kStrip + k % 8 / 2;
+      uint8_t* words = out + k / 8 * 4 * kStrip + Nibbles::field(k % 8) / 2;
       for (int64_t line = 0; line < lines.size(); ++line)
-        words[4 * line] |= column[line * kSlab] << (k % 2 * 4);
+        words[4 * line] |= column[line * kSlab] << (Nibbles::field(k % 8) % 2 * 4);
     } else {
       for (int64_t line = 0; line < lines.size(); ++line) out[k * kStrip + line] = column[line * kSlab];
     }
@@ -115,14 +105,13 @@ void Strips::write_narrow(const OperandReader& reader, Range lines, Range depth,
 void Strips::write_integers(const OperandReader& reader, Range lines, Range depth, uint8_t* out) const {
   if (!holds_nibbles())
     return reader.read_code_panels(lines, depth, out + depth.begin * kLanes, panel_bytes());
-  constexpr int64_t kVector = 4 * kLanes;
   uint8_t codes[kStripPanels][kSlab * kLanes] = {};
   reader.read_code_panels(lines, depth, codes[0], sizeof codes[0]);
   for (int panel = 0; panel < kStripPanels; ++panel) {
     uint8_t* to = out + panel * panel_bytes() + depth.begin * kLanes / 2;
-    for (int64_t pair = 0; pair < ceil_div(depth.size(), 8); ++pair, to += kVector) {
-      const uint8_t* from = codes[panel] + 2 * pair * kVector;
-      for (int i = 0; i < kVector; ++i) to[i] = from[i] | from[kVector + i] << 4;
+    for (int64_t pair = 0; pair < ceil_div(depth.size(), 8); ++pair, to += kVectorBytes) {
+      const uint8_t* from = codes[panel] + 2 * pair * kVectorBytes;
+      for (int i = 0; i < kVectorBytes; ++i) to[i] = from[i] | from[kVectorBytes + i] << 4;
     }
   }
 }
@@ -132,18 +121,18 @@ void Strips::write_sparse(const Operand& b, Range lines, uint8_t* out) const {
   for (int64_t column = 0; column < lines.size(); ++column) {
     const auto* dense = static_cast<const uint8_t*>(advance(b.data, type_, b.place(lines.begin + column, 0)));
     for (int64_t run = 0; run < b.k / 4; ++run, dense += 4 * size) {
-      // A slot that stays empty has the value 0 and the place 0. In fp16 the first slot beats it.
-      for (int place = 0, slot = run % 2 * 2; place < 4; ++place) {
-        const uint8_t* value = dense + place * size;
+      // An empty slot has value 0 and position 0. If two fp16 slots share a position, the first counts.
+      for (int position = 0, slot = run % 2 * 2; position < 4; ++position) {
+        const uint8_t* value = dense + position * size;
         if (size == 1 ? !value[0] : !value[0] && !(value[1] & 0x7f)) continue;
         if (size == 1) {
           uint8_t* byte = out + column / kLanes * panel_bytes() + run / 8 * kSparseBlockBytes +
                           column % kLanes * 4 + slot;
-          *byte |= place << run % 8 / 2 * 2;
+          *byte |= position << run % 8 / 2 * 2;
           byte[(1 + run % 8 / 2) * 4 * kLanes] = *value;
         } else {
           uint8_t* pairs = out + run / 2 * kSparseHalvesBytes;
-          pairs[column] |= place << 2 * slot;
+          pairs[column] |= position << 2 * slot;
           std::memcpy(pairs + kStrip + 2 * (slot * kStrip + column), value, 2);
         }
         ++slot;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/block/operand_reader.h"
-#include "ops/weight.h"
 
 namespace catlass::cpu {
 
@@ -11,20 +10,21 @@ namespace catlass::cpu {
 //   narrow floats    what NarrowRun describes, with its scales after its codes
 //   integers         four panels of ExactProduct's vectors; with 4 bits, two vectors share their bytes
 //   2:4 sparse       what SparseRun describes
-class Strips final : public PackedOperand {
+class Strips final : public PackedWeight {
  public:
-  // Packs a constant.
-  Strips(const Operand& b, const Tiles& tiles);
-  // For one run. It only allocates, so that several threads can then write different strips.
-  explicit Strips(const Operand& b);
+  // A constant is packed at once. For one run, this only allocates, so that several threads can then write
+  // different strips.
+  Strips(const Operand& b, const Tiles& tiles, Lifetime lifetime);
   void write(const Operand& b, int64_t strip, const Tiles& tiles) const {
     write_to(at(strip), b, strip, tiles);
   }
 
+  int64_t count() const { return ceil_div(n, kStrip); }
+  int64_t bytes() const override { return checked_product(count(), strip_bytes_); }
   bool is_narrow() const { return !is_float(type_); }
   bool holds_nibbles() const { return type_ == DType::kInt4; }
   bool is_sparse() const { return is_sparse_; }
-  // For int8, and for fp16. `depth` and `k` start on a multiple of 32.
+  // The first is for int8, and the second for fp16. `depth` and `k` start on a multiple of 32.
   SparseRun sparse(int64_t strip, int panels, Range depth) const {
     return {at(strip) + depth.begin / kSparseBlock * kSparseBlockBytes, panel_bytes(), panels,
             round_up(depth.size(), kSparseBlock)};
@@ -40,10 +40,7 @@ class Strips final : public PackedOperand {
   }
   int64_t panel_bytes() const { return code_bytes_ / kStripPanels; }
 
-  int64_t count;
-
  private:
-  void measure(const Operand& b);
   void write_to(uint8_t* out, const Operand& b, int64_t strip, const Tiles& tiles) const;
   uint8_t* at(int64_t strip) const { return memory_.get() + strip * strip_bytes_; }
   void write_floats(const OperandReader& reader, Range lines, Range depth, uint8_t* out,

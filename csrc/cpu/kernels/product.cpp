@@ -12,12 +12,11 @@ namespace catlass {
 namespace cpu {
 namespace {
 
-using Schedule = void (*)(const BlockGrid&, const Executor&);
 using Copy = Tiling::Copy;
 
 // Elements of operands that may be held in copies at once; a call with more takes its products in waves.
 constexpr int64_t kWaveElements = 1 << 21;
-// A thinner B would be mostly padding in a strip.
+// A thinner B of floats would be mostly padding in a strip, and is better served by dot products.
 constexpr int64_t kFewestPackedColumns = 4;
 
 void run_by_shape(const BlockGrid& grid, const Executor& executor) {
@@ -27,13 +26,13 @@ void run_by_shape(const BlockGrid& grid, const Executor& executor) {
 
 class BlockedProduct final : public ProductKernel {
  public:
-  // With `by_shape`, each call chooses whether to take dots, and the ways past `run` are open.
+  // With `by_shape`, a call may choose dot products, a fused chain or Winograd's method.
   BlockedProduct(const Options& options, Tiling tiling, Schedule schedule, bool by_shape)
       : tiles_(tiles_for(options.isa)), tiling_(tiling), schedule_(schedule), by_shape_(by_shape) {}
 
-  std::shared_ptr<const PackedOperand> pack(const Operand& b) const override {
-    if (tiling_.dots || b.lines < kFewestPackedColumns) return nullptr;
-    return std::make_shared<Strips>(b, tiles_);
+  WeightPtr pack(const Operand& b) const override {
+    if (tiling_.dots || (b.lines < kFewestPackedColumns && !b.is_integer())) return nullptr;
+    return std::make_shared<Strips>(b, tiles_, Lifetime::kConstant);
   }
 
   void run(const ProductArgs& args, const Executor& executor) const override {
@@ -53,7 +52,7 @@ class BlockedProduct final : public ProductKernel {
     if (!by_shape_ || !suits) return false;
     for_each_wave(args, [&](std::span<const Product> wave, const Tiling& tiling) {
       const FloatBlocks grid(args, wave, tiling, tiles_, executor);
-      std::visit([&](const auto& own) { cpu::run_chain(grid, own, tiles_, executor); }, chain);
+      std::visit([&](const auto& kind) { cpu::run_chain(grid, kind, tiles_, executor); }, chain);
     });
     return true;
   }
@@ -101,11 +100,12 @@ class Complex final : public ComplexKernel {
  public:
   explicit Complex(const Options& options) : real_(create(options)) {}
 
-  std::shared_ptr<const PackedOperand> pack(const Operand& b) const override { return real_->pack(b); }
+  WeightPtr pack(const Operand& b) const override { return real_->pack(b); }
 
   void run(const ProductArgs& args, const Executor& executor) const override {
     if (!four_passes) return real_->run(args, executor);
-    ProductArgs first = args, second = args;
+    ProductArgs first = args;
+    ProductArgs second = args;
     second.c_type = args.y_type;
     for (Product& product : first.products) product.second = {};
     for (Product& product : second.products) {

@@ -103,31 +103,6 @@ struct Linear final : KeepsWeights<LinearKernel> {
   }
 };
 
-struct Integer final : KeepsWeights<IntegerKernel> {
-  void run(const IntegerArgs& args, const Executor&) const override {
-    const WeightView& b = view_of(*args.b);
-    const Table a = {
-        .data = args.a.data, .bits = 8, .is_signed = args.a.dtype == DType::kInt8, .row_stride = b.k};
-    for (int64_t row = 0; row < args.a.shape.rows(); ++row) {
-      const int a_zero = zero_point_at(args.a_zero, row) + (a.is_signed ? 128 : 0);
-      for (int64_t column = 0; column < b.n; ++column) {
-        const int b_zero = zero_point_at(args.b_zero, column) + (b.values.is_signed ? 128 : 0);
-        int64_t sum = 0;
-        for (int64_t i = 0; i < b.k; ++i)
-          sum += (a.code(row, i) - a_zero) * (b.values.code(column, i) - b_zero);
-        const double scale =
-            static_cast<double>(scale_at(args.a_scale, row)) * scale_at(args.b_scale, column);
-        if (args.b_scale) {
-          static_cast<float*>(args.y)[row * b.n + column] =
-              static_cast<float>(static_cast<int32_t>(sum) * scale + scale_at(args.bias, column, 0));
-        } else {
-          static_cast<int32_t*>(args.y)[row * b.n + column] = static_cast<int32_t>(sum);
-        }
-      }
-    }
-  }
-};
-
 void round_to_fp16(std::vector<float>& row) {
   for (float& element : row) element = widen_fp16(narrow_fp16(element));
 }
@@ -331,7 +306,6 @@ void write_scores(const AttentionArgs& args) {
 }
 
 std::unique_ptr<LinearKernel> make_reference_linear(const Options&) { return std::make_unique<Linear>(); }
-std::unique_ptr<IntegerKernel> make_reference_integer(const Options&) { return std::make_unique<Integer>(); }
 std::unique_ptr<AttentionKernel> make_reference_attention(const Options& options) {
   return std::make_unique<Attention>(options);
 }

@@ -15,7 +15,6 @@ void write_scores(const AttentionArgs& args);
 
 std::unique_ptr<LinearKernel> make_reference_linear(const Options&);
 std::unique_ptr<ProductKernel> make_reference_product(const Options&);
-std::unique_ptr<IntegerKernel> make_reference_integer(const Options&);
 std::unique_ptr<AttentionKernel> make_reference_attention(const Options&);
 std::unique_ptr<NormKernel> make_reference_norm(const Options&);
 std::unique_ptr<EmbeddingKernel> make_reference_embedding(const Options&);

@@ -8,25 +8,29 @@
 namespace catlass {
 namespace {
 
-std::vector<double> read_lines(const Operand& operand, Range lines) {
+std::vector<double> read_lines(const Operand& operand, Range lines, const int32_t* zero_points) {
   std::vector<double> values;
   for (int64_t line = lines.begin; line < lines.end; ++line) {
-    for (int64_t k = 0; k < operand.k; ++k) values.push_back(operand.at(line, k));
+    for (int64_t k = 0; k < operand.k; ++k)
+      values.push_back(operand.at(line, k) - (zero_points ? zero_points[line] : 0));
   }
   return values;
 }
 
 // One term of Z, added to z[row * n + column].
 void add_term(const Product& product, const Term& term, int64_t scale_block, std::vector<double>& z) {
-  const int64_t k = product.k(), n = product.n(), size = scale_block ? scale_block : k;
-  const std::vector<double> a = read_lines(term.a, {0, product.m()});
+  const int64_t k = product.k();
+  const int64_t n = product.n();
+  const int64_t size = scale_block ? scale_block : k;
+  const std::vector<double> a = read_lines(term.a, {0, product.m()}, product.a_zero);
   for (int64_t column = 0; column < n; ++column) {
-    const std::vector<double> b = read_lines(*term.b, {column, column + 1});
+    const std::vector<double> b = read_lines(*term.b, {column, column + 1}, product.b_zero);
     for (int64_t row = 0; row < product.m(); ++row) {
       for (int64_t block = 0; block * size < k; ++block) {
         const Range depth = piece(k, size, block);
         double sum = std::inner_product(b.data() + depth.begin, b.data() + depth.end,
                                         a.data() + row * k + depth.begin, 0.0);
+        if (product.b_zero) sum = static_cast<int32_t>(static_cast<int64_t>(sum));
         if (product.b_scale) sum *= product.b_scale[block * n + column];
         if (product.a_scale) sum *= product.a_scale[row * ceil_div(k, size) + block];
         z[row * n + column] += sum;
@@ -38,7 +42,7 @@ void add_term(const Product& product, const Term& term, int64_t scale_block, std
 void write_element(const ProductArgs& args, const Product& product, int64_t row, int64_t column, double z) {
   const int64_t place = row * product.ldy + column;
   if (args.y_type == DType::kInt32) {
-    const int64_t bias = product.whole_bias ? product.whole_bias[column] : 0;
+    const int64_t bias = product.integer_bias ? product.integer_bias[column] : 0;
     static_cast<int32_t*>(product.y)[place] = static_cast<int32_t>(static_cast<int64_t>(z) + bias);
     return;
   }
@@ -56,7 +60,7 @@ void write_element(const ProductArgs& args, const Product& product, int64_t row,
 }
 
 struct Reference final : ProductKernel {
-  std::shared_ptr<const PackedOperand> pack(const Operand&) const override { return nullptr; }
+  WeightPtr pack(const Operand&) const override { return nullptr; }
 
   void run(const ProductArgs& args, const Executor&) const override {
     for (const Product& product : args.products) {

@@ -1,5 +1,5 @@
 // Kernels whose rows are independent, so that threads simply share them out.
-#include "cpu/block/rotated_panels.h"
+#include "cpu/block/panels.h"
 #include "cpu/isa.h"
 #include "cpu/kernels/reference.h"
 #include "cpu/schedule/parallel.h"
@@ -18,8 +18,8 @@ void for_each_row(const Executor& executor, int64_t rows, int64_t width, Work wo
   const int64_t rows_in_item = ceil_div(kElementsInItem, width);
   const LaneBuffer<float> scratch(lanes, width);
   for_each_item(executor, lanes, ceil_div(rows, rows_in_item), [&](int lane, int64_t item) {
-    const Range own = piece(rows, rows_in_item, item);
-    for (int64_t row = own.begin; row < own.end; ++row) work(scratch[lane], row);
+    const Range columns = piece(rows, rows_in_item, item);
+    for (int64_t row = columns.begin; row < columns.end; ++row) work(scratch[lane], row);
   });
 }
 
@@ -80,14 +80,13 @@ class Embedding final : public EmbeddingKernel {
   explicit Embedding(const Options& options) : tiles_(tiles_for(options.isa)) {}
 
   WeightPtr pack(const WeightView& weight, Lifetime lifetime) const override {
-    return (weight.rotated() ? pack_rotated : pack_panels)(weight, lifetime);
+    return std::make_shared<Panels>(weight, lifetime);
   }
 
   void run(const EmbeddingArgs& args, const Executor& executor) const override {
     const auto& table = static_cast<const Panels&>(*args.table);
     for_each_row(executor, args.ids.shape.count(), table.k, [&](float* scratch, int64_t position) {
-      table.rotated() ? read_rotated_row(table, args.row(position), tiles_, scratch)
-                      : table.read_row(args.row(position), scratch);
+      table.read_row(args.row(position), tiles_, scratch);
       tiles_.convert(scratch, DType::kFloat32, advance(args.y, args.y_type, position * table.k), args.y_type,
                      table.k);
     });
@@ -105,16 +104,16 @@ class Gate final : public GateKernel {
     const int64_t pieces = ceil_div(args.columns, kElementsInItem);
     for_each_item(executor, lanes_for_elements(executor, args.rows * args.columns), args.rows * pieces,
                   [&](int, int64_t item) {
-                    const Range own = piece(args.columns, kElementsInItem, item % pieces);
+                    const Range columns = piece(args.columns, kElementsInItem, item % pieces);
                     const int64_t row = item / pieces;
                     tiles_.epilogue({.rows = 1,
-                                     .columns = own.size(),
-                                     .z = advance(args.gate, args.type, row * args.stride + own.begin),
-                                     .up = advance(args.up, args.type, row * args.stride + own.begin),
+                                     .columns = columns.size(),
+                                     .z = advance(args.gate, args.type, row * args.stride + columns.begin),
+                                     .up = advance(args.up, args.type, row * args.stride + columns.begin),
                                      .z_type = args.type,
                                      .ldz = 0,
                                      .activation = args.activation,
-                                     .y = advance(args.y, args.y_type, row * args.columns + own.begin),
+                                     .y = advance(args.y, args.y_type, row * args.columns + columns.begin),
                                      .y_type = args.y_type,
                                      .ldy = 0});
                   });

@@ -58,6 +58,8 @@ class JoinedGrid final : public BlockGrid {
   std::vector<Member> members_;
 };
 
+using Schedule = void (*)(const BlockGrid&, const Executor&);
+
 // Each lane takes whole blocks and walks all of K.
 void run_whole_blocks(const BlockGrid& grid, const Executor& executor);
 

@@ -39,9 +39,8 @@ class AttentionPost final : public ProductAdapter {
         fail(stage.name, " holds floats, so it takes neither a scale nor smoothing");
       if (!quantized) require_same_type(node, {kX, stage.weight});
       const StackForm form = stage.weight == kWO ? output_form(node) : StackForm{.k_first = true};
-      add_right_input(node, {stage.weight}, [&stage, form](std::span<const Tensor> w) {
-        return RightOperands{Stack(stage.name, w[0], form)};
-      });
+      add_right_input(node, {stage.weight},
+                      [&stage, form](const Tensor& w, auto...) { return Stack(stage.name, w, form); });
     }
     for (const char* hint : {"tile_b", "tile_s"}) {
       if (node.integer(hint) < 0)

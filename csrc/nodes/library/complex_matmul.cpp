@@ -10,8 +10,8 @@ class ComplexMatmul final : public ProductAdapter {
   ComplexMatmul(const Node& node, const KernelChoice& choice)
       : ProductAdapter(choice.create<ComplexKernel>()), form_(node) {
     for (const size_t index : {kBRe, kBIm}) {
-      add_right_input(node, {index}, [this, index](std::span<const Tensor> b) {
-        return RightOperands{matrix(index == kBRe ? "b_real" : "b_imag", b[0], form_.b)};
+      add_right_input(node, {index}, [this, index](const Tensor& b, auto...) {
+        return matrix(index == kBRe ? "b_real" : "b_imag", b, form_.b);
       });
     }
   }

@@ -12,8 +12,7 @@ class DequantMatmul final : public ProductAdapter {
         form_(node),
         y_type_(read_out_type(node, DType::kFloat16, kFloats)),
         rounding_(is_float(node.input(kA).dtype) ? node.input(kA).dtype : DType::kFloat16) {
-    add_right_input(node, {kB, kScale, kOffset},
-                    [this](std::span<const Tensor> given) { return view(given[0], given[1], given[2]); });
+    add_right_input(node, {kB, kScale, kOffset}, std::bind_front(&DequantMatmul::view, this));
   }
 
   void run(const Call& call) const override {
@@ -26,7 +25,7 @@ class DequantMatmul final : public ProductAdapter {
  private:
   RightOperands view(const Tensor& codes, const Tensor& scale, const Tensor& offset) const {
     static constexpr float kZero = 0, kOne = 1;
-    RightOperands b = {Stack("b", codes, form_.b)};
+    RightOperands b(Stack("b", codes, form_.b));
     b.stack.require_matrix();
     // Every fp8 value is exact in the wider types.
     if (codes.dtype != DType::kInt8 && !scale && !offset) return b;

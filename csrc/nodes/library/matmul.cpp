@@ -29,9 +29,7 @@ class Matmul final : public ProductAdapter {
     if (mover_ && form_.a.batch_layout != BatchLayout::kNormal) fail("y_format=nz needs batch_layout=normal");
     if (node.input(kA).dtype != DType::kFloat32) hf32_ = Hf32::kOff;
     const bool sliced = form_.groups_along_k && node.input(kGroupList);
-    add_right_input(
-        node, {kB}, [this](std::span<const Tensor> b) { return RightOperands{view("b", b[0], form_.b)}; },
-        !sliced);
+    add_right_input(node, {kB}, [this](const Tensor& b, auto...) { return view("b", b, form_.b); }, !sliced);
   }
 
   void run(const Call& call) const override {

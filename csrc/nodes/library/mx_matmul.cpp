@@ -5,9 +5,10 @@ namespace {
 
 ProductForm form_of(const Node& node) { return ProductForm(node, kFp8 + std::vector{DType::kFloat4E2M1}); }
 
-Stack view(const char* name, std::span<const Tensor> codes_and_scales, const StackForm& form) {
-  Stack stack(name, codes_and_scales[0], form);
-  stack.add_mx_scales(codes_and_scales[1], codes_and_scales[2]);
+Stack view(const char* name, const StackForm& form, const Tensor& codes, const Tensor& fine,
+           const Tensor& coarse) {
+  Stack stack(name, codes, form);
+  stack.add_mx_scales(fine, coarse);
   return stack;
 }
 
@@ -42,13 +43,12 @@ std::vector<OutputRule> infer(const Node& node) {
 
 MxProduct::MxProduct(const Node& node, std::unique_ptr<ProductKernel> kernel)
     : ProductAdapter(std::move(kernel)), form_(form_of(node)) {
-  add_right_input(node, {kB, kBScale, kBScale0},
-                  [this](std::span<const Tensor> b) { return RightOperands{view("b", b, form_.b)}; });
+  add_right_input(node, {kB, kBScale, kBScale0}, std::bind_front(view, "b", form_.b));
 }
 
 PairedOperands MxProduct::operands_of(const Call& call) const {
-  const Tensor a[] = {call.input(kA), call.input(kAScale), call.input(kAScale0)};
-  return {view("a", a, form_.a), right(call), form_, call.input(kGroupList)};
+  const Stack a = view("a", form_.a, call.input(kA), call.input(kAScale), call.input(kAScale0));
+  return {a, right(call), form_, call.input(kGroupList)};
 }
 
 void MxProduct::multiply_into(const Call& call, PairedOperands& operands, void* y, DType y_type) const {

@@ -5,6 +5,9 @@
 namespace catlass {
 namespace {
 
+// Packing pads each matrix, which a larger batch of small ones cannot afford.
+constexpr int64_t kMostPackedMatrices = 4096;
+
 std::optional<Grouping> read_grouping(const Stack& a, const ProductForm& form, const Tensor& list) {
   if (!list) return std::nullopt;
   if (form.groups_along_k && !form.a.k_first) fail("group_axis=k needs trans_a=1");
@@ -13,7 +16,8 @@ std::optional<Grouping> read_grouping(const Stack& a, const ProductForm& form, c
 }
 
 std::vector<Extent> batch_of(const Node& node, int index, const StackForm& form) {
-  const int rank = node.input(index).shape.rank(), axes = form.format == Layout::kNd ? 2 : 4;
+  const int rank = node.input(index).shape.rank();
+  const int axes = form.format == Layout::kNd ? 2 : 4;
   std::vector<Extent> extents;
   for (int axis = 0; axis <= rank - axes; ++axis) {
     if (axis != (axes == 4 ? rank - 4 : row_axis(form.batch_layout, rank))) extents.push_back({index, axis});
@@ -73,33 +77,41 @@ std::optional<std::vector<Extent>> product_extents(const Node& node, const Produ
   const auto size = [&](const Extent& extent) { return node.input(extent.input).shape[extent.axis]; };
   for (size_t back = 1; back <= shorter.size(); ++back) {
     Extent &kept = longer.end()[-back], &other = shorter.end()[-back];
-    const int64_t one = size(kept), two = size(other);
-    if (two != 1) kept = one == 1 ? other : Extent{.size = std::min(one, two) < 0 ? -1 : std::max(one, two)};
+    const int64_t kept_size = size(kept);
+    const int64_t other_size = size(other);
+    if (other_size != 1)
+      kept = kept_size == 1
+                 ? other
+                 : Extent{.size = std::min(kept_size, other_size) < 0 ? -1 : std::max(kept_size, other_size)};
   }
   longer.insert(longer.begin() + row_axis(form.a.batch_layout, static_cast<int>(longer.size()) + 2), m);
   longer.push_back(n);
   return longer;
 }
 
-std::vector<AttributeDef> with_product_attributes(std::vector<AttributeDef> own) {
-  own.insert(own.end(), {{"trans_a", int64_t{0}},
-                         {"trans_b", int64_t{0}},
-                         {"b_format", "nd"},
-                         {"n", int64_t{-1}},
-                         {"k", int64_t{-1}},
-                         {"out_dtype", int64_t{0}},
-                         {"variant", "auto"}});
-  return own;
+std::vector<AttributeDef> with_product_attributes(std::vector<AttributeDef> attributes) {
+  attributes.insert(attributes.end(), {{"trans_a", int64_t{0}},
+                                       {"trans_b", int64_t{0}},
+                                       {"b_format", "nd"},
+                                       {"n", int64_t{-1}},
+                                       {"k", int64_t{-1}},
+                                       {"out_dtype", int64_t{0}},
+                                       {"variant", "auto"}});
+  return attributes;
 }
 
-bool ProductAdapter::prepack(size_t index) {
-  return std::ranges::any_of(rights_, [&](RightInput& input) { return input.prepack(index); });
-}
-
-int64_t ProductAdapter::packed_bytes() const {
-  int64_t bytes = 0;
-  for (const RightInput& input : rights_) bytes += input.packed_bytes();
-  return bytes;
+void ProductAdapter::add_right_input(const Node& node, WeightInput::Indices indices, const View& view,
+                                     bool packs) {
+  add_weight(node, indices, view, [this, packs](RightOperands b, Lifetime lifetime) {
+    const bool packs_now = packs && lifetime == Lifetime::kConstant && b.stack.count() <= kMostPackedMatrices;
+    for (int64_t index = 0; index < b.stack.count(); ++index) {
+      Operand& matrix = b.matrices.emplace_back(b.stack.matrix(index));
+      if (packs_now) matrix.packed = kernel_->pack(matrix);
+      if (matrix.packed) b.packed_bytes += matrix.packed->bytes();
+    }
+    if (b.packed_bytes > 0) b.owned = nullptr;
+    return std::make_shared<RightOperands>(std::move(b));
+  });
 }
 
 void ProductAdapter::multiply(const Call& call, const ProductArgs& args) const {

@@ -1,9 +1,9 @@
 // What the ops of the form A times B have in common.
 #pragma once
 
-#include <deque>
-
-#include "nodes/library/right_input.h"
+#include "nodes/library/library.h"
+#include "nodes/weight_input.h"
+#include "ops/stack.h"
 
 namespace catlass {
 
@@ -20,32 +20,39 @@ struct ProductForm {
 // The size of an input's matrices that K does not use up.
 Extent lines_of(const Node& node, int index, const StackForm& form);
 
-// The output's extents for a node with those attributes, if its ranks are known. -1: it has no group_list.
+// The output's extents, if the inputs' ranks are known. `group_list` is that input's index, or -1.
 std::optional<std::vector<Extent>> product_extents(const Node& node, const ProductForm& form, int group_list);
 
-std::vector<AttributeDef> with_product_attributes(std::vector<AttributeDef> own);
+std::vector<AttributeDef> with_product_attributes(std::vector<AttributeDef> attributes);
 
-class ProductAdapter : public Adapter {
- public:
-  bool prepack(size_t index) override;
-  int64_t packed_bytes() const override;
+// The matrices of an op's B.
+struct RightOperands final : PackedWeight {
+  RightOperands(const Stack& stack, std::shared_ptr<void> owned = {})
+      : PackedWeight(stack.first.lines, stack.first.k), stack(stack), owned(std::move(owned)) {}
+  int64_t bytes() const override { return packed_bytes; }
 
+  Stack stack;
+  std::shared_ptr<void> owned;    // whatever the stack points into, apart from the node's inputs
+  std::vector<Operand> matrices;  // filled in from the stack
+  int64_t packed_bytes = 0;
+};
+
+class ProductAdapter : public WeightsAdapter {
  protected:
+  using View = std::function<RightOperands(const Tensor& values, const Tensor& scales, const Tensor& extra)>;
+
   explicit ProductAdapter(std::unique_ptr<ProductKernel> kernel) : kernel_(std::move(kernel)) {}
 
-  void add_right_input(const Node& node, std::vector<size_t> indices, RightInput::View view,
-                       bool packs = true) {
-    rights_.emplace_back(node, std::move(indices), std::move(view), *kernel_, packs);
-  }
+  // Without `packs`, even a constant is read as it is stored.
+  void add_right_input(const Node& node, WeightInput::Indices indices, const View& view, bool packs = true);
   std::shared_ptr<const RightOperands> right(const Call& call, size_t index = 0) const {
-    return rights_[index].get(call);
+    return std::static_pointer_cast<const RightOperands>(weights_[index].get(call));
   }
   const ProductKernel& kernel() const { return *kernel_; }
   void multiply(const Call& call, const ProductArgs& args) const;
 
  private:
   std::unique_ptr<ProductKernel> kernel_;
-  std::deque<RightInput> rights_;
 };
 
 // One run of such an op: its operands, paired by batch or by group.
@@ -66,8 +73,8 @@ class PairedOperands {
     return n() && !pairing_.unwritten.empty() ? pairing_.unwritten.begin / n() : y_shape().rows();
   }
 
-  // A chain has no `y`. Otherwise it zeroes what no group covers. `complete` adds each product's epilogue.
-  // The result points into this object.
+  // Lists the products, which point into this object, and zeroes the part of `y` that no group covers. `y` is
+  // null for a chain. `complete` adds each product's epilogue.
   ProductArgs lower(void* y, DType y_type, const std::function<void(const Pair&, Product&)>& complete,
                     const Memory& memory = host_memory());
 

@@ -37,9 +37,7 @@ class QuantMatmul final : public ProductAdapter {
       fail("a is ", node.input(kA).dtype, " and b ", node.input(kB).dtype, ", but fp8 goes only with fp8");
     if (is_fp8_ && (block_ || y_type_ == DType::kInt32))
       fail("fp8 takes neither scales by block nor an int32 output");
-    add_right_input(
-        node, {kB}, [this](std::span<const Tensor> b) { return RightOperands{Stack("b", b[0], form_.b)}; },
-        !sliced);
+    add_right_input(node, {kB}, [this](const Tensor& b, auto...) { return Stack("b", b, form_.b); }, !sliced);
   }
 
   const char* compute() const override { return is_fp8_ ? "fp8" : "int8"; }

@@ -9,7 +9,7 @@ enum : size_t { kA, kValues, kIndex, kBias };
 constexpr int64_t kIndexRun = 8;
 
 template <class Element>
-std::shared_ptr<void> expand(const Tensor& values, const Operand& index, Element magnitude_mask) {
+std::shared_ptr<void> expand(const Tensor& values, const StoredMatrix& index, Element magnitude_mask) {
   const int64_t runs = values.shape[1] / 2;
   const auto dense = std::make_shared<std::vector<Element>>(2 * values.shape.count());
   const Element* pair = static_cast<const Element*>(values.data);
@@ -42,7 +42,7 @@ class SparseMatmul final : public ProductAdapter {
     if (node.input(kBias) && (node.input(kBias).dtype == DType::kInt32) != (type_ == DType::kInt8))
       fail("bias is ", node.input(kBias).dtype, ", but int8 operands need int32, and float16 ones floats");
     add_right_input(node, {kValues, kIndex},
-                    [this](std::span<const Tensor> given) { return view(given[0], given[1]); });
+                    [this](const Tensor& values, const Tensor& index, auto) { return view(values, index); });
   }
 
   const char* compute() const override { return type_ == DType::kInt8 ? "int8" : "fp32"; }
@@ -57,9 +57,9 @@ class SparseMatmul final : public ProductAdapter {
     multiply(call, operands.lower(call.output(0, operands.y_shape()), output_type(type_),
                                   [&](const Pair&, Product& product) {
                                     product.bias = float_bias.row();
-                                    product.whole_bias = type_ == DType::kInt8
-                                                             ? static_cast<const int32_t*>(bias.data)
-                                                             : nullptr;
+                                    product.integer_bias = type_ == DType::kInt8
+                                                               ? static_cast<const int32_t*>(bias.data)
+                                                               : nullptr;
                                   }));
   }
 
@@ -71,7 +71,7 @@ class SparseMatmul final : public ProductAdapter {
     require_shape("index", codes,
                   {tiled_index_ ? Shape{ceil_div(bytes, kIndexRun), ceil_div(n, kNzRows), kNzRows, kIndexRun}
                                 : Shape{n, bytes}});
-    Operand index;
+    StoredMatrix index;
     index.data = codes.data;
     index.row_stride = tiled_index_ ? kIndexRun : bytes;
     index.run = tiled_index_ ? kIndexRun : 0;
@@ -80,7 +80,7 @@ class SparseMatmul final : public ProductAdapter {
                                              : expand<uint16_t>(values, index, 0x7fff);
     Stack stack("values", {type_, {n, 8 * bytes}, dense.get()}, {});
     stack.first.is_sparse = true;
-    return {stack, {}, dense};
+    return {stack, dense};
   }
 
   DType type_;

@@ -31,7 +31,7 @@ class ExpertLinear final : public ExpertsAdapter {
       return all;
     };
     for (const size_t first : {kWeight, kUp}) {
-      if (node.input(first)) add_weight(node, {first, first + 1, first + 2}, view, this);
+      if (node.input(first)) add_experts(node, {first, first + 1, first + 2}, view);
       fixed_.compute = std::max(fixed_.compute, read_compute(node, first, choice.options));
     }
   }
@@ -46,7 +46,7 @@ class ExpertLinear final : public ExpertsAdapter {
     const int64_t width = all.check()[-1];
     check_shapes(all.x, experts, mix, residual, width);
     all.bias = call.input(kBias);
-    require_shape("bias", all.bias, {count_, width << all.gated});
+    require_shape("bias", all.bias, {count_, all.gated ? 2 * width : width});
     Shape shape = mix ? experts.shape.with(-1, width) : experts.shape;
     if (!mix) shape.append(width);
     all.y = call.output(0, shape);

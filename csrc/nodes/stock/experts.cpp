@@ -61,7 +61,8 @@ class Mixture final : public ExpertsAdapter {
         top_k_(node.integer("k")),
         normalizes_(node.integer("normalize_routing_weights") == 1) {
     read_activation(node);
-    for (int64_t part = 0; part <= fixed_.gated; ++part) add_projection(node, form.first, part);
+    add_projection(node, form.first, 0);
+    if (fixed_.gated) add_projection(node, form.first, 1);
     add_projection(node, form.second, -1);
     first_bias_ = read_bias(node, form.first, interleaved_);
     second_bias_ = read_bias(node, form.second, false);
@@ -82,7 +83,7 @@ class Mixture final : public ExpertsAdapter {
     Widened floats(call);
     WeightPtr weights[3];
     for (size_t part = 0; part < weights_.size(); ++part) weights[part] = weights_[part].get(call);
-    const WeightPtr& down = weights[1 + fixed_.gated];
+    const WeightPtr& down = weights[weights_.size() - 1];
     const Tensor x = floats.input(0);
     if (x.shape.rank() < 2 || x.shape[-1] != weights[0]->k || down->n != weights[0]->k ||
         down->k != weights[0]->n) {
@@ -113,7 +114,7 @@ class Mixture final : public ExpertsAdapter {
  private:
   static int64_t bits_of(const Node& node, const Projection& projection) {
     if (!projection.bits) return 0;
-    const int64_t own = node.integer(projection.bits), bits = own ? own : node.integer("expert_weight_bits");
+    const int64_t bits = node.integer(node.integer(projection.bits) ? projection.bits : "expert_weight_bits");
     if (bits != 2 && bits != 4 && bits != 8) decline("its weights have ", bits, " bits, and not 2, 4 or 8");
     return bits;
   }
@@ -147,22 +148,13 @@ class Mixture final : public ExpertsAdapter {
       fail("a weight has shape ", weight.shape, ", but needs [", count_, " experts, rows, columns]");
     const int64_t bits = bits_of(node, projection), block_size = bits ? node.integer("block_size") : 0;
     const auto view = [=](const auto&... tensors) { return view_experts(bits, block_size, tensors...); };
-    add_weight(node, {projection.weight, projection.scales, projection.zero_points}, view,
-               is_half ? &halves_.emplace_back(*this, part) : static_cast<const WeightPacker*>(this));
+    add_experts(node, {projection.weight, projection.scales, projection.zero_points}, view,
+                [=, this](const WeightView& rows) {
+                  if (!is_half) return rows;
+                  return interleaved_ ? rows.only_rows({part, rows.n}, 2)
+                                      : rows.only_rows(share(rows.n, 2, part));
+                });
   }
-
-  // Packs one of the two projections that a fused weight holds.
-  struct Half final : WeightPacker {
-    Half(const Mixture& owner, int64_t part) : owner(owner), part(part) {}
-    WeightPtr pack(const WeightView& all, Lifetime lifetime) const override {
-      return owner.pack_each(all, lifetime, [&](const WeightView& own) {
-        return owner.interleaved_ ? own.only_rows({part, own.n}, 2) : own.only_rows(share(own.n, 2, part));
-      });
-    }
-
-    const Mixture& owner;
-    int64_t part;
-  };
 
   // A constant bias in fp32, with each expert's gates first. A run reads only the chosen experts' part of it.
   std::vector<float> read_bias(const Node& node, const Projection& projection, bool interleaved) const {
@@ -199,11 +191,11 @@ class Mixture final : public ExpertsAdapter {
     args.chosen = chosen.data();
     router_->run(args, call);
     for (int64_t token = 0; given && token < tokens; ++token) {
-      const std::span own = std::span(mix).subspan(token * top_k_, top_k_);
+      const std::span weights = std::span(mix).subspan(token * top_k_, top_k_);
       for (int64_t i = 0; i < top_k_; ++i)
-        own[i] = floats_of(given)[token * count_ + chosen[token * top_k_ + i]];
-      const float total = normalizes_ ? std::reduce(own.begin(), own.end()) : 1;
-      for (float& weight : own) weight = total == 0 ? 0 : weight / total;
+        weights[i] = floats_of(given)[token * count_ + chosen[token * top_k_ + i]];
+      const float total = normalizes_ ? std::reduce(weights.begin(), weights.end()) : 1;
+      for (float& weight : weights) weight = total == 0 ? 0 : weight / total;
     }
     return chosen;
   }
@@ -213,7 +205,6 @@ class Mixture final : public ExpertsAdapter {
   int64_t top_k_;
   bool normalizes_;
   bool interleaved_ = false;
-  std::deque<Half> halves_;
   std::vector<float> first_bias_, second_bias_;
 };
 

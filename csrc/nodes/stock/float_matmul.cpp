@@ -64,9 +64,9 @@ class FloatMatmul final : public LinearAdapter {
       fixed_.compute = choice.options.compute.value_or(int8 ? Compute::kInt8 : Compute::kFp32);
     } else {
       require_gain(node, choice);
-      add_weight(
-          node, {kB, WeightInput::kAbsent, WeightInput::kAbsent},
-          [=](const Tensor& matrix, const Tensor&, const Tensor&) { return view_matrix(matrix, k_first); });
+      add_weight(node, {kB}, [=](const Tensor& matrix, const Tensor&, const Tensor&) {
+        return view_matrix(matrix, k_first);
+      });
     }
   }
 

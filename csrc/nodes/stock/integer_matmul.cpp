@@ -1,9 +1,10 @@
-// MatMulInteger and onnxruntime's two fused forms of it.
+// MatMulInteger and onnxruntime's two fused forms of it, as one general product with zero points.
 #include <cmath>
 
 #include "core/buffer.h"
 #include "nodes/stock/stock.h"
 #include "nodes/weight_input.h"
+#include "ops/stack.h"
 
 namespace catlass {
 namespace {
@@ -20,20 +21,23 @@ struct Form {
 struct DynamicQuantization {
   explicit DynamicQuantization(const Tensor& x) : codes(x.shape.count()) {
     const std::span values(static_cast<const float*>(x.data), x.shape.count());
-    float lowest = 0, highest = 0, poison = 0;
+    float lowest = 0;
+    float highest = 0;
+    bool is_finite = true;
     for (const float value : values) {
       lowest = std::min(lowest, value);
       highest = std::max(highest, value);
-      if (!std::isfinite(value)) poison = NAN;
+      if (!std::isfinite(value)) is_finite = false;
     }
-    scale = (highest > lowest ? (highest - lowest) / 255 : 1) + poison;
+    scale = !is_finite ? NAN : highest > lowest ? (highest - lowest) / 255 : 1;
     const auto code = [](float value) {
       return static_cast<uint8_t>(std::min(255.0f, std::max(0.0f, value)));
     };
     // Adding and taking away 1.5 * 2^23 rounds to even, in a loop that the compiler can vectorize.
     const auto rounded = [](float value) { return (value + 0x1.8p23f) - 0x1.8p23f; };
     zero = code(rounded(-lowest / scale));
-    const float divisor = scale, offset = zero;
+    const float divisor = scale;
+    const float offset = zero;
     uint8_t* __restrict out = codes.data();
     for (size_t i = 0; i < values.size(); ++i) out[i] = code(rounded(values[i] / divisor) + offset);
   }
@@ -43,45 +47,110 @@ struct DynamicQuantization {
   uint8_t zero;
 };
 
-template <Form form>
-class IntegerMatmul final : public Adapter {
- public:
-  IntegerMatmul(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<IntegerKernel>()),
-        b_type_(node.input(kB).dtype),
-        b_(
-            checked(node), {kB, kNone, kNone},
-            [](const Tensor& b, const Tensor&, const Tensor&) { return view_integer_weight(b); }, *kernel_) {}
+// B, and the sum of each of its columns, which A's zero points are multiplied by.
+struct IntegerWeight final : PackedWeight {
+  explicit IntegerWeight(const Operand& b) : PackedWeight(b.lines, b.k), b(b), column_sums(n) {
+    const uint8_t* row = static_cast<const uint8_t*>(b.data);
+    const uint8_t offset = b.code_offset();
+    for (int64_t i = 0; i < k; ++i, row += n) {
+      for (int64_t j = 0; j < n; ++j) column_sums[j] += (row[j] ^ offset) - offset;
+    }
+  }
+  int64_t bytes() const override { return b.packed ? b.packed->bytes() + 4 * n : 0; }
 
-  bool prepack(size_t index) override { return b_.prepack(index); }
-  int64_t packed_bytes() const override { return b_.packed_bytes(); }
+  Operand b;
+  std::vector<uint32_t> column_sums;
+};
+
+void check_count(const char* name, const Tensor& tensor, int64_t count, const char* unit) {
+  if (tensor && tensor.shape.count() != 1 && tensor.shape.count() != count)
+    fail(name, " has shape ", tensor.shape, ", but needs one element, or one for each of ", count, " ", unit);
+}
+
+// `count` elements from a tensor that holds so many, or one for all. They are zeros if it is left out.
+template <class To, class From = To>
+std::vector<To> broadcast(const Tensor& tensor, int64_t count) {
+  const From* values = static_cast<const From*>(tensor.data);
+  if (tensor && tensor.shape.count() > 1) return {values, values + count};
+  return std::vector<To>(count, tensor ? values[0] : 0);
+}
+
+std::vector<int32_t> zero_points(const Tensor& tensor, int64_t count) {
+  return (tensor.dtype == DType::kInt8 ? broadcast<int32_t, int8_t> : broadcast<int32_t, uint8_t>)(tensor,
+                                                                                                   count);
+}
+
+// S = (A - a_zero) * (B - b_zero), modulo 2^32.  Y = S in int32, or a_scale * b_scale * S + bias in fp32.
+template <Form form>
+class IntegerMatmul final : public WeightsAdapter {
+ public:
+  IntegerMatmul(const Node& node, const KernelChoice& choice) : kernel_(choice.create<ProductKernel>()) {
+    check_node(node);
+    const auto view = [](const Tensor& b, auto...) {
+      return Stack("B", b, {.packed_type = b.dtype, .k_first = true}).first;
+    };
+    add_weight(node, {kB}, view, [this](Operand b, Lifetime) {
+      b.packed = kernel_->pack(b);
+      return std::make_shared<IntegerWeight>(b);
+    });
+  }
+
   const char* compute() const override { return "int8"; }
 
   void run(const Call& call) const override {
-    const WeightPtr b = b_.get(call);
-    IntegerArgs args = {call.input(kA),
-                        b.get(),
-                        b_type_,
-                        call.input(form.a_zero),
-                        call.input(form.b_zero),
-                        call.input(form.a_scale),
-                        call.input(form.b_scale),
-                        call.input(form.bias)};
-    std::optional<DynamicQuantization> quantized;
-    if (args.a.dtype == DType::kFloat32) {
-      quantized.emplace(args.a);
-      args.a = {DType::kUint8, args.a.shape, quantized->codes.data()};
-      args.a_zero = {DType::kUint8, {}, &quantized->zero};
-      args.a_scale = {DType::kFloat32, {}, &quantized->scale};
-    }
-    const Shape shape = args.check();
-    args.y = call.output(0, shape);
-    if (shape.count() > 0) kernel_->run(args, call);
-    call.report(args.cost());
+    const Tensor a = call.input(kA);
+    if (a.dtype != DType::kFloat32)
+      return multiply(call, a, call.input(form.a_zero), call.input(form.a_scale));
+    const DynamicQuantization quantized(a);
+    multiply(call, {DType::kUint8, a.shape, quantized.codes.data()}, {DType::kUint8, {}, &quantized.zero},
+             {DType::kFloat32, {}, &quantized.scale});
   }
 
  private:
-  static const Node& checked(const Node& node) {
+  void multiply(const Call& call, const Tensor& a, const Tensor& a_zero, const Tensor& a_scale) const {
+    const auto weight = std::static_pointer_cast<const IntegerWeight>(weights_[0].get(call));
+    const int64_t m = a.shape.rows();
+    const int64_t n = weight->n;
+    const Tensor b_zero = call.input(form.b_zero);
+    const Tensor b_scale = call.input(form.b_scale);
+    const Tensor bias = call.input(form.bias);
+    if (a.shape.rank() == 0 || a.shape[-1] != weight->k)
+      fail("the input has shape ", a.shape, ", but the weight needs a last axis of K=", weight->k);
+    check_count("A's zero point", a_zero, m, "rows");
+    if (a_scale && a_scale.shape.count() != 1)
+      fail("A's scale has shape ", a_scale.shape, ", but needs one element");
+    check_count("B's zero point", b_zero, n, "columns");
+    check_count("B's scale", b_scale, n, "columns");
+    check_count("the bias", bias, n, "columns");
+    void* y = call.output(0, a.shape.with(-1, n));
+    if (m == 0 || n == 0) return;
+
+    const std::vector<int32_t> a_zeros = zero_points(a_zero, m);
+    const std::vector<int32_t> b_zeros = zero_points(b_zero, n);
+    const uint32_t k = static_cast<uint32_t>(weight->k);
+    std::vector<int32_t> b_sums(n);
+    for (int64_t j = 0; j < n; ++j) b_sums[j] = static_cast<int32_t>(weight->column_sums[j] - k * b_zeros[j]);
+    // The two scales are multiplied first, as in the graphs that these ops stand for.
+    std::vector<float> scales = broadcast<float>(b_scale, b_scale ? n : 0);
+    const float factor = a_scale ? *static_cast<const float*>(a_scale.data) : 1;
+    for (float& scale : scales) scale *= factor;
+    const std::vector<float> biases = broadcast<float>(bias, bias ? n : 0);
+
+    ProductArgs args;
+    args.y_type = b_scale ? DType::kFloat32 : DType::kInt32;
+    args.add({.term = {Stack("A", {a.dtype, {m, k}, a.data}, {.packed_type = a.dtype}).first, &weight->b},
+              .a_zero = a_zeros.data(),
+              .b_zero = b_zeros.data(),
+              .b_sums = b_sums.data(),
+              .b_scale = b_scale ? scales.data() : nullptr,
+              .bias = bias ? biases.data() : nullptr,
+              .y = y,
+              .ldy = n});
+    kernel_->run(args, call);
+    call.report(args.cost());
+  }
+
+  static void check_node(const Node& node) {
     require_constant_matrix(node.input(kB));
     require_same_type(node, {kB, form.b_zero});
     // The specification gives several scales of A to its columns, which an integer sum cannot honour.
@@ -95,12 +164,9 @@ class IntegerMatmul final : public Adapter {
         (!b_scale.has_shape ||
          (b_scale.shape.rank() > 1 && !std::all_of(b_scale.shape.begin(), b_scale.shape.end() - 1, is_one))))
       decline("B's scales may not lie along its columns");
-    return node;
   }
 
-  std::unique_ptr<IntegerKernel> kernel_;
-  DType b_type_;
-  WeightInput b_;
+  std::unique_ptr<ProductKernel> kernel_;
 };
 
 const std::vector<DType> kBytes = {DType::kInt8, DType::kUint8};
@@ -113,7 +179,7 @@ OpDef define(const char* domain, const char* type, std::vector<Port> inputs) {
           .inputs = std::move(inputs),
           .outputs = {{"Y", {form.b_scale == kNone ? DType::kInt32 : DType::kFloat32}}},
           .attributes = {},
-          .kernels = kernel_names<IntegerKernel>,
+          .kernels = kernel_names<ProductKernel>,
           .create = make_adapter<IntegerMatmul<form>>,
           .first_version = version,
           .last_version = version};

@@ -1,17 +1,16 @@
-#include <deque>
-
+// MatMul whose constant B is a vector or a stack of matrices.
+#include "nodes/linear_adapter.h"
 #include "nodes/stock/stock.h"
-#include "nodes/weight_input.h"
 
 namespace catlass {
 namespace {
 
 constexpr int64_t kMaxMatrices = 4096;
 
-class StackedMatmul final : public Adapter {
+class StackedMatmul final : public LinearAdapter {
  public:
   StackedMatmul(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<LinearKernel>()), b_(node.input(1).shape) {
+      : LinearAdapter(choice), b_(node.input(1).shape) {
     if (b_.rank() == 0) fail("B is a single number, but needs an axis");
     const Shape matrix = b_.rank() == 1 ? Shape{b_[0], 1} : Shape{b_[-2], b_[-1]};
     const int64_t count = b_.count(0, b_.rank() - 2);
@@ -21,26 +20,14 @@ class StackedMatmul final : public Adapter {
         return view_matrix({b.dtype, matrix, advance(b.data, b.dtype, index * matrix.count())},
                            /*k_first=*/true);
       };
-      matrices_.emplace_back(node, WeightInput::Indices{1, WeightInput::kAbsent, WeightInput::kAbsent}, view,
-                             *kernel_);
+      add_weight(node, {1}, view);
     }
-  }
-
-  bool prepack(size_t index) override {
-    bool all = !matrices_.empty();
-    for (WeightInput& matrix : matrices_) all &= matrix.prepack(index);
-    return all;
-  }
-
-  int64_t packed_bytes() const override {
-    int64_t bytes = 0;
-    for (const WeightInput& matrix : matrices_) bytes += matrix.packed_bytes();
-    return bytes;
   }
 
   void run(const Call& call) const override {
     const Tensor a = call.input(0);
-    const int64_t k = b_[b_.rank() == 1 ? 0 : -2], n = b_.rank() == 1 ? 1 : b_[-1];
+    const int64_t k = b_[b_.rank() == 1 ? 0 : -2];
+    const int64_t n = b_.rank() == 1 ? 1 : b_[-1];
     const int64_t m = a.shape.rank() > 1 ? a.shape[-2] : 1;
     const int axes = std::max({a.shape.rank(), b_.rank(), 2}) - 2;
     // The size of a batch axis, with missing ones counted as 1.
@@ -59,13 +46,14 @@ class StackedMatmul final : public Adapter {
     void* y = call.output(0, shape);
 
     for (int64_t batch = 0; batch * m * n < shape.count(); ++batch) {
-      int64_t in_a = 0, in_b = 0;
+      int64_t in_a = 0;
+      int64_t in_b = 0;
       for (int axis = 0; axis < axes; ++axis) {
         const int64_t index = batch / shape.count(axis + 1, axes) % shape[axis];
         in_a = in_a * size(a.shape, axis) + index % size(a.shape, axis);
         in_b = in_b * size(b_, axis) + index % size(b_, axis);
       }
-      const WeightPtr weight = matrices_[in_b].get(call);
+      const WeightPtr weight = weights_[in_b].get(call);
       LinearArgs args;
       args.x = {a.dtype, {m, k}, advance(a.data, a.dtype, in_a * m * k)};
       args.parts = {&weight, 1};
@@ -76,9 +64,7 @@ class StackedMatmul final : public Adapter {
   }
 
  private:
-  std::unique_ptr<LinearKernel> kernel_;
   Shape b_;
-  std::deque<WeightInput> matrices_;
 };
 
 }  // namespace

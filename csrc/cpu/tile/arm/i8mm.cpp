@@ -13,7 +13,7 @@ struct ExactDot : NibbleDot {
 
   CATLASS_INLINE static Weights weights(const uint8_t* codes, bool) { return load_bytes(codes); }
   CATLASS_INLINE static Sum add(Sum sum, Weights weights, int8x16_t four) {
-    return each([four](auto own, auto codes) { return vusdotq_s32(own, codes, four); }, sum, weights);
+    return each([four](auto partial, auto codes) { return vusdotq_s32(partial, codes, four); }, sum, weights);
   }
 };
 
@@ -64,7 +64,7 @@ struct MatrixTile {
     c.start(nullptr, 0, false);
     const Int8Group* a = product.a;
     for (const Int8Group* end = a + product.b.groups * Rows; a != end; a += Rows, b.next_group()) {
-      if (product.first_use) b.template prefetch<1>();
+      if (product.prefetches) b.template prefetch<1>();
       PairSums pairs[(Rows + 1) / 2] = {};
       add_half<0, Rows>(pairs, a, b.codes);
       if (b.format.group == 32) add_half<16, Rows>(pairs, a, b.codes);
@@ -100,7 +100,7 @@ struct ExactMatrixTile {
     };
     PairSums pairs[(Rows + 1) / 2] = {};
     for (int64_t k = 0; k < product.depth; k += 8, codes += 2 * kVectorBytes) {
-      __builtin_prefetch(product.later + k * kLanes, 0, 2);
+      __builtin_prefetch(product.prefetch + k * kLanes, 0, 2);
       const Sums low = CATLASS_EACH(vreinterpretq_s32_u8, load_bytes(codes)),
                  high = CATLASS_EACH(vreinterpretq_s32_u8, load_bytes(codes + kVectorBytes));
       const Sums front = CATLASS_EACH(vzip1q_s32, low, high), back = CATLASS_EACH(vzip2q_s32, low, high);

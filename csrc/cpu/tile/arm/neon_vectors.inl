@@ -195,7 +195,7 @@ struct Dot {
   }
   CATLASS_INLINE static int8x16_t activations(const void* codes) { return four_everywhere(codes); }
   CATLASS_INLINE static Sum add(Sum sum, Weights weights, int8x16_t four) {
-    return each([four](auto own, auto codes) { return vdotq_s32(own, codes, four); }, sum, weights);
+    return each([four](auto partial, auto codes) { return vdotq_s32(partial, codes, four); }, sum, weights);
   }
   CATLASS_INLINE static int32_t start(const Int8Group& group) { return Bits == 8 ? 0 : group.start[0]; }
   CATLASS_INLINE static Sum first(Weights weights, int8x16_t four, const Int8Group& group) {

@@ -1,6 +1,6 @@
 // Products with float operands.
 
-template <DType Type, bool FetchesRows = false, bool ListsRows = false>
+template <DType Type, bool PrefetchesA = false, bool ListsRows = false>
 struct DenseTile {
   static constexpr int panels(int rows) { return Shapes::dense_panels(rows); }
 
@@ -12,7 +12,7 @@ struct DenseTile {
     const int64_t lda = product.lda;
     const int64_t prefetch = product.prefetch;
     const char* b = static_cast<const char*>(product.b) + panel * panel_bytes;
-    const float* later_a = product.later_a;
+    const float* next_a = product.next_a;
     const int64_t* starts = product.row_starts;
     float* out = product.c + panel * kLanes;
     Accumulators<Rows, Panels> c;
@@ -23,9 +23,9 @@ struct DenseTile {
       Vec row[Panels];
       CATLASS_UNROLL
       for (int p = 0; p < Panels; ++p) row[p] = load_as(b + p * panel_bytes, Type, 0);
-      if constexpr (FetchesRows) {
-        __builtin_prefetch(later_a, 0, 2);
-        later_a += Rows;
+      if constexpr (PrefetchesA) {
+        __builtin_prefetch(next_a, 0, 2);
+        next_a += Rows;
       } else if (!ListsRows && prefetch) {
         CATLASS_UNROLL
         for (int p = 0; p < Panels; ++p) {
@@ -44,7 +44,7 @@ void dense_product(const DenseProduct& product) {
   constexpr int kRows = Shapes::kDenseRows;
   if (product.row_starts)
     return cover<DenseTile<DType::kFloat32, false, true>, kRows>(product, product.panels);
-  if (product.later_a && product.rows == kRows && product.b_type == DType::kFloat32) {
+  if (product.next_a && product.rows == kRows && product.b_type == DType::kFloat32) {
     using Tile = DenseTile<DType::kFloat32, true>;
     return cover_panels<Tile, kRows, Tile::panels(kRows)>(product, 0, product.panels);
   }

@@ -37,8 +37,11 @@ struct ExactTile {
 
   template <int Rows, int Panels>
   [[gnu::noinline]] static void run(const ExactProduct& product, int panel) {
-    const int64_t panel_bytes = product.panel_bytes, lda = product.lda, ldc = product.ldc;
-    const uint8_t *codes = product.codes + panel * panel_bytes, *later = product.later;
+    const int64_t panel_bytes = product.panel_bytes;
+    const int64_t lda = product.lda;
+    const int64_t ldc = product.ldc;
+    const uint8_t* codes = product.codes + panel * panel_bytes;
+    const uint8_t* prefetch = product.prefetch;
     int32_t* c = product.c + panel * kLanes;
     const bool overwrites = !product.accumulate && D::kSteps == 0 && product.depth > 0;
     for (int r = 0; !product.accumulate && !overwrites && r < Rows; ++r)
@@ -48,8 +51,8 @@ struct ExactTile {
       steps = D::kSteps ? smaller(left, D::kSteps) : left;
       typename D::Sum sums[Rows][Panels] = {};
       for (const int32_t* end = a + steps * D::kWords; a != end; a += D::kWords, codes += kVectorBytes) {
-        __builtin_prefetch(later, 0, 2);
-        later += kVectorBytes;
+        __builtin_prefetch(prefetch, 0, 2);
+        prefetch += kVectorBytes;
         typename D::Weights weights[Panels];
         CATLASS_UNROLL
         for (int p = 0; p < Panels; ++p) weights[p] = D::weights(codes + p * panel_bytes, false);
@@ -83,19 +86,24 @@ void exact_product(const ExactProduct& product) {
   cover<ExactTile<D>, Shapes::kExactRows>(product, product.panels);
 }
 
-// `whole` is plain code, which the compiler vectorizes for each instruction set.
-template <class Whole>
-CATLASS_INLINE void scale_whole(const IntegerSums row, Whole whole) {
+template <class D>
+constexpr ExactTiles exact_tiles() {
+  return {Shapes::kExactRows, D::kWords, pack_exact<D::kWords>, exact_product<D>};
+}
+
+// centred(j) is plain code, which the compiler vectorizes for each instruction set.
+template <class Centred>
+CATLASS_INLINE void scale_centred(const IntegerSums row, Centred centred) {
   if (!row.b_scale) {
-    for (int64_t j = 0; j < row.columns; ++j) static_cast<int32_t*>(row.out)[j] = whole(j);
+    for (int64_t j = 0; j < row.columns; ++j) static_cast<uint32_t*>(row.out)[j] = centred(j);
     return;
   }
   float* out = static_cast<float*>(row.out);
   for (int64_t j = 0; j < row.columns; j += kLanes) {
     alignas(64) float floats[kLanes];
-    for (int i = 0; i < kLanes; ++i) floats[i] = static_cast<float>(whole(j + i));
+    for (int i = 0; i < kLanes; ++i) floats[i] = static_cast<float>(static_cast<int32_t>(centred(j + i)));
     const Vec scaled = load(floats) * load(row.b_scale + j) * splat(row.a_scale);
-    // GCC 12 for AVX-512 turns a choice between the two sums into a mask of one lane.
+    // Zeroing first avoids a choice between two sums, which GCC 12 for AVX-512 turns into a mask of one lane.
     if (!row.accumulate) store(out + j, splat(0));
     store(out + j, load(out + j) + scaled);
   }
@@ -103,9 +111,9 @@ CATLASS_INLINE void scale_whole(const IntegerSums row, Whole whole) {
 
 void scale_integers(const IntegerSums& given) {
   const IntegerSums row = given;
-  const auto centred = [&](int64_t j) { return static_cast<uint32_t>(row.sums[j]) - row.excess; };
-  if (!row.b_zero) return scale_whole(row, [&](int64_t j) { return static_cast<int32_t>(centred(j)); });
-  scale_whole(row, [&](int64_t j) {
-    return static_cast<int32_t>(centred(j) - row.row_sum * row.b_zero[j] - row.a_zero * row.column_sums[j]);
+  const uint32_t excess = row.row_sum * row.code_offset;
+  if (!row.b_zero) return scale_centred(row, [&](int64_t j) { return row.sums[j] - excess; });
+  scale_centred(row, [&](int64_t j) {
+    return row.sums[j] - excess - row.row_sum * row.b_zero[j] - row.a_zero * row.b_sums[j];
   });
 }

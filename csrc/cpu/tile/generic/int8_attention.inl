@@ -44,24 +44,25 @@ CATLASS_INLINE void interleave_values(const uint8_t* const* rows, int64_t first,
   constexpr auto kHalves = std::make_integer_sequence<int, Register::kBytes / 2>();
   CATLASS_UNROLL
   for (int byte = 0; byte < kVectorBytes; byte += Register::kBytes) {
-    RegisterBytes own[4];
+    RegisterBytes dealt[4];
     CATLASS_UNROLL
     for (int j = 0; j < 4; ++j)
-      own[j] = deal_words(load_register(rows[j] + first + byte) ^ 0x80808080u,
-                          std::make_integer_sequence<int, kRegisterLanes>());
+      dealt[j] = deal_words(load_register(rows[j] + first + byte) ^ 0x80808080u,
+                            std::make_integer_sequence<int, kRegisterLanes>());
     const auto store_pairs = [&](RegisterBytes front, RegisterBytes back, uint8_t* to) {
       store_register(to, interleave<0>(RegisterHalves(front), RegisterHalves(back), kHalves));
       store_register(to + Register::kBytes,
                      interleave<1>(RegisterHalves(front), RegisterHalves(back), kHalves));
     };
-    store_pairs(interleave<0>(own[0], own[1], kBytes), interleave<0>(own[2], own[3], kBytes), out + 4 * byte);
-    store_pairs(interleave<1>(own[0], own[1], kBytes), interleave<1>(own[2], own[3], kBytes),
+    store_pairs(interleave<0>(dealt[0], dealt[1], kBytes), interleave<0>(dealt[2], dealt[3], kBytes),
+                out + 4 * byte);
+    store_pairs(interleave<1>(dealt[0], dealt[1], kBytes), interleave<1>(dealt[2], dealt[3], kBytes),
                 out + 4 * byte + 2 * Register::kBytes);
   }
 }
 
 CATLASS_INLINE void pack_sixteen(const Int8Keys& out, int first, const uint8_t* keys, const uint8_t* values,
-                                 int64_t stride, const uint8_t* later_keys, const uint8_t* later_values) {
+                                 int64_t stride, const uint8_t* next_keys, const uint8_t* next_values) {
   using D = Dot<8>;
   // One line at a time, since a CPU drops prefetches that come in a burst.
   const auto fetch = [](const uint8_t*& line) { __builtin_prefetch(line, 0, 1), line += kVectorBytes; };
@@ -73,20 +74,20 @@ CATLASS_INLINE void pack_sixteen(const Int8Keys& out, int first, const uint8_t* 
     CATLASS_UNROLL
     for (int j = 0; j < kLanes; ++j) {
       square[j] = load(reinterpret_cast<const float*>(keys + j * stride + d));
-      if (j % 4 == 0) fetch(later_keys);
+      if (j % 4 == 0) fetch(next_keys);
     }
     transpose(square, reinterpret_cast<float*>(panel));
     CATLASS_UNROLL
     for (int byte = 0; byte < kLanes * kVectorBytes; byte += Register::kBytes) {
       store_register(panel + byte, load_register(panel + byte) ^ 0x80808080u);
-      if (byte % (4 * kVectorBytes) == 0) fetch(later_keys);
+      if (byte % (4 * kVectorBytes) == 0) fetch(next_keys);
     }
     CATLASS_UNROLL
     for (int j = 0; j < kLanes; j += 4) {
-      const uint8_t* own = values + j * stride;
-      const uint8_t* const rows[] = {own, own + stride, own + 2 * stride, own + 3 * stride};
+      const uint8_t* value = values + j * stride;
+      const uint8_t* const rows[] = {value, value + stride, value + 2 * stride, value + 3 * stride};
       interleave_values(rows, d, out.values + ((first + j) * out.width + 4 * d));
-      fetch(later_keys), fetch(later_keys);
+      fetch(next_keys), fetch(next_keys);
     }
   }
   const auto four = D::activations(kMiddles.codes);
@@ -97,16 +98,16 @@ CATLASS_INLINE void pack_sixteen(const Int8Keys& out, int first, const uint8_t* 
     CATLASS_UNROLL
     for (int j = 4; j < kLanes; j += 4) sum = D::add(sum, D::weights(codes + j * out.width, false), four);
     store(sums + out.width + d, load(sums + d) + D::total(sum, kMiddles));
-    fetch(later_values), fetch(later_values);
+    fetch(next_values), fetch(next_values);
   }
-  fetch(later_keys), fetch(later_values);
+  fetch(next_keys), fetch(next_values);
   for (int64_t group = 0; group < out.groups; ++group) {
     CATLASS_UNROLL
     for (int j = 0; j < kLanes; ++j) {
       out.key_scales[group * kKeyBlock + first + j] = kCacheScales.of[keys[j * stride + out.size + group]];
       out.value_scales[group * kKeyBlock + first + j] =
           kCacheScales.of[values[j * stride + out.size + group]];
-      if (j % 4 == 0) fetch(later_values);
+      if (j % 4 == 0) fetch(next_values);
     }
   }
 }
@@ -118,25 +119,24 @@ void pack_codes(const StoredKeys& given, const Int8Keys& into) {
   for (int first = stored.first; first < stored.last; first += kLanes) {
     const int64_t offset = (first - stored.first) * stored.stride;
     const uint8_t *keys = stored.keys + offset, *values = stored.values + offset;
-    pack_sixteen(out, first, keys, values, stored.stride,
-                 stored.later_keys ? stored.later_keys + offset : keys,
-                 stored.later_values ? stored.later_values + offset : values);
+    pack_sixteen(out, first, keys, values, stored.stride, stored.next_keys ? stored.next_keys + offset : keys,
+                 stored.next_values ? stored.next_values + offset : values);
   }
 }
 
 // A NaN among a value's scales moves to its key, so that it spoils only the rows that see it.
 void settle_value_scales(const Int8Keys& out, int first, int last) {
   for (; first < last; first += kLanes) {
-    Vec top = splat(0), poison = splat(0);
+    Vec top = splat(0), nans = splat(0);
     for (int64_t group = 0; group < out.groups; ++group) {
       float* place = out.value_scales + group * kKeyBlock + first;
       const Vec scales = load(place), numbers = max(scales, splat(kCacheScales.of[128]));
-      poison = fma(scales, splat(0), poison);
+      nans = fma(scales, splat(0), nans);
       top = max(top, numbers);
       store(place, numbers);
     }
     store(out.top_scales + first, top);
-    store(out.key_scales + first, load(out.key_scales + first) + poison);
+    store(out.key_scales + first, load(out.key_scales + first) + nans);
   }
 }
 

@@ -7,12 +7,31 @@ CATLASS_INLINE Vec round_to(DType type, Vec value) {
   return load_as(stored, type, 0);
 }
 
-// Walks a strip block by block, `Panels` panels wide.
-template <DType Type, bool Affine, int Panels>
+// Reads int8 as the formats' Decodings read fp8: a vector is four rows of 16.
+struct Int8Decoding {
+  static constexpr int kBits = 8;
+  static constexpr float kLevelFactor = 1;
+
+  template <class>
+  CATLASS_INLINE static Vec levels(const uint8_t* vector, int i) {
+    return load_int8(vector + kLanes * i);
+  }
+};
+
+template <class Use>
+CATLASS_INLINE void with_byte_decoding(DType type, Use use) {
+  if (type == DType::kFloat8E4M3) return use(Fp8::Decoding());
+  if (type == DType::kFloat8E5M2) return use(E5m2Decoding());
+  use(Int8Decoding());
+}
+
+// Walks a strip block by block, `Panels` panels wide. With `Affine`, each column has an offset and a scale.
+template <class Decoding, bool Affine, int Panels>
 struct NarrowCursor {
-  static constexpr bool kNibbles = Type == DType::kFloat4E2M1;
-  static constexpr int kAtOnce = kNibbles ? 8 : 1, kBytes = kNibbles ? 4 * kStrip : kStrip;
-  static constexpr float kRestore = Type == DType::kFloat8E4M3 ? 256 : 1;
+  static constexpr bool kNibbles = Decoding::kBits == 4;
+  // The k in one stored row of the strip, and that row's size.
+  static constexpr int kAtOnce = kNibbles ? 8 : 1;
+  static constexpr int kBytes = kNibbles ? 4 * kStrip : kStrip;
 
   const NarrowRun run;
   const int panel;
@@ -20,26 +39,24 @@ struct NarrowCursor {
 
   // What the weights of the block at `k` must still be multiplied by.
   CATLASS_INLINE Vec scale(int64_t k, int p) const {
-    if (Affine || !run.scales) return splat(Affine ? 1 : kRestore);
+    if (Affine || !run.scales) return splat(Affine ? 1 : Decoding::kLevelFactor);
     return load_as(run.scales, run.scale_type, (run.first + k) / kMxBlock * kStrip + (panel + p) * kLanes) *
-           splat(kRestore);
+           splat(Decoding::kLevelFactor);
   }
 
   CATLASS_INLINE Vec weight(int p, int field, DType rounding, const Vec* offsets, const Vec* factors) const {
-    Vec value;
-    if constexpr (kNibbles) value = decode_e2m1(codes + p * kVectorBytes, field);
-    if constexpr (Type == DType::kFloat8E5M2) value = load_e5m2(codes + p * kLanes);
-    if constexpr (Type == DType::kFloat8E4M3) value = load_e4m3_over_256(codes + p * kLanes);
-    if constexpr (Type == DType::kInt8) value = load_int8(codes + p * kLanes);
+    const Vec value = kNibbles ? Decoding::template levels<Lanes>(codes + p * kVectorBytes, field)
+                               : Decoding::template levels<Lanes>(codes, p);
     if constexpr (!Affine) return value;
-    return round_to(rounding, (value * splat(kRestore) + offsets[p]) * factors[p]);
+    return round_to(rounding, (value * splat(Decoding::kLevelFactor) + offsets[p]) * factors[p]);
   }
 
   // Calls use(i, weights) for each of the next 32 k.
   template <class Use>
   CATLASS_INLINE void next_block(Use use) {
     // The usual rounding gets a loop without tests of the type.
-    if (Type == DType::kInt8 && run.rounding == DType::kFloat16) return next_block(use, DType::kFloat16);
+    if (std::is_same_v<Decoding, Int8Decoding> && run.rounding == DType::kFloat16)
+      return next_block(use, DType::kFloat16);
     next_block(use, run.rounding);
   }
 
@@ -64,14 +81,14 @@ struct NarrowCursor {
   }
 };
 
-template <DType Type, bool Affine>
+template <class Decoding, bool Affine>
 struct NarrowTile {
   static constexpr int panels(int rows) { return rows == 1 ? Shapes::kNarrowPanels : Shapes::kDecodePanels; }
 
   // Scaling a block's sum, and not each weight, saves a third of the time.
   template <int Rows, int Panels>
   [[gnu::noinline]] static void run(const NarrowProduct& product, int panel) {
-    NarrowCursor<Type, Affine, Panels> b = {product.b, panel};
+    NarrowCursor<Decoding, Affine, Panels> b = {product.b, panel};
     const int64_t lda = product.lda;
     for (int64_t k = 0; k < b.run.depth; k += kMxBlock) {
       Accumulators<Rows, Panels> block;
@@ -92,7 +109,7 @@ struct NarrowTile {
   static void widen(const NarrowRun& run, float* out) {
     constexpr int kPanels = Shapes::kNarrowPanels;
     for (int panel = 0; panel < kStripPanels; panel += kPanels) {
-      NarrowCursor<Type, Affine, kPanels> b = {run, panel};
+      NarrowCursor<Decoding, Affine, kPanels> b = {run, panel};
       for (int64_t k = 0; k < run.depth; k += kMxBlock) {
         Vec scales[kPanels];
         CATLASS_UNROLL
@@ -109,18 +126,14 @@ struct NarrowTile {
 
 template <class Use>
 CATLASS_INLINE void with_narrow_tile(const NarrowRun& run, Use use) {
-  switch (run.type) {
-    case DType::kFloat8E4M3:
-      return run.offsets ? use(NarrowTile<DType::kFloat8E4M3, true>{})
-                         : use(NarrowTile<DType::kFloat8E4M3, false>{});
-    case DType::kFloat8E5M2:
-      return run.offsets ? use(NarrowTile<DType::kFloat8E5M2, true>{})
-                         : use(NarrowTile<DType::kFloat8E5M2, false>{});
-    case DType::kFloat4E2M1:
-      return use(NarrowTile<DType::kFloat4E2M1, false>{});
-    default:
-      return use(NarrowTile<DType::kInt8, true>{});
-  }
+  if (run.type == DType::kFloat4E2M1) return use(NarrowTile<Mxfp4::Decoding, false>{});
+  with_byte_decoding(run.type, [&]<class Decoding>(Decoding) {
+    // int8 always has offsets, so only fp8 needs a tile without them.
+    if constexpr (!std::is_same_v<Decoding, Int8Decoding>) {
+      if (!run.offsets) return use(NarrowTile<Decoding, false>{});
+    }
+    use(NarrowTile<Decoding, true>{});
+  });
 }
 
 void narrow_product(const NarrowProduct& product) {
@@ -133,17 +146,12 @@ void widen_strip(const NarrowRun& run, float* out) {
 }
 
 void widen_codes(const uint8_t* codes, DType type, int64_t count, float* out) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    if (type == DType::kFloat8E5M2) {
-      store(out + i, load_e5m2(codes + i));
-    } else if (type == DType::kInt8) {
-      store(out + i, load_int8(codes + i));
-    } else {
-      store(out + i, load_e4m3_over_256(codes + i) * splat(256));
-    }
-  }
+  with_byte_decoding(type, [=]<class Decoding>(Decoding) {
+    for (int64_t i = 0; i < count; i += kLanes)
+      store(out + i, Decoding::template levels<Lanes>(codes + i, 0) * splat(Decoding::kLevelFactor));
+  });
   if (type != DType::kFloat8E4M3) return;
-  for (int64_t i = 0; i < count; ++i) out[i] = (codes[i] & 0x7f) == 0x7f ? __builtin_nanf("") : out[i];
+  for (int64_t i = 0; i < count; ++i) out[i] = Fp8::is_nan(codes[i]) ? __builtin_nanf("") : out[i];
 }
 
 void narrow_codes(const float* __restrict x, float divisor, DType type, int64_t count,

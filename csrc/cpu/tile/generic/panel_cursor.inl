@@ -1,6 +1,5 @@
 // Reading quantized panels.
 
-constexpr int kVectorBytes = 64;
 constexpr int kPageBytes = 4096;
 
 // Walks a run of panels group by group.

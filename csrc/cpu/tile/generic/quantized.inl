@@ -38,7 +38,7 @@ struct Int8Tile {
     for (const Int8Group* end = a + product.b.groups * Rows; a != end; a += Rows, b.next_group()) {
       if constexpr (Streams > 0) {
         b.template prefetch_streams<Panels>(product.b.data + (panel + 1) * b.format.panel_bytes);
-      } else if (product.first_use) {
+      } else if (product.prefetches) {
         b.template prefetch<Panels>();
       }
       typename D::Sum sums[Rows][Panels];
@@ -74,7 +74,7 @@ struct Int8Tile {
 template <int Bits>
 CATLASS_INLINE void cover_int8(const Int8Product& product) {
   if constexpr (Shapes::kRowStreams > 1) {
-    if (product.rows == 1 && product.first_use)
+    if (product.rows == 1 && product.prefetches)
       return cover<Int8Tile<Bits, Shapes::kRowStreams>, 1>(product, product.b.panels);
   }
   cover<Int8Tile<Bits>, Shapes::kInt8Rows>(product, product.b.panels);
@@ -95,7 +95,8 @@ struct Lanes {
     return decode_e2m1(vector, index);
   }
   CATLASS_INLINE static Vec e4m3_over_256(const uint8_t* bytes) { return load_e4m3_over_256(bytes); }
-  // table[code] for each lane. It serves any format, but slowly.
+  CATLASS_INLINE static Vec e5m2(const uint8_t* bytes) { return load_e5m2(bytes); }
+  // table[code] for each lane. This serves any format, but slowly.
   CATLASS_INLINE static Vec look_up(const float* table, Vec codes) {
     alignas(64) float lanes[kLanes];
     store(lanes, codes);
@@ -156,7 +157,8 @@ struct Decoder {
 
 template <class Use>
 CATLASS_INLINE void with_decoder(const PanelFormat& format, Use use) {
-  AllFormats::with_decoding(format.index, [&]<class Decoding>(Decoding) { use(Decoder<Decoding>{}); });
+  AllFormats::with_decoding</*IsRotated=*/false>(format.index,
+                                                 [&]<class Decoding>(Decoding) { use(Decoder<Decoding>{}); });
 }
 
 void decode_product(const DecodeProduct& product) {

@@ -40,7 +40,7 @@ struct RecurrenceTile {
     float* to = is_last ? job.present + column : job.scratch;
     const int64_t to_stride = is_last ? job.width : Panels * kLanes, size = job.key_size;
     const float *q = job.q + t * size, *k = job.k + t * size;
-    const float* later = job.later + column * size;
+    const float* next_state = job.next_state + column * size;
     const Vec decay = splat(job.decays[t]);
     Vec u[Panels], y[Panels];
     CATLASS_UNROLL
@@ -49,7 +49,7 @@ struct RecurrenceTile {
       u[p] = splat(job.rates[t]) * (Corrects ? v - decay * recalled[p] : v);
       y[p] = recalled[p] = splat(0);
     }
-    for (int64_t i = 0; i < size; ++i, from += from_stride, to += to_stride, later += Panels * kLanes) {
+    for (int64_t i = 0; i < size; ++i, from += from_stride, to += to_stride, next_state += Panels * kLanes) {
       const Vec key = splat(k[i]), query = splat(q[i]), next_key = splat(LooksAhead ? k[size + i] : 0);
       CATLASS_UNROLL
       for (int p = 0; p < Panels; ++p) {
@@ -57,7 +57,7 @@ struct RecurrenceTile {
         store(to + p * kLanes, state);
         y[p] = fma(query, state, y[p]);
         if constexpr (LooksAhead) recalled[p] = fma(next_key, state, recalled[p]);
-        if (!LooksAhead && is_last) __builtin_prefetch(later + p * kLanes, 0, 2);
+        if (!LooksAhead && is_last) __builtin_prefetch(next_state + p * kLanes, 0, 2);
       }
     }
     CATLASS_UNROLL

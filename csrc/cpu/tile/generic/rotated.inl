@@ -14,7 +14,7 @@ using RegisterHalves = uint16_t __attribute__((vector_size(Register::kBytes)));
 using RegisterFloats = float __attribute__((vector_size(Register::kBytes)));
 constexpr int kRegisterLanes = Register::kBytes / 4, kPanelRegisters = kLanes / kRegisterLanes;
 // Where full bytes are multiplied as fast as small codes, the sub-scales are best applied while unpacking.
-constexpr bool kMultipliesAhead = ExactDot::kWords == 1;
+constexpr bool kFoldsSubScales = ExactDot::kWords == 1;
 
 template <class T = RegisterWords>
 CATLASS_INLINE T load_register(const void* from) {
@@ -48,23 +48,24 @@ CATLASS_INLINE RegisterFloats mix_lanes(RegisterFloats x, std::integer_sequence<
 
 CATLASS_INLINE void rotate_group(const float* x, float* out) {
   constexpr int kCount = kRotation / kRegisterLanes;
-  RegisterFloats own[kCount];
+  RegisterFloats mixed[kCount];
   CATLASS_UNROLL
   for (int i = 0; i < kCount; ++i)
-    own[i] = mix_lanes<1>(load_register<RegisterFloats>(x + i * kRegisterLanes) * 0.125f,
-                          std::make_integer_sequence<int, kRegisterLanes>());
+    mixed[i] = mix_lanes<1>(load_register<RegisterFloats>(x + i * kRegisterLanes) * 0.125f,
+                            std::make_integer_sequence<int, kRegisterLanes>());
   CATLASS_UNROLL
   for (int distance = 1; distance < kCount; distance *= 2) {
     CATLASS_UNROLL
     for (int i = 0; i < kCount; ++i) {
       if (i & distance) continue;
-      const RegisterFloats low = own[i], high = own[i + distance];
-      own[i] = low + high;
-      own[i + distance] = low - high;
+      const RegisterFloats low = mixed[i];
+      const RegisterFloats high = mixed[i + distance];
+      mixed[i] = low + high;
+      mixed[i + distance] = low - high;
     }
   }
   CATLASS_UNROLL
-  for (int i = 0; i < kCount; ++i) store_register(out + i * kRegisterLanes, own[i]);
+  for (int i = 0; i < kCount; ++i) store_register(out + i * kRegisterLanes, mixed[i]);
 }
 
 void rotate(const float* x, int64_t count, float* out) {
@@ -80,7 +81,7 @@ QuantizedRow quantize_rotated(const float* x, int64_t count, float* scratch, int
   rotate(x, count, scratch);
   const int64_t padded = (count + kRotation - 1) / kRotation * kRotation;
   const Vec zero = splat(0);
-  Vec highest[2] = {zero, zero}, poison = zero;
+  Vec highest[2] = {zero, zero}, nans = zero;
   for (int64_t i = 0; i < padded; i += kRotation) {
     CATLASS_UNROLL
     for (int j = 0; j < kRotation / kLanes; ++j) {
@@ -88,10 +89,10 @@ QuantizedRow quantize_rotated(const float* x, int64_t count, float* scratch, int
       highest[j % 2] = max(max(value, zero - value), highest[j % 2]);
     }
     // An infinity or a NaN reaches every element of its group.
-    poison = fma(load(scratch + i), zero, poison);
+    nans = fma(load(scratch + i), zero, nans);
   }
   const float highest_of_all = max_lanes(max(highest[0], highest[1]));
-  const float largest = highest_of_all + sum_lanes(poison) + highest_of_all * 0.0f;
+  const float largest = highest_of_all + sum_lanes(nans) + highest_of_all * 0.0f;
   if (!(largest >= kTiny)) {
     __builtin_memset(codes, 0, padded);
     return {largest * 0.0f, 0};
@@ -109,35 +110,24 @@ QuantizedRow quantize_rotated(const float* x, int64_t count, float* scratch, int
   return {1.0f / ratio, static_cast<int32_t>(sum_lanes(sums[0] + sums[1]))};
 }
 
-// How a tile reads one register's columns of a block of 32 k.
-template <int Bits>
+// How a tile reads one register's columns of a block of 32 k, as the weight's format packs it.
+template <class Decoding>
 struct PackedBlock {
-  static constexpr RotatedCodes kCodes = {Bits};
-  static constexpr int kBytes = Bits * kVectorBytes;
+  static constexpr RotatedCodes kCodes = {Decoding::kBits};
+  static constexpr int kBytes = Decoding::kBlockBytes;
   static constexpr bool kIsPacked = true;
 
-  // step * code, which a shift multiplies for free.
   CATLASS_INLINE static RegisterWords codes(const uint8_t* block, int step) {
-    RegisterWords codes = {};
-    CATLASS_UNROLL
-    for (int index = 0; index < kFieldsInCode; ++index) {
-      const CodeField field = packed_field(Bits, step, index);
-      if (field.width == 0) continue;
-      const RegisterWords words = load_register(block + field.word * kVectorBytes);
-      const int place = field.place + kCodes.step() - 1, shift = field.from - place;
-      codes |= (shift >= 0 ? words >> (shift & 31) : words << (-shift & 31)) & field.mask(place);
-    }
-    return codes;
+    return Decoding::template codes<RegisterWords>(block, step);
   }
-
-  // In both halves of each word.
-  CATLASS_INLINE static RegisterWords sub_scales(const uint8_t*, const uint8_t* subs, int64_t index) {
-    const RegisterWords code = load_register(subs + (index >> 3) * kVectorBytes) >> int(index & 7) * 4 & 15;
+  // Each column's sub-scale, in both halves of its word.
+  CATLASS_INLINE static RegisterWords sub_scales(const uint8_t*, const uint8_t* packed, int64_t index) {
+    const auto code = Decoding::template sub_scale_code<RegisterWords>(packed, index);
     return RegisterWords(kCodes.sub_scale(RegisterShorts(code | code << 16)));
   }
 };
 
-// What `unpack` makes of it when it does not multiply.
+// The same for a block that `unpack_rotated` has written without folding.
 struct UnpackedBlock {
   static constexpr int kBytes = kUnpackedBlockBytes;
   static constexpr bool kIsPacked = false;
@@ -150,45 +140,42 @@ struct UnpackedBlock {
   }
 };
 
+// Calls use(block) with the run's PackedBlock. 8-bit codes never come here, since the exact tile reads them.
 template <class Use>
-CATLASS_INLINE void with_rotated_bits(int bits, Use use) {
-  if (bits == 2) return use(std::integral_constant<int, 2>());
-  if (bits == 3) return use(std::integral_constant<int, 3>());
-  if (bits == 4) return use(std::integral_constant<int, 4>());
-  if (bits == 5) return use(std::integral_constant<int, 5>());
-  use(std::integral_constant<int, 6>());
+CATLASS_INLINE void with_packed_block(const RotatedRun& run, Use use) {
+  AllFormats::with_decoding</*IsRotated=*/true>(run.format, [&]<class Decoding>(Decoding) {
+    if constexpr (Decoding::kBits < 8) use(PackedBlock<Decoding>());
+  });
 }
 
-template <int Bits, bool Multiplies>
+template <class Block, bool Folds>
 void unpack_blocks(const RotatedRun run, uint8_t* out) {
-  using Block = PackedBlock<Bits>;
   for (int panel = 0; panel < run.panels; ++panel) {
     const uint8_t* block = run.codes + panel * run.panel_bytes;
     for (int64_t index = run.first_block; index < run.first_block + run.blocks; ++index) {
       __builtin_prefetch(block + kPageBytes / 2);
       CATLASS_UNROLL
       for (int byte = 0; byte < kVectorBytes; byte += Register::kBytes) {
-        const RegisterWords subs =
-            Block::sub_scales(nullptr, run.subs + panel * run.panel_bytes + byte, index);
+        const auto sub_scales = RegisterHalves(
+            Block::sub_scales(nullptr, run.sub_scales + panel * run.panel_bytes + byte, index));
         // Both bytes of a half end between 0 and 255, so 16-bit arithmetic carries nothing between them.
-        const RegisterHalves offset = (128 - RegisterHalves(subs) * uint16_t{Block::kCodes.centre()}) * 0x101;
+        const RegisterHalves offset = (128 - sub_scales * uint16_t{Block::kCodes.centre()}) * 0x101;
         CATLASS_UNROLL
         for (int step = 0; step < kBlockSteps; ++step) {
           const auto codes = RegisterHalves(Block::codes(block + byte, step));
-          store_register(out + step * kVectorBytes + byte,
-                         Multiplies ? codes * RegisterHalves(subs) + offset : codes);
+          store_register(out + step * kVectorBytes + byte, Folds ? codes * sub_scales + offset : codes);
         }
-        if constexpr (!Multiplies) store_register(out + kBlockSteps * kVectorBytes + byte, subs);
+        if constexpr (!Folds) store_register(out + kBlockSteps * kVectorBytes + byte, sub_scales);
       }
       block += Block::kBytes;
-      out += Multiplies ? kSubBlock * kLanes : kUnpackedBlockBytes;
+      out += Folds ? kSubBlock * kLanes : kUnpackedBlockBytes;
     }
   }
 }
 
-void unpack_rotated(const RotatedRun& run, bool multiplies, uint8_t* out) {
-  with_rotated_bits(run.bits, [&](auto bits) {
-    multiplies ? unpack_blocks<bits(), true>(run, out) : unpack_blocks<bits(), false>(run, out);
+void unpack_rotated(const RotatedRun& run, bool folds, uint8_t* out) {
+  with_packed_block(run, [&]<class Block>(Block) {
+    folds ? unpack_blocks<Block, true>(run, out) : unpack_blocks<Block, false>(run, out);
   });
 }
 
@@ -197,7 +184,8 @@ void unpack_rotated(const RotatedRun& run, bool multiplies, uint8_t* out) {
 constexpr int sums_in_block(int bits) { return Register::kShortSums && bits == 6 ? 2 : 1; }
 
 void rotated_starts(const int8_t* codes, int64_t blocks, int bits, int32_t* out) {
-  const int centre = RotatedCodes{bits}.centre(), halves = sums_in_block(bits);
+  const int centre = RotatedCodes{bits}.centre();
+  const int halves = sums_in_block(bits);
   for (int64_t block = 0; block < blocks; ++block, codes += kSubBlock, out += 2) {
     uint32_t front[2] = {}, back[2] = {};
     CATLASS_UNROLL
@@ -205,9 +193,13 @@ void rotated_starts(const int8_t* codes, int64_t blocks, int bits, int32_t* out)
       front[step / 4] += codes[4 * step] + codes[4 * step + 1];
       back[step / 4] += codes[4 * step + 2] + codes[4 * step + 3];
     }
-    if (halves == 1) front[0] += front[1], back[0] += back[1];
+    if (halves == 1) {
+      front[0] += front[1];
+      back[0] += back[1];
+    }
     for (int half = 0; half < 2; ++half) {
-      const uint32_t low = -centre * front[half], high = -centre * back[half];
+      const uint32_t low = -centre * front[half];
+      const uint32_t high = -centre * back[half];
       out[half] = static_cast<int32_t>(Register::kShortSums ? (low & 0xffff) | high << 16 : low + high);
     }
   }
@@ -223,12 +215,13 @@ struct RotatedTile {
     constexpr int kWidth = Panels * kPanelRegisters, kSteps = kBlockSteps / Sums;
     const RotatedRun b = product.b;
     const int64_t lda = product.lda;
-    const auto place = [&](int w) {
+    const auto offset_of = [&](int w) {
       return (panel + w / kPanelRegisters) * b.panel_bytes + w % kPanelRegisters * Register::kBytes;
     };
     const int8_t* a = product.a;
     const int32_t* starts = product.starts;
-    const uint8_t *block = b.codes, *later = product.later;
+    const uint8_t* block = b.codes;
+    const uint8_t* prefetch = product.prefetch;
     int32_t* c = product.c + panel * kLanes;
     RegisterWords totals[Rows][kWidth];
     CATLASS_UNROLL
@@ -238,29 +231,29 @@ struct RotatedTile {
                              : RegisterWords{};
     for (int64_t index = b.first_block; index < b.first_block + b.blocks;
          ++index, block += Block::kBytes, a += kSubBlock, starts += 2) {
-      // As PanelCursor does, but a single stream gains from a longer lead.
+      // Prefetch as PanelCursor does, but further ahead for a single stream.
       constexpr int kLead = Panels == 1 ? kPageBytes * 3 / 2 : kPageBytes / Panels;
-      constexpr int kLines = Panels * (Block::kBytes / kVectorBytes + (Panels > 1));
+      constexpr int kLines = Panels * (Block::kBytes / kVectorBytes + (Panels > 1 ? 1 : 0));
       const bool nears_end = (b.first_block + b.blocks - index) * Block::kBytes <= kLead;
       const int64_t ahead = Panels == 1 ? kLead
-                            : Streams   ? kLead + nears_end * (Panels - 1) * b.panel_bytes
+                            : Streams   ? kLead + (nears_end ? (Panels - 1) * b.panel_bytes : 0)
                                         : Panels * b.panel_bytes;
-      if (later) __builtin_prefetch(later += kVectorBytes, 0, 2);
+      if (prefetch) __builtin_prefetch(prefetch += kVectorBytes, 0, 2);
       CATLASS_UNROLL
       for (int part = 0; part < Sums; ++part) {
         RegisterWords sums[Rows][kWidth];
         CATLASS_UNROLL
         for (int step = part * kSteps; step < (part + 1) * kSteps; ++step) {
-          // Spread over the steps, since a CPU drops prefetches that come in a burst.
+          // The prefetches are spread over the steps, since a CPU drops those that come in a burst.
           CATLASS_UNROLL
           for (int i = step * kLines / kBlockSteps; Block::kIsPacked && i < (step + 1) * kLines / kBlockSteps;
                ++i)
             __builtin_prefetch(
-                block + place(i % Panels * kPanelRegisters) + i / Panels * kVectorBytes + ahead, 0,
+                block + offset_of(i % Panels * kPanelRegisters) + i / Panels * kVectorBytes + ahead, 0,
                 Panels == 1 || Streams ? 3 : 1);
           RegisterWords codes[kWidth];
           CATLASS_UNROLL
-          for (int w = 0; w < kWidth; ++w) codes[w] = Block::codes(block + place(w), step);
+          for (int w = 0; w < kWidth; ++w) codes[w] = Block::codes(block + offset_of(w), step);
           CATLASS_UNROLL
           for (int r = 0; r < Rows; ++r) {
             const RegisterWords four = word_everywhere(a + r * lda + 4 * step);
@@ -274,9 +267,10 @@ struct RotatedTile {
         }
         CATLASS_UNROLL
         for (int w = 0; w < kWidth; ++w) {
-          const RegisterWords subs = Block::sub_scales(block + place(w), b.subs + place(w), index);
+          const RegisterWords sub_scales =
+              Block::sub_scales(block + offset_of(w), b.sub_scales + offset_of(w), index);
           CATLASS_UNROLL
-          for (int r = 0; r < Rows; ++r) totals[r][w] = add_scaled(totals[r][w], sums[r][w], subs);
+          for (int r = 0; r < Rows; ++r) totals[r][w] = add_scaled(totals[r][w], sums[r][w], sub_scales);
         }
       }
     }
@@ -287,18 +281,17 @@ struct RotatedTile {
 };
 
 void rotated_product(const RotatedProduct& product) {
-  with_rotated_bits(product.b.bits, [&](auto bits) {
-    constexpr int kSums = sums_in_block(bits());
-    if constexpr (!kMultipliesAhead) {
+  const int panels = product.b.panels;
+  with_packed_block(product.b, [&]<class Block>(Block) {
+    constexpr int kSums = sums_in_block(Block::kCodes.bits);
+    if constexpr (!kFoldsSubScales) {
       if (product.is_unpacked)
-        return cover<RotatedTile<UnpackedBlock, kSums>, Shapes::kInt8Rows>(product, product.b.panels);
+        return cover<RotatedTile<UnpackedBlock, kSums>, Shapes::kInt8Rows>(product, panels);
     }
     if constexpr (Shapes::kRowStreams > 1) {
-      if (product.streams)
-        return cover<RotatedTile<PackedBlock<bits()>, kSums, Shapes::kRowStreams>, 1>(product,
-                                                                                      product.b.panels);
+      if (product.streams) return cover<RotatedTile<Block, kSums, Shapes::kRowStreams>, 1>(product, panels);
     }
-    cover<RotatedTile<PackedBlock<bits()>, kSums>, Shapes::kInt8Rows>(product, product.b.panels);
+    cover<RotatedTile<Block, kSums>, Shapes::kInt8Rows>(product, panels);
   });
 }
 
@@ -308,14 +301,14 @@ void scale_rotated(const RotatedSums& given) {
     const auto scales =
         load_register<RegisterFloats>(s.first_panel + j / kLanes * s.panel_bytes + j % kLanes * 4);
     for (int64_t i = 0; i < s.rows; ++i) {
-      const auto whole = RegisterInts(load_register(s.sums + i * kStrip + j) - s.raised_by * s.a[i].sum);
+      const auto centred = RegisterInts(load_register(s.sums + i * kStrip + j) - s.code_offset * s.a[i].sum);
       store_register(s.out + i * s.stride + j,
-                     __builtin_convertvector(whole, RegisterFloats) * scales * s.a[i].scale);
+                     __builtin_convertvector(centred, RegisterFloats) * scales * s.a[i].scale);
     }
   }
 }
 
-void widen_raised(const uint8_t* bytes, int64_t depth, float* out) {
+void widen_folded(const uint8_t* bytes, int64_t depth, float* out) {
   for (int64_t k = 0; k < depth; k += 4, bytes += kVectorBytes) {
     CATLASS_UNROLL
     for (int i = 0; i < 4; ++i) store(out + (k + i) * kLanes, decode<8>(bytes, i) - splat(128));

@@ -18,7 +18,7 @@ struct Operands {
   int64_t ldc;
   int64_t steps;
   bool accumulate;
-  int64_t later;  // from b to what is worth prefetching, or 0
+  int64_t prefetch;  // from b to what is worth prefetching, or 0
 };
 
 // Registers 0 to 3 hold a square of sums, 4 and 5 its rows of A, and 6 and 7 its panels.
@@ -40,7 +40,7 @@ CATLASS_INLINE char* sums_of(const Operands& x) {
   return x.c + Index / 2 * kMatrixRows * x.ldc + Index % 2 * kRowBytes;
 }
 
-// Prefetches rows [first, last) of each step's later panels.
+// Prefetches rows [first, last) of each step's next panels.
 template <Factors factors, bool Tall, bool Wide>
 void multiply_square(const Operands x, int64_t first, int64_t last) {
   const auto for_each_sum = [](auto use) {
@@ -59,8 +59,8 @@ void multiply_square(const Operands x, int64_t first, int64_t last) {
     if constexpr (Tall) load_matrix<5, true>(a + kMatrixRows * x.lda, x.lda);
     for_each_sum([]<int I> { add_product<factors, I, 4 + I / 2, 6 + I % 2>(); });
     for (int64_t row = first; row < last; ++row) {
-      __builtin_prefetch(b + x.later + row * x.ldb, 0, 2);
-      if constexpr (Wide) __builtin_prefetch(b + x.later + row * x.ldb + x.panel_stride, 0, 2);
+      __builtin_prefetch(b + x.prefetch + row * x.ldb, 0, 2);
+      if constexpr (Wide) __builtin_prefetch(b + x.prefetch + row * x.ldb + x.panel_stride, 0, 2);
     }
   }
   for_each_sum([&]<int I> { store_matrix<I>(sums_of<I>(x), x.ldc); });
@@ -71,7 +71,7 @@ template <Factors factors, bool Tall>
 void multiply_squares(const Operands& all, int64_t count, int panels) {
   // Two panels of 16 steps stay in the L1 cache while the rows go by, unless their rows lie apart.
   const int64_t slab = all.ldb == kRowBytes ? 16 : all.steps;
-  const int64_t share = all.later ? (kMatrixRows + count - 1) / count : 0;
+  const int64_t share = all.prefetch ? (kMatrixRows + count - 1) / count : 0;
   for (int64_t step = 0; step < all.steps; step += slab) {
     for (int panel = 0; panel < panels; panel += 2) {
       Operands x = all;
@@ -98,7 +98,7 @@ void multiply(Operands x, int64_t rows, int panels) {
     multiply_squares<factors, true>(x, whole, panels);
     x.a += (rows - rest) * x.lda;
     x.c += (rows - rest) * x.ldc;
-    x.later = 0;
+    x.prefetch = 0;
   }
   if (!rest) return;
   shape_square(rest);
@@ -113,7 +113,7 @@ void amx_exact_product(const ExactProduct& product) {
       {reinterpret_cast<const char*>(product.a), 4 * product.lda,
        reinterpret_cast<const char*>(product.codes), product.panel_bytes, kRowBytes,
        reinterpret_cast<char*>(product.c), 4 * product.ldc, product.depth / kRowBytes, product.accumulate,
-       product.later - product.codes},
+       product.prefetch - product.codes},
       product.rows, product.panels);
 }
 

@@ -1,4 +1,4 @@
-// The floats of the vector layer on AVX2 with FMA and F16C. A vector is a pair of registers.
+// The vector layer on AVX2 with FMA and F16C, but for its integer products. A vector is a pair of registers.
 
 // Without __m256's may_alias attribute, arrays of these stay in registers.
 using Floats = float __attribute__((vector_size(32)));
@@ -8,7 +8,7 @@ struct Vec {
   Floats low, high;
 };
 
-struct IntPair {
+struct IntVec {
   Ints low, high;
 };
 
@@ -70,6 +70,29 @@ CATLASS_INLINE Ints load_256(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(from));
 }
 CATLASS_INLINE void store_128(void* to, __m128i x) { _mm_storeu_si128(static_cast<__m128i*>(to), x); }
+
+// Applies a function of registers to whole vectors.
+template <auto function, class... Vectors>
+CATLASS_INLINE IntVec each(Vectors... x) {
+  return {function(x.low...), function(x.high...)};
+}
+CATLASS_INLINE IntVec repeat(Ints x) { return {x, x}; }
+CATLASS_INLINE Vec to_floats(IntVec x) { return {_mm256_cvtepi32_ps(x.low), _mm256_cvtepi32_ps(x.high)}; }
+CATLASS_INLINE IntVec load_ints(const uint8_t* from) { return {load_256(from), load_256(from + 32)}; }
+CATLASS_INLINE Ints splat_word(const void* from) {
+  int32_t word;
+  __builtin_memcpy(&word, from, sizeof word);
+  return _mm256_set1_epi32(word);
+}
+CATLASS_INLINE IntVec nibbles(IntVec bytes, bool high) {
+  const Ints mask = _mm256_set1_epi8(15);
+  if (!high) return {bytes.low & mask, bytes.high & mask};
+  return {_mm256_srli_epi32(bytes.low, 4) & mask, _mm256_srli_epi32(bytes.high, 4) & mask};
+}
+CATLASS_INLINE void add_ints(int32_t* to, IntVec more) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_add_epi32(load_256(to), more.low));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + 8), _mm256_add_epi32(load_256(to + 8), more.high));
+}
 
 CATLASS_INLINE Floats widen_bf16(const uint16_t* from) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_128(from)), 16));

@@ -3,6 +3,7 @@
 // Without __m512's may_alias attribute, arrays of these stay in registers.
 using Vec = float __attribute__((vector_size(64)));
 using Ints = long long __attribute__((vector_size(64)));
+using IntVec = Ints;  // one register is a whole vector
 
 struct WideShapes {
   static constexpr int kInt8Rows = 6;
@@ -17,6 +18,13 @@ struct WideShapes {
   static constexpr int kProbeChains = 12;
 };
 
+template <auto function, class... Vectors>
+CATLASS_INLINE IntVec each(Vectors... x) {
+  return function(x...);
+}
+CATLASS_INLINE IntVec repeat(Ints x) { return x; }
+CATLASS_INLINE Vec to_floats(IntVec x) { return _mm512_cvtepi32_ps(x); }
+CATLASS_INLINE IntVec load_ints(const uint8_t* from) { return _mm512_loadu_si512(from); }
 CATLASS_INLINE Ints splat_word(const void* from) {
   int32_t word;
   __builtin_memcpy(&word, from, sizeof word);

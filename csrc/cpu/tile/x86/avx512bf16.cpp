@@ -39,24 +39,24 @@ void multiply_band(const PairProduct& given) {
   if constexpr (Rows > 1) {
     if (given.rows < Rows) return multiply_band<Rows - 1>(given);
   }
-  const PairProduct own = given;
+  const PairProduct job = given;
   Vec sums[Rows * kStripPanels];
 #pragma GCC unroll 24
-  for (int i = 0; i < Rows * kStripPanels; ++i) sums[i] = _mm512_loadu_ps(own.c + i * kLanes);
-  for (int64_t pair = 0; pair < own.pairs; ++pair) {
+  for (int i = 0; i < Rows * kStripPanels; ++i) sums[i] = _mm512_loadu_ps(job.c + i * kLanes);
+  for (int64_t pair = 0; pair < job.pairs; ++pair) {
     Ints b[kStripPanels];
 #pragma GCC unroll 4
-    for (int p = 0; p < kStripPanels; ++p) b[p] = _mm512_loadu_si512(own.b + pair * kStrip + p * kLanes);
+    for (int p = 0; p < kStripPanels; ++p) b[p] = _mm512_loadu_si512(job.b + pair * kStrip + p * kLanes);
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * kStripPanels; ++i) {
-      const Ints a = _mm512_set1_epi32(static_cast<int>(own.a[i / kStripPanels * own.lda + pair]));
+      const Ints a = _mm512_set1_epi32(static_cast<int>(job.a[i / kStripPanels * job.lda + pair]));
       Vec sum = sums[i];
       asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b[i % kStripPanels]));
       sums[i] = sum;
     }
   }
 #pragma GCC unroll 24
-  for (int i = 0; i < Rows * kStripPanels; ++i) _mm512_storeu_ps(own.c + i * kLanes, sums[i]);
+  for (int i = 0; i < Rows * kStripPanels; ++i) _mm512_storeu_ps(job.c + i * kLanes, sums[i]);
 }
 
 void product(const PairProduct& given) {

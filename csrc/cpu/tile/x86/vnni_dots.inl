@@ -1,0 +1,41 @@
+// The integer products of the vector layer with VNNI, on registers of either width. The including file
+// defines add_products and shuffle_bytes: vpdpbusd and vpshufb. The sums have 32 bits, so nothing saturates.
+
+template <int Bits>
+struct Dot {
+  using Weights = IntVec;
+  using Sum = IntVec;
+
+  CATLASS_INLINE static Weights weights(const uint8_t* codes, bool high_nibbles) {
+    return Bits == 8 ? load_ints(codes) : nibbles(load_ints(codes), high_nibbles);
+  }
+  CATLASS_INLINE static Ints activations(const void* four) { return splat_word(four); }
+  CATLASS_INLINE static Sum add(Sum sum, Weights weights, Ints four) {
+    return each<add_products>(sum, weights, repeat(four));
+  }
+  CATLASS_INLINE static Sum first(Weights weights, Ints four, const Int8Group& group) {
+    return add(repeat(splat_word(&group.start[Bits / 8])), weights, four);
+  }
+  CATLASS_INLINE static Vec total(Sum sum, const Int8Group&) { return to_floats(sum); }
+};
+
+struct ExactDot : Dot<8> {
+  static constexpr int kWords = 1, kSteps = 0;
+
+  CATLASS_INLINE static void add_to(int32_t* c, Sum sum) { add_ints(c, sum); }
+};
+
+using NibbleDot = ExactDot;
+
+struct Register {
+  static constexpr int kBytes = sizeof(Ints);
+  static constexpr bool kShortSums = false;
+  using Words = uint32_t __attribute__((vector_size(kBytes)));
+
+  CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
+    return Words(add_products(Ints(sum), Ints(codes), Ints(four)));
+  }
+  CATLASS_INLINE static Words pick(Words table, Words positions) {
+    return Words(shuffle_bytes(Ints(table), Ints(positions)));
+  }
+};
