@@ -5,9 +5,9 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, read_json
 from catlass_ep._base.graph_files import load_graph
+from catlass_ep._base.progress import note
 from catlass_ep._model.folder import (
     GENAI_CONFIG,
     ModelFolder,
@@ -26,7 +26,7 @@ _OTHER_INPUTS = {*_TOKENS, "per_layer_inputs", "attention_mask", "position_ids",
 def find_model(path: Path, has_own_inputs: bool = False) -> tuple[Path, ModelFolder | None]:
     """The model file, and its description if it is a decoder. For a folder, it is the graph that LLM runs.
 
-    ``has_own_inputs`` says that the user gives the inputs or their sizes, which then fit only one graph.
+    ``has_own_inputs`` says that the user gives the inputs or their sizes, which are those of model.onnx.
     """
     model = model_file(path)
     folder = path if path.is_dir() else path.parent
@@ -38,10 +38,8 @@ def find_model(path: Path, has_own_inputs: bool = False) -> tuple[Path, ModelFol
     if not path.is_dir():
         return model, _optimum_decoder(model)
     if has_own_inputs:
-        raise InputError(
-            f"{path} has two graphs with different inputs; to give inputs or sizes, name one: "
-            f"{described.model} or {model}"
-        )
+        note(f"The given inputs or sizes go to {described.model}, and not to the paged graph that LLM runs.")
+        return described.model, described
     return model, open_folder(path)
 
 

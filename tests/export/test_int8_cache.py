@@ -41,8 +41,13 @@ def test_no_option_switches_to_the_graph_with_the_other_cache(mild, options):
 def test_what_needs_the_other_graph_is_refused(mild):
     with pytest.raises(InputError, match=r"model\.onnx has no pool of pages; name its folder"):
         LLM(mild / "model.onnx", pool_tokens=256)
-    with pytest.raises(InputError, match=r"two graphs .* name one: .*model\.onnx or .*paged-"):
-        compare(mild, sizes={"sequence_length": 3})
+
+
+def test_given_sizes_go_to_the_padded_graph_and_say_so(mild, cli):
+    code, _, error = cli(
+        "explain", mild, "--profile", "--dim", "sequence_length=3", "--dim", "total_sequence_length=3"
+    )
+    assert code == 0 and f"go to {mild / 'model.onnx'}, and not to the paged graph" in error
 
 
 def test_keys_with_an_outlier_keep_fp16(tmp_path, capfd):
