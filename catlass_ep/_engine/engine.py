@@ -165,7 +165,9 @@ class Engine:
         """Checked here, since a step that fails would end all calls in it."""
         for name, given in {GIVEN_EMBEDDINGS: inputs.embeddings, POSITIONS: inputs.positions}.items():
             if given and not self.runner.takes(name):
-                raise InputError(f"{self.folder.model} has no input '{name}'; export the model again")
+                raise InputError(
+                    f"{self.folder.model} takes no {name}; that needs a new export, on our CPU kernels"
+                )
         shape = (self.runner.output_widths.get(TOKEN_EMBEDDINGS),)
         for index, embedding in inputs.embeddings.items():
             if not 0 <= index < length:

@@ -17,7 +17,7 @@ from catlass_ep._model import graph_names as names
 from catlass_ep._model.folder import ModelFolder, is_our_export
 from catlass_ep._model.states import DeclaredState, read_carried
 from catlass_ep._provider.options import Options
-from catlass_ep._provider.session import create_session, quiet_session_options
+from catlass_ep._provider.session import create_session, node_records, quiet_session_options
 
 # The most tokens in one run of the graph. This bounds the memory for activations.
 CHUNK = 512
@@ -37,6 +37,7 @@ def pages_for(tokens: int) -> int:
 class Runner(ABC):
     is_paged: bool
     device_binder: DeviceBinder | None = None
+    takes_only_ids = False  # a device or a user's kernel runs attention, and need not know trees or positions
 
     def __init__(self, folder: ModelFolder, session: ort.InferenceSession) -> None:
         self.folder = folder
@@ -75,8 +76,8 @@ class Runner(ABC):
         return self._suits_plans and self.has_run
 
     def takes(self, name: str) -> bool:
-        """Whether steps may use this optional input. A device's binding takes plain token ids only."""
-        return self.is_paged and name in self._types and not self.device_binder
+        """Whether steps may use this optional input."""
+        return self.is_paged and name in self._types and not self.takes_only_ids
 
     @abstractmethod
     def _known_inputs(self) -> tuple[list[str], list[str]]:
@@ -284,4 +285,7 @@ def open_runner(
     sess_options.enable_mem_pattern = False
     # Our threads are faster, unless the CPU provider has much to do: its own must then sleep between nodes.
     pool = "own" if is_our_export(folder.model) and "cpu_ep" not in options.values() else "onnxruntime"
-    return runner_for(folder, create_session(folder.model, {"pool": pool, **options}, sess_options))
+    runner = runner_for(folder, create_session(folder.model, {"pool": pool, **options}, sess_options))
+    computes = {node.compute for node in node_records(runner.session) if "Attention" in node.op_type}
+    runner.takes_only_ids = not computes.isdisjoint(["user", "fp16", "bf16"])
+    return runner

@@ -130,6 +130,7 @@ def test_trees_and_positions_are_refused(tiny_export, is_resident, name, value):
     llm = catlass_ep.LLM(tiny_export, ASCEND)
     if not is_resident:
         llm._engine.runner.device_binder = None
+    assert not llm._engine.runner.takes("parents")
     with pytest.raises(catlass_ep.InputError, match=f"PagedAttention 'model.layers.0.*: {name} is not empty"):
         run_three_tokens(llm, **{name: value})
 

@@ -10,13 +10,14 @@ from guessing import check_every_guess
 from models import answered
 from numpy.testing import assert_allclose, assert_array_equal
 
-from catlass_ep import LLM, InputError
+from catlass_ep import LLM, InputError, register_kernel
 from catlass_ep._engine import scheduler
 from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.guess_tree import GuessTree
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.proposers.proposer import Guess, Proposer
 from catlass_ep._engine.step import ROOT, PromptInputs, Span
+from catlass_ep.custom_ops import paged_attention
 from catlass_ep.export import export_llm
 
 TOKENS = [(7 * index) % 250 for index in range(140)]
@@ -94,6 +95,13 @@ def test_a_proposer_of_trees_leaves_the_tokens_as_they_are(family, branches, tmp
     assert len(steps) <= 14 and any(span.parents for spans in steps for span in spans) == branches
     for tokens, hidden in oracle.seen[:6]:
         assert_array_equal(hidden, engine.forward(tokens[:-1], output="hidden_states")[-1])
+
+
+def test_a_users_attention_kernel_gets_no_trees(tiny_export):
+    register_kernel("PagedAttention", "mine", paged_attention)
+    for kernel, can_branch in [("mine", False), ("flash", True)]:
+        runner = LLM(tiny_export, {"kernel.op.PagedAttention": kernel})._engine.runner
+        assert CacheManager(runner, 1).can_branch == can_branch
 
 
 def test_equal_guesses_share_a_node_and_a_chain_is_the_likeliest_branch():
@@ -175,7 +183,7 @@ def test_inputs_that_a_graph_cannot_take_are_refused(tiny_export):
         with pytest.raises(InputError, match=message):
             engine.request([1, 2], PLAIN, inputs=inputs)
     released = LLM(Path(__file__).parents[1] / "fixtures" / "export_v3_paged")._engine
-    with pytest.raises(InputError, match="has no input 'embeddings'; export the model again"):
+    with pytest.raises(InputError, match="takes no embeddings; that needs a new export"):
         released.forward([1], inputs=PromptInputs({0: row}))
     with pytest.raises(InputError, match="has no output 'hidden_states'"):
         released.forward([1], output="hidden_states")
