@@ -170,7 +170,7 @@ class Race:
                 if name == DRAFTED:
                     self.rates[DECODE, name].append(self._rate_on_mix(streams[name]))
                     continue
-                timed = TimedTokens(streams[name](random_prompt(length, vocabulary), count)).drained()
+                timed = TimedTokens(streams[name](random_prompt(length, vocabulary), count))
                 self.rates[str(prefill), name].append(timed.prefill_rate(length))
                 self.rates[str(decode), name].append(timed.decode_rate())
             if wanted and decode:
@@ -180,7 +180,7 @@ class Race:
     def _rate_on_mix(self, stream: contenders.Stream) -> float:
         """Guessing needs real text. The peers' speed does not depend on the text."""
         prompts = map(Tokenizer(self._files[OURS]).encode, tasks.MIX.values())
-        answers = [TimedTokens(stream(prompt, DRAFTED_TOKENS + 1)).drained() for prompt in prompts]
+        answers = [TimedTokens(stream(prompt, DRAFTED_TOKENS + 1)) for prompt in prompts]
         return statistics.harmonic_mean([answer.decode_rate() or 0 for answer in answers])
 
     def median(self, phase: str, name: str) -> float:

@@ -4,7 +4,7 @@ import argparse
 
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import track
-from catlass_ep._cli.shared import add_option_arguments, options_of, print_json, print_table
+from catlass_ep._cli.shared import add_count, add_option_arguments, options_of, print_json, print_table
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._opening import open_engine
 from catlass_ep._provider.machine import cpu_name
@@ -15,16 +15,10 @@ from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize, time
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an exported folder, or a hub id")
-    parser.add_argument(
-        "--prefill", type=int, default=512, metavar="N", help="tokens to prefill; default: 512"
-    )
-    parser.add_argument("--decode", type=int, default=128, metavar="N", help="tokens to decode; default: 128")
-    parser.add_argument(
-        "--context", type=int, default=16, metavar="N", help="tokens before decoding; default: 16"
-    )
-    parser.add_argument(
-        "--repeats", type=int, default=5, metavar="N", help="runs after a warm-up; default: 5"
-    )
+    add_count(parser, "--prefill", 512, "tokens to prefill")
+    add_count(parser, "--decode", 128, "tokens to decode")
+    add_count(parser, "--context", 16, "tokens before decoding")
+    add_count(parser, "--repeats", 5, "runs after a warm-up")
     add_option_arguments(parser)
 
 

@@ -198,7 +198,7 @@ def _show(
             if piece.token is not None:
                 yield piece.token
 
-    tokens = TimedTokens(printed()).drained()
+    tokens = TimedTokens(printed())
     length = len(request.prompt)
     prefill = tokens.prefill_rate(length - request.reused)
     decode = tokens.decode_rate()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import note
-from catlass_ep._cli.shared import add_draft_argument, add_option_arguments, options_of
+from catlass_ep._cli.shared import add_count, add_draft_argument, add_option_arguments, options_of
 from catlass_ep._encoder import open_encoder
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
 from catlass_ep._opening import open_engine
@@ -37,20 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a name under which clients reach the server; may be repeated",
     )
-    parser.add_argument(
-        "--batch-size",
-        type=int,
-        default=BATCH_SIZE,
-        metavar="N",
-        help=f"answers at once; default: {BATCH_SIZE}",
-    )
-    parser.add_argument(
-        "--queue",
-        type=int,
-        default=_QUEUE,
-        metavar="N",
-        help=f"further requests that may wait; default: {_QUEUE}",
-    )
+    add_count(parser, "--batch-size", BATCH_SIZE, "answers at once")
+    add_count(parser, "--queue", _QUEUE, "further requests that may wait")
     parser.add_argument("--pool-tokens", type=int, metavar="N", help="as for generate")
     parser.add_argument(
         "--prefix-mb",

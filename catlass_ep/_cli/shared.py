@@ -11,10 +11,16 @@ from rich.table import Table
 from rich.text import Text
 
 from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._tools.feeds import DEFAULT_SIZE
 from catlass_ep._tools.workload import Workload
 
 # Exit statuses.
-FAILED_COMPARISON, BAD_INPUT = 1, 2
+FAILED_COMPARISON = 1
+BAD_INPUT = 2
+
+
+def add_count(parser: argparse.ArgumentParser, flag: str, default: int, meaning: str) -> None:
+    parser.add_argument(flag, type=int, default=default, metavar="N", help=f"{meaning}; default: {default}")
 
 
 def add_draft_argument(parser: argparse.ArgumentParser) -> None:
@@ -44,13 +50,7 @@ def add_option_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_workload_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
-    parser.add_argument(
-        "--prefill",
-        type=int,
-        default=128,
-        metavar="N",
-        help="the tokens in the prompt that a decoder is run on; default: 128",
-    )
+    add_count(parser, "--prefill", DEFAULT_SIZE, "the tokens in the prompt that a decoder is run on")
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -81,12 +81,8 @@ def sizes_of(arguments: argparse.Namespace) -> dict[str, int]:
 
 
 def workload_of(arguments: argparse.Namespace) -> Workload:
-    return Workload(
-        Path(arguments.model),
-        check_count("--prefill", arguments.prefill),
-        arguments.inputs,
-        sizes_of(arguments),
-    )
+    prefill = check_count("--prefill", arguments.prefill)
+    return Workload(Path(arguments.model), prefill, arguments.inputs, sizes_of(arguments))
 
 
 def parse_options(texts: Iterable[str]) -> dict[str, str]:

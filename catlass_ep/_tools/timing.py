@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,25 +11,15 @@ from catlass_ep._engine.params import SamplingParams
 
 
 class TimedTokens:
-    """Passes tokens through. The time until the first is the prefill, and the rest the decode."""
+    """Reads a stream to its end. The time until the first token is the prefill, and the rest the decode."""
 
     def __init__(self, tokens: Iterable[int]) -> None:
-        self._tokens = tokens
         self.ids: list[int] = []
-        self._start = 0.0
         self._arrivals: list[float] = []
-
-    def __iter__(self) -> Iterator[int]:
         self._start = time.perf_counter()
-        for token in self._tokens:
+        for token in tokens:
             self._arrivals.append(time.perf_counter())
             self.ids.append(token)
-            yield token
-
-    def drained(self) -> "TimedTokens":
-        for _ in self:
-            pass
-        return self
 
     def prefill_rate(self, prompt_tokens: int) -> float | None:
         return prompt_tokens / (self._arrivals[0] - self._start) if self._arrivals else None
@@ -40,8 +30,8 @@ class TimedTokens:
 
 
 def timed_answer(engine: Engine, prompt: Sequence[int], params: SamplingParams) -> TimedTokens:
-    """It reuses no cache, so the whole prompt is timed."""
-    return TimedTokens(tokens_of(engine.follow([engine.request(prompt, params, owner=None)]))).drained()
+    """No cache is reused, so the whole prompt is timed."""
+    return TimedTokens(tokens_of(engine.follow([engine.request(prompt, params, owner=None)])))
 
 
 def random_prompt(length: int, vocabulary: int) -> list[int]:

@@ -15,7 +15,7 @@ from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.runners import runner_for
 from catlass_ep._model.folder import open_folder
 from catlass_ep._model.graph_names import STATES
-from catlass_ep._tools.compare.batches import start_batch
+from catlass_ep._tools.compare.batches import Batch
 from catlass_ep.custom_ops import causal_conv
 from catlass_ep.export import export_llm
 from catlass_ep.export._families.catalog import FAMILIES
@@ -144,7 +144,7 @@ def test_a_padded_graph_is_derived_only_where_padding_leaves_the_state_alone(mod
         assert runner.is_paged and not list(tmp_path.glob("paged-*"))
         assert "Range 'model.layers.1.self_attn.rows' runs only in a paged graph" in capfd.readouterr().err
     else:
-        _, logits = start_batch(runner, 2, 9).append([TOKENS[:9], TOKENS[:4]])
+        _, logits = Batch(runner, 2, 9).append([TOKENS[:9], TOKENS[:4]])
         assert np.abs(logits[1, 5:] - torch_logits(model, TOKENS[:4])).max() < 1e-3
 
 

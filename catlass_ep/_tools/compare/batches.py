@@ -1,6 +1,5 @@
 """Runs sequences through a decoder step by step, with caches that are plain inputs and outputs."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,73 +15,47 @@ from catlass_ep._tools.feeds import Feeds
 Rows = Sequence[Sequence[int]]
 
 
-class Batch(ABC):
+class Batch:
+    """``count`` sequences, each of at most ``room`` tokens."""
+
     def __init__(self, runner: Runner, count: int, room: int) -> None:
-        self._runner, self._count, self._room = runner, count, room
-        self._past = {
-            state.past: np.zeros(self._cache_shape(state), runner.cache_type(state))
-            if state.kind == PER_TOKEN
-            else runner.empty_state(state, count)
-            for state in runner.states
-        }
+        self._runner = runner
+        self._room = room
+        # A row for each sequence, with a one for each of its tokens so far and a zero for padding.
+        self._mask = np.zeros((count, 0), np.int64)
+        # The pages are dealt in turn, as those of a busy pool are.
+        self._pages = np.arange(count * pages_for(room)).reshape(-1, count).T
+        self._past = {state.past: self._empty(state, count) for state in runner.states}
 
-    @abstractmethod
-    def _cache_shape(self, state: DeclaredState) -> tuple[int, ...]: ...
-
-    @abstractmethod
-    def _place(self, rows: Rows) -> Feeds:
-        """All inputs but the cache."""
+    def _empty(self, state: DeclaredState, count: int) -> Array:
+        runner = self._runner
+        if state.kind != PER_TOKEN:
+            return runner.empty_state(state, count)
+        if runner.is_paged:
+            shape = runner.cache_shape(state, self._pages.size, PAGE_TOKENS)
+        else:
+            # A cache grows with each step, but that of genai's sliding layers has its window's size.
+            declared = next(value.shape for value in runner.session.get_inputs() if value.name == state.past)
+            shape = runner.cache_shape(state, count, state.window if "sliding" in str(declared[2]) else 0)
+        return np.zeros(shape, runner.cache_type(state))
 
     def append(self, rows: Rows) -> tuple[Feeds, Array]:
         """Gives each sequence its new tokens. Returns the inputs of that run, and its logits."""
-        feeds, runner = self._place(rows) | self._past, self._runner
+        runner = self._runner
+        feeds = self._token_feeds(rows) | self._past
         with plain_ort_errors(str(runner.folder.model)):
             results = run_session(runner.session, feeds)
         self._past = {state.past: results[state.present] for state in runner.states}
         return feeds, results[runner.folder.logits_name]
 
-
-def start_batch(runner: Runner, count: int, room: int) -> Batch:
-    """For ``count`` sequences of at most ``room`` tokens."""
-    return (
-        _Padded(runner, count, room) if isinstance(runner, ContiguousRunner) else _Paged(runner, count, room)
-    )
-
-
-class _Paged(Batch):
-    def __init__(self, runner: Runner, count: int, room: int) -> None:
-        super().__init__(runner, count, room)
-        self._lengths = [0] * count
-        # Dealt in turn, as the pages of a busy pool are.
-        self._pages = np.arange(count * pages_for(room)).reshape(-1, count).T.tolist()
-
-    def _cache_shape(self, state: DeclaredState) -> tuple[int, ...]:
-        return self._runner.cache_shape(state, self._count * pages_for(self._room), PAGE_TOKENS)
-
-    def _place(self, rows: Rows) -> Feeds:
-        self._lengths = [length + len(row) for length, row in zip(self._lengths, rows, strict=True)]
-        places = zip(rows, self._lengths, self._pages, strict=True)
-        return self._runner.feeds([Span(row, end, own, len(row), self._room) for row, end, own in places])
-
-
-class _Padded(Batch):
-    """Shorter rows are padded on the left."""
-
-    _runner: ContiguousRunner
-
-    def __init__(self, runner: ContiguousRunner, count: int, room: int) -> None:
-        self._declared = {value.name: value.shape for value in runner.session.get_inputs()}
-        self._mask = np.zeros((count, 0), np.int64)
-        super().__init__(runner, count, room)
-
-    def _cache_shape(self, state: DeclaredState) -> tuple[int, ...]:
-        # A cache grows with each step, but that of genai's sliding layers has its window's size.
-        evicts = "sliding" in str(self._declared[state.past][2])
-        return self._runner.cache_shape(state, self._count, state.window if evicts else 0)
-
-    def _place(self, rows: Rows) -> Feeds:
+    def _token_feeds(self, rows: Rows) -> Feeds:
+        """All inputs but the cache. For a contiguous graph, shorter rows are padded on the left."""
         width = max(map(len, rows))
         padded = np.array([[-1] * (width - len(row)) + list(row) for row in rows])
         self._mask = np.concatenate([self._mask, padded >= 0], axis=1)
-        positions = (self._mask.cumsum(axis=1) - 1).clip(0)[:, -width:]
-        return self._runner.padded_feeds(padded.clip(0), self._mask, positions, width, self._room)
+        if isinstance(self._runner, ContiguousRunner):
+            positions = (self._mask.cumsum(axis=1) - 1).clip(0)[:, -width:]
+            return self._runner.padded_feeds(padded.clip(0), self._mask, positions, width, self._room)
+        sequences = zip(rows, self._mask.sum(axis=1).tolist(), self._pages.tolist(), strict=True)
+        spans = [Span(row, length, pages, len(row), self._room) for row, length, pages in sequences]
+        return self._runner.feeds(spans)

@@ -10,7 +10,7 @@ import onnxruntime as ort
 from catlass_ep._engine.runners import Runner
 from catlass_ep._model.folder import is_our_export
 from catlass_ep._model.graph_names import CACHE_BRANCH
-from catlass_ep._tools.compare.batches import start_batch
+from catlass_ep._tools.compare.batches import Batch
 from catlass_ep._tools.feeds import Feeds, generate_feeds
 
 # Primes, so that no tile divides them.
@@ -33,7 +33,7 @@ def decoder_cases(runner: Runner, window: Sequence[int]) -> list[Case]:
 
     cases, room = [], min(len(window) + _CHUNK + 1, folder.context)
     chunk = runner.chunk(1, min(_CHUNK, room // 3))
-    single = start_batch(runner, 1, room)
+    single = Batch(runner, 1, room)
     if runner.states and chunk:
         single.append([take(cached := room - chunk - 1)])
         cases += [
@@ -44,13 +44,13 @@ def decoder_cases(runner: Runner, window: Sequence[int]) -> list[Case]:
     lengths = _BATCH if is_our_export(folder.model) else _BATCH[:1] * len(_BATCH)
     rows = [take(max(min(length, folder.context - 1), 1)) for length in lengths]
     if all(not isinstance(v.shape[0], int) for v in runner.session.get_inputs() if v.name == folder.ids_name):
-        batch = start_batch(runner, len(rows), len(rows[0]) + 1)
+        batch = Batch(runner, len(rows), len(rows[0]) + 1)
         cases.append(Case(f"a batch of {len(rows)} prompts", batch.append(rows)[0]))
         if runner.states:
             cases.append(
                 Case(f"a decode step of {len(rows)} sequences", batch.append([take(1) for _ in rows])[0])
             )
-    prefill = start_batch(runner, 1, len(window)).append([window])[0]
+    prefill = Batch(runner, 1, len(window)).append([window])[0]
     return [*cases, Case(f"a prompt of {len(window)} tokens", prefill)]
 
 

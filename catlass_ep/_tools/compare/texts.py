@@ -11,7 +11,7 @@ from catlass_ep._base.files import read_text
 from catlass_ep._engine.runners import CHUNK, Runner
 from catlass_ep._model.folder import ModelFolder
 from catlass_ep._model.tokenizer import Tokenizer
-from catlass_ep._tools.compare.batches import start_batch
+from catlass_ep._tools.compare.batches import Batch
 
 Window = list[int]
 
@@ -56,10 +56,10 @@ def default_windows(runner: Runner, limit: int) -> tuple[list[Window], str]:
 
 def _written(runner: Runner, count: int, random: np.random.Generator) -> Window:
     folder = runner.folder
-    tokens, batch = [int(random.integers(folder.vocabulary))], start_batch(runner, 1, count)
+    tokens, batch = [int(random.integers(folder.vocabulary))], Batch(runner, 1, count)
     while len(tokens) < count:
         if not runner.states:
-            batch = start_batch(runner, 1, count)
+            batch = Batch(runner, 1, count)
         logits = batch.append([tokens[-1:] if runner.states else tokens])[1].reshape(-1, folder.vocabulary)
         # This samples at temperature 1, and goes on past a NaN, whose node the comparison then names.
         tokens.append(int(np.argmax(logits[-1] + random.gumbel(size=folder.vocabulary))))
