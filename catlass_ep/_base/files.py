@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path, PurePath
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Self, TypeVar
 
 import webencodings
 
@@ -28,6 +28,10 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content := _parsed(path), dict):
         raise InputError(f"{path} holds a {type(content).__name__}, but must hold a JSON object")
     return content
+
+
+def read_json_if_present(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}
 
 
 def read_json_list(path: Path) -> list[dict[str, Any]]:
@@ -148,6 +152,10 @@ class Fields:
     def __init__(self, where: str, content: dict[str, Any]) -> None:
         self.where = where
         self._content = content
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(str(path), read_json(path))
 
     def _value(self, key: str, default: Any) -> Any:
         value = self._content.get(key)

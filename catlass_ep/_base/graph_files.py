@@ -1,4 +1,4 @@
-"""An ONNX file, and the files beside it that hold its weights."""
+"""An ONNX file: its graphs, and the files beside it that hold its weights."""
 
 import os
 from collections.abc import Iterator
@@ -9,12 +9,32 @@ import onnx
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import inside
 
+# The session's config entry that says where the weights of a model that is given as bytes lie.
+WEIGHTS_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+
 
 def load_graph(source: str | bytes) -> onnx.ModelProto:
     """Reads a path or serialized bytes, and leaves external weights on disk."""
     if isinstance(source, bytes):
         return onnx.load_from_string(source)
     return onnx.load(source, load_external_data=False)
+
+
+def subgraphs_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
+    """By the name of the attribute that holds each."""
+    return {attribute.name: attribute.g for attribute in node.attribute if attribute.HasField("g")}
+
+
+def nested_nodes(*nodes: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """The nodes, and all in their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs_of(node).values():
+            yield from nested_nodes(*graph.node)
+
+
+def nested_graphs(*nodes: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [graph for node in nested_nodes(*nodes) for graph in subgraphs_of(node).values()]
 
 
 def _external_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import xxhash
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import Fields, inside, read_json
+from catlass_ep._base.files import Fields, inside, read_json_if_present
 from catlass_ep._model.graph_names import PER_TOKEN, RECURRENT
 
 MOST_LAYERS = 4096
@@ -143,7 +143,7 @@ def open_folder(path: Path) -> ModelFolder:
 
 
 def genai_folder(path: Path) -> ModelFolder:
-    model = Fields(str(path / GENAI_CONFIG), read_json(path / GENAI_CONFIG)).section("model")
+    model = Fields.read(path / GENAI_CONFIG).section("model")
     decoder = model.section("decoder")
     embedding = model.section("embedding").get("filename", str, "")
     inputs = decoder.section("inputs")
@@ -176,7 +176,7 @@ def optimum_folder(graph: Path, vocabulary: int = 0) -> ModelFolder:
     """With a ``vocabulary``, the folder may lack its config."""
     folder = folder_of(graph)
     paths = folder / "config.json", folder / "generation_config.json"
-    whole, generation = (read_json(path) if path.is_file() else {} for path in paths)
+    whole, generation = map(read_json_if_present, paths)
     config = Fields(str(paths[0]), whole | Fields(str(paths[0]), whole).get("text_config", dict, {}))
     precision = re.sub(f"^({'|'.join(_GRAPHS)})", "", graph.stem)
     embeddings = (graph.with_name(f"embed_tokens{end}.onnx") for end in (precision, *_PRECISIONS))

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Json
 
-from catlass_ep._base.files import Fields, read_json
+from catlass_ep._base.files import Fields, read_json_if_present
 from catlass_ep._base.validation import checked
 from catlass_ep._model.folder import GENAI_CONFIG, ModelFolder
 from catlass_ep._model.graph_names import SAMPLING
@@ -37,5 +37,5 @@ def _stored_settings(folder: ModelFolder, metadata: Mapping[str, str]) -> dict[s
     if SAMPLING in metadata:
         return dict(checked(Json[dict[str, Any]], metadata[SAMPLING], SAMPLING, str(folder.model)))
     path = folder.path / (GENAI_CONFIG if folder.config_name == GENAI_CONFIG else "generation_config.json")
-    content = read_json(path) if path.is_file() else {}
+    content = read_json_if_present(path)
     return recommended(Fields(str(path), content).get("search", dict, content))

@@ -7,7 +7,7 @@ from typing import Any
 import tokenizers
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import check_stays_inside, read_json, read_model_text
+from catlass_ep._base.files import check_stays_inside, read_json_if_present, read_model_text
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -28,16 +28,12 @@ class TokenizerFiles:
 
 def read_tokenizer_files(folder: Path) -> TokenizerFiles:
     tokenizer_json = _read_tokenizer_json(folder)
-    tokens = _read_if_present(folder / "special_tokens_map.json")
-    config = _read_if_present(folder / "tokenizer_config.json")
+    tokens = read_json_if_present(folder / "special_tokens_map.json")
+    config = read_json_if_present(folder / "tokenizer_config.json")
     # As in transformers, special_tokens_map.json wins, unless the config lists the added tokens itself.
     config = tokens | config if "added_tokens_decoder" in config else config | tokens
     templates = _template_files(folder) or _configured_templates(folder, config)
     return TokenizerFiles(tokenizer_json, config, templates)
-
-
-def _read_if_present(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.is_file() else {}
 
 
 def read_tokenizer(folder: Path) -> tokenizers.Tokenizer:

@@ -1,6 +1,5 @@
 """Hands our own nodes to the CPU provider, as their function bodies."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -9,7 +8,13 @@ from google.protobuf.message import DecodeError
 
 from catlass_ep import _native
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.graph_files import load_graph, weights_folder
+from catlass_ep._base.graph_files import (
+    WEIGHTS_FOLDER_KEY,
+    load_graph,
+    nested_nodes,
+    subgraphs_of,
+    weights_folder,
+)
 from catlass_ep._provider.options import INLINED_MARK
 from catlass_ep.custom_ops import DOMAIN
 
@@ -36,9 +41,8 @@ def inline_for_cpu_ep(
     def inline_in(graph: onnx.GraphProto) -> None:
         nodes: list[onnx.NodeProto] = []
         for node in graph.node:
-            for attribute in node.attribute:
-                if attribute.HasField("g"):
-                    inline_in(attribute.g)
+            for subgraph in subgraphs_of(node).values():
+                inline_in(subgraph)
             if node.domain != DOMAIN or _native.rule_for(rules, node.op_type, node.name) != "cpu_ep":
                 nodes.append(node)
                 continue
@@ -60,8 +64,7 @@ def inline_for_cpu_ep(
     # An exact name beats any glob, so a body's own MatMulNBits is not claimed in turn.
     provider_options.update({f"kernel.node.{name}": "cpu_ep" for name in inlined_names})
     if isinstance(source, str):
-        folder = str(weights_folder(model, Path(source)))
-        sess_options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        sess_options.add_session_config_entry(WEIGHTS_FOLDER_KEY, str(weights_folder(model, Path(source))))
     return bytes(model.SerializeToString())
 
 
@@ -82,16 +85,12 @@ def _inlined(node: onnx.NodeProto, body: onnx.FunctionProto) -> list[onnx.NodePr
 
 def name_bodies_apart(model: onnx.ModelProto) -> None:
     """For the CPU provider alone: before 1.27, onnxruntime mixes up the overloads of one function."""
-
-    def rename(nodes: Iterable[onnx.NodeProto]) -> None:
-        for node in nodes:
-            if node.domain == DOMAIN:
-                node.op_type, node.overload = node.op_type + node.overload, ""
-            for attribute in node.attribute:
-                rename(attribute.g.node)
-
-    rename(model.graph.node)
+    body_nodes = (node for function in model.functions for node in function.node)
+    for node in nested_nodes(*model.graph.node, *body_nodes):
+        if node.domain == DOMAIN:
+            node.op_type += node.overload
+            node.overload = ""
     for function in model.functions:
-        rename(function.node)
         if function.domain == DOMAIN:
-            function.name, function.overload = function.name + function.overload, ""
+            function.name += function.overload
+            function.overload = ""

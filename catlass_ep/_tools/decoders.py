@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from catlass_ep._base.files import Fields, read_json
+from catlass_ep._base.files import Fields, read_json_if_present
 from catlass_ep._base.graph_files import load_graph
 from catlass_ep._base.progress import note
 from catlass_ep._model.folder import (
@@ -55,9 +55,7 @@ def _optimum_decoder(model: Path) -> ModelFolder | None:
     inputs = {value.name: _sizes(value) for value in graph.input if value.name not in constants}
     logits = next((_sizes(value) for value in graph.output if value.name == "logits"), [])
     caches = {name for name in inputs if name.startswith("past_") and "coder" not in name}
-    architectures = str(
-        Fields(str(path), read_json(path) if path.is_file() else {}).get("architectures", list, [])
-    )
+    architectures = str(Fields(str(path), read_json_if_present(path)).get("architectures", list, []))
     # A masked language model has the same inputs and outputs, but predicts no next token.
     is_causal = caches or "CausalLM" in architectures or "LMHeadModel" in architectures
     tokens = next((inputs[name][:2] for name in _TOKENS if name in inputs), [])

@@ -1,34 +1,17 @@
-"""Nodes inside If, Loop and Scan, and sessions that tell those of one branch from those of another."""
+"""Sessions that tell the nodes in one branch of an If, a Loop or a Scan from those in another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnxruntime as ort
 
-from catlass_ep._base.graph_files import load_graph, weights_folder
+from catlass_ep._base.graph_files import WEIGHTS_FOLDER_KEY, load_graph, subgraphs_of, weights_folder
 from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import create_session, model_source, node_records
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
-
-
-def subgraphs_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
-    """By the name of the attribute that holds each."""
-    return {attribute.name: attribute.g for attribute in node.attribute if attribute.HasField("g")}
-
-
-def nested_nodes(*nodes: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """The nodes, and all in their subgraphs."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs_of(node).values():
-            yield from nested_nodes(*graph.node)
-
-
-def nested_graphs(*nodes: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [graph for node in nested_nodes(*nodes) for graph in subgraphs_of(node).values()]
 
 
 class DistinctModel:
@@ -48,9 +31,7 @@ class DistinctModel:
     ) -> ort.InferenceSession:
         sess_options = new_session_options()
         if self._weights_folder:
-            sess_options.add_session_config_entry(
-                "session.model_external_initializers_file_folder_path", str(self._weights_folder)
-            )
+            sess_options.add_session_config_entry(WEIGHTS_FOLDER_KEY, str(self._weights_folder))
         session = create_session(self.source, options, sess_options)
         if self._is_renamed or not any(record.op_type in CONTROL_FLOW for record in node_records(session)):
             return session

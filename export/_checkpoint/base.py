@@ -58,7 +58,8 @@ class Checkpoint(ABC):
     def has_copy(self, file: str, content: bytes) -> bool:
         """Whether the model has a file of this name and content."""
         location = self.location()
-        return location is not None and location.has_copy(file, content)
+        path = location and location.find(file)
+        return path is not None and path.read_bytes() == content
 
     def describe(self, name: str) -> StoredTensor:
         if name not in self.tensors:

@@ -1,7 +1,6 @@
 """A model's files by name, in a folder or on the Hugging Face hub."""
 
 import contextlib
-import os
 from abc import ABC, abstractmethod
 from http import HTTPStatus
 from pathlib import Path
@@ -10,7 +9,7 @@ import huggingface_hub as hub
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import check_stays_inside, inside, naming_full_disk
-from catlass_ep._model.folder import cache_dir, is_hub_id
+from catlass_ep._model.folder import cache_dir
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -20,10 +19,6 @@ class Location(ABC):
 
     @abstractmethod
     def find(self, file: str) -> Path | None: ...
-
-    def has_copy(self, file: str, content: bytes) -> bool:
-        path = self.find(file)
-        return path is not None and path.read_bytes() == content
 
     def check_absent(self, *files: str) -> None:  # noqa: B027
         """For files that were not found, and that would change the export if the model has them."""
@@ -135,7 +130,3 @@ def _explain(error: BaseException) -> str:
             "and then log in with `hf auth login` or set HF_TOKEN"
         )
     return next((line for line in str(error.__cause__ or error).splitlines() if line), type(error).__name__)
-
-
-def locate(source: str | os.PathLike[str]) -> Location:
-    return HubModel(os.fspath(source)) if is_hub_id(source) else Folder(os.fspath(source))

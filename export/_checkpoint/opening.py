@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import Fields, read_json
-from catlass_ep._model.folder import is_gguf_file
+from catlass_ep._base.files import Fields
+from catlass_ep._model.folder import is_gguf_file, is_hub_id
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.gguf.checkpoint import GgufFile
 from catlass_ep.export._checkpoint.in_memory import InMemory
-from catlass_ep.export._checkpoint.locations import ADAPTER_CONFIG, Folder, HubModel, Location, locate
+from catlass_ep.export._checkpoint.locations import ADAPTER_CONFIG, Folder, HubModel, Location
 from catlass_ep.export._checkpoint.lora.checkpoint import Adapted
 from catlass_ep.export._checkpoint.matrices import Repacker
 from catlass_ep.export._checkpoint.repack import TensorRepacker
-from catlass_ep.export._checkpoint.resolving import check_complete
 from catlass_ep.export._checkpoint.stored import Stored, has_weights
 
 
@@ -22,7 +21,7 @@ def open_checkpoint(source: Any) -> Checkpoint:
     if isinstance(source, str | os.PathLike):
         if is_gguf_file(source):
             return GgufFile(Path(source))
-        return _open_files(locate(source))
+        return _open_files(HubModel(os.fspath(source)) if is_hub_id(source) else Folder(os.fspath(source)))
     if hasattr(source, "config") and hasattr(source, "state_dict"):
         return InMemory(source)
     raise InputError(f"the model is a {type(source).__name__}; give a path, a hub id or a transformers model")
@@ -38,11 +37,11 @@ def repacker_of(checkpoint: Checkpoint) -> Repacker | None:
 
 def _open_files(location: Location) -> Checkpoint:
     if (adapter := location.find(ADAPTER_CONFIG)) is None:
-        return _stored(location)
+        return Stored(location)
     # As in transformers: weights beside an adapter on the hub may have it merged already.
     if not isinstance(location, HubModel) and has_weights(location):
-        return Adapted(_stored(location), location)
-    return Adapted(_stored(_base_of(location, Fields(str(adapter), read_json(adapter)))), location)
+        return Adapted(Stored(location), location)
+    return Adapted(Stored(_base_of(location, Fields.read(adapter))), location)
 
 
 def _base_of(adapter: Location, settings: Fields) -> Location:
@@ -59,9 +58,3 @@ def _base_of(adapter: Location, settings: Fields) -> Location:
             f"{adapter.name} is an adapter, but its base model was not found: {error}; "
             f"base_model_name_or_path in {settings.where} must be a folder or a hub id"
         ) from None
-
-
-def _stored(location: Location) -> Stored:
-    checkpoint = Stored(location)
-    check_complete(location)
-    return checkpoint

@@ -117,7 +117,7 @@ def resolve_tokenizer(location: Location, config: Any) -> Any:
                 _copy_clean(path, folder / file)
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
     if not tokenizer.chat_template and (path := location.find(_PROCESSOR_TEMPLATE)):
-        tokenizer.chat_template = Fields(str(path), read_json(path)).get("chat_template", str)
+        tokenizer.chat_template = Fields.read(path).get("chat_template", str)
     return tokenizer
 
 

@@ -1,13 +1,12 @@
 """The modules that sentence-transformers lists in modules.json after the encoder itself."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, check_choice
-from catlass_ep._base.files import read_json
 from catlass_ep.export._checkpoint.base import FLOATS
 from catlass_ep.export._checkpoint.locations import Location
 from catlass_ep.export._checkpoint.safetensors_files import read_header
@@ -68,22 +67,14 @@ def activation_of(what: str, class_path: str) -> str:
     return _ACTIVATIONS[check_choice(what, name, _ACTIVATIONS)]
 
 
-def refuse_unknown_keys(where: str, content: dict[str, Any], known: set[str]) -> None:
-    """For a file whose keys are a constructor's arguments, any of which may change the result."""
-    if unknown := sorted(content.keys() - known):
-        raise InputError(f"{where} has {unknown[0]!r}, which is not implemented")
-
-
 def read_pooling(location: Location, folder: str) -> Pooling:
-    path = location.need(f"{folder}/config.json")
-    content = read_json(path)
+    fields = ConfigFields.read(location.need(f"{folder}/config.json"))
     known = {"word_embedding_dimension", "embedding_dimension", "pooling_mode", "include_prompt"}
-    refuse_unknown_keys(str(path), content, known | set(_POOLING_FLAGS))
-    fields = ConfigFields(str(path), content)
+    fields.refuse_others(known | set(_POOLING_FLAGS))
     flagged = [mode for flag, mode in _POOLING_FLAGS.items() if fields.flag(flag)]
-    modes = content.get("pooling_mode") or flagged or "mean"
+    modes = fields.get("pooling_mode", object, "") or flagged or "mean"
     checked = (
-        check_choice(f"the pooling in {path}", mode, list(_POOLING_FLAGS.values()))
+        check_choice(f"the pooling in {fields.where}", mode, list(_POOLING_FLAGS.values()))
         for mode in (modes if isinstance(modes, list) else [modes])
     )
     return Pooling(tuple(checked), fields.flag("include_prompt", True))
@@ -102,7 +93,7 @@ def read_vector_steps(location: Location, modules: list[tuple[str, str]], width:
         elif kind == "Normalize":
             if path := location.find(f"{folder}/config.json"):
                 ports = dict.fromkeys(["module_input_name", "module_output_name"], _EMBEDDING)
-                ConfigFields(str(path), read_json(path)).require(ports)
+                ConfigFields.read(path).require(ports)
             steps.append(Normalize())
         elif kind != "Dropout":
             raise InputError(
@@ -114,7 +105,7 @@ def read_vector_steps(location: Location, modules: list[tuple[str, str]], width:
 
 def _read_dense(location: Location, folder: str, width: int) -> Dense:
     path = location.need(f"{folder}/config.json")
-    fields = ConfigFields(str(path), read_json(path))
+    fields = ConfigFields.read(path)
     fields.require({"in_features": width, "module_input_name": _EMBEDDING})
     rows = fields.count("out_features")
     has_residual = fields.flag("use_residual")

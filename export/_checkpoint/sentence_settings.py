@@ -13,7 +13,6 @@ from catlass_ep.export._checkpoint.sentence_modules import (
     activation_of,
     read_pooling,
     read_vector_steps,
-    refuse_unknown_keys,
 )
 from catlass_ep.export._families.encoders import EncoderConfig
 from catlass_ep.export._families.fields import ConfigFields
@@ -64,7 +63,7 @@ def sentence_settings(checkpoint: Checkpoint, config: EncoderConfig) -> Sentence
         if location:
             location.check_absent("modules.json")
         return _without_modules(checkpoint, config)
-    model = ConfigFields(*_first_content(location, [_MODEL_SETTINGS]))
+    model = _first_with_content(location, [_MODEL_SETTINGS])
     kind = model.choice("model_type", ("SentenceTransformer", "CrossEncoder"), "SentenceTransformer")
     if config.scores_pairs and kind != "CrossEncoder":
         # CrossEncoder, the class that can use this checkpoint's head, passes over the other class's modules.
@@ -90,14 +89,13 @@ def _without_modules(checkpoint: Checkpoint, config: EncoderConfig) -> SentenceS
     return SentenceSettings(score_activation=_score_activation(checkpoint, ConfigFields("", {})))
 
 
-def _first_content(location: Location, files: list[str]) -> tuple[str, dict[str, object]]:
-    """The path and the content of the first file that has any."""
+def _first_with_content(location: Location, files: list[str]) -> ConfigFields:
     for file in files:
         if (path := location.find(file)) is None:
             location.check_absent(file)
         elif content := read_json(path):
-            return str(path), content
-    return location.name, {}
+            return ConfigFields(str(path), content)
+    return ConfigFields(location.name, {})
 
 
 def _class_and_folder(module: ConfigFields) -> tuple[str, str]:
@@ -121,7 +119,7 @@ def _check_order(where: str, modules: list[tuple[str, str]], config: EncoderConf
 
 
 def _transformer_settings(location: Location, config: EncoderConfig) -> SentenceSettings:
-    where, content = _first_content(location, _TRANSFORMER_SETTINGS)
+    fields = _first_with_content(location, _TRANSFORMER_SETTINGS)
     output = "logits" if config.scores_pairs else "last_hidden_state"
     required = {
         "transformer_task": "sequence-classification" if config.scores_pairs else "feature-extraction",
@@ -130,12 +128,12 @@ def _transformer_settings(location: Location, config: EncoderConfig) -> Sentence
         **dict.fromkeys(_NOT_IMPLEMENTED),
     }
     known = {"max_seq_length", "do_lower_case", "unpad_inputs", "backend", *_LOADING_ARGUMENTS, *required}
-    refuse_unknown_keys(where, content, known)
-    fields = ConfigFields(where, content)
+    fields.refuse_others(known)
     fields.require(required)
     for key in _LOADING_ARGUMENTS:
+        arguments = ConfigFields(f"{key} in {fields.where}", fields.get(key, dict, {}))
         # The library drops this one argument as it loads the file.
-        refuse_unknown_keys(f"{key} in {where}", fields.get(key, dict, {}), {"trust_remote_code"})
+        arguments.refuse_others({"trust_remote_code"})
     return SentenceSettings(
         longest=fields.count_or_zero("max_seq_length"), lower_case=fields.flag("do_lower_case")
     )

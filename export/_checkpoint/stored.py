@@ -6,9 +6,9 @@ from typing import Any
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, read_json
+from catlass_ep.export._checkpoint import resolving
 from catlass_ep.export._checkpoint.base import Checkpoint, StoredTensor
 from catlass_ep.export._checkpoint.locations import Location
-from catlass_ep.export._checkpoint.resolving import resolve_config, resolve_generation, resolve_tokenizer
 from catlass_ep.export._checkpoint.safetensors_files import read_header
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -30,9 +30,10 @@ class Stored(Checkpoint):
         super().__init__()
         self.name = location.name
         self._location = location
-        self.resolved = resolve_config(self.name, read_json(location.need("config.json")))
+        self.resolved = resolving.resolve_config(self.name, read_json(location.need("config.json")))
         self.config = self.resolved.to_dict()
-        self.generation_config = resolve_generation(location, self.resolved)
+        self.generation_config = resolving.resolve_generation(location, self.resolved)
+        resolving.check_complete(location)
 
     @cached_property
     def tensors(self) -> dict[str, StoredTensor]:
@@ -45,14 +46,11 @@ class Stored(Checkpoint):
         file = named or (_INDEX if not location.find(_SINGLE) and location.find(_INDEX) else _SINGLE)
         if not file.endswith(".json"):
             return [location.need(file)]
-        index = location.need(file)
-        weight_map = read_json(index).get("weight_map")
-        if not isinstance(weight_map, dict):
-            raise InputError(f"{index} has no weight_map")
+        weight_map = Fields.read(location.need(file)).get("weight_map", dict)
         return [location.need(shard) for shard in sorted(set(map(str, weight_map.values())))]
 
     def tokenizer(self) -> Any:
-        return resolve_tokenizer(self._location, self.resolved)
+        return resolving.resolve_tokenizer(self._location, self.resolved)
 
     def quantization(self) -> Any:
         if settings := super().quantization():

@@ -44,6 +44,11 @@ class ConfigFields(Fields):
             if found is not None and found != value and (found or value):
                 raise InputError(f"{key} in {self.where} is {found!r}, but only {value!r} is implemented")
 
+    def refuse_others(self, known: Collection[str]) -> None:
+        """For a file whose keys are a constructor's arguments, any of which may change the result."""
+        if unknown := self._content.keys() - known:
+            raise InputError(f"{self.where} has {min(unknown)!r}, which is not implemented")
+
     def assume(self, **values: Any) -> None:
         """For a family that lacks some of Llama's fields, or ignores them, or has other names for them."""
         self._content = self._content | values

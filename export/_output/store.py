@@ -1,7 +1,6 @@
 """Writes a model's files, streaming the weights out as they are made."""
 
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +42,7 @@ class ModelStore:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *details: object) -> None:
         for tensor in self._tensors:
             tensor.release()
 
@@ -81,7 +80,8 @@ class ModelStore:
                         self._written[constant] = self.tensor(name, constant.numpy())
                     value.const_value = self._written[constant]
         attach_bodies(model)
-        model.producer_name, model.producer_version = "catlass_ep", __version__
+        model.producer_name = "catlass_ep"
+        model.producer_version = __version__
         model.metadata_props[FORMAT_KEY] = str(FORMAT_VERSION)
         model.metadata_props[DATA_HASH_KEY] = describe_data(
             self._location, self._data.stat().st_size, self._digest.hexdigest()
@@ -98,11 +98,6 @@ def stored_bytes(size: int) -> int:
 
 
 def add_initializer(graph: ir.Graph, tensor: ir.TensorProtocol) -> ir.Value:
-    value = ir.Value(
-        name=tensor.name,
-        type=ir.TensorType(tensor.dtype),
-        shape=ir.Shape(tensor.shape.numpy()),
-        const_value=tensor,
-    )
+    value = ir.val(tensor.name, const_value=tensor)
     graph.register_initializer(value)
     return value

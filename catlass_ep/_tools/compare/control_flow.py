@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from catlass_ep._tools.subgraphs import CONTROL_FLOW, subgraphs_of
+from catlass_ep._base.graph_files import subgraphs_of
+from catlass_ep._tools.subgraphs import CONTROL_FLOW
 
 
 class Call(NamedTuple):

@@ -6,9 +6,9 @@ import onnx
 import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array
-from catlass_ep._base.graph_files import load_graph
+from catlass_ep._base.graph_files import load_graph, nested_graphs, nested_nodes
 from catlass_ep._provider.session import quiet_session_options
-from catlass_ep._tools.subgraphs import DistinctModel, nested_graphs, nested_nodes, rename_apart
+from catlass_ep._tools.subgraphs import DistinctModel, rename_apart
 from catlass_ep.custom_ops import DOMAIN
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from catlass_ep._base.arrays import Array
+from catlass_ep._base.graph_files import nested_nodes
 from catlass_ep._tools.compare.flat_model import FlatModel
-from catlass_ep._tools.subgraphs import nested_nodes
 from catlass_ep.custom_ops import quant_linear
 from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES

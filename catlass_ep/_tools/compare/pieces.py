@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 
 from catlass_ep._base.arrays import dtype_of
+from catlass_ep._base.graph_files import nested_graphs, nested_nodes, subgraphs_of
 from catlass_ep._provider.records import NodeRecord
 from catlass_ep._tools.compare.control_flow import can_step_through
 from catlass_ep._tools.compare.flat_model import FlatModel
-from catlass_ep._tools.subgraphs import nested_graphs, nested_nodes, subgraphs_of
 
 _LAYER = re.compile(r"(?<![A-Za-z])(?:layers?|h|blocks?)[./_](\d+)")
 OUTSIDE_LAYERS = "outside"

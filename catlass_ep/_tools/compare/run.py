@@ -69,18 +69,14 @@ def compare(
         raise InputError("sizes serve generated inputs, and cannot go with given ones")
     if folder is None or feeds is not None or sizes:
         folder = None
-        _refuse_text_arguments(text=text, tokens=tokens, source=source)
+        for name, value in {"text": text, "tokens": tokens, "source": source}.items():
+            if value is not None:
+                raise InputError(f"{name} needs a decoder's folder, and no other inputs")
     with scratch_folder() as scratch:
         job = _Job(model, checked_options(options), checked_options(against), scratch)
         result = job.on_text(folder, text, tokens, source) if folder else job.on_feeds(feeds, sizes or {})
         del job  # its sessions map the files
         return result
-
-
-def _refuse_text_arguments(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if value is not None:
-            raise InputError(f"{name} needs a decoder's folder, and no other inputs")
 
 
 class _Job:

@@ -7,10 +7,10 @@ import onnx
 import onnxruntime as ort
 
 from catlass_ep._base.errors import plain_ort_errors
+from catlass_ep._base.graph_files import WEIGHTS_FOLDER_KEY, nested_nodes
 from catlass_ep._provider.inlining import name_bodies_apart
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import open_session, quiet_session_options
-from catlass_ep._tools.subgraphs import nested_nodes
 
 
 def sleepy_session_options() -> ort.SessionOptions:
@@ -37,9 +37,7 @@ class Side:
 
     def open(self, model: onnx.ModelProto) -> ort.InferenceSession:
         sess_options = sleepy_session_options()
-        sess_options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(self.weights_folder)
-        )
+        sess_options.add_session_config_entry(WEIGHTS_FOLDER_KEY, str(self.weights_folder))
         # The model has had its basic optimizations. The others would give the CPU provider int8 activations.
         sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if self.options is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 # A file names one token as the end, but a model may end its turn with any of these.
-_ENDS = (
+END_TEXTS = (
     *("</s>", "<eos>", "[EOS]", "<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>"),  # noqa: RUF001
     *("<|eot|>", "<|eot_id|>", "<|eom_id|>", "<EOT>", "_<EOT>", "[EOT]", "[e~["),
     *("<|im_end|>", "<|ifm|im_end|>", "<|end|>", "<end_of_turn>", "<turn|>", "<end_of_utterance>"),
@@ -19,15 +19,8 @@ GAP_MARKERS = {
     "fim_sep": ("<|file_sep|>",),
 }
 ENDING_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
-_GPT_OSS_MARKERS = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>")
-
-
-def ending_texts(tokens: Collection[str]) -> list[str]:
-    return [text for text in _ENDS if text in tokens]
-
-
-def control_texts(tokens: Collection[str]) -> list[str]:
-    return [text for text in (*_ENDS, *_GPT_OSS_MARKERS) if text in tokens]
+# Control tokens, even if the file marks them as normal ones. The last four are those of gpt-oss.
+CONTROL_TEXTS = (*END_TEXTS, "<|start|>", "<|channel|>", "<|constrain|>", "<|message|>")
 
 
 def plain_texts(tokens: Collection[str]) -> set[str]:

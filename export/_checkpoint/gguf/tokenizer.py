@@ -10,10 +10,10 @@ from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tok
 
 from catlass_ep._base.errors import InputError
 from catlass_ep.export._checkpoint.gguf.special_tokens import (
+    CONTROL_TEXTS,
+    END_TEXTS,
     ENDING_ROLES,
     GAP_MARKERS,
-    control_texts,
-    ending_texts,
     message_ends,
     plain_texts,
 )
@@ -94,7 +94,7 @@ class Vocabulary:
         """Older converters wrote some control tokens as normal ones."""
         types = self._for_each_token("token_type", TokenType.NORMAL)
         markers = [self._gap_marker(role) for role in GAP_MARKERS if self._named_id(role) is None]
-        for id_ in [*markers, *map(self._ids.get, control_texts(self._ids))]:
+        for id_ in [*markers, *map(self._ids.get, CONTROL_TEXTS)]:
             if id_ is not None:
                 types[id_] = TokenType.CONTROL
         for text in plain_texts(self._ids) & self._ids.keys():
@@ -114,7 +114,7 @@ class Vocabulary:
         return self._gap_marker(role) if named is None else named
 
     def generation_config(self) -> dict[str, Any]:
-        ends = dict.fromkeys([*map(self._id, ENDING_ROLES), *map(self._ids.get, ending_texts(self._ids))])
+        ends = dict.fromkeys([*map(self._id, ENDING_ROLES), *map(self._ids.get, END_TEXTS)])
         no_ends = plain_texts(self._ids) | message_ends(self._ids)
         return {
             "bos_token_id": self._id("bos"),

@@ -79,7 +79,7 @@ class Adapted(Checkpoint):
         for key, update in adapter.updates.items():
             if key not in self._expert_counts:
                 needed.add(key)
-            if "B.bias" in update.parts and _bias_of(key) not in self._stored:
+            if "B.bias" in update.parts and f"{key.removesuffix('.weight')}.bias" not in self._stored:
                 raise InputError(
                     f"the adapter of {self.name} has a lora_bias for '{update.target}', "
                     "which cannot be merged, since that module has no bias"
@@ -178,7 +178,3 @@ class Adapted(Checkpoint):
     def location(self) -> Location:
         # sentence-transformers saves its modules beside the adapter, and never reads those of the base.
         return self._location if self._location.find("modules.json") else self._base.location()
-
-
-def _bias_of(weight: str) -> str:
-    return weight.removesuffix(".weight") + ".bias"

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import Fields, read_json
+from catlass_ep._base.files import Fields
 from catlass_ep.export._families.fields import ConfigFields
 
 # The other ways to start training also change the base's weights, and the adapter does not hold that change.
@@ -33,7 +33,7 @@ _NOT_NEEDED = (
 
 class LoraSettings:
     def __init__(self, path: Path) -> None:
-        self._fields = fields = ConfigFields(str(path), read_json(path))
+        self._fields = fields = ConfigFields.read(path)
         fields.require({"peft_type": "LORA", **dict.fromkeys(_NOT_IMPLEMENTED)})
         start = str(fields.get("init_lora_weights", object, True))
         if start.lower() not in _PLAIN_STARTS:
