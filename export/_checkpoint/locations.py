@@ -50,7 +50,9 @@ class HubModel(Location):
     """Fetches files into huggingface_hub's own cache, all from one commit. Without the hub, that must do."""
 
     def __init__(self, name: str, commit: str | None = None) -> None:
-        self.name, self._commit, self._failure = name, commit, ""
+        self.name = name
+        self._commit = commit
+        self._failure = ""
         self._found: dict[str, Path | None] = {}
         try:
             # Asked once, since each download would wait for a hub that is down.

@@ -45,7 +45,8 @@ def _open_files(location: Location) -> Checkpoint:
 
 
 def _base_of(adapter: Location, settings: Fields) -> Location:
-    name, revision = settings.get("base_model_name_or_path", str), settings.get("revision", str, "")
+    name = settings.get("base_model_name_or_path", str)
+    revision = settings.get("revision", str, "")
     # A stranger's adapter may not point at the user's own files.
     if not isinstance(adapter, HubModel):
         for folder in (Path(name), Path(adapter.name) / name):

@@ -11,7 +11,8 @@ from catlass_ep.export._checkpoint.base import Checkpoint, StoredTensor
 from catlass_ep.export._checkpoint.locations import Location
 from catlass_ep.export._checkpoint.safetensors_files import read_header
 
-_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_SINGLE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 _NAMED_FILE = "transformers_weights"  # a key of the config
 # Early GPTQ and AWQ checkpoints keep their settings in one of these, and not in config.json.
 _QUANTIZER_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}

@@ -58,7 +58,8 @@ class ConfigFields(Fields):
         return key in self._read
 
     def for_each_layer(self, key: str) -> list[Any]:
-        count, entries = self.count("num_hidden_layers"), self.get(key, list)
+        count = self.count("num_hidden_layers")
+        entries = self.get(key, list)
         if len(entries) != count:
             raise InputError(
                 f"{key} in {self.where} has {len(entries)} entries, but there are {count} layers"

@@ -26,12 +26,14 @@ class Case(NamedTuple):
 
 def decoder_cases(runner: Runner, window: Sequence[int]) -> list[Case]:
     """What real runs give a decoder. The first case is small, and the last is the prefill of the window."""
-    folder, text = runner.folder, itertools.cycle(window)
+    folder = runner.folder
+    text = itertools.cycle(window)
 
     def take(count: int) -> list[int]:
         return list(itertools.islice(text, count))
 
-    cases, room = [], min(len(window) + _CHUNK + 1, folder.context)
+    cases = []
+    room = min(len(window) + _CHUNK + 1, folder.context)
     chunk = runner.chunk(1, min(_CHUNK, room // 3))
     single = Batch(runner, 1, room)
     if runner.states and chunk:
@@ -56,7 +58,8 @@ def decoder_cases(runner: Runner, window: Sequence[int]) -> list[Case]:
 
 def further_cases(session: ort.InferenceSession, first: Feeds) -> list[Case]:
     """Generated inputs in other dynamic sizes than ``first`` has."""
-    cases, seen = [], [[x.shape for x in first.values()]]
+    cases = []
+    seen = [[x.shape for x in first.values()]]
     for batch, length in _GENERATED_SHAPES:
         feeds = generate_feeds(session, {}, batch, length)
         if (shapes := [x.shape for x in feeds.values()]) not in seen:

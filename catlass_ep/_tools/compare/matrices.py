@@ -36,10 +36,12 @@ def match_matrices(flat: FlatModel, source: Mapping[str, Array]) -> dict[str, Ma
     """One weight may stack several matrices, and smoothing may have scaled its rows and columns."""
     matches: dict[str, Match] = {}
     for decode in _decoders(flat):
-        stacked, first = decode(), 0
+        stacked = decode()
+        first = 0
         while name := _best_match(stacked[first:], {n: m for n, m in source.items() if n not in matches}):
             rows = slice(first, first + len(source[name]))
-            matches[name], first = Match(decode, rows, *_fit_factors(stacked[rows], source[name])), rows.stop
+            matches[name] = Match(decode, rows, *_fit_factors(stacked[rows], source[name]))
+            first = rows.stop
     return matches
 
 
@@ -58,8 +60,10 @@ def _best_match(rows: Array, candidates: Mapping[str, Array]) -> str | None:
 
 def _fit_factors(found: Array, source: Array) -> tuple[Array, Array]:
     """Least squares for found = rows * source * columns."""
-    products, squares = found * source, source * source
-    rows, columns = np.ones(len(source), np.float32), np.ones(source.shape[1], np.float32)
+    products = found * source
+    squares = source * source
+    rows = np.ones(len(source), np.float32)
+    columns = np.ones(source.shape[1], np.float32)
 
     def ratio(top: Array, bottom: Array) -> Array:
         return np.divide(top, bottom, out=np.ones_like(top), where=(top > 0) & (bottom > 0))
@@ -89,7 +93,9 @@ def _decoders(flat: FlatModel) -> Iterator[Callable[[], Array]]:
 def _decoder(flat: FlatModel, names: list[str], numbers: dict[str, int]) -> Callable[[], Array]:
     def decode() -> Array:
         codes, *tables = map(flat.constant, names)
-        k, block_size, rows = numbers["k"], numbers.get("block_size", 32), numbers.get("n", len(codes))
+        k = numbers["k"]
+        block_size = numbers.get("block_size", 32)
+        rows = numbers.get("n", len(codes))
         scales, *zeros = (table.reshape(rows, -1) for table in tables)
         # MatMulNBits also takes its codes without an axis of blocks.
         blocks = codes.reshape(rows, -(-k // block_size), -1) if codes.ndim != 3 else codes

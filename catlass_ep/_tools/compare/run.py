@@ -35,9 +35,11 @@ from catlass_ep._tools.subgraphs import DistinctModel
 
 _TEXT_TOKENS = 2048
 # A whole run and one node by node round differently here and there, so their KL divergences differ a little.
-_KL_SLACK, _KL_FACTOR = 0.05, 3
+_KL_SLACK = 0.05
+_KL_FACTOR = 3
 # Likewise for the relative errors of any other model's outputs.
-_ERROR_SLACK, _ERROR_FACTOR = 0.01, 3
+_ERROR_SLACK = 0.01
+_ERROR_FACTOR = 3
 _WHOLE_MODEL_CAUSES = "a kernel may depend on its earlier runs, or on shared memory"
 
 

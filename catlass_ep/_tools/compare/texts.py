@@ -42,13 +42,16 @@ def text_windows(folder: ModelFolder, text: str | os.PathLike[str], limit: int) 
 
 def default_windows(runner: Runner, limit: int) -> tuple[list[Window], str]:
     """Our sample text as far as it goes, and then the model's own. Also says which it was."""
-    folder, ids, kinds = runner.folder, [], []
+    folder = runner.folder
+    ids = []
+    kinds = []
     if (folder.path / "tokenizer.json").is_file():
         ids = [token for window in text_windows(folder, sample_text(), limit) for token in window]
         kinds.append("the sample text")
     if len(ids) < limit - 1 or not ids:
         kinds.append("the model's own text")
-        random, size = np.random.default_rng(0), window_size(folder)
+        random = np.random.default_rng(0)
+        size = window_size(folder)
         while len(ids) < limit:
             ids += _written(runner, min(size - len(ids) % size, limit - len(ids)), random)
     return _windows(folder, ids), " and ".join(kinds)
@@ -56,7 +59,8 @@ def default_windows(runner: Runner, limit: int) -> tuple[list[Window], str]:
 
 def _written(runner: Runner, count: int, random: np.random.Generator) -> Window:
     folder = runner.folder
-    tokens, batch = [int(random.integers(folder.vocabulary))], Batch(runner, 1, count)
+    tokens = [int(random.integers(folder.vocabulary))]
+    batch = Batch(runner, 1, count)
     while len(tokens) < count:
         if not runner.states:
             batch = Batch(runner, 1, count)

@@ -23,8 +23,10 @@ from catlass_ep.export._families.fields import ConfigFields
 _SPACE = "▁"
 _LONGEST_PIECE = 512  # SentencePiece trains none longer
 _ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD, _BLANKS = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_BLANKS = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 
 
 def _by_letters(letters: str, digits: int) -> str:
@@ -194,7 +196,8 @@ class Vocabulary:
         steps: list[Any] = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
         steps += [pre_tokenizers.Digits(individual_digits=True)] if words in _SINGLE_DIGITS else []
         steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not pattern))
-        built.pre_tokenizer, built.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
+        built.pre_tokenizer = pre_tokenizers.Sequence(steps)
+        built.decoder = decoders.ByteLevel()
         if self._fields.flag("normalizer.nfc", "qwen" in words):
             built.normalizer = normalizers.NFC()
         return built
