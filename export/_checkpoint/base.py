@@ -58,7 +58,7 @@ class Checkpoint(ABC):
     def has_copy(self, file: str, content: bytes) -> bool:
         """Whether the model has a file of this name and content."""
         location = self.location()
-        path = location and location.find(file)
+        path = location.find(file) if location else None
         return path is not None and path.read_bytes() == content
 
     def describe(self, name: str) -> StoredTensor:

@@ -1,7 +1,7 @@
 """The modules that sentence-transformers lists in modules.json after the encoder itself."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def read_pooling(location: Location, folder: str) -> Pooling:
     known = {"word_embedding_dimension", "embedding_dimension", "pooling_mode", "include_prompt"}
     fields.refuse_others(known | set(_POOLING_FLAGS))
     flagged = [mode for flag, mode in _POOLING_FLAGS.items() if fields.flag(flag)]
-    modes = fields.get("pooling_mode", object, "") or flagged or "mean"
+    modes: Any = fields.get("pooling_mode", object, "") or flagged or "mean"
     checked = (
         check_choice(f"the pooling in {fields.where}", mode, list(_POOLING_FLAGS.values()))
         for mode in (modes if isinstance(modes, list) else [modes])
