@@ -15,6 +15,16 @@ constexpr int64_t kCopiedRows = 16;
 // The tile takes signed bytes of A, so a uint8 A moves down by this much, along with its zero points.
 uint8_t sign_flip(const Operand& a) { return a.type == DType::kUint8 ? 128 : 0; }
 
+// One strip's part of a table with an entry for each column. The tile reads whole vectors, so a ragged part
+// is padded in `copy`. A null table has `missing` everywhere.
+template <class T>
+const T* strip_of(const T* table, Range columns, T missing, T* copy) {
+  if (table && columns.size() % kLanes == 0) return table + columns.begin;
+  std::fill_n(copy, kStrip, missing);
+  if (table) std::copy_n(table + columns.begin, columns.size(), copy);
+  return copy;
+}
+
 // Takes the zero points out of one strip's exact sums over `depth`, and applies the scales.
 class StripScaler {
  public:
@@ -23,17 +33,14 @@ class StripScaler {
     const int64_t block = args.scale_block ? depth.begin / args.scale_block : 0;
     a_scale_ = p.a_scale ? p.a_scale + block : nullptr;
     a_scale_stride_ = args.scale_block ? ceil_div(p.k(), args.scale_block) : 1;
-    // The tile reads whole vectors, so the columns' tables are copied and padded.
-    std::fill_n(b_scale_, kStrip, 1.0f);
-    if (p.b_scale) std::copy_n(p.b_scale + block * p.n() + columns.begin, columns.size(), b_scale_);
-    if (p.b_zero) std::copy_n(p.b_zero + columns.begin, columns.size(), b_zero_);
-    if (p.b_zero) std::copy_n(p.b_sums + columns.begin, columns.size(), b_sums_);
     job_.columns = round_up(columns.size(), kLanes);
     job_.code_offset = p.term.b->code_offset();
-    job_.b_scale = args.y_type == DType::kInt32 ? nullptr : b_scale_;
-    job_.b_zero = p.b_zero ? b_zero_ : nullptr;
-    job_.b_sums = b_sums_;
     job_.accumulate = args.scale_block > 0;
+    if (args.y_type != DType::kInt32)
+      job_.b_scale = strip_of(p.b_scale ? p.b_scale + block * p.n() : nullptr, columns, 1.0f, b_scale_);
+    if (!p.b_zero) return;
+    job_.b_zero = strip_of(reinterpret_cast<const uint32_t*>(p.b_zero), columns, 0u, b_zero_);
+    job_.b_sums = strip_of(reinterpret_cast<const uint32_t*>(p.b_sums), columns, 0u, b_sums_);
   }
 
   // Writes a row of whole vectors: floats, or int32 for an int32 Y. With scales by block, it adds to the row.
@@ -50,12 +57,12 @@ class StripScaler {
   const Product& product_;
   const ExactRows& a_;
   Range depth_;
-  IntegerSums job_;
+  IntegerSums job_ = {};
   const float* a_scale_;
   int64_t a_scale_stride_;
   float b_scale_[kStrip];
-  uint32_t b_zero_[kStrip] = {};
-  uint32_t b_sums_[kStrip] = {};
+  uint32_t b_zero_[kStrip];
+  uint32_t b_sums_[kStrip];
 };
 
 }  // namespace

@@ -47,7 +47,7 @@ struct DynamicQuantization {
   uint8_t zero;
 };
 
-// B, and the sum of each of its columns, which A's zero points are multiplied by.
+// B, and the sum of each of its columns.
 struct IntegerWeight final : PackedWeight {
   explicit IntegerWeight(const Operand& b) : PackedWeight(b.lines, b.k), b(b), column_sums(n) {
     const uint8_t* row = static_cast<const uint8_t*>(b.data);
@@ -67,24 +67,42 @@ void check_count(const char* name, const Tensor& tensor, int64_t count, const ch
     fail(name, " has shape ", tensor.shape, ", but needs one element, or one for each of ", count, " ", unit);
 }
 
-// `count` elements from a tensor that holds so many, or one for all. They are zeros if it is left out.
-template <class To, class From = To>
-std::vector<To> broadcast(const Tensor& tensor, int64_t count) {
-  const From* values = static_cast<const From*>(tensor.data);
-  if (tensor && tensor.shape.count() > 1) return {values, values + count};
-  return std::vector<To>(count, tensor ? values[0] : 0);
+// `count` zero points, from a tensor that holds so many or one for all. They are 0 if it is left out.
+std::vector<int32_t> zero_points(const Tensor& tensor, int64_t count) {
+  std::vector<int32_t> values(count);
+  const int64_t stride = tensor.shape.count() > 1 ? 1 : 0;
+  const uint8_t* bytes = static_cast<const uint8_t*>(tensor.data);
+  for (int64_t i = 0; tensor && i < count; ++i)
+    values[i] = tensor.dtype == DType::kInt8 ? static_cast<int8_t>(bytes[i * stride]) : bytes[i * stride];
+  return values;
 }
 
-std::vector<int32_t> zero_points(const Tensor& tensor, int64_t count) {
-  return (tensor.dtype == DType::kInt8 ? broadcast<int32_t, int8_t> : broadcast<int32_t, uint8_t>)(tensor,
-                                                                                                   count);
+// Product::b_zero and Product::b_sums.
+struct ColumnTables {
+  ColumnTables(const IntegerWeight& b, const Tensor& b_zero) : zeros(zero_points(b_zero, b.n)), sums(b.n) {
+    for (int64_t j = 0; j < b.n; ++j) sums[j] = static_cast<int32_t>(b.column_sums[j] - b.k * zeros[j]);
+  }
+
+  std::vector<int32_t> zeros;
+  std::vector<int32_t> sums;
+};
+
+// A scale or bias times `factor`, for each of n columns. Uses `copy` unless the tensor is just that.
+const float* for_each_column(const Tensor& tensor, float factor, int64_t n, std::vector<float>& copy) {
+  const float* values = static_cast<const float*>(tensor.data);
+  if (!tensor || (tensor.shape.count() == n && factor == 1)) return values;
+  tensor.shape.count() == n ? copy.assign(values, values + n) : copy.assign(n, values[0]);
+  for (float& value : copy) value *= factor;
+  return copy.data();
 }
 
 // S = (A - a_zero) * (B - b_zero), modulo 2^32.  Y = S in int32, or a_scale * b_scale * S + bias in fp32.
 template <Form form>
 class IntegerMatmul final : public WeightsAdapter {
  public:
-  IntegerMatmul(const Node& node, const KernelChoice& choice) : kernel_(choice.create<ProductKernel>()) {
+  IntegerMatmul(const Node& node, const KernelChoice& choice)
+      : kernel_(choice.create<ProductKernel>()),
+        has_constant_b_zero_(!node.input(form.b_zero) || node.input(form.b_zero).constant) {
     check_node(node);
     const auto view = [](const Tensor& b, auto...) {
       return Stack("B", b, {.packed_type = b.dtype, .k_first = true}).first;
@@ -126,26 +144,25 @@ class IntegerMatmul final : public WeightsAdapter {
     if (m == 0 || n == 0) return;
 
     const std::vector<int32_t> a_zeros = zero_points(a_zero, m);
-    const std::vector<int32_t> b_zeros = zero_points(b_zero, n);
-    const uint32_t k = static_cast<uint32_t>(weight->k);
-    std::vector<int32_t> b_sums(n);
-    for (int64_t j = 0; j < n; ++j) b_sums[j] = static_cast<int32_t>(weight->column_sums[j] - k * b_zeros[j]);
+    std::optional<ColumnTables> for_this_run;
+    if (has_constant_b_zero_) std::call_once(once_, [&] { constant_tables_.emplace(*weight, b_zero); });
+    const ColumnTables& tables =
+        has_constant_b_zero_ ? *constant_tables_ : for_this_run.emplace(*weight, b_zero);
     // The two scales are multiplied first, as in the graphs that these ops stand for.
-    std::vector<float> scales = broadcast<float>(b_scale, b_scale ? n : 0);
     const float factor = a_scale ? *static_cast<const float*>(a_scale.data) : 1;
-    for (float& scale : scales) scale *= factor;
-    const std::vector<float> biases = broadcast<float>(bias, bias ? n : 0);
-
+    std::vector<float> scales, biases;
     ProductArgs args;
     args.y_type = b_scale ? DType::kFloat32 : DType::kInt32;
-    args.add({.term = {Stack("A", {a.dtype, {m, k}, a.data}, {.packed_type = a.dtype}).first, &weight->b},
-              .a_zero = a_zeros.data(),
-              .b_zero = b_zeros.data(),
-              .b_sums = b_sums.data(),
-              .b_scale = b_scale ? scales.data() : nullptr,
-              .bias = bias ? biases.data() : nullptr,
-              .y = y,
-              .ldy = n});
+    Product& product = args.products.emplace_back();
+    product.term = {Stack("A", {a.dtype, {m, weight->k}, a.data}, {.packed_type = a.dtype}).first,
+                    &weight->b};
+    product.a_zero = a_zeros.data();
+    product.b_zero = tables.zeros.data();
+    product.b_sums = tables.sums.data();
+    product.b_scale = for_each_column(b_scale, factor, n, scales);
+    product.bias = for_each_column(bias, 1, n, biases);
+    product.y = y;
+    product.ldy = n;
     kernel_->run(args, call);
     call.report(args.cost());
   }
@@ -167,6 +184,9 @@ class IntegerMatmul final : public WeightsAdapter {
   }
 
   std::unique_ptr<ProductKernel> kernel_;
+  bool has_constant_b_zero_;
+  mutable std::once_flag once_;
+  mutable std::optional<ColumnTables> constant_tables_;
 };
 
 const std::vector<DType> kBytes = {DType::kInt8, DType::kUint8};
