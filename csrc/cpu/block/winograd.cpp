@@ -1,8 +1,7 @@
 #include "cpu/block/winograd.h"
 
-#include <deque>
-
 #include "cpu/schedule/parallel.h"
+#include "ops/stack.h"
 
 namespace catlass::cpu {
 namespace {
@@ -65,11 +64,7 @@ class Winograd {
     for (int i = 0; i < kMixed; ++i) {
       patches[i] = plan_.patches(staged_[i], DType::kFloat32);
       Product product;
-      product.term.a.data = weights_[i];
-      product.term.a.type = DType::kFloat32;
-      product.term.a.row_stride = product.term.a.k = k_;
-      product.term.a.lines = filters_;
-      product.term.b = &patches[i];
+      product.term = {Stack("w", {DType::kFloat32, {filters_, k_}, weights_[i]}, {}).first, &patches[i]};
       product.y = wide_[i];
       product.ldy = plan_.positions;
       products.add(product);

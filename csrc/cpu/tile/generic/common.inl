@@ -21,6 +21,14 @@ CATLASS_INLINE void store_as(void* data, DType type, int64_t index, Vec value) {
   return type == DType::kFloat16 ? store_fp16(codes, value) : store_bf16(codes, value);
 }
 
+// Makes the type a template argument of `use`, so that each float type gets a loop without tests of the type.
+template <class Use>
+CATLASS_INLINE void with_float_type(DType type, Use use) {
+  if (type == DType::kFloat32) return use.template operator()<DType::kFloat32>();
+  if (type == DType::kFloat16) return use.template operator()<DType::kFloat16>();
+  use.template operator()<DType::kBfloat16>();
+}
+
 [[gnu::noinline]] void pad_tail(const void* data, DType type, int64_t index, int64_t end, float* padded) {
   __builtin_memset(padded, 0, kLanes * sizeof(float));
   if (end <= index) return;

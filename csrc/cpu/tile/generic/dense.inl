@@ -48,12 +48,6 @@ void dense_product(const DenseProduct& product) {
     using Tile = DenseTile<DType::kFloat32, true>;
     return cover_panels<Tile, kRows, Tile::panels(kRows)>(product, 0, product.panels);
   }
-  switch (product.b_type) {
-    case DType::kFloat16:
-      return cover<DenseTile<DType::kFloat16>, kRows>(product, product.panels);
-    case DType::kBfloat16:
-      return cover<DenseTile<DType::kBfloat16>, kRows>(product, product.panels);
-    default:
-      return cover<DenseTile<DType::kFloat32>, kRows>(product, product.panels);
-  }
+  with_float_type(product.b_type,
+                  [&]<DType Type>() { cover<DenseTile<Type>, kRows>(product, product.panels); });
 }

@@ -175,7 +175,6 @@ using NibbleDot = ExactDot;
 struct Register {
   static constexpr int kBytes = 64;
   static constexpr bool kShortSums = false;
-  using Words = uint32_t __attribute__((vector_size(kBytes)));
 
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
     const Dot<8>::Weights a = {Shorts(UnsignedShorts(four) << 8) >> 8, Shorts(four) >> 8};

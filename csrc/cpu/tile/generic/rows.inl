@@ -14,25 +14,19 @@ void convert(const void* from, DType from_type, void* to, DType to_type, int64_t
   convert_typed(from, from_type, to, to_type, count);
 }
 
-template <DType Type>
-CATLASS_INLINE void gather_typed(const void* from, const int64_t* starts, int64_t rows, int64_t columns,
-                                 float* out) {
-  // The rows lie too far apart for the hardware to fetch them ahead.
-  constexpr int kAhead = 8;
-  for (int64_t i = 0; i < rows; ++i, out += kStrip) {
-    const int64_t start = starts[i], later = starts[smaller(i + kAhead, rows - 1)];
-    for (int64_t j = 0; j < columns; j += kLanes) {
-      __builtin_prefetch(static_cast<const char*>(from) + (later + j) * float_bytes(Type));
-      store(out + j, load_until(from, Type, start + j, start + columns));
-    }
-  }
-}
-
 void gather_rows(const void* from, DType type, const int64_t* starts, int64_t rows, int64_t columns,
                  float* out) {
-  if (type == DType::kFloat32) return gather_typed<DType::kFloat32>(from, starts, rows, columns, out);
-  if (type == DType::kFloat16) return gather_typed<DType::kFloat16>(from, starts, rows, columns, out);
-  gather_typed<DType::kBfloat16>(from, starts, rows, columns, out);
+  with_float_type(type, [=]<DType Type>() mutable {
+    // The rows lie too far apart for the hardware to fetch them ahead.
+    constexpr int kAhead = 8;
+    for (int64_t i = 0; i < rows; ++i, out += kStrip) {
+      const int64_t start = starts[i], later = starts[smaller(i + kAhead, rows - 1)];
+      for (int64_t j = 0; j < columns; j += kLanes) {
+        __builtin_prefetch(static_cast<const char*>(from) + (later + j) * float_bytes(Type));
+        store(out + j, load_until(from, Type, start + j, start + columns));
+      }
+    }
+  });
 }
 
 float largest_magnitude(const void* x, DType type, int64_t count) {

@@ -69,9 +69,7 @@ void quantize_typed(const void* const* rows, int64_t count, int group, BandGroup
 }
 
 void quantize(const void* const* rows, DType type, int64_t count, int group, BandGroup* out) {
-  if (type == DType::kFloat32) return quantize_typed<DType::kFloat32>(rows, count, group, out);
-  if (type == DType::kFloat16) return quantize_typed<DType::kFloat16>(rows, count, group, out);
-  quantize_typed<DType::kBfloat16>(rows, count, group, out);
+  with_float_type(type, [&]<DType Type>() { quantize_typed<Type>(rows, count, group, out); });
 }
 
 // One group of one panel, with the middle code taken off.
