@@ -10,7 +10,7 @@ from catlass_ep import get_ep_name
 from catlass_ep._base.errors import InputError
 from catlass_ep._cli.shared import add_workload_arguments, options_of, print_json, print_table, workload_of
 from catlass_ep._provider.machine import cpu_name, measure_limits
-from catlass_ep._tools.explain import CPU_PROVIDER, NodeExplanation, explain, explain_session
+from catlass_ep._tools.explain import CPU_PROVIDER, Explanation, NodeExplanation, explain
 from catlass_ep._tools.profile import PhaseProfile, profile
 
 # Indices of nodes, by the name that stands for them.
@@ -35,7 +35,8 @@ def run(arguments: argparse.Namespace) -> int:
         )
     if arguments.profile:
         session, phases = workload_of(arguments).open(options)
-        nodes, profiles = explain_session(session), profile(session, phases, _REPEATS)
+        nodes = Explanation(session)
+        profiles = profile(session, phases, _REPEATS)
         threads = session.get_session_options().intra_op_num_threads
         del session, phases  # stops the pool, whose spinning would lower the limits
         limits = measure_limits(threads, options.get("isa", "auto"))
@@ -43,12 +44,18 @@ def run(arguments: argparse.Namespace) -> int:
         nodes = explain(arguments.model, options)
     if arguments.json:
         measured = {"limits": limits, "profile": {phase: asdict(p) for phase, p in profiles.items()}}
-        print_json({"nodes": [asdict(node) for node in nodes]} | (measured if profiles else {}))
+        plan = {"step_plan": nodes.step_plan, "step_plan_reason": nodes.step_plan_reason}
+        print_json({"nodes": [asdict(node) for node in nodes]} | plan | (measured if profiles else {}))
         return 0
 
     groups = _group(nodes, arguments.nodes)
     _print_ours(nodes, groups)
     _print_others(nodes, arguments.nodes)
+    print(
+        "\nDecode steps run as a step plan"
+        if nodes.step_plan
+        else f"\nNo step plan: {nodes.step_plan_reason}"
+    )
     if profiles:
         print(
             "\nLimits of {}: {read_gb_per_s:.1f} GB/s, int8 {int8_gop_per_s:.0f} GOP/s, "
@@ -78,17 +85,10 @@ def _print_ours(nodes: list[NodeExplanation], groups: Groups) -> None:
     print(f"{len(ours)} of {len(nodes)} nodes run on {ours[0].provider if ours else get_ep_name()}{isa}")
     rows = []
     for name, members in groups:
-        first, packed = nodes[members[0]], sum(nodes[index].packed_bytes for index in members)
-        rows.append(
-            [
-                name,
-                len(members),
-                first.op_type,
-                first.kernel,
-                first.compute,
-                f"{packed / 1e6:.1f}" if packed else "",
-            ]
-        )
+        first = nodes[members[0]]
+        packed = sum(nodes[index].packed_bytes for index in members)
+        megabytes = f"{packed / 1e6:.1f}" if packed else ""
+        rows.append([name, len(members), first.op_type, first.kernel, first.compute, megabytes])
     if rows:
         print_table(["nodes", "count", "op", "kernel", "compute", "packed MB"], rows)
     for text, count in Counter(node.note for node in ours if node.note).items():
@@ -110,11 +110,8 @@ def _print_others(nodes: list[NodeExplanation], apart: bool) -> None:
     for node in others:
         by_reason[node.reason][node.op_type] += 1
     for reason, op_types in by_reason.items():
-        print(
-            textwrap.fill(
-                f"{reason}: {_counts(op_types)}", 110, initial_indent="  ", subsequent_indent="    "
-            )
-        )
+        text = f"{reason}: {_counts(op_types)}"
+        print(textwrap.fill(text, 110, initial_indent="  ", subsequent_indent="    "))
 
 
 def _counts(op_types: Counter[str]) -> str:
@@ -136,14 +133,8 @@ def _print_profile(
         seconds = sum(measured.node_seconds[index] for index in members)
         peak = limits["int8_gop_per_s" if "int8" in nodes[members[0]].compute else "fp32_gflop_per_s"]
         operations = rate(measured.operations, members, seconds, peak)
-        rows.append(
-            [
-                name,
-                *time_cells(seconds),
-                operations,
-                rate(measured.bytes_read, members, seconds, limits["read_gb_per_s"]),
-            ]
-        )
+        reads = rate(measured.bytes_read, members, seconds, limits["read_gb_per_s"])
+        rows.append([name, *time_cells(seconds), operations, reads])
     rest = max(measured.seconds - sum(measured.node_seconds), 0)
     print()
     print_table(

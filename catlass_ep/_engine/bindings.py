@@ -71,7 +71,6 @@ class PlanBinding(Binding):
         self._inputs = {name: index for index, name in enumerate(inputs)}
         self._outputs = {name: index for index, name in enumerate(outputs)}
         self._values: dict[str, ort.OrtValue] = {}
-        self.refusal = self._plan.refusal  # if the graph allows no plan, this says why
 
     def _bind(self, is_output: bool, name: str, value: ort.OrtValue) -> None:
         self._values[name] = value

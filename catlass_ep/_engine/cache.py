@@ -138,8 +138,7 @@ class CacheManager:
             if self.plan is None:
                 inputs = [*feeds, *(state.past for state in runner.states)]
                 self.plan = PlanBinding(runner.session, inputs, self._outputs)
-            if not self.plan.refusal:
-                return self.plan
+            return self.plan
         self._session_binding = self._session_binding or SessionBinding(runner.session, self._outputs)
         return self._session_binding
 

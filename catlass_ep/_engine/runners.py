@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,14 @@ from catlass_ep._model import graph_names as names
 from catlass_ep._model.folder import ModelFolder, is_our_export
 from catlass_ep._model.states import DeclaredState, read_carried
 from catlass_ep._provider.options import Options
-from catlass_ep._provider.session import create_session, node_records, quiet_session_options
+from catlass_ep._provider.session import (
+    configured_option,
+    create_session,
+    is_on_gpu,
+    node_records,
+    quiet_session_options,
+    step_plan,
+)
 
 # The most tokens in one run of the graph. This bounds the memory for activations.
 CHUNK = 512
@@ -68,7 +76,7 @@ class Runner(ABC):
         # In optimum's merged graphs, the branch that reads the cache was traced for a single new token.
         self.extends_by_one = names.CACHE_BRANCH in self._types
         self.can_check_guesses = self.gives_every_position and not self.extends_by_one
-        self._suits_plans = self.is_paged and outputs[folder.logits_name].type == "tensor(float)"
+        self._suits_plans = not why_no_plan(session)
 
     @property
     def may_plan(self) -> bool:
@@ -273,6 +281,42 @@ def has_pages(session: ort.InferenceSession) -> bool:
     return any(value.name == names.BLOCK_TABLE for value in session.get_inputs())
 
 
+def why_no_plan(session: ort.InferenceSession) -> str:
+    """Why decode steps cannot run as a step plan, or an empty string if they can."""
+    options = session.get_session_options()
+    outputs = session.get_outputs()
+    if not has_pages(session):
+        return f"a plan needs a paged graph, but this one has no input {names.BLOCK_TABLE}"
+    if is_on_gpu(session) or configured_option(options, "backend") not in ("", "cpu"):
+        return "a plan needs backend=cpu"
+    if configured_option(options, "pool") != "own":
+        return "a plan needs pool=own, which is the default only for our exports, and without cpu_ep rules"
+    if outputs[0].type != "tensor(float)":
+        return f"'{outputs[0].name}' is a {outputs[0].type}, but must be fp32"
+    optional = [
+        names.PLANNED_LENGTHS,
+        names.POSITIONS,
+        names.PARENTS,
+        names.EMBEDDING_ROWS,
+        names.GIVEN_EMBEDDINGS,
+    ]
+    try:
+        step_plan(
+            session,
+            [*(value.name for value in session.get_inputs()), *optional],
+            [value.name for value in outputs],
+        )
+    except ValueError as reason:
+        return str(reason)
+    return ""
+
+
+def with_default_pool(model: Path, options: Options) -> Options:
+    # Our threads are faster, unless the CPU provider has much to do: its own must then sleep between nodes.
+    pool = "own" if is_our_export(model) and "cpu_ep" not in options.values() else "onnxruntime"
+    return {"pool": pool, **options}
+
+
 def runner_for(folder: ModelFolder, session: ort.InferenceSession) -> Runner:
     return PagedRunner(folder, session) if has_pages(session) else ContiguousRunner(folder, session)
 
@@ -283,9 +327,8 @@ def open_runner(
     sess_options = sess_options or quiet_session_options()
     # The mask grows with every step, and onnxruntime would keep a memory pattern for each length.
     sess_options.enable_mem_pattern = False
-    # Our threads are faster, unless the CPU provider has much to do: its own must then sleep between nodes.
-    pool = "own" if is_our_export(folder.model) and "cpu_ep" not in options.values() else "onnxruntime"
-    runner = runner_for(folder, create_session(folder.model, {"pool": pool, **options}, sess_options))
+    options = with_default_pool(folder.model, options)
+    runner = runner_for(folder, create_session(folder.model, options, sess_options))
     computes = {node.compute for node in node_records(runner.session) if "Attention" in node.op_type}
     runner.takes_only_ids = not computes.isdisjoint(["user", "fp16", "bf16"])
     return runner

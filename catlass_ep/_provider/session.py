@@ -1,6 +1,5 @@
 """onnxruntime sessions on this provider."""
 
-import contextlib
 import ctypes
 import json
 import os
@@ -118,13 +117,19 @@ def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
     return [NodeRecord(**node) for node in json.loads(_records[session].read())]
 
 
+def configured_option(sess_options: ort.SessionOptions, key: str) -> str:
+    """The value of an option among the config entries, or an empty string."""
+    try:
+        return str(sess_options.get_session_config_entry(_PREFIX + key))
+    except RuntimeError:
+        return ""
+
+
 def _all_options(provider_options: dict[str, str], sess_options: ort.SessionOptions) -> dict[str, str]:
     """Adds the config entries that Python needs. onnxruntime can look them up, but not list them."""
-    options = dict(provider_options)
-    for key in ("backend", "threads", *(f"kernel.op.{op['type']}" for op in describe()["ops"])):
-        with contextlib.suppress(RuntimeError):
-            options.setdefault(key, sess_options.get_session_config_entry(_PREFIX + key))
-    return options
+    keys = ["backend", "threads", *(f"kernel.op.{op['type']}" for op in describe()["ops"])]
+    entries = {key: configured_option(sess_options, key) for key in keys}
+    return {key: value for key, value in entries.items() if value} | provider_options
 
 
 def label_of(model: Any) -> str:
@@ -144,5 +149,5 @@ def model_source(model: Any) -> str | bytes:
 
 
 def step_plan(session: ort.InferenceSession, inputs: list[str], outputs: list[str]) -> _native.StepPlan:
-    """The session's kernels as one list that runs without onnxruntime."""
+    """The session's kernels as one list that runs without onnxruntime, or a ValueError that says why not."""
     return _native.StepPlan(_records[session], inputs, outputs)

@@ -7,7 +7,8 @@ from typing import Any
 
 import onnxruntime as ort
 
-from catlass_ep._provider.options import Options
+from catlass_ep._engine.runners import why_no_plan, with_default_pool
+from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.plugin import GPU_EP_NAME, get_ep_name
 from catlass_ep._provider.records import NodeRecord
 from catlass_ep._provider.session import node_records, quiet_session_options
@@ -31,10 +32,19 @@ class NodeExplanation:
     packed_bytes: int
     fused_into: str
     reason: str
-    note: str = ""  # why a kernel that a rule asks for does not run it
+    note: str = ""  # why the kernel that a rule asks for does not run the node
 
 
-def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]:
+class Explanation(list[NodeExplanation]):
+    """The nodes of a session. ``step_plan`` says whether LLM runs its decode steps as a step plan."""
+
+    def __init__(self, session: ort.InferenceSession) -> None:
+        super().__init__(map(_explain_node, node_records(session)))
+        self.step_plan_reason = why_no_plan(session)  # empty if there is one
+        self.step_plan = not self.step_plan_reason
+
+
+def explain(model: Any, options: Options | None = None) -> Explanation:
     """Opens a model (or a decoder's folder) and tells what runs each node, in the graph's order.
 
     The nodes are those that are left after onnxruntime's basic optimizations, such as constant folding.
@@ -44,8 +54,10 @@ def explain(model: Any, options: Options | None = None) -> list[NodeExplanation]
     from catlass_ep._tools.decoders import find_model
     from catlass_ep._tools.subgraphs import DistinctModel
 
-    source = find_model(Path(model))[0] if isinstance(model, str | os.PathLike) else model
-    return explain_session(DistinctModel(source).open(options, quiet_session_options))
+    if isinstance(model, str | os.PathLike):
+        model = find_model(Path(model))[0]
+        options = with_default_pool(model, checked_options(options))
+    return Explanation(DistinctModel(model).open(options, quiet_session_options))
 
 
 def _provider_of(node: NodeRecord) -> str:
@@ -54,19 +66,16 @@ def _provider_of(node: NodeRecord) -> str:
     return get_ep_name() if node.fused_into or (node.kernel and not node.reason) else CPU_PROVIDER
 
 
-def explain_session(session: ort.InferenceSession) -> list[NodeExplanation]:
-    return [
-        NodeExplanation(
-            name=node.name or node.output,
-            op_type=node.op_type,
-            provider=_provider_of(node),
-            kernel=node.kernel,
-            isa=node.isa,
-            compute=node.compute,
-            packed_bytes=node.packed_bytes,
-            fused_into=node.fused_into,
-            reason=node.reason,
-            note=node.note,
-        )
-        for node in node_records(session)
-    ]
+def _explain_node(node: NodeRecord) -> NodeExplanation:
+    return NodeExplanation(
+        name=node.name or node.output,
+        op_type=node.op_type,
+        provider=_provider_of(node),
+        kernel=node.kernel,
+        isa=node.isa,
+        compute=node.compute,
+        packed_bytes=node.packed_bytes,
+        fused_into=node.fused_into,
+        reason=node.reason,
+        note=node.note,
+    )

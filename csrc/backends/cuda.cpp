@@ -103,8 +103,10 @@ std::vector<Offer> gpu_ops() {
       {microsofts("MatMulNBits"), linear, {1, 2, 3}, "fp16"},
       {microsofts("GatherBlockQuantized"), one, {0, 1, 2, 3}, "fp16"},
       {microsofts("GroupQueryAttention"), attention, {5, 6, 7, 8}, "fp16", check_group_query_attention}};
-  for (const OpDef& op : take_ops())
+  for (const OpDef& op : take_ops()) {
     ops.push_back({.op = &op, .kernels = one, .host_inputs = {1, 2, 3, 4}, .only_moves = true});
+    if (op.inputs.back().name == "updates") ops.back().host_inputs = {1};
+  }
   for (const OpDef& norm : norm_ops()) ops.push_back({find_op(norm.domain, norm.type), one});
   return ops;
 }

@@ -4,8 +4,6 @@
 
 #include "backends/backend.h"
 #include "ep/patterns/shapes.h"
-#include "ep/read.h"
-#include "nodes/glue.h"
 #include "registry/user_kernels.h"
 
 namespace catlass::ep {
@@ -30,9 +28,9 @@ bool may_be_taken_away(const GraphNode& node) {
   return node.is("MatMulInteger") && std::ranges::any_of(node.output().users(), is_cast);
 }
 
-// For each fused group onnxruntime walks the whole graph, which takes about a microsecond for each node. So
-// that a session starts in linear time, fusing may take as long as loading the weights does, and a fixed time
-// more. The weights of real models are large enough.
+// For each fused group onnxruntime walks the whole graph, at about a microsecond a node. To keep a session's
+// start linear in time, fusing gets a budget: the time to load the weights, plus a fixed time. Real models
+// stay within it.
 constexpr int64_t kWeightsForNode = 16;
 constexpr int64_t kSpareNodeVisits = 100'000;
 
@@ -64,6 +62,8 @@ class Claimer {
     assigned_.insert(node.handle);
     session_.mark_present(node.name(), node.output().name());
   }
+
+  bool has_taken(const GraphNode& node) const { return taken_.contains(node.handle); }
 
   void note_rule(const GraphNode& node) {
     NodeRecord& record = record_of(node, session_);
@@ -99,7 +99,7 @@ class Claimer {
       if (!def) decline("there is no kernel for this version of the op");
       if (options_.fuses && (take(match_product(node), record) || take_chain(node))) return;
       const Group alone = {op, node, {}, node.inputs()};
-      // onnxruntime keeps its hands off a fused group.
+      // onnxruntime's later optimizations leave a fused group alone.
       if (options_.fuses && !record.asked.empty() && may_be_taken_away(node) && take(alone, record)) return;
       Node seen = alone.read();
       for (size_t index = 0; index < alone.inputs.size(); ++index) {
@@ -154,7 +154,7 @@ class Claimer {
     return producer && taken_.contains(producer->handle);
   }
 
-  // Whoever chooses a kernel for one of its nodes gets that kernel.
+  // A chain is not fused if a rule chooses a kernel for one of its nodes.
   bool take_chain(const GraphNode& node) {
     const std::optional<Group> chain = match_chain(node, options_);
     const auto is_chosen = [&](const GraphNode& member) {
@@ -252,28 +252,8 @@ NodeRecord& record_of(const GraphNode& node, SessionRecord& session) {
   return session.node(node.name(), node.op_type(), node.output().name());
 }
 
-void offer_glue(const OrtApi& api, const OrtGraph* graph, SessionRecord& session,
-                std::vector<std::shared_ptr<Runnable>>& kept) {
-  constexpr int64_t kMostCopied = 1 << 20;
-  for (const GraphNode& found : GraphNode::all(api, graph)) {
-    if (!found.domain().empty() || !is_glue(found.op_type()) || found.integer("axis", 0) != 0) continue;
-    if (found.attribute("reduction") &&
-        std::get<std::string>(read_attribute(api, {"reduction", "none"}, found.attribute("reduction"))) !=
-            "none")
-      continue;
-    const auto is_large = [](const GraphValue& x) {
-      return x.is_constant() && x.declared().shape.count() > kMostCopied;
-    };
-    if (std::ranges::any_of(found.inputs(), is_large)) continue;
-    Node node = {found.name(), {}, {found.output().name()}, {DType::kFloat32}, {}};
-    for (const GraphValue& input : found.inputs()) node.inputs.emplace_back(input.read()).name = input.name();
-    if (const auto glue = make_glue(found.op_type(), node))
-      session.set_producer(node.outputs[0], kept.emplace_back(glue));
-  }
-}
-
 void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo* support,
-                 const Options& options, SessionRecord& session, Claims& claims) {
+                 const Options& options, SessionRecord& session, Claims& claims, Glue& glue) {
   std::vector<GraphNode> nodes = GraphNode::all(api, graph);
   // onnxruntime asks again after inlining functions, and shows the nodes that are ours already.
   std::vector<GraphNode> open, assigned;
@@ -285,13 +265,16 @@ void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo
   Claimer claimer(api, support, options, session, claims, nodes);
   for (const GraphNode& node : assigned) claimer.leave(node);
   for (const GraphNode& node : open) claimer.note_rule(node);
-  // These come first, since their nodes lie on both sides of the one that they are found by.
+  // Spelled-out patterns come first, since their nodes lie on both sides of the node that starts the match.
   for (const GraphNode& node : open) claimer.consider_spelled(node);
   for (const GraphNode& node : open) claimer.consider(node);
   // The main graph comes after all its subgraphs.
   const OrtNode* parent = nullptr;
   check(api, api.Graph_GetParentNode(graph, &parent));
-  if (!parent) session.end_round();
+  if (parent) return;
+  session.end_round();
+  if (!options.own_pool) return;
+  for (const GraphNode& node : open) glue.offer(node, claimer.has_taken(node), options, session);
 }
 
 }  // namespace catlass::ep

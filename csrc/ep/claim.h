@@ -1,8 +1,8 @@
 // Decides which nodes the provider takes.
 #pragma once
 
+#include "ep/glue.h"
 #include "ep/patterns/group.h"
-#include "registry/record.h"
 
 namespace catlass::ep {
 
@@ -11,10 +11,6 @@ NodeRecord& record_of(const GraphNode& node, SessionRecord& session);
 // Records a reason for each node that it leaves. onnxruntime only logs an error from here, so a node that
 // must fail the session is claimed as a group of its own with a refusal, which compile_group then reports.
 void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo* support,
-                 const Options& options, SessionRecord& session, Claims& claims);
-
-// Lets step plans run the simple nodes that the CPU provider keeps. They last as long as `kept`.
-void offer_glue(const OrtApi& api, const OrtGraph* graph, SessionRecord& session,
-                std::vector<std::shared_ptr<Runnable>>& kept);
+                 const Options& options, SessionRecord& session, Claims& claims, Glue& glue);
 
 }  // namespace catlass::ep

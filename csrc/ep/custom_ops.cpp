@@ -74,10 +74,8 @@ class CustomOp final : public OrtCustomOp {
     std::string where;
     return guard(api_, where, [&] {
       where = label(op_.type, read_node_name(api_, info));
-      OrtKeyValuePairs* config = nullptr;
-      check(api_, api_.KernelInfo_GetConfigEntries(info, &config));
-      const Owned<OrtKeyValuePairs> owned(config, api_.ReleaseKeyValuePairs);
-      Options options = parse_options(read_options(api_, config));
+      const auto config = create(api_, api_.ReleaseKeyValuePairs, api_.KernelInfo_GetConfigEntries, info);
+      Options options = parse_options(read_options(api_, config.get()));
       options.is_left_over = backend_of(options).provider != nullptr;
       if (options.is_left_over) options.backend = cpu_backend().name;
       *kernel = new NodeKernel(api_, op_, read_node(api_, op_, info), options, SessionRecord::current());

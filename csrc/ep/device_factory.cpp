@@ -104,19 +104,13 @@ class DeviceFactory final : public Factory {
  public:
   DeviceFactory(const OrtApi& api, const char* ort_version, const Backend& backend)
       : Factory(api, ort_version, backend),
-        hardware_(nullptr, api.GetEpApi()->ReleaseHardwareDevice),
-        memory_(nullptr, api.ReleaseMemoryInfo) {
-    const DeviceProvider& provider = *backend.provider;
-    // A container may hide the device from onnxruntime's own search.
-    OrtHardwareDevice* hardware = nullptr;
-    check(api, api.GetEpApi()->CreateHardwareDevice(OrtHardwareDeviceType_GPU, provider.vendor_id, 0,
-                                                    provider.vendor, nullptr, &hardware));
-    hardware_.reset(hardware);
-    OrtMemoryInfo* memory = nullptr;
-    check(api, api.CreateMemoryInfo_V2(provider.name, OrtMemoryInfoDeviceType_GPU, provider.vendor_id, 0,
-                                       OrtDeviceMemoryType_DEFAULT, 0, OrtDeviceAllocator, &memory));
-    memory_.reset(memory);
-
+        // A container may hide the device from onnxruntime's own search.
+        hardware_(create(api, api.GetEpApi()->ReleaseHardwareDevice, api.GetEpApi()->CreateHardwareDevice,
+                         OrtHardwareDeviceType_GPU, backend.provider->vendor_id, 0, backend.provider->vendor,
+                         nullptr)),
+        memory_(create(api, api.ReleaseMemoryInfo, api.CreateMemoryInfo_V2, backend.provider->name,
+                       OrtMemoryInfoDeviceType_GPU, backend.provider->vendor_id, 0,
+                       OrtDeviceMemoryType_DEFAULT, 0, OrtDeviceAllocator)) {
     GetSupportedDevices = [](OrtEpFactory* self, const OrtHardwareDevice* const*, size_t,
                              OrtEpDevice** offered, size_t room, size_t* count) noexcept {
       *count = 0;

@@ -2,6 +2,7 @@
 
 #include "ep/claim.h"
 #include "ep/node_kernel.h"
+#include "ep/read.h"
 
 namespace catlass::ep {
 namespace {
@@ -27,10 +28,8 @@ class FusedKernel final : public OrtNodeComputeInfo {
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       StaticInput& input = node.inputs[index];
       if (!input.constant) continue;
-      const char* data = static_cast<const char*>(input.data);
-      constants_[index].assign(data, data + ceil_div(input.shape.count() * bits_of(input.dtype), 8));
-      input.data = constants_[index].data();
-      input.storage.reset();
+      input = copy_of(input);
+      constants_[index] = std::move(input.storage);
     }
     kernel_ = std::make_unique<NodeKernel>(*fused.api, *group.op, node, options, std::move(session));
     const std::vector<GraphValue> given = fused.outputs();
@@ -41,7 +40,7 @@ class FusedKernel final : public OrtNodeComputeInfo {
       if (node.inputs[index].constant) {
         bool packed = false;
         check(*fused.api, kernel_->prepack(static_cast<int>(index), &packed));
-        if (packed) constants_[index] = std::vector<char>();
+        if (packed) constants_[index].reset();
         kernel_->sources[index] = {SIZE_MAX, packed ? Tensor{} : node.inputs[index]};
       } else if (node.inputs[index]) {
         kernel_->sources[index].index = std::ranges::find(passed, group.inputs[index]) - passed.begin();
@@ -50,7 +49,7 @@ class FusedKernel final : public OrtNodeComputeInfo {
   }
 
  private:
-  std::vector<std::vector<char>> constants_;
+  std::vector<std::shared_ptr<const void>> constants_;
   std::unique_ptr<NodeKernel> kernel_;
 };
 

@@ -125,12 +125,12 @@ int GraphNode::since_version() const {
 }
 
 int64_t GraphNode::integer(const char* name, int64_t fallback) const {
-  return std::get<int64_t>(read_attribute(*api, {name, fallback}, attribute(name)));
+  return std::get<int64_t>(read_attribute(*api, AttributeDef{name, fallback}, attribute(name)));
 }
 
 std::optional<Integers> GraphNode::integers(const char* name) const {
   if (!attribute(name)) return {};
-  return std::get<Integers>(read_attribute(*api, {name, Integers{}}, attribute(name)));
+  return std::get<Integers>(read_attribute(*api, AttributeDef{name, Integers{}}, attribute(name)));
 }
 
 const OrtOpAttr* GraphNode::attribute(const char* name) const {

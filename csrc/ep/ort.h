@@ -58,4 +58,12 @@ OrtStatus* guard(const OrtApi& api, const Where& where, Body body) noexcept {
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
+// Calls a function that returns a new object through its last parameter.
+template <class T, class Make, class... Arguments>
+Owned<T> create(const OrtApi& api, void (*release)(T*), Make make, Arguments... arguments) {
+  T* made = nullptr;
+  check(api, make(arguments..., &made));
+  return {made, release};
+}
+
 }  // namespace catlass::ep

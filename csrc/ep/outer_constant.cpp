@@ -36,12 +36,11 @@ fs::path data_path(const fs::path& model, const fs::path& location) {
 
 std::optional<StaticInput> read_outer_constant(const GraphValue& constant) {
   const OrtApi& api = *constant.api;
-  OrtExternalInitializerInfo* info = nullptr;
-  check(api, api.ValueInfo_GetExternalInitializerInfo(constant.handle, &info));
+  const auto info = create(api, api.ReleaseExternalInitializerInfo, api.ValueInfo_GetExternalInitializerInfo,
+                           constant.handle);
   if (!info) return {};
-  const Owned<OrtExternalInitializerInfo> owned(info, api.ReleaseExternalInitializerInfo);
-  const fs::path path = data_path(model_path(constant), api.ExternalInitializerInfo_GetFilePath(info));
-  const int64_t offset = api.ExternalInitializerInfo_GetFileOffset(info);
+  const fs::path path = data_path(model_path(constant), api.ExternalInitializerInfo_GetFilePath(info.get()));
+  const int64_t offset = api.ExternalInitializerInfo_GetFileOffset(info.get());
 
   StaticInput input = constant.declared();
   if (!input.has_shape || std::ranges::any_of(input.shape, [](int64_t size) { return size < 0; }))

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "ep/claim.h"
 #include "ep/device_copy.h"
 #include "ep/fused_kernel.h"
 #include "ep/node_kernel.h"
@@ -13,10 +12,9 @@ namespace {
 
 Options session_options_of(const OrtApi& api, const OrtSessionOptions* session_options,
                            const Backend& offered) {
-  OrtKeyValuePairs* config = nullptr;
-  check(api, api.GetSessionOptionsConfigEntries(session_options, &config));
-  const Owned<OrtKeyValuePairs> owned(config, api.ReleaseKeyValuePairs);
-  OptionMap given = read_options(api, config);
+  const auto config =
+      create(api, api.ReleaseKeyValuePairs, api.GetSessionOptionsConfigEntries, session_options);
+  OptionMap given = read_options(api, config.get());
   given.emplace("backend", offered.name);
   const Options options = parse_options(given);
   const Backend& asked = backend_of(options);
@@ -35,7 +33,7 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, 
       options_(session_options_of(api, session_options, offered)),
       backend_(backend_of(options_)),
       record_(SessionRecord::current()),
-      registry_(nullptr, ep_api_.ReleaseKernelRegistry) {
+      registry_(create(api, ep_api_.ReleaseKernelRegistry, ep_api_.CreateKernelRegistry)) {
   ort_version_supported = kApiVersion;
   GetName = [](const OrtEp* self) noexcept {
     return provider_name(static_cast<const Provider*>(self)->backend_);
@@ -43,8 +41,8 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, 
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
     Provider& provider = *static_cast<Provider*>(self);
     return guard(provider.api_, kProviderName, [&] {
-      claim_nodes(provider.api_, graph, support, provider.options_, *provider.record_, provider.claims_);
-      if (provider.options_.own_pool) offer_glue(provider.api_, graph, *provider.record_, provider.glue_);
+      claim_nodes(provider.api_, graph, support, provider.options_, *provider.record_, provider.claims_,
+                  provider.glue_);
     });
   };
   Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused, size_t count,
@@ -67,9 +65,6 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, 
     return nullptr;
   };
 
-  OrtKernelRegistry* registry = nullptr;
-  check(api, ep_api_.CreateKernelRegistry(&registry));
-  registry_.reset(registry);
   for (const Offer& offer : backend_.offers) {
     if (!offer.op->only_fused) register_kernel(*offer.op, offer.host_inputs);
   }
@@ -104,10 +99,9 @@ void Provider::serve_device() {
 }
 
 void Provider::add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
-                          OrtKernelCreateFunc create, void* state) {
-  OrtKernelDefBuilder* builder = nullptr;
-  check(api_, ep_api_.CreateKernelDefBuilder(&builder));
-  const Owned<OrtKernelDefBuilder> owned_builder(builder, ep_api_.ReleaseKernelDefBuilder);
+                          OrtKernelCreateFunc make_kernel, void* state) {
+  const auto owner = create(api_, ep_api_.ReleaseKernelDefBuilder, ep_api_.CreateKernelDefBuilder);
+  OrtKernelDefBuilder* builder = owner.get();
   check(api_, ep_api_.KernelDefBuilder_SetDomain(builder, op.domain));
   check(api_, ep_api_.KernelDefBuilder_SetOperatorType(builder, op.type));
   check(api_, ep_api_.KernelDefBuilder_SetSinceVersion(builder, op.first_version, op.last_version));
@@ -115,10 +109,8 @@ void Provider::add_kernel(const OpDef& op, std::span<const size_t> host_inputs, 
   for (const size_t index : host_inputs)
     check(api_, ep_api_.KernelDefBuilder_SetInputMemType(builder, index, OrtMemTypeCPUInput));
   if (host_output) check(api_, ep_api_.KernelDefBuilder_SetOutputMemType(builder, 0, OrtMemTypeCPUOutput));
-  OrtKernelDef* def = nullptr;
-  check(api_, ep_api_.KernelDefBuilder_Build(builder, &def));
-  const Owned<OrtKernelDef> owned_def(def, ep_api_.ReleaseKernelDef);
-  check(api_, ep_api_.KernelRegistry_AddKernel(registry_.get(), def, create, state));
+  const auto def = create(api_, ep_api_.ReleaseKernelDef, ep_api_.KernelDefBuilder_Build, builder);
+  check(api_, ep_api_.KernelRegistry_AddKernel(registry_.get(), def.get(), make_kernel, state));
 }
 
 void Provider::register_kernel(const OpDef& op, std::span<const size_t> host_inputs) {

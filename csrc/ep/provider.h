@@ -3,9 +3,7 @@
 
 #include <deque>
 
-#include "ep/patterns/group.h"
-#include "nodes/op_def.h"
-#include "registry/record.h"
+#include "ep/claim.h"
 
 namespace catlass::ep {
 
@@ -24,7 +22,7 @@ class Provider final : public OrtEp {
   void serve_device();
   void register_kernel(const OpDef& op, std::span<const size_t> host_inputs);
   void add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
-                  OrtKernelCreateFunc create, void* state);
+                  OrtKernelCreateFunc make_kernel, void* state);
 
   const OrtApi& api_;
   const OrtEpApi& ep_api_;
@@ -32,9 +30,9 @@ class Provider final : public OrtEp {
   const Backend& backend_;
   const std::shared_ptr<SessionRecord> record_;
   Claims claims_;
-  std::vector<std::shared_ptr<Runnable>> glue_;
+  Glue glue_;
   std::deque<Registration> registrations_;
-  Owned<OrtKernelRegistry> registry_;
+  const Owned<OrtKernelRegistry> registry_;
 };
 
 }  // namespace catlass::ep

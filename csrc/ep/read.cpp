@@ -102,6 +102,15 @@ StaticInput read_type(const OrtApi& api, const OrtTypeInfo* type) {
   return read_type(api, tensor);
 }
 
+StaticInput copy_of(StaticInput constant) {
+  const char* data = static_cast<const char*>(constant.data);
+  const auto copy = std::make_shared<std::vector<char>>(
+      data, data + ceil_div(constant.shape.count() * bits_of(constant.dtype), 8));
+  constant.data = copy->data();
+  constant.storage = copy;
+  return constant;
+}
+
 OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
   const char* const* keys = nullptr;
   const char* const* values = nullptr;
@@ -116,10 +125,10 @@ OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
   }
   // The options of a device's provider beat those, and imply its back end.
   for (const Backend* backend : all_backends()) {
-    const std::string own = option_prefix(*backend);
+    const std::string device_prefix = option_prefix(*backend);
     for (size_t i = 0; i < count && backend->provider; ++i) {
-      if (!std::string_view(keys[i]).starts_with(own)) continue;
-      options[keys[i] + own.size()] = values[i];
+      if (!std::string_view(keys[i]).starts_with(device_prefix)) continue;
+      options[keys[i] + device_prefix.size()] = values[i];
       options.emplace("backend", backend->name);
     }
   }
@@ -152,28 +161,31 @@ Node read_node(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info) {
   return node;
 }
 
-AttributeValue read_attribute(const OrtApi& api, const AttributeDef& def, const OrtOpAttr* stored) {
-  if (!stored) return settle(def, std::nullopt);
+AttributeValue read_attribute(const OrtApi& api, const std::string& name, const OrtOpAttr* stored) {
   OrtOpAttrType type;
   size_t size = 0;
   check(api, api.OpAttr_GetType(stored, &type));
   const auto read = [&](auto value) {
     check(api, api.ReadOpAttr(stored, type, &value, sizeof value, &size));
-    return settle(def, value);
+    return value;
   };
   if (type == ORT_OP_ATTR_INT) return read(int64_t{});
   if (type == ORT_OP_ATTR_FLOAT) return read(float{});
   if (type != ORT_OP_ATTR_STRING && type != ORT_OP_ATTR_INTS)
-    fail("attribute ", def.name, " must be a number, a string or a list of integers");
+    fail("attribute ", name, " must be a number, a string or a list of integers");
   succeeded(api, api.ReadOpAttr(stored, type, nullptr, 0, &size));
   if (type == ORT_OP_ATTR_INTS) {
     Integers list(size / sizeof(int64_t));
     if (size > 0) check(api, api.ReadOpAttr(stored, type, list.data(), size, &size));
-    return settle(def, list);
+    return list;
   }
   std::string text(size, '\0');
   if (size > 0) check(api, api.ReadOpAttr(stored, type, text.data(), size, &size));
-  return settle(def, text);
+  return text;
+}
+
+AttributeValue read_attribute(const OrtApi& api, const AttributeDef& def, const OrtOpAttr* stored) {
+  return settle(def, stored ? std::optional(read_attribute(api, def.name, stored)) : std::nullopt);
 }
 
 }  // namespace catlass::ep

@@ -27,9 +27,8 @@ void set_output(const OrtApi& api, OrtShapeInferContext* context, size_t index, 
   }
   Symbols symbols;
   for (const std::string& name : names) symbols.push_back(name.c_str());
-  OrtTensorTypeAndShapeInfo* info = nullptr;
-  check(api, api.CreateTensorTypeAndShapeInfo(&info));
-  const Owned<OrtTensorTypeAndShapeInfo> owned(info, api.ReleaseTensorTypeAndShapeInfo);
+  const auto owner = create(api, api.ReleaseTensorTypeAndShapeInfo, api.CreateTensorTypeAndShapeInfo);
+  OrtTensorTypeAndShapeInfo* info = owner.get();
   check(api, api.SetTensorElementType(info, static_cast<ONNXTensorElementDataType>(rule.dtype)));
   check(api, api.SetDimensions(info, sizes.data(), sizes.size()));
   check(api, api.SetSymbolicDimensions(info, symbols.data(), symbols.size()));
@@ -51,8 +50,8 @@ OrtStatus* infer_shapes(const OrtApi& api, const OpDef& op, OrtShapeInferContext
       node.inputs.push_back(read_type(api, info));
       // Here an unknown rank looks like rank 0.
       node.inputs.back().has_shape = node.inputs.back().shape.rank() > 0;
-      Symbols& own = symbols.emplace_back(node.inputs.back().shape.rank());
-      if (!own.empty()) check(api, api.GetSymbolicDimensions(info, own.data(), own.size()));
+      Symbols& names = symbols.emplace_back(node.inputs.back().shape.rank());
+      if (!names.empty()) check(api, api.GetSymbolicDimensions(info, names.data(), names.size()));
     }
     std::vector<OutputRule> rules;
     try {

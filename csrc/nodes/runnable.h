@@ -10,8 +10,8 @@ namespace catlass {
 
 struct Runnable {
   struct Input {
-    std::string name;  // empty if it is left out or constant
-    Tensor constant;   // no tensor if it has been packed
+    std::string name;      // empty if it is left out or constant
+    StaticInput constant;  // no tensor once it has been packed
   };
 
   explicit Runnable(const Node& node) : outputs(node.outputs), output_types(node.output_types) {
@@ -36,12 +36,11 @@ struct Runnable {
   }
 
   std::string label;
-  std::unique_ptr<Adapter> adapter;
+  std::shared_ptr<Adapter> adapter;  // null for a node that a step plan cannot run
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
   std::vector<DType> output_types;
-  std::vector<std::vector<char>> own_constants;  // where onnxruntime does not keep them for us
-  NodeRecord* record = nullptr;                  // null for a node that the CPU provider runs otherwise
+  NodeRecord* record = nullptr;  // null for glue
   int threads = 1;
 };
 

@@ -1,5 +1,7 @@
 #include "ops/paged_batch.h"
 
+#include "ops/token_runs.h"
+
 namespace catlass {
 
 const int64_t* per_token(const char* name, const Tensor& input, int64_t tokens) {
@@ -7,6 +9,19 @@ const int64_t* per_token(const char* name, const Tensor& input, int64_t tokens) 
   if (input.shape != Shape{tokens})
     fail(name, " has shape ", input.shape, ", but must be empty or [", tokens, "], one for each new token");
   return static_cast<const int64_t*>(input.data);
+}
+
+const int32_t* checked_pages(const Tensor& block_table, int64_t index, int64_t keys, int64_t pages,
+                             int64_t page_tokens) {
+  const int64_t width = block_table.shape[1];
+  if (const int64_t room = checked_product(width, page_tokens); keys > room)
+    fail("kv_lens[", index, "] is ", keys, ", but a row of block_table covers ", room, " tokens");
+  const int32_t* row = static_cast<const int32_t*>(block_table.data) + index * width;
+  for (int64_t entry = 0; entry * page_tokens < keys; ++entry) {
+    if (row[entry] < 0 || row[entry] >= pages)
+      fail("block_table[", index, ", ", entry, "] is ", row[entry], ", but the pool has ", pages, " pages");
+  }
+  return row;
 }
 
 PagedBatch::PagedBatch(const Tensor& block_table, const Tensor& q_lens, const Tensor& kv_lens, int64_t tokens,
@@ -21,26 +36,13 @@ PagedBatch::PagedBatch(const Tensor& block_table, const Tensor& q_lens, const Te
   q_lens_ = {static_cast<const int64_t*>(q_lens.data), count};
   kv_lens_ = {static_cast<const int64_t*>(kv_lens.data), count};
   table_width_ = block_table.shape[1];
-  const int64_t room = checked_product(table_width_, page_tokens);
-  int64_t left = tokens;
+  TokenRuns::ragged(q_lens, tokens);  // checks q_lens
   for (size_t index = 0; index < count; ++index) {
-    const int64_t queries = q_lens_[index];
-    const int64_t keys = kv_lens_[index];
-    if (queries < 0 || queries > left)
-      fail("q_lens[", index, "] is ", queries, ", but ", left, " of the ", tokens,
-           " new tokens are left for it");
-    if (keys < queries || keys > room) {
-      fail("kv_lens[", index, "] is ", keys, ", but must count the ", queries,
-           " new tokens, and a row of block_table covers ", room);
-    }
-    left -= queries;
-    for (int64_t entry = 0; entry * page_tokens < keys; ++entry) {
-      const int64_t page = table_[index * table_width_ + entry];
-      if (page < 0 || page >= pages)
-        fail("block_table[", index, ", ", entry, "] is ", page, ", but the pool has ", pages, " pages");
-    }
+    if (kv_lens_[index] < q_lens_[index])
+      fail("kv_lens[", index, "] is ", kv_lens_[index], ", but must count the ", q_lens_[index],
+           " new tokens");
+    checked_pages(block_table, index, kv_lens_[index], pages, page_tokens);
   }
-  if (left > 0) fail("q_lens adds up to ", tokens - left, ", but there are ", tokens, " new tokens");
 }
 
 void PagedBatch::describe(int64_t window, AttentionArgs& args, const int64_t* parents) const {

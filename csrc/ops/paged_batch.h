@@ -10,6 +10,10 @@ namespace catlass {
 // The numbers of an optional input with one for each new token. Null if the input is left out or empty.
 const int64_t* per_token(const char* name, const Tensor& input, int64_t tokens);
 
+// Row `index` of a block table, checked to hold a page of the pool for each of a sequence's keys.
+const int32_t* checked_pages(const Tensor& block_table, int64_t index, int64_t keys, int64_t pages,
+                             int64_t page_tokens);
+
 class PagedBatch {
  public:
   // Checks every length, and every page that is in use.
@@ -20,6 +24,10 @@ class PagedBatch {
   void describe(int64_t window, AttentionArgs& args, const int64_t* parents = nullptr) const;
   // Views an array with one entry for each new token. The view is valid as long as this batch.
   Heads by_token(const void* data, DType type, int64_t head_stride, int64_t token_stride);
+  // Likewise for a tensor [tokens, width], whose heads of `size` start at column `first`.
+  Heads token_major(const Tensor& x, int64_t size, int64_t first) {
+    return by_token(advance(x.data, x.dtype, first), x.dtype, size, x.shape[1]);
+  }
   // Sets args.append, for pools that already hold the past.
   static void append(const Heads& new_k, const Heads& new_v, AttentionArgs& args);
 

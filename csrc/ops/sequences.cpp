@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "ops/paged_batch.h"
+
 namespace catlass {
 namespace {
 
@@ -73,17 +75,8 @@ class Lowering {
     const TokenStore& pool = batch_.k;
     Sequence whole;
     if (!pool.is_paged() || kv_lens_[index] == 0) return whole;
-    const int64_t width = batch_.block_table.shape[1], room = checked_product(width, pool.tokens);
-    if (kv_lens_[index] > room)
-      fail("kv_lens[", index, "] is ", kv_lens_[index], ", but a row of block_table covers ", room,
-           " tokens");
-    whole.pages = static_cast<const int32_t*>(batch_.block_table.data) + index * width;
+    whole.pages = checked_pages(batch_.block_table, index, kv_lens_[index], pool.outer, pool.tokens);
     whole.page_tokens = pool.tokens;
-    for (int64_t entry = 0; entry * pool.tokens < kv_lens_[index]; ++entry) {
-      const int64_t page = whole.pages[entry];
-      if (page < 0 || page >= pool.outer)
-        fail("block_table[", index, ", ", entry, "] is ", page, ", but the pool has ", pool.outer, " pages");
-    }
     return whole;
   }
 
@@ -131,8 +124,8 @@ class Lowering {
     for (int side = 0; side < kStores; ++side) {
       const TokenStore& store = *stores[side];
       const int64_t before = store.layout != TokenLayout::kTnd ? 0 : side < kK ? first_query_ : first_key_;
-      const int64_t own_head = side < kK ? head : head / (batch_.q.heads / batch_.k.heads);
-      starts_[side].push_back(index * store.view.batch_stride + own_head * store.view.head_stride +
+      const int64_t stored_head = side < kK ? head : head / (batch_.q.heads / batch_.k.heads);
+      starts_[side].push_back(index * store.view.batch_stride + stored_head * store.view.head_stride +
                               (before + (side < kK ? queries.begin : 0)) * store.view.token_stride);
     }
     if (batch_.q_tail) tail_starts_.push_back(first_query_ * batch_.q_tail->view.token_stride);

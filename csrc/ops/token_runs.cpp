@@ -8,12 +8,16 @@ constexpr int64_t kMaxSequences = 1 << 22;
 
 }  // namespace
 
-TokenRuns TokenRuns::padded(int64_t sequences, int64_t tokens, const Tensor& mask) {
+void check_padded_batch(int64_t sequences, int64_t tokens, const Tensor& mask) {
   if (sequences > kMaxSequences)
     fail("there are ", sequences, " sequences, and the limit is ", kMaxSequences);
   if (mask && (mask.shape.rank() != 2 || mask.shape[0] != sequences || mask.shape[1] < tokens))
     fail("attention_mask has shape ", mask.shape, ", but needs [", sequences, ", past tokens + ", tokens,
          "]");
+}
+
+TokenRuns TokenRuns::padded(int64_t sequences, int64_t tokens, const Tensor& mask) {
+  check_padded_batch(sequences, tokens, mask);
   TokenRuns result;
   result.rows = checked_product(sequences, tokens);
   for (int64_t sequence = 0; sequence < sequences; ++sequence) {

@@ -8,6 +8,9 @@
 
 namespace catlass {
 
+// Checks the size of a padded batch, and the shape of its mask if it has one.
+void check_padded_batch(int64_t sequences, int64_t tokens, const Tensor& mask);
+
 class TokenRuns {
  public:
   // Each sequence has `tokens` rows. A mask [sequences, tokens or more] may call some padding, by its last

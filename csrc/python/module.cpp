@@ -202,13 +202,13 @@ class StepPlan {
       for (const std::string& name : *list) names.push_back(name.c_str());
     }
     CatlassPlan* plan = nullptr;
-    refusal = ask([&](CatlassReply reply) {
+    ask([&](CatlassReply reply) {
       return catlass_plan_create(record.handle(), names.data(), inputs.size(), outputs.size(), &plan, reply);
     });
     handle_.reset(plan);
   }
 
-  // The caller keeps the memory alive.
+  // The caller keeps the memory alive while it is bound.
   void bind(bool is_output, size_t index, int dtype, const std::vector<int64_t>& sizes,
             uintptr_t address) const {
     bind_tensor(is_output, index,
@@ -222,13 +222,13 @@ class StepPlan {
       bind_tensor(false, index, {dtype, static_cast<int>(array.ndim()), sizes_of(array), array.data(), 0});
     }
     const py::gil_scoped_release unlocked;
-    ask([&](CatlassReply reply) { return catlass_plan_run(handle(), reply); });
+    ask([&](CatlassReply reply) { return catlass_plan_run(handle_.get(), reply); });
   }
 
-  // A copy.
+  // Returns a copy.
   py::array output(size_t index, const py::dtype& dtype) const {
     CatlassTensor tensor;
-    ask([&](CatlassReply reply) { return catlass_plan_output(handle(), index, &tensor, reply); });
+    ask([&](CatlassReply reply) { return catlass_plan_output(handle_.get(), index, &tensor, reply); });
     py::array copy(dtype, std::vector(tensor.sizes, tensor.sizes + tensor.rank));
     if (static_cast<size_t>(copy.nbytes()) != tensor.bytes)
       throw py::value_error("an output has another type");
@@ -237,15 +237,14 @@ class StepPlan {
   }
 
   std::string counts() const {
-    return ask([&](CatlassReply reply) { return catlass_plan_counts(handle(), reply); });
+    return ask([&](CatlassReply reply) { return catlass_plan_counts(handle_.get(), reply); });
   }
 
-  std::string refusal;  // why the graph allows no plan
-
  private:
-  CatlassPlan* handle() const { return handle_ ? handle_.get() : throw py::value_error(refusal); }
   void bind_tensor(bool is_output, size_t index, const CatlassTensor& tensor) const {
-    ask([&](CatlassReply reply) { return catlass_plan_bind(handle(), is_output, index, &tensor, reply); });
+    ask([&](CatlassReply reply) {
+      return catlass_plan_bind(handle_.get(), is_output, index, &tensor, reply);
+    });
   }
 
   std::unique_ptr<CatlassPlan, void (*)(CatlassPlan*)> handle_ = {nullptr, catlass_plan_release};
@@ -311,6 +310,5 @@ PYBIND11_MODULE(_native, module) {
       .def("bind", &StepPlan::bind)
       .def("run", &StepPlan::run)
       .def("output", &StepPlan::output)
-      .def("counts", &StepPlan::counts)
-      .def_readonly("refusal", &StepPlan::refusal);
+      .def("counts", &StepPlan::counts);
 }

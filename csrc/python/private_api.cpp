@@ -208,14 +208,10 @@ int catlass_record_read(const CatlassRecord* record, CatlassReply reply) {
 
 int catlass_plan_create(const CatlassRecord* record, const char* const* names, size_t inputs, size_t outputs,
                         CatlassPlan** plan, CatlassReply reply) {
-  return answer(reply, [&]() -> std::string {
+  return answer(reply, [&] {
     const std::vector<std::string> all(names, names + inputs + outputs);
-    try {
-      *plan = new CatlassPlan(record->session, std::span(all).first(inputs), std::span(all).last(outputs));
-      return "";
-    } catch (const Declined& reason) {
-      return reason.what();
-    }
+    *plan = new CatlassPlan(record->session, std::span(all).first(inputs), std::span(all).last(outputs));
+    return std::string();
   });
 }
 

@@ -87,7 +87,7 @@ CATLASS_EXPORT void catlass_record_select(CatlassRecord* record);
 CATLASS_EXPORT int catlass_record_read(const CatlassRecord* record, CatlassReply reply);
 
 // A step plan of the session that `record` belongs to. `names` lists the inputs, and then the outputs. If the
-// graph allows no plan, it returns 0 and gives the reason.
+// graph allows no plan, the error says why.
 CATLASS_EXPORT int catlass_plan_create(const CatlassRecord* record, const char* const* names, size_t inputs,
                                        size_t outputs, CatlassPlan** plan, CatlassReply reply);
 CATLASS_EXPORT void catlass_plan_release(CatlassPlan* plan);

@@ -82,14 +82,14 @@ class PagedTokens:
         if arguments["window"]:
             seen = seen & (seen.cumsum(axis=1) > self._depths[:, None] + 1 - arguments["window"])
         settings = arguments["scale"], arguments["softcap"], arguments.get("sinks")
-        y = np.zeros(q.shape)
+        y: Array = np.zeros(q.shape)
         for sequence, length in enumerate(arguments["kv_lens"]):
             rows = self._sequences == sequence
             slots = self._slots(sequence, np.arange(length))
-            operands = [x.swapaxes(0, 1)[None] for x in (q[rows], read(keys[slots]), read(values[slots]))]
+            k, v = (read(pool[slots]).swapaxes(0, 1)[None] for pool in (keys, values))
             bias = np.where(seen[rows, :length], 0, -np.inf)
-            y[rows] = attend(operands[0], operands[1], operands[2], bias, *settings)[0].swapaxes(0, 1)
-        return y.reshape(len(y), y.shape[1] * y.shape[2])
+            y[rows] = attend(q[rows].swapaxes(0, 1)[None], k, v, bias, *settings)[0].swapaxes(0, 1)
+        return y.reshape(len(q), q.shape[1] * q.shape[2])
 
 
 class EmittedTokens:

@@ -87,21 +87,17 @@ def attention(
     o = np.zeros((*q.shape[:-1], v.shape[2] * 16 if kv_layout == "nz" else v.shape[-1]))
     first_block = 0
     for index, (queries, keys) in enumerate(zip(q_lens, kv_lens, strict=True)):
-        i, j = np.arange(queries)[:, None], np.arange(keys)
+        i = np.arange(queries)[:, None]
+        j = np.arange(keys)
         shown = j <= i + {"none": keys, "causal_top_left": 0, "causal_bottom_right": keys - queries}[mask]
         if select_idx is not None and select_num is not None:
             blocks = first_block + i[:, 0] // block_shape[0]
             listed = np.where(np.arange(select_idx.shape[2]) < select_num[..., None], select_idx, -1)[blocks]
             shown = shown & (listed[..., None] == j // block_shape[1]).any(axis=2).swapaxes(0, 1)
             first_block += -(-queries // block_shape[0])
-        stored = [_sequence(x, kv_layout, kv_lens, index, block_table) for x in (k, v)]
-        result = attend(
-            _sequence(q, layout, q_lens, index, None),
-            stored[0],
-            stored[1],
-            np.where(shown, 0, -np.inf),
-            scale,
-        )[0]
+        k_heads, v_heads = (_sequence(x, kv_layout, kv_lens, index, block_table) for x in (k, v))
+        q_heads = _sequence(q, layout, q_lens, index, None)
+        result = attend(q_heads, k_heads, v_heads, np.where(shown, 0, -np.inf), scale)[0]
         if layout == "TND":
             o[q_lens[:index].sum() :][:queries] = result.swapaxes(0, 1)
         else:
@@ -159,16 +155,17 @@ def emit_ragged(
 
     ``seen`` is [tokens, most keys], and shows a query only the keys that it marks.
     """
-    q_lens, kv_lens, table = site.inputs["q_lens"], site.inputs["kv_lens"], site.inputs.get("block_table")
-    layout, mask = site.attributes.get("layout", "TND"), site.attributes.get("mask", "none")
+    q_lens = site.inputs["q_lens"]
+    kv_lens = site.inputs["kv_lens"]
+    table = site.inputs.get("block_table")
+    layout = site.attributes.get("layout", "TND")
+    mask = site.attributes.get("mask", "none")
     kv_layout = site.attributes.get("cache_layout", "token_major") if table else layout
     i, j = (g.range(g("ReduceMax", g("Pad", lengths, [1, 0]))) for lengths in (q_lens, kv_lens))
     i = i if layout == "TND" else g.range(g.size(q, 2))
-    queries, keys, row = (
-        g("Unsqueeze", q_lens, [1, 2, 3]),
-        g("Unsqueeze", kv_lens, [1, 2, 3]),
-        g("Unsqueeze", i, [1]),
-    )
+    queries = g("Unsqueeze", q_lens, [1, 2, 3])
+    keys = g("Unsqueeze", kv_lens, [1, 2, 3])
+    row = g("Unsqueeze", i, [1])
     shown = g("And", g("Less", row, queries), g("Less", j, keys))
     if mask != "none":
         last = row if mask == "causal_top_left" else g("Add", row, g("Sub", keys, queries))
@@ -183,16 +180,8 @@ def emit_ragged(
     k, v = (g("Pad", _emit_sequences(g, x, kv_layout, kv_lens, j, table), one_more) for x in (k, v))
     bias = g("Pad", g("Where", shown, 0.0, -np.inf), [0, 0, 0, 0, 0, 0, 0, 1], -np.inf)
     q = _emit_sequences(g, q, layout, q_lens, i, None)
-    o = emit_attention(
-        g,
-        q,
-        k,
-        v,
-        bias,
-        site.attributes["scale"],
-        site.attributes.get("softcap", 0.0),
-        site.inputs.get("sinks"),
-    )
+    settings = site.attributes["scale"], site.attributes.get("softcap", 0.0), site.inputs.get("sinks")
+    o = emit_attention(g, q, k, v, bias, *settings)
     if layout == "TND":
         tokens = g("Transpose", o, perm=[0, 2, 1, 3])
         flat = g.reshape(tokens, g("ReduceProd", g("Shape", tokens, end=2)), g("Shape", tokens, start=2))
@@ -225,7 +214,8 @@ def mla(
 
     Masks and pages are as in Attention.
     """
-    queries, keys = np.concatenate([q, q_rope], axis=-1), np.concatenate([kv_cache, rope_cache], axis=-1)
+    queries = np.concatenate([q, q_rope], axis=-1)
+    keys = np.concatenate([kv_cache, rope_cache], axis=-1)
     return np.asarray(
         attention(queries, keys, kv_cache, q_lens, kv_lens, block_table, scale=scale, mask=mask)
     )

@@ -37,6 +37,22 @@ def test_no_adapter_reads_the_gpus_memory(name):
         assert [y.shape for y in run_on_gpu(case, **rule)] == [y.shape for y in case.reference()]
 
 
+@pytest.mark.parametrize(("name", "values"), [("positions", [0]), ("parents", [-1])])
+def test_trees_and_positions_are_refused(rng, name, values):
+    case = OneNode(
+        ops.paged_attention,
+        qkv=normal(rng, 1, 48),
+        **dict.fromkeys(["past_key", "past_value"], normal(rng, 1, 1, 4, 16)),
+        block_table=np.zeros((1, 1), np.int32),
+        **dict.fromkeys(["q_lens", "kv_lens"], np.array([1])),
+        frequencies=normal(rng, 8),
+        num_heads=1,
+        **{name: np.array(values)},
+    )
+    with pytest.raises(Exception, match=f"{name} is not supported on the GPU"):
+        run_on_gpu(case)
+
+
 @pytest.mark.parametrize("graph", ["model.onnx", ""], ids=["padded", "paged"])
 def test_a_decoder_downloads_only_its_logits(tiny_export, graph):
     folder = tiny_export / graph
@@ -53,6 +69,7 @@ def test_a_decoder_downloads_only_its_logits(tiny_export, graph):
         ("Slice", [[4], [2], [1]]),
         ("Gather", [[[2, -1]]]),
         ("GatherND", [[[2, -1], [0, 3]]]),
+        ("ScatterND", [[[-1], [0]], np.ones((2, 5, 8), np.float32)]),
     ],
 )
 def test_slice_and_gather_follow_their_input(op_type, numbers, rng):

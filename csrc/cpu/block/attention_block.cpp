@@ -99,18 +99,20 @@ AttentionBlock::Band AttentionBlock::band_at(int64_t first_row, int tile_rows, i
                                              Range wanted) const {
   const int height = static_cast<int>(std::min<int64_t>(tile_rows, rows() - first_row));
   Band band = {first_row, height, {}, {}};
+  Range any = {kKeyBlock, 0};
   wanted = wanted.intersect({first_row, first_row + height});
   // Stepping through the heads avoids a division for each row.
   const Range* visible = &sequence().visible[token_of(wanted.begin)];
   for (int64_t row = wanted.begin, head = wanted.begin % group; row < wanted.end; ++row) {
     const Range seen = within(*visible, block);
     band.seen[row - first_row] = seen;
-    band.any = hull(band.any, seen);
+    if (!seen.empty()) any = {std::min(any.begin, seen.begin), std::max(any.end, seen.end)};
     if (++head == group) {
       head = 0;
       ++visible;
     }
   }
+  band.any = any;
   const bool is_last_block = (block + 1) * kKeyBlock >= keys_seen_.end;
   for (int row = 0; is_last_block && rows() > tile_rows && row < height; ++row)
     prefetch(result_of(first_row + row), args_.value_size * size_of(args_.y.dtype));

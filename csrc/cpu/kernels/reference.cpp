@@ -198,8 +198,8 @@ struct Attention final : AttentionKernel {
       std::vector<float> stored(args.value_size);
       const int64_t kv_head = head / (args.q_heads / args.kv_heads);
       for (int64_t first = 0; args.rounds && first < keys.end; first += cpu::kKeyBlock) {
-        if (const Range own = keys.intersect({first, first + cpu::kKeyBlock}); !own.empty())
-          add_rounded(args, batch, kv_head, token, own, weights.data() + (own.begin - keys.begin), values);
+        if (const Range part = keys.intersect({first, first + cpu::kKeyBlock}); !part.empty())
+          add_rounded(args, batch, kv_head, token, part, weights.data() + (part.begin - keys.begin), values);
       }
       for (int64_t key = keys.begin; !args.rounds && key < keys.end; ++key) {
         cpu::load_value(args, batch, kv_head, sequence.slot(key, token), cpu::kPortableTiles, stored.data());

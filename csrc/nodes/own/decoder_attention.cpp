@@ -1,13 +1,25 @@
-#include "nodes/own/decoder_attention.h"
-
-#include <cmath>
+// A decoder's attention: CachedAttention, PagedAttention, and SharedAttention, which reads either's cache.
+#include "nodes/own/rotation.h"
+#include "ops/paged_batch.h"
+#include "ops/token_runs.h"
 
 namespace catlass {
 namespace {
 
-// Each sequence takes memory, even where the tensors are empty.
-constexpr int64_t kMaxSequences = 1 << 22;
-constexpr int64_t kMostKeptAngles = 1 << 18;
+// Where the three ops have their inputs. An index past a node's last input reads as an absent one.
+enum : size_t { kQkv, kKeys, kValues, kPositions = 8, kParents, kAbsent };
+struct Ports {
+  bool appends;  // if not, the first input holds only queries, and the caches are no outputs
+  size_t mask;
+  size_t table;  // q_lens and kv_lens follow it
+  size_t frequencies;
+  size_t sinks;
+};
+constexpr Ports kCached = {.appends = true, .mask = 3, .table = kAbsent, .frequencies = 4, .sinks = 5};
+constexpr Ports kPaged = {.appends = true, .mask = kAbsent, .table = 3, .frequencies = 6, .sinks = 7};
+constexpr Ports kShared = {.appends = false, .mask = 3, .table = 4, .frequencies = 7, .sinks = kAbsent};
+
+const std::vector<DType> kCacheTypes = {DType::kFloat32, DType::kFloat16, DType::kInt8};
 
 // Numbers the real tokens of one row of the attention mask. The last `queries` slots are the new ones.
 Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int64_t window) {
@@ -41,184 +53,227 @@ Sequence read_sequence(const int64_t* mask, int64_t slots, int64_t queries, int6
   return sequence;
 }
 
-// All that decides the cosines and sines of a run.
-struct Angles {
-  std::vector<float> frequencies;
-  // For each token, where its frequencies start, and its position.
-  std::vector<std::pair<int64_t, int64_t>> tokens;
-  int64_t pairs;
-  float scale;
-
-  bool operator==(const Angles&) const = default;
-
-  void compute(Rotary& rotary) const {
-    for (const auto& [first, position] : tokens) {
-      for (int64_t pair = 0; pair < pairs; ++pair) {
-        const float angle = static_cast<float>(position) * frequencies[first + pair];
-        rotary.cos.push_back(std::cos(angle) * scale);
-        rotary.sin.push_back(std::sin(angle) * scale);
-      }
-    }
-  }
-};
-
-}  // namespace
-
-void Rotation::apply(const Tensor& frequencies, const Memory& memory, AttentionArgs& args,
-                     const int64_t* positions) const {
-  if (!frequencies) return;
-  const Shape& shape = frequencies.shape;
-  const int64_t batch = std::ssize(args.sequences);
-  if (shape.rank() != 1 && (shape.rank() != 2 || shape[0] != batch))
-    fail("frequencies has shape ", shape, ", but needs one axis, or a row for each of the ", batch,
-         " sequences");
-  Rotary& rotary = args.rotary;
-  rotary.pairs = shape[-1];
-  rotary.interleaved = interleaved_;
-  args.check_heads();
-  const float* given = static_cast<const float*>(frequencies.data);
-  const int64_t stride = shape.rank() == 2 ? rotary.pairs : 0;
-  if (!memory.is_host()) {
-    if (positions) fail("positions is not supported on the GPU, so it must be empty");
-    rotary.frequencies = given;
-    rotary.frequency_stride = stride;
-    rotary.scale = scale_;
-    return;
-  }
-  Angles angles = {{given, given + shape.count()}, {}, rotary.pairs, scale_};
-  for (int64_t index = 0; index < batch; ++index) {
-    rotary.starts.push_back(std::ssize(angles.tokens));
-    for (const Range& keys : args.sequences[index].visible) {
-      const int64_t position = positions ? *positions++ : std::max<int64_t>(keys.end - 1, 0);
-      if (position < 0)
-        fail("positions[", angles.tokens.size(), "] is ", position, ", but must not be negative");
-      angles.tokens.emplace_back(index * stride, position);
-    }
-  }
-  // Every layer asks for the same angles while the other threads wait, so the last result is kept.
-  thread_local Angles last_angles = {};
-  thread_local Rotary last;
-  if (angles == last_angles) {
-    rotary.cos = last.cos;
-    rotary.sin = last.sin;
-    return;
-  }
-  angles.compute(rotary);
-  if (std::ssize(rotary.cos) > kMostKeptAngles) return;
-  last = Rotary(rotary);  // A copy that runs out of memory must leave `last` whole.
-  last_angles = std::move(angles);
-}
-
-DecoderAttention::DecoderAttention(const Node& node, const KernelChoice& choice)
-    : kernel_(choice.create<AttentionKernel>()),
-      rotation_(node),
-      q_heads_(node.integer("num_heads")),
-      window_(node.integer("window")),
-      scale_(node.real("scale")),
-      softcap_(node.real("softcap")),
-      growth_(node.real("scale_growth")),
-      growth_period_(node.integer("growth_period")) {
-  const bool asks_int8 = node.choice("compute", std::span(kComputeNames).first(2)) == 1;
-  if (asks_int8 && node.input(1).dtype != DType::kInt8)
-    fail("compute is int8, which needs an int8 cache, but that is ", node.input(1).dtype);
-  rounds_ = asks_int8 && choice.options.compute != Compute::kFp32 && !choice.device;
-  if (growth_period_ < 1) fail("attribute growth_period is ", growth_period_, ", but must be positive");
-  if (window_ < 0) fail("attribute window is ", window_, ", but must be positive, or 0 for none");
-  if (node.input(1).dtype != node.input(2).dtype)
-    fail("past_key is ", node.input(1).dtype, " and past_value ", node.input(2).dtype, "; they must agree");
-}
-
-std::vector<AttributeDef> DecoderAttention::attributes() {
-  return {{"num_heads", int64_t{0}, true},
-          {"scale", 0.0f},
-          {"window", int64_t{0}},
-          {"softcap", 0.0f},
-          {"rotary_interleaved", int64_t{0}},
-          {"rotary_scale", 1.0f},
-          {"scale_growth", 0.0f},
-          {"growth_period", int64_t{1}},
-          {"compute", "fp32"}};
-}
-
-Extent DecoderAttention::output_width(const Node& node) {
-  const StaticInput& cache = node.input(1);
-  return Extent::product(node.integer("num_heads"), cache.shape[3] < 0 ? -1 : head_size_of(cache));
-}
-
-AttentionArgs DecoderAttention::measure(const Tensor& qkv, const Tensor& cache, bool appends) const {
-  AttentionArgs args;
-  args.q_heads = q_heads_;
-  args.kv_heads = cache.shape[1];
-  args.head_size = args.value_size = head_size_of(cache);
-  args.softcap = softcap_;
-  args.rounds = rounds_;
-  args.growth = growth_;
-  args.growth_period = growth_period_;
-  args.check_heads();
-  args.set_scale(scale_);
-  const int64_t heads = appends ? q_heads_ + 2 * args.kv_heads : q_heads_;
-  if (const int64_t width = heads * args.head_size; qkv.shape[-1] != width) {
-    fail(appends ? "qkv" : "q", " has shape ", qkv.shape, ", but ", q_heads_, " query heads and ",
-         args.kv_heads, " KV heads of size ", args.head_size, " need a last axis of ", width);
-  }
-  return args;
-}
-
-AttentionArgs DecoderAttention::read_padded(const Tensor& qkv, const Tensor& keys, const Tensor& values,
-                                            const Tensor& mask, bool appends) const {
-  const Shape& past = keys.shape;
-  if (qkv.shape.rank() != 3)
-    fail(appends ? "qkv" : "q", " has shape ", qkv.shape, ", but needs [batch, tokens, width]");
-  const int64_t batch = qkv.shape[0];
-  const int64_t queries = qkv.shape[1];
-  if (batch > kMaxSequences) fail("qkv has ", batch, " sequences, and the limit is ", kMaxSequences);
-  if (past.rank() != 4 || past[0] != batch || values.shape != past) {
-    fail("past_key and past_value have shapes ", past, " and ", values.shape, ", but both need [", batch,
-         ", KV heads, slots, head size]");
-  }
-  if (mask.shape.rank() != 2 || mask.shape[0] != batch || mask.shape[1] < queries)
-    fail("attention_mask has shape ", mask.shape, ", but needs [", batch, ", past tokens + ", queries, "]");
-  const int64_t slots = mask.shape[1];
-  const int64_t cached = appends ? slots - queries : slots;
-  if (cached > past[2]) {
-    fail("attention_mask has shape ", mask.shape, ", which means ", cached,
-         " past tokens, but the cache holds only ", past[2]);
-  }
-  AttentionArgs args = measure(qkv, keys, appends);
-  args.queries = queries;
-  for (int64_t row = 0; row < batch; ++row)
-    args.sequences.push_back(
-        read_sequence(static_cast<const int64_t*>(mask.data) + row * slots, slots, queries, window_));
-  return args;
-}
-
-AttentionArgs DecoderAttention::measure_paged(const Tensor& qkv, const Tensor& keys, const Tensor& values,
-                                              bool appends) const {
-  if (qkv.shape.rank() != 2)
-    fail(appends ? "qkv" : "q", " has shape ", qkv.shape, ", but needs [tokens, width]");
-  if (keys.shape.rank() != 4 || values.shape != keys.shape) {
-    fail("past_key and past_value have shapes ", keys.shape, " and ", values.shape,
-         ", but both need [pages, KV heads, page, head size]");
-  }
-  return measure(qkv, keys, appends);
-}
-
-void DecoderAttention::place_tokens(const Call& call, const PagedBatch& batch, const Tensor& frequencies,
-                                    AttentionArgs& args) const {
-  const int64_t tokens = call.input(0).shape[0];
-  const int64_t* parents = per_token("parents", call.input(kParents), tokens);
-  if (parents && !call.memory().is_host()) fail("parents is not supported on the GPU, so it must be empty");
-  batch.describe(window_, args, parents);
-  rotation_.apply(frequencies, call.memory(), args, per_token("positions", call.input(kPositions), tokens));
-}
-
-Heads DecoderAttention::pages_of(const Tensor& pool) {
+// Views a pool [pages, heads, page, size].
+Heads pages_of(const Tensor& pool) {
   return {.data = const_cast<void*>(pool.data),
           .dtype = pool.dtype,
           .head_stride = pool.shape.count(2, 4),
           .token_stride = pool.shape[3],
           .page_tokens = pool.shape[2],
           .page_stride = pool.shape.count(1, 4)};
+}
+
+class DecoderAttention final : public Adapter {
+ public:
+  DecoderAttention(const Node& node, const KernelChoice& choice, const Ports& ports)
+      : ports_(ports),
+        kernel_(choice.create<AttentionKernel>()),
+        rotation_(node),
+        q_heads_(node.integer("num_heads")),
+        window_(node.integer("window")),
+        scale_(node.real("scale")),
+        softcap_(node.real("softcap")),
+        growth_(node.real("scale_growth")),
+        growth_period_(node.integer("growth_period")) {
+    const bool asks_int8 = node.choice("compute", std::span(kComputeNames).first(2)) == 1;
+    if (asks_int8 && node.input(kKeys).dtype != DType::kInt8)
+      fail("compute is int8, which needs an int8 cache, but that is ", node.input(kKeys).dtype);
+    rounds_ = asks_int8 && choice.options.compute != Compute::kFp32 && !choice.device;
+    if (growth_period_ < 1) fail("attribute growth_period is ", growth_period_, ", but must be positive");
+    if (window_ < 0) fail("attribute window is ", window_, ", but must be positive, or 0 for none");
+    if (node.input(kKeys).dtype != node.input(kValues).dtype)
+      fail("past_key is ", node.input(kKeys).dtype, " and past_value ", node.input(kValues).dtype,
+           "; they must agree");
+    const bool has_mask = bool(node.input(ports.mask));
+    for (size_t index = ports.table; index < ports.table + 3; ++index) {
+      if (bool(node.input(index)) == has_mask)
+        fail("it needs either attention_mask, or block_table with q_lens and kv_lens");
+    }
+    if (has_mask && (node.input(kPositions) || node.input(kParents)))
+      fail("positions and parents go with block_table, but the node has attention_mask");
+  }
+
+  void run(const Call& call) const override {
+    const Tensor qkv = call.input(kQkv), keys = call.input(kKeys), values = call.input(kValues);
+    const Tensor mask = call.input(ports_.mask);
+    AttentionArgs args = measure(qkv, keys, values, /*is_paged=*/!mask);
+    std::optional<PagedBatch> batch;
+    if (mask) {
+      read_mask(mask, qkv.shape, keys.shape[2], args);
+    } else {
+      batch.emplace(call.input(ports_.table), call.input(ports_.table + 1), call.input(ports_.table + 2),
+                    qkv.shape[0], keys.shape[0], keys.shape[2]);
+      const int64_t* parents = per_token("parents", call.input(kParents), qkv.shape[0]);
+      if (parents && !call.memory().is_host())
+        fail("parents is not supported on the GPU, so it must be empty");
+      batch->describe(window_, args, parents);
+    }
+    rotation_.apply(call.input(ports_.frequencies),
+                    per_token("positions", call.input(kPositions), qkv.shape[0]), call.memory(), args);
+    std::vector<float> sinks;
+    args.set_sinks(call.input(ports_.sinks), sinks);
+
+    const int64_t size = args.head_size;
+    const auto heads_from = [&](const Tensor& x, int64_t head) {
+      return mask ? Heads::token_major(x, size, head * size) : batch->token_major(x, size, head * size);
+    };
+    const Shape y_shape = qkv.shape.with(-1, q_heads_ * size);
+    args.q = heads_from(qkv, 0);
+    args.y = heads_from({qkv.dtype, y_shape, call.output(0, y_shape)}, 0);
+    args.k = mask ? Heads::head_major(keys) : pages_of(keys);
+    args.v = mask ? Heads::head_major(values) : pages_of(values);
+    if (ports_.appends && mask) {
+      const Shape present = keys.shape.with(2, std::max(keys.shape[2], mask.shape[1]));
+      args.append = {.new_k = heads_from(qkv, q_heads_),
+                     .new_v = heads_from(qkv, q_heads_ + args.kv_heads),
+                     .past_k = args.k,
+                     .past_v = args.v,
+                     .tokens = args.queries,
+                     .past_slots = keys.shape[2],
+                     .slots = present[2]};
+      args.k = Heads::head_major({keys.dtype, present, call.output(1, present)});
+      args.v = Heads::head_major({keys.dtype, present, call.output(2, present)});
+    } else if (ports_.appends) {
+      args.k.data = updated_pool(call, 1, keys);
+      args.v.data = updated_pool(call, 2, values);
+      PagedBatch::append(heads_from(qkv, q_heads_), heads_from(qkv, q_heads_ + args.kv_heads), args);
+    }
+    kernel_->run(args, call);
+    call.report(args.cost());
+  }
+
+  std::vector<std::span<const std::byte>> own_memory() const override {
+    return {memory_of(*this), memory_of(*kernel_)};
+  }
+  const char* compute() const override { return rounds_ ? "int8_attention" : "fp32"; }
+
+ private:
+  // Takes the number of KV heads and their size from the cache, and checks qkv against them.
+  AttentionArgs measure(const Tensor& qkv, const Tensor& keys, const Tensor& values, bool is_paged) const {
+    const char* name = ports_.appends ? "qkv" : "q";
+    if (qkv.shape.rank() != (is_paged ? 2 : 3))
+      fail(name, " has shape ", qkv.shape, ", but needs [", is_paged ? "" : "batch, ", "tokens, width]");
+    if (keys.shape.rank() != 4 || values.shape != keys.shape ||
+        (!is_paged && keys.shape[0] != qkv.shape[0])) {
+      fail("past_key and past_value have shapes ", keys.shape, " and ", values.shape, ", but both need [",
+           is_paged ? "pages, KV heads, page" : concat(qkv.shape[0], ", KV heads, slots"), ", head size]");
+    }
+    AttentionArgs args;
+    args.q_heads = q_heads_;
+    args.kv_heads = keys.shape[1];
+    args.head_size = args.value_size = head_size_of(keys);
+    args.softcap = softcap_;
+    args.rounds = rounds_;
+    args.growth = growth_;
+    args.growth_period = growth_period_;
+    args.check_heads();
+    args.set_scale(scale_);
+    const int64_t heads = ports_.appends ? q_heads_ + 2 * args.kv_heads : q_heads_;
+    if (const int64_t width = heads * args.head_size; qkv.shape[-1] != width) {
+      fail(name, " has shape ", qkv.shape, ", but ", q_heads_, " query heads and ", args.kv_heads,
+           " KV heads of size ", args.head_size, " need a last axis of ", width);
+    }
+    return args;
+  }
+
+  void read_mask(const Tensor& mask, const Shape& qkv, int64_t cache_slots, AttentionArgs& args) const {
+    args.queries = qkv[1];
+    check_padded_batch(qkv[0], args.queries, mask);
+    const int64_t slots = mask.shape[1];
+    const int64_t cached = ports_.appends ? slots - args.queries : slots;
+    if (cached > cache_slots) {
+      fail("attention_mask has shape ", mask.shape, ", which means ", cached,
+           " past tokens, but the cache holds only ", cache_slots);
+    }
+    const int64_t* rows = static_cast<const int64_t*>(mask.data);
+    for (int64_t row = 0; row < qkv[0]; ++row)
+      args.sequences.push_back(read_sequence(rows + row * slots, slots, args.queries, window_));
+  }
+
+  const Ports ports_;
+  std::unique_ptr<AttentionKernel> kernel_;
+  Rotation rotation_;
+  int64_t q_heads_, window_;
+  float scale_, softcap_, growth_;
+  int64_t growth_period_;
+  bool rounds_;
+};
+
+template <const Ports& ports>
+std::unique_ptr<Adapter> create(const Node& node, const KernelChoice& choice) {
+  return std::make_unique<DecoderAttention>(node, choice, ports);
+}
+
+template <const Ports& ports>
+std::vector<OutputRule> infer(const Node& node) {
+  if (!ports.appends) return infer_like<kQkv>(node);
+  const bool is_paged = ports.mask == kAbsent;
+  const StaticInput& past = node.input(kKeys);
+  if (node.input(kQkv).shape.rank() != (is_paged ? 2 : 3) || past.shape.rank() != 4) return {};
+  OutputRule y = {DType::kFloat32, *extents_of(node, kQkv)};
+  y.extents.back() = Extent::product(node.integer("num_heads"), past.shape[3] < 0 ? -1 : head_size_of(past));
+  OutputRule present = {past.dtype, *extents_of(node, kKeys)};
+  if (!is_paged) present.extents[2] = {};  // a contiguous cache may grow
+  return {y, present, present};
+}
+
+template <const Ports& ports>
+OpDef decoder_op(const char* type, std::vector<Port> inputs) {
+  std::vector<Port> outputs = {{"y", kFloat32}, {"present_key", kCacheTypes}, {"present_value", kCacheTypes}};
+  outputs.resize(ports.appends ? 3 : 1);
+  return {.domain = kDomain,
+          .type = type,
+          .inputs = inputs,
+          .outputs = outputs,
+          .attributes = {{"num_heads", int64_t{0}, true},
+                         {"scale", 0.0f},
+                         {"window", int64_t{0}},
+                         {"softcap", 0.0f},
+                         {"rotary_interleaved", int64_t{0}},
+                         {"rotary_scale", 1.0f},
+                         {"scale_growth", 0.0f},
+                         {"growth_period", int64_t{1}},
+                         {"compute", "fp32"}},
+          .kernels = kernel_names<AttentionKernel>,
+          .create = create<ports>,
+          .infer = infer<ports>};
+}
+
+}  // namespace
+
+OpDef cached_attention_op() {
+  return decoder_op<kCached>("CachedAttention", {{"qkv", kFloat32},
+                                                 {"past_key", kCacheTypes},
+                                                 {"past_value", kCacheTypes},
+                                                 {"attention_mask", {DType::kInt64}},
+                                                 {"frequencies", kFloat32, true},
+                                                 {"sinks", kFloat32, true}});
+}
+
+OpDef paged_attention_op() {
+  return decoder_op<kPaged>("PagedAttention", {{"qkv", kFloat32},
+                                               {"past_key", kCacheTypes},
+                                               {"past_value", kCacheTypes},
+                                               {"block_table", {DType::kInt32}},
+                                               {"q_lens", {DType::kInt64}},
+                                               {"kv_lens", {DType::kInt64}},
+                                               {"frequencies", kFloat32, true},
+                                               {"sinks", kFloat32, true},
+                                               {"positions", {DType::kInt64}, true},
+                                               {"parents", {DType::kInt64}, true}});
+}
+
+OpDef shared_attention_op() {
+  return decoder_op<kShared>("SharedAttention", {{"q", kFloat32},
+                                                 {"key", kCacheTypes},
+                                                 {"value", kCacheTypes},
+                                                 {"attention_mask", {DType::kInt64}, true},
+                                                 {"block_table", {DType::kInt32}, true},
+                                                 {"q_lens", {DType::kInt64}, true},
+                                                 {"kv_lens", {DType::kInt64}, true},
+                                                 {"frequencies", kFloat32, true},
+                                                 {"positions", {DType::kInt64}, true},
+                                                 {"parents", {DType::kInt64}, true}});
 }
 
 }  // namespace catlass

@@ -69,8 +69,7 @@ class PagedAttention final : public Adapter {
     args.set_sinks(call.input(kSinks), sinks);
 
     const auto heads = [&](const NewTokens::Part& part) {
-      const Tensor& x = part.tensor;
-      return batch.by_token(advance(x.data, x.dtype, part.first), x.dtype, args.head_size, x.shape[1]);
+      return batch.token_major(part.tensor, args.head_size, part.first);
     };
     const Shape y = {tokens, args.q_heads * args.head_size};
     args.q = heads(parts.q);

@@ -23,7 +23,7 @@ std::vector<OpDef> recurrent_ops();
 std::vector<OpDef> rotary_ops();
 OpDef multi_head_attention_op();
 OpDef stock_paged_attention_op();
-// Only a device runs these. All inputs but the first say which elements to take.
+// Only a device or a step plan runs these.
 const std::vector<OpDef>& take_ops();
 
 // MatMul whose constant B is a vector or a stack of matrices.

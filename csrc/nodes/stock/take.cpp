@@ -1,4 +1,5 @@
-// Slice, Gather and GatherND, for a device. With them a decoder's hidden state never leaves it.
+// Slice, Gather, GatherND and ScatterND. With them a decoder's hidden state never leaves a device. On the
+// CPU, only step plans use them.
 #include "core/scalar.h"
 #include "nodes/stock/stock.h"
 
@@ -21,22 +22,27 @@ int64_t checked_index(const Tensor& indices, int64_t position, int64_t size) {
   return index < 0 ? index + size : index;
 }
 
-// The indices, in the shape `arranged`, take the place of `axis`.
-void take(const Device& device, const Call& call, int axis, std::span<const int64_t> indices,
+// Copies the slices of input 0 that the indices name. In the output, the axes `arranged` replace `axis`.
+void take(const Device* device, const Call& call, int axis, std::span<const int64_t> indices,
           const Shape& arranged) {
   const Tensor x = call.input(0);
   Shape shape(std::span(x.shape.begin(), axis));
   for (const int64_t size : arranged) shape.append(size);
   for (int after = axis + 1; after < x.shape.rank(); ++after) shape.append(x.shape[after]);
-  device.take(call.output(0, shape), x.data, x.shape.count(0, axis), x.shape[axis],
-              x.shape.count(axis + 1, x.shape.rank()) * size_of(x.dtype), indices);
+  const int64_t bytes = x.shape.count(axis + 1, x.shape.rank()) * size_of(x.dtype);
+  char* y = static_cast<char*>(call.output(0, shape));
+  if (device) return device->take(y, x.data, x.shape.count(0, axis), x.shape[axis], bytes, indices);
+  for (int64_t outer = 0; outer < x.shape.count(0, axis); ++outer) {
+    for (const int64_t index : indices)
+      y = std::copy_n(static_cast<const char*>(x.data) + (outer * x.shape[axis] + index) * bytes, bytes, y);
+  }
 }
 
 class Slice final : public Adapter {
  public:
   enum : size_t { kStarts = 1, kEnds, kAxes };
 
-  Slice(const Node& node, const KernelChoice& choice) : device_(*choice.device) {
+  Slice(const Node& node, const KernelChoice& choice) : device_(choice.device) {
     if (node.input(kEnds).shape != Shape{1}) decline("it may cut more than one axis");
   }
 
@@ -60,13 +66,13 @@ class Slice final : public Adapter {
     return read_index(given.data, given.dtype, 0);
   }
 
-  const Device& device_;
+  const Device* device_;
 };
 
 class Gather final : public Adapter {
  public:
   Gather(const Node& node, const KernelChoice& choice)
-      : device_(*choice.device), axis_(node.integer("axis")) {}
+      : device_(choice.device), axis_(node.integer("axis")) {}
 
   void run(const Call& call) const override {
     const Tensor x = call.input(0), given = call.input(1);
@@ -77,7 +83,7 @@ class Gather final : public Adapter {
   }
 
  private:
-  const Device& device_;
+  const Device* device_;
   int64_t axis_;
 };
 
@@ -114,11 +120,33 @@ class GatherNd final : public Adapter {
   int64_t batch_axes_;
 };
 
+// Replaces whole rows.
+class ScatterNd final : public Adapter {
+ public:
+  ScatterNd(const Node& node, const KernelChoice&) {
+    const Shape& indices = node.input(1).shape;
+    if (indices.rank() != 2 || indices[1] != 1) decline("its indices may not be [n, 1]");
+  }
+
+  void run(const Call& call) const override {
+    const Tensor x = call.input(0), indices = call.input(1), updates = call.input(2);
+    require_shape("indices", indices, {indices.shape[0], 1});
+    require_shape("updates", updates, x.shape.with(0, indices.shape[0]));
+    const int64_t width = x.shape.count(1, x.shape.rank());
+    void* y = call.output(0, x.shape);
+    call.memory().copy(y, x.data, x.shape.count() * size_of(x.dtype));
+    for (int64_t i = 0; i < indices.shape[0]; ++i) {
+      void* row = advance(y, x.dtype, checked_index(indices, i, x.shape[0]) * width);
+      call.memory().copy(row, advance(updates.data, x.dtype, i * width), width * size_of(x.dtype));
+    }
+  }
+};
+
 std::vector<KernelName> no_cpu_kernels() { return {}; }
 
 template <class Concrete>
 OpDef take_op(const char* type, std::vector<Port> inputs, std::vector<AttributeDef> attributes,
-              int first_version) {
+              int first_version, int last_version = 13) {
   inputs.insert(inputs.begin(), {"data", kFloats});
   return {.domain = kOnnx,
           .type = type,
@@ -128,7 +156,7 @@ OpDef take_op(const char* type, std::vector<Port> inputs, std::vector<AttributeD
           .kernels = no_cpu_kernels,
           .create = make_adapter<Concrete>,
           .first_version = first_version,
-          .last_version = 13};
+          .last_version = last_version};
 }
 
 }  // namespace
@@ -139,7 +167,9 @@ const std::vector<OpDef>& take_ops() {
           "Slice", {{"starts", kIndices}, {"ends", kIndices}, {"axes", kIndices, true}, unsupported("steps")},
           {}, 11),
       take_op<Gather>("Gather", {{"indices", kIndices}}, {{"axis", int64_t{0}}}, 11),
-      take_op<GatherNd>("GatherND", {{"indices", kIndices}}, {{"batch_dims", int64_t{0}}}, 12)};
+      take_op<GatherNd>("GatherND", {{"indices", kIndices}}, {{"batch_dims", int64_t{0}}}, 12),
+      take_op<ScatterNd>("ScatterND", {{"indices", kIndices}, {"updates", kFloats}},
+                         {fixed("reduction", "none")}, 11, 18)};
   return ops;
 }
 

@@ -1,59 +1,11 @@
-// The decoder ops that write to a pool of pages.
-#include "nodes/own/decoder_attention.h"
+#include "nodes/own/rotation.h"
+#include "ops/paged_batch.h"
 
 namespace catlass {
 namespace {
 
-// The pool as an output, with the past in it. Bound to its input, it is not copied.
-void* updated_pool(const Call& call, size_t output, const Tensor& past) {
-  void* present = call.output(output, past.shape);
-  if (present != past.data) call.memory().copy(present, past.data, past.shape.count() * size_of(past.dtype));
-  return present;
-}
-
-class PagedAttention final : public DecoderAttention {
- public:
-  enum : size_t { kQkv, kPastKey, kPastValue, kTable, kQLens, kKvLens, kFrequencies, kSinks };
-
-  using DecoderAttention::DecoderAttention;
-
-  void run(const Call& call) const override {
-    const Tensor qkv = call.input(kQkv), past_key = call.input(kPastKey), past_value = call.input(kPastValue);
-    const Shape& pool = past_key.shape;
-    AttentionArgs args = measure_paged(qkv, past_key, past_value, /*appends=*/true);
-    PagedBatch batch(call.input(kTable), call.input(kQLens), call.input(kKvLens), qkv.shape[0], pool[0],
-                     pool[2]);
-    place_tokens(call, batch, call.input(kFrequencies), args);
-    std::vector<float> sinks;
-    args.set_sinks(call.input(kSinks), sinks);
-
-    const int64_t size = args.head_size;
-    const auto from_head = [&](int64_t head) {
-      return batch.by_token(advance(qkv.data, qkv.dtype, head * size), qkv.dtype, size, qkv.shape[1]);
-    };
-    const auto pages = [&](size_t output, const Tensor& past) {
-      return pages_of({past.dtype, pool, updated_pool(call, output, past)});
-    };
-    args.q = from_head(0);
-    args.y =
-        batch.by_token(call.output(0, {qkv.shape[0], q_heads_ * size}), qkv.dtype, size, q_heads_ * size);
-    args.k = pages(1, past_key);
-    args.v = pages(2, past_value);
-    PagedBatch::append(from_head(q_heads_), from_head(q_heads_ + args.kv_heads), args);
-    kernel_->run(args, call);
-    call.report(args.cost());
-  }
-
-  static std::vector<OutputRule> infer(const Node& node) {
-    const StaticInput& past = node.input(kPastKey);
-    if (node.input(kQkv).shape.rank() != 2 || past.shape.rank() != 4) return {};
-    const OutputRule present = {past.dtype, *extents_of(node, kPastKey)};
-    return {{DType::kFloat32, {{kQkv, 0}, output_width(node)}}, present, present};
-  }
-};
-
-// Two appends: the rotary and the latent part of each key go to the pools, and those of each query to
-// outputs.
+// Uses the attention kernel's append step twice: to write the keys' rotary and latent parts to the pools, and
+// to write the queries' two parts to the outputs.
 class LatentAppend final : public Adapter {
  public:
   enum : size_t { kQ, kKv, kLatentPool, kRopePool, kTable, kQLens, kKvLens, kFrequencies, kPositions };
@@ -68,25 +20,25 @@ class LatentAppend final : public Adapter {
     const Tensor q = call.input(kQ), kv = call.input(kKv), latents = call.input(kLatentPool),
                  ropes = call.input(kRopePool);
     check_shapes(q.shape, kv.shape, latents.shape, ropes.shape);
-    const int64_t tokens = q.shape[0], latent = latents.shape[3], rope = ropes.shape[3];
-    const int64_t q_size = q.shape[1] / heads_, plain = q_size - rope;
+    const int64_t tokens = q.shape[0];
+    const int64_t latent = latents.shape[3];
+    const int64_t rope = ropes.shape[3];
+    const int64_t q_size = q.shape[1] / heads_;
+    const int64_t plain = q_size - rope;
     const DType type = latents.dtype;
     PagedBatch batch(call.input(kTable), call.input(kQLens), call.input(kKvLens), tokens, latents.shape[0],
                      latents.shape[1]);
-    const auto part = [&](const Tensor& from, int64_t first) {
-      return batch.by_token(advance(from.data, from.dtype, first), from.dtype, q_size, from.shape[1]);
-    };
     AttentionArgs args;
     args.q_heads = heads_;
     args.kv_heads = 1;
     args.head_size = rope;
     args.value_size = latent;
     batch.describe(0, args);
-    rotation_.apply(call.input(kFrequencies), call.memory(), args,
-                    per_token("positions", call.input(kPositions), tokens));
+    rotation_.apply(call.input(kFrequencies), per_token("positions", call.input(kPositions), tokens),
+                    call.memory(), args);
     args.k = {updated_pool(call, 3, ropes), type, 0, 0, rope};
     args.v = {updated_pool(call, 2, latents), type, 0, 0, latent};
-    PagedBatch::append(part(kv, latent), part(kv, 0), args);
+    PagedBatch::append(batch.token_major(kv, 0, latent), batch.token_major(kv, 0, 0), args);
     kernel_->run(args, call);
 
     for (Sequence& sequence : args.sequences) {
@@ -97,7 +49,7 @@ class LatentAppend final : public Adapter {
     args.value_size = plain;
     args.k = batch.by_token(call.output(1, {tokens, heads_, rope}), type, rope, heads_ * rope);
     args.v = batch.by_token(call.output(0, {heads_, tokens, plain}), type, tokens * plain, plain);
-    PagedBatch::append(part(q, plain), part(q, 0), args);
+    PagedBatch::append(batch.token_major(q, q_size, plain), batch.token_major(q, q_size, 0), args);
     kernel_->run(args, call);
   }
 
@@ -133,27 +85,6 @@ class LatentAppend final : public Adapter {
 };
 
 }  // namespace
-
-OpDef paged_attention_op() {
-  const std::vector<DType> cache = DecoderAttention::cache_types();
-  return {.domain = kDomain,
-          .type = "PagedAttention",
-          .inputs = {{"qkv", kFloat32},
-                     {"past_key", cache},
-                     {"past_value", cache},
-                     {"block_table", {DType::kInt32}},
-                     {"q_lens", {DType::kInt64}},
-                     {"kv_lens", {DType::kInt64}},
-                     {"frequencies", kFloat32, true},
-                     {"sinks", kFloat32, true},
-                     {"positions", {DType::kInt64}, true},
-                     {"parents", {DType::kInt64}, true}},
-          .outputs = {{"y", kFloat32}, {"present_key", cache}, {"present_value", cache}},
-          .attributes = DecoderAttention::attributes(),
-          .kernels = kernel_names<AttentionKernel>,
-          .create = make_adapter<PagedAttention>,
-          .infer = PagedAttention::infer};
-}
 
 OpDef latent_append_op() {
   const std::vector<DType> cache = {DType::kFloat32, DType::kFloat16};

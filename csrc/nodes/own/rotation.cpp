@@ -1,0 +1,78 @@
+#include "nodes/own/rotation.h"
+
+#include <cmath>
+
+namespace catlass {
+namespace {
+
+constexpr int64_t kMostKeptAngles = 1 << 18;
+
+// All that decides the cosines and sines of a run.
+struct Angles {
+  std::vector<float> frequencies;
+  // For each token, where its frequencies start, and its position.
+  std::vector<std::pair<int64_t, int64_t>> tokens;
+  int64_t pairs;
+  float scale;
+
+  bool operator==(const Angles&) const = default;
+
+  void compute(Rotary& rotary) const {
+    for (const auto& [first, position] : tokens) {
+      for (int64_t pair = 0; pair < pairs; ++pair) {
+        const float angle = static_cast<float>(position) * frequencies[first + pair];
+        rotary.cos.push_back(std::cos(angle) * scale);
+        rotary.sin.push_back(std::sin(angle) * scale);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+void Rotation::apply(const Tensor& frequencies, const int64_t* positions, const Memory& memory,
+                     AttentionArgs& args) const {
+  if (!frequencies) return;
+  const Shape& shape = frequencies.shape;
+  const int64_t batch = std::ssize(args.sequences);
+  if (shape.rank() != 1 && (shape.rank() != 2 || shape[0] != batch))
+    fail("frequencies has shape ", shape, ", but needs one axis, or a row for each of the ", batch,
+         " sequences");
+  Rotary& rotary = args.rotary;
+  rotary.pairs = shape[-1];
+  rotary.interleaved = interleaved_;
+  args.check_heads();
+  const float* given = static_cast<const float*>(frequencies.data);
+  const int64_t stride = shape.rank() == 2 ? rotary.pairs : 0;
+  if (!memory.is_host()) {
+    if (positions) fail("positions is not supported on the GPU, so it must be empty");
+    rotary.frequencies = given;
+    rotary.frequency_stride = stride;
+    rotary.scale = scale_;
+    return;
+  }
+  Angles angles = {{given, given + shape.count()}, {}, rotary.pairs, scale_};
+  for (int64_t index = 0; index < batch; ++index) {
+    rotary.starts.push_back(std::ssize(angles.tokens));
+    for (const Range& keys : args.sequences[index].visible) {
+      const int64_t position = positions ? *positions++ : std::max<int64_t>(keys.end - 1, 0);
+      if (position < 0)
+        fail("positions[", angles.tokens.size(), "] is ", position, ", but must not be negative");
+      angles.tokens.emplace_back(index * stride, position);
+    }
+  }
+  // Every layer asks for the same angles while the other threads wait, so the last result is kept.
+  thread_local Angles last_angles = {};
+  thread_local Rotary last;
+  if (angles == last_angles) {
+    rotary.cos = last.cos;
+    rotary.sin = last.sin;
+    return;
+  }
+  angles.compute(rotary);
+  if (std::ssize(rotary.cos) > kMostKeptAngles) return;
+  last = Rotary(rotary);  // A copy that runs out of memory must leave `last` whole.
+  last_angles = std::move(angles);
+}
+
+}  // namespace catlass
