@@ -189,7 +189,7 @@ def test_explain_fits_thirty_layers_on_one_screen(cli, smollm):
     status, out, _ = cli("explain", smollm("w4a8"))
     assert status == 0 and len(out.splitlines()) <= 24
     assert "model.layers.*.mlp.down_proj 30 QuantLinear auto int8 14.9" in " ".join(out.split())
-    assert "there is no kernel for this op: 2 Gather" in out
+    assert "there is no kernel for this op: 3 Gather, 1 ScatterND" in out
     assert len(cli("explain", smollm("w4a8"), "--nodes")[1].splitlines()) > 7 * 30
 
 
