@@ -33,10 +33,8 @@ class CacheManager:
         self._kinds = [KINDS[kind](runner, states, pages) for kind, states in by_kind.items()]
         self.needs_snapshots = any(kind.needs_snapshots for kind in self._kinds)
         self.can_branch = runner.takes(PARENTS) and all(kind.can_branch for kind in self._kinds)
-        self._graph_names = {name: name for name in runner.output_widths} | {
-            LOGITS: runner.folder.logits_name
-        }
-        self._outputs = [*self._graph_names.values(), *(state.present for state in runner.states)]
+        # The graph's name for each output that has been asked for. The bindings fetch no others.
+        self._graph_names = {LOGITS: runner.folder.logits_name}
         self._session_binding: SessionBinding | None = None
         self.plan: PlanBinding | None = None
         self._device_binding = runner.device_binder and runner.device_binder(pages)
@@ -130,17 +128,24 @@ class CacheManager:
                 self._go_back(cache, max(length - 1, 0))
             raise
 
-    def _binding_for(self, feeds: Mapping[str, Array], tokens: int) -> Binding:
+    def _binding_for(self, feeds: Mapping[str, Array], tokens: int, outputs: Collection[str]) -> Binding:
         runner = self._runner
+        for name in outputs:
+            if name not in self._graph_names:
+                self._graph_names[name] = name
+                self.plan = self._session_binding = None
         if self._device_binding:
             return self._device_binding
         if tokens <= QUICK_TOKENS and runner.may_plan:
             if self.plan is None:
                 inputs = [*feeds, *(state.past for state in runner.states)]
-                self.plan = PlanBinding(runner.session, inputs, self._outputs)
+                self.plan = PlanBinding(runner.session, inputs, self._graph_outputs())
             return self.plan
-        self._session_binding = self._session_binding or SessionBinding(runner.session, self._outputs)
+        self._session_binding = self._session_binding or SessionBinding(runner.session, self._graph_outputs())
         return self._session_binding
+
+    def _graph_outputs(self) -> list[str]:
+        return [*self._graph_names.values(), *(state.present for state in self._runner.states)]
 
     def _run(
         self, spans: Mapping[SequenceCache, Span], options: ort.RunOptions | None, outputs: Collection[str]
@@ -150,7 +155,7 @@ class CacheManager:
         feeds = runner.feeds(list(spans.values()))
         tokens = sum(len(span.tokens) for span in spans.values())
         with plain_ort_errors(str(runner.folder.model)):
-            binding = self._binding_for(feeds, tokens)
+            binding = self._binding_for(feeds, tokens, outputs)
             for kind in self._kinds:
                 kind.bind(binding, caches)
             binding.run(feeds, tokens, options)
