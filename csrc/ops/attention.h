@@ -4,9 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "core/executor.h"
 #include "core/narrow.h"
-#include "core/tensor.h"
+#include "ops/kernel.h"
 
 namespace catlass {
 
@@ -161,10 +160,6 @@ struct AttentionArgs {
   void trim_to_mask();
 };
 
-class AttentionKernel {
- public:
-  virtual ~AttentionKernel() = default;
-  virtual void run(const AttentionArgs& args, const Executor& executor) const = 0;
-};
+using AttentionKernel = Kernel<AttentionArgs>;
 
 }  // namespace catlass

@@ -1,8 +1,8 @@
 // A short convolution along the tokens, of each channel by itself. All is fp32.
 #pragma once
 
-#include "core/executor.h"
 #include "ops/activation.h"
+#include "ops/kernel.h"
 #include "ops/token_runs.h"
 
 namespace catlass {
@@ -27,10 +27,6 @@ struct CausalConvArgs {
   float* present = nullptr;  // it may be the past
 };
 
-class CausalConvKernel {
- public:
-  virtual ~CausalConvKernel() = default;
-  virtual void run(const CausalConvArgs& args, const Executor& executor) const = 0;
-};
+using CausalConvKernel = Kernel<CausalConvArgs>;
 
 }  // namespace catlass

@@ -1,9 +1,8 @@
 // The gated activation on its own.
 #pragma once
 
-#include "core/executor.h"
-#include "core/tensor.h"
 #include "ops/activation.h"
+#include "ops/kernel.h"
 
 namespace catlass {
 
@@ -20,10 +19,6 @@ struct GateArgs {
   DType y_type;
 };
 
-class GateKernel {
- public:
-  virtual ~GateKernel() = default;
-  virtual void run(const GateArgs& args, const Executor& executor) const = 0;
-};
+using GateKernel = Kernel<GateArgs>;
 
 }  // namespace catlass

@@ -1,8 +1,8 @@
 // An RMS norm of each group of a row, with a gate. All is fp32.
 #pragma once
 
-#include "core/executor.h"
 #include "ops/activation.h"
+#include "ops/kernel.h"
 
 namespace catlass {
 
@@ -22,10 +22,6 @@ struct GatedNormArgs {
   float* y;
 };
 
-class GatedNormKernel {
- public:
-  virtual ~GatedNormKernel() = default;
-  virtual void run(const GatedNormArgs& args, const Executor& executor) const = 0;
-};
+using GatedNormKernel = Kernel<GatedNormArgs>;
 
 }  // namespace catlass

@@ -3,8 +3,7 @@
 
 #include <vector>
 
-#include "core/executor.h"
-#include "core/tensor.h"
+#include "ops/kernel.h"
 
 namespace catlass {
 
@@ -35,11 +34,7 @@ struct MoveArgs {
   int64_t cleared = 0;  // elements of `to` that become zeros first
 };
 
-class MoveKernel {
- public:
-  virtual ~MoveKernel() = default;
-  virtual void run(const MoveArgs& args, const Executor& executor) const = 0;
-};
+using MoveKernel = Kernel<MoveArgs>;
 
 // A plain shape and its tiled form. For elements of 4 bits, the shapes and the moves count bytes.
 class TiledLayout {

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "core/executor.h"
+#include "ops/kernel.h"
 #include "ops/token_runs.h"
 
 namespace catlass {
@@ -94,10 +94,6 @@ struct LinearAttentionArgs {
   }
 };
 
-class LinearAttentionKernel {
- public:
-  virtual ~LinearAttentionKernel() = default;
-  virtual void run(const LinearAttentionArgs& args, const Executor& executor) const = 0;
-};
+using LinearAttentionKernel = Kernel<LinearAttentionArgs>;
 
 }  // namespace catlass

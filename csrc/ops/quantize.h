@@ -1,8 +1,7 @@
 // Floats to narrow codes and their scales.
 #pragma once
 
-#include "core/executor.h"
-#include "core/tensor.h"
+#include "ops/kernel.h"
 
 namespace catlass {
 
@@ -28,10 +27,6 @@ struct QuantizeArgs {
   constexpr int64_t scale_place(int64_t row) const { return row % heads * (rows / heads) + row / heads; }
 };
 
-class QuantizeKernel {
- public:
-  virtual ~QuantizeKernel() = default;
-  virtual void run(const QuantizeArgs& args, const Executor& executor) const = 0;
-};
+using QuantizeKernel = Kernel<QuantizeArgs>;
 
 }  // namespace catlass

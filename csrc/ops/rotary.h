@@ -15,10 +15,6 @@ struct RotaryArgs {
   bool has_whole_tables = false;  // they have a value for each element of a pair, not one for both
 };
 
-class RotaryKernel {
- public:
-  virtual ~RotaryKernel() = default;
-  virtual void run(const RotaryArgs& args, const Executor& executor) const = 0;
-};
+using RotaryKernel = Kernel<RotaryArgs>;
 
 }  // namespace catlass

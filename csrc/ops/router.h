@@ -1,8 +1,7 @@
 // Chooses each token's experts.
 #pragma once
 
-#include "core/executor.h"
-#include "core/tensor.h"
+#include "ops/kernel.h"
 
 namespace catlass {
 
@@ -37,10 +36,6 @@ struct RouterArgs {
   }
 };
 
-class RouterKernel {
- public:
-  virtual ~RouterKernel() = default;
-  virtual void run(const RouterArgs& args, const Executor& executor) const = 0;
-};
+using RouterKernel = Kernel<RouterArgs>;
 
 }  // namespace catlass

@@ -1,8 +1,7 @@
 // Merges the outputs of experts into the rows of their tokens.
 #pragma once
 
-#include "core/executor.h"
-#include "core/tensor.h"
+#include "ops/kernel.h"
 
 namespace catlass {
 
@@ -39,10 +38,6 @@ struct RoutingArgs {
   }
 };
 
-class RoutingKernel {
- public:
-  virtual ~RoutingKernel() = default;
-  virtual void run(const RoutingArgs& args, const Executor& executor) const = 0;
-};
+using RoutingKernel = Kernel<RoutingArgs>;
 
 }  // namespace catlass

@@ -37,67 +37,55 @@ struct KernelEntry : KernelName {
 template <class Family>
 using KernelList = std::vector<KernelEntry<Family>>;
 
+// An argument that only tells overloads apart.
 template <class Family>
-const KernelList<Family>& kernels();
+using Of = std::type_identity<Family>;
 
-template <>
-const KernelList<LinearKernel>& kernels();
-template <>
-const KernelList<AttentionKernel>& kernels();
-template <>
-const KernelList<NormKernel>& kernels();
-template <>
-const KernelList<EmbeddingKernel>& kernels();
-template <>
-const KernelList<GateKernel>& kernels();
-template <>
-const KernelList<ProductKernel>& kernels();
-template <>
-const KernelList<ComplexKernel>& kernels();
-template <>
-const KernelList<MoveKernel>& kernels();
-template <>
-const KernelList<QuantizeKernel>& kernels();
-template <>
-const KernelList<RoutingKernel>& kernels();
-template <>
-const KernelList<RouterKernel>& kernels();
-template <>
-const KernelList<CausalConvKernel>& kernels();
-template <>
-const KernelList<LinearAttentionKernel>& kernels();
-template <>
-const KernelList<GatedNormKernel>& kernels();
-template <>
-const KernelList<RotaryKernel>& kernels();
+namespace cpu {
+KernelList<LinearKernel> kernels(Of<LinearKernel>);
+KernelList<AttentionKernel> kernels(Of<AttentionKernel>);
+KernelList<NormKernel> kernels(Of<NormKernel>);
+KernelList<EmbeddingKernel> kernels(Of<EmbeddingKernel>);
+KernelList<GateKernel> kernels(Of<GateKernel>);
+KernelList<ProductKernel> kernels(Of<ProductKernel>);
+KernelList<ComplexKernel> kernels(Of<ComplexKernel>);
+KernelList<MoveKernel> kernels(Of<MoveKernel>);
+KernelList<QuantizeKernel> kernels(Of<QuantizeKernel>);
+KernelList<RoutingKernel> kernels(Of<RoutingKernel>);
+KernelList<RouterKernel> kernels(Of<RouterKernel>);
+KernelList<CausalConvKernel> kernels(Of<CausalConvKernel>);
+KernelList<LinearAttentionKernel> kernels(Of<LinearAttentionKernel>);
+KernelList<GatedNormKernel> kernels(Of<GatedNormKernel>);
+KernelList<RotaryKernel> kernels(Of<RotaryKernel>);
+}  // namespace cpu
 
 // Adds each alias, with the name of the kernel that it stands for, ahead of the list's last entry.
 template <class Family>
 KernelList<Family> with_aliases(KernelList<Family> list,
                                 std::initializer_list<std::pair<const char*, const char*>> aliases) {
   for (const auto& [alias, name] : aliases) {
-    const auto real =
-        std::ranges::find(list, std::string_view(name), [](const KernelName& own) { return own.name; });
+    const auto real = std::ranges::find(list, std::string_view(name), &KernelName::name);
     list.insert(list.end() - 1, {{alias, "", name}, real->create});
   }
   return list;
 }
 
 // The family is deduced from the entry that this is stored in.
-template <class Kernel, class Family>
+template <class Concrete, class Family>
 std::unique_ptr<Family> make_kernel(const Options& options) {
-  return std::make_unique<Kernel>(options);
+  return std::make_unique<Concrete>(options);
 }
 
 template <class Family>
 std::vector<KernelName> kernel_names() {
-  return {kernels<Family>().begin(), kernels<Family>().end()};
+  const KernelList<Family> list = cpu::kernels(Of<Family>());
+  return {list.begin(), list.end()};
 }
 
 template <class Family>
 std::unique_ptr<Family> create_kernel(const std::string& name, const Options& options) {
   std::vector<std::string> names;
-  for (const auto& entry : kernels<Family>()) {
+  for (const auto& entry : cpu::kernels(Of<Family>())) {
     if (name == entry.name) return entry.create(options);
     names.emplace_back(entry.name);
   }

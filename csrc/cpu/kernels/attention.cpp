@@ -2,12 +2,10 @@
 #include "cpu/kernels/attention_schedules.h"
 
 #include "cpu/block/kv_cache.h"
-#include "cpu/isa.h"
+#include "cpu/kernels/function_kernel.h"
 #include "cpu/kernels/reference.h"
-#include "registry/kernels.h"
 
-namespace catlass {
-namespace cpu {
+namespace catlass::cpu {
 namespace {
 
 using Schedule = void (*)(const AttentionArgs&, const Tiles&, const Executor&);
@@ -19,37 +17,25 @@ void attend_by_shape(const AttentionArgs& args, const Tiles& tiles, const Execut
 }
 
 template <Schedule schedule>
-class FlashAttention final : public AttentionKernel {
- public:
-  explicit FlashAttention(const Options& options) : tiles_(tiles_for(options.isa)) {}
-
-  void run(const AttentionArgs& args, const Executor& executor) const override {
-    append_to_cache(args, tiles_, executor);
-    if (args.only_appends()) return;
-    if (!args.sequences.empty() && args.queries > 0) schedule(args, tiles_, executor);
-    write_scores(args);
-  }
-
- private:
-  const Tiles& tiles_;
-};
-
-}  // namespace
-}  // namespace cpu
-
-template <>
-const KernelList<AttentionKernel>& kernels() {
-  using namespace cpu;
-  static const KernelList<AttentionKernel> list = {
-      {{"auto", "splitkv for a few queries and flash for more; all three give the same bits"},
-       make_kernel<FlashAttention<attend_by_shape>>},
-      {{"flash", "each thread takes some queries, and goes through all their keys"},
-       make_kernel<FlashAttention<attend_by_queries>>},
-      {{"splitkv", "threads take blocks of 128 keys, which are merged afterwards"},
-       make_kernel<FlashAttention<attend_by_keys>>},
-      {kReference, make_reference_attention},
-  };
-  return list;
+void attend(const AttentionArgs& args, const Tiles& tiles, const Executor& executor) {
+  append_to_cache(args, tiles, executor);
+  if (args.only_appends()) return;
+  if (!args.sequences.empty() && args.queries > 0) schedule(args, tiles, executor);
+  write_scores(args);
 }
 
-}  // namespace catlass
+}  // namespace
+
+KernelList<AttentionKernel> kernels(Of<AttentionKernel>) {
+  return {
+      {{"auto", "splitkv for a few queries and flash for more; all three give the same bits"},
+       kernel_of<attend<attend_by_shape>>},
+      {{"flash", "each thread takes some queries, and goes through all their keys"},
+       kernel_of<attend<attend_by_queries>>},
+      {{"splitkv", "threads take blocks of 128 keys, which are merged afterwards"},
+       kernel_of<attend<attend_by_keys>>},
+      {kReference, make_reference_attention},
+  };
+}
+
+}  // namespace catlass::cpu

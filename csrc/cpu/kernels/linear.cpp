@@ -6,8 +6,7 @@
 #include "cpu/kernels/reference.h"
 #include "registry/kernels.h"
 
-namespace catlass {
-namespace cpu {
+namespace catlass::cpu {
 namespace {
 
 using ChooseStreaming = bool (*)(const LinearArgs&, const Tiles&);
@@ -51,12 +50,9 @@ class BlockedLinear final : public LinearKernel {
 };
 
 }  // namespace
-}  // namespace cpu
 
-template <>
-const KernelList<LinearKernel>& kernels() {
-  using namespace cpu;
-  static const KernelList<LinearKernel> list = with_aliases<LinearKernel>(
+KernelList<LinearKernel> kernels(Of<LinearKernel>) {
+  return with_aliases<LinearKernel>(
       {
           {{"auto", "gemv for a few rows and basic for more; all three give the same bits"},
            make_kernel<BlockedLinear<for_few_rows, run_whole_blocks>>},
@@ -69,7 +65,6 @@ const KernelList<LinearKernel>& kernels() {
           {kReference, make_reference_linear},
       },
       {{"streamk", "splitk"}});
-  return list;
 }
 
-}  // namespace catlass
+}  // namespace catlass::cpu

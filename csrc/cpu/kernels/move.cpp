@@ -2,11 +2,11 @@
 #include <cstring>
 
 #include "cpu/block/prefetch.h"
+#include "cpu/kernels/function_kernel.h"
 #include "cpu/kernels/reference.h"
 #include "cpu/schedule/parallel.h"
 
-namespace catlass {
-namespace cpu {
+namespace catlass::cpu {
 namespace {
 
 using Axis = Box::Axis;
@@ -73,69 +73,56 @@ void move_box(const MoveArgs& args, const Box& box, const Executor& executor) {
       !outer.empty() && outer.back().from_stride == inner.size)
     return transpose_runs<Element>(args, box, outer, middle, executor);
   const int64_t rows = ceil_div(kElementsInItem, inner.size), pieces = ceil_div(middle.size, rows);
-  for_each_item(executor, lanes_for_elements(executor, count_of(axes) / 4), count_of(outer) * pieces,
-                [&](int, int64_t item) {
-                  const auto [from_start, to_start] = locate(box, outer, item / pieces);
-                  for (Range own = piece(middle.size, rows, item % pieces); !own.empty(); ++own.begin) {
-                    const Element* from =
-                        static_cast<const Element*>(args.from) + from_start + own.begin * middle.from_stride;
-                    Element* to = static_cast<Element*>(args.to) + to_start + own.begin * middle.to_stride;
-                    if (inner.from_stride == 1 && inner.to_stride == 1) {
-                      std::memcpy(to, from, inner.size * sizeof(Element));
-                    } else if (inner.from_stride == 2 && inner.to_stride == 1) {
-                      // A convolution's usual stride. As a constant, it lets the loop be vectorized.
-                      for (int64_t i = 0, count = inner.size; i < count; ++i) to[i] = from[2 * i];
-                    } else {
-                      for (int64_t i = 0; i < inner.size; ++i)
-                        to[i * inner.to_stride] = from[i * inner.from_stride];
-                    }
-                  }
-                });
+  const int lanes = lanes_for_elements(executor, count_of(axes) / 4);
+  for_each_item(executor, lanes, count_of(outer) * pieces, [&](int, int64_t item) {
+    const auto [from_start, to_start] = locate(box, outer, item / pieces);
+    const Range runs = piece(middle.size, rows, item % pieces);
+    for (int64_t run = runs.begin; run < runs.end; ++run) {
+      const Element* from = static_cast<const Element*>(args.from) + from_start + run * middle.from_stride;
+      Element* to = static_cast<Element*>(args.to) + to_start + run * middle.to_stride;
+      if (inner.from_stride == 1 && inner.to_stride == 1) {
+        std::memcpy(to, from, inner.size * sizeof(Element));
+      } else if (inner.from_stride == 2 && inner.to_stride == 1) {
+        // A convolution's usual stride. As a constant, it lets the loop be vectorized.
+        for (int64_t i = 0, count = inner.size; i < count; ++i) to[i] = from[2 * i];
+      } else {
+        for (int64_t i = 0; i < inner.size; ++i) to[i * inner.to_stride] = from[i * inner.from_stride];
+      }
+    }
+  });
 }
 
 void clear(const MoveArgs& args) {
   if (args.cleared > 0) std::memset(args.to, 0, args.cleared * args.element_bytes);
 }
 
-struct Move final : MoveKernel {
-  explicit Move(const Options&) {}
-
-  void run(const MoveArgs& args, const Executor& executor) const override {
-    clear(args);
-    const auto move = args.element_bytes == 1   ? move_box<uint8_t>
-                      : args.element_bytes == 2 ? move_box<uint16_t>
-                                                : move_box<uint32_t>;
-    for (const Box& box : args.boxes) {
-      if (count_of(box.axes) > 0) move(args, box, executor);
-    }
+void move_boxes(const MoveArgs& args, const Executor& executor) {
+  clear(args);
+  const auto move = args.element_bytes == 1   ? move_box<uint8_t>
+                    : args.element_bytes == 2 ? move_box<uint16_t>
+                                              : move_box<uint32_t>;
+  for (const Box& box : args.boxes) {
+    if (count_of(box.axes) > 0) move(args, box, executor);
   }
-};
-
-struct MoveOneByOne final : MoveKernel {
-  explicit MoveOneByOne(const Options&) {}
-
-  void run(const MoveArgs& args, const Executor&) const override {
-    clear(args);
-    const int64_t bytes = args.element_bytes;
-    for (const Box& box : args.boxes) {
-      for (int64_t index = 0, count = count_of(box.axes); index < count; ++index) {
-        const auto [from, to] = locate(box, box.axes, index);
-        std::memcpy(static_cast<char*>(args.to) + to * bytes,
-                    static_cast<const char*>(args.from) + from * bytes, bytes);
-      }
-    }
-  }
-};
-
-}  // namespace
-}  // namespace cpu
-
-template <>
-const KernelList<MoveKernel>& kernels() {
-  static const KernelList<MoveKernel> list = {
-      {{"basic", "threads share the runs, in the order of the output"}, make_kernel<cpu::Move>},
-      {{kReference.name, "one element at a time; slow"}, make_kernel<cpu::MoveOneByOne>}};
-  return list;
 }
 
-}  // namespace catlass
+void move_one_by_one(const MoveArgs& args, const Executor&) {
+  clear(args);
+  const int64_t bytes = args.element_bytes;
+  for (const Box& box : args.boxes) {
+    for (int64_t index = 0, count = count_of(box.axes); index < count; ++index) {
+      const auto [from, to] = locate(box, box.axes, index);
+      std::memcpy(static_cast<char*>(args.to) + to * bytes,
+                  static_cast<const char*>(args.from) + from * bytes, bytes);
+    }
+  }
+}
+
+}  // namespace
+
+KernelList<MoveKernel> kernels(Of<MoveKernel>) {
+  return {{{"basic", "threads share the runs, in the order of the output"}, kernel_of<move_boxes>},
+          {{kReference.name, "one element at a time; slow"}, kernel_of<move_one_by_one>}};
+}
+
+}  // namespace catlass::cpu

@@ -8,8 +8,7 @@
 #include "cpu/kernels/reference.h"
 #include "registry/kernels.h"
 
-namespace catlass {
-namespace cpu {
+namespace catlass::cpu {
 namespace {
 
 using Copy = Tiling::Copy;
@@ -121,12 +120,9 @@ class Complex final : public ComplexKernel {
 };
 
 }  // namespace
-}  // namespace cpu
 
-template <>
-const KernelList<ProductKernel>& kernels() {
-  using namespace cpu;
-  static const KernelList<ProductKernel> list = with_aliases<ProductKernel>(
+KernelList<ProductKernel> kernels(Of<ProductKernel>) {
+  return with_aliases<ProductKernel>(
       {
           {{"auto",
             "gemv for a vector times a B that is not constant, splitk for a small output and a long K, else "
@@ -154,20 +150,16 @@ const KernelList<ProductKernel>& kernels() {
        {"tail_splitk", "splitk"},
        {"streamk", "splitk"},
        {"aswt", "full_load_a"}});
-  return list;
 }
 
-template <>
-const KernelList<ComplexKernel>& kernels() {
-  using namespace cpu;
-  static const KernelList<ComplexKernel> list = {
+KernelList<ComplexKernel> kernels(Of<ComplexKernel>) {
+  return {
       {{"auto", "", "fused"}, make_kernel<Complex<kAuto, false>>},
       {{"fused", "each block of an output sums both its real products"}, make_kernel<Complex<kAuto, false>>},
       {{"four_pass", "four real products, of which the later two add to the output"},
        make_kernel<Complex<kAuto, true>>},
       {kReference, make_kernel<Complex<make_reference_product, false>>},
   };
-  return list;
 }
 
-}  // namespace catlass
+}  // namespace catlass::cpu

@@ -264,16 +264,6 @@ struct Embedding final : KeepsWeights<EmbeddingKernel> {
   }
 };
 
-struct Gate final : GateKernel {
-  void run(const GateArgs& args, const Executor&) const override {
-    for (int64_t i = 0; i < args.rows * args.columns; ++i) {
-      const int64_t place = i / args.columns * args.stride + i % args.columns;
-      const double gate = activate_exactly(args.activation, read_float(args.gate, args.type, place));
-      write_float(args.y, args.y_type, i, static_cast<float>(gate * read_float(args.up, args.type, place)));
-    }
-  }
-};
-
 }  // namespace
 
 double activate_exactly(Activation activation, double x, double slope) {
@@ -305,6 +295,14 @@ void write_scores(const AttentionArgs& args) {
   });
 }
 
+void reference_gate(const GateArgs& args, const Executor&) {
+  for (int64_t i = 0; i < args.rows * args.columns; ++i) {
+    const int64_t place = i / args.columns * args.stride + i % args.columns;
+    const double gate = activate_exactly(args.activation, read_float(args.gate, args.type, place));
+    write_float(args.y, args.y_type, i, static_cast<float>(gate * read_float(args.up, args.type, place)));
+  }
+}
+
 std::unique_ptr<LinearKernel> make_reference_linear(const Options&) { return std::make_unique<Linear>(); }
 std::unique_ptr<AttentionKernel> make_reference_attention(const Options& options) {
   return std::make_unique<Attention>(options);
@@ -313,6 +311,5 @@ std::unique_ptr<NormKernel> make_reference_norm(const Options&) { return std::ma
 std::unique_ptr<EmbeddingKernel> make_reference_embedding(const Options&) {
   return std::make_unique<Embedding>();
 }
-std::unique_ptr<GateKernel> make_reference_gate(const Options&) { return std::make_unique<Gate>(); }
 
 }  // namespace catlass

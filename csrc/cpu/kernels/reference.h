@@ -18,9 +18,9 @@ std::unique_ptr<ProductKernel> make_reference_product(const Options&);
 std::unique_ptr<AttentionKernel> make_reference_attention(const Options&);
 std::unique_ptr<NormKernel> make_reference_norm(const Options&);
 std::unique_ptr<EmbeddingKernel> make_reference_embedding(const Options&);
-std::unique_ptr<GateKernel> make_reference_gate(const Options&);
-std::unique_ptr<CausalConvKernel> make_reference_causal_conv(const Options&);
-std::unique_ptr<LinearAttentionKernel> make_reference_linear_attention(const Options&);
-std::unique_ptr<GatedNormKernel> make_reference_gated_norm(const Options&);
+void reference_gate(const GateArgs& args, const Executor&);
+void reference_causal_conv(const CausalConvArgs& args, const Executor&);
+void reference_linear_attention(const LinearAttentionArgs& args, const Executor&);
+void reference_gated_norm(const GatedNormArgs& args, const Executor&);
 
 }  // namespace catlass

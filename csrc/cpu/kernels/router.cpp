@@ -2,11 +2,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "cpu/kernels/function_kernel.h"
 #include "cpu/kernels/reference.h"
 #include "cpu/schedule/parallel.h"
 
-namespace catlass {
-namespace cpu {
+namespace catlass::cpu {
 namespace {
 
 // One lane's working memory.
@@ -54,9 +54,9 @@ class Chooser {
   void drop_groups() {
     const int64_t size = args_.experts() / args_.groups;
     for (int64_t group = 0; group < args_.groups; ++group) {
-      const std::span own = std::span(ratings_).subspan(group * size, size);
+      const std::span members = std::span(ratings_).subspan(group * size, size);
       group_ratings_[group] = 0;
-      for (const int64_t expert : best(own, args_.group_top_k)) group_ratings_[group] += own[expert];
+      for (const int64_t expert : best(members, args_.group_top_k)) group_ratings_[group] += members[expert];
     }
     for (const int64_t group : best(group_ratings_, args_.groups).subspan(args_.top_groups))
       std::fill_n(ratings_.begin() + group * size, size, -INFINITY);
@@ -79,26 +79,18 @@ class Chooser {
 };
 
 template <class Real>
-struct Router final : RouterKernel {
-  explicit Router(const Options&) {}
-
-  void run(const RouterArgs& args, const Executor& executor) const override {
-    const int lanes = lanes_for_elements(executor, 16 * args.logits.shape.count());
-    std::vector<Chooser<Real>> choosers(lanes, Chooser<Real>(args));
-    for_each_item(executor, lanes, args.logits.shape.rows(),
-                  [&](int lane, int64_t token) { choosers[lane].route(token); });
-  }
-};
-
-}  // namespace
-}  // namespace cpu
-
-template <>
-const KernelList<RouterKernel>& kernels() {
-  static const KernelList<RouterKernel> list = {
-      {{"basic", "threads share the tokens"}, make_kernel<cpu::Router<float>>},
-      {kReference, make_kernel<cpu::Router<double>>}};
-  return list;
+void choose_experts(const RouterArgs& args, const Executor& executor) {
+  const int lanes = lanes_for_elements(executor, 16 * args.logits.shape.count());
+  std::vector<Chooser<Real>> choosers(lanes, Chooser<Real>(args));
+  for_each_item(executor, lanes, args.logits.shape.rows(),
+                [&](int lane, int64_t token) { choosers[lane].route(token); });
 }
 
-}  // namespace catlass
+}  // namespace
+
+KernelList<RouterKernel> kernels(Of<RouterKernel>) {
+  return {{{"basic", "threads share the tokens"}, kernel_of<choose_experts<float>>},
+          {kReference, kernel_of<choose_experts<double>>}};
+}
+
+}  // namespace catlass::cpu

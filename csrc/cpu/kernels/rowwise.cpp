@@ -1,12 +1,10 @@
 // Kernels whose rows are independent, so that threads simply share them out.
 #include "cpu/block/panels.h"
-#include "cpu/isa.h"
+#include "cpu/kernels/function_kernel.h"
 #include "cpu/kernels/reference.h"
 #include "cpu/schedule/parallel.h"
-#include "registry/kernels.h"
 
-namespace catlass {
-namespace cpu {
+namespace catlass::cpu {
 namespace {
 
 constexpr int64_t kElementsInItem = 8192;
@@ -96,155 +94,116 @@ class Embedding final : public EmbeddingKernel {
   const Tiles& tiles_;
 };
 
-class Gate final : public GateKernel {
- public:
-  explicit Gate(const Options& options) : tiles_(tiles_for(options.isa)) {}
+void gated_activation(const GateArgs& args, const Tiles& tiles, const Executor& executor) {
+  const int64_t pieces = ceil_div(args.columns, kElementsInItem);
+  const int lanes = lanes_for_elements(executor, args.rows * args.columns);
+  for_each_item(executor, lanes, args.rows * pieces, [&](int, int64_t item) {
+    const Range columns = piece(args.columns, kElementsInItem, item % pieces);
+    const int64_t row = item / pieces;
+    tiles.epilogue({.rows = 1,
+                    .columns = columns.size(),
+                    .z = advance(args.gate, args.type, row * args.stride + columns.begin),
+                    .up = advance(args.up, args.type, row * args.stride + columns.begin),
+                    .z_type = args.type,
+                    .ldz = 0,
+                    .activation = args.activation,
+                    .y = advance(args.y, args.y_type, row * args.columns + columns.begin),
+                    .y_type = args.y_type,
+                    .ldy = 0});
+  });
+}
 
-  void run(const GateArgs& args, const Executor& executor) const override {
-    const int64_t pieces = ceil_div(args.columns, kElementsInItem);
-    for_each_item(executor, lanes_for_elements(executor, args.rows * args.columns), args.rows * pieces,
-                  [&](int, int64_t item) {
-                    const Range columns = piece(args.columns, kElementsInItem, item % pieces);
-                    const int64_t row = item / pieces;
-                    tiles_.epilogue({.rows = 1,
-                                     .columns = columns.size(),
-                                     .z = advance(args.gate, args.type, row * args.stride + columns.begin),
-                                     .up = advance(args.up, args.type, row * args.stride + columns.begin),
-                                     .z_type = args.type,
-                                     .ldz = 0,
-                                     .activation = args.activation,
-                                     .y = advance(args.y, args.y_type, row * args.columns + columns.begin),
-                                     .y_type = args.y_type,
-                                     .ldy = 0});
-                  });
-  }
-
- private:
-  const Tiles& tiles_;
-};
-
-class GatedNorm final : public GatedNormKernel {
- public:
-  explicit GatedNorm(const Options& options) : tiles_(tiles_for(options.isa)) {}
-
-  void run(const GatedNormArgs& args, const Executor& executor) const override {
-    const int64_t width = args.groups * args.size;
-    for_each_row(executor, args.rows, width, [&](float* scratch, int64_t row) {
-      const float* x = args.x + row * width;
-      float* y = args.y + row * width;
-      const auto gate = [&](const float* from, float* to) {
-        tiles_.epilogue({.rows = 1,
-                         .columns = width,
-                         .z = args.gate + row * args.gate_stride,
-                         .up = from,
-                         .ldz = 0,
-                         .activation = args.activation,
-                         .y = to,
-                         .y_type = DType::kFloat32,
-                         .ldy = 0});
-      };
-      if (args.gates_first) gate(x, scratch);
-      NormRow group = {};
-      group.width = args.size;
-      group.type = group.weight_type = DType::kFloat32;
-      group.epsilon = args.epsilon;
-      for (int64_t index = 0; index < args.groups; ++index) {
-        group.x = (args.gates_first ? scratch : x) + index * args.size;
-        group.weight = args.weight + index * args.weight_stride;
-        group.y = (args.gates_first ? y : scratch) + index * args.size;
-        tiles_.norm(group);
-      }
-      if (!args.gates_first) gate(scratch, y);
-    });
-  }
-
- private:
-  const Tiles& tiles_;
-};
+void gated_norm(const GatedNormArgs& args, const Tiles& tiles, const Executor& executor) {
+  const int64_t width = args.groups * args.size;
+  for_each_row(executor, args.rows, width, [&](float* scratch, int64_t row) {
+    const float* x = args.x + row * width;
+    float* y = args.y + row * width;
+    const auto gate = [&](const float* from, float* to) {
+      tiles.epilogue({.rows = 1,
+                      .columns = width,
+                      .z = args.gate + row * args.gate_stride,
+                      .up = from,
+                      .ldz = 0,
+                      .activation = args.activation,
+                      .y = to,
+                      .y_type = DType::kFloat32,
+                      .ldy = 0});
+    };
+    if (args.gates_first) gate(x, scratch);
+    NormRow group = {};
+    group.width = args.size;
+    group.type = group.weight_type = DType::kFloat32;
+    group.epsilon = args.epsilon;
+    for (int64_t index = 0; index < args.groups; ++index) {
+      group.x = (args.gates_first ? scratch : x) + index * args.size;
+      group.weight = args.weight + index * args.weight_stride;
+      group.y = (args.gates_first ? y : scratch) + index * args.size;
+      tiles.norm(group);
+    }
+    if (!args.gates_first) gate(scratch, y);
+  });
+}
 
 template <class Real>
-class Rotary final : public RotaryKernel {
- public:
-  explicit Rotary(const Options& options) : tiles_(tiles_for(options.isa)) {}
+void turn(const RotaryArgs& args, const float* x, const float* cos, const float* sin, float* __restrict y) {
+  const int64_t pairs = args.pairs, second = args.has_whole_tables ? pairs : 0;
+  const auto turn_all = [&](int64_t step, int64_t gap) {
+    for (int64_t i = 0; i < pairs; ++i)
+      y[i * step] = static_cast<float>(Real(x[i * step]) * cos[i] - Real(x[i * step + gap]) * sin[i]);
+    for (int64_t i = 0; i < pairs; ++i)
+      y[i * step + gap] =
+          static_cast<float>(Real(x[i * step + gap]) * cos[second + i] + Real(x[i * step]) * sin[second + i]);
+  };
+  args.interleaved ? turn_all(2, 1) : turn_all(1, pairs);
+}
 
-  void run(const RotaryArgs& args, const Executor& executor) const override {
-    const int64_t heads = args.shape[1], tokens = args.shape[2], size = args.shape[3];
-    for_each_row(executor, args.shape.rows(), 4 * size, [&](float* scratch, int64_t row) {
-      const auto at = [&](const Heads& all) {
-        return all.at(row / heads / tokens, row % heads, row / heads % tokens);
-      };
-      const auto floats = [&](const Heads& all, int64_t count, float* copy) -> const float* {
-        if (all.dtype == DType::kFloat32) return static_cast<const float*>(at(all));
-        tiles_.convert(at(all), all.dtype, copy, DType::kFloat32, count);
-        return copy;
-      };
-      const int64_t entries = args.pairs << args.has_whole_tables;
-      float* y = args.y.dtype == DType::kFloat32 ? static_cast<float*>(at(args.y)) : scratch;
-      const float* x = floats(args.x, size, scratch + size);
-      turn(args, x, floats(args.cos, entries, scratch + 2 * size),
-           floats(args.sin, entries, scratch + 3 * size), y);
-      std::copy(x + 2 * args.pairs, x + size, y + 2 * args.pairs);
-      if (y == scratch) tiles_.convert(y, DType::kFloat32, at(args.y), args.y.dtype, size);
-    });
-  }
-
- private:
-  static void turn(const RotaryArgs& args, const float* x, const float* cos, const float* sin,
-                   float* __restrict y) {
-    const int64_t pairs = args.pairs, second = args.has_whole_tables ? pairs : 0;
-    const auto turn_all = [&](int64_t step, int64_t gap) {
-      for (int64_t i = 0; i < pairs; ++i)
-        y[i * step] = static_cast<float>(Real(x[i * step]) * cos[i] - Real(x[i * step + gap]) * sin[i]);
-      for (int64_t i = 0; i < pairs; ++i)
-        y[i * step + gap] = static_cast<float>(Real(x[i * step + gap]) * cos[second + i] +
-                                               Real(x[i * step]) * sin[second + i]);
+template <class Real>
+void rotate(const RotaryArgs& args, const Tiles& tiles, const Executor& executor) {
+  const int64_t heads = args.shape[1], tokens = args.shape[2], size = args.shape[3];
+  for_each_row(executor, args.shape.rows(), 4 * size, [&](float* scratch, int64_t row) {
+    const auto at = [&](const Heads& all) {
+      return all.at(row / heads / tokens, row % heads, row / heads % tokens);
     };
-    args.interleaved ? turn_all(2, 1) : turn_all(1, pairs);
-  }
-
-  const Tiles& tiles_;
-};
+    const auto floats = [&](const Heads& all, int64_t count, float* copy) -> const float* {
+      if (all.dtype == DType::kFloat32) return static_cast<const float*>(at(all));
+      tiles.convert(at(all), all.dtype, copy, DType::kFloat32, count);
+      return copy;
+    };
+    const int64_t entries = args.pairs << args.has_whole_tables;
+    float* y = args.y.dtype == DType::kFloat32 ? static_cast<float*>(at(args.y)) : scratch;
+    const float* x = floats(args.x, size, scratch + size);
+    turn<Real>(args, x, floats(args.cos, entries, scratch + 2 * size),
+               floats(args.sin, entries, scratch + 3 * size), y);
+    std::copy(x + 2 * args.pairs, x + size, y + 2 * args.pairs);
+    if (y == scratch) tiles.convert(y, DType::kFloat32, at(args.y), args.y.dtype, size);
+  });
+}
 
 }  // namespace
-}  // namespace cpu
 
-template <>
-const KernelList<NormKernel>& kernels() {
-  static const KernelList<NormKernel> list = {{{"basic", "threads share the rows"}, make_kernel<cpu::Norm>},
-                                              {kReference, make_reference_norm}};
-  return list;
+KernelList<NormKernel> kernels(Of<NormKernel>) {
+  return {{{"basic", "threads share the rows"}, make_kernel<Norm>}, {kReference, make_reference_norm}};
 }
 
-template <>
-const KernelList<EmbeddingKernel>& kernels() {
-  static const KernelList<EmbeddingKernel> list = {
-      {{"basic", "decodes rows from the packed table, which a tied output layer shares"},
-       make_kernel<cpu::Embedding>},
-      {kReference, make_reference_embedding}};
-  return list;
+KernelList<EmbeddingKernel> kernels(Of<EmbeddingKernel>) {
+  return {{{"basic", "decodes rows from the packed table, which a tied output layer shares"},
+           make_kernel<Embedding>},
+          {kReference, make_reference_embedding}};
 }
 
-template <>
-const KernelList<GateKernel>& kernels() {
-  static const KernelList<GateKernel> list = {
-      {{"basic", "threads share the elements"}, make_kernel<cpu::Gate>}, {kReference, make_reference_gate}};
-  return list;
+KernelList<GateKernel> kernels(Of<GateKernel>) {
+  return {{{"basic", "threads share the elements"}, kernel_of<gated_activation>},
+          {kReference, kernel_of<reference_gate>}};
 }
 
-template <>
-const KernelList<GatedNormKernel>& kernels() {
-  static const KernelList<GatedNormKernel> list = {
-      {{"basic", "threads share the rows"}, make_kernel<cpu::GatedNorm>},
-      {kReference, make_reference_gated_norm}};
-  return list;
+KernelList<GatedNormKernel> kernels(Of<GatedNormKernel>) {
+  return {{{"basic", "threads share the rows"}, kernel_of<gated_norm>},
+          {kReference, kernel_of<reference_gated_norm>}};
 }
 
-template <>
-const KernelList<RotaryKernel>& kernels() {
-  static const KernelList<RotaryKernel> list = {
-      {{"basic", "threads share the heads"}, make_kernel<cpu::Rotary<float>>},
-      {kReference, make_kernel<cpu::Rotary<double>>}};
-  return list;
+KernelList<RotaryKernel> kernels(Of<RotaryKernel>) {
+  return {{{"basic", "threads share the heads"}, kernel_of<rotate<float>>},
+          {kReference, kernel_of<rotate<double>>}};
 }
 
-}  // namespace catlass
+}  // namespace catlass::cpu
