@@ -51,7 +51,7 @@ std::string signature_of(const OpDef& op, const Node& node) {
 // The CPU kernel that the node's attribute asks for, or the first.
 std::string variant_of(const OpDef& op, const Node& node) {
   std::vector<const char*> names;
-  for (const KernelName& kernel : op.kernels()) names.push_back(kernel.name);
+  for (const KernelName& kernel : op.adapter.kernels()) names.push_back(kernel.name);
   return names.empty() ? "" : names[node.attributes.contains("variant") ? node.choice("variant", names) : 0];
 }
 

@@ -70,7 +70,7 @@ void add_check(Plan& plan, const OpDef& op, const Node& node, const Options& opt
                std::atomic<float>& error) {
   auto checked = std::make_unique<Checked>(node.output_types.at(0), error);
   checked->adapters.push_back(std::move(plan.adapter));
-  checked->adapters.push_back(op.create(node, {"reference", options, true}));
+  checked->adapters.push_back(op.adapter.create(node, {"reference", options, true}));
   plan.adapter = std::move(checked);
 }
 

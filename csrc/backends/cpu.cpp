@@ -22,7 +22,7 @@ class Tuned final : public Several {
 std::unique_ptr<Adapter> tuned_adapter(const OpDef& op, const Node& node, const Options& options,
                                        const std::string& name) {
   const CatlassKernel* native = options.library_kernel(op.type, name);
-  if (!native) return op.create(node, {name, options, true});
+  if (!native) return op.adapter.create(node, {name, options, true});
   if (&op != find_op(op.domain, op.type))
     fail("the tuning file chooses the kernel '", name, "', which cannot run fused nodes; give it in a rule");
   if (const std::string reason = why_declined(*native, op, node, options); !reason.empty())
@@ -32,7 +32,7 @@ std::unique_ptr<Adapter> tuned_adapter(const OpDef& op, const Node& node, const 
 
 std::vector<Offer> every_op() {
   std::vector<Offer> offers;
-  for (const OpDef& op : all_ops()) offers.push_back({&op, op.kernels()});
+  for (const OpDef& op : all_ops()) offers.push_back({&op, op.adapter.kernels()});
   return offers;
 }
 
@@ -65,7 +65,7 @@ struct Cpu final : Backend {
     } else {
       const bool asked = !plan.kernel.empty();
       if (!asked) plan.kernel = variant;
-      plan.adapter = op.create(node, {plan.kernel, options, asked});
+      plan.adapter = op.adapter.create(node, {plan.kernel, options, asked});
     }
   }
 };

@@ -132,7 +132,7 @@ struct Cuda final : Backend {
     if (std::ranges::count(kernel_names(offer), plan.kernel) == 0)
       decline("the op has no kernel '", plan.kernel, "' on the GPU");
     if (offer.check) offer.check(node);
-    plan.adapter = op.create(node, {plan.kernel, options, true, &gpu()});
+    plan.adapter = op.adapter.create(node, {plan.kernel, options, true, &gpu()});
     plan.isa = name;
     plan.compute = offer.compute;
   }

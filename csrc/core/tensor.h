@@ -67,6 +67,11 @@ struct Tensor {
   explicit operator bool() const { return dtype != DType::kNone; }
 };
 
+// Fails unless the tensor has this shape, or is left out.
+inline void require_shape(const char* name, const Tensor& tensor, const Shape& shape) {
+  if (tensor && tensor.shape != shape) fail(name, " has shape ", tensor.shape, ", but needs ", shape);
+}
+
 inline const void* advance(const void* data, DType type, int64_t elements) {
   return static_cast<const char*>(data) + elements * static_cast<int64_t>(size_of(type));
 }

@@ -42,7 +42,7 @@ std::shared_ptr<Adapter> quick_adapter(const GraphNode& node, const Options& opt
     if (!node.is(op.type)) continue;
     const Node read = Group{&op, node, {}, node.inputs()}.read();
     op.check_inputs(read);
-    return op.create(read, {"", options});
+    return op.adapter.create(read, {"", options});
   }
   const StaticInput a = node.input(0).declared(), b = node.input(1).declared();
   if (a.dtype != DType::kFloat32 || a.shape.rank() == 0 || !b.has_shape) return nullptr;

@@ -1,6 +1,6 @@
 // The list of every op type.
 #include "nodes/library/library.h"
-#include "nodes/op_def.h"
+#include "nodes/own/shared.h"
 #include "nodes/stock/stock.h"
 
 namespace catlass {
@@ -9,7 +9,6 @@ OpDef quant_linear_op();
 OpDef quant_embedding_op();
 OpDef cached_attention_op();
 OpDef dot_product_attention_op();
-OpDef rms_norm_op();
 OpDef gated_activation_op();
 OpDef head_norm_op();
 OpDef paged_attention_op();
@@ -24,48 +23,35 @@ OpDef gated_norm_op();
 
 const std::vector<OpDef>& all_ops() {
   static const std::vector<OpDef> ops = [] {
-    std::vector<OpDef> all = {
+    const std::vector<OpDef> common = {
         quant_linear_op(), quant_embedding_op(),       cached_attention_op(), dot_product_attention_op(),
         rms_norm_op(),     gated_activation_op(),      matmul_nbits_op(),     group_query_attention_op(),
         attention_op(),    gather_block_quantized_op()};
-    for (const auto family :
-         {float_matmul_ops, integer_matmul_ops, norm_ops, mixture_ops, recurrent_ops, rotary_ops}) {
-      for (const OpDef& op : family()) all.push_back(op);
-    }
-    for (const auto op : {multi_head_attention_op,
-                          stock_paged_attention_op,
-                          spelled_attention_op,
-                          spelled_rotary_op,
-                          spelled_norm_op,
-                          head_norm_op,
-                          paged_attention_op,
-                          latent_append_op,
-                          route_tokens_op,
-                          expert_linear_op,
-                          shared_attention_op,
-                          encoder_attention_op,
-                          causal_conv_op,
-                          linear_attention_op,
-                          gated_norm_op,
-                          matmul_op,
-                          group_gemm_op,
-                          quant_matmul_op,
-                          dequant_matmul_op,
-                          mx_matmul_op,
-                          sparse_matmul_op,
-                          structured_matmul_op,
-                          complex_matmul_op,
-                          conv_op,
-                          dynamic_quant_op,
-                          mx_quant_op,
-                          swi_glu_op,
-                          finalize_routing_op,
-                          sequence_attention_op,
-                          mla_op,
-                          attention_post_op,
-                          format_cast_op})
-      all.push_back(op());
-    return all;
+    const std::vector<OpDef> stock =
+        float_matmul_ops() + integer_matmul_ops() + norm_ops() + mixture_ops() + recurrent_ops() +
+        rotary_ops() + std::vector{multi_head_attention_op(), stock_paged_attention_op()} + spelled_ops();
+    const std::vector<OpDef> layers = {head_norm_op(),         paged_attention_op(), latent_append_op(),
+                                       route_tokens_op(),      expert_linear_op(),   shared_attention_op(),
+                                       encoder_attention_op(), causal_conv_op(),     linear_attention_op(),
+                                       gated_norm_op()};
+    const std::vector<OpDef> library = {matmul_op(),
+                                        group_gemm_op(),
+                                        quant_matmul_op(),
+                                        dequant_matmul_op(),
+                                        mx_matmul_op(),
+                                        sparse_matmul_op(),
+                                        structured_matmul_op(),
+                                        complex_matmul_op(),
+                                        conv_op(),
+                                        dynamic_quant_op(),
+                                        mx_quant_op(),
+                                        swi_glu_op(),
+                                        finalize_routing_op(),
+                                        sequence_attention_op(),
+                                        mla_op(),
+                                        attention_post_op(),
+                                        format_cast_op()};
+    return common + stock + layers + library;
   }();
   return ops;
 }

@@ -6,12 +6,12 @@
 
 namespace catlass {
 
-class EmbeddingAdapter final : public WeightsAdapter {
+class EmbeddingAdapter final : public KernelAdapter<EmbeddingKernel, WeightsAdapter> {
  public:
   // `fixed` holds what the attributes decide.
   EmbeddingAdapter(const Node& node, const KernelChoice& choice, size_t ids, WeightInput::Indices table,
                    WeightInput::View view, const EmbeddingArgs& fixed)
-      : kernel_(choice.create<EmbeddingKernel>()), ids_(ids), fixed_(fixed) {
+      : KernelAdapter(choice), ids_(ids), fixed_(fixed) {
     add_weight(node, table, view, kernel_->packer());
   }
 
@@ -26,7 +26,6 @@ class EmbeddingAdapter final : public WeightsAdapter {
   }
 
  private:
-  std::unique_ptr<EmbeddingKernel> kernel_;
   size_t ids_;
   EmbeddingArgs fixed_;
 };

@@ -6,13 +6,13 @@
 
 namespace catlass {
 
-class LinearAdapter : public WeightsAdapter {
+class LinearAdapter : public KernelAdapter<LinearKernel, WeightsAdapter> {
  public:
   std::vector<std::span<const std::byte>> own_memory() const override;
   const char* compute() const override;
 
  protected:
-  explicit LinearAdapter(const KernelChoice& choice) : kernel_(choice.create<LinearKernel>()) {}
+  using KernelAdapter::KernelAdapter;
 
   using Packer = std::function<WeightPtr(const WeightView&, Lifetime)>;
   // Without a packer, the kernel packs the weight as one matrix.
@@ -22,7 +22,6 @@ class LinearAdapter : public WeightsAdapter {
   void multiply(const Call& call, const Tensor& x, const Tensor& bias, const Tensor& residual) const;
 
   LinearArgs fixed_;  // what the attributes decide
-  std::unique_ptr<LinearKernel> kernel_;
 
  private:
   bool has_rotated_constant_ = false;

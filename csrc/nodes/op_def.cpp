@@ -92,7 +92,7 @@ std::string OpDef::to_json() const {
                        {"inputs", json::array(inputs, port_json)},
                        {"outputs", json::array(outputs, port_json)},
                        {"attributes", json::array(attributes, attribute_json)},
-                       {"kernels", kernels_json(kernels())}});
+                       {"kernels", kernels_json(adapter.kernels())}});
 }
 
 void require_same_type(const Node& node, std::initializer_list<size_t> inputs) {

@@ -69,15 +69,47 @@ struct KernelChoice {
   }
 };
 
+// The base of an adapter that runs a kernel of this family. `Base` may add the care of weights.
+template <class Family, class Base = Adapter>
+class KernelAdapter : public Base {
+ public:
+  static std::vector<KernelName> kernels() { return kernel_names<Family>(); }
+
+ protected:
+  explicit KernelAdapter(std::unique_ptr<Family> kernel) : kernel_(std::move(kernel)) {}
+  explicit KernelAdapter(const KernelChoice& choice) : kernel_(choice.create<Family>()) {}
+
+  void run_and_report(const auto& args, const Call& call) const {
+    kernel_->run(args, call);
+    call.report(args.cost());
+  }
+
+  const std::unique_ptr<Family> kernel_;
+};
+
+// The kernels that an op may be given, and how to make its adapter for one of them.
+struct AdapterFactory {
+  std::vector<KernelName> (*kernels)();
+  // Throws Declined or InvalidArgument. Cheap, since it packs nothing.
+  std::unique_ptr<Adapter> (*create)(const Node&, const KernelChoice&);
+};
+
+// The adapter's constructor gets `extra` after the node and the choice.
+template <class Concrete, const auto&... extra>
+std::unique_ptr<Adapter> make_adapter(const Node& node, const KernelChoice& choice) {
+  return std::make_unique<Concrete>(node, choice, extra...);
+}
+
+template <class Concrete, const auto&... extra>
+constexpr AdapterFactory factory_of = {Concrete::kernels, make_adapter<Concrete, extra...>};
+
 struct OpDef {
   const char* domain;
   const char* type;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<AttributeDef> attributes;
-  std::vector<KernelName> (*kernels)();
-  // Throws Declined or InvalidArgument. Cheap, since it packs nothing.
-  std::unique_ptr<Adapter> (*create)(const Node&, const KernelChoice&);
+  AdapterFactory adapter;
   // For our own domain. Returns no rules while the ranks that it needs are unknown.
   std::vector<OutputRule> (*infer)(const Node&) = nullptr;
 
@@ -111,14 +143,11 @@ inline Port unsupported(const char* name) { return {name, {}, true}; }
 // Declines a node unless those of these inputs that it has are of one type.
 void require_same_type(const Node& node, std::initializer_list<size_t> inputs);
 
-// Fails unless the input has this shape, or is left out.
-inline void require_shape(const char* name, const Tensor& input, const Shape& shape) {
-  if (input && input.shape != shape) fail(name, " has shape ", input.shape, ", but needs ", shape);
-}
-
-template <class Concrete>
-std::unique_ptr<Adapter> make_adapter(const Node& node, const KernelChoice& choice) {
-  return std::make_unique<Concrete>(node, choice);
+// Joins lists of types, ports, attributes or ops.
+template <class Item>
+std::vector<Item> operator+(std::vector<Item> items, const std::vector<Item>& more) {
+  items.insert(items.end(), more.begin(), more.end());
+  return items;
 }
 
 // Every axis of an input, or nothing if its rank is unknown.

@@ -7,6 +7,8 @@
 
 namespace catlass {
 
+constexpr int64_t kMaxTaps = 1 << 12;
+
 // y[t] = act(bias + sum over j of weight[j] * u[t - (taps - 1) + j]), where the past gives the u before the
 // first. u is x. If gated, a row of x holds three parts a, b and c; then u = a * c, and y is multiplied by b.
 struct CausalConvArgs {

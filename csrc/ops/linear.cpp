@@ -10,8 +10,7 @@ Shape LinearArgs::check() const {
     }
     columns += part->n;
   }
-  if (bias && bias.shape != Shape{columns})
-    fail("bias has shape ", bias.shape, ", but needs [", columns, "]");
+  require_shape("bias", bias, {columns});
   if (gated && parts.size() != 2) fail("gating needs two weights, but there are ", parts.size());
   if (gated && parts[0]->n != parts[1]->n) {
     fail("gating needs two weights of equal size, but they have ", parts[0]->n, " and ", parts[1]->n,

@@ -22,8 +22,7 @@ struct RouterArgs {
 
   void check() const {
     if (logits.shape.rank() == 0) fail("logits has no axis, but needs [..., experts]");
-    if (bias && bias.shape != Shape{experts()})
-      fail("bias has shape ", bias.shape, ", but needs [", experts(), "]");
+    require_shape("bias", bias, {experts()});
     if (groups < 1 || experts() % groups != 0 || top_groups < 1 || top_groups > groups) {
       fail("groups is ", groups, " and top_groups ", top_groups, ", but the first must divide the ",
            experts(), " experts, and the second be from 1 to the first");

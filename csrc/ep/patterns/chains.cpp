@@ -21,7 +21,7 @@ Attributes checked_attributes(const GraphNode& member, const Options& options) {
   const OpDef* op = find_op(kDomain, member.op_type());
   const Node node = Group{op, member, {}, member.inputs()}.read();
   op->check_inputs(node);
-  op->create(node, {op->kernels().front().name, options});
+  op->adapter.create(node, {op->adapter.kernels().front().name, options});
   if (!op->check_output_types(node)) decline("its types are not known");
   return node.attributes;
 }
@@ -32,24 +32,25 @@ bool is_default(const Attributes& attributes) {
 
 std::optional<Group> with_gate(const GraphNode& gate, const GraphNode& quantizer, Group group,
                                const Options& options) {
-  const Attributes own = checked_attributes(quantizer, options);
+  const Attributes attributes = checked_attributes(quantizer, options);
   const std::vector<GraphValue> outputs = quantizer.outputs();
   const bool gives_both = outputs.size() > 1 && is_used(outputs[0]) && is_used(outputs[1]);
-  if (std::get<int64_t>(own.at("levels")) != 1 || !gives_both || (outputs.size() > 2 && is_used(outputs[2])))
+  if (std::get<int64_t>(attributes.at("levels")) != 1 || !gives_both ||
+      (outputs.size() > 2 && is_used(outputs[2])))
     return {};
   group.attributes->erase("variant");
-  group.attributes->insert(own.begin(), own.end());
+  group.attributes->insert(attributes.begin(), attributes.end());
   (*group.attributes)["out_dtype"] = checked_attributes(gate, options).at("out_dtype");
   return Group{&gated_mx_matmul_op(), quantizer, {group.main, gate}, group.inputs, group.attributes};
 }
 
 std::optional<Group> with_routing(const GraphNode& router, Group group, const Options& options) {
-  const Attributes own = checked_attributes(router, options);
+  const Attributes attributes = checked_attributes(router, options);
   const GraphValue list = router.input(4);
   const bool has_same_groups = list == group.inputs[MxProduct::kGroupList] &&
-                               own.at("group_list_type") == group.attributes->at("group_list_type");
-  if (!is_default(own) || (list.handle && !has_same_groups)) return {};
-  group.attributes->insert(own.begin(), own.end());
+                               attributes.at("group_list_type") == group.attributes->at("group_list_type");
+  if (!is_default(attributes) || (list.handle && !has_same_groups)) return {};
+  group.attributes->insert(attributes.begin(), attributes.end());
   for (size_t index = 1; index <= 4; ++index) group.inputs.push_back(router.input(index));
   return Group{&routed_mx_matmul_op(), router, {group.main}, group.inputs, group.attributes};
 }

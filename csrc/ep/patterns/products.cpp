@@ -28,9 +28,9 @@ std::optional<Group> match_scaled_integers(const GraphNode& node) {
                   node.input(2),
                   node.input(3)}};
   // The scale is in turn the product of the activations' and the weight's.
-  if (const auto product = group.inputs[3].producer();
-      product && product->is("Mul") && group.inputs[3].only_user() &&
-      is_number_or_row(product->input(0), 1) && is_number_or_row(product->input(1), weight.shape[1])) {
+  const MaybeNode product = made_by(group.inputs[3], "Mul");
+  if (product && group.inputs[3].only_user() && is_number_or_row(product->input(0), 1) &&
+      is_number_or_row(product->input(1), weight.shape[1])) {
     group.others.push_back(*product);
     group.inputs[2] = product->input(0);
     group.inputs[3] = product->input(1);
@@ -46,13 +46,13 @@ std::optional<Group> match_scaled_integers(const GraphNode& node) {
 }
 
 std::optional<Group> match_dequantized_weight(const GraphNode& node) {
-  const auto source = node.input(1).producer();
-  if (!source || !source->is("DequantizeLinear") || !node.input(1).only_user()) return {};
+  const MaybeNode source = made_by(node.input(1), "DequantizeLinear");
+  if (!source || !node.input(1).only_user()) return {};
   for (const GraphValue& input : source->inputs()) {
     if (input.handle && !input.read().constant) return {};
   }
   // With quantized activations too, onnxruntime has a faster integer form.
-  if (const auto other = node.input(0).producer(); other && other->is("DequantizeLinear")) return {};
+  if (made_by(node.input(0), "DequantizeLinear")) return {};
   return Group{&dequantized_matmul_op(node.is("Gemm")),
                node,
                {*source},

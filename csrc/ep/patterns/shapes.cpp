@@ -144,9 +144,9 @@ Sizes SymbolicShapes::find_elements(const GraphValue& value) {
     return value.declared().shape.rank() > 1 ? Sizes{} : elements(node->input(0));
   if (!node->is("Concat")) return {};
   for (const GraphValue& input : node->inputs()) {
-    const Sizes own = elements(input);
-    if (!own || std::ssize(found) > kMaxElements) return {};
-    found.insert(found.end(), own->begin(), own->end());
+    const Sizes values = elements(input);
+    if (!values || std::ssize(found) > kMaxElements) return {};
+    found.insert(found.end(), values->begin(), values->end());
   }
   return found;
 }
@@ -181,9 +181,9 @@ Sizes SymbolicShapes::part_of(const GraphNode& node) {
 Sizes SymbolicShapes::elementwise(const GraphNode& node) {
   std::vector<std::vector<Size>> operands;
   for (const GraphValue& input : node.inputs()) {
-    const Sizes own = elements(input);
-    if (!own || own->size() != (operands.empty() ? own->size() : operands[0].size())) return {};
-    operands.push_back(*own);
+    const Sizes values = elements(input);
+    if (!values || values->size() != (operands.empty() ? values->size() : operands[0].size())) return {};
+    operands.push_back(*values);
   }
   std::vector<Size> results;
   for (size_t i = 0; operands.size() >= 2 && i < operands[0].size(); ++i) {

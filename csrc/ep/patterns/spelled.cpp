@@ -56,8 +56,8 @@ std::optional<Group> match_rotary(const GraphNode& negation, SymbolicShapes& sha
     return {};
   const GraphValue cos = times_cos->input(x_comes_first), sin = other_input(*times_sin, *swapped);
   for (const GraphValue& table : {cos, sin}) {
-    const Sizes own = shapes.shape(table);
-    if (own && (own->empty() || own->size() > 4 || own->back() == Size{1})) return {};
+    const Sizes sizes = shapes.shape(table);
+    if (sizes && (sizes->empty() || sizes->size() > 4 || sizes->back() == Size{1})) return {};
   }
 
   Match match(negation);
@@ -181,9 +181,9 @@ class AttentionMatch {
     GraphValue value = softmax_.input(0);
     skip_cast(value);
     if (const MaybeNode sum = made_by(value, "Add")) {
-      const auto is_scores = [](const GraphValue& own) {
-        const MaybeNode node = own.producer();
-        return made_by(own, "MatMul") || (node && !node->is("Where") && made_by(node->input(0), "MatMul"));
+      const auto is_scores = [](const GraphValue& term) {
+        const MaybeNode node = term.producer();
+        return made_by(term, "MatMul") || (node && !node->is("Where") && made_by(node->input(0), "MatMul"));
       };
       const size_t side = !is_scores(sum->input(0));
       match_.add({sum});
@@ -265,7 +265,7 @@ class AttentionMatch {
     if (!shape || shape->size() != 4 || !target || target->size() != 5) return false;
     const std::vector<Size>& size = *shape;
     const Size& repeats = (*target)[2];
-    const auto keeps = [](const Size& given, const Size& own) { return given == own || given == Size{1}; };
+    const auto keeps = [](const Size& given, const Size& old) { return given == old || given == Size{1}; };
     if (!repeats.is_number() || repeats.factor < 1 || repeats.factor > INT32_MAX ||
         !std::ranges::equal(*target, std::array{size[0], size[1], repeats, size[2], size[3]}, keeps) ||
         !reshapes_to(*merge, {size[0], size[1].times(repeats), size[2], size[3]}))

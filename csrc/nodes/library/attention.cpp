@@ -5,18 +5,15 @@
 namespace catlass {
 namespace {
 
-class SequenceAdapter : public Adapter {
+class SequenceAdapter : public KernelAdapter<AttentionKernel> {
  protected:
   SequenceAdapter(const Node& node, const KernelChoice& choice)
-      : mask_(static_cast<CausalMask>(node.choice("mask", kCausalMaskNames))),
-        scale_(node.real("scale")),
-        kernel_(choice.create<AttentionKernel>()) {}
+      : KernelAdapter(choice),
+        mask_(static_cast<CausalMask>(node.choice("mask", kCausalMaskNames))),
+        scale_(node.real("scale")) {}
 
   void attend(const Call& call, const SequenceBatch& batch) const {
-    batch.lower(call.memory(), [&](const AttentionArgs& args) {
-      kernel_->run(args, call);
-      call.report(args.cost());
-    });
+    batch.lower(call.memory(), [&](const AttentionArgs& args) { run_and_report(args, call); });
   }
 
   static TokenStore output(const Call& call, const TokenStore& q, int64_t size) {
@@ -26,9 +23,6 @@ class SequenceAdapter : public Adapter {
 
   CausalMask mask_;
   float scale_;
-
- private:
-  std::unique_ptr<AttentionKernel> kernel_;
 };
 
 TokenLayout cache_layout(const Node& node) {
@@ -140,8 +134,7 @@ OpDef sequence_attention_op() {
                          {"cache_layout", "token_major"},
                          {"block_shape", Integers{}},
                          {"variant", "auto"}},
-          .kernels = kernel_names<AttentionKernel>,
-          .create = make_adapter<Attention>,
+          .adapter = factory_of<Attention>,
           .infer = Attention::infer};
 }
 
@@ -157,8 +150,7 @@ OpDef mla_op() {
                      {"kv_lens", kInt64}},
           .outputs = {{"o", kFloats}},
           .attributes = {{"scale", 0.0f}, {"mask", "none"}, {"variant", "auto"}},
-          .kernels = kernel_names<AttentionKernel>,
-          .create = make_adapter<Mla>,
+          .adapter = factory_of<Mla>,
           .infer = infer_like<Mla::kQ>};
 }
 

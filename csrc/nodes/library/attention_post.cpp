@@ -28,7 +28,7 @@ StackForm output_form(const Node& node) {
 class AttentionPost final : public ProductAdapter {
  public:
   AttentionPost(const Node& node, const KernelChoice& choice)
-      : ProductAdapter(choice.create<ProductKernel>()),
+      : ProductAdapter(choice),
         quantizer_(choice.helper<QuantizeKernel>()),
         gives_heads_(node.has_output(1)),
         quantized_output_(node.input(kWO).dtype == DType::kInt8) {
@@ -118,7 +118,7 @@ class AttentionPost final : public ProductAdapter {
       product.ldy = heads * n;
       args.add(product);
     }
-    multiply(call, args);
+    run_and_report(args, call);
   }
 
   std::unique_ptr<QuantizeKernel> quantizer_;
@@ -151,14 +151,9 @@ OpDef attention_post_op() {
                      {"w_o_scale", kFloat32, true},
                      {"smooth_o", kFloat32, true}},
           .outputs = {{"y", kFloats}, {"u", kFloats, true}},
-          .attributes = {{"w_o_format", "nd"},
-                         {"n", int64_t{-1}},
-                         {"k", int64_t{-1}},
-                         {"tile_b", int64_t{0}},
-                         {"tile_s", int64_t{0}},
-                         {"variant", "auto"}},
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<AttentionPost>,
+          .attributes =
+              {{"w_o_format", "nd"}, {"n", -1}, {"k", -1}, {"tile_b", 0}, {"tile_s", 0}, {"variant", "auto"}},
+          .adapter = factory_of<AttentionPost>,
           .infer = infer};
 }
 

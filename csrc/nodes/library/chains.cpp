@@ -111,8 +111,7 @@ OpDef chain_op(const OpDef& last) {
     if (!std::ranges::count(chain.attributes, std::string_view(def.name), &AttributeDef::name))
       chain.attributes.push_back(def);
   }
-  chain.kernels = last.kernels;
-  chain.create = make_adapter<Concrete>;
+  chain.adapter = {last.adapter.kernels, make_adapter<Concrete>};
   chain.infer = nullptr;
   return chain;
 }

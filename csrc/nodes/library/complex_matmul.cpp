@@ -35,7 +35,7 @@ class ComplexMatmul final : public ProductAdapter {
       product.ldy = shape[1];
       args.add(product);
     }
-    multiply(call, args);
+    run_and_report(args, call);
   }
 
  private:
@@ -62,9 +62,8 @@ OpDef complex_matmul_op() {
           .type = "ComplexMatmul",
           .inputs = {{"a_real", half}, {"a_imag", half}, {"b_real", half}, {"b_imag", half}},
           .outputs = {{"y_real", kFloat32}, {"y_imag", kFloat32}},
-          .attributes = {{"trans_a", int64_t{0}}, {"trans_b", int64_t{0}}, {"variant", "auto"}},
-          .kernels = kernel_names<ComplexKernel>,
-          .create = make_adapter<ComplexMatmul>,
+          .attributes = {{"trans_a", 0}, {"trans_b", 0}, {"variant", "auto"}},
+          .adapter = {kernel_names<ComplexKernel>, make_adapter<ComplexMatmul>},
           .infer = infer};
 }
 

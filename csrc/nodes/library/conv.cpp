@@ -20,7 +20,7 @@ bool is_blocked(const Node& node) { return node.choice("format", std::array{"pla
 class Conv final : public ProductAdapter {
  public:
   Conv(const Node& node, const KernelChoice& choice)
-      : ProductAdapter(choice.create<ProductKernel>()),
+      : ProductAdapter(choice),
         mover_(choice.helper<MoveKernel>()),
         settings_(settings_of(node)),
         blocked_(is_blocked(node)),
@@ -79,7 +79,7 @@ class Conv final : public ProductAdapter {
                   k = std::ssize(plan.row_starts);
     const auto bias = FloatTable::by_group("bias", call.input(kBias), -1, filters);
     if (plan.y.count() == 0) return;
-    if (kernel().convolve({x, w, bias.row(), settings_.for_axes(x.shape.rank() - 2), plan.y, y}, call))
+    if (kernel_->convolve({x, w, bias.row(), settings_.for_axes(x.shape.rank() - 2), plan.y, y}, call))
       return call.report({2 * plan.y.count() * k, w.shape.count() * bytes});
     const int64_t wide_elements = checked_product(filters, plan.positions);
     const int64_t wave =
@@ -105,7 +105,7 @@ class Conv final : public ProductAdapter {
         product.ldy = plan.positions;
         args.add(product);
       }
-      multiply(call, args);
+      run_and_report(args, call);
       for (int i = 0; i < count; ++i)
         mover_->run(
             plan.unstage(wide[i], advance(y, type, (first + i) * plan.y.count(1, plan.y.rank())), bytes),
@@ -152,10 +152,9 @@ OpDef conv_op() {
                          {"pads", Integers{}},
                          {"format", "plain"},
                          {"kernel_shape", Integers{}},
-                         {"out_channels", int64_t{-1}},
+                         {"out_channels", -1},
                          {"variant", "auto"}},
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<Conv>,
+          .adapter = factory_of<Conv>,
           .infer = infer};
 }
 

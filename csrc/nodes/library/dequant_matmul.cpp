@@ -8,7 +8,7 @@ enum : size_t { kA, kB, kScale, kOffset };
 class DequantMatmul final : public ProductAdapter {
  public:
   DequantMatmul(const Node& node, const KernelChoice& choice)
-      : ProductAdapter(choice.create<ProductKernel>()),
+      : ProductAdapter(choice),
         form_(node),
         y_type_(read_out_type(node, DType::kFloat16, kFloats)),
         rounding_(is_float(node.input(kA).dtype) ? node.input(kA).dtype : DType::kFloat16) {
@@ -19,7 +19,8 @@ class DequantMatmul final : public ProductAdapter {
     const Stack a("a", call.input(kA), form_.a);
     a.require_matrix();
     PairedOperands operands(a, right(call), form_, {});
-    multiply(call, operands.lower(call.output(0, operands.y_shape()), y_type_, [](const Pair&, Product&) {}));
+    void* y = call.output(0, operands.y_shape());
+    run_and_report(operands.lower(y, y_type_, [](const Pair&, Product&) {}), call);
   }
 
  private:
@@ -61,8 +62,7 @@ OpDef dequant_matmul_op() {
                      {"offset", kFloats, true}},
           .outputs = {{"y", kFloats}},
           .attributes = with_product_attributes({}),
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<DequantMatmul>,
+          .adapter = factory_of<DequantMatmul>,
           .infer = infer};
 }
 

@@ -6,10 +6,10 @@ namespace {
 
 enum : size_t { kX, kLogit, kRowIndex, kShared, kGroupList };
 
-class FinalizeRouting final : public Adapter {
+class FinalizeRouting final : public KernelAdapter<RoutingKernel> {
  public:
   FinalizeRouting(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<RoutingKernel>()), group_counts_(node.flag("group_list_type")) {
+      : KernelAdapter(choice), group_counts_(node.flag("group_list_type")) {
     fixed_.batch = node.integer("batch");
     fixed_.shared_weight = node.real("shared_weight");
     fixed_.shared_offset = node.input(kShared) ? node.integer("shared_offset") : 0;
@@ -35,7 +35,6 @@ class FinalizeRouting final : public Adapter {
   }
 
  private:
-  std::unique_ptr<RoutingKernel> kernel_;
   bool group_counts_;
   RoutingArgs fixed_;
 };
@@ -56,13 +55,12 @@ OpDef finalize_routing_op() {
                      {"shared", kFloats, true},
                      {"group_list", kInt64, true}},
           .outputs = {{"y", kFloat32}},
-          .attributes = {{"batch", int64_t{0}, true},
+          .attributes = {{"batch", 0, true},
                          {"shared_weight", 1.0f},
-                         {"shared_offset", int64_t{0}},
-                         {"group_list_type", int64_t{0}},
+                         {"shared_offset", 0},
+                         {"group_list_type", 0},
                          {"variant", "auto"}},
-          .kernels = kernel_names<RoutingKernel>,
-          .create = make_adapter<FinalizeRouting>,
+          .adapter = factory_of<FinalizeRouting>,
           .infer = infer};
 }
 

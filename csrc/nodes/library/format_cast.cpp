@@ -38,10 +38,9 @@ void clear_spare_nibbles(uint8_t* plain, const Shape& shape) {
   for (int64_t row = 1; row <= shape.rows(); ++row) plain[row * shape[-1] - 1] &= 15;
 }
 
-class FormatCast final : public Adapter {
+class FormatCast final : public KernelAdapter<MoveKernel> {
  public:
-  FormatCast(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<MoveKernel>()), cast_(node) {}
+  FormatCast(const Node& node, const KernelChoice& choice) : KernelAdapter(choice), cast_(node) {}
 
   void run(const Call& call) const override {
     const Tensor x = call.input(0);
@@ -61,7 +60,6 @@ class FormatCast final : public Adapter {
   }
 
  private:
-  std::unique_ptr<MoveKernel> kernel_;
   Cast cast_;
 };
 
@@ -89,8 +87,7 @@ OpDef format_cast_op() {
           .inputs = {{"x", types}},
           .outputs = {{"y", types}},
           .attributes = {{"src", "nd"}, {"dst", "nd"}, {"elem", ""}, {"shape", Integers{}}},
-          .kernels = kernel_names<MoveKernel>,
-          .create = make_adapter<FormatCast>,
+          .adapter = factory_of<FormatCast>,
           .infer = infer};
 }
 

@@ -34,7 +34,7 @@ class FlatBuffer {
 
 class GroupGemm final : public ProductAdapter {
  public:
-  GroupGemm(const Node& node, const KernelChoice& choice) : ProductAdapter(choice.create<ProductKernel>()) {
+  GroupGemm(const Node& node, const KernelChoice& choice) : ProductAdapter(choice) {
     require_same_type(node, {kA, kB, kC});
   }
 
@@ -66,7 +66,7 @@ class GroupGemm final : public ProductAdapter {
       args.add(product);
     }
     for (const FlatBuffer& buffer : {a, b, addends}) buffer.require_used_up();
-    multiply(call, args);
+    run_and_report(args, call);
   }
 };
 
@@ -83,8 +83,7 @@ OpDef group_gemm_op() {
                      {"beta", kFloat32}},
           .outputs = {{"y", kFloats}},
           .attributes = {{"variant", "auto"}},
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<GroupGemm>,
+          .adapter = factory_of<GroupGemm>,
           .infer = infer_like<kC>};
 }
 

@@ -30,11 +30,6 @@ inline const std::vector<DType> kInt64 = {DType::kInt64};
 inline const std::vector<DType> kUint8 = {DType::kUint8};
 inline const std::vector<DType> kFp8 = {DType::kFloat8E4M3, DType::kFloat8E5M2};
 
-inline std::vector<DType> operator+(std::vector<DType> types, const std::vector<DType>& more) {
-  types.insert(types.end(), more.begin(), more.end());
-  return types;
-}
-
 // The attribute out_dtype, in which 0 stands for `fallback`.
 DType read_out_type(const Node& node, DType fallback, const std::vector<DType>& allowed);
 

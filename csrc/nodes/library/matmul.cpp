@@ -13,7 +13,7 @@ bool writes_nz(const Node& node) { return node.choice("y_format", std::span(kMat
 class Matmul final : public ProductAdapter {
  public:
   Matmul(const Node& node, const KernelChoice& choice)
-      : ProductAdapter(choice.create<ProductKernel>()),
+      : ProductAdapter(choice),
         form_(node),
         y_type_(read_out_type(node, node.input(kA).dtype, kOutputs)),
         activation_(static_cast<Activation>(node.choice("activation", kActivationNames))),
@@ -50,7 +50,7 @@ class Matmul final : public ProductAdapter {
     args.c_type = c.dtype;
     args.activation = activation_;
     args.slope = slope_;
-    multiply(call, args);
+    run_and_report(args, call);
     if (!mover_) return;
     const TiledLayout layout(Layout::kNz, operands.y_shape(), bits_of(y_type_));
     mover_->run(layout.to_tiled(y, call.output(0, layout.tiled)), call);
@@ -107,9 +107,8 @@ OpDef matmul_op() {
                                                  {"batch_layout", "normal"},
                                                  {"extent", Integers{}},
                                                  {"group_axis", "m"},
-                                                 {"group_list_type", int64_t{0}}}),
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<Matmul>,
+                                                 {"group_list_type", 0}}),
+          .adapter = factory_of<Matmul>,
           .infer = infer};
 }
 

@@ -53,13 +53,13 @@ PairedOperands MxProduct::operands_of(const Call& call) const {
 
 void MxProduct::multiply_into(const Call& call, PairedOperands& operands, void* y, DType y_type) const {
   FloatTable bias;
-  multiply(call, lower(call, operands, y, y_type, bias));
+  run_and_report(lower(call, operands, y, y_type, bias), call);
 }
 
 bool MxProduct::multiply_chained(const Call& call, PairedOperands& operands, const Chain& chain) const {
   FloatTable bias;
   const ProductArgs args = lower(call, operands, nullptr, DType::kFloat32, bias);
-  if (!kernel().run_chain(args, chain, call)) return false;
+  if (!kernel_->run_chain(args, chain, call)) return false;
   call.report(args.cost());
   return true;
 }
@@ -76,10 +76,9 @@ OpDef mx_matmul_op() {
                      {"a_scale0", kFloat32, true},
                      {"b_scale0", kFloat32, true}},
           .outputs = {{"y", kFloats}},
-          .attributes = with_product_attributes(
-              {{"a_type", ""}, {"b_type", ""}, {"m", int64_t{-1}}, {"group_list_type", int64_t{0}}}),
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<MxMatmul>,
+          .attributes =
+              with_product_attributes({{"a_type", ""}, {"b_type", ""}, {"m", -1}, {"group_list_type", 0}}),
+          .adapter = factory_of<MxMatmul>,
           .infer = infer};
 }
 

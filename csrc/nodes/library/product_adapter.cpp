@@ -90,12 +90,12 @@ std::optional<std::vector<Extent>> product_extents(const Node& node, const Produ
 }
 
 std::vector<AttributeDef> with_product_attributes(std::vector<AttributeDef> attributes) {
-  attributes.insert(attributes.end(), {{"trans_a", int64_t{0}},
-                                       {"trans_b", int64_t{0}},
+  attributes.insert(attributes.end(), {{"trans_a", 0},
+                                       {"trans_b", 0},
                                        {"b_format", "nd"},
-                                       {"n", int64_t{-1}},
-                                       {"k", int64_t{-1}},
-                                       {"out_dtype", int64_t{0}},
+                                       {"n", -1},
+                                       {"k", -1},
+                                       {"out_dtype", 0},
                                        {"variant", "auto"}});
   return attributes;
 }
@@ -112,11 +112,6 @@ void ProductAdapter::add_right_input(const Node& node, WeightInput::Indices indi
     if (b.packed_bytes > 0) b.owned = nullptr;
     return std::make_shared<RightOperands>(std::move(b));
   });
-}
-
-void ProductAdapter::multiply(const Call& call, const ProductArgs& args) const {
-  kernel_->run(args, call);
-  call.report(args.cost());
 }
 
 PairedOperands::PairedOperands(Stack a, std::shared_ptr<const RightOperands> b, const ProductForm& form,

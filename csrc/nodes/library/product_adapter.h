@@ -37,22 +37,17 @@ struct RightOperands final : PackedWeight {
   int64_t packed_bytes = 0;
 };
 
-class ProductAdapter : public WeightsAdapter {
+class ProductAdapter : public KernelAdapter<ProductKernel, WeightsAdapter> {
  protected:
   using View = std::function<RightOperands(const Tensor& values, const Tensor& scales, const Tensor& extra)>;
 
-  explicit ProductAdapter(std::unique_ptr<ProductKernel> kernel) : kernel_(std::move(kernel)) {}
+  using KernelAdapter::KernelAdapter;
 
   // Without `packs`, even a constant is read as it is stored.
   void add_right_input(const Node& node, WeightInput::Indices indices, const View& view, bool packs = true);
   std::shared_ptr<const RightOperands> right(const Call& call, size_t index = 0) const {
     return std::static_pointer_cast<const RightOperands>(weights_[index].get(call));
   }
-  const ProductKernel& kernel() const { return *kernel_; }
-  void multiply(const Call& call, const ProductArgs& args) const;
-
- private:
-  std::unique_ptr<ProductKernel> kernel_;
 };
 
 // One run of such an op: its operands, paired by batch or by group.

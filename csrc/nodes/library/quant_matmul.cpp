@@ -15,7 +15,7 @@ ProductForm form_of(const Node& node) { return ProductForm(node, {DType::kInt8, 
 class QuantMatmul final : public ProductAdapter {
  public:
   QuantMatmul(const Node& node, const KernelChoice& choice)
-      : ProductAdapter(choice.create<ProductKernel>()),
+      : ProductAdapter(choice),
         form_(form_of(node)),
         y_type_(read_out_type(node, DType::kFloat16, kOutputs)),
         a_mode_(static_cast<Mode>(node.choice("a_mode", std::array{"none", "tensor", "token", "group"}))),
@@ -60,7 +60,7 @@ class QuantMatmul final : public ProductAdapter {
     };
     ProductArgs args = operands.lower(call.output(0, operands.y_shape()), y_type_, complete, memory);
     args.scale_block = block_;
-    multiply(call, args);
+    run_and_report(args, call);
   }
 
  private:
@@ -117,14 +117,13 @@ OpDef quant_matmul_op() {
           .outputs = {{"y", kOutputs}},
           .attributes = with_product_attributes({{"a_mode", "none"},
                                                  {"b_mode", "none"},
-                                                 {"block", int64_t{128}},
+                                                 {"block", 128},
                                                  {"a_type", ""},
                                                  {"b_type", ""},
-                                                 {"m", int64_t{-1}},
+                                                 {"m", -1},
                                                  {"group_axis", "m"},
-                                                 {"group_list_type", int64_t{0}}}),
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<QuantMatmul>,
+                                                 {"group_list_type", 0}}),
+          .adapter = factory_of<QuantMatmul>,
           .infer = infer};
 }
 

@@ -16,10 +16,10 @@ Tensor rows_of(const Call& call) {
   return x;
 }
 
-class DynamicQuant final : public Adapter {
+class DynamicQuant final : public KernelAdapter<QuantizeKernel> {
  public:
   DynamicQuant(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<QuantizeKernel>()), mode_(dynamic_mode(node)) {
+      : KernelAdapter(choice), mode_(dynamic_mode(node)) {
     if (mode_ == Mode::kMatrix && node.input(1)) fail("smooth needs mode=token");
   }
 
@@ -40,7 +40,6 @@ class DynamicQuant final : public Adapter {
   }
 
  private:
-  std::unique_ptr<QuantizeKernel> kernel_;
   Mode mode_;
 };
 
@@ -59,10 +58,10 @@ DType mx_element(const Node& node) {
   return read_packed_type(node, "elem", kFp8 + std::vector{DType::kFloat4E2M1});
 }
 
-class MxQuant final : public Adapter {
+class MxQuant final : public KernelAdapter<QuantizeKernel> {
  public:
   MxQuant(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<QuantizeKernel>()),
+      : KernelAdapter(choice),
         element_(mx_element(node)),
         levels_(node.integer("levels")),
         gives_coarse_(node.has_output(2)) {
@@ -93,7 +92,6 @@ class MxQuant final : public Adapter {
   }
 
  private:
-  std::unique_ptr<QuantizeKernel> kernel_;
   DType element_;
   int64_t levels_;
   bool gives_coarse_;
@@ -123,8 +121,7 @@ OpDef dynamic_quant_op() {
           .inputs = {{"x", kFloats}, {"smooth", kFloat32, true}},
           .outputs = {{"q", {DType::kInt8, DType::kFloat8E4M3}}, {"scale", kFloat32}},
           .attributes = {{"mode", "token"}},
-          .kernels = kernel_names<QuantizeKernel>,
-          .create = make_adapter<DynamicQuant>,
+          .adapter = factory_of<DynamicQuant>,
           .infer = infer_dynamic};
 }
 
@@ -133,9 +130,8 @@ OpDef mx_quant_op() {
           .type = "MxQuant",
           .inputs = {{"x", kFloats}},
           .outputs = {{"q", kFp8 + kUint8}, {"scale", kUint8}, {"scale0", kFloat32, true}},
-          .attributes = {{"elem", "e4m3"}, {"levels", int64_t{1}}},
-          .kernels = kernel_names<QuantizeKernel>,
-          .create = make_adapter<MxQuant>,
+          .attributes = {{"elem", "e4m3"}, {"levels", 1}},
+          .adapter = factory_of<MxQuant>,
           .infer = infer_mx};
 }
 

@@ -35,7 +35,7 @@ DType output_type(DType input) { return input == DType::kInt8 ? DType::kInt32 : 
 class SparseMatmul final : public ProductAdapter {
  public:
   SparseMatmul(const Node& node, const KernelChoice& choice)
-      : ProductAdapter(choice.create<ProductKernel>()),
+      : ProductAdapter(choice),
         type_(node.input(kA).dtype),
         tiled_index_(node.choice("index_format", std::span(kMatrixFormatNames).first(2))) {
     require_same_type(node, {kA, kValues});
@@ -54,13 +54,11 @@ class SparseMatmul final : public ProductAdapter {
     const Tensor bias = call.input(kBias);
     require_shape("bias", bias, {{operands.n()}});
     const FloatTable float_bias(type_ == DType::kInt8 ? Tensor{} : bias);
-    multiply(call, operands.lower(call.output(0, operands.y_shape()), output_type(type_),
-                                  [&](const Pair&, Product& product) {
-                                    product.bias = float_bias.row();
-                                    product.integer_bias = type_ == DType::kInt8
-                                                               ? static_cast<const int32_t*>(bias.data)
-                                                               : nullptr;
-                                  }));
+    const auto add_bias = [&](const Pair&, Product& product) {
+      product.bias = float_bias.row();
+      product.integer_bias = type_ == DType::kInt8 ? static_cast<const int32_t*>(bias.data) : nullptr;
+    };
+    run_and_report(operands.lower(call.output(0, operands.y_shape()), output_type(type_), add_bias), call);
   }
 
  private:
@@ -104,8 +102,7 @@ OpDef sparse_matmul_op() {
                      {"bias", {DType::kInt32, DType::kFloat32, DType::kFloat16}, true}},
           .outputs = {{"y", {DType::kInt32, DType::kFloat16}}},
           .attributes = {{"index_format", "nd"}, {"variant", "auto"}},
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<SparseMatmul>,
+          .adapter = factory_of<SparseMatmul>,
           .infer = infer};
 }
 

@@ -12,7 +12,7 @@ enum : size_t { kS, kB };
 class StructuredMatmul final : public ProductAdapter {
  public:
   StructuredMatmul(const Node& node, const KernelChoice& choice)
-      : ProductAdapter(choice.create<ProductKernel>()),
+      : ProductAdapter(choice),
         triangular_(node.choice("kind", std::array{"symm", "trmm"})),
         right_(node.choice("side", std::array{"left", "right"})),
         upper_(node.choice("uplo", std::array{"lower", "upper"})),
@@ -48,7 +48,7 @@ class StructuredMatmul final : public ProductAdapter {
     ProductArgs args;
     args.y_type = b.dtype;
     args.add(product);
-    multiply(call, args);
+    run_and_report(args, call);
   }
 
  private:
@@ -89,12 +89,11 @@ OpDef structured_matmul_op() {
           .attributes = {{"kind", "", true},
                          {"side", "left"},
                          {"uplo", "lower"},
-                         {"trans", int64_t{0}},
-                         {"unit_diag", int64_t{0}},
+                         {"trans", 0},
+                         {"unit_diag", 0},
                          {"alpha", 1.0f},
                          {"variant", "auto"}},
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<StructuredMatmul>,
+          .adapter = factory_of<StructuredMatmul>,
           .infer = infer_like<kB>};
 }
 

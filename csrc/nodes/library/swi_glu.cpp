@@ -3,10 +3,10 @@
 namespace catlass {
 namespace {
 
-class SwiGlu final : public Adapter {
+class SwiGlu final : public KernelAdapter<GateKernel> {
  public:
   SwiGlu(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<GateKernel>()), y_type_(read_out_type(node, DType::kBfloat16, kFloats)) {}
+      : KernelAdapter(choice), y_type_(read_out_type(node, DType::kBfloat16, kFloats)) {}
 
   void run(const Call& call) const override {
     const Tensor x = call.input(0);
@@ -21,7 +21,6 @@ class SwiGlu final : public Adapter {
   }
 
  private:
-  std::unique_ptr<GateKernel> kernel_;
   DType y_type_;
 };
 
@@ -38,9 +37,8 @@ OpDef swi_glu_op() {
           .type = "SwiGlu",
           .inputs = {{"x", kFloats}},
           .outputs = {{"y", kFloats}},
-          .attributes = {{"out_dtype", int64_t{0}}},
-          .kernels = kernel_names<GateKernel>,
-          .create = make_adapter<SwiGlu>,
+          .attributes = {{"out_dtype", 0}},
+          .adapter = factory_of<SwiGlu>,
           .infer = infer};
 }
 

@@ -63,11 +63,11 @@ Heads pages_of(const Tensor& pool) {
           .page_stride = pool.shape.count(1, 4)};
 }
 
-class DecoderAttention final : public Adapter {
+class DecoderAttention final : public KernelAdapter<AttentionKernel> {
  public:
   DecoderAttention(const Node& node, const KernelChoice& choice, const Ports& ports)
-      : ports_(ports),
-        kernel_(choice.create<AttentionKernel>()),
+      : KernelAdapter(choice),
+        ports_(ports),
         rotation_(node),
         q_heads_(node.integer("num_heads")),
         window_(node.integer("window")),
@@ -138,8 +138,7 @@ class DecoderAttention final : public Adapter {
       args.v.data = updated_pool(call, 2, values);
       PagedBatch::append(heads_from(qkv, q_heads_), heads_from(qkv, q_heads_ + args.kv_heads), args);
     }
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
   }
 
   std::vector<std::span<const std::byte>> own_memory() const override {
@@ -191,18 +190,12 @@ class DecoderAttention final : public Adapter {
   }
 
   const Ports ports_;
-  std::unique_ptr<AttentionKernel> kernel_;
   Rotation rotation_;
   int64_t q_heads_, window_;
   float scale_, softcap_, growth_;
   int64_t growth_period_;
   bool rounds_;
 };
-
-template <const Ports& ports>
-std::unique_ptr<Adapter> create(const Node& node, const KernelChoice& choice) {
-  return std::make_unique<DecoderAttention>(node, choice, ports);
-}
 
 template <const Ports& ports>
 std::vector<OutputRule> infer(const Node& node) {
@@ -225,17 +218,16 @@ OpDef decoder_op(const char* type, std::vector<Port> inputs) {
           .type = type,
           .inputs = inputs,
           .outputs = outputs,
-          .attributes = {{"num_heads", int64_t{0}, true},
+          .attributes = {{"num_heads", 0, true},
                          {"scale", 0.0f},
-                         {"window", int64_t{0}},
+                         {"window", 0},
                          {"softcap", 0.0f},
-                         {"rotary_interleaved", int64_t{0}},
+                         {"rotary_interleaved", 0},
                          {"rotary_scale", 1.0f},
                          {"scale_growth", 0.0f},
-                         {"growth_period", int64_t{1}},
+                         {"growth_period", 1},
                          {"compute", "fp32"}},
-          .kernels = kernel_names<AttentionKernel>,
-          .create = create<ports>,
+          .adapter = factory_of<DecoderAttention, ports>,
           .infer = infer<ports>};
 }
 

@@ -3,10 +3,10 @@
 namespace catlass {
 namespace {
 
-class DotProductAttention final : public Adapter {
+class DotProductAttention final : public KernelAdapter<AttentionKernel> {
  public:
   DotProductAttention(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<AttentionKernel>()), scale_(node.real("scale")), causal_(node.flag("causal")) {}
+      : KernelAdapter(choice), scale_(node.real("scale")), causal_(node.flag("causal")) {}
 
   void run(const Call& call) const override {
     const Tensor q = call.input(0), k = call.input(1), v = call.input(2), mask = call.input(3);
@@ -27,12 +27,10 @@ class DotProductAttention final : public Adapter {
       sequence.visible.push_back({0, causal_ ? std::min(keys, query + 1) : keys});
     }
     args.sequences.assign(batch, sequence);
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
   }
 
  private:
-  std::unique_ptr<AttentionKernel> kernel_;
   float scale_;
   bool causal_;
 };
@@ -52,9 +50,8 @@ OpDef dot_product_attention_op() {
                      {"v", kFloat32},
                      {"mask", {DType::kBool, DType::kFloat32}, true}},
           .outputs = {{"y", kFloat32}},
-          .attributes = {{"scale", 0.0f}, {"causal", int64_t{0}}},
-          .kernels = kernel_names<AttentionKernel>,
-          .create = make_adapter<DotProductAttention>,
+          .attributes = {{"scale", 0.0f}, {"causal", 0}},
+          .adapter = factory_of<DotProductAttention>,
           .infer = infer};
 }
 

@@ -3,12 +3,10 @@
 namespace catlass {
 namespace {
 
-class EncoderAttention final : public Adapter {
+class EncoderAttention final : public KernelAdapter<AttentionKernel> {
  public:
   EncoderAttention(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<AttentionKernel>()),
-        heads_(node.integer("num_heads")),
-        scale_(node.real("scale")) {
+      : KernelAdapter(choice), heads_(node.integer("num_heads")), scale_(node.real("scale")) {
     if (heads_ < 1) fail("attribute num_heads is ", heads_, ", but must be positive");
   }
 
@@ -45,12 +43,10 @@ class EncoderAttention final : public Adapter {
     args.q = part(0);
     args.k = part(1);
     args.v = part(2);
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
   }
 
  private:
-  std::unique_ptr<AttentionKernel> kernel_;
   int64_t heads_;
   float scale_;
 };
@@ -67,9 +63,8 @@ OpDef encoder_attention_op() {
           .type = "EncoderAttention",
           .inputs = {{"qkv", kFloat32}, {"q_lens", {DType::kInt64}}},
           .outputs = {{"y", kFloat32}},
-          .attributes = {{"num_heads", int64_t{0}, true}, {"scale", 0.0f}},
-          .kernels = kernel_names<AttentionKernel>,
-          .create = make_adapter<EncoderAttention>,
+          .attributes = {{"num_heads", 0, true}, {"scale", 0.0f}},
+          .adapter = factory_of<EncoderAttention>,
           .infer = infer};
 }
 

@@ -82,26 +82,22 @@ std::vector<OutputRule> infer(const Node& node) {
 }  // namespace
 
 OpDef expert_linear_op() {
-  std::vector<Port> inputs = {{"x", kFloat32}, {"experts", {DType::kInt64}}};
-  for (const std::vector<Port>& ports : {weight_ports("", false),
-                                         {{"mix", kFloat32, true}, {"residual", kFloat32, true}},
-                                         weight_ports("_2", true),
-                                         {{"bias", kFloat32, true}}})
-    inputs.insert(inputs.end(), ports.begin(), ports.end());
+  const std::vector<Port> tokens = {{"x", kFloat32}, {"experts", {DType::kInt64}}};
+  const std::vector<Port> mixing = {{"mix", kFloat32, true}, {"residual", kFloat32, true}};
+  const std::vector<Port> bias = {{"bias", kFloat32, true}};
   return {.domain = kDomain,
           .type = "ExpertLinear",
-          .inputs = inputs,
+          .inputs = tokens + weight_ports("", false) + mixing + weight_ports("_2", true) + bias,
           .outputs = {{"y", kFloat32}},
-          .attributes = {{"num_experts", int64_t{0}, true},
-                         {"k", int64_t{0}, true},
-                         {"block_size", int64_t{32}},
+          .attributes = {{"num_experts", 0, true},
+                         {"k", 0, true},
+                         {"block_size", 32},
                          {"compute", "int8"},
                          {"activation", "none"},
                          {"alpha", 1.0f},
                          {"beta", 0.0f},
                          {"limit", 0.0f}},
-          .kernels = kernel_names<LinearKernel>,
-          .create = make_adapter<ExpertLinear>,
+          .adapter = factory_of<ExpertLinear>,
           .infer = infer};
 }
 

@@ -3,10 +3,10 @@
 namespace catlass {
 namespace {
 
-class GatedActivation final : public Adapter {
+class GatedActivation final : public KernelAdapter<GateKernel> {
  public:
   GatedActivation(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<GateKernel>()), activation_(read_activation(node)) {}
+      : KernelAdapter(choice), activation_(read_activation(node)) {}
 
   void run(const Call& call) const override {
     const Tensor gate = call.input(0), up = call.input(1);
@@ -18,7 +18,6 @@ class GatedActivation final : public Adapter {
   }
 
  private:
-  std::unique_ptr<GateKernel> kernel_;
   Activation activation_;
 };
 
@@ -30,8 +29,7 @@ OpDef gated_activation_op() {
           .inputs = {{"gate", kFloat32}, {"up", kFloat32}},
           .outputs = {{"y", kFloat32}},
           .attributes = {{"activation", "silu"}},
-          .kernels = kernel_names<GateKernel>,
-          .create = make_adapter<GatedActivation>,
+          .adapter = factory_of<GatedActivation>,
           .infer = infer_like<0>};
 }
 

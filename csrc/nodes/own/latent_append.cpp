@@ -6,12 +6,12 @@ namespace {
 
 // Uses the attention kernel's append step twice: to write the keys' rotary and latent parts to the pools, and
 // to write the queries' two parts to the outputs.
-class LatentAppend final : public Adapter {
+class LatentAppend final : public KernelAdapter<AttentionKernel> {
  public:
   enum : size_t { kQ, kKv, kLatentPool, kRopePool, kTable, kQLens, kKvLens, kFrequencies, kPositions };
 
   LatentAppend(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<AttentionKernel>()), rotation_(node), heads_(node.integer("num_heads")) {
+      : KernelAdapter(choice), rotation_(node), heads_(node.integer("num_heads")) {
     require_same_type(node, {kLatentPool, kRopePool});
     if (heads_ < 1) fail("attribute num_heads is ", heads_, ", but must be positive");
   }
@@ -79,7 +79,6 @@ class LatentAppend final : public Adapter {
       fail("kv has shape ", kv, ", but needs ", wanted);
   }
 
-  std::unique_ptr<AttentionKernel> kernel_;
   Rotation rotation_;
   int64_t heads_;
 };
@@ -101,11 +100,8 @@ OpDef latent_append_op() {
                  {"frequencies", kFloat32},
                  {"positions", {DType::kInt64}, true}},
       .outputs = {{"q_plain", cache}, {"q_rope", cache}, {"new_kv_cache", cache}, {"new_rope_cache", cache}},
-      .attributes = {{"num_heads", int64_t{0}, true},
-                     {"rotary_interleaved", int64_t{0}},
-                     {"rotary_scale", 1.0f}},
-      .kernels = kernel_names<AttentionKernel>,
-      .create = make_adapter<LatentAppend>,
+      .attributes = {{"num_heads", 0, true}, {"rotary_interleaved", 0}, {"rotary_scale", 1.0f}},
+      .adapter = factory_of<LatentAppend>,
       .infer = LatentAppend::infer};
 }
 

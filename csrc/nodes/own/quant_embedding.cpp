@@ -19,15 +19,13 @@ std::vector<OutputRule> infer(const Node& node) {
 }  // namespace
 
 OpDef quant_embedding_op() {
-  std::vector<Port> inputs = weight_ports("", false);
-  inputs.insert(inputs.begin(), {"ids", {DType::kInt64, DType::kInt32}});
+  const std::vector<Port> ids = {{"ids", {DType::kInt64, DType::kInt32}}};
   return {.domain = kDomain,
           .type = "QuantEmbedding",
-          .inputs = inputs,
+          .inputs = ids + weight_ports("", false),
           .outputs = {{"y", kFloat32}},
-          .attributes = {{"k", int64_t{0}, true}, {"block_size", int64_t{32}}},
-          .kernels = kernel_names<EmbeddingKernel>,
-          .create = create,
+          .attributes = {{"k", 0, true}, {"block_size", 32}},
+          .adapter = {kernel_names<EmbeddingKernel>, create},
           .infer = infer};
 }
 

@@ -44,26 +44,17 @@ std::vector<OutputRule> infer(const Node& node) {
 }  // namespace
 
 OpDef quant_linear_op() {
-  std::vector<Port> inputs = {{"x", kFloat32}};
-  const auto add = [&](const std::vector<Port>& ports) {
-    inputs.insert(inputs.end(), ports.begin(), ports.end());
-  };
-  add(weight_ports("", false));
-  add({{"bias", kFloat32, true}, {"residual", kFloat32, true}});
-  add(weight_ports("_2", true));
-  add(weight_ports("_3", true));
-  return {.domain = kDomain,
-          .type = "QuantLinear",
-          .inputs = inputs,
-          .outputs = {{"y", kFloat32}},
-          .attributes = {{"k", int64_t{0}, true},
-                         {"block_size", int64_t{32}},
-                         {"compute", "int8"},
-                         {"activation", "none"},
-                         {"gated", int64_t{0}}},
-          .kernels = kernel_names<LinearKernel>,
-          .create = make_adapter<QuantLinear>,
-          .infer = infer};
+  const std::vector<Port> x = {{"x", kFloat32}};
+  const std::vector<Port> addends = {{"bias", kFloat32, true}, {"residual", kFloat32, true}};
+  return {
+      .domain = kDomain,
+      .type = "QuantLinear",
+      .inputs = x + weight_ports("", false) + addends + weight_ports("_2", true) + weight_ports("_3", true),
+      .outputs = {{"y", kFloat32}},
+      .attributes =
+          {{"k", 0, true}, {"block_size", 32}, {"compute", "int8"}, {"activation", "none"}, {"gated", 0}},
+      .adapter = factory_of<QuantLinear>,
+      .infer = infer};
 }
 
 }  // namespace catlass

@@ -5,8 +5,6 @@
 namespace catlass {
 namespace {
 
-constexpr int64_t kMaxTaps = 1 << 12;
-
 // The last two inputs of an op with a state. One of them tells where the sequences lie.
 std::vector<Port> with_placement(std::vector<Port> ports) {
   ports.insert(ports.end(), {{"attention_mask", {DType::kInt64}, true}, {"q_lens", {DType::kInt64}, true}});
@@ -23,11 +21,11 @@ TokenRuns read_tokens(const Call& call, size_t mask_index) {
   return lengths ? TokenRuns::ragged(lengths, x[0]) : TokenRuns::padded(x[0], x[1], mask);
 }
 
-class CausalConv final : public Adapter {
+class CausalConv final : public KernelAdapter<CausalConvKernel> {
  public:
   enum : size_t { kX, kWeight, kPast, kBias, kMask };
 
-  CausalConv(const Node& node, const KernelChoice& choice) : kernel_(choice.create<CausalConvKernel>()) {
+  CausalConv(const Node& node, const KernelChoice& choice) : KernelAdapter(choice) {
     fixed_.activation =
         node.choice("activation", std::array{"none", "silu"}) ? Activation::kSilu : Activation::kNone;
     fixed_.gated = node.flag("gated");
@@ -66,16 +64,15 @@ class CausalConv final : public Adapter {
   }
 
  private:
-  std::unique_ptr<CausalConvKernel> kernel_;
   CausalConvArgs fixed_;
 };
 
-class LinearAttention final : public Adapter {
+class LinearAttention final : public KernelAdapter<LinearAttentionKernel> {
  public:
   enum : size_t { kQkv, kGates, kPast, kDecayFactors, kStepBias, kSkip, kMask };
 
   LinearAttention(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<LinearAttentionKernel>()),
+      : KernelAdapter(choice),
         key_heads_(node.integer("key_heads")),
         is_delta_(node.choice("rule", std::array{"gated_delta", "mamba2"}) == 0) {}
 
@@ -110,8 +107,7 @@ class LinearAttention final : public Adapter {
     args.corrects = args.normalizes = args.squashes_rates = is_delta_;
     args.rate_is_step = !is_delta_;
     args.scale = is_delta_ ? 1 / std::sqrt(static_cast<float>(args.key_size)) : 1;
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
   }
 
   static std::vector<OutputRule> infer(const Node& node) {
@@ -128,17 +124,14 @@ class LinearAttention final : public Adapter {
     return floats_of(tensor);
   }
 
-  std::unique_ptr<LinearAttentionKernel> kernel_;
   int64_t key_heads_;
   bool is_delta_;
 };
 
-class GatedNorm final : public Adapter {
+class GatedNorm final : public KernelAdapter<GatedNormKernel> {
  public:
   GatedNorm(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<GatedNormKernel>()),
-        epsilon_(node.real("epsilon")),
-        gates_first_(node.flag("gate_first")) {
+      : KernelAdapter(choice), epsilon_(node.real("epsilon")), gates_first_(node.flag("gate_first")) {
     if (!(epsilon_ >= 0)) fail("epsilon is ", epsilon_, ", but must not be negative");
   }
 
@@ -159,7 +152,6 @@ class GatedNorm final : public Adapter {
   }
 
  private:
-  std::unique_ptr<GatedNormKernel> kernel_;
   float epsilon_;
   bool gates_first_;
 };
@@ -172,9 +164,8 @@ OpDef causal_conv_op() {
           .inputs = with_placement(
               {{"x", kFloat32}, {"weight", kFloat32}, {"past", kFloat32}, {"bias", kFloat32, true}}),
           .outputs = {{"y", kFloat32}, {"present", kFloat32}},
-          .attributes = {{"activation", "none"}, {"gated", int64_t{0}}},
-          .kernels = kernel_names<CausalConvKernel>,
-          .create = make_adapter<CausalConv>,
+          .attributes = {{"activation", "none"}, {"gated", 0}},
+          .adapter = factory_of<CausalConv>,
           .infer = CausalConv::infer};
 }
 
@@ -188,9 +179,8 @@ OpDef linear_attention_op() {
                                     {"step_bias", kFloat32},
                                     {"skip", kFloat32, true}}),
           .outputs = {{"y", kFloat32}, {"present", kFloat32}},
-          .attributes = {{"key_heads", int64_t{0}, true}, {"rule", "gated_delta"}},
-          .kernels = kernel_names<LinearAttentionKernel>,
-          .create = make_adapter<LinearAttention>,
+          .attributes = {{"key_heads", 0, true}, {"rule", "gated_delta"}},
+          .adapter = factory_of<LinearAttention>,
           .infer = LinearAttention::infer};
 }
 
@@ -199,9 +189,8 @@ OpDef gated_norm_op() {
           .type = "GatedNorm",
           .inputs = {{"x", kFloat32}, {"gate", kFloat32}, {"weight", kFloat32}},
           .outputs = {{"y", kFloat32}},
-          .attributes = {{"epsilon", 1e-6f}, {"gate_first", int64_t{0}}},
-          .kernels = kernel_names<GatedNormKernel>,
-          .create = make_adapter<GatedNorm>,
+          .attributes = {{"epsilon", 1e-6f}, {"gate_first", 0}},
+          .adapter = factory_of<GatedNorm>,
           .infer = infer_like<0>};
 }
 

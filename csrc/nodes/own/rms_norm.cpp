@@ -3,12 +3,12 @@
 namespace catlass {
 namespace {
 
-class RmsNorm final : public Adapter {
+class RmsNorm final : public KernelAdapter<NormKernel> {
  public:
   RmsNorm(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<NormKernel>()),
-        epsilon_(node.real("epsilon")),
-        wants_sum_(node.has_output(1)) {}
+      : KernelAdapter(choice), epsilon_(node.real("epsilon")), wants_sum_(node.has_output(1)) {
+    require_same_type(node, {0, 1});
+  }
 
   void run(const Call& call) const override {
     NormArgs args;
@@ -23,15 +23,14 @@ class RmsNorm final : public Adapter {
   }
 
  private:
-  std::unique_ptr<NormKernel> kernel_;
   float epsilon_;
   bool wants_sum_;
 };
 
-class HeadNorm final : public Adapter {
+class HeadNorm final : public KernelAdapter<NormKernel> {
  public:
   HeadNorm(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<NormKernel>()), epsilon_(node.real("epsilon")), start_(node.integer("start")) {}
+      : KernelAdapter(choice), epsilon_(node.real("epsilon")), start_(node.integer("start")) {}
 
   void run(const Call& call) const override {
     HeadNormArgs args = {call.input(0), call.input(1), epsilon_, start_};
@@ -41,7 +40,6 @@ class HeadNorm final : public Adapter {
   }
 
  private:
-  std::unique_ptr<NormKernel> kernel_;
   float epsilon_;
   int64_t start_;
 };
@@ -60,8 +58,7 @@ OpDef rms_norm_op() {
           .inputs = {{"x", kFloat32}, {"weight", kFloat32}, {"residual", kFloat32, true}},
           .outputs = {{"y", kFloat32}, {"sum", kFloat32, true}},
           .attributes = {{"epsilon", 1e-6f}},
-          .kernels = kernel_names<NormKernel>,
-          .create = make_adapter<RmsNorm>,
+          .adapter = factory_of<RmsNorm>,
           .infer = infer};
 }
 
@@ -70,9 +67,8 @@ OpDef head_norm_op() {
           .type = "HeadNorm",
           .inputs = {{"x", kFloat32}, {"weight", kFloat32}},
           .outputs = {{"y", kFloat32}},
-          .attributes = {{"epsilon", 1e-6f}, {"start", int64_t{0}}},
-          .kernels = kernel_names<NormKernel>,
-          .create = make_adapter<HeadNorm>,
+          .attributes = {{"epsilon", 1e-6f}, {"start", 0}},
+          .adapter = factory_of<HeadNorm>,
           .infer = infer_like<0>};
 }
 

@@ -3,9 +3,9 @@
 namespace catlass {
 namespace {
 
-class RouteTokens final : public Adapter {
+class RouteTokens final : public KernelAdapter<RouterKernel> {
  public:
-  RouteTokens(const Node& node, const KernelChoice& choice) : kernel_(choice.create<RouterKernel>()) {
+  RouteTokens(const Node& node, const KernelChoice& choice) : KernelAdapter(choice) {
     fixed_.top_k = node.integer("top_k");
     fixed_.sigmoid = node.choice("scoring", std::array{"softmax", "sigmoid"}) == 1;
     fixed_.groups = node.integer("groups");
@@ -27,7 +27,6 @@ class RouteTokens final : public Adapter {
   }
 
  private:
-  std::unique_ptr<RouterKernel> kernel_;
   RouterArgs fixed_;
 };
 
@@ -45,15 +44,14 @@ OpDef route_tokens_op() {
           .type = "RouteTokens",
           .inputs = {{"logits", kFloat32}, {"bias", kFloat32, true}},
           .outputs = {{"mix", kFloat32}, {"experts", {DType::kInt64}}},
-          .attributes = {{"top_k", int64_t{0}, true},
+          .attributes = {{"top_k", 0, true},
                          {"scoring", "softmax"},
-                         {"normalize", int64_t{1}},
+                         {"normalize", 1},
                          {"scale", 1.0f},
-                         {"groups", int64_t{1}},
-                         {"top_groups", int64_t{1}},
-                         {"group_top_k", int64_t{1}}},
-          .kernels = kernel_names<RouterKernel>,
-          .create = make_adapter<RouteTokens>,
+                         {"groups", 1},
+                         {"top_groups", 1},
+                         {"group_top_k", 1}},
+          .adapter = factory_of<RouteTokens>,
           .infer = infer};
 }
 

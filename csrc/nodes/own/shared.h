@@ -20,4 +20,7 @@ Compute read_compute(const Node& node, size_t first, const Options& options);
 
 Activation read_activation(const Node& node);
 
+// Its adapter also runs a norm that a graph spells out, in any type of float.
+OpDef rms_norm_op();
+
 }  // namespace catlass

@@ -7,10 +7,10 @@ namespace {
 
 enum : size_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kLengths };
 
-class Attention final : public Adapter {
+class Attention final : public KernelAdapter<AttentionKernel> {
  public:
   Attention(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<AttentionKernel>()),
+      : KernelAdapter(choice),
         q_heads_(node.integer("q_num_heads")),
         kv_heads_(node.integer("kv_num_heads")),
         scale_(node.real("scale")),
@@ -72,16 +72,14 @@ class Attention final : public Adapter {
       const Shape all = q.shape.with(3, slots);
       args.scores = {Heads::head_major({q_tensor.dtype, all, call.output(3, all)}), slots, *score_stage_};
     }
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
   }
 
  private:
   // Causal queries follow the past, or end at their sequence's own length if that is given.
   void add_sequences(const Tensor& lengths, int64_t batch, int64_t past, int64_t slots, int64_t keys,
                      AttentionArgs& args) const {
-    if (lengths && lengths.shape != Shape{batch})
-      fail("nonpad_kv_seqlen has shape ", lengths.shape, ", but needs [", batch, "]");
+    require_shape("nonpad_kv_seqlen", lengths, {batch});
     for (int64_t row = 0; row < batch; ++row) {
       const int64_t length = lengths ? read_index(lengths.data, lengths.dtype, row) : slots;
       if (length < 0 || length > slots)
@@ -90,16 +88,15 @@ class Attention final : public Adapter {
       Sequence& sequence = args.sequences.emplace_back();
       sequence.append_slot = past;
       for (int64_t query = 0; query < args.queries; ++query) {
-        const int64_t own = before + query, reach = slots + args.queries;
+        const int64_t position = before + query, reach = slots + args.queries;
         const int64_t end =
-            right_ < 0 ? most : std::clamp<int64_t>(own + std::min(right_, reach) + 1, 0, most);
+            right_ < 0 ? most : std::clamp<int64_t>(position + std::min(right_, reach) + 1, 0, most);
         sequence.visible.push_back(
-            {left_ < 0 ? 0 : std::clamp<int64_t>(own - std::min(left_, reach), 0, end), end});
+            {left_ < 0 ? 0 : std::clamp<int64_t>(position - std::min(left_, reach), 0, end), end});
       }
     }
   }
 
-  std::unique_ptr<AttentionKernel> kernel_;
   int64_t q_heads_, kv_heads_;
   float scale_, softcap_;
   int64_t left_, right_;  // how far a query sees to either side; negative for no limit
@@ -123,17 +120,16 @@ OpDef attention_op() {
                       {"present_key", kFloats, true},
                       {"present_value", kFloats, true},
                       {"qk_matmul_output", kFloats, true}},
-          .attributes = {{"is_causal", int64_t{0}},
-                         {"q_num_heads", int64_t{0}},
-                         {"kv_num_heads", int64_t{0}},
-                         {"left_window_size", int64_t{-1}},
-                         {"right_window_size", int64_t{-1}},
+          .attributes = {{"is_causal", 0},
+                         {"q_num_heads", 0},
+                         {"kv_num_heads", 0},
+                         {"left_window_size", -1},
+                         {"right_window_size", -1},
                          nonzero("scale", 0.0f),
                          {"softcap", 0.0f},
-                         {"softmax_precision", int64_t{0}},
-                         {"qk_matmul_output_mode", int64_t{0}}},
-          .kernels = kernel_names<AttentionKernel>,
-          .create = make_adapter<Attention>,
+                         {"softmax_precision", 0},
+                         {"qk_matmul_output_mode", 0}},
+          .adapter = factory_of<Attention>,
           .first_version = 23,
           .last_version = 25};
 }

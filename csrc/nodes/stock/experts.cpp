@@ -208,11 +208,6 @@ class Mixture final : public ExpertsAdapter {
   std::vector<float> first_bias_, second_bias_;
 };
 
-template <const Form& form>
-std::unique_ptr<Adapter> create(const Node& node, const KernelChoice& choice) {
-  return std::make_unique<Mixture>(node, choice, form);
-}
-
 }  // namespace
 
 std::vector<OpDef> mixture_ops() {
@@ -227,17 +222,16 @@ std::vector<OpDef> mixture_ops() {
                                    {"fc2_experts_bias", kFloats, true},
                                    unsupported("fc3_experts_weights")},
                         .outputs = {{"output", kFloats}},
-                        .attributes = {{"k", int64_t{1}},
-                                       {"normalize_routing_weights", int64_t{0}},
+                        .attributes = {{"k", 1},
+                                       {"normalize_routing_weights", 0},
                                        {"activation_type", "relu"},
                                        {"activation_alpha", 1.0f},
                                        {"activation_beta", 0.0f},
                                        {"swiglu_limit", INFINITY},
-                                       {"swiglu_fusion", int64_t{0}},
-                                       fixed("swiglu_limit_after_activation", int64_t{0}),
-                                       fixed("use_sparse_mixer", int64_t{0})},
-                        .kernels = kernel_names<LinearKernel>,
-                        .create = create<kFloatForm>};
+                                       {"swiglu_fusion", 0},
+                                       fixed("swiglu_limit_after_activation", 0),
+                                       fixed("use_sparse_mixer", 0)},
+                        .adapter = factory_of<Mixture, kFloatForm>};
   OpDef quantized = floats;
   quantized.type = "QMoE";
   quantized.inputs = {{"input", kFloats},
@@ -255,14 +249,14 @@ std::vector<OpDef> mixture_ops() {
                       {"fc2_zero_points", codes, true},
                       unsupported("fc3_zero_points"),
                       {"router_weights", kFloats, true}};
-  quantized.attributes.insert(quantized.attributes.end(), {{"expert_weight_bits", int64_t{4}},
-                                                           nonzero("fc1_expert_weight_bits", int64_t{0}),
-                                                           nonzero("fc2_expert_weight_bits", int64_t{0}),
-                                                           {"block_size", int64_t{0}},
-                                                           {"accuracy_level", int64_t{0}},
+  quantized.attributes.insert(quantized.attributes.end(), {{"expert_weight_bits", 4},
+                                                           nonzero("fc1_expert_weight_bits", 0),
+                                                           nonzero("fc2_expert_weight_bits", 0),
+                                                           {"block_size", 0},
+                                                           {"accuracy_level", 0},
                                                            fixed("quant_type", "int"),
-                                                           {"weights_prepacked", int64_t{-1}}});
-  quantized.create = create<kQuantizedForm>;
+                                                           {"weights_prepacked", -1}});
+  quantized.adapter = factory_of<Mixture, kQuantizedForm>;
   return {floats, quantized};
 }
 

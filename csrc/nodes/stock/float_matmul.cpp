@@ -19,15 +19,13 @@ WeightInput::View dequantized_view(const Node& node, bool k_first) {
       if (!along_k || block_size % 16 != 0 || block_size > kMaxMatrixSide)
         decline("its blocks are not multiples of 16 along K");
       const int64_t blocks = ceil_div(view.k, block_size);
-      const Shape needed = codes.shape.with(k_first ? 0 : 1, blocks);
-      if (scale.shape != needed) fail("the scale has shape ", scale.shape, ", but needs ", needed);
+      require_shape("the scale", scale, codes.shape.with(k_first ? 0 : 1, blocks));
       view.block_size = block_size;
       row_stride = k_first ? 1 : blocks;
       column_stride = k_first ? view.n : 1;
     } else if (scale.shape.count() != 1) {
       if (along_k) decline("its weight has a scale for each k");
-      if (scale.shape != Shape{view.n})
-        fail("the scale has shape ", scale.shape, ", but needs [", view.n, "]");
+      require_shape("the scale", scale, {view.n});
       row_stride = 1;
     }
     if (zero_point && zero_point.shape.count() != scale.shape.count()) {
@@ -120,13 +118,12 @@ OpDef float_matmul_op(bool gemm) {
               .inputs = {{"A", kFloats}, {"B", kFloats}},
               .outputs = {{"Y", kFloats}},
               .attributes = {},
-              .kernels = kernel_names<LinearKernel>,
-              .create = gemm ? make_adapter<FloatMatmul<true>> : create_matmul,
+              .adapter = {kernel_names<LinearKernel>, gemm ? make_adapter<FloatMatmul<true>> : create_matmul},
               .first_version = gemm ? 7 : 1,
               .last_version = 13};
   if (gemm) {
     op.inputs.push_back({"C", kFloats, true});
-    op.attributes = {{"alpha", 1.0f}, {"beta", 1.0f}, {"transA", int64_t{0}}, {"transB", int64_t{0}}};
+    op.attributes = {{"alpha", 1.0f}, {"beta", 1.0f}, {"transA", 0}, {"transB", 0}};
   }
   return op;
 }
@@ -135,8 +132,7 @@ OpDef with_dequantization(OpDef op) {
   const std::vector<DType> codes = {DType::kInt8, DType::kUint8, DType::kInt4, DType::kUint4};
   op.inputs = {
       {"A", kFloats}, {"B", codes}, {"C", kFloats, true}, {"scale", kFloats}, {"zero_point", codes, true}};
-  op.attributes.insert(op.attributes.end(),
-                       {{"axis", int64_t{1}}, {"block_size", int64_t{0}}, fixed("output_dtype", int64_t{0})});
+  op.attributes.insert(op.attributes.end(), {{"axis", 1}, {"block_size", 0}, fixed("output_dtype", 0)});
   return op;
 }
 

@@ -25,11 +25,8 @@ std::unique_ptr<Adapter> create(const Node& node, const KernelChoice& choice) {
     WeightView table = view_matrix({data.dtype, data.shape.with(1, data.shape[1] * in_element), data.data},
                                    /*k_first=*/false);
     const int64_t blocks = ceil_div(table.k, block_size), zero_columns = ceil_div(blocks, in_element);
-    if (scales.shape != Shape{table.n, blocks})
-      fail("scales has shape ", scales.shape, ", but needs ", Shape{table.n, blocks});
-    if (zero_points && zero_points.shape != Shape{table.n, zero_columns}) {
-      fail("zero_points has shape ", zero_points.shape, ", but needs ", Shape{table.n, zero_columns});
-    }
+    require_shape("scales", scales, {table.n, blocks});
+    require_shape("zero_points", zero_points, {table.n, zero_columns});
     table.block_size = block_size;
     table.scales = table_of(scales, blocks, 1);
     if (zero_points) table.zero_points = table_of(zero_points, zero_columns * in_element, 1);
@@ -56,12 +53,8 @@ OpDef gather_block_quantized_op() {
                      {"scales", kFloats},
                      {"zero_points", codes, true}},
           .outputs = {{"output", kFloats}},
-          .attributes = {{"bits", int64_t{4}},
-                         {"block_size", int64_t{128}},
-                         {"gather_axis", int64_t{0}},
-                         {"quantize_axis", int64_t{1}}},
-          .kernels = kernel_names<EmbeddingKernel>,
-          .create = create};
+          .attributes = {{"bits", 4}, {"block_size", 128}, {"gather_axis", 0}, {"quantize_axis", 1}},
+          .adapter = {kernel_names<EmbeddingKernel>, create}};
 }
 
 }  // namespace catlass

@@ -28,14 +28,10 @@ void move_slots(const Heads& from, const Heads& to, int64_t batch, int64_t heads
                  count * from.token_stride * size_of(from.dtype));
 }
 
-class GroupQueryAttention final : public Adapter {
+class GroupQueryAttention final : public StockDecoderAttention {
  public:
   GroupQueryAttention(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<AttentionKernel>()),
-        new_tokens_(node, choice, kGains),
-        window_(node.integer("local_window_size")),
-        scale_(node.real("scale")),
-        rotates_(node.integer("do_rotary") == 1),
+      : StockDecoderAttention(node, choice, kGains),
         smooths_(node.integer("smooth_softmax") == 1),
         evicts_(node.integer("sliding_window_cache") != 0),
         cache_type_(node.input(node.input(kPastKey) ? kPastKey : kQuery).dtype) {
@@ -45,17 +41,11 @@ class GroupQueryAttention final : public Adapter {
     if (node.input(kKey).shape.rank() == 3 && node.input(kKey).shape[1] == 0)
       decline("it only reads another node's cache");
     if (node.real("softcap") < 0) decline("its softcap is negative");
-    if (window_ == 0) decline("local_window_size=0 is not supported");
     if (evicts_ && (window_ < 0 || !node.input(kPastKey) || node.input(kBias)))
       decline("sliding_window_cache needs a window and a past, and no attention_bias");
     if (!node.has_output(1) || !node.has_output(2)) decline("it has no present key or value");
     if (rotates_ && !(node.input(kCos) && node.input(kSin)))
       fail("do_rotary is 1, but cos_cache or sin_cache is missing");
-    fixed_.q_heads = node.integer("num_heads");
-    fixed_.kv_heads = node.integer("kv_num_heads");
-    fixed_.softcap = node.real("softcap");
-    fixed_.rotary.interleaved = node.integer("rotary_interleaved") == 1;
-    fixed_.head_size = fixed_.value_size = 1;
     fixed_.check_heads();
   }
 
@@ -63,8 +53,8 @@ class GroupQueryAttention final : public Adapter {
     const Tensor query = call.input(kQuery), past_key = call.input(kPastKey),
                  past_value = call.input(kPastValue);
     AttentionArgs args = fixed_;
-    const NewTokens::Parts parts = new_tokens_.read(call, 3, args);
-    const auto heads = [&](const NewTokens::Part& part) {
+    const Parts parts = read_new_tokens(call, 3, args);
+    const auto heads = [&](const Part& part) {
       return Heads::token_major(part.tensor, args.head_size, part.first);
     };
     Append append = {heads(parts.k), heads(parts.v), {}, {}};
@@ -102,8 +92,8 @@ class GroupQueryAttention final : public Adapter {
     args.k = cache({cache_type_, present, call.output(1, present)}, call.input(kKeyScale), args);
     args.v = cache({cache_type_, present, call.output(2, present)}, call.input(kValueScale), args);
     args.append = append;
-    evicts_&& args.queries > 0 ? run_evicting(call, args) : kernel_->run(args, call);
-    call.report(args.cost());
+    if (evicts_ && args.queries > 0) return run_evicting(call, args);
+    run_and_report(args, call);
   }
 
  private:
@@ -144,12 +134,12 @@ class GroupQueryAttention final : public Adapter {
     }
     Buffer<char> longer[2];
     for (int i = 0; i < 2 && !fits; ++i) {
-      Heads& own = i ? args.v : args.k;
-      const Shape shape = {batch, args.kv_heads, eviction.slots + args.queries, own.token_stride};
-      longer[i] = Buffer<char>(checked_product(shape.count(), size_of(own.dtype)));
-      own.data = longer[i].data();
-      own.batch_stride = shape.count(1, 4);
-      own.head_stride = shape.count(2, 4);
+      Heads& heads = i ? args.v : args.k;
+      const Shape shape = {batch, args.kv_heads, eviction.slots + args.queries, heads.token_stride};
+      longer[i] = Buffer<char>(checked_product(shape.count(), size_of(heads.dtype)));
+      heads.data = longer[i].data();
+      heads.batch_stride = shape.count(1, 4);
+      heads.head_stride = shape.count(2, 4);
     }
     std::vector<Range> kept;
     for (int64_t row = 0; Sequence& sequence : args.sequences) {
@@ -168,7 +158,7 @@ class GroupQueryAttention final : public Adapter {
     }
     append.past_k = args.k;
     append.past_v = args.v;
-    kernel_->run(args, call);
+    run_and_report(args, call);
     for (int64_t row = 0; row < batch && !fits; ++row) {
       for (int i = 0; i < 2; ++i)
         move_slots(i ? args.v : args.k, present[i], row, args.kv_heads, kept[row].begin, kept[row].size());
@@ -214,20 +204,16 @@ class GroupQueryAttention final : public Adapter {
       fail("position_ids has shape ", given.shape, ", but needs [", batch, ", ", args.queries, "]");
     for (int64_t i = 0; i < batch * args.queries; ++i) {
       const int64_t token = i % args.queries;
-      const int64_t own = given ? read_index(given.data, given.dtype, first_prompt ? 0 : i)
-                                : args.sequences[i / args.queries].append_slot;
-      add_rotation(cos, sin, given && !first_prompt ? own : std::min(own, INT64_MAX - token) + token,
+      const int64_t position = given ? read_index(given.data, given.dtype, first_prompt ? 0 : i)
+                                     : args.sequences[i / args.queries].append_slot;
+      add_rotation(cos, sin,
+                   given && !first_prompt ? position : std::min(position, INT64_MAX - token) + token,
                    args.rotary);
     }
   }
 
-  std::unique_ptr<AttentionKernel> kernel_;
-  NewTokens new_tokens_;
-  int64_t window_;
-  float scale_;
-  bool rotates_, smooths_, evicts_;
+  bool smooths_, evicts_;
   DType cache_type_;
-  AttentionArgs fixed_;
 };
 
 }  // namespace
@@ -257,25 +243,24 @@ OpDef group_query_attention_op() {
                       {"present_key", cache},
                       {"present_value", cache},
                       unsupported("output_qk")},
-          .attributes = {{"num_heads", int64_t{0}, true},
-                         {"kv_num_heads", int64_t{0}, true},
+          .attributes = {{"num_heads", 0, true},
+                         {"kv_num_heads", 0, true},
                          {"scale", 0.0f},
                          {"softcap", 0.0f},
-                         {"local_window_size", int64_t{-1}},
-                         {"do_rotary", int64_t{0}},
-                         {"rotary_interleaved", int64_t{0}},
-                         {"smooth_softmax", int64_t{-1}},
-                         fixed("causal", int64_t{1}),
-                         fixed("qk_output", int64_t{0}),
-                         {"sliding_window_cache", int64_t{0}},
+                         {"local_window_size", -1},
+                         {"do_rotary", 0},
+                         {"rotary_interleaved", 0},
+                         {"smooth_softmax", -1},
+                         fixed("causal", 1),
+                         fixed("qk_output", 0),
+                         {"sliding_window_cache", 0},
                          {"k_quant_type", "NONE"},
                          {"v_quant_type", "NONE"},
-                         {"kv_cache_bit_width", int64_t{8}},
+                         {"kv_cache_bit_width", 8},
                          {"qk_norm_epsilon", 1e-6f},
                          nonzero("q_norm_epsilon", 0.0f),
                          nonzero("k_norm_epsilon", 0.0f)},
-          .kernels = kernel_names<AttentionKernel>,
-          .create = make_adapter<GroupQueryAttention>};
+          .adapter = factory_of<GroupQueryAttention>};
 }
 
 }  // namespace catlass

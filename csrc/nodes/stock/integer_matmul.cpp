@@ -98,10 +98,10 @@ const float* for_each_column(const Tensor& tensor, float factor, int64_t n, std:
 
 // S = (A - a_zero) * (B - b_zero), modulo 2^32.  Y = S in int32, or a_scale * b_scale * S + bias in fp32.
 template <Form form>
-class IntegerMatmul final : public WeightsAdapter {
+class IntegerMatmul final : public KernelAdapter<ProductKernel, WeightsAdapter> {
  public:
   IntegerMatmul(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<ProductKernel>()),
+      : KernelAdapter(choice),
         has_constant_b_zero_(!node.input(form.b_zero) || node.input(form.b_zero).constant) {
     check_node(node);
     const auto view = [](const Tensor& b, auto...) {
@@ -163,8 +163,7 @@ class IntegerMatmul final : public WeightsAdapter {
     product.bias = for_each_column(bias, 1, n, biases);
     product.y = y;
     product.ldy = n;
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
   }
 
   static void check_node(const Node& node) {
@@ -183,7 +182,6 @@ class IntegerMatmul final : public WeightsAdapter {
       decline("B's scales may not lie along its columns");
   }
 
-  std::unique_ptr<ProductKernel> kernel_;
   bool has_constant_b_zero_;
   mutable std::once_flag once_;
   mutable std::optional<ColumnTables> constant_tables_;
@@ -199,8 +197,7 @@ OpDef define(const char* domain, const char* type, std::vector<Port> inputs) {
           .inputs = std::move(inputs),
           .outputs = {{"Y", {form.b_scale == kNone ? DType::kInt32 : DType::kFloat32}}},
           .attributes = {},
-          .kernels = kernel_names<ProductKernel>,
-          .create = make_adapter<IntegerMatmul<form>>,
+          .adapter = factory_of<IntegerMatmul<form>>,
           .first_version = version,
           .last_version = version};
 }

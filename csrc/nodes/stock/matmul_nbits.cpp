@@ -38,14 +38,13 @@ OpDef matmul_nbits_op() {
                  unsupported("g_idx"),
                  {"bias", kFloats, true}},
       .outputs = {{"Y", kFloats}},
-      .attributes = {{"K", int64_t{0}, true},
-                     {"N", int64_t{0}, true},
-                     {"bits", int64_t{4}},
-                     {"block_size", int64_t{0}, true},
-                     {"accuracy_level", int64_t{0}},
-                     fixed("weight_prepacked", int64_t{0})},
-      .kernels = kernel_names<LinearKernel>,
-      .create = make_adapter<MatMulNBits>};
+      .attributes = {{"K", 0, true},
+                     {"N", 0, true},
+                     {"bits", 4},
+                     {"block_size", 0, true},
+                     {"accuracy_level", 0},
+                     fixed("weight_prepacked", 0)},
+      .adapter = factory_of<MatMulNBits>};
 }
 
 }  // namespace catlass

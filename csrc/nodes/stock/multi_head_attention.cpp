@@ -6,10 +6,10 @@ namespace {
 
 enum : size_t { kQ, kK, kV, kBias, kPadding, kScoreBias, kPastKey, kPastValue };
 
-class MultiHeadAttention final : public Adapter {
+class MultiHeadAttention final : public KernelAdapter<AttentionKernel> {
  public:
   MultiHeadAttention(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<AttentionKernel>()),
+      : KernelAdapter(choice),
         heads_(node.integer("num_heads")),
         scale_(node.real("scale")),
         filter_(node.real("mask_filter_value")),
@@ -58,8 +58,7 @@ class MultiHeadAttention final : public Adapter {
     args.trim_to_mask();
     const Shape shape = query.shape.with(2, heads_ * args.value_size);
     args.y = Heads::token_major({query.dtype, shape, call.output(0, shape)}, args.value_size);
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
   }
 
  private:
@@ -93,18 +92,17 @@ class MultiHeadAttention final : public Adapter {
     for (int64_t row = 0; row < shape.rows(); ++row) {
       const int64_t sequence = row / shape[2] / shape[1], token = row % shape[2];
       const void* added = other.data ? other.at(sequence, row / shape[2] % shape[1], token) : nullptr;
-      const int32_t* own =
+      const int32_t* entries =
           static_cast<const int32_t*>(padding.data) +
           (rank == 1 ? sequence : (rank == 2 ? sequence : sequence * args.queries + token) * keys);
       for (int64_t key = 0; key < keys; ++key) {
-        const bool is_real = rank == 1 ? key < *own : own[key] > 0;
+        const bool is_real = rank == 1 ? key < *entries : entries[key] > 0;
         sum[row * keys + key] = (is_real ? 0 : filter_) + (added ? read_float(added, other.dtype, key) : 0);
       }
     }
     args.set_mask({DType::kFloat32, shape, sum.data()}, batch, keys);
   }
 
-  std::unique_ptr<AttentionKernel> kernel_;
   int64_t heads_;
   float scale_, filter_;
   bool causal_;
@@ -130,12 +128,11 @@ OpDef multi_head_attention_op() {
                       {"present_key", kFloats, true},
                       {"present_value", kFloats, true},
                       unsupported("qk")},
-          .attributes = {{"num_heads", int64_t{0}, true},
+          .attributes = {{"num_heads", 0, true},
                          {"scale", 0.0f},
                          {"mask_filter_value", -10000.0f},
-                         {"unidirectional", int64_t{0}}},
-          .kernels = kernel_names<AttentionKernel>,
-          .create = make_adapter<MultiHeadAttention>};
+                         {"unidirectional", 0}},
+          .adapter = factory_of<MultiHeadAttention>};
 }
 
 }  // namespace catlass

@@ -14,10 +14,10 @@ struct Form {
 };
 
 template <Form form>
-class Norm final : public Adapter {
+class Norm final : public KernelAdapter<NormKernel> {
  public:
   Norm(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<NormKernel>()),
+      : KernelAdapter(choice),
         wants_mean_(node.has_output(form.mean)),
         wants_deviation_(node.has_output(form.inverse_deviation)),
         wants_sum_(node.has_output(form.sum)) {
@@ -69,7 +69,6 @@ class Norm final : public Adapter {
     if (!fits) decline("its scale or bias may be broadcast");
   }
 
-  std::unique_ptr<NormKernel> kernel_;
   bool wants_mean_, wants_deviation_, wants_sum_;
   NormArgs fixed_;
 };
@@ -80,9 +79,8 @@ OpDef plain(const char* type, int first_version, int last_version) {
               .type = type,
               .inputs = {{"X", kFloats}, {"scale", kFloats}},
               .outputs = {{"Y", kFloats}},
-              .attributes = {{"axis", int64_t{-1}}, {"epsilon", 1e-5f}, fixed("stash_type", int64_t{1})},
-              .kernels = kernel_names<NormKernel>,
-              .create = make_adapter<Norm<form>>,
+              .attributes = {{"axis", -1}, {"epsilon", 1e-5f}, fixed("stash_type", 1)},
+              .adapter = factory_of<Norm<form>>,
               .first_version = first_version,
               .last_version = last_version};
   if (form.bias != kNone) op.inputs.push_back({"bias", kFloats, true});
@@ -101,8 +99,7 @@ OpDef skip(const char* type) {
                           {"inv_std_var", kFloat32, true},
                           {"sum", kFloats, true}},
               .attributes = {{"epsilon", 1e-12f}},
-              .kernels = kernel_names<NormKernel>,
-              .create = make_adapter<Norm<form>>};
+              .adapter = factory_of<Norm<form>>};
   if (form.bias != kNone) op.inputs.push_back({"beta", kFloats, true});
   op.inputs.push_back({"bias", kFloats, true});
   return op;

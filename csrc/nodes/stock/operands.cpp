@@ -33,17 +33,29 @@ int64_t GrowingCache::add(const Call& call, size_t past_index, const bool (&want
   return append.past_slots;
 }
 
-NewTokens::NewTokens(const Node& node, const KernelChoice& choice, size_t gains) : gains_(gains) {
+StockDecoderAttention::StockDecoderAttention(const Node& node, const KernelChoice& choice, size_t gains)
+    : KernelAdapter(choice),
+      window_(node.integer("local_window_size")),
+      scale_(node.real("scale")),
+      rotates_(node.integer("do_rotary") == 1),
+      gains_(gains) {
   if (bool(node.input(gains)) != bool(node.input(gains + 1)))
     decline("it has a norm for only one of queries and keys");
   if (node.input(gains)) norm_ = choice.helper<NormKernel>();
   for (int index = 0; const char* name : {"q_norm_epsilon", "k_norm_epsilon"}) {
-    const bool has_own = node.attributes.contains(name) && node.real(name) > 0;
-    epsilons_[index++] = node.real(has_own ? name : "qk_norm_epsilon");
+    const bool is_given = node.attributes.contains(name) && node.real(name) > 0;
+    epsilons_[index++] = node.real(is_given ? name : "qk_norm_epsilon");
   }
+  if (window_ == 0) decline("local_window_size=0 is not supported");
+  fixed_.q_heads = node.integer("num_heads");
+  fixed_.kv_heads = node.integer("kv_num_heads");
+  fixed_.softcap = node.real("softcap");
+  fixed_.rotary.interleaved = node.integer("rotary_interleaved") == 1;
+  fixed_.head_size = fixed_.value_size = 1;  // until a run tells them
 }
 
-NewTokens::Parts NewTokens::read(const Call& call, int rank, AttentionArgs& args) const {
+StockDecoderAttention::Parts StockDecoderAttention::read_new_tokens(const Call& call, int rank,
+                                                                    AttentionArgs& args) const {
   const Tensor query = call.input(0), key = call.input(1), value = call.input(2);
   const bool packed = !key && !value;
   const int64_t heads = args.q_heads + (packed ? 2 * args.kv_heads : 0);
@@ -66,8 +78,8 @@ NewTokens::Parts NewTokens::read(const Call& call, int rank, AttentionArgs& args
   return parts;
 }
 
-void NewTokens::normalize(const Call& call, size_t index, int64_t heads, int64_t size, Part& part,
-                          std::vector<float>& normed) const {
+void StockDecoderAttention::normalize(const Call& call, size_t index, int64_t heads, int64_t size, Part& part,
+                                      std::vector<float>& normed) const {
   const Tensor given = call.input(gains_ + index);
   require_shape(index ? "k_norm_weight" : "q_norm_weight", given, {size});
   std::vector<float> gains(heads * size), widened;

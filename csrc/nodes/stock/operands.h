@@ -37,11 +37,11 @@ class GrowingCache {
   Buffer<float> unwanted_[2];
 };
 
-// The new tokens of GroupQueryAttention and PagedAttention: inputs 0 to 2, or all three in the first.
-class NewTokens {
- public:
+// What GroupQueryAttention and PagedAttention share. Their new tokens are inputs 0 to 2, or all in the first.
+class StockDecoderAttention : public KernelAdapter<AttentionKernel> {
+ protected:
   // `gains` is the input with the queries' gains, and the keys' come next.
-  NewTokens(const Node& node, const KernelChoice& choice, size_t gains);
+  StockDecoderAttention(const Node& node, const KernelChoice& choice, size_t gains);
 
   // Each is [..., width]. A part's heads start at its `first` column.
   struct Part {
@@ -53,7 +53,12 @@ class NewTokens {
     std::vector<float> normed[2];
   };
   // Also sets the sizes of heads.
-  Parts read(const Call& call, int rank, AttentionArgs& args) const;
+  Parts read_new_tokens(const Call& call, int rank, AttentionArgs& args) const;
+
+  const int64_t window_;
+  const float scale_;
+  const bool rotates_;
+  AttentionArgs fixed_;  // what the attributes decide
 
  private:
   void normalize(const Call& call, size_t index, int64_t heads, int64_t size, Part& part,

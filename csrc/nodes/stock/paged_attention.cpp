@@ -24,29 +24,18 @@ enum : size_t {
   kGains
 };
 
-class PagedAttention final : public Adapter {
+class PagedAttention final : public StockDecoderAttention {
  public:
   PagedAttention(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<AttentionKernel>()),
-        new_tokens_(node, choice, kGains),
-        window_(node.integer("local_window_size")),
-        scale_(node.real("scale")),
-        rotates_(node.integer("do_rotary") == 1),
-        wants_pools_{node.has_output(1), node.has_output(2)} {
+      : StockDecoderAttention(node, choice, kGains), wants_pools_{node.has_output(1), node.has_output(2)} {
     require_same_type(node, {kQuery, kKey, kValue, kKeyPool, kValuePool});
     if (node.input(kKeyPool).constant || node.input(kValuePool).constant) decline("its cache is a constant");
-    if (window_ == 0) decline("local_window_size=0 is not supported");
-    fixed_.q_heads = node.integer("num_heads");
-    fixed_.kv_heads = node.integer("kv_num_heads");
-    fixed_.softcap = node.real("softcap");
-    fixed_.rotary.interleaved = node.integer("rotary_interleaved") == 1;
-    fixed_.head_size = fixed_.value_size = 1;
     fixed_.check_heads();
   }
 
   void run(const Call& call) const override {
     AttentionArgs args = fixed_;
-    const NewTokens::Parts parts = new_tokens_.read(call, 2, args);
+    const Parts parts = read_new_tokens(call, 2, args);
     const Tensor pools[] = {call.input(kKeyPool), call.input(kValuePool)}, past = call.input(kPastLengths);
     const Shape& pool = pools[0].shape;
     if (pool.rank() != 4 || pool[2] != args.kv_heads || pool[3] != args.head_size || pools[1].shape != pool) {
@@ -68,7 +57,7 @@ class PagedAttention final : public Adapter {
     std::vector<float> sinks;
     args.set_sinks(call.input(kSinks), sinks);
 
-    const auto heads = [&](const NewTokens::Part& part) {
+    const auto heads = [&](const Part& part) {
       return batch.token_major(part.tensor, args.head_size, part.first);
     };
     const Shape y = {tokens, args.q_heads * args.head_size};
@@ -78,8 +67,7 @@ class PagedAttention final : public Adapter {
     args.k = {const_cast<void*>(pools[0].data), pools[0].dtype, 0, pool[3], pool.count(2, 4)};
     args.v = {const_cast<void*>(pools[1].data), pools[1].dtype, 0, pool[3], pool.count(2, 4)};
     PagedBatch::append(heads(parts.k), heads(parts.v), args);
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
     for (size_t index = 0; index < 2; ++index) {
       void* alias = wants_pools_[index] ? call.output(index + 1, pool) : nullptr;
       if (alias && alias != pools[index].data)
@@ -97,13 +85,7 @@ class PagedAttention final : public Adapter {
     }
   }
 
-  std::unique_ptr<AttentionKernel> kernel_;
-  NewTokens new_tokens_;
-  int64_t window_;
-  float scale_;
-  bool rotates_;
   bool wants_pools_[2];
-  AttentionArgs fixed_;
 };
 
 }  // namespace
@@ -131,22 +113,21 @@ OpDef stock_paged_attention_op() {
                  unsupported("v_scale"),
                  {"attention_metadata", indices, true}},
       .outputs = {{"output", kFloats}, {"key_cache_out", kFloats, true}, {"value_cache_out", kFloats, true}},
-      .attributes = {{"num_heads", int64_t{0}, true},
-                     {"kv_num_heads", int64_t{0}, true},
+      .attributes = {{"num_heads", 0, true},
+                     {"kv_num_heads", 0, true},
                      {"scale", 0.0f},
                      {"softcap", 0.0f},
-                     {"local_window_size", int64_t{-1}},
-                     {"do_rotary", int64_t{0}},
-                     {"rotary_interleaved", int64_t{0}},
+                     {"local_window_size", -1},
+                     {"do_rotary", 0},
+                     {"rotary_interleaved", 0},
                      {"qk_norm_epsilon", 1e-6f},
-                     fixed("is_causal", int64_t{1}),
+                     fixed("is_causal", 1),
                      fixed("k_quant_type", "NONE"),
                      fixed("v_quant_type", "NONE"),
                      fixed("k_cache_dtype", ""),
                      fixed("v_cache_dtype", ""),
                      fixed("kv_cache_layout", "SEPARATE")},
-      .kernels = kernel_names<AttentionKernel>,
-      .create = make_adapter<PagedAttention>};
+      .adapter = factory_of<PagedAttention>};
 }
 
 }  // namespace catlass

@@ -5,16 +5,14 @@
 namespace catlass {
 namespace {
 
-constexpr int64_t kMaxTaps = 1 << 12;
 constexpr int kOnnxVersion = 27;
 
-class CausalConv final : public Adapter {
+class CausalConv final : public KernelAdapter<CausalConvKernel> {
  public:
   enum : size_t { kX, kWeight, kBias, kPast };
 
   CausalConv(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<CausalConvKernel>()),
-        is_silu_(node.choice("activation", std::array{"none", "silu", "swish"}) > 0) {}
+      : KernelAdapter(choice), is_silu_(node.choice("activation", std::array{"none", "silu", "swish"}) > 0) {}
 
   void run(const Call& call) const override {
     Widened floats(call);
@@ -42,15 +40,14 @@ class CausalConv final : public Adapter {
   }
 
  private:
-  std::unique_ptr<CausalConvKernel> kernel_;
   bool is_silu_;
 };
 
 // What LinearAttention and GatedDeltaNet have in common.
-class Recurrence : public Adapter {
+class Recurrence : public KernelAdapter<LinearAttentionKernel> {
  protected:
   Recurrence(const Node& node, const KernelChoice& choice, size_t decays, size_t rates)
-      : kernel_(choice.create<LinearAttentionKernel>()), scale_(node.real("scale")) {
+      : KernelAdapter(choice), scale_(node.real("scale")) {
     const int rule = node.choice("update_rule", std::array{"linear", "gated", "delta", "gated_delta"});
     decays_ = rule % 2 ? decays : SIZE_MAX;
     rates_ = rule / 2 ? rates : SIZE_MAX;
@@ -70,15 +67,13 @@ class Recurrence : public Adapter {
     args.rates = {floats_of(rates), args.has_one_rate ? 1 : args.heads};
     args.corrects = rates_ != SIZE_MAX;
     args.scale = scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<float>(args.key_size));
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
     floats.store_outputs();
   }
 
   size_t decays_, rates_;
 
  private:
-  std::unique_ptr<LinearAttentionKernel> kernel_;
   float scale_;
 };
 
@@ -270,10 +265,10 @@ class Gates final : public Adapter {
   bool is_reference_, wants_rates_;
 };
 
-class GatedNorm final : public Adapter {
+class GatedNorm final : public KernelAdapter<GatedNormKernel> {
  public:
   GatedNorm(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<GatedNormKernel>()),
+      : KernelAdapter(choice),
         epsilon_(node.real("epsilon")),
         activation_(node.choice("activation", std::array{"sigmoid", "silu", "swish"})
                         ? Activation::kSilu
@@ -296,7 +291,6 @@ class GatedNorm final : public Adapter {
   }
 
  private:
-  std::unique_ptr<GatedNormKernel> kernel_;
   float epsilon_;
   Activation activation_;
 };
@@ -318,17 +312,16 @@ std::vector<OpDef> recurrent_ops() {
                                  {"past_state", kFloats, true}},
                       .outputs = {{"output", kFloats}, {"present_state", kFloats}},
                       .attributes = {{"activation", "none"},
-                                     fixed("ndim", int64_t{1}),
-                                     fixed("dilation", int64_t{1}),
-                                     fixed("channels_last", int64_t{0}),
-                                     fixed("state_channels_last", int64_t{-1}),
-                                     fixed("state_length", int64_t{0}),
-                                     fixed("state_update_capacity", int64_t{0}),
-                                     fixed("input_channels", int64_t{0}),
-                                     fixed("input_channel_offset", int64_t{0}),
-                                     fixed("state_window", int64_t{0})},
-                      .kernels = kernel_names<CausalConvKernel>,
-                      .create = make_adapter<CausalConv>};
+                                     fixed("ndim", 1),
+                                     fixed("dilation", 1),
+                                     fixed("channels_last", 0),
+                                     fixed("state_channels_last", -1),
+                                     fixed("state_length", 0),
+                                     fixed("state_update_capacity", 0),
+                                     fixed("input_channels", 0),
+                                     fixed("input_channel_offset", 0),
+                                     fixed("state_window", 0)},
+                      .adapter = factory_of<CausalConv>};
   const OpDef attention = {.domain = kMicrosoft,
                            .type = "LinearAttention",
                            .inputs = {{"query", kFloats},
@@ -338,14 +331,13 @@ std::vector<OpDef> recurrent_ops() {
                                       {"decay", kFloats, true},
                                       {"beta", kFloats, true}},
                            .outputs = {{"output", kFloats}, {"present_state", kFloats}},
-                           .attributes = {{"q_num_heads", int64_t{0}, true},
-                                          {"kv_num_heads", int64_t{0}, true},
+                           .attributes = {{"q_num_heads", 0, true},
+                                          {"kv_num_heads", 0, true},
                                           {"update_rule", "gated_delta"},
                                           {"scale", 0.0f},
-                                          {"chunk_size", int64_t{64}},
-                                          fixed("state_window", int64_t{0})},
-                           .kernels = kernel_names<LinearAttentionKernel>,
-                           .create = make_adapter<LinearAttention>};
+                                          {"chunk_size", 64},
+                                          fixed("state_window", 0)},
+                           .adapter = factory_of<LinearAttention>};
   const OpDef delta = {.domain = kMicrosoft,
                        .type = "GatedDeltaNet",
                        .inputs = {{"query", kFloats},
@@ -361,28 +353,25 @@ std::vector<OpDef> recurrent_ops() {
                        .attributes = {{"update_rule", "gated_delta"},
                                       {"gate_activation", "none"},
                                       {"beta_activation", "none"},
-                                      {"qk_l2_norm", int64_t{0}},
+                                      {"qk_l2_norm", 0},
                                       {"gate_lower_bound", -5.0f},
                                       {"scale", 0.0f},
-                                      {"chunk_size", int64_t{64}},
-                                      fixed("state_update_capacity", int64_t{0})},
-                       .kernels = kernel_names<LinearAttentionKernel>,
-                       .create = make_adapter<GatedDeltaNet>};
+                                      {"chunk_size", 64},
+                                      fixed("state_update_capacity", 0)},
+                       .adapter = factory_of<GatedDeltaNet>};
   const OpDef gates = {
       .domain = kMicrosoft,
       .type = "LinearAttentionGate",
       .inputs = {{"a", kFloats}, {"dt_bias", kFloat32}, {"decay_scale", kFloat32}, {"b", kFloats, true}},
       .outputs = {{"decay", kFloats}, {"beta", kFloats, true}},
       .attributes = {},
-      .kernels = Gates::kernels,
-      .create = make_adapter<Gates>};
+      .adapter = factory_of<Gates>};
   const OpDef norm = {.domain = kMicrosoft,
                       .type = "GatedRMSNorm",
                       .inputs = {{"X", kFloats}, {"scale", kFloats}, {"gate", kFloats}},
                       .outputs = {{"Y", kFloats}},
                       .attributes = {{"epsilon", 1e-5f}, {"activation", "silu"}},
-                      .kernels = kernel_names<GatedNormKernel>,
-                      .create = make_adapter<GatedNorm>};
+                      .adapter = factory_of<GatedNorm>};
   return {conv, in_onnx(conv), attention, in_onnx(attention), delta, gates, norm};
 }
 

@@ -8,12 +8,12 @@ namespace {
 enum class Form { kOnnx, kMicrosoft, kThreeAxes };
 
 template <Form form>
-class RotaryEmbedding final : public Adapter {
+class RotaryEmbedding final : public KernelAdapter<RotaryKernel> {
  public:
   static constexpr size_t kPositions = form == Form::kOnnx ? 3 : 1, kCos = form == Form::kOnnx ? 1 : 2;
 
   RotaryEmbedding(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<RotaryKernel>()),
+      : KernelAdapter(choice),
         heads_(node.integer("num_heads")),
         turned_(node.integer("rotary_embedding_dim")),
         interleaved_(node.integer("interleaved") == 1) {
@@ -85,7 +85,6 @@ class RotaryEmbedding final : public Adapter {
     return rows.data();
   }
 
-  std::unique_ptr<RotaryKernel> kernel_;
   int64_t heads_, turned_;
   bool interleaved_;
   Integers sections_;
@@ -100,25 +99,22 @@ std::vector<OpDef> rotary_ops() {
                       .type = "RotaryEmbedding",
                       .inputs = {x, cos, sin, {"position_ids", {DType::kInt64}, true}},
                       .outputs = {{"output", kFloats}},
-                      .attributes = {{"num_heads", int64_t{0}},
-                                     {"rotary_embedding_dim", int64_t{0}},
-                                     {"interleaved", int64_t{0}}},
-                      .kernels = kernel_names<RotaryKernel>,
-                      .create = make_adapter<RotaryEmbedding<Form::kOnnx>>,
+                      .attributes = {{"num_heads", 0}, {"rotary_embedding_dim", 0}, {"interleaved", 0}},
+                      .adapter = factory_of<RotaryEmbedding<Form::kOnnx>>,
                       .first_version = 23,
                       .last_version = 23};
   OpDef microsofts = onnx;
   microsofts.domain = kMicrosoft;
   microsofts.inputs = {x, {"position_ids", {DType::kInt64}}, cos, sin};
   microsofts.attributes.insert(microsofts.attributes.end(),
-                               {fixed("scale", 1.0f), fixed("is_packed_batching", int64_t{0})});
-  microsofts.create = make_adapter<RotaryEmbedding<Form::kMicrosoft>>;
+                               {fixed("scale", 1.0f), fixed("is_packed_batching", 0)});
+  microsofts.adapter = factory_of<RotaryEmbedding<Form::kMicrosoft>>;
   microsofts.first_version = microsofts.last_version = 1;
   OpDef three_axes = microsofts;
   three_axes.type = "MRotaryEmbedding";
   three_axes.attributes.insert(three_axes.attributes.end(),
-                               {{"mrope_section", Integers{}, true}, {"mrope_layout", int64_t{0}}});
-  three_axes.create = make_adapter<RotaryEmbedding<Form::kThreeAxes>>;
+                               {{"mrope_section", Integers{}, true}, {"mrope_layout", 0}});
+  three_axes.adapter = factory_of<RotaryEmbedding<Form::kThreeAxes>>;
   return {onnx, microsofts, three_axes};
 }
 

@@ -1,5 +1,6 @@
 // What runs attention, the rotary embedding and the RMS norm where a graph spells them out in plain ops.
 // ep/patterns/spelled.cpp finds them, and sets the attributes.
+#include "nodes/own/shared.h"
 #include "nodes/stock/stock.h"
 
 namespace catlass {
@@ -29,7 +30,7 @@ struct View {
   // Whether its first axes broadcast to those of `full`.
   bool fits(const Shape& full, int axes) const {
     return std::equal(shape.begin(), shape.begin() + axes, full.begin(),
-                      [](int64_t own, int64_t size) { return own == size || own == 1; });
+                      [](int64_t size, int64_t needed) { return size == needed || size == 1; });
   }
 
   Shape shape;
@@ -42,12 +43,12 @@ View output_view(const Call& call, DType type, const Shape& shape, const Integer
   return {{type, stored, call.output(0, stored)}, axes};
 }
 
-class Attention final : public Adapter {
+class Attention final : public KernelAdapter<AttentionKernel> {
  public:
   enum : size_t { kQ, kK, kV, kMask, kFactor, kSecondFactor };
 
   Attention(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<AttentionKernel>()),
+      : KernelAdapter(choice),
         axes_{node.list("q_axes"), node.list("k_axes"), node.list("v_axes"), node.list("y_axes")},
         repeats_(node.integer("repeats")),
         scale_(node.real("scale")),
@@ -85,8 +86,7 @@ class Attention final : public Adapter {
     args.sequences.resize(full[0]);
     for (Sequence& sequence : args.sequences) sequence.visible.assign(full[2], {0, keys});
     args.trim_to_mask();
-    kernel_->run(args, call);
-    call.report(args.cost());
+    run_and_report(args, call);
   }
 
  private:
@@ -96,17 +96,16 @@ class Attention final : public Adapter {
     return factor ? read_float(factor.data, factor.dtype, 0) : 1;
   }
 
-  std::unique_ptr<AttentionKernel> kernel_;
   Integers axes_[4];
   int64_t repeats_;
   float scale_;
   bool cuts_mask_;
 };
 
-class Rotation final : public Adapter {
+class Rotation final : public KernelAdapter<RotaryKernel> {
  public:
   Rotation(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<RotaryKernel>()), axes_(node.list("x_axes")), half_(node.integer("half")) {
+      : KernelAdapter(choice), axes_(node.list("x_axes")), half_(node.integer("half")) {
     require_same_type(node, {0, 1, 2});
   }
 
@@ -128,42 +127,18 @@ class Rotation final : public Adapter {
   }
 
  private:
-  std::unique_ptr<RotaryKernel> kernel_;
   Integers axes_;
   int64_t half_;  // 0 if the graph takes it from the size
 };
 
-class Norm final : public Adapter {
- public:
-  Norm(const Node& node, const KernelChoice& choice)
-      : kernel_(choice.create<NormKernel>()), epsilon_(node.real("epsilon")) {
-    require_same_type(node, {0, 1});
-  }
-
-  void run(const Call& call) const override {
-    NormArgs args;
-    args.x = call.input(0);
-    args.weight = call.input(1);
-    args.epsilon = epsilon_;
-    args.check();
-    args.y = call.output(0, args.x.shape);
-    if (args.x.shape.count() > 0) kernel_->run(args, call);
-  }
-
- private:
-  std::unique_ptr<NormKernel> kernel_;
-  float epsilon_;
-};
-
-template <class Concrete, class Family>
-OpDef spelled_op(const char* type, std::vector<Port> inputs, std::vector<AttributeDef> attributes) {
+OpDef spelled_op(const char* type, AdapterFactory adapter, std::vector<Port> inputs,
+                 std::vector<AttributeDef> attributes) {
   return {.domain = kOnnx,
           .type = type,
           .inputs = std::move(inputs),
           .outputs = {{"y", kFloats}},
           .attributes = std::move(attributes),
-          .kernels = kernel_names<Family>,
-          .create = make_adapter<Concrete>,
+          .adapter = adapter,
           .only_fused = true};
 }
 
@@ -171,32 +146,25 @@ const Integers kInOrder = {0, 1, 2, 3};
 
 }  // namespace
 
-OpDef spelled_attention_op() {
-  return spelled_op<Attention, AttentionKernel>(
-      "Softmax",
-      {{"q", kFloats},
-       {"k", kFloats},
-       {"v", kFloats},
-       {"mask", {DType::kBool, DType::kFloat32, DType::kFloat16, DType::kBfloat16}, true},
-       {"factor", kFloats, true},
-       {"second_factor", kFloats, true}},
-      {{"q_axes", kInOrder},
-       {"k_axes", kInOrder},
-       {"v_axes", kInOrder},
-       {"y_axes", kInOrder},
-       {"repeats", int64_t{1}},
-       {"scale", 1.0f},
-       {"cuts_mask", int64_t{0}}});
-}
-
-OpDef spelled_rotary_op() {
-  return spelled_op<Rotation, RotaryKernel>("Neg", {{"x", kFloats}, {"cos", kFloats}, {"sin", kFloats}},
-                                            {{"x_axes", kInOrder}, {"half", int64_t{0}}});
-}
-
-OpDef spelled_norm_op() {
-  return spelled_op<Norm, NormKernel>("ReduceMean", {{"x", kFloats}, {"weight", kFloats}},
-                                      {{"epsilon", 0.0f}});
+std::vector<OpDef> spelled_ops() {
+  return {spelled_op("Softmax", factory_of<Attention>,
+                     {{"q", kFloats},
+                      {"k", kFloats},
+                      {"v", kFloats},
+                      {"mask", {DType::kBool, DType::kFloat32, DType::kFloat16, DType::kBfloat16}, true},
+                      {"factor", kFloats, true},
+                      {"second_factor", kFloats, true}},
+                     {{"q_axes", kInOrder},
+                      {"k_axes", kInOrder},
+                      {"v_axes", kInOrder},
+                      {"y_axes", kInOrder},
+                      {"repeats", 1},
+                      {"scale", 1.0f},
+                      {"cuts_mask", 0}}),
+          spelled_op("Neg", factory_of<Rotation>, {{"x", kFloats}, {"cos", kFloats}, {"sin", kFloats}},
+                     {{"x_axes", kInOrder}, {"half", 0}}),
+          spelled_op("ReduceMean", rms_norm_op().adapter, {{"x", kFloats}, {"weight", kFloats}},
+                     {{"epsilon", 0.0f}})};
 }
 
 }  // namespace catlass

@@ -58,8 +58,7 @@ class StackedMatmul final : public LinearAdapter {
       args.x = {a.dtype, {m, k}, advance(a.data, a.dtype, in_a * m * k)};
       args.parts = {&weight, 1};
       args.y = advance(y, a.dtype, batch * m * n);
-      kernel_->run(args, call);
-      call.report(args.cost());
+      run_and_report(args, call);
     }
   }
 

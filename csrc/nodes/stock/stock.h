@@ -39,9 +39,7 @@ const OpDef& scaled_integer_matmul_op();
 
 // Attention, the rotary embedding and the RMS norm, spelled out in plain ops. Each has the type of the one
 // node that it is sure to hold: Softmax, Neg and ReduceMean.
-OpDef spelled_attention_op();
-OpDef spelled_rotary_op();
-OpDef spelled_norm_op();
+std::vector<OpDef> spelled_ops();
 
 // From running totals that start at 0. A length may come out negative.
 inline std::vector<int64_t> lengths_between(const Tensor& totals) {

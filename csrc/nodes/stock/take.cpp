@@ -153,8 +153,7 @@ OpDef take_op(const char* type, std::vector<Port> inputs, std::vector<AttributeD
           .inputs = std::move(inputs),
           .outputs = {{"output", kFloats}},
           .attributes = std::move(attributes),
-          .kernels = no_cpu_kernels,
-          .create = make_adapter<Concrete>,
+          .adapter = {no_cpu_kernels, make_adapter<Concrete>},
           .first_version = first_version,
           .last_version = last_version};
 }
@@ -166,8 +165,8 @@ const std::vector<OpDef>& take_ops() {
       take_op<Slice>(
           "Slice", {{"starts", kIndices}, {"ends", kIndices}, {"axes", kIndices, true}, unsupported("steps")},
           {}, 11),
-      take_op<Gather>("Gather", {{"indices", kIndices}}, {{"axis", int64_t{0}}}, 11),
-      take_op<GatherNd>("GatherND", {{"indices", kIndices}}, {{"batch_dims", int64_t{0}}}, 12),
+      take_op<Gather>("Gather", {{"indices", kIndices}}, {{"axis", 0}}, 11),
+      take_op<GatherNd>("GatherND", {{"indices", kIndices}}, {{"batch_dims", 0}}, 12),
       take_op<ScatterNd>("ScatterND", {{"indices", kIndices}, {"updates", kFloats}},
                          {fixed("reduction", "none")}, 11, 18)};
   return ops;

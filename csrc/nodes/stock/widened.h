@@ -19,9 +19,9 @@ class Widened {
   }
 
   float* output(size_t index, const Shape& shape, DType type) {
-    void* own = call_.output(index, shape);
-    if (type == DType::kFloat32) return static_cast<float*>(own);
-    return pending_.emplace_back(own, type, std::vector<float>(shape.count())).values.data();
+    void* data = call_.output(index, shape);
+    if (type == DType::kFloat32) return static_cast<float*>(data);
+    return pending_.emplace_back(data, type, std::vector<float>(shape.count())).values.data();
   }
 
   // Call it last.
