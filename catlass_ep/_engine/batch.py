@@ -14,9 +14,9 @@ from catlass_ep._engine.prefixes import PrefixCache
 from catlass_ep._engine.runners import CHUNK, pages_for
 from catlass_ep._engine.sequence import TokenSequence
 
-# Even with a batch of one, so many calls take turns.
+# Even with a batch of one, this many calls take turns.
 _MIN_RUNNING = 4
-# A sequence that waits for pages lets so many smaller ones go first. After that, all wait for it.
+# A sequence that waits for pages lets this many smaller ones go first. After that, all wait for it.
 _MAX_OVERTAKES = 32
 
 
@@ -35,7 +35,7 @@ class _CallQueue:
 
 
 class Batch:
-    """A step takes up to ``size`` sequences, one from each call in turn.
+    """Chooses the sequences of each step: up to ``size``, one from each call in turn.
 
     Twice as many may be running, so a newcomer need not wait for others to end. At that limit, or when pages
     run out, the call that holds the most has its youngest sequence preempted. That sequence goes on later,

@@ -10,7 +10,7 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array
 from catlass_ep._provider.session import step_plan
 
-# A run of so few tokens ends soon enough that nobody needs to stop it.
+# A run of up to this many tokens ends soon enough that nobody needs to stop it.
 QUICK_TOKENS = 32
 _ONNX_TYPES = {np.dtype(np.float32): 1, np.dtype(np.int32): 6, np.dtype(np.int64): 7}
 _FLOAT = np.dtype(np.float32)

@@ -168,7 +168,7 @@ class CacheManager:
         return {name: self._last_rows(binding, name, count) for name in outputs}
 
     def _last_rows(self, binding: Binding, name: str, count: int) -> Array:
-        """Another tool's graph may give more rows than were asked for."""
+        """A third-party graph may give more rows than were asked for."""
         output = binding.output(self._graph_names[name])
         width = self._runner.output_widths[name]
         if output.shape[-1] != width:

@@ -15,12 +15,12 @@ Pieces = list[tuple[int, Piece]]  # each with the index of its request
 
 # A caller that wakes takes a core from the kernels, so fast steps are handed over several at a time.
 _SECONDS_BETWEEN_WAKEUPS = 0.05
-# Waits are short, because on Windows Ctrl-C does not end one, and because pieces may come without a wakeup.
+# The caller polls this often: Ctrl-C cannot end a wait on Windows, and not every piece sends a wakeup.
 _LONGEST_WAIT_SECONDS = 0.2
 
 
 class Call:
-    """The engine runs at most ``steps_ahead`` steps ahead of what the caller has read."""
+    """The results of one ``Engine.follow``. The call pauses while ``steps_ahead`` steps are unread."""
 
     def __init__(self, steps_ahead: int) -> None:
         self.unread: deque[Pieces] = deque()  # an entry for each step

@@ -14,7 +14,7 @@ from catlass_ep._engine.thread import EngineThread, SchedulerSlot
 
 
 class EngineClient:
-    """A call has at most ``max_submitted`` requests in the scheduler, so a long list slows no step."""
+    """Passes calls to the engine, ``max_submitted`` requests at a time so that long lists slow no step."""
 
     def __init__(self, make_scheduler: Callable[[], Scheduler], max_submitted: int) -> None:
         self._make_scheduler = make_scheduler

@@ -20,7 +20,7 @@ _TOKENS_AT_ONCE = 512
 
 
 class EncoderRunner:
-    """The folder is read only once, here, since it may be replaced while the encoder is open."""
+    """An open encoder. Its folder is read only once, since it may be replaced afterwards."""
 
     def __init__(self, folder: Path, options: Options) -> None:
         self.folder = folder

@@ -25,15 +25,15 @@ from catlass_ep._model.tokenizer import Tokenizer
 
 BATCH_SIZE = 32
 PREFIX_MB = 1024
-# A caller that stops reading costs at most so many more steps.
+# A caller that stops reading costs at most this many more steps.
 STEPS_AHEAD = 64
-# A call submits so many batches of requests at a time, which keeps the batch full while the caller wakes.
+# A call submits this many batches of requests at once, to keep the batch full while the caller wakes.
 _BATCHES_SUBMITTED = 4
 _ONLY_IDS = PromptInputs()
 
 
 class Engine:
-    """Any number of threads may use one engine. Its steps run on a thread of its own.
+    """Generates tokens for any number of calling threads. The steps run on a thread of the engine's own.
 
     A paged model runs up to ``batch_size`` requests at once, in a pool of ``pool_tokens`` tokens. Up to
     ``prefix_mb`` of finished sequences are kept, for later prompts that start with the same tokens.

@@ -4,7 +4,7 @@ from catlass_ep._engine.step import ROOT
 
 
 class GuessTree:
-    """Nodes are numbered in the order of their adding. ROOT stands for the sequence's last token."""
+    """Guessed tokens, numbered as they were added. The parent ROOT is the sequence's last token."""
 
     def __init__(self) -> None:
         self.tokens: list[int] = []

@@ -27,7 +27,7 @@ _StopStrings = Annotated[
 
 @dataclass(frozen=True)
 class SamplingParams:
-    """The likeliest token is taken, unless ``temperature``, ``top_k``, ``top_p`` or ``min_p`` is given."""
+    """How to sample: greedily, unless ``temperature``, ``top_k``, ``top_p`` or ``min_p`` is given."""
 
     max_new_tokens: Count = 64
     ignore_eos: SkipValidation[bool] = False  # go on past the model's stop tokens

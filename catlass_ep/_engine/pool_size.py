@@ -17,10 +17,10 @@ def pool_tokens_for(runner: Runner, batch_size: int, asked: int | None) -> int:
     on_gpu = is_on_gpu(runner.session)
     if runner.is_paged:
         memory = describe_gpu()["free_bytes"] if on_gpu else memory_bytes()
-        affordable = int(_SHARE_OF_MEMORY * memory) // max(runner.bytes_for_token, 1)
+        affordable = int(_SHARE_OF_MEMORY * memory) // max(runner.bytes_per_token, 1)
         pages = min(pages, max(pages_for(affordable), 1))
     is_on_host = not on_gpu and not runner.device_binder
     # Under a limit on address space, take a third at most. Activations and other models need the rest.
-    while is_on_host and pages > 1 and not can_map(3 * pages * PAGE_TOKENS * runner.bytes_for_token):
+    while is_on_host and pages > 1 and not can_map(3 * pages * PAGE_TOKENS * runner.bytes_per_token):
         pages = 3 * pages // 4
     return pages * PAGE_TOKENS

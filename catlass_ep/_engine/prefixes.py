@@ -14,9 +14,9 @@ _COPIES_OF_A_STATE = 4
 
 
 class PrefixCache:
-    """A kept sequence has either ended, or is preempted and will go on when there is room.
+    """Keeps the caches of ended sequences for reuse, and those of preempted ones until they resume.
 
-    Those that have ended take up to ``max_bytes``. The last of them stays whatever its size, so that a long
+    The ended ones take up to ``max_bytes``. The last of them stays whatever its size, so that a long
     conversation can go on. Without pages, only one sequence is kept.
     """
 
@@ -64,7 +64,7 @@ class PrefixCache:
         """Gives a sequence a cache that holds as many of its tokens as can be had without computing them."""
         if sequence in self._kept:
             return self._kept.remove(sequence)
-        sequence.is_long = self._runner.is_long(len(sequence.tokens))
+        sequence.has_long_rope = self._runner.has_long_rope(len(sequence.tokens))
         lengths = {
             other: min(other.reusable_by(sequence), other.cache.length, sequence.first_output_row)
             for other in running + self._kept
@@ -113,13 +113,13 @@ class PrefixCache:
         sequence.snapshots = {PROMPT_END: len(request.prompt)}
         if request.history_length:
             sequence.snapshots[HISTORY] = request.history_length
-        if self._runner.bytes_for_sequence and common - sequence.cache.length >= _SHORTEST_BRANCH:
+        if self._runner.bytes_per_sequence and common - sequence.cache.length >= _SHORTEST_BRANCH:
             sequence.snapshots[BRANCH] = common
 
     def _bytes_of(self, sequence: TokenSequence) -> int:
         """The memory of a sequence's cache. A shared page counts for each of its users."""
         tokens = pages_for(sequence.cache.length) * PAGE_TOKENS
-        return tokens * self._runner.bytes_for_token + _COPIES_OF_A_STATE * self._runner.bytes_for_sequence
+        return tokens * self._runner.bytes_per_token + _COPIES_OF_A_STATE * self._runner.bytes_per_sequence
 
     @staticmethod
     def _least_useful(sequences: list[TokenSequence]) -> TokenSequence:

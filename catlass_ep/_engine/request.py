@@ -31,9 +31,9 @@ class AnswerText(Protocol):
 
 @dataclass(eq=False)
 class Request:
-    """``Engine.request`` makes one, and the engine's thread fills in the fields from ``tokens`` on.
+    """A prompt with its settings, and its results: the fields from ``tokens`` on.
 
-    That thread runs ahead of the caller, so the lists may hold more than the pieces that have been read.
+    The engine's thread fills those in ahead of the caller, so they may hold more than has been read.
     """
 
     prompt: list[int]
@@ -46,8 +46,8 @@ class Request:
     inputs: PromptInputs = PromptInputs()  # noqa: RUF009
     output: str = LOGITS  # which of a step's outputs the request reads
     owner: str | None = None  # only requests of one owner share caches; None shares with nobody
-    history_length: int = 0  # so many of the prompt's first tokens will also start the next turn's prompt
-    opening_length: int = 0  # so many of the first tokens come from the chat template, and are no secret
+    history_length: int = 0  # of the prefix that the next turn's prompt will repeat
+    opening_length: int = 0  # of the prefix that comes from the chat template, and is no secret
     one_row_per_step: bool = False  # each token whose outputs are needed gets a decode step
     tokens: list[int] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)  # of the answer
@@ -65,7 +65,7 @@ class Request:
         self._answer_position = max(self.inputs.positions, default=len(self.prompt) - 1) + 1
 
     def position_at(self, depth: int) -> int:
-        """The position of the token that has so many before it."""
+        """The position of the token that has ``depth`` tokens before it."""
         if depth < len(self.inputs.positions):
             return self.inputs.positions[depth]
         return self._answer_position + depth - len(self.prompt)

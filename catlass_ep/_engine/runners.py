@@ -34,7 +34,7 @@ PAGE_TOKENS = 128
 _MAX_STATE_ELEMENTS = 1 << 30
 _CACHE_TYPES = ("float32", "float16", "int8", "uint8")
 
-# Makes a binding that keeps a pool of so many pages on a device, and runs the whole graph there.
+# Makes a binding that keeps a pool of this many pages on a device, and runs the whole graph there.
 DeviceBinder = Callable[[int], Binding]
 
 
@@ -57,10 +57,10 @@ class Runner(ABC):
         outputs = {value.name: value for value in session.get_outputs()}
         self._check_names(set(outputs))
         per_token = [state for state in self.states if state.kind == names.PER_TOKEN]
-        self.bytes_for_token = sum(
+        self.bytes_per_token = sum(
             math.prod(self.cache_shape(state, 1, 1)) * self.cache_type(state).itemsize for state in per_token
         )
-        self.bytes_for_sequence = sum(
+        self.bytes_per_sequence = sum(
             4 * math.prod(size for size in self._inputs[state.past].shape if isinstance(size, int))
             for state in self.states
             if state not in per_token
@@ -128,7 +128,7 @@ class Runner(ABC):
             )
         return np.zeros(shape, dtype_of(value.type))
 
-    def is_long(self, length: int) -> bool:
+    def has_long_rope(self, length: int) -> bool:
         """Whether ``longrope`` uses its long frequencies. When this changes, the cache is out of date."""
         return length > self._long_after
 
@@ -159,7 +159,7 @@ class Runner(ABC):
 
 
 class ContiguousRunner(Runner):
-    """Our model.onnx and other tools' graphs: a mask, and a contiguous cache. A step has one sequence."""
+    """Our model.onnx and third-party graphs: a mask, and a contiguous cache. A step has one sequence."""
 
     is_paged = False
 
@@ -201,7 +201,7 @@ class ContiguousRunner(Runner):
     def feeds(self, spans: Sequence[Span]) -> dict[str, Array]:
         (span,) = spans
         # genai's graph chooses its rotary table by the mask's width, and counts only the ones as tokens.
-        is_widened = self.is_long(span.final_length) and names.PLANNED_LENGTHS not in self._types
+        is_widened = self.has_long_rope(span.final_length) and names.PLANNED_LENGTHS not in self._types
         mask = np.ones((1, span.final_length if is_widened else span.end), np.int64)
         mask[:, span.end :] = 0
         ids = np.array([span.tokens], np.int64)
@@ -312,7 +312,7 @@ def why_no_plan(session: ort.InferenceSession) -> str:
 
 
 def with_default_pool(model: Path, options: Options) -> Options:
-    # Our threads are faster, unless the CPU provider has much to do: its own must then sleep between nodes.
+    # Our thread pool is faster, unless the CPU provider runs many nodes: two pools would then compete.
     pool = "own" if is_our_export(model) and "cpu_ep" not in options.values() else "onnxruntime"
     return {"pool": pool, **options}
 

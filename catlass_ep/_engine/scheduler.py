@@ -22,13 +22,13 @@ from catlass_ep._engine.step import ROOT, Span, StepOutputs
 # What a step has for each call: its new pieces, or the error that ends it.
 Updates = dict[Call, Pieces | BaseException]
 
-# While other calls decode, a step takes only so many tokens of prompts, which keeps their pauses short. So
-# does a step whose prompt tokens get log-probabilities, since each of those is a pass over the vocabulary.
+# The smaller chunk of prompt tokens for a step that others wait for: while other calls decode, or while the
+# prompt's tokens get log-probabilities, each of which takes a pass over the vocabulary.
 _SHARED_CHUNK = 128
 
 
 class Scheduler:
-    """Only the engine's thread may use it, except for ``stop_run``.
+    """Runs the requests of all calls, step by step. Other threads may call only ``stop_run``.
 
     Without pages, ``pool_tokens`` is the most that the cache of one sequence may hold.
     """
@@ -104,13 +104,13 @@ class Scheduler:
     def _prepare(self, sequence: TokenSequence, batch_size: int) -> None:
         """Makes the sequence's guesses, and room for them."""
         length = len(sequence.tokens)
-        is_long = self._runner.is_long(length)
-        if is_long != sequence.is_long:
+        has_long_rope = self._runner.has_long_rope(length)
+        if has_long_rope != sequence.has_long_rope:
             self.caches.roll_back(sequence.cache, 0)
-            sequence.is_long = is_long
+            sequence.has_long_rope = has_long_rope
         guesses = GuessTree()
         # A sequence that has rolled back to a snapshot catches up first, or it might never move on.
-        if sequence.uncached == 1 and sequence.request.max_guesses > 0:
+        if sequence.is_decoding and sequence.request.max_guesses > 0:
             try:
                 guesses = self._speculator.guess(sequence, batch_size)
             except Exception as error:  # a proposer's error concerns this request alone
@@ -118,13 +118,15 @@ class Scheduler:
         if not self.caches.can_branch and not guesses.is_chain:
             guesses = guesses.best_chain()
         # Guesses must not change the rotary frequencies of the tokens before them.
-        sequence.guesses = guesses if self._runner.is_long(length + len(guesses)) == is_long else GuessTree()
+        sequence.guesses = (
+            guesses if self._runner.has_long_rope(length + len(guesses)) == has_long_rope else GuessTree()
+        )
         self._batch.grow(sequence, length + len(sequence.guesses))
 
     def _spans(self, ready: list[TokenSequence]) -> dict[TokenSequence, Span]:
-        """Every decoding sequence gets a token of the step. The prompts divide one chunk among them."""
-        sizes = {sequence: 1 for sequence in ready if sequence.uncached == 1}
-        if prompts := [sequence for sequence in ready if sequence.uncached > 1]:
+        """A decoding sequence gets its last token and its guesses. Those in prefill divide one chunk."""
+        sizes = {sequence: 1 for sequence in ready if sequence.is_decoding}
+        if prompts := [sequence for sequence in ready if not sequence.is_decoding]:
             sizes |= _divide_chunk(prompts, self._chunk_for(prompts, len(sizes)))
             self._may_admit = True
         runner = self._runner
@@ -138,9 +140,9 @@ class Scheduler:
     def _chunk_for(self, prompts: list[TokenSequence], decoding: int) -> int:
         if any(s.request.scored_from and s.first_output_row < s.cache.length + CHUNK for s in prompts):
             return _SHARED_CHUNK
-        decoders = {s.call for s in self._batch.running if s.uncached == 1 and not s.call.is_paused}
+        decoders = {s.call for s in self._batch.running if s.is_decoding and not s.call.is_paused}
         holds_up_others = bool(decoders) and len(decoders | {sequence.call for sequence in prompts}) > 1
-        # Another tool's graph may round differently in other chunks, and a crowd must not change an answer.
+        # A third-party graph rounds differently in other chunks, and its answer must not depend on the load.
         return _SHARED_CHUNK if holds_up_others and self._runner.is_ours else max(CHUNK - decoding, 1)
 
     def _snapshot(self, sequence: TokenSequence) -> None:
@@ -157,7 +159,7 @@ class Scheduler:
             self._run = [sequence.request for sequence in spans], options
             # A request may have been cancelled just now, when there was no run to stop.
             self.stop_run()
-        is_decode = all(sequence.uncached == 1 and sequence.request.tokens for sequence in spans)
+        is_decode = all(sequence.is_decoding and sequence.request.tokens for sequence in spans)
         names = {sequence.request.output for sequence in spans} | self._speculator.outputs
         start = time.perf_counter()
         try:

@@ -16,7 +16,7 @@ class TokenSequence:
     request: Request
     tokens: list[int]  # the prompt and the answer so far
     cache: SequenceCache = field(default_factory=lambda: SequenceCache(0))
-    is_long: bool = False  # Runner.is_long, when the cache was computed
+    has_long_rope: bool = False  # Runner.has_long_rope, when the cache was computed
     guesses: GuessTree = field(default_factory=GuessTree)  # for the coming step
     last_outputs: StepOutputs = field(default_factory=dict)  # the row from which the last token was picked
     snapshots: dict[str, int] = field(default_factory=dict)  # the length at which to take each, by reason
@@ -27,6 +27,10 @@ class TokenSequence:
     @property
     def uncached(self) -> int:
         return len(self.tokens) - self.cache.length
+
+    @property
+    def is_decoding(self) -> bool:
+        return self.uncached == 1
 
     @property
     def first_output_row(self) -> int:
@@ -60,6 +64,6 @@ class TokenSequence:
 
     def reusable_by(self, other: "TokenSequence") -> int:
         """How many of this sequence's first tokens the other may take from its cache."""
-        if self.is_long != other.is_long:
+        if self.has_long_rope != other.has_long_rope:
             return 0
         return self.request.key.shared_length(other.request.key, self.has_ended)

@@ -19,7 +19,7 @@ class Span(NamedTuple):
     tokens: Sequence[int]
     end: int  # the sequence's length with these tokens
     pages: Sequence[int]  # where a paged cache holds the sequence
-    output_rows: int  # so many of the last tokens get outputs
+    output_rows: int  # this many of the last tokens get outputs
     final_length: int  # the length that a prefill in chunks will reach
     parents: Sequence[int] | None = None  # for a tree: the index of each token's parent in the span, or ROOT
     positions: Sequence[int] | None = None  # by default, a token's position is its depth in the sequence

@@ -38,7 +38,7 @@ class SchedulerSlot:
 
 
 class EngineThread:
-    """The thread holds the slot only during a step and ends when it is freed, so it keeps no model alive."""
+    """Runs the steps. To keep no model alive, it holds the slot weakly, and ends when the slot is freed."""
 
     def __init__(self, slot: SchedulerSlot) -> None:
         self.is_in_step = False

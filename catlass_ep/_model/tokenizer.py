@@ -25,7 +25,7 @@ def check_unicode(what: str, text: str) -> None:
 
 
 class Tokenizer:
-    """Reads the folder's tokenizer files right away, so that the folder may be replaced afterwards.
+    """A model's tokenizer and chat template. Its files are read at once, so they may be replaced later.
 
     An error in those files is raised only on first use, because a model can also run on token ids alone.
     """

@@ -20,7 +20,7 @@ from catlass_ep._tools.decoders import find_model
 from catlass_ep._tools.feeds import DEFAULT_SIZE, checked_feeds, generate_feeds, load_feeds
 from catlass_ep._tools.timing import random_prompt
 
-# After a prefill, the phase "decode" may run so many times.
+# After a prefill, the phase "decode" may run this many times.
 DECODE_STEPS = 6
 # Each phase runs the model once. A phase that comes later may build on the one before it.
 Phases = dict[str, Callable[[], object]]

@@ -72,7 +72,7 @@ llm = catlass_ep.LLM(sys.argv[1], threads=1)
 in_use = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
 resource.setrlimit(resource.RLIMIT_AS, (in_use + (400 << 20), resource.RLIM_INFINITY))
 result = llm.chat([{"role": "user", "content": "hi"}], grammar='start: "yes"')
-print(result.text, llm._engine.longest * llm._engine.runner.bytes_for_token >> 20)
+print(result.text, llm._engine.longest * llm._engine.runner.bytes_per_token >> 20)
 """
 
 

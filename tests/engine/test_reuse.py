@@ -140,7 +140,7 @@ def test_the_command_keeps_reasoning_out_of_the_answer_and_the_history(thinking_
 def test_a_conversation_reuses_its_last_answer_even_past_prefix_mb(tmp_path):
     folder = export_llm(tiny_model("qwen3", head_dim=1024), tmp_path, method="rtn")
     engine = LLM(folder, threads=1, prefix_mb=1)._engine
-    assert engine.runner.bytes_for_token * len(SECRET) > 1e6
+    assert engine.runner.bytes_per_token * len(SECRET) > 1e6
     first = answered(engine, SECRET, PARAMS)
     assert answered(engine, [*SECRET, *first.tokens, 1], PARAMS).reused == len(SECRET) + 11
 

@@ -52,7 +52,7 @@ def test_int8_cache_is_half_the_size_and_close(tiny_checkpoint, tmp_path):
     wide, narrow = (
         LLM(export_llm(tiny_checkpoint, tmp_path / kind, "none", kv_cache=kind)) for kind in ("fp16", "int8")
     )
-    assert (wide._engine.runner.bytes_for_token, narrow._engine.runner.bytes_for_token) == (8 * 24, 8 * 13)
+    assert (wide._engine.runner.bytes_per_token, narrow._engine.runner.bytes_per_token) == (8 * 24, 8 * 13)
     assert 0 < mean_kl(wide.logits(TOKENS), narrow.logits(TOKENS)) < 2e-3
 
 

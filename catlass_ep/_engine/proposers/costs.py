@@ -6,7 +6,7 @@ Timing decides only how many guesses a step checks. It never changes a token.
 from collections import deque
 
 _CONFIDENCE_BINS = 8
-# Until a proposer has a record, its confidence is believed as much as so many checked guesses.
+# Until a proposer has a record, its own confidence weighs as much as this many checked guesses.
 _PRIOR_GUESSES = 4
 _PRIOR_ACCEPTANCE = 0.7
 # The share of its weight that an observation keeps with each newer one.
@@ -17,9 +17,9 @@ _PRIOR_ROW_COST = 0.05
 _MIN_ROW_COST = 0.02
 # The weight of that prior, as a variance of the row counts.
 _PRIOR_ROW_VARIANCE = 0.25
-# A proposer that does not pay is asked again after so many steps, since the text may have changed.
+# A proposer that does not pay is asked again after this many steps, since the text may have changed.
 _RETRY_STEPS = 32
-# A proposer's first guesses are slow, since they read the prompt. So many are made whatever they cost.
+# A proposer makes this many guesses before its speed counts, since the first ones read the prompt.
 _FIRST_TRIALS = 4
 _TIMINGS_KEPT = 9
 
@@ -58,7 +58,7 @@ class ProposerRecord:
 
 
 class CostModel:
-    """A right guess saves the time of one token. Any guess costs the time to make it, and a row in a step."""
+    """Weighs what a right guess saves (one token's time) against its making and its row in the step."""
 
     def __init__(self) -> None:
         self._token_seconds = 1.0
@@ -87,8 +87,8 @@ class CostModel:
         prior = _PRIOR_ROW_VARIANCE * _PRIOR_ROW_COST * self._seconds
         slope = (self._covariance + prior) / (self._row_variance + _PRIOR_ROW_VARIANCE)
         self._row_seconds = max(slope, _MIN_ROW_COST * self._seconds)
-        seconds_for_token = (self._seconds + self._guessing_seconds) / max(self._tokens, 1)
-        self._token_seconds = min(seconds_for_token, self._seconds)
+        seconds_per_token = (self._seconds + self._guessing_seconds) / max(self._tokens, 1)
+        self._token_seconds = min(seconds_per_token, self._seconds)
 
     def is_worth_asking(self, record: ProposerRecord, chance: float) -> bool:
         """Whether to ask for one more guess, which can only help with this ``chance``."""

@@ -25,8 +25,8 @@ class _DraftCache:
     cache: SequenceCache
     sequence: TokenSequence
     tokens: list[int] = field(default_factory=list)  # those in the cache
-    certain: int = 0  # the tokens after so many were guesses
-    is_long: bool = False  # Runner.is_long, when the cache was computed
+    certain: int = 0  # the number of leading tokens that were no guesses
+    has_long_rope: bool = False  # Runner.has_long_rope, when the cache was computed
 
     def reusable_by(self, sequence: TokenSequence) -> int:
         """A caller can time the draft too, so the draft's caches are shared no further than the model's."""
@@ -64,6 +64,8 @@ class Draft(Proposer):
             token = sequence.request.sampler.peek(logits, index)
             # The model agrees with an unsure draft more often than the draft's own probability says.
             yield Guess(token, ROOT + index, 0.25 + 0.7 * probability_of(token, logits))
+            if token in sequence.request.stop_ids:
+                return
             pending = [token]
 
     def _cache_for(self, sequence: TokenSequence) -> _DraftCache:
@@ -89,9 +91,9 @@ class Draft(Proposer):
         runner = self._runner
         cache = draft.cache
         tokens = draft.tokens + new_tokens
-        if runner.is_long(final_length) != draft.is_long:
+        if runner.has_long_rope(final_length) != draft.has_long_rope:
             draft.manager.roll_back(cache, 0)
-            draft.is_long = runner.is_long(final_length)
+            draft.has_long_rope = runner.has_long_rope(final_length)
         draft.manager.grow(cache, len(tokens))
         try:
             while cache.length < len(tokens):

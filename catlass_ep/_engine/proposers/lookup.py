@@ -39,7 +39,7 @@ class Lookup(Proposer):
 
     def __init__(self, model: Runner) -> None:
         # Only our graphs give a row the same bits beside other rows. Recurrent states roll back slowly.
-        self._is_on_by_default = model.is_ours and not model.bytes_for_sequence
+        self._is_on_by_default = model.is_ours and not model.bytes_per_sequence
         self._repeats: weakref.WeakKeyDictionary[TokenSequence, _Repeats] = weakref.WeakKeyDictionary()
 
     def propose(self, sequence: TokenSequence) -> Iterator[Guess]:

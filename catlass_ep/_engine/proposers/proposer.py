@@ -14,7 +14,7 @@ class Guess(NamedTuple):
 
 
 class Proposer(ABC):
-    """One instance serves all sequences of an engine, on the engine's thread."""
+    """A source of guesses. One instance serves all sequences of an engine, on the engine's thread."""
 
     # The step's outputs, such as HIDDEN_STATES, that ``propose`` reads from ``sequence.last_outputs``.
     outputs: tuple[str, ...] = ()

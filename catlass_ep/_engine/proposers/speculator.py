@@ -61,8 +61,7 @@ class Speculator:
             path = [*parent_path, guess.token]
             self._offers.setdefault(sequence, []).append(_Offer(record, path, guess.confidence))
             chance = tree.chances[parent] * record.chance_of(guess.confidence)
-            # Nothing follows a stop token, so no row is needed for it.
-            if guess.token in sequence.request.stop_ids or not self._costs.is_worth_checking(chance):
+            if not self._costs.is_worth_checking(chance):
                 return
             known[len(known) - 1] = (tree.add(guess.token, parent, chance), path)
             if len(tree) == max_guesses or not self._costs.is_worth_asking(record, chance):

@@ -20,7 +20,7 @@ _ALIGNMENT = 64
 
 
 def can_map(size: int) -> bool:
-    """Whether the system would grant so many bytes."""
+    """Whether the system would grant this many bytes."""
     try:
         Mapping(min(max(size, 1), sys.maxsize), PageSize.DEFAULT)
     except MemoryError:
@@ -29,7 +29,7 @@ def can_map(size: int) -> bool:
 
 
 class ZeroedArrays:
-    """``arrays`` has an array for each shape and type. With ``gives_back``, parts can be freed early."""
+    """Arrays of zeros in one memory mapping. With ``gives_back``, parts of them can be freed early."""
 
     def __init__(self, specs: Sequence[ArraySpec], gives_back: bool = False) -> None:
         sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in specs]

@@ -42,7 +42,7 @@ class _Tensors:
             slots = tokens if runner.is_paged else max(tokens, size)
             specs = [(runner.cache_shape(state, pages, slots), runner.cache_type(state)) for state in alike]
             if is_on_gpu(runner.session):
-                self._values.update(zip(alike, (empty_on_gpu(*form) for form in specs), strict=True))
+                self._values.update(zip(alike, (empty_on_gpu(*spec) for spec in specs), strict=True))
             elif _slides(size, runner):
                 self.windows.append(SlidingWindow(size, specs, runner.is_paged))
                 self.windowed.update(zip(alike, self.windows[-1].arrays, strict=True))
@@ -73,7 +73,7 @@ class _Pool(_Tensors):
         self._max_compact_pages = min(MAX_HUGE_PAGE_BYTES // max(page_bytes, 1), pages // 2)
 
     def show_more_pages(self, pages: int, cache: SequenceCache) -> None:
-        """Makes at least so many pages visible, because ``cache`` has grown."""
+        """Makes at least this many pages visible, because ``cache`` has grown."""
         wider = pages + pages // 4 + 1
         moved = self._full_size
         is_compact = self.unwindowed is not self._full_size or not self.visible_pages
@@ -107,7 +107,7 @@ class _InPlace(StateKind):
     def _tensors_of(self, cache: SequenceCache) -> _Tensors: ...
 
     def snapshot(self, cache: SequenceCache, reason: str) -> None:
-        # A window keeps more spare tokens than there are guesses, so those need no mark.
+        # Dropping guesses needs no snapshot, since a window keeps many spare tokens behind it.
         if reason != GUESSES:
             for window in self._tensors_of(cache).windows:
                 window.mark(cache, reason)
@@ -127,7 +127,7 @@ class _InPlace(StateKind):
 
 
 class _Contiguous(_InPlace):
-    """Each sequence has tensors of its own, and gets all of its memory at once. A run takes one sequence."""
+    """A KV cache without pages: each sequence has full-size tensors, and a step takes one sequence."""
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState]) -> None:
         super().__init__(runner, states)

@@ -29,7 +29,7 @@ class _Row(NamedTuple):
 
 
 class Recurrent(StateKind):
-    """The states of a batch stay where they are, until a sequence joins it, leaves it or rolls back."""
+    """Recurrent states, stacked for a batch. They are copied only when the batch changes or rolls back."""
 
     needs_snapshots = True
 

@@ -10,7 +10,7 @@ from catlass_ep._engine.runners import PAGE_TOKENS, pages_for
 from catlass_ep._engine.states.kind import SequenceCache
 from catlass_ep._engine.states.memory import ArraySpec, ZeroedArrays
 
-# So many tokens stay behind the window, so that a sequence can still roll back, or share its prefix.
+# This many tokens stay behind the window, so that a sequence can still roll back, or share its prefix.
 _SPARE_TOKENS = 2048
 # A memory page of the system may span several KV pages, so free neighbours are given back along with one.
 _NEIGHBOURS = 8

@@ -31,7 +31,7 @@ _JSON_STYLE = {"x-guidance": {"whitespace_flexible": False, "item_separator": ",
 
 
 class ArgumentGrammar:
-    """Requires keys in the schema's order. The caller must have had llguidance validate the schema."""
+    """The grammar of a tool's arguments, with keys in order. llguidance must have validated the schema."""
 
     def __init__(self, rules: Rules, syntax: Syntax, schema: Json) -> None:
         self._rules = rules

@@ -26,7 +26,7 @@ def is_faster(before: Sequence[float], after: Sequence[float], least: float) -> 
 
 
 def is_busy(threads: int) -> bool:
-    """Whether other programs take CPU time from so many threads just now."""
+    """Whether other programs take CPU time from this many threads just now."""
     block = bytes(1 << 16)
 
     def next_tick() -> tuple[float, float]:

@@ -45,12 +45,12 @@ struct Tiles {
   // These two put a sparse weight's zeros back: int8 as ExactProduct's panels, and fp16 as floats out[k][64].
   void (*expand_sparse)(const SparseRun&, uint8_t* out, int64_t panel_bytes);
   void (*expand_sparse_halves)(const uint8_t* pairs, int64_t depth, float* out);
-  // Null unless the instruction set can multiply whole bytes, and shuffle them.
+  // Null unless the instruction set has full-range int8 dot products (as VNNI does) and byte shuffles.
   void (*sparse_product)(const SparseProduct&);
 
   // row_tiles.h
   void (*convert)(const void* from, DType from_type, void* to, DType to_type, int64_t count);
-  // out[i * 64 + j] = from[starts[i] + j], for up to 64 columns, with zeros to the end of their last vector.
+  // Copies up to 64 columns from each `starts[i]` into row i of floats out[rows][64], zero-padded to 16s.
   void (*gather_rows)(const void* from, DType type, const int64_t* starts, int64_t rows, int64_t columns,
                       float* out);
   // Quantizes x * smooth, or x if `smooth` is null, and returns the row's one scale. If an element is not

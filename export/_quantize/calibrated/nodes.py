@@ -58,7 +58,7 @@ class LoadedNode:
             self._constants["weight"] = self.matrix
 
     def run(self, values: Values, **replaced: Array) -> Backpropagate:
-        """Adds the node's outputs to ``values``. ``replaced`` holds arrays to use in place of constants."""
+        """Adds the outputs to ``values``, and returns the backward pass. ``replaced`` overrides constants."""
         inputs = {port: values[value] for port, value in self.inputs.items()}
         try:
             results, backward = self._derivative(**inputs, **(self._constants | replaced))

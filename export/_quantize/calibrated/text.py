@@ -72,7 +72,7 @@ def sample_tokens(
         tokens[::4, 0] = start_token
     length = tokens.shape[1]
     runner = open_runner(open_folder(draft), {})
-    fitting = max(_MOST_CACHE_BYTES // max(runner.bytes_for_token * length, 1), 1)
+    fitting = max(_MOST_CACHE_BYTES // max(runner.bytes_per_token * length, 1), 1)
     batch = min(fitting, _LARGEST_BATCH)
     engine = Engine(runner, batch, batch * pages_for(length) * PAGE_TOKENS)
     params = SamplingParams(length - 1, ignore_eos=True, speculate=False)
