@@ -20,6 +20,9 @@ from catlass_ep._model.replies.plan import Tool
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 # gpt-oss knows only low, medium and high. Other templates only turn reasoning on or off.
 _NEAREST_EFFORT = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
+# Agent frameworks require a call, and make one tool the final answer. A model that is not told so wants to
+# answer in text, is forced into a call, and repeats its last one.
+_ONLY_CALLS = "Reply only with tool calls, also to give your final answer."
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ class ChatInput:
         if params.json_schema is not None and not self.forces_call:
             has_tools = bool(self.tools) and self.tool_choice != "none"
             messages = with_instruction(messages, _schema_instruction(params.json_schema, has_tools))
+        if self.tool_choice == "required" and len(self.tools or ()) > 1:
+            messages = with_instruction(messages, _ONLY_CALLS)
         return Conversation(messages, list(self.tools or []), self._variables())
 
     def _variables(self) -> dict[str, Any]:

@@ -96,6 +96,14 @@ def test_a_strict_tool_is_enforced(llm, strict, city):
     assert (result.text, result.tool_calls[0].arguments) == ("Sure.", {"city": city})
 
 
+def test_the_model_is_told_when_it_must_choose_among_calls(llm):
+    cases = [(TOOLS, "required", True), (TOOLS[:1], "required", False), (TOOLS, "auto", False)]
+    for tools, choice, is_told in cases:
+        assert (
+            "only with tool calls" in prompt_of(llm, said("Hi"), tools=tools, tool_choice=choice)
+        ) == is_told
+
+
 def test_a_tool_that_is_not_allowed_is_shown_but_cannot_be_called(llm):
     prompt = ChatPrompt(llm._engine, ChatInput(said("Hi"), TOOLS, allowed_tools=["time"]), {})
     turn = prompt.turn()
