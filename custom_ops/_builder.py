@@ -52,6 +52,12 @@ class Builder:
             "Pad", value, self("Concat", zeros, self("ScatterElements", zeros, [axis], missing), axis=0)
         )
 
+    def bit_fields(self, packed: ir.Value, width: int, shape: list[int]) -> ir.Value:
+        """The fields of each byte, lowest first. They take this shape, which broadcasts against the bytes."""
+        shifts = np.arange(0, 8, width, dtype=np.uint8).reshape(shape)
+        shifted = self("BitShift", packed, shifts, direction="RIGHT")
+        return self("BitwiseAnd", shifted, np.uint8((1 << width) - 1))
+
     def slice(self, value: ir.Value, axis: int, start: Operand, end: Operand = None) -> ir.Value:
         return self("Slice", value, start, [np.iinfo(np.int64).max] if end is None else end, [axis])
 

@@ -1,14 +1,15 @@
 """Turns one annotated function into an operator.
 
 The signature gives the schema, the docstring the reference page, and the code the NumPy reference. The shape
-rule, the ONNX function body and the derivative are attached with decorators.
+rule, the ONNX function body and the derivative are attached with decorators. Attributes that several ops
+share are a dataclass: a keyword parameter of that type stands for its fields.
 """
 
 import hashlib
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,6 +39,8 @@ class Port:
     optional: bool = False
     sizes_body: bool = False  # the body depends on this input's shape, which must then be fixed
     type_of: str = ""  # for an output of several types: the input that it follows
+    like: str = ""  # for an output: the input whose type and shape it has, so that it needs no rules
+    default_type: str = ""  # for an output: its type where the attribute `out_dtype` is 0
 
 
 @dataclass(frozen=True)
@@ -104,9 +107,17 @@ class Op:
         self.inputs: list[Port] = []
         self.attributes: list[Attribute] = []
         self._reference = reference
-        self._type_rule: TypeRule | None = None
         self._derivative: Derivative | None = None
-        self.signature = inspect.signature(reference)
+        self._groups: dict[str, Any] = {}
+        parameters: list[inspect.Parameter] = []
+        written = inspect.signature(reference)
+        for name, parameter in written.parameters.items():
+            if is_dataclass(parameter.annotation):
+                self._groups[name] = parameter.annotation
+                parameters += inspect.signature(self._groups[name]).parameters.values()
+            else:
+                parameters.append(parameter)
+        self.signature = written.replace(parameters=parameters)
         for name, parameter in self.signature.parameters.items():
             kind, note = typing.get_args(parameter.annotation)
             required = parameter.default is parameter.empty
@@ -116,9 +127,14 @@ class Op:
                 kind = typing.get_origin(kind) or kind
                 self.attributes.append(Attribute(name, kind, None if required else parameter.default, note))
         self.outputs: list[Port] = list(typing.get_args(self.signature.return_annotation)[1:])
+        self.output_dims: ShapeRule = lambda site: [site.dims(port.like) for port in self.outputs]
+        self.output_types: TypeRule = lambda site: [_output_type(port, site) for port in self.outputs]
         OPS[self.name] = self
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
+        for name, group in self._groups.items():
+            given = {field.name: named.pop(field.name) for field in fields(group) if field.name in named}
+            named[name] = group(**given)
         return self._reference(*inputs, **named)
 
     def shape_rule(self, rule: ShapeRule) -> ShapeRule:
@@ -127,16 +143,8 @@ class Op:
 
     def type_rule(self, rule: TypeRule) -> TypeRule:
         """For outputs whose types their ports do not settle."""
-        self._type_rule = rule
+        self.output_types = rule
         return rule
-
-    def output_types(self, site: Site) -> list[ir.DataType]:
-        if self._type_rule:
-            return self._type_rule(site)
-        return [
-            site.dtype(p.type_of) if p.type_of else ir.DataType.from_numpy(np.dtype(p.types[0]))
-            for p in self.outputs
-        ]
 
     def describe(self, function: Callable[..., Any], *more: inspect.Parameter) -> Callable[..., Any]:
         """Gives a function this op's name, documentation and parameters."""
@@ -165,9 +173,9 @@ class Op:
         if self._derivative is None:
             raise NotImplementedError
         site = self.site(node)
-        fields = {port.name: inputs.get(port.name) for port in self.inputs}
+        arrays = {port.name: inputs.get(port.name) for port in self.inputs}
         given = {*site.inputs, *node.attributes}
-        return self._derivative(Arguments(given=given, **fields, **site.attributes))
+        return self._derivative(Arguments(given=given, **arrays, **site.attributes))
 
     def node(self, name: str, **arguments: Any) -> ir.Node:
         """Builds a node with typed outputs, from inputs (``ir.Value``) and attributes given by name."""
@@ -232,6 +240,14 @@ class Op:
         }
         declared = [ir.Attr(a.name, kinds[a.type], None) for a in self.attributes]
         return ir.Function(DOMAIN, self.name, node.overload, graph=graph, attributes=declared)
+
+
+def _output_type(port: Port, site: Site) -> ir.DataType:
+    if site.attributes.get("out_dtype"):
+        return ir.DataType(site.attributes["out_dtype"])
+    if len(port.types) > 1 and not port.default_type:
+        return site.dtype(port.type_of or port.like)
+    return ir.DataType.from_numpy(np.dtype(port.default_type or port.types[0]))
 
 
 def _shape_in_body(port: Port, site: Site) -> ir.Shape | None:

@@ -22,13 +22,9 @@ _FLOATS = (*_HALVES, torch.float32)
 Arguments = SimpleNamespace
 
 
-class _Broken(Exception):
-    """Takes what was found, and what is needed."""
-
-
 def _need(holds: Any, found: str, needed: str) -> None:
     if not holds:
-        raise _Broken(found, needed)
+        raise InputError(f"{found}, but an NPU needs {needed}")
 
 
 def _form(name: str, x: Tensor, types: Sequence[torch.dtype], ranks: Sequence[int]) -> None:
@@ -232,5 +228,5 @@ def check_call(overload: Any, positional: Sequence[Any], named: dict[str, Any]) 
         defaults = {argument.name: argument.default_value for argument in schema.arguments}
         try:
             check(Arguments(**defaults | dict(zip(defaults, positional, strict=False)) | named))
-        except _Broken as broken:
-            raise InputError("{}: {}, but an NPU needs {}".format(name, *broken.args)) from None
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None

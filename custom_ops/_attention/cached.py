@@ -1,7 +1,8 @@
 """CachedAttention."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import onnx_ir as ir
@@ -28,23 +29,32 @@ from catlass_ep.custom_ops._attention.rotary import (
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, derive
 
-NumHeads = Annotated[int, "Hq, a multiple of Hkv."]
-Window = Annotated[int, "A token sees this many tokens, itself included; 0 for all."]
-Softcap = Annotated[float, "If positive, a score becomes softcap * tanh(score / softcap)."]
-ScaleGrowth = Annotated[
-    float, "At position p, the scale is multiplied by 1 + scale_growth * log(1 + p // growth_period)."
-]
-GrowthPeriod = Annotated[int, "See `scale_growth`."]
-AttentionCompute = Annotated[
-    str,
-    "`fp32`, or with an int8 cache `int8`, which lets a kernel round the queries and the softmax's weights "
-    "to 8 bits.",
-]
 Sinks = Annotated[
     Array | None, Port(("float32",), "[Hq]", "Each head's score for one more key, whose value is zero.")
 ]
 
 _FLOAT = ("float32",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionAttributes:
+    """The attributes of CachedAttention, PagedAttention and SharedAttention."""
+
+    num_heads: Annotated[int, "Hq, a multiple of Hkv."]
+    scale: Annotated[float, SCALE_DOC] = 0.0
+    window: Annotated[int, "A token sees this many tokens, itself included; 0 for all."] = 0
+    softcap: Annotated[float, "If positive, a score becomes softcap * tanh(score / softcap)."] = 0.0
+    rotary_interleaved: Interleaved = 0
+    rotary_scale: RotaryScale = 1.0
+    scale_growth: Annotated[
+        float, "At position p, the scale is multiplied by 1 + scale_growth * log(1 + p // growth_period)."
+    ] = 0.0
+    growth_period: Annotated[int, "See `scale_growth`."] = 1
+    compute: Annotated[
+        str,
+        "`fp32`, or with an int8 cache `int8`, which lets a kernel round the queries and the softmax's "
+        "weights to 8 bits.",
+    ] = "fp32"
 
 
 def growth_at(positions: Array, scale_growth: float, growth_period: int) -> Array:
@@ -64,7 +74,7 @@ class Masked:
     """The positions and the attention that a mask gives to its last ``tokens`` slots."""
 
     def __init__(
-        self, attention_mask: Array, tokens: int, frequencies: Array | None, settings: dict[str, Any]
+        self, attention_mask: Array, tokens: int, frequencies: Array | None, settings: AttentionAttributes
     ) -> None:
         self._real, self._frequencies, self._settings = attention_mask != 0, frequencies, settings
         self._positions, self._slots = np.maximum(self._real.cumsum(axis=1) - 1, 0), attention_mask.shape[1]
@@ -74,16 +84,16 @@ class Masked:
         if self._frequencies is None:
             return heads
         angles = angles_of(self._positions[:, self.new], self._frequencies[..., None, :])[:, None]
-        return rotate(heads, angles, self._settings["rotary_scale"], self._settings["rotary_interleaved"])
+        return rotate(heads, angles, self._settings.rotary_scale, self._settings.rotary_interleaved)
 
     def attend(self, q: Array, caches: Sequence[Array], sinks: Array | None = None) -> Array:
         real, settings, own = self._real, self._settings, self._positions[:, self.new, None]
         keys, values = (np.where(real[:, None, :, None], read(c[:, :, : self._slots]), 0) for c in caches)
         distance = own - self._positions[:, None, :]
         shown = real[:, self.new, None] & real[:, None, :] & (distance >= 0)
-        bias = np.where(shown & (distance < (settings["window"] or self._slots)), 0.0, -np.inf)[:, None]
-        q = self.rotated(q) * growth_at(own[:, None], settings["scale_growth"], settings["growth_period"])
-        y = attend(q, keys, values, bias, settings["scale"], settings["softcap"], sinks)
+        bias = np.where(shown & (distance < (settings.window or self._slots)), 0.0, -np.inf)[:, None]
+        q = self.rotated(q) * growth_at(own[:, None], settings.scale_growth, settings.growth_period)
+        y = attend(q, keys, values, bias, settings.scale, settings.softcap, sinks)
         return y.swapaxes(1, 2).reshape(len(y), y.shape[2], y.shape[1] * y.shape[3])
 
 
@@ -144,15 +154,7 @@ def cached_attention(
     frequencies: Annotated[Array | None, FREQUENCIES] = None,
     sinks: Sinks = None,
     *,
-    num_heads: NumHeads,
-    scale: Annotated[float, SCALE_DOC] = 0.0,
-    window: Window = 0,
-    softcap: Softcap = 0.0,
-    rotary_interleaved: Interleaved = 0,
-    rotary_scale: RotaryScale = 1.0,
-    scale_growth: ScaleGrowth = 0.0,
-    growth_period: GrowthPeriod = 1,
-    compute: AttentionCompute = "fp32",
+    settings: AttentionAttributes,
 ) -> Annotated[
     tuple[Array, Array, Array],
     Port(_FLOAT, "[B, S, Hq * D]", "The result; zeros for padding.", "y"),
@@ -181,10 +183,11 @@ def cached_attention(
     To update the cache in place, give it room for the whole text and bind each past input and its present
     output to one buffer. Otherwise start with C = 0, and the cache is copied as it grows.
     """
-    masked, (batch, tokens, _) = Masked(attention_mask, qkv.shape[1], frequencies, dict(locals())), qkv.shape
+    batch, tokens, _ = qkv.shape
+    masked = Masked(attention_mask, tokens, frequencies, settings)
     (_, kv_heads, room, _), size = past_key.shape, head_size(past_key.dtype, past_key.shape[3])
-    heads = qkv.astype(np.float64).reshape(batch, tokens, num_heads + 2 * kv_heads, size).swapaxes(1, 2)
-    q, k, v = np.split(heads, [num_heads, num_heads + kv_heads], axis=1)
+    heads = qkv.astype(np.float64).reshape(batch, tokens, settings.num_heads + 2 * kv_heads, size)
+    q, k, v = np.split(heads.swapaxes(1, 2), [settings.num_heads, settings.num_heads + kv_heads], axis=1)
     growth = [(0, 0), (0, 0), (0, max(attention_mask.shape[1] - room, 0)), (0, 0)]
     keys, values = np.pad(past_key, growth), np.pad(past_value, growth)
     keys[:, :, masked.new], values[:, :, masked.new] = (

@@ -5,16 +5,7 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops._attention.cached import (
-    AttentionCompute,
-    GrowthPeriod,
-    NumHeads,
-    ScaleGrowth,
-    Sinks,
-    Softcap,
-    Window,
-)
-from catlass_ep.custom_ops._attention.dot_product import SCALE_DOC
+from catlass_ep.custom_ops._attention.cached import AttentionAttributes, Sinks
 from catlass_ep.custom_ops._attention.kv_cache import (
     CACHE_TYPES,
     emit_head_size,
@@ -51,15 +42,7 @@ def paged_attention(
     positions: Positions = None,
     parents: Parents = None,
     *,
-    num_heads: NumHeads,
-    scale: Annotated[float, SCALE_DOC] = 0.0,
-    window: Window = 0,
-    softcap: Softcap = 0.0,
-    rotary_interleaved: Interleaved = 0,
-    rotary_scale: RotaryScale = 1.0,
-    scale_growth: ScaleGrowth = 0.0,
-    growth_period: GrowthPeriod = 1,
-    compute: AttentionCompute = "fp32",
+    settings: AttentionAttributes,
 ) -> Annotated[
     tuple[Array, Array, Array],
     Port(_FLOAT, "[tokens, Hq * D]", "The result.", "y"),
@@ -77,11 +60,11 @@ def paged_attention(
     would get at the end of that path alone. Its *depth* is the number of tokens before it on the path.
     `window` and `scale_growth` count depths, and so does the rotary embedding unless `positions` is given.
     """
-    tokens = PagedTokens(dict(locals()), page=past_key.shape[2])
+    tokens = PagedTokens(locals() | vars(settings), page=past_key.shape[2])
     kv_heads = past_key.shape[1]
     size = head_size(past_key.dtype, past_key.shape[3])
-    heads = qkv.reshape(len(qkv), num_heads + 2 * kv_heads, size)
-    q, k, v = np.split(heads, [num_heads, num_heads + kv_heads], axis=1)
+    heads = qkv.reshape(len(qkv), settings.num_heads + 2 * kv_heads, size)
+    q, k, v = np.split(heads, [settings.num_heads, settings.num_heads + kv_heads], axis=1)
     keys = tokens.written(past_key.swapaxes(1, 2), stored(tokens.rotated(k), past_key.dtype))
     values = tokens.written(past_value.swapaxes(1, 2), stored(v, past_key.dtype))
     return tokens.attend(q, keys, values), keys.swapaxes(1, 2), values.swapaxes(1, 2)

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops._attention.dot_product import attend, emit_attention
+from catlass_ep.custom_ops._attention.dot_product import SCALE_DOC, attend, emit_attention
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, derive
 from catlass_ep.custom_ops._operands.number_types import FLOATS
@@ -62,7 +62,7 @@ def attention(
     ] = None,
     *,
     layout: Annotated[str, "`TND`: sequences end to end. `BNSD`: each padded to S."] = "TND",
-    scale: Annotated[float, "Multiplies the scores; 0 means 1 / sqrt(D)."] = 0.0,
+    scale: Annotated[float, SCALE_DOC] = 0.0,
     mask: _Mask = "none",
     cache_layout: Annotated[
         str,
@@ -207,7 +207,7 @@ def mla(
     scale: Annotated[float, "Multiplies the scores; 0 means 1 / sqrt(Dc + Dr)."] = 0.0,
     mask: _Mask = "none",
     variant: Variant = "auto",
-) -> Annotated[Array, Port(FLOATS, "[tokens, H, Dc]", "The result.", "o", type_of="q")]:
+) -> Annotated[Array, Port(FLOATS, "[tokens, H, Dc]", "The result.", "o", like="q")]:
     """Latent attention, in which all heads share one paged cache. The four float inputs have one type.
 
         o = softmax(scale * (q @ kv_cache.T + q_rope @ rope_cache.T)) @ kv_cache
@@ -219,11 +219,6 @@ def mla(
     return np.asarray(
         attention(queries, keys, kv_cache, q_lens, kv_lens, block_table, scale=scale, mask=mask)
     )
-
-
-@mla.shape_rule
-def _mla_shapes(site: Site) -> list[Dims]:
-    return [site.dims("q")]
 
 
 @mla.body

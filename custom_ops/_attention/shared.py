@@ -6,23 +6,13 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
-from catlass_ep.custom_ops._attention.cached import (
-    AttentionCompute,
-    EmittedMask,
-    GrowthPeriod,
-    Masked,
-    NumHeads,
-    ScaleGrowth,
-    Softcap,
-    Window,
-)
-from catlass_ep.custom_ops._attention.dot_product import SCALE_DOC
+from catlass_ep.custom_ops._attention.cached import AttentionAttributes, EmittedMask, Masked
 from catlass_ep.custom_ops._attention.kv_cache import CACHE_TYPES, emit_head_size
 from catlass_ep.custom_ops._attention.paged_tokens import EmittedTokens, PagedTokens, Parents, Positions
-from catlass_ep.custom_ops._attention.rotary import FREQUENCIES, Interleaved, RotaryScale
+from catlass_ep.custom_ops._attention.rotary import FREQUENCIES
 from catlass_ep.custom_ops._attention.sequences import BLOCK_TABLE
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
+from catlass_ep.custom_ops._definition import Array, Op, Port, Site
 
 _FLOAT = ("float32",)
 _Lengths = Annotated[Array | None, Port(("int64",), "[B]", "Likewise.")]
@@ -45,33 +35,19 @@ def shared_attention(
     positions: Positions = None,
     parents: Parents = None,
     *,
-    num_heads: NumHeads,
-    scale: Annotated[float, SCALE_DOC] = 0.0,
-    window: Window = 0,
-    softcap: Softcap = 0.0,
-    rotary_interleaved: Interleaved = 0,
-    rotary_scale: RotaryScale = 1.0,
-    scale_growth: ScaleGrowth = 0.0,
-    growth_period: GrowthPeriod = 1,
-    compute: AttentionCompute = "fp32",
-) -> Annotated[Array, Port(_FLOAT, "that of `q`", "The result.", "y")]:
+    settings: AttentionAttributes,
+) -> Annotated[Array, Port(_FLOAT, "that of `q`", "The result.", "y", like="q")]:
     """Attention over the cache that a CachedAttention or a PagedAttention has just written.
 
     The op serves a layer that has no keys and values of its own, as the later layers of Gemma 4.
     `positions` and `parents` go with pages, and must be those that the PagedAttention got.
     """
-    arguments = dict(locals())
-    heads = q.astype(np.float64).reshape(*q.shape[:-1], num_heads, q.shape[-1] // num_heads)
+    arguments = locals() | vars(settings)
+    heads = q.astype(np.float64).reshape(*q.shape[:-1], settings.num_heads, q.shape[-1] // settings.num_heads)
     if attention_mask is not None:
-        return Masked(attention_mask, q.shape[1], frequencies, arguments).attend(
-            heads.swapaxes(1, 2), [key, value]
-        )
+        masked = Masked(attention_mask, q.shape[1], frequencies, settings)
+        return masked.attend(heads.swapaxes(1, 2), [key, value])
     return PagedTokens(arguments, page=key.shape[2]).attend(heads, key.swapaxes(1, 2), value.swapaxes(1, 2))
-
-
-@shared_attention.shape_rule
-def _shared_attention_shapes(site: Site) -> list[Dims]:
-    return [site.dims("q")]
 
 
 @shared_attention.body

@@ -104,20 +104,13 @@ class Rotated(Format):
 
     def emit_blocks(self, g: Builder, values: ir.Value, groups: int) -> tuple[ir.Value, ir.Value]:
         """In a function body: the levels plus 128 as uint8 [N, blocks, 32], and sub-scales [N, blocks]."""
-
-        def fields(packed: ir.Value, width: int, shape: list[int]) -> ir.Value:
-            shifts = np.arange(0, 8, width, dtype=np.uint8).reshape(shape)
-            return g(
-                "BitwiseAnd", g("BitShift", packed, shifts, direction="RIGHT"), np.uint8((1 << width) - 1)
-            )
-
         words = g("Reshape", g.slice(values, 2, [0], [8 * self.bits]), [0, 2 * groups, self.bits, 1, 4])
         raised: ir.Value | np.uint8 = np.uint8(128 - self.centre)
         for first, width in self.planes():
-            plane = fields(g.slice(words, 2, [first], [first + width]), width, [-1, 1])
+            plane = g.bit_fields(g.slice(words, 2, [first], [first + width]), width, [-1, 1])
             plane = g("Reshape", plane, [0, 2 * groups, SUB_BLOCK])
             raised = g("Add", g("Mul", plane, np.uint8(self.step << first)), raised)
-        subs = g("Reshape", fields(g.slice(values, 2, [-1]), 4, [-1]), [0, 2 * groups])
+        subs = g("Reshape", g.bit_fields(g.slice(values, 2, [-1]), 4, [-1]), [0, 2 * groups])
         assert isinstance(raised, ir.Value)
         return raised, g("Gather", self.sub_scales(), g.cast(subs, ir.DataType.INT32))
 

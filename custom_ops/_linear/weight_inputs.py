@@ -73,9 +73,7 @@ def emit_rows(g: Builder, site: Site, suffix: str, ids: ir.Value | None = None) 
     def unpacked(port: str, shape: list[int]) -> ir.Value:
         codes = g.cast(look_up(port), ir.DataType.UINT8) if own.code_type == "int8" else look_up(port)
         if bits < 8:
-            shifts = np.arange(0, 8, bits, dtype=np.uint8)
-            codes = g("BitShift", g("Unsqueeze", codes, [-1]), shifts, direction="RIGHT")
-            codes = g("BitwiseAnd", codes, np.uint8((1 << bits) - 1))
+            codes = g.bit_fields(g("Unsqueeze", codes, [-1]), bits, [-1])
         return g("Reshape", codes, shape)
 
     def numbers(codes: ir.Value, table: np.ndarray | None) -> ir.Value:

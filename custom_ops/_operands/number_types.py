@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Site
+from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import pack, unpack
 
 FLOATS = ("float32", "float16", "bfloat16")
@@ -96,11 +96,6 @@ def emit_hf32(g: Builder, x: ir.Value, ties: str) -> ir.Value:
     steps = g("Div", x, step)
     away = ties == "away" and g("Mul", g("Sign", steps), g("Floor", g("Add", g("Abs", steps), 0.5)))
     return g("Where", g("IsInf", x), x, g("Mul", away or g("Round", steps), step))
-
-
-def out_type(site: Site, fallback: ir.DataType | None) -> ir.DataType:
-    assert fallback is not None
-    return ir.DataType(site.attributes["out_dtype"] or fallback)
 
 
 def saturate_if_int8(y: Array, out_dtype: int) -> Array:

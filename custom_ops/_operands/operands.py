@@ -14,14 +14,24 @@ from catlass_ep.custom_ops._operands.number_types import decode, emit_decode
 
 TransA = Annotated[int, "1 if `a` is stored [K, M]."]
 TransB = Annotated[int, "1 if `b` is stored [N, K]."]
-BFormat = Annotated[
-    str, "`nd`, or the [layout](formats.md#layouts) `nz` or `nz32`, applied to `b` as stored."
-]
 HiddenSize = Annotated[int, "The size, where packing or padding hides it; -1 for the stored size."]
 Variant = Annotated[str, "The [kernel](kernels.md#variants). A session option overrides it."]
 
 # Where the rows of a tensor with five axes are.
 _ROW_AXES = {"BSNGD": 1, "SBNGD": 0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredAs:
+    """The attributes that say how the operands of each matmul are stored."""
+
+    trans_a: TransA = 0
+    trans_b: TransB = 0
+    b_format: Annotated[
+        str, "`nd`, or the [layout](formats.md#layouts) `nz` or `nz32`, applied to `b` as stored."
+    ] = "nd"
+    n: HiddenSize = -1
+    k: HiddenSize = -1
 
 
 def row_axis(batch_layout: str, rank: int) -> int:

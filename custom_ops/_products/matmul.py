@@ -11,16 +11,7 @@ from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, 
 from catlass_ep.custom_ops._operands import number_types
 from catlass_ep.custom_ops._operands.layouts import Tiling
 from catlass_ep.custom_ops._operands.number_types import FLOATS, OUT_DTYPE_DOC
-from catlass_ep.custom_ops._operands.operands import (
-    BFormat,
-    HiddenSize,
-    Storage,
-    TransA,
-    TransB,
-    Variant,
-    output_order,
-    product_dims,
-)
+from catlass_ep.custom_ops._operands.operands import Storage, StoredAs, Variant, output_order, product_dims
 from catlass_ep.custom_ops._products.pairing import (
     EmittedProduct,
     GroupAxis,
@@ -60,14 +51,10 @@ def matmul(
     extent: Annotated[tuple[int, ...], "[m, n, k], to multiply only the operands' leading parts."] = (),
     group_axis: GroupAxis = "m",
     group_list_type: GroupListType = 0,
-    trans_a: TransA = 0,
-    trans_b: TransB = 0,
-    b_format: BFormat = "nd",
-    n: HiddenSize = -1,
-    k: HiddenSize = -1,
+    stored_as: StoredAs,
     out_dtype: Annotated[int, OUT_DTYPE_DOC.format("that of `a`")] = 0,
     variant: Variant = "auto",
-) -> Annotated[Array, Port((*FLOATS, "int8"), "[..., M, N]", "The result.", "y")]:
+) -> Annotated[Array, Port((*FLOATS, "int8"), "[..., M, N]", "The result.", "y", type_of="a")]:
     """The general product of floats, summed in fp32 and rounded once.
 
         y = out_scale * activation(alpha * a @ b + beta * c + bias)
@@ -76,7 +63,7 @@ def matmul(
     an operand of size s gives output i its matrix `i * s // n`. In `BSNGD` and `SBNGD` the rows are the axis
     S, and the columns the axis D. An int8 result is rounded to nearest and saturated, and 0 for a NaN.
     """
-    attributes = locals()
+    attributes = locals() | vars(stored_as)
     if hf32 != "off" and a.dtype == np.float32:
         a = number_types.round_hf32(a, hf32)
         b = number_types.round_hf32(b, hf32)
@@ -104,23 +91,18 @@ def matmul(
     return y if y_format == "nd" else Tiling.named("nz", y.ndim, bits).tile(y)
 
 
-@matmul.type_rule
-def _matmul_types(site: Site) -> list[ir.DataType]:
-    return [number_types.out_type(site, site.dtype("a"))]
-
-
 @matmul.shape_rule
 def _matmul_shapes(site: Site) -> list[Dims]:
     dims = product_dims(site)
     if site.attributes["y_format"] == "nd":
         return [dims]
-    return [Tiling.named("nz", len(dims), _matmul_types(site)[0].bitwidth).tiled_shape(dims)]
+    return [Tiling.named("nz", len(dims), matmul.output_types(site)[0].bitwidth).tiled_shape(dims)]
 
 
 @matmul.body
 def _matmul_body(g: Builder, site: Site) -> list[ir.Value]:
     attributes = site.attributes
-    (dtype,) = _matmul_types(site)
+    (dtype,) = matmul.output_types(site)
     operands = [Storage.of(name, attributes).emit(g, site, name) for name in "ab"]
     if attributes["hf32"] != "off" and site.dtype("a") == ir.DataType.FLOAT:
         operands = [number_types.emit_hf32(g, x, attributes["hf32"]) for x in operands]
@@ -155,7 +137,7 @@ def group_gemm(
     beta: Annotated[Array, Port(("float32",), "[G]", "Multiplies each addend.")],
     *,
     variant: Variant = "auto",
-) -> Annotated[Array, Port(FLOATS, "that of `c`", "The results, end to end.", "y", type_of="c")]:
+) -> Annotated[Array, Port(FLOATS, "that of `c`", "The results, end to end.", "y", like="c")]:
     """Independent products of differing sizes.
 
         y[g] = alpha[g] * a[g] @ b[g] + beta[g] * c[g]
@@ -171,11 +153,6 @@ def group_gemm(
         product = left.reshape(m[g], k[g]) @ right.reshape(k[g], n[g])
         results.append(alpha[g] * product.ravel() + (beta[g] * addend if beta[g] else 0))
     return np.concatenate(results)
-
-
-@group_gemm.shape_rule
-def _group_gemm_shapes(site: Site) -> list[Dims]:
-    return [site.dims("c")]
 
 
 @group_gemm.body

@@ -10,15 +10,7 @@ from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
 from catlass_ep.custom_ops._formats.weight import E8M0_VALUES
 from catlass_ep.custom_ops._operands import number_types
 from catlass_ep.custom_ops._operands.number_types import FLOATS, FP8, MX_BLOCK, MX_COARSE_BLOCK, OUT_DTYPE_DOC
-from catlass_ep.custom_ops._operands.operands import (
-    BFormat,
-    HiddenSize,
-    Storage,
-    TransA,
-    TransB,
-    Variant,
-    product_dims,
-)
+from catlass_ep.custom_ops._operands.operands import HiddenSize, Storage, StoredAs, Variant, product_dims
 from catlass_ep.custom_ops._products.pairing import (
     EmittedProduct,
     GroupAxis,
@@ -67,14 +59,13 @@ def quant_matmul(
     m: HiddenSize = -1,
     group_axis: GroupAxis = "m",
     group_list_type: GroupListType = 0,
-    trans_a: TransA = 0,
-    trans_b: TransB = 0,
-    b_format: BFormat = "nd",
-    n: HiddenSize = -1,
-    k: HiddenSize = -1,
+    stored_as: StoredAs,
     out_dtype: Annotated[int, OUT_DTYPE_DOC.format("fp16") + " int32 takes no scale or bias."] = 0,
     variant: Variant = "auto",
-) -> Annotated[Array, Port((*FLOATS, "int8", "int32"), "[M, N], or [G, M, N] on K", "The result.", "y")]:
+) -> Annotated[
+    Array,
+    Port((*FLOATS, "int8", "int32"), "[M, N], or [G, M, N] on K", "The result.", "y", default_type="float16"),
+]:
     """W8A8, W4A8, W4A4 and fp8: the codes' products are summed, and then scaled.
 
         y = (a @ b) * b_scale * a_scale + bias
@@ -83,7 +74,7 @@ def quant_matmul(
     exactly, and wrap around past int32, which takes a K of 131,072 or more. fp8 goes only with fp8, is summed
     in fp32, and takes neither scales by block nor an int32 output.
     """
-    attributes = locals()
+    attributes = locals() | vars(stored_as)
     left, storage = Storage.of("a", attributes).read(a), Storage.of("b", attributes)
     stacked = group_list is not None and group_axis == "m"
     width = storage.read(b[:1] if stacked else b).shape[-1]
@@ -97,21 +88,21 @@ def quant_matmul(
         if a_scale is not None:
             x = x * _repeated(a_scale[rows].astype(np.float64), 1, block, len(w))
         if scales is not None:
-            w = w * _repeated(
-                _repeated(scales[group] if scales.ndim == 3 else scales, 0, block, len(w)), 1, block, width
-            )
+            by_depth = _repeated(scales[group] if scales.ndim == 3 else scales, 0, block, len(w))
+            w = w * _repeated(by_depth, 1, block, width)
         return np.asarray(x @ w + row_of(bias, group, 0))
 
     if group_list is None:
-        return number_types.saturate_if_int8(one(0, slice(None), slice(None)), out_dtype)
-    return number_types.saturate_if_int8(
-        by_group(left, width, group_list, group_list_type, group_axis, one), out_dtype
-    )
+        y = one(0, slice(None), slice(None))
+    else:
+        y = by_group(left, width, group_list, group_list_type, group_axis, one)
+    return number_types.saturate_if_int8(y, out_dtype)
 
 
 @quant_matmul.body
 def _quant_matmul_body(g: Builder, site: Site) -> list[ir.Value]:
-    attributes, dtype = site.attributes, number_types.out_type(site, ir.DataType.FLOAT16)
+    attributes = site.attributes
+    (dtype,) = quant_matmul.output_types(site)
     # float64 holds every sum exactly.
     a, b = (g.cast(Storage.of(name, attributes).emit(g, site, name), _DOUBLE) for name in "ab")
     a_scale, b_scale = (
@@ -122,11 +113,8 @@ def _quant_matmul_body(g: Builder, site: Site) -> list[ir.Value]:
         if a_scale:
             a = g("Mul", a, g.cast(_emit_repeated(g, a_scale, 1, block, k), _DOUBLE))
         if b_scale:
-            b = g(
-                "Mul",
-                b,
-                g.cast(_emit_repeated(g, _emit_repeated(g, b_scale, -2, block, k), -1, block, n), _DOUBLE),
-            )
+            by_depth = _emit_repeated(g, b_scale, -2, block, k)
+            b = g("Mul", b, g.cast(_emit_repeated(g, by_depth, -1, block, n), _DOUBLE))
         a_scale = b_scale = None
     product = EmittedProduct(g, site, a, b)
     if dtype == ir.DataType.INT32:
@@ -148,21 +136,17 @@ def dequant_matmul(
         Array | None, Port(FLOATS, "[1] or [N]", "Added, unlike a zero point; 0 if left out.")
     ] = None,
     *,
-    trans_a: TransA = 0,
-    trans_b: TransB = 0,
-    b_format: BFormat = "nd",
-    n: HiddenSize = -1,
-    k: HiddenSize = -1,
+    stored_as: StoredAs,
     out_dtype: Annotated[int, OUT_DTYPE_DOC.format("fp16")] = 0,
     variant: Variant = "auto",
-) -> Annotated[Array, Port(FLOATS, "[M, N]", "The result.", "y")]:
+) -> Annotated[Array, Port(FLOATS, "[M, N]", "The result.", "y", default_type="float16")]:
     """W8A16 and plain fp8: narrow operands are widened, and multiplied as floats.
 
         y = a @ round((b + offset) * scale)
 
     The weight is computed in fp32 and rounded to the type of `a`, or to fp16 if that is fp8.
     """
-    attributes = locals()
+    attributes = locals() | vars(stored_as)
     w = Storage.of("b", attributes).read(b).astype(np.float32)
     w = (w + np.float32(row_of(offset, 0, 0))) * np.float32(row_of(scale, 0, 1))
     rounded = w.astype(np.float16 if a.itemsize == 1 else a.dtype)
@@ -175,7 +159,7 @@ def _dequant_matmul_body(g: Builder, site: Site) -> list[ir.Value]:
     for op_type, name in [("Add", "offset"), ("Mul", "scale")]:
         w = g(op_type, w, g.cast(site.inputs[name])) if name in site.inputs else w
     w = g.rounded(w, ir.DataType.FLOAT16 if site.dtype("a").bitwidth == 8 else site.dtype("a"))
-    return [g.cast(g("MatMul", a, w), number_types.out_type(site, ir.DataType.FLOAT16))]
+    return [g.cast(g("MatMul", a, w), dequant_matmul.output_types(site)[0])]
 
 
 def _scaled_lines(lines: Array, fine: Array, k_first: bool, coarse: Array | None) -> Array:
@@ -205,27 +189,23 @@ def mx_matmul(
     b_type: Annotated[str, "`e2m1`, if `b` is packed."] = "",
     m: HiddenSize = -1,
     group_list_type: GroupListType = 0,
-    trans_a: TransA = 0,
-    trans_b: TransB = 0,
-    b_format: BFormat = "nd",
-    n: HiddenSize = -1,
-    k: HiddenSize = -1,
+    stored_as: StoredAs,
     out_dtype: Annotated[int, OUT_DTYPE_DOC.format("fp32")] = 0,
     variant: Variant = "auto",
-) -> Annotated[Array, Port(FLOATS, "[..., M, N]", "The result.", "y")]:
+) -> Annotated[Array, Port(FLOATS, "[..., M, N]", "The result.", "y", default_type="float32")]:
     """MXFP8, MXFP4 and A8W4: each 32 elements along K share a [power of two](formats.md#mx-scales).
 
         y = (a * a_scale * a_scale0) @ (b * b_scale * b_scale0) + bias
 
     P is `ceil(K / 64)`. Batches are as in Matmul, and groups split M.
     """
-    attributes = locals()
-    left = _scaled_lines(Storage.of("a", attributes).read(a), a_scale, bool(trans_a), a_scale0)
+    attributes = locals() | vars(stored_as)
+    left = _scaled_lines(Storage.of("a", attributes).read(a), a_scale, bool(stored_as.trans_a), a_scale0)
 
     def right(index: int | slice) -> Array:
         columns = Storage.of("b", attributes).read(b[index]).swapaxes(-1, -2)
         coarse = None if b_scale0 is None else b_scale0[index]
-        return _scaled_lines(columns, b_scale[index], not trans_b, coarse).swapaxes(-1, -2)
+        return _scaled_lines(columns, b_scale[index], not stored_as.trans_b, coarse).swapaxes(-1, -2)
 
     def one(group: int, rows: slice, depth: slice) -> Array:
         return np.asarray(left[rows] @ right(group) + row_of(bias, group, 0))
@@ -252,11 +232,8 @@ def _emit_mx_operand(g: Builder, site: Site, name: str) -> ir.Value:
 @mx_matmul.body
 def _mx_matmul_body(g: Builder, site: Site) -> list[ir.Value]:
     product = EmittedProduct(g, site, *(_emit_mx_operand(g, site, name) for name in "ab"))
-    return [
-        g.cast(
-            product.finished(product.with_bias(product.value)), number_types.out_type(site, ir.DataType.FLOAT)
-        )
-    ]
+    y = product.finished(product.with_bias(product.value))
+    return [g.cast(y, mx_matmul.output_types(site)[0])]
 
 
 @quant_matmul.shape_rule
@@ -264,14 +241,3 @@ def _mx_matmul_body(g: Builder, site: Site) -> list[ir.Value]:
 @mx_matmul.shape_rule
 def _shapes(site: Site) -> list[Dims]:
     return [product_dims(site)]
-
-
-@quant_matmul.type_rule
-@dequant_matmul.type_rule
-def _half_by_default(site: Site) -> list[ir.DataType]:
-    return [number_types.out_type(site, ir.DataType.FLOAT16)]
-
-
-@mx_matmul.type_rule
-def _single_by_default(site: Site) -> list[ir.DataType]:
-    return [number_types.out_type(site, ir.DataType.FLOAT)]

@@ -53,9 +53,8 @@ def sparse_matmul(
     so a few rows, which wait for memory, are multiplied faster than by a dense one.
     """
     n, runs = len(values), values.shape[1] // 2
-    codes = unpack(index if index_format == "nd" else _INDEX_TILING.untile(index, (n, runs // 2)), 4)[
-        ..., None
-    ]
+    plain_index = index if index_format == "nd" else _INDEX_TILING.untile(index, (n, runs // 2))
+    codes = unpack(plain_index, 4)[..., None]
     pairs = values.astype(np.float64).reshape(n, runs, 2)
     first, second = codes % 4 == np.arange(4), codes // 4 + 1 == np.arange(4)
     dense = np.where(first, pairs[..., :1], 0) + np.where(second, pairs[..., 1:], 0)
@@ -103,7 +102,7 @@ def structured_matmul(
     unit_diag: Annotated[int, "For `trmm`: 1 takes the diagonal as ones."] = 0,
     alpha: Annotated[float, "Multiplies the product."] = 1.0,
     variant: Variant = "auto",
-) -> Annotated[Array, Port(FLOATS, "[M, N]", "The result.", "y", type_of="b")]:
+) -> Annotated[Array, Port(FLOATS, "[M, N]", "The result.", "y", like="b")]:
     """The product with a symmetric or a triangular matrix: `alpha * s @ b`, or `alpha * b @ s`.
 
     `trmm` skips most of the zeros, so a NaN in `b` may not reach the outputs that only a zero joins it to.
@@ -115,14 +114,8 @@ def structured_matmul(
     elif unit_diag:
         np.fill_diagonal(square, 1)
     square = square.T if trans else square
-    return np.asarray(
-        alpha * (square @ b.astype(np.float64) if side == "left" else b.astype(np.float64) @ square)
-    )
-
-
-@structured_matmul.shape_rule
-def _structured_shapes(site: Site) -> list[Dims]:
-    return [site.dims("b")]
+    dense = b.astype(np.float64)
+    return np.asarray(alpha * (square @ dense if side == "left" else dense @ square))
 
 
 @structured_matmul.body

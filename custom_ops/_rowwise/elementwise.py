@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops._activations import ACTIVATION_DOC, activate, differentiate_gate, emit_activation
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, Dims, Op, Port, Site
+from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, Op, Port, Site
 
 _FLOAT = ("float32",)
 
@@ -48,8 +48,8 @@ def rms_norm(
     epsilon: Annotated[float, "Added to the mean square."] = 1e-6,
 ) -> Annotated[
     tuple[Array, Array],
-    Port(_FLOAT, "[..., H]", "The normalized rows.", "y"),
-    Port(_FLOAT, "[..., H]", "`x + residual`.", "sum", optional=True),
+    Port(_FLOAT, "[..., H]", "The normalized rows.", "y", like="x"),
+    Port(_FLOAT, "[..., H]", "`x + residual`.", "sum", optional=True, like="x"),
 ]:
     """Root-mean-square normalization along the last axis, with a residual add in front.
 
@@ -61,11 +61,6 @@ def rms_norm(
     total = x.astype(np.float64) + (0 if residual is None else residual)
     (y,), _ = differentiate_norm(total, weight, epsilon)
     return y, total
-
-
-@rms_norm.shape_rule
-def _rms_norm_shapes(site: Site) -> list[Dims]:
-    return [site.dims("x")] * 2
 
 
 @rms_norm.body
@@ -89,18 +84,13 @@ def head_norm(
     *,
     epsilon: Annotated[float, "Added to the mean square."] = 1e-6,
     start: Annotated[int, "The column of the first head."] = 0,
-) -> Annotated[Array, Port(_FLOAT, "[..., W]", "The result.", "y")]:
+) -> Annotated[Array, Port(_FLOAT, "[..., W]", "The result.", "y", like="x")]:
     """RmsNorm of each head in a part of a row. The rest of the row is copied.
 
     It serves the queries and keys of a joint projection, or the latent part of a key.
     """
     (y,), _ = _differentiate_heads(x.astype(np.float64), weight, epsilon, start)
     return y
-
-
-@head_norm.shape_rule
-def _head_norm_shapes(site: Site) -> list[Dims]:
-    return [site.dims("x")]
 
 
 def _emit_group_norm(g: Builder, site: Site, x: ir.Value) -> ir.Value:
@@ -132,7 +122,7 @@ def gated_norm(
     *,
     epsilon: Annotated[float, "Added to the mean square."] = 1e-6,
     gate_first: Annotated[int, "1 applies the gate before the norm, as Mamba-2 does."] = 0,
-) -> Annotated[Array, Port(_FLOAT, "that of `x`", "The result.", "y")]:
+) -> Annotated[Array, Port(_FLOAT, "that of `x`", "The result.", "y", like="x")]:
     """The norm behind linear attention: an RmsNorm of each group, and a gate.
 
     y = norm(x) * weight * silu(gate)
@@ -142,11 +132,6 @@ def gated_norm(
     if gate_first:
         return np.asarray(head_norm(x * factors, weight, epsilon=epsilon))
     return np.asarray(head_norm(x, weight, epsilon=epsilon) * factors)
-
-
-@gated_norm.shape_rule
-def _gated_norm_shapes(site: Site) -> list[Dims]:
-    return [site.dims("x")]
 
 
 @gated_norm.body
@@ -183,7 +168,7 @@ def gated_activation(
     up: Annotated[Array, Port(_FLOAT, "that of `gate`", "Multiplies the result.")],
     *,
     activation: Annotated[str, ACTIVATION_DOC] = "silu",
-) -> Annotated[Array, Port(_FLOAT, "that of `gate`", "The product.", "y")]:
+) -> Annotated[Array, Port(_FLOAT, "that of `gate`", "The product.", "y", like="gate")]:
     """The activation of a gated MLP, such as SwiGLU.
 
         y = activation(gate) * up
@@ -191,11 +176,6 @@ def gated_activation(
     QuantLinear offers the same as an epilogue.
     """
     return np.asarray(activate(activation, gate.astype(np.float64)) * up)
-
-
-@gated_activation.shape_rule
-def _gated_activation_shapes(site: Site) -> list[Dims]:
-    return [site.dims("gate")]
 
 
 @gated_activation.body

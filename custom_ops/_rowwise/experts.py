@@ -8,7 +8,7 @@ import onnx_ir as ir
 from catlass_ep.custom_ops._activations import activate, emit_activation
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, runs_in
-from catlass_ep.custom_ops._operands.number_types import FLOATS, OUT_DTYPE_DOC, out_type
+from catlass_ep.custom_ops._operands.number_types import FLOATS, OUT_DTYPE_DOC
 from catlass_ep.custom_ops._operands.operands import Variant
 from catlass_ep.custom_ops._products.pairing import GroupListType, emit_group_ends, group_slices
 
@@ -18,7 +18,7 @@ def swi_glu(
     x: Annotated[Array, Port(FLOATS, "[..., 2 * H]", "The gates, and then what they multiply.")],
     *,
     out_dtype: Annotated[int, OUT_DTYPE_DOC.format("bf16")] = 0,
-) -> Annotated[Array, Port(FLOATS, "[..., H]", "The result.", "y")]:
+) -> Annotated[Array, Port(FLOATS, "[..., H]", "The result.", "y", default_type="bfloat16")]:
     """The gated activation on the halves of one tensor.
 
         y = silu(x[..., :H]) * x[..., H:]
@@ -27,11 +27,6 @@ def swi_glu(
     """
     gate, up = np.split(x.astype(np.float64), 2, axis=-1)
     return np.asarray(activate("silu", gate) * up)
-
-
-@swi_glu.type_rule
-def _swi_glu_types(site: Site) -> list[ir.DataType]:
-    return [out_type(site, ir.DataType.BFLOAT16)]
 
 
 @swi_glu.shape_rule
@@ -43,7 +38,7 @@ def _swi_glu_shapes(site: Site) -> list[Dims]:
 @swi_glu.body
 def _swi_glu_body(g: Builder, site: Site) -> list[ir.Value]:
     gate, up = g.several(2, "Split", g.cast(site.inputs["x"]), axis=-1, num_outputs=2)
-    return [g.cast(g("Mul", emit_activation(g, "silu", gate), up), _swi_glu_types(site)[0])]
+    return [g.cast(g("Mul", emit_activation(g, "silu", gate), up), swi_glu.output_types(site)[0])]
 
 
 @Op

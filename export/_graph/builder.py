@@ -9,7 +9,6 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops import gated_activation, quant_embedding, quant_linear
 from catlass_ep.custom_ops._definition import Array, Dims, Op
-from catlass_ep.custom_ops._formats.format import unpack
 from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
 from catlass_ep.export._checkpoint.matrices import Matrix
 from catlass_ep.export._graph.weights import STAYS_FLOAT
@@ -131,7 +130,7 @@ class GraphBuilder:
         tables = dict(zip(_WEIGHT_PORTS, weight.tables(), strict=False))
         if "zero_points" in tables and tables["zero_points"].dtype == np.uint8:
             bits = weight.format(matrix.layout.block_size).bits
-            if (unpack(tables["zero_points"], bits)[:, : tables["scales"].shape[1]] == 1 << (bits - 1)).all():
+            if np.all(weight.zeros(bits) == 1 << (bits - 1)):
                 del tables["zero_points"]
         return {
             port: add_initializer(self.graph, self._store.tensor(f"{matrix.name}.{port}", table))

@@ -10,7 +10,7 @@ from torch import Tensor
 from catlass_ep._base.arrays import Array, as_array
 from catlass_ep.ascend._outbound.decoder_heads import new_heads, present_of, split_heads
 from catlass_ep.ascend._outbound.fused_attention import Scoring, attend, rotate, shown_before
-from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run, expect_shape
+from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run, expect_shape, plain_kernel
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.ascend._outbound.pools import PAGE, paged_places, pooled
 from catlass_ep.custom_ops._attention.kv_cache import head_size, read, stored
@@ -42,27 +42,21 @@ class _Caches:
         return [read(cache[row, :, seen]) for cache in self._presents]
 
 
-def _cached_attention(npu: Npu, node: Node) -> Kernel:
-    def kernel(run: Run) -> None:
-        qkv, mask, frequencies = run.tensor(0), run.array(3) != 0, run.tensor(4)
-        (batch, tokens, _), slots = qkv.shape, mask.shape[1]
-        expect_shape("attention_mask", mask.shape, [batch, max(slots, tokens)])
-        caches, scoring = _Caches(run, 1, slots), Scoring(node["scale"], node["softcap"], run.tensor(5))
-        y, new = (
-            run.output(0, [batch, tokens, node["num_heads"] * caches.size]),
-            np.arange(slots - tokens, slots),
-        )
-        for row, real in enumerate(mask):
-            counts = real.cumsum()[new]
-            own = frequencies if frequencies is None or frequencies.dim() == 1 else frequencies[row]
-            positions = npu.put(np.maximum(counts - 1, 0))
-            q, *heads = new_heads(npu, node, qkv[row], caches.heads, caches.size, positions, own)
-            cache = caches.append(row, new, heads, real.nonzero()[0])
-            y[row] = _attend_to_ends(npu, q, cache, counts * real[new], scoring, node["window"]).reshape(
-                y[row].shape
-            )
-
-    return kernel
+def _cached_attention(npu: Npu, node: Node, run: Run) -> None:
+    qkv, mask, frequencies = run.tensor(0), run.array(3) != 0, run.tensor(4)
+    (batch, tokens, _), slots = qkv.shape, mask.shape[1]
+    expect_shape("attention_mask", mask.shape, [batch, max(slots, tokens)])
+    caches, scoring = _Caches(run, 1, slots), Scoring(node["scale"], node["softcap"], run.tensor(5))
+    y = run.output(0, [batch, tokens, node["num_heads"] * caches.size])
+    new = np.arange(slots - tokens, slots)
+    for row, real in enumerate(mask):
+        counts = real.cumsum()[new]
+        of_row = frequencies if frequencies is None or frequencies.dim() == 1 else frequencies[row]
+        positions = npu.put(np.maximum(counts - 1, 0))
+        q, *heads = new_heads(npu, node, qkv[row], caches.heads, caches.size, positions, of_row)
+        cache = caches.append(row, new, heads, real.nonzero()[0])
+        attended = _attend_to_ends(npu, q, cache, counts * real[new], scoring, node["window"])
+        y[row] = attended.reshape(y[row].shape)
 
 
 def _group_query_attention(npu: Npu, node: Node) -> Kernel:
@@ -90,9 +84,8 @@ def _group_query_attention(npu: Npu, node: Node) -> Kernel:
                 qk = rotate(npu, qk, cos, sin, factor, node["rotary_interleaved"] == 1)
             q, k = qk.split([node["num_heads"], caches.heads], 1)
             cache = caches.append(row, new, [k, v], np.arange(length))
-            y[row] = _attend_to_ends(npu, q, cache, new + 1, scoring, node["local_window_size"]).reshape(
-                y[row].shape
-            )
+            attended = _attend_to_ends(npu, q, cache, new + 1, scoring, node["local_window_size"])
+            y[row] = attended.reshape(y[row].shape)
 
     return kernel
 
@@ -156,7 +149,7 @@ def _attention(npu: Npu, node: Node) -> Kernel:
 
 
 BUILDERS = {
-    "ai.catlass.CachedAttention": _cached_attention,
+    "ai.catlass.CachedAttention": plain_kernel(_cached_attention),
     "ai.catlass.DotProductAttention": _dot_product_attention,
     "ai.catlass.Attention": _attention,
     "com.microsoft.GroupQueryAttention": _group_query_attention,

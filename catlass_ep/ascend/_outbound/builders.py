@@ -1,7 +1,6 @@
 """Every op that the back end has a kernel for, and how a session's node gets its kernel."""
 
 import re
-from collections.abc import Callable
 
 import onnx_ir as ir
 import torch
@@ -9,14 +8,12 @@ import torch
 from catlass_ep._base.errors import InputError
 from catlass_ep._provider.native_call import BuiltKernel, NativeCall, NativeNode
 from catlass_ep.ascend._outbound import attention, linear, norms, paged, products
-from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, SessionRun
+from catlass_ep.ascend._outbound.node import Node, Refused, SessionRun
 from catlass_ep.ascend._outbound.npu import Npu
 
-Builders = dict[str, Callable[[Npu, Node], Kernel]]
-
 # These kernels never wait for a value from the device, so a step made of them can be captured.
-RESIDENT: Builders = linear.BUILDERS | products.BUILDERS | paged.BUILDERS | norms.BUILDERS
-BUILDERS: Builders = RESIDENT | attention.BUILDERS
+RESIDENT = linear.BUILDERS | products.BUILDERS | paged.BUILDERS | norms.BUILDERS
+BUILDERS = RESIDENT | attention.BUILDERS
 
 # Other nodes have no work for a matrix unit, and may stay on the CPU.
 _BELONGS_ON_DEVICE = re.compile("Mat[Mm]ul|Gemm|Linear|Attention|Mla|Norm|MoE")

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from catlass_ep.ascend._limits import MOST_GROUPS
 from catlass_ep.ascend._outbound.matmuls import joined
-from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run, expect_shape
+from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run, expect_shape, plain_kernel
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.ascend._outbound.weights import DeviceWeight, device_weight
 from catlass_ep.custom_ops._formats.weight import Weight
@@ -109,35 +109,29 @@ def _expert_linear(npu: Npu, node: Node) -> Kernel:
     return kernel
 
 
-def _route_tokens(npu: Npu, node: Node) -> Kernel:
+def _route_tokens(npu: Npu, node: Node, run: Run) -> None:
     def best(ratings: Tensor) -> Tensor:
         return ratings.argsort(dim=-1, descending=True, stable=True)
 
-    def kernel(run: Run) -> None:
-        logits, bias = map(run.tensor, (0, 1))
-        ratings = scores = logits.sigmoid() if node["scoring"] == "sigmoid" else logits.softmax(-1)
-        if bias is not None:
-            expect_shape("bias", bias.shape, logits.shape[-1:])
-            ratings = scores + bias
-        by_group = ratings.unflatten(-1, (node["groups"], logits.shape[-1] // node["groups"]))
-        if node["groups"] > 1:
-            ranks = best(by_group.topk(node["group_top_k"])[0].sum(-1)).float().argsort()
-            by_group = by_group.masked_fill(ranks[..., None] >= node["top_groups"], -math.inf)
-        experts = best(by_group.flatten(-2))[..., : node["top_k"]]
-        mix = scores.gather(-1, experts)
-        mix = node["scale"] * mix / (mix.sum(-1, keepdim=True) + 1e-20 if node["normalize"] else 1)
-        run.give(mix.masked_fill(ratings.isnan().any(-1, keepdim=True), math.nan), experts)
-
-    return kernel
+    logits, bias = map(run.tensor, (0, 1))
+    ratings = scores = logits.sigmoid() if node["scoring"] == "sigmoid" else logits.softmax(-1)
+    if bias is not None:
+        expect_shape("bias", bias.shape, logits.shape[-1:])
+        ratings = scores + bias
+    by_group = ratings.unflatten(-1, (node["groups"], logits.shape[-1] // node["groups"]))
+    if node["groups"] > 1:
+        ranks = best(by_group.topk(node["group_top_k"])[0].sum(-1)).float().argsort()
+        by_group = by_group.masked_fill(ranks[..., None] >= node["top_groups"], -math.inf)
+    experts = best(by_group.flatten(-2))[..., : node["top_k"]]
+    mix = scores.gather(-1, experts)
+    mix = node["scale"] * mix / (mix.sum(-1, keepdim=True) + 1e-20 if node["normalize"] else 1)
+    run.give(mix.masked_fill(ratings.isnan().any(-1, keepdim=True), math.nan), experts)
 
 
-def _gated_activation(npu: Npu, node: Node) -> Kernel:
-    def kernel(run: Run) -> None:
-        gate, up = map(run.tensor, (0, 1))
-        expect_shape("up", up.shape, gate.shape)
-        run.give(ACTIVATIONS[node["activation"]](gate) * up)
-
-    return kernel
+def _gated_activation(npu: Npu, node: Node, run: Run) -> None:
+    gate, up = map(run.tensor, (0, 1))
+    expect_shape("up", up.shape, gate.shape)
+    run.give(ACTIVATIONS[node["activation"]](gate) * up)
 
 
 def _matmul_nbits(npu: Npu, node: Node) -> Kernel:
@@ -166,8 +160,8 @@ BUILDERS = {
     "ai.catlass.QuantLinear": _quant_linear,
     "ai.catlass.ExpertLinear": _expert_linear,
     "ai.catlass.QuantEmbedding": _quant_embedding,
-    "ai.catlass.RouteTokens": _route_tokens,
-    "ai.catlass.GatedActivation": _gated_activation,
+    "ai.catlass.RouteTokens": plain_kernel(_route_tokens),
+    "ai.catlass.GatedActivation": plain_kernel(_gated_activation),
     "com.microsoft.MatMulNBits": _matmul_nbits,
     "MatMul": _stock_matmul,
 }

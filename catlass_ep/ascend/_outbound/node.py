@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from catlass_ep._base.arrays import Array, as_array
@@ -110,6 +111,11 @@ class SessionRun(Run):
 
 
 Kernel = Callable[[Run], None]
+
+
+def plain_kernel(function: Callable[..., None], **settings: Any) -> Callable[[Npu, Node], Kernel]:
+    """The builder of a kernel that prepares nothing. Each run calls ``function(npu, node, run)``."""
+    return lambda npu, node: partial(function, npu, node, **settings)
 
 
 def expect_shape(name: str, found: Sequence[int], needed: Sequence[int]) -> None:

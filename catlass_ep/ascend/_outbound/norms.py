@@ -1,12 +1,9 @@
 """Norms, all as torch_npu's RMS norm in fp32."""
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 from torch import Tensor
 
-from catlass_ep.ascend._outbound.node import Kernel, Node, Run, expect_shape
+from catlass_ep.ascend._outbound.node import Node, Run, expect_shape, plain_kernel
 from catlass_ep.ascend._outbound.npu import Npu
 
 
@@ -28,52 +25,40 @@ def _normalized(
     return y.reshape(shape), inverse.reshape(*kept, *[1] * weight.dim()), rows.reshape(shape)
 
 
-def _rms_norm(npu: Npu, node: Node) -> Kernel:
-    def kernel(run: Run) -> None:
-        y, _, total = _normalized(npu, node, run.tensor(0), run.tensor(1), run.tensor(2))
-        run.give(y, total)
-
-    return kernel
+def _rms_norm(npu: Npu, node: Node, run: Run) -> None:
+    y, _, total = _normalized(npu, node, run.tensor(0), run.tensor(1), run.tensor(2))
+    run.give(y, total)
 
 
-def _head_norm(npu: Npu, node: Node) -> Kernel:
-    def kernel(run: Run) -> None:
-        x, weight = run.tensor(0), run.tensor(1)
-        before, heads, after = x.tensor_split([node["start"], node["start"] + weight.numel()], -1)
-        y = (
-            _normalized(npu, node, heads.unflatten(-1, weight.shape), weight.new_ones(weight.shape[1]))[0]
-            * weight
-        )
-        run.give(torch.cat([before, y.flatten(-2), after], -1))
-
-    return kernel
+def _head_norm(npu: Npu, node: Node, run: Run) -> None:
+    x, weight = run.tensor(0), run.tensor(1)
+    before, heads, after = x.tensor_split([node["start"], node["start"] + weight.numel()], -1)
+    y, _, _ = _normalized(npu, node, heads.unflatten(-1, weight.shape), weight.new_ones(weight.shape[1]))
+    run.give(torch.cat([before, (y * weight).flatten(-2), after], -1))
 
 
-def _stock_norm(npu: Npu, node: Node, centered: bool, skips: bool) -> Kernel:
-    def kernel(run: Run) -> None:
-        x, mean = run.tensor(0).float(), None
-        weight = run.tensor(1 + skips)
-        for index in (1, 3 + centered) if skips else ():
-            x = x if not node.has(index) else x + run.tensor(index)
-        if centered:
-            mean = x.mean(tuple(range(-weight.dim(), 0)), keepdim=True)
-        y, inverse, _ = _normalized(npu, node, x if mean is None else x - mean, weight)
-        bias = run.tensor(2 + skips) if centered else None
-        y = y if bias is None else y + bias
-        if skips:
-            run.give(y, torch.zeros_like(inverse) if mean is None else mean, inverse, x)
-        else:
-            run.give(*((y, mean, inverse) if centered else (y, inverse)))
-
-    return kernel
+def _stock_norm(npu: Npu, node: Node, run: Run, centered: bool, skips: bool) -> None:
+    x, mean = run.tensor(0).float(), None
+    weight = run.tensor(1 + skips)
+    for index in (1, 3 + centered) if skips else ():
+        x = x if not node.has(index) else x + run.tensor(index)
+    if centered:
+        mean = x.mean(tuple(range(-weight.dim(), 0)), keepdim=True)
+    y, inverse, _ = _normalized(npu, node, x if mean is None else x - mean, weight)
+    bias = run.tensor(2 + skips) if centered else None
+    y = y if bias is None else y + bias
+    if skips:
+        run.give(y, torch.zeros_like(inverse) if mean is None else mean, inverse, x)
+    else:
+        run.give(*((y, mean, inverse) if centered else (y, inverse)))
 
 
-BUILDERS: dict[str, Callable[[Npu, Node], Kernel]] = {
-    "ai.catlass.RmsNorm": _rms_norm,
-    "ai.catlass.HeadNorm": _head_norm,
-    "RMSNormalization": partial(_stock_norm, centered=False, skips=False),
-    "SimplifiedLayerNormalization": partial(_stock_norm, centered=False, skips=False),
-    "LayerNormalization": partial(_stock_norm, centered=True, skips=False),
-    "com.microsoft.SkipSimplifiedLayerNormalization": partial(_stock_norm, centered=False, skips=True),
-    "com.microsoft.SkipLayerNormalization": partial(_stock_norm, centered=True, skips=True),
+BUILDERS = {
+    "ai.catlass.RmsNorm": plain_kernel(_rms_norm),
+    "ai.catlass.HeadNorm": plain_kernel(_head_norm),
+    "RMSNormalization": plain_kernel(_stock_norm, centered=False, skips=False),
+    "SimplifiedLayerNormalization": plain_kernel(_stock_norm, centered=False, skips=False),
+    "LayerNormalization": plain_kernel(_stock_norm, centered=True, skips=False),
+    "com.microsoft.SkipSimplifiedLayerNormalization": plain_kernel(_stock_norm, centered=False, skips=True),
+    "com.microsoft.SkipLayerNormalization": plain_kernel(_stock_norm, centered=True, skips=True),
 }

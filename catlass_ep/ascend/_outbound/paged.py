@@ -13,7 +13,7 @@ from catlass_ep._base.arrays import Array, as_array
 from catlass_ep.ascend._outbound.decoder_heads import new_heads, present_of, turned
 from catlass_ep.ascend._outbound.fused_attention import Scoring, attend, attend_plainly, shown_before
 from catlass_ep.ascend._outbound.matmuls import joined
-from catlass_ep.ascend._outbound.node import Kernel, Node, Run, expect_shape
+from catlass_ep.ascend._outbound.node import Node, Run, expect_shape, plain_kernel
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.ascend._outbound.pools import PAGE, Pool, paged_places, pooled, sent
 from catlass_ep.custom_ops import OPS
@@ -138,72 +138,60 @@ def _sequences(npu: Npu, node: Node, run: Run, first_pool: int) -> _Resident | _
     return _InSession(npu, run, first_pool + 2, pools)
 
 
-def _paged_attention(npu: Npu, node: Node) -> Kernel:
-    def kernel(run: Run) -> None:
-        batch = _sequences(npu, node, run, first_pool=1)
-        frequencies = batch.frequencies(run.tensor(6))
-        q, k, v = new_heads(
-            npu, node, batch.first_input, batch.heads, batch.sizes[0], batch.positions, frequencies
-        )
-        presents = batch.append([k, v])
-        pools, table = batch.on_device()
-        scoring = Scoring(node["scale"], node["softcap"], run.tensor(7))
-        results = []
-        for sequences, tokens, q_len in batch.groups():
-            shape = (sequences.stop - sequences.start, q_len)
-            shown = shown_before(npu, batch.positions[tokens].unflatten(0, shape) + 1, table, node["window"])
-            y = attend(npu, q[tokens].unflatten(0, shape), pools, table[sequences], shown, scoring)
-            results.append(y.flatten(0, 1).float())
-        run.give(joined(results or [q], 0).flatten(1), *presents)
-
-    return kernel
+def _paged_attention(npu: Npu, node: Node, run: Run) -> None:
+    batch = _sequences(npu, node, run, first_pool=1)
+    frequencies = batch.frequencies(run.tensor(6))
+    q, k, v = new_heads(
+        npu, node, batch.first_input, batch.heads, batch.sizes[0], batch.positions, frequencies
+    )
+    presents = batch.append([k, v])
+    pools, table = batch.on_device()
+    scoring = Scoring(node["scale"], node["softcap"], run.tensor(7))
+    results = []
+    for sequences, tokens, q_len in batch.groups():
+        shape = (sequences.stop - sequences.start, q_len)
+        shown = shown_before(npu, batch.positions[tokens].unflatten(0, shape) + 1, table, node["window"])
+        y = attend(npu, q[tokens].unflatten(0, shape), pools, table[sequences], shown, scoring)
+        results.append(y.flatten(0, 1).float())
+    run.give(joined(results or [q], 0).flatten(1), *presents)
 
 
-def _latent_append(npu: Npu, node: Node) -> Kernel:
-    def kernel(run: Run) -> None:
-        batch = _sequences(npu, node, run, first_pool=2)
-        heads = node["num_heads"]
-        rope_size = batch.sizes[1]
-        q = batch.first_input.unflatten(1, (heads, batch.first_input.shape[1] // heads))
-        kv = run.tensor(1)
-        expect_shape("kv", kv.shape, [len(q), sum(batch.sizes)])
-        latent, k_rope = kv[:, None].split(batch.sizes, 2)
-        ropes = torch.cat([q[..., -rope_size:], k_rope], 1)
-        ropes = turned(npu, node, ropes, batch.positions, batch.frequencies(run.tensor(7)))
-        presents = batch.append([latent, ropes[:, heads:]])
-        run.give(q[..., :-rope_size].transpose(0, 1), ropes[:, :heads], *presents)
-
-    return kernel
+def _latent_append(npu: Npu, node: Node, run: Run) -> None:
+    batch = _sequences(npu, node, run, first_pool=2)
+    heads = node["num_heads"]
+    rope_size = batch.sizes[1]
+    q = batch.first_input.unflatten(1, (heads, batch.first_input.shape[1] // heads))
+    kv = run.tensor(1)
+    expect_shape("kv", kv.shape, [len(q), sum(batch.sizes)])
+    latent, k_rope = kv[:, None].split(batch.sizes, 2)
+    ropes = torch.cat([q[..., -rope_size:], k_rope], 1)
+    ropes = turned(npu, node, ropes, batch.positions, batch.frequencies(run.tensor(7)))
+    presents = batch.append([latent, ropes[:, heads:]])
+    run.give(q[..., :-rope_size].transpose(0, 1), ropes[:, :heads], *presents)
 
 
-def _mla(npu: Npu, node: Node) -> Kernel:
+def _mla(npu: Npu, node: Node, run: Run) -> None:
     """Plain products suit one cache for all heads. The fused op takes only DeepSeek-V3's sizes."""
-
-    def kernel(run: Run) -> None:
-        batch = _sequences(npu, node, run, first_pool=2)
-        q = torch.cat([batch.first_input, run.tensor(1)], 2)
-        (latents, ropes), table = batch.on_device(torch.float32)
-        results = []
-        for sequences, tokens, q_len in batch.groups():
-            ends = batch.kv_lens[sequences, None].expand(-1, q_len)
-            if node["mask"] == "causal_top_left":
-                ends = ends.minimum(npu.range(1, q_len + 1))
-            elif node["mask"] != "none":
-                ends = ends + npu.range(1 - q_len, 1)
-            values = latents.gathered(table[sequences])
-            keys = torch.cat([values, ropes.gathered(table[sequences])], 3)
-            shown = shown_before(npu, ends, table)
-            y = attend_plainly(
-                q[tokens].unflatten(0, ends.shape), keys, values, shown, Scoring(node["scale"])
-            )
-            results.append(y.flatten(0, 1))
-        run.give(joined(results or [batch.first_input], 0))
-
-    return kernel
+    batch = _sequences(npu, node, run, first_pool=2)
+    q = torch.cat([batch.first_input, run.tensor(1)], 2)
+    (latents, ropes), table = batch.on_device(torch.float32)
+    results = []
+    for sequences, tokens, q_len in batch.groups():
+        ends = batch.kv_lens[sequences, None].expand(-1, q_len)
+        if node["mask"] == "causal_top_left":
+            ends = ends.minimum(npu.range(1, q_len + 1))
+        elif node["mask"] != "none":
+            ends = ends + npu.range(1 - q_len, 1)
+        values = latents.gathered(table[sequences])
+        keys = torch.cat([values, ropes.gathered(table[sequences])], 3)
+        shown = shown_before(npu, ends, table)
+        y = attend_plainly(q[tokens].unflatten(0, ends.shape), keys, values, shown, Scoring(node["scale"]))
+        results.append(y.flatten(0, 1))
+    run.give(joined(results or [batch.first_input], 0))
 
 
 BUILDERS = {
-    "ai.catlass.PagedAttention": _paged_attention,
-    "ai.catlass.LatentAppend": _latent_append,
-    "ai.catlass.Mla": _mla,
+    "ai.catlass.PagedAttention": plain_kernel(_paged_attention),
+    "ai.catlass.LatentAppend": plain_kernel(_latent_append),
+    "ai.catlass.Mla": plain_kernel(_mla),
 }
