@@ -28,8 +28,9 @@ struct Exchange {
     if (std::fread(bytes.data(), 1, bytes.size(), stdin) != bytes.size()) std::exit(1);
     return bytes;
   }
-  static const int64_t* words(const std::string& bytes) {
-    return reinterpret_cast<const int64_t*>(bytes.data());
+  std::span<const int64_t> read_integers() {
+    const std::string& bytes = read_bytes();
+    return {reinterpret_cast<const int64_t*>(bytes.data()), bytes.size() / 8};
   }
 
   struct Output {
@@ -42,47 +43,43 @@ struct Exchange {
   std::vector<Output> outputs;
 };
 
-void* allocate(void* state, size_t index, const int64_t* sizes, int rank) {
-  Exchange::Output& output = static_cast<Exchange*>(state)->outputs[index];
-  output.sizes.assign(sizes, sizes + rank);
-  int64_t bytes = output.element_bytes;
-  for (const int64_t size : output.sizes) bytes *= size;
-  output.data.resize(bytes);
-  return output.data.data();
-}
-
 void serve() {
   Exchange exchange;
-  const char* type = exchange.read_bytes().c_str();
-  std::vector<const char*> keys(read_word()), values;
-  for (const char*& key : keys) {
-    key = exchange.read_bytes().c_str();
-    values.push_back(exchange.read_bytes().c_str());
+  const std::string& type = exchange.read_bytes();
+  CatlassOptions options;
+  for (int64_t left = read_word(); left > 0; --left) {
+    const std::string& key = exchange.read_bytes();
+    options[key] = exchange.read_bytes();
   }
   std::vector<CatlassTensor> inputs(read_word());
   for (CatlassTensor& input : inputs) {
-    const int dtype = static_cast<int>(read_word());
-    const std::string &sizes = exchange.read_bytes(), &data = exchange.read_bytes();
-    input = {dtype, static_cast<int>(sizes.size() / 8), Exchange::words(sizes), dtype ? data.data() : nullptr,
-             data.size()};
+    input.dtype = static_cast<int>(read_word());
+    input.sizes = exchange.read_integers();
+    const std::string& data = exchange.read_bytes();
+    input.data = input.dtype ? data.data() : nullptr;
   }
   std::vector<CatlassAttribute> attributes(read_word());
-  for (CatlassAttribute& attribute : attributes) {
-    const std::string &integers = exchange.read_bytes(), &real = exchange.read_bytes();
-    attribute = {Exchange::words(integers), integers.size() / 8, 0, exchange.read_bytes().c_str()};
-    std::memcpy(&attribute.real, real.data(), sizeof(float));
+  for (auto& [integers, real, text] : attributes) {
+    const std::span given = exchange.read_integers();
+    integers.assign(given.begin(), given.end());
+    std::memcpy(&real, exchange.read_bytes().data(), sizeof real);
+    text = exchange.read_bytes();
   }
   std::vector<int> types(read_word());
   for (int& dtype : types) {
     dtype = static_cast<int>(read_word());
     exchange.outputs.push_back({read_word(), {}, {}});
   }
-  const CatlassOpCall call = {
-      type,         inputs.data(), inputs.size(), attributes.data(), attributes.size(),
-      types.data(), types.size(),  allocate,      &exchange};
-  const auto reply = [](void*, const char* error, size_t size) { write_bytes(error, size); };
-  if (catlass_run_op(keys.data(), values.data(), keys.size(), &call, {reply, nullptr}) != 0)
-    exchange.outputs.clear();
+  const auto allocate = [&](size_t index, std::span<const int64_t> sizes) -> void* {
+    Exchange::Output& output = exchange.outputs[index];
+    output.sizes.assign(sizes.begin(), sizes.end());
+    int64_t bytes = output.element_bytes;
+    for (const int64_t size : sizes) bytes *= size;
+    output.data.resize(bytes);
+    return output.data.data();
+  };
+  const auto reply = [](std::string_view error) { write_bytes(error.data(), error.size()); };
+  if (!catlass_run_op(reply, options, {type, inputs, attributes, types, allocate})) exchange.outputs.clear();
   for (const Exchange::Output& output : exchange.outputs) {
     write_bytes(output.sizes.data(), output.sizes.size() * 8);
     write_bytes(output.data.data(), output.data.size());

@@ -23,11 +23,10 @@ std::string text(const OrtApi& api, const Owner* owner, Get get) {
   return value;
 }
 
-template <class Count, class Fill>
-std::vector<GraphValue> values(const OrtApi& api, const OrtNode* node, Count count, Fill fill) {
-  std::vector<GraphValue> wrapped;
-  for (const OrtValueInfo* value : list<OrtValueInfo>(api, node, count, fill))
-    wrapped.push_back({&api, value});
+template <class Wrapper, class Handle>
+std::vector<Wrapper> wrap(const OrtApi& api, const std::vector<const Handle*>& handles) {
+  std::vector<Wrapper> wrapped;
+  for (const Handle* handle : handles) wrapped.push_back({&api, handle});
   return wrapped;
 }
 
@@ -76,9 +75,7 @@ std::vector<GraphNode> GraphValue::users() const {
   std::vector<const OrtNode*> nodes(count);
   std::vector<int64_t> ports(count);
   check(*api, api->ValueInfo_GetValueConsumers(handle, nodes.data(), ports.data(), count));
-  std::vector<GraphNode> found;
-  for (const OrtNode* node : nodes) found.push_back({api, node});
-  return found;
+  return wrap<GraphNode>(*api, nodes);
 }
 
 std::optional<GraphNode> GraphValue::only_user() const {
@@ -87,10 +84,7 @@ std::optional<GraphNode> GraphValue::only_user() const {
 }
 
 std::vector<GraphNode> GraphNode::all(const OrtApi& api, const OrtGraph* graph) {
-  std::vector<GraphNode> nodes;
-  for (const OrtNode* node : list<OrtNode>(api, graph, api.Graph_GetNumNodes, api.Graph_GetNodes))
-    nodes.push_back({&api, node});
-  return nodes;
+  return wrap<GraphNode>(api, list<OrtNode>(api, graph, api.Graph_GetNumNodes, api.Graph_GetNodes));
 }
 
 std::string GraphNode::name() const { return text(*api, handle, api->Node_GetName); }
@@ -102,10 +96,12 @@ std::string GraphNode::domain() const {
 }
 
 std::vector<GraphValue> GraphNode::inputs() const {
-  return values(*api, handle, api->Node_GetNumInputs, api->Node_GetInputs);
+  return wrap<GraphValue>(*api,
+                          list<OrtValueInfo>(*api, handle, api->Node_GetNumInputs, api->Node_GetInputs));
 }
 std::vector<GraphValue> GraphNode::outputs() const {
-  return values(*api, handle, api->Node_GetNumOutputs, api->Node_GetOutputs);
+  return wrap<GraphValue>(*api,
+                          list<OrtValueInfo>(*api, handle, api->Node_GetNumOutputs, api->Node_GetOutputs));
 }
 
 GraphValue GraphNode::input(size_t index) const {

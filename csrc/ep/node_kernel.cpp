@@ -5,65 +5,50 @@
 #include "platform/thread_pool.h"
 
 namespace catlass::ep {
-namespace {
 
-class OrtCall final : public Call {
+// One run of the node, on onnxruntime's tensors.
+class NodeKernel::OrtCall final : public Call {
  public:
-  OrtCall(const OrtApi& api, OrtKernelContext* context, const NodeKernel& kernel, int threads, bool own_pool,
-          const Memory& memory, NodeRecord& record, Rehearsal* rehearsal)
-      : api_(api),
-        context_(context),
-        sources_(kernel.sources),
-        output_places_(kernel.output_places),
-        threads_(threads),
-        own_pool_(own_pool),
-        memory_(memory),
-        record_(record),
-        rehearsal_(rehearsal) {}
+  OrtCall(const NodeKernel& kernel, OrtKernelContext* context, Rehearsal* rehearsal)
+      : api_(kernel.api_), kernel_(kernel), context_(context), rehearsal_(rehearsal) {}
 
   Tensor input(size_t index) const override {
-    if (index >= sources_.size()) return {};
-    if (sources_[index].index == SIZE_MAX) return sources_[index].constant;
+    if (index >= kernel_.sources.size()) return {};
+    const InputSource& source = kernel_.sources[index];
+    if (source.index == SIZE_MAX) return source.constant;
     const OrtValue* value = nullptr;
-    check(api_, api_.KernelContext_GetInput(context_, sources_[index].index, &value));
+    check(api_, api_.KernelContext_GetInput(context_, source.index, &value));
     return read_tensor(api_, value);
   }
 
   void* output(size_t index, const Shape& shape) const override {
     OrtValue* value = nullptr;
     void* data = nullptr;
-    const size_t place = index < output_places_.size() ? output_places_[index] : index;
+    const size_t place = index < kernel_.output_places.size() ? kernel_.output_places[index] : index;
     check(api_, api_.KernelContext_GetOutput(context_, place, shape.begin(), shape.rank(), &value));
     if (!value) fail("output ", index, " is missing");
     check(api_, api_.GetTensorMutableData(value, &data));
     return data;
   }
 
-  void report(Cost cost) const override { record_.add(cost); }
+  void report(Cost cost) const override { kernel_.record_->add(cost); }
 
-  int threads() const override { return threads_; }
-  const Memory& memory() const override { return memory_; }
+  int threads() const override { return kernel_.threads_; }
+  const Memory& memory() const override { return kernel_.memory_; }
   Rehearsal* rehearsal() const override { return rehearsal_; }
 
   void run(const ParallelStep& step) const override {
-    record_.lanes.store(step.lanes, std::memory_order_relaxed);
-    if (own_pool_) return run_on_own_threads(step);
+    kernel_.record_->lanes.store(step.lanes, std::memory_order_relaxed);
+    if (kernel_.own_pool_) return run_on_own_threads(step);
     check(api_, api_.KernelContext_ParallelFor(context_, step.task, step.lanes, 0, step.state));
   }
 
  private:
   const OrtApi& api_;
+  const NodeKernel& kernel_;
   OrtKernelContext* context_;
-  const std::vector<InputSource>& sources_;
-  const std::vector<size_t>& output_places_;
-  int threads_;
-  bool own_pool_;
-  const Memory& memory_;
-  NodeRecord& record_;
   Rehearsal* rehearsal_;
 };
-
-}  // namespace
 
 std::string label(std::string_view op_type, std::string_view name) {
   return concat(op_type, " '", name, "'");
@@ -141,8 +126,7 @@ void NodeKernel::check_output_types(const Call& call) const {
 OrtStatus* NodeKernel::run(OrtKernelContext* context) const noexcept {
   return guard(api_, runnable_->label, [&] {
     Rehearsal rehearsal = {slow_threads_};
-    const OrtCall call(api_, context, *this, threads_, own_pool_, memory_, *record_,
-                       weighs_ ? &rehearsal : nullptr);
+    const OrtCall call(*this, context, weighs_ ? &rehearsal : nullptr);
     if (!types_checked_) check_output_types(call);
     runnable_->run(call);
     if (weighs_) record_->lanes = rehearsal.lanes, record_->evenness = rehearsal.evenness;

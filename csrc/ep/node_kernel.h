@@ -34,6 +34,8 @@ class NodeKernel final : public OrtKernelImpl {
   std::vector<size_t> output_places;  // for a fused group, where onnxruntime wants each; empty if in order
 
  private:
+  class OrtCall;
+
   void check_output_types(const Call& call) const;
 
   const OrtApi& api_;

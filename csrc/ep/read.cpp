@@ -11,12 +11,12 @@ std::string option_prefix(const Backend& backend) {
 }
 
 // For getters that take a buffer and its size, and report the size with its terminator.
-template <class Get>
-std::optional<std::string> read_string(const OrtApi& api, Get get) {
+template <class Get, class... Arguments>
+std::optional<std::string> read_string(const OrtApi& api, Get get, Arguments... arguments) {
   size_t size = 0;
-  if (!succeeded(api, get(nullptr, &size))) return std::nullopt;
+  if (!succeeded(api, get(arguments..., nullptr, &size))) return std::nullopt;
   std::string text(size, '\0');
-  check(api, get(text.data(), &size));
+  check(api, get(arguments..., text.data(), &size));
   text.resize(size - 1);
   return text;
 }
@@ -24,10 +24,7 @@ std::optional<std::string> read_string(const OrtApi& api, Get get) {
 std::optional<AttributeValue> find_attribute(const OrtApi& api, const OrtKernelInfo* info, const char* name) {
   if (int64_t value; succeeded(api, api.KernelInfoGetAttribute_int64(info, name, &value))) return value;
   if (float value; succeeded(api, api.KernelInfoGetAttribute_float(info, name, &value))) return value;
-  const auto get_text = [&](char* out, size_t* size) {
-    return api.KernelInfoGetAttribute_string(info, name, out, size);
-  };
-  if (const auto text = read_string(api, get_text)) return *text;
+  if (const auto text = read_string(api, api.KernelInfoGetAttribute_string, info, name)) return *text;
   size_t count = 0;
   if (!succeeded(api, api.KernelInfoGetAttributeArray_int64(info, name, nullptr, &count)))
     return std::nullopt;
@@ -55,8 +52,7 @@ StaticInput read_port(const OrtApi& api, const OrtKernelInfo* info, size_t index
 }
 
 StaticInput read_input(const OrtApi& api, const OrtKernelInfo* info, size_t index) {
-  const auto name = read_string(
-      api, [&](char* out, size_t* size) { return api.KernelInfo_GetInputName(info, index, out, size); });
+  const auto name = read_string(api, api.KernelInfo_GetInputName, info, index);
   if (!name || name->empty()) return {};
   int constant = 0;
   const OrtValue* value = nullptr;
@@ -136,9 +132,7 @@ OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
 }
 
 std::string read_node_name(const OrtApi& api, const OrtKernelInfo* info) {
-  return read_string(api,
-                     [&](char* out, size_t* size) { return api.KernelInfo_GetNodeName(info, out, size); })
-      .value_or("");
+  return read_string(api, api.KernelInfo_GetNodeName, info).value_or("");
 }
 
 Node read_node(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info) {
@@ -149,10 +143,7 @@ Node read_node(const OrtApi& api, const OpDef& op, const OrtKernelInfo* info) {
   check(api, api.KernelInfo_GetOutputCount(info, &outputs));
   for (size_t i = 0; i < inputs; ++i) node.inputs.push_back(read_input(api, info, i));
   for (size_t i = 0; i < outputs; ++i) {
-    const auto get = [&](char* out, size_t* size) {
-      return api.KernelInfo_GetOutputName(info, i, out, size);
-    };
-    node.outputs.push_back(read_string(api, get).value_or(""));
+    node.outputs.push_back(read_string(api, api.KernelInfo_GetOutputName, info, i).value_or(""));
     node.output_types.push_back(
         node.has_output(i) ? read_port(api, info, i, api.KernelInfo_GetOutputTypeInfo).dtype : DType::kNone);
   }

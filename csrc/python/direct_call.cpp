@@ -15,7 +15,7 @@ class DirectCall final : public Call {
   int threads() const override { return threads_; }
   void run(const ParallelStep& step) const override { run_on_own_threads(step); }
   void* output(size_t index, const Shape& shape) const override {
-    void* data = request_.allocate(request_.state, index, shape.begin(), shape.rank());
+    void* data = request_.allocate(index, shape);
     if (!data) fail("there is no memory for output ", index, " of shape ", shape);
     return data;
   }
@@ -28,19 +28,15 @@ class DirectCall final : public Call {
 
 Node node_of(const OpDef& op, const CatlassOpCall& request) {
   Node node;
-  for (const CatlassTensor& input : std::span(request.inputs, request.input_count))
-    node.inputs.push_back(
-        {{static_cast<DType>(input.dtype), Shape(std::span(input.sizes, input.rank)), input.data},
-         true,
-         false});
+  for (const CatlassTensor& input : request.inputs)
+    node.inputs.push_back({{static_cast<DType>(input.dtype), Shape(input.sizes), input.data}, true, false});
   for (size_t index = 0; index < op.outputs.size(); ++index) {
     node.outputs.push_back(op.outputs[index].name);
     node.output_types.push_back(static_cast<DType>(request.output_types[index]));
   }
   for (size_t index = 0; index < op.attributes.size(); ++index) {
-    const CatlassAttribute& given = request.attributes[index];
-    const AttributeValue forms[] = {given.count ? given.integers[0] : 0, given.real, given.text,
-                                    Integers(given.integers, given.integers + given.count)};
+    const auto& [integers, real, text] = request.attributes[index];
+    const AttributeValue forms[] = {integers.empty() ? 0 : integers[0], real, text, integers};
     node.attributes[op.attributes[index].name] = forms[op.attributes[index].fallback.index()];
   }
   return node;
@@ -59,7 +55,8 @@ void check_output_types(const OpDef& op, const Node& node) {
 
 void run_directly(const CatlassOpCall& request, const Options& options) {
   const OpDef* op = find_op(kDomain, request.type);
-  if (!op || op->attributes.size() != request.attribute_count || op->outputs.size() != request.output_count)
+  if (!op || op->attributes.size() != request.attributes.size() ||
+      op->outputs.size() != request.output_types.size())
     fail("the library has no op with this name and schema");
   if (&backend_of(options) != &cpu_backend())
     fail("backend=", options.backend, " is for sessions, and a direct call runs on the CPU");

@@ -3,54 +3,33 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <map>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
-
 #include "python/private_api.h"
 
 namespace py = pybind11;
 
 namespace {
 
-template <class Request>
-std::string ask(Request request) {
+// Calls a function of the private API. Returns its text, or raises its error.
+template <class Function, class... Arguments>
+std::string ask(Function function, Arguments&&... arguments) {
   std::string text;
-  const CatlassReply reply = {[](void* state, const char* data, size_t size) {
-                                static_cast<std::string*>(state)->assign(data, size);
-                              },
-                              &text};
-  if (request(reply) == 0) return text;
+  if (function([&](std::string_view reply) { text = reply; }, arguments...)) return text;
   // A message may quote bytes of a file that are no UTF-8.
   const py::gil_scoped_acquire lock;
   throw py::value_error(py::bytes(text).attr("decode")("utf-8", "backslashreplace").cast<std::string>());
 }
 
-// On macOS these are two types of one size.
-const int64_t* sizes_of(const py::array& array) { return reinterpret_cast<const int64_t*>(array.shape()); }
-
-// Calls a function of the private API that starts with the options.
-template <class Function, class... Rest>
-std::string ask_about(const std::map<std::string, std::string>& options, Function function, Rest... rest) {
-  std::vector<const char*> keys, values;
-  for (const auto& [key, value] : options) {
-    keys.push_back(key.c_str());
-    values.push_back(value.c_str());
-  }
-  return ask(
-      [&](CatlassReply reply) { return function(keys.data(), values.data(), keys.size(), rest..., reply); });
+// For the functions whose arguments pybind11 can convert by itself.
+template <class... Arguments>
+auto asking(bool (*function)(CatlassReply, Arguments...)) {
+  return [function](Arguments... arguments) { return ask(function, arguments...); };
 }
 
-std::string check_options(const std::map<std::string, std::string>& options) {
-  return ask_about(options, catlass_check_options);
-}
-
-std::string rule_for(const std::map<std::string, std::string>& options, const std::string& op_type,
-                     const std::string& node_name) {
-  return ask_about(options, catlass_rule_for, op_type.c_str(), node_name.c_str());
+CatlassTensor tensor_of(int dtype, const py::array& array) {
+  if (!(array.flags() & py::array::c_style)) throw py::value_error("an input is not contiguous");
+  // On macOS these are two types of one size.
+  const auto* sizes = reinterpret_cast<const int64_t*>(array.shape());
+  return {dtype, std::span(sizes, array.ndim()), array.data()};
 }
 
 // Each as (type, shape, address). The address is 0 if there is no data: an empty tensor gets a dummy one.
@@ -123,136 +102,86 @@ catlass::KernelBuilder builder_of(py::function build) {
 }
 
 void register_backend(const std::string& name, py::function build) {
-  ask([&](CatlassReply reply) { return catlass_register_backend(name.c_str(), builder_of(build), reply); });
+  ask(catlass_register_backend, name, builder_of(build));
 }
 
 void register_kernel(const std::string& op_type, const std::string& name, py::function build) {
-  ask([&](CatlassReply reply) {
-    return catlass_register_kernel(op_type.c_str(), name.c_str(), builder_of(build), reply);
-  });
+  ask(catlass_register_kernel, op_type, name, builder_of(build));
 }
 
 // Each input is ONNX's type number and a contiguous array, which is read in place. Each attribute is given in
 // all three forms. allocate(index, shape) returns an array for an output, and must keep it alive.
-void run_op(const std::map<std::string, std::string>& options, const std::string& op_type,
+void run_op(const CatlassOptions& options, const std::string& op_type,
             const std::vector<std::optional<std::pair<int, py::array>>>& arrays,
-            const std::vector<std::tuple<std::vector<int64_t>, float, std::string>>& settings,
-            const std::vector<int>& output_types, py::function allocate) {
+            const std::vector<CatlassAttribute>& attributes, const std::vector<int>& output_types,
+            py::function allocate) {
   std::vector<CatlassTensor> inputs;
-  for (const auto& given : arrays) {
-    inputs.push_back({});
-    if (!given) continue;
-    const auto& [dtype, array] = *given;
-    if (!(array.flags() & py::array::c_style)) throw py::value_error("an input is not contiguous");
-    inputs.back() = {dtype, static_cast<int>(array.ndim()), sizes_of(array), array.data(),
-                     static_cast<size_t>(array.nbytes())};
-  }
-  std::vector<CatlassAttribute> attributes;
-  for (const auto& [integers, real, text] : settings)
-    attributes.push_back({integers.data(), integers.size(), real, text.c_str()});
-  const auto make_output = [](void* state, size_t index, const int64_t* sizes, int rank) -> void* {
+  for (const auto& given : arrays)
+    inputs.push_back(given ? tensor_of(given->first, given->second) : CatlassTensor{});
+  const auto make_output = [&](size_t index, std::span<const int64_t> sizes) -> void* {
     const py::gil_scoped_acquire lock;
     try {
-      return (*static_cast<py::function*>(state))(index, std::vector(sizes, sizes + rank))
-          .cast<py::array>()
-          .mutable_data();
+      return allocate(index, std::vector(sizes.begin(), sizes.end())).cast<py::array>().mutable_data();
     } catch (const std::exception&) {
       return nullptr;
     }
   };
-  const CatlassOpCall request = {op_type.c_str(),     inputs.data(),     inputs.size(),
-                                 attributes.data(),   attributes.size(), output_types.data(),
-                                 output_types.size(), make_output,       &allocate};
   const py::gil_scoped_release unlocked;
-  ask_about(options, catlass_run_op, &request);
+  ask(catlass_run_op, options, CatlassOpCall{op_type, inputs, attributes, output_types, make_output});
 }
 
-std::string measure_limits(const std::string& isa, int threads) {
-  return ask([&](CatlassReply reply) { return catlass_measure_limits(isa.c_str(), threads, reply); });
-}
+struct Record {
+  Record() { ask(catlass_record_create, handle); }
 
-std::string resources(const std::string& root) {
-  return ask([&](CatlassReply reply) { return catlass_resources(root.c_str(), reply); });
-}
-
-class Record {
- public:
-  Record() : handle_(catlass_record_create(), catlass_record_release) {
-    if (!handle_) throw std::bad_alloc();
-  }
-
-  void enter() const { catlass_record_select(handle_.get()); }
+  void enter() const { catlass_record_select(handle); }
   void exit(const py::args&) const { catlass_record_select(nullptr); }
-  std::string read() const {
-    return ask([&](CatlassReply reply) { return catlass_record_read(handle_.get(), reply); });
-  }
+  std::string read() const { return ask(catlass_record_read, handle); }
 
-  const CatlassRecord* handle() const { return handle_.get(); }
-
- private:
-  std::unique_ptr<CatlassRecord, void (*)(CatlassRecord*)> handle_;
+  CatlassRecord handle;
 };
 
 class StepPlan {
  public:
   StepPlan(const Record& record, const std::vector<std::string>& inputs,
            const std::vector<std::string>& outputs) {
-    std::vector<const char*> names;
-    for (const auto* list : {&inputs, &outputs}) {
-      for (const std::string& name : *list) names.push_back(name.c_str());
-    }
-    CatlassPlan* plan = nullptr;
-    ask([&](CatlassReply reply) {
-      return catlass_plan_create(record.handle(), names.data(), inputs.size(), outputs.size(), &plan, reply);
-    });
-    handle_.reset(plan);
+    ask(catlass_plan_create, record.handle, inputs, outputs, handle_);
   }
 
   // The caller keeps the memory alive while it is bound.
   void bind(bool is_output, size_t index, int dtype, const std::vector<int64_t>& sizes,
             uintptr_t address) const {
-    bind_tensor(is_output, index,
-                {dtype, static_cast<int>(sizes.size()), sizes.data(), reinterpret_cast<void*>(address), 0});
+    ask(catlass_plan_bind, handle_, is_output, index,
+        CatlassTensor{dtype, sizes, reinterpret_cast<void*>(address)});
   }
 
   // Each feed is an input's index, ONNX's number for its type, and a contiguous array.
   void run(const std::vector<std::tuple<size_t, int, py::array>>& feeds) const {
-    for (const auto& [index, dtype, array] : feeds) {
-      if (!(array.flags() & py::array::c_style)) throw py::value_error("an input is not contiguous");
-      bind_tensor(false, index, {dtype, static_cast<int>(array.ndim()), sizes_of(array), array.data(), 0});
-    }
+    for (const auto& [index, dtype, array] : feeds)
+      ask(catlass_plan_bind, handle_, /*is_output=*/false, index, tensor_of(dtype, array));
     const py::gil_scoped_release unlocked;
-    ask([&](CatlassReply reply) { return catlass_plan_run(handle_.get(), reply); });
+    ask(catlass_plan_run, handle_);
   }
 
   // Returns a copy.
   py::array output(size_t index, const py::dtype& dtype) const {
     CatlassTensor tensor;
-    ask([&](CatlassReply reply) { return catlass_plan_output(handle_.get(), index, &tensor, reply); });
-    py::array copy(dtype, std::vector(tensor.sizes, tensor.sizes + tensor.rank));
+    ask(catlass_plan_output, handle_, index, tensor);
+    py::array copy(dtype, tensor.sizes);
     if (static_cast<size_t>(copy.nbytes()) != tensor.bytes)
       throw py::value_error("an output has another type");
     std::copy_n(static_cast<const char*>(tensor.data), tensor.bytes, static_cast<char*>(copy.mutable_data()));
     return copy;
   }
 
-  std::string counts() const {
-    return ask([&](CatlassReply reply) { return catlass_plan_counts(handle_.get(), reply); });
-  }
+  std::string counts() const { return ask(catlass_plan_counts, handle_); }
 
  private:
-  void bind_tensor(bool is_output, size_t index, const CatlassTensor& tensor) const {
-    ask([&](CatlassReply reply) {
-      return catlass_plan_bind(handle_.get(), is_output, index, &tensor, reply);
-    });
-  }
-
-  std::unique_ptr<CatlassPlan, void (*)(CatlassPlan*)> handle_ = {nullptr, catlass_plan_release};
+  CatlassPlan handle_;
 };
 
 intptr_t try_lock(const std::string& path) {
   intptr_t lock;
-  ask([&](CatlassReply reply) { return catlass_try_lock(path.c_str(), &lock, reply); });
+  ask(catlass_try_lock, path, lock);
   return lock;
 }
 
@@ -267,7 +196,7 @@ class Mapping {
   py::buffer_info buffer() const { return {start_, bytes_}; }
   void give_back(int64_t first, int64_t end) const {
     const auto at = [&](int64_t place) { return start_ + std::clamp<int64_t>(place, 0, bytes_); };
-    ask([&](CatlassReply reply) { return catlass_give_back(at(first), at(end), reply); });
+    ask(catlass_give_back, at(first), at(end));
   }
 
  private:
@@ -278,20 +207,19 @@ class Mapping {
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
-  module.def("describe", [] { return ask(catlass_describe); });
-  module.def(
-      "describe_gpu", [] { return ask(catlass_describe_gpu); }, py::call_guard<py::gil_scoped_release>());
+  module.def("describe", asking(catlass_describe));
+  module.def("describe_gpu", asking(catlass_describe_gpu), py::call_guard<py::gil_scoped_release>());
   module.def("has_cuda_library", catlass_has_cuda_library);
-  module.def("check_options", check_options);
-  module.def("rule_for", rule_for);
+  module.def("check_options", asking(catlass_check_options));
+  module.def("rule_for", asking(catlass_rule_for));
   module.def("register_kernel", register_kernel);
   module.def("register_backend", register_backend);
   module.def("memory_at", [](uintptr_t address, py::ssize_t size, bool read_only) {
     return py::memoryview::from_memory(reinterpret_cast<void*>(address), size, read_only);
   });
   module.def("run_op", run_op);
-  module.def("measure_limits", measure_limits, py::call_guard<py::gil_scoped_release>());
-  module.def("resources", resources);
+  module.def("measure_limits", asking(catlass_measure_limits), py::call_guard<py::gil_scoped_release>());
+  module.def("resources", asking(catlass_resources));
   module.def("enforce_sigterm", catlass_enforce_sigterm);
   module.def("own_library", [] { return py::bytes(ask(catlass_own_library)); });
   module.def("try_lock", try_lock);

@@ -1,8 +1,6 @@
 // Built into the plugin library, so that Python and onnxruntime see one registry.
 #include "python/private_api.h"
 
-#include <cstring>
-
 #include "backends/backend.h"
 #include "core/json.h"
 #include "cpu/isa.h"
@@ -14,44 +12,32 @@
 
 using namespace catlass;
 
-struct CatlassRecord {
-  std::shared_ptr<SessionRecord> session = std::make_shared<SessionRecord>();
-};
-
-struct CatlassPlan : StepPlan {
-  using StepPlan::StepPlan;
-};
-
 namespace {
 
+// Replies with the text that `body` returns, if any, or with the message of what it throws.
 template <class Body>
-int answer(CatlassReply reply, Body body) {
-  try {
-    const std::string text = body();
-    reply.take(reply.state, text.data(), text.size());
-    return 0;
-  } catch (const std::exception& error) {
-    const char* message = dynamic_cast<const std::bad_alloc*>(&error) ? "out of memory" : error.what();
-    reply.take(reply.state, message, std::strlen(message));
-    return 1;
+bool answer(CatlassReply reply, Body body) try {
+  if constexpr (std::is_void_v<decltype(body())>) {
+    body();
+    reply("");
+  } else {
+    reply(body());
   }
+  return true;
+} catch (const std::exception& error) {
+  reply(dynamic_cast<const std::bad_alloc*>(&error) ? "out of memory" : error.what());
+  return false;
 }
 
-OptionMap to_map(const char* const* keys, const char* const* values, size_t count) {
-  OptionMap given;
-  for (size_t i = 0; i < count; ++i) given.emplace(keys[i], values[i]);
+// Options that come from Python's caller may name a kernel library.
+Options parse_trusted(const OptionMap& given) {
   if (given.contains("kernel_library")) vouch_for_kernel_library(given.at("kernel_library"));
-  return given;
-}
-
-CatlassTensor exposed(const Tensor& tensor) {
-  const size_t bytes = ceil_div(checked_product(tensor.shape.count(), bits_of(tensor.dtype)), 8);
-  return {static_cast<int>(tensor.dtype), tensor.shape.rank(), tensor.shape.begin(), tensor.data, bytes};
+  return parse_options(given);
 }
 
 }  // namespace
 
-int catlass_describe(CatlassReply reply) {
+bool catlass_describe(CatlassReply reply) {
   const auto option_json = [](const OptionHelp& option) {
     return json::object({{"key", json::quote(option.key)},
                          {"values", json::quote(option.values)},
@@ -82,7 +68,7 @@ int catlass_describe(CatlassReply reply) {
   });
 }
 
-int catlass_describe_gpu(CatlassReply reply) {
+bool catlass_describe_gpu(CatlassReply reply) {
   const auto op_json = [](const Offer& found) {
     return json::object({{"type", json::quote(found.op->type)}, {"kernels", kernels_json(found.kernels)}});
   };
@@ -100,10 +86,9 @@ int catlass_describe_gpu(CatlassReply reply) {
 
 bool catlass_has_cuda_library() { return cuda_backend().provider->is_built(); }
 
-int catlass_check_options(const char* const* keys, const char* const* values, size_t count,
-                          CatlassReply reply) {
+bool catlass_check_options(CatlassReply reply, const CatlassOptions& given) {
   return answer(reply, [&] {
-    const Options options = parse_options(to_map(keys, values, count));
+    const Options options = parse_trusted(given);
     const auto kernel_json = [](const CatlassKernel& kernel) {
       return json::array(std::array{kernel.op_type, kernel.name}, json::quote);
     };
@@ -113,36 +98,25 @@ int catlass_check_options(const char* const* keys, const char* const* values, si
   });
 }
 
-int catlass_rule_for(const char* const* keys, const char* const* values, size_t count, const char* op_type,
-                     const char* node_name, CatlassReply reply) {
-  return answer(
-      reply, [&] { return parse_options(to_map(keys, values, count)).rule_for(op_type, node_name).kernel; });
+bool catlass_rule_for(CatlassReply reply, const CatlassOptions& options, const std::string& op_type,
+                      const std::string& node_name) {
+  return answer(reply, [&] { return parse_trusted(options).rule_for(op_type, node_name).kernel; });
 }
 
-int catlass_register_kernel(const char* op_type, const char* name, KernelBuilder builder,
-                            CatlassReply reply) {
-  return answer(reply, [&] {
-    register_user_kernel(op_type, name, builder);
-    return std::string();
-  });
+bool catlass_register_kernel(CatlassReply reply, const std::string& op_type, const std::string& name,
+                             KernelBuilder builder) {
+  return answer(reply, [&] { register_user_kernel(op_type, name, builder); });
 }
 
-int catlass_register_backend(const char* name, KernelBuilder builder, CatlassReply reply) {
-  return answer(reply, [&] {
-    backend_named(name).connect(builder);
-    return std::string();
-  });
+bool catlass_register_backend(CatlassReply reply, const std::string& name, KernelBuilder builder) {
+  return answer(reply, [&] { backend_named(name).connect(builder); });
 }
 
-int catlass_run_op(const char* const* keys, const char* const* values, size_t count,
-                   const CatlassOpCall* request, CatlassReply reply) {
-  return answer(reply, [&] {
-    run_directly(*request, parse_options(to_map(keys, values, count)));
-    return std::string();
-  });
+bool catlass_run_op(CatlassReply reply, const CatlassOptions& options, const CatlassOpCall& request) {
+  return answer(reply, [&] { run_directly(request, parse_trusted(options)); });
 }
 
-int catlass_resources(const char* root, CatlassReply reply) {
+bool catlass_resources(CatlassReply reply, const std::string& root) {
   return answer(reply, [&] {
     const os::Resources resources = os::read_resources(root);
     return json::object(
@@ -150,7 +124,7 @@ int catlass_resources(const char* root, CatlassReply reply) {
   });
 }
 
-int catlass_own_library(CatlassReply reply) {
+bool catlass_own_library(CatlassReply reply) {
   return answer(reply, [] { return os::text_of(os::own_library()); });
 }
 
@@ -162,23 +136,22 @@ uint8_t* catlass_map_memory(int64_t bytes, int page_size) {
 
 void catlass_unmap_memory(uint8_t* start, int64_t bytes) { os::unmap_memory(start, bytes); }
 
-int catlass_give_back(uint8_t* first, uint8_t* end, CatlassReply reply) {
+bool catlass_give_back(CatlassReply reply, uint8_t* first, uint8_t* end) {
   return answer(reply, [&] {
     const uintptr_t within_page = os::page_bytes() - 1;
     const int64_t skipped = -reinterpret_cast<uintptr_t>(first) & within_page;
     const int64_t bytes = end - first - skipped - (reinterpret_cast<uintptr_t>(end) & within_page);
     if (bytes > 0) os::give_back_pages(first + skipped, bytes);
-    return std::string();
   });
 }
 
-int catlass_try_lock(const char* path, intptr_t* lock, CatlassReply reply) {
-  return answer(reply, [&] { return *lock = os::try_lock(os::path_of(path)), std::string(); });
+bool catlass_try_lock(CatlassReply reply, const std::string& path, intptr_t& lock) {
+  return answer(reply, [&] { lock = os::try_lock(os::path_of(path)); });
 }
 
 void catlass_unlock(intptr_t lock) { os::unlock(lock); }
 
-int catlass_measure_limits(const char* isa, int threads, CatlassReply reply) {
+bool catlass_measure_limits(CatlassReply reply, const std::string& isa, int threads) {
   return answer(reply, [&] {
     const Options options = parse_options({{"isa", isa}, {"threads", std::to_string(threads)}});
     const cpu::Limits limits = cpu::measure_limits(cpu::tiles_for(options.isa), options.threads);
@@ -188,60 +161,42 @@ int catlass_measure_limits(const char* isa, int threads, CatlassReply reply) {
   });
 }
 
-CatlassRecord* catlass_record_create() {
-  try {
-    return new CatlassRecord;
-  } catch (const std::bad_alloc&) {
-    return nullptr;
-  }
+bool catlass_record_create(CatlassReply reply, CatlassRecord& record) {
+  return answer(reply, [&] { record = std::make_shared<SessionRecord>(); });
 }
 
-void catlass_record_release(CatlassRecord* record) { delete record; }
+void catlass_record_select(const CatlassRecord& record) { SessionRecord::set_current(record); }
 
-void catlass_record_select(CatlassRecord* record) {
-  SessionRecord::set_current(record ? record->session : nullptr);
+bool catlass_record_read(CatlassReply reply, const CatlassRecord& record) {
+  return answer(reply, [&] { return record->to_json(); });
 }
 
-int catlass_record_read(const CatlassRecord* record, CatlassReply reply) {
-  return answer(reply, [&] { return record->session->to_json(); });
+bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record, std::span<const std::string> inputs,
+                         std::span<const std::string> outputs, CatlassPlan& plan) {
+  return answer(reply, [&] { plan = std::make_shared<StepPlan>(record, inputs, outputs); });
 }
 
-int catlass_plan_create(const CatlassRecord* record, const char* const* names, size_t inputs, size_t outputs,
-                        CatlassPlan** plan, CatlassReply reply) {
+bool catlass_plan_bind(CatlassReply reply, const CatlassPlan& plan, bool is_output, size_t index,
+                       const CatlassTensor& given) {
   return answer(reply, [&] {
-    const std::vector<std::string> all(names, names + inputs + outputs);
-    *plan = new CatlassPlan(record->session, std::span(all).first(inputs), std::span(all).last(outputs));
-    return std::string();
-  });
-}
-
-void catlass_plan_release(CatlassPlan* plan) { delete plan; }
-
-int catlass_plan_bind(CatlassPlan* plan, bool is_output, size_t index, const CatlassTensor* given,
-                      CatlassReply reply) {
-  return answer(reply, [&] {
-    const Tensor tensor = {static_cast<DType>(given->dtype), Shape(std::span(given->sizes, given->rank)),
-                           given->data};
+    const Tensor tensor = {static_cast<DType>(given.dtype), Shape(given.sizes), given.data};
     is_output ? plan->bind_output(index, tensor) : plan->bind_input(index, tensor);
-    return std::string();
   });
 }
 
-int catlass_plan_run(CatlassPlan* plan, CatlassReply reply) {
+bool catlass_plan_run(CatlassReply reply, const CatlassPlan& plan) {
+  return answer(reply, [&] { plan->run(); });
+}
+
+bool catlass_plan_output(CatlassReply reply, const CatlassPlan& plan, size_t index, CatlassTensor& output) {
   return answer(reply, [&] {
-    plan->run();
-    return std::string();
+    const Tensor& tensor = plan->output(index);
+    const size_t bytes = ceil_div(checked_product(tensor.shape.count(), bits_of(tensor.dtype)), 8);
+    output = {static_cast<int>(tensor.dtype), tensor.shape, tensor.data, bytes};
   });
 }
 
-int catlass_plan_output(const CatlassPlan* plan, size_t index, CatlassTensor* tensor, CatlassReply reply) {
-  return answer(reply, [&] {
-    *tensor = exposed(plan->output(index));
-    return std::string();
-  });
-}
-
-int catlass_plan_counts(const CatlassPlan* plan, CatlassReply reply) {
+bool catlass_plan_counts(CatlassReply reply, const CatlassPlan& plan) {
   return answer(reply, [&] {
     const StepCounts& counts = plan->counts;
     return json::object({{"runs", concat(counts.runs)},
