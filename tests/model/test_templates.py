@@ -50,6 +50,17 @@ def test_a_call_that_the_template_ignores_is_written_as_the_model_wrote_it(tmp_p
     assert f"<|assistant|><tool_call>\n{call('Oslo')}\n</tool_call><|end|><|tool|>Oslo is wet" in found
 
 
+@pytest.mark.parametrize("reasons", [True, False])
+def test_such_a_call_follows_one_empty_thought_if_the_model_can_reason(tmp_path, reasons):
+    thought = "<think>\n\n</think>\n"
+    start = "<|assistant|>{{ '' if enable_thinking else " + json.dumps(thought) + " }}"
+    turns = TURNS.replace("<|{{ m.role }}|>", "{% if m.role == 'assistant' %}" + start + "{% endif %}")
+    template = SHOWS_TOOLS + turns + "{% if add_generation_prompt %}" + start + "{% endif %}"
+    conversation = Conversation(checked_messages(tool_loop("Oslo")), TOOLS, {"enable_thinking": reasons})
+    found = prompt_text(save_tokenizer(tmp_path, template), conversation)
+    assert f"<|assistant|>{thought}<tool_call>\n{call('Oslo')}" in found
+
+
 def test_the_markers_of_such_a_call_are_tokens_but_its_arguments_and_the_tools_stay_text(tmp_path):
     tokenizer = save_tokenizer(tmp_path, SHOWS_TOOLS + TURNS)
     tools = [tool("weather", properties={"city": {"description": "a <b> c"}})]

@@ -124,14 +124,13 @@ def _short_id(call_id: object) -> str:
     return xxhash.xxh3_64_hexdigest(ascii(text).encode())[:CALL_ID_LENGTH]
 
 
-def calls_in_text(call_format: CallFormat, message: Message) -> Message:
-    """Appends a message's tool calls to its text, as the model wrote them, if the template drops calls."""
+def calls_in_text(call_format: CallFormat, opening: str, message: Message) -> Message:
+    """For templates that drop tool calls: the content becomes the opening, the text, and then the calls."""
     if "tool_calls" not in message:
         return message
     written = write_calls(call_format, [call["function"] for call in message["tool_calls"]])
-    text = text_of(message)
     fields = {key: value for key, value in message.items() if key != "tool_calls"}
-    return fields | {"content": f"{text}\n{written}" if text else written}
+    return fields | {"content": "\n".join(filter(None, [opening, text_of(message), written]))}
 
 
 @per_message

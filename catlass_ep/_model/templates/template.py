@@ -192,6 +192,20 @@ class ChatTemplate:
         name_only = [{"function": {"name": SAMPLE_CALL["name"]}}] if self.shows_tools else []
         self._adopt(Conversation([_USER], name_only), [rewrites.complete_tools])
 
+    def _calls_in_text(self, conversation: Conversation) -> Conversation:
+        """Writes earlier tool calls into the assistant's text, as the model would have written them."""
+        if not any("tool_calls" in message for message in conversation.messages):
+            return conversation
+        reply = self.reply_format
+        opening = ""
+        has_own_thought = "reasoning_content" in self.source
+        has_own_thought |= reply.closes_reasoning(self.generation_prompt(conversation))
+        # If its earlier turn has no thought, SmolLM3 often goes on with the user's turn or repeats the call.
+        if reply.reasoning_opening and not has_own_thought:
+            opening = f"{reply.reasoning_opening.text}\n\n{reply.reasoning_closing.text}"
+        # Even a model that cannot call tools may get a history with calls, written by another model.
+        return per_message(partial(rewrites.calls_in_text, reply.calls or HERMES, opening))(conversation)
+
     def _fit_tool_calls(self) -> None:
         """Adopts the rewrites that get earlier tool calls and their results into the prompt."""
 
@@ -199,8 +213,7 @@ class ChatTemplate:
             self._adopt(Conversation(messages, _TOOLS if self.shows_tools else []), *remedies)
 
         next_turn = [_ANSWER, _USER]
-        # Even a model that cannot call tools may get a history with calls, written by another model.
-        in_text = per_message(partial(rewrites.calls_in_text, self.reply_format.calls or HERMES))
+        in_text = self._calls_in_text
         as_user = rewrites.results_as_user
         adopt([*_tool_exchange(_CALL_ID), *next_turn], [in_text], [as_user], [in_text, as_user])
         adopt([*_tool_exchange("call_1"), *next_turn], [rewrites.shorten_call_ids])
