@@ -41,7 +41,7 @@ class Task:
     is_typed: bool
     calls: list[str] = field(default_factory=list)
 
-    def tool(self) -> Callable[[str], str]:
+    def tool(self) -> Callable[..., str]:
         def function(name: str) -> str:
             self.calls.append(name)
             return json.dumps({"name": name, "value": self.number})
@@ -95,7 +95,7 @@ async def with_openai(server: Server, task: Task) -> object:
         "strict": True,
     }
     messages: list[Any] = [{"role": "user", "content": task.question}]
-    settings = SAMPLING | {
+    settings: dict[str, Any] = SAMPLING | {
         "tools": [{"type": "function", "function": function}],
         "extra_body": server.extra_body,
     }

@@ -36,9 +36,11 @@ def clients_python() -> Path:
 
 
 def outcomes(url: str, reasons: bool) -> list[dict[str, Any]]:
-    command = [clients_python(), Path(__file__).with_name("agent_clients.py"), url]
+    command = [str(clients_python()), str(Path(__file__).with_name("agent_clients.py")), url]
+    if not reasons:
+        command.append("--no-reasoning")
     start = time.perf_counter()
-    lines = subprocess.check_output([*command, *["--no-reasoning"] * (not reasons)], text=True).splitlines()
+    lines = subprocess.check_output(command, text=True).splitlines()
     found = [json.loads(line) for line in lines]
     note(f"{len(found)} tasks took {time.perf_counter() - start:.0f} s")
     for outcome in found:

@@ -6,7 +6,7 @@ import functools
 import operator
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -90,8 +90,14 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
 
 
 def _described(schema: CoreSchema, description: str) -> CoreSchema:
-    message = f"Input should be {description}"
-    return core_schema.custom_error_schema(schema, "described", custom_error_message=message)
+    # pydantic's own custom_error_schema would also turn a Ctrl-C during the check into this error.
+    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except pydantic.ValidationError:
+            raise PydanticCustomError("described", "Input should be {need}", {"need": description}) from None
+
+    return core_schema.no_info_wrap_validator_function(validate, schema)
 
 
 def _limits(lowest: float, highest: float | None) -> str:

@@ -71,7 +71,8 @@ class Server:
 def serving(*arguments, **seconds):
     """`seconds` replace the waiting times of the module `connections`."""
     script = (
-        "import runpy, catlass_ep._serve.connections as module;"
+        "import runpy, signal, catlass_ep._serve.connections as module;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"  # a background job inherits "ignore"
         f"vars(module).update({seconds}); runpy.run_module('catlass_ep', run_name='__main__')"
     )
     command = [sys.executable, "-c", script, "serve", *arguments, "--port=0", "--json", "--threads=1"]

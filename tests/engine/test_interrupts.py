@@ -126,9 +126,18 @@ def test_randomly_timed_interrupts_leave_no_hang_and_no_changed_answer(tiny_expo
     assert_idle(llm)
 
 
+def test_an_interrupt_while_settings_are_checked_stays_an_interrupt():
+    class Interrupted:
+        def __index__(self):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        SamplingParams(Interrupted())
+
+
 def test_an_interrupt_at_each_bytecode_of_the_callers_side_does_no_harm(tiny_export, lost_interrupts):
     def interrupt_at_new_places(frame, event, _):
-        if not frame.f_code.co_filename.endswith(("door.py", "call.py", "thread.py")):
+        if not frame.f_code.co_filename.endswith(("client.py", "call.py", "thread.py")):
             return None
         frame.f_trace_opcodes = True
         if event == "opcode" and (place := (frame.f_code, frame.f_lasti)) not in places:

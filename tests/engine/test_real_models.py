@@ -48,10 +48,8 @@ def test_answers_with_every_matmul_and_attention_on_this_provider(large):
     llm = catlass_ep.LLM(large)
     assert "Paris" in llm.generate(QUESTION)
     records = node_records(llm._engine.session)
-    # Only the choice of the positions that get logits is left to the CPU provider.
-    assert all(
-        "wanted" in record.name or record.name.startswith("new.") for record in records if not record.runs
-    )
+    # Only the choice of rows, and any given embeddings, are left to the CPU provider.
+    assert {record.op_type for record in records if not record.runs} == {"Gather", "ScatterND"}
     ran = [record.op_type for record in records if record.runs]
     assert (ran.count("QuantLinear"), ran.count("PagedAttention")) == (4 * 32 + 1, 32)
 

@@ -294,7 +294,7 @@ def test_every_released_format_still_runs(name):
     # The paged one has a Pad with `axes`, which onnxruntime 1.30 spoils by moving a Transpose past it.
     optimized = name != "export_v1_paged" or ORT_VERSION >= (1, 32)
     stock = Engine(runner_for(open_folder(folder), stock_session(folder / "model.onnx", optimized)))
-    assert_allclose(stock.logits(tokens), expected, rtol=0, atol=2e-3)
+    assert_allclose(stock.forward(tokens), expected, rtol=0, atol=2e-3)
 
 
 def test_newer_format_is_refused(earlier):

@@ -52,7 +52,7 @@ def test_prefill_and_decode_match_transformers(family, paged, tmp_path, capfd):
     assert needed | {op for part, op in by_tensor.items() if part in names} <= ran(llm)
 
     without_plugin = Engine(runner_for(open_folder(folder), stock_session(folder / "model.onnx")))
-    assert_allclose(without_plugin.logits(TOKENS), expected, rtol=0, atol=1e-3)
+    assert_allclose(without_plugin.forward(TOKENS), expected, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "phi3 longrope", "mixtral", *RECENT])
