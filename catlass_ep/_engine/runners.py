@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -232,6 +233,14 @@ class PagedRunner(Runner):
 
     is_paged = True
 
+    @cached_property
+    def _empty_feeds(self) -> dict[str, Array]:
+        """For the inputs that a step may leave empty. A step plan needs every input."""
+        width = self.output_widths.get(names.TOKEN_EMBEDDINGS, 1)
+        shapes = dict.fromkeys([names.POSITIONS, names.PARENTS, names.LOGITS_ROWS], (0,))
+        wide = {names.EMBEDDING_ROWS: (0, 1), names.GIVEN_EMBEDDINGS: (0, width)}
+        return self._only_accepted({name: np.zeros(shape) for name, shape in (shapes | wide).items()})
+
     def _known_inputs(self) -> tuple[list[str], list[str]]:
         placement = [names.BLOCK_TABLE, names.Q_LENS, names.KV_LENS, names.LOGITS_ROWS]
         return [self.folder.ids_name, *placement], [names.POSITIONS]
@@ -260,7 +269,7 @@ class PagedRunner(Runner):
                 positions += span.positions or span.depths()
             if has_tree:
                 parents += span.parents or range(ROOT, len(span.tokens) - 1)
-        integers = {
+        lists: dict[str, list[Any]] = {
             self.folder.ids_name: ids,
             names.POSITIONS: positions,
             names.PARENTS: parents,
@@ -268,13 +277,12 @@ class PagedRunner(Runner):
             names.KV_LENS: [span.end for span in spans],
             names.PLANNED_LENGTHS: [span.final_length for span in spans],
             names.LOGITS_ROWS: output_rows,
+            names.EMBEDDING_ROWS: [[row] for row in embeddings],
+            names.GIVEN_EMBEDDINGS: list(embeddings.values()),
         }
-        feeds: dict[str, Array] = {name: np.array(values, np.int64) for name, values in integers.items()}
-        feeds[names.BLOCK_TABLE] = table
-        width = self.output_widths.get(names.TOKEN_EMBEDDINGS, 1)
-        feeds[names.GIVEN_EMBEDDINGS] = np.array(list(embeddings.values()), np.float32).reshape(-1, width)
-        feeds[names.EMBEDDING_ROWS] = np.array(list(embeddings), np.int64).reshape(-1, 1)
-        return self._only_accepted(feeds)
+        types = self._types
+        feeds = {n: np.array(values, types[n]) for n, values in lists.items() if values and n in types}
+        return self._empty_feeds | feeds | self._only_accepted({names.BLOCK_TABLE: table})
 
 
 def has_pages(session: ort.InferenceSession) -> bool:

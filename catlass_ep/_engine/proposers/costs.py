@@ -88,7 +88,9 @@ class CostModel:
         slope = (self._covariance + prior) / (self._row_variance + _PRIOR_ROW_VARIANCE)
         self._row_seconds = max(slope, _MIN_ROW_COST * self._seconds)
         seconds_per_token = (self._seconds + self._guessing_seconds) / max(self._tokens, 1)
-        self._token_seconds = min(seconds_per_token, self._seconds)
+        one_row_seconds = self._seconds - (self._rows - 1) * self._row_seconds
+        # The floor keeps a long run of right guesses from making the guesses after it seem worthless.
+        self._token_seconds = min(max(seconds_per_token, one_row_seconds / 3), self._seconds)
 
     def is_worth_asking(self, record: ProposerRecord, chance: float) -> bool:
         """Whether to ask for one more guess, which can only help with this ``chance``."""

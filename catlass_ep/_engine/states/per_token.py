@@ -208,10 +208,11 @@ class _Paged(_InPlace):
         full_pages = length // PAGE_TOKENS
         cache.pages[:] = source.pages[:full_pages]
         self._reference_counts.update(cache.pages)
-        if length % PAGE_TOKENS:
+        if slots := length % PAGE_TOKENS:
             self.grow(cache, length, 0)
+            # A latent cache has its slots on another axis, so this copies its whole page.
             for array in self._pool.unwindowed.values():
-                array[cache.pages[full_pages]] = array[source.pages[full_pages]]
+                array[cache.pages[full_pages], :, :slots] = array[source.pages[full_pages], :, :slots]
         for window in self._pool.windows:
             window.share(source, cache, length)
 
