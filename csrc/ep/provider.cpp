@@ -82,7 +82,7 @@ void Provider::serve_device() {
     return guard(self.api_, provider.name, [&] { *kernel = new_copy_kernel(self.api_, provider); });
   };
   // onnxruntime's own kernels for these leave the tensor on the host.
-  OpDef copy = {"", "MemcpyFromHost", {}, {}, {}, nullptr, nullptr};
+  OpDef copy = {"", "MemcpyFromHost", {}, {}, {}, {}};
   add_kernel(copy, std::array{size_t{0}}, false, create, this);
   copy.type = "MemcpyToHost";
   add_kernel(copy, {}, true, create, this);
