@@ -69,4 +69,6 @@ def round_to_nearest(name: str, matrix: Array, grid: Format) -> Weight:
         scales = grid.scale(name, np.take_along_axis(runs, np.abs(runs).argmax(axis=-1)[..., None], axis=-1))
         chunk /= np.where(scales == 0, np.inf, scales)
         parts.append(Weight(*grid.store(grid.snap(chunk), scales[..., 0])))
+    # Stacking copies the parts, so free the floats first.
+    del matrix
     return Weight.stacked(parts)

@@ -139,7 +139,7 @@ def test_genais_folders_of_recent_families(family, tiny_checkpoint, tmp_path):
         Engine(runner_for(folder, stock_session(folder.model))),
     )
     exact, logits = torch_logits(model, tokens), llm.logits(tokens)
-    assert mean_kl(exact, logits) < 1.2 * mean_kl(exact, theirs.logits(tokens))
+    assert mean_kl(exact, logits) < 1.2 * mean_kl(exact, theirs.forward(tokens))
     assert_allclose(decoded_logits(llm, tokens, 5), logits[4:], rtol=0, atol=1e-3)
     assert needed | {"GroupQueryAttention"} <= {
         r.op_type for r in node_records(llm._engine.session) if r.runs
