@@ -217,9 +217,7 @@ class ContiguousRunner(Runner):
         feeds = {
             folder.ids_name: ids,
             folder.mask_name: mask,
-            folder.positions_name: np.tile(positions, (*self._position_axes, 1, 1))
-            if self._position_axes
-            else positions,
+            folder.positions_name: np.tile(positions, (*self._position_axes, 1, 1)),
             names.LOGITS_START: np.array([-output_rows]),
             names.LOGITS_TO_KEEP: np.array(output_rows),
             names.PLANNED_LENGTHS: np.array([final_length]),
@@ -237,9 +235,14 @@ class PagedRunner(Runner):
     def _empty_feeds(self) -> dict[str, Array]:
         """For the inputs that a step may leave empty. A step plan needs every input."""
         width = self.output_widths.get(names.TOKEN_EMBEDDINGS, 1)
-        shapes = dict.fromkeys([names.POSITIONS, names.PARENTS, names.LOGITS_ROWS], (0,))
-        wide = {names.EMBEDDING_ROWS: (0, 1), names.GIVEN_EMBEDDINGS: (0, width)}
-        return self._only_accepted({name: np.zeros(shape) for name, shape in (shapes | wide).items()})
+        shapes = {
+            names.POSITIONS: [0],
+            names.PARENTS: [0],
+            names.LOGITS_ROWS: [0],
+            names.EMBEDDING_ROWS: [0, 1],
+            names.GIVEN_EMBEDDINGS: [0, width],
+        }
+        return self._only_accepted({name: np.zeros(shape) for name, shape in shapes.items()})
 
     def _known_inputs(self) -> tuple[list[str], list[str]]:
         placement = [names.BLOCK_TABLE, names.Q_LENS, names.KV_LENS, names.LOGITS_ROWS]

@@ -198,10 +198,13 @@ class ChatTemplate:
             return conversation
         reply = self.reply_format
         opening = ""
-        has_own_thought = "reasoning_content" in self.source
-        has_own_thought |= reply.closes_reasoning(self.generation_prompt(conversation))
+        may_lack_thought = "reasoning_content" not in self.source
         # If its earlier turn has no thought, SmolLM3 often goes on with the user's turn or repeats the call.
-        if reply.reasoning_opening and not has_own_thought:
+        if (
+            reply.reasoning_opening
+            and may_lack_thought
+            and not reply.closes_reasoning(self.generation_prompt(conversation))
+        ):
             opening = f"{reply.reasoning_opening.text}\n\n{reply.reasoning_closing.text}"
         # Even a model that cannot call tools may get a history with calls, written by another model.
         return per_message(partial(rewrites.calls_in_text, reply.calls or HERMES, opening))(conversation)
