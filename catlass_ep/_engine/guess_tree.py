@@ -1,4 +1,6 @@
-"""The guesses that one step checks for one sequence."""
+"""The guesses of what follows one sequence."""
+
+from collections.abc import Iterable
 
 from catlass_ep._engine.step import ROOT
 
@@ -9,31 +11,54 @@ class GuessTree:
     def __init__(self) -> None:
         self.tokens: list[int] = []
         self.parents: list[int] = []
-        self.chances = {ROOT: 1.0}  # that a node and all of its ancestors are right
+        self.confidences: list[float] = []  # the chance that a node is right, if its parent is
         self.children: dict[tuple[int, int], int] = {}  # by parent and token
 
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def add(self, token: int, parent: int, chance: float) -> int:
-        """Returns the new node, or the equal one that is there already."""
+    def add(self, token: int, parent: int, confidence: float) -> int:
+        """Returns the new node. If an equal one is there already, that gets the new confidence."""
         node = self.children.setdefault((parent, token), len(self.tokens))
-        if node == len(self.tokens):
+        if node < len(self.tokens):
+            self.confidences[node] = confidence
+        else:
             self.tokens.append(token)
             self.parents.append(parent)
-        self.chances[node] = max(self.chances.get(node, 0), chance)
+            self.confidences.append(confidence)
         return node
+
+    def chances(self, trust: float = 1) -> list[float]:
+        """For each node, the chance that it and all of its ancestors are right.
+
+        ``trust`` multiplies the odds of each confidence.
+        """
+        chances: list[float] = []
+        for parent, confidence in zip(self.parents, self.confidences, strict=True):
+            trusted = trust * confidence / (trust * confidence + 1 - confidence)
+            chances.append(trusted if parent == ROOT else trusted * chances[parent])
+        return chances
 
     @property
     def is_chain(self) -> bool:
         return all(parent == node - 1 for node, parent in enumerate(self.parents))
 
-    def best_chain(self) -> "GuessTree":
-        """The branch that is expected to give the most tokens."""
+    def likeliest_first(self, chances: list[float]) -> list[int]:
+        """All nodes. None comes before its parent."""
+        return sorted(range(len(chances)), key=chances.__getitem__, reverse=True)
+
+    def best_branch(self, chances: list[float]) -> list[int]:
+        """The nodes of the branch that is expected to give the most tokens."""
         paths: dict[int, list[int]] = {ROOT: []}
         for node, parent in enumerate(self.parents):
             paths[node] = [*paths[parent], node]
-        chain = GuessTree()
-        for node in max(paths.values(), key=lambda path: sum(self.chances[node] for node in path)):
-            chain.add(self.tokens[node], len(chain) - 1, self.chances[node])
-        return chain
+        return max(paths.values(), key=lambda path: sum(chances[node] for node in path))
+
+    def subtree(self, nodes: Iterable[int]) -> "GuessTree":
+        """A tree of these nodes alone, in this order. Each must come after its parent."""
+        tree = GuessTree()
+        renumbered = {ROOT: ROOT}
+        for node in nodes:
+            parent = renumbered[self.parents[node]]
+            renumbered[node] = tree.add(self.tokens[node], parent, self.confidences[node])
+        return tree

@@ -38,10 +38,9 @@ class Scheduler:
     ) -> None:
         max_length = min(pool_tokens, runner.folder.context)
         self._runner = runner
-        self._speculator = Speculator(
-            proposers_for(runner, draft, max_length) if runner.can_check_guesses else []
-        )
         self.caches = CacheManager(runner, pages_for(pool_tokens))
+        proposers = proposers_for(runner, draft, max_length) if runner.can_check_guesses else []
+        self._speculator = Speculator(proposers, self.caches.can_branch)
         self._prefixes = PrefixCache(runner, self.caches, prefix_bytes, max_length)
         self._batch = Batch(self.caches, self._prefixes, batch_size)
         self._updates: Updates = {}
@@ -115,8 +114,6 @@ class Scheduler:
                 guesses = self._speculator.guess(sequence, batch_size)
             except Exception as error:  # a proposer's error concerns this request alone
                 sequence.request.error = error
-        if not self.caches.can_branch and not guesses.is_chain:
-            guesses = guesses.best_chain()
         # Guesses must not change the rotary frequencies of the tokens before them.
         sequence.guesses = (
             guesses if self._runner.has_long_rope(length + len(guesses)) == has_long_rope else GuessTree()
@@ -172,16 +169,16 @@ class Scheduler:
         finally:
             self._run = None
         seconds = time.perf_counter() - start
-        new_tokens = {}
+        gained = {}
         row = 0
         for sequence, span in spans.items():
             length = len(sequence.tokens)
             self._accept(
                 sequence, {name: rows[row : row + span.output_rows] for name, rows in outputs.items()}
             )
-            new_tokens[sequence] = sequence.tokens[length:]
+            gained[sequence] = len(sequence.tokens) - length
             row += span.output_rows
-        self._speculator.learn(new_tokens, row, seconds if is_decode else None)
+        self._speculator.learn(gained, row, seconds if is_decode else None)
 
     def _accept(self, sequence: TokenSequence, outputs: StepOutputs) -> None:
         """Picks the next token, and goes on down the tree for as long as the picked token was guessed."""

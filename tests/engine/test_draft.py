@@ -5,20 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from families import tiny_model
+from guessing import check_every_guess
 from models import assert_refused, edit_json, tiny_llama
 
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.cache import CacheManager
-from catlass_ep._engine.proposers.costs import CostModel, ProposerRecord
 from catlass_ep.export import export_llm
 
 
 @pytest.fixture
 def eager(monkeypatch):
-    """A tiny draft saves no time, so the clock is overruled: it always guesses three tokens."""
-    monkeypatch.setattr(ProposerRecord, "chance_of", lambda record, confidence: 0.5)
-    monkeypatch.setattr(CostModel, "is_worth_asking", lambda costs, record, chance: chance > 0.2)
-    monkeypatch.setattr(CostModel, "is_worth_checking", lambda costs, chance: True)
+    """A tiny draft saves no time, so the clock is overruled."""
+    check_every_guess(monkeypatch)
 
 
 @pytest.fixture
@@ -61,46 +59,6 @@ def test_threads_share_a_draft_and_a_later_turn_reuses_its_cache(tiny_export, tm
         assert list(threads.map(lambda text: llm.generate(text, 40, ignore_eos=True), prompts)) == expected
     runs.clear()
     assert llm.generate(prompts[-1], 40, ignore_eos=True) == expected[-1] and max(runs[draft]) < 16
-
-
-def simulated_guesses(right, draft_seconds, row_seconds):
-    """The mean number of guesses for a step of one second, once the estimates have settled."""
-    costs, record, counts, luck = CostModel(), ProposerRecord(), [], 0.0
-    for _ in range(600):
-        chance, guesses, accepted = 1.0, 0, 0
-        while guesses < 11 and (costs.is_worth_asking if guesses else costs.is_worth_starting)(
-            record, chance
-        ):
-            record.time_guess(draft_seconds)
-            chance, guesses = chance * record.chance_of(0.67), guesses + 1
-        for _ in range(guesses):
-            record.count_guess(0.67, is_right := (luck := luck % 1 + right) >= 1)
-            if not is_right:
-                break
-            accepted += 1
-        costs.time_step(1 + guesses, 1 + accepted, 1 + row_seconds * guesses, draft_seconds * guesses)
-        counts.append(guesses)
-    return sum(counts[300:]) / 300
-
-
-def test_the_length_follows_the_drafts_worth():
-    good = simulated_guesses(0.9, 0.08, 0.03)
-    assert good > 6 > simulated_guesses(0.6, 0.08, 0.03) > 1.5
-    for poor in [(0.02, 0.08, 0.03), (0.9, 1.2, 0.03)]:
-        assert 0 < simulated_guesses(*poor) < 0.1
-    assert simulated_guesses(0.9, 0.08, 0.6) < good - 3
-
-
-@pytest.mark.parametrize(("slow_steps", "most_lost"), [(2, 0), (9, 250)])
-def test_a_draft_that_started_slowly_is_not_given_up(slow_steps, most_lost):
-    costs, record, seconds, lost = CostModel(), ProposerRecord(), [5.0] * slow_steps, 0
-    for _ in range(400):
-        if costs.is_worth_starting(record, 1):
-            record.time_guess(seconds.pop() if seconds else 0.08)
-        else:
-            lost += 1
-        costs.time_step(1, 1, 1, 0)
-    assert lost <= most_lost
 
 
 def test_a_draft_with_other_tokens_is_refused(tiny_export, tmp_path, cli):

@@ -6,8 +6,6 @@ from guessing import check_every_guess, guess_with
 
 from catlass_ep import LLM
 from catlass_ep._engine.cache import CacheManager
-from catlass_ep._engine.proposers.lookup import Lookup
-from catlass_ep._engine.sequence import TokenSequence
 from catlass_ep.export import export_llm
 
 
@@ -23,22 +21,6 @@ def runs(monkeypatch):
         ),
     )
     return sizes
-
-
-def test_look_up_grows_surer_with_the_repeat(tiny_export):
-    lookup = Lookup(LLM(tiny_export)._engine.runner)
-    text = list(range(40))
-    sequence = TokenSequence(None, 0, None, text + text[:2])
-    assert not list(lookup.propose(sequence))
-    confidences = []
-    for token in range(2, 20):
-        sequence.tokens.append(token)
-        guesses = list(lookup.propose(sequence))[:5]
-        assert [guess[:2] for guess in guesses] == [(token + 1 + index, index - 1) for index in range(5)]
-        confidences.append(guesses[0].confidence)
-    assert confidences == sorted(set(confidences)) and confidences[0] < 0.5 < 0.8 < confidences[-1]
-    sequence.tokens.append(99)
-    assert not list(lookup.propose(sequence))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from catlass_ep._engine import scheduler
 from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.guess_tree import GuessTree
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.proposers.proposer import Guess, Proposer
+from catlass_ep._engine.proposers.proposer import Proposer
 from catlass_ep._engine.step import ROOT, PromptInputs, Span
 from catlass_ep.custom_ops import paged_attention
 from catlass_ep.export import export_llm
@@ -67,13 +67,12 @@ class Oracle(Proposer):
     def __init__(self, texts):
         self.texts, self.seen = texts, []
 
-    def propose(self, sequence):
+    def propose(self, sequence, tree, budget):
         self.seen.append((list(sequence.tokens), sequence.last_outputs["hidden_states"]))
         parent = ROOT
-        for depth, token in enumerate(self.texts[sequence.index][len(sequence.tokens) :][:3]):
-            yield Guess((token + 1) % 250, parent, 0.3)
-            yield Guess(token, parent, 0.6)
-            parent = 2 * depth + 1
+        for token in self.texts[sequence.index][len(sequence.tokens) :][:3]:
+            tree.add((token + 1) % 250, parent, 0.3)
+            parent = tree.add(token, parent, 0.6)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +109,9 @@ def test_equal_guesses_share_a_node_and_a_chain_is_the_likeliest_branch():
     assert tree.add(6, ROOT, 0.4) == first != lone
     tree.add(7, first, 0.3)
     assert (tree.parents, tree.is_chain) == ([ROOT, ROOT, first], False)
-    assert (tree.best_chain().tokens, tree.best_chain().is_chain) == ([6, 7], True)
+    assert tree.chances() == pytest.approx([0.5, 0.4, 0.12])
+    chain = tree.subtree(tree.best_branch(tree.chances()))
+    assert (chain.tokens, chain.is_chain) == ([6, 7], True)
 
 
 @pytest.mark.parametrize("family", ["qwen2", "gemma4", "gpt2", "qwen3_5", "deepseek_v2"])

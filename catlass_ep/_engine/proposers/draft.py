@@ -1,14 +1,13 @@
 """Guesses the next tokens with a small model, the draft."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.cache import CacheManager
-from catlass_ep._engine.proposers.proposer import Guess, Proposer
-from catlass_ep._engine.proposers.speculator import MAX_GUESSING_BATCH
+from catlass_ep._engine.guess_tree import GuessTree
+from catlass_ep._engine.proposers.proposer import Budget, Proposer
 from catlass_ep._engine.runners import CHUNK, Runner, pages_for
 from catlass_ep._engine.sampling import Logits, probability_of
 from catlass_ep._engine.sequence import TokenSequence
@@ -44,7 +43,7 @@ class Draft(Proposer):
         self._max_length = min(max_length, runner.folder.context)
         self._caches: list[_DraftCache] = []  # the least recently used comes first
 
-    def propose(self, sequence: TokenSequence) -> Iterator[Guess]:
+    def propose(self, sequence: TokenSequence, tree: GuessTree, budget: Budget) -> None:
         length = len(sequence.tokens)
         if length >= self._max_length:
             return
@@ -57,14 +56,15 @@ class Draft(Proposer):
             # The draft reads a long prompt over several steps, so that it holds nobody up for long.
             self._extend(draft, pending[:CHUNK], length)
             return
-        for index in range(self._max_length - length):
+        node = ROOT
+        for index in range(min(self._max_length - length, budget.max_guesses)):
             logits = self._extend(draft, pending, length + index)[: self._model_vocabulary]
             if index == 0:
                 draft.manager.snapshot(draft.cache, GUESSES)
             token = sequence.request.sampler.peek(logits, index)
             # The model agrees with an unsure draft more often than the draft's own probability says.
-            yield Guess(token, ROOT + index, 0.25 + 0.7 * probability_of(token, logits))
-            if token in sequence.request.stop_ids:
+            node = tree.add(token, node, 0.25 + 0.7 * probability_of(token, logits))
+            if token in sequence.request.stop_ids or tree.chances()[node] < 4 * budget.min_chance:
                 return
             pending = [token]
 
@@ -72,7 +72,7 @@ class Draft(Proposer):
         """A cache that holds some of the sequence's tokens, but not the last."""
         in_use = [draft for draft in self._caches if draft.sequence is sequence]
         idle = [draft for draft in self._caches if draft.sequence.has_ended]
-        oldest = self._caches[:1] if len(self._caches) == MAX_GUESSING_BATCH else []
+        oldest = self._caches[:1] if len(self._caches) == self.max_batch else []
         if candidates := in_use or idle or oldest:
             chosen = max(candidates, key=lambda draft: draft.reusable_by(sequence))
             self._caches.remove(chosen)

@@ -1,9 +1,9 @@
 """Prompt look-up: guesses that the text goes on as it did after the same tokens earlier."""
 
 import weakref
-from collections.abc import Iterator
 
-from catlass_ep._engine.proposers.proposer import Guess, Proposer
+from catlass_ep._engine.guess_tree import GuessTree
+from catlass_ep._engine.proposers.proposer import Budget, Proposer
 from catlass_ep._engine.runners import Runner
 from catlass_ep._engine.sequence import TokenSequence
 from catlass_ep._engine.step import ROOT
@@ -42,12 +42,15 @@ class Lookup(Proposer):
         self._is_on_by_default = model.is_ours and not model.bytes_per_sequence
         self._repeats: weakref.WeakKeyDictionary[TokenSequence, _Repeats] = weakref.WeakKeyDictionary()
 
-    def propose(self, sequence: TokenSequence) -> Iterator[Guess]:
+    def propose(self, sequence: TokenSequence, tree: GuessTree, budget: Budget) -> None:
         if not (self._is_on_by_default or sequence.request.params.speculate):
             return
         repeats = self._repeats.setdefault(sequence, _Repeats())
         repeats.read(sequence.tokens)
-        for index in range(len(sequence.tokens) - repeats.copy_end if repeats.length else 0):
+        if not repeats.length:
+            return
+        node = ROOT
+        copied = sequence.tokens[repeats.copy_end : repeats.copy_end + budget.max_guesses]
+        for length, token in enumerate(copied, repeats.length):
             # The longer a repeat is, the likelier it goes on.
-            length = repeats.length + index
-            yield Guess(sequence.tokens[repeats.copy_end + index], ROOT + index, (length - 1) / (length + 2))
+            node = tree.add(token, node, (length - 1) / (length + 2))

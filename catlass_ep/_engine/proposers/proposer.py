@@ -1,16 +1,19 @@
 """The interface of whatever guesses tokens."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import NamedTuple
 
+from catlass_ep._engine.guess_tree import GuessTree
 from catlass_ep._engine.sequence import TokenSequence
 
 
-class Guess(NamedTuple):
-    token: int
-    parent: int  # the index of the guess that this one follows, or ROOT to follow the sequence's last token
-    confidence: float  # from 0 to 1: the chance that the token is right, if its parent is
+class Budget(NamedTuple):
+    """What the coming step can use, and what a guess is worth to it."""
+
+    max_guesses: int  # the step checks at most this many nodes
+    min_chance: float  # a node that is less likely than this does not pay for its row
+    token_seconds: float  # the time that one more right guess saves
+    can_branch: bool  # otherwise the step checks only the best branch
 
 
 class Proposer(ABC):
@@ -18,12 +21,15 @@ class Proposer(ABC):
 
     # The step's outputs, such as HIDDEN_STATES, that ``propose`` reads from ``sequence.last_outputs``.
     outputs: tuple[str, ...] = ()
-    # A proposer that costs next to nothing also runs in a large batch, for a request with speculate=True.
+    # The proposer rests in a step with more sequences than this.
+    max_batch = 4
+    # A proposer that costs next to nothing runs in any batch for a request with speculate=True.
     is_free = False
 
     @abstractmethod
-    def propose(self, sequence: TokenSequence) -> Iterator[Guess]:
-        """Yields guesses of what follows ``sequence.tokens``, the likeliest paths first.
+    def propose(self, sequence: TokenSequence, tree: GuessTree, budget: Budget) -> None:
+        """Adds guesses of what follows ``sequence.tokens`` to the tree, or corrects their confidences.
 
-        The caller stops reading when guesses no longer pay, so compute each one only when it is asked for.
+        The tree holds the earlier proposers' guesses. It may grow past the budget, since only its likeliest
+        nodes are checked.
         """

@@ -1,80 +1,91 @@
-"""Asks the proposers for as many guesses as pay, and learns from how those turned out."""
+"""Asks the proposers for guesses, and chooses as many of them as pay for their rows."""
 
 import time
-from collections.abc import Sequence
+import weakref
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from catlass_ep._engine.bindings import QUICK_TOKENS
 from catlass_ep._engine.guess_tree import GuessTree
-from catlass_ep._engine.proposers.costs import CostModel, ProposerRecord
-from catlass_ep._engine.proposers.proposer import Proposer
+from catlass_ep._engine.proposers.costs import CostModel
+from catlass_ep._engine.proposers.proposer import Budget, Proposer
+from catlass_ep._engine.proposers.record import GuessRecord
 from catlass_ep._engine.sequence import TokenSequence
-from catlass_ep._engine.step import ROOT
 
-# In a larger batch the model's rows are no longer cheap, and nothing is guessed unless a request asks for it.
-MAX_GUESSING_BATCH = 4
-_MAX_GUESSES = 11
+_MAX_GUESSES = 23
+# In a batch that fills a step plan's rows, a request that insists on guessing still gets this many.
+_MIN_GUESSES = 3
+# A guess has a chance of paying if it pays for the average row of a tree of about this size.
+_USUAL_GUESSES = 8
 
 
-class _Offer(NamedTuple):
-    """A guess that a proposer made, whether or not the step checks it."""
+class _Attempt(NamedTuple):
+    """One sequence's guessing for the step that is running."""
 
-    record: ProposerRecord
-    path: list[int]  # the tokens from the sequence's end up to and including the guess
-    confidence: float
+    expected: float  # the number of right guesses
+    cost: float  # as in GuessRecord.count_step
 
 
 class Speculator:
-    def __init__(self, proposers: Sequence[Proposer]) -> None:
+    def __init__(self, proposers: Sequence[Proposer], can_branch: bool) -> None:
         self.outputs = {name for proposer in proposers for name in proposer.outputs}
-        self._records = {proposer: ProposerRecord() for proposer in proposers}
+        self._proposers = proposers
+        self._can_branch = can_branch
         self._costs = CostModel()
-        self._offers: dict[TokenSequence, list[_Offer]] = {}
-        self._guessing_seconds = 0.0
+        self._records: weakref.WeakKeyDictionary[TokenSequence, GuessRecord] = weakref.WeakKeyDictionary()
+        self._attempts: dict[TokenSequence, _Attempt] = {}
 
     def guess(self, sequence: TokenSequence, batch_size: int) -> GuessTree:
-        """Merges all proposers' guesses into one tree."""
+        insists = sequence.request.params.speculate
+        proposers = [p for p in self._proposers if batch_size <= p.max_batch or (p.is_free and insists)]
         tree = GuessTree()
-        request = sequence.request
-        max_guesses = min(request.max_guesses, _MAX_GUESSES)
-        for proposer, record in self._records.items():
-            may_run = batch_size <= MAX_GUESSING_BATCH or (proposer.is_free and request.params.speculate)
-            # A later proposer helps only if the earlier ones have the next token wrong.
-            covered = sum(tree.chances[node] for node, parent in enumerate(tree.parents) if parent == ROOT)
-            if may_run and len(tree) < max_guesses and self._costs.is_worth_starting(record, 1 - covered):
-                self._ask(proposer, sequence, tree, max_guesses)
-        return tree
+        if not proposers:
+            return tree
+        record = self._records.get(sequence) or self._records.setdefault(sequence, GuessRecord())
+        if record.steps_to_rest:
+            record.steps_to_rest -= 1
+            return tree
+        start = time.perf_counter()
+        share_of_rows = max(QUICK_TOKENS // batch_size - 1, _MIN_GUESSES)
+        most = min(sequence.request.max_guesses, share_of_rows, _MAX_GUESSES)
+        # The other sequences are taken to check as many guesses as this one, and each bears its share.
+        seconds = [self._costs.seconds(batch_size * rows) / batch_size for rows in range(1, most + 2)]
+        budget = self._budget(seconds, record)
+        for proposer in proposers:
+            proposer.propose(sequence, tree, budget)
+        chances = tree.chances(record.trust)
+        ranked = tree.likeliest_first(chances) if self._can_branch else tree.best_branch(chances)
+        count = best_count([chances[node] for node in ranked[:most]], seconds, budget.token_seconds)
+        chosen = tree.subtree(ranked[:count])
+        extra_seconds = time.perf_counter() - start + seconds[count] - seconds[0]
+        self._attempts[sequence] = _Attempt(sum(chosen.chances()), extra_seconds / seconds[0])
+        return chosen
 
-    def _ask(self, proposer: Proposer, sequence: TokenSequence, tree: GuessTree, max_guesses: int) -> None:
-        record = self._records[proposer]
-        guesses = proposer.propose(sequence)
-        # For each of the proposer's guesses so far, its node in the tree and its path.
-        known: dict[int, tuple[int, list[int]]] = {ROOT: (ROOT, [])}
-        while True:
-            start = time.perf_counter()
-            guess = next(guesses, None)
-            seconds = time.perf_counter() - start
-            self._guessing_seconds += seconds
-            if guess is None:
-                return
-            record.time_guess(seconds)
-            parent, parent_path = known[guess.parent]
-            path = [*parent_path, guess.token]
-            self._offers.setdefault(sequence, []).append(_Offer(record, path, guess.confidence))
-            chance = tree.chances[parent] * record.chance_of(guess.confidence)
-            if not self._costs.is_worth_checking(chance):
-                return
-            known[len(known) - 1] = (tree.add(guess.token, parent, chance), path)
-            if len(tree) == max_guesses or not self._costs.is_worth_asking(record, chance):
-                return
+    def _budget(self, seconds: list[float], record: GuessRecord) -> Budget:
+        """``seconds`` has the time of a step for each number of guesses."""
+        most = len(seconds) - 1
+        usual = min(most, _USUAL_GUESSES)
+        row_seconds = (seconds[usual] - seconds[0]) / usual
+        # The more tokens a step gives, the more rows it has, and the less time each token takes.
+        token_seconds = min(seconds[usual] / record.tokens_per_step, seconds[0])
+        return Budget(most, row_seconds / token_seconds / record.trust, token_seconds, self._can_branch)
 
-    def learn(self, new_tokens: dict[TokenSequence, list[int]], rows: int, seconds: float | None) -> None:
-        """Called after each step. ``seconds`` is None if the step was no plain decode step."""
-        for sequence, tokens in new_tokens.items():
-            for record, path, confidence in self._offers.get(sequence, ()):
-                # A guess counts only if all before it were right.
-                if len(path) <= len(tokens) and path[:-1] == tokens[: len(path) - 1]:
-                    record.count_guess(confidence, path[-1] == tokens[len(path) - 1])
-        if seconds is not None and len(new_tokens) <= MAX_GUESSING_BATCH:
-            self._costs.time_step(rows, sum(map(len, new_tokens.values())), seconds, self._guessing_seconds)
-        self._offers.clear()
-        self._guessing_seconds = 0.0
+    def learn(self, gained: Mapping[TokenSequence, int], rows: int, seconds: float | None) -> None:
+        """Called after each step with each sequence's number of new tokens.
+
+        ``seconds`` is None if the step was no plain decode step.
+        """
+        for sequence, attempt in self._attempts.items():
+            if gained.get(sequence):
+                self._records[sequence].count_step(gained[sequence] - 1, *attempt)
+        if seconds is not None and self._attempts:
+            self._costs.time_step(len(gained), rows, seconds)
+        self._attempts.clear()
+
+
+def best_count(chances: Sequence[float], seconds: Sequence[float], token_seconds: float) -> int:
+    """How many of the guesses, likeliest first, save the most time."""
+    savings = [0.0]
+    for count, chance in enumerate(chances, 1):
+        savings.append(savings[-1] + chance * token_seconds - (seconds[count] - seconds[count - 1]))
+    return savings.index(max(savings))
