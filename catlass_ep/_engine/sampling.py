@@ -57,14 +57,16 @@ class Sampler:
     ) -> None:
         self._params = params
         self._constraint = constraint
-        self._top_k = params.top_k
-        self._top_p = params.top_p
+        self.top_k = params.top_k
+        self.top_p = params.top_p
         self._biased_tokens = np.array(list(params.logit_bias or {}), np.int64)
         self._biases = np.array(list((params.logit_bias or {}).values()), np.float64)
-        is_filtered = self._top_k is not None or self._top_p is not None or params.min_p > 0
+        is_filtered = self.top_k is not None or self.top_p is not None or params.min_p > 0
         default_temperature = 1.0 if is_filtered else 0.0
-        self._temperature = default_temperature if params.temperature is None else params.temperature
+        self.temperature = default_temperature if params.temperature is None else params.temperature
         self._random = np.random.default_rng(params.seed)
+        self.key = int(np.random.SeedSequence(params.seed).generate_state(1, np.uint64)[0])
+        self.position = 0  # in the answer, of the next token to pick
         self._seen = set(prompt) if params.repetition_penalty != 1 else None
         self._counts: Counter[int] | None = (
             Counter() if params.presence_penalty or params.frequency_penalty else None
@@ -82,6 +84,7 @@ class Sampler:
     def pick(self, logits: Logits) -> int:
         """Samples the next token, and records it for the penalties and the grammar."""
         token = self._draw(self._adjusted(logits), 0)
+        self.position += 1
         if self._random_numbers:
             self._random_numbers.popleft()
         if self._seen is not None:
@@ -113,17 +116,17 @@ class Sampler:
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
             _refuse(logits[best])
-        if self._temperature == 0:
+        if self.temperature == 0:
             return best
         ids = np.arange(len(logits))
-        if self._top_k is not None and self._top_k < len(logits):
-            ids = np.sort(np.argpartition(logits, -self._top_k)[-self._top_k :])
+        if self.top_k is not None and self.top_k < len(logits):
+            ids = np.sort(np.argpartition(logits, -self.top_k)[-self.top_k :])
         with np.errstate(over="ignore"):
-            weights = np.exp((logits[ids].astype(np.float64) - logits[best]) / self._temperature)
-        if self._top_p is not None:
+            weights = np.exp((logits[ids].astype(np.float64) - logits[best]) / self.temperature)
+        if self.top_p is not None:
             descending = np.sort(weights)[::-1]
             totals = descending.cumsum()
-            weights[weights < descending[np.searchsorted(totals, self._top_p * totals[-1])]] = 0
+            weights[weights < descending[np.searchsorted(totals, self.top_p * totals[-1])]] = 0
         if self._params.min_p:
             weights[weights < self._params.min_p] = 0
         totals = weights.cumsum()
