@@ -8,7 +8,7 @@ from catlass_ep._base.arrays import Array
 from catlass_ep._engine.cache_key import CacheKey
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Logits, Logprob, Sampler, logprob_of
-from catlass_ep._engine.step import PromptInputs
+from catlass_ep._engine.step import PromptInputs, StepOutputs
 from catlass_ep._model.graph_names import LOGITS
 
 
@@ -129,6 +129,14 @@ class Request:
         self.tokens.append(token)
         self.stopped = self.answer is not None and self.answer.add(token)
         return token
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """All of a step's outputs that the request needs."""
+        return (self.output,)
+
+    def observe(self, outputs: StepOutputs, row: int) -> None:
+        """Shows a subclass the row of the outputs from which the answer's last token was picked."""
 
     def take_text(self) -> str:
         """The text that has become certain since the last call."""

@@ -157,7 +157,7 @@ class Scheduler:
             # A request may have been cancelled just now, when there was no run to stop.
             self.stop_run()
         is_decode = all(sequence.is_decoding and sequence.request.tokens for sequence in spans)
-        names = {sequence.request.output for sequence in spans} | self._speculator.outputs
+        names = self._speculator.outputs.union(*(sequence.request.outputs for sequence in spans))
         start = time.perf_counter()
         try:
             outputs = self.caches.run({s.cache: span for s, span in spans.items()}, options, names)
@@ -194,6 +194,7 @@ class Scheduler:
                 if token is None:
                     break
                 sequence.tokens.append(token)
+                request.observe(outputs, node + 1 - len(rows))
                 self._report(sequence, token)
                 if (node, token) not in sequence.guesses.children:
                     row = node + 1 - len(rows)
