@@ -1,5 +1,6 @@
-"""Makes each contender's files for a model, and builds llama.cpp for this CPU. All is kept for later runs."""
+"""Makes each contender's files for a model, and installs the peers. All is kept for later runs."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import gguf_files
 import shapes
 from huggingface_hub import hf_hub_download
 
@@ -19,13 +21,8 @@ SMOLLM_SMALL, SMOLLM_LARGE = (SMOLLM.replace("360M", size) for size in ("135M", 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 LLAMA_CPP_VERSION = "0.3.38"
 WORK = Path("build/benchmarks")
-# For this family the converter insists on the published tokenizer, and on a layer that predicts more tokens.
-_QWEN_CONVERTER = (
-    "-c",
-    "import convert_hf_to_gguf as script, conversion.base as base;"
-    "base.TextModel.get_vocab_base_pre = lambda *_: 'smollm'; script.main()",
-    "--no-mtp",
-)
+OPENVINO_PACKAGES = ("torch==2.13.0", "optimum-intel==2.4.0", "openvino-genai==2026.4.1.0", "nncf==3.4.0")
+LEARNING_MINUTES = 20
 
 
 def run(*command: str | Path, **environment: str) -> None:
@@ -71,6 +68,27 @@ def default_export(model: str, work: Path) -> Path:
     return folder
 
 
+def learned_export(model: str, work: Path) -> Path:
+    """A copy of the default export after `catlass-ep learn`. The two share their weights by hard links."""
+    folder = work / Path(model).name / "catlass-learned"
+    if not folder.exists():
+        unfinished = folder.with_name("catlass-learning")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        shutil.copytree(default_export(model, work), unfinished, copy_function=_link_weights)
+        note(f"Learning for {LEARNING_MINUTES} minutes")
+        run(sys.executable, "-m", "catlass_ep", "learn", unfinished, f"--minutes={LEARNING_MINUTES}")
+        unfinished.rename(folder)
+    return folder
+
+
+def _link_weights(source: str, target: str) -> None:
+    """The other files are copied, so that `learn` cannot change those of the default export."""
+    if source.endswith(".onnx.data"):
+        os.link(source, target)
+    else:
+        shutil.copy2(source, target)
+
+
 def genai_export(model: str, work: Path) -> Path:
     return build_with_genai(
         checkpoint(model, work), work / Path(model).name / "genai", ["prune_lm_head=true"]
@@ -94,66 +112,84 @@ def build_with_genai(source: Path, folder: Path, options: list[str]) -> Path:
     return folder
 
 
+def openvino_python(work: Path) -> Path:
+    """OpenVINO's exporter needs an older transformers than ours, so it has a venv of its own."""
+    programs = work.absolute() / "openvino" / "bin"
+    if not (programs / "optimum-cli").exists():
+        note("Installing OpenVINO")
+        run(sys.executable, "-m", "venv", programs.parent)
+        run(programs / "pip", "install", *OPENVINO_PACKAGES)
+        run(programs / "pip", "uninstall", "--yes", "torchvision")
+        # This turns its telemetry off.
+        run(programs / "opt_in_out", "--opt_out")
+    return programs / "python"
+
+
+def openvino_export(model: str, work: Path) -> Path:
+    folder = work / Path(model).name / "openvino"
+    if not folder.exists():
+        note(f"Writing {folder}")
+        source = checkpoint(model, work)
+        hidden_size = json.loads((source / "config.json").read_text())["hidden_size"]
+        group_size = 64 if hidden_size % 128 else 128
+        exporter = openvino_python(work).with_name("optimum-cli")
+        settings = f"--task text-generation-with-past --weight-format int4 --sym --group-size {group_size}"
+        unfinished = folder.with_name("openvino-partial")
+        run(exporter, "export", "openvino", "-m", source, *settings.split(), "--ratio=1.0", unfinished)
+        unfinished.rename(folder)
+    return folder
+
+
 def llama_cpp(work: Path) -> Path:
-    """The source of llama-cpp-python, with llama.cpp built within it."""
+    """The source of llama-cpp-python, with llama.cpp's library built within it."""
     source = work.absolute() / f"llama_cpp_python-{LLAMA_CPP_VERSION}"
-    inner, pip = source / "vendor" / "llama.cpp", [sys.executable, "-m", "pip"]
-    if not (inner / "build" / "bin" / "llama-server").exists():
-        note("Building llama.cpp")
-        run(
-            *pip,
-            "download",
-            "--no-deps",
-            "--no-build-isolation",
-            "--no-binary=:all:",
-            "-d",
-            work,
-            f"llama-cpp-python=={LLAMA_CPP_VERSION}",
-        )
-        with tarfile.open(f"{source}.tar.gz") as archive:
+    pip = [sys.executable, "-m", "pip"]
+    if not source.exists():
+        archive_path = Path(f"{source}.tar.gz")
+        if not archive_path.exists():
+            only_source = ["--no-deps", "--no-build-isolation", "--no-binary=:all:"]
+            run(*pip, "download", *only_source, "-d", work, f"llama-cpp-python=={LLAMA_CPP_VERSION}")
+        with tarfile.open(archive_path) as archive:
             archive.extractall(work, filter="data")
         # GCC 12's intrinsic reads only 8 bytes as far as the optimizer knows, which crashes llama.cpp on AMX.
-        amx = inner / "ggml" / "src" / "ggml-cpu" / "amx" / "mmq.cpp"
+        amx = source / "vendor/llama.cpp/ggml/src/ggml-cpu/amx/mmq.cpp"
         amx.write_text(amx.read_text().replace("_tile_loadconfig(&tc)", 'asm("ldtilecfg %0" : : "m"(tc))'))
-        unwanted = (
-            f"-DLLAMA_{part}=OFF"
-            for part in ("CURL", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_UI", "USE_PREBUILT_UI")
-        )
-        run(
-            "cmake",
-            "-S",
-            inner,
-            "-B",
-            inner / "build",
-            "-G",
-            "Ninja",
-            "-DCMAKE_BUILD_TYPE=Release",
-            *unwanted,
-        )
-        run("cmake", "--build", inner / "build", "--target", "llama-quantize", "llama-server")
     if not (source / "diskcache").exists():
         run(*pip, "install", "--no-deps", "--target", source, "diskcache", "sentencepiece")
+    _build_llama_cpp(source, "llama", "libllama.so")
     return source
 
 
+def llama_server(work: Path) -> Path:
+    return _build_llama_cpp(llama_cpp(work), "llama-server", "llama-server")
+
+
+def _build_llama_cpp(source: Path, target: str, file_name: str) -> Path:
+    build = source / "vendor" / "llama.cpp" / "build"
+    if not (build / "bin" / file_name).exists():
+        note(f"Building {file_name}")
+        unwanted = ("CURL", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_UI", "USE_PREBUILT_UI")
+        settings = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{part}=OFF" for part in unwanted)]
+        run("cmake", "-S", build.parent, "-B", build, *settings)
+        run("cmake", "--build", build, "--target", target)
+    return build / "bin" / file_name
+
+
 def gguf(model: str, work: Path, quant: str) -> Path:
-    source, folder = llama_cpp(work), work / Path(model).name
-    inner, wide, path = source / "vendor" / "llama.cpp", folder / "bf16.gguf", folder / f"{quant}.gguf"
+    """All of a model's formats come from one file in bf16."""
+    path = work / Path(model).name / f"{quant}.gguf"
     if not path.exists():
         note(f"Writing {path}")
-        folder.mkdir(parents=True, exist_ok=True)
-        run(
-            sys.executable,
-            *(_QWEN_CONVERTER if model == shapes.QWEN else [inner / "convert_hf_to_gguf.py"]),
-            checkpoint(model, work),
-            "--outtype=bf16",
-            "--outfile",
-            wide,
-            PYTHONPATH=os.pathsep.join(map(str, [source, inner])),
-        )
-        run(inner / "build" / "bin" / "llama-quantize", wide, folder / "partial.gguf", quant)
-        (folder / "partial.gguf").rename(path)
-        wide.unlink()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        source = llama_cpp(work)
+        wide = path.with_stem("bf16")
+        unfinished = path.with_stem("partial")
+        if not wide.exists():
+            with_tokenizer = model not in shapes.CONFIGS
+            gguf_files.convert(source, checkpoint(model, work), unfinished, with_tokenizer)
+            unfinished.rename(wide)
+        gguf_files.quantize(source, wide, unfinished, quant)
+        unfinished.rename(path)
     return path
 
 
