@@ -26,6 +26,29 @@ def own_library() -> bytes: ...
 def try_lock(path: bytes) -> int: ...
 def unlock(lock: int) -> None: ...
 def measure_limits(isa: str, threads: int) -> str: ...
+def log_probabilities(
+    logits: NDArray[np.float32], token: int, count: int, isa: str
+) -> tuple[float, list[tuple[int, float]]]: ...
+
+class Sampler:
+    def __init__(
+        self,
+        key: int,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        min_p: float,
+        repetition_penalty: float,
+        presence_penalty: float,
+        frequency_penalty: float,
+        biases: dict[int, float],
+        prompt: list[int],
+        isa: str,
+    ) -> None: ...
+    def choose(
+        self, logits: NDArray[np.float32], allowed: bytes, position: int, count: int
+    ) -> tuple[float, list[tuple[int, float]]]: ...
+    def add(self, token: int) -> None: ...
 
 class Mapping:
     def __init__(self, size: int, page_size: int) -> None: ...

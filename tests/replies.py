@@ -116,10 +116,14 @@ def compiled(tokenizer, plan):
     return CompiledGrammar(token_bytes(tokenizer, size, tokenizer.stop_ids), plan, tokenizer.added_ids)
 
 
+def is_allowed(constraint):
+    return np.unpackbits(np.frombuffer(constraint.allowed(), np.uint8), bitorder="little")
+
+
 def allows(tokenizer, grammar, text):
     constraint = grammar.constraint()
     for token in tokenizer.encode_continuation(text + END):
-        if not constraint.allowed()[token]:
+        if not is_allowed(constraint)[token]:
             return False
         constraint.add(token)
     return True
@@ -134,7 +138,7 @@ def random_reply(tokenizer, grammar, rng):
     spelling = []
     ids = []
     while len(ids) < 5000:
-        weights = likings * constraint.allowed()
+        weights = likings * is_allowed(constraint)[: len(likings)]
         # No random letters would ever spell what ends a string.
         if not spelling and rng.random() < 0.2:
             spelling = tokenizer.encode_continuation(rng.choice(STRING_ENDS))

@@ -4,9 +4,7 @@ import bisect
 from collections.abc import Collection, Mapping
 
 import llguidance
-import numpy as np
 
-from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._model.replies.grammar import LIMITS, reply_grammar, short_error
@@ -63,11 +61,16 @@ class Constraint:
         self._matcher = matcher
         self._name = name
 
-    def allowed(self) -> Array:
-        """A mask over the vocabulary, true for each token that may come next."""
-        mask = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8) != 0
+    def allowed(self) -> bytes:
+        """A bit for each token, set if it may come next."""
+        mask = self._matcher.compute_bitmask()
         _check(self._matcher, self._name)
-        return np.asarray(mask)
+        return mask
+
+    def forced(self) -> list[int]:
+        tokens = self._matcher.compute_ff_tokens()
+        _check(self._matcher, self._name)
+        return tokens
 
     def add(self, token: int) -> None:
         self._matcher.consume_token(token)
@@ -98,15 +101,16 @@ class _UniqueItemsConstraint(Constraint):
         self._guard = guard
         self._token_index = token_index
 
-    def allowed(self) -> Array:
-        mask = super().allowed()
+    def allowed(self) -> bytes:
+        mask = bytearray(super().allowed())
         for start in self._guard.forbidden():
-            mask[self._token_index.starting_with(start)] = False
-        if not mask.any():
+            for token in self._token_index.starting_with(start):
+                mask[token // 8] &= ~(1 << token % 8)
+        if mask.count(0) == len(mask):
             raise InputError(
                 "uniqueItems could not be enforced: the model began an item that can only repeat one"
             )
-        return mask
+        return bytes(mask)
 
     def add(self, token: int) -> None:
         super().add(token)

@@ -1,20 +1,18 @@
-"""Picks the next token."""
+"""Picks the next token. The arithmetic is in csrc/sampling/."""
 
 import math
-from collections import Counter, deque
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
-from catlass_ep._base.arrays import Array
+from catlass_ep import _native
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
 
 Logits = npt.NDArray[np.float32]
-
-_BLOCK = 256
 
 
 class Logprob(NamedTuple):
@@ -25,114 +23,98 @@ class Logprob(NamedTuple):
     top: dict[int, float]  # the likeliest tokens, in falling order
 
 
-def logprob_of(token: int, logits: Logits, alternatives: int) -> Logprob:
-    shifted = logits - largest_logits(logits)
-    # The floor keeps out subnormal numbers, which are slow.
-    shifted -= math.log(np.exp(np.maximum(shifted, -60)).sum(dtype=np.float64))
-    count = min(alternatives, len(logits))
-    best = np.argpartition(shifted, -count)[-count:].tolist() if count else []
-    top = {id_: float(shifted[id_]) for id_ in sorted(best, key=lambda id_: (-shifted[id_], id_))}
-    return Logprob(token, float(shifted[token]), top)
+def logprob_of(token: int, logits: Logits, alternatives: int, isa: str = "auto") -> Logprob:
+    largest, found = _native.log_probabilities(logits, token, alternatives, isa)
+    if not found:
+        _refuse(largest)
+    _, logprob = found.pop()
+    return Logprob(token, logprob, dict(found))
 
 
 def probability_of(token: int, logits: Logits) -> float:
-    largest = logits.max()
-    # Logits far below the largest add next to nothing to the sum, and leaving them out saves time.
-    near = logits[logits > largest - 10]
-    return float(np.exp(logits[token] - largest) / np.exp(near - largest).sum())
+    return math.exp(logprob_of(token, logits, 0).logprob)
 
 
 class TokenFilter(Protocol):
-    """Holds an answer to a grammar. Both methods are called on the engine's thread."""
+    """Holds an answer to a grammar. All methods are called on the engine's thread."""
 
-    def allowed(self) -> Array:
-        """Whether each token may come next."""
+    def allowed(self) -> bytes:
+        """A bit for each token, set if it may come next. Token 0 has the first byte's lowest bit."""
+
+    def forced(self) -> list[int]:
+        """The tokens of the text that must come next, if there is any."""
 
     def add(self, token: int) -> None: ...
 
 
 class Sampler:
+    """Draws the token with the largest logit / temperature + noise, as csrc/sampling/noise.h explains.
+
+    Every instruction set gives the same tokens, so only tests and benchmarks name an ``isa``.
+    """
+
     def __init__(
-        self, params: SamplingParams, prompt: Sequence[int] = (), constraint: TokenFilter | None = None
+        self,
+        params: SamplingParams,
+        prompt: Sequence[int] = (),
+        constraint: TokenFilter | None = None,
+        isa: str = "auto",
     ) -> None:
-        self._params = params
-        self._constraint = constraint
         self.top_k = params.top_k
         self.top_p = params.top_p
-        self._biased_tokens = np.array(list(params.logit_bias or {}), np.int64)
-        self._biases = np.array(list((params.logit_bias or {}).values()), np.float64)
         is_filtered = self.top_k is not None or self.top_p is not None or params.min_p > 0
         default_temperature = 1.0 if is_filtered else 0.0
         self.temperature = default_temperature if params.temperature is None else params.temperature
-        self._random = np.random.default_rng(params.seed)
         self.key = int(np.random.SeedSequence(params.seed).generate_state(1, np.uint64)[0])
         self.position = 0  # in the answer, of the next token to pick
-        self._seen = set(prompt) if params.repetition_penalty != 1 else None
-        self._counts: Counter[int] | None = (
-            Counter() if params.presence_penalty or params.frequency_penalty else None
+        self._constraint = constraint
+        self._allowed = b""  # the constraint's mask at this position, once it has been asked for
+        self._native = _native.Sampler(
+            key=self.key,
+            temperature=self.temperature,
+            top_k=min(self.top_k or sys.maxsize, sys.maxsize),
+            top_p=self.top_p or 1.0,
+            min_p=params.min_p,
+            repetition_penalty=params.repetition_penalty,
+            presence_penalty=params.presence_penalty,
+            frequency_penalty=params.frequency_penalty,
+            biases=dict(params.logit_bias or {}),
+            prompt=sorted(set(prompt)) if params.repetition_penalty != 1 else [],
+            isa=isa,
         )
-        # The random numbers of the coming tokens, as far as they are drawn.
-        self._random_numbers: deque[float] = deque()
-
-    def peek(self, logits: Logits, ahead: int) -> int:
-        """Samples a proposer's logits for the token ``ahead`` places after the next, without any penalty.
-
-        ``pick`` will use the same random number there, so it mostly agrees if the logits are alike.
-        """
-        return self._draw(logits, ahead)
 
     def pick(self, logits: Logits) -> int:
         """Samples the next token, and records it for the penalties and the grammar."""
-        token = self._draw(self._adjusted(logits), 0)
+        largest, best = self._native.choose(logits, self._mask(), self.position, 1)
+        if not best:
+            _refuse(largest)
+        token, _ = best[0]
         self.position += 1
-        if self._random_numbers:
-            self._random_numbers.popleft()
-        if self._seen is not None:
-            self._seen.add(token)
-        if self._counts is not None:
-            self._counts[token] += 1
+        self._native.add(token)
         if self._constraint:
+            self._allowed = b""
             self._constraint.add(token)
         return token
 
-    def _adjusted(self, logits: Logits) -> Logits:
-        params = self._params
-        if self._seen or self._counts or params.logit_bias:
-            logits = logits.copy()
-        if self._seen:
-            ids = list(self._seen)
-            seen = logits[ids]
-            logits[ids] = np.where(
-                seen > 0, seen / params.repetition_penalty, seen * params.repetition_penalty
-            )
-        if self._counts:
-            counts = np.array(list(self._counts.values()))
-            logits[list(self._counts)] -= params.presence_penalty + params.frequency_penalty * counts
-        if params.logit_bias:
-            logits[self._biased_tokens] += self._biases
-        return np.where(self._constraint.allowed(), logits, -np.inf) if self._constraint else logits
+    def likeliest(self, logits: Logits, ahead: int, count: int) -> list[tuple[int, float]]:
+        """Ranks a proposer's logits for the token ``ahead`` places after the next, and changes no state.
 
-    def _draw(self, logits: Logits, ahead: int) -> int:
-        best = int(logits.argmax())
-        if not math.isfinite(logits[best]):
-            _refuse(logits[best])
-        if self.temperature == 0:
-            return best
-        ids = np.arange(len(logits))
-        if self.top_k is not None and self.top_k < len(logits):
-            ids = np.sort(np.argpartition(logits, -self.top_k)[-self.top_k :])
-        with np.errstate(over="ignore"):
-            weights = np.exp((logits[ids].astype(np.float64) - logits[best]) / self.temperature)
-        if self.top_p is not None:
-            descending = np.sort(weights)[::-1]
-            totals = descending.cumsum()
-            weights[weights < descending[np.searchsorted(totals, self.top_p * totals[-1])]] = 0
-        if self._params.min_p:
-            weights[weights < self._params.min_p] = 0
-        totals = weights.cumsum()
-        while len(self._random_numbers) <= ahead:
-            self._random_numbers.append(self._random.random())
-        return int(ids[np.searchsorted(totals, self._random_numbers[ahead] * totals[-1], side="right")])
+        Gives up to ``count`` tokens that the settings allow, best first, each with its logit / temperature +
+        noise, or with its logit when greedy. ``pick`` will use the same noise there, so it mostly agrees if
+        the logits are alike. Penalties count only picked tokens, and the grammar knows only the next.
+        """
+        allowed = b"" if ahead else self._mask()
+        _, best = self._native.choose(logits, allowed, self.position + ahead, count)
+        return best
+
+    def forced_tokens(self) -> list[int]:
+        """The tokens of the text that the grammar forces next. The model may still split it otherwise."""
+        return self._constraint.forced() if self._constraint else []
+
+    def _mask(self) -> bytes:
+        if self._constraint and not self._allowed:
+            self._allowed = self._constraint.allowed()
+        return self._allowed
 
 
 def largest_logits(logits: npt.NDArray[Any]) -> npt.NDArray[Any]:
@@ -141,25 +123,6 @@ def largest_logits(logits: npt.NDArray[Any]) -> npt.NDArray[Any]:
     if not np.isfinite(largest).all():
         _refuse(largest[~np.isfinite(largest)][0])
     return largest
-
-
-def draw(logits: npt.NDArray[Any], uniform: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
-    """One token for each row at temperature 1, and the probabilities. A row takes two ``uniform`` numbers."""
-    weights = logits - largest_logits(logits)
-    # The floor keeps out subnormal numbers, which are slow.
-    np.exp(np.maximum(weights, -40, out=weights), out=weights)
-    # Running sums are slow, so first draw a block of the vocabulary, and then a token within it.
-    rows = weights.reshape(-1, weights.shape[-1])
-    tokens = []
-    totals = np.add.reduceat(rows, np.arange(0, rows.shape[1], _BLOCK), axis=1).cumsum(axis=1)
-    for row, ends, (block_draw, token_draw) in zip(
-        rows, totals, uniform.reshape(-1, 2).astype(np.float32), strict=True
-    ):
-        first = _BLOCK * ends.searchsorted(block_draw * ends[-1])
-        within = row[first : first + _BLOCK].cumsum()
-        tokens.append(first + within.searchsorted(token_draw * within[-1]))
-    rows /= totals[:, -1:]
-    return np.reshape(tokens, logits.shape[:-1]), rows.reshape(logits.shape)
 
 
 def _refuse(logit: float) -> NoReturn:

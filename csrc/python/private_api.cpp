@@ -171,6 +171,35 @@ bool catlass_record_read(CatlassReply reply, const CatlassRecord& record) {
   return answer(reply, [&] { return record->to_json(); });
 }
 
+bool catlass_sampler_create(CatlassReply reply, const sampling::Settings& settings,
+                            std::span<const int64_t> prompt, const std::string& isa,
+                            CatlassSampler& sampler) {
+  return answer(reply, [&] {
+    sampler = std::make_shared<sampling::Sampler>(settings, prompt, sampling::passes_for(isa));
+  });
+}
+
+bool catlass_sampler_choose(CatlassReply reply, const CatlassSampler& sampler, std::span<const float> logits,
+                            std::span<const uint8_t> allowed, int64_t position, int64_t count,
+                            CatlassTokens receive) {
+  return answer(reply, [&] {
+    const sampling::Choice choice = sampler->choose(logits, allowed, position, count);
+    receive(choice.largest, choice.tokens);
+  });
+}
+
+bool catlass_sampler_add(CatlassReply reply, const CatlassSampler& sampler, int64_t token) {
+  return answer(reply, [&] { sampler->add(token); });
+}
+
+bool catlass_log_probabilities(CatlassReply reply, std::span<const float> logits, int32_t token,
+                               int64_t count, const std::string& isa, CatlassTokens receive) {
+  return answer(reply, [&] {
+    const sampling::Row row(logits, sampling::passes_for(isa));
+    receive(row.largest(), row.log_probabilities(token, count));
+  });
+}
+
 bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record, std::span<const std::string> inputs,
                          std::span<const std::string> outputs, CatlassPlan& plan) {
   return answer(reply, [&] { plan = std::make_shared<StepPlan>(record, inputs, outputs); });

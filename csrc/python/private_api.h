@@ -12,6 +12,7 @@
 
 #include "platform/export.h"
 #include "registry/user_kernels.h"
+#include "sampling/sampler.h"
 
 namespace catlass {
 class SessionRecord;
@@ -22,6 +23,7 @@ class StepPlan;
 using CatlassReply = const std::function<void(std::string_view text)>&;
 using CatlassOptions = std::map<std::string, std::string>;
 using CatlassRecord = std::shared_ptr<catlass::SessionRecord>;
+using CatlassSampler = std::shared_ptr<catlass::sampling::Sampler>;
 using CatlassPlan = std::shared_ptr<catlass::StepPlan>;
 
 // dtype is ONNX's number, or 0 for an input or output that is left out.
@@ -43,6 +45,10 @@ struct CatlassOpCall {
   std::span<const int> output_types;
   std::function<void*(size_t index, std::span<const int64_t> sizes)> allocate;  // may return null
 };
+
+// Receives the largest of a row's logits, and tokens with their scores. Unless the first is finite, there are
+// none.
+using CatlassTokens = const std::function<void(float largest, std::span<const catlass::sampling::Scored>)>&;
 
 // JSON: the version, the instruction sets, the options, and each op's schema and kernels.
 CATLASS_EXPORT bool catlass_describe(CatlassReply reply);
@@ -78,6 +84,19 @@ CATLASS_EXPORT bool catlass_record_create(CatlassReply reply, CatlassRecord& rec
 // Sessions that this thread creates write to `record`, until it is called again; null stops that.
 CATLASS_EXPORT void catlass_record_select(const CatlassRecord& record);
 CATLASS_EXPORT bool catlass_record_read(CatlassReply reply, const CatlassRecord& record);
+
+// These hand on the methods of sampling/sampler.h.
+CATLASS_EXPORT bool catlass_sampler_create(CatlassReply reply, const catlass::sampling::Settings& settings,
+                                           std::span<const int64_t> prompt, const std::string& isa,
+                                           CatlassSampler& sampler);
+CATLASS_EXPORT bool catlass_sampler_choose(CatlassReply reply, const CatlassSampler& sampler,
+                                           std::span<const float> logits, std::span<const uint8_t> allowed,
+                                           int64_t position, int64_t count, CatlassTokens receive);
+CATLASS_EXPORT bool catlass_sampler_add(CatlassReply reply, const CatlassSampler& sampler, int64_t token);
+// The log-probabilities of the `count` likeliest tokens, and then that of `token`.
+CATLASS_EXPORT bool catlass_log_probabilities(CatlassReply reply, std::span<const float> logits,
+                                              int32_t token, int64_t count, const std::string& isa,
+                                              CatlassTokens receive);
 
 // A step plan of the session that `record` belongs to. If the graph allows no plan, the error says why.
 CATLASS_EXPORT bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record,

@@ -61,7 +61,10 @@ class Draft(Proposer):
             logits = self._extend(draft, pending, length + index)[: self._model_vocabulary]
             if index == 0:
                 draft.manager.snapshot(draft.cache, GUESSES)
-            token = sequence.request.sampler.peek(logits, index)
+            best = sequence.request.sampler.likeliest(logits, index, 1)
+            if not best:
+                return
+            token, _ = best[0]
             # The model agrees with an unsure draft more often than the draft's own probability says.
             node = tree.add(token, node, 0.25 + 0.7 * probability_of(token, logits))
             if token in sequence.request.stop_ids or tree.chances()[node] < 4 * budget.min_chance:

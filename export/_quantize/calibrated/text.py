@@ -9,11 +9,12 @@ import numpy as np
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_text
 from catlass_ep._base.progress import Meter
+from catlass_ep._engine.divergence import draw
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
 from catlass_ep._engine.runners import PAGE_TOKENS, open_runner, pages_for
-from catlass_ep._engine.sampling import Logits, Sampler, draw
+from catlass_ep._engine.sampling import Logits, Sampler
 from catlass_ep._model.folder import open_folder
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep.custom_ops._definition import Array

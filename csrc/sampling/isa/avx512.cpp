@@ -1,0 +1,33 @@
+// The passes on AVX-512.
+#include "cpu/tile/x86/avx512_intrinsics.h"
+#include "sampling/passes.h"
+
+namespace catlass::sampling {
+namespace {
+
+using Floats = float __attribute__((vector_size(64)));
+using Ints = int32_t __attribute__((vector_size(64)));
+using Words = uint32_t __attribute__((vector_size(64)));
+
+Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+float largest_lane(Floats x) { return _mm512_reduce_max_ps(x); }
+
+template <Side kSide>
+uint32_t compare(Floats x, Floats pivot) {
+  constexpr int kTest = kSide == Side::kBelow ? _CMP_LT_OQ : kSide == Side::kAbove ? _CMP_GT_OQ : _CMP_GE_OQ;
+  return _mm512_cmp_ps_mask(x, pivot, kTest);
+}
+
+// Compresses within the register, since the instruction that compresses into memory is very slow on Zen 4.
+int store_chosen(float* to, Floats x, uint32_t bits) {
+  _mm512_storeu_ps(to, _mm512_mask_compress_ps(x, static_cast<__mmask16>(bits), x));
+  return __builtin_popcount(bits);
+}
+
+#include "sampling/passes.inl"
+
+}  // namespace
+
+constinit const Passes kAvx512Passes = kPasses;
+
+}  // namespace catlass::sampling
