@@ -8,7 +8,7 @@ share are a dataclass: a keyword parameter of that type stands for its fields.
 import hashlib
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -128,7 +128,9 @@ class Op:
                 self.attributes.append(Attribute(name, kind, None if required else parameter.default, note))
         self.outputs: list[Port] = list(typing.get_args(self.signature.return_annotation)[1:])
         self.output_dims: ShapeRule = lambda site: [site.dims(port.like) for port in self.outputs]
-        self.output_types: TypeRule = lambda site: [_output_type(port, site) for port in self.outputs]
+        self.output_types: TypeRule = lambda site: [
+            _output_type(p, site) for p in self.outputs_with(site.inputs)
+        ]
         OPS[self.name] = self
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
@@ -136,6 +138,10 @@ class Op:
             given = {field.name: named.pop(field.name) for field in fields(group) if field.name in named}
             named[name] = group(**given)
         return self._reference(*inputs, **named)
+
+    def outputs_with(self, given: Collection[str]) -> list[Port]:
+        """The outputs for these inputs. One that is like an input is left out together with that input."""
+        return [port for port in self.outputs if not port.like or port.like in given]
 
     def shape_rule(self, rule: ShapeRule) -> ShapeRule:
         self.output_dims = rule
@@ -189,9 +195,10 @@ class Op:
         attributes = {a.name: a.type(arguments[a.name]) for a in self.attributes if a.name in arguments}
         # An empty list has no type in ONNX, and is the default anyway.
         attributes = {key: value for key, value in attributes.items() if value != ()}
-        node = ir.node(self.name, inputs, attributes, domain=DOMAIN, num_outputs=len(self.outputs), name=name)
+        outputs = self.outputs_with([key for key, value in arguments.items() if value is not None])
+        node = ir.node(self.name, inputs, attributes, domain=DOMAIN, num_outputs=len(outputs), name=name)
         site = self.site(node)
-        described = zip(self.outputs, self.output_types(site), self.output_dims(site), strict=True)
+        described = zip(outputs, self.output_types(site), self.output_dims(site), strict=True)
         for value, (port, dtype, dims) in zip(node.outputs, described, strict=True):
             value.name = f"{name}.{port.name}"
             value.type = ir.TensorType(dtype)

@@ -301,6 +301,34 @@ def token_rows(rng):
     return batch, [batch, tokens], {"attention_mask": maybe(rng, mask.astype(np.int64))}
 
 
+def guess_parents(rng, lengths, guess_counts):
+    """Each sequence is a chain, and then a random tree of guesses."""
+    return np.array(
+        [
+            token - 1 if token < length - count else rng.integers(length - count - 1, token)
+            for length, count in zip(lengths, guess_counts, strict=True)
+            for token in range(length)
+        ],
+        np.int64,
+    )
+
+
+def maybe_guesses(rng, places, width):
+    """The inputs for guesses of a recurrent op, which saves `width` floats for each."""
+    if "q_lens" not in places or rng.random() < 0.2:
+        return {}
+    lengths = places["q_lens"]
+    saved = pick(rng, (0, 0), (len(lengths), 3), (len(lengths), 12), (len(lengths), 12))
+    counts = np.minimum(lengths, rng.integers(saved[1] + 1, size=len(lengths)))
+    empty = np.zeros(0, np.int64)
+    return {
+        "parents": guess_parents(rng, lengths, counts) if rng.random() < 0.8 else empty,
+        "guess_counts": counts if counts.any() else empty,
+        "accepted": rng.integers(2, size=saved),
+        "past_guesses": normal(rng, *saved, width),
+    }
+
+
 def causal_conv(rng):
     (batch, axes, places), taps, channels = (
         token_rows(rng),
@@ -317,6 +345,7 @@ def causal_conv(rng):
         activation=pick(rng, "none", "silu"),
         gated=gated,
         **places,
+        **maybe_guesses(rng, places, channels * (1 + 2 * gated)),
     )
 
 
@@ -327,10 +356,12 @@ def linear_attention(rng):
         pick(rng, "gated_delta", "mamba2"),
     )
     heads, key_size, value_size = key_heads * pick(rng, 1, 3), pick(rng, 5, 16, 40), pick(rng, 7, 16, 80, 128)
+    qkv = normal(rng, *axes, 2 * key_heads * key_size + heads * value_size)
+    gates = normal(rng, *axes, heads << (rule == "gated_delta"))
     return OneNode(
         ops.linear_attention,
-        qkv=normal(rng, *axes, 2 * key_heads * key_size + heads * value_size),
-        gates=normal(rng, *axes, heads << (rule == "gated_delta")),
+        qkv=qkv,
+        gates=gates,
         past=normal(rng, batch, heads, key_size, value_size),
         decay_factors=-np.exp(2 * normal(rng, heads) - 1),
         step_bias=normal(rng, heads),
@@ -338,6 +369,7 @@ def linear_attention(rng):
         key_heads=key_heads,
         rule=rule,
         **places,
+        **maybe_guesses(rng, places, qkv.shape[-1] + gates.shape[-1]),
     )
 
 

@@ -139,13 +139,15 @@ class CacheManager:
         if tokens <= QUICK_TOKENS and runner.may_plan:
             if self.plan is None:
                 inputs = [*feeds, *(state.past for state in runner.states)]
+                inputs += [name for kind in self._kinds for name in kind.further_inputs]
                 self.plan = PlanBinding(runner.session, inputs, self._graph_outputs())
             return self.plan
         self._session_binding = self._session_binding or SessionBinding(runner.session, self._graph_outputs())
         return self._session_binding
 
     def _graph_outputs(self) -> list[str]:
-        return [*self._graph_names.values(), *(state.present for state in self._runner.states)]
+        further = [name for kind in self._kinds for name in kind.further_outputs]
+        return [*self._graph_names.values(), *(state.present for state in self._runner.states), *further]
 
     def _run(
         self, spans: Mapping[SequenceCache, Span], options: ort.RunOptions | None, outputs: Collection[str]
@@ -157,6 +159,7 @@ class CacheManager:
         with plain_ort_errors(str(runner.folder.model)):
             binding = self._binding_for(feeds, tokens, outputs)
             for kind in self._kinds:
+                kind.before_step(spans)
                 kind.bind(binding, caches)
             binding.run(feeds, tokens, options)
         runner.has_run = True

@@ -54,6 +54,7 @@ class Runner(ABC):
         self._inputs = {value.name: value for value in session.get_inputs()}
         values = [*self._inputs.values(), *session.get_overridable_initializers()]
         self._types = {value.name: dtype_of(value.type) for value in values}
+        self.input_shapes = {value.name: value.shape for value in values}
         self.states, self._long_after = read_carried(folder, session)
         outputs = {value.name: value for value in session.get_outputs()}
         self._check_names(set(outputs))
@@ -66,6 +67,9 @@ class Runner(ABC):
             for state in self.states
             if state not in per_token
         )
+        self.saves_guesses = names.GUESS_COUNTS in self._types
+        # Otherwise a wrong guess sends recurrent states back to a snapshot, and tokens are computed again.
+        self.guesses_cheaply = self.saves_guesses or not self.bytes_per_sequence
         self.is_ours = is_our_export(folder.model)
         self.has_run = False
         # The width of each output that a step can give.
@@ -304,19 +308,9 @@ def why_no_plan(session: ort.InferenceSession) -> str:
         return "a plan needs pool=own, which is the default only for our exports, and without cpu_ep rules"
     if outputs[0].type != "tensor(float)":
         return f"'{outputs[0].name}' is a {outputs[0].type}, but must be fp32"
-    optional = [
-        names.PLANNED_LENGTHS,
-        names.POSITIONS,
-        names.PARENTS,
-        names.EMBEDDING_ROWS,
-        names.GIVEN_EMBEDDINGS,
-    ]
+    inputs = [*session.get_inputs(), *session.get_overridable_initializers()]
     try:
-        step_plan(
-            session,
-            [*(value.name for value in session.get_inputs()), *optional],
-            [value.name for value in outputs],
-        )
+        step_plan(session, [value.name for value in inputs], [value.name for value in outputs])
     except ValueError as reason:
         return str(reason)
     return ""

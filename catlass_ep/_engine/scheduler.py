@@ -16,7 +16,6 @@ from catlass_ep._engine.proposers.speculator import Speculator
 from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.runners import CHUNK, Runner, pages_for
 from catlass_ep._engine.sequence import TokenSequence
-from catlass_ep._engine.states.kind import GUESSES
 from catlass_ep._engine.step import ROOT, Span, StepOutputs
 
 # What a step has for each call: its new pieces, or the error that ends it.
@@ -143,8 +142,6 @@ class Scheduler:
         return _SHARED_CHUNK if holds_up_others and self._runner.is_ours else max(CHUNK - decoding, 1)
 
     def _snapshot(self, sequence: TokenSequence) -> None:
-        if sequence.guesses:
-            self.caches.snapshot(sequence.cache, GUESSES)
         for reason, length in sequence.snapshots.items():
             if length == sequence.cache.length:
                 self.caches.snapshot(sequence.cache, reason)

@@ -49,13 +49,15 @@ class TokenSequence:
             end = min(end, first_output_row + 1)
         tokens = self.tokens[start:end]
         parents = None
-        if end == length and self.guesses:
+        guesses = len(self.guesses) if end == length else 0
+        if guesses:
             if not self.guesses.is_chain:
                 count = len(tokens)
                 parents = [*range(ROOT, count - 1), *(count + parent for parent in self.guesses.parents)]
             tokens += self.guesses.tokens
-            end += len(self.guesses)
-        span = Span(tokens, end, self.cache.pages, max(end - first_output_row, 0), max(end, length), parents)
+            end += guesses
+        output_rows = max(end - first_output_row, 0)
+        span = Span(tokens, end, self.cache.pages, output_rows, max(end, length), parents, guesses=guesses)
         if request.inputs.positions:
             span = span._replace(positions=[request.position_at(depth) for depth in span.depths()])
         if given := request.inputs.embeddings:

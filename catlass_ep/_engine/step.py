@@ -24,6 +24,7 @@ class Span(NamedTuple):
     parents: Sequence[int] | None = None  # for a tree: the index of each token's parent in the span, or ROOT
     positions: Sequence[int] | None = None  # by default, a token's position is its depth in the sequence
     embeddings: Mapping[int, Array] = MappingProxyType({})  # replace the table's, by index in the span
+    guesses: int = 0  # this many of the last tokens may be dropped after the step; only they can branch
 
     def depths(self) -> Sequence[int]:
         """For each token, the number of tokens that come before it in its sequence or branch."""

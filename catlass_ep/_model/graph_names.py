@@ -17,6 +17,8 @@ PAGES, PAGE_SIZE = "pages", "page_size"
 # A paged graph's optional inputs, which are empty by default. ``Span`` in _engine/step.py explains them.
 POSITIONS, PARENTS = "position_ids", "parents"
 EMBEDDING_ROWS, GIVEN_EMBEDDINGS = "embedding_rows", "embeddings"
+# Those of recurrent layers, which keep guesses out of their states. The op CausalConv explains them.
+GUESS_COUNTS, ACCEPTED = "guess_counts", "accepted"
 # What a step can give for a token: its logits, the input of the output layer, and that of the first layer.
 STEP_OUTPUTS = LOGITS, HIDDEN_STATES, TOKEN_EMBEDDINGS = "logits", "hidden_states", "token_embeddings"
 
@@ -28,3 +30,8 @@ PER_TOKEN, RECURRENT = "per_token", "recurrent"
 # An encoder has one of these outputs, and a metadata entry that says how texts become its tokens.
 EMBEDDINGS, SCORES = "sentence_embedding", "scores"
 TEXT_SETTINGS = "catlass_ep.text_settings"
+
+
+def guesses_of(state: str) -> str:
+    """The input or output for the saved guesses of a recurrent state's input or output."""
+    return f"{state}.guesses"

@@ -23,8 +23,12 @@ def _schema(op: Op) -> str:
     """Inputs and then attributes, none with a default. The functions fill those in."""
     arguments = [f"Tensor{'?' * port.optional} {port.name}" for port in op.inputs]
     arguments += [f"{_SCHEMA_TYPES[attribute.type]} {attribute.name}" for attribute in op.attributes]
-    results = ", ".join(["Tensor"] * len(op.outputs))
-    return f"({', '.join(arguments)}) -> {results if len(op.outputs) == 1 else f'({results})'}"
+    results = "Tensor" if len(op.outputs) == 1 else f"({', '.join(['Tensor'] * len(op.outputs))})"
+    return f"({', '.join(arguments)}) -> {'Tensor[]' if _outputs_vary(op) else results}"
+
+
+def _outputs_vary(op: Op) -> bool:
+    return op.outputs_with([port.name for port in op.inputs if not port.optional]) != op.outputs
 
 
 def tensor_of(array: Array) -> torch.Tensor:
@@ -48,6 +52,8 @@ class _CustomOp:
         }
 
     def _returned(self, outputs: Sequence[torch.Tensor]) -> Any:
+        if _outputs_vary(self._op):
+            return list(outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _run(self, *arguments: Any) -> Any:
@@ -87,7 +93,8 @@ class _CustomOp:
     def function(self) -> Callable[..., Any]:
         def function(*inputs: Any, **named: Any) -> Any:
             tensors, attributes = direct.bind(self._op, inputs, named)
-            return self.overload(*tensors, *attributes.values())
+            outputs = self.overload(*tensors, *attributes.values())
+            return tuple(outputs) if isinstance(outputs, list) else outputs
 
         return self._op.describe(function)
 

@@ -7,6 +7,8 @@
 
 namespace catlass {
 
+class GuessedRows;
+
 constexpr int64_t kMaxTaps = 1 << 12;
 
 // y[t] = act(bias + sum over j of weight[j] * u[t - (taps - 1) + j]), where the past gives the u before the
@@ -26,7 +28,8 @@ struct CausalConvArgs {
   // also have their last two axes swapped.
   bool channels_first = false;
   float* y = nullptr;
-  float* present = nullptr;  // it may be the past
+  float* present = nullptr;              // it may be the past
+  const GuessedRows* guesses = nullptr;  // a saved row is like one of x
 };
 
 using CausalConvKernel = Kernel<CausalConvArgs>;

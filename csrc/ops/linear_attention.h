@@ -8,6 +8,8 @@
 
 namespace catlass {
 
+class GuessedRows;
+
 // A value for each token and head, or for each token and element of its heads.
 struct ByToken {
   const float* data = nullptr;
@@ -50,6 +52,9 @@ struct LinearAttentionArgs {
   bool state_is_transposed = false;
   float* y = nullptr;
   float* present = nullptr;  // it may be the past
+  const GuessedRows* guesses = nullptr;
+  // With guesses: the same arguments for the rows that an earlier run saved, which get no y.
+  const LinearAttentionArgs* saved = nullptr;
 
   template <class Real>
   struct Gates {

@@ -30,7 +30,7 @@ Node node_of(const OpDef& op, const CatlassOpCall& request) {
   Node node;
   for (const CatlassTensor& input : request.inputs)
     node.inputs.push_back({{static_cast<DType>(input.dtype), Shape(input.sizes), input.data}, true, false});
-  for (size_t index = 0; index < op.outputs.size(); ++index) {
+  for (size_t index = 0; index < request.output_types.size(); ++index) {
     node.outputs.push_back(op.outputs[index].name);
     node.output_types.push_back(static_cast<DType>(request.output_types[index]));
   }
@@ -46,7 +46,7 @@ Node node_of(const OpDef& op, const CatlassOpCall& request) {
 void check_output_types(const OpDef& op, const Node& node) {
   const std::vector<OutputRule> rules = op.infer(node);
   for (size_t index = 0; index < rules.size(); ++index) {
-    if (rules[index].dtype != node.output_types[index])
+    if (node.has_output(index) && rules[index].dtype != node.output_types[index])
       fail("output ", index, " is ", node.output_types[index], ", but must be ", rules[index].dtype);
   }
 }
@@ -56,7 +56,7 @@ void check_output_types(const OpDef& op, const Node& node) {
 void run_directly(const CatlassOpCall& request, const Options& options) {
   const OpDef* op = find_op(kDomain, request.type);
   if (!op || op->attributes.size() != request.attributes.size() ||
-      op->outputs.size() != request.output_types.size())
+      op->outputs.size() < request.output_types.size())
     fail("the library has no op with this name and schema");
   if (&backend_of(options) != &cpu_backend())
     fail("backend=", options.backend, " is for sessions, and a direct call runs on the CPU");

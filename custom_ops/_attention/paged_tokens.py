@@ -92,6 +92,15 @@ class PagedTokens:
         return y.reshape(len(q), q.shape[1] * q.shape[2])
 
 
+def emit_paths(g: Builder, paths: ir.Value, ancestors: ir.Value) -> ir.Value:
+    """Adds to each row of flags those of all its ancestors. A root is given as its own parent."""
+    # Each round joins a token's path to that of the ancestor where it ends, which doubles its length.
+    for _ in range(_PATH_DOUBLINGS):
+        paths = g("Or", paths, g("Gather", paths, ancestors))
+        ancestors = g("Gather", ancestors, ancestors)
+    return paths
+
+
 class EmittedTokens:
     """PagedTokens for a function body."""
 
@@ -118,14 +127,10 @@ class EmittedTokens:
             self._depths = keys
             return
         parents = self._given("parents", g("Sub", ranks, 1))
-        # Each round joins a token's path to that of the ancestor where it ends, which doubles its length.
         paths = g("Or", g("Less", all_keys, self._column(cached)), g("Equal", all_keys, self._column(keys)))
         ancestors = g("Where", g("Less", parents, 0), tokens, g("Add", first_tokens, parents))
-        for _ in range(_PATH_DOUBLINGS):
-            paths = g("Or", paths, g("Gather", paths, ancestors))
-            ancestors = g("Gather", ancestors, ancestors)
-        self._paths = paths
-        self._depths = g("Sub", g("ReduceSum", g.cast(paths, ir.DataType.INT64), [1], keepdims=0), 1)
+        self._paths = emit_paths(g, paths, ancestors)
+        self._depths = g("Sub", g("ReduceSum", g.cast(self._paths, ir.DataType.INT64), [1], keepdims=0), 1)
 
     def _column(self, vector: ir.Value) -> ir.Value:
         return self._g("Unsqueeze", vector, [1])

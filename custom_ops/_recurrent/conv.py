@@ -6,9 +6,20 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops._activations import activate, activate_with_slope, emit_activation
+from catlass_ep.custom_ops._attention.paged_tokens import Parents
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, Dims, Op, Port, Site
-from catlass_ep.custom_ops._token_rows import EmittedRows, Lengths, Mask, rows_of_sequences
+from catlass_ep.custom_ops._recurrent.guesses import (
+    PRESENT_GUESSES,
+    Accepted,
+    GuessCounts,
+    Guesses,
+    PastGuesses,
+    emit_with_guesses,
+    guess_dims,
+    run_sequences,
+)
+from catlass_ep.custom_ops._token_rows import EmittedRows, Lengths, Mask
 
 _FLOAT = ("float32",)
 
@@ -29,13 +40,18 @@ def causal_conv(
     bias: Annotated[Array | None, Port(_FLOAT, "[C]", "Added before the activation.")] = None,
     attention_mask: Mask = None,
     q_lens: Lengths = None,
+    parents: Parents = None,
+    guess_counts: GuessCounts = None,
+    accepted: Accepted = None,
+    past_guesses: PastGuesses = None,
     *,
     activation: Annotated[str, "`none` or `silu`."] = "none",
     gated: Annotated[int, "1 takes three parts of C columns from `x`."] = 0,
 ) -> Annotated[
-    tuple[Array, Array],
+    tuple[Array, ...],
     Port(_FLOAT, "[B, S, C]", "The result.", "y"),
     Port(_FLOAT, "that of `past`", "The next run's past.", "present"),
+    PRESENT_GUESSES,
 ]:
     """A short convolution along the tokens, of each channel by itself.
 
@@ -43,27 +59,41 @@ def causal_conv(
 
     If gated, as in LFM2, `x` holds the parts a, b and c. The convolution is then of `a * c`, and its result
     is multiplied by `b`. `past` and `present` may be one buffer.
+    A guess saves the columns of `x` that are read.
     """
     channels = weight.shape[1]
-    tokens = x.reshape(-1, x.shape[-1]).astype(np.float64)
-    a, b, c, _ = np.split(tokens, [channels, 2 * channels, 3 * channels], axis=1)
-    y = np.zeros((len(tokens), channels))
-    present = np.empty(past.shape)
-    for index, rows in enumerate(rows_of_sequences(x, attention_mask, q_lens)):
-        inputs = np.concatenate([past[index], a[rows] * (c[rows] if gated else 1)])
+
+    def run(rows: Array, state: Array) -> tuple[Array, Array]:
+        a, b, c = np.split(rows, [channels, 2 * channels], axis=1)
+        inputs = np.concatenate([state, a * (c if gated else 1)])
         sums = _convolve(inputs, weight) + (0 if bias is None else bias)
-        y[rows] = activate(activation, sums) * (b[rows] if gated else 1)
-        present[index] = inputs[len(rows) :]
-    return y.reshape(*x.shape[:-1], channels), present
+        return activate(activation, sums) * (b if gated else 1), inputs[len(rows) :]
+
+    read = x[..., : 3 * channels if gated else channels]
+    return run_sequences(
+        run, read, past, attention_mask, q_lens, Guesses(parents, guess_counts, accepted, past_guesses)
+    )
 
 
 @causal_conv.shape_rule
 def _causal_conv_shapes(site: Site) -> list[Dims]:
-    return [[*site.dims("x")[:-1], site.dims("weight")[1]], site.dims("past")]
+    return [[*site.dims("x")[:-1], site.dims("weight")[1]], site.dims("past"), *guess_dims(site)]
 
 
 @causal_conv.body
 def _causal_conv_body(g: Builder, site: Site) -> list[ir.Value]:
+    if "past_guesses" not in site.inputs:
+        return _emit_plain(g, site)
+
+    def plain(x: ir.Value, inputs: dict[str, ir.Value]) -> list[ir.Value]:
+        return _emit_plain(g, Site(inputs | {"x": x}, site.attributes))
+
+    parts = 3 if site.attributes["gated"] else 1
+    read = g.slice(site.inputs["x"], -1, [0], [parts * site.dims("weight")[1]])
+    return emit_with_guesses(g, site, read, plain)
+
+
+def _emit_plain(g: Builder, site: Site) -> list[ir.Value]:
     x = site.inputs["x"]
     taps, channels = site.dims("weight")
     gated = site.attributes["gated"]

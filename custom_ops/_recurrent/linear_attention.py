@@ -6,9 +6,20 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops._activations import activate, emit_activation, fast_sigmoid
+from catlass_ep.custom_ops._attention.paged_tokens import Parents
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Arguments, Array, Differentiated, Dims, Op, Port, Site, derive
-from catlass_ep.custom_ops._token_rows import EmittedRows, Lengths, Mask, rows_of_sequences
+from catlass_ep.custom_ops._recurrent.guesses import (
+    PRESENT_GUESSES,
+    Accepted,
+    GuessCounts,
+    Guesses,
+    PastGuesses,
+    emit_with_guesses,
+    guess_dims,
+    run_sequences,
+)
+from catlass_ep.custom_ops._token_rows import EmittedRows, Lengths, Mask
 
 _NORM_EPSILON = 1e-6
 _FLOAT = ("float32",)
@@ -33,13 +44,18 @@ def linear_attention(
     ] = None,
     attention_mask: Mask = None,
     q_lens: Lengths = None,
+    parents: Parents = None,
+    guess_counts: GuessCounts = None,
+    accepted: Accepted = None,
+    past_guesses: PastGuesses = None,
     *,
     key_heads: Annotated[int, "Hk, which divides H. Head h uses the query and key `h // (H / Hk)`."],
     rule: Annotated[str, "`gated_delta` or `mamba2`."] = "gated_delta",
 ) -> Annotated[
-    tuple[Array, Array],
+    tuple[Array, ...],
     Port(_FLOAT, "[B, S, H * Dv]", "The result.", "y"),
     Port(_FLOAT, "that of `past`", "The next run's past.", "present"),
+    PRESENT_GUESSES,
 ]:
     """Attention whose whole past is one matrix for each head, the state. For each token in turn:
 
@@ -50,36 +66,54 @@ def linear_attention(
 
     Under `gated_delta`, q and k are first divided by `sqrt(sum of their squares + 1e-6)`, and q also by
     `sqrt(Dk)`. Mamba-2 calls q, k and v by the names C, B and x. `past` and `present` may be one buffer.
+    A guess saves its row of `qkv`, and then that of `gates`.
     """
     _, heads, key_size, value_size = past.shape
-    tokens, flat_gates = (x.reshape(-1, x.shape[-1]).astype(np.float64) for x in (qkv, gates))
-    q, k, v = np.split(tokens, [key_heads * key_size, 2 * key_heads * key_size], axis=1)
-    q, k = (x.reshape(-1, key_heads, 1, key_size).repeat(heads // key_heads, axis=1) for x in (q, k))
-    v = v.reshape(-1, heads, 1, value_size)
-    steps = np.logaddexp(0, flat_gates[:, :heads] + step_bias)
     is_delta = rule == "gated_delta"
-    if is_delta:
-        q, k = (x / np.sqrt(np.vecdot(x, x)[..., None] + _NORM_EPSILON) for x in (q, k))
-        q = q / np.sqrt(key_size)
-    rates = activate("sigmoid", flat_gates[:, heads:]) if is_delta else steps
-    y = np.zeros(v.shape)
-    present = past.astype(np.float64)
-    for state, rows in zip(present, rows_of_sequences(qkv, attention_mask, q_lens), strict=True):
-        for t in rows:
+
+    def run(rows: Array, start: Array) -> tuple[Array, Array]:
+        ends = [key_heads * key_size, 2 * key_heads * key_size, qkv.shape[-1]]
+        q, k, v, flat_gates = np.split(rows, ends, axis=1)
+        q, k = (x.reshape(-1, key_heads, 1, key_size).repeat(heads // key_heads, axis=1) for x in (q, k))
+        v = v.reshape(-1, heads, 1, value_size)
+        steps = np.logaddexp(0, flat_gates[:, :heads] + step_bias)
+        if is_delta:
+            q, k = (x / np.sqrt(np.vecdot(x, x)[..., None] + _NORM_EPSILON) for x in (q, k))
+            q = q / np.sqrt(key_size)
+        rates = activate("sigmoid", flat_gates[:, heads:]) if is_delta else steps
+        y = np.zeros(v.shape)
+        state = start.astype(np.float64)
+        for t in range(len(rows)):
             state *= np.exp(decay_factors * steps[t])[:, None, None]
             state += k[t].mT * (rates[t, :, None, None] * (v[t] - k[t] @ state if is_delta else v[t]))
             y[t] = q[t] @ state + (0 if skip is None else skip[:, None, None] * v[t])
-    return y.reshape(*qkv.shape[:-1], heads * value_size), present
+        return y.reshape(len(rows), heads * value_size), state
+
+    guesses = Guesses(parents, guess_counts, accepted, past_guesses)
+    return run_sequences(run, np.concatenate([qkv, gates], axis=-1), past, attention_mask, q_lens, guesses)
 
 
 @linear_attention.shape_rule
 def _linear_attention_shapes(site: Site) -> list[Dims]:
     past = site.dims("past")
-    return [[*site.dims("qkv")[:-1], derive(lambda heads, size: heads * size, past[1], past[3])], past]
+    width = derive(lambda heads, size: heads * size, past[1], past[3])
+    return [[*site.dims("qkv")[:-1], width], past, *guess_dims(site)]
 
 
 @linear_attention.body
 def _linear_attention_body(g: Builder, site: Site) -> list[ir.Value]:
+    if "past_guesses" not in site.inputs:
+        return _emit_plain(g, site)
+    width = g.size(site.inputs["qkv"], -1)
+
+    def plain(both: ir.Value, inputs: dict[str, ir.Value]) -> list[ir.Value]:
+        halves = {"qkv": g.slice(both, -1, [0], width), "gates": g.slice(both, -1, width)}
+        return _emit_plain(g, Site(inputs | halves, site.attributes))
+
+    return emit_with_guesses(g, site, g("Concat", site.inputs["qkv"], site.inputs["gates"], axis=-1), plain)
+
+
+def _emit_plain(g: Builder, site: Site) -> list[ir.Value]:
     """onnxruntime's op of this name does the recurrence. Zeros in all its inputs leave the state alone."""
     qkv, gates, past = (site.inputs[name] for name in ("qkv", "gates", "past"))
     key_heads = site.attributes["key_heads"]

@@ -4,11 +4,21 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep._model import graph_names as names
-from catlass_ep.custom_ops import latent_append, paged_attention, quant_embedding, shared_attention
+from catlass_ep.custom_ops import (
+    OPS,
+    causal_conv,
+    latent_append,
+    linear_attention,
+    paged_attention,
+    quant_embedding,
+    shared_attention,
+)
 from catlass_ep.export._graph.builder import LOGITS_AXIS, GraphBuilder, dims_of
 from catlass_ep.export._output.store import ModelStore
 
-_ATTENTION_OPS = {op.name: op for op in (paged_attention, shared_attention, latent_append)}
+_ATTENTION_OPS = (paged_attention.name, shared_attention.name, latent_append.name)
+_RECURRENT_OPS = (causal_conv.name, linear_attention.name)
+_SLOTS_AXIS = "guess_slots"
 
 
 def add_step_io(model: ir.Model, store: ModelStore) -> None:
@@ -18,25 +28,35 @@ def add_step_io(model: ir.Model, store: ModelStore) -> None:
     builder.graph = graph
     inputs = {value.name: value for value in graph.inputs}
 
-    def optional(name: str, dtype: type[np.generic], *sizes: int) -> ir.Value:
+    def optional(name: str, dtype: type[np.generic], *sizes: int | str) -> ir.Value:
         # An initializer that is also an input is an optional input with a default.
-        value = builder.constant(name, np.zeros((0, *sizes), dtype))
+        shape = [0, *(0 if isinstance(size, str) else size for size in sizes)]
+        value = builder.constant(name, np.zeros(shape, dtype))
         value.shape = ir.Shape([f"given_{name}", *sizes])
         graph.inputs.append(value)
         return value
 
-    attention = [node for node in graph if node.op_type in _ATTENTION_OPS]
     # A graph with learned positions has that input already, and no rotary embedding.
     ports = {} if names.POSITIONS in inputs else {"positions": optional(names.POSITIONS, np.int64)}
-    # Only plain attention can follow a tree. Any other mixer has a state of another shape or kind.
-    presents = {state.producer() for state in graph.outputs[1:]}
-    if all(node and node.op_type == paged_attention.name for node in presents):
+    mixers = [state.producer() for state in graph.outputs[1:]]
+    recurrent = [node for node in mixers if node and node.op_type in _RECURRENT_OPS]
+    can_branch = all(node and node.op_type in (paged_attention.name, *_RECURRENT_OPS) for node in mixers)
+    if can_branch:
         ports["parents"] = optional(names.PARENTS, np.int64)
-    for node in attention:
-        port_names = [port.name for port in _ATTENTION_OPS[node.op_type].inputs]
-        for port, value in ports.items():
-            node.resize_inputs(max(len(node.inputs), port_names.index(port) + 1))
-            node.replace_input_with(port_names.index(port), value)
+    for node in graph:
+        if node.op_type in _ATTENTION_OPS:
+            _connect(node, ports)
+    if can_branch and recurrent:
+        guess_ports = {
+            "parents": ports["parents"],
+            "guess_counts": optional(names.GUESS_COUNTS, np.int64),
+            "accepted": optional(names.ACCEPTED, np.int64, _SLOTS_AXIS),
+        }
+        for node in recurrent:
+            name = names.guesses_of(str(OPS[node.op_type].site(node).inputs["past"].name))
+            saved = optional(name, np.float32, _SLOTS_AXIS, _saved_width(node))
+            _connect(node, guess_ports | {"past_guesses": saved})
+            graph.outputs.append(_add_guess_output(node, saved))
 
     look_up = next(node for node in graph if node.op_type == quant_embedding.name)
     from_table = look_up.outputs[0]
@@ -57,3 +77,28 @@ def add_step_io(model: ir.Model, store: ModelStore) -> None:
         output.name = name
         graph.outputs.append(output)
     graph.sort()
+
+
+def _connect(node: ir.Node, values: dict[str, ir.Value]) -> None:
+    """Gives one of our nodes further inputs, by the names of their ports."""
+    ports = [port.name for port in OPS[node.op_type].inputs]
+    for port, value in values.items():
+        node.resize_inputs(max(len(node.inputs), ports.index(port) + 1))
+        node.replace_input_with(ports.index(port), value)
+
+
+def _saved_width(node: ir.Node) -> int:
+    """How many floats a recurrent node saves for each guess."""
+    site = OPS[node.op_type].site(node)
+    if node.op_type == linear_attention.name:
+        return int(site.dims("qkv")[-1] + site.dims("gates")[-1])
+    return int(site.dims("weight")[1] * (3 if site.attributes["gated"] else 1))
+
+
+def _add_guess_output(node: ir.Node, saved: ir.Value) -> ir.Value:
+    node.resize_outputs(3)
+    _, present, output = node.outputs
+    output.name = names.guesses_of(str(present.name))
+    output.type = saved.type
+    output.shape = saved.shape
+    return output

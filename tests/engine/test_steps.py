@@ -36,7 +36,7 @@ def path_to(node):
 @pytest.mark.parametrize(
     ("family", "kv_cache"),
     [("qwen2", "fp16"), ("qwen2", "int8"), ("gemma3", "fp16"), ("gemma3", "int8")]
-    + [(family, "fp16") for family in ("gemma4", "gpt_oss", "gpt2")],
+    + [(family, "fp16") for family in ("gemma4", "gpt_oss", "gpt2", "qwen3_5", "lfm2", "granite4")],
 )
 def test_a_node_of_a_tree_gets_the_bits_of_a_plain_sequence(family, kv_cache, tmp_path):
     engine = engine_for(family, tmp_path, kv_cache=kv_cache)
@@ -48,7 +48,8 @@ def test_a_node_of_a_tree_gets_the_bits_of_a_plain_sequence(family, kv_cache, tm
         prompt, end = TOKENS[:start], start + len(guesses)
         cache = manager.allocate(end, end)
         manager.run({cache: Span(prompt, start, cache.pages, 1, start)})
-        logits = manager.run({cache: Span(guesses, end, cache.pages, len(guesses), end, PARENTS)})["logits"]
+        tree = Span(guesses, end, cache.pages, len(guesses), end, PARENTS, guesses=len(guesses))
+        logits = manager.run({cache: tree})["logits"].copy()
         for node, found in enumerate(logits):
             assert_array_equal(found, engine.forward(prompt + [guesses[n] for n in path_to(node)])[-1])
         manager.keep_branch(cache, start, [start + node for node in path_to(8)])
@@ -76,7 +77,15 @@ class Oracle(Proposer):
 
 
 @pytest.mark.parametrize(
-    ("family", "branches"), [("gemma3", True), ("gpt2", True), ("lfm2", False), ("deepseek_v2", False)]
+    ("family", "branches"),
+    [
+        ("gemma3", True),
+        ("gpt2", True),
+        ("lfm2", True),
+        ("qwen3_5", True),
+        ("granite4", True),
+        ("deepseek_v2", False),
+    ],
 )
 def test_a_proposer_of_trees_leaves_the_tokens_as_they_are(family, branches, tmp_path, monkeypatch, steps):
     engine = engine_for(family, tmp_path)

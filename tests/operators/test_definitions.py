@@ -168,7 +168,8 @@ def test_shape_rules_agree(name, seed):
     if ORT_VERSION < (1, 30):
         # It does not tell which outputs a node has, and aborts on a shape for one that is missing.
         expected = [
-            [] if port.optional else shape for port, shape in zip(case.op.outputs, expected, strict=True)
+            [] if port.optional else shape
+            for port, shape in zip(case.op.outputs_with(case.arguments), expected, strict=True)
         ]
     assert inferred[0] == expected[0]
     if name != "CachedAttention":

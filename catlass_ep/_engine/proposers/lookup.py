@@ -38,8 +38,8 @@ class Lookup(Proposer):
     is_free = True
 
     def __init__(self, model: Runner) -> None:
-        # Only our graphs give a row the same bits beside other rows. Recurrent states roll back slowly.
-        self._is_on_by_default = model.is_ours and not model.bytes_per_sequence
+        # Only our graphs give a row the same bits beside other rows.
+        self._is_on_by_default = model.is_ours and model.guesses_cheaply
         self._repeats: weakref.WeakKeyDictionary[TokenSequence, _Repeats] = weakref.WeakKeyDictionary()
 
     def propose(self, sequence: TokenSequence, tree: GuessTree, budget: Budget) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._engine.bindings import Binding
+from catlass_ep._engine.step import Span
 
 # Why a snapshot is taken at a length.
 GUESSES = "guesses"  # the tokens after it are guesses, which may be wrong
@@ -28,6 +29,9 @@ class StateKind(ABC):
 
     needs_snapshots = False  # whether a roll-back may need a snapshot at that length
     can_branch = False  # whether a step may add a tree of tokens, which takes ``move_tokens``
+    # What ``bind`` binds besides the declared states.
+    further_inputs: Sequence[str] = ()
+    further_outputs: Sequence[str] = ()
 
     def allocate(self, cache: SequenceCache) -> None:  # noqa: B027
         """Sets up the states of a new, empty cache."""
@@ -63,6 +67,9 @@ class StateKind(ABC):
     @abstractmethod
     def free(self, cache: SequenceCache) -> None:
         """Also called for a cache that was never allocated."""
+
+    def before_step(self, spans: Mapping[SequenceCache, Span]) -> None:  # noqa: B027
+        """Makes sure that the spans' guesses can be dropped after the step."""
 
     @abstractmethod
     def bind(self, binding: Binding, caches: Sequence[SequenceCache]) -> None:

@@ -1,13 +1,11 @@
 #include "cpu/block/state_block.h"
 
-#include <utility>
-
 #include "cpu/block/prefetch.h"
+#include "ops/guessed_rows.h"
 
 namespace catlass::cpu {
 namespace {
 
-constexpr int64_t kTokensInStep = 64;
 constexpr int64_t kTokensAhead = 4;  // of the prefetches
 
 // What is smaller would leave subnormal numbers, which are slow.
@@ -18,32 +16,48 @@ float decay_of(float logarithm) { return logarithm < -46 ? 0 : std::exp(logarith
 StateBlock::StateBlock(const LinearAttentionArgs& args, const Tiles& tiles)
     : args_(args), tiles_(tiles), width_(round_up(args.value_size, kLanes)) {
   const int64_t depth = round_up(args.key_size, kLanes);
+  const int64_t spares = args.guesses ? args.guesses->spare_states() : 0;
   memory_ =
       carve(Part{q_, kTokensInStep * depth}, Part{k_, kTokensInStep * depth},
             Part{v_, kTokensInStep * width_}, Part{y_, kTokensInStep * width_}, Part{decays_, kTokensInStep},
-            Part{rates_, kTokensInStep}, Part{state_, depth * width_}, Part{scratch_, depth * kStrip});
+            Part{rates_, kTokensInStep}, Part{y_rows_, kTokensInStep}, Part{state_, depth * width_},
+            Part{scratch_, depth * kStrip}, Part{spare_states_, checked_product(spares, depth * width_)});
 }
 
 void StateBlock::run(int64_t sequence, int64_t head) {
-  const int64_t size = args_.key_size * args_.value_size, offset = (sequence * args_.heads + head) * size;
-  const float* from = args_.past ? args_.past + offset : nullptr;
-  const std::span<const Range> runs = args_.tokens.of(sequence);
+  const int64_t size = args_.key_size * args_.value_size;
+  const int64_t offset = (sequence * args_.heads + head) * size;
+  const float* past = args_.past ? args_.past + offset : nullptr;
   // Usually the tile reads and writes the state where it lies.
-  const bool is_direct = from && !runs.empty() && !args_.state_is_transposed && width_ == args_.value_size;
-  float* to = is_direct ? args_.present + offset : state_;
+  const bool is_direct = past && !args_.state_is_transposed && width_ == args_.value_size;
   const bool has_next = is_direct && offset + size < args_.tokens.sequences() * args_.heads * size;
-  const float* later = has_next ? from + size : to;
-  if (!is_direct) load_state(std::exchange(from, state_));
-  for (const Range& run : runs) {
-    for (int64_t first = run.begin; first < run.end; first += kTokensInStep, from = to) {
-      const Range rows = run.intersect({first, first + kTokensInStep});
-      load_tokens(rows, head);
-      tiles_.recur({rows.size(), args_.key_size, width_, q_, k_, v_, decays_, rates_, args_.corrects, from,
-                    to, scratch_, y_, later});
-      store_tokens(rows, head);
-    }
+  head_ = head;
+  from_ = is_direct ? past : state_;
+  to_ = is_direct ? args_.present + offset : state_;
+  next_state_ = has_next ? past + size : to_;
+  if (!is_direct) load_state(past);
+  if (args_.guesses) {
+    for (const Range& run : args_.guesses->of(sequence).accepted) add_tokens(*args_.saved, run);
+    add_tokens(args_, args_.guesses->of(sequence).certain);
+  } else {
+    for (const Range& run : args_.tokens.of(sequence)) add_tokens(args_, run);
   }
+  flush();
+  if (from_ != to_) std::copy_n(from_, size, to_);  // no token has moved the state
   if (!is_direct) store_state(args_.present + offset);
+  if (args_.guesses) run_guesses(sequence);
+}
+
+void StateBlock::run_guesses(int64_t sequence) {
+  const int64_t size = args_.key_size * width_;
+  const float* certain = to_;
+  for (const GuessedRows::Stretch& stretch : args_.guesses->of(sequence).stretches) {
+    to_ = spare_states_ + stretch.forks * size;
+    from_ = stretch.forks > 0 ? to_ - size : certain;
+    next_state_ = to_;
+    for (const Range& run : stretch.runs) add_tokens(args_, run);
+    flush();
+  }
 }
 
 void StateBlock::load_state(const float* past) {
@@ -65,7 +79,22 @@ void StateBlock::store_state(float* present) const {
   }
 }
 
-void StateBlock::load_tokens(Range rows, int64_t head) {
+void StateBlock::add_tokens(const LinearAttentionArgs& source, Range rows) {
+  const int64_t key_bytes = args_.key_size * sizeof(float);
+  const int64_t value_bytes = args_.value_size * sizeof(float);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    if (const int64_t later = row + kTokensAhead; source.y && later < source.tokens.rows) {
+      prefetch(source.query(later, head_), key_bytes);
+      prefetch(source.key(later, head_), key_bytes);
+      prefetch(source.value(later, head_), value_bytes);
+      prefetch(source.y + (later * args_.heads + head_) * args_.value_size, value_bytes);
+    }
+    load_token(source, row);
+    if (queued_ == kTokensInStep) flush();
+  }
+}
+
+void StateBlock::load_token(const LinearAttentionArgs& source, int64_t row) {
   const int64_t size = args_.key_size;
   const auto load = [&](const float* from, float factor, float* to) {
     if (args_.normalizes)
@@ -80,31 +109,32 @@ void StateBlock::load_tokens(Range rows, int64_t head) {
                      .y_type = DType::kFloat32,
                      .ldy = 0});
   };
-  for (int64_t t = 0; t < rows.size(); ++t) {
-    const int64_t row = rows.begin + t;
-    if (const int64_t later = row + kTokensAhead; later < args_.tokens.rows) {
-      prefetch(args_.query(later, head), size * sizeof(float));
-      prefetch(args_.key(later, head), size * sizeof(float));
-      prefetch(args_.value(later, head), args_.value_size * sizeof(float));
-      prefetch(args_.y + (later * args_.heads + head) * args_.value_size, args_.value_size * sizeof(float));
-    }
-    load(args_.query(row, head), args_.scale, q_ + t * size);
-    load(args_.key(row, head), 1, k_ + t * size);
-    std::fill(std::copy_n(args_.value(row, head), args_.value_size, v_ + t * width_), v_ + (t + 1) * width_,
-              0.0f);
-    const auto [log_decay, rate] = args_.gates<float>(row, head);
-    decays_[t] = decay_of(log_decay);
-    rates_[t] = rate;
-  }
+  const int64_t t = queued_++;
+  load(source.query(row, head_), args_.scale, q_ + t * size);
+  load(source.key(row, head_), 1, k_ + t * size);
+  std::fill(std::copy_n(source.value(row, head_), args_.value_size, v_ + t * width_), v_ + (t + 1) * width_,
+            0.0f);
+  const auto [log_decay, rate] = source.gates<float>(row, head_);
+  decays_[t] = decay_of(log_decay);
+  rates_[t] = rate;
+  y_rows_[t] = source.y ? row : kNoRow;
 }
 
-void StateBlock::store_tokens(Range rows, int64_t head) const {
-  for (int64_t t = 0, size = args_.value_size; t < rows.size(); ++t) {
-    const int64_t row = rows.begin + t;
+void StateBlock::flush() {
+  if (queued_ == 0) return;
+  tiles_.recur({queued_, args_.key_size, width_, q_, k_, v_, decays_, rates_, args_.corrects, from_, to_,
+                scratch_, y_, next_state_});
+  const int64_t size = args_.value_size;
+  for (int64_t t = 0; t < queued_; ++t) {
+    const int64_t row = y_rows_[t];
+    if (row == kNoRow) continue;
     float* y = y_ + t * width_;
-    if (args_.skip) tiles_.add_scaled_row(args_.value(row, head), DType::kFloat32, args_.skip[head], size, y);
-    std::copy_n(y, size, args_.y + (row * args_.heads + head) * size);
+    if (args_.skip)
+      tiles_.add_scaled_row(args_.value(row, head_), DType::kFloat32, args_.skip[head_], size, y);
+    std::copy_n(y, size, args_.y + (row * args_.heads + head_) * size);
   }
+  from_ = to_;
+  queued_ = 0;
 }
 
 }  // namespace catlass::cpu

@@ -2,6 +2,7 @@
 #include "cpu/block/state_block.h"
 #include "cpu/kernels/function_kernel.h"
 #include "cpu/kernels/reference.h"
+#include "cpu/kernels/saved_guesses.h"
 #include "cpu/schedule/parallel.h"
 
 namespace catlass::cpu {
@@ -19,6 +20,7 @@ void linear_attention(const LinearAttentionArgs& args, const Tiles& tiles, const
   for (int lane = 0; lane < lanes; ++lane) workers.emplace_back(args, tiles);
   for_each_item(executor, lanes, items,
                 [&](int lane, int64_t item) { workers[lane].run(item / args.heads, item % args.heads); });
+  save_guesses(args.guesses, executor);
   args.tokens.clear_padding(args.y, args.heads * args.value_size);
 }
 
