@@ -9,6 +9,8 @@ const Passes& passes_for(std::string_view isa) {
 #if defined(__x86_64__)
   if (name.starts_with("avx512") || name == "amx") return kAvx512Passes;
   if (name.starts_with("avx")) return kAvx2Passes;
+#elif defined(__aarch64__)
+  if (name != "portable") return kNeonPasses;
 #endif
   return kPortablePasses;
 }

@@ -32,15 +32,16 @@ struct Passes {
   // Copies the values on one side of the pivot in order, and returns their number. `out` holds whole blocks,
   // and may be `values`.
   int64_t (*keep)(const float* values, int64_t count, Side side, float pivot, float* out);
-  // A bit for each of one block's tokens whose logit is at least `floor`, and whose scaled logit plus noise
-  // may reach `score`. The noise is only bounded here, so a few more bits may be set.
-  uint64_t (*contenders)(const float* logits, int64_t count, int32_t first_token, float floor,
-                         Scaling scaling, const Noise& noise, float score);
+  // For one block, writes a number that is at least each token's scaled logit plus noise, and far cheaper.
+  // Tokens with logits below `floor` get -inf. Returns the largest.
+  float (*score_bounds)(const float* logits, int64_t count, int32_t first_token, float floor, Scaling scaling,
+                        const Noise& noise, float (&bounds)[kBlock]);
 };
 
 extern const Passes kPortablePasses;
 extern const Passes kAvx2Passes;
 extern const Passes kAvx512Passes;
+extern const Passes kNeonPasses;
 
 // Takes the values of the option `isa`.
 const Passes& passes_for(std::string_view isa);

@@ -5,8 +5,9 @@
 //
 //   Floats, Ints, Words   one register of float, int32_t and uint32_t
 //   max, largest_lane     for values that are not NaN
-//   compare<Side>         a bit for each lane that lies on that side of the pivot's lane
-//   store_chosen          stores the lanes whose bits are set, side by side; may write a whole register
+//   store_side<Side>      stores the lanes on that side of a pivot side by side, and returns their number.
+//   May
+//                         write a whole register.
 
 constexpr int kWidth = sizeof(Floats) / sizeof(float);
 constexpr int kSumLanes = 16;
@@ -19,6 +20,8 @@ Floats load(const float* from) {
   __builtin_memcpy(&values, from, sizeof values);
   return values;
 }
+
+void store(float* to, Floats values) { __builtin_memcpy(to, &values, sizeof values); }
 
 Words lane_numbers() {
   Words numbers = {};
@@ -72,22 +75,23 @@ void mask(const float* logits, int64_t count, const uint8_t* bits, float* out) {
     }
     for (int i = 0; i < kBlock; i += kWidth) {
       const Ints is_allowed = (lane_bits & static_cast<uint32_t>(allowed >> i)) != 0;
-      const Floats masked = is_allowed ? load(block + i) : splat(-kInfinity);
-      __builtin_memcpy(out + first + i, &masked, sizeof masked);
+      store(out + first + i, is_allowed ? load(block + i) : splat(-kInfinity));
     }
   });
 }
 
-// 2^x for x <= 0, within a relative 2e-7, and exactly 1 for 0. Stops at 2^-100, since subnormals are slow.
+// 2^x for x <= 0, within a relative 3e-7, and exactly 1 for 0. Stops at 2^-100, since subnormals are slow.
 Floats power_of_two(Floats x) {
   constexpr float kRounder = 0x1.8p23f;  // adding this leaves the nearest integer in the low bits
-  constexpr float kMinimax[] = {0.00132647273f, 0.00967151305f, 0.0555073375f,
-                                0.240222421f,   0.693146978f,   1.0f};
   const Floats clamped = max(x, splat(-100));
   const Floats rounded = clamped + kRounder;
   const Floats fraction = clamped - (rounded - kRounder);
-  Floats series = splat(kMinimax[0]);
-  for (int term = 1; term < 6; ++term) series = series * fraction + kMinimax[term];
+  // A minimax polynomial, in pairs of terms that need not wait for each other.
+  const Floats square = fraction * fraction;
+  const Floats low = 1.0f + 0.693146978f * fraction;
+  const Floats middle = 0.240222421f + 0.0555073375f * fraction;
+  const Floats high = 0.00967151305f + 0.00132647273f * fraction;
+  const Floats series = low + square * (middle + square * high);
   return Floats(Words(series) + (Words(rounded) << 23));
 }
 
@@ -118,10 +122,7 @@ int64_t keep_side(const float* values, int64_t count, float pivot, float* out) {
   float* end = out;
   // NaN lies on no side.
   for_each_block(values, count, __builtin_nanf(""), [&](const float* block, int64_t) {
-    for (int i = 0; i < kBlock; i += kWidth) {
-      const Floats part = load(block + i);
-      end += store_chosen(end, part, compare<kSide>(part, splat(pivot)));
-    }
+    for (int i = 0; i < kBlock; i += kWidth) end += store_side<kSide>(end, load(block + i), splat(pivot));
   });
   return end - out;
 }
@@ -142,19 +143,20 @@ Floats noise_bound(const Noise& noise, Words tokens) {
   return ((127 + Noise::kBits) * kLn2 + kRoundingMargin) - logarithm;
 }
 
-uint64_t contenders(const float* logits, int64_t count, int32_t first_token, float floor, Scaling scaling,
-                    const Noise& noise, float score) {
-  uint64_t found = 0;
+float score_bounds(const float* logits, int64_t count, int32_t first_token, float floor, Scaling scaling,
+                   const Noise& noise, float (&bounds)[kBlock]) {
+  Floats largest = splat(-kInfinity);
   for_each_block(logits, count, -kInfinity, [&](const float* block, int64_t) {
     for (int i = 0; i < kBlock; i += kWidth) {
       const Floats values = load(block + i);
       const Words tokens = lane_numbers() + static_cast<uint32_t>(first_token + i);
-      const Floats bounds = (values - scaling.largest) * scaling.scale + noise_bound(noise, tokens);
-      const uint64_t is_kept = compare<Side::kAtLeast>(values, splat(floor));
-      found |= (is_kept & compare<Side::kAtLeast>(bounds, splat(score))) << i;
+      const Floats scores = (values - scaling.largest) * scaling.scale + noise_bound(noise, tokens);
+      const Floats kept = values >= floor ? scores : splat(-kInfinity);
+      store(bounds + i, kept);
+      largest = max(largest, kept);
     }
   });
-  return found;
+  return largest_lane(largest);
 }
 
-constexpr Passes kPasses = {block_maxima, mask, total_weight, keep, contenders};
+constexpr Passes kPasses = {block_maxima, mask, total_weight, keep, score_bounds};

@@ -1,8 +1,8 @@
 #include "sampling/row.h"
 
-#include <array>
-#include <bit>
 #include <optional>
+
+#include "sampling/selection.h"
 
 namespace catlass::sampling {
 namespace {
@@ -10,59 +10,8 @@ namespace {
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// Scratch memory for values that are narrowed down to a quantile.
-struct Selection {
-  explicit Selection(int64_t capacity)
-      : buffers{Buffer<float>(capacity + kBlock), Buffer<float>(capacity + kBlock)} {}
-
-  float* values() const { return buffers[0].data(); }
-
-  std::array<Buffer<float>, 2> buffers;
-  int64_t count = 0;
-};
-
-struct Quantile {
-  float value;
-  int64_t ties;    // how many values equal it
-  double missing;  // what the larger values alone lack of the target
-};
-
-float median_of_samples(const float* values, int64_t count) {
-  std::array<float, 9> samples;
-  for (int64_t i = 0; i < std::ssize(samples); ++i) samples[i] = values[count * i / std::ssize(samples)];
-  const auto middle = samples.begin() + samples.size() / 2;
-  std::ranges::nth_element(samples, middle);
-  return *middle;
-}
-
-// Quickselect: going down from the largest value, finds the one with which measure(values, count) reaches the
-// target, or else the least. Needs a value, and a target above 0. Overwrites the values.
-template <class Measure>
-Quantile find_quantile(const Passes& passes, const Selection& selection, double target, Measure measure) {
-  float* values = selection.values();
-  float* spare = selection.buffers[1].data();
-  int64_t count = selection.count;
-  while (true) {
-    const float pivot = median_of_samples(values, count);
-    const int64_t above = passes.keep(values, count, Side::kAbove, pivot, spare);
-    const double missing = target - measure(spare, above);
-    if (missing <= 0) {
-      std::swap(values, spare);
-      count = above;
-      continue;
-    }
-    const int64_t below = passes.keep(values, count, Side::kBelow, pivot, values);
-    const int64_t ties = count - above - below;
-    target = missing - ties * measure(&pivot, 1);
-    if (target <= 0 || below == 0) return {pivot, ties, missing};
-    count = below;
-  }
-}
-
-Quantile find_nth_largest(const Passes& passes, const Selection& selection, int64_t number) {
-  return find_quantile(passes, selection, number,
-                       [](const float*, int64_t count) -> double { return count; });
-}
+// A share of the likeliest token's weight that is lost in the rounding of a sum of weights.
+constexpr double kNegligible = 1e-7;
 
 float logit_of_weight(double weight, Scaling scaling) {
   return static_cast<float>(std::max<double>(scaling.largest + std::log(weight) / scaling.scale, kLowest));
@@ -133,9 +82,11 @@ std::vector<Scored> Row::draw(int64_t count, double temperature, const Filters& 
     const float largest = maxima_.data()[index];
     if (largest < floor || scaled(largest) + Noise::kLargest < bar) continue;
     const std::span<const float> logits = block(index);
-    uint64_t bits = passes_.contenders(logits.data(), logits.size(), first, floor, scaling, noise, bar);
-    for (; bits; bits &= bits - 1) {
-      const int64_t token = first + std::countr_zero(bits);
+    float bounds[kBlock];
+    if (passes_.score_bounds(logits.data(), logits.size(), first, floor, scaling, noise, bounds) < bar)
+      continue;
+    for (int64_t token = first; token < first + std::ssize(logits); ++token) {
+      if (bounds[token - first] < bar) continue;
       if (logits_[token] == kept.floor && token > kept.last_tied) continue;
       ranking.offer(token, scaled(logits_[token]) + noise.gumbel(token));
       bar = std::max(least_score, ranking.bar());
@@ -183,9 +134,9 @@ int64_t Row::gather(Side side, float pivot, float* out) const {
 
 // A finite logit that the `count` likeliest tokens all reach, but for those at -inf. Few others do.
 float Row::floor_for(int64_t count) const {
-  Selection maxima(blocks());
+  Selection maxima(blocks(), passes_);
   maxima.count = passes_.keep(maxima_.data(), blocks(), Side::kAtLeast, kLowest, maxima.values());
-  return count > maxima.count ? kLowest : find_nth_largest(passes_, maxima, count).value;
+  return count > maxima.count ? kLowest : maxima.nth_largest(count).value;
 }
 
 // The id of the token that is the `number`th to have this logit.
@@ -208,32 +159,24 @@ Row::Cut Row::cut(const Filters& filters, Scaling scaling) const {
   const auto raise_floor = [&](float floor) {
     if (floor > kept.floor) kept = {.floor = floor};
   };
-  const auto weigh = [&](const float* logits, int64_t count) {
-    return passes_.total_weight(logits, count, scaling);
-  };
-  Selection logits(size());
+  Selection logits(size(), passes_);
   std::optional<Quantile> kth;
   if (filters.top_k < size()) {
     logits.count = gather(Side::kAtLeast, floor_for(filters.top_k), logits.values());
-    kth = find_nth_largest(passes_, logits, filters.top_k);
+    kth = logits.nth_largest(filters.top_k);
     kept.floor = kth->value;
     if (kth->missing < kth->ties) kept.last_tied = nth_equal(kth->value, kth->missing);
   }
   if (filters.top_p < 1) {
-    double total;
     if (kth) {
       logits.count = gather(Side::kAbove, kth->value, logits.values());
       const int64_t tied = std::min<int64_t>(kth->ties, kth->missing);
       std::fill_n(logits.values() + logits.count, tied, kth->value);
       logits.count += tied;
-      total = weigh(logits.values(), logits.count);
     } else {
-      total = weigh(logits_.data(), size());
-      // All tokens below this weight together have less than half of what top_p leaves out.
-      const double negligible = (1 - filters.top_p) * total / (2 * size());
-      logits.count = gather(Side::kAtLeast, logit_of_weight(negligible, scaling), logits.values());
+      logits.count = gather(Side::kAtLeast, logit_of_weight(kNegligible / size(), scaling), logits.values());
     }
-    raise_floor(find_quantile(passes_, logits, filters.top_p * total, weigh).value);
+    raise_floor(logits.nucleus(filters.top_p, scaling).value);
   }
   if (filters.min_p > 0) raise_floor(logit_of_weight(filters.min_p, scaling));
   return kept;

@@ -1,7 +1,7 @@
 // The passes on AVX2.
 #include <immintrin.h>
 
-#include "sampling/passes.h"
+#include "sampling/isa/lanes.h"
 
 namespace catlass::sampling {
 namespace {
@@ -19,27 +19,9 @@ float largest_lane(Floats x) {
 }
 
 template <Side kSide>
-uint32_t compare(Floats x, Floats pivot) {
-  const Ints is_on_side = kSide == Side::kBelow ? x < pivot : kSide == Side::kAbove ? x > pivot : x >= pivot;
-  return _mm256_movemask_ps(Floats(is_on_side));
-}
-
-// For each choice of lanes, their numbers in order.
-struct LaneOrders {
-  alignas(32) int32_t lanes[256][8] = {};
-
-  constexpr LaneOrders() {
-    for (int bits = 0; bits < 256; ++bits) {
-      int count = 0;
-      for (int lane = 0; lane < 8; ++lane) {
-        if (bits >> lane & 1) lanes[bits][count++] = lane;
-      }
-    }
-  }
-};
-constexpr LaneOrders kOrders;
-
-int store_chosen(float* to, Floats x, uint32_t bits) {
+int store_side(float* to, Floats x, Floats pivot) {
+  static constexpr LaneOrders<8> kOrders;
+  const int bits = _mm256_movemask_ps(Floats(is_on_side<kSide>(x, pivot)));
   const __m256i order = _mm256_load_si256(reinterpret_cast<const __m256i*>(kOrders.lanes[bits]));
   _mm256_storeu_ps(to, _mm256_permutevar8x32_ps(x, order));
   return __builtin_popcount(bits);

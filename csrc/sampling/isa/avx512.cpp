@@ -13,14 +13,11 @@ Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 float largest_lane(Floats x) { return _mm512_reduce_max_ps(x); }
 
 template <Side kSide>
-uint32_t compare(Floats x, Floats pivot) {
+int store_side(float* to, Floats x, Floats pivot) {
   constexpr int kTest = kSide == Side::kBelow ? _CMP_LT_OQ : kSide == Side::kAbove ? _CMP_GT_OQ : _CMP_GE_OQ;
-  return _mm512_cmp_ps_mask(x, pivot, kTest);
-}
-
-// Compresses within the register, since the instruction that compresses into memory is very slow on Zen 4.
-int store_chosen(float* to, Floats x, uint32_t bits) {
-  _mm512_storeu_ps(to, _mm512_mask_compress_ps(x, static_cast<__mmask16>(bits), x));
+  const __mmask16 bits = _mm512_cmp_ps_mask(x, pivot, kTest);
+  // Compress within the register, since the instruction that compresses into memory is very slow on Zen 4.
+  _mm512_storeu_ps(to, _mm512_mask_compress_ps(x, bits, x));
   return __builtin_popcount(bits);
 }
 

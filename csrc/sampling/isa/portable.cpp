@@ -1,5 +1,5 @@
-// The passes in the compiler's generic vectors of 128 bits, which become NEON on Arm and SSE2 on x86.
-#include "sampling/passes.h"
+// The passes for any little-endian CPU, in the compiler's generic vectors.
+#include "sampling/isa/lanes.h"
 
 namespace catlass::sampling {
 namespace {
@@ -16,18 +16,11 @@ float largest_lane(Floats x) {
 }
 
 template <Side kSide>
-uint32_t compare(Floats x, Floats pivot) {
-  const Ints is_on_side = kSide == Side::kBelow ? x < pivot : kSide == Side::kAbove ? x > pivot : x >= pivot;
-  const Ints bits = is_on_side & Ints{1, 2, 4, 8};
-  const Ints pairs = bits | Ints{bits[2], bits[3], bits[0], bits[1]};
-  return pairs[0] | pairs[1];
-}
-
-int store_chosen(float* to, Floats x, uint32_t bits) {
+int store_side(float* to, Floats x, Floats pivot) {
   int count = 0;
   for (int lane = 0; lane < 4; ++lane) {
     to[count] = x[lane];
-    count += bits >> lane & 1;
+    count += is_on_side<kSide>(x[lane], pivot[lane]) ? 1 : 0;
   }
   return count;
 }
