@@ -106,7 +106,7 @@ docs: $(VENV)/.built
 
 # A missed target fails the command, but not before the other benchmarks have run.
 bench: $(VENV)/.dev
-	status=0; for name in decoder generation scaling serving heavy_requests tool_loops cliffs existing_models other_tools single_nodes operators variants rotated growth interrupts; do \
+	status=0; for name in decoder startup families generation sampling scaling serving heavy_requests tool_loops cliffs existing_models other_tools single_nodes operators variants rotated growth interrupts; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(VENV)/.tools:

@@ -1,31 +1,59 @@
 """Draws charts as SVGs that suit light and dark pages."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
+from typing import NamedTuple
 
-_COLUMNS, _PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH, _ROW = 2, 400, 130, 210, 20
+from report import rate_text
+
 _COLOURS = ("#2f81f7", "#bf7a16", "#737d87")
+_PEER_COLOUR = "#9aa4af"
+_TITLE_WIDTH = 180
+_RATIO_WIDTH = 50
+_BAR_WIDTH = 340
+_BAR_HEIGHT = 16
+_DUEL_HEIGHT = 44
 
 
-def bar_chart(title: str, panels: Mapping[str, Mapping[str, float]], ours: str) -> str:
-    """Each panel has its own scale."""
-    panel_height = _ROW * (max(map(len, panels.values())) + 2)
+class Duel(NamedTuple):
+    title: str
+    our_rate: float
+    peer: str
+    peer_rate: float
+
+
+def duel_chart(title: str, groups: Mapping[str, Sequence[Duel]]) -> str:
+    """Our bar above the peer's, and their ratio. Each pair has its own scale."""
     parts = [f'<text x="0" y="14" font-weight="bold">{escape(title)}</text>']
-    for index, (name, rates) in enumerate(panels.items()):
-        left, top = index % _COLUMNS * _PANEL_WIDTH, 46 + index // _COLUMNS * panel_height
-        parts.append(f'<text x="{left}" y="{top}" font-weight="bold">{escape(name)}</text>')
-        for row, (contender, rate) in enumerate(rates.items(), 1):
-            y, x, width = (
-                top + row * _ROW,
-                left + _LABEL_WIDTH,
-                round(_BAR_WIDTH * rate / max(rates.values())),
-            )
-            colour = "#2f81f7" if contender == ours else "#9aa4af"
-            parts.append(f'<text x="{left}" y="{y}">{escape(contender)}</text>')
-            parts.append(f'<rect x="{x}" y="{y - 12}" width="{width}" height="15" rx="2" fill="{colour}"/>')
-            parts.append(f'<text x="{x + width + 6}" y="{y}">{rate:.0f}</text>')
-    return _svg(_COLUMNS * _PANEL_WIDTH, 24 + -(-len(panels) // _COLUMNS) * panel_height, parts)
+    top = 28
+    for name, duels in groups.items():
+        parts.append(f'<text x="0" y="{top + 18}" font-weight="bold">{escape(name)}</text>')
+        top += 26
+        for duel in duels:
+            parts += _duel(duel, top)
+            top += _DUEL_HEIGHT
+    return _svg(720, top, parts)
+
+
+def _duel(duel: Duel, top: int) -> list[str]:
+    middle = top + _BAR_HEIGHT + 5
+    ratio = f"{duel.our_rate / duel.peer_rate:.1f}&#215;"
+    parts = [
+        f'<text x="0" y="{middle}">{escape(duel.title)}</text>',
+        f'<text x="{_TITLE_WIDTH}" y="{middle}" font-size="16" font-weight="bold" fill="{_COLOURS[0]}">'
+        f"{ratio}</text>",
+    ]
+    left = _TITLE_WIDTH + _RATIO_WIDTH
+    bars = [("catlass_ep", duel.our_rate, _COLOURS[0]), (duel.peer, duel.peer_rate, _PEER_COLOUR)]
+    for index, (name, rate, colour) in enumerate(bars):
+        y = top + index * (_BAR_HEIGHT + 1)
+        width = round(_BAR_WIDTH * rate / max(duel.our_rate, duel.peer_rate))
+        parts.append(
+            f'<rect x="{left}" y="{y}" width="{width}" height="{_BAR_HEIGHT}" rx="2" fill="{colour}"/>'
+        )
+        parts.append(f'<text x="{left + width + 6}" y="{y + 13}">{rate_text(rate)} {escape(name)}</text>')
+    return parts
 
 
 def scatter_chart(title: str, unit: str, series: Mapping[str, Mapping[str, tuple[float, float]]]) -> str:

@@ -1,114 +1,74 @@
-"""Each runtime as a function from a prompt and a count to greedy tokens.
+"""The engines that race, each with one choice of file and settings, and each in a process of its own."""
 
-Run as a program, it prints one runtime's seconds from loading to the first token, and its peak memory.
-"""
-
-import functools
+import contextlib
 import json
-import os
+import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-import numpy as np
-
-Stream = Callable[[list[int], int], Iterator[int]]
-
-_LLAMA_CPP_CONTEXT = 4352
-_FIRST_PROMPT = list(range(1000, 1016))
+import prepare
+import runtimes
+from runtimes import Answerer, Job, Result, Setup
 
 
-def catlass_stream(folder: Path, threads: int, isa: str = "auto", draft: Path | None = None) -> Stream:
-    """It guesses only with a draft. A random prompt's answer loops, which would flatter look-up."""
-    import catlass_ep
+@dataclass(frozen=True)
+class Contender:
+    runtime: str  # a key of runtimes.RUNTIMES
+    variant: str
+    prepare_files: Callable[[str, Path], Path]  # from the model and the work folder
+    guesses: bool = False
+    draft: str | None = None
 
-    llm = catlass_ep.LLM(folder, {"isa": isa}, threads, draft=draft)
-    return lambda prompt, count: llm.stream(prompt, count, ignore_eos=True, speculate=bool(draft))
+    @property
+    def name(self) -> str:
+        return f"{self.runtime} {self.variant}".strip()
 
-
-@functools.cache
-def _register_with_genai() -> None:
-    import onnxruntime_genai as genai
-
-    import catlass_ep
-
-    genai.register_execution_provider_library(catlass_ep.get_ep_name(), catlass_ep.get_library_path())
-
-
-def genai_stream(folder: Path, threads: int, our_isa: str | None = None) -> Stream:
-    """On the CPU provider, or with ``our_isa`` on ours."""
-    import onnxruntime_genai as genai
-
-    config = genai.Config(str(folder))
-    if our_isa is not None:
-        import catlass_ep
-
-        _register_with_genai()
-        config.clear_providers()
-        config.append_provider(catlass_ep.get_ep_name())
-        for key, value in {"isa": our_isa, "threads": str(threads)}.items():
-            config.set_provider_option(catlass_ep.get_ep_name(), key, value)
-    config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))
-    model = genai.Model(config)
-
-    def tokens(generator: Any, prompt: list[int], count: int) -> Iterator[int]:
-        generator.append_tokens(prompt)
-        for _ in range(count):
-            generator.generate_next_token()
-            yield int(generator.get_next_tokens()[0])
-
-    def stream(prompt: list[int], count: int) -> Iterator[int]:
-        # The cache is allocated here, outside the timing, and no larger than the run needs.
-        parameters = genai.GeneratorParams(model)
-        length = len(prompt) + count
-        parameters.set_search_options(do_sample=False, max_length=length, min_length=length)
-        return tokens(genai.Generator(model, parameters), prompt, count)
-
-    return stream
+    def set_up(self, model: str, work: Path, threads: int, isa: str) -> Setup:
+        """Makes any files that are not there yet."""
+        path = self.prepare_files(model, work)
+        draft = str(prepare.default_export(self.draft, work)) if self.draft else None
+        llama_cpp = str(prepare.llama_cpp(work)) if self.runtime == "llama.cpp" else ""
+        return Setup(self.runtime, str(path), threads, isa, self.guesses, draft, llama_cpp)
 
 
-def llama_cpp_stream(source: Path, model: Path, threads: int) -> Stream:
-    os.environ["LLAMA_CPP_LIB_PATH"] = str(source / "vendor" / "llama.cpp" / "build" / "bin")
-    sys.path.append(str(source))
-    import llama_cpp
-
-    settings = {"n_threads": threads, "n_threads_batch": threads, "flash_attn": True, "verbose": False}
-    llm = llama_cpp.Llama(str(model), n_ctx=_LLAMA_CPP_CONTEXT, **settings)
-
-    def stream(prompt: list[int], count: int) -> Iterator[int]:
-        llm.reset()
-        for _ in range(count):
-            llm.eval(prompt)
-            prompt = [
-                int(
-                    np.ctypeslib.as_array(
-                        llama_cpp.llama_get_logits_ith(llm.ctx, -1), (llm.n_vocab(),)
-                    ).argmax()
-                )
-            ]
-            yield prompt[0]
-
-    return stream
+def _llama_cpp(quant: str) -> Contender:
+    return Contender("llama.cpp", quant, partial(prepare.gguf, quant=quant))
 
 
-def _start_up(runtime: str, folder: str, threads: str) -> None:
-    __import__(runtime)
-    start = time.perf_counter()
-    opened = (catlass_stream if runtime == "catlass_ep" else genai_stream)(Path(folder), int(threads))
-    next(tokens := opened(_FIRST_PROMPT, 4))
-    seconds = time.perf_counter() - start
-    # Decoding may take more memory.
-    list(tokens)
-    # Unlike getrusage, this does not inherit the parent's peak.
-    peak = next(
-        line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM")
-    )
-    print(json.dumps([seconds, int(peak.split()[1]) * 1024 / 1e6]))
+OURS_PLAIN = Contender("catlass_ep", "without guessing", prepare.default_export)
+OURS = Contender("catlass_ep", "", prepare.default_export, guesses=True)
+OURS_LEARNED = replace(OURS, variant="after learn", prepare_files=prepare.learned_export)
+OURS_DRAFTED = replace(OURS, variant="with a draft", draft=prepare.SMOLLM_SMALL)
+OURS_W8A8 = Contender("catlass_ep", "w8a8", partial(prepare.our_export, quant="w8a8"))
+GENAI_ON_OURS = Contender("genai on catlass_ep", "", prepare.genai_export)
+
+GENAI = Contender("genai", "", prepare.genai_export)
+OPENVINO = Contender("OpenVINO", "", prepare.openvino_export)
+OPENVINO_LOOK_UP = replace(OPENVINO, variant="with look-up", guesses=True)
+LLAMA_Q4_0 = _llama_cpp("Q4_0")
+LLAMA_LOOK_UP = replace(LLAMA_Q4_0, variant="Q4_0 with look-up", guesses=True)
+LLAMA_IQ4_XS = _llama_cpp("IQ4_XS")
+LLAMA_Q8_0 = _llama_cpp("Q8_0")
+# The experts stay in MXFP4, and all else is in Q8_0, as in gpt-oss's published GGUF file.
+LLAMA_MXFP4 = _llama_cpp("MXFP4_MOE")
 
 
-if __name__ == "__main__":
-    _start_up(*sys.argv[1:])
+@contextlib.contextmanager
+def started(setup: Setup, work: Path) -> Iterator[Answerer]:
+    """An answer returns only when all of the engine's threads are idle again."""
+    python = prepare.openvino_python(work) if setup.runtime == "OpenVINO" else sys.executable
+    command = [str(python), runtimes.__file__, json.dumps(asdict(setup))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def answer(job: Job) -> Result:
+            assert process.stdin is not None and process.stdout is not None
+            print(json.dumps(asdict(job)), file=process.stdin, flush=True)
+            line = process.stdout.readline()
+            if not line:
+                raise RuntimeError(f"{setup.runtime} ended with status {process.wait()} on {setup.path}")
+            return Result(**json.loads(line))
+
+        yield answer

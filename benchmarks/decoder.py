@@ -1,306 +1,207 @@
-"""Times prefill and decode here, on onnxruntime-genai and on llama.cpp, in turns, and against the limits.
+"""Times prefill and decode here and on OpenVINO, llama.cpp and onnxruntime-genai, in turns.
 
 Exits with 1 if a target is missed. docs/performance.md gives the method.
 """
 
 import argparse
-import json
-import math
-import statistics
-import subprocess
-import sys
 import time
-from collections import defaultdict
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-import contenders
-import onnx
+import contenders as c
 import prepare
+import prompts
 import shapes
-import tasks
-from chart import bar_chart
+from chart import Duel, duel_chart
+from race import (
+    ANSWERING,
+    ANSWERS,
+    DECODE,
+    LONG,
+    LONG_DECODE,
+    LONG_PREFILL,
+    PREFILL,
+    PROMPT,
+    SHORT,
+    Race,
+    Row,
+    add_race_arguments,
+)
+from report import Targets, model_name, print_markdown, rate_text
 
 from catlass_ep._base.files import write_text
-from catlass_ep._base.progress import note, track
-from catlass_ep._cli.shared import print_table
-from catlass_ep._model.folder import open_folder
-from catlass_ep._model.tokenizer import Tokenizer
-from catlass_ep._provider.machine import cpu_name, measure_limits
-from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize
+from catlass_ep._base.progress import note
+from catlass_ep._provider.machine import cpu_name
 
-OURS, GENAI, LLAMA = "catlass_ep", "genai, CPU EP", "llama.cpp Q4_0"
-UNCHANGED, OURS_8, LLAMA_8 = "genai on catlass_ep", "catlass_ep w8a8", "llama.cpp Q8_0"
-DRAFTED = "catlass_ep with a draft"
-PREFILL, DECODE, LONG_PREFILL, LONG_DECODE = (
-    "prefill 512",
-    "decode after 16",
-    "prefill 4096",
-    "decode after 4096",
-)
-SHORT, LONG, DECODED, LONG_DECODED, DRAFTED_TOKENS = 16, 4096, 64, 32, 128
 CHART = Path("docs/speed.svg")
+PEER_COLUMNS = ("OpenVINO", "llama.cpp", "genai")
 LARGEST_SIZE_RATIO = 1.05
-# An idle pool spins for up to 50 ms, which would take a core from the next contender.
-PAUSE_SECONDS = 0.2
+# Where a CPU cannot give a ratio, these shares of its int8 peak and of its read bandwidth count instead.
+PEAK = 0.9
+BANDWIDTH = 0.92
 
+PEERS = (c.OPENVINO, c.LLAMA_Q4_0, c.LLAMA_IQ4_XS, c.GENAI)
+GUESSING_PEERS = (*PEERS, c.OPENVINO_LOOK_UP, c.LLAMA_LOOK_UP)
+AS_A_USER = "Decode as a user gets it"
+AFTER_LEARNING = f"The same after {prepare.LEARNING_MINUTES} minutes of `learn`"
 
-@dataclass(frozen=True)
-class Target:
-    phase: str
-    contender: str
-    peers: tuple[str, ...]
-    ratio: float | None  # to the fastest of the peers
-    share: float | None = None  # of the int8 peak or the read bandwidth, which will do as well
-
-
-PEAK, BANDWIDTH = 0.8, 0.92
-DENSE_TARGETS = [
-    Target(PREFILL, OURS, (GENAI, LLAMA), 4, PEAK),
-    Target(DECODE, OURS, (GENAI, LLAMA), 2, BANDWIDTH),
-    Target(LONG_PREFILL, OURS, (GENAI, LLAMA), 3.5, PEAK),
-    Target(LONG_DECODE, OURS, (GENAI, LLAMA), 3.5, BANDWIDTH),
-    Target(PREFILL, UNCHANGED, (GENAI,), 3, PEAK),
-    Target(DECODE, UNCHANGED, (GENAI,), 1.6, BANDWIDTH),
-    Target(PREFILL, OURS_8, (LLAMA_8,), 1.5),
-    Target(DECODE, OURS_8, (LLAMA_8,), 1.4, 0.88),
-]
-LARGE_TARGETS = [
-    Target(PREFILL, OURS, (GENAI, LLAMA), 3.2, PEAK),
-    Target(DECODE, OURS, (GENAI, LLAMA), 1.5, BANDWIDTH),
-    Target(DECODE, DRAFTED, (GENAI, LLAMA), 2.5),
-]
-# onnxruntime-genai cannot export it.
-GRANITE_TARGETS = [Target(PREFILL, OURS, (LLAMA,), None), Target(DECODE, OURS, (LLAMA,), 1)]
-RECURRENT_TARGETS = [
-    Target(PREFILL, OURS, (GENAI, LLAMA), 2),
-    Target(DECODE, OURS, (GENAI, LLAMA), 1.3),
-    Target(PREFILL, UNCHANGED, (GENAI,), None),
-    Target(DECODE, UNCHANGED, (GENAI,), None),
-]
-TARGETS = {
-    prepare.SMOLLM_LARGE: LARGE_TARGETS,
-    prepare.GRANITE: GRANITE_TARGETS,
-    shapes.QWEN: RECURRENT_TARGETS,
-    shapes.LFM2: RECURRENT_TARGETS,
+# Each model's rows, by the names that --row takes.
+SMOLLM_ROWS = {
+    "prefill": Row("Prefill 512", PREFILL, c.OURS_PLAIN, PEERS, 2, PEAK),
+    "long-prefill": Row("Prefill 4096", LONG_PREFILL, c.OURS_PLAIN, PEERS, 2, PEAK),
+    "decode": Row("Plain decode", DECODE, c.OURS_PLAIN, PEERS, 2.1, BANDWIDTH),
+    "long-decode": Row("Plain decode after 4096", LONG_DECODE, c.OURS_PLAIN, PEERS, 3.3, BANDWIDTH),
+    "user": Row(AS_A_USER, ANSWERING, c.OURS, GUESSING_PEERS, 2.8),
+    "learned": Row(AFTER_LEARNING, ANSWERING, c.OURS_LEARNED, GUESSING_PEERS, 3.2),
+    "genai-prefill": Row("genai's own graph: prefill 512", PREFILL, c.GENAI_ON_OURS, (c.GENAI,), 3, PEAK),
+    "genai-decode": Row("genai's own graph: decode", DECODE, c.GENAI_ON_OURS, (c.GENAI,), 1.7, BANDWIDTH),
+    "w8a8-prefill": Row("`w8a8`: prefill 512", PREFILL, c.OURS_W8A8, (c.LLAMA_Q8_0,), 1.5),
+    "w8a8-decode": Row("`w8a8`: plain decode", DECODE, c.OURS_W8A8, (c.LLAMA_Q8_0,), 1.4, 0.88),
 }
+LARGE_ROWS = {
+    "prefill": Row("Prefill 512", PREFILL, c.OURS_PLAIN, PEERS, 1.85, PEAK),
+    "decode": Row("Plain decode", DECODE, c.OURS_PLAIN, PEERS, 1.3, BANDWIDTH),
+    "user": Row(AS_A_USER, ANSWERING, c.OURS, GUESSING_PEERS, 1.8),
+    "learned": Row(AFTER_LEARNING, ANSWERING, c.OURS_LEARNED, GUESSING_PEERS, 2),
+    "draft": Row("The same with the 135M as a draft", ANSWERING, c.OURS_DRAFTED, GUESSING_PEERS, 3),
+}
+GPT_OSS_ROWS = {
+    "prefill": Row("Prefill 512", PREFILL, c.OURS_PLAIN, (c.LLAMA_MXFP4,), 2, PEAK),
+    "decode": Row("Plain decode", DECODE, c.OURS_PLAIN, (c.LLAMA_MXFP4,), 1.2, BANDWIDTH),
+}
+RECURRENT_ROWS = {
+    "prefill": Row("Prefill 512", PREFILL, c.OURS_PLAIN, (c.LLAMA_Q4_0, c.GENAI), 2),
+    "decode": Row("Plain decode", DECODE, c.OURS_PLAIN, (c.LLAMA_Q4_0, c.GENAI), 1.3),
+    "genai-prefill": Row("genai's own graph: prefill 512", PREFILL, c.GENAI_ON_OURS, (c.GENAI,)),
+    "genai-decode": Row("genai's own graph: decode", DECODE, c.GENAI_ON_OURS, (c.GENAI,)),
+}
+MODELS = {
+    "360m": (prepare.SMOLLM, SMOLLM_ROWS),
+    "1.7b": (prepare.SMOLLM_LARGE, LARGE_ROWS),
+    "gpt-oss": (shapes.GPT_OSS, GPT_OSS_ROWS),
+    "qwen3.5": (shapes.QWEN, RECURRENT_ROWS),
+    "lfm2": (shapes.LFM2, RECURRENT_ROWS),
+}
+DEFAULT_MODELS = ("360m", "1.7b", "gpt-oss")
 
 
-def demands(folder: Path, phase: str) -> tuple[float, float]:
-    """For one token of an export: the operations of its matmuls in prefill, and the bytes read in decode."""
-    graph = onnx.load(open_folder(folder).model, load_external_data=False).graph
-    tensors = {tensor.name: tensor for tensor in graph.initializer}
-    operations, traffic, top_k, is_prefilled = 0.0, 0.0, 0, True
-    for node in graph.node:
-        numbers = {attribute.name: attribute.i for attribute in node.attribute}
-        top_k = numbers.get("top_k", top_k)
-        is_prefilled &= not node.name.endswith(".wanted") and "lm_head" not in node.name
-        if node.op_type not in ("QuantLinear", "ExpertLinear", "MatMulNBits"):
+def table_row(race: Race, row: Row) -> list[str]:
+    rates = race.rates(row.measure, row.contender)
+    ours = rate_text(race.rate(row.measure, row.contender))
+    cells = [row.title, f"{ours} ({rate_text(min(rates))} to {rate_text(max(rates))})"]
+    for runtime in PEER_COLUMNS:
+        if not any(peer.runtime == runtime for peer in row.peers):
+            cells.append("")
             continue
-        used = top_k / numbers["num_experts"] if "num_experts" in numbers else 1
-        for tensor in (tensors[name] for name in node.input if name in tensors):
-            size = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-            traffic += used * size
-            if tensor.name == node.input[1] or tensor.name.endswith(".weight"):
-                operations += used * 2 * (numbers.get("k") or numbers["K"]) * tensor.dims[0] * is_prefilled
-    context = LONG + LONG_DECODED / 2 if phase == LONG_DECODE else SHORT + DECODED / 2
-    for state in (value for value in graph.input if value.name.startswith("past")):
-        kind = state.type.tensor_type
-        size = math.prod(dim.dim_value or 1 for dim in kind.shape.dim)
-        size *= onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).itemsize
-        # A recurrent state is read and written.
-        traffic += size * (context if state.name.endswith(("key", "value")) else 2)
-    return operations, traffic
+        peer = race.fastest_peer(row, runtime)
+        rate = rate_text(race.rate(row.measure, peer))
+        cells.append(f"{rate} ({peer.variant})" if peer.variant else rate)
+    share = race.share(row)
+    return [*cells, f"{race.ratio(row):.2f}", "" if share is None else f"{share:.0%}"]
 
 
-class Race:
-    def __init__(self, model: str, arguments: argparse.Namespace) -> None:
-        self.model, self._arguments = model, arguments
-        self.targets = TARGETS.get(model, DENSE_TARGETS)
-        self.targets = [t for t in self.targets if arguments.long_turns or t.phase in (PREFILL, DECODE)]
-        self.rates: dict[tuple[str, str], list[float | None]] = defaultdict(list)
-        self._limits: list[dict[str, float]] = []
-        work = arguments.work
-        self._files = {LLAMA: prepare.gguf(model, work, "Q4_0")}
-        if model != prepare.GRANITE:
-            self._files |= dict.fromkeys([GENAI, UNCHANGED], prepare.genai_export(model, work))
-        self._largest_peer = max(map(prepare.weight_bytes, self._files.values()))
-        if model in (shapes.QWEN, shapes.LFM2):
-            # Random weights have nothing to calibrate.
-            self._files[OURS] = prepare.our_export(model, work, "rotated")
+def print_race(race: Race) -> None:
+    header = [model_name(race.model), "Ours", *PEER_COLUMNS, "Ratio", "Share"]
+    print_markdown(header, (table_row(race, row) for row in race.rows))
+    limits = f"{race.int8_peak / 1e9:,.0f} int8 GOP/s and {race.bandwidth / 1e9:.1f} GB/s"
+    print(f"\nThe limits were {limits}.", flush=True)
+
+
+def judge(race: Race, targets: Targets) -> None:
+    name = model_name(race.model)
+    for row in race.rows:
+        if row.ratio is None:
+            continue
+        ratio = race.ratio(row)
+        share = race.share(row)
+        if row.share is None or share is None:
+            targets.at_least(f"{name}: {row.title}", ratio, row.ratio)
         else:
-            self._files[OURS] = self._files[DRAFTED] = prepare.default_export(model, work)
-        if model not in TARGETS:
-            self._files |= {
-                LLAMA_8: prepare.gguf(model, work, "Q8_0"),
-                OURS_8: prepare.our_export(model, work, "w8a8"),
-            }
-
-    def _open(self, name: str) -> contenders.Stream:
-        path, threads, isa = self._files[name], self._arguments.threads, self._arguments.isa
-        if name in (LLAMA, LLAMA_8):
-            return contenders.llama_cpp_stream(prepare.llama_cpp(self._arguments.work), path, threads)
-        if name in (OURS, OURS_8, DRAFTED):
-            draft = (
-                prepare.default_export(prepare.SMOLLM_SMALL, self._arguments.work)
-                if name == DRAFTED
-                else None
-            )
-            return contenders.catlass_stream(path, threads, isa, draft)
-        return contenders.genai_stream(path, threads, isa if name == UNCHANGED else None)
-
-    def run(self) -> None:
-        needed = {name for target in self.targets for name in (target.contender, *target.peers)}
-        streams = {name: self._open(name) for name in self._files if name in needed}
-        vocabulary = json.loads((self._files[OURS] / "genai_config.json").read_text())["model"]["vocab_size"]
-        for stream in streams.values():
-            list(stream(random_prompt(64, vocabulary), 4))
-        short = [(512, 1, PREFILL, None), (SHORT, DECODED + 1, None, DECODE)]
-        runs = (
-            short * self._arguments.turns
-            + [(LONG, LONG_DECODED + 1, LONG_PREFILL, LONG_DECODE)] * self._arguments.long_turns
-        )
-        for turn, (length, count, prefill, decode) in enumerate(track(runs, f"Timing {self.model}")):
-            wanted = {
-                name for t in self.targets if t.phase in (prefill, decode) for name in (t.contender, *t.peers)
-            }
-            for name in [name for name in streams if name in wanted][:: -1 if turn // 2 % 2 else 1]:
-                time.sleep(PAUSE_SECONDS)
-                if name == DRAFTED:
-                    self.rates[DECODE, name].append(self._rate_on_mix(streams[name]))
-                    continue
-                timed = TimedTokens(streams[name](random_prompt(length, vocabulary), count))
-                self.rates[str(prefill), name].append(timed.prefill_rate(length))
-                self.rates[str(decode), name].append(timed.decode_rate())
-            if wanted and decode:
-                time.sleep(PAUSE_SECONDS)
-                self._limits.append(measure_limits(self._arguments.threads, self._arguments.isa))
-
-    def _rate_on_mix(self, stream: contenders.Stream) -> float:
-        """Guessing needs real text. The peers' speed does not depend on the text."""
-        prompts = map(Tokenizer(self._files[OURS]).encode, tasks.MIX.values())
-        answers = [TimedTokens(stream(prompt, DRAFTED_TOKENS + 1)) for prompt in prompts]
-        return statistics.harmonic_mean([answer.decode_rate() or 0 for answer in answers])
-
-    def median(self, phase: str, name: str) -> float:
-        return summarize(self.rates[phase, name])["median"]
-
-    def _spread(self, phase: str, name: str) -> str:
-        return "{median:.1f} ({min:.1f} to {max:.1f})".format(**summarize(self.rates[phase, name]))
-
-    def report(self) -> bool:
-        """Returns whether every target is met."""
-        peak, bandwidth = (
-            summarize([limits[key] for limits in self._limits]) for key in ("int8_gop_per_s", "read_gb_per_s")
-        )
-        size = prepare.weight_bytes(self._files[OURS])
-        print(
-            f"\n{self.model}: ours {size / 1e6:.1f} MB,",
-            f"{size / self._largest_peer:.3f} of the larger peer's",
-        )
-        print(
-            "limits: {median:.1f} ({min:.1f} to {max:.1f}) GB/s".format(**bandwidth),
-            f"and {peak['median']:.0f} int8 GOP/s",
-        )
-        rows, met = [], [size <= LARGEST_SIZE_RATIO * self._largest_peer]
-        for target in self.targets:
-            phase, rate, share = target.phase, self.median(target.phase, target.contender), 0.0
-            ratio = rate / max(self.median(phase, peer) for peer in target.peers)
-            if target.contender != DRAFTED:
-                operations, traffic = demands(self._files[target.contender], phase)
-                share = (
-                    rate
-                    / 1e9
-                    * (traffic / bandwidth["median"] if "decode" in phase else operations / peak["median"])
-                )
-            met.append(ratio >= (target.ratio or 0) or share >= (target.share or 2))
-            peers = "; ".join(f"{peer} {self._spread(phase, peer)}" for peer in target.peers)
-            goal = (
-                f"{target.ratio or ''}"
-                + f" or {target.share or 0:.0%}" * bool(target.share)
-                + ", MISSED" * (not met[-1])
-            )
-            rows.append(
-                [
-                    phase,
-                    target.contender,
-                    self._spread(phase, target.contender),
-                    peers,
-                    f"{ratio:.2f}",
-                    f"{share:.0%}" * bool(share),
-                    goal,
-                ]
-            )
-        print_table(["phase", "contender", "tokens/s", "peers", "ratio", "of limit", "target"], rows)
-        return all([*met, GENAI not in self._files or self._report_start_up()])
-
-    def _report_start_up(self) -> bool:
-        runtimes = {OURS: "catlass_ep", GENAI: "onnxruntime_genai"}
-        found: dict[str, list[list[float]]] = defaultdict(list)
-        for name in [*runtimes] * 3:
-            command = [
-                sys.executable,
-                contenders.__file__,
-                runtimes[name],
-                str(self._files[name]),
-                str(self._arguments.threads),
-            ]
-            found[name].append(json.loads(subprocess.check_output(command)))
-        ours, theirs = (
-            [statistics.median(column) for column in zip(*found[name], strict=True)] for name in runtimes
-        )
-        met: bool = ours[0] <= theirs[0] and ours[1] <= theirs[1]
-        print(
-            f"load to first token: {ours[0]:.2f} s and {ours[1]:.0f} MB; "
-            f"genai {theirs[0]:.2f} s and {theirs[1]:.0f} MB" + "; MISSED" * (not met)
-        )
-        return met
+            is_met = ratio >= row.ratio or share >= row.share
+            goal = f"{row.ratio} or {row.share:.0%}"
+            targets.add(f"{name}: {row.title}", f"{ratio:.2f} and {share:.0%}", goal, is_met)
+    for row in race.rows:
+        if row.contender == c.OURS_PLAIN:
+            ours = prepare.weight_bytes(race.path(row.contender))
+            largest = max(prepare.weight_bytes(race.path(peer)) for peer in row.peers)
+            case = f"{name}: our {ours / 1e6:.0f} MB of weights over the largest peer's"
+            targets.at_most(case, ours / largest, LARGEST_SIZE_RATIO)
+            break
 
 
-def main() -> int:
+def duels(race: Race) -> list[Duel]:
+    """The rows of the default export."""
+    found = []
+    for row in race.rows:
+        if row.contender in (c.OURS, c.OURS_PLAIN):
+            peer = race.fastest_peer(row)
+            ours = race.rate(row.measure, row.contender)
+            found.append(Duel(row.title, ours, peer.runtime, race.rate(row.measure, peer)))
+    return found
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", action="append", help="a hub id or a folder; may be repeated")
     parser.add_argument(
-        "--work", type=Path, default=prepare.WORK, help="where the models and llama.cpp are kept"
+        "--model",
+        action="append",
+        help=f"{', '.join(MODELS)}, or a hub id or folder, which gets the rows of 360m; may be repeated",
     )
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--isa", default="auto", help="for this provider; the peers always take their best")
+    row_names = dict.fromkeys(name for _, rows in MODELS.values() for name in rows)
+    parser.add_argument("--row", action="append", choices=row_names, help="may be repeated; default: all")
+    parser.add_argument("--skip", action="append", choices=row_names, default=[], help="a row to leave out")
+    add_race_arguments(parser)
+    most_prompts = min(map(len, prompts.KINDS.values()))
     parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--long-turns", type=int, default=3, help="with 4096 tokens; 0 leaves them out")
-    parser.add_argument("--chart", type=Path, help=f"default: {CHART}, unless --model is given")
-    arguments = parser.parse_args()
-
-    races = [Race(model, arguments) for model in arguments.model or [prepare.SMOLLM, *TARGETS]]
-    versions = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "onnxruntime-genai"))
-    print(
-        f"{cpu_name()}; {arguments.threads} threads; isa {arguments.isa}; {versions},",
-        f"llama-cpp-python {prepare.LLAMA_CPP_VERSION}",
+    parser.add_argument("--long-turns", type=int, default=3, help="with 4096 tokens")
+    parser.add_argument(
+        "--prompts", type=int, default=2, choices=range(1, most_prompts + 1), help="of each kind of text"
     )
-    met = []
+    parser.add_argument("--chart", type=Path, help=f"default: {CHART}, unless models or rows are chosen")
+    arguments = parser.parse_args()
+    if min(arguments.turns, arguments.long_turns) < 1:
+        parser.error("--turns and --long-turns must be at least 1; --skip leaves a row out")
+    if not (arguments.chart or arguments.model or arguments.row or arguments.skip):
+        arguments.chart = CHART
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    races = []
+    for key in arguments.model or DEFAULT_MODELS:
+        model, rows = MODELS.get(key, (key, SMOLLM_ROWS))
+        chosen = [
+            rows[name] for name in rows if name in (arguments.row or rows) and name not in arguments.skip
+        ]
+        if chosen:
+            races.append(Race(model, chosen, arguments))
+    if not races:
+        raise SystemExit("none of these models has any of these rows")
+    print(
+        f"{cpu_name()}; {arguments.threads} threads; isa {arguments.isa};",
+        ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "onnxruntime-genai")),
+    )
+    turns = {
+        PROMPT: arguments.turns,
+        SHORT: arguments.turns,
+        LONG: arguments.long_turns,
+        ANSWERS: arguments.prompts,
+    }
+    targets = Targets()
     for race in races:
-        race.run()
-        met.append(race.report())
-        sys.stdout.flush()
-    if chart := arguments.chart or (None if arguments.model else CHART):
-        panels = {
-            f"{Path(race.model).name.removesuffix('-Instruct')}: {target.phase}": {
-                name: race.median(target.phase, name) for name in (OURS, *target.peers)
-            }
-            for race in races
-            if race.model == prepare.SMOLLM_LARGE or race.model not in TARGETS
-            for target in race.targets
-            if target.contender == OURS
-        }
-        write_text(
-            chart,
-            bar_chart(
-                f"Tokens per second at 4 bits, {arguments.threads} threads of {cpu_name()}", panels, OURS
-            ),
-        )
-        note(f"Drew {chart}")
-    return int(not all(met))
+        start = time.perf_counter()
+        race.run(turns)
+        note(f"That took {time.perf_counter() - start:.0f} s")
+        print_race(race)
+        judge(race, targets)
+    if arguments.chart:
+        groups = {model_name(race.model): duels(race) for race in races if race.model not in shapes.CONFIGS}
+        title = f"Tokens per second beside the fastest peer, on {arguments.threads} threads of {cpu_name()}"
+        write_text(arguments.chart, duel_chart(title, groups))
+        note(f"Drew {arguments.chart}")
+    targets.print_and_exit()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

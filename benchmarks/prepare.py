@@ -1,5 +1,6 @@
 """Makes each contender's files for a model, and installs the peers. All is kept for later runs."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -8,9 +9,10 @@ import sys
 import tarfile
 from pathlib import Path
 
-import gguf_files
+import family_shapes
 import shapes
 from huggingface_hub import hf_hub_download
+from runtimes import import_llama_cpp
 
 import catlass_ep
 from catlass_ep._base.progress import note
@@ -47,11 +49,18 @@ def _random_checkpoint(model: str, folder: Path) -> Path:
     if not (folder / "config.json").exists():
         note(f"Writing {folder}")
         folder.mkdir(parents=True, exist_ok=True)
-        # The peers' converters want some tokenizer.
-        for path in checkpoint(SMOLLM, folder).glob("tokenizer*.json"):
-            shutil.copyfile(path, folder / path.name)
+        # genai's builder wants some tokenizer, and the families' vocabularies are too small for this one.
+        if model not in family_shapes.CONFIGS:
+            for path in checkpoint(SMOLLM, folder).glob("tokenizer*.json"):
+                shutil.copyfile(path, folder / path.name)
         shapes.save_random(model, folder)
     return folder
+
+
+def delete_sources(model: str, work: Path) -> None:
+    """Frees the disk of a seeded model's weights in bf16, which are quick to write again."""
+    shutil.rmtree(work / model / "checkpoint", ignore_errors=True)
+    (work / model / "bf16.gguf").unlink(missing_ok=True)
 
 
 def our_export(model: str, work: Path, quant: str) -> Path:
@@ -64,7 +73,9 @@ def default_export(model: str, work: Path) -> Path:
     """Calibration takes minutes, so it is kept. Delete the folder after a change to the exporter."""
     folder = work / Path(model).name / "catlass-default"
     if not (folder / "model.onnx").exists():
-        catlass_ep.export.export_llm(checkpoint(model, work), folder)
+        # Seeded weights have nothing to calibrate.
+        method = "rtn" if model in shapes.CONFIGS else "quick"
+        catlass_ep.export.export_llm(checkpoint(model, work), folder, method=method)
     return folder
 
 
@@ -176,22 +187,37 @@ def _build_llama_cpp(source: Path, target: str, file_name: str) -> Path:
 
 
 def gguf(model: str, work: Path, quant: str) -> Path:
-    """All of a model's formats come from one file in bf16."""
     path = work / Path(model).name / f"{quant}.gguf"
     if not path.exists():
         note(f"Writing {path}")
+        wide = _bf16_gguf(model, work)
+        unfinished = path.with_suffix(".partial")
+        llama = import_llama_cpp(llama_cpp(work))
+        settings = llama.llama_model_quantize_default_params()
+        settings.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{quant}")
+        if llama.llama_model_quantize(bytes(wide), bytes(unfinished), ctypes.byref(settings)):
+            sys.exit(f"llama.cpp could not quantize {wide} to {quant}")
+        unfinished.rename(path)
+    return path
+
+
+def _bf16_gguf(model: str, work: Path) -> Path:
+    """All of a model's formats come from this file."""
+    path = work / Path(model).name / "bf16.gguf"
+    if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(".partial")
         source = llama_cpp(work)
-        wide = path.with_stem("bf16")
-        unfinished = path.with_stem("partial")
-        if not wide.exists():
-            with_tokenizer = model not in shapes.CONFIGS
-            gguf_files.convert(source, checkpoint(model, work), unfinished, with_tokenizer)
-            unfinished.rename(wide)
-        gguf_files.quantize(source, wide, unfinished, quant)
+        inner = source / "vendor" / "llama.cpp"
+        imports = os.pathsep.join(map(str, [inner / "gguf-py", inner, source]))
+        converter = Path(__file__).with_name("to_gguf.py")
+        flags = ["--seeded"] if model in shapes.CONFIGS else []
+        run(sys.executable, converter, checkpoint(model, work), unfinished, *flags, PYTHONPATH=imports)
         unfinished.rename(path)
     return path
 
 
 def weight_bytes(path: Path) -> int:
-    return (path / "model.onnx.data" if path.is_dir() else path).stat().st_size
+    if path.is_dir():
+        path = next(file for file in (path / "model.onnx.data", path / "openvino_model.bin") if file.exists())
+    return path.stat().st_size

@@ -9,7 +9,7 @@ import statistics
 from pathlib import Path
 
 import prepare
-from decoder import DECODE, demands
+from demands import Demands
 
 from catlass_ep._cli.shared import print_table
 from catlass_ep._engine.params import SamplingParams
@@ -19,6 +19,7 @@ from catlass_ep._tools.timing import timed_answer
 
 CORES, BARRIER_SECONDS, BANDWIDTHS = 16, 2e-6, (80e9, 200e9)
 PROMPT = list(range(1000, 1040))
+TOKENS = 48
 
 
 def measure(folder: Path, threads: int, tokens: int) -> tuple[float, float, float, float]:
@@ -46,9 +47,10 @@ def main() -> None:
     rows = []
     for model in (prepare.SMOLLM_SMALL, prepare.SMOLLM, prepare.SMOLLM_LARGE):
         folder = prepare.default_export(model, arguments.work)
-        turns = [measure(folder, arguments.threads, 48) for _ in range(3)]
+        turns = [measure(folder, arguments.threads, TOKENS) for _ in range(3)]
         _, parallel, native, python = map(statistics.median, zip(*turns, strict=True))
-        barriers, traffic = measure(folder, CORES, 2)[0], demands(folder, DECODE)[1]
+        barriers = measure(folder, CORES, 2)[0]
+        traffic = Demands(folder).decode_bytes(len(PROMPT) + TOKENS / 2)
         row = [Path(model).name, f"{barriers:.0f}", *(f"{1e3 * x:.2f}" for x in (parallel, native, python))]
         row.append(f"{(native + python) / (parallel + native + python):.1%}")
         for bandwidth in BANDWIDTHS:

@@ -34,9 +34,9 @@ def timed_answer(engine: Engine, prompt: Sequence[int], params: SamplingParams) 
     return TimedTokens(tokens_of(engine.follow([engine.request(prompt, params, owner=None)])))
 
 
-def random_prompt(length: int, vocabulary: int) -> list[int]:
-    """Seeded. The lowest ids are left out, since they are often stop or padding tokens."""
-    return list(np.random.default_rng(0).integers(vocabulary // 16, vocabulary, length).tolist())
+def random_prompt(length: int, vocabulary: int, seed: int = 0) -> list[int]:
+    """The lowest ids are left out, since they are often stop or padding tokens."""
+    return list(np.random.default_rng(seed).integers(vocabulary // 16, vocabulary, length).tolist())
 
 
 def summarize(rates: Sequence[float | None]) -> dict[str, float]:
