@@ -1,16 +1,19 @@
 """Opens an engine on whatever a user names: an exported folder, or a hub id, which is exported first."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
 from catlass_ep._engine.runners import Runner, open_runner
 from catlass_ep._export_cache import cached_export
-from catlass_ep._model.folder import ModelFolder, is_graph_file, is_hub_id, open_folder
+from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, ModelFolder, is_graph_file, is_hub_id, open_folder
+from catlass_ep._model.graph_names import HIDDEN_STATES
 from catlass_ep._model.tokenizer_files import read_tokenizer
 from catlass_ep._provider.backends import python_backend
 from catlass_ep._provider.options import Options, checked_options
+from catlass_ep._provider.session import is_on_gpu
 
 _DRAFT_OPTIONS = ("threads", "isa", "pool", "backend")
 
@@ -39,7 +42,7 @@ def open_engine(
     if paged and not runner.is_paged:
         remedy = "name its folder instead" if is_graph_file(folder_or_hub_id) else "export it again"
         raise InputError(f"{folder_or_hub_id} has no pool of pages; {remedy}")
-    drafting = None if draft is None else _open_draft(draft, runner, checked)
+    drafting = _open_further_tokens(runner, checked) if draft is None else _open_draft(draft, runner, checked)
     return Engine(runner, batch_size, pool_tokens, prefix_mb, drafting)
 
 
@@ -60,11 +63,24 @@ def _open_draft(source: str | os.PathLike[str], model: Runner, options: dict[str
         raise InputError(
             f"a draft needs logits for several positions, but {model.folder.model} gives only the last"
         )
-    # Rules and tuning files are about the model's own nodes.
-    draft = _open_decoder(source, {key: value for key, value in options.items() if key in _DRAFT_OPTIONS})
+    draft = _open_decoder(source, _for_draft(options))
     if problem := _token_mismatch(model.folder, draft.folder):
         raise InputError(f"the draft {source} needs the tokenizer of {model.folder.path}, but {problem}")
     return draft
+
+
+def _open_further_tokens(model: Runner, options: dict[str, str]) -> Runner | None:
+    """The model's own layer for further tokens, which is its draft unless the user names another."""
+    graph = model.folder.path / FURTHER_TOKENS_GRAPH
+    is_on_cpu = options.get("backend", "cpu") == "cpu" and not is_on_gpu(model.session)
+    if not graph.is_file() or HIDDEN_STATES not in model.output_widths or not is_on_cpu:
+        return None
+    return open_runner(replace(model.folder, model=graph), _for_draft(options))
+
+
+def _for_draft(options: dict[str, str]) -> dict[str, str]:
+    """Rules and tuning files are about the model's own nodes."""
+    return {key: value for key, value in options.items() if key in _DRAFT_OPTIONS}
 
 
 def _token_mismatch(model: ModelFolder, draft: ModelFolder) -> str:

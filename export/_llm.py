@@ -13,7 +13,7 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.files import scratch_folder
 from catlass_ep._base.progress import Meter, note
-from catlass_ep._model.folder import GENAI_CONFIG, paged_graph_of
+from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, GENAI_CONFIG, paged_graph_of
 from catlass_ep._model.graph_names import SAMPLING
 from catlass_ep._model.sampling_defaults import recommended
 from catlass_ep.custom_ops._formats.rotated import Rotated
@@ -24,6 +24,7 @@ from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._encoder import export_encoder
 from catlass_ep.export._families.description import LatentSettings
 from catlass_ep.export._families.encoders import is_encoder
+from catlass_ep.export._further_tokens import further_tokens_of
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.feeds import example_feeds
 from catlass_ep.export._graph.padded import padded_model, unpaddable_node
@@ -171,9 +172,13 @@ def export_llm(
                 round_attention(padded.graph)
             if padded and kv_cache is None and tokens is not None:
                 try_int8_cache(model, tokens, store, work)
+        # A size is meant for the model's own weights, and leaves no room for more.
+        further = None if size else further_tokens_of(model, tensors, config, cache_type, scheme, store)
         store.save(padded or model)
         if padded:
             store.save(model, paged_graph_of(work / "model.onnx").name)
+        if further:
+            store.save(further, FURTHER_TOKENS_GRAPH)
     if repacker:
         others = " and ".join(repacker.not_kept)
         note(

@@ -250,7 +250,7 @@ class PagedRunner(Runner):
 
     def _known_inputs(self) -> tuple[list[str], list[str]]:
         placement = [names.BLOCK_TABLE, names.Q_LENS, names.KV_LENS, names.LOGITS_ROWS]
-        return [self.folder.ids_name, *placement], [names.POSITIONS]
+        return [self.folder.ids_name, *placement], [names.POSITIONS, names.GIVEN_EMBEDDINGS]
 
     def _cache_dims(self, state: DeclaredState, pages: int, tokens: int) -> Sequence[int | str]:
         sizes: dict[int | str, int] = {names.PAGES: pages, names.PAGE_SIZE: tokens}

@@ -194,8 +194,8 @@ class Scheduler:
                 request.observe(outputs, node + 1 - len(rows))
                 self._report(sequence, token)
                 if (node, token) not in sequence.guesses.children:
-                    row = node + 1 - len(rows)
-                    sequence.last_outputs = {n: outputs[n][row].copy() for n in self._speculator.outputs}
+                    picked = [picked_after + 1 - len(rows) for picked_after in (ROOT, *branch)]
+                    sequence.picked_from = {n: outputs[n].take(picked, 0) for n in self._speculator.outputs}
                     break
                 node = sequence.guesses.children[node, token]
                 branch.append(node)

@@ -18,11 +18,16 @@ class TokenSequence:
     cache: SequenceCache = field(default_factory=lambda: SequenceCache(0))
     has_long_rope: bool = False  # Runner.has_long_rope, when the cache was computed
     guesses: GuessTree = field(default_factory=GuessTree)  # for the coming step
-    last_outputs: StepOutputs = field(default_factory=dict)  # the row from which the last token was picked
+    picked_from: StepOutputs = field(default_factory=dict)  # a row for each token that the last step picked
     snapshots: dict[str, int] = field(default_factory=dict)  # the length at which to take each, by reason
     start_number: int = 0  # 1 for the first sequence that ever started, and so on; 0 until it starts
     times_overtaken: int = 0  # by other calls, while it waited for pages
     has_ended: bool = False
+
+    @property
+    def last_outputs(self) -> StepOutputs:
+        """The row from which the last token was picked."""
+        return {name: rows[-1] for name, rows in self.picked_from.items()}
 
     @property
     def uncached(self) -> int:

@@ -66,6 +66,9 @@ class Tensors:
         ):
             self.head = self.embedding
 
+    def has(self, module: str) -> bool:
+        return module in self._modules
+
     def _first(self, modules: Sequence[str]) -> str:
         """The first that the checkpoint has, or else the first, for an error to name."""
         return next((module for module in modules if module in self._modules), modules[0])

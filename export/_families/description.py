@@ -111,6 +111,18 @@ class MlpSettings:
 class Layer:
     mixer: object  # the mixer's settings, whose type is a key of MIXERS in _layers/decoder.py
     mlp: MlpSettings
+    name: str = ""  # in the checkpoint, if it does not follow from the layer's index
+
+
+@dataclass(frozen=True, kw_only=True)
+class FurtherTokens:
+    """The modules of a layer that predicts the token after the next. It takes no part in the logits."""
+
+    layer: str
+    embedding_norm: str
+    hidden_norm: str
+    projection: str  # of the normed embedding, followed by the normed hidden state
+    final_norm: str
 
 
 @dataclass(frozen=True)
@@ -154,6 +166,7 @@ class DecoderConfig:
     logits_scale: float = 1.0
     logits_softcap: float = 0.0
     names: Names = Names()
+    further_tokens: FurtherTokens | None = None
 
     @property
     def attentions(self) -> list[AttentionSettings]:

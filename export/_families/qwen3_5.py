@@ -2,13 +2,19 @@
 
 from dataclasses import replace
 
-from catlass_ep.export._families.description import DecoderConfig, GatedDeltaSettings, Names
+from catlass_ep.export._families.description import DecoderConfig, FurtherTokens, GatedDeltaSettings, Names
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.llama import layers_of_type, llama_with, partial_rotary
 from catlass_ep.export._families.sparse import read_experts
 
-# The mtp layers predict further tokens, and take no part in the logits.
 _NAMES = Names(ignored=rf"{Names.ignored}|^mtp\.")
+_FURTHER_TOKENS = FurtherTokens(
+    layer="mtp.layers.0",
+    embedding_norm="mtp.pre_fc_norm_embedding",
+    hidden_norm="mtp.pre_fc_norm_hidden",
+    projection="mtp.fc",
+    final_norm="mtp.norm",
+)
 
 
 def qwen3_5(fields: ConfigFields) -> DecoderConfig:
@@ -23,7 +29,7 @@ def qwen3_5(fields: ConfigFields) -> DecoderConfig:
     # The rotary embedding has three axes, which all hold the same position in a text.
     config = llama_with(fields, partial_rotary(fields)).with_attention(head_norms=True, output_gate=True)
     config = config.with_mixer(delta, layers_of_type(fields, "linear_attention"))
-    return replace(config, norm_offset=1.0, names=_NAMES)
+    return replace(config, norm_offset=1.0, names=_NAMES, further_tokens=_FURTHER_TOKENS)
 
 
 def qwen3_5_moe(fields: ConfigFields) -> DecoderConfig:

@@ -5,7 +5,13 @@ from typing import Any
 
 from catlass_ep._base.errors import InputError
 from catlass_ep.export._families.dense import granite, mistral, with_one_window
-from catlass_ep.export._families.description import DecoderConfig, Experts, LatentSettings, Names
+from catlass_ep.export._families.description import (
+    DecoderConfig,
+    Experts,
+    FurtherTokens,
+    LatentSettings,
+    Names,
+)
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.llama import llama, llama_with, whole_head_rotary
 from catlass_ep.export._families.rotary import yarn_magnitude
@@ -80,7 +86,15 @@ def _deepseek(fields: ConfigFields, interleaved: bool, choice_bias: str, **routi
     # The layers behind the last predict further tokens, and take no part in the logits.
     extra = range(count, count + min(fields.count_or_zero("num_nextn_predict_layers"), 64))
     ignored = "|".join([Names.ignored, *(rf"^model\.layers\.{index}\." for index in extra)])
-    return replace(config, names=Names(ignored=ignored))
+    layer = f"model.layers.{count}"
+    further_tokens = FurtherTokens(
+        layer=layer,
+        embedding_norm=f"{layer}.enorm",
+        hidden_norm=f"{layer}.hnorm",
+        projection=f"{layer}.eh_proj",
+        final_norm=f"{layer}.shared_head.norm",
+    )
+    return replace(config, names=Names(ignored=ignored), further_tokens=further_tokens)
 
 
 def _groups(fields: ConfigFields) -> dict[str, Any]:

@@ -59,14 +59,16 @@ def add_step_io(model: ir.Model, store: ModelStore) -> None:
             graph.outputs.append(_add_guess_output(node, saved))
 
     look_up = next(node for node in graph if node.op_type == quant_embedding.name)
-    from_table = look_up.outputs[0]
-    users = list(from_table.uses())
-    hidden = dims_of(from_table)[-1]
-    rows = optional(names.EMBEDDING_ROWS, np.int64, 1)
-    given = optional(names.GIVEN_EMBEDDINGS, np.float32, hidden)
-    embedded = builder.stock("ScatterND", "given_embeddings", from_table, rows, given)
-    for user, index in users:
-        user.replace_input_with(index, embedded)
+    embedded = look_up.outputs[0]
+    hidden = dims_of(embedded)[-1]
+    # The layer for further tokens has that input already, for its hidden states.
+    if names.GIVEN_EMBEDDINGS not in inputs:
+        users = list(embedded.uses())
+        rows = optional(names.EMBEDDING_ROWS, np.int64, 1)
+        given = optional(names.GIVEN_EMBEDDINGS, np.float32, hidden)
+        embedded = builder.stock("ScatterND", "given_embeddings", embedded, rows, given)
+        for user, index in users:
+            user.replace_input_with(index, embedded)
 
     head = next(node for node in graph if node.name == "lm_head")
     chosen = builder.stock(

@@ -52,7 +52,7 @@ class DecoderBuilder:
         x = self._embedding(table)
         extra_inputs = layer_inputs(self._parts, x) if config.layer_input_size else []
         for index in range(len(config.layers)):
-            x = self._layer(index, x, extra_inputs[index] if extra_inputs else None)
+            x = add_layer(self._parts, index, x, extra_inputs[index] if extra_inputs else None)
         head = self._tensors.matrix(self._tensors.head, table.rows, table.k)
         normed = self._parts.norm(self._tensors.root + config.names.final_norm, x, config.logits_scale)
         logits = builder.linear("lm_head", normed, [head])
@@ -82,34 +82,35 @@ class DecoderBuilder:
             x = self._builder.stock("Add", f"{name}.added", x, learned)
         return x
 
-    def _layer(self, index: int, stream: ir.Value, extra_input: ir.Value | None) -> ir.Value:
-        parts = self._parts
-        name = parts.layer_name(index)
-        stream = self._mixer(index, stream)
-        stream.meta[ENDS_STAGE] = True
-        stream = add_mlp(parts, index, stream)
-        if extra_input:
-            if index == len(self._config.layers) - 1:
-                extra_input = self._interface.wanted(f"{name}.layer_input.wanted", extra_input)
-            stream = add_layer_input(parts, index, extra_input, stream)
-        if self._config.layer_scalars:
-            scalar = parts.constant(f"{name}.layer_scalar", 1)
-            stream = self._builder.stock("Mul", f"{name}.scaled", stream, scalar)
-        stream.meta[ENDS_STAGE] = True
-        return stream
 
-    def _mixer(self, index: int, stream: ir.Value) -> ir.Value:
-        graph = self._builder.graph
-        settings = self._config.layers[index].mixer
-        mixer = MIXERS[type(settings)](self._parts, index, settings)
-        x = self._parts.read_stream(index, 0, stream)
-        first_node = len(graph)
-        mixed = mixer.mix(x)
-        if not mixer.has_derivatives:
-            for node in graph[first_node:]:
-                node.meta[NO_DERIVATIVE] = True
-        if index == len(self._config.layers) - 1:
-            # From here on, only the tokens whose logits are wanted matter.
-            mixed = self._interface.wanted(f"{mixer.name}.wanted", mixed)
-            stream = self._interface.wanted(f"{self._parts.layer_name(index)}.wanted", stream)
-        return mixer.project(mixed, stream)
+def add_layer(parts: Parts, index: int, stream: ir.Value, extra_input: ir.Value | None = None) -> ir.Value:
+    name = parts.layer_name(index)
+    stream = _add_mixer(parts, index, stream)
+    stream.meta[ENDS_STAGE] = True
+    stream = add_mlp(parts, index, stream)
+    if extra_input:
+        if index == len(parts.config.layers) - 1:
+            extra_input = parts.interface.wanted(f"{name}.layer_input.wanted", extra_input)
+        stream = add_layer_input(parts, index, extra_input, stream)
+    if parts.config.layer_scalars:
+        scalar = parts.constant(f"{name}.layer_scalar", 1)
+        stream = parts.builder.stock("Mul", f"{name}.scaled", stream, scalar)
+    stream.meta[ENDS_STAGE] = True
+    return stream
+
+
+def _add_mixer(parts: Parts, index: int, stream: ir.Value) -> ir.Value:
+    graph = parts.builder.graph
+    settings = parts.config.layers[index].mixer
+    mixer = MIXERS[type(settings)](parts, index, settings)
+    x = parts.read_stream(index, 0, stream)
+    first_node = len(graph)
+    mixed = mixer.mix(x)
+    if not mixer.has_derivatives:
+        for node in graph[first_node:]:
+            node.meta[NO_DERIVATIVE] = True
+    if index == len(parts.config.layers) - 1:
+        # From here on, only the tokens whose logits are wanted matter.
+        mixed = parts.interface.wanted(f"{mixer.name}.wanted", mixed)
+        stream = parts.interface.wanted(f"{parts.layer_name(index)}.wanted", stream)
+    return mixer.project(mixed, stream)

@@ -42,7 +42,7 @@ class Parts:
 
     def layer_name(self, index: int) -> str:
         """The layer's name in the checkpoint, such as model.layers.3."""
-        return f"{self.tensors.root}{self.config.names.layers}.{index}"
+        return self.config.layers[index].name or f"{self.tensors.root}{self.config.names.layers}.{index}"
 
     def linear(
         self, module: str, x: ir.Value, rows: int, has_bias: bool = False, **epilogue: Any
@@ -113,7 +113,7 @@ class Parts:
     def gains(self, module: str, size: int) -> Array:
         return self.tensors.floats(f"{module}.weight", size) + self.config.norm_offset
 
-    def norm(self, name: str, x: ir.Value, factor: float = 1.0) -> ir.Value:
+    def norm(self, name: str, x: ir.Value, factor: float | Array = 1.0) -> ir.Value:
         builder = self.builder
         config = self.config
         weight = builder.constant(f"{name}.weight", self.gains(name, config.hidden) * factor)

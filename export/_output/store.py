@@ -69,8 +69,7 @@ class ModelStore:
         self._tensors.append(stored)
         return stored
 
-    def save(self, model: ir.Model, file: str = "") -> None:
-        """With a ``file``, as a further graph beside the first, on the same data."""
+    def store_constants(self, model: ir.Model) -> None:
         for graph in model.graphs():
             for name, value in graph.initializers.items():
                 constant = value.const_value
@@ -79,6 +78,10 @@ class ModelStore:
                     if constant not in self._written:
                         self._written[constant] = self.tensor(name, constant.numpy())
                     value.const_value = self._written[constant]
+
+    def save(self, model: ir.Model, file: str = "") -> None:
+        """With a ``file``, as a further graph beside the first, on the same data."""
+        self.store_constants(model)
         attach_bodies(model)
         model.producer_name = "catlass_ep"
         model.producer_version = __version__

@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from families import tiny_model
-from guessing import check_every_guess
+from guessing import check_every_guess, guess_with
 from models import assert_refused, edit_json, tiny_llama
 
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.cache import CacheManager
+from catlass_ep._engine.proposers.lookup import Lookup
+from catlass_ep._engine.proposers.pass_costs import PassCosts
 from catlass_ep.export import export_llm
 
 
@@ -41,6 +43,50 @@ def test_a_rough_copy_as_draft_gives_the_same_tokens_in_fewer_steps(family, tmp_
         runs.clear()
         assert list(drafted.stream([5, 6, 7], 140, True, **sampling)) == expected
         assert len(runs[model]) < 90 and len(runs[draft]) > 10
+
+
+def test_a_draft_proposes_trees_and_corrects_earlier_guesses(tiny_export, tmp_path, monkeypatch, runs):
+    """The draft is the model itself. An earlier proposer knows two tokens, so one pass gives a third."""
+    draft = shutil.copytree(tiny_export, tmp_path / "draft")
+    expected = list(LLM(tiny_export).stream([1, 2], 41, True, speculate=False))
+    guess_with(monkeypatch, lambda known: expected[len(known) - 2 :][:2])
+    monkeypatch.setattr(PassCosts, "pays", lambda costs, rows, seconds, is_first: is_first)
+    runs.clear()
+    assert list(LLM(tiny_export, draft=draft).stream([1, 2], 41, True)) == expected
+    assert len(runs[tiny_export]) <= 12 and len(runs[draft]) < len(runs[tiny_export])
+    assert max(runs[tiny_export]) > 4
+
+
+def test_a_draft_without_trees_proposes_chains(tmp_path, eager, runs):
+    model = export_llm(tiny_model("qwen3_5"), tmp_path / "model", method="rtn")
+    draft = shutil.copytree(model, tmp_path / "draft")
+    expected = list(LLM(model).stream([5, 6, 7], 40, True, speculate=False))
+    runs.clear()
+    assert list(LLM(model, draft=draft / "model.onnx").stream([5, 6, 7], 40, True)) == expected
+    assert len(runs[model]) < 20 and max(runs[draft]) < 16
+
+
+def test_a_slow_first_pass_is_forgotten_and_a_dear_draft_is_tried_again():
+    costs = PassCosts()
+    for seconds in (5, 1, 0.01, 0.01):
+        assert costs.pays(1, 0, True)
+        costs.time_pass(1, seconds)
+    assert costs.pays(1, 0.011, False) and not costs.pays(8, 0.011, False)
+    assert [costs.pays(1, 0.001, True) for _ in range(33)] == [False] * 32 + [True]
+
+
+def test_a_draft_that_is_always_wrong_is_soon_left_out(tiny_export, tmp_path, monkeypatch, runs):
+    """A pass costs a fifth of a token. Each sequence finds out by itself that this does not pay."""
+    draft = export_llm(tiny_llama(num_hidden_layers=1), tmp_path, method="rtn")
+    check_every_guess(monkeypatch)
+    time_pass = PassCosts.time_pass
+    monkeypatch.setattr(PassCosts, "time_pass", lambda costs, rows, _: time_pass(costs, rows, 2e5))
+    monkeypatch.setattr(Lookup, "propose", lambda *_: None)
+    llm = LLM(tiny_export, draft=draft)
+    for prompt in ([1, 2], [3, 4]):
+        runs.clear()
+        list(llm.stream(prompt, 120, True))
+        assert 5 < len(runs[draft]) < 50
 
 
 def test_a_useless_draft_changes_nothing_and_speculate_turns_it_off(tiny_export, tmp_path, eager, runs):

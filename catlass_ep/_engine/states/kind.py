@@ -9,7 +9,6 @@ from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.step import Span
 
 # Why a snapshot is taken at a length.
-GUESSES = "guesses"  # the tokens after it are guesses, which may be wrong
 PROMPT_END = "prompt end"  # the next turn's prompt may tokenize the answer differently
 HISTORY = "history"  # the next turn's prompt has this one's tokens up to here
 BRANCH = "branch"  # an earlier prompt had the same tokens up to here

@@ -13,7 +13,7 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
 from catlass_ep._engine.states.growing import GrowingCache
-from catlass_ep._engine.states.kind import GUESSES, SequenceCache, StateKind
+from catlass_ep._engine.states.kind import SequenceCache, StateKind
 from catlass_ep._engine.states.memory import MAX_HUGE_PAGE_BYTES, ZeroedArrays
 from catlass_ep._engine.states.window import SlidingWindow
 from catlass_ep._model.states import DeclaredState
@@ -107,10 +107,8 @@ class _InPlace(StateKind):
     def _tensors_of(self, cache: SequenceCache) -> _Tensors: ...
 
     def snapshot(self, cache: SequenceCache, reason: str) -> None:
-        # Dropping guesses needs no snapshot, since a window keeps many spare tokens behind it.
-        if reason != GUESSES:
-            for window in self._tensors_of(cache).windows:
-                window.mark(cache, reason)
+        for window in self._tensors_of(cache).windows:
+            window.mark(cache, reason)
 
     def reachable(self, cache: SequenceCache, length: int, to_share: bool) -> int:
         windows = self._tensors_of(cache).windows

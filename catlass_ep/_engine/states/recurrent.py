@@ -13,12 +13,15 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array, ort_value
 from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import Runner
-from catlass_ep._engine.states.kind import GUESSES, HISTORY, SequenceCache, StateKind
+from catlass_ep._engine.states.kind import HISTORY, SequenceCache, StateKind
 from catlass_ep._engine.states.memory import ZeroedArrays
 from catlass_ep._engine.states.saved_guesses import SavedGuesses, guess_widths
 from catlass_ep._engine.step import Span
 from catlass_ep._model.graph_names import ACCEPTED, GUESS_COUNTS, guesses_of
 from catlass_ep._model.states import DeclaredState
+
+# The reason for a snapshot before a step with guesses, where the graph takes them into its states.
+_GUESSES = "guesses"
 
 
 class _Row(NamedTuple):
@@ -83,7 +86,7 @@ class Recurrent(StateKind):
         """Copies the sequence's row, which would otherwise keep its whole batch's states in memory."""
         self._current[cache] = self._current[cache].copy()
         self._batch = []
-        self._snapshots[cache].pop(GUESSES, None)
+        self._snapshots[cache].pop(_GUESSES, None)
 
     def _best_row(self, cache: SequenceCache, length: int) -> _Row:
         rows = [self._empty, self._current[cache], *self._snapshots[cache].values()]
@@ -130,7 +133,7 @@ class Recurrent(StateKind):
         if self._guesses is None:
             for cache, span in spans.items():
                 if span.guesses:
-                    self.snapshot(cache, GUESSES)
+                    self.snapshot(cache, _GUESSES)
             return
         self._guesses.describe_step(counts, [self._current[cache].slots for cache in spans])
         for cache in spans:

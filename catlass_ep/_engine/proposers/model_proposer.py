@@ -1,0 +1,193 @@
+"""What the proposers that run a small model share: they grow the tree in passes, for as long as that pays.
+
+A pass runs the small model on the likeliest nodes that it has not seen, and gives each of them children.
+Where an earlier proposer has left guesses, one pass thus corrects several levels and adds one more.
+"""
+
+import math
+import time
+import weakref
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from catlass_ep._base.arrays import Array
+from catlass_ep._base.errors import InputError
+from catlass_ep._engine.cache import CacheManager
+from catlass_ep._engine.guess_tree import GuessTree
+from catlass_ep._engine.proposers.pass_costs import PassCosts, PickRecord
+from catlass_ep._engine.proposers.proposer import Budget, Proposer
+from catlass_ep._engine.runners import Runner
+from catlass_ep._engine.sequence import TokenSequence
+from catlass_ep._engine.states.kind import SequenceCache
+from catlass_ep._engine.step import ROOT, Span
+
+MAX_PASS_GUESSES = 15
+_CHILDREN = 6
+# The model's pick is the small model's favourite more often than the latter's probabilities say. So its
+# logits are divided by this, and the share that is left is for tokens outside its first few.
+_SHARPENING = 0.7
+_COVERED = 0.9
+# The small model's part in the confidence of a child, where an earlier proposer has guessed too.
+_WEIGHT = 0.7
+# An earlier guess that is this sure, as one that a grammar forces, never loses confidence.
+_SURE = 0.9
+# A pass also opens the way for the next, so it is worth this many times its own right guesses.
+_LATER_GAINS = 1.3
+
+
+class Pass(NamedTuple):
+    """Rows of the tree for one run. The first pass begins with ROOT, which is the sequence's last token."""
+
+    ancestors: list[int]  # seen by earlier passes, and computed again only for their descendants
+    nodes: list[int]  # those that get logits
+
+    @property
+    def guesses(self) -> list[int]:
+        return [node for node in self.ancestors + self.nodes if node != ROOT]
+
+    def span(self, tree: GuessTree, cache: SequenceCache, certain: Sequence[int]) -> Span:
+        """``certain`` has the sequence's last tokens, as far as the cache lacks them."""
+        guesses = tree.subtree(self.guesses)
+        count = len(certain)
+        parents = [*range(ROOT, count - 1), *(count + parent for parent in guesses.parents)]
+        end = cache.length + count + len(guesses)
+        return Span(
+            [*certain, *guesses.tokens],
+            end,
+            cache.pages,
+            len(self.nodes),
+            end,
+            None if guesses.is_chain else parents,
+            guesses=len(guesses),
+        )
+
+
+class ModelProposer(Proposer):
+    # Whether a node's row needs an output of its parent's, so that a pass goes only one level deeper.
+    needs_parents_output = False
+
+    def __init__(self, runner: Runner, model_vocabulary: int) -> None:
+        self._runner = runner
+        self._vocabulary = min(runner.folder.vocabulary, model_vocabulary)
+        self._can_branch = CacheManager(runner, 1).can_branch
+        self._costs = PassCosts()
+        self._records: weakref.WeakKeyDictionary[TokenSequence, PickRecord] = weakref.WeakKeyDictionary()
+
+    @abstractmethod
+    def _room(self, sequence: TokenSequence) -> int:
+        """How many guesses a pass may hold. If that is negative, even the last token does not fit."""
+
+    @abstractmethod
+    def _prepare(self, sequence: TokenSequence) -> bool:
+        """Called before a step's first pass. Returns False if there can be none."""
+
+    @abstractmethod
+    def _run(self, sequence: TokenSequence, tree: GuessTree, rows: Pass) -> Array:
+        """The logits after each of ``rows.nodes``."""
+
+    def propose(self, sequence: TokenSequence, tree: GuessTree, budget: Budget) -> None:
+        record = self._records.get(sequence) or self._records.setdefault(sequence, PickRecord())
+        record.check(sequence.tokens)
+        room = min(self._room(sequence), MAX_PASS_GUESSES)
+        growth = _Growth(sequence, tree, budget, record)
+        while room >= 0:
+            is_first = not growth.depths
+            rows, gain = self._plan(growth, room)
+            count = len(rows.ancestors) + len(rows.nodes)
+            if not count or not self._costs.pays(count, gain * budget.token_seconds, is_first):
+                return
+            if is_first and not self._prepare(sequence):
+                return
+            start = time.perf_counter()
+            logits = self._run(sequence, tree, rows)[:, : self._vocabulary]
+            if not math.isfinite(logits[0].max()):
+                raise InputError(f"{self._runner.folder.model} gave a logit of {logits[0].max()} for a guess")
+            growth.add_children(rows.nodes, logits)
+            self._costs.time_pass(count, time.perf_counter() - start)
+
+    def _plan(self, growth: "_Growth", room: int) -> tuple[Pass, float]:
+        """The next pass, and how many more right guesses it is expected to bring."""
+        tree = growth.tree
+        budget = growth.budget
+        chances = tree.chances()
+        ranked = tree.likeliest_first(chances)
+        # A new node is checked only if it pays for its row, and beats the last of those that fit.
+        threshold = budget.min_chance
+        if len(ranked) >= budget.max_guesses:
+            threshold = max(threshold, chances[ranked[budget.max_guesses - 1]])
+        favourites: dict[int, float] = {}  # the confidence of each node's best child
+        for node in ranked:
+            favourites.setdefault(tree.parents[node], tree.confidences[node])
+        acceptance = growth.record.acceptance
+        stop_ids = growth.sequence.request.stop_ids
+        ancestors: list[int] = []
+        nodes = [] if growth.depths else [ROOT]
+        gain = 0 if growth.depths else max(acceptance - favourites.get(ROOT, 0), 0)
+        for node in ranked:
+            if chances[node] * acceptance <= threshold or (nodes and not self._can_branch):
+                break
+            parent = tree.parents[node]
+            is_ready = parent in growth.depths or (parent in nodes and not self.needs_parents_output)
+            token = tree.tokens[node]
+            if node in growth.depths or not is_ready or token in stop_ids or token >= self._vocabulary:
+                continue
+            missing = []
+            while parent != ROOT and parent not in nodes and parent not in ancestors:
+                missing.append(parent)
+                parent = tree.parents[parent]
+            if len(ancestors) + len(missing) + len(nodes) >= room:
+                break
+            ancestors += reversed(missing)
+            nodes.append(node)
+            gain += max(chances[node] * (acceptance - favourites.get(node, 0)) - threshold, 0)
+        return Pass(ancestors, nodes), _LATER_GAINS * gain
+
+
+class _Growth:
+    """One sequence's tree, during one step."""
+
+    def __init__(self, sequence: TokenSequence, tree: GuessTree, budget: Budget, record: PickRecord) -> None:
+        self.sequence = sequence
+        self.tree = tree
+        self.budget = budget
+        self.record = record
+        self.depths: dict[int, int] = {}  # of the nodes that have had their pass
+
+    def add_children(self, nodes: list[int], logits: Array) -> None:
+        tree = self.tree
+        earlier: dict[int, dict[int, float]] = {node: {} for node in nodes}
+        for (parent, token), child in tree.children.items():
+            if parent in earlier:
+                earlier[parent][token] = tree.confidences[child]
+        for node, row in zip(nodes, logits, strict=True):
+            self.depths[node] = 0 if node == ROOT else self.depths[tree.parents[node]] + 1
+            for token, confidence in _mixed(self._likeliest(node, row), earlier[node]).items():
+                tree.add(token, node, confidence)
+
+    def _likeliest(self, node: int, logits: Array) -> dict[int, float]:
+        """The small model's confidence in each of its best tokens after the node."""
+        sampler = self.sequence.request.sampler
+        best = sampler.likeliest(logits, self.depths[node], _CHILDREN if self.budget.can_branch else 2)
+        if not best:
+            return {}
+        # The two models differ by about as much in their logits at any temperature.
+        sharpness = (sampler.temperature or 1) / _SHARPENING
+        weights = [math.exp((score - best[0][1]) * sharpness) for _, score in best]
+        scale = _COVERED / sum(weights)
+        if node == ROOT:
+            self.record.expect(len(self.sequence.tokens), best[0][0], scale)
+        scale = self.record.trusted(scale)
+        confidences = {token: scale * weight for (token, _), weight in zip(best, weights, strict=True)}
+        return {token: share for token, share in confidences.items() if share >= self.budget.min_chance}
+
+
+def _mixed(new: dict[int, float], earlier: dict[int, float]) -> dict[int, float]:
+    """The confidences of a node's children, by token, from the small model's and the earlier proposers'."""
+    # The earlier proposers count only as far as they have an opinion.
+    weight = 1 - (1 - _WEIGHT) * min(sum(earlier.values()), 1)
+    mixed = {token: weight * confidence for token, confidence in new.items()}
+    for token, confidence in earlier.items():
+        blend = mixed.get(token, 0) + (1 - _WEIGHT) * confidence
+        mixed[token] = max(blend, confidence) if confidence >= _SURE else blend
+    return mixed
