@@ -124,7 +124,7 @@ def decoded_logits(llm, tokens, first):
     rows, forced = [], iter([*tokens[first:], 0])
 
     def pick(_, logits):
-        rows.append(logits)
+        rows.append(logits.copy())
         return next(forced)
 
     with mock.patch.object(Sampler, "pick", pick):

@@ -1,6 +1,7 @@
 """Holds every layer's state for all sequences, and runs steps on them. Its users know no kind of state."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnxruntime as ort
@@ -8,7 +9,7 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, check_choice, plain_ort_errors
 from catlass_ep._engine.bindings import QUICK_TOKENS, Binding, PlanBinding, SessionBinding
-from catlass_ep._engine.runners import Runner
+from catlass_ep._engine.runners import PagedRunner, Runner
 from catlass_ep._engine.states.kind import SequenceCache, StateKind
 from catlass_ep._engine.states.per_token import per_token
 from catlass_ep._engine.states.recurrent import Recurrent
@@ -116,7 +117,7 @@ class CacheManager:
     ) -> StepOutputs:
         """One step: adds each span to its cache. Each output has the spans' output rows, one after another.
 
-        Another thread can stop a long run with ``options.terminate``.
+        The next step may overwrite them. Another thread can stop a long run with ``options.terminate``.
         """
         before = {cache: cache.length for cache in spans}
         try:
@@ -126,49 +127,65 @@ class CacheManager:
             for cache, length in before.items():
                 cache.length = length
                 self._go_back(cache, max(length - 1, 0))
-            raise
-
-    def _binding_for(self, feeds: Mapping[str, Array], tokens: int, outputs: Collection[str]) -> Binding:
-        runner = self._runner
-        for name in outputs:
-            if name not in self._graph_names:
-                self._graph_names[name] = name
-                self.plan = self._session_binding = None
-        if self._device_binding:
-            return self._device_binding
-        if tokens <= QUICK_TOKENS and runner.may_plan:
-            if self.plan is None:
-                inputs = [*feeds, *(state.past for state in runner.states)]
-                inputs += [name for kind in self._kinds for name in kind.further_inputs]
-                self.plan = PlanBinding(runner.session, inputs, self._graph_outputs())
-            return self.plan
-        self._session_binding = self._session_binding or SessionBinding(runner.session, self._graph_outputs())
-        return self._session_binding
-
-    def _graph_outputs(self) -> list[str]:
-        further = [name for kind in self._kinds for name in kind.further_outputs]
-        return [*self._graph_names.values(), *(state.present for state in self._runner.states), *further]
+            with plain_ort_errors(str(self._runner.folder.model)):
+                raise
 
     def _run(
         self, spans: Mapping[SequenceCache, Span], options: ort.RunOptions | None, outputs: Collection[str]
     ) -> StepOutputs:
         runner = self._runner
+        for name in outputs:
+            if name not in self._graph_names:
+                self._graph_names[name] = name
+                self.plan = self._session_binding = None
+        tokens = 0
+        rows = 0
+        for span in spans.values():
+            tokens += len(span.tokens)
+            rows += span.output_rows
+        if tokens <= QUICK_TOKENS and runner.may_plan and not self._device_binding:
+            assert isinstance(runner, PagedRunner)
+            plan = self.plan = self.plan or self._new_plan(runner)
+            plan.expect_rows(rows)
+            self._run_on(plan, runner.listed_feeds(spans.values()), spans, tokens, options)
+            return {name: plan.output(self._graph_names[name]) for name in outputs}
+        binding = self._device_binding or self._session_binding or self._new_session_binding()
+        self._run_on(binding, runner.feeds(list(spans.values())), spans, tokens, options)
+        return {name: self._last_rows(binding, name, rows) for name in outputs}
+
+    def _run_on(
+        self,
+        binding: Binding,
+        feeds: Mapping[str, Any],
+        spans: Mapping[SequenceCache, Span],
+        tokens: int,
+        options: ort.RunOptions | None,
+    ) -> None:
         caches = list(spans)
-        feeds = runner.feeds(list(spans.values()))
-        tokens = sum(len(span.tokens) for span in spans.values())
-        with plain_ort_errors(str(runner.folder.model)):
-            binding = self._binding_for(feeds, tokens, outputs)
-            for kind in self._kinds:
-                kind.before_step(spans)
-                kind.bind(binding, caches)
-            binding.run(feeds, tokens, options)
-        runner.has_run = True
+        for kind in self._kinds:
+            kind.before_step(spans)
+            kind.bind(binding, caches)
+        binding.run(feeds, tokens, options)
+        self._runner.has_run = True
         for cache, span in spans.items():
             cache.length = span.end
         for kind in self._kinds:
             kind.after_step(binding.output, caches)
-        count = sum(span.output_rows for span in spans.values())
-        return {name: self._last_rows(binding, name, count) for name in outputs}
+
+    def _new_plan(self, runner: PagedRunner) -> PlanBinding:
+        pasts = [state.past for state in runner.states]
+        pasts += [name for kind in self._kinds for name in kind.further_inputs]
+        widths = {graph_name: runner.output_widths[name] for name, graph_name in self._graph_names.items()}
+        return PlanBinding(runner.session, runner.feed_types, pasts, widths, self._state_outputs())
+
+    def _new_session_binding(self) -> SessionBinding:
+        outputs = [*self._graph_names.values(), *self._state_outputs()]
+        self._session_binding = SessionBinding(self._runner.session, outputs)
+        return self._session_binding
+
+    def _state_outputs(self) -> list[str]:
+        further = [name for kind in self._kinds for name in kind.further_outputs]
+        return [*(state.present for state in self._runner.states), *further]
 
     def _last_rows(self, binding: Binding, name: str, count: int) -> Array:
         """A third-party graph may give more rows than were asked for."""
@@ -178,5 +195,4 @@ class CacheManager:
             model = self._runner.folder.model
             raise InputError(f"{model} gives {output.shape[-1]} {name}, but its vocab_size is {width}")
         rows = output.reshape(-1, width)
-        rows = rows[len(rows) - count :]
-        return rows if binding is self.plan else np.array(rows, np.float32)
+        return np.array(rows[len(rows) - count :], np.float32)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array, dtype_of
 from catlass_ep._base.errors import InputError
-from catlass_ep._engine.bindings import Binding
+from catlass_ep._engine.bindings import Binding, Feed
 from catlass_ep._engine.embedding import Embedding
 from catlass_ep._engine.step import ROOT, Span
 from catlass_ep._model import graph_names as names
@@ -236,17 +236,15 @@ class PagedRunner(Runner):
     is_paged = True
 
     @cached_property
-    def _empty_feeds(self) -> dict[str, Array]:
-        """For the inputs that a step may leave empty. A step plan needs every input."""
+    def feed_types(self) -> dict[str, np.dtype[Any]]:
+        """The type of each of ``listed_feeds`` that the graph takes."""
+        any_step = self.listed_feeds([Span([0], 1, [0], 0, 1)])
+        return {name: np.dtype(self._types[name]) for name in any_step if name in self._types}
+
+    @cached_property
+    def _no_embeddings(self) -> tuple[Array, Array]:
         width = self.output_widths.get(names.TOKEN_EMBEDDINGS, 1)
-        shapes = {
-            names.POSITIONS: [0],
-            names.PARENTS: [0],
-            names.LOGITS_ROWS: [0],
-            names.EMBEDDING_ROWS: [0, 1],
-            names.GIVEN_EMBEDDINGS: [0, width],
-        }
-        return self._only_accepted({name: np.zeros(shape) for name, shape in shapes.items()})
+        return np.zeros((0, 1), np.int64), np.zeros((0, width), np.float32)
 
     def _known_inputs(self) -> tuple[list[str], list[str]]:
         placement = [names.BLOCK_TABLE, names.Q_LENS, names.KV_LENS, names.LOGITS_ROWS]
@@ -257,39 +255,57 @@ class PagedRunner(Runner):
         return [sizes.get(size, size) for size in self._inputs[state.past].shape]
 
     def feeds(self, spans: Sequence[Span]) -> dict[str, Array]:
-        table = np.zeros((len(spans), max(len(span.pages) for span in spans)), np.int32)
+        listed = self.listed_feeds(spans)
+        return {name: np.asarray(listed[name], dtype) for name, dtype in self.feed_types.items()}
+
+    def listed_feeds(self, spans: Collection[Span]) -> dict[str, Feed]:
+        """Every input that a paged graph may have, but the cache. Those that no span needs are empty."""
+        # A graph with learned positions needs them. Rotary ones follow from the lengths and the parents.
+        has_positions = names.POSITIONS in self._inputs
+        has_tree = False
+        most_pages = 0
+        for span in spans:
+            has_positions |= bool(span.positions)
+            has_tree |= bool(span.parents)
+            most_pages = max(most_pages, len(span.pages))
         ids: list[int] = []
-        output_rows: list[int] = []
-        embeddings: dict[int, Array] = {}
         positions: list[int] = []
         parents: list[int] = []
-        # A graph with learned positions needs them. Rotary ones follow from the lengths and the parents.
-        has_positions = names.POSITIONS in self._inputs or any(span.positions for span in spans)
-        has_tree = any(span.parents for span in spans)
-        for table_row, span in zip(table, spans, strict=True):
-            table_row[: len(span.pages)] = span.pages
-            for index, embedding in span.embeddings.items():
-                embeddings[len(ids) + index] = embedding
+        output_rows: list[int] = []
+        table = []
+        new_lengths = []
+        lengths = []
+        final_lengths = []
+        embeddings: dict[int, Array] = {}
+        for span in spans:
+            if span.embeddings:
+                embeddings |= {len(ids) + index: row for index, row in span.embeddings.items()}
             ids += span.tokens
-            output_rows += range(len(ids) - span.output_rows, len(ids))
             if has_positions:
                 positions += span.positions or span.depths()
             if has_tree:
                 parents += span.parents or range(ROOT, len(span.tokens) - 1)
-        lists: dict[str, list[Any]] = {
+            output_rows += range(len(ids) - span.output_rows, len(ids))
+            table.append([*span.pages, *[0] * (most_pages - len(span.pages))])
+            new_lengths.append(len(span.tokens))
+            lengths.append(span.end)
+            final_lengths.append(span.final_length)
+        embedding_rows, given_embeddings = self._no_embeddings
+        if embeddings:
+            embedding_rows = np.array([[row] for row in embeddings], np.int64)
+            given_embeddings = np.array(list(embeddings.values()), np.float32)
+        return {
             self.folder.ids_name: ids,
             names.POSITIONS: positions,
             names.PARENTS: parents,
-            names.Q_LENS: [len(span.tokens) for span in spans],
-            names.KV_LENS: [span.end for span in spans],
-            names.PLANNED_LENGTHS: [span.final_length for span in spans],
             names.LOGITS_ROWS: output_rows,
-            names.EMBEDDING_ROWS: [[row] for row in embeddings],
-            names.GIVEN_EMBEDDINGS: list(embeddings.values()),
+            names.BLOCK_TABLE: table,
+            names.Q_LENS: new_lengths,
+            names.KV_LENS: lengths,
+            names.PLANNED_LENGTHS: final_lengths,
+            names.EMBEDDING_ROWS: embedding_rows,
+            names.GIVEN_EMBEDDINGS: given_embeddings,
         }
-        types = self._types
-        feeds = {n: np.array(values, types[n]) for n, values in lists.items() if values and n in types}
-        return self._empty_feeds | feeds | self._only_accepted({names.BLOCK_TABLE: table})
 
 
 def has_pages(session: ort.InferenceSession) -> bool:
@@ -308,6 +324,8 @@ def why_no_plan(session: ort.InferenceSession) -> str:
         return "a plan needs pool=own, which is the default only for our exports, and without cpu_ep rules"
     if outputs[0].type != "tensor(float)":
         return f"'{outputs[0].name}' is a {outputs[0].type}, but must be fp32"
+    if len(outputs[0].shape) > 2:
+        return f"'{outputs[0].name}' has shape {outputs[0].shape}, but must be [rows, vocabulary]"
     inputs = [*session.get_inputs(), *session.get_overridable_initializers()]
     try:
         step_plan(session, [value.name for value in inputs], [value.name for value in outputs])

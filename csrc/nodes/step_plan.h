@@ -31,7 +31,6 @@ class StepPlan {
   void bind_input(size_t index, const Tensor& tensor) { values_.at(index).tensor = tensor; }
   void bind_output(size_t index, const Tensor& tensor) { values_[outputs_.at(index)].bound = tensor; }
   void run();
-  const Tensor& output(size_t index) const { return values_[outputs_.at(index)].tensor; }
 
   StepCounts counts;
 

@@ -3,6 +3,9 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <cstring>
+
+#include "core/dtype.h"
 #include "python/private_api.h"
 
 namespace py = pybind11;
@@ -140,6 +143,50 @@ struct Record {
   CatlassRecord handle;
 };
 
+// The memory of a plan's input that Python gives as a list of whole numbers, or as a list of such rows.
+class ListedInput {
+ public:
+  CatlassTensor read(int dtype, const py::list& list) {
+    const bool has_rows = !list.empty() && py::isinstance<py::list>(list[0]);
+    sizes_ = {static_cast<int64_t>(list.size()), has_rows ? static_cast<int64_t>(py::len(list[0])) : 1};
+    // An empty tensor needs an address too.
+    numbers_.resize(std::max<int64_t>(sizes_[0] * sizes_[1], 1));
+    switch (static_cast<catlass::DType>(dtype)) {
+      case catlass::DType::kInt32:
+        write<int32_t>(list, has_rows);
+        break;
+      case catlass::DType::kInt64:
+        write<int64_t>(list, has_rows);
+        break;
+      default:
+        throw py::value_error("only an input of integers can be a list");
+    }
+    return {dtype, std::span(sizes_.data(), has_rows ? 2 : 1), numbers_.data()};
+  }
+
+ private:
+  template <class Number>
+  void write(const py::list& list, bool has_rows) {
+    char* next = reinterpret_cast<char*>(numbers_.data());
+    const auto append = [&](const py::list& row) {
+      for (const py::handle item : row) {
+        const Number number = item.cast<Number>();
+        std::memcpy(next, &number, sizeof number);
+        next += sizeof number;
+      }
+    };
+    if (!has_rows) return append(list);
+    for (const py::handle row : list) {
+      if (!py::isinstance<py::list>(row) || static_cast<int64_t>(py::len(row)) != sizes_[1])
+        throw py::value_error("an input's rows differ in length");
+      append(py::reinterpret_borrow<py::list>(row));
+    }
+  }
+
+  std::array<int64_t, 2> sizes_;
+  std::vector<int64_t> numbers_;
+};
+
 class StepPlan {
  public:
   StepPlan(const Record& record, const std::vector<std::string>& inputs,
@@ -154,30 +201,46 @@ class StepPlan {
         CatlassTensor{dtype, sizes, reinterpret_cast<void*>(address)});
   }
 
-  // Each feed is an input's index, ONNX's number for its type, and a contiguous array.
-  void run(const std::vector<std::tuple<size_t, int, py::array>>& feeds) const {
-    for (const auto& [index, dtype, array] : feeds)
-      ask(catlass_plan_bind, handle_, /*is_output=*/false, index, tensor_of(dtype, array));
+  // Feeds the plan's first inputs, each with a list or a contiguous array. `dtypes` has ONNX's numbers.
+  void run(const py::list& feeds, const std::vector<int>& dtypes) {
+    listed_.resize(feeds.size());
+    for (size_t index = 0; index < feeds.size(); ++index) {
+      const py::object feed = feeds[index];
+      const int dtype = dtypes.at(index);
+      const CatlassTensor tensor =
+          py::isinstance<py::list>(feed) ? listed_[index].read(dtype, feed) : tensor_of(dtype, feed);
+      ask(catlass_plan_bind, handle_, /*is_output=*/false, index, tensor);
+    }
     const py::gil_scoped_release unlocked;
     ask(catlass_plan_run, handle_);
-  }
-
-  // Returns a copy.
-  py::array output(size_t index, const py::dtype& dtype) const {
-    CatlassTensor tensor;
-    ask(catlass_plan_output, handle_, index, tensor);
-    py::array copy(dtype, tensor.sizes);
-    if (static_cast<size_t>(copy.nbytes()) != tensor.bytes)
-      throw py::value_error("an output has another type");
-    std::copy_n(static_cast<const char*>(tensor.data), tensor.bytes, static_cast<char*>(copy.mutable_data()));
-    return copy;
   }
 
   std::string counts() const { return ask(catlass_plan_counts, handle_); }
 
  private:
   CatlassPlan handle_;
+  std::vector<ListedInput> listed_;
 };
+
+// Each array is [pages, heads, slots, size] and contiguous. Each move is the source's page and slot, and then
+// the target's. They take place in order.
+void move_slots(const std::vector<py::array>& arrays, const std::vector<std::array<size_t, 4>>& moves) {
+  for (py::array array : arrays) {
+    if (array.ndim() != 4 || !(array.flags() & py::array::c_style))
+      throw py::value_error("a cache must be contiguous, and have four axes");
+    const auto first_head = [&](size_t page, size_t slot) {
+      return static_cast<char*>(array.mutable_data(page, 0, slot));
+    };
+    const py::ssize_t head_bytes = array.strides(1);
+    const py::ssize_t slot_bytes = array.shape(3) * array.itemsize();
+    for (const auto& [source_page, source_slot, target_page, target_slot] : moves) {
+      const char* source = first_head(source_page, source_slot);
+      char* target = first_head(target_page, target_slot);
+      for (py::ssize_t head = 0; head < array.shape(1); ++head)
+        std::memmove(target + head * head_bytes, source + head * head_bytes, slot_bytes);
+    }
+  }
+}
 
 using Logits = py::array_t<float, py::array::c_style | py::array::forcecast>;
 
@@ -273,6 +336,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("own_library", [] { return py::bytes(ask(catlass_own_library)); });
   module.def("try_lock", try_lock);
   module.def("unlock", catlass_unlock);
+  module.def("move_slots", move_slots);
   module.def("log_probabilities", log_probabilities);
   py::class_<Sampler>(module, "Sampler")
       .def(py::init<uint64_t, double, int64_t, double, double, float, float, float,
@@ -295,6 +359,5 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init<const Record&, const std::vector<std::string>&, const std::vector<std::string>&>())
       .def("bind", &StepPlan::bind)
       .def("run", &StepPlan::run)
-      .def("output", &StepPlan::output)
       .def("counts", &StepPlan::counts);
 }

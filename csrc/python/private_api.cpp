@@ -217,14 +217,6 @@ bool catlass_plan_run(CatlassReply reply, const CatlassPlan& plan) {
   return answer(reply, [&] { plan->run(); });
 }
 
-bool catlass_plan_output(CatlassReply reply, const CatlassPlan& plan, size_t index, CatlassTensor& output) {
-  return answer(reply, [&] {
-    const Tensor& tensor = plan->output(index);
-    const size_t bytes = ceil_div(checked_product(tensor.shape.count(), bits_of(tensor.dtype)), 8);
-    output = {static_cast<int>(tensor.dtype), tensor.shape, tensor.data, bytes};
-  });
-}
-
 bool catlass_plan_counts(CatlassReply reply, const CatlassPlan& plan) {
   return answer(reply, [&] {
     const StepCounts& counts = plan->counts;

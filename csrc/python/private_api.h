@@ -31,7 +31,6 @@ struct CatlassTensor {
   int dtype;
   std::span<const int64_t> sizes;
   const void* data;
-  size_t bytes = 0;  // set only by catlass_plan_output
 };
 
 // The member that suits the attribute's type is read; a single integer is a list of one.
@@ -105,8 +104,5 @@ CATLASS_EXPORT bool catlass_plan_create(CatlassReply reply, const CatlassRecord&
 CATLASS_EXPORT bool catlass_plan_bind(CatlassReply reply, const CatlassPlan& plan, bool is_output,
                                       size_t index, const CatlassTensor& given);
 CATLASS_EXPORT bool catlass_plan_run(CatlassReply reply, const CatlassPlan& plan);
-// Valid until the next run.
-CATLASS_EXPORT bool catlass_plan_output(CatlassReply reply, const CatlassPlan& plan, size_t index,
-                                        CatlassTensor& output);
 // JSON: the members of StepCounts.
 CATLASS_EXPORT bool catlass_plan_counts(CatlassReply reply, const CatlassPlan& plan);

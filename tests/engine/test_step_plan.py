@@ -25,7 +25,7 @@ def steps(llm, tokens, sizes, is_announced=True):
     for size in sizes:
         end = place.length + size
         span = Span(tokens[place.length : end], end, place.pages, size, len(tokens) if is_announced else 0)
-        rows.append(cache.run({place: span})["logits"])
+        rows.append(cache.run({place: span})["logits"].copy())
     return np.concatenate(rows[1:]), cache
 
 

@@ -75,7 +75,7 @@ def test_unequal_prompts_and_wrong_guesses_give_transformers_logits(family, tmp_
     def pick(sampler, logits):
         """Each request goes on with TOKENS."""
         start, rows = seen[sampler]
-        rows.append(logits)
+        rows.append(logits.copy())
         return TOKENS[start + len(rows) - 1]
 
     def guess(known):

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import onnxruntime as ort
 
+from catlass_ep import _native
 from catlass_ep._base.arrays import Array, ort_value
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.bindings import Binding
@@ -190,13 +191,13 @@ class _Paged(_InPlace):
         return super().reachable(cache, length if may_end_in_page else length - in_page, to_share)
 
     def move_tokens(self, cache: SequenceCache, moves: Mapping[int, int]) -> None:
-        def slot(index: int) -> tuple[int, slice, int]:
-            return cache.pages[index // PAGE_TOKENS], slice(None), index % PAGE_TOKENS
+        def page_and_slot(index: int) -> tuple[int, int]:
+            return cache.pages[index // PAGE_TOKENS], index % PAGE_TOKENS
 
-        slots = [(slot(source), slot(target)) for source, target in moves.items()]
-        for array in (self._pool.unwindowed | self._pool.windowed).values():
-            for source, target in slots:
-                array[target] = array[source]
+        arrays = [*self._pool.unwindowed.values(), *self._pool.windowed.values()]
+        _native.move_slots(
+            arrays, [page_and_slot(source) + page_and_slot(target) for source, target in moves.items()]
+        )
 
     def roll_back(self, cache: SequenceCache, length: int) -> None:
         super().roll_back(cache, length)
