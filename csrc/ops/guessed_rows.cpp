@@ -51,6 +51,7 @@ std::vector<GuessedRows::Stretch> stretches_of(const Children& children, int64_t
       append(stretch.runs, first_row + guess);
     }
     for (const int64_t child : children[guess + 1]) starts.push_back({child, stretch.forks + 1});
+    stretch.is_leaf = children[guess + 1].empty();
     stretches.push_back(std::move(stretch));
   }
   return stretches;

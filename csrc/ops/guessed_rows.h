@@ -16,6 +16,7 @@ class GuessedRows {
   struct Stretch {
     std::vector<Range> runs;
     int64_t forks;
+    bool is_leaf = false;  // no stretch goes on from it
   };
   struct Sequence {
     std::vector<Range> accepted;     // rows of `past`

@@ -42,7 +42,7 @@ void StateBlock::run(int64_t sequence, int64_t head) {
   } else {
     for (const Range& run : args_.tokens.of(sequence)) add_tokens(args_, run);
   }
-  flush();
+  flush(to_);
   if (from_ != to_) std::copy_n(from_, size, to_);  // no token has moved the state
   if (!is_direct) store_state(args_.present + offset);
   if (args_.guesses) run_guesses(sequence);
@@ -56,7 +56,7 @@ void StateBlock::run_guesses(int64_t sequence) {
     from_ = stretch.forks > 0 ? to_ - size : certain;
     next_state_ = to_;
     for (const Range& run : stretch.runs) add_tokens(args_, run);
-    flush();
+    flush(stretch.is_leaf ? nullptr : to_);
   }
 }
 
@@ -90,7 +90,7 @@ void StateBlock::add_tokens(const LinearAttentionArgs& source, Range rows) {
       prefetch(source.y + (later * args_.heads + head_) * args_.value_size, value_bytes);
     }
     load_token(source, row);
-    if (queued_ == kTokensInStep) flush();
+    if (queued_ == kTokensInStep) flush(to_);
   }
 }
 
@@ -120,9 +120,9 @@ void StateBlock::load_token(const LinearAttentionArgs& source, int64_t row) {
   y_rows_[t] = source.y ? row : kNoRow;
 }
 
-void StateBlock::flush() {
+void StateBlock::flush(float* present) {
   if (queued_ == 0) return;
-  tiles_.recur({queued_, args_.key_size, width_, q_, k_, v_, decays_, rates_, args_.corrects, from_, to_,
+  tiles_.recur({queued_, args_.key_size, width_, q_, k_, v_, decays_, rates_, args_.corrects, from_, present,
                 scratch_, y_, next_state_});
   const int64_t size = args_.value_size;
   for (int64_t t = 0; t < queued_; ++t) {
@@ -133,7 +133,7 @@ void StateBlock::flush() {
       tiles_.add_scaled_row(args_.value(row, head_), DType::kFloat32, args_.skip[head_], size, y);
     std::copy_n(y, size, args_.y + (row * args_.heads + head_) * size);
   }
-  from_ = to_;
+  from_ = present;
   queued_ = 0;
 }
 

@@ -21,8 +21,8 @@ class StateBlock {
   // Queues tokens of args_ or of its saved rows.
   void add_tokens(const LinearAttentionArgs& source, Range rows);
   void load_token(const LinearAttentionArgs& source, int64_t row);
-  // Takes the state through the queued tokens, from from_ to to_.
-  void flush();
+  // Takes the state through the queued tokens, from from_ to `present`, which may be null.
+  void flush(float* present);
 
   static constexpr int64_t kTokensInStep = 64;
   static constexpr int64_t kNoRow = -1;

@@ -100,7 +100,7 @@ struct Recurrence {
   const float *decays, *rates;
   bool corrects;
   const float* past;
-  float* present;  // may be the same memory as `past`
+  float* present;  // may be the same memory as `past`, or null if nobody needs it
   float* scratch;  // key_size * 64 floats
   float* y;
   const float* next_state;  // prefetched meanwhile

@@ -33,10 +33,10 @@ void short_conv(const ShortConv& job) {
 // One pass updates them, reads them with q, and reads them with the next token's k.
 template <bool Corrects>
 struct RecurrenceTile {
-  template <bool LooksAhead, int Panels>
+  template <bool LooksAhead, bool Stores, int Panels>
   CATLASS_INLINE static void step(const Recurrence& job, int64_t t, int64_t column, const float* from,
                                   int64_t from_stride, Vec (&recalled)[Panels]) {
-    const bool is_last = t + 1 == job.tokens;
+    const bool is_last = Stores && t + 1 == job.tokens;
     float* to = is_last ? job.present + column : job.scratch;
     const int64_t to_stride = is_last ? job.width : Panels * kLanes, size = job.key_size;
     const float *q = job.q + t * size, *k = job.k + t * size;
@@ -54,7 +54,7 @@ struct RecurrenceTile {
       CATLASS_UNROLL
       for (int p = 0; p < Panels; ++p) {
         const Vec state = fma(key, u[p], decay * load(from + p * kLanes));
-        store(to + p * kLanes, state);
+        if constexpr (Stores) store(to + p * kLanes, state);
         y[p] = fma(query, state, y[p]);
         if constexpr (LooksAhead) recalled[p] = fma(next_key, state, recalled[p]);
         if (!LooksAhead && is_last) __builtin_prefetch(next_state + p * kLanes, 0, 2);
@@ -79,8 +79,9 @@ struct RecurrenceTile {
         recalled[p] = fma(splat(job.k[i]), load(from + i * stride + p * kLanes), recalled[p]);
     }
     for (int64_t t = 0; t + 1 < job.tokens; ++t, from = job.scratch, stride = Panels * kLanes)
-      step<Corrects>(job, t, column, from, stride, recalled);
-    step<false>(job, job.tokens - 1, column, from, stride, recalled);
+      step<Corrects, true>(job, t, column, from, stride, recalled);
+    if (job.present) return step<false, true>(job, job.tokens - 1, column, from, stride, recalled);
+    step<false, false>(job, job.tokens - 1, column, from, stride, recalled);
   }
 };
 
