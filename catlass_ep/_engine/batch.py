@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+import operator
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from catlass_ep._engine.sequence import TokenSequence
 _MIN_RUNNING = 4
 # A sequence that waits for pages lets this many smaller ones go first. After that, all wait for it.
 _MAX_OVERTAKES = 32
+_LAST_STEP = operator.attrgetter("last_step")
 
 
 @dataclass(eq=False)
@@ -59,6 +61,13 @@ class Batch:
     def running(self) -> list[TokenSequence]:
         return [sequence for queue in self._queues.values() for sequence in queue.running]
 
+    def count_paused(self) -> int:
+        count = 0
+        for call in self._queues:
+            if call.is_paused:
+                count += 1
+        return count
+
     def sequences_of(self, call: Call) -> list[TokenSequence]:
         queue = self._queues.get(call)
         return [*queue.running, *queue.waiting] if queue else []
@@ -84,12 +93,14 @@ class Batch:
     def next_step(self) -> list[TokenSequence]:
         """The sequences whose turn it is."""
         queues = [queue for queue in self._queues.values() if queue.running and not queue.call.is_paused]
-        queues.sort(key=lambda queue: queue.last_step)
+        queues.sort(key=_LAST_STEP)
         del queues[self._size :]
         if queues:
             self._steps += 1
         for queue in queues:
             queue.last_step = self._steps
+        if len(queues) == 1:
+            return queues[0].running[: self._size]
         in_turn = itertools.chain(*itertools.zip_longest(*(queue.running for queue in queues)))
         return list(itertools.islice(filter(None, in_turn), self._size))
 

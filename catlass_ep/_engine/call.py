@@ -53,8 +53,10 @@ class Call:
             is_urgent = True
         else:
             self.unread.append(update)
-            has_end = any(piece.token is None for _, piece in update)
-            is_urgent = has_end or 2 * len(self.unread) >= self._steps_ahead
+            is_urgent = 2 * len(self.unread) >= self._steps_ahead
+            for _, piece in update:
+                if piece.token is None:
+                    is_urgent = True
         now = time.monotonic()
         if (is_urgent or now >= self._next_wakeup) and self._wakeups.empty():
             self._wakeups.put(None)

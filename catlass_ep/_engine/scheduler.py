@@ -72,7 +72,7 @@ class Scheduler:
 
     def step(self) -> Updates | None:
         """Returns what to tell each call, or None if nothing can be done until a caller acts."""
-        paused_calls = sum(call.is_paused for call in self._batch.calls)
+        paused_calls = self._batch.count_paused()
         if self._may_admit or paused_calls != self._paused_calls:
             self._may_admit = False
             self._paused_calls = paused_calls
@@ -147,17 +147,25 @@ class Scheduler:
                 self.caches.snapshot(sequence.cache, reason)
 
     def _run_graph(self, spans: dict[TokenSequence, Span]) -> None:
+        by_cache = {}
+        names = set(self._speculator.outputs)
+        tokens = 0
+        is_decode = True
+        for sequence, span in spans.items():
+            by_cache[sequence.cache] = span
+            names.update(sequence.request.outputs)
+            tokens += len(span.tokens)
+            if not (sequence.is_decoding and sequence.request.tokens):
+                is_decode = False
         options = None
-        if sum(len(span.tokens) for span in spans.values()) > QUICK_TOKENS:
+        if tokens > QUICK_TOKENS:
             options = ort.RunOptions()
             self._run = [sequence.request for sequence in spans], options
             # A request may have been cancelled just now, when there was no run to stop.
             self.stop_run()
-        is_decode = all(sequence.is_decoding and sequence.request.tokens for sequence in spans)
-        names = self._speculator.outputs.union(*(sequence.request.outputs for sequence in spans))
         start = time.perf_counter()
         try:
-            outputs = self.caches.run({s.cache: span for s, span in spans.items()}, options, names)
+            outputs = self.caches.run(by_cache, options, names)
         except Exception as error:  # the caches have rolled back to where they can be trusted
             if not (options and options.terminate):
                 for call in {sequence.call for sequence in spans}:
@@ -170,9 +178,7 @@ class Scheduler:
         row = 0
         for sequence, span in spans.items():
             length = len(sequence.tokens)
-            self._accept(
-                sequence, {name: rows[row : row + span.output_rows] for name, rows in outputs.items()}
-            )
+            self._accept(sequence, outputs if len(spans) == 1 else _rows_of(outputs, row, span.output_rows))
             gained[sequence] = len(sequence.tokens) - length
             row += span.output_rows
         self._speculator.learn(gained, row, seconds if is_decode else None)
@@ -194,8 +200,9 @@ class Scheduler:
                 request.observe(outputs, node + 1 - len(rows))
                 self._report(sequence, token)
                 if (node, token) not in sequence.guesses.children:
-                    picked = [picked_after + 1 - len(rows) for picked_after in (ROOT, *branch)]
-                    sequence.picked_from = {n: outputs[n].take(picked, 0) for n in self._speculator.outputs}
+                    if names := self._speculator.outputs:
+                        picked = [picked_after + 1 - len(rows) for picked_after in (ROOT, *branch)]
+                        sequence.picked_from = {name: outputs[name].take(picked, 0) for name in names}
                     break
                 node = sequence.guesses.children[node, token]
                 branch.append(node)
@@ -225,6 +232,10 @@ class Scheduler:
         for sequence in self._batch.sequences_of(call):
             sequence.request.error = error
             self._end(sequence)
+
+
+def _rows_of(outputs: StepOutputs, first: int, count: int) -> StepOutputs:
+    return {name: rows[first : first + count] for name, rows in outputs.items()}
 
 
 def _divide_chunk(prompts: list[TokenSequence], chunk: int) -> dict[TokenSequence, int]:

@@ -92,12 +92,15 @@ class EngineThread:
 
     def _take_turn(self, is_idle: bool) -> bool:
         """Reads the mailbox and runs one step. Returns whether there was nothing to do."""
-        messages = [self._mailbox.get()] if is_idle else []
-        while not self._mailbox.empty():
-            messages.append(self._mailbox.get())
+        submissions = []
+        while is_idle or not self._mailbox.empty():
+            is_idle = False
+            message = self._mailbox.get()
+            if isinstance(message, tuple):
+                submissions.append(message)
         with _step_lock:
             self.is_in_step = True
-        updates = self._step([message for message in messages if isinstance(message, tuple)])
+        updates = self._step(submissions)
         self.is_in_step = False
         for call, update in (updates or {}).items():
             call.deliver(update)

@@ -15,6 +15,8 @@ class StopStrings:
         """Takes the next piece of text, and returns what can no longer be part of a stop string."""
         if self.is_found:
             return ""
+        if not self._stops and not self._hidden:
+            return piece
         text = self._held + piece
         starts = [text.index(stop) for stop in self._stops if stop in text]
         self.is_found = bool(starts)
