@@ -1,6 +1,7 @@
 """Serve a model over HTTP, with the API of OpenAI."""
 
 import argparse
+import gc
 import json
 import os
 import socket
@@ -76,6 +77,8 @@ def run(arguments: argparse.Namespace) -> int:
         url_host = f"[{host}]" if family == socket.AF_INET6 else host
         url = f"http://{url_host}:{listener.getsockname()[1]}/v1"
         print(json.dumps({"url": url}) if arguments.json else f"Serving at {url}", flush=True)
+        # A full collection would otherwise stop all answers while it walks the imported modules.
+        gc.freeze()
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)
         run_server(app, listener)
     return 0

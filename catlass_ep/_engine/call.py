@@ -15,6 +15,8 @@ Pieces = list[tuple[int, Piece]]  # each with the index of its request
 
 # A caller that wakes takes a core from the kernels, so fast steps are handed over several at a time.
 _SECONDS_BETWEEN_WAKEUPS = 0.05
+# When a step serves more calls than this, each caller is woken half as often.
+_FEW_CALLS = 4
 # The caller polls this often: Ctrl-C cannot end a wait on Windows, and not every piece sends a wakeup.
 _LONGEST_WAIT_SECONDS = 0.2
 
@@ -46,8 +48,8 @@ class Call:
         self.unread.popleft()
         return len(self.unread) + 1 >= self._steps_ahead
 
-    def deliver(self, update: Pieces | BaseException) -> None:
-        """Called by the engine's thread with what a step has for this call."""
+    def deliver(self, update: Pieces | BaseException, calls: int) -> None:
+        """Called by the engine's thread with what a step has for this call, which is one of ``calls``."""
         if isinstance(update, BaseException):
             self.failure = update
             is_urgent = True
@@ -60,4 +62,6 @@ class Call:
         now = time.monotonic()
         if (is_urgent or now >= self._next_wakeup) and self._wakeups.empty():
             self._wakeups.put(None)
-            self._next_wakeup = now + _SECONDS_BETWEEN_WAKEUPS
+            interval = _SECONDS_BETWEEN_WAKEUPS if calls <= _FEW_CALLS else 2 * _SECONDS_BETWEEN_WAKEUPS
+            # All callers wake at the same ticks of the clock, so that they disturb one step and not each.
+            self._next_wakeup = (now // interval + 1) * interval

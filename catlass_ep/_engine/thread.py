@@ -102,9 +102,11 @@ class EngineThread:
             self.is_in_step = True
         updates = self._step(submissions)
         self.is_in_step = False
-        for call, update in (updates or {}).items():
-            call.deliver(update)
-        return updates is None
+        if updates is None:
+            return True
+        for call, update in updates.items():
+            call.deliver(update, len(updates))
+        return False
 
     def _step(self, submissions: list[_Submission]) -> Updates | None:
         slot = self._slot()
