@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 import onnxruntime as ort
@@ -17,20 +16,33 @@ from catlass_ep._base.files import naming_full_disk
 
 Array = npt.NDArray[Any]
 
-# Types that onnxruntime cannot convert because NumPy lacks them, with their dtypes and ONNX type numbers.
-_EXTRA_TYPES: dict[str, tuple[np.dtype[Any], int]] = {
-    "tensor(bfloat16)": (np.dtype(ml_dtypes.bfloat16), 16),
-    "tensor(float8e4m3fn)": (np.dtype(ml_dtypes.float8_e4m3fn), 17),
-    "tensor(float8e5m2)": (np.dtype(ml_dtypes.float8_e5m2), 19),
+# Types that onnxruntime cannot convert because NumPy lacks them, with ml_dtypes' names and ONNX's numbers.
+_EXTRA_TYPES = {
+    "tensor(bfloat16)": ("bfloat16", 16),
+    "tensor(float8e4m3fn)": ("float8_e4m3fn", 17),
+    "tensor(float8e5m2)": ("float8_e5m2", 19),
 }
-EXTRA_NUMBERS = dict(_EXTRA_TYPES.values())
+_EXTRA_NUMBERS = dict(_EXTRA_TYPES.values())
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+def _extra_dtype(name: str) -> np.dtype[Any]:
+    # Importing ml_dtypes takes longer than opening a small model, and most models never need it.
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
+
+
+def extra_number(dtype: np.dtype[Any]) -> int | None:
+    """ONNX's number for bfloat16 or fp8, and None for a type that NumPy has itself."""
+    return _EXTRA_NUMBERS.get(dtype.type.__name__)
 
 
 def dtype_of(ort_type: str) -> np.dtype[Any] | None:
     """The dtype for an onnxruntime type such as "tensor(float)", or None if NumPy has none."""
     if ort_type in _EXTRA_TYPES:
-        return _EXTRA_TYPES[ort_type][0]
+        return _extra_dtype(_EXTRA_TYPES[ort_type][0])
     name = ort_type.removeprefix("tensor(").removesuffix(")")
     name = _NUMPY_NAMES.get(name, name)
     dtype: np.dtype[Any] = np.dtype(np.sctypeDict.get(name, np.void))
@@ -44,10 +56,11 @@ def is_float(array: Array) -> bool:
 def ort_value(array: Array) -> ort.OrtValue:
     """Wraps an array for onnxruntime, without a copy if the array is contiguous."""
     array = np.asarray(array, order="C")
-    if array.dtype not in EXTRA_NUMBERS:
+    number = extra_number(array.dtype)
+    if number is None:
         return ort.OrtValue.ortvalue_from_numpy(array)
     codes = array.view(f"u{array.itemsize}")
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(codes, EXTRA_NUMBERS[array.dtype])
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(codes, number)
 
 
 def run_session(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,7 +71,9 @@ def run_session(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> dict
         results = [_array_of(value) for value in values]
     else:
         extra = {
-            name: ort_value(x) for name, x in feeds.items() if getattr(x, "dtype", None) in EXTRA_NUMBERS
+            name: ort_value(x)
+            for name, x in feeds.items()
+            if isinstance(x, np.ndarray | np.generic) and extra_number(x.dtype)
         }
         results = session.run(None, {**feeds, **extra})
     return {output.name: result for output, result in zip(outputs, results, strict=True)}
@@ -67,7 +82,7 @@ def run_session(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> dict
 def _array_of(value: ort.OrtValue) -> Array:
     if value.data_type() not in _EXTRA_TYPES:
         return np.array(value.numpy())
-    array = np.empty(value.shape(), _EXTRA_TYPES[value.data_type()][0])
+    array = np.empty(value.shape(), dtype_of(value.data_type()))
     if array.size:
         ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
     return array
@@ -83,7 +98,7 @@ def as_array(value: Any) -> Array:
     if name != "bfloat16" and not name.startswith("float8"):
         return np.asarray(tensor.numpy())
     codes = tensor.view(torch.int16 if name == "bfloat16" else torch.uint8)
-    return np.asarray(codes.numpy().view(getattr(ml_dtypes, name)))
+    return np.asarray(codes.numpy().view(_extra_dtype(name)))
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -93,7 +108,7 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         with naming_full_disk(path), zipfile.ZipFile(partial, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.save(file, array.astype(np.float32) if array.dtype in EXTRA_NUMBERS else array)
+                    np.save(file, array.astype(np.float32) if extra_number(array.dtype) else array)
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)

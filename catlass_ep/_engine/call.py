@@ -14,7 +14,7 @@ from catlass_ep._engine.request import Piece
 Pieces = list[tuple[int, Piece]]  # each with the index of its request
 
 # A caller that wakes takes a core from the kernels, so fast steps are handed over several at a time.
-_SECONDS_BETWEEN_WAKEUPS = 0.05
+_WAKEUP_NANOSECONDS = 50_000_000
 # When a step serves more calls than this, each caller is woken half as often.
 _FEW_CALLS = 4
 # The caller polls this often: Ctrl-C cannot end a wait on Windows, and not every piece sends a wakeup.
@@ -31,7 +31,7 @@ class Call:
         self.reader: object = None  # a weak reference to the caller's reader; freeing that closes the call
         self._steps_ahead = steps_ahead
         self._wakeups: SimpleQueue[None] = SimpleQueue()
-        self._next_wakeup = 0.0
+        self._next_wakeup = 0
 
     @property
     def is_paused(self) -> bool:
@@ -59,9 +59,9 @@ class Call:
             for _, piece in update:
                 if piece.token is None:
                     is_urgent = True
-        now = time.monotonic()
+        now = time.monotonic_ns()
         if (is_urgent or now >= self._next_wakeup) and self._wakeups.empty():
             self._wakeups.put(None)
-            interval = _SECONDS_BETWEEN_WAKEUPS if calls <= _FEW_CALLS else 2 * _SECONDS_BETWEEN_WAKEUPS
+            interval = _WAKEUP_NANOSECONDS if calls <= _FEW_CALLS else 2 * _WAKEUP_NANOSECONDS
             # All callers wake at the same ticks of the clock, so that they disturb one step and not each.
             self._next_wakeup = (now // interval + 1) * interval

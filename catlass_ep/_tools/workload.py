@@ -16,7 +16,6 @@ from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import create_session, quiet_session_options
 from catlass_ep._tools.compare.texts import sample_text
-from catlass_ep._tools.decoders import find_model
 from catlass_ep._tools.feeds import DEFAULT_SIZE, checked_feeds, generate_feeds, load_feeds
 from catlass_ep._tools.timing import random_prompt
 
@@ -46,6 +45,9 @@ class Workload:
 
     def open(self, options: Options, takes_turns: bool = False) -> tuple[ort.InferenceSession, Phases]:
         """A session that ``takes_turns`` with others lets its threads rest between its runs."""
+        # Every command imports this module, and most need not load onnx.
+        from catlass_ep._tools.decoders import find_model
+
         sess_options = quiet_session_options()
         if takes_turns:
             sess_options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import weakref
+from types import SimpleNamespace
 
 import pytest
 from models import answered
@@ -16,8 +17,10 @@ from catlass_ep import LLM, InputError
 from catlass_ep._engine import thread
 from catlass_ep._engine.batch import Batch
 from catlass_ep._engine.cache import CacheManager
+from catlass_ep._engine.call import Call
 from catlass_ep._engine.engine import tokens_of
 from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.request import Piece
 
 PARAMS = SamplingParams(20, True, speculate=False)
 
@@ -205,3 +208,20 @@ may_go_on.set()
 sys.exit(os.wait()[1] != 0)
 """
     run_program(program, tiny_export)
+
+
+@pytest.mark.parametrize(("calls", "wakeups"), [(1, 20), (16, 10)])
+def test_callers_are_woken_together_and_a_crowd_half_as_often(calls, wakeups, monkeypatch):
+    early = Call(10_000)
+    late = Call(10_000)
+    woken = {early: [], late: []}
+    for step in range(1000):
+        clock = SimpleNamespace(monotonic_ns=lambda milliseconds=step: milliseconds * 1_000_000)
+        monkeypatch.setattr("catlass_ep._engine.call.time", clock)
+        for call in [early, late] if step >= 17 else [early]:
+            call.deliver([(0, Piece(1, "a"))], calls)
+            if not call._wakeups.empty():
+                call._wakeups.get()
+                woken[call].append(step)
+    assert len(woken[early]) == wakeups
+    assert woken[late] == [17, *woken[early][1:]]

@@ -164,9 +164,9 @@ def test_sessions_in_turn_leave_nothing_behind():
 
 def test_running_a_model_imports_no_torch_and_exits_cleanly(tiny_export):
     program = (
-        "import sys, catlass_ep; llm = catlass_ep.LLM(sys.argv[1]); llm.generate('hi', 2);"
+        "import sys, catlass_ep._cli.main; llm = catlass_ep.LLM(sys.argv[1]); llm.generate('hi', 2);"
         "live = llm.stream([1], 5, ignore_eos=True); next(live);"
-        "print({'torch', 'transformers', 'onnx'} & set(sys.modules))"
+        "print({'torch', 'transformers', 'onnx', 'ml_dtypes'} & set(sys.modules))"
     )
     result = subprocess.run([sys.executable, "-c", program, tiny_export], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "set()\n", "")

@@ -9,7 +9,6 @@ from typing import Any
 
 import xxhash
 
-from catlass_ep._base.graph_files import data_files
 from catlass_ep._model.folder import ModelFolder
 from catlass_ep._model.tokenizer_files import TOKENIZER_FILES
 
@@ -44,6 +43,9 @@ def _start_digest(folder: ModelFolder) -> str:
 
 
 def _whole_digest(folder: ModelFolder, options: Mapping[str, Any]) -> str:
+    # This loads onnx, which the command needs only for a job.
+    from catlass_ep._base.graph_files import data_files
+
     configs = [folder.path / name for name in (folder.config_name, *TOKENIZER_FILES)]
     configs += [folder.embedding, *data_files(folder.embedding)] if folder.embedding else []
     files = [_file_digest(path) for path in [folder.model, *data_files(folder.model), *configs]]
