@@ -51,6 +51,27 @@ class Sampler:
     ) -> tuple[float, list[tuple[int, float]]]: ...
     def add(self, token: int) -> None: ...
 
+class History:
+    def __init__(self) -> None: ...
+
+class Guesser:
+    def __init__(
+        self, tensors: dict[str, NDArray[Any]], vocabulary: int, hidden_size: int, options: dict[str, str]
+    ) -> None: ...
+    def guess(
+        self,
+        history: History,
+        tokens: list[int],
+        hidden_state: NDArray[np.float32],
+        forced: list[int],
+        allowed: bytes,
+        limits: tuple[int, float, bool],
+        sampling: tuple[float, int, int],
+    ) -> list[tuple[int, int, float]]: ...
+    def examples(
+        self, prompt: list[int], answer: list[int], hidden_states: NDArray[np.float32]
+    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]: ...
+
 class Mapping:
     def __init__(self, size: int, page_size: int) -> None: ...
     def __buffer__(self, flags: int) -> memoryview: ...

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
+from catlass_ep._engine.guesser import open_guesser
 from catlass_ep._engine.runners import Runner, open_runner
 from catlass_ep._export_cache import cached_export
 from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, ModelFolder, is_graph_file, is_hub_id, open_folder
@@ -43,7 +44,8 @@ def open_engine(
         remedy = "name its folder instead" if is_graph_file(folder_or_hub_id) else "export it again"
         raise InputError(f"{folder_or_hub_id} has no pool of pages; {remedy}")
     drafting = _open_further_tokens(runner, checked) if draft is None else _open_draft(draft, runner, checked)
-    return Engine(runner, batch_size, pool_tokens, prefix_mb, drafting)
+    guesser = open_guesser(runner, checked) if _is_on_cpu(runner, checked) else None
+    return Engine(runner, batch_size, pool_tokens, prefix_mb, drafting, guesser)
 
 
 def _open_decoder(source: str | os.PathLike[str], options: dict[str, str]) -> Runner:
@@ -72,10 +74,13 @@ def _open_draft(source: str | os.PathLike[str], model: Runner, options: dict[str
 def _open_further_tokens(model: Runner, options: dict[str, str]) -> Runner | None:
     """The model's own layer for further tokens, which is its draft unless the user names another."""
     graph = model.folder.path / FURTHER_TOKENS_GRAPH
-    is_on_cpu = options.get("backend", "cpu") == "cpu" and not is_on_gpu(model.session)
-    if not graph.is_file() or HIDDEN_STATES not in model.output_widths or not is_on_cpu:
+    if not graph.is_file() or HIDDEN_STATES not in model.output_widths or not _is_on_cpu(model, options):
         return None
     return open_runner(replace(model.folder, model=graph), _for_draft(options))
+
+
+def _is_on_cpu(model: Runner, options: dict[str, str]) -> bool:
+    return options.get("backend", "cpu") == "cpu" and not is_on_gpu(model.session)
 
 
 def _for_draft(options: dict[str, str]) -> dict[str, str]:

@@ -29,6 +29,7 @@ from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.feeds import example_feeds
 from catlass_ep.export._graph.padded import padded_model, unpaddable_node
 from catlass_ep.export._graph.step_io import add_step_io
+from catlass_ep.export._guesser.learning import add_guesser, wants_guesser
 from catlass_ep.export._layers.decoder import DecoderBuilder
 from catlass_ep.export._layers.interface import CACHE_TYPES
 from catlass_ep.export._output.genai_config import genai_config
@@ -79,7 +80,8 @@ def export_llm(
 
     The method ``quick`` calibrates on the text file ``calibration``, or on text that the model writes, and
     gives more bits to the more sensitive matrices while the weights fit in ``size`` MB. ``gptq`` does the
-    same more slowly and better. ``rtn`` just rounds, in seconds.
+    same more slowly and better. ``rtn`` just rounds, in seconds. An export that calibrates also learns a
+    guesser, which ``learn_guesser`` explains.
 
     ``tokenizer``, one of transformers, is exported in place of the model's own.
 
@@ -155,7 +157,8 @@ def export_llm(
         feeds = example_feeds(model.graph, config.vocabulary, count)
         verifier.run(model, passes, feeds, scratch)
 
-        meter.begin("Finishing the graphs", 1)
+        gets_guesser = tokens is not None and wants_guesser(work)
+        meter.begin("Finishing the graphs", 0.2 if gets_guesser else 1)
         padded = None if paged else _padded_if_possible(model, store)
         if padded:
             verifier.check_logits(
@@ -179,6 +182,9 @@ def export_llm(
             store.save(model, paged_graph_of(work / "model.onnx").name)
         if further:
             store.save(further, FURTHER_TOKENS_GRAPH)
+        if gets_guesser:
+            meter.begin("Learning to guess", 1)
+            add_guesser(work, meter)
     if repacker:
         others = " and ".join(repacker.not_kept)
         note(

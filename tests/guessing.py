@@ -1,7 +1,7 @@
 """Makes guessing independent of the clock, which says little about a tiny model."""
 
 from catlass_ep._engine.proposers import speculator
-from catlass_ep._engine.proposers.lookup import Lookup
+from catlass_ep._engine.proposers.guesser_proposer import GuesserProposer
 from catlass_ep._engine.proposers.proposer import Budget
 from catlass_ep._engine.proposers.record import GuessRecord
 from catlass_ep._engine.step import ROOT
@@ -19,12 +19,12 @@ def check_every_guess(monkeypatch):
 
 
 def guess_with(monkeypatch, chain_after):
-    """Replaces look-up with a function from a sequence's tokens to a chain of guesses."""
+    """Replaces the guesser with a function from a sequence's tokens to a chain of guesses."""
 
-    def propose(lookup, sequence, tree, budget):
+    def propose(proposer, sequence, tree, budget):
         node = ROOT
         for token in chain_after(sequence.tokens):
             node = tree.add(token, node, 0.8)
 
     check_every_guess(monkeypatch)
-    monkeypatch.setattr(Lookup, "propose", propose)
+    monkeypatch.setattr(GuesserProposer, "propose", propose)

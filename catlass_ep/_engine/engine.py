@@ -12,6 +12,7 @@ from catlass_ep._base.errors import ContextLengthError, InputError
 from catlass_ep._engine.answer import Answer
 from catlass_ep._engine.client import EngineClient
 from catlass_ep._engine.constraint import plain_constraint, token_bytes
+from catlass_ep._engine.guesser import Guesser
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.pool_size import pool_tokens_for
 from catlass_ep._engine.request import AnswerText, ForwardRequest, Piece, Request
@@ -37,7 +38,8 @@ class Engine:
 
     A paged model runs up to ``batch_size`` requests at once, in a pool of ``pool_tokens`` tokens. Up to
     ``prefix_mb`` of finished sequences are kept, for later prompts that start with the same tokens.
-    A ``draft`` is a smaller model with the same tokens, which guesses for this one.
+    A ``draft`` is a smaller model with the same tokens, which guesses for this one. Without a ``guesser``
+    that was learnt, the engine has one that only copies.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Engine:
         pool_tokens: int | None = None,
         prefix_mb: int = PREFIX_MB,
         draft: Runner | None = None,
+        guesser: Guesser | None = None,
     ) -> None:
         self.runner = runner
         self.folder = runner.folder
@@ -60,7 +63,7 @@ class Engine:
         self._pool_tokens = pool_size = cache(partial(pool_tokens_for, runner, batch_size, pool_tokens))
         # The client must not refer to the engine, or only the garbage collector could free the model.
         self.client = EngineClient(
-            lambda: Scheduler(runner, draft, batch_size, pool_size(), prefix_mb * 1e6),
+            lambda: Scheduler(runner, guesser, draft, batch_size, pool_size(), prefix_mb * 1e6),
             _BATCHES_SUBMITTED * batch_size,
         )
 

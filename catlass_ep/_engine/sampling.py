@@ -85,7 +85,7 @@ class Sampler:
 
     def pick(self, logits: Logits) -> int:
         """Samples the next token, and records it for the penalties and the grammar."""
-        largest, best = self._native.choose(logits, self._mask(), self.position, 1)
+        largest, best = self._native.choose(logits, self.allowed_bits(), self.position, 1)
         if not best:
             _refuse(largest)
         token, _ = best[0]
@@ -103,7 +103,7 @@ class Sampler:
         noise, or with its logit when greedy. ``pick`` will use the same noise there, so it mostly agrees if
         the logits are alike. Penalties count only picked tokens, and the grammar knows only the next.
         """
-        allowed = b"" if ahead else self._mask()
+        allowed = b"" if ahead else self.allowed_bits()
         _, best = self._native.choose(logits, allowed, self.position + ahead, count)
         return best
 
@@ -111,7 +111,8 @@ class Sampler:
         """The tokens of the text that the grammar forces next. The model may still split it otherwise."""
         return self._constraint.forced() if self._constraint else []
 
-    def _mask(self) -> bytes:
+    def allowed_bits(self) -> bytes:
+        """The grammar's mask for the next token, as TokenFilter gives it. Empty without a grammar."""
         if self._constraint and not self._allowed:
             self._allowed = self._constraint.allowed()
         return self._allowed

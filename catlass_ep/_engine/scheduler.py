@@ -10,6 +10,7 @@ from catlass_ep._engine.bindings import QUICK_TOKENS
 from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.call import Call, Pieces
 from catlass_ep._engine.guess_tree import GuessTree
+from catlass_ep._engine.guesser import Guesser
 from catlass_ep._engine.prefixes import PrefixCache
 from catlass_ep._engine.proposers.catalog import proposers_for
 from catlass_ep._engine.proposers.speculator import Speculator
@@ -33,12 +34,18 @@ class Scheduler:
     """
 
     def __init__(
-        self, runner: Runner, draft: Runner | None, batch_size: int, pool_tokens: int, prefix_bytes: float
+        self,
+        runner: Runner,
+        guesser: Guesser | None,
+        draft: Runner | None,
+        batch_size: int,
+        pool_tokens: int,
+        prefix_bytes: float,
     ) -> None:
         max_length = min(pool_tokens, runner.folder.context)
         self._runner = runner
         self.caches = CacheManager(runner, pages_for(pool_tokens))
-        proposers = proposers_for(runner, draft, max_length) if runner.can_check_guesses else []
+        proposers = proposers_for(runner, guesser, draft, max_length) if runner.can_check_guesses else []
         self._speculator = Speculator(proposers, self.caches.can_branch)
         self._prefixes = PrefixCache(runner, self.caches, prefix_bytes, max_length)
         self._batch = Batch(self.caches, self._prefixes, batch_size)

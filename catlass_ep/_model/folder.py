@@ -16,6 +16,7 @@ from catlass_ep._model.graph_names import PER_TOKEN, RECURRENT
 MOST_LAYERS = 4096
 GENAI_CONFIG = "genai_config.json"
 FURTHER_TOKENS_GRAPH = "further_tokens.onnx"
+GUESSER_FILE = "guesser.safetensors"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # How optimum and the hub's onnx-community name their graphs. Of several, the first is taken.
 _GRAPHS = ("model", "decoder_model_merged")

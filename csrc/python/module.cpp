@@ -1,39 +1,13 @@
 // catlass_ep._native: the plugin library's private API, for Python.
-#include <pybind11/numpy.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
 #include <cstring>
 
 #include "core/dtype.h"
-#include "python/private_api.h"
+#include "python/guessing_bindings.h"
+#include "python/sampling_bindings.h"
 
-namespace py = pybind11;
+using namespace catlass::python;
 
 namespace {
-
-// Calls a function of the private API. Returns its text, or raises its error.
-template <class Function, class... Arguments>
-std::string ask(Function function, Arguments&&... arguments) {
-  std::string text;
-  if (function([&](std::string_view reply) { text = reply; }, arguments...)) return text;
-  // A message may quote bytes of a file that are no UTF-8.
-  const py::gil_scoped_acquire lock;
-  throw py::value_error(py::bytes(text).attr("decode")("utf-8", "backslashreplace").cast<std::string>());
-}
-
-// For the functions whose arguments pybind11 can convert by itself.
-template <class... Arguments>
-auto asking(bool (*function)(CatlassReply, Arguments...)) {
-  return [function](Arguments... arguments) { return ask(function, arguments...); };
-}
-
-CatlassTensor tensor_of(int dtype, const py::array& array) {
-  if (!(array.flags() & py::array::c_style)) throw py::value_error("an input is not contiguous");
-  // On macOS these are two types of one size.
-  const auto* sizes = reinterpret_cast<const int64_t*>(array.shape());
-  return {dtype, std::span(sizes, array.ndim()), array.data()};
-}
 
 // Each as (type, shape, address). The address is 0 if there is no data: an empty tensor gets a dummy one.
 py::list raw_tensors(std::span<const CatlassArray> arrays, bool is_running) {
@@ -242,55 +216,6 @@ void move_slots(const std::vector<py::array>& arrays, const std::vector<std::arr
   }
 }
 
-using Logits = py::array_t<float, py::array::c_style | py::array::forcecast>;
-
-std::span<const float> row_of(const Logits& logits) {
-  if (logits.ndim() != 1) throw py::value_error("logits must be one row");
-  return {logits.data(), static_cast<size_t>(logits.size())};
-}
-
-// What a CatlassTokens receives.
-using Tokens = std::pair<float, std::vector<std::pair<int32_t, double>>>;
-
-auto storing_in(Tokens& tokens) {
-  return [&tokens](float largest, std::span<const catlass::sampling::Scored> found) {
-    tokens.first = largest;
-    for (const auto& [token, score] : found) tokens.second.emplace_back(token, score);
-  };
-}
-
-// These calls keep the interpreter's lock, since getting it back could take longer than they do.
-class Sampler {
- public:
-  Sampler(uint64_t key, double temperature, int64_t top_k, double top_p, double min_p,
-          float repetition_penalty, float presence_penalty, float frequency_penalty,
-          const std::map<int64_t, float>& biases, const std::vector<int64_t>& prompt,
-          const std::string& isa) {
-    const catlass::sampling::Settings settings = {
-        key,   temperature, {top_k, top_p, min_p}, repetition_penalty, presence_penalty, frequency_penalty,
-        biases};
-    ask(catlass_sampler_create, settings, prompt, isa, handle_);
-  }
-
-  Tokens choose(const Logits& logits, std::string_view allowed, int64_t position, int64_t count) const {
-    const std::span bits(reinterpret_cast<const uint8_t*>(allowed.data()), allowed.size());
-    Tokens tokens;
-    ask(catlass_sampler_choose, handle_, row_of(logits), bits, position, count, storing_in(tokens));
-    return tokens;
-  }
-
-  void add(int64_t token) const { ask(catlass_sampler_add, handle_, token); }
-
- private:
-  CatlassSampler handle_;
-};
-
-Tokens log_probabilities(const Logits& logits, int32_t token, int64_t count, const std::string& isa) {
-  Tokens tokens;
-  ask(catlass_log_probabilities, row_of(logits), token, count, isa, storing_in(tokens));
-  return tokens;
-}
-
 intptr_t try_lock(const std::string& path) {
   intptr_t lock;
   ask(catlass_try_lock, path, lock);
@@ -337,15 +262,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("try_lock", try_lock);
   module.def("unlock", catlass_unlock);
   module.def("move_slots", move_slots);
-  module.def("log_probabilities", log_probabilities);
-  py::class_<Sampler>(module, "Sampler")
-      .def(py::init<uint64_t, double, int64_t, double, double, float, float, float,
-                    const std::map<int64_t, float>&, const std::vector<int64_t>&, const std::string&>(),
-           py::arg("key"), py::arg("temperature"), py::arg("top_k"), py::arg("top_p"), py::arg("min_p"),
-           py::arg("repetition_penalty"), py::arg("presence_penalty"), py::arg("frequency_penalty"),
-           py::arg("biases"), py::arg("prompt"), py::arg("isa"))
-      .def("choose", &Sampler::choose)
-      .def("add", &Sampler::add);
+  bind_sampling(module);
+  bind_guessing(module);
   py::class_<Mapping>(module, "Mapping", py::buffer_protocol())
       .def(py::init<int64_t, int>())
       .def_buffer(&Mapping::buffer)

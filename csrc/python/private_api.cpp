@@ -5,6 +5,7 @@
 #include "core/json.h"
 #include "cpu/isa.h"
 #include "cpu/limits.h"
+#include "guessing/guesser.h"
 #include "nodes/step_plan.h"
 #include "platform/machine.h"
 #include "python/direct_call.h"
@@ -198,6 +199,33 @@ bool catlass_log_probabilities(CatlassReply reply, std::span<const float> logits
     const sampling::Row row(logits, sampling::passes_for(isa));
     receive(row.largest(), row.log_probabilities(token, count));
   });
+}
+
+bool catlass_guesser_create(CatlassReply reply, const std::map<std::string, CatlassTensor>& tensors,
+                            int64_t vocabulary, int64_t hidden_size, const CatlassOptions& options,
+                            CatlassGuesser& guesser) {
+  return answer(reply, [&] {
+    guessing::Tables tables;
+    for (const auto& [name, tensor] : tensors)
+      tables.add(name, {static_cast<DType>(tensor.dtype), Shape(tensor.sizes), tensor.data});
+    guesser = std::make_shared<guessing::Guesser>(tables, vocabulary, hidden_size, parse_options(options));
+  });
+}
+
+bool catlass_guesser_guess(CatlassReply reply, const CatlassGuesser& guesser, CatlassHistory& history,
+                           std::span<const int32_t> new_tokens, const guessing::Query& query,
+                           const std::function<void(const guessing::Guess&)>& receive) {
+  return answer(reply, [&] {
+    if (!history) history = std::make_shared<guessing::History>();
+    for (const int32_t token : new_tokens) history->push(token);
+    std::ranges::for_each(guesser->guess(*history, query), receive);
+  });
+}
+
+bool catlass_guesser_examples(CatlassReply reply, const CatlassGuesser& guesser,
+                              std::span<const int32_t> prompt, std::span<const int32_t> answer_tokens,
+                              std::span<const float> hidden_states, const guessing::Examples& examples) {
+  return answer(reply, [&] { guesser->write_examples(prompt, answer_tokens, hidden_states, examples); });
 }
 
 bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record, std::span<const std::string> inputs,

@@ -10,6 +10,7 @@
 #include <span>
 #include <tuple>
 
+#include "guessing/query.h"
 #include "platform/export.h"
 #include "registry/user_kernels.h"
 #include "sampling/sampler.h"
@@ -17,6 +18,10 @@
 namespace catlass {
 class SessionRecord;
 class StepPlan;
+namespace guessing {
+class Guesser;
+class History;
+}  // namespace guessing
 }  // namespace catlass
 
 // A function that can fail returns true and gives this its result, or returns false and gives it the error.
@@ -24,6 +29,8 @@ using CatlassReply = const std::function<void(std::string_view text)>&;
 using CatlassOptions = std::map<std::string, std::string>;
 using CatlassRecord = std::shared_ptr<catlass::SessionRecord>;
 using CatlassSampler = std::shared_ptr<catlass::sampling::Sampler>;
+using CatlassGuesser = std::shared_ptr<catlass::guessing::Guesser>;
+using CatlassHistory = std::shared_ptr<catlass::guessing::History>;
 using CatlassPlan = std::shared_ptr<catlass::StepPlan>;
 
 // dtype is ONNX's number, or 0 for an input or output that is left out.
@@ -96,6 +103,21 @@ CATLASS_EXPORT bool catlass_sampler_add(CatlassReply reply, const CatlassSampler
 CATLASS_EXPORT bool catlass_log_probabilities(CatlassReply reply, std::span<const float> logits,
                                               int32_t token, int64_t count, const std::string& isa,
                                               CatlassTokens receive);
+
+// These hand on the functions of guessing/guesser.h. The tensors need not outlive the first call.
+CATLASS_EXPORT bool catlass_guesser_create(CatlassReply reply,
+                                           const std::map<std::string, CatlassTensor>& tensors,
+                                           int64_t vocabulary, int64_t hidden_size,
+                                           const CatlassOptions& options, CatlassGuesser& guesser);
+// Adds the new tokens to the history first, which it creates if that is null.
+CATLASS_EXPORT bool catlass_guesser_guess(
+    CatlassReply reply, const CatlassGuesser& guesser, CatlassHistory& history,
+    std::span<const int32_t> new_tokens, const catlass::guessing::Query& query,
+    const std::function<void(const catlass::guessing::Guess&)>& receive);
+CATLASS_EXPORT bool catlass_guesser_examples(CatlassReply reply, const CatlassGuesser& guesser,
+                                             std::span<const int32_t> prompt, std::span<const int32_t> answer,
+                                             std::span<const float> hidden_states,
+                                             const catlass::guessing::Examples& examples);
 
 // A step plan of the session that `record` belongs to. If the graph allows no plan, the error says why.
 CATLASS_EXPORT bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record,

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_json
-from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, is_our_export
+from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, GUESSER_FILE, is_our_export
 from catlass_ep._model.tokenizer_files import TOKENIZER_FILES
 
 _RECORD = ".catlass_ep.json"
-_MODEL_FILES = ("model.onnx", "model.onnx.data", "genai_config.json")
+_MODEL_FILES = ("model.onnx", "model.onnx.data", "genai_config.json", GUESSER_FILE)
 
 
 def _digest(content: bytes) -> str:
@@ -28,7 +28,7 @@ def write_recorded(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def earlier_files(folder: Path, new: Mapping[str, bytes], is_copy: Callable[[str, bytes], bool]) -> list[str]:
-    """The tokenizer files and the further graphs of an earlier export.
+    """The tokenizer files, the guesser and the further graphs of an earlier export.
 
     It fails if a file of the user's own is in the way.
     An export without a record has copied its checkpoint's files, which ``is_copy`` recognises.
@@ -56,4 +56,4 @@ def earlier_files(folder: Path, new: Mapping[str, bytes], is_copy: Callable[[str
             "move that away, or export to another folder"
         )
     graphs = [*folder.glob(f"paged-{'[0-9a-f]' * 16}.onnx"), folder / FURTHER_TOKENS_GRAPH]
-    return ours + [path.name for path in graphs if is_our_export(path)]
+    return [*ours, GUESSER_FILE, *(path.name for path in graphs if is_our_export(path))]

@@ -20,7 +20,7 @@ _PLAN = "plan.json"
 
 @contextlib.contextmanager
 def staged(folder: Path, main_file: str, outdated: Callable[[], Sequence[str]] = list) -> Iterator[Path]:
-    """Yields an empty folder, and on success moves its files into ``folder``.
+    """Yields an empty folder, and on success moves its files, if it got any, into ``folder``.
 
     Files that ``outdated`` names are removed along with the replaced ones; others are left alone. It is
     asked before the work and after it, and may refuse the folder. The old main file leaves first and the
@@ -41,7 +41,8 @@ def staged(folder: Path, main_file: str, outdated: Callable[[], Sequence[str]] =
             try:
                 (work / "new").mkdir()
                 yield work / "new"
-                _publish(work, folder, main_file, outdated())
+                if any((work / "new").iterdir()):
+                    _publish(work, folder, main_file, outdated())
             finally:
                 _discard(work, folder)
     finally:

@@ -1,0 +1,1 @@
+"""Learns a guesser from text that the model writes itself."""
