@@ -10,7 +10,7 @@ from models import assert_refused, edit_json, tiny_llama
 
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.cache import CacheManager
-from catlass_ep._engine.proposers.lookup import Lookup
+from catlass_ep._engine.proposers.guesser_proposer import GuesserProposer
 from catlass_ep._engine.proposers.pass_costs import PassCosts
 from catlass_ep.export import export_llm
 
@@ -81,7 +81,7 @@ def test_a_draft_that_is_always_wrong_is_soon_left_out(tiny_export, tmp_path, mo
     check_every_guess(monkeypatch)
     time_pass = PassCosts.time_pass
     monkeypatch.setattr(PassCosts, "time_pass", lambda costs, rows, _: time_pass(costs, rows, 2e5))
-    monkeypatch.setattr(Lookup, "propose", lambda *_: None)
+    monkeypatch.setattr(GuesserProposer, "propose", lambda *_: None)
     llm = LLM(tiny_export, draft=draft)
     for prompt in ([1, 2], [3, 4]):
         runs.clear()
