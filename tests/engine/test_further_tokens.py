@@ -18,7 +18,7 @@ from catlass_ep import LLM
 from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.proposers import model_proposer
 from catlass_ep._engine.proposers.further_tokens import FurtherTokens
-from catlass_ep._engine.proposers.lookup import Lookup
+from catlass_ep._engine.proposers.guesser_proposer import GuesserProposer
 from catlass_ep._engine.proposers.pass_costs import PickRecord
 from catlass_ep._engine.runners import open_runner
 from catlass_ep._engine.step import ROOT, Span
@@ -120,7 +120,7 @@ def test_the_layer_guesses_as_in_torch_and_changes_no_token(family, tmp_path, mo
     def one_right_guess(lookup, sequence, tree, budget):
         tree.add(expected[len(sequence.tokens) - len(TOKENS)], ROOT, 0.5)
 
-    monkeypatch.setattr(Lookup, "propose", one_right_guess)
+    monkeypatch.setattr(GuesserProposer, "propose", one_right_guess)
     assert list(llm.stream(TOKENS, 10, True)) == expected
     assert max(len(guesses) for _, guesses, _ in passes) > 1 and len(passes[-1][0]) > len(TOKENS) + 4
     for tokens, guesses, logits in passes:
