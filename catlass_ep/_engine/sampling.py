@@ -42,7 +42,7 @@ class TokenFilter(Protocol):
         """A bit for each token, set if it may come next. Token 0 has the first byte's lowest bit."""
 
     def forced(self) -> list[int]:
-        """The tokens of the text that must come next, if there is any."""
+        """The tokens that must come next, if there are any."""
 
     def add(self, token: int) -> None: ...
 
@@ -108,7 +108,7 @@ class Sampler:
         return best
 
     def forced_tokens(self) -> list[int]:
-        """The tokens of the text that the grammar forces next. The model may still split it otherwise."""
+        """The tokens that ``pick`` will give next whatever the logits, since the grammar allows no others."""
         return self._constraint.forced() if self._constraint else []
 
     def allowed_bits(self) -> bytes:

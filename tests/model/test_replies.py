@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Literal
 
 import jsonschema
+import numpy as np
 import pydantic
 import pytest
 from hypothesis import given
@@ -24,6 +25,8 @@ from replies import (
 )
 
 from catlass_ep import InputError
+from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.sampling import Sampler
 from catlass_ep._model.replies.formats import CALL_FORMATS, HERMES, REPLY_FORMATS, ReplyFormat
 from catlass_ep._model.replies.plan import ReplyPlan, Tool
 from catlass_ep._model.replies.reader import ReplyReader
@@ -235,6 +238,28 @@ def test_pydantics_types_are_enforced_in_an_answer(tmp_path, rng):
     grammar = compiled(tokenizer, plan)
     for _ in range(10):
         assert_is_record(json.loads(tokenizer.decode(random_reply(tokenizer, grammar, rng))))
+
+
+def test_forced_tokens_are_picked_and_asking_for_them_changes_nothing(tmp_path, rng):
+    plan = ReplyPlan(json_schema=Record.model_json_schema())
+    tokenizer = tokenizer_for(plan, tmp_path)
+    grammar = compiled(tokenizer, plan)
+    reply = [*random_reply(tokenizer, grammar, rng), *tokenizer.stop_ids]
+    asked = Sampler(SamplingParams(), constraint=grammar.constraint())
+    unasked = Sampler(SamplingParams(), constraint=grammar.constraint())
+    size = max(tokenizer.added_ids.values()) + 1
+    longest = 0
+    for index, token in enumerate(reply):
+        logits = np.eye(1, size, token, np.float32)[0]
+        if index % 2:
+            asked.likeliest(logits, 0, 1)
+        forced = asked.forced_tokens()
+        assert forced == reply[index : index + len(forced)]
+        assert asked.likeliest(logits, 0, size) == unasked.likeliest(logits, 0, size)
+        assert asked.pick(logits) == unasked.pick(logits) == token
+        longest = max(longest, len(forced))
+    assert longest > 3
+    assert Sampler(SamplingParams()).forced_tokens() == []
 
 
 @each_format
