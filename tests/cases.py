@@ -37,7 +37,7 @@ def quant_linear(rng):
     gated = int(rng.random() < 0.3)
     widths = [pick(rng, 1, 15, 16, 17, 63, 65, int(rng.integers(1, 200))) for _ in range(rng.integers(1, 4))]
     widths = [widths[0]] * 2 if gated else widths
-    compute = pick(rng, "int8", "int8", "fp32", "fp32", "int8_token")
+    compute = pick(rng, "int8", "int8", "int8_fp4", "fp32", "fp32", "int8_token")
     weight = partial(random_weight, form=8, per_channel=True) if compute == "int8_token" else any_weight
     weights = {
         port + suffix: array
@@ -235,7 +235,7 @@ def route_tokens(rng):
 def expert_linear(rng):
     count, n, k = pick(rng, 1, 3, 8), pick(rng, 1, 16, 17, 70), pick(rng, 1, 33, 64, 200)
     tokens, chosen = pick(rng, (), (1,), (5,), (2, 40)), pick(rng, 1, 2, 4)
-    block_size, compute = pick(rng, 16, 32, 128), pick(rng, "int8", "int8", "fp32", "int8_token")
+    block_size, compute = pick(rng, 16, 32, 128), pick(rng, "int8", "int8", "int8_fp4", "fp32", "int8_token")
     weight = partial(random_weight, form=8, per_channel=True) if compute == "int8_token" else any_weight
     weights = {
         port + suffix: array

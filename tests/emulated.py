@@ -94,12 +94,14 @@ def test_kernel_matches_reference(foreign, name, seed):
     assert_matches(case, list(found) if isinstance(found, tuple) else [found], case.reference())
 
 
-@pytest.mark.parametrize("bits", [4, 8])
-def test_a_row_ignores_the_others_and_a_nan_stays_in_its_own(foreign, rng, bits):
-    x, weight = normal(rng, 13, 200), random_weight(rng, 40, 200, bits, zero_points=True)
+@pytest.mark.parametrize("form", [4, 8, "mxfp4"])
+def test_a_row_ignores_the_others_and_a_nan_stays_in_its_own(foreign, rng, form):
+    x, weight = normal(rng, 13, 200), random_weight(rng, 40, 200, form, zero_points=True)
     x[3, 5] = np.nan
     results = [
-        catlass_ep.kernels.quant_linear(x[:count], k=200, **weight, options={"isa": foreign})
+        catlass_ep.kernels.quant_linear(
+            x[:count], k=200, **weight, compute="int8_fp4", options={"isa": foreign}
+        )
         for count in range(1, 14)
     ]
     assert (

@@ -39,7 +39,8 @@ bool matrix_unit_matches(const Tiles& tiles, const PanelRun& run, const ExactPan
   return true;
 }
 
-bool products_match(const Tiles& tiles, int bits) {
+bool products_match(const Tiles& tiles, const WeightFormat& format) {
+  const int bits = format.bits;
   // Columns 0 and 1 hold the largest and the smallest code, which are the first to saturate.
   const int row_bytes = kDepth * bits / 8;
   std::vector<uint8_t> codes(kLanes * row_bytes);
@@ -48,9 +49,11 @@ bool products_match(const Tiles& tiles, int bits) {
     codes[i] = column == 0 ? 255 : column == 1 ? 0 : static_cast<uint8_t>(i * 37 + column);
   }
   const std::vector<float> scales(kLanes, 0.5f);
-  const WeightView view =
-      view_blocked_weight({kLanes, kDepth, bits, kDepth}, {DType::kUint8, {kLanes, row_bytes}, codes.data()},
-                          {DType::kFloat32, {kLanes}, scales.data()}, {});
+  const std::vector<uint8_t> powers(kLanes, 126);
+  const Tensor halves = format.has_e8m0_scales ? Tensor{DType::kUint8, {kLanes}, powers.data()}
+                                               : Tensor{DType::kFloat32, {kLanes}, scales.data()};
+  const WeightView view = view_blocked_weight({kLanes, kDepth, bits, kDepth},
+                                              {DType::kUint8, {kLanes, row_bytes}, codes.data()}, halves, {});
   const Panels packed(view, Lifetime::kOneRun);
   const PanelRun run = packed.run({0, 1}, {0, kDepth});
 
@@ -129,8 +132,9 @@ bool pairs_match(const PairTiles& tiles) {
 }  // namespace
 
 bool gives_known_answers(const Tiles& tiles) {
-  return (!tiles.pairs || pairs_match(*tiles.pairs)) && products_match(tiles, 4) &&
-         products_match(tiles, 8) && nibbles_match(tiles) && decoding_matches(tiles, DType::kFloat8E4M3) &&
+  return (!tiles.pairs || pairs_match(*tiles.pairs)) && products_match(tiles, Int4::kFormat) &&
+         products_match(tiles, Int8::kFormat) && products_match(tiles, Mxfp4::kFormat) &&
+         nibbles_match(tiles) && decoding_matches(tiles, DType::kFloat8E4M3) &&
          decoding_matches(tiles, DType::kFloat8E5M2) && decoding_matches(tiles, DType::kFloat4E2M1);
 }
 

@@ -5,7 +5,7 @@
 //   kFormat    its description, a WeightFormat
 //   Decoding   a struct that tells a tile how to read the packed codes. Formats that pack alike share one.
 //     kBits          the size of a packed code
-//     kIsInteger     whether the int8 tiles can also multiply the codes
+//     kIsInteger     whether the codes are integers, which have a zero point
 //     kLevelFactor   what the result of `levels` must still be multiplied by
 //     levels<V>      decodes the i-th k of one vector, for all 16 columns. V holds the functions that it may
 //                    call, which cpu/tile/generic/quantized.inl lists under Lanes.
@@ -57,6 +57,7 @@ struct WeightFormat {
   const RotatedLayout* rotated_layout = nullptr;  // in place of `layout`
 
   constexpr bool is_integer() const { return level == nullptr && !is_rotated; }
+  constexpr bool is_e2m1() const { return has_e8m0_scales && bits == 4; }
 };
 
 }  // namespace catlass

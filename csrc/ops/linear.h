@@ -10,10 +10,17 @@
 
 namespace catlass {
 
-// How activations meet integer weights. Other weights always get fp32. kInt8Token gives a whole row of
-// activations one scale, and needs 8-bit weights with one scale for each row and no zero points.
-enum class Compute { kFp32, kInt8, kInt8Token };
-constexpr const char* kComputeNames[] = {"fp32", "int8", "int8_token"};
+// How activations meet integer weights. kInt8Fp4 is kInt8 for weights of e2m1 too; other weights always get
+// fp32. kInt8Token gives a whole row of activations one scale, and needs 8-bit weights with one scale for
+// each row and no zero points.
+enum class Compute { kFp32, kInt8, kInt8Fp4, kInt8Token };
+constexpr const char* kComputeNames[] = {"fp32", "int8", "int8_fp4", "int8_token"};
+
+// Whether activations are rounded to int8 for a weight of this format, which is null for floats.
+constexpr bool rounds_activations(Compute compute, const WeightFormat* format) {
+  if (!format || compute == Compute::kFp32) return false;
+  return format->is_integer() || format->is_rotated || (format->is_e2m1() && compute == Compute::kInt8Fp4);
+}
 
 // With int8 compute, this many activations share a scale, or half as many under blocks of 16.
 constexpr int kActivationGroup = 32;

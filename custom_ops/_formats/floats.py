@@ -50,6 +50,7 @@ class Mxfp8(Fp8):
 @dataclass(frozen=True)
 class Mxfp4(Mxfp8):
     name, code_type = "mxfp4", "uint8"
+    is_e2m1 = True
     # Up to 7, clipping to 6 costs no more than rounding does.
     _element, _largest, _reach = np.dtype(ml_dtypes.float4_e2m1fn), 6, 7
     bits: int = 4

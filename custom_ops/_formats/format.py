@@ -21,6 +21,7 @@ class Format(ABC):
     code_type: ClassVar[str] = "uint8"  # of the tensor that holds the codes; int8 is free for a new format
     has_e8m0_scales: ClassVar[bool] = False  # bytes that stand for powers of two, and not floats
     is_integer: ClassVar[bool] = False  # if so, it may have zero points, and meet int8 activations
+    is_e2m1: ClassVar[bool] = False  # if so, it meets int8 activations under the compute type int8_fp4
     is_rotated: ClassVar[bool] = False
 
     bits: int

@@ -35,7 +35,7 @@ class Weight:
         if own and own.is_rotated:
             rotated = rotate_in_steps(x.astype(np.float32))
             return rotate(round_activations(rotated, max(rotated.shape[-1], 1)))
-        if own and own.is_integer:
+        if own and (own.is_integer or (own.is_e2m1 and compute == "int8_fp4")):
             return round_activations(
                 x, x.shape[-1] if compute == "int8_token" else min(block_size, ACTIVATION_GROUP)
             )

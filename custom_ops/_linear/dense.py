@@ -67,7 +67,8 @@ def quant_linear(
 
     With `int8_token` the run is the whole row. That needs 8-bit weights with scales [N, 1] and no zero
     points. For a [rotated weight](formats.md#rotated-weights), `x` is rotated in fp32, and the run is always
-    the whole row. Weights of floats, fp8 or e2m1 always meet fp32 activations.
+    the whole row. `int8_fp4` is `int8` for weights of e2m1 too, which otherwise meet fp32 activations.
+    Weights of floats or fp8 always do.
     """
     parts = [
         (weight, scales, zero_points),

@@ -33,7 +33,9 @@ ZERO_POINTS = Port(
 )
 K_DOC = "K, the length of a row of the weight."
 BLOCK_DOC = "Codes in a block: a power of two, 16 or more. blocks = ceil(K / block_size)."
-COMPUTE_DOC = "`int8`, `int8_token` or `fp32`. The session option `compute` can turn int8 on or off."
+COMPUTE_DOC = (
+    "`int8`, `int8_fp4`, `int8_token` or `fp32`. The session option `compute` can turn int8 on or off."
+)
 
 
 def again(port: Port, doc: str = "Likewise.") -> Port:

@@ -41,6 +41,7 @@ class GraphBuilder:
         self.graph = ir.Graph([], [], nodes=[], name="decoder")
         self._store = store
         self._compute = compute
+        self._e2m1_weights: set[str] = set()
         self._weights: dict[str, dict[str, ir.Value]] = {}
 
     def input(self, name: str, dtype: ir.DataType, *dims: int | str) -> ir.Value:
@@ -116,9 +117,11 @@ class GraphBuilder:
 
     def products(self, *matrices: Matrix) -> dict[str, Any]:
         """The arguments of ``weights``, and the compute type, for a node that multiplies."""
-        return self.weights(*matrices) | (
-            {"compute": self._compute} if matrices[0].layout.is_quantized else {}
-        )
+        arguments = self.weights(*matrices)
+        if matrices[0].layout.is_quantized:
+            has_e2m1 = any(matrix.name in self._e2m1_weights for matrix in matrices)
+            arguments["compute"] = "int8_fp4" if has_e2m1 and self._compute == "int8" else self._compute
+        return arguments
 
     def _add_weight(self, matrix: Matrix) -> dict[str, ir.Value]:
         if not matrix.layout.is_quantized:
@@ -127,6 +130,8 @@ class GraphBuilder:
                 "weight": self.lazy(f"{matrix.name}.weight", matrix.dtype, dims, lambda: matrix.load().values)
             }
         weight = matrix.load()
+        if weight.format(matrix.layout.block_size).is_e2m1:
+            self._e2m1_weights.add(matrix.name)
         tables = dict(zip(_WEIGHT_PORTS, weight.tables(), strict=False))
         if "zero_points" in tables and tables["zero_points"].dtype == np.uint8:
             bits = weight.format(matrix.layout.block_size).bits

@@ -117,7 +117,11 @@ def test_gpt_oss_keeps_its_mxfp4_experts(tmp_path):
     assert_allclose(llm.logits(TOKENS), torch_logits(model, TOKENS), rtol=0, atol=1e-3)
     tensors = onnx.load(folder / "model.onnx", load_external_data=False).graph.initializer
     assert {own.data_type for own in tensors if ".experts." in own.name and "bias" not in own.name} == {2}
-    assert catlass_ep.compare(export_llm(tmp_path, tmp_path / "out"), tokens=20).passed
+    result = catlass_ep.compare(export_llm(tmp_path, tmp_path / "out"), tokens=20)
+    assert result.passed
+    assert {node.compute for node in result.nodes if node.op_type == "ExpertLinear"} == {"int8_fp4"}
+    with_floats = catlass_ep.explain(export_llm(tmp_path, tmp_path / "out", "mxfp4"))
+    assert {node.compute for node in with_floats if node.op_type == "ExpertLinear"} == {"fp32"}
 
 
 def test_an_unknown_family_is_named_with_the_recipe(tmp_path):

@@ -9,7 +9,7 @@ from catlass_ep._base.arrays import Array, is_float
 from catlass_ep._tools.compare.results import UNBOUNDED
 from catlass_ep.custom_ops._formats.rotated import ROTATION, rotate
 
-_BY_COMPUTE = {"int8": 0.08, "int8_rotated": 0.08, "int8_token": 0.5}
+_BY_COMPUTE = {"int8": 0.08, "int8_fp4": 0.08, "int8_rotated": 0.08, "int8_token": 0.5}
 _FP32 = 1e-4
 # By the narrowest type that a node reads or writes.
 _BY_TYPE = {"float16": 4e-3, "bfloat16": 3e-2}

@@ -256,7 +256,8 @@ bool suits_matrix_unit(const LinearRun& run) {
   if (!run.tiles.bands || run.streams) return false;
   for (size_t part = 0; part < run.args.parts.size(); ++part) {
     const Panels& weight = run.weight(part);
-    if (weight.integers() && run.rows() < run.tiles.bands->fewest_rows[weight.format.bits / 8]) return false;
+    const bool has_groups = rounds_activations(run.args.compute, weight.codes) && !weight.rotated();
+    if (has_groups && run.rows() < run.tiles.bands->fewest_rows[weight.format.bits / 8]) return false;
   }
   return true;
 }
@@ -265,7 +266,7 @@ Prepare choose_form(const LinearRun& run, const Panels& weight) {
   const Compute compute = run.args.compute;
   if (weight.rotated())
     return compute == Compute::kFp32 ? prepare<FloatRows, /*rotates=*/true> : prepare_rotated_rows;
-  if (!weight.integers() || compute == Compute::kFp32) return prepare<FloatRows, /*rotates=*/false>;
+  if (!rounds_activations(compute, weight.codes)) return prepare<FloatRows, /*rotates=*/false>;
   if (compute == Compute::kInt8Token) return prepare<TokenRows>;
   return suits_matrix_unit(run) ? prepare<BandRows> : prepare<Int8Rows>;
 }

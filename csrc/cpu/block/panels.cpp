@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/narrow.h"
 #include "core/scalar.h"
 #include "cpu/block/weight_store.h"
 
@@ -26,6 +27,29 @@ float scale_of(const WeightView& weight, int64_t row, int64_t block) {
   return weight.scale(row, block);
 }
 
+// A scale that is a power of two may be held as one int8: the exponent of twice the scale.
+int exponent_of(float scale) { return std::ilogb(scale) + 1; }
+
+bool fits_exponents(const WeightView& weight, int64_t blocks) {
+  if (!weight.format->has_e8m0_scales) return false;
+  for (int64_t row = 0; row < weight.n; ++row) {
+    for (int64_t block = 0; block < blocks; ++block) {
+      if (!(scale_of(weight, row, block) < 0x1p127f)) return false;
+    }
+  }
+  return true;
+}
+
+float read_scale(const uint8_t* header, DType type, int lane) {
+  if (type == DType::kInt8) return power_of_two(static_cast<int8_t>(header[lane]) - 1);
+  return read_float(header, type, lane);
+}
+
+void write_scale(uint8_t* header, DType type, int lane, float scale) {
+  if (type != DType::kInt8) return write_float(header, type, lane, scale);
+  header[lane] = static_cast<uint8_t>(exponent_of(scale));
+}
+
 // Picks the smallest header that loses nothing.
 PanelFormat choose_format(const WeightView& weight) {
   PanelFormat format = {};
@@ -45,9 +69,10 @@ PanelFormat choose_format(const WeightView& weight) {
   }
   const int64_t blocks = ceil_div(weight.k, weight.block_size);
   const bool has_zero_points = weight.zero_points.data;
-  const bool has_fp16_scales = weight.scales.float_type == DType::kFloat16;
+  const bool has_exponents = fits_exponents(weight, blocks);
+  const bool has_narrow_scales = has_exponents || weight.scales.float_type == DType::kFloat16;
   bool all_fit = true;
-  for (int64_t row = 0; row < weight.n && (has_zero_points || (all_fit && !has_fp16_scales)); ++row) {
+  for (int64_t row = 0; row < weight.n && (has_zero_points || (all_fit && !has_narrow_scales)); ++row) {
     for (int64_t block = 0; block < blocks; ++block) {
       const float shift = has_zero_points ? shift_of(weight, row, block) : 0.0f;
       format.shifted |= shift != 0;
@@ -56,7 +81,8 @@ PanelFormat choose_format(const WeightView& weight) {
   }
   format.bits = weight.format->layout->bits;
   format.groups_in_block = weight.block_size / format.group;
-  format.header_type = all_fit ? DType::kFloat16 : DType::kFloat32;
+  format.is_e2m1 = weight.format->is_e2m1();
+  format.header_type = has_exponents ? DType::kInt8 : all_fit ? DType::kFloat16 : DType::kFloat32;
   format.header_bytes = static_cast<int>(kLanes * size_of(format.header_type)) * (format.shifted ? 2 : 1);
   format.panel_bytes =
       blocks * format.header_bytes + round_up(weight.k, format.group) * kLanes * format.bits / 8;
@@ -80,7 +106,7 @@ void write_floats(const WeightView& rows, uint8_t* out) {
 void write_header(const WeightView& rows, const PanelFormat& format, int64_t block, uint8_t* out) {
   std::memset(out, 0, format.header_bytes);
   for (int lane = 0; lane < rows.n; ++lane) {
-    write_float(out, format.header_type, lane, scale_of(rows, lane, block));
+    write_scale(out, format.header_type, lane, scale_of(rows, lane, block));
     if (format.shifted) write_float(out, format.header_type, kLanes + lane, shift_of(rows, lane, block));
   }
 }
@@ -160,7 +186,7 @@ void Panels::read_row(int64_t row, const Tiles& tiles, float* out) const {
   }
   const auto level = codes->level;
   for (const Range block : Chunks{{0, k}, format.groups_in_block * format.group}) {
-    const float scale = read_float(header, format.header_type, lane);
+    const float scale = read_scale(header, format.header_type, lane);
     const float shift = format.shifted ? read_float(header, format.header_type, kLanes + lane) : 0.0f;
     const float offset = shift - static_cast<float>(1 << (format.bits - 1));
     const uint8_t* vectors = header + format.header_bytes;

@@ -15,7 +15,6 @@ class Panels final : public PackedWeight {
 
   int64_t bytes() const override { return ceil_div(n, kLanes) * format.panel_bytes; }
   bool quantized() const { return codes != nullptr; }
-  bool integers() const { return codes && codes->is_integer(); }
   bool rotated() const { return codes && codes->is_rotated; }
   const uint8_t* panel(int64_t index) const { return memory_.get() + index * format.panel_bytes; }
 

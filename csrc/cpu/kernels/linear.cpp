@@ -16,8 +16,7 @@ bool never(const LinearArgs&, const Tiles&) { return false; }
 
 bool for_few_rows(const LinearArgs& args, const Tiles& tiles) {
   const auto& weight = static_cast<const Panels&>(*args.parts[0]);
-  const bool decodes =
-      weight.quantized() && (args.compute == Compute::kFp32 || !(weight.integers() || weight.rotated()));
+  const bool decodes = weight.quantized() && !rounds_activations(args.compute, weight.codes);
   return args.rows().count() <= (decodes ? tiles.most_decoded_rows : 2 * tiles.int8_rows);
 }
 

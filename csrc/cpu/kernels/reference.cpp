@@ -77,7 +77,7 @@ struct Linear final : KeepsWeights<LinearKernel> {
     for (const WeightPtr& part : args.parts) {
       const WeightView& view = view_of(*part);
       const int64_t k = depth_of(view);
-      const bool rounds = (view.integers() || view.rotated()) && args.compute != Compute::kFp32;
+      const bool rounds = rounds_activations(args.compute, view.format);
       const bool by_token = view.rotated() || args.compute == Compute::kInt8Token;
       const auto x = read_rows(args.rows(), view, !rounds ? 0 : by_token ? k : view.activation_group());
       std::vector<double> weights(k);

@@ -11,17 +11,19 @@ constexpr int kMatrixRows = 16;
 // A panel holds 16 columns of a quantized weight. For each block along K it has
 //   a header   16 scales, then 16 shifts if `shifted`, of type `header_type`
 //   the codes  vectors in the format's PanelLayout.
+// A header of int8 holds scales that are powers of two: e stands for 2^(e - 1), and is at least -126.
 // An integer weight is (code - middle + shift) * scale, where the middle code is 8 or 128. Any other is
 // level(code) * scale. A rotated weight's panel is one such block (formats/rotated_panels.h).
 struct PanelFormat {
   int index;          // in AllFormats
   int bits;           // of a packed code
-  DType header_type;  // fp16 if that loses nothing, otherwise fp32
+  DType header_type;  // the first of int8, fp16 and fp32 that loses nothing
   bool shifted;
   int header_bytes;
   int group;  // the k that share an activation scale: 32, or 16 under blocks of 16
   int64_t groups_in_block;
   int64_t panel_bytes;
+  bool is_e2m1 = false;
 };
 
 // Groups [first_group, first_group + groups) of `panels` adjacent panels.
@@ -44,6 +46,7 @@ struct Int8Group {
 // c[i][j] = sum over groups, in order, of a.scale * b.scale * dot(a.codes, b.codes - middle + shift)
 //
 // a      The run's groups, each for all rows: a[group * rows + i].
+// b      Integers, or e2m1, whose levels are doubled to make them integers and whose scales are halved.
 // c      Overwrites rows x 16 * panels floats.
 // Needs  1 <= rows <= Tiles::int8_rows.
 // Exact  The dot product is an exact integer; rounding starts when the scales are applied.

@@ -57,11 +57,16 @@ WeightInput::View linear_weight_view(const Node& node) {
 
 Compute read_compute(const Node& node, size_t first, const Options& options) {
   const auto asked = static_cast<Compute>(node.choice("compute", kComputeNames));
-  const bool integers = std::ranges::any_of(weight_formats(), [&](const WeightFormat& format) {
-    return format.is_integer() && format.code_type == node.input(first).dtype &&
-           format.has_e8m0_scales == (node.input(first + 1).dtype == DType::kUint8);
-  });
-  if (!integers || options.compute == Compute::kFp32) return Compute::kFp32;
+  const auto may_be = [&](auto is_of_kind) {
+    return std::ranges::any_of(weight_formats(), [&](const WeightFormat& format) {
+      return (format.*is_of_kind)() && format.code_type == node.input(first).dtype &&
+             format.has_e8m0_scales == (node.input(first + 1).dtype == DType::kUint8);
+    });
+  };
+  if (options.compute == Compute::kFp32) return Compute::kFp32;
+  if (may_be(&WeightFormat::is_e2m1))
+    return options.compute || asked == Compute::kInt8Fp4 ? Compute::kInt8Fp4 : Compute::kFp32;
+  if (!may_be(&WeightFormat::is_integer)) return Compute::kFp32;
   return options.compute && asked == Compute::kFp32 ? Compute::kInt8 : asked;
 }
 

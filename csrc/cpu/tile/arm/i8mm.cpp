@@ -30,9 +30,8 @@ struct PairSums {
 
 // smmla multiplies eight k of two columns by those of two rows. The sums are exact, so the bits are
 // Int8Tile's.
-template <int Bits>
+template <int Bits, class D = Dot<Bits>>
 struct MatrixTile {
-  using D = Dot<Bits>;
   static constexpr int panels(int) { return 1; }
 
   template <int First, int Rows, int Pairs>
@@ -73,9 +72,9 @@ struct MatrixTile {
       for (int r = 0; r < Rows; ++r)
         sums[r][0] = each([&](auto quarter) { return quarter + D::start(a[r]); }, pairs[r / 2].row(r % 2));
       if (b.format.shifted) {
-        Int8Tile<Bits>::template add_scaled<true>(c, sums, a, b);
+        Int8Tile<Bits, 0, D>::template add_scaled<true>(c, sums, a, b);
       } else {
-        Int8Tile<Bits>::template add_scaled<false>(c, sums, a, b);
+        Int8Tile<Bits, 0, D>::template add_scaled<false>(c, sums, a, b);
       }
     }
     c.finish(product.c + panel * kLanes, product.ldc);
@@ -84,6 +83,8 @@ struct MatrixTile {
 
 void matrix_product(const Int8Product& product) {
   if (product.rows == 1) return int8_product(product);
+  if (product.b.format.is_e2m1)
+    return cover<MatrixTile<4, E2m1Dot>, Shapes::kInt8Rows>(product, product.b.panels);
   if (product.b.format.bits == 4) return cover<MatrixTile<4>, Shapes::kInt8Rows>(product, product.b.panels);
   cover<MatrixTile<8>, Shapes::kInt8Rows>(product, product.b.panels);
 }

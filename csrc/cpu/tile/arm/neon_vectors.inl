@@ -144,7 +144,7 @@ CATLASS_INLINE Vec decode(const uint8_t* codes, int field) {
 // The table holds twice each value, and is read into the top byte of each lane.
 CATLASS_INLINE Vec decode_e2m1(const uint8_t* codes, int field) {
   const auto value = [](uint32x4_t code) {
-    const int8x16_t doubled = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    const int8x16_t doubled = vld1q_s8(Mxfp4::kDoubledLevels);
     return vcvtq_n_f32_s32(vreinterpretq_s32_s8(vqtbl1q_s8(doubled, vreinterpretq_u8_u32(code << 24))), 25);
   };
   return each(value, fields<4>(codes, field));
@@ -203,6 +203,15 @@ struct Dot {
     return add({quarter, quarter, quarter, quarter}, weights, four);
   }
   CATLASS_INLINE static Vec total(Sum sum, const Int8Group&) { return CATLASS_EACH(vcvtq_f32_s32, sum); }
+};
+
+struct E2m1Dot : Dot<8> {
+  CATLASS_INLINE static Weights weights(const uint8_t* codes, bool high_nibbles) {
+    const auto doubled = [](int8x16_t q) {
+      return vqtbl1q_s8(vld1q_s8(Mxfp4::kDoubledLevels), vreinterpretq_u8_s8(q));
+    };
+    return each(doubled, Dot<4>::weights(codes, high_nibbles));
+  }
 };
 
 struct NibbleDot : Dot<4> {

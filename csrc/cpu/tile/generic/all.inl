@@ -13,6 +13,7 @@
 //   decode_e2m1         the same for fields of e2m1
 //   load_int8, load_e5m2, load_e4m3_over_256   16 bytes as floats; the last takes a NaN for a number
 //   Dot<Bits>           exact sums of products of weight codes and activation codes
+//   E2m1Dot             Dot<4> for twice the levels of e2m1
 //   ExactDot            the same for any int8 activation, -128 included, and any length
 //   NibbleDot           ExactDot for codes below 16. If its kSteps is not 0, a Sum holds only that many.
 //   Register            integer products within one register; see rotated.inl

@@ -29,6 +29,11 @@ struct PanelCursor {
     return load_as(header + panel * format.panel_bytes, type, index * kLanes);
   }
   CATLASS_INLINE Vec scales(int panel) const { return header_vector(panel, 0); }
+  // The scales times a power of two, for a format whose header may hold exponents.
+  CATLASS_INLINE Vec scales_times(int panel, float factor) const {
+    if (format.header_type != DType::kInt8) return scales(panel) * splat(factor);
+    return times_pow2(splat(factor / 2), load_int8(header + panel * format.panel_bytes));
+  }
   CATLASS_INLINE Vec shifts(int panel) const { return header_vector(panel, 1); }
 
   template <int Panels, int Locality>

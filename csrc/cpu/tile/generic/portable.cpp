@@ -148,6 +148,21 @@ struct Dot {
   CATLASS_INLINE static Vec total(Sum sum, const Int8Group&) { return __builtin_convertvector(sum, Vec); }
 };
 
+struct E2m1Dot : Dot<4> {
+  // The magnitudes 0 to 7 stand for 0, 1, 2, 3, 4, 6, 8 and 12.
+  CATLASS_INLINE static Shorts doubled_levels(Shorts codes) {
+    const Shorts magnitudes = codes & 7;
+    const Shorts above_four = (magnitudes - 4) & ((3 - magnitudes) >> 15);
+    const Shorts levels = magnitudes + above_four + ((magnitudes + 1) >> 3) * 2;
+    const Shorts negates = -((codes >> 3) & 1);
+    return (levels ^ negates) - negates;
+  }
+  CATLASS_INLINE static Weights weights(const uint8_t* codes, bool high_nibbles) {
+    const Shorts bytes = read<Shorts>(codes) >> (high_nibbles ? 4 : 0);
+    return {doubled_levels(bytes), doubled_levels(bytes >> 8)};
+  }
+};
+
 // One product fits 16 bits (255 * -128 = -32640), and is widened before it is added to another.
 struct ExactDot {
   static constexpr int kWords = 2, kSteps = 0;

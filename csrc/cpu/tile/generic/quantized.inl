@@ -1,9 +1,9 @@
 // Products with quantized panels.
 
 // With `Streams`, one row reads that many panels from memory side by side.
-template <int Bits, int Streams = 0>
+template <int Bits, int Streams = 0, class D = Dot<Bits>>
 struct Int8Tile {
-  using D = Dot<Bits>;
+  static constexpr bool kIsE2m1 = std::is_same_v<D, E2m1Dot>;
   static constexpr int panels(int rows) { return Streams ? Streams : Shapes::int8_panels(rows); }
 
   // Adds the products of 16 k, from `First` on.
@@ -44,7 +44,7 @@ struct Int8Tile {
       typename D::Sum sums[Rows][Panels];
       add_half<0>(sums, a, b);
       if (b.format.group == 32) add_half<16>(sums, a, b);
-      if (b.format.shifted) {
+      if (!kIsE2m1 && b.format.shifted) {
         add_scaled<true>(c, sums, a, b);
       } else {
         add_scaled<false>(c, sums, a, b);
@@ -59,7 +59,7 @@ struct Int8Tile {
                                         const PanelCursor<Bits>& b) {
     CATLASS_UNROLL
     for (int p = 0; p < Panels; ++p) {
-      const Vec scales = b.scales(p);
+      const Vec scales = kIsE2m1 ? b.scales_times(p, 0.5f) : b.scales(p);
       const Vec shifts = Shifted ? b.shifts(p) : splat(0);
       CATLASS_UNROLL
       for (int r = 0; r < Rows; ++r) {
@@ -71,16 +71,17 @@ struct Int8Tile {
   }
 };
 
-template <int Bits>
+template <int Bits, class D = Dot<Bits>>
 CATLASS_INLINE void cover_int8(const Int8Product& product) {
   if constexpr (Shapes::kRowStreams > 1) {
     if (product.rows == 1 && product.prefetches)
-      return cover<Int8Tile<Bits, Shapes::kRowStreams>, 1>(product, product.b.panels);
+      return cover<Int8Tile<Bits, Shapes::kRowStreams, D>, 1>(product, product.b.panels);
   }
-  cover<Int8Tile<Bits>, Shapes::kInt8Rows>(product, product.b.panels);
+  cover<Int8Tile<Bits, 0, D>, Shapes::kInt8Rows>(product, product.b.panels);
 }
 
 void int8_product(const Int8Product& product) {
+  if (product.b.format.is_e2m1) return cover_int8<4, E2m1Dot>(product);
   product.b.format.bits == 4 ? cover_int8<4>(product) : cover_int8<8>(product);
 }
 
@@ -120,7 +121,7 @@ struct Decoder {
       Vec scales[Panels], offsets[Panels];
       CATLASS_UNROLL
       for (int p = 0; p < Panels; ++p) {
-        scales[p] = Decoding::kLevelFactor == 1 ? b.scales(p) : b.scales(p) * splat(Decoding::kLevelFactor);
+        scales[p] = Decoding::kIsInteger ? b.scales(p) : b.scales_times(p, Decoding::kLevelFactor);
         offsets[p] = ((b.format.shifted ? b.shifts(p) : splat(0)) - splat(1 << (Bits - 1))) * scales[p];
       }
       for (const uint8_t* codes = b.codes; codes != b.codes + b.group_bytes(); codes += kVectorBytes) {

@@ -78,12 +78,18 @@ struct PanelGroup {
   Vec scales, shifts;
 };
 
-CATLASS_INLINE void unpack_nibbles(Ints codes, Ints* pairs) {
-  constexpr Vec kValues = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
+// The integer that each nibble stands for, as bf16.
+CATLASS_INLINE Ints nibble_table(const PanelFormat& format) {
+  constexpr Vec kCentred = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
+  const Vec values =
+      format.is_e2m1 ? load_int8(reinterpret_cast<const uint8_t*>(Mxfp4::kDoubledLevels)) : kCentred;
   // The permutation reads five bits, so the table is there twice.
   constexpr Halves kTwice = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
                              0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  const Ints table = pick_bf16(kValues, kValues, kTwice);
+  return pick_bf16(values, values, kTwice);
+}
+
+CATLASS_INLINE void unpack_nibbles(Ints codes, Ints table, Ints* pairs) {
   CATLASS_UNROLL
   for (int i = 0; i < 4; ++i)
     pairs[i] = _mm512_permutexvar_epi16(Ints(Halves(codes) >> (i % 2 * 8 + i / 2 * 4)), table);
@@ -103,14 +109,17 @@ CATLASS_INLINE void unpack_bytes(Ints codes, Ints* pairs) {
 
 template <int Bits>
 void unpack(const PanelRun& run, PanelGroup (*slab)[kSlabGroups]) {
+  const Ints table = nibble_table(run.format);
   for (int panel = 0; panel < run.panels; ++panel) {
     PanelCursor<Bits> b(run, panel);
     PanelGroup* out = slab[panel];
     for (int64_t group = 0; group < run.groups; ++group, ++out, b.next_group()) {
       Ints* pairs = out->pairs;
-      for (int byte = 0; byte < b.group_bytes(); byte += kVectorBytes, pairs += 16 / Bits)
-        (Bits == 4 ? unpack_nibbles : unpack_bytes)(_mm512_loadu_si512(b.codes + byte), pairs);
-      out->scales = b.scales(0);
+      for (int byte = 0; byte < b.group_bytes(); byte += kVectorBytes, pairs += 16 / Bits) {
+        const Ints codes = _mm512_loadu_si512(b.codes + byte);
+        Bits == 4 ? unpack_nibbles(codes, table, pairs) : unpack_bytes(codes, pairs);
+      }
+      out->scales = b.format.is_e2m1 ? b.scales_times(0, 0.5f) : b.scales(0);
       if (b.format.shifted) out->shifts = b.shifts(0);
     }
   }

@@ -89,6 +89,12 @@ CATLASS_INLINE IntVec nibbles(IntVec bytes, bool high) {
   if (!high) return {bytes.low & mask, bytes.high & mask};
   return {_mm256_srli_epi32(bytes.low, 4) & mask, _mm256_srli_epi32(bytes.high, 4) & mask};
 }
+CATLASS_INLINE Ints byte_table(const int8_t (&table)[16]) {
+  return _mm256_broadcastsi128_si256(load_128(table));
+}
+CATLASS_INLINE Ints shuffle_bytes(Ints table, Ints positions) {
+  return _mm256_shuffle_epi8(table, positions);
+}
 CATLASS_INLINE void add_ints(int32_t* to, IntVec more) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_add_epi32(load_256(to), more.low));
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + 8), _mm256_add_epi32(load_256(to + 8), more.high));

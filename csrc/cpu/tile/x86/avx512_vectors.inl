@@ -33,6 +33,12 @@ CATLASS_INLINE Ints splat_word(const void* from) {
 CATLASS_INLINE Ints nibbles(Ints bytes, bool high) {
   return (high ? Ints(_mm512_srli_epi32(bytes, 4)) : bytes) & _mm512_set1_epi8(15);
 }
+CATLASS_INLINE Ints byte_table(const int8_t (&table)[16]) {
+  return _mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
+}
+CATLASS_INLINE Ints shuffle_bytes(Ints table, Ints positions) {
+  return _mm512_shuffle_epi8(table, positions);
+}
 CATLASS_INLINE void add_ints(int32_t* to, Ints more) {
   _mm512_storeu_si512(to, _mm512_add_epi32(_mm512_loadu_si512(to), more));
 }

@@ -16,9 +16,6 @@ CATLASS_INLINE Ints add_products(Ints sum, Ints codes, Ints four) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(four));
   return sum;
 }
-CATLASS_INLINE Ints shuffle_bytes(Ints table, Ints positions) {
-  return _mm512_shuffle_epi8(table, positions);
-}
 
 #include "cpu/tile/x86/vnni_dots.inl"
 // The vector layer ends here.

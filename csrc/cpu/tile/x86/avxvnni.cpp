@@ -25,9 +25,6 @@ CATLASS_INLINE Ints add_products(Ints sum, Ints codes, Ints four) {
   asm(CATLASS_VPDPBUSD " %2, %1, %0" : "+x"(sum) : "x"(codes), "x"(four));
   return sum;
 }
-CATLASS_INLINE Ints shuffle_bytes(Ints table, Ints positions) {
-  return _mm256_shuffle_epi8(table, positions);
-}
 
 #include "cpu/tile/x86/vnni_dots.inl"
 // The vector layer ends here.

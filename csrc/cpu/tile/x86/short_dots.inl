@@ -60,6 +60,24 @@ struct Dot<8> : DotBase {
   CATLASS_INLINE static Vec total(Sum sum, const Int8Group&) { return to_floats(sum); }
 };
 
+// An int16 lane sums 16 products of a group: 16 * 12 * 127 = 24384, so it cannot overflow.
+struct E2m1Dot : DotBase {
+  CATLASS_INLINE static Weights weights(const uint8_t* codes, bool high_nibbles) {
+    return each<shuffle_bytes>(repeat(byte_table(Mxfp4::kDoubledLevels)),
+                               Dot<4>::weights(codes, high_nibbles));
+  }
+  CATLASS_INLINE static Sum products(Weights weights, Ints four) {
+    return each<multiply_centred>(weights, repeat(four));
+  }
+  CATLASS_INLINE static Sum first(Weights weights, Ints four, const Int8Group&) {
+    return products(weights, four);
+  }
+  CATLASS_INLINE static Sum add(Sum sum, Weights weights, Ints four) {
+    return each<add_16>(sum, products(weights, four));
+  }
+  CATLASS_INLINE static Vec total(Sum sum, const Int8Group&) { return to_floats(each<add_pairs>(sum)); }
+};
+
 // vpmaddubsw saturates on full bytes, and -128 has no negative, so both sides are widened to 16 bits.
 struct ExactDot {
   static constexpr int kWords = 2, kSteps = 0;

@@ -1,5 +1,5 @@
 // The integer products of the vector layer with VNNI, on registers of either width. The including file
-// defines add_products and shuffle_bytes: vpdpbusd and vpshufb. The sums have 32 bits, so nothing saturates.
+// defines add_products, which is vpdpbusd. The sums have 32 bits, so nothing saturates.
 
 template <int Bits>
 struct Dot {
@@ -17,6 +17,14 @@ struct Dot {
     return add(repeat(splat_word(&group.start[Bits / 8])), weights, four);
   }
   CATLASS_INLINE static Vec total(Sum sum, const Int8Group&) { return to_floats(sum); }
+};
+
+// A table turns each nibble into an 8-bit code.
+struct E2m1Dot : Dot<8> {
+  CATLASS_INLINE static Weights weights(const uint8_t* codes, bool high_nibbles) {
+    const Ints table = byte_table(Mxfp4::kDoubledLevels) ^ static_cast<long long>(0x8080808080808080);
+    return each<shuffle_bytes>(repeat(table), Dot<4>::weights(codes, high_nibbles));
+  }
 };
 
 struct ExactDot : Dot<8> {
