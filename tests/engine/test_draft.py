@@ -1,6 +1,7 @@
 """Guessing tokens with a smaller model."""
 
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,8 +11,11 @@ from models import assert_refused, edit_json, tiny_llama
 
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.cache import CacheManager
+from catlass_ep._engine.proposers.draft import Draft
 from catlass_ep._engine.proposers.guesser_proposer import GuesserProposer
+from catlass_ep._engine.proposers.model_proposer import MAX_NEW_TOKENS, MAX_PASS_GUESSES
 from catlass_ep._engine.proposers.pass_costs import PassCosts
+from catlass_ep._engine.proposers.speculator import Speculator
 from catlass_ep.export import export_llm
 
 
@@ -50,7 +54,13 @@ def test_a_draft_proposes_trees_and_corrects_earlier_guesses(tiny_export, tmp_pa
     draft = shutil.copytree(tiny_export, tmp_path / "draft")
     expected = list(LLM(tiny_export).stream([1, 2], 41, True, speculate=False))
     guess_with(monkeypatch, lambda known: expected[len(known) - 2 :][:2])
-    monkeypatch.setattr(PassCosts, "pays", lambda costs, rows, seconds, is_first: is_first)
+    best_pass = Draft._best_pass
+    monkeypatch.setattr(PassCosts, "needs_trial", False)
+    monkeypatch.setattr(
+        Draft,
+        "_best_pass",
+        lambda self, growth, room: None if growth.depths else best_pass(self, growth, room),
+    )
     runs.clear()
     assert list(LLM(tiny_export, draft=draft).stream([1, 2], 41, True)) == expected
     assert len(runs[tiny_export]) <= 12 and len(runs[draft]) < len(runs[tiny_export])
@@ -63,16 +73,34 @@ def test_a_draft_without_trees_proposes_chains(tmp_path, eager, runs):
     expected = list(LLM(model).stream([5, 6, 7], 40, True, speculate=False))
     runs.clear()
     assert list(LLM(model, draft=draft / "model.onnx").stream([5, 6, 7], 40, True)) == expected
-    assert len(runs[model]) < 20 and max(runs[draft]) < 16
+    assert len(runs[model]) < 20
 
 
 def test_a_slow_first_pass_is_forgotten_and_a_dear_draft_is_tried_again():
     costs = PassCosts()
-    for seconds in (5, 1, 0.01, 0.01):
-        assert costs.pays(1, 0, True)
+    for seconds in (5, 1, 0.01, 3):
+        assert costs.needs_trial
         costs.time_pass(1, seconds)
-    assert costs.pays(1, 0.011, False) and not costs.pays(8, 0.011, False)
-    assert [costs.pays(1, 0.001, True) for _ in range(33)] == [False] * 32 + [True]
+    assert costs.seconds(1) == pytest.approx(0.01) and costs.seconds(8) > 0.011
+    for _ in range(33):
+        assert not costs.needs_trial
+        costs.start_step()
+    assert costs.needs_trial
+
+
+def test_reading_a_prompt_is_no_cost_of_guessing(tiny_export, tmp_path, eager, monkeypatch):
+    """Or guessing would rest after each chunk of a long prompt. Here the reading seems to take an hour."""
+    hours = []
+    prepare = Draft._prepare
+    clock = time.perf_counter
+    costs = []
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * len(hours))
+    monkeypatch.setattr(Draft, "_prepare", lambda *arguments: hours.append(1) or prepare(*arguments))
+    monkeypatch.setattr(
+        Speculator, "learn", lambda self, *_: costs.extend(a.cost for a in self._attempts.values())
+    )
+    list(LLM(tiny_export, draft=tiny_export).stream([1, 2], 9, True))
+    assert hours and 0 < max(costs) < 1000
 
 
 def test_a_draft_that_is_always_wrong_is_soon_left_out(tiny_export, tmp_path, monkeypatch, runs):
@@ -104,7 +132,8 @@ def test_threads_share_a_draft_and_a_later_turn_reuses_its_cache(tiny_export, tm
     with ThreadPoolExecutor(3) as threads:
         assert list(threads.map(lambda text: llm.generate(text, 40, ignore_eos=True), prompts)) == expected
     runs.clear()
-    assert llm.generate(prompts[-1], 40, ignore_eos=True) == expected[-1] and max(runs[draft]) < 16
+    assert llm.generate(prompts[-1], 40, ignore_eos=True) == expected[-1]
+    assert max(runs[draft]) <= MAX_NEW_TOKENS + MAX_PASS_GUESSES < len(prompts[-1])
 
 
 def test_a_draft_with_other_tokens_is_refused(tiny_export, tmp_path, cli):

@@ -117,7 +117,7 @@ def test_the_layer_guesses_as_in_torch_and_changes_no_token(family, tmp_path, mo
     monkeypatch.setattr(model_proposer, "_SHARPENING", 0.2)
 
     # Right guesses make steps that pick several tokens, each of which the layer must get.
-    def one_right_guess(lookup, sequence, tree, budget):
+    def one_right_guess(proposer, sequence, tree, budget):
         tree.add(expected[len(sequence.tokens) - len(TOKENS)], ROOT, 0.5)
 
     monkeypatch.setattr(GuesserProposer, "propose", one_right_guess)

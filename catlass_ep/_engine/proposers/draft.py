@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from catlass_ep._base.arrays import Array
 from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.guess_tree import GuessTree
-from catlass_ep._engine.proposers.model_proposer import MAX_PASS_GUESSES, ModelProposer, Pass
+from catlass_ep._engine.proposers.model_proposer import MAX_NEW_TOKENS, MAX_PASS_GUESSES, ModelProposer, Pass
 from catlass_ep._engine.runners import CHUNK, Runner, pages_for
 from catlass_ep._engine.sequence import TokenSequence
 from catlass_ep._engine.states.kind import SequenceCache
 from catlass_ep._engine.step import Span
 from catlass_ep._model.graph_names import LOGITS
-
-# A step's first pass also computes up to this many tokens that the draft's cache lacks.
-_MAX_NEW_TOKENS = 12
 
 
 @dataclass(eq=False)
@@ -52,7 +49,7 @@ class Draft(ModelProposer):
         # A model's table may have more rows than its draft's, which stand for no text.
         if max(sequence.tokens[start:]) >= self._runner.folder.vocabulary:
             return False
-        if length - start <= _MAX_NEW_TOKENS:
+        if length - start <= MAX_NEW_TOKENS:
             return True
         # The draft reads a long prompt over several steps, so that it holds nobody up for long.
         end = min(start + CHUNK, length - 1)

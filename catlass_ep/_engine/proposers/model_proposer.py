@@ -8,7 +8,7 @@ import math
 import time
 import weakref
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from catlass_ep._base.arrays import Array
@@ -23,17 +23,18 @@ from catlass_ep._engine.states.kind import SequenceCache
 from catlass_ep._engine.step import ROOT, Span
 
 MAX_PASS_GUESSES = 15
-_CHILDREN = 6
-# The model's pick is the small model's favourite more often than the latter's probabilities say. So its
-# logits are divided by this, and the share that is left is for tokens outside its first few.
-_SHARPENING = 0.7
-_COVERED = 0.9
+# A step's first pass also computes about this many tokens at most that the small model has not seen.
+MAX_NEW_TOKENS = 12
+_CHILDREN = 8
+# The model's pick is the small model's favourite more often than the latter's probabilities say, so those are
+# taken at this temperature.
+_SHARPENING = 0.85
+# This share of the doubt about the favourite goes to tokens that are not among the children.
+_OUTSIDE = 0.25
 # The small model's part in the confidence of a child, where an earlier proposer has guessed too.
-_WEIGHT = 0.7
+_WEIGHT = 0.6
 # An earlier guess that is this sure, as one that a grammar forces, never loses confidence.
 _SURE = 0.9
-# A pass also opens the way for the next, so it is worth this many times its own right guesses.
-_LATER_GAINS = 1.3
 
 
 class Pass(NamedTuple):
@@ -41,6 +42,18 @@ class Pass(NamedTuple):
 
     ancestors: list[int]  # seen by earlier passes, and computed again only for their descendants
     nodes: list[int]  # those that get logits
+
+    @property
+    def size(self) -> int:
+        return len(self.ancestors) + len(self.nodes)
+
+    def with_node(self, tree: GuessTree, node: int) -> "Pass":
+        missing: list[int] = []
+        parent = tree.parents[node]
+        while parent != ROOT and parent not in self.nodes and parent not in self.ancestors:
+            missing.insert(0, parent)
+            parent = tree.parents[parent]
+        return Pass(self.ancestors + missing, [*self.nodes, node])
 
     @property
     def guesses(self) -> list[int]:
@@ -91,23 +104,37 @@ class ModelProposer(Proposer):
         record.check(sequence.tokens)
         room = min(self._room(sequence), MAX_PASS_GUESSES)
         growth = _Growth(sequence, tree, budget, record)
-        while room >= 0:
-            is_first = not growth.depths
-            rows, gain = self._plan(growth, room)
-            count = len(rows.ancestors) + len(rows.nodes)
-            if not count or not self._costs.pays(count, gain * budget.token_seconds, is_first):
-                return
-            if is_first and not self._prepare(sequence):
-                return
+        self._costs.start_step()
+        while room >= 0 and (rows := self._best_pass(growth, room)):
+            size = growth.size_of(rows)
+            if ROOT in rows.nodes:
+                start = time.perf_counter()
+                is_ready = self._prepare(sequence)
+                self.setup_seconds = time.perf_counter() - start
+                if not is_ready:
+                    return
             start = time.perf_counter()
             logits = self._run(sequence, tree, rows)[:, : self._vocabulary]
             if not math.isfinite(logits[0].max()):
                 raise InputError(f"{self._runner.folder.model} gave a logit of {logits[0].max()} for a guess")
             growth.add_children(rows.nodes, logits)
-            self._costs.time_pass(count, time.perf_counter() - start)
+            self._costs.time_pass(size, time.perf_counter() - start)
 
-    def _plan(self, growth: "_Growth", room: int) -> tuple[Pass, float]:
-        """The next pass, and how many more right guesses it is expected to bring."""
+    def _best_pass(self, growth: "_Growth", room: int) -> Pass | None:
+        """The pass that saves the most time, if any does."""
+        best = None
+        best_saving = 0.0
+        for rows, gain in self._passes(growth, room):
+            if self._costs.needs_trial:
+                return rows
+            saving = gain * growth.budget.token_seconds - self._costs.seconds(growth.size_of(rows))
+            if saving > best_saving:
+                best = rows
+                best_saving = saving
+        return best
+
+    def _passes(self, growth: "_Growth", room: int) -> Iterator[tuple[Pass, float]]:
+        """Yields passes with one more node each, and the right guesses that each is expected to bring."""
         tree = growth.tree
         budget = growth.budget
         chances = tree.chances()
@@ -121,27 +148,25 @@ class ModelProposer(Proposer):
             favourites.setdefault(tree.parents[node], tree.confidences[node])
         acceptance = growth.record.acceptance
         stop_ids = growth.sequence.request.stop_ids
-        ancestors: list[int] = []
-        nodes = [] if growth.depths else [ROOT]
-        gain = 0 if growth.depths else max(acceptance - favourites.get(ROOT, 0), 0)
+        rows = Pass([], [])
+        gain = 0.0
+        if not growth.depths:
+            rows = Pass([], [ROOT])
+            gain = max(acceptance - favourites.get(ROOT, 0), 0)
+            yield rows, gain
         for node in ranked:
-            if chances[node] * acceptance <= threshold or (nodes and not self._can_branch):
-                break
+            if chances[node] * acceptance <= threshold or (rows.nodes and not self._can_branch):
+                return
             parent = tree.parents[node]
-            is_ready = parent in growth.depths or (parent in nodes and not self.needs_parents_output)
+            is_ready = parent in growth.depths or (parent in rows.nodes and not self.needs_parents_output)
             token = tree.tokens[node]
             if node in growth.depths or not is_ready or token in stop_ids or token >= self._vocabulary:
                 continue
-            missing = []
-            while parent != ROOT and parent not in nodes and parent not in ancestors:
-                missing.append(parent)
-                parent = tree.parents[parent]
-            if len(ancestors) + len(missing) + len(nodes) >= room:
-                break
-            ancestors += reversed(missing)
-            nodes.append(node)
+            rows = rows.with_node(tree, node)
+            if rows.size > room:
+                return
             gain += max(chances[node] * (acceptance - favourites.get(node, 0)) - threshold, 0)
-        return Pass(ancestors, nodes), _LATER_GAINS * gain
+            yield rows, gain
 
 
 class _Growth:
@@ -153,6 +178,11 @@ class _Growth:
         self.budget = budget
         self.record = record
         self.depths: dict[int, int] = {}  # of the nodes that have had their pass
+        self._new_tokens = min(len(sequence.tokens) - record.length, MAX_NEW_TOKENS)
+
+    def size_of(self, rows: Pass) -> int:
+        """The rows of the run, with the sequence's tokens that came since the small model last ran."""
+        return rows.size + max(self._new_tokens - 1, 0) if ROOT in rows.nodes else rows.size
 
     def add_children(self, nodes: list[int], logits: Array) -> None:
         tree = self.tree
@@ -174,7 +204,8 @@ class _Growth:
         # The two models differ by about as much in their logits at any temperature.
         sharpness = (sampler.temperature or 1) / _SHARPENING
         weights = [math.exp((score - best[0][1]) * sharpness) for _, score in best]
-        scale = _COVERED / sum(weights)
+        favourite = 1 / sum(weights)
+        scale = favourite * (1 - _OUTSIDE * (1 - favourite))
         if node == ROOT:
             self.record.expect(len(self.sequence.tokens), best[0][0], scale)
         scale = self.record.trusted(scale)

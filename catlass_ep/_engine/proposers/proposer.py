@@ -25,6 +25,8 @@ class Proposer(ABC):
     max_batch = 4
     # A proposer that costs next to nothing runs in any batch for a request with speculate=True.
     is_free = False
+    # The time that ``propose`` last spent on getting ready, as on reading a prompt. Guessing is not blamed.
+    setup_seconds = 0.0
 
     @abstractmethod
     def propose(self, sequence: TokenSequence, tree: GuessTree, budget: Budget) -> None:

@@ -52,7 +52,9 @@ class Speculator:
         seconds = [self._costs.seconds(batch_size * rows) / batch_size for rows in range(1, most + 2)]
         budget = self._budget(seconds, record)
         for proposer in proposers:
+            proposer.setup_seconds = 0
             proposer.propose(sequence, tree, budget)
+            start += proposer.setup_seconds
         chances = tree.chances(record.trust)
         ranked = tree.likeliest_first(chances) if self._can_branch else tree.best_branch(chances)
         count = best_count([chances[node] for node in ranked[:most]], seconds, budget.token_seconds)
