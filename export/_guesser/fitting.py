@@ -21,11 +21,15 @@ from catlass_ep.export._guesser.ngrams import ngram_tensors
 from catlass_ep.export._guesser.transcript import Answer, Transcript
 from catlass_ep.export._quantize.rotating import round_rotated
 
-# One answer in this many is kept for the mixer, up to about this many tokens.
+# One answer in this many is kept for the mixer, up to this many answers.
 _ANSWERS_PER_MIXERS = 8
 _MAX_MIXER_ANSWERS = 64
 # The head's matrices, with their bits.
 _BITS = {"embeddings": 4, "first": 5, "later": 5, "down": 5, "output": 4}
+# The tokens that a head knows, and its HeadShape as shares of the model's width.
+_SMALL_HEAD = 5120, (0.27, 0.4, 0.4)
+_LARGE_HEAD = 10240, (0.4, 0.45, 1.0)
+_TOKENS_PER_WIDTH_FOR_LARGE = 100
 _HEADS_SHARE_OF_BYTES = 0.8
 _FILE_OVERHEAD_BYTES = 8192
 
@@ -55,12 +59,11 @@ def fit_guesser(
 def _head_size(model: Runner, tokens: int, max_bytes: float) -> tuple[int, HeadShape]:
     """The number of tokens that the head knows, and its shape. More text can train a larger head."""
     hidden = model.output_widths[HIDDEN_STATES]
-    is_long = tokens > 100 * hidden
-    known = min(12288 if is_long else 8192, model.folder.vocabulary)
+    known, shares = _LARGE_HEAD if tokens > _TOKENS_PER_WIDTH_FOR_LARGE * hidden else _SMALL_HEAD
+    known = min(known, model.folder.vocabulary)
     size = hidden
     while True:
-        state, embedding = (min(_whole_groups(share * size), hidden) for share in (0.33, 0.45))
-        shape = HeadShape(state, embedding, _whole_groups((1.3 if is_long else 0.5) * size))
+        shape = HeadShape(*(min(_whole_groups(share * size), hidden) for share in shares))
         if size < ROTATION or _head_bytes(hidden, known, shape) <= max_bytes:
             return known, shape
         size = size * 9 // 10

@@ -19,17 +19,17 @@ _REGRESSION_CHUNK = 4096
 # What the regression and the whitening add to the diagonal: in rows, and as a share of the variance.
 _RIDGE = 600
 _WHITENING_FLOOR = 0.1
-_TARGET_TEMPERATURE = 0.7
+_TARGET_TEMPERATURE = 0.9
 # The weight of the loss that keeps a state like the model's own, beside that of the probabilities.
-_STATE_LOSS = 8.0
-BATCH = 384
+_STATE_LOSS = 20.0
+BATCH = 256
 _RATES = {
-    "input": 1e-3,
-    "input_bias": 1e-2,
-    "down": 1e-3,
-    "embeddings": 4e-2,
-    "output": 5e-3,
-    "output_bias": 3e-2,
+    "input": 8e-4,
+    "input_bias": 8e-3,
+    "down": 8e-4,
+    "embeddings": 3e-2,
+    "output": 4e-3,
+    "output_bias": 2e-2,
 }
 
 

@@ -30,14 +30,14 @@ _LEAST_BYTES = 1 << 20
 # An export's text grows with the model's width, as the head does and as calibration's time does.
 _EXPORT_ANSWER_TOKENS = 128
 _WIDTH_PER_ANSWER = 6
-_EXPORT_EPOCHS = 1.3
+_EXPORT_EPOCHS = 1
 _ANSWER_TOKENS = 256
 _ANSWERS_AT_ONCE = 128
 _TRIAL_ANSWERS = 24
 _FEWEST_ANSWERS = 8
 # The shares of the minutes by which writing and training end. The mixer and the trial take the rest.
-_WRITING_ENDS = 0.6
-_TRAINING_ENDS = 0.97
+_WRITING_ENDS = 0.72
+_TRAINING_ENDS = 0.98
 # More passes than this over the same text teach the head that text, and not the model.
 _MOST_EPOCHS = 4
 _MOST_MINUTES = 24 * 60

@@ -1,11 +1,13 @@
 """Guessing tokens from the earlier text."""
 
+import numpy as np
 import pytest
 from families import tiny_model
 from guessing import check_every_guess, guess_with
 
-from catlass_ep import LLM
+from catlass_ep import LLM, _native
 from catlass_ep._engine.cache import CacheManager
+from catlass_ep._engine.guesser import Guesser
 from catlass_ep.export import export_llm
 
 
@@ -21,6 +23,59 @@ def runs(monkeypatch):
         ),
     )
     return sizes
+
+
+@pytest.fixture(scope="module")
+def copies_after(tiny_export):
+    """The guesses of a guesser that has learnt nothing, as (token, parent, confidence)."""
+    guesser = Guesser({}, LLM(tiny_export)._engine.runner, {})
+
+    def guess(tokens, history=None, allowed=b"", can_branch=True):
+        limits = 5, 0.001, can_branch
+        return guesser.guess(
+            history or _native.History(), tokens, np.zeros(0), [], allowed, limits, (0, 0, 0)
+        )
+
+    return guess
+
+
+def test_copying_grows_surer_with_the_repeat(copies_after):
+    text = list(range(40))
+    assert not copies_after(text)
+    confidences = []
+    for length in range(1, 20):
+        guesses = copies_after(text + text[:length])
+        assert [guess[:2] for guess in guesses] == [(length + index, index - 1) for index in range(5)]
+        confidences.append(guesses[0][2])
+    assert confidences == sorted(set(confidences)) and confidences[0] < 0.2 and confidences[-1] > 0.9
+
+
+def test_copies_that_differ_make_a_tree_within_what_a_grammar_allows(copies_after):
+    text = [2, 3, 50, 9, 3, 60, 8, 2, 3]
+    assert [token for token, parent, _ in copies_after(text) if parent == -1] == [50, 60]
+    assert [parent for _, parent, _ in copies_after(text, can_branch=False)] == [-1, 0, 1, 2, 3]
+    only_60 = (1 << 60).to_bytes(33, "little")
+    assert [token for token, parent, _ in copies_after(text, allowed=only_60) if parent == -1] == [60]
+
+
+def test_a_long_copy_is_found_behind_many_short_ones(copies_after):
+    quote = [11, 12, 13, 14, 15, 16, 7]
+    filler = [token for number in range(100, 250) for token in (7, number)]
+    assert copies_after([*quote, 99, *filler, *quote])[0][0] == 99
+
+
+def test_guessing_leaves_a_history_as_it_was(copies_after, rng):
+    text, history = rng.integers(4, size=200).tolist(), _native.History()
+    for length in range(1, 200, 3):
+        assert copies_after(text[:length], history) == copies_after(text[:length])
+
+
+def test_what_a_grammar_forces_is_a_sure_guess(tiny_export, runs, monkeypatch):
+    check_every_guess(monkeypatch)
+    llm, grammar = LLM(tiny_export), 'start: "abcdefghijklmnopqrst" /[0-9]/ "ABCDEFGHIJKLMNOPQRST"'
+    expected = llm.generate("Hi", 60, grammar=grammar, speculate=False)
+    runs.clear()
+    assert llm.generate("Hi", 60, grammar=grammar) == expected and len(expected) == 41 and len(runs) < 7
 
 
 @pytest.mark.parametrize(
