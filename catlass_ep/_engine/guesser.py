@@ -11,6 +11,8 @@ from catlass_ep._model.guesser_file import read_guesser, unusable
 from catlass_ep._provider.options import Options
 
 _HEAD_TENSOR = "head.tokens"
+# One sequence's tokens, indexed for copying. A guesser brings it up to date with each guess.
+History = _native.History
 
 
 class Guesser(_native.Guesser):

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from catlass_ep import _native
 from catlass_ep._engine.guess_tree import GuessTree
-from catlass_ep._engine.guesser import Guesser
+from catlass_ep._engine.guesser import Guesser, History
 from catlass_ep._engine.step import ROOT
 from catlass_ep.export._guesser.transcript import TEMPERATURE, Answer
 
@@ -19,7 +18,7 @@ def tokens_per_step(guesser: Guesser, answers: Sequence[Answer], can_branch: boo
 
 
 def _steps(guesser: Guesser, answer: Answer, can_branch: bool) -> int:
-    history = _native.History()
+    history = History()
     hidden_states = answer.hidden_rows()
     limits = TRIAL_ROWS - 1, _MIN_CHANCE, can_branch
     known = 1

@@ -4,9 +4,8 @@ import weakref
 
 import numpy as np
 
-from catlass_ep import _native
 from catlass_ep._engine.guess_tree import GuessTree
-from catlass_ep._engine.guesser import Guesser
+from catlass_ep._engine.guesser import Guesser, History
 from catlass_ep._engine.proposers.proposer import Budget, Proposer
 from catlass_ep._engine.runners import Runner
 from catlass_ep._engine.sequence import TokenSequence
@@ -27,9 +26,7 @@ class GuesserProposer(Proposer):
         self._guesser = guesser
         # Only our graphs give a row the same bits beside other rows.
         self._is_on_by_default = model.is_ours and model.guesses_cheaply
-        self._histories: weakref.WeakKeyDictionary[TokenSequence, _native.History] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._histories: weakref.WeakKeyDictionary[TokenSequence, History] = weakref.WeakKeyDictionary()
 
     def propose(self, sequence: TokenSequence, tree: GuessTree, budget: Budget) -> None:
         if not (self._is_on_by_default or sequence.request.params.speculate):
@@ -40,7 +37,7 @@ class GuesserProposer(Proposer):
         for token in forced:
             nodes[ROOT] = tree.add(token, nodes[ROOT], _FORCED_CONFIDENCE)
         guesses = self._guesser.guess(
-            self._histories.get(sequence) or self._histories.setdefault(sequence, _native.History()),
+            self._histories.get(sequence) or self._histories.setdefault(sequence, History()),
             sequence.tokens,
             sequence.picked_from[HIDDEN_STATES][-1] if self.outputs else _NO_HIDDEN_STATE,
             forced,
