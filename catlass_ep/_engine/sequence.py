@@ -25,11 +25,6 @@ class TokenSequence:
     has_ended: bool = False
 
     @property
-    def last_outputs(self) -> StepOutputs:
-        """The row from which the last token was picked."""
-        return {name: rows[-1] for name, rows in self.picked_from.items()}
-
-    @property
     def uncached(self) -> int:
         return len(self.tokens) - self.cache.length
 

@@ -69,7 +69,7 @@ class Oracle(Proposer):
         self.texts, self.seen = texts, []
 
     def propose(self, sequence, tree, budget):
-        self.seen.append((list(sequence.tokens), sequence.last_outputs["hidden_states"]))
+        self.seen.append((list(sequence.tokens), sequence.picked_from["hidden_states"][-1]))
         parent = ROOT
         for token in self.texts[sequence.index][len(sequence.tokens) :][:3]:
             tree.add((token + 1) % 250, parent, 0.3)

@@ -19,7 +19,7 @@ class Budget(NamedTuple):
 class Proposer(ABC):
     """A source of guesses. One instance serves all sequences of an engine, on the engine's thread."""
 
-    # The step's outputs, such as HIDDEN_STATES, that ``propose`` reads from ``sequence.last_outputs``.
+    # The step's outputs, such as HIDDEN_STATES, that ``propose`` reads from ``sequence.picked_from``.
     outputs: tuple[str, ...] = ()
     # The proposer rests in a step with more sequences than this.
     max_batch = 4
