@@ -30,11 +30,9 @@ _CHILDREN = 8
 # taken at this temperature.
 _SHARPENING = 0.85
 # This share of the doubt about the favourite goes to tokens that are not among the children.
-_OUTSIDE = 0.25
-# The small model's part in the confidence of a child, where an earlier proposer has guessed too.
-_WEIGHT = 0.6
+_OUTSIDE = 0.16
 # An earlier guess that is this sure, as one that a grammar forces, never loses confidence.
-_SURE = 0.9
+_SURE = 0.95
 
 
 class Pass(NamedTuple):
@@ -143,7 +141,8 @@ class ModelProposer(Proposer):
         threshold = budget.min_chance
         if len(ranked) >= budget.max_guesses:
             threshold = max(threshold, chances[ranked[budget.max_guesses - 1]])
-        favourites: dict[int, float] = {}  # the confidence of each node's best child
+        # The confidence of each node's best child. A pass helps only where that child is wrong.
+        favourites: dict[int, float] = {}
         for node in ranked:
             favourites.setdefault(tree.parents[node], tree.confidences[node])
         acceptance = growth.record.acceptance
@@ -152,7 +151,7 @@ class ModelProposer(Proposer):
         gain = 0.0
         if not growth.depths:
             rows = Pass([], [ROOT])
-            gain = max(acceptance - favourites.get(ROOT, 0), 0)
+            gain = acceptance * (1 - favourites.get(ROOT, 0))
             yield rows, gain
         for node in ranked:
             if chances[node] * acceptance <= threshold or (rows.nodes and not self._can_branch):
@@ -165,7 +164,7 @@ class ModelProposer(Proposer):
             rows = rows.with_node(tree, node)
             if rows.size > room:
                 return
-            gain += max(chances[node] * (acceptance - favourites.get(node, 0)) - threshold, 0)
+            gain += max(chances[node] * acceptance * (1 - favourites.get(node, 0)) - threshold, 0)
             yield rows, gain
 
 
@@ -192,33 +191,35 @@ class _Growth:
                 earlier[parent][token] = tree.confidences[child]
         for node, row in zip(nodes, logits, strict=True):
             self.depths[node] = 0 if node == ROOT else self.depths[tree.parents[node]] + 1
-            for token, confidence in _mixed(self._likeliest(node, row), earlier[node]).items():
-                tree.add(token, node, confidence)
+            for token, confidence in self._confidences(node, row, earlier[node]).items():
+                if confidence >= self.budget.min_chance or token in earlier[node]:
+                    tree.add(token, node, confidence)
 
-    def _likeliest(self, node: int, logits: Array) -> dict[int, float]:
-        """The small model's confidence in each of its best tokens after the node."""
+    def _confidences(self, node: int, logits: Array, earlier: dict[int, float]) -> dict[int, float]:
+        """Of the node's children, by token. ``earlier`` has those that the earlier proposers gave."""
         sampler = self.sequence.request.sampler
-        best = sampler.likeliest(logits, self.depths[node], _CHILDREN if self.budget.can_branch else 2)
+        best = sampler.likeliest(logits, self.depths[node], _CHILDREN)
         if not best:
             return {}
         # The two models differ by about as much in their logits at any temperature.
         sharpness = (sampler.temperature or 1) / _SHARPENING
-        weights = [math.exp((score - best[0][1]) * sharpness) for _, score in best]
-        favourite = 1 / sum(weights)
-        scale = favourite * (1 - _OUTSIDE * (1 - favourite))
+        highest = best[0][1]
+        # An earlier guess that is not among the best counts as the last of them.
+        scores = dict.fromkeys(earlier, best[-1][1] if len(best) == _CHILDREN else -math.inf) | dict(best)
+        # Adding an earlier confidence to the logit predicts the model's pick better than any average does.
+        weights = {
+            token: math.exp((score - highest) * sharpness + earlier.get(token, 0))
+            for token, score in scores.items()
+        }
+        total = sum(weights.values())
+        favourite = max(weights, key=weights.__getitem__)
+        scale = (1 - _OUTSIDE * (1 - weights[favourite] / total)) / total
         if node == ROOT:
-            self.record.expect(len(self.sequence.tokens), best[0][0], scale)
-        scale = self.record.trusted(scale)
-        confidences = {token: scale * weight for (token, _), weight in zip(best, weights, strict=True)}
-        return {token: share for token, share in confidences.items() if share >= self.budget.min_chance}
-
-
-def _mixed(new: dict[int, float], earlier: dict[int, float]) -> dict[int, float]:
-    """The confidences of a node's children, by token, from the small model's and the earlier proposers'."""
-    # The earlier proposers count only as far as they have an opinion.
-    weight = 1 - (1 - _WEIGHT) * min(sum(earlier.values()), 1)
-    mixed = {token: weight * confidence for token, confidence in new.items()}
-    for token, confidence in earlier.items():
-        blend = mixed.get(token, 0) + (1 - _WEIGHT) * confidence
-        mixed[token] = max(blend, confidence) if confidence >= _SURE else blend
-    return mixed
+            self.record.expect(len(self.sequence.tokens), favourite, scale * weights[favourite])
+        trust = self.record.trust
+        confidences = {}
+        for token, weight in weights.items():
+            before = earlier.get(token, 0)
+            confidence = trust * scale * weight + (1 - trust) * before
+            confidences[token] = max(confidence, before) if before >= _SURE else confidence
+        return confidences

@@ -70,6 +70,7 @@ class PickRecord:
     def acceptance(self) -> float:
         return self._right / self._picks
 
-    def trusted(self, confidence: float) -> float:
-        """Lowers a confidence as far as the earlier ones have promised too much."""
-        return confidence * min(self._right / self._expected, 1)
+    @property
+    def trust(self) -> float:
+        """How many picks were right, over how many their confidences promised. It is at most 1."""
+        return min(self._right / self._expected, 1)
