@@ -3,6 +3,7 @@
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from families import tiny_model
@@ -74,6 +75,15 @@ def test_a_draft_without_trees_proposes_chains(tmp_path, eager, runs):
     runs.clear()
     assert list(LLM(model, draft=draft / "model.onnx").stream([5, 6, 7], 40, True)) == expected
     assert len(runs[model]) < 20
+
+
+def test_a_draft_that_takes_one_token_in_a_run(tmp_path, eager, runs):
+    model = Path(__file__).parents[1] / "fixtures" / "optimum"
+    draft = shutil.copytree(model, tmp_path / "draft")
+    expected = list(LLM(model).stream([5, 6, 7], 20, True, speculate=False))
+    runs.clear()
+    assert list(LLM(model, draft=draft / "merged.onnx").stream([5, 6, 7], 20, True)) == expected
+    assert len(runs[model]) < 12 and set(runs[draft][1:]) == {1}
 
 
 def test_a_slow_first_pass_is_forgotten_and_a_dear_draft_is_tried_again():
