@@ -28,7 +28,9 @@ def step_seconds(runner: Runner, row_counts: Sequence[int]) -> list[float]:
         # Each node has two children.
         parents = [ROOT, *((row - 1) // 2 for row in range(1, rows))]
         is_tree = rows > 2 and caches.can_branch
-        span = Span(tokens[length:end], end, cache.pages, rows, end, parents if is_tree else None)
+        span = Span(
+            tokens[length:end], end, cache.pages, rows, end, parents if is_tree else None, guesses=rows - 1
+        )
         start = time.perf_counter()
         caches.run({cache: span})
         seconds = time.perf_counter() - start

@@ -4,6 +4,8 @@ It is a program of its own, since the converter needs llama.cpp's version of the
 """
 
 import argparse
+import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +14,48 @@ import gguf
 import torch
 
 
-def write_only_vocabulary_size(converter: Any) -> None:
-    converter.gguf_writer.add_tokenizer_model("none")
-    converter.gguf_writer.add_vocab_size(converter.hparams["vocab_size"])
+def converter_class(checkpoint: Path) -> Any:
+    config = conversion.ModelBase.load_hparams(checkpoint, False)
+    return conversion.get_model_class(conversion.get_model_architecture(config, conversion.ModelType.TEXT))
+
+
+def convert_seeded(checkpoint: Path, output: Path) -> None:
+    """The converter knows only published tokenizers, so the file gets none, and runs only on token ids."""
+    kind = converter_class(checkpoint)
+    # A seeded checkpoint has no layer that predicts further tokens.
+    kind.no_mtp = True
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for path in [checkpoint / "config.json", *checkpoint.glob("model*")]:
+            (folder / path.name).symlink_to(path.absolute())
+        converter = kind(folder, gguf.LlamaFileType.MOSTLY_BF16, output)
+        # Mistral's converter hands its work to another.
+        converter = getattr(converter, "impl", converter)
+        vocabulary = converter.hparams["vocab_size"]
+        # Gemma's converter cuts the embedding to the size of this file's vocabulary.
+        tokenizer = {"model": {"vocab": list(range(vocabulary))}, "added_tokens": []}
+        (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+        def set_only_size() -> None:
+            converter.gguf_writer.add_tokenizer_model("none")
+            converter.gguf_writer.add_vocab_size(vocabulary)
+
+        converter.set_vocab = set_only_size
+        converter.write()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--seeded", action="store_true", help="the file will run only on token ids")
+    parser.add_argument("--seeded", action="store_true", help="for a checkpoint that shapes.py has written")
     arguments = parser.parse_args()
-    config = conversion.ModelBase.load_hparams(arguments.checkpoint, False)
-    kind = conversion.get_model_class(conversion.get_model_architecture(config, conversion.ModelType.TEXT))
-    if arguments.seeded:
-        # The converter knows only published tokenizers, and expects any layer that predicts further tokens.
-        kind.set_vocab = write_only_vocabulary_size
-        kind.no_mtp = True
     with torch.inference_mode():
-        kind(arguments.checkpoint, gguf.LlamaFileType.MOSTLY_BF16, arguments.output).write()
+        if arguments.seeded:
+            convert_seeded(arguments.checkpoint, arguments.output)
+        else:
+            kind = converter_class(arguments.checkpoint)
+            kind(arguments.checkpoint, gguf.LlamaFileType.MOSTLY_BF16, arguments.output).write()
 
 
 if __name__ == "__main__":
