@@ -12,6 +12,8 @@ from catlass_ep._model.graph_names import STATES
 from catlass_ep._model.states import DeclaredState
 
 _MATMULS = ("QuantLinear", "ExpertLinear", "MatMulNBits")
+# Latent attention multiplies by its weights in these. Their dimensions count weights, not packed codes.
+_GENERAL_MATMULS = ("Matmul", "AttentionPost")
 
 
 def _bytes(dims: Iterable[int], data_type: int) -> int:
@@ -32,13 +34,16 @@ class Demands:
             # From here on, the graph computes only a prompt's last token.
             if node.name.endswith(".wanted") or "lm_head" in node.name:
                 is_prefilled = False
-            if node.op_type not in _MATMULS:
+            if node.op_type not in _MATMULS + _GENERAL_MATMULS:
                 continue
             used = top_k / numbers["num_experts"] if "num_experts" in numbers else 1
             for tensor in (tensors[name] for name in node.input if name in tensors):
                 self._weight_bytes += used * _bytes(tensor.dims, tensor.data_type)
-                is_matrix = tensor.name == node.input[1] or tensor.name.endswith(".weight")
-                if is_matrix and is_prefilled:
+                if not is_prefilled:
+                    continue
+                if node.op_type in _GENERAL_MATMULS:
+                    self.prefill_operations += 2 * math.prod(tensor.dims)
+                elif tensor.name == node.input[1] or tensor.name.endswith(".weight"):
                     self.prefill_operations += used * 2 * (numbers.get("k") or numbers["K"]) * tensor.dims[0]
 
     def decode_bytes(self, context: float) -> float:

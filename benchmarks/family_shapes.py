@@ -77,7 +77,16 @@ _MODELS = {
     "OLMo-3-7B": _cut(
         "olmo3", (2, 32), 100278, **_widths(4096, 11008, 32, 32), layer_types=[_SLIDING, _FULL]
     ),
-    "GPT-2-large": _cut("gpt2", (8, 36), 50257, hidden_size=1280, num_attention_heads=20, n_ctx=8192),
+    # Its table of positions is a weight, so the context is no longer than the long prompt needs.
+    "GPT-2-large": _cut(
+        "gpt2",
+        (8, 36),
+        50257,
+        hidden_size=1280,
+        num_attention_heads=20,
+        max_position_embeddings=2304,
+        n_ctx=2304,
+    ),
     "Granite-3.3-2B": _cut("granite", (3, 40), 49159, **_widths(2048, 8192, 32, 8), tie_word_embeddings=True),
     "Granite-4.0-H-Micro": _cut(
         "granitemoehybrid",

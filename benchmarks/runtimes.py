@@ -20,6 +20,7 @@ import numpy as np
 
 _LLAMA_CPP_CONTEXT = 4352
 _LLAMA_CPP_BATCH = 512
+_LLAMA_CPP_ERROR = 4  # a level of its log
 # The peers' look-up: how many tokens must match, and how many are then guessed.
 _MATCHED = 3
 _GUESSED = 3
@@ -136,14 +137,19 @@ def _open_openvino(setup: Setup) -> Answerer:
     return answer
 
 
+@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
+def _print_llama_cpp_error(level: int, text: bytes, _: object) -> None:
+    if level == _LLAMA_CPP_ERROR:
+        print(text.decode(errors="replace"), end="", file=sys.stderr)
+
+
 def import_llama_cpp(source: Path) -> Any:
     """The bindings of llama.cpp's C interface."""
     os.environ["LLAMA_CPP_LIB_PATH"] = str(source / "vendor" / "llama.cpp" / "build" / "bin")
     sys.path.append(str(source))
     import llama_cpp
-    from llama_cpp._logger import set_verbose
 
-    set_verbose(False)
+    llama_cpp.llama_log_set(ctypes.cast(_print_llama_cpp_error, llama_cpp.llama_log_callback), None)
     llama_cpp.llama_backend_init()
     return llama_cpp
 

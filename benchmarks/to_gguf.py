@@ -28,7 +28,11 @@ def convert_seeded(checkpoint: Path, output: Path) -> None:
         folder = Path(scratch)
         for path in [checkpoint / "config.json", *checkpoint.glob("model*")]:
             (folder / path.name).symlink_to(path.absolute())
-        converter = kind(folder, gguf.LlamaFileType.MOSTLY_BF16, output)
+        config = conversion.ModelBase.load_hparams(folder, False)
+        if config["model_type"] == "granitemoehybrid":
+            # The converter knows the published name of these layers, which transformers has changed.
+            config["layer_types"] = [name.removeprefix("full_") for name in config["layer_types"]]
+        converter = kind(folder, gguf.LlamaFileType.MOSTLY_BF16, output, hparams=config)
         # Mistral's converter hands its work to another.
         converter = getattr(converter, "impl", converter)
         vocabulary = converter.hparams["vocab_size"]
@@ -41,6 +45,9 @@ def convert_seeded(checkpoint: Path, output: Path) -> None:
             converter.gguf_writer.add_vocab_size(vocabulary)
 
         converter.set_vocab = set_only_size
+        # llama.cpp knows a DeepSeek model whose queries have no low rank by its published number of layers.
+        if converter.hparams.get("q_lora_rank", 0) is None:
+            converter.gguf_writer.add_q_lora_rank(0)
         converter.write()
 
 
