@@ -15,6 +15,11 @@ struct QueryTile {
   int64_t batch;
   int64_t kv_head;
   Range tokens;
+
+  bool operator==(const QueryTile& other) const {
+    return batch == other.batch && kv_head == other.kv_head && tokens.begin == other.tokens.begin &&
+           tokens.end == other.tokens.end;
+  }
 };
 
 // The softmax states and weighted values of some rows.
@@ -23,8 +28,23 @@ struct RowResults {
   float* values;  // AttentionBlock::value_stride apart
 };
 
-// The key blocks that any of the tile's queries sees.
-Range key_blocks(const AttentionArgs& args, const QueryTile& tile);
+// The smallest range that holds the keys of all the tile's queries, and the blocks that it touches.
+Range keys_seen(const AttentionArgs& args, const QueryTile& tile);
+Range blocks_of(Range keys);
+
+// Where the tile's `keys` lie within one block, if they are worth prefetching.
+Upcoming locate(const AttentionArgs& args, const QueryTile& tile, Range keys, int64_t block);
+
+// The part of `keys` that lies in a block, counted from the block's start.
+inline Range within(Range keys, int64_t block) {
+  return Range{keys.begin - block * kKeyBlock, keys.end - block * kKeyBlock}.intersect({0, kKeyBlock});
+}
+
+// The smallest range that holds both; an empty one adds nothing.
+inline Range hull(Range a, Range b) {
+  if (a.empty() || b.empty()) return a.empty() ? b : a;
+  return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
+}
 
 // One lane's working memory. A subclass does the two products.
 class AttentionBlock {
@@ -33,8 +53,8 @@ class AttentionBlock {
 
   void select(const QueryTile& tile);
   void clear(RowResults results) const;
-  // Merges the selected tile's attention over one block of keys into `results`.
-  void attend(int64_t block, RowResults results);
+  // Merges the selected tile's attention over one block of keys into `results`, and prefetches `next`.
+  void attend(int64_t block, RowResults results, const Upcoming& next);
   void merge(RowResults results, RowResults block) const;
   // Normalizes and writes the output.
   void store(RowResults results) const;
@@ -43,22 +63,7 @@ class AttentionBlock {
   const int64_t value_stride;
 
  protected:
-  static constexpr int kMaxTileRows = 8;
-
-  struct Ahead {
-    const char* keys = nullptr;
-    const char* values = nullptr;
-  };
-
-  // The rows that one call of a microkernel takes, and the keys of a block that they see.
-  struct Band {
-    int64_t first_row;
-    int height;
-    Range seen[kMaxTileRows];
-    Range any;  // the smallest range that holds all of `seen`
-  };
-
-  AttentionBlock(const AttentionArgs& args, const Tiles& tiles);
+  AttentionBlock(const AttentionArgs& args, const Tiles& tiles, int64_t max_tokens);
 
   virtual void load_queries() = 0;
   // Readies some keys of a block, and their values, for the products. `keys` count from the block's start.
@@ -71,24 +76,21 @@ class AttentionBlock {
   int64_t head_of(int64_t row) const { return tile_.kv_head * group + row % group; }
   int64_t token_of(int64_t row) const { return tile_.tokens.begin + row / group; }
   const Sequence& sequence() const { return args_.sequences[tile_.batch]; }
-  // The keys of a block that some row sees, counted from the block's start.
-  Range keys_in(int64_t block) const;
-  // Reads a query, rotated and scaled.
-  void load_query(int64_t row, float* out) const;
-  // Rows that are not `wanted` see no keys.
-  Band band_at(int64_t first_row, int tile_rows, int64_t block, Range wanted) const;
+  // Reads the queries of one token, rotated and scaled, into rows that are `stride` apart.
+  void load_token(int64_t token, float* out, int64_t stride) const;
   int64_t slot_of(int64_t key) const { return sequence().slot(key, leaf_); }
   const char* address_of(const Heads& heads, int64_t key) const;
-  // Where the next block lies, if it is worth fetching.
-  Ahead following(int64_t block) const;
 
   const AttentionArgs& args_;
   const Tiles& tiles_;
   QueryTile tile_ = {};
+  Buffer<Range> visible_;  // the keys that each row sees
+  Range seen_by_all_;
+  Upcoming next_;
 
  private:
   void attend_branches(int64_t block, Range keys, RowResults results);
-  void* result_of(int64_t row) const;
+  void prefetch_token(const Heads& heads, int64_t token, int64_t size) const;
 
   Range keys_seen_;
   int64_t leaf_ = 0;  // in a tree, keys are read along the path to this query

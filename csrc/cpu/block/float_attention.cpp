@@ -14,16 +14,17 @@ int64_t distance(const void* from, const void* to) {
 class FloatAttentionBlock final : public AttentionBlock {
  public:
   FloatAttentionBlock(const AttentionArgs& args, const Tiles& tiles, int64_t max_tokens)
-      : AttentionBlock(args, tiles), key_stride_(round_up(args.head_size, kLanes)) {
+      : AttentionBlock(args, tiles, max_tokens), key_stride_(round_up(args.head_size, kLanes)) {
     memory_ = carve(Part{queries_, max_tokens * group * key_stride_}, Part{keys_, kKeyBlock * key_stride_},
-                    Part{values_, kKeyBlock * value_stride}, Part{scores_, kMaxTileRows * kKeyBlock},
-                    Part{weighted_, kMaxTileRows * value_stride}, Part{mask_, kKeyBlock},
+                    Part{values_, kKeyBlock * value_stride}, Part{scores_, kMostBandRows * kKeyBlock},
+                    Part{weighted_, kMostBandRows * value_stride}, Part{mask_, kKeyBlock},
                     Part{gathered_, kLanes * key_stride_});
   }
 
  private:
   void load_queries() override {
-    for (int64_t row = 0; row < rows(); ++row) load_query(row, queries_ + row * key_stride_);
+    for (int64_t token = 0; token < tile_.tokens.size(); ++token)
+      load_token(tile_.tokens.begin + token, queries_ + token * group * key_stride_, key_stride_);
   }
   void load_block(int64_t block, Range keys) override;
   void attend_rows(int64_t block, Range wanted, RowResults results) override;
@@ -182,7 +183,7 @@ void FloatAttentionBlock::load_block(int64_t block, Range keys) {
   const Heads& k = args_.k;
   const int64_t first_key = block * kKeyBlock;
   // The next block is prefetched bit by bit within this one's loops, so that memory and arithmetic overlap.
-  const Ahead ahead = following(block);
+  const Upcoming& ahead = next_;
   // fp16 keys that are read once are multiplied while they are transposed.
   is_scored_ = k.dtype == DType::kFloat16 && !k.run_stride && !args_.tail_size &&
                args_.head_size % (2 * kLanes) == 0 && keys.begin == 0 && reads_once(first_key, keys);
@@ -204,13 +205,18 @@ void FloatAttentionBlock::load_block(int64_t block, Range keys) {
 
 void FloatAttentionBlock::attend_rows(int64_t block, Range wanted, RowResults results) {
   const int64_t first_key = block * kKeyBlock;
-  const int tile_rows = std::min(tiles_.dense_rows, kMaxTileRows);
-  for (int64_t row_at = wanted.begin; row_at < wanted.end; row_at += tile_rows) {
-    const int most_rows = static_cast<int>(std::min<int64_t>(tile_rows, wanted.end - row_at));
-    const auto [first_row, height, seen, any] = band_at(row_at, most_rows, block, wanted);
+  const int tile_rows = std::min(tiles_.dense_rows, kMostBandRows);
+  for (int64_t first_row = wanted.begin; first_row < wanted.end; first_row += tile_rows) {
+    const int height = static_cast<int>(std::min<int64_t>(tile_rows, wanted.end - first_row));
+    Range seen[kMostBandRows];
+    Range any;
+    for (int row = 0; row < height; ++row) {
+      seen[row] = within(visible_.data()[first_row + row], block);
+      any = hull(any, seen[row]);
+    }
     if (any.empty()) continue;
     if (!is_scored_) score(first_row, height, any);
-    SoftmaxState states[kMaxTileRows];
+    SoftmaxState states[kMostBandRows];
     for (int row = 0; row < height; ++row) {
       if (seen[row].empty()) continue;
       states[row] = tiles_.softmax({scores_ + row * kKeyBlock, static_cast<int>(seen[row].begin),

@@ -5,82 +5,100 @@
 namespace catlass::cpu {
 namespace {
 
-const uint8_t* as_bytes(const char* data) { return reinterpret_cast<const uint8_t*>(data); }
-
 class Int8AttentionBlock final : public AttentionBlock {
  public:
   Int8AttentionBlock(const AttentionArgs& args, const Tiles& tiles, int64_t max_tokens)
-      : AttentionBlock(args, tiles), stored_(stored_size(DType::kInt8, args.head_size)) {
+      : AttentionBlock(args, tiles, max_tokens), stored_(stored_size(DType::kInt8, args.head_size)) {
     const int64_t width = round_up(args.head_size, kCacheLine);
     const int64_t groups = stored_ - args.head_size;
     packed_ = {.size = args.head_size, .width = width, .groups = groups};
     memory_ =
         carve(Part{packed_.keys, kKeyBlock * width}, Part{packed_.values, kKeyBlock * width},
               Part{packed_.key_scales, groups * kKeyBlock}, Part{packed_.value_scales, groups * kKeyBlock},
-              Part{packed_.top_scales, kKeyBlock}, Part{packed_.value_sums, (kKeyBlock / kLanes + 1) * width},
-              Part{scratch_, kMaxTileRows * width}, Part{gathered_, 2 * gathered_bytes()},
-              Part{queries_, max_tokens * group * groups});
+              Part{packed_.log_steps, kKeyBlock}, Part{packed_.inverse_steps, kKeyBlock},
+              Part{offsets_, kKeyBlock}, Part{codes_, groups * kMostBandRows * kKeyBlock},
+              Part{rotated_, group * width}, Part{queries_, max_tokens * group * groups},
+              Part{packed_.value_sums, kKeyBlock / kLanes * width}, Part{copies_, 2 * copy_bytes()});
   }
 
  private:
-  int64_t gathered_bytes() const { return kKeyBlock * stored_ + kCacheLine; }
+  // The tile reads whole vectors. If a head ends within one, that could pass the cache's end, so it gets a
+  // copy.
+  int64_t copy_bytes() const { return packed_.width == packed_.size ? 0 : kKeyBlock * stored_ + kCacheLine; }
 
   void load_queries() override {
-    for (int64_t row = 0; row < rows(); ++row) {
-      const int64_t in_band = row % tiles_.int8_rows;
-      const int64_t first = row - in_band;
-      load_query(row, scratch_);
-      tiles_.quantize(scratch_, DType::kFloat32, args_.head_size, kCacheBlock,
-                      queries_ + first * packed_.groups + in_band,
-                      std::min<int64_t>(tiles_.int8_rows, rows() - first));
+    Int8Group* out = queries_;
+    for (int64_t token = tile_.tokens.begin; token < tile_.tokens.end; ++token) {
+      load_token(token, rotated_, packed_.width);
+      for (int64_t head = 0; head < group; ++head)
+        tiles_.quantize(rotated_ + head * packed_.width, DType::kFloat32, args_.head_size, kCacheBlock, out++,
+                        rows());
     }
   }
 
-  // The microkernel reads `whole` runs of 16 keys, in whole vectors. It gets a copy unless all those bytes
-  // lie within the cache. Slots outside `keys` may hold anything.
-  const uint8_t* read(const Heads& cache, int64_t first_key, Range whole, Range keys, uint8_t* copy) const {
-    const bool in_place = (whole.end == keys.end || sequence().pages) && packed_.width == args_.head_size &&
-                          sequence().adjacent({first_key + whole.begin, first_key + whole.end});
-    if (in_place) return as_bytes(address_of(cache, first_key + whole.begin));
-    std::memset(copy, 0, whole.size() * stored_ + kCacheLine);
-    const int64_t run = sequence().adjacent({first_key + keys.begin, first_key + keys.end}) ? keys.size() : 1;
-    for (int64_t key = keys.begin; key < keys.end; key += run)
-      std::memcpy(copy + (key - whole.begin) * stored_, address_of(cache, first_key + key), run * stored_);
-    return copy;
+  // Sets the offsets of `keys` from the head's slot 0. Keys and values have the same strides.
+  void find_slots(int64_t first_key, Range keys) {
+    const int64_t shared_end = std::clamp(sequence().shared_keys - first_key, keys.begin, keys.end);
+    const auto offset_of = [&](int64_t key) { return args_.k.token_offset(slot_of(first_key + key)); };
+    int64_t key = keys.begin;
+    if (key < shared_end && sequence().adjacent({first_key + key, first_key + shared_end})) {
+      int64_t* const offsets = offsets_;
+      for (int64_t offset = offset_of(key), stride = stored_; key < shared_end; ++key, offset += stride)
+        offsets[key] = offset;
+    }
+    for (; key < keys.end; ++key) offsets_[key] = offset_of(key);
   }
 
   void load_block(int64_t block, Range keys) override {
-    const int64_t first_key = block * kKeyBlock;
     const Range whole = {keys.begin / kLanes * kLanes, round_up(keys.end, kLanes)};
-    // The running sums of the values start at the block's first key. A tail continues them.
-    if (keys.begin == keys_in(block).begin)
-      std::fill_n(packed_.value_sums + whole.begin / kLanes * packed_.width, packed_.width, 0.0f);
-    const Ahead ahead = following(block);
-    tiles_.pack_int8_block({read(args_.k, first_key, whole, keys, gathered_),
-                            read(args_.v, first_key, whole, keys, gathered_ + gathered_bytes()), stored_,
-                            static_cast<int>(whole.begin), static_cast<int>(whole.end), as_bytes(ahead.keys),
-                            as_bytes(ahead.values)},
-                           packed_);
+    StoredKeys stored = {static_cast<const uint8_t*>(args_.k.at(tile_.batch, tile_.kv_head, 0)),
+                         static_cast<const uint8_t*>(args_.v.at(tile_.batch, tile_.kv_head, 0)), offsets_,
+                         static_cast<int>(whole.begin), static_cast<int>(whole.end)};
+    find_slots(block * kKeyBlock, keys);
+    if (copy_bytes()) copy_slots(keys, stored);
+    // The rest of the first and last vectors repeats the nearest key. No row sees those lanes.
+    std::fill(offsets_ + whole.begin, offsets_ + keys.begin, offsets_[keys.begin]);
+    std::fill(offsets_ + keys.end, offsets_ + whole.end, offsets_[keys.end - 1]);
+    tiles_.pack_int8_block(stored, packed_, next_);
+  }
+
+  void copy_slots(Range keys, StoredKeys& stored) {
+    uint8_t* const value_copies = copies_ + copy_bytes();
+    for (int64_t key = keys.begin; key < keys.end; ++key) {
+      std::memcpy(copies_ + key * stored_, stored.keys + offsets_[key], stored_);
+      std::memcpy(value_copies + key * stored_, stored.values + offsets_[key], stored_);
+      offsets_[key] = key * stored_;
+    }
+    std::memset(copies_ + keys.end * stored_, 0, kCacheLine);
+    std::memset(value_copies + keys.end * stored_, 0, kCacheLine);
+    stored.keys = copies_;
+    stored.values = value_copies;
   }
 
   void attend_rows(int64_t block, Range wanted, RowResults results) override {
-    // The queries are stored band by band, so a band cannot start at just any row.
-    const int height = tiles_.int8_rows;
-    for (int64_t row = wanted.begin / height * height; row < wanted.end; row += height) {
-      const Band band = band_at(row, height, block, wanted);
-      if (band.any.empty()) continue;
-      tiles_.int8_attention({queries_ + row * packed_.groups, band.height, &packed_, band.seen, band.any,
-                             args_.softcap, scratch_, results.states + row,
-                             results.values + row * value_stride, value_stride});
-    }
+    tiles_.int8_attention({.queries = queries_ + wanted.begin,
+                           .group_stride = rows(),
+                           .rows = wanted.size(),
+                           .keys = packed_,
+                           .visible = visible_.data() + wanted.begin,
+                           .sees_all = within(seen_by_all_, block).size() == kKeyBlock,
+                           .first_key = block * kKeyBlock,
+                           .softcap = args_.softcap,
+                           .codes = codes_,
+                           .states = results.states + wanted.begin,
+                           .values = results.values + wanted.begin * value_stride,
+                           .value_stride = value_stride},
+                          next_);
   }
 
   const int64_t stored_;
   Buffer<char> memory_;
   Int8Keys packed_;
   Int8Group* queries_;
-  float* scratch_;
-  uint8_t* gathered_;
+  int64_t* offsets_;
+  int8_t* codes_;
+  float* rotated_;
+  uint8_t* copies_;
 };
 
 }  // namespace

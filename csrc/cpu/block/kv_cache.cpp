@@ -5,12 +5,14 @@
 
 #include "core/buffer.h"
 #include "core/scalar.h"
+#include "cpu/block/prefetch.h"
 #include "cpu/schedule/parallel.h"
 
 namespace catlass::cpu {
 namespace {
 
 constexpr int64_t kTokensInItem = 64;
+constexpr int64_t kTokensAhead = 6;  // of a prefetch
 
 void carry_over(const Append& append, const Heads& past, const Heads& present, int64_t batch, int64_t head) {
   if (past.data == present.data) return;
@@ -84,20 +86,34 @@ void load_value(const AttentionArgs& args, int64_t batch, int64_t head, int64_t 
 }
 
 void load_rotated(const AttentionArgs& args, const Heads& from, int64_t batch, int64_t head, int64_t token,
-                  const Tiles& tiles, float* out) {
-  load_with_tail(args, from, args.q_tail, batch, head, token, tiles, out);
-  const int64_t pairs = args.rotary.pairs;
-  const int64_t row = (args.rotary.starts.empty() ? batch * args.queries : args.rotary.starts[batch]) + token;
-  const float *cos = args.rotary.cos.data() + row * pairs, *sin = args.rotary.sin.data() + row * pairs;
-  const auto turn = [&](int64_t pair, float& first, float& second) {
-    const float a = first, b = second;
-    first = a * cos[pair] - b * sin[pair];
-    second = b * cos[pair] + a * sin[pair];
-  };
-  if (args.rotary.interleaved) {
-    for (int64_t i = 0; i < pairs; ++i) turn(i, out[2 * i], out[2 * i + 1]);
-  } else {
-    for (int64_t i = 0; i < pairs; ++i) turn(i, out[i], out[pairs + i]);
+                  const Tiles& tiles, float* out, float scale) {
+  const bool is_plain = from.dtype == DType::kFloat32 && !from.run_stride && !args.tail_size;
+  if (!is_plain) load_with_tail(args, from, args.q_tail, batch, head, token, tiles, out);
+  const Rotary& rotary = args.rotary;
+  const int64_t row = (rotary.starts.empty() ? batch * args.queries : rotary.starts[batch]) + token;
+  tiles.rotate_head({.x = is_plain ? static_cast<const float*>(from.at(batch, head, token)) : out,
+                     .size = args.head_size,
+                     .cos = rotary.cos.data() + row * rotary.pairs,
+                     .sin = rotary.sin.data() + row * rotary.pairs,
+                     .pairs = rotary.pairs,
+                     .interleaved = rotary.interleaved,
+                     .scale = scale,
+                     .out = out});
+}
+
+void append_tokens(const AttentionArgs& args, int64_t batch, int64_t head, Range tokens, const Tiles& tiles,
+                   float* scratch) {
+  const Append& append = *args.append;
+  for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+    if (const int64_t later = token + kTokensAhead; later < tokens.end) {
+      prefetch(append.new_k.at(batch, head, later), args.head_size * size_of(append.new_k.dtype));
+      prefetch(append.new_v.at(batch, head, later), args.value_size * size_of(append.new_v.dtype));
+    }
+    const int64_t slot = args.sequences[batch].new_slot(token);
+    load_rotated(args, append.new_k, batch, head, token, tiles, scratch);
+    store_vector(scratch, DType::kFloat32, head, args.head_size, tiles, args.k, args.k.at(batch, head, slot));
+    store_vector(append.new_v.at(batch, head, token), append.new_v.dtype, head, args.value_size, tiles,
+                 args.v, args.v.at(batch, head, slot));
   }
 }
 
@@ -121,14 +137,7 @@ void append_to_cache(const AttentionArgs& args, const Tiles& tiles, const Execut
     const Sequence& sequence = args.sequences[batch];
     const Range tokens =
         piece(append.ragged ? std::ssize(sequence.visible) : append.tokens, kTokensInItem, item % pieces);
-    for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-      const int64_t slot = sequence.new_slot(token);
-      load_rotated(args, append.new_k, batch, head, token, tiles, rotated[lane]);
-      store_vector(rotated[lane], DType::kFloat32, head, args.head_size, tiles, args.k,
-                   args.k.at(batch, head, slot));
-      store_vector(append.new_v.at(batch, head, token), append.new_v.dtype, head, args.value_size, tiles,
-                   args.v, args.v.at(batch, head, slot));
-    }
+    append_tokens(args, batch, head, tokens, tiles, rotated[lane]);
   });
 }
 

@@ -12,9 +12,13 @@ void load_key(const AttentionArgs& args, int64_t batch, int64_t head, int64_t sl
 void load_value(const AttentionArgs& args, int64_t batch, int64_t head, int64_t slot, const Tiles& tiles,
                 float* out);
 
-// Reads one head of a new token, query or key, as floats and applies the rotary embedding.
+// Reads one head of a new token, query or key, as floats and applies the rotary embedding and `scale`.
 void load_rotated(const AttentionArgs& args, const Heads& from, int64_t batch, int64_t head, int64_t token,
-                  const Tiles& tiles, float* out);
+                  const Tiles& tiles, float* out, float scale = 1);
+
+// Stores some new keys and values of one head. `scratch` holds a head's floats.
+void append_tokens(const AttentionArgs& args, int64_t batch, int64_t head, Range tokens, const Tiles& tiles,
+                   float* scratch);
 
 // Carries out args.append, if there is one.
 void append_to_cache(const AttentionArgs& args, const Tiles& tiles, const Executor& executor);

@@ -1,4 +1,4 @@
-// Attention kernels: the cache update, then a schedule.
+// Attention kernels, one for each schedule.
 #include "cpu/kernels/attention_schedules.h"
 
 #include "cpu/block/kv_cache.h"
@@ -11,16 +11,19 @@ namespace {
 using Schedule = void (*)(const AttentionArgs&, const Tiles&, const Executor&);
 
 void attend_by_shape(const AttentionArgs& args, const Tiles& tiles, const Executor& executor) {
+  const int64_t sequences = std::ssize(args.sequences);
   const bool few_tiles =
-      args.queries <= 16 && std::ssize(args.sequences) * args.kv_heads < 8 * executor.threads();
-  (few_tiles && executor.threads() > 1 ? attend_by_keys : attend_by_queries)(args, tiles, executor);
+      sequences == 1 || (executor.threads() > 1 && sequences * args.kv_heads < 8 * executor.threads());
+  (args.queries <= kSplitTokens && few_tiles ? attend_by_keys : attend_by_queries)(args, tiles, executor);
 }
 
 template <Schedule schedule>
 void attend(const AttentionArgs& args, const Tiles& tiles, const Executor& executor) {
-  append_to_cache(args, tiles, executor);
-  if (args.only_appends()) return;
-  if (!args.sequences.empty() && args.queries > 0) schedule(args, tiles, executor);
+  if (args.only_appends() || args.sequences.empty() || args.queries == 0) {
+    append_to_cache(args, tiles, executor);
+    return;
+  }
+  schedule(args, tiles, executor);
   write_scores(args);
 }
 

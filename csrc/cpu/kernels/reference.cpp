@@ -161,24 +161,40 @@ void write_row(const Heads& to, int64_t batch, int64_t head, int64_t token, cons
     write_float(to.at(batch, head, token), to.dtype, i, static_cast<float>(row[i]));
 }
 
-// Adds the weighted values of some keys of one block, with the weights rounded as Int8Attention says.
-void add_rounded(const AttentionArgs& args, int64_t batch, int64_t kv_head, int64_t token, Range keys,
-                 const double* weights, std::vector<double>& sums) {
+// What RoughExp2 gives for a power whose true value is `exact`, over that value.
+double roughness(double exact) {
+  using Fit = cpu::RoughExp2;
+  if (!(exact > 0)) return 1;
+  const double rest = std::remainder(std::log2(exact), 1);
+  return Fit::kFactor * (((rest + Fit::kSquare) * rest + Fit::kLinear) * rest + Fit::kConstant) /
+         std::exp2(rest);
+}
+
+// Adds the weighted values of some keys of one block, with the weights rounded as Int8Attention says. Returns
+// how much RoughExp2 adds to the sum of the weights.
+double add_rounded(const AttentionArgs& args, int64_t batch, int64_t kv_head, int64_t token, Range keys,
+                   const double* weights, std::vector<double>& sums) {
   const auto codes = [&](int64_t key) {
     return static_cast<const int8_t*>(args.v.at(batch, kv_head, args.sequences[batch].slot(key, token)));
   };
   const auto scaled = [&](int64_t key, int64_t d) {
     return weights[key - keys.begin] * widen_cache_scale(codes(key)[args.value_size + d / kCacheBlock]);
   };
-  double step = 1e-300;
+  std::vector<double> tops(keys.size(), 1e-300);
   for (int64_t key = keys.begin; key < keys.end; ++key) {
     for (int64_t d = 0; d < args.value_size; d += kCacheBlock)
-      step = std::max(step, scaled(key, d) / (2 * kMiddleWeight));
+      tops[key - keys.begin] = std::max(tops[key - keys.begin], scaled(key, d));
   }
+  const double top = std::ranges::max(tops);
+  const double step = top / cpu::kTopWeight;
+  double excess = 0;
   for (int64_t key = keys.begin; key < keys.end; ++key) {
+    const double factor = roughness(tops[key - keys.begin] / top);
+    excess += (factor - 1) * weights[key - keys.begin];
     for (int64_t d = 0; d < args.value_size; ++d)
-      sums[d] += std::nearbyint(scaled(key, d) / step) * step * codes(key)[d];
+      sums[d] += std::nearbyint(factor * scaled(key, d) / step) * step * codes(key)[d];
   }
+  return excess;
 }
 
 struct Attention final : AttentionKernel {
@@ -197,10 +213,13 @@ struct Attention final : AttentionKernel {
       std::vector<double> values(args.value_size);
       std::vector<float> stored(args.value_size);
       const int64_t kv_head = head / (args.q_heads / args.kv_heads);
+      double total = 1;
       for (int64_t first = 0; args.rounds && first < keys.end; first += cpu::kKeyBlock) {
         if (const Range part = keys.intersect({first, first + cpu::kKeyBlock}); !part.empty())
-          add_rounded(args, batch, kv_head, token, part, weights.data() + (part.begin - keys.begin), values);
+          total += add_rounded(args, batch, kv_head, token, part, weights.data() + (part.begin - keys.begin),
+                               values);
       }
+      for (double& value : values) value /= total;
       for (int64_t key = keys.begin; !args.rounds && key < keys.end; ++key) {
         cpu::load_value(args, batch, kv_head, sequence.slot(key, token), cpu::kPortableTiles, stored.data());
         for (int64_t d = 0; d < args.value_size; ++d) values[d] += weights[key - keys.begin] * stored[d];

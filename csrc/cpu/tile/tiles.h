@@ -81,8 +81,11 @@ struct Tiles {
   // Folds one key block's softmax state and weighted values into a row's. `size` is in whole vectors.
   void (*merge)(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values,
                 int64_t size);
-  void (*pack_int8_block)(const StoredKeys&, const Int8Keys&);
-  void (*int8_attention)(const Int8Attention&);
+  void (*rotate_head)(const HeadRotation&);
+  // Writes factor * values. `values` holds whole vectors.
+  void (*store_scaled)(const float* values, float factor, void* to, DType type, int64_t count);
+  void (*pack_int8_block)(const StoredKeys&, const Int8Keys&, Upcoming&);
+  void (*int8_attention)(const Int8Attention&, Upcoming&);
 
   // Loops that measure the machine's peak speed. The first two return the number of operations done. All
   // add to `sink`, so that the compiler keeps their work.

@@ -102,10 +102,18 @@ void add_rotation(const Tensor& cos, const Tensor& sin, int64_t position, Rotary
   if (position < 0 || position >= cos.shape[0])
     fail("a token has position ", position, ", but cos_cache has only ", cos.shape[0], " rows");
   rotary.pairs = cos.shape[1];
-  for (int64_t i = position * rotary.pairs; i < (position + 1) * rotary.pairs; ++i) {
-    rotary.cos.push_back(read_float(cos.data, cos.dtype, i));
-    rotary.sin.push_back(read_float(sin.data, sin.dtype, i));
-  }
+  const auto add_row = [&](const Tensor& table, std::vector<float>& to) {
+    const int64_t first = position * rotary.pairs;
+    if (table.dtype == DType::kFloat32) {
+      const float* row = static_cast<const float*>(table.data) + first;
+      to.insert(to.end(), row, row + rotary.pairs);
+      return;
+    }
+    for (int64_t i = first; i < first + rotary.pairs; ++i)
+      to.push_back(read_float(table.data, table.dtype, i));
+  };
+  add_row(cos, rotary.cos);
+  add_row(sin, rotary.sin);
 }
 
 }  // namespace catlass

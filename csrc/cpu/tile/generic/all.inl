@@ -9,6 +9,7 @@
 //   load, load_fp16, load_bf16 and the matching stores, all unaligned
 //   transpose_halves    stores 32 columns of 16 rows of 16-bit elements, one after another
 //   round_to_int8       stores 16 floats as int8, ties to even
+//   product_to_uint8    stores 16 products as uint8; needed only if Dot has add_unsigned
 //   decode<Bits>        field i of each 32-bit lane of a vector of codes, as floats
 //   decode_e2m1         the same for fields of e2m1
 //   load_int8, load_e5m2, load_e4m3_over_256   16 bytes as floats; the last takes a NaN for a number
@@ -30,6 +31,7 @@
 #include "cpu/tile/generic/sparse.inl"
 #include "cpu/tile/generic/rows.inl"
 #include "cpu/tile/generic/attention.inl"
+#include "cpu/tile/generic/int8_cache.inl"
 #include "cpu/tile/generic/int8_attention.inl"
 #include "cpu/tile/generic/probes.inl"
 #include "cpu/epilogue/epilogue.inl"
@@ -76,8 +78,10 @@ constexpr Tiles kTiles = {
     .half_scores = half_scores,
     .softmax = softmax,
     .merge = merge,
+    .rotate_head = rotate_head,
+    .store_scaled = store_scaled,
     .pack_int8_block = pack_int8_block,
-    .int8_attention = int8_attention<>,
+    .int8_attention = int8_attention,
     .probe_int8 = probe_int8,
     .probe_fp32 = probe_fp32,
     .probe_read = probe_read,

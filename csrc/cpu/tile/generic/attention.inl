@@ -61,14 +61,6 @@ void half_scores(const HalfScores& job) {
   cover<HalfScoreTile, Shapes::kDenseRows>(job, static_cast<int>((job.count + kLanes - 1) / kLanes));
 }
 
-void widen_cached(const uint8_t* stored, int64_t size, float* out) {
-  int64_t d = 0;
-  for (; d + kLanes <= size; d += kLanes)
-    store(out + d, load_int8(stored + d) * splat(widen_cache_scale(stored[size + d / kCacheBlock])));
-  for (; d < size; ++d)
-    out[d] = static_cast<int8_t>(stored[d]) * widen_cache_scale(stored[size + d / kCacheBlock]);
-}
-
 SoftmaxState softmax(const SoftmaxRow& row) {
   float* scores = row.scores;
   const int begin = row.first / kLanes * kLanes;
@@ -96,16 +88,57 @@ SoftmaxState softmax(const SoftmaxRow& row) {
   return {largest, sum_lanes(total)};
 }
 
+// Of two softmaxes that are merged, the one with the smaller maximum fades, and the other gets the factor 1.
+CATLASS_INLINE Vec fade(Vec lead) { return exp(min(lead, splat(0))); }
+
+CATLASS_INLINE SoftmaxState merged(SoftmaxState earlier, float earlier_factor, SoftmaxState block,
+                                   float block_factor) {
+  return {block.largest > earlier.largest ? block.largest : earlier.largest,
+          earlier.total * earlier_factor + block.total * block_factor};
+}
+
+CATLASS_INLINE void merge_vector(float* values, float earlier_factor, Vec block, float block_factor) {
+  store(values, fma(block, splat(block_factor), load(values) * splat(earlier_factor)));
+}
+
 void merge(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values, int64_t size) {
-  // The side with the smaller maximum fades; the other keeps its weight.
   const bool block_leads = block.largest > state.largest;
-  const Vec fade = exp(splat(block_leads ? state.largest - block.largest : block.largest - state.largest));
-  const float* fading = block_leads ? values : block_values;
-  const float* leading = block_leads ? block_values : values;
+  alignas(64) float faded[kLanes];
+  store(faded, fade(splat(block_leads ? state.largest - block.largest : block.largest - state.largest)));
+  const float earlier_factor = block_leads ? faded[0] : 1;
+  const float block_factor = block_leads ? 1 : faded[0];
   for (int64_t i = 0; i < size; i += kLanes)
-    store(values + i, fma(load(fading + i), fade, load(leading + i)));
-  alignas(64) float factor[kLanes];
-  store(factor, fade);
-  state = block_leads ? SoftmaxState{block.largest, state.total * factor[0] + block.total}
-                      : SoftmaxState{state.largest, block.total * factor[0] + state.total};
+    merge_vector(values + i, earlier_factor, load(block_values + i), block_factor);
+  state = merged(state, earlier_factor, block, block_factor);
+}
+
+void rotate_head(const HeadRotation& given) {
+  const auto [x, size, cos, sin, pairs, interleaved, scale, out] = given;
+  int64_t pair = 0;
+  for (; !interleaved && pair + kLanes <= pairs; pair += kLanes) {
+    const Vec a = load(x + pair);
+    const Vec b = load(x + pairs + pair);
+    store(out + pair, (a * load(cos + pair) - b * load(sin + pair)) * splat(scale));
+    store(out + pairs + pair, (b * load(cos + pair) + a * load(sin + pair)) * splat(scale));
+  }
+  const auto turn = [&, job = given](int64_t index, int64_t first, int64_t second) {
+    const float a = job.x[first];
+    const float b = job.x[second];
+    job.out[first] = (a * job.cos[index] - b * job.sin[index]) * job.scale;
+    job.out[second] = (b * job.cos[index] + a * job.sin[index]) * job.scale;
+  };
+  if (interleaved) {
+    for (; pair < pairs; ++pair) turn(pair, 2 * pair, 2 * pair + 1);
+  } else {
+    for (; pair < pairs; ++pair) turn(pair, pair, pairs + pair);
+  }
+  for (int64_t d = 2 * pairs; d < size; d += kLanes)
+    store_until(out, DType::kFloat32, d, size, load_until(x, DType::kFloat32, d, size) * splat(scale));
+}
+
+void store_scaled(const float* values, float factor, void* to, DType type, int64_t count) {
+  with_float_type(type, [=]<DType Type>() {
+    for (int64_t d = 0; d < count; d += kLanes)
+      store_until(to, Type, d, count, load(values + d) * splat(factor));
+  });
 }

@@ -1,307 +1,423 @@
-// Attention with integer products, on an int8 cache. It uses the registers of rotated.inl.
+// Attention with integer products, on a block that int8_cache.inl has packed.
+//
+// Scores are in powers of two, and include each key's log_step. A row's highest score then belongs to the
+// largest product of a weight and a value's scale, which gets the top code. One search for a maximum thus
+// serves both the softmax and the rounding.
 
-using RegisterBytes = uint8_t __attribute__((vector_size(Register::kBytes)));
+// Replaces each x <= 0 by about 2^x / RoughExp2::kFactor. That stops falling at 2^-90, so that no later
+// product is subnormal. The vectors take each step together, since one alone would wait for the step before.
+template <int Count>
+CATLASS_INLINE void rough_exp2(Vec (&x)[Count]) {
+  Vec whole[Count];
+  Vec series[Count];
+  CATLASS_UNROLL
+  for (int i = 0; i < Count; ++i) {
+    const Vec power = max(splat(-90), x[i]);
+    whole[i] = nearest(power);
+    x[i] = power - whole[i];
+    series[i] = x[i] + splat(RoughExp2::kSquare);
+  }
+  CATLASS_UNROLL
+  for (int i = 0; i < Count; ++i) series[i] = fma(series[i], x[i], splat(RoughExp2::kLinear));
+  CATLASS_UNROLL
+  for (int i = 0; i < Count; ++i) series[i] = fma(series[i], x[i], splat(RoughExp2::kConstant));
+  CATLASS_UNROLL
+  for (int i = 0; i < Count; ++i) x[i] = times_pow2(series[i], whole[i]);
+}
 
-constexpr auto kCacheScales = [] {
-  struct {
-    float of[256];
-  } table = {};
-  for (int byte = 0; byte < 256; ++byte) table.of[byte] = widen_cache_scale(static_cast<uint8_t>(byte));
-  return table;
-}();
+// Gives -infinity to the lanes outside [first, last), even if they hold a NaN.
+CATLASS_INLINE Vec hide_outside(Vec scores, int first, int last) {
+  static constexpr auto kEdges = [] {
+    struct {
+      float of[3 * kLanes];
+    } edges = {};
+    for (int i = 0; i < kLanes; ++i) edges.of[i] = edges.of[2 * kLanes + i] = -__builtin_inff();
+    return edges;
+  }();
+  const auto lane = [](int index) { return index < 0 ? 0 : smaller(index, kLanes); };
+  const Vec mask = load(kEdges.of + kLanes - lane(first)) + load(kEdges.of + 2 * kLanes - lane(last));
+  return zero_below(scores, mask, 0) + mask;
+}
 
-void narrow_cached(const float* x, int64_t size, int8_t* stored) {
-  for (int64_t first = 0; first < size; first += kCacheBlock) {
-    const int64_t count = smaller(kCacheBlock, size - first);
-    const uint8_t byte = narrow_cache_scale(largest_magnitude(x + first, DType::kFloat32, count) / 127);
-    const float scale = kCacheScales.of[byte];
-    stored[size + first / kCacheBlock] = static_cast<int8_t>(byte);
-    int8_t codes[kCacheBlock] = {};
-    for (int i = 0; scale == scale && i < kCacheBlock; i += kLanes)
-      round_to_int8(codes + i, load_until(x + first, DType::kFloat32, i, count) / splat(scale));
-    count == kCacheBlock ? __builtin_memcpy(stored + first, codes, kCacheBlock)
-                         : __builtin_memcpy(stored + first, codes, count);
+// The type parameter keeps the compiler from looking for a function that this instruction set lacks.
+template <class V>
+CATLASS_INLINE void store_weight_codes(int8_t* to, V weights, V scales) {
+  if constexpr (kTakesUnsigned<>) {
+    product_to_uint8(to, weights, scales);
+  } else {
+    round_to_int8(to, fma(weights, scales, splat(-kMiddleWeight)));
   }
 }
 
-// Takes elements from a and b in turn, out of the lower or upper half of each 16 bytes.
-template <int Half, class T, int... I>
-CATLASS_INLINE T interleave(T a, T b, std::integer_sequence<int, I...>) {
-  constexpr int kAll = sizeof...(I), kPart = 16 / sizeof a[0];
-  return __builtin_shufflevector(a, b,
-                                 (I % 2 * kAll + I / kPart * kPart + Half * kPart / 2 + I % kPart / 2)...);
-}
+// The rows that one register tile takes, and the keys of the block that they see.
+struct AttentionBand {
+  static constexpr int kMostRows = Shapes::kAttentionRows;
 
-// Deals the words to the 16-byte parts in turn, so that interleaving within parts leaves them in order.
-template <int... I>
-CATLASS_INLINE RegisterBytes deal_words(RegisterWords x, std::integer_sequence<int, I...>) {
-  return RegisterBytes(__builtin_shufflevector(x, x, (I % 4 * (kRegisterLanes / 4) + I / 4)...));
-}
+  int64_t first_row;
+  int rows;
+  int firsts[kMostRows];  // each row sees the keys from its first up to its last
+  int lasts[kMostRows];
+  int begin;  // the whole vectors that hold all of those
+  int end;
+  int common_begin;  // the keys that every row sees
+  int common_end;
+  float highest[kMostRows];
+  alignas(64) float factors[kLanes];  // for merging: of each row's earlier blocks, and from kMostRows on of
+                                      // this one
+  alignas(64) float scores[kMostRows][kKeyBlock];
+  static_assert(kMostRows <= kMostBandRows && 2 * kMostRows <= kLanes);
 
-// out[4 * d + j] = rows[j][first + d] + 128, for 64 values of d.
-CATLASS_INLINE void interleave_values(const uint8_t* const* rows, int64_t first, uint8_t* out) {
-  constexpr auto kBytes = std::make_integer_sequence<int, Register::kBytes>();
-  constexpr auto kHalves = std::make_integer_sequence<int, Register::kBytes / 2>();
-  CATLASS_UNROLL
-  for (int byte = 0; byte < kVectorBytes; byte += Register::kBytes) {
-    RegisterBytes dealt[4];
-    CATLASS_UNROLL
-    for (int j = 0; j < 4; ++j)
-      dealt[j] = deal_words(load_register(rows[j] + first + byte) ^ 0x80808080u,
-                            std::make_integer_sequence<int, kRegisterLanes>());
-    const auto store_pairs = [&](RegisterBytes front, RegisterBytes back, uint8_t* to) {
-      store_register(to, interleave<0>(RegisterHalves(front), RegisterHalves(back), kHalves));
-      store_register(to + Register::kBytes,
-                     interleave<1>(RegisterHalves(front), RegisterHalves(back), kHalves));
+  // Returns whether any row sees a key.
+  CATLASS_INLINE bool find_keys(const Int8Attention& job) {
+    if (job.sees_all) {
+      for (int r = 0; r < kMostRows; ++r) {
+        firsts[r] = 0;
+        lasts[r] = kKeyBlock;
+      }
+      begin = common_begin = 0;
+      end = common_end = kKeyBlock;
+      return true;
+    }
+    const auto within = [&](int64_t key) {
+      return static_cast<int>(key < job.first_key ? 0 : smaller(key - job.first_key, kKeyBlock));
     };
-    store_pairs(interleave<0>(dealt[0], dealt[1], kBytes), interleave<0>(dealt[2], dealt[3], kBytes),
-                out + 4 * byte);
-    store_pairs(interleave<1>(dealt[0], dealt[1], kBytes), interleave<1>(dealt[2], dealt[3], kBytes),
-                out + 4 * byte + 2 * Register::kBytes);
-  }
-}
-
-CATLASS_INLINE void pack_sixteen(const Int8Keys& out, int first, const uint8_t* keys, const uint8_t* values,
-                                 int64_t stride, const uint8_t* next_keys, const uint8_t* next_values) {
-  using D = Dot<8>;
-  // One line at a time, since a CPU drops prefetches that come in a burst.
-  const auto fetch = [](const uint8_t*& line) { __builtin_prefetch(line, 0, 1), line += kVectorBytes; };
-  static constexpr Int8Group kMiddles = {
-      {kMiddleWeight, kMiddleWeight, kMiddleWeight, kMiddleWeight}, 0, 0, {0, -128 * kLanes * kMiddleWeight}};
-  for (int64_t d = 0; d < out.width; d += kVectorBytes) {
-    uint8_t* panel = out.keys + (first * out.width + d * kLanes);
-    Vec square[kLanes];
-    CATLASS_UNROLL
-    for (int j = 0; j < kLanes; ++j) {
-      square[j] = load(reinterpret_cast<const float*>(keys + j * stride + d));
-      if (j % 4 == 0) fetch(next_keys);
+    int front = kKeyBlock;
+    int back = 0;
+    int common_front = 0;
+    int common_back = kKeyBlock;
+    for (int r = 0; r < rows; ++r) {
+      const int first = firsts[r] = within(job.visible[first_row + r].begin);
+      const int last = lasts[r] = within(job.visible[first_row + r].end);
+      common_front = first > common_front ? first : common_front;
+      common_back = last < common_back ? last : common_back;
+      if (first >= last) continue;
+      front = first < front ? first : front;
+      back = last > back ? last : back;
     }
-    transpose(square, reinterpret_cast<float*>(panel));
-    CATLASS_UNROLL
-    for (int byte = 0; byte < kLanes * kVectorBytes; byte += Register::kBytes) {
-      store_register(panel + byte, load_register(panel + byte) ^ 0x80808080u);
-      if (byte % (4 * kVectorBytes) == 0) fetch(next_keys);
-    }
-    CATLASS_UNROLL
-    for (int j = 0; j < kLanes; j += 4) {
-      const uint8_t* value = values + j * stride;
-      const uint8_t* const rows[] = {value, value + stride, value + 2 * stride, value + 3 * stride};
-      interleave_values(rows, d, out.values + ((first + j) * out.width + 4 * d));
-      fetch(next_keys), fetch(next_keys);
-    }
-  }
-  const auto four = D::activations(kMiddles.codes);
-  float* sums = out.value_sums + first / kLanes * out.width;
-  for (int64_t d = 0; d < out.width; d += kLanes) {
-    const uint8_t* codes = out.values + (first * out.width + 4 * d);
-    D::Sum sum = D::first(D::weights(codes, false), four, kMiddles);
-    CATLASS_UNROLL
-    for (int j = 4; j < kLanes; j += 4) sum = D::add(sum, D::weights(codes + j * out.width, false), four);
-    store(sums + out.width + d, load(sums + d) + D::total(sum, kMiddles));
-    fetch(next_values), fetch(next_values);
-  }
-  fetch(next_keys), fetch(next_values);
-  for (int64_t group = 0; group < out.groups; ++group) {
-    CATLASS_UNROLL
-    for (int j = 0; j < kLanes; ++j) {
-      out.key_scales[group * kKeyBlock + first + j] = kCacheScales.of[keys[j * stride + out.size + group]];
-      out.value_scales[group * kKeyBlock + first + j] =
-          kCacheScales.of[values[j * stride + out.size + group]];
-      if (j % 4 == 0) fetch(next_values);
-    }
-  }
-}
-
-// The caller sets the row of value_sums at stored.first, and the later rows continue from it.
-void pack_codes(const StoredKeys& given, const Int8Keys& into) {
-  const StoredKeys stored = given;
-  const Int8Keys out = into;
-  for (int first = stored.first; first < stored.last; first += kLanes) {
-    const int64_t offset = (first - stored.first) * stored.stride;
-    const uint8_t *keys = stored.keys + offset, *values = stored.values + offset;
-    pack_sixteen(out, first, keys, values, stored.stride, stored.next_keys ? stored.next_keys + offset : keys,
-                 stored.next_values ? stored.next_values + offset : values);
-  }
-}
-
-// A NaN among a value's scales moves to its key, so that it spoils only the rows that see it.
-void settle_value_scales(const Int8Keys& out, int first, int last) {
-  for (; first < last; first += kLanes) {
-    Vec top = splat(0), nans = splat(0);
-    for (int64_t group = 0; group < out.groups; ++group) {
-      float* place = out.value_scales + group * kKeyBlock + first;
-      const Vec scales = load(place), numbers = max(scales, splat(kCacheScales.of[128]));
-      nans = fma(scales, splat(0), nans);
-      top = max(top, numbers);
-      store(place, numbers);
-    }
-    store(out.top_scales + first, top);
-    store(out.key_scales + first, load(out.key_scales + first) + nans);
-  }
-}
-
-void pack_int8_block(const StoredKeys& stored, const Int8Keys& out) {
-  pack_codes(stored, out);
-  settle_value_scales(out, stored.first, stored.last);
-}
-
-// exp(x) within 4e-6, for x <= 0. It stops falling at 2^-60, so that no later product is subnormal.
-CATLASS_INLINE Vec rough_exp(Vec x) {
-  const Vec power = max(splat(-60), x * splat(1.44269504f)), whole = nearest(power), rest = power - whole;
-  constexpr float kFit[] = {0.0559178591f, 0.240247443f, 0.693121791f, 0.999999285f};
-  Vec series = splat(0.00957010221f);
-  CATLASS_UNROLL
-  for (const float coefficient : kFit) series = fma(series, rest, splat(coefficient));
-  return times_pow2(series, whole);
-}
-
-template <int Rows>
-struct Int8AttentionTile {
-  using D = Dot<8>;
-  static constexpr int kPanels = smaller(2, Shapes::int8_panels(Shapes::kInt8Rows));
-
-  template <int Panels>
-  CATLASS_INLINE static void add_step(D::Sum (&sums)[Rows][Panels], const uint8_t* codes, int64_t panel_bytes,
-                                      const int8_t* a, int64_t lda, const Int8Group* starts, bool is_first) {
-    D::Weights weights[Panels];
-    CATLASS_UNROLL
-    for (int p = 0; p < Panels; ++p) weights[p] = D::weights(codes + p * panel_bytes, false);
-    CATLASS_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const auto four = D::activations(a + r * lda);
-      CATLASS_UNROLL
-      for (int p = 0; p < Panels; ++p)
-        sums[r][p] = is_first ? D::first(weights[p], four, starts[r]) : D::add(sums[r][p], weights[p], four);
-    }
+    begin = front / kLanes * kLanes;
+    end = (back + kLanes - 1) / kLanes * kLanes;
+    common_begin = common_front;
+    common_end = common_back;
+    return front < back;
   }
 
-  template <int Panels>
-  CATLASS_INLINE void score(int first) {
-    Accumulators<Rows, Panels> c;
-    c.start(nullptr, 0, false);
-    const uint8_t* codes = keys.keys + first * keys.width;
-    for (int64_t group = 0; group < keys.groups; ++group) {
-      const Int8Group* a = job.queries + group * Rows;
-      D::Sum sums[Rows][Panels];
-      CATLASS_UNROLL
-      for (int k = 0; k < kCacheBlock; k += 4, codes += kVectorBytes)
-        add_step(sums, codes, kLanes * keys.width, a->codes + k, sizeof *a, a, k == 0);
-      CATLASS_UNROLL
-      for (int p = 0; p < Panels; ++p) {
-        const Vec scales = load(keys.key_scales + group * kKeyBlock + first + p * kLanes);
-        CATLASS_UNROLL
-        for (int r = 0; r < Rows; ++r)
-          c.at[r][p] = fma(D::total(sums[r][p], a[r]), scales * splat(a[r].scale), c.at[r][p]);
-      }
-    }
-    c.finish(weights[0] + first, kKeyBlock);
+  // The factors start as each side's lead over the other, so that one exp gives them all.
+  CATLASS_INLINE void find_factors() { store(factors, fade(load(factors))); }
+
+  // The block's side of a row's merge.
+  CATLASS_INLINE SoftmaxState state(int row, float total) const {
+    if (firsts[row] >= lasts[row]) return {-kFloatMax, 0};
+    return {highest[row] * (1 / kLog2E), total};
   }
-
-  // Turns the scores into weights. Unseen keys get so little that it changes no sum and no code.
-  CATLASS_INLINE void soften() {
-    for (int r = 0; r < Rows; ++r) {
-      for (int i = begin; job.softcap > 0 && i < end; i += kLanes)
-        store(weights[r] + i, splat(job.softcap) * tanh(load(weights[r] + i) / splat(job.softcap)));
-      for (int64_t i = begin; i < smaller(job.seen[r].begin, end); ++i) weights[r][i] = -__builtin_inff();
-      for (int64_t i = end - 1; i >= begin && i >= job.seen[r].end; --i) weights[r][i] = -__builtin_inff();
-    }
-    Vec highest[Rows], totals[Rows], tops[Rows];
-    CATLASS_UNROLL
-    for (int r = 0; r < Rows; ++r) highest[r] = splat(-kFloatMax), totals[r] = tops[r] = splat(0);
-    for (int i = begin; i < end; i += kLanes) {
-      CATLASS_UNROLL
-      for (int r = 0; r < Rows; ++r) highest[r] = max(load(weights[r] + i), highest[r]);
-    }
-    CATLASS_UNROLL
-    for (int r = 0; r < Rows; ++r) highest[r] = splat(states[r].largest = max_lanes(highest[r]));
-    for (int i = begin; i < end; i += kLanes) {
-      CATLASS_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        const Vec weight = rough_exp(load(weights[r] + i) - highest[r]);
-        store(weights[r] + i, weight);
-        totals[r] = totals[r] + weight;
-        tops[r] = max(weight * load(keys.top_scales + i), tops[r]);
-      }
-    }
-    CATLASS_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      states[r].total = sum_lanes(totals[r]);
-      steps[r] = max_lanes(tops[r]) * (0.5f / kMiddleWeight);
-    }
-  }
-
-  CATLASS_INLINE void round_weights(int64_t group) {
-    Vec sums[Rows], ratios[Rows];
-    CATLASS_UNROLL
-    for (int r = 0; r < Rows; ++r) sums[r] = splat(0), ratios[r] = splat(1 / steps[r]);
-    for (int i = begin; i < end; i += kLanes) {
-      const Vec scales = load(keys.value_scales + group * kKeyBlock + i);
-      CATLASS_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        // Adding so large a number rounds, and `max` turns a NaN into a code.
-        constexpr float kWhole = 1.5f * (1 << 23);
-        const Vec raised = fma(load(weights[r] + i) * scales, ratios[r], splat(kWhole - kMiddleWeight));
-        const Vec code = max(raised - splat(kWhole), splat(-kMiddleWeight));
-        round_to_int8(codes[r] + i, code);
-        sums[r] = sums[r] + code;
-      }
-    }
-    CATLASS_UNROLL
-    for (int r = 0; r < Rows; ++r) starts[r].start[1] = -128 * static_cast<int32_t>(sum_lanes(sums[r]));
-  }
-
-  CATLASS_INLINE void weigh_values(int64_t d) {
-    D::Sum sums[Rows][kPanels];
-    const uint8_t* values = keys.values + (begin * keys.width + 4 * d);
-    add_step(sums, values, kVectorBytes, codes[0] + begin, kKeyBlock, starts, true);
-    for (int i = begin + 4; i < end; i += 4)
-      add_step(sums, values += 4 * keys.width, kVectorBytes, codes[0] + i, kKeyBlock, starts, false);
-    CATLASS_UNROLL
-    for (int p = 0; p < kPanels; ++p) {
-      const float* before = keys.value_sums + d + p * kLanes;
-      const Vec middles =
-          load(before + end / kLanes * keys.width) - load(before + begin / kLanes * keys.width);
-      CATLASS_UNROLL
-      for (int r = 0; r < Rows; ++r)
-        store(job.scratch + r * keys.width + d + p * kLanes,
-              (D::total(sums[r][p], starts[r]) + middles) * splat(steps[r]));
-    }
-  }
-
-  [[gnu::noinline]] void run() {
-    int first = begin;
-    for (; first + kPanels * kLanes <= end; first += kPanels * kLanes) score<kPanels>(first);
-    if (first < end) score<1>(first);
-    soften();
-    for (int64_t group = 0; group < keys.groups; ++group) {
-      round_weights(group);
-      for (int d = 0; d < kCacheBlock; d += kPanels * kLanes) weigh_values(group * kCacheBlock + d);
-    }
-    for (int r = 0; r < Rows; ++r) {
-      if (job.seen[r].begin < job.seen[r].end)
-        merge(job.states[r], job.values + r * job.value_stride, states[r], job.scratch + r * keys.width,
-              job.value_stride);
-    }
-  }
-
-  Int8AttentionTile(const Int8Attention& given)
-      : job(given),
-        keys(*given.keys),
-        begin(static_cast<int>(given.any.begin / kLanes * kLanes)),
-        end(static_cast<int>((given.any.end + kLanes - 1) / kLanes * kLanes)) {}
-
-  const Int8Attention job;
-  const Int8Keys keys;
-  const int begin, end;
-  alignas(64) float weights[Rows][kKeyBlock];
-  alignas(64) int8_t codes[Rows][kKeyBlock];
-  Int8Group starts[Rows];  // of these, only `start` counts
-  SoftmaxState states[Rows];
-  float steps[Rows];  // what one code of a weight stands for
 };
 
-template <int Rows = Shapes::kInt8Rows>
-void int8_attention(const Int8Attention& job) {
-  if (job.rows == Rows) return Int8AttentionTile<Rows>(job).run();
-  if constexpr (Rows > 1) int8_attention<Rows - 1>(job);
+template <int Rows>
+struct Int8ScoreTile {
+  using D = Dot<8>;
+  static constexpr int kPanels = smaller(2, Shapes::kAttentionPanels);
+
+  // Adds the products with the keys from `first` on to `c`.
+  template <int Panels>
+  CATLASS_INLINE static void multiply(const Int8Attention& job, int64_t row, int first,
+                                      Accumulators<Rows, Panels>& c, Upcoming& next) {
+    const Int8Keys& keys = job.keys;
+    const int64_t panel_bytes = kLanes * keys.width;
+    const uint8_t* codes = keys.keys + first * keys.width;
+    const Int8Group* a = job.queries + row;
+    const float* scales = keys.key_scales + first;
+    const float* const end = scales + keys.groups * kKeyBlock;
+    do {
+      D::Sum sums[Rows][Panels];
+      CATLASS_UNROLL
+      for (int k = 0; k < kCacheBlock; k += 4, codes += kVectorBytes) {
+        D::Weights columns[Panels];
+        CATLASS_UNROLL
+        for (int p = 0; p < Panels; ++p) columns[p] = D::weights(codes + p * panel_bytes, false);
+        CATLASS_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          const auto four = D::activations(a[r].codes + k);
+          CATLASS_UNROLL
+          for (int p = 0; p < Panels; ++p)
+            sums[r][p] = k == 0 ? D::first(columns[p], four, a[r]) : D::add(sums[r][p], columns[p], four);
+        }
+      }
+      CATLASS_UNROLL
+      for (int p = 0; p < Panels; ++p) {
+        const Vec key_scales = load(scales + p * kLanes);
+        CATLASS_UNROLL
+        for (int r = 0; r < Rows; ++r)
+          c.at[r][p] = fma(D::total(sums[r][p], a[r]), key_scales * splat(a[r].scale), c.at[r][p]);
+        fetch_line(next);
+      }
+      a += job.group_stride;
+      scales += kKeyBlock;
+    } while (scales != end);
+  }
+
+  // A hidden key later gets so small a weight that it changes no sum and no code.
+  template <bool Caps, int Panels>
+  CATLASS_INLINE static void score(const Int8Attention& job, AttentionBand& band, int first,
+                                   Vec (&highest)[Rows], Upcoming& next) {
+    Accumulators<Rows, Panels> c;
+    c.start(job.keys.log_steps + first, 0, !Caps);
+    multiply(job, band.first_row, first, c, next);
+    CATLASS_UNROLL
+    for (int p = 0; p < Panels; ++p) {
+      const int key = first + p * kLanes;
+      if constexpr (Caps) {
+        const Vec cap = splat(job.softcap * kLog2E);
+        CATLASS_UNROLL
+        for (int r = 0; r < Rows; ++r)
+          c.at[r][p] = fma(cap, tanh(c.at[r][p] / cap), load(job.keys.log_steps + key));
+      }
+      if (__builtin_expect(key < band.common_begin || key + kLanes > band.common_end, 0)) {
+        CATLASS_UNROLL
+        for (int r = 0; r < Rows; ++r)
+          c.at[r][p] = hide_outside(c.at[r][p], band.firsts[r] - key, band.lasts[r] - key);
+      }
+      CATLASS_UNROLL
+      for (int r = 0; r < Rows; ++r) highest[r] = max(c.at[r][p], highest[r]);
+    }
+    c.finish(band.scores[0] + first, kKeyBlock);
+  }
+
+  template <bool Caps>
+  [[gnu::noinline]] static void run(const Int8Attention& job, AttentionBand& band, Upcoming& upcoming) {
+    Upcoming next = upcoming;
+    Vec highest[Rows];
+    CATLASS_UNROLL
+    for (int r = 0; r < Rows; ++r) highest[r] = splat(-kFloatMax);
+    const int end = band.end;
+    int first = band.begin;
+    for (; first + kPanels * kLanes <= end; first += kPanels * kLanes)
+      score<Caps, kPanels>(job, band, first, highest, next);
+    if (kPanels > 1 && first < end) score<Caps, 1>(job, band, first, highest, next);
+    CATLASS_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      band.highest[r] = max_lanes(highest[r]);
+      const float lead = band.state(r, 0).largest - job.states[band.first_row + r].largest;
+      band.factors[r] = -lead;
+      band.factors[AttentionBand::kMostRows + r] = lead;
+    }
+    upcoming.fetched = next.fetched;
+  }
+};
+
+// The products of some rows' codes with `Panels` vectors of the values, from element `d` on.
+template <int Rows, int Panels>
+struct WeightedValues {
+  using D = Dot<8>;
+  static constexpr int kGroupPanels = smaller(Panels, kCacheBlock / kLanes);
+
+  CATLASS_INLINE WeightedValues(const Int8Attention& job, const AttentionBand& band, int64_t first_element)
+      : d(first_element),
+        width(job.keys.width),
+        values(job.keys.values + (band.begin * width + 4 * d)),
+        codes(job.codes + (d / kCacheBlock * kMostBandRows * kKeyBlock + band.begin)) {
+    CATLASS_UNROLL
+    for (int i = 0; i < Rows * Panels; ++i) sums[i / Panels][i % Panels] = D::Sum{};
+  }
+
+  template <class Own = D>
+  CATLASS_INLINE static D::Sum add(D::Sum sum, D::Weights columns, const int8_t* four) {
+    if constexpr (kTakesUnsigned<Own>) return Own::add_unsigned(sum, columns, D::activations(four));
+    return D::add(sum, columns, D::activations(four));
+  }
+
+  CATLASS_INLINE void add_four_keys() {
+    CATLASS_UNROLL
+    for (int first = 0; first < Panels; first += kGroupPanels) {
+      const int8_t* group = codes + first / kGroupPanels * kMostBandRows * kKeyBlock;
+      D::Weights columns[kGroupPanels];
+      CATLASS_UNROLL
+      for (int p = 0; p < kGroupPanels; ++p)
+        columns[p] = D::weights(values + (first + p) * kVectorBytes, false);
+      CATLASS_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        CATLASS_UNROLL
+        for (int p = 0; p < kGroupPanels; ++p)
+          sums[r][first + p] = add(sums[r][first + p], columns[p], group + r * kKeyBlock);
+      }
+    }
+    values += 4 * width;
+    codes += 4;
+  }
+
+  // Adds the band's keys from `key` on, and merges the sums into the rows' results.
+  CATLASS_INLINE void finish(const Int8Attention& job, const AttentionBand& band, int key, Upcoming& next) {
+    const int end = band.end;
+    for (int i = 0; i < Panels; ++i) fetch_line(next);
+#pragma GCC unroll 1
+    for (; key < end; key += 4) add_four_keys();
+    Vec middles[Panels];
+    CATLASS_UNROLL
+    for (int p = 0; p < Panels; ++p) {
+      middles[p] = splat(0);
+      for (int i = band.begin; !kTakesUnsigned<> && i < end; i += kLanes)
+        middles[p] = middles[p] + load(job.keys.value_sums + i / kLanes * width + d + p * kLanes);
+    }
+    const int64_t stride = job.value_stride;
+    float* out = job.values + band.first_row * stride + d;
+    CATLASS_UNROLL
+    for (int r = 0; r < Rows; ++r, out += stride) {
+      const float earlier_factor = band.factors[r];
+      const float block_factor = band.factors[AttentionBand::kMostRows + r];
+      CATLASS_UNROLL
+      for (int p = 0; p < Panels; ++p) {
+        const Vec sum = D::total(sums[r][p], Int8Group{});
+        merge_vector(out + p * kLanes, earlier_factor, kTakesUnsigned<> ? sum : sum + middles[p],
+                     block_factor);
+      }
+    }
+  }
+
+  const int64_t d;
+  const int64_t width;
+  const uint8_t* values;
+  const int8_t* codes;
+  D::Sum sums[Rows][Panels];
+};
+
+// Turns a band's scores into weights, and those into each group's codes. There are at least `SureGroups`.
+template <int Rows, int SureGroups>
+struct WeightCodes {
+  static constexpr int kTogether = Shapes::kAttentionExps;
+
+  CATLASS_INLINE WeightCodes(const Int8Attention& job, const AttentionBand& own)
+      : band(own), keys(job.keys), codes(job.codes) {
+    CATLASS_UNROLL
+    for (int r = 0; r < Rows; ++r) totals[r] = splat(0);
+  }
+
+  // For rows [First, Last) and the 16 keys from `key` on.
+  template <int First = 0, int Last = Rows>
+  CATLASS_INLINE void round(int64_t key) {
+    constexpr int kCount = smaller(kTogether, Last - First);
+    if constexpr (kCount > 0) {
+      Vec weights[kCount];
+      CATLASS_UNROLL
+      for (int i = 0; i < kCount; ++i)
+        weights[i] = load(band.scores[First + i] + key) - splat(band.highest[First + i]);
+      rough_exp2(weights);
+      CATLASS_UNROLL
+      for (int i = 0; i < kCount; ++i)
+        totals[First + i] = fma(weights[i], load(keys.inverse_steps + key), totals[First + i]);
+      CATLASS_UNROLL
+      for (int group = 0; group < SureGroups; ++group) store_group(weights, First, group, key);
+#pragma GCC unroll 1
+      for (int64_t group = SureGroups; group < keys.groups; ++group) store_group(weights, First, group, key);
+      round<First + kCount, Last>(key);
+    }
+  }
+
+  template <int Count>
+  CATLASS_INLINE void store_group(const Vec (&weights)[Count], int row, int64_t group, int64_t key) {
+    const Vec scales = load(keys.value_scales + group * kKeyBlock + key);
+    CATLASS_UNROLL
+    for (int i = 0; i < Count; ++i)
+      store_weight_codes(codes + (group * kMostBandRows + row + i) * kKeyBlock + key, weights[i], scales);
+  }
+
+  CATLASS_INLINE void merge_states(SoftmaxState* states) const {
+    CATLASS_UNROLL
+    for (int r = 0; r < Rows; ++r)
+      states[r] = merged(states[r], band.factors[r], band.state(r, sum_lanes(totals[r])),
+                         band.factors[AttentionBand::kMostRows + r]);
+  }
+
+  const AttentionBand& band;
+  const Int8Keys keys;
+  int8_t* const codes;
+  Vec totals[Rows];
+};
+
+template <int Rows>
+struct Int8ValueTile {
+  static constexpr int kPanels = Shapes::kAttentionPanels;
+
+  // Multiplies the first values while later keys' weights are computed, which keeps both the adders and the
+  // multipliers of a CPU busy. The weights stay two vectors ahead.
+  [[gnu::noinline]] static void round_and_weigh(const Int8Attention& job, AttentionBand& band,
+                                                Upcoming& upcoming) {
+    constexpr int kLead = 2 * kLanes;
+    Upcoming next = upcoming;
+    WeightCodes<Rows, kPanels * kLanes / kCacheBlock> codes(job, band);
+    const int end = band.end;
+    int key = band.begin;
+    codes.round(key);
+    if (key + kLanes < end) codes.round(key + kLanes);
+    band.find_factors();
+    WeightedValues<Rows, kPanels> values(job, band, 0);
+    for (; key + kLead < end; key += kLanes) {
+      codes.template round<0, Rows / 2>(key + kLead);
+      values.add_four_keys();
+      values.add_four_keys();
+      fetch_line(next);
+      codes.template round<Rows / 2, Rows>(key + kLead);
+      values.add_four_keys();
+      values.add_four_keys();
+      fetch_line(next);
+    }
+    codes.merge_states(job.states + band.first_row);
+    values.finish(job, band, key, next);
+    upcoming.fetched = next.fetched;
+  }
+
+  [[gnu::noinline]] static void round(const Int8Attention& job, AttentionBand& band) {
+    band.find_factors();
+    WeightCodes<Rows, 0> codes(job, band);
+    for (int key = band.begin, end = band.end; key < end; key += kLanes) codes.round(key);
+    codes.merge_states(job.states + band.first_row);
+  }
+
+  template <int Panels>
+  [[gnu::noinline]] static void weigh(const Int8Attention& job, const AttentionBand& band, int64_t d,
+                                      Upcoming& upcoming) {
+    Upcoming next = upcoming;
+    WeightedValues<Rows, Panels>(job, band, d).finish(job, band, band.begin, next);
+    upcoming.fetched = next.fetched;
+  }
+
+  CATLASS_INLINE static void run(const Int8Attention& job, AttentionBand& band, Upcoming& next) {
+    int64_t d = 0;
+    if (kPanels > 1 && job.value_stride >= kPanels * kLanes) {
+      round_and_weigh(job, band, next);
+      d = kPanels * kLanes;
+    } else {
+      round(job, band);
+    }
+    for (; d + kPanels * kLanes <= job.value_stride; d += kPanels * kLanes)
+      weigh<kPanels>(job, band, d, next);
+    for (; kPanels > 1 && d < job.value_stride; d += kLanes) weigh<1>(job, band, d, next);
+  }
+};
+
+// Makes the band's height a template argument of `use`.
+template <int Rows = AttentionBand::kMostRows, class Use>
+CATLASS_INLINE void with_height(const AttentionBand& band, Use use) {
+  if (band.rows == Rows) return use.template operator()<Rows>();
+  if constexpr (Rows > 1) with_height<Rows - 1>(band, use);
+}
+
+// Each band is scored before the one before it is weighed, so that nothing waits for a band's maxima.
+void int8_attention(const Int8Attention& job, Upcoming& next) {
+  AttentionBand bands[2];
+  for (AttentionBand& band : bands) store(band.factors, splat(0));
+  AttentionBand* scored = nullptr;
+  const auto weigh = [&] {
+    if (scored) with_height(*scored, [&]<int Rows>() { Int8ValueTile<Rows>::run(job, *scored, next); });
+  };
+  for (int64_t row = 0; row < job.rows; row += AttentionBand::kMostRows) {
+    AttentionBand& band = scored == bands ? bands[1] : bands[0];
+    band.first_row = row;
+    band.rows = static_cast<int>(smaller(AttentionBand::kMostRows, job.rows - row));
+    if (!band.find_keys(job)) continue;
+    with_height(band, [&]<int Rows>() {
+      if (job.softcap > 0) return Int8ScoreTile<Rows>::template run<true>(job, band, next);
+      Int8ScoreTile<Rows>::template run<false>(job, band, next);
+    });
+    weigh();
+    scored = &band;
+  }
+  weigh();
 }

@@ -136,6 +136,10 @@ CATLASS_INLINE void store_bf16(uint16_t* to, Vec x) {
 CATLASS_INLINE void round_to_int8(int8_t* to, Vec x) {
   store_128(to, _mm_packs_epi16(round_to_int16(x.low), round_to_int16(x.high)));
 }
+CATLASS_INLINE void product_to_uint8(int8_t* to, Vec a, Vec b) {
+  const Vec x = a * b;
+  store_128(to, _mm_packus_epi16(round_to_int16(x.low), round_to_int16(x.high)));
+}
 
 // Each register holds 8 elements of row j and 8 of row j + 8, so no step crosses its 128-bit halves.
 CATLASS_INLINE void transpose_halves(const uint16_t* const (&rows)[kLanes], int64_t first, uint16_t* to) {

@@ -15,6 +15,7 @@ struct WideShapes {
   static constexpr int kDenseRows = 6;
   static constexpr int dense_panels(int) { return 4; }
   static constexpr int kExactRows = 6;
+  static constexpr int kAttentionRows = 4, kAttentionPanels = 4, kAttentionExps = 4;
   static constexpr int kProbeChains = 12;
 };
 
@@ -83,6 +84,10 @@ CATLASS_INLINE void store_bf16(uint16_t* to, Vec x) {
 }
 CATLASS_INLINE void round_to_int8(int8_t* to, Vec x) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(x)));
+}
+// Adding 2^23 rounds, and leaves the code in the lowest byte.
+CATLASS_INLINE void product_to_uint8(int8_t* to, Vec a, Vec b) {
+  _mm512_mask_cvtepi32_storeu_epi8(to, 0xffff, _mm512_castps_si512(fma(a, b, splat(0x1p23f))));
 }
 
 CATLASS_INLINE void split_halves(uint16_t* to, Vec x) {

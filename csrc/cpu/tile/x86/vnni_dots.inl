@@ -13,6 +13,10 @@ struct Dot {
   CATLASS_INLINE static Sum add(Sum sum, Weights weights, Ints four) {
     return each<add_products>(sum, weights, repeat(four));
   }
+  // The signs change sides: the vector's codes are signed, and the four are not.
+  CATLASS_INLINE static Sum add_unsigned(Sum sum, Weights weights, Ints four) {
+    return each<add_products>(sum, repeat(four), weights);
+  }
   CATLASS_INLINE static Sum first(Weights weights, Ints four, const Int8Group& group) {
     return add(repeat(splat_word(&group.start[Bits / 8])), weights, four);
   }
