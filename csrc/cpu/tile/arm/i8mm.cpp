@@ -18,6 +18,54 @@ struct ExactDot : NibbleDot {
 };
 
 #include "cpu/tile/generic/all.inl"
+// The generic tiles end here.
+#include "cpu/tile/arm/rotated.inl"
+
+// smmla multiplies eight k of two rows by those of two columns. A register of sums holds [row][column].
+struct MatrixDots {
+  template <int Rows>
+  using Sums = int32x4_t[(Rows + 1) / 2][2 * kQuarters];
+
+  CATLASS_INLINE static int8x16x2_t arrange(int8x16_t first, int8x16_t second) {
+    const int32x4x2_t columns = vzipq_s32(int32x4_t(first), int32x4_t(second));
+    return {{int8x16_t(columns.val[0]), int8x16_t(columns.val[1])}};
+  }
+
+  template <int Rows>
+  CATLASS_INLINE static void add(Sums<Rows>& sums, const uint8_t* weights, const int8x16_t (&rows)[Rows]) {
+    constexpr int kPairs = (Rows + 1) / 2;
+    CATLASS_UNROLL
+    for (int eight = 0; eight < 2; ++eight) {
+      int8x16_t pairs[kPairs];
+      CATLASS_UNROLL
+      for (int p = 0; p < kPairs; ++p)
+        pairs[p] = int8x16_t(
+            join_halves(int32x4_t(rows[2 * p]), int32x4_t(rows[smaller(2 * p + 1, Rows - 1)]), eight));
+      CATLASS_UNROLL
+      for (int i = 0; i < 2 * kQuarters; ++i) {
+        const int8x16_t columns = unpacked_eight(weights, eight, i / 2).val[i % 2];
+        CATLASS_UNROLL
+        for (int p = 0; p < kPairs; ++p) add_products(sums[p][i], pairs[p], columns);
+        if (i % 2) keep_order();
+      }
+    }
+  }
+
+  template <int Pairs>
+  CATLASS_INLINE static int32x4_t quarter(const int32x4_t (&sums)[Pairs][2 * kQuarters], int row, int q) {
+    return join_halves(sums[row / 2][2 * q], sums[row / 2][2 * q + 1], row % 2);
+  }
+
+  // With the intrinsic, GCC 12 copies some sums to other registers in each round.
+  CATLASS_INLINE static void add_products(int32x4_t& sums, int8x16_t rows, int8x16_t columns) {
+    asm("smmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(columns));
+  }
+
+  // The low halves of two registers, or with `half` = 1 the high ones.
+  CATLASS_INLINE static int32x4_t join_halves(int32x4_t x, int32x4_t y, int half) {
+    return int32x4_t(half ? vzip2q_s64(int64x2_t(x), int64x2_t(y)) : vzip1q_s64(int64x2_t(x), int64x2_t(y)));
+  }
+};
 
 // Each register holds [column][row] for columns 0 and 1 of a quarter, or for 2 and 3.
 struct PairSums {
@@ -131,7 +179,7 @@ void exact_matrix_product(const ExactProduct& product) {
 }  // namespace
 
 constinit const Tiles kI8mmTiles = [] {
-  Tiles tiles = kTiles;
+  Tiles tiles = with_signed_weights<MatrixDots>(kTiles);
   tiles.int8_product = matrix_product;
   tiles.exact.product = exact_matrix_product;
   return tiles;
