@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "cpu/known_answer.h"
+#include "cpu/tile/x86/folded.h"
 #include "platform/system.h"
 #include "platform/x86.h"
 
@@ -40,6 +41,7 @@ auto& built_isas() {
 #endif
   static const Tiles avx512vnni_tiles = [] {
     Tiles tiles = kAvx512VnniTiles;
+    tiles.folded = kAvx512VnniFoldedTiles;
     // On Intel, the BF16 instruction is slower than widening.
     if (has.avx512bf16 && !has.is_intel) tiles.pairs = &kAvx512Bf16Tiles;
     // Zen's own prefetcher follows one stream across pages, and instructions only disturb it.

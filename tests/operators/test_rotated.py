@@ -26,9 +26,20 @@ def test_every_path_gives_the_same_bits(bits, isa, rng):
     assert_close(found, case.reference()[0], 1e-5)
     assert np.array_equal(found, case.run(isa="portable", threads=3)[0])
     for kernel in ("gemv", "basic"):
-        for rows in (1, 2, 3, 4, 5, 6):
+        for rows in (*range(1, 15), 25):
             part = OneNode(ops.quant_linear, **case.arguments | {"x": case.arguments["x"][:rows]})
             assert np.array_equal(part.run(isa=isa, **{"kernel.op.QuantLinear": kernel})[0], found[:rows])
+
+
+@pytest.mark.parametrize("rows", [7, 13, 49, 300])
+@pytest.mark.parametrize("bits_of_up", [5, 8])
+def test_gate_and_up_give_the_same_bits_in_bands_of_any_height(rows, bits_of_up, isa, rng):
+    """The columns end in a panel that has no neighbour."""
+    parts = any_bytes(rng, 40, 200, 4) | any_bytes(rng, 40, 200, bits_of_up, "_2")
+    case = OneNode(ops.quant_linear, x=normal(rng, rows, 200), k=200, gated=1, **parts)
+    (found,) = case.run(isa=isa)
+    assert_close(found, case.reference()[0], 1e-5)
+    assert np.array_equal(found, case.run(isa="portable", threads=3)[0])
 
 
 @pytest.mark.parametrize("kernel", ["splitk", "reference"])

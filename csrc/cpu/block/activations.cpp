@@ -264,8 +264,12 @@ bool suits_matrix_unit(const LinearRun& run) {
 
 Prepare choose_form(const LinearRun& run, const Panels& weight) {
   const Compute compute = run.args.compute;
-  if (weight.rotated())
-    return compute == Compute::kFp32 ? prepare<FloatRows, /*rotates=*/true> : prepare_rotated_rows;
+  if (weight.rotated()) {
+    if (compute == Compute::kFp32) return prepare<FloatRows, /*rotates=*/true>;
+    const bool uses_matrix_unit = run.tiles.has_matrix_unit() && !run.streams;
+    const bool folds = run.tiles.folded.product && weight.format.bits < 8 && !uses_matrix_unit;
+    return folds ? prepare_folded_rows : prepare_rotated_rows;
+  }
   if (!rounds_activations(compute, weight.codes)) return prepare<FloatRows, /*rotates=*/false>;
   if (compute == Compute::kInt8Token) return prepare<TokenRows>;
   return suits_matrix_unit(run) ? prepare<BandRows> : prepare<Int8Rows>;

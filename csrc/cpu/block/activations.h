@@ -29,6 +29,7 @@ struct LinearRun {
 // The product of some rows with some panels of a weight, over some k.
 struct PanelProduct {
   const Panels& weight;
+  Range block_rows;  // `scratch` keeps its contents between the calls for one block
   Range rows;
   Range panels;
   Range depth;  // starts on a multiple of 32
@@ -51,6 +52,8 @@ class Activations {
   // What the blocks should look like.
   int64_t band = 1;  // a block's rows are a multiple of this
   int64_t most_rows = kMaxBlockRows;
+  int64_t strip_width = kStrip;
+  bool goes_band_by_band = false;    // a block may be multiplied and stored one band at a time
   bool streams_wide_strips = false;  // when streaming, a block may be wider than kStrip
   int cost = 1;                      // of a multiply-add, relative to int8
 };
@@ -59,7 +62,8 @@ class Activations {
 using ActivationsByPart = std::array<std::shared_ptr<const Activations>, LinearArgs::kMostParts>;
 ActivationsByPart prepare_activations(const LinearRun& run);
 
-// The form for rotated weights under int8 compute, in rotated_rows.cpp.
+// The forms for rotated weights under int8 compute, each in a file of its name.
+std::shared_ptr<const Activations> prepare_folded_rows(const LinearRun& run);
 std::shared_ptr<const Activations> prepare_rotated_rows(const LinearRun& run);
 
 }  // namespace catlass::cpu

@@ -22,19 +22,27 @@ LinearBlocks::LinearBlocks(const LinearRun& run)
   int64_t most_rows = 0;
   int cost = 0;
   bool has_wide_strips = run.streams;
+  bool goes_band_by_band = true;
   for (const auto& form : forms) {
     band = std::lcm(band, form->band);
     most_rows = std::max(most_rows, form->most_rows);
     cost = std::max(cost, form->cost);
     has_wide_strips &= form->streams_wide_strips;
+    goes_band_by_band &= form->goes_band_by_band;
+    strip_width_ = std::min(strip_width_, form->strip_width);
   }
   // Each new strip interrupts the stream from memory, the more so where gate and up take turns. But a second
   // band of rows must still find the strip in its cache.
   if (has_wide_strips) strip_width_ = rows_ > band ? 2 * kLanes : args_.gated ? 4 * kStrip : 2 * kStrip;
   cut(band, most_rows);
+  // A band's sums are still in the L1 cache for the epilogue, whose stores drain during the next band.
+  rows_at_once_ = goes_band_by_band ? band : block_rows_;
   for (size_t part = 0; part < args_.parts.size(); part += parts_in_block())
     output_width_ += run.weight(part).n;
   for (const auto& form : forms) scratch_floats = std::max(scratch_floats, form->scratch_floats(block_rows_));
+  // Gate and up then take turns, so each keeps its own scratch.
+  if (args_.gated && rows_at_once_ < block_rows_) up_scratch_ = scratch_floats;
+  scratch_floats += up_scratch_;
   steps = ceil_div(run.k(), kActivationGroup);
   sum_floats = block_rows_ * strip_width_ * parts_in_block();
   work = static_cast<double>(rows_ + kRowsForRead) * static_cast<double>(output_width_ * run.k()) * cost *
@@ -98,16 +106,32 @@ void LinearBlocks::multiply(int64_t index, Range step_range, float* sums, float*
   const Range depth = {step_range.begin * kActivationGroup,
                        std::min(step_range.end * kActivationGroup, run_.k())};
   if (depth.empty()) return void(std::fill_n(sums, sum_floats, 0.0f));
+  multiply_rows(block, block.rows, depth, sums, scratch);
+}
+
+void LinearBlocks::compute(int64_t index, float* sums, float* scratch) const {
+  if (steps == 0) return BlockGrid::compute(index, sums, scratch);
+  const Block block = locate(index);
+  for (const Range rows : Chunks{block.rows, rows_at_once_}) {
+    multiply_rows(block, rows, {0, run_.k()}, sums, scratch);
+    finish_rows(block, rows, sums);
+  }
+}
+
+void LinearBlocks::multiply_rows(const Block& block, Range rows, Range depth, float* sums,
+                                 float* scratch) const {
   const size_t last = block.part + parts_in_block() - 1;
-  for (size_t part = block.part; part <= last; ++part, sums += block_rows_ * strip_width_) {
+  for (size_t part = block.part; part <= last; ++part) {
     const Panels& weight = run_.weight(part);
-    activations_[part]->multiply({weight, block.rows, block.panels(), weight.with_padding(depth), sums,
+    activations_[part]->multiply({weight, block.rows, rows, block.panels(), weight.with_padding(depth), sums,
                                   strip_width_, scratch, part == last ? output_of(block) : BlockOutput{}});
+    sums += block_rows_ * strip_width_;
+    scratch += up_scratch_;
   }
 }
 
 BlockOutput LinearBlocks::output_of(const Block& block) const {
-  if (run_.streams || !args_.y_rows.empty()) return {};
+  if (!args_.y_rows.empty()) return {};
   const DType type = args_.x.dtype;
   const int64_t bytes = size_of(type);
   return {advance(args_.y, type, block.first_column),
@@ -117,9 +141,13 @@ BlockOutput LinearBlocks::output_of(const Block& block) const {
 
 void LinearBlocks::finish(int64_t index, const float* sums) const {
   const Block block = locate(index);
-  if (args_.y_rows.empty()) return store(block, block.rows, sums);
-  for (int64_t row = 0; row < block.rows.size(); ++row) {
-    const int64_t target = args_.y_rows[block.rows.begin + row];
+  finish_rows(block, block.rows, sums);
+}
+
+void LinearBlocks::finish_rows(const Block& block, Range rows, const float* sums) const {
+  if (args_.y_rows.empty()) return store(block, rows, sums);
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    const int64_t target = args_.y_rows[rows.begin + row];
     store(block, {target, target + 1}, sums + row * strip_width_);
   }
 }

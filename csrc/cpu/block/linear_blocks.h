@@ -12,6 +12,7 @@ class LinearBlocks final : public BlockGrid {
 
   void multiply(int64_t index, Range steps, float* sums, float* scratch) const override;
   void finish(int64_t index, const float* sums) const override;
+  void compute(int64_t index, float* sums, float* scratch) const override;
   double work_of(int64_t index) const override;
   const void* key() const override { return run_.streams ? run_.weight(0).panel(0) : nullptr; }
   std::vector<Stretch> first_of(Range indices) const override;
@@ -29,6 +30,8 @@ class LinearBlocks final : public BlockGrid {
   size_t parts_in_block() const { return args_.gated ? 2 : 1; }
   void cut(int64_t band, int64_t most_rows);
   Block locate(int64_t index) const;
+  void multiply_rows(const Block& block, Range rows, Range depth, float* sums, float* scratch) const;
+  void finish_rows(const Block& block, Range rows, const float* sums) const;
   BlockOutput output_of(const Block& block) const;
   void store(const Block& block, Range y_rows, const float* sums) const;
 
@@ -37,7 +40,9 @@ class LinearBlocks final : public BlockGrid {
   ActivationsByPart activations_;
   int64_t rows_;
   int64_t block_rows_;
+  int64_t rows_at_once_;  // that are multiplied and then stored
   int64_t strip_width_ = kStrip;
+  int64_t up_scratch_ = 0;  // where the second part of a gated block has its scratch
   int64_t strips_ = 0;
   int64_t output_width_ = 0;
 };

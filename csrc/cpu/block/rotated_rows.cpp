@@ -29,14 +29,14 @@ class RotatedRows final : public Activations {
       if (!run.weight(part).rotated()) continue;
       const int bits = run.weight(part).format.bits;
       if (bits == 8 && !exact_rows_) exact_rows_.emplace(run.rows(), padded_k_, padded_k_, tiles_.exact);
-      if (bits < 8 && !folds_ && !starts_[bits].data())
+      if (bits < 8 && !folds_ && !tiles_.folded.product && !starts_[bits].data())
         starts_[bits] = Buffer<int32_t>(run.rows() * stride_ / 16);
     }
     const LaneBuffer<float> scratch(run.lanes(), padded_k_);
     for_each_item(run.executor, run.lanes(), run.rows(), [&](int lane, int64_t row) {
       const float* x = static_cast<const float*>(run.args.rows().at(row));
       int8_t* codes = codes_at(row, 0);
-      rows_.data()[row] = tiles_.rotated.quantize(x, run.k(), scratch[lane], codes);
+      rows_.data()[row] = tiles_.rotated.quantize(x, run.k(), scratch[lane], codes, kRotation);
       if (exact_rows_) exact_rows_->set(row, codes);
       for (int bits = 0; bits < std::ssize(starts_); ++bits) {
         if (starts_[bits].data())

@@ -17,7 +17,10 @@ bool never(const LinearArgs&, const Tiles&) { return false; }
 bool for_few_rows(const LinearArgs& args, const Tiles& tiles) {
   const auto& weight = static_cast<const Panels&>(*args.parts[0]);
   const bool decodes = weight.quantized() && !rounds_activations(args.compute, weight.codes);
-  return args.rows().count() <= (decodes ? tiles.most_decoded_rows : 2 * tiles.int8_rows);
+  if (decodes) return args.rows().count() <= tiles.most_decoded_rows;
+  const bool folds =
+      weight.rotated() && weight.format.bits < 8 && tiles.folded.product && !tiles.has_matrix_unit();
+  return args.rows().count() <= (folds ? kMinBlockRows : 2 * tiles.int8_rows);
 }
 
 template <ChooseStreaming streams, Schedule schedule>

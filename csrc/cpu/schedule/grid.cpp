@@ -40,6 +40,11 @@ void JoinedGrid::finish(int64_t block, const float* sums) const {
   member.grid->finish(block - member.first_block, sums);
 }
 
+void JoinedGrid::compute(int64_t block, float* sums, float* scratch) const {
+  const Member& member = owner(block);
+  member.grid->compute(block - member.first_block, sums, scratch);
+}
+
 double JoinedGrid::work_of(int64_t block) const {
   const Member& member = owner(block);
   return member.grid->work_of(block - member.first_block);
@@ -50,10 +55,7 @@ void run_whole_blocks(const BlockGrid& grid, const Executor& executor) {
   const LaneBuffer<float> memory(lanes, grid.sum_floats + grid.scratch_floats);
   for_each_item(
       executor, lanes, grid.blocks,
-      [&](int lane, int64_t block) {
-        grid.multiply(block, {0, grid.steps}, memory[lane], memory[lane] + grid.sum_floats);
-        grid.finish(block, memory[lane]);
-      },
+      [&](int lane, int64_t block) { grid.compute(block, memory[lane], memory[lane] + grid.sum_floats); },
       &grid, [&](int64_t block) { return grid.work_of(block); });
 }
 

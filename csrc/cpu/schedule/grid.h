@@ -26,6 +26,11 @@ class BlockGrid : public Reads {
   }
   // Runs the epilogue on the complete sums.
   virtual void finish(int64_t block, const float* sums) const = 0;
+  // Both steps, over all of K.
+  virtual void compute(int64_t block, float* sums, float* scratch) const {
+    multiply(block, {0, steps}, sums, scratch);
+    finish(block, sums);
+  }
   // The block's part of `work`.
   virtual double work_of(int64_t) const { return work / static_cast<double>(blocks); }
 
@@ -45,6 +50,7 @@ class JoinedGrid final : public BlockGrid {
   void append(const BlockGrid& grid);
   void multiply(int64_t block, Range steps, float* sums, float* scratch) const override;
   void finish(int64_t block, const float* sums) const override;
+  void compute(int64_t block, float* sums, float* scratch) const override;
   double work_of(int64_t block) const override;
 
  private:

@@ -154,14 +154,46 @@ struct RotatedSums {
   int64_t stride;
 };
 
+// c[i * ldc + j] = (sum over k of a[i][k] * level[k][j] * sub-scale[k / 32][j]) * column j's scale * row i's
+//
+// a          Codes in [-127, 127], from k = 0 on: a[k / 64 * group_stride + i * 64 + k % 64].
+// quantized  Each row's scale, and the sum of its codes over the run's k.
+// folded     If set, [panel][k / 4][16][4] bytes of 128 + level * sub-scale. The tile writes them, or with
+//            `is_folded` reads them in place of b's codes.
+// Needs      1 <= rows <= FoldedTiles::rows, and more than half as many to write `folded`.
+// Exact      The bits are those of a RotatedProduct and its RotatedSums.
+struct FoldedProduct {
+  const int8_t* a;
+  int64_t group_stride;
+  const QuantizedRow* quantized;
+  int rows;
+  RotatedRun b;
+  const uint8_t* scales;  // the first panel's
+  uint8_t* folded;
+  bool is_folded;
+  float* c;
+  int64_t ldc;
+  const uint8_t* prefetch;
+  int64_t pace;  // the bytes by which `prefetch` moves on, for each four k of each panel
+};
+
+// All zeros, unless the instruction set has such a tile. That then replaces its RotatedProduct.
+struct FoldedTiles {
+  int rows;
+  int (*panels)(int rows);  // that a tile reads side by side
+  void (*product)(const FoldedProduct&);
+};
+
 struct RotatedTiles {
   // Whether this instruction set multiplies whole bytes at full speed. If so, unpacking should fold the
   // sub-scales into the weights, which then go to an ExactProduct.
   bool folds_sub_scales;
   int panels;  // how many the tallest tile takes at once
-  // Both pad a row with zeros to a multiple of 64, and rotate it. `quantize` then rounds it to int8.
+  // Both pad a row with zeros to a multiple of 64, and rotate it. `quantize` then rounds it to int8, and
+  // writes each 64 codes `group_stride` bytes after those before them.
   void (*rotate)(const float* x, int64_t count, float* out);
-  QuantizedRow (*quantize)(const float* x, int64_t count, float* scratch, int8_t* codes);
+  QuantizedRow (*quantize)(const float* x, int64_t count, float* scratch, int8_t* codes,
+                           int64_t group_stride);
   // Writes two words for each block of a row. A tile starts its sums from them, which centres the codes.
   void (*starts)(const int8_t* codes, int64_t blocks, int bits, int32_t* out);
   // Unpacks panel after panel. With `folds`, each byte is 128 + level * sub-scale, laid out for ExactProduct.

@@ -24,6 +24,7 @@ struct Tiles {
 
   // linear_tiles.h
   RotatedTiles rotated;
+  FoldedTiles folded;
   // Quantizes `count` elements in groups of `group` into out[0], out[stride], ...; the last is zero-padded.
   // A group with an infinity or a NaN gets a NaN scale.
   void (*quantize)(const void* x, DType type, int64_t count, int group, Int8Group* out, int64_t stride);

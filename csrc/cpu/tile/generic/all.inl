@@ -45,6 +45,7 @@ constexpr Tiles kTiles = {
     .most_decoded_rows = Shapes::kMostDecodedRows,
     .rotated = {kFoldsSubScales, Shapes::int8_panels(Shapes::kInt8Rows), rotate, quantize_rotated,
                 rotated_starts, unpack_rotated, widen_folded, rotated_product, scale_rotated},
+    .folded = {},
     .quantize = quantize,
     .int8_product = int8_product,
     .decode_product = decode_product,

@@ -70,14 +70,21 @@ CATLASS_INLINE void rotate_group(const float* x, float* out) {
 
 void rotate(const float* x, int64_t count, float* out) {
   int64_t first = 0;
-  for (; first + kRotation <= count; first += kRotation) rotate_group(x + first, out + first);
+  for (; first + kRotation <= count; first += kRotation) {
+    // The rows were written by other cores, or are too many for the L2 cache.
+    CATLASS_UNROLL
+    for (int i = 0; i < kRotation; i += kLanes)
+      __builtin_prefetch(x + first + i + kPageBytes / sizeof(float));
+    rotate_group(x + first, out + first);
+  }
   if (first == count) return;
   alignas(64) float padded[kRotation] = {};
   __builtin_memcpy(padded, x + first, (count - first) * sizeof(float));
   rotate_group(padded, out + first);
 }
 
-QuantizedRow quantize_rotated(const float* x, int64_t count, float* scratch, int8_t* codes) {
+QuantizedRow quantize_rotated(const float* x, int64_t count, float* scratch, int8_t* codes,
+                              int64_t group_stride) {
   rotate(x, count, scratch);
   const int64_t padded = (count + kRotation - 1) / kRotation * kRotation;
   const Vec zero = splat(0);
@@ -94,17 +101,18 @@ QuantizedRow quantize_rotated(const float* x, int64_t count, float* scratch, int
   const float highest_of_all = max_lanes(max(highest[0], highest[1]));
   const float largest = highest_of_all + sum_lanes(nans) + highest_of_all * 0.0f;
   if (!(largest >= kTiny)) {
-    __builtin_memset(codes, 0, padded);
+    for (int64_t i = 0; i < padded; i += kRotation, codes += group_stride)
+      __builtin_memset(codes, 0, kRotation);
     return {largest * 0.0f, 0};
   }
   const float ratio = 127.0f / largest;
   Vec sums[2] = {zero, zero};
-  for (int64_t i = 0; i < padded; i += 2 * kLanes) {
+  for (int64_t i = 0; i < padded; i += kRotation, codes += group_stride) {
     CATLASS_UNROLL
-    for (int j = 0; j < 2; ++j) {
+    for (int j = 0; j < kRotation / kLanes; ++j) {
       const Vec rounded = nearest(load(scratch + i + j * kLanes) * splat(ratio));
-      round_to_int8(codes + i + j * kLanes, rounded);
-      sums[j] = sums[j] + rounded;
+      round_to_int8(codes + j * kLanes, rounded);
+      sums[j % 2] = sums[j % 2] + rounded;
     }
   }
   return {1.0f / ratio, static_cast<int32_t>(sum_lanes(sums[0] + sums[1]))};
