@@ -70,13 +70,13 @@ def run_session(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> dict
         values = session.run_with_ort_values(None, {name: ort_value(x) for name, x in feeds.items()})
         results = [_array_of(value) for value in values]
     else:
-        extra = {
-            name: ort_value(x)
-            for name, x in feeds.items()
-            if isinstance(x, np.ndarray | np.generic) and extra_number(x.dtype)
-        }
+        extra = {name: ort_value(x) for name, x in feeds.items() if _has_extra_type(x)}
         results = session.run(None, {**feeds, **extra})
     return {output.name: result for output, result in zip(outputs, results, strict=True)}
+
+
+def _has_extra_type(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and extra_number(value.dtype) is not None
 
 
 def _array_of(value: ort.OrtValue) -> Array:
