@@ -99,7 +99,9 @@ class CacheManager:
 
     def _reachable(self, cache: SequenceCache, length: int, to_share: bool) -> int:
         # One kind may fall back to a length that another cannot reach, so repeat until all agree.
-        least = min((kind.reachable(cache, length, to_share) for kind in self._kinds), default=length)
+        least = length
+        for kind in self._kinds:
+            least = min(least, kind.reachable(cache, length, to_share))
         return length if least == length else self._reachable(cache, least, to_share)
 
     def free(self, cache: SequenceCache) -> None:

@@ -41,7 +41,7 @@ class GuessTree:
 
     @property
     def is_chain(self) -> bool:
-        return all(parent == node - 1 for node, parent in enumerate(self.parents))
+        return self.parents == list(range(ROOT, len(self.parents) - 1))
 
     def likeliest_first(self, chances: list[float]) -> list[int]:
         """All nodes. None comes before its parent."""

@@ -50,6 +50,12 @@ class CostModel:
             return self._seconds[rows - 1]
         return self._seconds[-1] * rows / QUICK_TOKENS
 
+    def shares(self, sequences: int, most_rows: int) -> list[float]:
+        """One sequence's share of a step's time, if all have one row, two rows, and so on."""
+        if sequences == 1 and most_rows <= QUICK_TOKENS:
+            return self._seconds[:most_rows]
+        return [self.seconds(sequences * rows) / sequences for rows in range(1, most_rows + 1)]
+
     def time_step(self, sequences: int, rows: int, seconds: float) -> None:
         self._steps += 1
         is_due = self._steps <= _SETTLING_STEPS or self._steps % _STEPS_BETWEEN_UPDATES == 0

@@ -49,7 +49,7 @@ class Speculator:
         share_of_rows = max(QUICK_TOKENS // batch_size - 1, _MIN_GUESSES)
         most = min(sequence.request.max_guesses, share_of_rows, _MAX_GUESSES)
         # The other sequences are taken to check as many guesses as this one, and each bears its share.
-        seconds = [self._costs.seconds(batch_size * rows) / batch_size for rows in range(1, most + 2)]
+        seconds = self._costs.shares(batch_size, most + 1)
         budget = self._budget(seconds, record)
         for proposer in proposers:
             proposer.setup_seconds = 0

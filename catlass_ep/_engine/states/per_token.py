@@ -112,8 +112,10 @@ class _InPlace(StateKind):
             window.mark(cache, reason)
 
     def reachable(self, cache: SequenceCache, length: int, to_share: bool) -> int:
-        windows = self._tensors_of(cache).windows
-        return min((window.reachable(cache, length) for window in windows), default=length)
+        least = length
+        for window in self._tensors_of(cache).windows:
+            least = min(least, window.reachable(cache, length))
+        return least
 
     def roll_back(self, cache: SequenceCache, length: int) -> None:
         """Nothing is erased, since later tokens overwrite the slots."""
@@ -191,13 +193,12 @@ class _Paged(_InPlace):
         return super().reachable(cache, length if may_end_in_page else length - in_page, to_share)
 
     def move_tokens(self, cache: SequenceCache, moves: Mapping[int, int]) -> None:
-        def page_and_slot(index: int) -> tuple[int, int]:
-            return cache.pages[index // PAGE_TOKENS], index % PAGE_TOKENS
-
-        arrays = [*self._pool.unwindowed.values(), *self._pool.windowed.values()]
-        _native.move_slots(
-            arrays, [page_and_slot(source) + page_and_slot(target) for source, target in moves.items()]
-        )
+        slots = []
+        for source, target in moves.items():
+            source_page, source_slot = divmod(source, PAGE_TOKENS)
+            target_page, target_slot = divmod(target, PAGE_TOKENS)
+            slots.append((cache.pages[source_page], source_slot, cache.pages[target_page], target_slot))
+        _native.move_slots([*self._pool.unwindowed.values(), *self._pool.windowed.values()], slots)
 
     def roll_back(self, cache: SequenceCache, length: int) -> None:
         super().roll_back(cache, length)
@@ -227,7 +228,8 @@ class _Paged(_InPlace):
             self._bound_to.add(binding)
 
     def _release_after(self, cache: SequenceCache, length: int) -> None:
-        released = cache.pages[pages_for(length) :]
-        del cache.pages[pages_for(length) :]
-        self._reference_counts.subtract(released)
-        self._free_pages += (page for page in reversed(released) if not self._reference_counts[page])
+        while len(cache.pages) > pages_for(length):
+            page = cache.pages.pop()
+            self._reference_counts[page] -= 1
+            if not self._reference_counts[page]:
+                self._free_pages.append(page)
