@@ -11,13 +11,14 @@ from numpy.testing import assert_array_equal
 from catlass_ep import InputError
 from catlass_ep import custom_ops as ops
 from catlass_ep._provider.session import node_records
+from catlass_ep.custom_ops._attention.kv_cache import stored
 
 
 def assert_rounds_as_defined(found, rounding, exact):
     """`rounding` rounds as the kernel does, in float64. One code of a weight may still go the other way."""
     one_code = np.abs(exact).max(initial=0) / 127
     assert np.abs(found - rounding).max(initial=0) <= 2 * one_code
-    # A weight is within 4e-6, so each of up to 450 keys has a chance of about 1 in 2,000 to flip its code.
+    # In fp32 a weight is within 4e-6, so each of up to 450 keys flips its code about once in 2,000 times.
     assert np.count_nonzero(np.abs(found - rounding) > 1e-5) <= 0.25 * found.size + 64
     assert np.linalg.norm(found - exact) <= 0.02 * np.linalg.norm(exact)
 
@@ -37,6 +38,16 @@ def test_kernels_round_as_defined_and_stay_near_the_truth(isa, seed):
 def prefill(qkv, key, value, slots=400, **attributes):
     inputs = {"past_key": key, "past_value": value, "attention_mask": np.ones((1, slots), np.int64)}
     return OneNode(ops.cached_attention, qkv=qkv, num_heads=6, compute="int8", **inputs, **attributes)
+
+
+@pytest.mark.parametrize(("size", "softcap"), [(20, 0.0), (96, 2.0), (128, 0.0), (256, 0.0)])
+def test_any_number_of_scales_rounds_as_defined(isa, rng, size, softcap):
+    qkv = normal(rng, 1, 6, 10 * size)
+    # Each group of 32 elements has a scale of another size.
+    key, value = stored(normal(rng, 2, 1, 2, 140, size) / (1 + np.arange(size) // 32), np.int8)
+    case = prefill(qkv, key, value, 146, softcap=softcap)
+    rounding = case.run(**{"kernel.op.CachedAttention": "reference"})[0]
+    assert_rounds_as_defined(case.run(isa=isa)[0], rounding, case.reference()[0])
 
 
 @pytest.mark.parametrize(("size", "window"), [(64, 0), (128, 150), (40, 0)])

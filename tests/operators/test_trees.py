@@ -80,6 +80,22 @@ def test_a_node_gets_the_bits_of_its_path(rng, isa, dtype, compute, heads, page,
         assert_array_equal(found[rows], expected)
 
 
+@pytest.mark.parametrize("cached", [0, 120, 123, 300])
+@pytest.mark.parametrize(("dtype", "compute"), CACHES)
+def test_both_schedules_append_the_same_tree(rng, dtype, compute, cached):
+    """With one sequence, splitkv appends as it reaches the last block, unless the new tokens span two."""
+    past = stored(normal(rng, 2, cached, SIZE), dtype)
+    parents = np.array([-1, 0, 1, 0, 2, 0, 1, -1])
+    settings = {"frequencies": rng.random(8, np.float32), "num_heads": 3, "compute": compute}
+    case = paged([past], [normal(rng, 8, 5 * SIZE)], 128, dtype, parents, **settings)
+    expected = case.run(**{"kernel.op.PagedAttention": "flash"})
+    assert np.isfinite(expected[0]).all()
+    for threads in (1, 3):
+        found = case.run(threads=threads, **{"kernel.op.PagedAttention": "splitkv"})
+        for output, wanted in zip(found, expected, strict=True):
+            assert_array_equal(output, wanted)
+
+
 @pytest.mark.parametrize("kernel", ["auto", "reference"])
 @pytest.mark.parametrize(("dtype", "compute"), CACHES)
 def test_a_nan_reaches_only_the_descendants(rng, dtype, compute, kernel):
