@@ -271,9 +271,11 @@ def shared_attention(rng):
     arguments = {
         k: x for k, x in writer.arguments.items() if k not in ("qkv", "past_key", "past_value", "sinks")
     }
-    return OneNode(
-        ops.shared_attention, q=normal(rng, *writer.node.outputs[0].shape), key=key, value=value, **arguments
-    )
+    q = normal(rng, *writer.node.outputs[0].shape)
+    if "q_lens" in arguments and rng.random() < 0.7:
+        arguments["rows"] = rng.permutation(len(q))[: pick(rng, 0, 1, 3, len(q))]
+        q = q[arguments["rows"]]
+    return OneNode(ops.shared_attention, q=q, key=key, value=value, **arguments)
 
 
 def int8_attention(rng):

@@ -34,6 +34,10 @@ def shared_attention(
     frequencies: Annotated[Array | None, FREQUENCIES] = None,
     positions: Positions = None,
     parents: Parents = None,
+    rows: Annotated[
+        Array | None,
+        Port(("int64",), "[n]", "With pages: `q` has only these new tokens. One that repeats has one query."),
+    ] = None,
     *,
     settings: AttentionAttributes,
 ) -> Annotated[Array, Port(_FLOAT, "that of `q`", "The result.", "y", like="q")]:
@@ -47,7 +51,12 @@ def shared_attention(
     if attention_mask is not None:
         masked = Masked(attention_mask, q.shape[1], frequencies, settings)
         return masked.attend(heads.swapaxes(1, 2), [key, value])
-    return PagedTokens(arguments, page=key.shape[2]).attend(heads, key.swapaxes(1, 2), value.swapaxes(1, 2))
+    if rows is not None and q_lens is not None:
+        chosen = heads
+        heads = np.zeros((q_lens.sum(), *chosen.shape[1:]))
+        heads[rows] = chosen
+    y = PagedTokens(arguments, page=key.shape[2]).attend(heads, key.swapaxes(1, 2), value.swapaxes(1, 2))
+    return y if rows is None else y[rows]
 
 
 @shared_attention.body
@@ -57,7 +66,12 @@ def _shared_attention_body(g: Builder, site: Site) -> list[ir.Value]:
     if "attention_mask" in site.inputs:
         masked = EmittedMask(g, site, q, caches[0])
         return [masked.attend(masked.heads, caches)]
+    rows = site.inputs.get("rows")
+    if rows:
+        zeros = g("ConstantOfShape", g("Concat", g("ReduceSum", site.inputs["q_lens"]), g.size(q, 1), axis=0))
+        q = g("ScatterND", zeros, g("Unsqueeze", rows, [1]), q)
     tokens = EmittedTokens(g, site, g.size(q, 0), page=g.size(caches[0], 2))
     heads = g.reshape(q, g.size(q, 0), [site.attributes["num_heads"]], emit_head_size(g, caches[0]))
     pools = [g("Transpose", cache, perm=[0, 2, 1, 3]) for cache in caches]
-    return [tokens.attend(tokens.rotated(heads), pools, caches[0])]
+    y = tokens.attend(tokens.rotated(heads), pools, caches[0])
+    return [g("Gather", y, rows) if rows else y]

@@ -14,6 +14,7 @@ from catlass_ep.custom_ops import (
     shared_attention,
 )
 from catlass_ep.export._graph.builder import LOGITS_AXIS, GraphBuilder, dims_of
+from catlass_ep.export._graph.wanted_rows import choose_rows_early
 from catlass_ep.export._output.store import ModelStore
 
 _ATTENTION_OPS = (paged_attention.name, shared_attention.name, latent_append.name)
@@ -26,6 +27,7 @@ def add_step_io(model: ir.Model, store: ModelStore) -> None:
     graph = model.graph
     builder = GraphBuilder(store, "fp32")
     builder.graph = graph
+    choose_rows_early(builder)
     inputs = {value.name: value for value in graph.inputs}
 
     def optional(name: str, dtype: type[np.generic], *sizes: int | str) -> ir.Value:

@@ -17,6 +17,7 @@ from catlass_ep._engine.guess_tree import GuessTree
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.proposers.proposer import Proposer
 from catlass_ep._engine.step import ROOT, PromptInputs, Span
+from catlass_ep._provider.session import node_records
 from catlass_ep.custom_ops import paged_attention
 from catlass_ep.export import export_llm
 
@@ -58,6 +59,21 @@ def test_a_node_of_a_tree_gets_the_bits_of_a_plain_sequence(family, kv_cache, tm
         after = manager.run({cache: Span([99], len(kept), cache.pages, 1, len(kept))})["logits"]
         assert_array_equal(after[0], engine.forward(kept)[-1])
         manager.free(cache)
+
+
+def test_layers_that_share_a_cache_run_only_for_the_tokens_that_get_logits(tmp_path):
+    engine = engine_for("gemma4", tmp_path)
+
+    def last_layers_work():
+        records = node_records(engine.session)
+        shared = next(record for record in records if record.op_type == "SharedAttention")
+        layer = shared.name.removesuffix("self_attn")
+        return np.array([r.operations for r in records if r.name.startswith(layer) and r.operations])
+
+    every = engine.forward(TOKENS)
+    for_all = last_layers_work()
+    assert_array_equal(engine.forward(TOKENS, len(TOKENS) - 2), every[-2:])
+    assert len(for_all) > 3 and (last_layers_work() - for_all < for_all / 10).all()
 
 
 class Oracle(Proposer):

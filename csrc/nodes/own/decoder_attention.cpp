@@ -1,4 +1,5 @@
 // A decoder's attention: CachedAttention, PagedAttention, and SharedAttention, which reads either's cache.
+#include "nodes/own/chosen_queries.h"
 #include "nodes/own/rotation.h"
 #include "ops/paged_batch.h"
 #include "ops/token_runs.h"
@@ -7,7 +8,7 @@ namespace catlass {
 namespace {
 
 // Where the three ops have their inputs. An index past a node's last input reads as an absent one.
-enum : size_t { kQkv, kKeys, kValues, kPositions = 8, kParents, kAbsent };
+enum : size_t { kQkv, kKeys, kValues, kPositions = 8, kParents, kRows, kAbsent };
 struct Ports {
   bool appends;  // if not, the first input holds only queries, and the caches are no outputs
   size_t mask;
@@ -91,9 +92,24 @@ class DecoderAttention final : public KernelAdapter<AttentionKernel> {
     }
     if (has_mask && (node.input(kPositions) || node.input(kParents)))
       fail("positions and parents go with block_table, but the node has attention_mask");
+    if (has_mask && node.input(kRows)) fail("rows goes with block_table, but the node has attention_mask");
   }
 
   void run(const Call& call) const override {
+    const ChosenQueries::Ports ports = {ports_.table + 1, kPositions, kParents, kRows};
+    if (!ChosenQueries::are_needed(call, ports)) return attend(call);
+    const ChosenQueries chosen(call, ports);
+    attend(chosen);
+    chosen.finish();
+  }
+
+  std::vector<std::span<const std::byte>> own_memory() const override {
+    return {memory_of(*this), memory_of(*kernel_)};
+  }
+  const char* compute() const override { return rounds_ ? "int8_attention" : "fp32"; }
+
+ private:
+  void attend(const Call& call) const {
     const Tensor qkv = call.input(kQkv), keys = call.input(kKeys), values = call.input(kValues);
     const Tensor mask = call.input(ports_.mask);
     AttentionArgs args = measure(qkv, keys, values, /*is_paged=*/!mask);
@@ -141,12 +157,6 @@ class DecoderAttention final : public KernelAdapter<AttentionKernel> {
     run_and_report(args, call);
   }
 
-  std::vector<std::span<const std::byte>> own_memory() const override {
-    return {memory_of(*this), memory_of(*kernel_)};
-  }
-  const char* compute() const override { return rounds_ ? "int8_attention" : "fp32"; }
-
- private:
   // Takes the number of KV heads and their size from the cache, and checks qkv against them.
   AttentionArgs measure(const Tensor& qkv, const Tensor& keys, const Tensor& values, bool is_paged) const {
     const char* name = ports_.appends ? "qkv" : "q";
@@ -265,7 +275,8 @@ OpDef shared_attention_op() {
                                                  {"kv_lens", {DType::kInt64}, true},
                                                  {"frequencies", kFloat32, true},
                                                  {"positions", {DType::kInt64}, true},
-                                                 {"parents", {DType::kInt64}, true}});
+                                                 {"parents", {DType::kInt64}, true},
+                                                 {"rows", {DType::kInt64}, true}});
 }
 
 }  // namespace catlass
