@@ -8,7 +8,7 @@ namespace catlass::cpu {
 namespace {
 
 // Enough rows to make the transposition of a key block cheap beside the products.
-constexpr int64_t kTileRows = 192;
+constexpr int64_t kTileRows = 384;
 // Multiply-adds that are worth a lane.
 constexpr double kWorkForLane = 1 << 14;
 
