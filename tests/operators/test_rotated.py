@@ -35,9 +35,9 @@ def test_every_path_gives_the_same_bits(bits, isa, rng):
 @pytest.mark.parametrize("bits_of_up", [5, 8])
 def test_gate_and_up_give_the_same_bits_in_bands_of_any_height(rows, bits_of_up, isa, rng):
     """The columns end in a panel that has no neighbour."""
-    parts = any_bytes(rng, 40, 200, 4) | any_bytes(rng, 40, 200, bits_of_up, "_2")
-    case = OneNode(ops.quant_linear, x=normal(rng, rows, 200), k=200, gated=1, **parts)
-    (found,) = case.run(isa=isa)
+    parts = any_bytes(rng, 296, 700, 4) | any_bytes(rng, 296, 700, bits_of_up, "_2")
+    case = OneNode(ops.quant_linear, x=normal(rng, rows, 700), k=700, gated=1, **parts)
+    (found,) = case.run(isa=isa, threads=1)
     assert_close(found, case.reference()[0], 1e-5)
     assert np.array_equal(found, case.run(isa="portable", threads=3)[0])
 

@@ -26,10 +26,15 @@ class FoldedRows final : public Activations {
     codes_ = Buffer<int8_t>(checked_product(round_up(run.rows(), band), padded_k_));
     const int lanes = run.lanes();
     const LaneBuffer<float> scratch(lanes, padded_k_);
-    for_each_item(run.executor, lanes, run.rows(), [&](int lane, int64_t row) {
-      const float* x = static_cast<const float*>(run.args.rows().at(row));
-      quantized_.data()[row] =
-          run.tiles.rotated.quantize(x, run.k(), scratch[lane], codes_at(row, 0), band * kRotation);
+    // Taking an item waits for the stores of the one before it, so many rows are dealt in bands.
+    const int64_t rows_in_item = run.streams ? 1 : band;
+    for_each_item(run.executor, lanes, ceil_div(run.rows(), rows_in_item), [&](int lane, int64_t item) {
+      const Range rows = piece(run.rows(), rows_in_item, item);
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        const float* x = static_cast<const float*>(run.args.rows().at(row));
+        quantized_.data()[row] =
+            run.tiles.rotated.quantize(x, run.k(), scratch[lane], codes_at(row, 0), band * kRotation);
+      }
     });
   }
 

@@ -11,6 +11,9 @@ namespace {
 constexpr int64_t kMostReadAhead = 2 << 20;
 // Reading a weight costs about as much as using it for this many rows.
 constexpr int64_t kRowsForRead = 16;
+// The sums of so few bands are still in the L1 cache for the epilogue, whose stores drain during the next
+// bands.
+constexpr int64_t kBandsAtOnce = 4;
 
 }  // namespace
 
@@ -22,21 +25,22 @@ LinearBlocks::LinearBlocks(const LinearRun& run)
   int64_t most_rows = 0;
   int cost = 0;
   bool has_wide_strips = run.streams;
+  bool has_one_band = true;
   bool goes_band_by_band = true;
   for (const auto& form : forms) {
     band = std::lcm(band, form->band);
     most_rows = std::max(most_rows, form->most_rows);
     cost = std::max(cost, form->cost);
     has_wide_strips &= form->streams_wide_strips;
+    has_one_band &= rows_ <= form->band;
     goes_band_by_band &= form->goes_band_by_band;
     strip_width_ = std::min(strip_width_, form->strip_width);
   }
   // Each new strip interrupts the stream from memory, the more so where gate and up take turns. But a second
   // band of rows must still find the strip in its cache.
-  if (has_wide_strips) strip_width_ = rows_ > band ? 2 * kLanes : args_.gated ? 4 * kStrip : 2 * kStrip;
+  if (has_wide_strips) strip_width_ = !has_one_band ? 2 * kLanes : args_.gated ? 4 * kStrip : 2 * kStrip;
   cut(band, most_rows);
-  // A band's sums are still in the L1 cache for the epilogue, whose stores drain during the next band.
-  rows_at_once_ = goes_band_by_band ? band : block_rows_;
+  rows_at_once_ = goes_band_by_band ? kBandsAtOnce * band : block_rows_;
   for (size_t part = 0; part < args_.parts.size(); part += parts_in_block())
     output_width_ += run.weight(part).n;
   for (const auto& form : forms) scratch_floats = std::max(scratch_floats, form->scratch_floats(block_rows_));

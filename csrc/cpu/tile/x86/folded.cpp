@@ -47,7 +47,7 @@ CATLASS_INLINE Words computed_here(Words value) {
 }
 
 // Turns the codes of one block of a panel into bytes of 128 + level * sub-scale.
-template <class Decoding>
+template <class Decoding, bool SparesRegisters>
 class Folding {
  public:
   CATLASS_INLINE void read(const uint8_t* sub_scales, int64_t block) {
@@ -59,7 +59,9 @@ class Folding {
   }
 
   // Both bytes of a half end between 0 and 255, so 16-bit arithmetic carries nothing between them.
-  CATLASS_INLINE Words fold(const uint8_t* block, int step) const {
+  CATLASS_INLINE Words fold(const uint8_t* block, int step) {
+    // Keeps both in memory, since the tallest tile would otherwise spill its sums.
+    if constexpr (SparesRegisters) asm volatile("" : "+m"(factors_), "+m"(offsets_));
     const auto codes = Halves(Decoding::template codes<Words>(block, step));
     return computed_here(Words(codes * Halves(factors_) + Halves(offsets_)));
   }
@@ -116,7 +118,7 @@ class Tile {
     const uint8_t* sub_scales = b.sub_scales + panel_ * b.panel_bytes;
     const uint8_t* block = b.codes + panel_ * b.panel_bytes;
     uint8_t* folded = Keeps ? first_folded() : nullptr;
-    Folding<Decoding> foldings[kPanels];
+    Folding<Decoding, /*SparesRegisters=*/Rows == kMostRows> foldings[kPanels];
     Words next[kPanels];
     CATLASS_UNROLL
     for (int p = 0; p < kPanels; ++p) {
