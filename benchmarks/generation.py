@@ -172,8 +172,9 @@ class Bench:
 
 def print_case(name: str, pair: Pair, gain: float, clients: int = 1) -> None:
     rates = [rate_text(side.tokens / side.seconds) for side in (pair.plain, pair.guessing)]
-    # A crowd's steps may be too long for the step plan, which alone counts them.
-    per_step = f"{pair.guessing.tokens / pair.guessing.steps:.2f}" if clients == 1 else ""
+    # Only the step plan counts steps, and a crowd's may be too long for it.
+    is_counted = clients == 1 and pair.guessing.steps > 0
+    per_step = f"{pair.guessing.tokens / pair.guessing.steps:.2f}" if is_counted else ""
     print_row([name, *rates, per_step, f"{gain:.2f}"])
 
 

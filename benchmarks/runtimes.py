@@ -137,10 +137,15 @@ def _open_openvino(setup: Setup) -> Answerer:
     return answer
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 def _print_llama_cpp_error(level: int, text: bytes, _: object) -> None:
     if level == _LLAMA_CPP_ERROR:
         print(text.decode(errors="replace"), end="", file=sys.stderr)
+
+
+# llama.cpp holds a pointer to this, so it must live as long as the process.
+_LLAMA_CPP_LOG = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(
+    _print_llama_cpp_error
+)
 
 
 def import_llama_cpp(source: Path) -> Any:
@@ -149,7 +154,7 @@ def import_llama_cpp(source: Path) -> Any:
     sys.path.append(str(source))
     import llama_cpp
 
-    llama_cpp.llama_log_set(ctypes.cast(_print_llama_cpp_error, llama_cpp.llama_log_callback), None)
+    llama_cpp.llama_log_set(ctypes.cast(_LLAMA_CPP_LOG, llama_cpp.llama_log_callback), None)
     llama_cpp.llama_backend_init()
     return llama_cpp
 

@@ -39,7 +39,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     },
     # Gemma's vocabulary. The output layer is larger than a CPU's cache, as a real one is.
     LARGE_VOCABULARY: {
-        **{"model_type": "llama", "vocab_size": 262144, "hidden_size": 256, "intermediate_size": 1024},
+        **{"model_type": "llama", "vocab_size": 262144, "hidden_size": 512, "intermediate_size": 1024},
         **{"num_hidden_layers": 2, "num_attention_heads": 4, **_COMMON, "tie_word_embeddings": False},
     },
     **family_shapes.CONFIGS,
