@@ -44,8 +44,8 @@ auto& built_isas() {
     tiles.folded = kAvx512VnniFoldedTiles;
     // On Intel, the BF16 instruction is slower than widening.
     if (has.avx512bf16 && !has.is_intel) tiles.pairs = &kAvx512Bf16Tiles;
-    // Zen's own prefetcher follows one stream across pages, and instructions only disturb it.
-    if (has.is_amd) tiles.rows_without_prefetch = 3;
+    // Zen's own prefetcher follows one stream across pages.
+    tiles.reads_one_stream = has.is_amd;
     // Intel's prefetcher comes too late for short rows from the L3 cache.
     tiles.prefetches_a = has.is_intel;
     return tiles;

@@ -68,8 +68,7 @@ Limits measure_limits(const Tiles& tiles, int threads) {
     for (int pass = 0; pass < kPasses; ++pass) {
       for (int panel = 0; panel < panels; ++panel) {
         const uint8_t* data = memory.get() + thread * floats * 4 + panel * format.panel_bytes;
-        tiles.int8_product(
-            {row.data(), 1, {data, format, 1, 0, kGroups}, sums, kLanes, tiles.rows_without_prefetch == 0});
+        tiles.int8_product({row.data(), 1, {data, format, 1, 0, kGroups}, sums, kLanes, /*prefetches=*/true});
       }
     }
     return kPasses * panels * format.panel_bytes;

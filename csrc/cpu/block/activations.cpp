@@ -48,9 +48,10 @@ class Int8Rows final : public Activations {
       const PanelRun b = p.weight.run(panels, p.depth);
       for (const Range rows : Chunks{p.rows, band}) {
         const Int8Group* a = groups_.data() + rows.begin * groups_in_row_ + b.first_group * rows.size();
-        const bool prefetching_helps = !run_.streams || rows.size() > run_.tiles.rows_without_prefetch;
+        const bool is_first = rows.begin == p.rows.begin;
+        const bool streams = is_first && rows.size() == 1 && !run_.tiles.reads_one_stream;
         run_.tiles.int8_product({a, static_cast<int>(rows.size()), b, p.sums_at(rows.begin, panels.begin),
-                                 p.stride, prefetching_helps && rows.begin == p.rows.begin});
+                                 p.stride, /*prefetches=*/is_first, streams});
       }
     }
   }

@@ -53,7 +53,7 @@ class Activations {
   int64_t band = 1;  // a block's rows are a multiple of this
   int64_t most_rows = kMaxBlockRows;
   int64_t strip_width = kStrip;
-  bool goes_band_by_band = false;    // a block may be multiplied and stored one band at a time
+  bool goes_band_by_band = false;    // a block may be multiplied and stored a few bands at a time
   bool streams_wide_strips = false;  // when streaming, a block may be wider than kStrip
   int cost = 1;                      // of a multiply-add, relative to int8
 };

@@ -126,7 +126,7 @@ class RotatedRows final : public Activations {
              .is_unpacked = unpacks_,
              .c = sums + (rows.begin - p.rows.begin) * kStrip + panels.begin * kLanes,
              .accumulate = accumulate,
-             .streams = !unpacks_ && p.rows.size() == 1 && tiles_.rows_without_prefetch == 0,
+             .streams = !unpacks_ && p.rows.size() == 1 && !tiles_.reads_one_stream,
              .prefetch = prefetched < std::ssize(prefetch) ? &prefetch[prefetched] : nullptr});
         prefetched += strip.blocks * kCacheLine;
       }

@@ -56,7 +56,8 @@ struct Int8Product {
   PanelRun b;
   float* c;
   int64_t ldc;
-  bool prefetches;  // set this when b is not in the cache yet
+  bool prefetches;       // set this when b is not in the cache yet
+  bool streams = false;  // read several panels from memory side by side; only for one row
 };
 
 // An Int8Group for each row of a band of 16 rows, with the codes in the form that a matrix unit reads.

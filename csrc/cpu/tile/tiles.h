@@ -95,7 +95,7 @@ struct Tiles {
   void (*probe_read)(const float* data, int64_t count, int streams, float* sink);
 
   // The rest depends on the CPU's model, and cpu/isa.cpp sets it.
-  int rows_without_prefetch = 0;  // up to this many rows, an int8 tile streams faster without prefetching
+  bool reads_one_stream = false;  // whether a single row is fastest with one panel at a time
   bool prefetches_a = false;      // whether a DenseProduct gains from `next_a`
   const PairTiles* pairs = nullptr;
   const BandTiles* bands = nullptr;

@@ -74,8 +74,7 @@ struct Int8Tile {
 template <int Bits, class D = Dot<Bits>>
 CATLASS_INLINE void cover_int8(const Int8Product& product) {
   if constexpr (Shapes::kRowStreams > 1) {
-    if (product.rows == 1 && product.prefetches)
-      return cover<Int8Tile<Bits, Shapes::kRowStreams, D>, 1>(product, product.b.panels);
+    if (product.streams) return cover<Int8Tile<Bits, Shapes::kRowStreams, D>, 1>(product, product.b.panels);
   }
   cover<Int8Tile<Bits, 0, D>, Shapes::kInt8Rows>(product, product.b.panels);
 }

@@ -82,6 +82,10 @@ float quantize_row(const void* x, DType type, const float* smooth, int64_t count
 void quantize(const void* x, DType type, int64_t count, int group, Int8Group* out, int64_t stride) {
   const Vec zero = splat(0);
   for (int64_t first = 0; first < count; first += group, out += stride) {
+    // The rows were written by other cores, or are too many for the L2 cache.
+    const char* ahead = static_cast<const char*>(x) + first * float_bytes(type) + kPageBytes;
+    __builtin_prefetch(ahead);
+    __builtin_prefetch(ahead + kVectorBytes);
     const Vec low = load_until(x, type, first, count);
     const Vec high = group == 32 ? load_until(x, type, first + kLanes, count) : zero;
     const float largest = max_lanes(max(max(low, zero - low), max(high, zero - high)));
