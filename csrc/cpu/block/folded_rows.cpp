@@ -8,7 +8,7 @@ namespace catlass::cpu {
 namespace {
 
 // How many bytes ahead of its reads a single band prefetches.
-constexpr int64_t kLead = 8192;
+constexpr int64_t kLead = 6144;
 
 // Each row has one scale. The rows of a band are interleaved: codes[band][k / 64][row][64].
 class FoldedRows final : public Activations {
