@@ -10,10 +10,10 @@ from catlass_ep._base.data_hash import file_hash
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import inside, read_json, write_text
 from catlass_ep._base.progress import note
-from catlass_ep._model.folder import cache_dir
+from catlass_ep._model.folder import GUESSER_FILE, cache_dir
 
 # Raised whenever the exporter gets better, so that a model in the cache is exported again.
-_CACHE_VERSION = 6
+_CACHE_VERSION = 7
 # The hash of each file of an entry. It is written last.
 _MANIFEST = ".manifest.json"
 
@@ -52,6 +52,8 @@ def _export(hub_id: str, entry: Path) -> None:
     if entry.exists():
         shutil.rmtree(entry)
     export_llm(hub_id, entry)
-    hashes = {path.name: file_hash(path) for path in sorted(entry.iterdir()) if path.is_file()}
+    # `learn` may replace the guesser, which has a hash of its own.
+    files = [path for path in sorted(entry.iterdir()) if path.is_file() and path.name != GUESSER_FILE]
+    hashes = {path.name: file_hash(path) for path in files}
     write_text(entry / _MANIFEST, json.dumps(hashes, indent=2) + "\n")
     note(f"Exported {hub_id} to {entry}; later runs start from there.")

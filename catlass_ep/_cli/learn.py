@@ -18,12 +18,11 @@ def run(arguments: argparse.Namespace) -> int:
     from catlass_ep.export import learn_guesser
 
     report = learn_guesser(exported(arguments.model), arguments.minutes, threads=arguments.threads)
-    is_better = report.after > report.before
     if not report.has_head:
         note("An earlier release made this export. A new one would get a better guesser.")
     if arguments.json:
-        print_json({**report._asdict(), "path": str(report.path), "written": is_better})
-    elif is_better:
+        print_json({**report._asdict(), "path": str(report.path)})
+    elif report.written:
         print(f"Wrote {report.path}: {report.after:.2f} tokens a step, from {report.before:.2f}")
     else:
         print(

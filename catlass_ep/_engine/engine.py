@@ -94,7 +94,7 @@ class Engine:
 
         ``answer`` and ``constraint`` replace those that ``params`` calls for. ``Request`` explains the rest.
         """
-        prompt = self._checked(token_ids)
+        prompt = self.checked_tokens(token_ids)
         highest = max(params.logit_bias or [0])
         if highest >= self.folder.vocabulary:
             raise InputError(
@@ -149,7 +149,7 @@ class Engine:
         inputs: PromptInputs = _ONLY_IDS,
     ) -> Array:
         """One of STEP_OUTPUTS, with a row for each token from the index ``first`` on."""
-        tokens = self._checked(token_ids)
+        tokens = self.checked_tokens(token_ids)
         inputs = self._checked_inputs(inputs, len(tokens), 0)
         if output not in self.runner.output_widths:
             raise InputError(f"{self.folder.model} has no output '{output}'; export the model again")
@@ -182,7 +182,7 @@ class Engine:
             raise InputError(f"the prompt needs {length} positions, each from 0 to {highest}")
         return inputs
 
-    def _checked(self, token_ids: Sequence[int]) -> list[int]:
+    def checked_tokens(self, token_ids: Sequence[int]) -> list[int]:
         try:
             ids = np.asarray(token_ids)
         except ValueError:

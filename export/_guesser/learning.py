@@ -1,5 +1,6 @@
 """The two ways to learn a guesser: quickly within an export, or for some minutes afterwards."""
 
+import itertools
 import math
 import os
 import time
@@ -32,9 +33,12 @@ _EXPORT_ANSWER_TOKENS = 128
 _WIDTH_PER_ANSWER = 6
 _EXPORT_EPOCHS = 1
 _ANSWER_TOKENS = 256
+_FIRST_ANSWERS = 32
 _ANSWERS_AT_ONCE = 128
 _TRIAL_ANSWERS = 24
 _FEWEST_ANSWERS = 8
+# However few the minutes are, the model writes enough tokens for the fewest answers.
+_FEWEST_TOKENS = (_FEWEST_ANSWERS + 4) * _ANSWER_TOKENS
 # The shares of the minutes by which writing and training end. The mixer and the trial take the rest.
 _WRITING_ENDS = 0.72
 _TRAINING_ENDS = 0.98
@@ -44,13 +48,13 @@ _MOST_MINUTES = 24 * 60
 
 
 class LearnReport(NamedTuple):
-    """The last two figures are tokens for each step, on answers that neither guesser has learnt from."""
-
     path: Path
+    written: bool  # False if the new guesser was no better, and the folder is as it was
     tokens: int  # that the model wrote
     has_head: bool
+    # Tokens for each step, on answers that neither guesser has learnt from.
     before: float
-    after: float  # if this is not higher, the folder stays as it was
+    after: float
 
 
 def wants_guesser(folder: Path) -> bool:
@@ -106,12 +110,15 @@ def learn_guesser(
         trial = answers[:trial_count]
         tensors = fit_guesser(model, options, answers[trial_count:], _max_bytes(path), clock.training)
         guesser = Guesser(tensors, model, options)
-        before = tokens_per_step(_present_guesser(engine, options), trial, model.takes(PARENTS))
+        present = _usable_guesser(engine, options)
+        before = tokens_per_step(present or Guesser({}, model, options), trial, model.takes(PARENTS))
         after = tokens_per_step(guesser, trial, model.takes(PARENTS))
-        if after > before:
+        is_spoiled = present is None and (path / GUESSER_FILE).exists()
+        written = after > before or is_spoiled
+        if written:
             write_guesser(work / GUESSER_FILE, tensors, model.folder.vocabulary)
     tokens = sum(len(answer.tokens) for answer in answers)
-    return LearnReport(path / GUESSER_FILE, tokens, guesser.has_head, before, after)
+    return LearnReport(path / GUESSER_FILE, written, tokens, guesser.has_head, before, after)
 
 
 class _Clock:
@@ -153,23 +160,24 @@ def _write_until(engine: Engine, clock: _Clock, share: float) -> list[Answer]:
     writer = Writer(engine, _ANSWER_TOKENS, seed=None)
     bytes_per_token = 400 + 2 * engine.runner.output_widths.get(HIDDEN_STATES, 0)
     most_answers = memory_bytes() // 4 // bytes_per_token // _ANSWER_TOKENS
-    answers: list[Answer] = []
-    count = _ANSWERS_AT_ONCE // 4
-    while not answers or (clock.share_used() < share and len(answers) < most_answers):
-        answers += writer.write(count, lambda: clock.share_used() < share)
-        if len(answers) < _FEWEST_ANSWERS:
-            raise InputError(
-                f"{engine.folder.path} wrote only {len(answers)} answers of a few tokens, but learning needs "
-                f"{_FEWEST_ANSWERS}; give it more minutes"
-            )
-        count = _ANSWERS_AT_ONCE
+    tokens = itertools.count()
+
+    def wants_more() -> bool:
+        return next(tokens) < _FEWEST_TOKENS or clock.share_used() < share
+
+    answers = writer.write(_FIRST_ANSWERS, wants_more)
+    if len(answers) < _FEWEST_ANSWERS:
+        raise InputError(
+            f"{engine.folder.path} gave only {len(answers)} answers of a few tokens to {_FIRST_ANSWERS} "
+            f"requests, but learning needs {_FEWEST_ANSWERS}"
+        )
+    while clock.share_used() < share and len(answers) < most_answers:
+        answers += writer.write(_ANSWERS_AT_ONCE, wants_more)
     return answers
 
 
-def _present_guesser(engine: Engine, options: Options) -> Guesser:
-    """A guesser that cannot be used counts as none, since learning is the way to replace it."""
+def _usable_guesser(engine: Engine, options: Options) -> Guesser | None:
     try:
-        present = open_guesser(engine.runner, options)
+        return open_guesser(engine.runner, options)
     except InputError:
-        present = None
-    return present or Guesser({}, engine.runner, options)
+        return None

@@ -8,6 +8,7 @@ import numpy as np
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
+from catlass_ep._base.progress import note
 from catlass_ep._engine.engine import Engine, run_to_end
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
@@ -61,12 +62,8 @@ class Writer:
         self._answer_tokens = min(answer_tokens, engine.longest // 2)
         self._random = np.random.default_rng(seed)
         self._openings = self._shuffled_openings()
-        try:
-            self._stop_ids = engine.folder.stop_ids | engine.tokenizer.stop_ids
-            self._has_tokenizer = True
-        except InputError:
-            self._stop_ids = engine.folder.stop_ids
-            self._has_tokenizer = False
+        self._stop_ids = engine.folder.stop_ids
+        self._can_ask = True
 
     def write(self, count: int, wants_more: Callable[[], bool]) -> list[Answer]:
         """Up to ``count`` answers. After each token it asks whether to go on."""
@@ -89,27 +86,33 @@ class Writer:
         )
 
     def _prompts(self, count: int) -> list[list[int]]:
-        engine = self._engine
-        if not self._has_tokenizer:
-            return [[token] for token in self._random.integers(engine.folder.vocabulary, size=count).tolist()]
-        tokenizer = engine.tokenizer
-        openings = [next(self._openings) for _ in range(count)]
-        requests = [
-            engine.request(
-                self._unfinished_turn(opening), self._params(_REQUEST_TOKENS, 1, _SENTENCE_ENDS), True
-            )
-            for opening in openings
+        """A model can run on token ids alone, so one whose tokenizer fails starts from random tokens."""
+        if self._can_ask:
+            try:
+                return self._written_prompts(count)
+            except InputError as error:
+                note(f"The guesser learns from text without prompts, and will help less, since {error}")
+                self._can_ask = False
+        return [
+            [token] for token in self._random.integers(self._engine.folder.vocabulary, size=count).tolist()
         ]
+
+    def _written_prompts(self, count: int) -> list[list[int]]:
+        engine = self._engine
+        tokenizer = engine.tokenizer
+        self._stop_ids |= tokenizer.stop_ids
+        openings = [next(self._openings) for _ in range(count)]
+        requests = []
+        for opening in openings:
+            params = self._params(_REQUEST_TOKENS, 1, _SENTENCE_ENDS)
+            requests.append(engine.request(self._unfinished_turn(opening), params, text=True))
         run_to_end(engine.follow(requests))
-        texts = (
-            opening + tokenizer.decode(request.tokens)
-            for opening, request in zip(openings, requests, strict=True)
-        )
-        # A model that reasons does so for every other request.
-        prompts = (
-            tokenizer.encode(text.rstrip(), skip_reasoning=index % 2 == 1) for index, text in enumerate(texts)
-        )
-        return [self._fitting(prompt) for prompt in prompts]
+        prompts = []
+        for index, (opening, request) in enumerate(zip(openings, requests, strict=True)):
+            text = opening + tokenizer.decode(request.tokens).rstrip()
+            # A model that reasons does so for every other request.
+            prompts.append(self._fitting(tokenizer.encode(text, skip_reasoning=index % 2 == 1)))
+        return prompts
 
     def _unfinished_turn(self, opening: str) -> list[int]:
         """The prompt that the opening makes, without what the chat template puts after it."""
@@ -120,7 +123,7 @@ class Writer:
         return self._fitting(ids)
 
     def _fitting(self, prompt: list[int]) -> list[int]:
-        return prompt[-max(self._engine.longest // 2, 1) :]
+        return self._engine.checked_tokens(prompt[-max(self._engine.longest // 2, 1) :])
 
     def _answer_request(self, prompt: list[int]) -> _RecordedRequest:
         params = self._params(self._answer_tokens, TEMPERATURE)

@@ -11,7 +11,7 @@ import pytest
 import safetensors.numpy
 from families import tiny_model
 from guessing import check_every_guess
-from models import assert_refused, tiny_llama
+from models import assert_refused, edit_json, tiny_llama
 from numpy.testing import assert_allclose
 
 from catlass_ep import LLM, InputError
@@ -162,10 +162,15 @@ def test_only_a_calibrated_export_learns_and_always_the_same(tiny_checkpoint, tm
 
 
 @pytest.mark.parametrize("export", ["export_v2", "export_v3_paged"])
-def test_the_command_gives_an_earlier_export_a_guesser_without_a_head(export, tmp_path, cli, runs):
+def test_the_command_gives_an_earlier_export_a_guesser_without_a_head(
+    export, tmp_path, cli, runs, monkeypatch
+):
+    monkeypatch.setattr(
+        learning, "_write_until", lambda engine, *_: Writer(engine, 100, 0).write(64, lambda: True)
+    )
     folder = shutil.copytree(FIXTURES / export, tmp_path / "model")
     expected = list(LLM(folder).stream([1, 2], 30, True, speculate=False))
-    status, out, err = cli("learn", folder, "--minutes", 0.03, "--json")
+    status, out, err = cli("learn", folder, "--minutes", 0.001, "--json")
     report = json.loads(out)
     assert status == 0 and "A new one would get a better guesser" in err
     assert report["written"] and report["after"] > report["before"] and not report["has_head"]
@@ -177,7 +182,7 @@ def test_learning_replaces_a_guesser_only_with_a_better_one(folder, monkeypatch)
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
     trials = iter([2.0, 1.9, 2.0, 2.1])
     monkeypatch.setattr(learning, "tokens_per_step", lambda *_: next(trials))
-    learn_guesser(folder, 0.03)
+    learn_guesser(folder, 0.001)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
     assert learn_guesser(folder, 0.03).has_head and (folder / FILE).read_bytes() != before[FILE]
 
@@ -192,14 +197,25 @@ def test_an_interrupt_leaves_the_folder_as_it_was(folder, monkeypatch):
     monkeypatch.setattr(learning, "tokens_per_step", lambda *_: next(trials))
     monkeypatch.setattr(learning, "write_guesser", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        learn_guesser(folder, 0.03)
+        learn_guesser(folder, 0.001)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_broken_chat_template_does_not_stop_learning(folder, capfd):
+    edit_json(folder / "tokenizer_config.json", lambda config: config.update(chat_template="{% if"))
+    (folder / FILE).unlink()
+    learning.add_guesser(folder, Meter())
+    assert (folder / FILE).exists() and capfd.readouterr().err.count("learns from text without prompts") == 1
+
+
+def test_a_model_that_ends_its_answers_at_once_is_refused(folder, cli):
+    edit_json(folder / "genai_config.json", lambda config: config["model"].update(eos_token_id=[*range(258)]))
+    assert_refused(cli("learn", folder), "gave only 0 answers of a few tokens to 32 requests")
 
 
 def test_bad_arguments_are_refused(tiny_export, tiny_checkpoint, cli):
     for minutes in ("0", "-1", "nan", "inf", "1441"):
         assert_refused(cli("learn", tiny_export, f"--minutes={minutes}"), "minutes is", "at most 1440")
-    assert_refused(cli("learn", tiny_export, "--minutes", "1e-9"), "give it more minutes")
     assert_refused(cli("learn", tiny_checkpoint), "export it first")
     assert_refused(cli("learn", tiny_export / "model.onnx"), "is no folder that catlass-ep has exported")
     assert_refused(cli("learn", tiny_export, "--threads", 0), "threads")
@@ -224,7 +240,7 @@ def test_a_spoiled_file_is_named_and_learning_replaces_it(folder, tmp_path, monk
         path.write_bytes(content)
         with pytest.raises(InputError, match=f"{FILE} cannot be used: .*{reason}.*catlass-ep learn"):
             LLM(folder)
-    learn_guesser(folder, 0.03)
+    learn_guesser(folder, 0.001)
     assert LLM(folder).generate("Hi", 4)
 
 

@@ -156,6 +156,17 @@ def test_a_hub_id_gets_the_default_export_once(hub, cli, tiny_export, tmp_path, 
     assert contents(folder)["model.onnx.data"] == contents(tiny_export)["model.onnx.data"]
 
 
+def test_what_learn_gives_a_hub_id_stays_in_the_cache(hub, cli, monkeypatch):
+    trials = iter([1, 2])
+    monkeypatch.setattr("catlass_ep.export._guesser.learning.tokens_per_step", lambda *_: next(trials))
+    monkeypatch.setattr("catlass_ep.export._guesser.learning._SHARE_OF_WEIGHTS", 100)
+    entry = cached_export("some/model")
+    first = contents(entry)["guesser.safetensors"]
+    assert cli("learn", "some/model", "--minutes", 0.001)[0] == 0
+    learnt = contents(entry)
+    assert learnt["guesser.safetensors"] != first and contents(cached_export("some/model")) == learnt
+
+
 FIRST_USE = """
 import sys, catlass_ep.export
 from catlass_ep._export_cache import cached_export
