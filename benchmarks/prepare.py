@@ -80,24 +80,16 @@ def default_export(model: str, work: Path) -> Path:
 
 
 def learned_export(model: str, work: Path) -> Path:
-    """A copy of the default export after `catlass-ep learn`. The two share their weights by hard links."""
+    """A copy of the default export after `catlass-ep learn`."""
     folder = work / Path(model).name / "catlass-learned"
     if not folder.exists():
         unfinished = folder.with_name("catlass-learning")
         shutil.rmtree(unfinished, ignore_errors=True)
-        shutil.copytree(default_export(model, work), unfinished, copy_function=_link_weights)
+        shutil.copytree(default_export(model, work), unfinished)
         note(f"Learning for {LEARNING_MINUTES} minutes")
         run(sys.executable, "-m", "catlass_ep", "learn", unfinished, f"--minutes={LEARNING_MINUTES}")
         unfinished.rename(folder)
     return folder
-
-
-def _link_weights(source: str, target: str) -> None:
-    """The other files are copied, so that `learn` cannot change those of the default export."""
-    if source.endswith(".onnx.data"):
-        os.link(source, target)
-    else:
-        shutil.copy2(source, target)
 
 
 def genai_export(model: str, work: Path) -> Path:

@@ -1,23 +1,19 @@
 """Turns a model's answers into a guesser's tensors."""
 
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
-import onnx_ir as ir
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._engine.guesser import Guesser
 from catlass_ep._engine.runners import Runner
 from catlass_ep._model.graph_names import HIDDEN_STATES
 from catlass_ep._provider.options import Options
-from catlass_ep.custom_ops import quant_linear
 from catlass_ep.custom_ops._formats.rotated import ROTATION, Rotated
-from catlass_ep.custom_ops._formats.weight import Weight
-from catlass_ep.export._graph.weights import array_of
 from catlass_ep.export._guesser.head import HeadShape, HeadTrainer
 from catlass_ep.export._guesser.mixer import mixer_tensors
 from catlass_ep.export._guesser.ngrams import ngram_tensors
+from catlass_ep.export._guesser.output_layer import OutputLayer
 from catlass_ep.export._guesser.transcript import Answer, Transcript
 from catlass_ep.export._quantize.rotating import round_rotated
 
@@ -36,6 +32,7 @@ _FILE_OVERHEAD_BYTES = 8192
 
 def fit_guesser(
     model: Runner,
+    output_layer: OutputLayer | None,
     options: Options,
     answers: Sequence[Answer],
     max_bytes: int,
@@ -45,10 +42,10 @@ def fit_guesser(
     held_out = min(-(-len(answers) // _ANSWERS_PER_MIXERS), _MAX_MIXER_ANSWERS)
     text = Transcript(answers[held_out:])
     tensors: dict[str, Array] = {}
-    if HIDDEN_STATES in model.output_widths:
+    if output_layer:
         known, shape = _head_size(model, len(text), _HEADS_SHARE_OF_BYTES * max_bytes)
         tokens = text.commonest_tokens(known, model.folder.vocabulary)
-        trainer = HeadTrainer(text, tokens, _output_rows(model.folder.model, tokens), shape)
+        trainer = HeadTrainer(text, tokens, output_layer.rows(tokens), shape)
         trainer.train(training(len(text)))
         tensors = _stored_head({**trainer.weights(), "tokens": tokens, "sizes": np.array(shape, np.int32)})
     bytes_left = max_bytes - _FILE_OVERHEAD_BYTES - sum(tensor.nbytes for tensor in tensors.values())
@@ -84,20 +81,6 @@ def _head_bytes(hidden: int, known: int, shape: HeadShape) -> int:
     }
     matrices = sum(sum(Rotated(bits).stored_bytes(*sizes[name])) for name, bits in _BITS.items())
     return matrices + 4 * (2 * known + 2 * hidden + state + width)
-
-
-def _output_rows(graph_file: Path, tokens: Array) -> Array:
-    """These tokens' rows of the layer that turns the graph's hidden states into logits."""
-    hidden_states = next(value for value in ir.load(graph_file).graph.outputs if value.name == HIDDEN_STATES)
-    site = quant_linear.site(
-        next(node for node in hidden_states.consumers() if node.op_type == quant_linear.name)
-    )
-    tables = (
-        array_of(site.inputs[port]) for port in ("weight", "scales", "zero_points") if port in site.inputs
-    )
-    return (
-        Weight(*tables).rows(tokens).decode(site.attributes["k"], site.attributes["block_size"], np.float32)
-    )
 
 
 def _stored_head(weights: dict[str, Array]) -> dict[str, Array]:

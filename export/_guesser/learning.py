@@ -20,6 +20,7 @@ from catlass_ep._provider.machine import memory_bytes
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep.export._guesser.fitting import fit_guesser
 from catlass_ep.export._guesser.head import BATCH
+from catlass_ep.export._guesser.output_layer import output_layer_of
 from catlass_ep.export._guesser.transcript import Answer
 from catlass_ep.export._guesser.trial import tokens_per_step
 from catlass_ep.export._guesser.writing import Writer
@@ -79,7 +80,9 @@ def add_guesser(folder: Path, meter: Meter) -> None:
     answers = Writer(engine, _EXPORT_ANSWER_TOKENS, seed=0).write(count, count_token)
     # A model that ends its answers at once has nothing to guess.
     if len(answers) >= _FEWEST_ANSWERS:
-        tensors = fit_guesser(engine.runner, {}, answers, _max_bytes(folder), training)
+        tensors = fit_guesser(
+            engine.runner, output_layer_of(engine.runner), {}, answers, _max_bytes(folder), training
+        )
         write_guesser(folder / GUESSER_FILE, tensors, engine.folder.vocabulary)
 
 
@@ -103,12 +106,14 @@ def learn_guesser(
         clock = _Clock(60 * minutes, meter)
         engine = _open_engine(path, options)
         model = engine.runner
-        answers = _write_until(
-            engine, clock, _WRITING_ENDS if HIDDEN_STATES in model.output_widths else _TRAINING_ENDS
-        )
+        # Read first, so that a file which cannot be read is refused at once.
+        output_layer = output_layer_of(model)
+        answers = _write_until(engine, clock, _WRITING_ENDS if output_layer else _TRAINING_ENDS)
         trial_count = min(len(answers) // _FEWEST_ANSWERS, _TRIAL_ANSWERS)
         trial = answers[:trial_count]
-        tensors = fit_guesser(model, options, answers[trial_count:], _max_bytes(path), clock.training)
+        tensors = fit_guesser(
+            model, output_layer, options, answers[trial_count:], _max_bytes(path), clock.training
+        )
         guesser = Guesser(tensors, model, options)
         present = _usable_guesser(engine, options)
         before = tokens_per_step(present or Guesser({}, model, options), trial, model.takes(PARENTS))

@@ -24,6 +24,7 @@ from catlass_ep.export import export_llm, learn_guesser
 from catlass_ep.export._guesser import fitting, learning
 from catlass_ep.export._guesser.head import HeadShape, HeadTrainer
 from catlass_ep.export._guesser.ngrams import ngram_tensors
+from catlass_ep.export._guesser.output_layer import output_layer_of
 from catlass_ep.export._guesser.transcript import Transcript
 from catlass_ep.export._guesser.writing import Writer
 
@@ -100,7 +101,7 @@ def test_the_native_head_computes_what_was_trained(written, isa):
     model, text = written
     tokens = text.commonest_tokens(200, model.folder.vocabulary)
     shape = HeadShape(32, 48, 64)
-    trainer = HeadTrainer(text, tokens, fitting._output_rows(model.folder.model, tokens), shape)
+    trainer = HeadTrainer(text, tokens, output_layer_of(model).rows(tokens), shape)
     trainer.train(np.arange(20) / 20)
     tensors = fitting._stored_head(
         {**trainer.weights(), "tokens": tokens, "sizes": np.array(shape, np.int32)}
@@ -211,6 +212,12 @@ def test_a_broken_chat_template_does_not_stop_learning(folder, capfd):
 def test_a_model_that_ends_its_answers_at_once_is_refused(folder, cli):
     edit_json(folder / "genai_config.json", lambda config: config["model"].update(eos_token_id=[*range(258)]))
     assert_refused(cli("learn", folder), "gave only 0 answers of a few tokens to 32 requests")
+
+
+def test_linked_weights_are_refused_before_any_text_is_written(folder, tmp_path, cli, monkeypatch):
+    (tmp_path / "other name").hardlink_to(folder / "model.onnx.data")
+    monkeypatch.delattr(learning, "_write_until")
+    assert_refused(cli("learn", folder), "model.onnx.data", "put a copy in place of the link")
 
 
 def test_bad_arguments_are_refused(tiny_export, tiny_checkpoint, cli):
