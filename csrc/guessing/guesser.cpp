@@ -12,7 +12,8 @@ constexpr float kHeadCost = 0.03f;
 constexpr float kUsualConfidence = 0.4f;
 // Log-odds times this are like the model's logits, to which sampling adds temperature * noise.
 constexpr float kLogitsPerLogOdds = 1.8f;
-constexpr float kMostNoise = 0.7f;
+// As the noise nears the log-odds' own scale, any token may be drawn, and the candidates' chances vanish.
+constexpr float kMostNoise = 0.97f;
 // One example in this many shows a mixer the head's prediction after a guess.
 constexpr int kExamplesPerLaterOne = 3;
 

@@ -58,6 +58,19 @@ def test_copies_that_differ_make_a_tree_within_what_a_grammar_allows(copies_afte
     assert [token for token, parent, _ in copies_after(text, allowed=only_60) if parent == -1] == [60]
 
 
+def test_a_high_temperature_makes_guesses_unlikely(tiny_export):
+    guesser, text = Guesser({}, LLM(tiny_export)._engine.runner, {}), [1, 2, 3, 4, 1, 2, 3]
+
+    def mean_confidence(temperature):
+        trees = (
+            guesser.guess(_native.History(), text, np.zeros(0), [], b"", (1, 0, True), (temperature, key, 0))
+            for key in range(200)
+        )
+        return np.mean([tree[0][2] for tree in trees])
+
+    assert mean_confidence(10) < 0.2 < 0.4 < mean_confidence(0.7) < mean_confidence(0)
+
+
 def test_a_long_copy_is_found_behind_many_short_ones(copies_after):
     quote = [11, 12, 13, 14, 15, 16, 7]
     filler = [token for number in range(100, 250) for token in (7, number)]

@@ -6,11 +6,12 @@ _DECAY = 0.97
 _PRIOR_GUESSES = 4
 _PRIOR_TOKENS_PER_STEP = 1.5
 # Guessing rests once it has lost the time of this many tokens, and each rest is twice as long as the last.
-_MAX_LOSS = 1.0
-_FIRST_REST = 8
+_MAX_LOSS = 0.5
+_FIRST_REST = 12
 _LONGEST_REST = 64
 # Old gains do not excuse new losses for long.
 _MAX_CREDIT = 2.0
+_WEIGHT_OF_EXPECTED = 0.8
 
 
 class GuessRecord:
@@ -32,7 +33,9 @@ class GuessRecord:
         self._right = _DECAY * self._right + right
         self._expected = _DECAY * self._expected + expected
         self.tokens_per_step += (1 - _DECAY) * (1 + right - self.tokens_per_step)
-        self._credit = min(self._credit + right - cost, _MAX_CREDIT)
+        # What could be expected counts too, so that a few unlucky steps start no rest.
+        gain = (1 - _WEIGHT_OF_EXPECTED) * right + _WEIGHT_OF_EXPECTED * expected * min(self.trust, 1) ** 2
+        self._credit = min(self._credit + gain - cost, _MAX_CREDIT)
         if self._credit == _MAX_CREDIT:
             self._next_rest = _FIRST_REST
         elif self._credit < -_MAX_LOSS:
