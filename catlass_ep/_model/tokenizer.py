@@ -1,9 +1,10 @@
 """Text to tokens and back, with the model's chat template."""
 
 import datetime
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 
@@ -57,11 +58,17 @@ class Tokenizer:
         return frozenset(token for token in self._special.values() if any(token in text for text in texts))
 
     def encode(
-        self, prompt: str, use_template: bool = True, system: str | None = None, skip_reasoning: bool = False
+        self,
+        prompt: str,
+        use_template: bool = True,
+        system: str | None = None,
+        skip_reasoning: bool = False,
+        variables: Mapping[str, Any] | None = None,
     ) -> list[int]:
         """Wraps the prompt as a user's turn, if the model has a chat template.
 
         ``skip_reasoning`` closes any reasoning that the template opens, so that the answer comes next.
+        ``variables`` go to the template.
         """
         if not isinstance(prompt, str):
             hint = "give a message's content" if isinstance(prompt, dict) else "stream takes token ids"
@@ -71,7 +78,7 @@ class Tokenizer:
         if use_template and self._files.templates:
             turns = [("system", system), ("user", prompt)]
             messages = [{"role": role, "content": text} for role, text in turns if text is not None]
-            ids = self.encode_chat(Conversation(messages))
+            ids = self.encode_chat(Conversation(messages, variables=dict(variables or {})))
             if skip_reasoning:
                 before_answer = self.template().reply_format.text_before_answer(self.ending(ids))
                 ids += self.encode_continuation(before_answer)

@@ -111,7 +111,9 @@ class Writer:
         for index, (opening, request) in enumerate(zip(openings, requests, strict=True)):
             text = opening + tokenizer.decode(request.tokens).rstrip()
             # A model that reasons does so for every other request.
-            prompts.append(self._fitting(tokenizer.encode(text, skip_reasoning=index % 2 == 1)))
+            skips = index % 2 == 1
+            variables = {"enable_thinking": False} if skips else {}
+            prompts.append(self._fitting(tokenizer.encode(text, skip_reasoning=skips, variables=variables)))
         return prompts
 
     def _unfinished_turn(self, opening: str) -> list[int]:

@@ -220,6 +220,14 @@ def test_linked_weights_are_refused_before_any_text_is_written(folder, tmp_path,
     assert_refused(cli("learn", folder), "model.onnx.data", "put a copy in place of the link")
 
 
+def test_a_model_that_reasons_writes_answers_both_with_and_without(folder):
+    template = "{{ messages[0].content }}{{ '#no' if enable_thinking is false else '#yes' }}"
+    edit_json(folder / "tokenizer_config.json", lambda config: config.update(chat_template=template))
+    engine = LLM(folder)._engine
+    prompts = Writer(engine, 8, 0)._prompts(4)
+    assert [engine.tokenizer.decode(prompt).rpartition("#")[2] for prompt in prompts] == ["yes", "no"] * 2
+
+
 def test_bad_arguments_are_refused(tiny_export, tiny_checkpoint, cli):
     for minutes in ("0", "-1", "nan", "inf", "1441"):
         assert_refused(cli("learn", tiny_export, f"--minutes={minutes}"), "minutes is", "at most 1440")
