@@ -43,6 +43,12 @@ class GuessTree:
     def is_chain(self) -> bool:
         return self.parents == list(range(ROOT, len(self.parents) - 1))
 
+    def span_parents(self, certain: int) -> list[int] | None:
+        """``Span.parents`` for this tree behind ``certain`` tokens of the sequence. A chain needs none."""
+        if self.is_chain:
+            return None
+        return [*range(ROOT, certain - 1), *(certain + parent for parent in self.parents)]
+
     def likeliest_first(self, chances: list[float]) -> list[int]:
         """All nodes. None comes before its parent."""
         return sorted(range(len(chances)), key=chances.__getitem__, reverse=True)

@@ -1,6 +1,5 @@
 """Picks the next token. The arithmetic is in csrc/sampling/."""
 
-import math
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
@@ -31,10 +30,6 @@ def logprob_of(token: int, logits: Logits, alternatives: int, isa: str = "auto")
     return Logprob(token, logprob, dict(found))
 
 
-def probability_of(token: int, logits: Logits) -> float:
-    return math.exp(logprob_of(token, logits, 0).logprob)
-
-
 class TokenFilter(Protocol):
     """Holds an answer to a grammar. All methods are called on the engine's thread."""
 
@@ -60,9 +55,7 @@ class Sampler:
         constraint: TokenFilter | None = None,
         isa: str = "auto",
     ) -> None:
-        self.top_k = params.top_k
-        self.top_p = params.top_p
-        is_filtered = self.top_k is not None or self.top_p is not None or params.min_p > 0
+        is_filtered = params.top_k is not None or params.top_p is not None or params.min_p > 0
         default_temperature = 1.0 if is_filtered else 0.0
         self.temperature = default_temperature if params.temperature is None else params.temperature
         self.key = int(np.random.SeedSequence(params.seed).generate_state(1, np.uint64)[0])
@@ -72,8 +65,8 @@ class Sampler:
         self._native = _native.Sampler(
             key=self.key,
             temperature=self.temperature,
-            top_k=min(self.top_k or sys.maxsize, sys.maxsize),
-            top_p=self.top_p or 1.0,
+            top_k=min(params.top_k or sys.maxsize, sys.maxsize),
+            top_p=params.top_p or 1.0,
             min_p=params.min_p,
             repetition_penalty=params.repetition_penalty,
             presence_penalty=params.presence_penalty,

@@ -6,7 +6,7 @@ from catlass_ep._engine.call import Call
 from catlass_ep._engine.guess_tree import GuessTree
 from catlass_ep._engine.request import Request
 from catlass_ep._engine.states.kind import SequenceCache
-from catlass_ep._engine.step import ROOT, Span, StepOutputs
+from catlass_ep._engine.step import Span, StepOutputs
 
 
 @dataclass(eq=False)
@@ -51,9 +51,7 @@ class TokenSequence:
         parents = None
         guesses = len(self.guesses) if end == length else 0
         if guesses:
-            if not self.guesses.is_chain:
-                count = len(tokens)
-                parents = [*range(ROOT, count - 1), *(count + parent for parent in self.guesses.parents)]
+            parents = self.guesses.span_parents(len(tokens))
             tokens += self.guesses.tokens
             end += guesses
         output_rows = max(end - first_output_row, 0)

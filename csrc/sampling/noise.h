@@ -46,8 +46,4 @@ class Noise {
   uint32_t high_;
 };
 
-inline float gumbel_noise(uint64_t key, int64_t position, int32_t token) {
-  return Noise(key, position).gumbel(token);
-}
-
 }  // namespace catlass::sampling

@@ -60,16 +60,14 @@ class Pass(NamedTuple):
     def span(self, tree: GuessTree, cache: SequenceCache, certain: Sequence[int]) -> Span:
         """``certain`` has the sequence's last tokens, as far as the cache lacks them."""
         guesses = tree.subtree(self.guesses)
-        count = len(certain)
-        parents = [*range(ROOT, count - 1), *(count + parent for parent in guesses.parents)]
-        end = cache.length + count + len(guesses)
+        end = cache.length + len(certain) + len(guesses)
         return Span(
             [*certain, *guesses.tokens],
             end,
             cache.pages,
             len(self.nodes),
             end,
-            None if guesses.is_chain else parents,
+            guesses.span_parents(len(certain)),
             guesses=len(guesses),
         )
 
