@@ -22,6 +22,10 @@ class NodeRecord:
     signature: str
     isa: str
     compute: str
+    weights_rule: str  # the key of the option that sets its precision, if any
+    weights_asked: str  # by that option
+    weights_note: str  # why it keeps its stored precision all the same
+    weights: str  # the precision that it runs in; empty if no option could change that
     packed_bytes: int
     runs: int
     nanoseconds: int

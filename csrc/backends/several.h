@@ -16,6 +16,7 @@ class Several : public Adapter {
   }
   int64_t packed_bytes() const override { return adapters[0]->packed_bytes(); }
   const char* compute() const override { return adapters[0]->compute(); }
+  std::optional<Precision> precision() const override { return adapters[0]->precision(); }
 
   std::vector<std::unique_ptr<Adapter>> adapters;
 };

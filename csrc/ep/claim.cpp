@@ -70,6 +70,9 @@ class Claimer {
     const Rule rule = options_.rule_for(record.op_type, record.name);
     record.rule = rule.key;
     record.asked = rule.kernel;
+    const PrecisionRule weights = options_.precision_for(record.op_type, record.label());
+    record.weights_rule = weights.key;
+    record.weights_asked = weights.precision;
   }
 
   void consider_spelled(const GraphNode& node) {
@@ -102,6 +105,7 @@ class Claimer {
       // onnxruntime's later optimizations leave a fused group alone.
       if (options_.fuses && !record.asked.empty() && may_be_taken_away(node) && take(alone, record)) return;
       Node seen = alone.read();
+      seen.precision = record.allowed_precision();
       for (size_t index = 0; index < alone.inputs.size(); ++index) {
         // Within If and Loop, only a fused group gets the outer graph's constants as constants.
         if (!alone.inputs[index].is_outer_constant()) continue;
@@ -198,7 +202,8 @@ class Claimer {
     }
     Claim claim = {group->op, {}, {}};
     try {
-      const Node node = group->read();
+      Node node = group->read();
+      node.precision = record.allowed_precision();
       backend_.plan(*group->op, node, options_);
       claim.attributes = node.attributes;
     } catch (const Declined& reason) {
@@ -211,11 +216,12 @@ class Claimer {
       return false;
     }
     for (const GraphValue& input : group->inputs) claim.inputs.push_back(input.name());
+    for (const GraphValue& output : group->outputs) claim.outputs.push_back(output.name());
     claims_[record.output] = claim;
     std::vector<GraphNode> members = group->others;
     for (const GraphNode& other : members) {
       NodeRecord& taken = record_of(other, session_);
-      taken.fused_into = record.name.empty() ? record.output : record.name;
+      taken.fused_into = record.label();
       taken.reason.clear();
       // A node of an earlier graph, such as the other branch of an If, may have had this output's name.
       claims_.erase(taken.output);

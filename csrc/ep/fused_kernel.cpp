@@ -33,7 +33,8 @@ class FusedKernel final : public OrtNodeComputeInfo {
     }
     kernel_ = std::make_unique<NodeKernel>(*fused.api, *group.op, node, options, std::move(session));
     const std::vector<GraphValue> given = fused.outputs();
-    for (const GraphValue& output : given.size() > 1 ? group.main.outputs() : std::vector<GraphValue>())
+    const std::vector<GraphValue> outputs = group.outputs.empty() ? group.main.outputs() : group.outputs;
+    for (const GraphValue& output : given.size() > 1 ? outputs : std::vector<GraphValue>())
       kernel_->output_places.push_back(std::ranges::find(given, output) - given.begin());
     const std::vector<GraphValue> passed = fused.inputs();
     for (size_t index = 0; index < node.inputs.size(); ++index) {
@@ -64,7 +65,11 @@ OrtStatus* compile_group(const OrtApi& api, const OrtGraph* graph, const OrtNode
     std::map<std::string, GraphValue> values;
     for (const GraphNode& node : nodes) {
       for (const GraphValue& input : node.inputs()) values.emplace(input.name(), input);
+      for (const GraphValue& output : node.outputs()) values.emplace(output.name(), output);
     }
+    const auto value_named = [&](const std::string& name) {
+      return name.empty() ? GraphValue{&api, nullptr} : values.at(name);
+    };
     for (const GraphNode& node : nodes) {
       const NodeRecord& record = record_of(node, *session);
       where = label(record.op_type, record.name);
@@ -72,8 +77,8 @@ OrtStatus* compile_group(const OrtApi& api, const OrtGraph* graph, const OrtNode
       if (!claims.contains(record.output)) continue;
       const Claim& claim = claims.at(record.output);
       Group group = {claim.op, node, {}, {}, claim.attributes};
-      for (const std::string& name : claim.inputs)
-        group.inputs.push_back(name.empty() ? GraphValue{&api, nullptr} : values.at(name));
+      for (const std::string& name : claim.inputs) group.inputs.push_back(value_named(name));
+      for (const std::string& name : claim.outputs) group.outputs.push_back(value_named(name));
       kernel = new FusedKernel(group, {&api, fused}, options, session);
       return;
     }

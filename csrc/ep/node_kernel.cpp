@@ -54,7 +54,7 @@ std::string label(std::string_view op_type, std::string_view name) {
   return concat(op_type, " '", name, "'");
 }
 
-NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, const Options& options,
+NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, Node node, const Options& options,
                        std::shared_ptr<SessionRecord> session)
     : OrtKernelImpl{},
       api_(api),
@@ -88,6 +88,7 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
   const std::string& output = node.outputs.at(0);
   record_ =
       &session_->node(node.name, op.type, output.substr(0, output.find(concat('_', provider_name(backend)))));
+  node.precision = record_->allowed_precision();
   Plan plan = backend.plan(op, node, options);
   backend.prepare(plan, op, node, options);
   if (options.check && session_->is_first(plan.signature)) add_check(plan, op, node, options, record_->error);
@@ -99,6 +100,7 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, con
   if (!options.is_left_over) record_->reason.clear();
   record_->isa = plan.isa;
   record_->compute = plan.compute ? plan.compute : runnable_->adapter->compute();
+  record_->weights = runnable_->adapter->precision();
 }
 
 void NodeKernel::offer_to_plans() const {

@@ -20,7 +20,7 @@ struct InputSource {
 
 class NodeKernel final : public OrtKernelImpl {
  public:
-  NodeKernel(const OrtApi& api, const OpDef& op, const Node& node, const Options& options,
+  NodeKernel(const OrtApi& api, const OpDef& op, Node node, const Options& options,
              std::shared_ptr<SessionRecord> session);
 
   OrtStatus* run(OrtKernelContext* context) const noexcept;

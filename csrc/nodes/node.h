@@ -3,12 +3,14 @@
 
 #include <array>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "core/executor.h"
 #include "core/tensor.h"
+#include "ops/precision.h"
 #include "registry/suggest.h"
 
 namespace catlass {
@@ -30,6 +32,7 @@ struct Node {
   std::vector<std::string> outputs;  // empty names are outputs left out
   std::vector<DType> output_types;
   std::map<std::string, AttributeValue> attributes;
+  Precision precision = Precision::kStored;  // what the option `weights` and its rules allow
 
   const StaticInput& input(size_t index) const {
     static const StaticInput absent;
@@ -81,6 +84,8 @@ class Adapter {
   virtual std::vector<std::span<const std::byte>> own_memory() const { return {}; }
   virtual int64_t packed_bytes() const { return 0; }
   virtual const char* compute() const { return "fp32"; }
+  // What it makes of the node's `precision`. Nothing if it ignores that.
+  virtual std::optional<Precision> precision() const { return {}; }
 };
 
 }  // namespace catlass

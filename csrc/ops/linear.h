@@ -12,8 +12,9 @@ namespace catlass {
 
 // How activations meet integer weights. kInt8Fp4 is kInt8 for weights of e2m1 too; other weights always get
 // fp32. kInt8Token gives a whole row of activations one scale, and needs 8-bit weights with one scale for
-// each row and no zero points.
-enum class Compute { kFp32, kInt8, kInt8Fp4, kInt8Token };
+// each row and no zero points. kBf16 rounds activations to bf16, and needs weights that are `paired`.
+enum class Compute { kFp32, kInt8, kInt8Fp4, kInt8Token, kBf16 };
+// Those that a node may ask for.
 constexpr const char* kComputeNames[] = {"fp32", "int8", "int8_fp4", "int8_token"};
 
 // Whether activations are rounded to int8 for a weight of this format, which is null for floats.
@@ -51,7 +52,10 @@ struct LinearArgs {
   bool gated = false;
   std::optional<ClampedSwiGlu> clamped;  // if set, replaces the activation and the gating
   Compute compute = Compute::kFp32;
+  bool allows_rough_activation = false;  // with an error far below that of int8
   void* y = nullptr;
+  // If set, each part has an output of its own in place of its columns of Y, and there is no residual.
+  std::span<void* const> part_outputs;
   // If set, only these rows of X are multiplied, and each goes to the matching row of Y.
   std::span<const int64_t> x_rows, y_rows;
 

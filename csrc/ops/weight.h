@@ -41,7 +41,9 @@ struct WeightView {
   const WeightFormat* format = nullptr;  // null for floats
   Table values;
   Table scales;
-  Table zero_points;  // without data: the middle code
+  Table zero_points;                         // without data: the middle code
+  bool paired = false;                       // bf16 that is to be packed for the dot products of bf16 pairs
+  std::shared_ptr<const void> storage = {};  // holds the tables' data if the model does not
 
   bool integers() const { return format && format->is_integer(); }
   // A rotated weight's `values` are its bytes, each row has one scale, and `at` is in the rotated basis.

@@ -13,6 +13,9 @@ namespace {
 
 const std::string kOpRule = "kernel.op.";
 const std::string kNodeRule = "kernel.node.";
+const std::string kWeightsOpRule = "weights.op.";
+const std::string kWeightsNodeRule = "weights.node.";
+const std::vector<std::string> kPrecisions(std::begin(kPrecisionNames), std::end(kPrecisionNames));
 
 void check_choice(const std::string& key, const std::string& value, const std::vector<std::string>& valid) {
   if (std::find(valid.begin(), valid.end(), value) != valid.end()) return;
@@ -34,14 +37,17 @@ int parse_threads(const std::string& value) {
   // A mistyped rule is judged by its first two words.
   const size_t second_dot = key.find('.', key.find('.') + 1);
   std::vector<std::string> rules;
-  if (second_dot != std::string::npos)
-    rules = {kOpRule + key.substr(second_dot + 1), kNodeRule + key.substr(second_dot + 1)};
+  if (second_dot != std::string::npos) {
+    for (const std::string& rule : {kOpRule, kNodeRule, kWeightsOpRule, kWeightsNodeRule})
+      rules.push_back(rule + key.substr(second_dot + 1));
+  }
   fail("unknown option '", key, "'; ", suggest(key, keys, rules));
 }
 
-void check_op_rule(const std::string& key, const std::string& value, const KernelsByOp& kernels) {
-  const std::string op_type = key.substr(kOpRule.size());
-  if (kernels.contains(op_type)) return check_choice(key, value, kernels.at(op_type));
+// The op type that follows the `prefix` of a rule's key.
+std::string ruled_op(const std::string& key, const std::string& prefix, const KernelsByOp& kernels) {
+  const std::string op_type = key.substr(prefix.size());
+  if (kernels.contains(op_type)) return op_type;
   std::vector<std::string> op_types;
   for (const auto& entry : kernels) op_types.push_back(entry.first);
   fail("option ", key, " names an op that has no kernels here; ", suggest(op_type, op_types));
@@ -60,6 +66,27 @@ void share_attention_rule(OptionMap& op_rules, const KernelsByOp& kernels) {
     op_rules.emplace("PagedAttention", rule->second);
 }
 
+// The rule whose glob is the name itself, or else the matching one with the most letters. Null if none
+// matches.
+const OptionMap::value_type* narrowest_rule(const OptionMap& rules, const std::string& node_name) {
+  const OptionMap::value_type* narrowest = nullptr;
+  ptrdiff_t most_letters = -1;
+  for (const auto& rule : rules) {
+    const std::string& glob = rule.first;
+    if (glob == node_name) return &rule;
+    const ptrdiff_t letters = std::ssize(glob) - std::count(glob.begin(), glob.end(), '*');
+    if (letters <= most_letters || !glob_matches(glob, node_name)) continue;
+    most_letters = letters;
+    narrowest = &rule;
+  }
+  return narrowest;
+}
+
+PrecisionRule precision_rule(const std::string& key, const std::string& value) {
+  check_choice(key, value, kPrecisions);
+  return {key, static_cast<Precision>(std::ranges::find(kPrecisions, value) - kPrecisions.begin())};
+}
+
 }  // namespace
 
 std::vector<OptionHelp> Options::help() {
@@ -67,6 +94,10 @@ std::vector<OptionHelp> Options::help() {
       {"backend", "", "where kernels run"},
       {"isa", concat("auto, ", join(cpu::available_isas())), "the instruction set; auto takes the last"},
       {"compute", "auto, fp32, int8", "how activations meet quantized weights; auto follows each node"},
+      {"weights", join(kPrecisions), "what constant float weights are rounded to as the session opens"},
+      {kWeightsOpRule + "<OpType>", "as for weights", "the precision of every node of that type"},
+      {kWeightsNodeRule + "<name glob>", "as for weights",
+       "the precision of the nodes whose names match; beats an op rule"},
       {kOpRule + "<OpType>", "a kernel, or cpu_ep", "the kernel for every node of that type"},
       {kNodeRule + "<name glob>", "a kernel, or cpu_ep",
        "the kernel for the nodes whose names match; beats an op rule"},
@@ -80,16 +111,18 @@ std::vector<OptionHelp> Options::help() {
 }
 
 Rule Options::rule_for(const std::string& op_type, const std::string& node_name) const {
-  Rule rule = op_rules.contains(op_type) ? Rule{kOpRule + op_type, op_rules.at(op_type)} : Rule{};
-  ptrdiff_t most_letters = -1;
-  for (const auto& [glob, kernel] : node_rules) {
-    if (glob == node_name) return {kNodeRule + glob, kernel};
-    const ptrdiff_t letters = std::ssize(glob) - std::count(glob.begin(), glob.end(), '*');
-    if (letters <= most_letters || !glob_matches(glob, node_name)) continue;
-    most_letters = letters;
-    rule = {kNodeRule + glob, kernel};
-  }
-  return rule;
+  if (const auto* rule = narrowest_rule(node_rules, node_name))
+    return {kNodeRule + rule->first, rule->second};
+  return op_rules.contains(op_type) ? Rule{kOpRule + op_type, op_rules.at(op_type)} : Rule{};
+}
+
+PrecisionRule Options::precision_for(const std::string& op_type, const std::string& node_name) const {
+  if (const auto* rule = narrowest_rule(weights_node_rules, node_name))
+    return precision_rule(kWeightsNodeRule + rule->first, rule->second);
+  if (weights_op_rules.contains(op_type))
+    return precision_rule(kWeightsOpRule + op_type, weights_op_rules.at(op_type));
+  if (tuned_weights.contains(node_name)) return precision_rule("tuning_file", tuned_weights.at(node_name));
+  return weights.empty() ? PrecisionRule{} : precision_rule("weights", weights);
 }
 
 const CatlassKernel* Options::library_kernel(std::string_view op_type, std::string_view name) const {
@@ -137,11 +170,21 @@ Options Options::parse(const OptionMap& given, const KernelsByOp& kernels) {
     } else if (key == "tuning_file" || key == "kernel_library") {
       continue;  // parse_options reads these files
     } else if (key.starts_with(kOpRule)) {
-      check_op_rule(key, value, kernels);
-      options.op_rules[key.substr(kOpRule.size())] = value;
+      const std::string op_type = ruled_op(key, kOpRule, kernels);
+      check_choice(key, value, kernels.at(op_type));
+      options.op_rules[op_type] = value;
     } else if (key.starts_with(kNodeRule)) {
       check_node_rule(key, value, kernels);
       options.node_rules[key.substr(kNodeRule.size())] = value;
+    } else if (key == "weights") {
+      check_choice(key, value, kPrecisions);
+      options.weights = value;
+    } else if (key.starts_with(kWeightsOpRule)) {
+      check_choice(key, value, kPrecisions);
+      options.weights_op_rules[ruled_op(key, kWeightsOpRule, kernels)] = value;
+    } else if (key.starts_with(kWeightsNodeRule)) {
+      check_choice(key, value, kPrecisions);
+      options.weights_node_rules[key.substr(kWeightsNodeRule.size())] = value;
     } else {
       fail_unknown(key);
     }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/linear.h"
+#include "ops/precision.h"
 #include "registry/kernel_library.h"
 #include "registry/tuning.h"
 
@@ -35,6 +36,11 @@ struct Rule {
   std::string kernel;
 };
 
+struct PrecisionRule {
+  std::string key;  // of the option; empty if none sets the node's precision
+  Precision precision = Precision::kStored;
+};
+
 struct Options {
   std::string backend = "cpu";
   bool is_left_over = false;  // the node is one that a device has left to the CPU
@@ -52,11 +58,19 @@ struct Options {
   Tuning tuning;
   bool fp16_attention = false;  // private: the reference kernel rounds queries and keys to fp16
   std::span<const CatlassKernel> library;
-  OptionMap op_rules;    // kernel names by op type
-  OptionMap node_rules;  // kernel names by glob of node names
+  OptionMap op_rules;            // kernel names by op type
+  OptionMap node_rules;          // kernel names by glob of node names
+  std::string weights;           // these four hold names of precisions; this one is empty if it is not set
+  OptionMap weights_op_rules;    // by op type
+  OptionMap weights_node_rules;  // by glob of node names
+  OptionMap tuned_weights;       // by node name, from the tuning file
 
   // The rule that counts for a node. A node rule beats an op rule, and a narrower glob a wider one.
   Rule rule_for(const std::string& op_type, const std::string& node_name) const;
+
+  // Rules rank as they do for kernels. Then comes the tuning file, and last the option `weights`. A node
+  // without a name goes by that of its first output.
+  PrecisionRule precision_for(const std::string& op_type, const std::string& node_name) const;
 
   // Null if the library has none such.
   const CatlassKernel* library_kernel(std::string_view op_type, std::string_view name) const;

@@ -70,6 +70,10 @@ std::string SessionRecord::to_json() const {
                          {"error", node.error < 0 ? "null" : concat(node.error.load())},
                          {"isa", json::quote(node.isa)},
                          {"compute", json::quote(node.compute)},
+                         {"weights_rule", json::quote(node.weights_rule)},
+                         {"weights_asked", json::quote(name_of(node.weights_asked))},
+                         {"weights_note", json::quote(node.weights_note)},
+                         {"weights", json::quote(node.weights ? name_of(*node.weights) : "")},
                          {"packed_bytes", std::to_string(node.packed_bytes.load())},
                          {"runs", std::to_string(node.runs.load())}});
   });

@@ -7,10 +7,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 
 #include "core/executor.h"
+#include "ops/precision.h"
 
 namespace catlass {
 
@@ -30,7 +32,11 @@ struct NodeRecord {
   std::string signature;   // equal for nodes that differ only in their weights' values
   std::string isa;
   std::string compute;
-  int round = 0;  // the last in which onnxruntime showed the node
+  std::string weights_rule;                      // the key of the option that sets its precision, if any
+  Precision weights_asked = Precision::kStored;  // by that option
+  std::string weights_note;                      // why it keeps its stored precision all the same
+  std::optional<Precision> weights;              // what it runs in; unset if no option could change that
+  int round = 0;                                 // the last in which onnxruntime showed the node
   std::atomic<int64_t> packed_bytes = 0;
   std::atomic<int64_t> runs = 0;
   std::atomic<int64_t> nanoseconds = 0;  // these three add up over all runs
@@ -40,6 +46,9 @@ struct NodeRecord {
   std::atomic<double> evenness = 0;  // of that step, under the option _weigh
   std::atomic<int64_t> rows = 0;     // of the first input in the last run, under the option _check
   std::atomic<float> error = -1;     // the largest that the option _check has seen, if any
+
+  const std::string& label() const { return name.empty() ? output : name; }
+  Precision allowed_precision() const { return weights_note.empty() ? weights_asked : Precision::kStored; }
 
   void add(Cost cost) {
     operations.fetch_add(cost.operations, std::memory_order_relaxed);

@@ -25,6 +25,7 @@ struct Epilogue {
   DType bias_type = DType::kFloat32;
   const float* row_bias = nullptr;
   Activation activation = Activation::kNone;
+  bool is_rough = false;                   // allows a GELU that is off by 0.0002
   float slope = 0;                         // of a leaky ReLU
   const ClampedSwiGlu* clamped = nullptr;  // replaces the activation, and needs `up`
   const float* out_scale = nullptr;

@@ -14,6 +14,15 @@ Node Group::read() const {
     node.outputs.push_back(output.name());
     node.output_types.push_back(output.read().dtype);
   }
+  if (!outputs.empty()) {
+    // A record goes by the main node's first output, so that name stays.
+    node.outputs.resize(1);
+    node.output_types = {outputs[0].declared().dtype};
+    for (const GraphValue& output : std::span(outputs).subspan(1)) {
+      node.outputs.push_back(output.name());
+      node.output_types.push_back(output.declared().dtype);
+    }
+  }
   if (op == &scaled_integer_matmul_op()) node.output_types = {DType::kFloat32};
   if (attributes) {
     node.attributes = *attributes;

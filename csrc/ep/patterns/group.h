@@ -15,6 +15,8 @@ struct Group {
   std::vector<GraphValue> inputs;  // in the order of the op's ports
   // If set, these count and the nodes' own do not. Those that it lacks have their defaults.
   std::optional<Attributes> attributes = {};
+  // In the order of the op's ports. If there are none, the main node's count.
+  std::vector<GraphValue> outputs = {};
 
   // As one node that has the main one's name. Declines attributes that the op does not know.
   Node read() const;
@@ -36,6 +38,7 @@ struct Claim {
   const OpDef* op;
   std::vector<std::string> inputs;
   Attributes attributes;
+  std::vector<std::string> outputs = {};
 };
 using Claims = std::map<std::string, Claim>;  // by the main node's first output
 
