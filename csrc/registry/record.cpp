@@ -1,8 +1,5 @@
 #include "registry/record.h"
 
-#include <functional>
-#include <vector>
-
 #include "core/json.h"
 
 namespace catlass {
@@ -42,13 +39,18 @@ void SessionRecord::end_round() {
   ++round_;
 }
 
-std::string SessionRecord::to_json() const {
+std::vector<const NodeRecord*> SessionRecord::nodes() const {
   const std::lock_guard lock(mutex_);
-  std::vector<std::reference_wrapper<const NodeRecord>> present;
+  std::vector<const NodeRecord*> present;
   for (const NodeRecord& node : nodes_) {
-    if (!was_taken_away(node) || node.round + 1 >= round_) present.push_back(node);
+    if (!was_taken_away(node) || node.round + 1 >= round_) present.push_back(&node);
   }
-  return json::array(present, [](const NodeRecord& node) {
+  return present;
+}
+
+std::string SessionRecord::to_json() const {
+  return json::array(nodes(), [](const NodeRecord* record) {
+    const NodeRecord& node = *record;
     const std::string reason =
         was_taken_away(node) ? "onnxruntime fused it with its neighbours" : node.reason;
     return json::object({{"name", json::quote(node.name)},

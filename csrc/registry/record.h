@@ -10,6 +10,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "core/executor.h"
 #include "ops/precision.h"
@@ -64,6 +65,8 @@ class SessionRecord {
   // that we claim and that is gone by the last round is no part of the session.
   void mark_present(const std::string& name, const std::string& output);
   void end_round();
+  // The nodes that are part of the session.
+  std::vector<const NodeRecord*> nodes() const;
   std::string to_json() const;
   // True only for the first node with this signature.
   bool is_first(const std::string& signature);

@@ -23,6 +23,7 @@ std::vector<OpDef> recurrent_ops();
 std::vector<OpDef> rotary_ops();
 OpDef multi_head_attention_op();
 OpDef stock_paged_attention_op();
+OpDef stock_conv_op();
 // Only a device or a step plan runs these.
 const std::vector<OpDef>& take_ops();
 
