@@ -141,8 +141,11 @@ Options parse_options(const OptionMap& given) {
   Options options = Options::parse(given, kernels);
   options.library = library;
   chosen.adjust(given, options);
-  if (given.contains("tuning_file"))
-    options.tuning = for_every_graph(read_tuning(given.at("tuning_file"), options.isa));
+  if (given.contains("tuning_file")) {
+    const TuningFile file = read_tuning(given.at("tuning_file"), options.isa);
+    options.tuning = for_every_graph(file.kernels);
+    options.tuned_weights = file.weights;
+  }
   return options;
 }
 

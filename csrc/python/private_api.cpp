@@ -93,9 +93,10 @@ bool catlass_check_options(CatlassReply reply, const CatlassOptions& given) {
     const auto kernel_json = [](const CatlassKernel& kernel) {
       return json::array(std::array{kernel.op_type, kernel.name}, json::quote);
     };
-    const auto signature_json = [](const auto& entry) { return json::quote(entry.first); };
+    const auto key_json = [](const auto& entry) { return json::quote(entry.first); };
     return json::object({{"library", json::array(options.library, kernel_json)},
-                         {"tuned", json::array(options.tuning, signature_json)}});
+                         {"tuned", json::array(options.tuning, key_json)},
+                         {"tuned_nodes", json::array(options.tuned_weights, key_json)}});
   });
 }
 

@@ -101,7 +101,7 @@ std::vector<OptionHelp> Options::help() {
       {kOpRule + "<OpType>", "a kernel, or cpu_ep", "the kernel for every node of that type"},
       {kNodeRule + "<name glob>", "a kernel, or cpu_ep",
        "the kernel for the nodes whose names match; beats an op rule"},
-      {"tuning_file", "a path", "kernels chosen by `catlass-ep tune`; rules beat it"},
+      {"tuning_file", "a path", "kernels or precisions chosen by `catlass-ep tune`; rules beat it"},
       {"kernel_library", "a path", "a shared library of your own kernels, which rules can then choose"},
       {"pool", "onnxruntime, own", "whose threads run the kernels; own needs onnxruntime's not to spin"},
       {"fuse", "0, 1", "0 runs every node by itself, which saving an optimized model needs"},

@@ -8,12 +8,12 @@
 
 #include "core/error.h"
 #include "cpu/isa.h"
+#include "ops/precision.h"
 #include "platform/system.h"
 
 namespace catlass {
 namespace {
 
-constexpr int kVersion = 1;
 constexpr uintmax_t kMaxBytes = 16 << 20;
 
 struct Line {
@@ -70,45 +70,104 @@ std::vector<Line> read_lines(const std::string& path) {
   return lines;
 }
 
-}  // namespace
-
-Tuning read_tuning(const std::string& path, const std::string& isa) {
-  const std::vector<Line> lines = read_lines(path);
-  const auto refuse = [&](const auto&... why) {
-    fail("the tuning file ", path, " ", why..., "; run catlass-ep tune again");
-  };
-  const auto expect = [&](size_t index, const char* key) -> const std::string& {
-    if (index >= lines.size()) refuse("is cut short: it has no '", key, "' line");
-    if (lines[index].key != key)
-      refuse("is damaged: line ", lines[index].number, " should start with '", key, "'");
-    return lines[index].rest;
-  };
-  if (expect(0, "catlass_ep_tuning") != std::to_string(kVersion)) {
-    refuse("has version ", lines[0].rest, ", but this release reads version ", kVersion);
+// The file is ASCII, so it writes any other byte of a node's name as in a URL. Empty if an escape is broken.
+std::string unescaped(const std::string& text) {
+  std::string name;
+  for (size_t index = 0; index < text.size(); ++index) {
+    uint8_t byte = static_cast<uint8_t>(text[index]);
+    if (byte == '%') {
+      const char* digits = text.data() + index + 1;
+      index += 2;
+      if (index >= text.size() || std::from_chars(digits, digits + 2, byte, 16).ptr != digits + 2) return "";
+    }
+    name += static_cast<char>(byte);
   }
-  if (expect(1, "cpu") != os::cpu_name())
-    refuse("is from another CPU, ", lines[1].rest, ", and this is ", os::cpu_name());
-  // Releases without the avx512 or amx tiles wrote the next best on the same CPU, and their files must open.
-  const std::string& written = expect(2, "isa");
-  const bool predates_tiles =
-      (written == "avx2" && isa == "avx512") || (written == "avx512vnni" && isa == "amx");
-  if (written != isa && !predates_tiles) refuse("is for isa ", written, ", but this session uses ", isa);
+  return name;
+}
 
-  Tuning tuning;
-  size_t index = 3;
-  for (; index < lines.size() && lines[index].key == "use"; ++index) {
-    std::string signature = lines[index].rest;
-    const std::string kernel = take_word(signature), count = take_word(signature);
+class Reader {
+ public:
+  explicit Reader(const std::string& path) : path_(path), lines_(read_lines(path)) {}
+
+  TuningFile read(const std::string& isa) {
+    const std::string& version = take("catlass_ep_tuning");
+    if (version != "1" && version != "2")
+      refuse("has version ", version, ", but this release reads versions 1 and 2");
+    const std::string& written_cpu = take("cpu");
+    const std::string& written_isa = take("isa");
+    for (; next_ < lines_.size(); ++next_) {
+      const Line& line = lines_[next_];
+      if (line.key == "use") {
+        add_kernel(line);
+      } else if (line.key == "weights" && version != "1") {
+        add_precision(line);
+      } else {
+        break;
+      }
+    }
+    take("end");
+    if (next_ < lines_.size()) refuse("is damaged: line ", lines_[next_].number, " comes after 'end'");
+    // A precision costs about the same accuracy on any CPU, so a file of precisions alone may travel.
+    if (!file_.kernels.empty()) check_machine(written_cpu, written_isa, isa);
+    return file_;
+  }
+
+ private:
+  template <class... Words>
+  [[noreturn]] void refuse(const Words&... why) const {
+    fail("the tuning file ", path_, " ", why..., "; run catlass-ep tune again");
+  }
+
+  // The rest of the next line, which must start with `key`.
+  const std::string& take(const char* key) {
+    if (next_ >= lines_.size()) refuse("is cut short: it has no '", key, "' line");
+    const Line& line = lines_[next_++];
+    if (line.key != key) refuse("is damaged: line ", line.number, " should start with '", key, "'");
+    return line.rest;
+  }
+
+  void check_machine(const std::string& written_cpu, const std::string& written_isa,
+                     const std::string& isa) const {
+    if (written_cpu != os::cpu_name())
+      refuse("is from another CPU, ", written_cpu, ", and this is ", os::cpu_name());
+    // Releases without the avx512 or amx tiles wrote the next best on the same CPU. Their files must open.
+    const bool predates_tiles =
+        (written_isa == "avx2" && isa == "avx512") || (written_isa == "avx512vnni" && isa == "amx");
+    if (written_isa != isa && !predates_tiles)
+      refuse("is for isa ", written_isa, ", but this session uses ", isa);
+  }
+
+  void add_kernel(const Line& line) {
+    std::string signature = line.rest;
+    const std::string kernel = take_word(signature);
+    const std::string count = take_word(signature);
     int64_t rows = 0;
     const char* end = count.data() + count.size();
-    if (std::from_chars(count.data(), end, rows).ptr != end || rows < 1 || signature.empty()) {
-      refuse("is damaged: line ", lines[index].number, " should be 'use KERNEL ROWS SIGNATURE'");
-    }
-    tuning[signature][rows] = kernel;
+    if (std::from_chars(count.data(), end, rows).ptr != end || rows < 1 || signature.empty())
+      refuse("is damaged: line ", line.number, " should be 'use KERNEL ROWS SIGNATURE'");
+    file_.kernels[signature][rows] = kernel;
   }
-  expect(index, "end");
-  if (index + 1 < lines.size()) refuse("is damaged: line ", lines[index + 1].number, " comes after 'end'");
-  return tuning;
-}
+
+  void add_precision(const Line& line) {
+    std::string rest = line.rest;
+    const std::string precision = take_word(rest);
+    const std::string node = unescaped(rest);
+    if (node.empty() || std::count(std::begin(kPrecisionNames), std::end(kPrecisionNames), precision) == 0) {
+      refuse("is damaged: line ", line.number, " should be 'weights PRECISION NODE', with one of ",
+             join(kPrecisionNames));
+    }
+    if (file_.weights.emplace(node, precision).first->second != precision)
+      refuse("gives the node '", rest, "' a second precision in line ", line.number);
+  }
+
+  const std::string path_;
+  const std::vector<Line> lines_;
+  size_t next_ = 0;
+  TuningFile file_;
+};
+
+}  // namespace
+
+TuningFile read_tuning(const std::string& path, const std::string& isa) { return Reader(path).read(isa); }
 
 }  // namespace catlass

@@ -138,7 +138,7 @@ def test_a_file_from_before_a_cpu_had_its_own_tiles_opens(version_1, tmp_path, o
             lambda text: text.replace("isa portable", "isa neon"),
             "for isa neon, but this session uses portable",
         ),
-        (lambda text: text.replace("tuning 1", "tuning 2"), "version 2"),
+        (lambda text: text.replace("tuning 1", "tuning 3"), "version 3"),
         (lambda text: text[:-30], "cut short"),
         (lambda text: "", "cut short"),
         (lambda text: text.replace(" 128 ", " many "), "damaged: line 6"),
