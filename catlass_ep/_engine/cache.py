@@ -9,7 +9,7 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, check_choice, plain_ort_errors
 from catlass_ep._engine.bindings import QUICK_TOKENS, Binding, PlanBinding, SessionBinding
-from catlass_ep._engine.runners import PagedRunner, Runner
+from catlass_ep._engine.runners import PAGE_TOKENS, PagedRunner, Runner
 from catlass_ep._engine.states.kind import SequenceCache, StateKind
 from catlass_ep._engine.states.per_token import per_token
 from catlass_ep._engine.states.recurrent import Recurrent
@@ -39,10 +39,13 @@ class CacheManager:
         self._session_binding: SessionBinding | None = None
         self.plan: PlanBinding | None = None
         self._device_binding = runner.device_binder and runner.device_binder(pages)
+        self._allocated: set[SequenceCache] = set()
+        self.peak_bytes = 0  # the most memory that all caches took as a sequence ended
 
     def allocate(self, capacity: int, length: int = 0) -> SequenceCache:
         """A cache for up to ``capacity`` tokens. A pool must have free pages for the first ``length``."""
         cache = SequenceCache(capacity)
+        self._allocated.add(cache)
         try:
             for kind in self._kinds:
                 kind.allocate(cache)
@@ -62,6 +65,7 @@ class CacheManager:
             kind.snapshot(cache, reason)
 
     def park(self, cache: SequenceCache) -> None:
+        self._note_peak()
         for kind in self._kinds:
             kind.park(cache)
 
@@ -105,11 +109,20 @@ class CacheManager:
         return length if least == length else self._reachable(cache, least, to_share)
 
     def free(self, cache: SequenceCache) -> None:
+        self._note_peak()
+        self._allocated.discard(cache)
         # Without a pool, the binding would keep this cache's memory alive.
         if cache.capacity and not self._runner.is_paged:
             self._session_binding = None
         for kind in self._kinds:
             kind.free(cache)
+
+    def _note_peak(self) -> None:
+        runner = self._runner
+        pages = set[int]().union(*(cache.pages for cache in self._allocated))
+        tokens = len(pages) * PAGE_TOKENS or sum(cache.length for cache in self._allocated)
+        size = tokens * runner.bytes_per_token + len(self._allocated) * runner.bytes_per_sequence
+        self.peak_bytes = max(self.peak_bytes, size)
 
     def run(
         self,

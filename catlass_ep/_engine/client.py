@@ -26,7 +26,7 @@ class EngineClient:
 
     @property
     def scheduler(self) -> Scheduler | None:
-        """For benchmarks and tests, which may look at it while no request runs."""
+        """None before the first request. Only its counters may be read while a request runs."""
         return self._open()[0].scheduler
 
     def follow(

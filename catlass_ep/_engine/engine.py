@@ -77,6 +77,12 @@ class Engine:
         """The most tokens of a request, with its answer."""
         return min(self.folder.context, self._pool_tokens())
 
+    @property
+    def cache_bytes(self) -> int:
+        """The most memory that the caches have taken, most of which the engine keeps for later requests."""
+        scheduler = self.client.scheduler
+        return scheduler.caches.peak_bytes if scheduler else 0
+
     def request(
         self,
         token_ids: Sequence[int],

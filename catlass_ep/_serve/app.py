@@ -11,27 +11,29 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from catlass_ep._serve.catalog import Catalog
 from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.guard import Guard
 from catlass_ep._serve.metrics import Metrics
-from catlass_ep._serve.models import Models
 from catlass_ep._serve.openai.errors import error_response
 from catlass_ep._serve.openai.routes import openai_routes
 from catlass_ep._serve.transport import Transport
 
 
 def make_app(
-    models: Models, capacity: int, keys: Sequence[str] = (), host_names: Collection[str] = ()
+    catalog: Catalog, capacity: int, keys: Sequence[str] = (), host_names: Collection[str] = ()
 ) -> ASGIApp:
     """Builds the ASGI app. At most ``capacity`` requests may run or wait at a time."""
-    metrics = Metrics()
+    metrics = Metrics(catalog.loader)
+    transport = Transport(catalog, capacity, len(keys), metrics)
+    open_routes = [Route("/health", _health)]
     routes = [
-        *openai_routes(models, Transport(capacity, len(keys), metrics)),
-        Route("/health", _health),
+        *openai_routes(catalog, transport),
+        *open_routes,
         Route("/metrics", metrics.page),
     ]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
-    return Guard(app, keys, host_names, error_response)
+    return Guard(app, keys, host_names, [route.path for route in open_routes], error_response)
 
 
 async def _health(_: Request) -> Response:

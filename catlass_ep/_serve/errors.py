@@ -22,7 +22,8 @@ class Refusal(Exception):
     @classmethod
     def of(cls, error: Exception) -> "Refusal":
         if isinstance(error, Refusal):
-            return error
+            # A copy has no traceback, whose frames would keep a model in memory.
+            return cls(str(error), error.param, error.code, error.status)
         if isinstance(error, InputError):
             return cls(str(error))
         # Report only the type of an unexpected error, because its message might quote a prompt.

@@ -1,5 +1,6 @@
 """Middleware that checks each request's Host, Origin and API key."""
 
+import hashlib
 import hmac
 import ipaddress
 import re
@@ -12,8 +13,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from catlass_ep._serve.errors import Refusal
 
-# Under this name, a request's ASGI scope holds the index of the API key that it was sent with.
-KEY_INDEX = "catlass_ep.key_index"
+# Under this name, a request's ASGI scope holds the id of the API key that it was sent with. The id is a hash,
+# since saved prompts are filed under it. Without keys it is empty.
+KEY_ID = "catlass_ep.key_id"
 
 
 def is_loopback(host: str) -> bool:
@@ -30,11 +32,18 @@ def _is_address(host: str) -> bool:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, keys: Sequence[str], names: Collection[str], refuse: Callable[[Refusal], Response]
+        self,
+        app: ASGIApp,
+        keys: Sequence[str],
+        names: Collection[str],
+        open_paths: Collection[str],
+        refuse: Callable[[Refusal], Response],
     ) -> None:
+        """``names`` are further values for Host, and ``open_paths`` need no key."""
         self._app = app
         self._keys = [key.encode() for key in keys]
         self._names = {name.lower() for name in names}
+        self._open_paths = open_paths
         self._refuse = refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,8 +52,8 @@ class Guard:
             headers = Headers(scope=scope)
             try:
                 self._refuse_web_pages(headers)
-                if scope["path"] != "/health":
-                    scope[KEY_INDEX] = self._key_index(headers)
+                if scope["path"] not in self._open_paths:
+                    scope[KEY_ID] = self._key_id(headers)
             except Refusal as refusal:
                 app = self._refuse(refusal)
         await app(scope, receive, send)
@@ -60,12 +69,18 @@ class Guard:
             message = "requests from other sites' pages are refused"
             raise Refusal(message, code="foreign_origin", status=HTTPStatus.FORBIDDEN)
 
-    def _key_index(self, headers: Headers) -> int:
+    def _key_id(self, headers: Headers) -> str:
         if not self._keys:
-            return 0
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        matches = [hmac.compare_digest(given.encode("latin-1"), key) for key in self._keys]
-        if scheme.lower() != "bearer" or not any(matches):
-            message = "the API key is missing or wrong"
-            raise Refusal(message, code="invalid_api_key", status=HTTPStatus.UNAUTHORIZED)
-        return matches.index(True)
+            return ""
+        for given in _given_keys(headers):
+            if any(hmac.compare_digest(given, key) for key in self._keys):
+                return hashlib.sha256(given).hexdigest()
+        message = "the API key is missing or wrong"
+        raise Refusal(message, code="invalid_api_key", status=HTTPStatus.UNAUTHORIZED)
+
+
+def _given_keys(headers: Headers) -> list[bytes]:
+    """OpenAI's clients send a bearer token, and Anthropic's the header x-api-key, or both."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    bearer = token if scheme.lower() == "bearer" else ""
+    return [key.encode("latin-1") for key in (bearer, headers.get("x-api-key", ""))]

@@ -1,10 +1,10 @@
-"""The models that the server offers, independent of any API."""
+"""The server's open models, independent of any API."""
 
 import contextlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from http import HTTPStatus
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,13 +13,27 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._engine.encoder_runner import EncoderRunner, batches
 from catlass_ep._engine.engine import Engine
 from catlass_ep._model.encoder_texts import EncoderInput
-from catlass_ep._serve.errors import Refusal
 
 
 @dataclass(frozen=True)
-class LanguageModel:
+class Model:
+    title: ClassVar[str] = "model"  # the kind of model, for messages
     name: str
+
+    @property
+    def cache_bytes(self) -> int:
+        """The memory that the model has come to hold beside its weights."""
+        return 0
+
+
+@dataclass(frozen=True)
+class LanguageModel(Model):
+    title = "language model"
     engine: Engine
+
+    @property
+    def cache_bytes(self) -> int:
+        return self.engine.cache_bytes
 
     def warm_up(self) -> None:
         """Builds the tokenizer's tables before serving, since that holds the GIL for about a second."""
@@ -30,8 +44,8 @@ class LanguageModel:
 
 
 @dataclass(frozen=True)
-class EmbeddingModel:
-    name: str
+class EmbeddingModel(Model):
+    title = "encoder"
     runner: EncoderRunner
     # Requests submit one batch at a time to this single thread, so a long one cannot hold up a short one.
     _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
@@ -45,30 +59,6 @@ class EmbeddingModel:
         return vectors
 
 
-@dataclass(frozen=True)
-class Models:
-    language: LanguageModel | None = None
-    embedding: EmbeddingModel | None = None
-
-    @property
-    def names(self) -> list[str]:
-        return [model.name for model in (self.language, self.embedding) if model]
-
-    def need_language(self) -> LanguageModel:
-        if self.language is None:
-            raise model_not_found("the server has no language model")
-        return self.language
-
-    def need_embedding(self) -> EmbeddingModel:
-        if self.embedding is None:
-            raise model_not_found("the server was started without --encoder")
-        return self.embedding
-
-
-def model_not_found(message: str) -> Refusal:
-    return Refusal(message, "model", "model_not_found", HTTPStatus.NOT_FOUND)
-
-
-def cache_owner(key_index: int, salt: str) -> str:
+def cache_owner(key_id: str, salt: str) -> str:
     """Names who sent a request. The engine reuses cached prompts only between requests of one owner."""
-    return f"{key_index}:{salt}"
+    return f"{key_id}:{salt}"

@@ -8,16 +8,18 @@ from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import Generic
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from catlass_ep._serve.catalog import Catalog
 from catlass_ep._serve.errors import Refusal
-from catlass_ep._serve.guard import KEY_INDEX
+from catlass_ep._serve.guard import KEY_ID
 from catlass_ep._serve.json_text import parse
 from catlass_ep._serve.metrics import Metrics
-from catlass_ep._serve.work import ErrorForms, StartWork, Work
+from catlass_ep._serve.work import ErrorForms, M, StartWork, Work
 
 MOST_BODY_BYTES = 8 << 20
 BODY_SECONDS = 30
@@ -32,6 +34,7 @@ class _Job:
 
     def __init__(self) -> None:
         self.work: Work | None = None
+        self.streams = False
         self.refusal: Refusal | None = None
         self.is_abandoned = False  # nobody waits for the response any more
         self.is_done = False
@@ -59,33 +62,34 @@ class _Job:
 
     def abandon(self) -> None:
         self.is_abandoned = True
-        if self.work:
-            self.work.cancel()
+        if work := self.work:
+            work.cancel()
 
 
 class Transport:
-    def __init__(self, capacity: int, key_count: int, metrics: Metrics) -> None:
+    def __init__(self, catalog: Catalog, capacity: int, key_count: int, metrics: Metrics) -> None:
         """At most ``capacity`` requests may run or wait at a time."""
+        self._catalog = catalog
         self._capacity = capacity
         self._metrics = metrics
-        self._in_flight: Counter[int] = Counter()  # the number of requests for each API key
+        self._in_flight: Counter[str] = Counter()  # the number of requests for each API key
         self._workers = ThreadPoolExecutor(capacity + key_count)
         self._large_body_lock = threading.Lock()
         metrics.in_flight.set_function(self._in_flight.total)
 
-    async def serve(self, start: StartWork, errors: ErrorForms, request: Request, send: Send) -> None:
+    async def serve(self, endpoint: "Endpoint[M]", request: Request, send: Send) -> None:
         try:
-            with self._admitted(request.scope[KEY_INDEX]):
-                outcome = await self._answer(start, errors, request, send)
+            with self._admitted(request.scope[KEY_ID]):
+                outcome = await self._answer(endpoint, request, send)
         except Refusal as refusal:
             outcome = refusal.code
-            await errors.response(refusal)(request.scope, request.receive, send)
+            await endpoint.errors.response(refusal)(request.scope, request.receive, send)
         except ClientDisconnect:
             outcome = "abandoned"
         self._metrics.outcomes.labels(outcome).inc()
 
     @contextlib.contextmanager
-    def _admitted(self, key: int) -> Iterator[None]:
+    def _admitted(self, key: str) -> Iterator[None]:
         """Refuses a request if the server is full, unless its API key has no other request in flight."""
         if self._in_flight[key] and self._in_flight.total() >= self._capacity:
             message = f"the server has its {self._capacity} requests already; try again soon"
@@ -96,19 +100,20 @@ class Transport:
         finally:
             self._in_flight[key] -= 1
 
-    async def _answer(self, start: StartWork, errors: ErrorForms, request: Request, send: Send) -> str:
+    async def _answer(self, endpoint: "Endpoint[M]", request: Request, send: Send) -> str:
         """Runs a request, sends its response and waits for the worker. Returns the outcome for /metrics."""
         body = await _read_body(request)
         job = _Job()
-        key = request.scope[KEY_INDEX]
-        worker = asyncio.wrap_future(self._workers.submit(self._run, job, start, body, key))
+        key = request.scope[KEY_ID]
+        worker = asyncio.wrap_future(self._workers.submit(self._run, job, endpoint, body, key))
         # The body has been read, so the only ASGI message that can still arrive is the client's disconnect.
         disconnect = asyncio.ensure_future(request.receive())
         disconnect.add_done_callback(lambda _: job.abandon())
         try:
             await job.wait_for_update()
-            if job.work and job.work.streams and job.parts:
-                response = StreamingResponse(_event_parts(job, errors), media_type="text/event-stream")
+            if job.streams and job.parts:
+                events = _event_parts(job, endpoint.errors)
+                response = StreamingResponse(events, media_type="text/event-stream")
             elif job.refusal:
                 raise job.refusal
             else:
@@ -123,23 +128,32 @@ class Transport:
             job.abandon()
             await worker
 
-    def _run(self, job: _Job, start: StartWork, body: bytes, key: int) -> None:
+    def _run(self, job: _Job, endpoint: "Endpoint[M]", body: bytes, key: str) -> None:
         """Parses, checks and answers a request. This runs on a worker thread."""
+        turn = self._large_body_lock if len(body) > _LARGE_BODY_BYTES else contextlib.nullcontext()
         try:
             with self._metrics.seconds.time():
-                with self._large_body_lock if len(body) > _LARGE_BODY_BYTES else contextlib.nullcontext():
-                    job.work = None if job.is_abandoned else start(parse(body), key)
-                if job.work and not job.is_abandoned:
-                    self._collect(job, job.work)
-        except (
-            Exception
-        ) as error:  # every error goes to the client and not to the log, as it may quote a prompt
+                with turn:
+                    if job.is_abandoned:
+                        return
+                    content = parse(body)
+                with self._catalog.using(endpoint.kind, content, lambda: job.is_abandoned) as model:
+                    with turn:
+                        job.work = endpoint.start(model, content, key)
+                    self._collect(job)
+        except Exception as error:
+            # Every error goes to the client and not to the log, as it may quote a prompt.
             job.refusal = Refusal.of(error)
         finally:
             job.announce_end()
 
-    def _collect(self, job: _Job, work: Work) -> None:
+    def _collect(self, job: _Job) -> None:
+        work = job.work
+        assert work
+        job.streams = work.streams
         try:
+            if job.is_abandoned:
+                return
             with contextlib.closing(work.reply()) as parts:
                 for part in parts:
                     if job.is_abandoned:
@@ -148,20 +162,23 @@ class Transport:
                     if work.streams:
                         job.announce_parts()
         finally:
+            # A client that reads slowly must not keep the model in memory.
+            job.work = None
             for kind, count in work.token_counts()._asdict().items():
                 self._metrics.tokens.labels(kind).inc(count)
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class Endpoint(Generic[M]):
     """One path's handler. Starlette gives the raw ASGI connection to an object, but not to a function."""
 
     transport: Transport
-    start: StartWork
+    kind: type[M]  # of the models that serve this path
+    start: StartWork[M]
     errors: ErrorForms
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.transport.serve(self.start, self.errors, Request(scope, receive), send)
+        await self.transport.serve(self, Request(scope, receive), send)
 
 
 async def _json_parts(job: _Job) -> AsyncIterator[bytes]:

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from starlette.responses import Response
 
 from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.json_text import Json
+from catlass_ep._serve.models import Model
 
 
 class TokenCounts(NamedTuple):
@@ -32,8 +33,9 @@ class Work(ABC):
     def token_counts(self) -> TokenCounts: ...
 
 
-# Makes the Work for a request, from its body and the index of its API key.
-StartWork = Callable[[Json, int], Work]
+M = TypeVar("M", bound=Model)
+# Makes the Work for a request, from its model, its body and the id of its API key.
+StartWork = Callable[[M, Json, str], Work]
 
 
 class ErrorForms(NamedTuple):

@@ -16,7 +16,7 @@ from unittest import mock
 
 import llguidance
 import pytest
-from fuzz.server import call
+from fuzz.server import call, catalog_of
 from models import assert_refused, edit_json
 from servers import ENCODER, HELLO, KEY, OTHER_KEY, serving, with_tools
 
@@ -26,7 +26,7 @@ from catlass_ep._opening import open_engine
 from catlass_ep._serve import transport
 from catlass_ep._serve.app import make_app
 from catlass_ep._serve.errors import Refusal
-from catlass_ep._serve.models import EmbeddingModel, LanguageModel, Models
+from catlass_ep._serve.models import EmbeddingModel, LanguageModel
 from catlass_ep._serve.openai import embeddings, generation
 from catlass_ep._serve.openai.completions import Completion
 from catlass_ep.export import export_llm
@@ -63,7 +63,7 @@ def test_a_draft_changes_no_answer(folder, cli):
 
 
 def test_a_models_name_may_have_a_slash(language):
-    app = make_app(Models(language), 1)
+    app = make_app(catalog_of(language), 1)
     status, text = asyncio.run(call(app, "models/org/tiny"))
     assert (status, json.loads(text)["id"]) == (200, "org/tiny")
 
@@ -247,7 +247,7 @@ def test_the_event_loop_neither_parses_nor_tokenizes_nor_encodes(monkeypatch):
     monkeypatch.setattr(transport, "parse", recorded(transport.parse))
     monkeypatch.setattr(runner.texts, "single", recorded(runner.texts.single))
     monkeypatch.setattr(embeddings, "encode", recorded(embeddings.encode))
-    app = make_app(Models(embedding=EmbeddingModel("encoder", runner)), 1)
+    app = make_app(catalog_of(EmbeddingModel("encoder", runner)), 1)
     assert asyncio.run(call(app, "embeddings", b'{"input": ["a", "b"]}'))[0] == 200
     # Each text is tokenized once.
     assert len(threads) == 4 and threading.current_thread() not in threads

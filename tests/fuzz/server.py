@@ -11,7 +11,9 @@ from cases import pick
 from catlass_ep._encoder import open_encoder
 from catlass_ep._opening import open_engine
 from catlass_ep._serve.app import make_app
-from catlass_ep._serve.models import EmbeddingModel, LanguageModel, Models
+from catlass_ep._serve.catalog import Catalog
+from catlass_ep._serve.loader import Offer
+from catlass_ep._serve.models import EmbeddingModel, LanguageModel
 from fuzz.files import spoil_bytes, spoil_json
 
 SCHEMA = {
@@ -64,11 +66,17 @@ BODIES = [
 ]
 
 
+def catalog_of(*models):
+    """Of models that are open already. Any name is taken, as with one model on the command line."""
+    offers = [Offer((model.name,), type(model), 0, {model.name: model}.copy) for model in models]
+    return Catalog(offers, checks_names=False)
+
+
 @functools.cache
 def app_for(folder):
     encoder = open_encoder(Path(__file__).parents[1] / "fixtures" / "encoder_v3")
     language = LanguageModel("model", open_engine(folder, threads=2))
-    return make_app(Models(language, EmbeddingModel("encoder", encoder)), 4)
+    return make_app(catalog_of(language, EmbeddingModel("encoder", encoder)), 4)
 
 
 async def call(app, path, body=None):

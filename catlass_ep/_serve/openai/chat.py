@@ -87,13 +87,13 @@ class ChatCompletion(Generation):
     whole_kind = "chat.completion"
     chunk_kind = "chat.completion.chunk"
 
-    def __init__(self, model: LanguageModel, content: Json, key_index: int) -> None:
+    def __init__(self, model: LanguageModel, content: Json, key_id: str) -> None:
         body = _Body.read(content)
         if body.top_logprobs and not body.logprobs:
             raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
         _check_arguments(body.messages)
         settings = body.settings() | ({"logprobs": body.top_logprobs} if body.logprobs else {})
-        owner = cache_owner(key_index, body.cache_salt)
+        owner = cache_owner(key_id, body.cache_salt)
         with reporting_long_prompt(model.engine, "messages"):
             prompt = ChatPrompt(model.engine, _chat_input(body, content), settings, owner)
             first = prompt.turn()

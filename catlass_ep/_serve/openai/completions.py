@@ -42,7 +42,7 @@ class Completion(Generation):
     whole_kind = "text_completion"
     chunk_kind = "text_completion"
 
-    def __init__(self, model: LanguageModel, content: Json, key_index: int) -> None:
+    def __init__(self, model: LanguageModel, content: Json, key_id: str) -> None:
         body = _Body.read(content)
         if body.best_of > body.n:
             raise Refusal(
@@ -51,7 +51,7 @@ class Completion(Generation):
                 "best_of",
             )
         with reporting_long_prompt(model.engine, "prompt"):
-            choices = list(_choices(model.engine, body, cache_owner(key_index, body.cache_salt)))
+            choices = list(_choices(model.engine, body, cache_owner(key_id, body.cache_salt)))
         super().__init__(model, body, choices)
 
 

@@ -35,6 +35,8 @@ class Embeddings(Work):
         self._model = model
         self._body = body = _Body.read(content)
         self._is_cancelled = False
+        if not model.runner.gives_embeddings:
+            raise Refusal(f"{model.name} scores pairs of texts, and gives no embeddings", "model")
         if body.dimensions and body.dimensions > model.runner.width:
             message = f"dimensions is {body.dimensions}, but the model's vectors have {model.runner.width}"
             raise Refusal(message, "dimensions")

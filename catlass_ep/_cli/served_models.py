@@ -1,0 +1,149 @@
+"""The arguments of `serve` that name its models and say how to open them."""
+
+import argparse
+import os
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._base.progress import note
+from catlass_ep._cli.shared import add_count, add_draft_argument, add_option_arguments, options_of
+from catlass_ep._encoder import open_encoder
+from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
+from catlass_ep._model.footprint import is_language_model, weight_bytes
+from catlass_ep._opening import exported, open_engine
+from catlass_ep._provider.machine import memory_bytes
+from catlass_ep._provider.options import checked_options
+from catlass_ep._serve.catalog import Catalog
+from catlass_ep._serve.loader import ModelsByName, Offer
+from catlass_ep._serve.models import EmbeddingModel, LanguageModel
+
+_SHARE_OF_MEMORY = 0.5
+
+
+class _Named(NamedTuple):
+    name: str
+    source: str
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "models",
+        nargs="*",
+        metavar="[NAME=]MODEL",
+        help="a language model or an encoder: a folder, a GGUF file or a hub id; clients ask for it by NAME",
+    )
+    parser.add_argument(
+        "--encoder",
+        action="append",
+        default=[],
+        metavar="[NAME=]MODEL",
+        help="a model to use for embedding or reranking; may be repeated",
+    )
+    parser.add_argument(
+        "--memory-mb",
+        type=int,
+        metavar="MB",
+        help="the memory for weights and caches, beyond which idle models are unloaded; default: half of all",
+    )
+    add_count(parser, "--batch-size", BATCH_SIZE, "answers at once")
+    parser.add_argument("--pool-tokens", type=int, metavar="N", help="as for generate")
+    parser.add_argument(
+        "--prefix-mb",
+        type=int,
+        default=PREFIX_MB,
+        metavar="MB",
+        help=f"the memory for earlier prompts, which later ones reuse; default: {PREFIX_MB}",
+    )
+    add_draft_argument(parser)
+    add_option_arguments(parser)
+
+
+def open_catalog(arguments: argparse.Namespace) -> Catalog:
+    """Downloads and exports all that is needed now, so that no request ever does."""
+    models = [_named(text) for text in arguments.models]
+    encoders = [_apart_from(models, _named(text)) for text in arguments.encoder]
+    _check_before_downloading([*models, *encoders], arguments)
+    offers = [_offer(model, arguments) for model in models]
+    offers += [_encoder_offer(name, exported(source), arguments) for name, source in encoders]
+    kinds = Counter(offer.kind for offer in offers for _ in offer.names)
+    if arguments.draft and sum(offer.kind is LanguageModel for offer in offers) != 1:
+        raise InputError(f"--draft guesses for one language model, but {kinds[LanguageModel]} are given")
+    has_choice = len(models) > 1 or max(kinds.values()) > 1
+    catalog = Catalog(offers, _budget_bytes(offers, arguments.memory_mb), checks_names=has_choice)
+    if not has_choice:
+        catalog.loader.load_if_all_fit()
+    return catalog
+
+
+def _named(text: str) -> _Named:
+    """Without NAME=, a model on disk gives only its path's last part, which keeps the rest private."""
+    if os.path.exists(text):
+        return _Named(Path(text).resolve().name, text)
+    name, has_name, source = text.partition("=")
+    if not has_name:
+        return _Named(text, text)
+    if not (name and source):
+        raise InputError(f"'{text}' must be a model, or be written as NAME=MODEL")
+    # A shell leaves the ~ behind = as it is.
+    return _Named(name, os.path.expanduser(source))
+
+
+def _apart_from(models: list[_Named], encoder: _Named) -> _Named:
+    """A language model and its encoder often lie in folders of the same name, such as out/."""
+    is_taken = any(model.name == encoder.name for model in models)
+    return encoder._replace(name=f"{encoder.name}-encoder") if is_taken else encoder
+
+
+def _check_before_downloading(models: list[_Named], arguments: argparse.Namespace) -> None:
+    if not models:
+        raise InputError("there is nothing to serve: give a model, or --encoder")
+    name, count = Counter(model.name for model in models).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} models are named '{name}'; give each a name of its own, as NAME=MODEL")
+    checked_options(options_of(arguments))
+    check_count("--prefix-mb", arguments.prefix_mb, 0)
+    for flag, value in {"--pool-tokens": arguments.pool_tokens, "--memory-mb": arguments.memory_mb}.items():
+        if value is not None:
+            check_count(flag, value)
+
+
+def _offer(model: _Named, arguments: argparse.Namespace) -> Offer:
+    path = exported(model.source)
+    if not is_language_model(path):
+        return _encoder_offer(model.name, path, arguments)
+    draft = exported(arguments.draft) if arguments.draft else None
+    size = weight_bytes(path) + (weight_bytes(draft) if draft else 0)
+    return Offer(
+        (model.name,), LanguageModel, size, partial(_open_language, model.name, path, draft, arguments)
+    )
+
+
+def _encoder_offer(name: str, path: Path, arguments: argparse.Namespace) -> Offer:
+    def open_model() -> ModelsByName:
+        return {name: EmbeddingModel(name, open_encoder(path, options_of(arguments)))}
+
+    return Offer((name,), EmbeddingModel, weight_bytes(path), open_model)
+
+
+def _open_language(name: str, path: Path, draft: Path | None, arguments: argparse.Namespace) -> ModelsByName:
+    sizes = {key: getattr(arguments, key) for key in ("batch_size", "pool_tokens", "prefix_mb")}
+    model = LanguageModel(name, open_engine(path, options_of(arguments), draft=draft, **sizes))
+    model.warm_up()
+    if not model.engine.is_paged:
+        note(f"{name} answers one request at a time; a new export of ours answers many at once.")
+    return {name: model}
+
+
+def _budget_bytes(offers: list[Offer], asked_mb: int | None) -> float:
+    largest = max(offers, key=lambda offer: offer.weight_bytes)
+    if asked_mb is None:
+        return max(_SHARE_OF_MEMORY * memory_bytes(), largest.weight_bytes)
+    if asked_mb * 1e6 < largest.weight_bytes:
+        raise InputError(
+            f"--memory-mb is {asked_mb}, but the weights of {largest.names[0]} alone take "
+            f"{largest.weight_bytes / 1e6:.1f} MB"
+        )
+    return asked_mb * 1e6
