@@ -7,6 +7,7 @@
 #include "ops/activation.h"
 #include "ops/chain.h"
 #include "ops/conv.h"
+#include "ops/levels.h"
 #include "ops/operand.h"
 
 namespace catlass {
@@ -19,7 +20,7 @@ struct Term {
 // Where a triangular operand is not zero. Kernels may skip the rest.
 enum class Triangle { kNone, kUpToRow, kFromRow, kUpToColumn, kFromColumn };
 
-// Y = out_scale * act(alpha * Z + beta * C + bias + row_bias), where null terms are left out.
+// Y = out_scale * act(alpha * Z + beta * C + bias + row_bias) + residual, where null terms are left out.
 //
 // Z is the sum of A * B over the terms, times b_scale and a_scale. For integers the sum is exact, and with
 // ProductArgs::scale_block, Z is the sum of such values over the blocks of K. An int32 Y is the exact sum
@@ -30,10 +31,14 @@ struct Product {
   Triangle triangle = Triangle::kNone;
 
   // For 8-bit integers: all three or none, and uint8 needs them. A and B count less their zero points, and
-  // the sum is taken modulo 2^32. They exclude a second term and scale_block.
+  // the sum is taken modulo 2^32. They exclude a second term, a_scale and scale_block.
   const int32_t* a_zero = nullptr;  // [m]
   const int32_t* b_zero = nullptr;  // [n]
   const int32_t* b_sums = nullptr;  // [n]: the sum over k of B less its zero point
+  // With those, an fp32 A stands for the uint8 codes round(A / a_step) + a_zero, which saturate.
+  float a_step = 1;
+  // With those, Z may be rounded to the nearest of some levels, as quantizing and dequantizing it would.
+  const Levels* z_levels = nullptr;
 
   const float* a_scale = nullptr;  // [m, blocks of K]
   const float* b_scale = nullptr;  // [blocks of K, n]
@@ -44,6 +49,7 @@ struct Product {
   const float* row_bias = nullptr;
   const int32_t* integer_bias = nullptr;
   const float* out_scale = nullptr;
+  const void* residual = nullptr;  // of Y's type and layout
   void* y = nullptr;
   int64_t ldy = 0;
   int64_t first_row = 0;  // of a group, among the rows of all; only a chain reads it

@@ -11,9 +11,12 @@ namespace {
 constexpr int64_t kCodeSlab = kSlab * sizeof(float);
 // Rows of A that one item copies.
 constexpr int64_t kCopiedRows = 16;
+// The sums of so many rows are still in the L1 cache for the epilogue. It is a multiple of every tile's
+// height.
+constexpr int64_t kFinishedRows = 24;
 
 // The tile takes signed bytes of A, so a uint8 A moves down by this much, along with its zero points.
-uint8_t sign_flip(const Operand& a) { return a.type == DType::kUint8 ? 128 : 0; }
+uint8_t sign_flip(const Operand& a) { return a.type == DType::kUint8 || a.type == DType::kFloat32 ? 128 : 0; }
 
 // One strip's part of a table with an entry for each column. The tile reads whole vectors, so a ragged part
 // is padded in `copy`. A null table has `missing` everywhere.
@@ -25,11 +28,11 @@ const T* strip_of(const T* table, Range columns, T missing, T* copy) {
   return copy;
 }
 
-// Takes the zero points out of one strip's exact sums over `depth`, and applies the scales.
+// Applies the scales to one strip's exact sums over `depth`, for operands without zero points.
 class StripScaler {
  public:
   StripScaler(const ProductArgs& args, const Product& p, const ExactRows& a, Range columns, Range depth)
-      : product_(p), a_(a), depth_(depth) {
+      : a_(a), depth_(depth) {
     const int64_t block = args.scale_block ? depth.begin / args.scale_block : 0;
     a_scale_ = p.a_scale ? p.a_scale + block : nullptr;
     a_scale_stride_ = args.scale_block ? ceil_div(p.k(), args.scale_block) : 1;
@@ -38,9 +41,6 @@ class StripScaler {
     job_.accumulate = args.scale_block > 0;
     if (args.y_type != DType::kInt32)
       job_.b_scale = strip_of(p.b_scale ? p.b_scale + block * p.n() : nullptr, columns, 1.0f, b_scale_);
-    if (!p.b_zero) return;
-    job_.b_zero = strip_of(reinterpret_cast<const uint32_t*>(p.b_zero), columns, 0u, b_zero_);
-    job_.b_sums = strip_of(reinterpret_cast<const uint32_t*>(p.b_sums), columns, 0u, b_sums_);
   }
 
   // Writes a row of whole vectors: floats, or int32 for an int32 Y. With scales by block, it adds to the row.
@@ -49,21 +49,41 @@ class StripScaler {
     job_.out = out;
     job_.row_sum = a_.sum(row, depth_);
     job_.a_scale = a_scale_ ? a_scale_[row * a_scale_stride_] : 1;
-    if (product_.a_zero) job_.a_zero = product_.a_zero[row] - sign_flip(product_.term.a);
     tiles.scale_integers(job_);
   }
 
  private:
-  const Product& product_;
   const ExactRows& a_;
   Range depth_;
   IntegerSums job_ = {};
   const float* a_scale_;
   int64_t a_scale_stride_;
   float b_scale_[kStrip];
-  uint32_t b_zero_[kStrip];
-  uint32_t b_sums_[kStrip];
 };
+
+// Takes the zero points out of one strip's exact sums, and applies the scales. Writes rows of whole vectors.
+void remove_zero_points(const ProductArgs& args, const Product& p, const ExactRows& a, const Tiles& tiles,
+                        Range rows, Range columns, const int32_t* sums, void* out, int64_t ldo) {
+  uint32_t row_sums[kFinishedRows];
+  for (int64_t i = 0; i < rows.size(); ++i) row_sums[i] = a.sum(rows.begin + i, {0, p.k()});
+  int32_t b_zero[kStrip];
+  int32_t b_sums[kStrip];
+  float b_scale[kStrip];
+  tiles.remove_zero_points(
+      {.rows = rows.size(),
+       .columns = round_up(columns.size(), kLanes),
+       .sums = sums,
+       .row_sums = row_sums,
+       .a_zero = p.a_zero + rows.begin,
+       .a_flip = sign_flip(p.term.a),
+       .code_offset = p.term.b->code_offset(),
+       .b_zero = strip_of(p.b_zero, columns, 0, b_zero),
+       .b_sums = strip_of(p.b_sums, columns, 0, b_sums),
+       .b_scale = args.y_type == DType::kInt32 ? nullptr : strip_of(p.b_scale, columns, 1.0f, b_scale),
+       .levels = p.z_levels,
+       .out = out,
+       .ldo = ldo});
+}
 
 }  // namespace
 
@@ -80,7 +100,7 @@ IntegerBlocks::IntegerBlocks(const ProductArgs& args, std::span<const Product> p
     rows_.emplace_back(product.m(), product.k(), args.scale_block ? args.scale_block : product.k(),
                        product.term.b->type == DType::kInt4 ? tiles.exact_nibbles : tiles.exact);
     longest = std::max(longest, product.k());
-    elements += product.m() * product.k();
+    elements += product.m() * product.k() * (product.term.a.type == DType::kFloat32 ? 2 : 1);
   }
   const int lanes = lanes_for_elements(executor, elements / 4);
   const LaneBuffer<uint8_t> scratch(lanes, kCopiedRows * longest);
@@ -90,7 +110,16 @@ IntegerBlocks::IntegerBlocks(const ProductArgs& args, std::span<const Product> p
 }
 
 void IntegerBlocks::copy_rows(size_t product, Range rows, uint8_t* scratch) const {
-  const Operand& a = products_[product].term.a;
+  const Product& p = products_[product];
+  const Operand& a = p.term.a;
+  if (a.type == DType::kFloat32) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      tiles_.quantize_uint8(static_cast<const float*>(a.data) + a.place(row, 0), a.k, p.a_step,
+                            static_cast<float>(p.a_zero[row]), scratch);
+      rows_[product].set(row, scratch, sign_flip(a));
+    }
+    return;
+  }
   const bool has_plain_rows = bits_of(a.type) == 8 && !a.k_first && !a.run;
   if (!has_plain_rows) OperandReader(a, tiles_).read_code_lines(rows, {0, a.k}, scratch, a.k);
   for (int64_t row = rows.begin; row < rows.end; ++row, scratch += a.k)
@@ -152,6 +181,32 @@ void IntegerBlocks::multiply_strip(const Block& block, Range columns, Range dept
   rows_[block.product].multiply(block.rows, depth, codes, sums, true);
 }
 
+void IntegerBlocks::compute(int64_t index, float* sums, float* scratch) const {
+  const Block& block = list_[index];
+  const Product& p = products_[block.product];
+  const Strips* strips = strips_of(*p.term.b);
+  const bool has_plain_bytes = strips && !strips->is_sparse() && !strips->holds_nibbles();
+  if (!has_plain_bytes || !p.b_zero || p.k() == 0 || tiles_.has_matrix_unit())
+    return BlockGrid::compute(index, sums, scratch);
+  // A few rows at a time go through all of K and the epilogue, whose stores then drain during the next rows.
+  const ExactRows& a = rows_[block.product];
+  const int64_t y_bytes = size_of(args_.y_type);
+  int32_t* exact = reinterpret_cast<int32_t*>(sums);
+  for (const Range columns : Chunks{block.columns, kStrip}) {
+    ExactPanels b = ExactPanels::packed(strips->integers(columns.begin / kStrip, 0), strips->panel_bytes(),
+                                        static_cast<int>(ceil_div(columns.size(), kLanes)));
+    const BlockOutput output = {advance(p.y, args_.y_type, columns.begin),
+                                p.residual ? advance(p.residual, args_.y_type, columns.begin) : nullptr,
+                                p.ldy * y_bytes, columns.size() * y_bytes};
+    for (const Range rows : Chunks{block.rows, kFinishedRows}) {
+      a.multiply(rows, {0, p.k()}, b, exact, false, output);
+      finish_rows(block, rows, columns, exact);
+      b.is_in_memory = false;
+      b.prefetch = {};
+    }
+  }
+}
+
 void IntegerBlocks::multiply_sparse(const Block& block, const SparseRun& run, Range depth,
                                     int32_t* sums) const {
   const ExactRows& a = rows_[block.product];
@@ -175,35 +230,37 @@ void IntegerBlocks::finish(int64_t index, const float* sums) const {
   // With scales by block, `multiply` has already turned the sums into floats.
   if (args_.scale_block) return write_block(index, sums, /*applies_scales=*/false);
   const Block& block = list_[index];
-  for (const Range columns : Chunks{block.columns, kStrip})
-    finish_strip(
-        block, columns,
-        reinterpret_cast<const int32_t*>(sums) + sums_offset(block, columns.begin, block.rows.begin));
+  const int64_t rows_at_once = products_[block.product].b_zero ? kFinishedRows : kWrittenRows;
+  for (const Range columns : Chunks{block.columns, kStrip}) {
+    for (const Range rows : Chunks{block.rows, rows_at_once}) {
+      prefetch_output(products_[block.product], rows, columns);
+      finish_rows(block, rows, columns,
+                  reinterpret_cast<const int32_t*>(sums) + sums_offset(block, columns.begin, rows.begin));
+    }
+  }
 }
 
-void IntegerBlocks::finish_strip(const Block& block, Range columns, const int32_t* sums) const {
+void IntegerBlocks::finish_rows(const Block& block, Range rows, Range columns, const int32_t* sums) const {
   const Product& p = products_[block.product];
-  StripScaler scaler(args_, p, rows_[block.product], columns, {0, p.k()});
   const bool has_epilogue = bits_of(args_.y_type) != 32 || args_.activation != Activation::kNone ||
-                            p.alpha != 1 || p.c || p.bias || p.row_bias || p.out_scale;
-  alignas(kCacheLine) float scaled[kWrittenRows * kStrip];
-  for (const Range rows : Chunks{block.rows, kWrittenRows}) {
-    if (!has_epilogue) prefetch_output(p, rows, columns);
-    for (int64_t row = rows.begin; row < rows.end; ++row, sums += kStrip) {
-      float* staged = scaled + (row - rows.begin) * kStrip;
-      if (has_epilogue) {
-        scaler.scale(tiles_, row, sums, staged);
-        continue;
-      }
-      // The tile writes whole vectors, so only those can go straight to Y.
-      uint32_t* y = static_cast<uint32_t*>(p.y) + row * p.ldy + columns.begin;
-      const bool is_ragged = columns.size() % kLanes != 0;
-      scaler.scale(tiles_, row, sums, is_ragged ? static_cast<void*>(staged) : y);
-      if (is_ragged) std::memcpy(y, staged, 4 * columns.size());
-      for (int64_t j = 0; p.integer_bias && j < columns.size(); ++j)
-        y[j] += p.integer_bias[columns.begin + j];
-    }
-    if (has_epilogue) write_rows(p, rows, columns, scaled);
+                            p.alpha != 1 || p.c || p.bias || p.row_bias || p.out_scale || p.residual;
+  // The tiles write whole vectors, so only those can go straight to Y.
+  const bool is_staged = has_epilogue || columns.size() % kLanes != 0;
+  alignas(kCacheLine) float staged[kFinishedRows * kStrip];
+  uint32_t* y = has_epilogue ? nullptr : static_cast<uint32_t*>(p.y) + rows.begin * p.ldy + columns.begin;
+  uint32_t* out = is_staged ? reinterpret_cast<uint32_t*>(staged) : y;
+  const int64_t ldo = is_staged ? kStrip : p.ldy;
+  if (p.b_zero) {
+    remove_zero_points(args_, p, rows_[block.product], tiles_, rows, columns, sums, out, ldo);
+  } else {
+    StripScaler scaler(args_, p, rows_[block.product], columns, {0, p.k()});
+    for (int64_t i = 0; i < rows.size(); ++i)
+      scaler.scale(tiles_, rows.begin + i, sums + i * kStrip, out + i * ldo);
+  }
+  if (has_epilogue) return write_rows(p, rows, columns, staged);
+  for (int64_t i = 0; i < rows.size(); ++i, y += p.ldy) {
+    if (is_staged) std::memcpy(y, staged + i * kStrip, 4 * columns.size());
+    for (int64_t j = 0; p.integer_bias && j < columns.size(); ++j) y[j] += p.integer_bias[columns.begin + j];
   }
 }
 

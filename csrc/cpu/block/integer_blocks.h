@@ -16,6 +16,7 @@ class IntegerBlocks final : public ProductBlocks {
   void multiply(int64_t index, Range steps, float* sums, float* scratch) const override;
   void add(float* sums, const float* more) const override;
   void finish(int64_t index, const float* sums) const override;
+  void compute(int64_t index, float* sums, float* scratch) const override;
 
  private:
   void copy_rows(size_t product, Range rows, uint8_t* scratch) const;
@@ -25,7 +26,8 @@ class IntegerBlocks final : public ProductBlocks {
     return tiles_.sparse_product && block.rows.size() <= kMostSparseRows;
   }
   void multiply_sparse(const Block& block, const SparseRun& run, Range depth, int32_t* sums) const;
-  void finish_strip(const Block& block, Range columns, const int32_t* sums) const;
+  // Turns the exact sums of a few rows of one strip into outputs.
+  void finish_rows(const Block& block, Range rows, Range columns, const int32_t* sums) const;
 
   std::vector<ExactRows> rows_;  // for each product
 };

@@ -84,6 +84,7 @@ void ProductBlocks::write_block(int64_t index, const float* sums, bool applies_s
           scaled[i * kStrip + j] =
               z[i * kStrip + j] * (product.b_scale ? product.b_scale[columns.begin + j] : 1) * a_scale;
       }
+      prefetch_output(product, rows, columns);
       write_rows(product, rows, columns, has_scales ? scaled : z);
     }
   }
@@ -99,7 +100,6 @@ void ProductBlocks::prefetch_output(const Product& product, Range rows, Range co
 
 void ProductBlocks::write_rows(const Product& product, Range rows, Range columns, const float* z) const {
   const int64_t corner = rows.begin * product.ldy + columns.begin;
-  prefetch_output(product, rows, columns);
   tiles_.epilogue({.rows = rows.size(),
                    .columns = columns.size(),
                    .z = z,
@@ -113,6 +113,7 @@ void ProductBlocks::write_rows(const Product& product, Range rows, Range columns
                    .activation = args_.activation,
                    .slope = args_.slope,
                    .out_scale = product.out_scale ? product.out_scale + columns.begin : nullptr,
+                   .residual = product.residual ? advance(product.residual, args_.y_type, corner) : nullptr,
                    .y = advance(product.y, args_.y_type, corner),
                    .y_type = args_.y_type,
                    .ldy = product.ldy});

@@ -1,4 +1,6 @@
 // Quantizes rows.
+#include <cmath>
+
 #include "cpu/block/mx_blocks.h"
 #include "cpu/kernels/function_kernel.h"
 #include "cpu/kernels/reference.h"
@@ -60,7 +62,37 @@ void quantize_mx_row(const QuantizeArgs& args, const Tiles& tiles, const void* x
   });
 }
 
+void quantize_tensor(const QuantizeArgs& args, const Tiles& tiles, const Executor& executor) {
+  constexpr int64_t kItemElements = 1 << 13;
+  const float* x = static_cast<const float*>(args.x);
+  const int64_t count = args.rows * args.columns;
+  const int64_t items = ceil_div(count, kItemElements);
+  const int lanes = lanes_for_elements(executor, count / 2);
+  std::vector<ValueRange> ranges(items);
+  for_each_item(executor, lanes, items, [&](int, int64_t item) {
+    const Range run = piece(count, kItemElements, item);
+    ranges[item] = tiles.value_range(x + run.begin, run.size());
+  });
+  ValueRange all;
+  for (const ValueRange& range : ranges) {
+    all.lowest = std::min(all.lowest, range.lowest);
+    all.highest = std::max(all.highest, range.highest);
+    all.is_finite &= range.is_finite;
+  }
+  const float scale = !all.is_finite ? NAN : all.highest > all.lowest ? (all.highest - all.lowest) / 255 : 1;
+  const float negated_lowest = -all.lowest;
+  *static_cast<float*>(args.scales) = scale;
+  tiles.quantize_uint8(&negated_lowest, 1, scale, 0, args.zero_point);
+  if (!args.codes) return;
+  for_each_item(executor, lanes, items, [&](int, int64_t item) {
+    const Range run = piece(count, kItemElements, item);
+    tiles.quantize_uint8(x + run.begin, run.size(), scale, *args.zero_point,
+                         static_cast<uint8_t*>(args.codes) + run.begin);
+  });
+}
+
 void quantize(const QuantizeArgs& args, const Tiles& tiles, const Executor& executor) {
+  if (args.mode == Mode::kTensor) return quantize_tensor(args, tiles, executor);
   // Nothing is written, and nothing bounds the number of such rows.
   if (args.mode == Mode::kMx && args.columns == 0) return;
   const int lanes = lanes_for_elements(executor, args.rows * args.columns);

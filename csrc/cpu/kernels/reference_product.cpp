@@ -17,12 +17,25 @@ std::vector<double> read_lines(const Operand& operand, Range lines, const int32_
   return values;
 }
 
+// A less its zero points, in rows.
+std::vector<double> read_left(const Product& product, const Operand& a) {
+  if (!product.a_zero || a.type != DType::kFloat32) return read_lines(a, {0, a.lines}, product.a_zero);
+  std::vector<double> values = read_lines(a, {0, a.lines}, nullptr);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const float zero = static_cast<float>(product.a_zero[i / a.k]);
+    // ONNX defines the codes by a division in fp32.
+    const float code = std::nearbyint(static_cast<float>(values[i]) / product.a_step) + zero;
+    values[i] = std::min(255.0f, std::max(0.0f, code)) - zero;
+  }
+  return values;
+}
+
 // One term of Z, added to z[row * n + column].
 void add_term(const Product& product, const Term& term, int64_t scale_block, std::vector<double>& z) {
   const int64_t k = product.k();
   const int64_t n = product.n();
   const int64_t size = scale_block ? scale_block : k;
-  const std::vector<double> a = read_lines(term.a, {0, product.m()}, product.a_zero);
+  const std::vector<double> a = read_left(product, term.a);
   for (int64_t column = 0; column < n; ++column) {
     const std::vector<double> b = read_lines(*term.b, {column, column + 1}, product.b_zero);
     for (int64_t row = 0; row < product.m(); ++row) {
@@ -46,11 +59,14 @@ void write_element(const ProductArgs& args, const Product& product, int64_t row,
     static_cast<int32_t*>(product.y)[place] = static_cast<int32_t>(static_cast<int64_t>(z) + bias);
     return;
   }
+  if (const Levels* levels = product.z_levels)
+    z = levels->step * std::clamp<double>(std::nearbyint(z / levels->step), levels->lowest, levels->highest);
   z *= product.alpha;
   if (product.c && product.beta != 0) z += product.beta * read_element(product.c, args.c_type, place);
   z += (product.bias ? product.bias[column] : 0.0) + (product.row_bias ? product.row_bias[row] : 0.0);
-  const double y =
+  double y =
       activate_exactly(args.activation, z, args.slope) * (product.out_scale ? product.out_scale[column] : 1);
+  if (product.residual) y += read_element(product.residual, args.y_type, place);
   if (args.y_type == DType::kInt8) {
     static_cast<int8_t*>(product.y)[place] =
         static_cast<int8_t>(y == y ? std::clamp(std::nearbyint(y), -128.0, 127.0) : 0);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/format.h"
+#include "ops/levels.h"
 
 namespace catlass::cpu {
 
@@ -62,9 +63,8 @@ struct ExactTiles {
   void (*tall_product)(const ExactProduct&) = nullptr;
 };
 
-// Turns one row of exact sums into results. First the zero points are taken out, modulo 2^32:
-//   centred[j] = sums[j] - row_sum * (code_offset + b_zero[j]) - a_zero * b_sums[j]
-// Then out[j] (+)= centred[j] * b_scale[j] * a_scale. Without b_scale, `out` is int32 and gets centred[j].
+// Turns one row of exact sums into floats: out[j] (+)= (sums[j] - row_sum * code_offset) * b_scale[j] *
+// a_scale. Without b_scale, `out` is int32 and gets the difference, modulo 2^32.
 struct IntegerSums {
   int64_t columns;  // in whole vectors
   const int32_t* sums;
@@ -74,9 +74,33 @@ struct IntegerSums {
   float a_scale;
   void* out;
   bool accumulate;
-  const uint32_t* b_zero = nullptr;  // if null, neither operand has zero points
-  const uint32_t* b_sums = nullptr;  // of each column of B, less its zero point
-  uint32_t a_zero = 0;
+};
+
+// The same for several rows of operands with zero points. First those are taken out, modulo 2^32:
+//   centred[i][j] = sums[i][j] - row_sums[i] * (code_offset + b_zero[j]) - (a_zero[i] - a_flip) * b_sums[j]
+// Then out[i][j] = centred[i][j] * b_scale[j], rounded to the `levels` if there are any. Without b_scale,
+// `out` is int32 and gets centred[i][j].
+struct ZeroPointSums {
+  int64_t rows;
+  int64_t columns;           // in whole vectors
+  const int32_t* sums;       // [rows][64]
+  const uint32_t* row_sums;  // of A's codes
+  const int32_t* a_zero;
+  uint32_t a_flip;  // what was taken from each element of A to make it signed
+  uint32_t code_offset;
+  const int32_t* b_zero;
+  const int32_t* b_sums;  // of each column of B, less its zero point
+  const float* b_scale;
+  const Levels* levels;
+  void* out;
+  int64_t ldo;
+};
+
+// The least and the greatest of some floats and 0.
+struct ValueRange {
+  float lowest = 0;
+  float highest = 0;
+  bool is_finite = true;
 };
 
 // The k in [first, first + depth) of a strip of 8-bit or 4-bit codes, which is padded with zeros to a

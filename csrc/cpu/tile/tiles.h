@@ -37,6 +37,10 @@ struct Tiles {
   ExactTiles exact;
   ExactTiles exact_nibbles;  // for codes below 16, which some instruction sets multiply faster
   void (*scale_integers)(const IntegerSums&);
+  void (*remove_zero_points)(const ZeroPointSums&);
+  ValueRange (*value_range)(const float* x, int64_t count);
+  // Writes round(x / step) + zero_point, saturated. A NaN gives 0.
+  void (*quantize_uint8)(const float* x, int64_t count, float step, float zero_point, uint8_t* codes);
   void (*dense_product)(const DenseProduct&);
   void (*narrow_product)(const NarrowProduct&);
   // Decodes a strip to floats out[k][64].

@@ -27,6 +27,7 @@
 #include "cpu/tile/generic/dense.inl"
 #include "cpu/tile/generic/narrow.inl"
 #include "cpu/tile/generic/exact.inl"
+#include "cpu/tile/generic/zero_points.inl"
 #include "cpu/tile/generic/rotated.inl"
 #include "cpu/tile/generic/sparse.inl"
 #include "cpu/tile/generic/rows.inl"
@@ -53,6 +54,9 @@ constexpr Tiles kTiles = {
     .exact = exact_tiles<ExactDot>(),
     .exact_nibbles = exact_tiles<NibbleDot>(),
     .scale_integers = scale_integers,
+    .remove_zero_points = remove_zero_points,
+    .value_range = value_range,
+    .quantize_uint8 = quantize_uint8,
     .dense_product = dense_product,
     .narrow_product = narrow_product,
     .widen_strip = widen_strip,

@@ -91,29 +91,22 @@ constexpr ExactTiles exact_tiles() {
   return {Shapes::kExactRows, D::kWords, pack_exact<D::kWords>, exact_product<D>};
 }
 
-// centred(j) is plain code, which the compiler vectorizes for each instruction set.
-template <class Centred>
-CATLASS_INLINE void scale_centred(const IntegerSums row, Centred centred) {
+// The integer steps are plain code, which the compiler vectorizes for each instruction set.
+void scale_integers(const IntegerSums& given) {
+  const IntegerSums row = given;
+  const uint32_t excess = row.row_sum * row.code_offset;
   if (!row.b_scale) {
-    for (int64_t j = 0; j < row.columns; ++j) static_cast<uint32_t*>(row.out)[j] = centred(j);
+    for (int64_t j = 0; j < row.columns; ++j) static_cast<uint32_t*>(row.out)[j] = row.sums[j] - excess;
     return;
   }
   float* out = static_cast<float*>(row.out);
   for (int64_t j = 0; j < row.columns; j += kLanes) {
     alignas(64) float floats[kLanes];
-    for (int i = 0; i < kLanes; ++i) floats[i] = static_cast<float>(static_cast<int32_t>(centred(j + i)));
+    for (int i = 0; i < kLanes; ++i)
+      floats[i] = static_cast<float>(static_cast<int32_t>(row.sums[j + i] - excess));
     const Vec scaled = load(floats) * load(row.b_scale + j) * splat(row.a_scale);
     // Zeroing first avoids a choice between two sums, which GCC 12 for AVX-512 turns into a mask of one lane.
     if (!row.accumulate) store(out + j, splat(0));
     store(out + j, load(out + j) + scaled);
   }
-}
-
-void scale_integers(const IntegerSums& given) {
-  const IntegerSums row = given;
-  const uint32_t excess = row.row_sum * row.code_offset;
-  if (!row.b_zero) return scale_centred(row, [&](int64_t j) { return row.sums[j] - excess; });
-  scale_centred(row, [&](int64_t j) {
-    return row.sums[j] - excess - row.row_sum * row.b_zero[j] - row.a_zero * row.b_sums[j];
-  });
 }
