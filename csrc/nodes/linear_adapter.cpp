@@ -20,8 +20,8 @@ const char* LinearAdapter::compute() const {
   return rotates ? "int8_rotated" : kComputeNames[static_cast<int>(fixed_.compute)];
 }
 
-void LinearAdapter::multiply(const Call& call, const Tensor& x, const Tensor& bias,
-                             const Tensor& residual) const {
+void LinearAdapter::multiply(const Call& call, const Tensor& x, const Tensor& bias, const Tensor& residual,
+                             const LinearTerm* term) const {
   WeightPtr parts[LinearArgs::kMostParts];
   for (size_t part = 0; part < weights_.size(); ++part) parts[part] = weights_[part].get(call);
   LinearArgs args = fixed_;
@@ -29,6 +29,7 @@ void LinearAdapter::multiply(const Call& call, const Tensor& x, const Tensor& bi
   args.parts = {parts, weights_.size()};
   args.bias = bias;
   args.residual = residual;
+  args.term = term;
   const Shape shape = args.check();
   args.y = call.output(0, shape);
   if (shape.count() > 0) kernel_->run(args, call);

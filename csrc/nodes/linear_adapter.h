@@ -19,7 +19,8 @@ class LinearAdapter : public KernelAdapter<LinearKernel, WeightsAdapter> {
   void add_weight(const Node& node, WeightInput::Indices indices, const WeightInput::View& view,
                   Packer pack = {});
   // Writes output 0.
-  void multiply(const Call& call, const Tensor& x, const Tensor& bias, const Tensor& residual) const;
+  void multiply(const Call& call, const Tensor& x, const Tensor& bias, const Tensor& residual,
+                const LinearTerm* term = nullptr) const;
 
   LinearArgs fixed_;  // what the attributes decide
 

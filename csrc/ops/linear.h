@@ -38,7 +38,18 @@ struct Rows {
   }
 };
 
-// Z = alpha * X * concat(parts)^T + bias;  Y = act(Z) + residual.
+// A further term of a linear op's product, such as a LoRA's update. Several threads may call it at once.
+class LinearTerm {
+ public:
+  // Adds to sums[(row - rows.begin) * stride + column - columns.begin]. The columns are those of one part,
+  // and begin on a multiple of 16. `sums` must have room for whole groups of 16.
+  virtual void add(size_t part, Range rows, Range columns, float* sums, int64_t stride) const = 0;
+
+ protected:
+  ~LinearTerm() = default;
+};
+
+// Z = alpha * (X * concat(parts)^T + term) + bias;  Y = act(Z) + residual.
 // When gated, there are two parts of equal size and Y = act(Z of the first) * (Z of the second) + residual.
 struct LinearArgs {
   static constexpr size_t kMostParts = 3;
@@ -58,6 +69,7 @@ struct LinearArgs {
   std::span<void* const> part_outputs;
   // If set, only these rows of X are multiplied, and each goes to the matching row of Y.
   std::span<const int64_t> x_rows, y_rows;
+  const LinearTerm* term = nullptr;
 
   Rows rows() const { return {x, x_rows}; }
   // Checks the inputs against each other and returns the shape of Y.

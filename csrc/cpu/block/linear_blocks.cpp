@@ -129,6 +129,8 @@ void LinearBlocks::multiply_rows(const Block& block, Range rows, Range depth, fl
     const Panels& weight = run_.weight(part);
     activations_[part]->multiply({weight, block.rows, rows, block.panels(), weight.with_padding(depth), sums,
                                   strip_width_, scratch, part == last ? output_of(block) : BlockOutput{}});
+    // Of several slices of K, only the first gets the term.
+    if (args_.term && depth.begin == 0) args_.term->add(part, rows, block.columns, sums, strip_width_);
     sums += block_rows_ * strip_width_;
     scratch += up_scratch_;
   }
