@@ -57,3 +57,8 @@ def encode(document: Json) -> Iterator[bytes]:
 def server_sent_event(document: Json) -> bytes:
     """Encodes one event with the fast C encoder. Other threads can run during the document's callables."""
     return f"data: {_ENCODER.encode(document)}\n\n".encode()
+
+
+def named_event(name: str, **fields: Any) -> bytes:
+    """An event that has its name both in a line of its own and in its field ``type``."""
+    return f"event: {name}\n".encode() + server_sent_event({"type": name, **fields})

@@ -19,10 +19,12 @@ from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.guard import KEY_ID
 from catlass_ep._serve.json_text import parse
 from catlass_ep._serve.metrics import Metrics
-from catlass_ep._serve.work import ErrorForms, M, StartWork, Work
+from catlass_ep._serve.work import ErrorResponse, M, StartWork, Work
 
 MOST_BODY_BYTES = 8 << 20
 BODY_SECONDS = 30
+# Clients give up on a silent stream, and a long prompt can take minutes on a CPU.
+KEEP_ALIVE_SECONDS = 10
 # Bodies above this size are parsed one at a time, or they would starve the other threads of the GIL.
 _LARGE_BODY_BYTES = 256 << 10
 # Wait this long to send a burst of tokens in one write. Each write wakes a local client, which costs a core.
@@ -35,6 +37,7 @@ class _Job:
     def __init__(self) -> None:
         self.work: Work | None = None
         self.streams = False
+        self.keep_alive = b""
         self.refusal: Refusal | None = None
         self.is_abandoned = False  # nobody waits for the response any more
         self.is_done = False
@@ -60,6 +63,14 @@ class _Job:
         self._has_update.clear()
         self._is_announced = False
 
+    async def has_update_within(self, seconds: float) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                await self.wait_for_update()
+        except TimeoutError:
+            return False
+        return True
+
     def abandon(self) -> None:
         self.is_abandoned = True
         if work := self.work:
@@ -83,7 +94,7 @@ class Transport:
                 outcome = await self._answer(endpoint, request, send)
         except Refusal as refusal:
             outcome = refusal.code
-            await endpoint.errors.response(refusal)(request.scope, request.receive, send)
+            await endpoint.refuse(refusal)(request.scope, request.receive, send)
         except ClientDisconnect:
             outcome = "abandoned"
         self._metrics.outcomes.labels(outcome).inc()
@@ -112,8 +123,7 @@ class Transport:
         try:
             await job.wait_for_update()
             if job.streams and job.parts:
-                events = _event_parts(job, endpoint.errors)
-                response = StreamingResponse(events, media_type="text/event-stream")
+                response = StreamingResponse(_event_parts(job), media_type="text/event-stream")
             elif job.refusal:
                 raise job.refusal
             else:
@@ -151,6 +161,8 @@ class Transport:
         work = job.work
         assert work
         job.streams = work.streams
+        job.keep_alive = work.keep_alive
+        is_streaming = False
         try:
             if job.is_abandoned:
                 return
@@ -160,7 +172,12 @@ class Transport:
                         return
                     job.parts.append(part)
                     if work.streams:
+                        is_streaming = True
                         job.announce_parts()
+        except Exception as error:
+            if is_streaming:
+                job.parts.append(work.error_event(Refusal.of(error)))
+            raise
         finally:
             # A client that reads slowly must not keep the model in memory.
             job.work = None
@@ -175,7 +192,7 @@ class Endpoint(Generic[M]):
     transport: Transport
     kind: type[M]  # of the models that serve this path
     start: StartWork[M]
-    errors: ErrorForms
+    refuse: ErrorResponse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self.transport.serve(self, Request(scope, receive), send)
@@ -188,15 +205,14 @@ async def _json_parts(job: _Job) -> AsyncIterator[bytes]:
         await asyncio.sleep(0)
 
 
-async def _event_parts(job: _Job, errors: ErrorForms) -> AsyncIterator[bytes]:
+async def _event_parts(job: _Job) -> AsyncIterator[bytes]:
     while True:
         is_last = job.is_done
         yield b"".join([job.parts.popleft() for _ in range(len(job.parts))])
         if is_last:
             break
-        await job.wait_for_update()
-    if job.refusal:
-        yield errors.end_of_stream(job.refusal)
+        while not await job.has_update_within(KEEP_ALIVE_SECONDS):
+            yield job.keep_alive
 
 
 async def _read_body(request: Request) -> bytes:

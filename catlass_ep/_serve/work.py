@@ -21,6 +21,7 @@ class Work(ABC):
     """One request, checked by the constructor. All methods run on a worker thread, except ``cancel``."""
 
     streams = False
+    keep_alive = b""  # what a stream sends now and then while it has nothing else to send
 
     @abstractmethod
     def reply(self) -> Generator[bytes, None, None]:
@@ -32,14 +33,13 @@ class Work(ABC):
     @abstractmethod
     def token_counts(self) -> TokenCounts: ...
 
+    def error_event(self, refusal: Refusal) -> bytes:
+        """The end of a stream that fails after it has begun. Only a Work that streams needs this."""
+        raise NotImplementedError
+
 
 M = TypeVar("M", bound=Model)
 # Makes the Work for a request, from its model, its body and the id of its API key.
 StartWork = Callable[[M, Json, str], Work]
-
-
-class ErrorForms(NamedTuple):
-    """How an API formats errors."""
-
-    response: Callable[[Refusal], Response]
-    end_of_stream: Callable[[Refusal], bytes]  # the last event, for an error after streaming has begun
+# Formats a refusal in the way of one API.
+ErrorResponse = Callable[[Refusal], Response]

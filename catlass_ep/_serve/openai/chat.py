@@ -8,24 +8,25 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from catlass_ep._base.validation import JsonObject, ListOf, must_be
-from catlass_ep._engine.chat import ChatPrompt, Turn
+from catlass_ep._engine.chat import Turn
 from catlass_ep._engine.chat_input import ChatInput, ReasoningEffort
 from catlass_ep._engine.params import LogprobCount
 from catlass_ep._engine.request import Piece
 from catlass_ep._engine.sampling import Logprob
 from catlass_ep._model.messages import CallFields, FunctionFields, MessageFields
+from catlass_ep._serve.bodies import not_implemented
 from catlass_ep._serve.errors import Refusal
-from catlass_ep._serve.json_text import Json, check_counts
-from catlass_ep._serve.models import LanguageModel, cache_owner
-from catlass_ep._serve.openai.bodies import GenerationBody, not_implemented
+from catlass_ep._serve.json_text import Json
+from catlass_ep._serve.models import LanguageModel
+from catlass_ep._serve.openai.bodies import GenerationBody
 from catlass_ep._serve.openai.generation import (
     Choice,
     Generation,
     TokenBytes,
     check_prompt_tokens,
     finite_logprob,
-    reporting_long_prompt,
 )
+from catlass_ep._serve.prompts import chat_prompt, reporting_long_prompt
 
 
 # The server checks the types of a few more fields of messages and tools than ``LLM.chat`` does.
@@ -91,23 +92,14 @@ class ChatCompletion(Generation):
         body = _Body.read(content)
         if body.top_logprobs and not body.logprobs:
             raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
-        _check_arguments(body.messages)
         settings = body.settings() | ({"logprobs": body.top_logprobs} if body.logprobs else {})
-        owner = cache_owner(key_id, body.cache_salt)
         with reporting_long_prompt(model.engine, "messages"):
-            prompt = ChatPrompt(model.engine, _chat_input(body, content), settings, owner)
+            prompt = chat_prompt(model, _chat_input(body, content), settings, key_id, body.cache_salt)
             first = prompt.turn()
         check_prompt_tokens(body.n * len(first.request.prompt), "messages")
         token_bytes = TokenBytes(model.engine)
         turns = [first, *map(prompt.turn, range(1, body.n))]
         super().__init__(model, body, [_ChatChoice(turn, token_bytes) for turn in turns])
-
-
-def _check_arguments(messages: Sequence[_Message]) -> None:
-    """Applies the body's size limits to the arguments of earlier calls, which are JSON inside strings."""
-    arguments = (call.function.arguments for message in messages for call in message.tool_calls or ())
-    texts = (text for text in arguments if isinstance(text, str))
-    check_counts("the arguments of the calls", "".join(texts).encode(errors="replace"))
 
 
 def _chat_input(body: _Body, content: Json) -> ChatInput:

@@ -13,18 +13,19 @@ from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import LogprobCount
 from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.sampling import Logprob
+from catlass_ep._serve.bodies import not_implemented
 from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.json_text import Json
 from catlass_ep._serve.models import LanguageModel, cache_owner
-from catlass_ep._serve.openai.bodies import GenerationBody, TextsOrTokens, not_implemented, one_or_more
+from catlass_ep._serve.openai.bodies import GenerationBody, TextsOrTokens, one_or_more
 from catlass_ep._serve.openai.generation import (
     Choice,
     Generation,
     TokenBytes,
     check_prompt_tokens,
     finite_logprob,
-    reporting_long_prompt,
 )
+from catlass_ep._serve.prompts import reporting_long_prompt
 
 _DEFAULT_MAX_TOKENS = 16  # the same default as OpenAI's
 

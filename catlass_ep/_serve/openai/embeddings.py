@@ -11,11 +11,10 @@ from pydantic import Field
 from catlass_ep._base.arrays import Array
 from catlass_ep._model.encoder_texts import EncoderInput
 from catlass_ep._model.tokenizer import check_unicode
-from catlass_ep._serve.errors import Refusal
+from catlass_ep._serve.errors import Refusal, context_length_exceeded
 from catlass_ep._serve.json_text import Json, encode
 from catlass_ep._serve.models import EmbeddingModel
 from catlass_ep._serve.openai.bodies import Body, TextsOrTokens, one_or_more
-from catlass_ep._serve.openai.errors import context_length_exceeded
 from catlass_ep._serve.work import TokenCounts, Work
 
 MOST_TEXTS = 2048

@@ -4,23 +4,23 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import cache, partial
 
-from catlass_ep._base.errors import ContextLengthError
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.request import Piece, Request
 from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.json_text import Json, encode, server_sent_event
 from catlass_ep._serve.models import LanguageModel
 from catlass_ep._serve.openai.bodies import GenerationBody
-from catlass_ep._serve.openai.errors import END_OF_STREAM, context_length_exceeded
+from catlass_ep._serve.openai.errors import error_body
 from catlass_ep._serve.work import TokenCounts, Work
 
 # Both limits apply to the sum over a request's answers, since each answer keeps its own copy in memory.
 MOST_PROMPT_TOKENS = 1 << 20
 MOST_LOGPROBS = 2_000_000
 _LOWEST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
+_END_OF_STREAM = b"data: [DONE]\n\n"
 
 
 class Choice(ABC):
@@ -67,6 +67,9 @@ class Generation(Work):
         for request in self._requests:
             request.cancel()
 
+    def error_event(self, refusal: Refusal) -> bytes:
+        return server_sent_event(error_body(refusal)) + _END_OF_STREAM
+
     def token_counts(self) -> TokenCounts:
         """The request's usage. A prompt counts once, however many answers it has."""
         n = self._body.n
@@ -97,7 +100,7 @@ class Generation(Work):
                 yield server_sent_event(common | {"choices": [{"index": index} | chunk]})
         if wants_usage:
             yield server_sent_event(common | {"choices": [], "usage": self._usage()})
-        yield END_OF_STREAM
+        yield _END_OF_STREAM
 
     def _usage(self) -> Json:
         counts = self.token_counts()
@@ -124,15 +127,6 @@ class TokenBytes:
 
 def finite_logprob(logprob: float) -> float:
     return max(logprob, _LOWEST_LOGPROB)
-
-
-@contextmanager
-def reporting_long_prompt(engine: Engine, param: str) -> Iterator[None]:
-    """Turns a ContextLengthError into OpenAI's error for it, which names the field ``param``."""
-    try:
-        yield
-    except ContextLengthError as error:
-        raise context_length_exceeded(engine.longest, str(error), param) from None
 
 
 def check_prompt_tokens(count: int, param: str) -> None:

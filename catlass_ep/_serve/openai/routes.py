@@ -11,14 +11,14 @@ from catlass_ep._serve.models import EmbeddingModel, LanguageModel
 from catlass_ep._serve.openai.chat import ChatCompletion
 from catlass_ep._serve.openai.completions import Completion
 from catlass_ep._serve.openai.embeddings import Embeddings
-from catlass_ep._serve.openai.errors import ERRORS, error_response
+from catlass_ep._serve.openai.errors import error_response
 from catlass_ep._serve.transport import Endpoint, Transport
 from catlass_ep._serve.work import M, StartWork
 
 
 def openai_routes(catalog: Catalog, transport: Transport) -> list[Route]:
     def post(path: str, kind: type[M], start: StartWork[M]) -> Route:
-        return Route(path, Endpoint(transport, kind, start, ERRORS), methods=["POST"])
+        return Route(path, Endpoint(transport, kind, start, error_response), methods=["POST"])
 
     def description(name: str, offer: Offer) -> Json:
         ours = {"kind": offer.kind.title, "loaded": catalog.loader.is_loaded(offer)}
