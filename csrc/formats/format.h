@@ -42,6 +42,8 @@ struct RotatedLayout {
   void (*read)(const uint8_t* column, int64_t blocks, int64_t block, float* levels);
 };
 
+struct GgufLayout;  // gguf_panels.h
+
 // A node's tensors tell its format, so no two formats may agree in code_type, bits, has_e8m0_scales and
 // is_rotated.
 struct WeightFormat {
@@ -55,6 +57,7 @@ struct WeightFormat {
   bool (*holds_nan)(const uint8_t* codes, int64_t count) = nullptr;
   bool is_rotated = false;
   const RotatedLayout* rotated_layout = nullptr;  // in place of `layout`
+  const GgufLayout* gguf = nullptr;  // likewise, for a type of GGUF, whose blocks hold their own scales
 
   constexpr bool is_integer() const { return level == nullptr && !is_rotated; }
   constexpr bool is_e2m1() const { return has_e8m0_scales && bits == 4; }

@@ -63,20 +63,30 @@ struct Rotated {
     }
   };
 
-  static void write_block(const uint8_t* stored, uint8_t* block) {
+  CATLASS_INLINE static void write_words(const void* words, uint8_t* block) {
+    for (int word = 0; word < Bits; ++word)
+      __builtin_memcpy(block + word * kVectorBytes, static_cast<const uint8_t*>(words) + 4 * word, 4);
+  }
+
+  // Packs one column's block from its steps, which have a code in each byte.
+  CATLASS_INLINE static void write_steps(const uint32_t (&steps)[kBlockSteps], uint8_t* block) {
     uint32_t words[Bits] = {};
-    if constexpr (kKeepsPlanes) {
-      __builtin_memcpy(words, stored, sizeof words);
-    } else {
 #pragma GCC unroll 24
-      for (int i = 0; i < kBlockSteps * CodeField::kMost; ++i) {
-        const int step = i / CodeField::kMost;
-        const CodeField packed = field(step, i % CodeField::kMost);
-        words[packed.word] |= (kCodes.read_step(stored, step) >> packed.code_bit & packed.mask(0))
-                              << packed.byte_bit;
-      }
+    for (int i = 0; i < kBlockSteps * CodeField::kMost; ++i) {
+      const int step = i / CodeField::kMost;
+      const CodeField packed = field(step, i % CodeField::kMost);
+      if (packed.width == 0) continue;
+      words[packed.word] |= (steps[step] >> packed.code_bit & packed.mask(0)) << packed.byte_bit;
     }
-    for (int word = 0; word < Bits; ++word) __builtin_memcpy(block + word * kVectorBytes, words + word, 4);
+    write_words(words, block);
+  }
+
+  static void write_block(const uint8_t* stored, uint8_t* block) {
+    if constexpr (kKeepsPlanes) return write_words(stored, block);
+    uint32_t steps[kBlockSteps];
+#pragma GCC unroll 8
+    for (int step = 0; step < kBlockSteps; ++step) steps[step] = kCodes.read_step(stored, step);
+    write_steps(steps, block);
   }
 
   static void write(const uint8_t* row, int64_t blocks, uint8_t* column) {

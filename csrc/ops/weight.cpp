@@ -5,6 +5,7 @@
 #include "core/narrow.h"
 #include "core/scalar.h"
 #include "formats/all.h"
+#include "formats/gguf_panels.h"
 
 namespace catlass {
 namespace {
@@ -78,6 +79,7 @@ float WeightView::scale(int64_t row, int64_t block) const {
 
 double WeightView::at(int64_t row, int64_t column) const {
   if (!format) return values.value(row, column);
+  if (gguf()) return gguf()->value(static_cast<const uint8_t*>(values.from_row(row).data), column);
   if (rotated()) {
     const auto* stored = static_cast<const uint8_t*>(values.from_row(row).data);
     return RotatedCodes{format->bits}.level(stored, column) * static_cast<double>(scale(row, 0));
@@ -140,6 +142,33 @@ WeightView view_rotated_weight(int64_t k, const Tensor& codes, const Tensor& sca
   view.format = &find_format(codes.dtype, bytes / 8, scales.dtype, true);
   view.values = {.data = codes.data, .bits = 8, .row_stride = codes.shape[1] * bytes};
   view.scales = table_of(scales, 1, 0);
+  return view;
+}
+
+const WeightFormat* find_gguf_format(DType type, int64_t block_bytes) {
+  for (const WeightFormat& format : gguf_formats()) {
+    if (format.code_type == type && format.gguf->type.bytes == block_bytes) return &format;
+  }
+  return nullptr;
+}
+
+WeightView view_gguf_weight(int64_t k, const Tensor& blocks) {
+  const Shape& shape = blocks.shape;
+  WeightView view;
+  view.format = shape.rank() == 3 ? find_gguf_format(blocks.dtype, shape[2]) : nullptr;
+  if (!view.format) {
+    fail("a quantized weight needs scales, and there are none; nor does a ", blocks.dtype,
+         " weight of shape ", shape, " hold the blocks of a GGUF type");
+  }
+  view.n = shape[0];
+  view.k = k;
+  view.block_size = view.gguf()->type.size;
+  check_sides(view.n, k);
+  if (k % view.block_size != 0 || shape[1] != k / view.block_size) {
+    fail("the weight has ", shape[1], " blocks of ", view.format->name, " in a row, each for ",
+         view.block_size, " elements, but K is ", k);
+  }
+  view.values = {.data = blocks.data, .bits = 8, .row_stride = shape[1] * shape[2]};
   return view;
 }
 

@@ -48,6 +48,8 @@ struct WeightView {
   bool integers() const { return format && format->is_integer(); }
   // A rotated weight's `values` are its bytes, each row has one scale, and `at` is in the rotated basis.
   bool rotated() const { return format && format->is_rotated; }
+  // A GGUF weight's `values` are its bytes too, and it has no other table.
+  const GgufLayout* gguf() const { return format ? format->gguf : nullptr; }
   // Keeps every `step`-th of these rows.
   WeightView only_rows(Range rows, int64_t step = 1) const;
   // How many activations share a scale under int8 compute.
@@ -75,6 +77,11 @@ WeightView view_blocked_weight(const BlockedLayout& layout, const Tensor& codes,
 
 // Views [N, groups of 64, bytes], as formats/rotated.h describes it.
 WeightView view_rotated_weight(int64_t k, const Tensor& codes, const Tensor& scales);
+
+// The GGUF type whose blocks have this many bytes in a tensor of this type, or null.
+const WeightFormat* find_gguf_format(DType type, int64_t block_bytes);
+// Views [N, blocks, bytes], with the blocks as a GGUF file has them (formats/gguf.h).
+WeightView view_gguf_weight(int64_t k, const Tensor& blocks);
 
 // Views a matrix stored [N, K], or [K, N] when `k_first`, as one block. Integers still need their scales.
 WeightView view_matrix(const Tensor& matrix, bool k_first);

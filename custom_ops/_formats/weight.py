@@ -8,6 +8,7 @@ import numpy as np
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.catalog import find_format
 from catlass_ep.custom_ops._formats.format import Format, pad_last, unpack
+from catlass_ep.custom_ops._formats.gguf import GgufType, find_gguf_type
 from catlass_ep.custom_ops._formats.rotated import Rotated, rotate, rotate_in_steps
 
 ACTIVATION_GROUP = 32
@@ -16,7 +17,10 @@ E8M0_VALUES = np.append(np.exp2(np.arange(-127.0, 128)), np.nan)
 
 @dataclass(frozen=True)
 class Weight:
-    """The three inputs that stand for an [N, K] matrix. Without scales, ``values`` is the matrix itself."""
+    """The three inputs that stand for an [N, K] matrix.
+
+    Without scales, ``values`` is the matrix itself, or its blocks as a GGUF file has them.
+    """
 
     values: Array
     scales: Array | None = None
@@ -26,11 +30,17 @@ class Weight:
         assert self.scales is not None
         return find_format(self.values.dtype, self.values.shape[2], block_size, self.scales.dtype)
 
+    def gguf_type(self) -> GgufType | None:
+        return find_gguf_type(self.values.dtype, self.values.shape) if self.scales is None else None
+
     def is_integer(self, block_size: int) -> bool:
         return self.scales is not None and self.format(block_size).is_integer
 
     def as_met(self, x: Array, block_size: int, compute: str) -> Array:
         """What becomes of the activations that meet this weight."""
+        if gguf := self.gguf_type():
+            rounds = compute == "int8_fp4" if gguf.is_e2m1 else compute != "fp32"
+            return round_activations(x, ACTIVATION_GROUP) if rounds else x
         own = None if self.scales is None or compute == "fp32" else self.format(block_size)
         if own and own.is_rotated:
             rotated = rotate_in_steps(x.astype(np.float32))
@@ -64,6 +74,8 @@ class Weight:
         return unpack(self.zero_points, bits)[:, : self.scales.shape[1]]
 
     def decode(self, k: int, block_size: int, dtype: type = np.float64) -> Array:
+        if gguf := self.gguf_type():
+            return gguf.decode(self.values).astype(dtype)
         if self.scales is None:
             return self.values.astype(dtype)
         own, (rows, blocks, _) = self.format(block_size), self.values.shape

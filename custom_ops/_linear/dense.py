@@ -20,6 +20,7 @@ from catlass_ep.custom_ops._linear.weight_inputs import (
     again,
     emit_rows,
     format_at,
+    gguf_type_at,
     has_float_zero_points,
 )
 
@@ -103,6 +104,10 @@ def _emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
     x = site.inputs["x"]
     weight = site.inputs[f"weight{suffix}"]
     k = site.attributes["k"]
+    gguf = gguf_type_at(site, suffix)
+    if gguf and not gguf.minimum:
+        rows = site.dims(f"weight{suffix}")[0]
+        return g(_N_BITS, x, *gguf.emit_blocks(g, weight, k), K=k, N=rows, bits=8, block_size=gguf.sub_block)
     fmt = format_at(site, suffix)
     if isinstance(fmt, Rotated):
         rows, groups, _ = site.dims(f"weight{suffix}")

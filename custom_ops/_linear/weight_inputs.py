@@ -9,14 +9,17 @@ from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Port, Site
 from catlass_ep.custom_ops._formats.catalog import FORMATS, find_format
 from catlass_ep.custom_ops._formats.format import Format
+from catlass_ep.custom_ops._formats.gguf import GGUF_TYPES, GgufType, find_gguf_type
 from catlass_ep.custom_ops._formats.rotated import ROTATION, Rotated, emit_rotation
 from catlass_ep.custom_ops._formats.weight import E8M0_VALUES
 
+_CODE_TYPES = [known.code_type for known in FORMATS] + [known.tensor_type for known in GGUF_TYPES.values()]
 WEIGHT = Port(
-    ("float32", "float16", "bfloat16", *dict.fromkeys(known.code_type for known in FORMATS)),
+    ("float32", "float16", "bfloat16", *dict.fromkeys(_CODE_TYPES)),
     "[N, blocks, block_size * bits / 8], or [N, K] for floats",
     "Unsigned codes of 2, 4 or 8 bits, which fill each byte from its low bits up; "
-    "or fp8 codes; or a [rotated weight](formats.md#rotated-weights); or an unquantized matrix.",
+    "or fp8 codes; or a [rotated weight](formats.md#rotated-weights); "
+    "or, without scales, [the blocks of a GGUF file](formats.md#gguf-blocks) or an unquantized matrix.",
     sizes_body=True,
 )
 SCALES = Port(
@@ -43,11 +46,17 @@ def again(port: Port, doc: str = "Likewise.") -> Port:
 
 
 def format_at(site: Site, suffix: str) -> Format | None:
-    """None for a weight of floats."""
+    """None for a weight without scales."""
     if f"scales{suffix}" not in site.inputs:
         return None
     codes, scales = (site.dtype(port + suffix).numpy() for port in ("weight", "scales"))
     return find_format(codes, site.dims(f"weight{suffix}")[2], site.attributes["block_size"], scales)
+
+
+def gguf_type_at(site: Site, suffix: str) -> GgufType | None:
+    if f"scales{suffix}" in site.inputs:
+        return None
+    return find_gguf_type(site.dtype(f"weight{suffix}").numpy(), site.dims(f"weight{suffix}"))
 
 
 def has_float_zero_points(site: Site, suffix: str) -> bool:
@@ -63,6 +72,8 @@ def emit_rows(g: Builder, site: Site, suffix: str, ids: ir.Value | None = None) 
         table = g.cast(table, ir.DataType.FLOAT16) if table.dtype == ir.DataType.FLOAT8E4M3FN else table
         return table if ids is None else g("Gather", table, ids)
 
+    if gguf := gguf_type_at(site, suffix):
+        return gguf.emit_rows(g, look_up("weight"), site.attributes["k"])
     if (own := format_at(site, suffix)) is None:
         return g.cast(look_up("weight"))
     blocks, block_size, bits = site.dims(f"weight{suffix}")[1], site.attributes["block_size"], own.bits

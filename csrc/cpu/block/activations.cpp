@@ -19,6 +19,13 @@ int group_of(const LinearRun& run) {
   return 1;
 }
 
+bool any_has_gguf_tile(const LinearRun& run) {
+  for (size_t part = 0; part < run.args.parts.size(); ++part) {
+    if (run.weight(part).has_gguf_tile()) return true;
+  }
+  return false;
+}
+
 // As many rows of Int8Groups as stay in the L2 cache.
 int64_t resident_rows(int64_t groups_in_row) {
   const int64_t row_bytes = std::max<int64_t>(groups_in_row * sizeof(Int8Group), 1);
@@ -133,8 +140,8 @@ class FloatRows final : public Activations {
  public:
   FloatRows(const LinearRun& run, bool rotates)
       : tiles_(run.tiles),
-        // No tile decodes rotated codes to floats in registers, so those cannot be streamed.
-        streams_(run.streams && !rotates),
+        // No tile decodes rotated or GGUF codes to floats in registers, so those cannot be streamed.
+        streams_(run.streams && !rotates && !any_has_gguf_tile(run)),
         stride_(round_up(run.k(), rotates ? kRotation : group_of(run))) {
     band = tiles_.dense_rows;
     cost = 4;
@@ -224,6 +231,8 @@ class FloatRows final : public Activations {
         float* out = p.scratch + (panel.begin - p.panels.begin) * depth * kLanes;
         tiles_.rotated.widen(weight.format.bits < 8 ? bytes : b.codes, depth, out);
       }
+    } else if (weight.has_gguf_tile()) {
+      tiles_.gguf.widen(weight.run(p.panels, slab), p.scratch);
     } else if (weight.quantized()) {
       tiles_.widen(weight.run(p.panels, slab), p.scratch);
     } else if (streams_ || weight.float_type == DType::kFloat32) {
@@ -272,6 +281,7 @@ Prepare choose_form(const LinearRun& run, const Panels& weight) {
     return folds ? prepare_folded_rows : prepare_rotated_rows;
   }
   if (!rounds_activations(compute, weight.codes)) return prepare<FloatRows, /*rotates=*/false>;
+  if (weight.has_gguf_tile()) return prepare_gguf_rows;
   if (compute == Compute::kInt8Token) return prepare<TokenRows>;
   return suits_matrix_unit(run) ? prepare<BandRows> : prepare<Int8Rows>;
 }

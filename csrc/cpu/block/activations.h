@@ -65,5 +65,7 @@ ActivationsByPart prepare_activations(const LinearRun& run);
 // The forms for rotated weights under int8 compute, each in a file of its name.
 std::shared_ptr<const Activations> prepare_folded_rows(const LinearRun& run);
 std::shared_ptr<const Activations> prepare_rotated_rows(const LinearRun& run);
+// The same for the GGUF types that have a tile of their own.
+std::shared_ptr<const Activations> prepare_gguf_rows(const LinearRun& run);
 
 }  // namespace catlass::cpu

@@ -50,8 +50,30 @@ void write_scale(uint8_t* header, DType type, int lane, float scale) {
   header[lane] = static_cast<uint8_t>(exponent_of(scale));
 }
 
+// The format whose tiles read the packed weight.
+const WeightFormat* packed_codes(const WeightView& weight) {
+  const WeightFormat* format = weight.format;
+  if (!weight.gguf() || weight.gguf()->index != GgufLayout::kPlain) return format;
+  return &find_format(DType::kUint8, format->bits, format->has_e8m0_scales ? DType::kUint8 : DType::kFloat16);
+}
+
+PanelFormat gguf_panel_format(const WeightView& weight) {
+  const GgufType& type = weight.gguf()->type;
+  const WeightFormat* codes = packed_codes(weight);
+  return {.index = codes->gguf ? codes->gguf->index : static_cast<int>(codes - weight_formats().data()),
+          .bits = type.bits(),
+          .header_type = type.has_e8m0_scale ? DType::kInt8 : DType::kFloat16,
+          .shifted = false,
+          .header_bytes = kLanes * (type.float_bytes() + type.sub_scale_bytes()),
+          .group = kSubBlock,
+          .groups_in_block = type.size / kSubBlock,
+          .panel_bytes = kLanes * weight.values.row_stride,
+          .is_e2m1 = codes->is_e2m1()};
+}
+
 // Picks the smallest header that loses nothing.
 PanelFormat choose_format(const WeightView& weight) {
+  if (weight.gguf()) return gguf_panel_format(weight);
   PanelFormat format = {};
   if (!weight.format) {
     format.panel_bytes = weight.k * kLanes * size_of(weight.values.float_type);
@@ -143,6 +165,12 @@ void write_codes(const WeightView& rows, int bits, int64_t k, uint8_t* out) {
 void write_panel(const WeightView& rows, const PanelFormat& format, uint8_t* out) {
   if (rows.values.float_type == DType::kFloat32) return write_floats<float>(rows, out);
   if (!rows.format) return write_floats<uint16_t>(rows, out);
+  if (rows.gguf()) {
+    if (rows.n < kLanes) std::memset(out, 0, format.panel_bytes);
+    for (int lane = 0; lane < rows.n; ++lane)
+      rows.gguf()->write(stored_row(rows, lane), rows.k / rows.block_size, lane, out);
+    return;
+  }
   if (rows.rotated()) {
     std::memset(out, 0, format.panel_bytes);
     write_header(rows, format, 0, out);
@@ -163,7 +191,7 @@ void write_panel(const WeightView& rows, const PanelFormat& format, uint8_t* out
 Panels::Panels(const WeightView& weight, Lifetime lifetime)
     : PackedWeight(weight.n, weight.k),
       float_type(weight.values.float_type),
-      codes(weight.format),
+      codes(packed_codes(weight)),
       format(choose_format(weight)) {
   const auto write = [&](int64_t panel, uint8_t* out) {
     write_panel(weight.only_rows(piece(n, kLanes, panel)), format, out);
@@ -178,6 +206,7 @@ void Panels::read_scales(Range panels, const Tiles& tiles, float* out) const {
 
 void Panels::read_row(int64_t row, const Tiles& tiles, float* out) const {
   if (rotated()) return read_rotated_row(row, tiles, out);
+  if (has_gguf_tile()) return read_gguf_row(row, tiles, out);
   const uint8_t* header = panel(row / kLanes);
   const int lane = row % kLanes;
   if (!quantized()) {
@@ -211,6 +240,17 @@ void Panels::read_rotated_row(int64_t row, const Tiles& tiles, float* out) const
     // Integers are rotated exactly, so the only rounding is that of the scale.
     tiles.rotated.rotate(levels, kRotation, levels);
     for (int64_t i = 0; i < depth.size(); ++i) out[depth.begin + i] = levels[i] * scale;
+  }
+}
+
+// A vector decodes all 16 rows of the panel in the time that one would take.
+void Panels::read_gguf_row(int64_t row, const Tiles& tiles, float* out) const {
+  constexpr int64_t kDepth = 256;
+  const int64_t index = row / kLanes;
+  for (const Range depth : Chunks{{0, k}, kDepth}) {
+    float values[kDepth][kLanes];
+    tiles.gguf.widen(run({index, index + 1}, depth), values[0]);
+    for (int64_t i = 0; i < depth.size(); ++i) out[depth.begin + i] = values[i][row % kLanes];
   }
 }
 

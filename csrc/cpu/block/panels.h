@@ -16,6 +16,8 @@ class Panels final : public PackedWeight {
   int64_t bytes() const override { return ceil_div(n, kLanes) * format.panel_bytes; }
   bool quantized() const { return codes != nullptr; }
   bool rotated() const { return codes && codes->is_rotated; }
+  // False for the GGUF types that are packed as one of our own formats.
+  bool has_gguf_tile() const { return codes && codes->gguf; }
   const uint8_t* panel(int64_t index) const { return memory_.get() + index * format.panel_bytes; }
 
   Stretch stretch(Range panels) const {
@@ -62,6 +64,7 @@ class Panels final : public PackedWeight {
 
  private:
   void read_rotated_row(int64_t row, const Tiles& tiles, float* out) const;
+  void read_gguf_row(int64_t row, const Tiles& tiles, float* out) const;
 
   std::shared_ptr<uint8_t> memory_;
 };

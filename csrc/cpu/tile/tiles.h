@@ -1,5 +1,5 @@
 // The table of microkernels, which we call tiles. Each instruction set fills one from the same source
-// (generic/all.inl). The contracts are beside their arguments, in the four headers below.
+// (generic/all.inl). The contracts are beside their arguments, in the headers below.
 //
 // Every tile allocates nothing, keeps no state, and may run concurrently on disjoint outputs. An output
 // element's arithmetic never depends on how many rows or panels a call covers.
@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cpu/tile/attention_tiles.h"
+#include "cpu/tile/gguf_tiles.h"
 #include "cpu/tile/linear_tiles.h"
 #include "cpu/tile/product_tiles.h"
 #include "cpu/tile/row_tiles.h"
@@ -32,6 +33,8 @@ struct Tiles {
   void (*decode_product)(const DecodeProduct&);
   // Decodes panels to floats out[panel][k][16].
   void (*widen)(const PanelRun&, float* out);
+
+  GgufTiles gguf;  // gguf_tiles.h
 
   // product_tiles.h
   ExactTiles exact;

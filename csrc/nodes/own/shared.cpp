@@ -1,11 +1,15 @@
 #include "nodes/own/shared.h"
 
+#include "formats/gguf_panels.h"
+
 namespace catlass {
 
 std::vector<Port> weight_ports(const std::string& suffix, bool optional) {
   std::vector<DType> types = kFloats;
-  for (const WeightFormat& format : weight_formats()) {
-    if (std::ranges::count(types, format.code_type) == 0) types.push_back(format.code_type);
+  for (const auto formats : {weight_formats(), gguf_formats()}) {
+    for (const WeightFormat& format : formats) {
+      if (std::ranges::count(types, format.code_type) == 0) types.push_back(format.code_type);
+    }
   }
   return {{"weight" + suffix, types, optional},
           {"scales" + suffix, {DType::kFloat32, DType::kFloat16, DType::kUint8}, true},
@@ -21,6 +25,12 @@ WeightInput::View weight_view(const Node& node) {
       if (shape.rank() != 2 || shape[1] != k)
         fail("the weight has shape ", shape, ", but needs [N, ", k, "]");
       return view_matrix(weight, /*k_first=*/false);
+    }
+    if (!scales) {
+      const WeightView view = view_gguf_weight(k, weight);
+      if (zero_points || block_size != 32)
+        fail("a weight of ", view.format->name, " takes no zero points, and needs block_size=32");
+      return view;
     }
     if (shape.rank() == 3 && shape[2] % 2 == 1) {
       if (zero_points || block_size != 32)
@@ -46,20 +56,24 @@ WeightInput::View weight_view(const Node& node) {
 
 WeightInput::View linear_weight_view(const Node& node) {
   if (node.text("compute") != "int8_token") return weight_view(node);
-  return
-      [view_of = weight_view(node)](const Tensor& weight, const Tensor& scales, const Tensor& zero_points) {
-        const WeightView view = view_of(weight, scales, zero_points);
-        if (!view.integers() || view.values.bits != 8 || view.block_size < view.k || zero_points)
-          fail("compute=int8_token needs 8-bit weights with scales [N, 1] and no zero points");
-        return view;
-      };
+  return [view_of = weight_view(node)](const Tensor& weight, const Tensor& scales,
+                                       const Tensor& zero_points) {
+    const WeightView view = view_of(weight, scales, zero_points);
+    if (!view.integers() || view.gguf() || view.values.bits != 8 || view.block_size < view.k || zero_points)
+      fail("compute=int8_token needs 8-bit weights with scales [N, 1] and no zero points");
+    return view;
+  };
 }
 
 Compute read_compute(const Node& node, size_t first, const Options& options) {
   const auto asked = static_cast<Compute>(node.choice("compute", kComputeNames));
+  const StaticInput& weight = node.input(first);
+  const bool has_blocks = !node.input(first + 1) && weight.has_shape && weight.shape.rank() == 3;
+  const WeightFormat* gguf = has_blocks ? find_gguf_format(weight.dtype, weight.shape[2]) : nullptr;
   const auto may_be = [&](auto is_of_kind) {
+    if (gguf) return (gguf->*is_of_kind)();
     return std::ranges::any_of(weight_formats(), [&](const WeightFormat& format) {
-      return (format.*is_of_kind)() && format.code_type == node.input(first).dtype &&
+      return (format.*is_of_kind)() && format.code_type == weight.dtype &&
              format.has_e8m0_scales == (node.input(first + 1).dtype == DType::kUint8);
     });
   };

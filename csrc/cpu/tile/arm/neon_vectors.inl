@@ -227,11 +227,16 @@ struct NibbleDot : Dot<4> {
 struct Register {
   static constexpr int kBytes = 16;
   static constexpr bool kShortSums = false;
+  static constexpr int kByteBias = 0;
   using Words = uint32_t __attribute__((vector_size(kBytes)));
 
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
     // The codes are below 128, so they read the same as signed bytes.
     return Words(vdotq_s32(int32x4_t(sum), int8x16_t(codes), int8x16_t(four)));
+  }
+  CATLASS_INLINE static Words add_bytes(Words sum, Words bytes, Words four) { return add(sum, bytes, four); }
+  CATLASS_INLINE static Words look_up(const int8_t (&table)[16], Words codes) {
+    return Words(vqtbl1q_s8(vld1q_s8(table), uint8x16_t(codes)));
   }
 };
 

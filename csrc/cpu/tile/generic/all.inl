@@ -17,7 +17,7 @@
 //   E2m1Dot             Dot<4> for twice the levels of e2m1
 //   ExactDot            the same for any int8 activation, -128 included, and any length
 //   NibbleDot           ExactDot for codes below 16. If its kSteps is not 0, a Sum holds only that many.
-//   Register            integer products within one register; see rotated.inl
+//   Register            integer products within one register; see rotated.inl and gguf.inl
 //   Shapes              how many rows and panels fit in its registers
 
 // clang-format off: each file builds on those above it.
@@ -31,6 +31,7 @@
 #include "cpu/tile/generic/rotated.inl"
 #include "cpu/tile/generic/sparse.inl"
 #include "cpu/tile/generic/rows.inl"
+#include "cpu/tile/generic/gguf.inl"
 #include "cpu/tile/generic/attention.inl"
 #include "cpu/tile/generic/int8_cache.inl"
 #include "cpu/tile/generic/int8_attention.inl"
@@ -51,6 +52,7 @@ constexpr Tiles kTiles = {
     .int8_product = int8_product,
     .decode_product = decode_product,
     .widen = widen,
+    .gguf = kGgufTiles,
     .exact = exact_tiles<ExactDot>(),
     .exact_nibbles = exact_tiles<NibbleDot>(),
     .scale_integers = scale_integers,

@@ -191,10 +191,24 @@ using NibbleDot = ExactDot;
 struct Register {
   static constexpr int kBytes = 64;
   static constexpr bool kShortSums = false;
+  static constexpr int kByteBias = 0;
 
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
-    const Dot<8>::Weights a = {Shorts(UnsignedShorts(four) << 8) >> 8, Shorts(four) >> 8};
-    return Words(Dot<8>::add(Ints(sum), {Shorts(codes) & 255, Shorts(codes) >> 8}, a));
+    return Words(Dot<8>::add(Ints(sum), {Shorts(codes) & 255, Shorts(codes) >> 8}, signed_bytes(four)));
+  }
+  static Words add_bytes(Words sum, Words bytes, Words four) {
+    return Words(Dot<8>::add(Ints(sum), signed_bytes(bytes), signed_bytes(four)));
+  }
+  static Words look_up(const int8_t (&table)[16], Words codes) {
+    int8_t bytes[kBytes];
+    __builtin_memcpy(bytes, &codes, kBytes);
+    for (int8_t& byte : bytes) byte = table[byte];
+    return read<Words>(bytes);
+  }
+
+ private:
+  CATLASS_INLINE static Dot<8>::Weights signed_bytes(Words bytes) {
+    return {Shorts(UnsignedShorts(bytes) << 8) >> 8, Shorts(bytes) >> 8};
   }
 };
 

@@ -122,9 +122,16 @@ struct NibbleDot : Dot<4> {
 struct Register {
   static constexpr int kBytes = sizeof(Ints);
   static constexpr bool kShortSums = true;
+  static constexpr int kByteBias = 0;
 
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
     return Words(add_16(Ints(sum), multiply_bytes(Ints(codes), Ints(four))));
+  }
+  CATLASS_INLINE static Words add_bytes(Words sum, Words bytes, Words four) {
+    return Words(add_32(Ints(sum), add_pairs(multiply_centred(Ints(bytes), Ints(four)))));
+  }
+  CATLASS_INLINE static Words look_up(const int8_t (&table)[16], Words codes) {
+    return Words(shuffle_bytes(byte_table(table), Ints(codes)));
   }
   CATLASS_INLINE static Words add_scaled(Words total, Words sum, Words pair) {
     return total + Words(multiply_shorts(Ints(sum), Ints(pair)));

@@ -42,10 +42,15 @@ using NibbleDot = ExactDot;
 struct Register {
   static constexpr int kBytes = sizeof(Ints);
   static constexpr bool kShortSums = false;
+  static constexpr int kByteBias = 128;
   using Words = uint32_t __attribute__((vector_size(kBytes)));
 
   CATLASS_INLINE static Words add(Words sum, Words codes, Words four) {
     return Words(add_products(Ints(sum), Ints(codes), Ints(four)));
+  }
+  CATLASS_INLINE static Words add_bytes(Words sum, Words bytes, Words four) { return add(sum, bytes, four); }
+  CATLASS_INLINE static Words look_up(const int8_t (&table)[16], Words codes) {
+    return Words(shuffle_bytes(byte_table(table), Ints(codes)));
   }
   CATLASS_INLINE static Words pick(Words table, Words positions) {
     return Words(shuffle_bytes(Ints(table), Ints(positions)));
