@@ -4,6 +4,9 @@ from collections.abc import Iterable
 
 from catlass_ep._engine.step import ROOT
 
+# The confidence in a token that a grammar forces. The model may still split that text into other tokens.
+SURE = 0.95
+
 
 class GuessTree:
     """Guessed tokens, numbered as they were added. The parent ROOT is the sequence's last token."""

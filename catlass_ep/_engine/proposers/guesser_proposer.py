@@ -4,7 +4,7 @@ import weakref
 
 import numpy as np
 
-from catlass_ep._engine.guess_tree import GuessTree
+from catlass_ep._engine.guess_tree import SURE, GuessTree
 from catlass_ep._engine.guesser import Guesser, History
 from catlass_ep._engine.proposers.proposer import Budget, Proposer
 from catlass_ep._engine.runners import Runner
@@ -12,8 +12,6 @@ from catlass_ep._engine.sequence import TokenSequence
 from catlass_ep._engine.step import ROOT
 from catlass_ep._model.graph_names import HIDDEN_STATES
 
-# A grammar forces a text, which the model may still split into other tokens.
-_FORCED_CONFIDENCE = 0.95
 _NO_HIDDEN_STATE = np.zeros(0, np.float32)
 
 
@@ -35,7 +33,7 @@ class GuesserProposer(Proposer):
         forced = sampler.forced_tokens()[: budget.max_guesses]
         nodes = {ROOT: ROOT}  # in the tree, by the index of the guesser's guess
         for token in forced:
-            nodes[ROOT] = tree.add(token, nodes[ROOT], _FORCED_CONFIDENCE)
+            nodes[ROOT] = tree.add(token, nodes[ROOT], SURE)
         guesses = self._guesser.guess(
             self._histories.get(sequence) or self._histories.setdefault(sequence, History()),
             sequence.tokens,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.cache import CacheManager
-from catlass_ep._engine.guess_tree import GuessTree
+from catlass_ep._engine.guess_tree import SURE, GuessTree
 from catlass_ep._engine.proposers.pass_costs import PassCosts, PickRecord
 from catlass_ep._engine.proposers.proposer import Budget, Proposer
 from catlass_ep._engine.runners import Runner
@@ -31,8 +31,6 @@ _CHILDREN = 8
 _SHARPENING = 0.85
 # This share of the doubt about the favourite goes to tokens that are not among the children.
 _OUTSIDE = 0.16
-# An earlier guess that is this sure, as one that a grammar forces, never loses confidence.
-_SURE = 0.95
 
 
 class Pass(NamedTuple):
@@ -219,5 +217,6 @@ class _Growth:
         for token, weight in weights.items():
             before = earlier.get(token, 0)
             confidence = trust * scale * weight + (1 - trust) * before
-            confidences[token] = max(confidence, before) if before >= _SURE else confidence
+            # An earlier guess that is sure never loses confidence.
+            confidences[token] = max(confidence, before) if before >= SURE else confidence
         return confidences
