@@ -1,8 +1,10 @@
 """The cache of exports that running a hub id fills."""
 
 import json
+import re
 import shutil
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import filelock
 
@@ -16,6 +18,16 @@ from catlass_ep._model.folder import GUESSER_FILE, cache_dir
 _CACHE_VERSION = 7
 # The hash of each file of an entry. It is written last.
 _MANIFEST = ".manifest.json"
+_ENTRY_NAME = re.compile(r"(?P<model>.+)--default(-paged)?-v(?P<version>\d+)")
+
+EntryState = Literal["ready", "unfinished", "outdated", "newer"]
+
+
+class CacheEntry(NamedTuple):
+    model: str
+    state: EntryState
+    bytes: int
+    path: Path
 
 
 def cached_export(hub_id: str) -> Path:
@@ -23,7 +35,7 @@ def cached_export(hub_id: str) -> Path:
     entry = cache_dir() / f"{hub_id.replace('/', '--')}--default-v{_CACHE_VERSION}"
     if _is_whole(entry):
         return entry
-    lock = filelock.FileLock(entry.parent / "locks" / f"{entry.name}.lock")
+    lock = _lock_of(entry)
     try:
         held = lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -33,6 +45,38 @@ def cached_export(hub_id: str) -> Path:
         if not _is_whole(entry):
             _export(hub_id, entry)
     return entry
+
+
+def cache_entries() -> list[CacheEntry]:
+    """The exports in the cache, by name. Whatever else lies there is left out."""
+    entries = []
+    for path in sorted(cache_dir().glob("*")):
+        name = _ENTRY_NAME.fullmatch(path.name)
+        if name and path.is_dir() and not path.is_symlink():
+            size = sum(file.lstat().st_size for file in path.rglob("*") if not file.is_dir())
+            state = _state_of(path, int(name["version"]))
+            entries.append(CacheEntry(name["model"].replace("--", "/"), state, size, path))
+    return entries
+
+
+def remove_entry(entry: CacheEntry) -> None:
+    try:
+        with _lock_of(entry.path).acquire(blocking=False):
+            # Without its manifest, what an interruption leaves of the entry counts as unfinished.
+            (entry.path / _MANIFEST).unlink(missing_ok=True)
+            shutil.rmtree(entry.path)
+    except filelock.Timeout:
+        raise InputError(f"{entry.model} is being exported; remove it once that has ended") from None
+
+
+def _state_of(entry: Path, version: int) -> EntryState:
+    if version != _CACHE_VERSION:
+        return "outdated" if version < _CACHE_VERSION else "newer"
+    return "ready" if (entry / _MANIFEST).is_file() else "unfinished"
+
+
+def _lock_of(entry: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(entry.parent / "locks" / f"{entry.name}.lock")
 
 
 def _is_whole(entry: Path) -> bool:

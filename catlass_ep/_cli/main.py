@@ -13,7 +13,19 @@ import onnxruntime as ort
 from catlass_ep import __version__, _native
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import note
-from catlass_ep._cli import ascend, bench, compare, explain, export, generate, info, learn, serve, tune
+from catlass_ep._cli import (
+    ascend,
+    bench,
+    compare,
+    explain,
+    export,
+    generate,
+    info,
+    learn,
+    models,
+    serve,
+    tune,
+)
 from catlass_ep._cli.shared import BAD_INPUT, options_of
 from catlass_ep._provider.backends import python_backend
 from catlass_ep._provider.session import FATAL_ONLY
@@ -31,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="catlass-ep", description="Run quantized LLMs fast in onnxruntime.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (generate, serve, export, learn, explain, compare, tune, bench, info, ascend):
+    for module in (generate, serve, export, learn, models, explain, compare, tune, bench, info, ascend):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )
