@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import tokenizers
+from models import tiny_llama
 from tokenizers import decoders, models, pre_tokenizers
 
 from catlass_ep._engine.answer import Detokenizer
@@ -14,10 +15,17 @@ from catlass_ep._engine.constraint import CompiledGrammar, token_bytes
 from catlass_ep._engine.sampling import Sampler
 from catlass_ep._model.replies.reader import ReplyReader
 from catlass_ep._model.tokenizer import Tokenizer
+from catlass_ep.export import export_llm
 
 END = "</s>"
 # What real tokenizers hold as one token, as far as it can be told from a template.
 TOKEN = re.compile(r"<[|\uff5c][^<>\s]*>|<[a-z_]+\|>|\[/?[A-Z_]{4,}\]|</?(?:think|tool_call)>")
+REASONING_TEMPLATE = (
+    "{% if tools %}{{ tools | map(attribute='function.name') | list }}<tool_call></tool_call>{% endif %}"
+    "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.reasoning_content }}{{ m.content }}{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n<think>"
+    "{{ '</think>' if enable_thinking is false }}{% endif %}"
+)
 STRING_ENDS = ["\n</parameter>\n", '<|"|>', "', ", '", ']
 
 
@@ -80,6 +88,15 @@ def save_tokenizer(folder, template, tokens=(), **config):
     config = {"bos_token": "<s>", "eos_token": END, "chat_template": template, **config}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     return Tokenizer(folder)
+
+
+def export_reasoning_model(tmp_path_factory):
+    """A tiny model whose template has reasoning and tools, to be scripted."""
+    checkpoint = tmp_path_factory.mktemp("reasoning model")
+    ids = save_tokenizer(checkpoint, REASONING_TEMPLATE).added_ids
+    model = tiny_llama(vocab_size=max(ids.values()) + 1, bos_token_id=ids["<s>"], eos_token_id=ids["</s>"])
+    model.save_pretrained(checkpoint)
+    return export_llm(checkpoint, tmp_path_factory.mktemp("export"), method="rtn")
 
 
 def prompt_text(tokenizer, conversation):

@@ -17,6 +17,7 @@ from catlass_ep._serve.guard import Guard
 from catlass_ep._serve.metrics import Metrics
 from catlass_ep._serve.openai.errors import error_response
 from catlass_ep._serve.openai.routes import openai_routes
+from catlass_ep._serve.page.routes import file_routes, kernels_route
 from catlass_ep._serve.transport import Transport
 
 
@@ -26,9 +27,10 @@ def make_app(
     """Builds the ASGI app. At most ``capacity`` requests may run or wait at a time."""
     metrics = Metrics(catalog.loader)
     transport = Transport(catalog, capacity, len(keys), metrics)
-    open_routes = [Route("/health", _health)]
+    open_routes = [Route("/health", _health), *file_routes()]
     routes = [
         *openai_routes(catalog, transport),
+        kernels_route(transport),
         *open_routes,
         Route("/metrics", metrics.page),
     ]

@@ -4,20 +4,12 @@ import json
 import shutil
 
 import pytest
-from models import tiny_llama
-from replies import said, save_tokenizer, scripted, tool
+from replies import REASONING_TEMPLATE, export_reasoning_model, said, scripted, tool
 
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.chat import ChatPrompt
 from catlass_ep._engine.chat_input import ChatInput
-from catlass_ep.export import export_llm
 
-TEMPLATE = (
-    "{% if tools %}{{ tools | map(attribute='function.name') | list }}<tool_call></tool_call>{% endif %}"
-    "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.reasoning_content }}{{ m.content }}{% endfor %}"
-    "{% if add_generation_prompt %}<|turn|>assistant\n<think>"
-    "{{ '</think>' if enable_thinking is false }}{% endif %}"
-)
 CITY = {"properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"], "additionalProperties": False}
 TOOLS = [tool("weather", **CITY), tool("time", properties={})]
 AGE = {
@@ -34,11 +26,7 @@ def call(name="weather", **arguments):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    checkpoint = tmp_path_factory.mktemp("reasoning model")
-    ids = save_tokenizer(checkpoint, TEMPLATE).added_ids
-    model = tiny_llama(vocab_size=max(ids.values()) + 1, bos_token_id=ids["<s>"], eos_token_id=ids["</s>"])
-    model.save_pretrained(checkpoint)
-    return export_llm(checkpoint, tmp_path_factory.mktemp("export"), method="rtn")
+    return export_reasoning_model(tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +144,7 @@ def test_generate_closes_the_thought_before_a_schema(llm):
 def test_tools_are_refused_if_their_calls_could_not_be_read(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     (copy / "chat_template.jinja").write_text(
-        TEMPLATE.replace("{{ m.content }}", "{{ m.content }}{{ m.tool_calls }}")
+        REASONING_TEMPLATE.replace("{{ m.content }}", "{{ m.content }}{{ m.tool_calls }}")
     )
     with pytest.raises(InputError, match="writes calls in a form that cannot be read"):
         LLM(copy).chat(said("Hi"), tools=TOOLS)
@@ -165,7 +153,7 @@ def test_tools_are_refused_if_their_calls_could_not_be_read(folder, tmp_path):
 def test_whether_the_model_reasons_is_read_from_the_real_prompt(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     (copy / "chat_template.jinja").write_text(
-        TEMPLATE.replace("enable_thinking is false", "'/no' in messages[-1].content")
+        REASONING_TEMPLATE.replace("enable_thinking is false", "'/no' in messages[-1].content")
     )
     llm = LLM(copy)
     assert [chat(llm, "Four", said(text)).text for text in ("2+2?", "2+2? /no")] == ["", "Four"]
