@@ -10,7 +10,7 @@ from starlette.routing import Route
 from catlass_ep._engine.engine import Engine
 from catlass_ep._serve.json_text import encode
 from catlass_ep._serve.models import LanguageModel
-from catlass_ep._serve.openai.errors import ERRORS
+from catlass_ep._serve.openai.errors import error_response
 from catlass_ep._serve.transport import Endpoint, Transport
 from catlass_ep._serve.work import TokenCounts, Work
 from catlass_ep._tools.explain import Explanation
@@ -45,7 +45,7 @@ def file_routes() -> list[Route]:
 
 
 def kernels_route(transport: Transport) -> Route:
-    endpoint = Endpoint(transport, LanguageModel, lambda model, *_: _Kernels(model.engine), ERRORS)
+    endpoint = Endpoint(transport, LanguageModel, lambda model, *_: _Kernels(model.engine), error_response)
     return Route("/kernels", endpoint, methods=["POST"])
 
 
