@@ -74,6 +74,8 @@ def test_stock_nodes_with_kernels_of_their_own(rng):
     channels_first = {"x": x, "weight": normal(rng, 512, 1, 4)}
     for case in (
         StockNode("com.microsoft.DynamicQuantizeMatMul", integers, ["b", "scale"]),
+        StockNode("DynamicQuantizeLinear", {"x": x}, outputs=("y", "scale", "zero")),
+        StockNode("ConvInteger", {"x": x.view(np.uint8), "w": np.ones((70, 512, 3), np.uint8)}, ["w"]),
         StockNode("com.microsoft.CausalConvWithState", channels_first, ["weight"], ("y", "present")),
     ):
         assert most_lanes(open_model(case.model), case.feeds) > 1

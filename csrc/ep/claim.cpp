@@ -3,6 +3,7 @@
 #include <set>
 
 #include "backends/backend.h"
+#include "ep/patterns/integers.h"
 #include "ep/patterns/shapes.h"
 #include "registry/user_kernels.h"
 
@@ -100,7 +101,7 @@ class Claimer {
       const OrtKernelDef* def = nullptr;
       check(api_, ep_api_.EpGraphSupportInfo_LookUpKernel(support_, node.handle, &def));
       if (!def) decline("there is no kernel for this version of the op");
-      if (options_.fuses && (take(match_product(node), record) || take_chain(node))) return;
+      if (options_.fuses && (take_product(node, record) || take_chain(node))) return;
       const Group alone = {op, node, {}, node.inputs()};
       // onnxruntime's later optimizations leave a fused group alone.
       if (options_.fuses && !record.asked.empty() && may_be_taken_away(node) && take(alone, record)) return;
@@ -156,6 +157,14 @@ class Claimer {
   bool is_from_device(const GraphValue& value) const {
     const std::optional<GraphNode> producer = value.producer();
     return producer && taken_.contains(producer->handle);
+  }
+
+  bool take_product(const GraphNode& node, NodeRecord& record) {
+    const auto is_free = [&](const GraphNode& member) {
+      return !taken_.contains(member.handle) && !assigned_.contains(member.handle) &&
+             !is_ruled_out(member, record.asked);
+    };
+    return take(match_integer_product(node, is_free), record) || take(match_product(node), record);
   }
 
   // A chain is not fused if a rule chooses a kernel for one of its nodes.
@@ -273,6 +282,9 @@ void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo
   for (const GraphNode& node : open) claimer.note_rule(node);
   // Spelled-out patterns come first, since their nodes lie on both sides of the node that starts the match.
   for (const GraphNode& node : open) claimer.consider_spelled(node);
+  // A DynamicQuantizeLinear runs by itself only if no product's group has taken it.
+  std::ranges::stable_partition(open,
+                                [](const GraphNode& node) { return !node.is("DynamicQuantizeLinear"); });
   for (const GraphNode& node : open) claimer.consider(node);
   // The main graph comes after all its subgraphs.
   const OrtNode* parent = nullptr;

@@ -50,6 +50,14 @@ def stock_case(rng):
         lambda: node("MatMul", {"a": half, "b": pick(rng, matrix, matrix[None], matrix[:, 0])}),
         lambda: node("Gemm", {"a": half, "b": matrix, "c": matrix[0]}),
         lambda: node("MatMulInteger", {"a": bytes_in, "b": codes, "a_zero": np.uint8(3), "b_zero": zero}),
+        lambda: node("DynamicQuantizeLinear", {"x": x}, "scale", "zero"),
+        lambda: node(
+            "ConvInteger",
+            {"x": bytes_in[None], "w": codes[:, :6].reshape(48, 3, 2), "x_zero": np.uint8(3)},
+            strides=[2],
+            dilations=[2],
+            pads=[1, 2],
+        ),
         lambda: node("com.microsoft.MatMulIntegerToFloat", {"a": bytes_in, "b": codes, **scaled}),
         lambda: node(
             "com.microsoft.DynamicQuantizeMatMul", {"a": x, "b": codes, "s": scale, "z": zero, "c": scale}

@@ -11,6 +11,8 @@ from onnx.backend.test.case.node import collect_testcases
 # For each op, the inputs that are weights and the newest opset whose cases apply.
 OPS = {
     "Attention": ((), 24),
+    "ConvInteger": ((1, 3), 23),
+    "DynamicQuantizeLinear": ((), 23),
     "Gemm": ((1, 2), 29),
     "LayerNormalization": ((1, 2), 23),
     "MatMul": ((1,), 23),

@@ -313,7 +313,7 @@ def test_what_quantize_dynamic_writes_runs_as_one_kernel(rng, isa, per_channel):
     (expected,) = stock_session(model).run(None, feeds)
     session = catlass_ep.create_session(model, {"isa": isa}, quiet_options())
     assert_close(run_ours(session, feeds)[0], expected, 1e-6)
-    assert [node.fused_into for node in node_records(session)].count("product") == 4
+    assert [node.fused_into for node in node_records(session)].count("product") == 5
     assert_close(
         StockNode("com.microsoft.DynamicQuantizeMatMul", inputs, weights).run(isa=isa)[0], expected, 1e-6
     )

@@ -164,10 +164,10 @@ def test_fused_groups_subgraphs_and_sequences(rng):
     arrays = {"x": normal(rng, 3, 32), "gain": normal(rng, 32), "flag": np.array(True)}
     model, feeds = make_model(nodes, arrays | {"w": rng.integers(0, 256, (32, 32), np.uint8)}, ["w"], ["y"])
     result = compare(model, feeds)
-    assert result.passed and [node.name for node in result.nodes] == ["product", "inner"]
+    assert result.passed and [node.name for node in result.nodes] == ["codes", "product", "inner"]
     assert result.output_errors["y"] < 1e-5
     ours = [node for node in catlass_ep.explain(model) if node.provider != "CPUExecutionProvider"]
-    assert len(ours) == 4 and "PASSED: 4 of 10 nodes ran on this provider, fused into 2," in result.summary
+    assert len(ours) == 5 and "PASSED: 5 of 10 nodes ran on this provider, fused into 3," in result.summary
 
 
 def test_a_users_kernel_for_a_dynamically_quantized_matmul_is_the_one_judged(rng):
@@ -184,10 +184,10 @@ def test_a_users_kernel_for_a_dynamically_quantized_matmul_is_the_one_judged(rng
     model, feeds = make_model(nodes, arrays, ["w"], ["y"])
     catlass_ep.register_kernel("MatMulInteger", "mine", kernel)
     options = {"kernel.op.MatMulInteger": "mine"}
-    assert [node.kernel for node in catlass_ep.explain(model, options) if node.kernel] == ["mine"]
+    assert [node.kernel for node in catlass_ep.explain(model, options) if node.kernel] == ["basic", "mine"]
     for fault in (0, 1):
         result = compare(model, feeds, options)
-        assert [(node.kernel, node.passed) for node in result.nodes] == [("mine", not fault)]
+        assert [(node.kernel, node.passed) for node in result.nodes] == [("basic", True), ("mine", not fault)]
 
 
 @pytest.mark.parametrize("form", [np.float16, np.float32])

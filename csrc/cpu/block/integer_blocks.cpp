@@ -85,6 +85,17 @@ void remove_zero_points(const ProductArgs& args, const Product& p, const ExactRo
        .ldo = ldo});
 }
 
+// Writes the codes of rows that are on Z's levels already.
+void write_codes(const Product& p, DType type, const Tiles& tiles, Range rows, Range columns,
+                 const float* z) {
+  for (int64_t row = rows.begin; row < rows.end; ++row, z += kStrip) {
+    uint8_t* y = static_cast<uint8_t*>(p.y) + row * p.ldy + columns.begin;
+    tiles.quantize_uint8(z, columns.size(), p.z_levels->step, -p.z_levels->lowest, y);
+    if (type == DType::kUint8) continue;
+    for (int64_t j = 0; j < columns.size(); ++j) y[j] ^= 128;
+  }
+}
+
 }  // namespace
 
 IntegerBlocks::IntegerBlocks(const ProductArgs& args, std::span<const Product> products, const Tiling& tiling,
@@ -257,6 +268,8 @@ void IntegerBlocks::finish_rows(const Block& block, Range rows, Range columns, c
     for (int64_t i = 0; i < rows.size(); ++i)
       scaler.scale(tiles_, rows.begin + i, sums + i * kStrip, out + i * ldo);
   }
+  if (p.z_levels && bits_of(args_.y_type) == 8)
+    return write_codes(p, args_.y_type, tiles_, rows, columns, staged);
   if (has_epilogue) return write_rows(p, rows, columns, staged);
   for (int64_t i = 0; i < rows.size(); ++i, y += p.ldy) {
     if (is_staged) std::memcpy(y, staged + i * kStrip, 4 * columns.size());

@@ -14,6 +14,7 @@ using Axis = Box::Axis;
 constexpr int64_t kElementsInItem = 4096;
 constexpr size_t kRunBytes = 32;  // of the NZ layout
 constexpr int64_t kRunsAcross = 8, kRunsDown = 512, kRunsTogether = 8;
+constexpr int64_t kSquareSide = 48;
 
 // Where step `index` of some nested loops reads and writes.
 std::pair<int64_t, int64_t> locate(const Box& box, std::span<const Axis> axes, int64_t index) {
@@ -61,6 +62,32 @@ void transpose_runs(const MoveArgs& args, const Box& box, std::span<const Axis> 
   });
 }
 
+// Elements that are neighbours in the source belong to different steps of `middle`. Going square by square
+// uses each cache line whole.
+template <class Element>
+void transpose_elements(const MoveArgs& args, const Box& box, std::span<const Axis> outer, Axis middle,
+                        Axis inner, const Executor& executor) {
+  const int64_t down = ceil_div(middle.size, kSquareSide);
+  const int64_t pieces = down * ceil_div(inner.size, kSquareSide);
+  const int lanes = lanes_for_elements(executor, count_of(outer) * middle.size * inner.size / 2);
+  for_each_item(executor, lanes, count_of(outer) * pieces, [&](int, int64_t item) {
+    const auto [from_start, to_start] = locate(box, outer, item / pieces);
+    const Range rows = piece(middle.size, kSquareSide, item % down);
+    const Range columns = piece(inner.size, kSquareSide, item % pieces / down);
+    const Element* from = static_cast<const Element*>(args.from) + from_start + rows.begin;
+    Element* to = static_cast<Element*>(args.to) + to_start + columns.begin;
+    // Strides that are powers of two would crowd the lines into a few sets of the cache, so both sides meet
+    // here.
+    Element square[kSquareSide][kSquareSide];
+    for (int64_t j = 0; j < columns.size(); ++j)
+      std::copy_n(from + (columns.begin + j) * inner.from_stride, rows.size(), square[j]);
+    for (int64_t i = 0; i < rows.size(); ++i) {
+      Element* row = to + (rows.begin + i) * middle.to_stride;
+      for (int64_t j = 0; j < columns.size(); ++j) row[j] = square[j][i];
+    }
+  });
+}
+
 template <class Element>
 void move_box(const MoveArgs& args, const Box& box, const Executor& executor) {
   // In the order of the destination, so that writes are sequential.
@@ -72,6 +99,8 @@ void move_box(const MoveArgs& args, const Box& box, const Executor& executor) {
   if (inner.from_stride == 1 && inner.to_stride == 1 && inner.size * sizeof(Element) == kRunBytes &&
       !outer.empty() && outer.back().from_stride == inner.size)
     return transpose_runs<Element>(args, box, outer, middle, executor);
+  if (middle.from_stride == 1 && inner.to_stride == 1 && std::min(middle.size, inner.size) >= kSquareSide / 2)
+    return transpose_elements<Element>(args, box, outer, middle, inner, executor);
   const int64_t rows = ceil_div(kElementsInItem, inner.size), pieces = ceil_div(middle.size, rows);
   const int lanes = lanes_for_elements(executor, count_of(axes) / 4);
   for_each_item(executor, lanes, count_of(outer) * pieces, [&](int, int64_t item) {

@@ -59,8 +59,16 @@ void write_element(const ProductArgs& args, const Product& product, int64_t row,
     static_cast<int32_t*>(product.y)[place] = static_cast<int32_t>(static_cast<int64_t>(z) + bias);
     return;
   }
-  if (const Levels* levels = product.z_levels)
-    z = levels->step * std::clamp<double>(std::nearbyint(z / levels->step), levels->lowest, levels->highest);
+  if (const Levels* levels = product.z_levels) {
+    const double level =
+        std::clamp<double>(std::nearbyint(z / levels->step), levels->lowest, levels->highest);
+    if (bits_of(args.y_type) == 8) {
+      const int lowest_code = args.y_type == DType::kInt8 ? -128 : 0;
+      static_cast<uint8_t*>(product.y)[place] = static_cast<int>(level - levels->lowest) + lowest_code;
+      return;
+    }
+    z = level * levels->step;
+  }
   z *= product.alpha;
   if (product.c && product.beta != 0) z += product.beta * read_element(product.c, args.c_type, place);
   z += (product.bias ? product.bias[column] : 0.0) + (product.row_bias ? product.row_bias[row] : 0.0);

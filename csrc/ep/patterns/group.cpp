@@ -1,7 +1,6 @@
 #include "ep/patterns/group.h"
 
 #include "ep/read.h"
-#include "nodes/stock/stock.h"
 #include "registry/suggest.h"
 
 namespace catlass::ep {
@@ -23,7 +22,6 @@ Node Group::read() const {
       node.output_types.push_back(output.declared().dtype);
     }
   }
-  if (op == &scaled_integer_matmul_op()) node.output_types = {DType::kFloat32};
   if (attributes) {
     node.attributes = *attributes;
     for (const AttributeDef& def : op->attributes) node.attributes.emplace(def.name, def.fallback);

@@ -1,7 +1,6 @@
-// MatMulInteger and onnxruntime's two fused forms of it, as one general product with zero points.
-#include <cmath>
-
-#include "core/buffer.h"
+// MatMulInteger, onnxruntime's fused forms of it, and our own, as one general product with zero points.
+#include "nodes/residual.h"
+#include "nodes/stock/integer_weight.h"
 #include "nodes/stock/stock.h"
 #include "nodes/weight_input.h"
 #include "ops/stack.h"
@@ -10,82 +9,23 @@ namespace catlass {
 namespace {
 
 constexpr size_t kNone = WeightInput::kAbsent;
-constexpr size_t kA = 0, kB = 1;
+constexpr size_t kA = 0;
+constexpr size_t kB = 1;
 
 // Where a form keeps each operand.
 struct Form {
-  size_t a_zero, b_zero, a_scale, b_scale, bias;
+  size_t a_scale = kNone;
+  size_t b_scale = kNone;
+  size_t a_zero = kNone;
+  size_t b_zero = kNone;
+  size_t bias = kNone;
+  size_t residual = kNone;
+  size_t y_scale = kNone;
+  size_t y_zero = kNone;
 };
 
-// ONNX's DynamicQuantizeLinear: uint8, with one scale and zero point over a range that includes 0.
-struct DynamicQuantization {
-  explicit DynamicQuantization(const Tensor& x) : codes(x.shape.count()) {
-    const std::span values(static_cast<const float*>(x.data), x.shape.count());
-    float lowest = 0;
-    float highest = 0;
-    bool is_finite = true;
-    for (const float value : values) {
-      lowest = std::min(lowest, value);
-      highest = std::max(highest, value);
-      if (!std::isfinite(value)) is_finite = false;
-    }
-    scale = !is_finite ? NAN : highest > lowest ? (highest - lowest) / 255 : 1;
-    const auto code = [](float value) {
-      return static_cast<uint8_t>(std::min(255.0f, std::max(0.0f, value)));
-    };
-    // Adding and taking away 1.5 * 2^23 rounds to even, in a loop that the compiler can vectorize.
-    const auto rounded = [](float value) { return (value + 0x1.8p23f) - 0x1.8p23f; };
-    zero = code(rounded(-lowest / scale));
-    const float divisor = scale;
-    const float offset = zero;
-    uint8_t* __restrict out = codes.data();
-    for (size_t i = 0; i < values.size(); ++i) out[i] = code(rounded(values[i] / divisor) + offset);
-  }
-
-  Buffer<uint8_t> codes;
-  float scale;
-  uint8_t zero;
-};
-
-// B, and the sum of each of its columns.
-struct IntegerWeight final : PackedWeight {
-  explicit IntegerWeight(const Operand& b) : PackedWeight(b.lines, b.k), b(b), column_sums(n) {
-    const uint8_t* row = static_cast<const uint8_t*>(b.data);
-    const uint8_t offset = b.code_offset();
-    for (int64_t i = 0; i < k; ++i, row += n) {
-      for (int64_t j = 0; j < n; ++j) column_sums[j] += (row[j] ^ offset) - offset;
-    }
-  }
-  int64_t bytes() const override { return b.packed ? b.packed->bytes() + 4 * n : 0; }
-
-  Operand b;
-  std::vector<uint32_t> column_sums;
-};
-
-void check_count(const char* name, const Tensor& tensor, int64_t count, const char* unit) {
-  if (tensor && tensor.shape.count() != 1 && tensor.shape.count() != count)
-    fail(name, " has shape ", tensor.shape, ", but needs one element, or one for each of ", count, " ", unit);
-}
-
-// `count` zero points, from a tensor that holds so many or one for all. They are 0 if it is left out.
-std::vector<int32_t> zero_points(const Tensor& tensor, int64_t count) {
-  std::vector<int32_t> values(count);
-  const int64_t stride = tensor.shape.count() > 1 ? 1 : 0;
-  const uint8_t* bytes = static_cast<const uint8_t*>(tensor.data);
-  for (int64_t i = 0; tensor && i < count; ++i)
-    values[i] = tensor.dtype == DType::kInt8 ? static_cast<int8_t>(bytes[i * stride]) : bytes[i * stride];
-  return values;
-}
-
-// Product::b_zero and Product::b_sums.
-struct ColumnTables {
-  ColumnTables(const IntegerWeight& b, const Tensor& b_zero) : zeros(zero_points(b_zero, b.n)), sums(b.n) {
-    for (int64_t j = 0; j < b.n; ++j) sums[j] = static_cast<int32_t>(b.column_sums[j] - b.k * zeros[j]);
-  }
-
-  std::vector<int32_t> zeros;
-  std::vector<int32_t> sums;
-};
+constexpr Form kToFloat = {2, 3, 4, 5, 6};
+constexpr Form kGroup = {2, 3, 4, 5, 6, 7, 8, 9};
 
 // A scale or bias times `factor`, for each of n columns. Uses `copy` unless the tensor is just that.
 const float* for_each_column(const Tensor& tensor, float factor, int64_t n, std::vector<float>& copy) {
@@ -96,14 +36,27 @@ const float* for_each_column(const Tensor& tensor, float factor, int64_t n, std:
   return copy.data();
 }
 
-// S = (A - a_zero) * (B - b_zero), modulo 2^32.  Y = S in int32, or a_scale * b_scale * S + bias in fp32.
+// The values that survive quantizing and dequantizing with this scale and zero point.
+Levels levels_of(const Tensor& scale, const Tensor& zero_point) {
+  const float lowest_code = zero_point.dtype == DType::kInt8 ? -128 : 0;
+  const float lowest = lowest_code - static_cast<float>(zero_points(zero_point, 1)[0]);
+  return {*static_cast<const float*>(scale.data), lowest, lowest + 255};
+}
+
+// S = (A - a_zero) * (B - b_zero), modulo 2^32.  Y = S in int32, or in fp32
+// act(a_scale * b_scale * S + bias) + residual. An fp32 A is quantized first, dynamically if it has no scale.
+// With a scale for Y, the scaled S is rounded to its levels, and an 8-bit Y gets their codes.
 template <Form form>
 class IntegerMatmul final : public KernelAdapter<ProductKernel, WeightsAdapter> {
  public:
   IntegerMatmul(const Node& node, const KernelChoice& choice)
       : KernelAdapter(choice),
+        quantizer_(choice.helper<QuantizeKernel>()),
+        y_type_(node.output_types.at(0)),
         has_constant_b_zero_(!node.input(form.b_zero) || node.input(form.b_zero).constant) {
     check_node(node);
+    if (node.attributes.contains("activation"))
+      activation_ = static_cast<Activation>(node.choice("activation", kActivationNames));
     const auto view = [](const Tensor& b, auto...) {
       return Stack("B", b, {.packed_type = b.dtype, .k_first = true}).first;
     };
@@ -117,15 +70,16 @@ class IntegerMatmul final : public KernelAdapter<ProductKernel, WeightsAdapter> 
 
   void run(const Call& call) const override {
     const Tensor a = call.input(kA);
-    if (a.dtype != DType::kFloat32)
-      return multiply(call, a, call.input(form.a_zero), call.input(form.a_scale));
-    const DynamicQuantization quantized(a);
-    multiply(call, {DType::kUint8, a.shape, quantized.codes.data()}, {DType::kUint8, {}, &quantized.zero},
-             {DType::kFloat32, {}, &quantized.scale});
+    const Tensor a_scale = call.input(form.a_scale);
+    if (a.dtype != DType::kFloat32 || a_scale) return multiply(call, a, a_scale, call.input(form.a_zero));
+    float scale;
+    uint8_t zero;
+    quantizer_->run(QuantizeArgs::dynamic(a, nullptr, &scale, &zero), call);
+    multiply(call, a, {DType::kFloat32, {}, &scale}, {DType::kUint8, {}, &zero});
   }
 
  private:
-  void multiply(const Call& call, const Tensor& a, const Tensor& a_zero, const Tensor& a_scale) const {
+  void multiply(const Call& call, const Tensor& a, const Tensor& a_scale, const Tensor& a_zero) const {
     const auto weight = std::static_pointer_cast<const IntegerWeight>(weights_[0].get(call));
     const int64_t m = a.shape.rows();
     const int64_t n = weight->n;
@@ -140,35 +94,51 @@ class IntegerMatmul final : public KernelAdapter<ProductKernel, WeightsAdapter> 
     check_count("B's zero point", b_zero, n, "columns");
     check_count("B's scale", b_scale, n, "columns");
     check_count("the bias", bias, n, "columns");
-    void* y = call.output(0, a.shape.with(-1, n));
-    if (m == 0 || n == 0) return;
 
-    const std::vector<int32_t> a_zeros = zero_points(a_zero, m);
+    std::vector<int32_t> a_zeros = zero_points(a_zero, m);
+    if (a.dtype == DType::kFloat32 && a_zero.dtype == DType::kInt8) {
+      // The kernel makes unsigned codes of floats.
+      for (int32_t& zero : a_zeros) zero += 128;
+    }
     std::optional<ColumnTables> for_this_run;
     if (has_constant_b_zero_) std::call_once(once_, [&] { constant_tables_.emplace(*weight, b_zero); });
     const ColumnTables& tables =
         has_constant_b_zero_ ? *constant_tables_ : for_this_run.emplace(*weight, b_zero);
-    // The two scales are multiplied first, as in the graphs that these ops stand for.
-    const float factor = a_scale ? *static_cast<const float*>(a_scale.data) : 1;
-    std::vector<float> scales, biases;
     ProductArgs args;
-    args.y_type = b_scale ? DType::kFloat32 : DType::kInt32;
+    args.y_type = y_type_;
+    args.activation = activation_;
     Product& product = args.products.emplace_back();
     product.term = {Stack("A", {a.dtype, {m, weight->k}, a.data}, {.packed_type = a.dtype}).first,
                     &weight->b};
     product.a_zero = a_zeros.data();
     product.b_zero = tables.zeros.data();
     product.b_sums = tables.sums.data();
-    product.b_scale = for_each_column(b_scale, factor, n, scales);
+    product.a_step = a_scale ? *static_cast<const float*>(a_scale.data) : 1;
+    // The two scales are multiplied first, as in the graphs that these ops stand for.
+    std::vector<float> scales;
+    product.b_scale = for_each_column(b_scale, product.a_step, n, scales);
+    Levels levels;
+    if (const Tensor y_scale = call.input(form.y_scale)) {
+      levels = levels_of(y_scale, call.input(form.y_zero));
+      product.z_levels = &levels;
+    }
+    std::vector<float> biases;
     product.bias = for_each_column(bias, 1, n, biases);
-    product.y = y;
     product.ldy = n;
-    run_and_report(args, call);
+    add_to_residual(call, a.shape.with(-1, n), call.input(form.residual), [&](void* y, const Tensor& addend) {
+      product.residual = addend.data;
+      product.y = y;
+      if (m > 0 && n > 0) run_and_report(args, call);
+    });
   }
 
   static void check_node(const Node& node) {
     require_constant_matrix(node.input(kB));
     require_same_type(node, {kB, form.b_zero});
+    const DType y_type = node.output_types.at(0);
+    const bool gives_codes = node.input(form.y_zero) && y_type == node.input(form.y_zero).dtype;
+    if (!gives_codes && y_type != (form.b_scale == kNone ? DType::kInt32 : DType::kFloat32))
+      decline("its output has the type ", y_type);
     // The specification gives several scales of A to its columns, which an integer sum cannot honour.
     const StaticInput& a_scale = node.input(form.a_scale);
     if (a_scale && (!a_scale.has_shape || (a_scale.shape.rank() > 0 && a_scale.shape != Shape{1})))
@@ -182,12 +152,13 @@ class IntegerMatmul final : public KernelAdapter<ProductKernel, WeightsAdapter> 
       decline("B's scales may not lie along its columns");
   }
 
+  std::unique_ptr<QuantizeKernel> quantizer_;
+  DType y_type_;
+  Activation activation_ = Activation::kNone;
   bool has_constant_b_zero_;
   mutable std::once_flag once_;
   mutable std::optional<ColumnTables> constant_tables_;
 };
-
-const std::vector<DType> kBytes = {DType::kInt8, DType::kUint8};
 
 template <Form form>
 OpDef define(const char* domain, const char* type, std::vector<Port> inputs) {
@@ -202,34 +173,55 @@ OpDef define(const char* domain, const char* type, std::vector<Port> inputs) {
           .last_version = version};
 }
 
-OpDef to_float_op(const char* domain, const char* type) {
-  return define<Form{4, 5, 2, 3, 6}>(domain, type,
-                                     {{"A", kBytes},
-                                      {"B", kBytes},
-                                      {"a_scale", kFloat32, true},
-                                      {"b_scale", kFloat32},
-                                      {"a_zero_point", kBytes, true},
-                                      {"b_zero_point", kBytes, true},
-                                      {"bias", kFloat32, true}});
+std::vector<Port> to_float_ports(const std::vector<DType>& a_types) {
+  return {{"A", a_types},
+          {"B", kBytes},
+          {"a_scale", kFloat32, true},
+          {"b_scale", kFloat32},
+          {"a_zero_point", kBytes, true},
+          {"b_zero_point", kBytes, true},
+          {"bias", kFloat32, true}};
+}
+
+// A rule for MatMul may name a kernel that only float weights have.
+std::unique_ptr<Adapter> make_group(const Node& node, const KernelChoice& choice) {
+  if (std::ranges::count(kernel_names<ProductKernel>(), choice.name, &KernelName::name) == 0)
+    decline("a product of 8-bit codes has no kernel '", choice.name, "'");
+  return make_adapter<IntegerMatmul<kGroup>>(node, choice);
+}
+
+OpDef group_op(const char* type) {
+  const std::vector<Port> further = {
+      {"residual", kFloat32, true}, {"y_scale", kFloat32, true}, {"y_zero_point", kBytes, true}};
+  OpDef op = define<kGroup>(kOnnx, type, to_float_ports(kBytes + kFloat32) + further);
+  op.attributes = {{"activation", "none"}};
+  op.adapter.create = make_group;
+  return op;
 }
 
 }  // namespace
 
 std::vector<OpDef> integer_matmul_ops() {
-  return {define<Form{2, 3, kNone, kNone, kNone}>(
+  return {define<Form{.a_zero = 2, .b_zero = 3}>(
               kOnnx, "MatMulInteger",
               {{"A", kBytes}, {"B", kBytes}, {"a_zero_point", kBytes, true}, {"b_zero_point", kBytes, true}}),
-          to_float_op(kMicrosoft, "MatMulIntegerToFloat"),
-          define<Form{kNone, 3, kNone, 2, 4}>(kMicrosoft, "DynamicQuantizeMatMul",
-                                              {{"A", kFloat32},
-                                               {"B", kBytes},
-                                               {"b_scale", kFloat32},
-                                               {"b_zero_point", kBytes, true},
-                                               {"bias", kFloat32, true}})};
+          define<kToFloat>(kMicrosoft, "MatMulIntegerToFloat", to_float_ports(kBytes)),
+          define<Form{.b_scale = 2, .b_zero = 3, .bias = 4}>(kMicrosoft, "DynamicQuantizeMatMul",
+                                                             {{"A", kFloat32},
+                                                              {"B", kBytes},
+                                                              {"b_scale", kFloat32},
+                                                              {"b_zero_point", kBytes, true},
+                                                              {"bias", kFloat32, true}}),
+          dynamic_quantize_op(), conv_integer_op()};
 }
 
 const OpDef& scaled_integer_matmul_op() {
-  static const OpDef op = to_float_op(kOnnx, "MatMulInteger");
+  static const OpDef op = group_op("MatMulInteger");
+  return op;
+}
+
+const OpDef& qdq_matmul_op() {
+  static const OpDef op = group_op("MatMul");
   return op;
 }
 
