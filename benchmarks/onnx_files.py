@@ -46,6 +46,8 @@ SOURCES = {
     "modernbert": Source("answerdotai/ModernBERT-base", "feature-extraction", _TOKENIZER),
     "resnet": Source("microsoft/resnet-50", "image-classification", _PROCESSOR),
 }
+# These also get a static QDQ file.
+CALIBRATED = ("minilm", "vit", "resnet")
 
 
 def optimum_python(work: Path) -> Path:
@@ -138,7 +140,7 @@ def main() -> None:
     for model in SOURCES:
         for name in ["encoder_model", "decoder_model_merged"] if model == "whisper" else ["model"]:
             dynamic_file(float_folder(model, work) / f"{name}.onnx")
-    for model in ("minilm", "vit", "resnet"):
+    for model in CALIBRATED:
         qdq_file(float_folder(model, work) / "model.onnx")
 
 

@@ -5,7 +5,6 @@ Exits with 1 if a target is missed.
 
 import argparse
 import os
-import shutil
 import statistics
 import sys
 import time
@@ -20,6 +19,7 @@ import numpy as np
 import onnx
 import prepare
 from huggingface_hub import hf_hub_download
+from onnx_files import optimum_python
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from single_nodes import codes, normal, serialized
 from turns import PAUSE_SECONDS, Rivals, median_ratio, stock_session, time_in_turns
@@ -84,21 +84,16 @@ def _each(run: Callable[[dict[str, object]], object], feeds: list[dict[str, obje
 
 
 def optimum_export(work: Path) -> Path:
-    """optimum needs an older transformers, so it gets an environment of its own."""
-    folder, tools = work / Path(SMOLLM).name / "optimum", work / "optimum-tools" / "bin"
+    folder = work / Path(SMOLLM).name / "optimum"
     if not (folder / "model_q4.onnx").exists():
-        prepare.run(sys.executable, "-m", "venv", tools.parent)
-        prepare.run(tools / "pip", "install", "torch==2.13.0", "optimum-onnx[onnxruntime]==0.1.*")
+        exporter = optimum_python(work).with_name("optimum-cli")
         task = ["--task", "text-generation-with-past"]
-        prepare.run(
-            tools / "optimum-cli", "export", "onnx", *task, "-m", prepare.checkpoint(SMOLLM, work), folder
-        )
+        prepare.run(exporter, "export", "onnx", *task, "-m", prepare.checkpoint(SMOLLM, work), folder)
         quantizer = MatMulNBitsQuantizer(
             str(folder / "model.onnx"), block_size=32, is_symmetric=True, accuracy_level=4
         )
         quantizer.process()
         quantizer.model.save_model_to_file(str(folder / "model_q4.onnx"))
-        shutil.rmtree(tools.parent)
     return folder
 
 

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import onnxruntime as ort
+from clock import time_turn
 
 import catlass_ep
 from catlass_ep._provider.session import node_records, quiet_session_options
 
 # An idle onnxruntime pool spins for about 50 ms, which would take a core from the other session.
 PAUSE_SECONDS = 0.08
-TURN_SECONDS = 0.08
 
 
 @dataclass(frozen=True)
@@ -25,18 +24,19 @@ class Timing:
     ratio: float  # the median over pairs of turns, which cancels the machine's slow drifts
 
 
+def take_turns(timers: Sequence[Callable[[], float]], turns: int) -> list[list[float]]:
+    """For each timer, the seconds that it gave in each turn."""
+    seconds: list[list[float]] = [[] for _ in timers]
+    for turn in range(turns):
+        for timer, results in list(zip(timers, seconds, strict=True))[:: -1 if turn % 2 else 1]:
+            time.sleep(PAUSE_SECONDS)
+            results.append(timer())
+    return seconds
+
+
 def time_in_turns(runs: Sequence[Callable[[], object]], turns: int) -> list[list[float]]:
     """For each function, the median seconds of a call in each turn."""
-    seconds: list[list[float]] = [[] for _ in runs]
-    for turn in range(turns):
-        for run, own in list(zip(runs, seconds, strict=True))[:: -1 if turn % 2 else 1]:
-            time.sleep(PAUSE_SECONDS)
-            marks = [time.perf_counter()]
-            while len(marks) < 3 or marks[-1] - marks[0] < TURN_SECONDS:
-                run()
-                marks.append(time.perf_counter())
-            own.append(float(np.median(np.diff(marks)[1:])))
-    return seconds
+    return take_turns([partial(time_turn, run) for run in runs], turns)
 
 
 def median_ratio(theirs: Sequence[float], ours: Sequence[float]) -> float:
