@@ -4,7 +4,8 @@
 
 #include "backends/backend.h"
 #include "ep/patterns/integers.h"
-#include "ep/patterns/shapes.h"
+#include "ep/patterns/layers.h"
+#include "ep/precisions.h"
 #include "registry/user_kernels.h"
 
 namespace catlass::ep {
@@ -20,7 +21,8 @@ bool is_matmul_or_attention(const std::string& op_type) {
 }
 
 bool packs_weights(const OpDef& op) {
-  return !op.is_ours() && has_any(op.type, {"MatMul", "Gemm", "MoE", "Quantized"});
+  return !op.is_ours() &&
+         (op.type == std::string_view("Conv") || has_any(op.type, {"MatMul", "Gemm", "MoE", "Quantized"}));
 }
 
 // onnxruntime merges such a node with the Cast and Mul behind it, even if the node is another provider's.
@@ -34,6 +36,9 @@ bool may_be_taken_away(const GraphNode& node) {
 // stay within it.
 constexpr int64_t kWeightsForNode = 16;
 constexpr int64_t kSpareNodeVisits = 100'000;
+
+// With a smaller weight that stays as it is stored, fusing gains less than a fused group costs.
+constexpr int64_t kFewestFusedWeights = 128 * 128;
 
 int64_t affordable_visits(const std::vector<GraphNode>& nodes) {
   int64_t visits = kSpareNodeVisits;
@@ -71,9 +76,21 @@ class Claimer {
     const Rule rule = options_.rule_for(record.op_type, record.name);
     record.rule = rule.key;
     record.asked = rule.kernel;
-    const PrecisionRule weights = options_.precision_for(record.op_type, record.label());
-    record.weights_rule = weights.key;
-    record.weights_asked = weights.precision;
+    note_precision(node, options_, record);
+  }
+
+  void consider_layer(const GraphNode& node) {
+    if (!options_.fuses || &backend_ != &cpu_backend() || taken_.contains(node.handle)) return;
+    try {
+      const NodeRecord& record = record_of(node, session_);
+      if (!has_float_weight(node) || !is_worth_a_layer(node, record)) return;
+      const auto is_free = [&](const GraphNode& member) { return may_join(member, record); };
+      if (const std::optional<Group> layer = match_layer(node, is_free, shapes_))
+        take(layer, record_of(layer->main, session_));
+    } catch (const std::exception&) {
+      // Each node is then considered by itself, and reports what is wrong with it.
+      shapes_ = {};
+    }
   }
 
   void consider_spelled(const GraphNode& node) {
@@ -201,13 +218,38 @@ class Claimer {
     }
   }
 
+  // Whether a node is free to become part of the group of `main`.
+  bool may_join(const GraphNode& member, const NodeRecord& main) const {
+    if (taken_.contains(member.handle) || assigned_.contains(member.handle)) return false;
+    if (!has_float_weight(member)) return !is_ruled_out(member, main.asked);
+    const NodeRecord& record = record_of(member, session_);
+    return record.asked == main.asked && record.allowed_precision() == main.allowed_precision() &&
+           !is_tuned_alone(member);
+  }
+
+  // Whether the tuning file has a line for the node as it is without a group.
+  bool is_tuned_alone(const GraphNode& node) const {
+    if (options_.tuning.empty()) return false;
+    const OpDef* op = find_op(node.domain(), node.op_type());
+    try {
+      return options_.tuning.contains(
+          backend_.plan(*op, Group{op, node, {}, node.inputs()}.read(), options_).signature);
+    } catch (const Declined&) {
+      return false;
+    }
+  }
+
+  bool is_worth_a_layer(const GraphNode& node, const NodeRecord& record) const {
+    if (record.allowed_precision() != Precision::kStored) return true;
+    // Our own pool serves step plans, which cannot run a fused group.
+    return !options_.own_pool && node.input(1).declared().shape.count() >= kFewestFusedWeights;
+  }
+
   bool take(const std::optional<Group>& group, NodeRecord& record) {
     // A user's kernel expects the node's own inputs.
     if (!group || (!group->others.empty() && asks_for_user_kernel(record))) return false;
     for (const GraphNode& other : group->others) {
-      if (taken_.contains(other.handle) || assigned_.contains(other.handle) ||
-          is_ruled_out(other, record.asked))
-        return false;
+      if (!may_join(other, record)) return false;
     }
     Claim claim = {group->op, {}, {}};
     try {
@@ -232,6 +274,7 @@ class Claimer {
       NodeRecord& taken = record_of(other, session_);
       taken.fused_into = record.label();
       taken.reason.clear();
+      if (has_float_weight(other)) taken.weights = taken.allowed_precision();
       // A node of an earlier graph, such as the other branch of an If, may have had this output's name.
       claims_.erase(taken.output);
     }
@@ -280,7 +323,8 @@ void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo
   Claimer claimer(api, support, options, session, claims, nodes);
   for (const GraphNode& node : assigned) claimer.leave(node);
   for (const GraphNode& node : open) claimer.note_rule(node);
-  // Spelled-out patterns come first, since their nodes lie on both sides of the node that starts the match.
+  // These patterns come first, since their nodes lie on both sides of the node that starts the match.
+  for (const GraphNode& node : open) claimer.consider_layer(node);
   for (const GraphNode& node : open) claimer.consider_spelled(node);
   // A DynamicQuantizeLinear runs by itself only if no product's group has taken it.
   std::ranges::stable_partition(open,

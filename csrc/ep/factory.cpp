@@ -32,8 +32,8 @@ Factory::Factory(const OrtApi& api, const char* ort_version, const Backend& back
   GetVersion = [](const OrtEpFactory*) noexcept { return CATLASS_VERSION; };
   GetSupportedDevices = offer_cpu;
   CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, size_t,
-                const OrtSessionOptions* options, const OrtLogger*, OrtEp** ep) noexcept {
-    return of(self).guarded([&] { *ep = new Provider(of(self).api, options, of(self).backend); });
+                const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** ep) noexcept {
+    return of(self).guarded([&] { *ep = new Provider(of(self).api, options, logger, of(self).backend); });
   };
   ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept { delete static_cast<Provider*>(ep); };
   // onnxruntime calls this without checking that it is set.

@@ -5,6 +5,7 @@
 #include "ep/device_copy.h"
 #include "ep/fused_kernel.h"
 #include "ep/node_kernel.h"
+#include "ep/precisions.h"
 #include "ep/read.h"
 
 namespace catlass::ep {
@@ -18,6 +19,8 @@ Options session_options_of(const OrtApi& api, const OrtSessionOptions* session_o
   given.emplace("backend", offered.name);
   const Options options = parse_options(given);
   const Backend& asked = backend_of(options);
+  if (&asked != &cpu_backend() && asks_for_rounding(options))
+    fail("option weights rounds weights for the CPU's kernels, so it cannot go with backend=", asked.name);
   asked.open();
   if (asked.provider != offered.provider)
     fail("option backend is '", asked.name, "', which needs the device of ", provider_name(asked));
@@ -26,10 +29,12 @@ Options session_options_of(const OrtApi& api, const OrtSessionOptions* session_o
 
 }  // namespace
 
-Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, const Backend& offered)
+Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, const OrtLogger* logger,
+                   const Backend& offered)
     : OrtEp{},
       api_(api),
       ep_api_(*api.GetEpApi()),
+      logger_(logger),
       options_(session_options_of(api, session_options, offered)),
       backend_(backend_of(options_)),
       record_(SessionRecord::current()),
@@ -68,11 +73,26 @@ Provider::Provider(const OrtApi& api, const OrtSessionOptions* session_options, 
   for (const Offer& offer : backend_.offers) {
     if (!offer.op->only_fused) register_kernel(*offer.op, offer.host_inputs);
   }
-  if (backend_.provider) serve_device();
+  backend_.provider ? serve_device() : warn_on_first_run();
 }
 
 Provider::~Provider() {
   if (backend_.provider) backend_.provider->device().trim();
+}
+
+// onnxruntime does not tell a provider when a session is complete.
+void Provider::warn_on_first_run() {
+  if (!logger_ || !asks_for_rounding(options_)) return;
+  OnRunStart = [](OrtEp* ep, const OrtRunOptions*) noexcept {
+    Provider& self = *static_cast<Provider*>(ep);
+    const auto warn = [&] {
+      const std::string warning = precision_warning(self.options_, *self.record_);
+      if (warning.empty()) return;
+      check(self.api_, self.api_.Logger_LogMessage(self.logger_, ORT_LOGGING_LEVEL_WARNING, warning.c_str(),
+                                                   ORT_TSTR("catlass_ep"), 0, "weights"));
+    };
+    return guard(self.api_, kProviderName, [&] { std::call_once(self.warned_, warn); });
+  };
 }
 
 void Provider::serve_device() {

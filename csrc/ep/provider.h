@@ -10,7 +10,8 @@ namespace catlass::ep {
 class Provider final : public OrtEp {
  public:
   // `offered` is the back end of the factory that onnxruntime asked.
-  Provider(const OrtApi& api, const OrtSessionOptions* session_options, const Backend& offered);
+  Provider(const OrtApi& api, const OrtSessionOptions* session_options, const OrtLogger* logger,
+           const Backend& offered);
   ~Provider();
 
  private:
@@ -20,12 +21,15 @@ class Provider final : public OrtEp {
   };
 
   void serve_device();
+  void warn_on_first_run();
   void register_kernel(const OpDef& op, std::span<const size_t> host_inputs);
   void add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
                   OrtKernelCreateFunc make_kernel, void* state);
 
   const OrtApi& api_;
   const OrtEpApi& ep_api_;
+  const OrtLogger* const logger_;
+  std::once_flag warned_;
   const Options options_;
   const Backend& backend_;
   const std::shared_ptr<SessionRecord> record_;

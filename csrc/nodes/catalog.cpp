@@ -29,7 +29,8 @@ const std::vector<OpDef>& all_ops() {
         attention_op(),    gather_block_quantized_op()};
     const std::vector<OpDef> stock =
         float_matmul_ops() + integer_matmul_ops() + norm_ops() + mixture_ops() + recurrent_ops() +
-        rotary_ops() + std::vector{multi_head_attention_op(), stock_paged_attention_op()} + spelled_ops();
+        rotary_ops() + std::vector{multi_head_attention_op(), stock_paged_attention_op(), stock_conv_op()} +
+        spelled_ops();
     const std::vector<OpDef> layers = {head_norm_op(),         paged_attention_op(), latent_append_op(),
                                        route_tokens_op(),      expert_linear_op(),   shared_attention_op(),
                                        encoder_attention_op(), causal_conv_op(),     linear_attention_op(),

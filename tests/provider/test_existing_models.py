@@ -120,7 +120,8 @@ def test_minilm(file):
     session = catlass_ep.create_session(path, {"kernel.op.MatMul": "auto"}, quiet_options())
     (found,) = run_ours(session, feeds)
     # Each of the 6 layers has 6 products, its attention and 2 norms. The embedding has a norm too.
-    assert sum(bool(node.kernel) for node in node_records(session)) == 55
+    # In floats, a layer's products and norms make three groups.
+    assert sum(bool(node.kernel) for node in node_records(session)) == (25 if file == "model.onnx" else 55)
     if file == "model.onnx":
         assert_close(found, exact, 1e-5)
     else:
@@ -142,7 +143,14 @@ def test_plain_torch_export_of_gpt2(tmp_path):
 
     module, ids = Logits().eval(), torch.arange(1000, 1020)[None]
     torch.onnx.export(module, (ids,), tmp_path / "gpt2.onnx", verbose=False)
-    for options, count in (({}, 37), ({"kernel.op.Gemm": "auto", "kernel.op.MatMul": "auto"}, 86)):
+    for options in ({}, {"kernel.op.Gemm": "auto", "kernel.op.MatMul": "auto"}):
         session = catlass_ep.create_session(tmp_path / "gpt2.onnx", options, quiet_options())
         assert_close(run_ours(session, {"ids": ids.numpy()})[0], module(ids).detach().numpy(), 1e-5)
-        assert sum(bool(node.kernel) for node in node_records(session)) == count
+        # Each of the 12 layers has 4 products with weights, 2 norms, and attention with 2 products more.
+        ours = [node.op_type for node in node_records(session) if node.kernel or node.fused_into]
+        assert [ours.count(op) for op in ("Gemm", "MatMul", "LayerNormalization", "Softmax")] == [
+            48,
+            25,
+            25,
+            12,
+        ]

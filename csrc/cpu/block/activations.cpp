@@ -152,7 +152,7 @@ class FloatRows final : public Activations {
     data_ = copy_.data();
     for_each_item(run.executor, run.lanes(), x.count(), [&](int, int64_t row) {
       float* out = copy_.data() + row * stride_;
-      if (rotates) return tiles_.rotated.rotate(static_cast<const float*>(x.at(row)), x.width(), out);
+      if (rotates) return tiles_.rotated.rotate(run.float_row(row, out), x.width(), out);
       tiles_.convert(x.at(row), x.tensor.dtype, out, DType::kFloat32, x.width());
       std::fill(out + x.width(), out + stride_, 0.0f);
     });
@@ -274,6 +274,7 @@ bool suits_matrix_unit(const LinearRun& run) {
 
 Prepare choose_form(const LinearRun& run, const Panels& weight) {
   const Compute compute = run.args.compute;
+  if (weight.paired) return prepare_paired_rows;
   if (weight.rotated()) {
     if (compute == Compute::kFp32) return prepare<FloatRows, /*rotates=*/true>;
     const bool uses_matrix_unit = run.tiles.has_matrix_unit() && !run.streams;
@@ -287,6 +288,12 @@ Prepare choose_form(const LinearRun& run, const Panels& weight) {
 }
 
 }  // namespace
+
+const float* LinearRun::float_row(int64_t row, float* scratch) const {
+  if (args.x.dtype == DType::kFloat32) return static_cast<const float*>(args.rows().at(row));
+  tiles.convert(args.rows().at(row), args.x.dtype, scratch, DType::kFloat32, k());
+  return scratch;
+}
 
 int LinearRun::lanes() const { return lanes_for_elements(executor, rows() * k()); }
 

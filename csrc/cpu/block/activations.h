@@ -22,6 +22,8 @@ struct LinearRun {
   int64_t rows() const { return args.rows().count(); }
   int64_t k() const { return args.x.shape[-1]; }
   const Panels& weight(size_t part) const { return static_cast<const Panels&>(*args.parts[part]); }
+  // A row in fp32: the input's own, or a copy in `scratch`.
+  const float* float_row(int64_t row, float* scratch) const;
   // How many lanes should prepare the activations.
   int lanes() const;
 };
@@ -55,6 +57,7 @@ class Activations {
   int64_t strip_width = kStrip;
   bool goes_band_by_band = false;    // a block may be multiplied and stored a few bands at a time
   bool streams_wide_strips = false;  // when streaming, a block may be wider than kStrip
+  bool needs_whole_strips = false;   // a block is never narrower than kStrip
   int cost = 1;                      // of a multiply-add, relative to int8
 };
 
@@ -62,7 +65,8 @@ class Activations {
 using ActivationsByPart = std::array<std::shared_ptr<const Activations>, LinearArgs::kMostParts>;
 ActivationsByPart prepare_activations(const LinearRun& run);
 
-// The forms for rotated weights under int8 compute, each in a file of its name.
+// The forms for paired weights, and for rotated weights under int8 compute, each in a file of its name.
+std::shared_ptr<const Activations> prepare_paired_rows(const LinearRun& run);
 std::shared_ptr<const Activations> prepare_folded_rows(const LinearRun& run);
 std::shared_ptr<const Activations> prepare_rotated_rows(const LinearRun& run);
 // The same for the GGUF types that have a tile of their own.

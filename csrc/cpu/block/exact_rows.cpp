@@ -18,9 +18,9 @@ void ExactRowsView::multiply(Range rows, Range depth, const ExactPanels& b, int3
   }
   // A single band reads the panels one by one, as one stream from memory. Several bands each prefetch one
   // panel's worth of the next weights.
-  const bool streams = b.is_in_memory && rows.size() <= tiles.rows;
+  const bool streams = b.is_in_memory && rows.size() <= tiles.rows && b.bands_before + b.bands_after == 0;
   const int at_once = streams ? 1 : b.panels;
-  int64_t prefetched = 0;
+  int64_t prefetched = b.bands_before * b.panel_bytes;
   for (const Range band : Chunks{rows, tiles.rows}) {
     const uint8_t* next = prefetched < std::ssize(b.prefetch) ? b.prefetch.data() + prefetched : b.codes;
     prefetched += b.panel_bytes;

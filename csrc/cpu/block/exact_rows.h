@@ -15,6 +15,9 @@ struct ExactPanels {
   int panels;
   std::span<const uint8_t> prefetch = {};  // the weights that will be needed next
   bool is_in_memory = false;               // and not in the cache
+  // Where the rows of a block come in several calls, the bands of the other calls share the prefetching.
+  int64_t bands_before = 0;
+  int64_t bands_after = 0;
 
   // For panels that are read where they were packed, with the next strip's behind them.
   static ExactPanels packed(const uint8_t* codes, int64_t panel_bytes, int panels) {

@@ -31,7 +31,7 @@ class FoldedRows final : public Activations {
     for_each_item(run.executor, lanes, ceil_div(run.rows(), rows_in_item), [&](int lane, int64_t item) {
       const Range rows = piece(run.rows(), rows_in_item, item);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const float* x = static_cast<const float*>(run.args.rows().at(row));
+        const float* x = run.float_row(row, scratch[lane]);
         quantized_.data()[row] =
             run.tiles.rotated.quantize(x, run.k(), scratch[lane], codes_at(row, 0), band * kRotation);
       }

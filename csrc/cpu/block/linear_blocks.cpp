@@ -23,6 +23,7 @@ LinearBlocks::LinearBlocks(const LinearRun& run)
   const std::span forms(activations_.data(), args_.parts.size());
   int64_t band = 1;
   int64_t most_rows = 0;
+  int64_t narrowest_strip = kLanes;
   int cost = 0;
   bool has_wide_strips = run.streams;
   bool has_one_band = true;
@@ -35,11 +36,12 @@ LinearBlocks::LinearBlocks(const LinearRun& run)
     has_one_band &= rows_ <= form->band;
     goes_band_by_band &= form->goes_band_by_band;
     strip_width_ = std::min(strip_width_, form->strip_width);
+    if (form->needs_whole_strips) narrowest_strip = kStrip;
   }
   // Each new strip interrupts the stream from memory, the more so where gate and up take turns. But a second
   // band of rows must still find the strip in its cache.
   if (has_wide_strips) strip_width_ = !has_one_band ? 2 * kLanes : args_.gated ? 4 * kStrip : 2 * kStrip;
-  cut(band, most_rows);
+  cut(band, most_rows, narrowest_strip);
   rows_at_once_ = goes_band_by_band ? kBandsAtOnce * band : block_rows_;
   for (size_t part = 0; part < args_.parts.size(); part += parts_in_block())
     output_width_ += run.weight(part).n;
@@ -54,7 +56,7 @@ LinearBlocks::LinearBlocks(const LinearRun& run)
 }
 
 // Takes the largest blocks that suit the caches, and then smaller ones while threads would get uneven shares.
-void LinearBlocks::cut(int64_t band, int64_t most_rows) {
+void LinearBlocks::cut(int64_t band, int64_t most_rows, int64_t narrowest_strip) {
   const int64_t items = items_for(run_.executor);
   int64_t row_blocks = ceil_div(rows_, most_rows);
   while (true) {
@@ -66,7 +68,7 @@ void LinearBlocks::cut(int64_t band, int64_t most_rows) {
     if (8 * blocks >= 7 * round_up(blocks, items)) return;
     if (!run_.streams && block_rows_ > std::max(kMinBlockRows, band)) {
       ++row_blocks;
-    } else if (strip_width_ > kLanes) {
+    } else if (strip_width_ > narrowest_strip) {
       strip_width_ /= 2;
     } else {
       return;
@@ -136,13 +138,19 @@ void LinearBlocks::multiply_rows(const Block& block, Range rows, Range depth, fl
   }
 }
 
+LinearBlocks::Target LinearBlocks::target_of(const Block& block) const {
+  const DType type = args_.x.dtype;
+  if (args_.part_outputs.empty()) return {advance(args_.y, type, block.first_column), output_width_};
+  return {advance(args_.part_outputs[block.part], type, block.columns.begin), run_.weight(block.part).n};
+}
+
 BlockOutput LinearBlocks::output_of(const Block& block) const {
   if (!args_.y_rows.empty()) return {};
   const DType type = args_.x.dtype;
   const int64_t bytes = size_of(type);
-  return {advance(args_.y, type, block.first_column),
-          args_.residual ? advance(args_.residual.data, type, block.first_column) : nullptr,
-          output_width_ * bytes, block.columns.size() * bytes};
+  const Target target = target_of(block);
+  return {target.y, args_.residual ? advance(args_.residual.data, type, block.first_column) : nullptr,
+          target.stride * bytes, block.columns.size() * bytes};
 }
 
 void LinearBlocks::finish(int64_t index, const float* sums) const {
@@ -161,6 +169,7 @@ void LinearBlocks::finish_rows(const Block& block, Range rows, const float* sums
 void LinearBlocks::store(const Block& block, Range y_rows, const float* sums) const {
   const DType type = args_.x.dtype;
   const int64_t corner = y_rows.begin * output_width_ + block.first_column;
+  const Target target = target_of(block);
   const auto offset = [type](const Tensor& tensor, int64_t elements) {
     return tensor ? advance(tensor.data, type, elements) : nullptr;
   };
@@ -175,11 +184,12 @@ void LinearBlocks::store(const Block& block, Range y_rows, const float* sums) co
        .up_bias = args_.gated ? offset(args_.bias, output_width_ + block.first_column) : nullptr,
        .bias_type = type,
        .activation = args_.activation,
+       .is_rough = args_.allows_rough_activation,
        .clamped = args_.clamped ? &*args_.clamped : nullptr,
        .residual = offset(args_.residual, corner),
-       .y = advance(args_.y, type, corner),
+       .y = advance(target.y, type, y_rows.begin * target.stride),
        .y_type = type,
-       .ldy = output_width_});
+       .ldy = target.stride});
 }
 
 }  // namespace catlass::cpu

@@ -27,11 +27,18 @@ class LinearBlocks final : public BlockGrid {
     Range panels() const { return {columns.begin / kLanes, ceil_div(columns.end, kLanes)}; }
   };
 
+  // Where row 0 of a block's columns lies in its output, and the elements from row to row.
+  struct Target {
+    void* y;
+    int64_t stride;
+  };
+
   size_t parts_in_block() const { return args_.gated ? 2 : 1; }
-  void cut(int64_t band, int64_t most_rows);
+  void cut(int64_t band, int64_t most_rows, int64_t narrowest_strip);
   Block locate(int64_t index) const;
   void multiply_rows(const Block& block, Range rows, Range depth, float* sums, float* scratch) const;
   void finish_rows(const Block& block, Range rows, const float* sums) const;
+  Target target_of(const Block& block) const;
   BlockOutput output_of(const Block& block) const;
   void store(const Block& block, Range y_rows, const float* sums) const;
 

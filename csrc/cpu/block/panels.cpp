@@ -76,7 +76,8 @@ PanelFormat choose_format(const WeightView& weight) {
   if (weight.gguf()) return gguf_panel_format(weight);
   PanelFormat format = {};
   if (!weight.format) {
-    format.panel_bytes = weight.k * kLanes * size_of(weight.values.float_type);
+    const int64_t depth = weight.paired ? round_up(weight.k, kPairedDepth) : weight.k;
+    format.panel_bytes = depth * kLanes * size_of(weight.values.float_type);
     return format;
   }
   format.index = static_cast<int>(weight.format - weight_formats().data());
@@ -122,6 +123,17 @@ void write_floats(const WeightView& rows, uint8_t* out) {
     for (int lane = 0; lane < rows.n; ++lane)
       lanes[lane] = from[lane * values.row_stride + k * values.column_stride];
     std::memcpy(out + k * sizeof lanes, lanes, sizeof lanes);
+  }
+}
+
+// Here `rows` are those of a whole strip.
+void write_pairs(const WeightView& rows, const PanelFormat& format, uint8_t* out) {
+  std::memset(out, 0, kStripPanels * format.panel_bytes);
+  uint16_t* halves = reinterpret_cast<uint16_t*>(out);
+  for (int64_t row = 0; row < rows.n; ++row) {
+    const auto* from = static_cast<const uint16_t*>(rows.values.from_row(row).data);
+    for (int64_t k = 0; k < rows.k; ++k)
+      halves[(k / 2 * kStrip + row) * 2 + k % 2] = from[k * rows.values.column_stride];
   }
 }
 
@@ -191,12 +203,15 @@ void write_panel(const WeightView& rows, const PanelFormat& format, uint8_t* out
 Panels::Panels(const WeightView& weight, Lifetime lifetime)
     : PackedWeight(weight.n, weight.k),
       float_type(weight.values.float_type),
+      paired(weight.paired),
       codes(packed_codes(weight)),
       format(choose_format(weight)) {
-  const auto write = [&](int64_t panel, uint8_t* out) {
-    write_panel(weight.only_rows(piece(n, kLanes, panel)), format, out);
+  const int64_t panels = paired ? kStripPanels : 1;
+  const auto write = [&](int64_t index, uint8_t* out) {
+    const WeightView rows = weight.only_rows(piece(n, panels * kLanes, index));
+    paired ? write_pairs(rows, format, out) : write_panel(rows, format, out);
   };
-  memory_ = store_weight({ceil_div(n, kLanes), format.panel_bytes, write}, lifetime);
+  memory_ = store_weight({ceil_div(n, panels * kLanes), panels * format.panel_bytes, write}, lifetime);
 }
 
 void Panels::read_scales(Range panels, const Tiles& tiles, float* out) const {

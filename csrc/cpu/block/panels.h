@@ -7,8 +7,11 @@
 
 namespace catlass::cpu {
 
-// PanelFormat describes a quantized panel. A float panel is [K][16] in the weight's own type. Columns past N
-// hold zeros.
+// The K of a paired weight is padded with zeros to a multiple of this.
+constexpr int64_t kPairedDepth = 32;
+
+// PanelFormat describes a quantized panel. A float panel is [K][16] in the weight's own type. A paired weight
+// has strips in place of each four panels, as a PairProduct reads them. Columns past N hold zeros.
 class Panels final : public PackedWeight {
  public:
   Panels(const WeightView& weight, Lifetime lifetime);
@@ -59,6 +62,7 @@ class Panels final : public PackedWeight {
   void read_row(int64_t row, const Tiles& tiles, float* out) const;
 
   const DType float_type;
+  const bool paired;
   const WeightFormat* const codes;  // null for floats
   const PanelFormat format;         // only panel_bytes applies to floats
 

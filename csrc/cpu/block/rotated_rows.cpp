@@ -25,19 +25,22 @@ class RotatedRows final : public Activations {
         rows_(run.rows()) {
     band = tiles_.int8_rows;
     streams_wide_strips = true;
+    goes_band_by_band = !tiles_.has_matrix_unit();
     for (size_t part = 0; part < run.args.parts.size(); ++part) {
       if (!run.weight(part).rotated()) continue;
       const int bits = run.weight(part).format.bits;
-      if (bits == 8 && !exact_rows_) exact_rows_.emplace(run.rows(), padded_k_, padded_k_, tiles_.exact);
+      if (bits == 8 && tiles_.exact.words > 1 && !widened_)
+        widened_.emplace(run.rows(), padded_k_, padded_k_, tiles_.exact);
+      goes_band_by_band &= bits == 8;
       if (bits < 8 && !folds_ && !tiles_.folded.product && !starts_[bits].data())
         starts_[bits] = Buffer<int32_t>(run.rows() * stride_ / 16);
     }
     const LaneBuffer<float> scratch(run.lanes(), padded_k_);
     for_each_item(run.executor, run.lanes(), run.rows(), [&](int lane, int64_t row) {
-      const float* x = static_cast<const float*>(run.args.rows().at(row));
+      const float* x = run.float_row(row, scratch[lane]);
       int8_t* codes = codes_at(row, 0);
       rows_.data()[row] = tiles_.rotated.quantize(x, run.k(), scratch[lane], codes, kRotation);
-      if (exact_rows_) exact_rows_->set(row, codes);
+      if (widened_) widened_->set(row, codes);
       for (int bits = 0; bits < std::ssize(starts_); ++bits) {
         if (starts_[bits].data())
           tiles_.rotated.starts(codes, padded_k_ / kSubBlock, bits, starts_at(bits, row, 0));
@@ -62,7 +65,10 @@ class RotatedRows final : public Activations {
     int32_t* sums = reinterpret_cast<int32_t*>(p.scratch);
     for (const Range panels : Chunks{p.panels, kStripPanels}) {
       if (has_bytes) {
-        exact_rows_->multiply(p.rows, p.depth, p.weight.exact(panels, p.depth.begin), sums, false, p.output);
+        ExactPanels b = p.weight.exact(panels, p.depth.begin);
+        b.bands_before = (p.rows.begin - p.block_rows.begin) / tiles_.exact.rows;
+        b.bands_after = ceil_div(p.block_rows.end - p.rows.end, tiles_.exact.rows);
+        exact_rows().multiply(p.rows, p.depth, b, sums, false, p.output);
       } else {
         multiply_slabs(p, panels, sums);
       }
@@ -75,6 +81,11 @@ class RotatedRows final : public Activations {
 
  private:
   int8_t* codes_at(int64_t row, int64_t k) const { return codes_.data() + row * stride_ + k; }
+  // An exact tile that takes a byte for each activation reads the codes where they are.
+  ExactRowsView exact_rows() const {
+    if (widened_) return *widened_;
+    return {tiles_.exact, reinterpret_cast<int32_t*>(codes_.data()), stride_ / 4};
+  }
   int32_t* starts_at(int bits, int64_t row, int64_t k) const {
     return starts_[bits].data() + (row * stride_ + k) / 16;
   }
@@ -94,10 +105,8 @@ class RotatedRows final : public Activations {
       tiles_.rotated.unpack(b, folds_, unpacked);
       const bool accumulate = slab.begin > p.depth.begin;
       if (folds_) {
-        // An instruction set that folds packs a byte for each activation, so its exact tile reads codes_.
-        const ExactRowsView a = {tiles_.exact, reinterpret_cast<int32_t*>(codes_.data()), stride_ / 4};
-        a.multiply(p.rows, slab, {unpacked, slab.size() * kLanes, b.panels, prefetch}, sums, accumulate,
-                   slab.end == p.depth.end ? p.output : BlockOutput{});
+        exact_rows().multiply(p.rows, slab, {unpacked, slab.size() * kLanes, b.panels, prefetch}, sums,
+                              accumulate, slab.end == p.depth.end ? p.output : BlockOutput{});
       } else {
         b.codes = unpacked;
         b.panel_bytes = b.blocks * kUnpackedBlockBytes;
@@ -141,7 +150,7 @@ class RotatedRows final : public Activations {
   Buffer<int8_t> codes_;
   Buffer<QuantizedRow> rows_;
   std::array<Buffer<int32_t>, 8> starts_;  // by the bits of the weights that need them
-  std::optional<ExactRows> exact_rows_;    // the codes again, if a weight has 8 bits
+  std::optional<ExactRows> widened_;       // the codes again, if an exact tile needs them wider
 };
 
 }  // namespace

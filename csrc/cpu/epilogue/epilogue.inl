@@ -15,6 +15,20 @@ CATLASS_INLINE Vec gelu_erf(Vec x) {
   return fma(half * t * series, exp(half * size), max(splat(0), x));
 }
 
+// The same to 0.0002, in a third of the instructions. The polynomial is a fit of the normal distribution's
+// integral between -4 and 4, where it reaches 0 and 1.
+CATLASS_INLINE Vec rough_gelu_erf(Vec x) {
+  const Vec raised = max(splat(-4), x);
+  const Vec clamped = min(splat(4), raised);
+  const Vec square = clamped * clamped;
+  constexpr float kFit[] = {1.02324321e-07f, -3.61277094e-06f, 7.4314355e-05f, -0.00100289991f,
+                            0.0094927957f,   -0.0658671596f,   0.398662116f};
+  Vec series = splat(-1.26951614e-09f);
+  CATLASS_UNROLL
+  for (const float coefficient : kFit) series = fma(series, square, splat(coefficient));
+  return raised * fma(series, clamped, splat(0.5f));
+}
+
 CATLASS_INLINE Vec swiglu(const ClampedSwiGlu& form, Vec gate, Vec up) {
   const Vec limit = splat(form.limit), capped = min(limit, gate);
   return times_sigmoid(capped, capped * splat(form.alpha)) *
@@ -58,7 +72,11 @@ CATLASS_INLINE void apply_epilogue(const Epilogue e, DType z_type, DType bias_ty
       if (e.c) value = fma(load_until(e.c, e.c_type, y_row + j, y_end), splat(e.beta), value);
       if (e.bias) value = value + load_until(e.bias, bias_type, j, e.columns);
       if (e.row_bias) value = value + splat(e.row_bias[row]);
-      if (!e.clamped) value = activate(e.activation, e.slope, value);
+      if (e.is_rough && e.activation == Activation::kGeluErf) {
+        value = rough_gelu_erf(value);
+      } else if (!e.clamped) {
+        value = activate(e.activation, e.slope, value);
+      }
       if (e.up) {
         Vec up = load_until(e.up, z_type, z_row + j, z_end);
         if (e.up_bias) up = up + load_until(e.up_bias, bias_type, j, e.columns);
@@ -86,6 +104,15 @@ CATLASS_INLINE void apply_plainly(const Epilogue e, DType y_type, Finish finish)
   }
 }
 
+template <Vec (*function)(Vec)>
+CATLASS_INLINE void apply_activation(const Epilogue& e) {
+  constexpr DType kWide = DType::kFloat32;
+  apply_plainly(e, kWide, [bias = e.bias, up = e.up](Vec x, int64_t z, int64_t, int64_t j) {
+    const Vec activated = function(bias ? x + load_as(bias, kWide, j) : x);
+    return up ? activated * load_as(up, kWide, z) : activated;
+  });
+}
+
 void epilogue(const Epilogue& e) {
   constexpr DType kWide = DType::kFloat32;
   if (e.z_type != kWide || ((e.bias || e.up_bias) && e.bias_type != kWide))
@@ -97,10 +124,8 @@ void epilogue(const Epilogue& e) {
       return apply_plainly(e, e.y_type, [up](Vec x, int64_t z, auto...) {
         return times_sigmoid(x, x) * load_as(up, kWide, z);
       });
-    if (e.y_type == kWide && e.activation == Activation::kGeluErf && bias && !up && !residual)
-      return apply_plainly(e, kWide, [bias](Vec x, int64_t, int64_t, int64_t j) {
-        return gelu_erf(x + load_as(bias, kWide, j));
-      });
+    if (e.y_type == kWide && e.activation == Activation::kGeluErf && !residual)
+      return e.is_rough ? apply_activation<rough_gelu_erf>(e) : apply_activation<gelu_erf>(e);
     if (e.y_type != DType::kInt8 && e.activation == Activation::kNone && !up) {
       return apply_plainly(e, e.y_type, [=, type = e.y_type](Vec x, int64_t, int64_t y, int64_t j) {
         if (bias) x = x + load_as(bias, kWide, j);

@@ -79,7 +79,10 @@ struct Linear final : KeepsWeights<LinearKernel> {
       const int64_t k = depth_of(view);
       const bool rounds = rounds_activations(args.compute, view.format);
       const bool by_token = view.rotated() || args.compute == Compute::kInt8Token;
-      const auto x = read_rows(args.rows(), view, !rounds ? 0 : by_token ? k : view.activation_group());
+      auto x = read_rows(args.rows(), view, !rounds ? 0 : by_token ? k : view.activation_group());
+      if (args.compute == Compute::kBf16) {
+        for (double& value : x) value = widen_bf16(narrow_bf16(static_cast<float>(value)));
+      }
       std::vector<double> weights(k);
       for (int64_t column = 0; column < view.n; ++column) {
         for (int64_t i = 0; i < k; ++i) weights[i] = view.at(column, i);
@@ -91,13 +94,23 @@ struct Linear final : KeepsWeights<LinearKernel> {
         }
       }
     }
-    const int64_t width = std::ssize(z) / rows / (args.gated ? 2 : 1);
+    if (args.part_outputs.empty())
+      return store(args, z.data(), std::ssize(z) / rows / (args.gated ? 2 : 1), args.y);
+    const double* first = z.data();
+    for (size_t part = 0; part < args.parts.size(); ++part) {
+      store(args, first, args.parts[part]->n, args.part_outputs[part]);
+      first += args.parts[part]->n * rows;
+    }
+  }
+
+  static void store(const LinearArgs& args, const double* z, int64_t width, void* output) {
+    const int64_t rows = args.rows().count();
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t first = (args.y_rows.empty() ? row : args.y_rows[row]) * width;
       for (int64_t column = 0; column < width; ++column) {
         const double up = args.gated ? z[(width + column) * rows + row] : 1.0;
         const double y = gated(args, z[column * rows + row], up) + element(args.residual, first + column);
-        write_float(args.y, args.x.dtype, first + column, static_cast<float>(y));
+        write_float(output, args.x.dtype, first + column, static_cast<float>(y));
       }
     }
   }

@@ -138,7 +138,7 @@ Sizes SymbolicShapes::find_elements(const GraphValue& value) {
   const std::optional<GraphNode> node = value.producer();
   if (!node) return {};
   if (is_any(*node, {"Shape", "Gather", "Slice"})) return part_of(*node);
-  if (is_any(*node, {"Mul", "Div", "Equal", "Where"})) return elementwise(*node);
+  if (is_any(*node, {"Add", "Mul", "Div", "Equal", "Where"})) return elementwise(*node);
   if (is_any(*node, {"Unsqueeze", "Squeeze", "Reshape"}) ||
       (node->is("Cast") && value.declared().dtype == DType::kInt64))
     return value.declared().shape.rank() > 1 ? Sizes{} : elements(node->input(0));
@@ -190,6 +190,9 @@ Sizes SymbolicShapes::elementwise(const GraphNode& node) {
     const Size &a = operands[0][i], &b = operands[1][i];
     if (node.is("Mul")) {
       results.push_back(a.times(b));
+    } else if (int64_t sum; node.is("Add") && a.is_number() && b.is_number() &&
+                            !__builtin_add_overflow(a.factor, b.factor, &sum)) {
+      results.push_back({sum});
     } else if (node.is("Div") && b.is_number() && b.factor > 0) {
       results.push_back(a.divided(b.factor));
     } else if (node.is("Equal") && b.is_number() && (a.is_number() || (a.factor > 0 && b.factor < 0))) {

@@ -38,9 +38,8 @@ WeightInput::View dequantized_view(const Node& node, bool k_first) {
 }
 
 void require_gain(const Node& node, const KernelChoice& choice) {
-  if (node.input(kB).dtype == DType::kFloat32 && !choice.wanted()) {
-    decline("the CPU provider is as fast in fp32, and can fuse the node with its neighbours");
-  }
+  if (node.input(kB).dtype == DType::kFloat32 && node.precision == Precision::kStored && !choice.wanted())
+    decline("the CPU provider is as fast in fp32 where the node is small or stands alone");
 }
 
 template <bool IsGemm>
@@ -62,9 +61,7 @@ class FloatMatmul final : public LinearAdapter {
       fixed_.compute = choice.options.compute.value_or(int8 ? Compute::kInt8 : Compute::kFp32);
     } else {
       require_gain(node, choice);
-      add_weight(node, {kB}, [=](const Tensor& matrix, const Tensor&, const Tensor&) {
-        return view_matrix(matrix, k_first);
-      });
+      add_float_weight(node, choice, kB, [=](const Tensor& matrix) { return view_matrix(matrix, k_first); });
     }
   }
 
