@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from models import SMOLLM_135M, save_tiny_llama
+from replies import export_reasoning_model
 
 import catlass_ep
 from catlass_ep._cli.main import main
@@ -67,6 +68,11 @@ def tiny_export(tiny_checkpoint, tmp_path_factory):
 @pytest.fixture(scope="session")
 def paged_export(tiny_checkpoint, tmp_path_factory):
     return catlass_ep.export.export_llm(tiny_checkpoint, tmp_path_factory.mktemp("paged export"), paged=True)
+
+
+@pytest.fixture(scope="session")
+def reasoning_export(tmp_path_factory):
+    return export_reasoning_model(tmp_path_factory)
 
 
 @pytest.fixture

@@ -34,6 +34,10 @@ def tool(name, strict=None, **parameters):
     return {"type": "function", "function": function | ({} if strict is None else {"strict": strict})}
 
 
+def call(name="weather", **arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
 def said(text):
     return [{"role": "user", "content": text}]
 

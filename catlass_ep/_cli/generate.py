@@ -11,6 +11,7 @@ from typing import Any
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import MAX_TEXT_BYTES, text_from
 from catlass_ep._base.progress import note
+from catlass_ep._cli.answer_flags import add_answer_arguments, sampling_of, template_choice_of
 from catlass_ep._cli.shared import BAD_INPUT, add_draft_argument, add_option_arguments, options_of, print_json
 from catlass_ep._engine.chat import Turn
 from catlass_ep._engine.engine import BATCH_SIZE, Engine
@@ -23,7 +24,9 @@ from catlass_ep._tools.batch.worker import Job
 from catlass_ep._tools.chat import Chat
 from catlass_ep._tools.timing import TimedTokens
 
-_SETTINGS = ("max_new_tokens", "ignore_eos", "stop", "temperature", "top_k", "top_p", "seed")
+_DEFAULTS = {"max_new_tokens": 256}
+# The keys of a job's results are made from these settings even if no flag gives them. Keep them as they are.
+_JOB_DEFAULTS = {"ignore_eos": False, "stop": (), **dict.fromkeys(["temperature", "top_k", "top_p", "seed"])}
 _JOB_FLAGS = ("output", "batch_size", "ray")
 _RESET = "/reset"
 
@@ -42,33 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--system", help="a system message")
     parser.add_argument("--no-chat-template", action="store_true", help="continue the prompt as plain text")
     parser.add_argument(
-        "-n",
-        "--max-new-tokens",
-        type=int,
-        default=256,
-        metavar="N",
-        help="the most tokens in an answer; default: 256",
-    )
-    parser.add_argument(
-        "--stop",
-        action="append",
-        default=[],
-        metavar="TEXT",
-        help="end the answer before this text; may be repeated",
-    )
-    parser.add_argument("--ignore-eos", action="store_true", help="go on past the model's stop tokens")
-    parser.add_argument("--temperature", type=float, help="sample at this temperature; default: greedy")
-    parser.add_argument("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens")
-    parser.add_argument(
-        "--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P"
-    )
-    parser.add_argument("--seed", type=int, help="the same seed gives the same sample")
-    parser.add_argument(
-        "--speculate",
-        action=argparse.BooleanOptionalAction,
-        help="guess tokens, so that the same answer comes sooner; default: where it pays",
-    )
-    parser.add_argument(
         "--pool-tokens",
         type=int,
         metavar="N",
@@ -76,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_draft_argument(parser)
     add_option_arguments(parser)
+    add_answer_arguments(parser, "By default, an answer is greedy and has at most 256 tokens.")
     job = parser.add_argument_group("with --prompts")
     job.add_argument(
         "--output",
@@ -94,7 +71,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = {key: getattr(arguments, key) for key in _SETTINGS}
+    settings = _DEFAULTS | sampling_of(arguments)
+    if arguments.no_chat_template and (arguments.chat_template or arguments.thinking is not None):
+        raise InputError("--no-chat-template cannot go with --chat-template, --thinking or --no-thinking")
     if arguments.prompts and (arguments.speculate is not None or arguments.draft):
         raise InputError(f"{'--draft' if arguments.draft else '--speculate'} cannot go with --prompts")
     if arguments.prompts:
@@ -102,7 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
     for flag in _JOB_FLAGS:
         if getattr(arguments, flag) is not None:
             raise InputError(f"--{flag.replace('_', '-')} serves only a job with --prompts")
-    params = SamplingParams.from_settings("generate", settings | {"speculate": arguments.speculate})
+    params = SamplingParams.from_settings("generate", settings)
     if arguments.chat:
         return _run_chat(arguments, params)
     text = _read_prompt() if arguments.prompt is None else arguments.prompt
@@ -114,13 +93,16 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _open(arguments: argparse.Namespace) -> Engine:
-    return open_engine(
+    template = template_choice_of(arguments)
+    engine = open_engine(
         arguments.model,
         options_of(arguments),
         batch_size=1,
         pool_tokens=arguments.pool_tokens,
         draft=arguments.draft,
     )
+    engine.tokenizer.choose_template(template)
+    return engine
 
 
 def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
@@ -132,7 +114,8 @@ def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         "batch_size": BATCH_SIZE if arguments.batch_size is None else arguments.batch_size,
         "pool_tokens": arguments.pool_tokens,
     }
-    job = Job(model, settings | {"system": arguments.system}, not arguments.no_chat_template)
+    settings = _JOB_DEFAULTS | settings | {"system": arguments.system}
+    job = Job(model, settings, not arguments.no_chat_template, template_choice_of(arguments))
     return BAD_INPUT if run_job(job, arguments.prompts, arguments.output, arguments.ray) else 0
 
 
@@ -218,8 +201,8 @@ def _show(
     if length + len(tokens.ids) > engine.longest:
         full = "context" if engine.longest == engine.folder.context else "KV cache"
         note(f"The answer ends here because the {full} of {engine.longest} tokens is full.")
-    elif len(tokens.ids) == arguments.max_new_tokens:
-        note(f"The answer reached --max-new-tokens {arguments.max_new_tokens}.")
+    elif len(tokens.ids) == request.params.max_new_tokens:
+        note(f"The answer reached --max-new-tokens {len(tokens.ids)}.")
 
 
 def _rate(count: int, rate: float | None) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import note
+from catlass_ep._cli.answer_flags import AnswerDefaults, add_answer_arguments
 from catlass_ep._cli.shared import add_count, add_draft_argument, add_option_arguments, options_of
 from catlass_ep._encoder import open_encoder
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
@@ -59,6 +60,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_draft_argument(parser)
     add_option_arguments(parser)
+    add_answer_arguments(parser, "These replace each language model's defaults. A request may override them.")
 
 
 def open_catalog(arguments: argparse.Namespace) -> Catalog:
@@ -66,7 +68,8 @@ def open_catalog(arguments: argparse.Namespace) -> Catalog:
     models = [_named(text) for text in arguments.models]
     encoders = [_apart_from(models, _named(text)) for text in arguments.encoder]
     _check_before_downloading([*models, *encoders], arguments)
-    offers = [_offer(model, arguments) for model in models]
+    defaults = AnswerDefaults.of(arguments)
+    offers = [_offer(model, defaults, arguments) for model in models]
     offers += [_encoder_offer(name, exported(source), arguments) for name, source in encoders]
     kinds = Counter(offer.kind for offer in offers for _ in offer.names)
     if arguments.draft and sum(offer.kind is LanguageModel for offer in offers) != 1:
@@ -110,15 +113,14 @@ def _check_before_downloading(models: list[_Named], arguments: argparse.Namespac
             check_count(flag, value)
 
 
-def _offer(model: _Named, arguments: argparse.Namespace) -> Offer:
+def _offer(model: _Named, defaults: AnswerDefaults, arguments: argparse.Namespace) -> Offer:
     path = exported(model.source)
     if not is_language_model(path):
         return _encoder_offer(model.name, path, arguments)
     draft = exported(arguments.draft) if arguments.draft else None
     size = weight_bytes(path) + (weight_bytes(draft) if draft else 0)
-    return Offer(
-        (model.name,), LanguageModel, size, partial(_open_language, model.name, path, draft, arguments)
-    )
+    open_model = partial(_open_language, model.name, path, draft, defaults, arguments)
+    return Offer((model.name,), LanguageModel, size, open_model)
 
 
 def _encoder_offer(name: str, path: Path, arguments: argparse.Namespace) -> Offer:
@@ -128,9 +130,12 @@ def _encoder_offer(name: str, path: Path, arguments: argparse.Namespace) -> Offe
     return Offer((name,), EmbeddingModel, weight_bytes(path), open_model)
 
 
-def _open_language(name: str, path: Path, draft: Path | None, arguments: argparse.Namespace) -> ModelsByName:
+def _open_language(
+    name: str, path: Path, draft: Path | None, defaults: AnswerDefaults, arguments: argparse.Namespace
+) -> ModelsByName:
     sizes = {key: getattr(arguments, key) for key in ("batch_size", "pool_tokens", "prefix_mb")}
     model = LanguageModel(name, open_engine(path, options_of(arguments), draft=draft, **sizes))
+    defaults.apply_to(model.engine)
     model.warm_up()
     if not model.engine.is_paged:
         note(f"{name} answers one request at a time; a new export of ours answers many at once.")

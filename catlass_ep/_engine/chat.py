@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from catlass_ep._base.errors import InputError
@@ -11,8 +11,9 @@ from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._engine.constraint import CompiledGrammar
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
+from catlass_ep._engine.reasoning_budget import ReasoningBudget
 from catlass_ep._engine.request import Piece, Request
-from catlass_ep._engine.sampling import Logprob
+from catlass_ep._engine.sampling import Logprob, TokenFilter
 from catlass_ep._model.replies.plan import ReplyPlan
 from catlass_ep._model.replies.reader import Delta, ReplyReader, ToolCall
 
@@ -72,6 +73,10 @@ class ChatPrompt:
         generation_prompt = tokenizer.encode_continuation(template.generation_prompt(conversation))
         self._history_length = max(len(self._ids) - len(generation_prompt), 1)
         ending = tokenizer.ending(self._ids)
+        if chat.prefill:
+            # The prompt has passed any reasoning, and has opened the answer.
+            reply_format = replace(reply_format, reasoning_opening=None, answer_opening="")
+        self._reasoning_budget = chat.reasoning_budget
         self._plan = ReplyPlan(
             reply_format,
             starts_in_reasoning=reply_format.opens_reasoning(ending),
@@ -96,17 +101,28 @@ class ChatPrompt:
         self._hidden_tokens = tokenizer.special_tokens_in(self._params.stop) - markers
         self._shown_tokens = markers | self._hidden_tokens
 
+    @property
+    def token_count(self) -> int:
+        return len(self._ids)
+
     def turn(self, sample: int = 0) -> "Turn":
         params = self._params.for_sample(sample)
         # The caller parses the reply. The engine's thread parses it too if it may have to stop early.
-        stop_reader = self._reader() if params.stop or not self._plan.is_parallel else None
+        budget = self._reasoning_budget
+        has_budget = budget is not None and budget < params.max_new_tokens
+        stop_reader = self._reader() if params.stop or has_budget or not self._plan.is_parallel else None
+        constraint: TokenFilter | None = self._grammar.constraint() if self._grammar else None
+        if stop_reader and budget is not None:
+            closing = self._engine.tokenizer.encode_continuation(self._plan.format.reasoning_closing.text)
+            vocabulary = self._engine.folder.vocabulary
+            constraint = ReasoningBudget(budget, stop_reader, closing, vocabulary, constraint)
         request = self._engine.request(
             self._ids,
             params,
             owner=self._owner,
             history_length=self._history_length,
             answer=Answer(self._engine.tokenizer, self._ids, (), self._shown_tokens, stop_reader),
-            constraint=self._grammar.constraint() if self._grammar else None,
+            constraint=constraint,
         )
         return Turn(request, self._reader())
 
@@ -121,10 +137,22 @@ class Turn:
         self.request = request
         self._reader = reader
         self.token_count = 0
+        self.reasoning_tokens = 0
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The calls that are complete so far."""
+        return self._reader.tool_calls
+
+    @property
+    def stop_string(self) -> str:
+        return self._reader.stop_string
 
     def add(self, piece: Piece) -> Delta:
         if piece.token is not None:
             self.token_count += 1
+            if self._reader.is_reasoning:
+                self.reasoning_tokens += 1
         return self._reader.add(piece.text, last=piece.token is None)
 
     def result(self) -> ChatResult:
@@ -165,10 +193,28 @@ class ChatStream:
 
 
 def params_with_defaults(engine: Engine, settings: Mapping[str, Any]) -> SamplingParams:
-    """Fills in the model's recommended settings. A ``logit_bias`` is merged with the model's own."""
-    defaults = engine.sampling_defaults
-    merged = {"max_new_tokens": engine.longest, **defaults, **settings}
+    """Fills in the model's recommended settings."""
+    merged = {"max_new_tokens": engine.longest, **_merged(engine.sampling_defaults, settings)}
+    return SamplingParams.from_settings("chat", merged, _OTHER_KEYWORDS)
+
+
+def change_defaults(engine: Engine, settings: Mapping[str, Any]) -> None:
+    """Puts a user's settings in place of those that the model recommends."""
+    if not settings:
+        return
+    defaults = dict(engine.sampling_defaults)
+    if defaults.get("temperature") == 0 and settings.keys() & {"top_k", "top_p", "min_p"}:
+        # These filters turn sampling on, and would do nothing at the model's temperature of 0.
+        del defaults["temperature"]
+    engine.sampling_defaults = _merged(defaults, settings)
+    # Report now what would be wrong with every request.
+    engine.request([0], params_with_defaults(engine, {}))
+
+
+def _merged(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting replaces its default, but a ``logit_bias`` is merged with it."""
+    merged = {**defaults, **settings}
     given_bias = settings.get("logit_bias")
     if "logit_bias" in defaults and isinstance(given_bias, Mapping | None):
         merged["logit_bias"] = {**defaults["logit_bias"], **(given_bias or {})}
-    return SamplingParams.from_settings("chat", merged, _OTHER_KEYWORDS)
+    return merged

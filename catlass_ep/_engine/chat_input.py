@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.validation import AnyMapping, checked
@@ -16,10 +16,8 @@ from catlass_ep._model.messages import (
     with_instruction,
 )
 from catlass_ep._model.replies.plan import Tool
+from catlass_ep._model.templates.choice import ReasoningEffort, reasoning_variables
 
-ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-# gpt-oss knows only low, medium and high. Other templates only turn reasoning on or off.
-_NEAREST_EFFORT = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 # Agent frameworks require a call, and make one tool the final answer. A model that is not told so wants to
 # answer in text, is forced into a call, and repeats its last one.
 _ONLY_CALLS = "Reply only with tool calls, also to give your final answer."
@@ -34,6 +32,8 @@ class ChatInput:
     parallel_tool_calls: bool = True
     template_variables: Mapping[str, Any] | None = None
     reasoning_effort: str | None = None
+    reasoning_budget: int | None = None  # the model's reasoning is closed after this many tokens
+    prefill: str = ""  # the start of the answer, which the model continues
 
     @property
     def forces_call(self) -> bool:
@@ -62,26 +62,22 @@ class ChatInput:
         return tools
 
     def conversation(self, params: SamplingParams) -> Conversation:
+        if self.prefill and (params.has_grammar or self.forces_call):
+            raise InputError("a prefilled answer cannot go with a schema, a grammar or a forced call")
         messages = checked_messages(self.messages)
         if params.json_schema is not None and not self.forces_call:
             has_tools = bool(self.tools) and self.tool_choice != "none"
             messages = with_instruction(messages, _schema_instruction(params.json_schema, has_tools))
         if self.tool_choice == "required" and len(self.tools or ()) > 1:
             messages = with_instruction(messages, _ONLY_CALLS)
-        return Conversation(messages, list(self.tools or []), self._variables())
+        return Conversation(messages, list(self.tools or []), self._variables(), self.prefill)
 
     def _variables(self) -> dict[str, Any]:
         given = checked(AnyMapping | None, self.template_variables, "template_variables") or {}
         if self.reasoning_effort is None:
             return dict(given)
         effort = checked(ReasoningEffort, self.reasoning_effort, "reasoning_effort")
-        should_reason = effort not in ("none", "minimal")
-        return {
-            "reasoning_effort": _NEAREST_EFFORT.get(effort, effort),
-            "enable_thinking": should_reason,
-            "thinking": should_reason,
-            **given,
-        }
+        return {**reasoning_variables(effort), **given}
 
 
 def _schema_instruction(schema: Mapping[str, Any], has_tools: bool) -> str:

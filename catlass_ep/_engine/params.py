@@ -16,6 +16,11 @@ def _as_tuple(stop: Any) -> Any:
 
 Count = Annotated[int, whole_number(0)]
 LogprobCount = Annotated[int, whole_number(0, 20)]
+_Temperature = Annotated[float, number(0), must_be("0 (greedy) or a positive number")]
+_TopK = Annotated[int, whole_number(1)]
+_TopP = Annotated[float, number(0, 1), Field(gt=0), must_be("above 0 and at most 1")]
+_Share = Annotated[float, number(0, 1)]
+_Divisor = Annotated[float, number(0.01, 100)]
 _Penalty = Annotated[float, number(-2, 2)]
 _Bias = Annotated[float, number(-100, 100)]
 _StopStrings = Annotated[
@@ -26,25 +31,41 @@ _StopStrings = Annotated[
 
 
 @dataclass(frozen=True)
-class SamplingParams:
-    """How to sample: greedily, unless ``temperature``, ``top_k``, ``top_p`` or ``min_p`` is given."""
+class Meaning:
+    """For ``Annotated``: what a setting does, in the words of the command line's help."""
 
-    max_new_tokens: Count = 64
-    ignore_eos: SkipValidation[bool] = False  # go on past the model's stop tokens
-    stop: _StopStrings = ()  # the answer ends before any of these texts
-    temperature: Annotated[float, number(0), must_be("0 (greedy) or a positive number")] | None = None
-    top_k: Annotated[int, whole_number(1)] | None = None
-    top_p: Annotated[float, number(0, 1), Field(gt=0), must_be("above 0 and at most 1")] | None = None
-    seed: Count | None = None
-    # Speculative decoding, which leaves the answer as it is. None uses it wherever it is faster.
-    speculate: SkipValidation[bool | None] = None
-    # Tokens that are less likely than this share of the likeliest are left out.
-    min_p: Annotated[float, number(0, 1)] = 0.0
-    # Divides the logits of the tokens that occur in the prompt or the answer.
-    repetition_penalty: Annotated[float, number(0.01, 100)] = 1.0
-    presence_penalty: _Penalty = 0.0  # subtracted from the logit of each token that occurs in the answer
-    frequency_penalty: _Penalty = 0.0  # the same, but once for each occurrence
-    logit_bias: AnyMapping | None = None  # token id -> what is added to its logit
+    text: str
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    """How to sample: greedily, unless ``temperature``, ``top_k``, ``top_p`` or ``min_p`` is given.
+
+    A field with a meaning is also a flag of `generate` and `serve`.
+    """
+
+    max_new_tokens: Annotated[Count, Meaning("the most tokens in an answer")] = 64
+    ignore_eos: Annotated[SkipValidation[bool], Meaning("go on past the model's stop tokens")] = False
+    stop: Annotated[_StopStrings, Meaning("end the answer before this text")] = ()
+    temperature: Annotated[_Temperature | None, Meaning("sample at this temperature; 0 is greedy")] = None
+    top_k: Annotated[_TopK | None, Meaning("sample from the N likeliest tokens")] = None
+    top_p: Annotated[_TopP | None, Meaning("sample from the likeliest tokens that add up to X")] = None
+    seed: Annotated[Count | None, Meaning("the same seed gives the same sample")] = None
+    speculate: Annotated[
+        SkipValidation[bool | None],
+        Meaning("guess tokens, so that the same answer comes sooner; default: where it pays"),
+    ] = None
+    min_p: Annotated[_Share, Meaning("sample from tokens at least X times as likely as the likeliest")] = 0.0
+    repetition_penalty: Annotated[
+        _Divisor, Meaning("divides the logits of the tokens that occur in the prompt or the answer")
+    ] = 1.0
+    presence_penalty: Annotated[
+        _Penalty, Meaning("subtracted from the logit of each token that occurs in the answer")
+    ] = 0.0
+    frequency_penalty: Annotated[
+        _Penalty, Meaning("subtracted from a token's logit for each time that it occurs in the answer")
+    ] = 0.0
+    logit_bias: Annotated[AnyMapping | None, Meaning("add a bias to the logit of a token's id")] = None
     logprobs: LogprobCount | None = None  # report log-probabilities, with this many alternatives
     json_schema: AnyMapping | None = None
     grammar: str | None = None  # in Lark's syntax, or llama.cpp's GBNF

@@ -23,6 +23,7 @@ class Conversation:
     messages: Sequence[Message]
     tools: Sequence[Mapping[str, Any]] = ()
     variables: Mapping[str, Any] = field(default_factory=dict)  # further variables for the chat template
+    prefill: str = ""  # the start of the assistant's answer, which the model continues
 
 
 # These five classes check only the fields that we read. Any other field reaches the template unchecked.

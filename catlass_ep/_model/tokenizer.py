@@ -9,7 +9,9 @@ from typing import Any
 import tokenizers
 
 from catlass_ep._base.errors import ContextLengthError, InputError
+from catlass_ep._base.progress import note
 from catlass_ep._model.messages import Conversation, text_of
+from catlass_ep._model.templates.choice import TemplateChoice, has_thinking_switch
 from catlass_ep._model.templates.control_tokens import ControlTokens
 from catlass_ep._model.templates.template import ChatTemplate
 from catlass_ep._model.tokenizer_files import TokenizerFiles, parse_tokenizer, read_tokenizer_files
@@ -35,6 +37,7 @@ class Tokenizer:
         """``context`` is the model's context length. It lets us refuse a huge text without encoding it."""
         self._folder = folder
         self._context = context
+        self.template_choice = TemplateChoice()
         self._templates: dict[str, ChatTemplate] = {}
         self._control_tokens: dict[ChatTemplate, ControlTokens] = {}
         self._opening_of_day: tuple[datetime.date | None, list[int]] = (None, [])
@@ -75,7 +78,7 @@ class Tokenizer:
             raise InputError(f"a prompt is a {type(prompt).__name__}, but must be text; {hint}")
         if not isinstance(system, str | None):
             raise InputError(f"system is a {type(system).__name__}, but must be text")
-        if use_template and self._files.templates:
+        if use_template and self._template_sources:
             turns = [("system", system), ("user", prompt)]
             messages = [{"role": role, "content": text} for role, text in turns if text is not None]
             ids = self.encode_chat(Conversation(messages, variables=dict(variables or {})))
@@ -139,22 +142,35 @@ class Tokenizer:
 
     def template(self, has_tools: bool = False) -> ChatTemplate:
         """The model's chat template. If it has several, this picks the same one as transformers."""
-        sources = self._files.templates
+        sources = self._template_sources
         name = "tool_use" if has_tools and "tool_use" in sources else "default"
         if name not in sources:
             which = " named 'default'" if sources else ""
             raise InputError(f"{self._folder} has no chat template{which}, which a conversation needs")
         if name not in self._templates:
             response_template = self._files.config.get("response_template")
+            choice = self.template_choice
+            where = choice.file or self._folder
             self._templates[name] = ChatTemplate(
-                sources[name], self._folder, self._named_tokens, self.added_ids, response_template
+                sources[name], where, self._named_tokens, self.added_ids, response_template, choice.variables
             )
         return self._templates[name]
+
+    def choose_template(self, choice: TemplateChoice) -> None:
+        """Applies a user's choice to all later prompts. Call this before the first request."""
+        self.template_choice = choice
+        self._templates.clear()
+        if choice.file:
+            self.template().check_usable()
+        if choice.thinking is not None and not (
+            self._template_sources and has_thinking_switch(self.template())
+        ):
+            note(f"Thinking stays as it is, since {choice.file or self._folder} has no switch for it.")
 
     def prepare(self) -> None:
         """Builds everything that is otherwise built on first use, which would stall a running server."""
         self.encode("", False)
-        if "default" in self._files.templates:
+        if "default" in self._template_sources:
             for has_tools in (False, True):
                 self._control_tokens_of(self.template(has_tools)).prepare()
 
@@ -162,6 +178,11 @@ class Tokenizer:
         if template not in self._control_tokens:
             self._control_tokens[template] = ControlTokens(self._tokenizer, template)
         return self._control_tokens[template]
+
+    @property
+    def _template_sources(self) -> Mapping[str, str]:
+        choice = self.template_choice
+        return {"default": choice.source} if choice.file else self._files.templates
 
     @property
     def _files(self) -> TokenizerFiles:

@@ -16,7 +16,7 @@ TOKENIZER_FILES = (
     "chat_template.jinja",
 )
 MAX_TOKENIZER_BYTES = 256 << 20
-_MAX_TEMPLATE_BYTES = 1 << 20
+MAX_TEMPLATE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _template_files(folder: Path) -> dict[str, str]:
         paths["default"] = default
     for path in paths.values():
         check_stays_inside(folder, path)
-    return {name: read_model_text(path, _MAX_TEMPLATE_BYTES) for name, path in paths.items()}
+    return {name: read_model_text(path, MAX_TEMPLATE_BYTES) for name, path in paths.items()}
 
 
 def _configured_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:

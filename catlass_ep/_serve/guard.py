@@ -37,7 +37,7 @@ class Guard:
         keys: Sequence[str],
         names: Collection[str],
         open_paths: Collection[str],
-        refuse: Callable[[Refusal], Response],
+        refuse: Callable[[Scope, Refusal], Response],
     ) -> None:
         """``names`` are further values for Host, and ``open_paths`` need no key."""
         self._app = app
@@ -55,7 +55,7 @@ class Guard:
                 if scope["path"] not in self._open_paths:
                     scope[KEY_ID] = self._key_id(headers)
             except Refusal as refusal:
-                app = self._refuse(refusal)
+                app = self._refuse(scope, refusal)
         await app(scope, receive, send)
 
     def _refuse_web_pages(self, headers: Headers) -> None:

@@ -46,6 +46,10 @@ def check_counts(where: str, data: bytes) -> None:
             raise Refusal(message, code="body_too_large", status=HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
 
+def non_empty(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value}
+
+
 def encode(document: Json) -> Iterator[bytes]:
     """Encodes in parts. A callable in the document is called for its value, to build long replies lazily."""
     # iterencode runs in Python and so lets other threads run, which json.dumps does not.
@@ -59,6 +63,6 @@ def server_sent_event(document: Json) -> bytes:
     return f"data: {_ENCODER.encode(document)}\n\n".encode()
 
 
-def named_event(name: str, **fields: Any) -> bytes:
+def named_event(name: str, /, **fields: Any) -> bytes:
     """An event that has its name both in a line of its own and in its field ``type``."""
     return f"event: {name}\n".encode() + server_sent_event({"type": name, **fields})

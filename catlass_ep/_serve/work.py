@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from starlette.responses import Response
 
 from catlass_ep._serve.errors import Refusal
-from catlass_ep._serve.json_text import Json
+from catlass_ep._serve.json_text import Json, encode
 from catlass_ep._serve.models import Model
 
 
@@ -36,6 +36,22 @@ class Work(ABC):
     def error_event(self, refusal: Refusal) -> bytes:
         """The end of a stream that fails after it has begun. Only a Work that streams needs this."""
         raise NotImplementedError
+
+
+class FinishedWork(Work):
+    """For a path that runs no model, and has its whole reply once it has read the request."""
+
+    def __init__(self, reply: Json) -> None:
+        self._reply = reply
+
+    def reply(self) -> Generator[bytes, None, None]:
+        yield from encode(self._reply)
+
+    def cancel(self) -> None:
+        """There is nothing to stop."""
+
+    def token_counts(self) -> TokenCounts:
+        return TokenCounts(0)
 
 
 M = TypeVar("M", bound=Model)

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from replies import REASONING_TEMPLATE, export_reasoning_model, said, scripted, tool
+from replies import REASONING_TEMPLATE, call, said, scripted, tool
 
 from catlass_ep import LLM, InputError
 from catlass_ep._engine.chat import ChatPrompt
@@ -20,18 +20,9 @@ AGE = {
 }
 
 
-def call(name="weather", **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
-
-
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return export_reasoning_model(tmp_path_factory)
-
-
-@pytest.fixture(scope="module")
-def llm(folder):
-    return LLM(folder)
+def llm(reasoning_export):
+    return LLM(reasoning_export)
 
 
 def chat(llm, script, messages=None, **settings):
@@ -141,8 +132,8 @@ def test_generate_closes_the_thought_before_a_schema(llm):
     )
 
 
-def test_tools_are_refused_if_their_calls_could_not_be_read(folder, tmp_path):
-    copy = shutil.copytree(folder, tmp_path / "copy")
+def test_tools_are_refused_if_their_calls_could_not_be_read(reasoning_export, tmp_path):
+    copy = shutil.copytree(reasoning_export, tmp_path / "copy")
     (copy / "chat_template.jinja").write_text(
         REASONING_TEMPLATE.replace("{{ m.content }}", "{{ m.content }}{{ m.tool_calls }}")
     )
@@ -150,8 +141,8 @@ def test_tools_are_refused_if_their_calls_could_not_be_read(folder, tmp_path):
         LLM(copy).chat(said("Hi"), tools=TOOLS)
 
 
-def test_whether_the_model_reasons_is_read_from_the_real_prompt(folder, tmp_path):
-    copy = shutil.copytree(folder, tmp_path / "copy")
+def test_whether_the_model_reasons_is_read_from_the_real_prompt(reasoning_export, tmp_path):
+    copy = shutil.copytree(reasoning_export, tmp_path / "copy")
     (copy / "chat_template.jinja").write_text(
         REASONING_TEMPLATE.replace("enable_thinking is false", "'/no' in messages[-1].content")
     )

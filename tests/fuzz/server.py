@@ -29,11 +29,73 @@ MESSAGES = [
     {"role": "tool", "tool_call_id": "1", "content": "b"},
 ]
 SETTINGS = {
-    **{"temperature": 0.7, "top_p": 0.9, "top_k": 5, "min_p": 0.1, "seed": 1, "n": 2, "stop": ["ab"]},
+    **{"temperature": 0.7, "top_p": 0.9, "top_k": 5, "min_p": 0.1, "seed": 1},
     **{"presence_penalty": 0.5, "frequency_penalty": 0.5, "repetition_penalty": 1.1, "logit_bias": {"3": 2}},
     "stream": True,
 }
+CHOICES = {"n": 2, "stop": ["ab"]}
+# The paths that generate, each with its field for the length of an answer.
+LIMITS = {
+    **dict.fromkeys(["completions", "chat/completions", "messages"], "max_tokens"),
+    "responses": "max_output_tokens",
+}
+FUNCTION = {"type": "function", **TOOL["function"], "strict": True}
+ITEMS = [
+    {"role": "developer", "content": [{"type": "input_text", "text": "a"}]},
+    {"type": "message", "role": "user", "content": "b"},
+    {"type": "reasoning", "summary": [{"text": "c"}], "encrypted_content": "catlass-ep-1:Yw=="},
+    {"type": "function_call", "call_id": "1", "name": "f", "namespace": "n", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "1", "output": [{"type": "input_text", "text": "d"}]},
+]
+RESPONSES = [
+    {"input": ITEMS, "instructions": "a", "tools": [{"type": "namespace", "name": "n", "tools": [FUNCTION]}]},
+    {
+        "input": "a",
+        "tools": [FUNCTION, {"type": "web_search", "external_web_access": False}],
+        "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [FUNCTION]},
+        "include": ["reasoning.encrypted_content"],
+        "metadata": {"a": "b"},
+    },
+    {
+        "input": "a",
+        "text": {"format": {"type": "json_schema", "name": "s", "schema": SCHEMA}, "verbosity": "low"},
+        "reasoning": {"effort": "low", "context": "current_turn"},
+    },
+]
+USE = {"type": "tool_use", "id": "1", "name": "f", "input": {"a": 1}}
+RESULT = {
+    "type": "tool_result",
+    "tool_use_id": "1",
+    "content": [{"type": "tool_reference", "tool_name": "f"}],
+}
+TURNS = [
+    {"role": "user", "content": "a"},
+    {"role": "assistant", "content": [{"type": "thinking", "signature": "catlass-ep-1:Yw=="}, USE]},
+    {"role": "user", "content": [RESULT, {"type": "text", "text": "b"}]},
+    {
+        "role": "system",
+        "content": [{"type": "tool_addition", "tool": {"type": "tool_reference", "name": "f"}}],
+    },
+]
+EDIT = {"type": "clear_thinking_20251015", "keep": {"type": "thinking_turns", "value": 1}}
+ANTHROPIC = [
+    {
+        "messages": TURNS,
+        "system": [{"type": "text", "text": "a"}],
+        "tools": [{"name": "f", "input_schema": SCHEMA, "defer_loading": True, "input_examples": [{"a": 1}]}],
+        "tool_choice": {"type": "tool", "name": "f", "disable_parallel_tool_use": True},
+    },
+    {"messages": [TURNS[0], {"role": "assistant", "content": "b"}], "stop_sequences": ["ab"]},
+    {
+        "messages": TURNS[:1],
+        "thinking": {"type": "enabled", "budget_tokens": 1, "display": "omitted"},
+        "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": SCHEMA}},
+        "context_management": {"edits": [EDIT]},
+    },
+]
 BODIES = [
+    *((path, body) for path in ("responses", "responses/input_tokens") for body in RESPONSES),
+    *((path, body) for path in ("messages", "messages/count_tokens") for body in ANTHROPIC),
     ("completions", {"prompt": ["ab", "c"], "logprobs": 2}),
     ("completions", {"prompt": [1, 2], "stream": True, "stream_options": {"include_usage": True}}),
     ("chat/completions", {"messages": MESSAGES[:1], "logprobs": True, "top_logprobs": 2}),
@@ -95,18 +157,17 @@ async def call(app, path, body=None):
 
 def trial(rng, folders):
     path, body = copy.deepcopy(BODIES[rng.integers(len(BODIES))])
-    if path != "embeddings":
-        body |= {"max_tokens": 3} | {
-            key: copy.deepcopy(x) for key, x in SETTINGS.items() if rng.random() < 0.2
-        }
+    if limit := LIMITS.get(path):
+        settings = SETTINGS | (CHOICES if path.endswith("completions") else {})
+        body |= {limit: 3} | {key: copy.deepcopy(x) for key, x in settings.items() if rng.random() < 0.2}
     spoils_bytes = pick(rng, False, False, False, True)
     data = (
         spoil_bytes(rng, json.dumps(body).encode())
         if spoils_bytes
         else json.dumps(spoil_json(rng, body)).encode()
     )
-    status, text = asyncio.run(call(app_for(folders["export"]), path, data))
-    assert status < 500 and '"server_error"' not in text, (data, text)
+    status, text = asyncio.run(call(app_for(folders["reasoning"]), path, data))
+    assert status < 500 and '"server_error"' not in text and '"api_error"' not in text, (data, text)
     if status != 200:
         assert json.loads(text)["error"]["message"]
     return "ran" if status == 200 else "refused"

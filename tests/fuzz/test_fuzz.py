@@ -22,18 +22,18 @@ FUZZERS = {
     "exports": (files.export_trial, 100, 0.12),
     "checkpoints": (files.checkpoint_trial, 60, 0.15),
     "gguf": (files.gguf_trial, 12, 0.1),
-    "requests": (server.trial, 100, 0.1),
+    "requests": (server.trial, 300, 0.1),
 }
 STUCK_SECONDS = 60
 
 
 @pytest.fixture(scope="module")
-def folders(tiny_checkpoint, tiny_export, paged_export, tmp_path_factory):
+def folders(tiny_checkpoint, tiny_export, paged_export, reasoning_export, tmp_path_factory):
     found = {"checkpoint": tiny_checkpoint, "export": tiny_export, "paged": paged_export}
     for family in FAMILIES if SECONDS else ():
         found[f"checkpoint {family}"] = tmp_path_factory.mktemp("family")
         tiny_model(family).save_pretrained(found[f"checkpoint {family}"])
-    return found | {"scratch": tmp_path_factory.mktemp("fuzz")}
+    return found | {"reasoning": reasoning_export, "scratch": tmp_path_factory.mktemp("fuzz")}
 
 
 @pytest.mark.parametrize("name", FUZZERS)

@@ -36,6 +36,10 @@ class Cursor:
         self.is_complete = is_complete
         self.position = 0
 
+    def sees(self, pattern: str) -> bool:
+        """Whether the pattern matches in the text so far, without waiting for more."""
+        return _compiled(pattern).match(self.text, self.position, concurrent=False) is not None
+
     def peek(self, pattern: str) -> Reading[Match | None]:
         while True:
             found = self._find(_compiled(pattern).match)

@@ -79,6 +79,7 @@ class ReplyReader:
         self.cursor = Cursor()
         self.values = ValueReader(self.cursor)  # parses the current call's arguments, or a JSON answer
         self.tool_calls: list[ToolCall] = []
+        self._is_in_reasoning = plan.starts_in_reasoning
         self._reading = self._read()
 
     @property
@@ -88,6 +89,19 @@ class ReplyReader:
     @property
     def reasoning(self) -> str:
         return "".join(self._reasoning_texts)
+
+    @property
+    def is_reasoning(self) -> bool:
+        """Whether the model's next token belongs to its reasoning."""
+        # The parser passes the closing only when it sees the text after it.
+        return self._is_in_reasoning and not self.cursor.sees(
+            _pattern_of(self._plan.format.reasoning_closing)
+        )
+
+    @property
+    def stop_string(self) -> str:
+        """The stop string that has ended the answer, if one has."""
+        return self._stops.found
 
     @property
     def is_over(self) -> bool:
@@ -138,8 +152,10 @@ class ReplyReader:
 
     def _read_reasoning(self) -> Reading[None]:
         closing = _pattern_of(self._plan.format.reasoning_closing)
+        self._is_in_reasoning = True
         yield from self.cursor.take(r"\s*")
         yield from self.cursor.pass_until(closing, self._reasoning_texts.append)
+        self._is_in_reasoning = False
         yield from self.cursor.take(closing + self._gap)
 
     def _read_structured_answer(self) -> Reading[None]:

@@ -9,7 +9,11 @@ class StopStrings:
         self._stops = stops
         self._hidden = hidden
         self._held = ""  # the end of the text so far, held back because it may begin a stop string
-        self.is_found = False
+        self.found = ""  # the stop string that has ended the text
+
+    @property
+    def is_found(self) -> bool:
+        return bool(self.found)
 
     def add(self, piece: str, last: bool = False) -> str:
         """Takes the next piece of text, and returns what can no longer be part of a stop string."""
@@ -18,9 +22,10 @@ class StopStrings:
         if not self._stops and not self._hidden:
             return piece
         text = self._held + piece
-        starts = [text.index(stop) for stop in self._stops if stop in text]
-        self.is_found = bool(starts)
-        end = min(starts, default=len(text) if last else self._first_possible_start(text))
+        if matches := [(text.index(stop), stop) for stop in self._stops if stop in text]:
+            end, self.found = min(matches)
+        else:
+            end = len(text) if last else self._first_possible_start(text)
         self._held = text[end:]
         released = text[:end]
         for token in self._hidden:

@@ -131,7 +131,9 @@ def _is_markup(text: str, template: str) -> bool:
 
 def _masked_conversation(conversation: Conversation, masks: Mapping[int, int]) -> Conversation:
     messages = [_masked_message(message, masks) for message in conversation.messages]
-    return Conversation(messages, _masked(conversation.tools, masks), _masked(conversation.variables, masks))
+    tools = _masked(conversation.tools, masks)
+    variables = _masked(conversation.variables, masks)
+    return Conversation(messages, tools, variables, conversation.prefill.translate(masks))
 
 
 def _masked_message(message: Message, masks: Mapping[int, int]) -> Message:

@@ -48,11 +48,13 @@ class ChatTemplate:
         named_tokens: Mapping[str, Any],
         added_tokens: Collection[str],
         response_template: Any = None,
+        default_variables: Mapping[str, Any] | None = None,
     ) -> None:
         """``where`` names the model in errors. ``named_tokens`` are variables such as ``bos_token``."""
         self.source = source
         self._where = where
         self._named_tokens = named_tokens
+        self._default_variables = {"documents": None, **(default_variables or {})}
         self._rewrites: list[Rewrite] = []
         try:
             self._compiled = compile_template(source)
@@ -71,15 +73,18 @@ class ChatTemplate:
         try:
             for rewrite in self._rewrites:
                 conversation = rewrite(conversation)
-            variables = {"documents": None, **conversation.variables, **self._named_tokens}
+            variables = {**self._default_variables, **conversation.variables, **self._named_tokens}
             variables["tools"] = conversation.tools or variables.get("tools")
             variables["messages"] = conversation.messages
             variables["add_generation_prompt"] = add_generation_prompt
-            return render(self._compiled, variables)
+            prompt = render(self._compiled, variables)
         except MemoryError:
             raise
         except Exception as error:  # a template can raise anything
             raise InputError(f"the chat template of {self._where} failed: {error}") from None
+        if conversation.prefill and add_generation_prompt:
+            prompt += self.reply_format.text_before_answer(prompt) + conversation.prefill
+        return prompt
 
     def check(self, conversation: Conversation) -> None:
         """Refuses a conversation unless each of its messages, tool calls and tools reaches the prompt."""
@@ -88,6 +93,12 @@ class ChatTemplate:
         tagged = TaggedConversation(conversation)
         if missing := tagged.missing_from(self.render(tagged.conversation)):
             raise InputError(f"the chat template of {self._where} leaves out {missing[0]}")
+
+    def check_usable(self) -> None:
+        """Refuses a template that fails on the simplest conversation, or leaves out its message."""
+        if not self._is_usable:
+            self.check(Conversation([_USER]))
+            raise InputError(f"the chat template of {self._where} cannot write a user's message")
 
     def generation_prompt(self, conversation: Conversation) -> str:
         """The end of the prompt, which opens the model's turn. The next turn's prompt can differ here."""
@@ -203,7 +214,7 @@ class ChatTemplate:
         if (
             reply.reasoning_opening
             and may_lack_thought
-            and not reply.closes_reasoning(self.generation_prompt(conversation))
+            and not reply.closes_reasoning(self.generation_prompt(replace(conversation, prefill="")))
         ):
             opening = f"{reply.reasoning_opening.text}\n\n{reply.reasoning_closing.text}"
         # Even a model that cannot call tools may get a history with calls, written by another model.

@@ -12,6 +12,7 @@ from catlass_ep._serve.json_text import Json
 from catlass_ep._serve.sampling import SamplingBody, Stops
 
 MOST_ANSWERS = 128
+Verbosity = Literal["low", "medium", "high"]
 
 
 class Body(RequestBody):
@@ -36,7 +37,7 @@ class NamedSchema(JsonObject):
     name: str = ""
     description: str = ""
     strict: bool = True
-    content: Json = Field({"type": "object"}, alias="schema")
+    content: Json = Field(default={"type": "object"}, alias="schema")
 
     def described_schema(self) -> Json:
         return ({"description": self.description} if self.description else {}) | self.content

@@ -3,22 +3,23 @@
 import json
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from catlass_ep._base.validation import JsonObject, ListOf, must_be
 from catlass_ep._engine.chat import Turn
-from catlass_ep._engine.chat_input import ChatInput, ReasoningEffort
+from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._engine.params import LogprobCount
 from catlass_ep._engine.request import Piece
 from catlass_ep._engine.sampling import Logprob
 from catlass_ep._model.messages import CallFields, FunctionFields, MessageFields
+from catlass_ep._model.templates.choice import ReasoningEffort
 from catlass_ep._serve.bodies import not_implemented
 from catlass_ep._serve.errors import Refusal
-from catlass_ep._serve.json_text import Json
+from catlass_ep._serve.json_text import Json, non_empty
 from catlass_ep._serve.models import LanguageModel
-from catlass_ep._serve.openai.bodies import GenerationBody
+from catlass_ep._serve.openai.bodies import GenerationBody, Verbosity
 from catlass_ep._serve.openai.generation import (
     Choice,
     Generation,
@@ -71,7 +72,7 @@ class _Body(GenerationBody):
     logprobs: bool = False
     top_logprobs: LogprobCount = 0
     reasoning_effort: ReasoningEffort | None = None
-    verbosity: Literal["low", "medium", "high"] | None = None
+    verbosity: Verbosity | None = None
     chat_template_kwargs: Json = Field(default_factory=dict)
     modalities: ListOf[Literal["text"]] | None = None
     # We ignore the next three fields. They cannot change the answer, since we refuse audio and ``functions``.
@@ -137,7 +138,7 @@ class _ChatChoice(Choice):
         calls = [
             {"index": call.index} | _tool_call(call.id, call.name, call.arguments) for call in delta.calls
         ]
-        self._delta = _non_empty(content=delta.text, reasoning_content=delta.reasoning, tool_calls=calls)
+        self._delta = non_empty(content=delta.text, reasoning_content=delta.reasoning, tool_calls=calls)
 
     def chunk(self, is_last: bool) -> Json | None:
         if not (self._delta or is_last):
@@ -156,7 +157,7 @@ class _ChatChoice(Choice):
         calls = [_tool_call(id_, name, json.dumps(arguments)) for id_, name, arguments in result.tool_calls]
         message = {"role": "assistant", "content": result.text or (None if calls else ""), "refusal": None}
         return {
-            "message": message | _non_empty(tool_calls=calls, reasoning_content=result.reasoning),
+            "message": message | non_empty(tool_calls=calls, reasoning_content=result.reasoning),
             "logprobs": self._logprobs(result.logprobs),
             "finish_reason": result.finish,
         }
@@ -181,7 +182,3 @@ def _tool_call(id_: str, name: str, arguments: str) -> Json:
     if not id_:
         return {"function": {"arguments": arguments}}
     return {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def _non_empty(**fields: Any) -> Json:
-    return {name: value for name, value in fields.items() if value}

@@ -58,7 +58,8 @@ class Completion(Generation):
 
 def _choices(engine: Engine, body: _Body, owner: str) -> Iterator[Choice]:
     sources = one_or_more("prompt", body.prompt)
-    settings = {"max_new_tokens": _DEFAULT_MAX_TOKENS, "logprobs": body.logprobs}
+    limit = engine.sampling_defaults.get("max_new_tokens", _DEFAULT_MAX_TOKENS)
+    settings = {"max_new_tokens": limit, "logprobs": body.logprobs}
     params = params_with_defaults(engine, settings | body.settings(len(sources)))
     grammar = plain_grammar(engine.token_bytes, params) if params.has_grammar else None
     token_bytes = TokenBytes(engine)

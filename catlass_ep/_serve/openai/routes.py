@@ -12,8 +12,11 @@ from catlass_ep._serve.openai.chat import ChatCompletion
 from catlass_ep._serve.openai.completions import Completion
 from catlass_ep._serve.openai.embeddings import Embeddings
 from catlass_ep._serve.openai.errors import error_response
+from catlass_ep._serve.openai.responses.reply import ResponseReply, count_input_tokens
 from catlass_ep._serve.transport import Endpoint, Transport
 from catlass_ep._serve.work import M, StartWork
+
+_EPOCH = "1970-01-01T00:00:00Z"
 
 
 def openai_routes(catalog: Catalog, transport: Transport) -> list[Route]:
@@ -22,21 +25,25 @@ def openai_routes(catalog: Catalog, transport: Transport) -> list[Route]:
 
     def description(name: str, offer: Offer) -> Json:
         ours = {"kind": offer.kind.title, "loaded": catalog.loader.is_loaded(offer)}
-        return {"id": name, "object": "model", "created": 0, "owned_by": "catlass_ep"} | ours
+        # Anthropic's API has the same paths for models, with these fields.
+        anthropics = {"type": "model", "display_name": name, "created_at": _EPOCH, "lifecycle": "active"}
+        return {"id": name, "object": "model", "created": 0, "owned_by": "catlass_ep"} | anthropics | ours
 
     async def all_models(_: Request) -> Response:
         data = [description(name, offer) for name, offer in catalog.offers.items()]
-        return JSONResponse({"object": "list", "data": data})
+        return JSONResponse({"object": "list", "data": data, "has_more": False})
 
     async def one_model(request: Request) -> Response:
         if not (name := request.path_params["name"]):
             return await all_models(request)
         if name not in catalog.offers:
-            return error_response(catalog.unknown(name))
+            raise catalog.unknown(name)
         return JSONResponse(description(name, catalog.offers[name]))
 
     return [
         post("/v1/chat/completions", LanguageModel, ChatCompletion),
+        post("/v1/responses", LanguageModel, ResponseReply),
+        post("/v1/responses/input_tokens", LanguageModel, count_input_tokens),
         post("/v1/completions", LanguageModel, Completion),
         post("/v1/embeddings", EmbeddingModel, lambda model, body, _: Embeddings(model, body)),
         Route("/v1/models", all_models),

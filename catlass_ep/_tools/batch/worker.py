@@ -10,6 +10,7 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
 from catlass_ep._model.messages import Conversation
+from catlass_ep._model.templates.choice import TemplateChoice
 from catlass_ep._opening import open_engine
 from catlass_ep._tools.batch.identity import identify
 from catlass_ep._tools.batch.record import Record
@@ -24,6 +25,7 @@ class Job:
     model: Mapping[str, Any]  # the arguments of open_engine
     settings: Mapping[str, Any]  # those of a request, unless its record has its own
     use_template: bool
+    template: TemplateChoice
 
 
 class _Started(NamedTuple):
@@ -36,7 +38,11 @@ class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self.engine = open_engine(**job.model)
-        self.identity = identify(self.engine.folder, job.model["options"], job.settings, job.use_template)
+        self.engine.tokenizer.choose_template(job.template)
+        settings = {**job.settings, **job.template.variables}
+        if job.template.file:
+            settings["chat_template"] = job.template.source
+        self.identity = identify(self.engine.folder, job.model["options"], settings, job.use_template)
         # What is wrong for every record is said once.
         self.engine.tokenizer.encode("", job.use_template, job.settings["system"])
         SamplingParams.from_settings("a job", {key: x for key, x in job.settings.items() if key != "system"})

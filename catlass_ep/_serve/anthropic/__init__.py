@@ -1,0 +1,1 @@
+"""Anthropic's API: its request bodies, responses and errors."""
