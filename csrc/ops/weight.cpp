@@ -1,6 +1,7 @@
 #include "ops/weight.h"
 
 #include <bit>
+#include <vector>
 
 #include "core/narrow.h"
 #include "core/scalar.h"

@@ -1,5 +1,6 @@
 #include "registry/kernel_library.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <mutex>
 #include <set>

@@ -1,5 +1,7 @@
 // Threads share strips of channels. A strip's inputs pass through a small window, behind the ones before
 // them.
+#include <cstring>
+
 #include "cpu/kernels/function_kernel.h"
 #include "cpu/kernels/reference.h"
 #include "cpu/kernels/saved_guesses.h"
