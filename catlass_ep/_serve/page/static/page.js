@@ -73,7 +73,7 @@ async function send() {
   const system = byId("system").value ? [{ role: "system", content: byId("system").value }] : [];
   const request = { ...settings(), model: model.id, messages: [...system, ...conversation, question] };
   const asked = userTurn(question.content);
-  const answer = new AnswerTurn();
+  const answer = new AnswerTurn(model.loaded);
   turns.append(asked, answer.node);
   turns.scrollTop = turns.scrollHeight;
   byId("message").value = "";

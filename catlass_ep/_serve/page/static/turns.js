@@ -15,14 +15,15 @@ export class AnswerTurn {
   #reasoning = element("div", "text");
   #fold = element("details", "reasoning", element("summary", "", "Reasoning"), this.#reasoning);
   #text = element("div", "text");
-  #facts = element("footer", "hint", "Reading the prompt…");
+  #facts = element("footer", "hint");
   #sentAt = performance.now();
   #firstAt = null;
   node = element("article", "answer", this.#fold, this.#text, this.#facts);
   message = { role: "assistant", content: "" };
   finish = null;
 
-  constructor() {
+  constructor(isModelLoaded) {
+    this.#facts.textContent = isModelLoaded ? "Reading the prompt…" : "Loading the model…";
     this.#fold.hidden = true;
   }
 
@@ -56,7 +57,7 @@ export class AnswerTurn {
   #showUsage({ completion_tokens: tokens, prompt_tokens: promptTokens }) {
     const waited = (this.#firstAt - this.#sentAt) / 1000;
     const seconds = (performance.now() - this.#firstAt) / 1000;
-    const facts = [`${promptTokens} tokens read in ${waited.toFixed(2)} s`, `${tokens} written`];
+    const facts = [`${promptTokens} tokens read`, `${tokens} written`, `first after ${waited.toFixed(2)} s`];
     // An answer that arrived in one piece has no measurable rate.
     if (tokens > 1 && seconds > 0.02) facts.push(`${((tokens - 1) / seconds).toFixed(1)} tokens/s`);
     if (this.finish === "length") facts.push("cut off at the limit");
