@@ -6,7 +6,8 @@ model the function bodies with which stock onnxruntime runs those nodes.
 
 from catlass_ep.custom_ops._attention import derivatives as _derivatives  # noqa: F401 (registers them)
 from catlass_ep.custom_ops._attention.cached import cached_attention
-from catlass_ep.custom_ops._attention.dot_product import dot_product_attention, encoder_attention
+from catlass_ep.custom_ops._attention.dot_product import dot_product_attention
+from catlass_ep.custom_ops._attention.encoder import encoder_attention
 from catlass_ep.custom_ops._attention.paged import latent_append, paged_attention
 from catlass_ep.custom_ops._attention.post import attention_post
 from catlass_ep.custom_ops._attention.sequences import attention, mla

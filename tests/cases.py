@@ -288,9 +288,22 @@ def int8_attention(rng):
 
 def encoder_attention(rng):
     lengths = np.array([pick(rng, 1, 17, 140), *(pick(rng, 0, 1, 30) for _ in range(rng.integers(3)))])
-    heads = pick(rng, 1, 3)
-    qkv = normal(rng, lengths.sum(), 3 * heads * pick(rng, 1, 24, 32))
-    return OneNode(ops.encoder_attention, qkv=qkv, q_lens=lengths, num_heads=heads, scale=maybe(rng, 0.3))
+    kv_heads = pick(rng, 1, 3)
+    heads = kv_heads * pick(rng, 1, 1, 2)
+    size = pick(rng, 1, 24, 32)
+    return OneNode(
+        ops.encoder_attention,
+        qkv=normal(rng, lengths.sum(), (heads + 2 * kv_heads) * size),
+        q_lens=lengths,
+        frequencies=maybe(rng, rng.random(size // 2, np.float32)) if size > 1 else None,
+        distance_bias=maybe(rng, normal(rng, heads, pick(rng, 1, 9, 301))),
+        num_heads=heads,
+        scale=maybe(rng, 0.3),
+        kv_heads=kv_heads if heads > kv_heads else None,
+        causal=maybe(rng, 1),
+        window=maybe(rng, pick(rng, 1, 5, 65)),
+        rotary_scale=maybe(rng, 1.2),
+    )
 
 
 def token_rows(rng):

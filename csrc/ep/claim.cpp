@@ -325,7 +325,12 @@ void claim_nodes(const OrtApi& api, const OrtGraph* graph, OrtEpGraphSupportInfo
   for (const GraphNode& node : open) claimer.note_rule(node);
   // These patterns come first, since their nodes lie on both sides of the node that starts the match.
   for (const GraphNode& node : open) claimer.consider_layer(node);
-  for (const GraphNode& node : open) claimer.consider_spelled(node);
+  // Attention may take in a rotary embedding, which would otherwise become a group of its own.
+  for (const bool is_attention : {true, false}) {
+    for (const GraphNode& node : open) {
+      if (node.is("Softmax") == is_attention) claimer.consider_spelled(node);
+    }
+  }
   // A DynamicQuantizeLinear runs by itself only if no product's group has taken it.
   std::ranges::stable_partition(open,
                                 [](const GraphNode& node) { return !node.is("DynamicQuantizeLinear"); });

@@ -1,6 +1,7 @@
 #include "ops/attention.h"
 
 #include <cmath>
+#include <cstring>
 
 #include "core/floats.h"
 
@@ -9,23 +10,83 @@ namespace {
 
 constexpr int64_t kMaxHeads = 1 << 16;
 constexpr int64_t kMaxHeadSize = 1 << 16;
-// Exporters hide a key with -infinity or with the lowest float. Either gets a weight of exactly 0.
-constexpr float kHidden = -1e30f;
+// Exporters hide a key with -infinity or the lowest float. Adding anything this low leaves nothing of a
+// score.
+constexpr float kSwallows = -1e30f;
+// Older exporters use this number. It hides a key unless scores differ by thousands, which 8 bits cannot
+// hold.
+constexpr float kHidesFromRounded = -10000;
+// A mask is searched in runs of so many keys, which the compiler can vectorize.
+constexpr int64_t kRun = 16;
 
-// The keys from the first to the last that are shown. `is_plain` turns false if the mask acts among them.
+bool hides(uint8_t shows, float) { return !shows; }
+bool hides(float added, float hidden) { return added <= hidden; }
+bool acts(uint8_t shows) { return !shows; }
+bool acts(float added) { return added != 0; }
+
+template <class Element, class Test>
+bool holds_for_all(const Element* row, Range keys, Test test) {
+  int fails = 0;
+  for (int64_t key = keys.begin; key < keys.end; ++key) fails |= !test(row[key]);
+  return !fails;
+}
+
+// What one row of a mask does to a query.
+struct MaskRow {
+  Range shown;            // from the first key that is shown to the last
+  bool is_plain = true;   // the mask does nothing among those
+  bool averages = false;  // but for giving all of them the same weight
+};
+
+// A float mask that hides all keys still lets them share the softmax.
+MaskRow read_hidden_row(const float* row, Range keys) {
+  const float first = row[keys.begin];
+  const bool is_even = holds_for_all(row, keys, [=](float added) { return added == first; });
+  if (is_even && first == -INFINITY) return {{keys.begin, keys.begin}};
+  const bool averages = is_even && first <= kSwallows;
+  return {keys, averages, averages};
+}
+
 template <class Element>
-Range shown_keys(const Element* mask, Range keys, bool& is_plain) {
-  constexpr bool kIsBool = sizeof(Element) == 1;
-  const auto hides = [&](int64_t key) { return kIsBool ? !mask[key] : mask[key] <= kHidden; };
+MaskRow read_row(const Element* row, Range keys, float hidden) {
+  const auto hides_all = [=](int64_t first, int64_t count) {
+    return holds_for_all(row + first, {0, count}, [=](Element element) { return hides(element, hidden); });
+  };
   Range shown = keys;
-  while (!shown.empty() && hides(shown.end - 1)) --shown.end;
-  while (!shown.empty() && hides(shown.begin)) ++shown.begin;
-  // Where all keys are hidden alike, they still share the softmax.
-  if (shown.empty() && !kIsBool) shown = keys;
-  int acts = 0;
-  for (int64_t key = shown.begin; key < shown.end; ++key) acts |= kIsBool ? !mask[key] : mask[key] != 0;
-  is_plain &= !acts;
-  return shown;
+  while (shown.size() >= kRun && hides_all(shown.end - kRun, kRun)) shown.end -= kRun;
+  while (!shown.empty() && hides(row[shown.end - 1], hidden)) --shown.end;
+  while (shown.size() >= kRun && hides_all(shown.begin, kRun)) shown.begin += kRun;
+  while (!shown.empty() && hides(row[shown.begin], hidden)) ++shown.begin;
+  const bool is_plain = holds_for_all(row, shown, [](Element element) { return !acts(element); });
+  if constexpr (std::is_same_v<Element, float>) {
+    if (shown.empty() && !keys.empty()) return read_hidden_row(row, keys);
+    // The keys at either end may be hardly lower than those between them.
+    if (!is_plain && hidden != kSwallows) return {read_row(row, keys, kSwallows).shown, false};
+  }
+  return {shown, is_plain};
+}
+
+// Returns whether the mask is plain for all the sequence's queries.
+template <class Element>
+bool trim_sequence(const Element* row, int64_t row_stride, float hidden, Sequence& sequence) {
+  bool is_plain = true;
+  MaskRow read;
+  Range read_keys = {-1, -1};
+  for (size_t query = 0; query < sequence.visible.size(); ++query, row += row_stride) {
+    Range& keys = sequence.visible[query];
+    // A mask for padding has the same row for every query.
+    const bool repeats = keys.begin == read_keys.begin && keys.end == read_keys.end && !keys.empty() &&
+                         (row_stride == 0 || std::memcmp(row + keys.begin, row - row_stride + keys.begin,
+                                                         keys.size() * sizeof(Element)) == 0);
+    if (!repeats) read = read_row(row, keys, hidden);
+    read_keys = keys;
+    keys = read.shown;
+    is_plain &= read.is_plain;
+    if (!read.averages) continue;
+    sequence.averages.resize(sequence.visible.size());
+    sequence.averages[query] = true;
+  }
+  return is_plain;
 }
 
 }  // namespace
@@ -82,6 +143,7 @@ void AttentionArgs::set_scale(float asked) {
 }
 
 float AttentionArgs::scale_of(int64_t batch, int64_t token) const {
+  if (sequences[batch].is_averaging(token)) return 0;
   if (growth == 0) return scale;
   const int64_t periods = std::max<int64_t>(sequences[batch].visible[token].end - 1, 0) / growth_period;
   return scale * (1 + growth * std::log1p(static_cast<float>(periods)));
@@ -122,13 +184,14 @@ void AttentionArgs::set_mask(const Tensor& tensor, int64_t batch, int64_t keys) 
 
 void AttentionArgs::trim_to_mask() {
   if (mask.head_stride != 0 || (mask.dtype != DType::kBool && mask.dtype != DType::kFloat32)) return;
+  const float hidden = may_round ? kHidesFromRounded : kSwallows;
   bool is_plain = true;
   for (int64_t batch = 0; batch < std::ssize(sequences); ++batch) {
-    for (int64_t token = 0; Range& keys : sequences[batch].visible) {
-      const void* row = mask.at(batch, 0, token++);
-      keys = mask.dtype == DType::kBool ? shown_keys(static_cast<const uint8_t*>(row), keys, is_plain)
-                                        : shown_keys(static_cast<const float*>(row), keys, is_plain);
-    }
+    const void* rows = mask.at(batch, 0, 0);
+    is_plain &=
+        mask.dtype == DType::kBool
+            ? trim_sequence(static_cast<const uint8_t*>(rows), mask.token_stride, hidden, sequences[batch])
+            : trim_sequence(static_cast<const float*>(rows), mask.token_stride, hidden, sequences[batch]);
   }
   if (is_plain) mask = {};
 }

@@ -60,7 +60,9 @@ struct Sequence {
   int64_t page_tokens = 0;
   const int64_t* parents = nullptr;  // in a tree, the query that each query follows, or -1
   int64_t shared_keys = INT64_MAX;   // so many keys are the same on all paths of the tree
+  std::vector<bool> averages;        // if set, whether each query gives all its keys the same weight
 
+  bool is_averaging(int64_t query) const { return !averages.empty() && averages[query]; }
   int64_t slot(int64_t key) const {
     if (pages) return pages[key / page_tokens] * page_tokens + key % page_tokens;
     return slots.empty() ? first_slot + key : slots[key];
@@ -88,7 +90,8 @@ inline Range last_keys(int64_t count, int64_t window) {
 struct Rotary {
   int64_t pairs = 0;
   bool interleaved = false;
-  std::vector<float> cos;  // [batch, queries, pairs]
+  bool turns_keys = false;  // K is not turned yet, and the key in each slot has the angles of that query
+  std::vector<float> cos;   // [batch, queries, pairs]
   std::vector<float> sin;
   std::vector<int64_t> starts;  // if set, each sequence's first row of those, which then lie end to end
   // A GPU gets these in place of cos and sin. There a token's position is that of the last key that it sees.
@@ -138,6 +141,9 @@ struct AttentionArgs {
   const float* sinks = nullptr;  // for each query head, the score of one more key, whose value is zero
   // Rounds the queries and the softmax's weights to 8 bits. Needs a decoder's int8 cache, and no mask.
   bool rounds = false;
+  // Lets a kernel round float keys and values to such a cache, for the sequences in which that saves time.
+  bool may_round = false;
+  const float* value_centres = nullptr;  // if set, [batch, kv_heads, value_size] to add to each value
   Rotary rotary;
   std::optional<Append> append;
   std::optional<ScoreOutput> scores;
@@ -156,7 +162,7 @@ struct AttentionArgs {
   // Views a mask that broadcasts to [batch, q_heads, queries, keys], except along the keys.
   void set_mask(const Tensor& tensor, int64_t batch, int64_t keys);
   // Takes the keys that the mask hides at either end out of `visible`, and drops a mask that then does
-  // nothing.
+  // nothing. Masks for padding, windows and causal attention all go that way.
   void trim_to_mask();
 };
 

@@ -6,8 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops._builder import Builder
-from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, runs_in
-from catlass_ep.custom_ops._token_rows import EmittedRows
+from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site
 
 _FLOAT = ("float32",)
 SCALE_DOC = "Multiplies the scores; 0 means 1 / sqrt(D)."
@@ -105,42 +104,3 @@ def _dot_product_attention_body(g: Builder, site: Site) -> list[ir.Value]:
         shown = g("LessOrEqual", g.range(g.size(k, 2)), g("Unsqueeze", g.range(g.size(q, 2)), [1]))
         bias = g("Where", shown, 0.0 if bias is None else bias, -np.inf)
     return [emit_attention(g, q, k, v, bias, site.attributes["scale"])]
-
-
-@Op
-def encoder_attention(
-    qkv: Annotated[
-        Array,
-        Port(_FLOAT, "[tokens, 3 * H * D]", "The queries, keys and values of all sequences, end to end."),
-    ],
-    q_lens: Annotated[Array, Port(("int64",), "[B]", "Each sequence's number of tokens.")],
-    *,
-    num_heads: Annotated[int, "H."],
-    scale: Annotated[float, SCALE_DOC] = 0.0,
-) -> Annotated[Array, Port(_FLOAT, "[tokens, H * D]", "The result.", "y")]:
-    """An encoder's attention, in which a token sees its whole sequence. There is no padding and no cache."""
-    size, results = qkv.shape[1] // 3 // num_heads, []
-    for rows in np.split(qkv, q_lens.cumsum()[:-1]):
-        q, k, v = rows.reshape(1, len(rows), 3, num_heads, size).transpose(2, 0, 3, 1, 4)
-        results.append(
-            attend(q, k, v, np.zeros(()), scale)[0].swapaxes(0, 1).reshape(len(rows), num_heads * size)
-        )
-    return np.concatenate(results)
-
-
-@encoder_attention.shape_rule
-def _encoder_attention_shapes(site: Site) -> list[Dims]:
-    tokens, width = site.dims("qkv")
-    return [[tokens, runs_in(width, 3)]]
-
-
-@encoder_attention.body
-def _encoder_attention_body(g: Builder, site: Site) -> list[ir.Value]:
-    rows = EmittedRows(g, site, site.inputs["qkv"])
-    q, k, v = (
-        g("Transpose", g("Reshape", part, [0, 0, site.attributes["num_heads"], -1]), perm=[0, 2, 1, 3])
-        for part in g.several(3, "Split", rows.by_sequence(site.inputs["qkv"]), axis=-1, num_outputs=3)
-    )
-    shown = g("Less", g.range(g.size(k, 2)), g("Unsqueeze", rows.lengths, [1, 2, 3]))
-    y = emit_attention(g, q, k, v, g("Where", shown, 0.0, -np.inf), site.attributes["scale"])
-    return [rows.as_given(g("Reshape", g("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]))]

@@ -45,6 +45,6 @@ def emit_rotary(
         g.slice(heads, 3, [0], turned),
         g("Mul", g("Cos", angles), factor),
         g("Mul", g("Sin", angles), factor),
-        interleaved=site.attributes["rotary_interleaved"],
+        interleaved=site.attributes.get("rotary_interleaved", 0),
     )
     return g("Concat", rotated, g.slice(heads, 3, turned), axis=3)

@@ -25,12 +25,13 @@ Range blocks_of(Range keys) {
   return keys.empty() ? Range{} : Range{keys.begin / kKeyBlock, ceil_div(keys.end, kKeyBlock)};
 }
 
-// Only a cache that is paged or kept in place comes from memory; other keys and values were just written.
+// Keys and values that a run has just written are in the CPU's cache. Others come from memory.
 Upcoming locate(const AttentionArgs& args, const QueryTile& tile, Range keys, int64_t block) {
   const Heads &k = args.k, &v = args.v;
   const Sequence& sequence = args.sequences[tile.batch];
   const Range part = within(keys, block);
-  const bool is_cache = sequence.pages || (args.append && args.append->past_k.data == k.data);
+  const bool is_cache =
+      sequence.pages || (args.append ? args.append->past_k.data == k.data : args.queries < part.size());
   if (!is_cache || part.empty() || k.token_stride != stored_size(k.dtype, args.head_size) ||
       v.token_stride != stored_size(v.dtype, args.value_size)) {
     return {};
@@ -101,12 +102,9 @@ void AttentionBlock::prefetch_token(const Heads& heads, int64_t token, int64_t s
   prefetch(heads.at(tile_.batch, tile_.kv_head * group, token), group * size * size_of(heads.dtype));
 }
 
-void AttentionBlock::load_token(int64_t token, float* out, int64_t stride) const {
-  prefetch_token(args_.q, token + ceil_div(kRowsAhead, group), args_.head_size);
-  const float scale = args_.scale_of(tile_.batch, token);
+void AttentionBlock::load_rows(Range tokens, float* out, int64_t stride) const {
   for (int64_t head = 0; head < group; ++head)
-    load_rotated(args_, args_.q, tile_.batch, tile_.kv_head * group + head, token, tiles_,
-                 out + head * stride, scale);
+    cpu::load_queries(args_, tile_.batch, head_of(head), tokens, tiles_, out + head * stride, group * stride);
 }
 
 const char* AttentionBlock::address_of(const Heads& heads, int64_t key) const {
@@ -114,22 +112,27 @@ const char* AttentionBlock::address_of(const Heads& heads, int64_t key) const {
 }
 
 void AttentionBlock::merge(RowResults results, RowResults block) const {
-  for (int64_t row = 0; row < rows(); ++row) {
-    tiles_.merge(results.states[row], results.values + row * value_stride, block.states[row],
-                 block.values + row * value_stride, value_stride);
+  for (const Range band : Chunks{{0, rows()}, kMostBandRows}) {
+    const int64_t first = band.begin * value_stride;
+    tiles_.merge({static_cast<int>(band.size()), value_stride, results.states + band.begin,
+                  results.values + first, block.states + band.begin, block.values + first});
   }
 }
 
 void AttentionBlock::store(RowResults results) const {
   const int64_t tokens_ahead = ceil_div(kRowsAhead, group);
+  const float* centre = args_.value_centres;
+  if (centre) centre += (tile_.batch * args_.kv_heads + tile_.kv_head) * args_.value_size;
   for (int64_t token = tile_.tokens.begin, row = 0; token < tile_.tokens.end; ++token) {
     prefetch_token(args_.y, token + tokens_ahead, args_.value_size);
     for (int64_t head = tile_.kv_head * group; head < (tile_.kv_head + 1) * group; ++head, ++row) {
       const auto [largest, total] = results.states[row];
       const float sunk = args_.sinks ? std::exp(args_.sinks[head] - largest) : 0;
       const float factor = total == 0 ? 0.0f : 1.0f / (total + sunk);
-      tiles_.store_scaled(results.values + row * value_stride, factor, args_.y.at(tile_.batch, head, token),
-                          args_.y.dtype, args_.value_size);
+      float* values = results.values + row * value_stride;
+      if (centre) tiles_.add_scaled_row(centre, DType::kFloat32, total, args_.value_size, values);
+      tiles_.store_scaled(values, factor, args_.y.at(tile_.batch, head, token), args_.y.dtype,
+                          args_.value_size);
     }
   }
 }

@@ -76,8 +76,8 @@ class AttentionBlock {
   int64_t head_of(int64_t row) const { return tile_.kv_head * group + row % group; }
   int64_t token_of(int64_t row) const { return tile_.tokens.begin + row / group; }
   const Sequence& sequence() const { return args_.sequences[tile_.batch]; }
-  // Reads the queries of one token, rotated and scaled, into rows that are `stride` apart.
-  void load_token(int64_t token, float* out, int64_t stride) const;
+  // Reads the queries of some tokens, rotated and scaled, into rows that are `stride` apart.
+  void load_rows(Range tokens, float* out, int64_t stride) const;
   int64_t slot_of(int64_t key) const { return sequence().slot(key, leaf_); }
   const char* address_of(const Heads& heads, int64_t key) const;
 

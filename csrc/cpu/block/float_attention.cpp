@@ -17,22 +17,22 @@ class FloatAttentionBlock final : public AttentionBlock {
       : AttentionBlock(args, tiles, max_tokens), key_stride_(round_up(args.head_size, kLanes)) {
     memory_ = carve(Part{queries_, max_tokens * group * key_stride_}, Part{keys_, kKeyBlock * key_stride_},
                     Part{values_, kKeyBlock * value_stride}, Part{scores_, kMostBandRows * kKeyBlock},
-                    Part{weighted_, kMostBandRows * value_stride}, Part{mask_, kKeyBlock},
+                    Part{weighted_, kMostBandRows * value_stride}, Part{mask_, kMostBandRows * kKeyBlock},
                     Part{gathered_, kLanes * key_stride_});
   }
 
  private:
-  void load_queries() override {
-    for (int64_t token = 0; token < tile_.tokens.size(); ++token)
-      load_token(tile_.tokens.begin + token, queries_ + token * group * key_stride_, key_stride_);
-  }
+  void load_queries() override { load_rows(tile_.tokens, queries_, key_stride_); }
   void load_block(int64_t block, Range keys) override;
   void attend_rows(int64_t block, Range wanted, RowResults results) override;
+  // Of keys that are adjacent.
+  Range slots_of(Range keys) const { return {slot_of(keys.begin), slot_of(keys.begin) + keys.size()}; }
   bool reads_once(int64_t first_key, Range keys) const;
+  void copy_values(Range keys, float* out) const;
   void load_keys(int64_t first_key, Range keys, const char* ahead);
   void score(int64_t first_row, int height, Range keys);
   DenseProduct load_values(int64_t first_key, Range keys);
-  const float* load_mask(int64_t row, int64_t first_key, Range keys);
+  const float* load_mask(int64_t row, int64_t first_key, Range keys, float* scratch) const;
   void weigh_values(DenseProduct values, const Range* seen, int height);
 
   const int64_t key_stride_;
@@ -47,7 +47,8 @@ void FloatAttentionBlock::load_keys(int64_t first_key, Range keys, const char* a
   const int64_t k_bytes = k.token_stride * size_of(k.dtype);
   const int64_t front = args_.head_size - args_.tail_size;
   const bool adjacent = sequence().adjacent({first_key + keys.begin, first_key + keys.end});
-  const bool decoded = k.run_stride || (args_.tail_size && front % kLanes) || !is_float(k.dtype);
+  const bool decoded =
+      k.run_stride || (args_.tail_size && front % kLanes) || !is_float(k.dtype) || args_.rotary.turns_keys;
   for (int64_t first = keys.begin / kLanes * kLanes; first < keys.end; first += kLanes) {
     // Lanes outside the range repeat its nearest key; their scores are dropped.
     const auto key_in = [&](int lane) {
@@ -70,11 +71,15 @@ void FloatAttentionBlock::load_keys(int64_t first_key, Range keys, const char* a
       if (args_.tail_size) transpose_stored(args_.k_tail, {front, args_.head_size});
       continue;
     }
-    for (int j = 0; j < kLanes; ++j) {
-      float* key = gathered_ + j * key_stride_;
-      load_key(args_, tile_.batch, tile_.kv_head, slot_of(key_in(j)), tiles_, key);
-      rows[j] = key;
+    const int64_t lowest = key_in(0);
+    const int64_t count = key_in(kLanes - 1) + 1 - lowest;
+    if (adjacent) {
+      cpu::load_keys(args_, tile_.batch, tile_.kv_head, slots_of({lowest, lowest + count}), tiles_, gathered_,
+                     key_stride_);
     }
+    for (int64_t j = 0; !adjacent && j < count; ++j)
+      load_key(args_, tile_.batch, tile_.kv_head, slot_of(lowest + j), tiles_, gathered_ + j * key_stride_);
+    for (int j = 0; j < kLanes; ++j) rows[j] = gathered_ + (key_in(j) - lowest) * key_stride_;
     tiles_.transpose_keys(rows, DType::kFloat32, args_.head_size, out);
   }
 }
@@ -103,6 +108,21 @@ void FloatAttentionBlock::score(int64_t first_row, int height, Range keys) {
                         .prefetch = 0});
 }
 
+void FloatAttentionBlock::copy_values(Range keys, float* out) const {
+  const Heads& v = args_.v;
+  if (value_stride == args_.value_size && sequence().adjacent(keys)) {
+    const bool is_dense = is_float(v.dtype) && !v.run_stride && v.token_stride == value_stride;
+    if (is_dense)
+      return tiles_.convert(address_of(v, keys.begin), v.dtype, out, DType::kFloat32,
+                            keys.size() * value_stride);
+    return cpu::load_values(args_, tile_.batch, tile_.kv_head, slots_of(keys), tiles_, out, value_stride);
+  }
+  for (int64_t key = keys.begin; key < keys.end; ++key, out += value_stride) {
+    load_value(args_, tile_.batch, tile_.kv_head, slot_of(key), tiles_, out);
+    std::fill(out + args_.value_size, out + value_stride, 0.0f);
+  }
+}
+
 // Describes the product with the block's values, starting at its key 0.
 DenseProduct FloatAttentionBlock::load_values(int64_t first_key, Range keys) {
   DenseProduct product = {};
@@ -115,16 +135,7 @@ DenseProduct FloatAttentionBlock::load_values(int64_t first_key, Range keys) {
     product.b_type = args_.v.dtype;
     product.k_stride = args_.v.token_stride;
   } else {
-    const bool is_dense = is_matrix && args_.v.token_stride == value_stride &&
-                          sequence().adjacent({first_key + keys.begin, first_key + keys.end});
-    if (is_dense)
-      tiles_.convert(address_of(args_.v, first_key + keys.begin), args_.v.dtype,
-                     values_ + keys.begin * value_stride, DType::kFloat32, keys.size() * value_stride);
-    for (int64_t key = keys.begin; !is_dense && key < keys.end; ++key) {
-      float* value = values_ + key * value_stride;
-      load_value(args_, tile_.batch, tile_.kv_head, slot_of(first_key + key), tiles_, value);
-      std::fill(value + args_.value_size, value + value_stride, 0.0f);
-    }
+    copy_values({first_key + keys.begin, first_key + keys.end}, values_ + keys.begin * value_stride);
     product.b = values_;
     product.b_type = DType::kFloat32;
     product.k_stride = value_stride;
@@ -133,18 +144,18 @@ DenseProduct FloatAttentionBlock::load_values(int64_t first_key, Range keys) {
   return product;
 }
 
-const float* FloatAttentionBlock::load_mask(int64_t row, int64_t first_key, Range keys) {
+const float* FloatAttentionBlock::load_mask(int64_t row, int64_t first_key, Range keys,
+                                            float* scratch) const {
   const Heads& mask = args_.mask;
-  if (mask.dtype == DType::kNone) return nullptr;
   const void* stored = advance(mask.at(tile_.batch, head_of(row), token_of(row)), mask.dtype, first_key);
   if (mask.dtype == DType::kFloat32) return static_cast<const float*>(stored);
   if (mask.dtype == DType::kBool) {
     const uint8_t* keep = static_cast<const uint8_t*>(stored);
-    for (int64_t key = keys.begin; key < keys.end; ++key) mask_[key] = keep[key] ? 0.0f : -INFINITY;
+    for (int64_t key = keys.begin; key < keys.end; ++key) scratch[key] = keep[key] ? 0.0f : -INFINITY;
   } else {
-    tiles_.convert(stored, mask.dtype, mask_, DType::kFloat32, keys.end);
+    tiles_.convert(stored, mask.dtype, scratch, DType::kFloat32, keys.end);
   }
-  return mask_;
+  return scratch;
 }
 
 // A row must not touch a value that it cannot see, even with weight 0: that value may be NaN. So the rows
@@ -185,7 +196,7 @@ void FloatAttentionBlock::load_block(int64_t block, Range keys) {
   // The next block is prefetched bit by bit within this one's loops, so that memory and arithmetic overlap.
   const Upcoming& ahead = next_;
   // fp16 keys that are read once are multiplied while they are transposed.
-  is_scored_ = k.dtype == DType::kFloat16 && !k.run_stride && !args_.tail_size &&
+  is_scored_ = k.dtype == DType::kFloat16 && !k.run_stride && !args_.tail_size && !args_.rotary.turns_keys &&
                args_.head_size % (2 * kLanes) == 0 && keys.begin == 0 && reads_once(first_key, keys);
   if (is_scored_) {
     const char* stored = address_of(k, first_key);
@@ -216,19 +227,17 @@ void FloatAttentionBlock::attend_rows(int64_t block, Range wanted, RowResults re
     }
     if (any.empty()) continue;
     if (!is_scored_) score(first_row, height, any);
+    const bool has_mask = args_.mask.dtype != DType::kNone;
+    const float* biases[kMostBandRows];
+    for (int row = 0; has_mask && row < height; ++row) {
+      if (!seen[row].empty())
+        biases[row] = load_mask(first_row + row, first_key, seen[row], mask_ + row * kKeyBlock);
+    }
     SoftmaxState states[kMostBandRows];
-    for (int row = 0; row < height; ++row) {
-      if (seen[row].empty()) continue;
-      states[row] = tiles_.softmax({scores_ + row * kKeyBlock, static_cast<int>(seen[row].begin),
-                                    static_cast<int>(seen[row].end), args_.softcap,
-                                    load_mask(first_row + row, first_key, seen[row])});
-    }
+    tiles_.softmax({scores_, height, seen, args_.softcap, has_mask ? biases : nullptr, states});
     weigh_values(value_product_, seen, height);
-    for (int row = 0; row < height; ++row) {
-      if (seen[row].empty()) continue;
-      tiles_.merge(results.states[first_row + row], results.values + (first_row + row) * value_stride,
-                   states[row], weighted_ + row * value_stride, value_stride);
-    }
+    tiles_.merge({height, value_stride, results.states + first_row, results.values + first_row * value_stride,
+                  states, weighted_, seen});
   }
 }
 

@@ -5,6 +5,9 @@
 namespace catlass::cpu {
 namespace {
 
+// Queries wait as floats for their rounding, so many tokens at a time.
+constexpr int64_t kLoadedTokens = 48;
+
 class Int8AttentionBlock final : public AttentionBlock {
  public:
   Int8AttentionBlock(const AttentionArgs& args, const Tiles& tiles, int64_t max_tokens)
@@ -17,7 +20,8 @@ class Int8AttentionBlock final : public AttentionBlock {
               Part{packed_.key_scales, groups * kKeyBlock}, Part{packed_.value_scales, groups * kKeyBlock},
               Part{packed_.log_steps, kKeyBlock}, Part{packed_.inverse_steps, kKeyBlock},
               Part{offsets_, kKeyBlock}, Part{codes_, groups * kMostBandRows * kKeyBlock},
-              Part{rotated_, group * width}, Part{queries_, max_tokens * group * groups},
+              Part{rotated_, std::min(max_tokens, kLoadedTokens) * group * width},
+              Part{queries_, max_tokens * group * groups},
               Part{packed_.value_sums, kKeyBlock / kLanes * width}, Part{copies_, 2 * copy_bytes()});
   }
 
@@ -28,10 +32,10 @@ class Int8AttentionBlock final : public AttentionBlock {
 
   void load_queries() override {
     Int8Group* out = queries_;
-    for (int64_t token = tile_.tokens.begin; token < tile_.tokens.end; ++token) {
-      load_token(token, rotated_, packed_.width);
-      for (int64_t head = 0; head < group; ++head)
-        tiles_.quantize(rotated_ + head * packed_.width, DType::kFloat32, args_.head_size, kCacheBlock, out++,
+    for (const Range tokens : Chunks{tile_.tokens, kLoadedTokens}) {
+      load_rows(tokens, rotated_, packed_.width);
+      for (int64_t row = 0; row < tokens.size() * group; ++row)
+        tiles_.quantize(rotated_ + row * packed_.width, DType::kFloat32, args_.head_size, kCacheBlock, out++,
                         rows());
     }
   }

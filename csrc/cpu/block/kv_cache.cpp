@@ -73,10 +73,42 @@ void load_with_tail(const AttentionArgs& args, const Heads& from, const Heads& t
   if (args.tail_size) load_vector(tail, batch, head, token, args.tail_size, tiles, out + front);
 }
 
+// Whether the tiles can read several tokens where they lie.
+bool is_plain(const AttentionArgs& args, const Heads& heads) {
+  return heads.dtype == DType::kFloat32 && !heads.run_stride && !heads.page_tokens && !args.tail_size;
+}
+
+// Describes the rotation of some tokens from `token` on, all but where they are.
+HeadRotation rotation_of(const AttentionArgs& args, int64_t batch, int64_t token, float scale) {
+  const Rotary& rotary = args.rotary;
+  const int64_t row = (rotary.starts.empty() ? batch * args.queries : rotary.starts[batch]) + token;
+  return {.x = nullptr,
+          .size = args.head_size,
+          .cos = rotary.cos.data() + row * rotary.pairs,
+          .sin = rotary.sin.data() + row * rotary.pairs,
+          .pairs = rotary.pairs,
+          .interleaved = rotary.interleaved,
+          .scale = scale,
+          .out = nullptr};
+}
+
+HeadRotation plain_copy(int64_t size) { return {nullptr, size, nullptr, nullptr, 0, false, 1, nullptr}; }
+
+void load_plain(HeadRotation job, const Heads& from, int64_t batch, int64_t head, Range tokens,
+                const Tiles& tiles, float* out, int64_t stride) {
+  job.x = static_cast<const float*>(from.at(batch, head, tokens.begin));
+  job.x_stride = from.token_stride;
+  job.count = tokens.size();
+  job.out = out;
+  job.out_stride = stride;
+  tiles.rotate_head(job);
+}
+
 }  // namespace
 
 void load_key(const AttentionArgs& args, int64_t batch, int64_t head, int64_t slot, const Tiles& tiles,
               float* out) {
+  if (args.rotary.turns_keys) return load_rotated(args, args.k, batch, head, slot, tiles, out);
   load_with_tail(args, args.k, args.k_tail, batch, head, slot, tiles, out);
 }
 
@@ -85,20 +117,45 @@ void load_value(const AttentionArgs& args, int64_t batch, int64_t head, int64_t 
   load_vector(args.v, batch, head, slot, args.value_size, tiles, out);
 }
 
+void load_keys(const AttentionArgs& args, int64_t batch, int64_t head, Range slots, const Tiles& tiles,
+               float* out, int64_t stride) {
+  if (is_plain(args, args.k)) {
+    const HeadRotation job =
+        args.rotary.turns_keys ? rotation_of(args, batch, slots.begin, 1) : plain_copy(args.head_size);
+    return load_plain(job, args.k, batch, head, slots, tiles, out, stride);
+  }
+  for (int64_t slot = slots.begin; slot < slots.end; ++slot, out += stride)
+    load_key(args, batch, head, slot, tiles, out);
+}
+
+void load_values(const AttentionArgs& args, int64_t batch, int64_t head, Range slots, const Tiles& tiles,
+                 float* out, int64_t stride) {
+  if (is_plain(args, args.v))
+    return load_plain(plain_copy(args.value_size), args.v, batch, head, slots, tiles, out, stride);
+  for (int64_t slot = slots.begin; slot < slots.end; ++slot, out += stride)
+    load_value(args, batch, head, slot, tiles, out);
+}
+
+void load_queries(const AttentionArgs& args, int64_t batch, int64_t head, Range tokens, const Tiles& tiles,
+                  float* out, int64_t stride) {
+  if (is_plain(args, args.q) && args.growth == 0 && args.sequences[batch].averages.empty()) {
+    const HeadRotation job = rotation_of(args, batch, tokens.begin, args.scale);
+    return load_plain(job, args.q, batch, head, tokens, tiles, out, stride);
+  }
+  for (int64_t token = tokens.begin; token < tokens.end; ++token, out += stride) {
+    if (token + kTokensAhead < tokens.end)
+      prefetch(args.q.at(batch, head, token + kTokensAhead), args.head_size * size_of(args.q.dtype));
+    load_rotated(args, args.q, batch, head, token, tiles, out, args.scale_of(batch, token));
+  }
+}
+
 void load_rotated(const AttentionArgs& args, const Heads& from, int64_t batch, int64_t head, int64_t token,
                   const Tiles& tiles, float* out, float scale) {
-  const bool is_plain = from.dtype == DType::kFloat32 && !from.run_stride && !args.tail_size;
-  if (!is_plain) load_with_tail(args, from, args.q_tail, batch, head, token, tiles, out);
-  const Rotary& rotary = args.rotary;
-  const int64_t row = (rotary.starts.empty() ? batch * args.queries : rotary.starts[batch]) + token;
-  tiles.rotate_head({.x = is_plain ? static_cast<const float*>(from.at(batch, head, token)) : out,
-                     .size = args.head_size,
-                     .cos = rotary.cos.data() + row * rotary.pairs,
-                     .sin = rotary.sin.data() + row * rotary.pairs,
-                     .pairs = rotary.pairs,
-                     .interleaved = rotary.interleaved,
-                     .scale = scale,
-                     .out = out});
+  HeadRotation job = rotation_of(args, batch, token, scale);
+  if (is_plain(args, from)) return load_plain(job, from, batch, head, {token, token + 1}, tiles, out, 0);
+  load_with_tail(args, from, args.q_tail, batch, head, token, tiles, out);
+  job.x = job.out = out;
+  tiles.rotate_head(job);
 }
 
 void append_tokens(const AttentionArgs& args, int64_t batch, int64_t head, Range tokens, const Tiles& tiles,

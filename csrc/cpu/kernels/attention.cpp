@@ -2,6 +2,7 @@
 #include "cpu/kernels/attention_schedules.h"
 
 #include "cpu/block/kv_cache.h"
+#include "cpu/block/rounded_cache.h"
 #include "cpu/kernels/function_kernel.h"
 #include "cpu/kernels/reference.h"
 
@@ -21,6 +22,11 @@ template <Schedule schedule>
 void attend(const AttentionArgs& args, const Tiles& tiles, const Executor& executor) {
   if (args.only_appends() || args.sequences.empty() || args.queries == 0) {
     append_to_cache(args, tiles, executor);
+    return;
+  }
+  if (RoundedCache::pays(args)) {
+    const RoundedCache cache(args, tiles, executor);
+    for (const AttentionArgs& part : cache.parts) schedule(part, tiles, executor);
     return;
   }
   schedule(args, tiles, executor);

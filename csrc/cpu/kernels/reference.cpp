@@ -5,6 +5,7 @@
 
 #include "core/scalar.h"
 #include "cpu/block/kv_cache.h"
+#include "cpu/block/rounded_cache.h"
 #include "formats/rotated.h"
 
 namespace catlass {
@@ -216,6 +217,12 @@ struct Attention final : AttentionKernel {
   const bool in_fp16;  // lets `compare` tell what rounding queries and keys to fp16 costs
 
   void run(const AttentionArgs& args, const Executor& executor) const override {
+    if (!cpu::RoundedCache::pays(args)) return attend(args, executor);
+    const cpu::RoundedCache cache(args, cpu::kPortableTiles, executor);
+    for (const AttentionArgs& part : cache.parts) attend(part, executor);
+  }
+
+  void attend(const AttentionArgs& args, const Executor& executor) const {
     cpu::append_to_cache(args, cpu::kPortableTiles, executor);
     if (args.only_appends()) return;
     for_each_query(args, [&](int64_t batch, int64_t head, int64_t token) {
@@ -233,6 +240,8 @@ struct Attention final : AttentionKernel {
                                values);
       }
       for (double& value : values) value /= total;
+      for (int64_t d = 0; args.value_centres && !keys.empty() && d < args.value_size; ++d)
+        values[d] += args.value_centres[(batch * args.kv_heads + kv_head) * args.value_size + d];
       for (int64_t key = keys.begin; !args.rounds && key < keys.end; ++key) {
         cpu::load_value(args, batch, kv_head, sequence.slot(key, token), cpu::kPortableTiles, stored.data());
         for (int64_t d = 0; d < args.value_size; ++d) values[d] += weights[key - keys.begin] * stored[d];

@@ -34,26 +34,54 @@ struct SoftmaxState {
   float total;
 };
 
-// Applies the soft cap and the bias to scores[first, last), and turns them into exp(score - largest).
-// Other scores in the same vectors become 0.
-struct SoftmaxRow {
-  float* scores;
-  int first;
-  int last;
+// For each row of a band, applies the soft cap and the bias to the scores of the keys that it sees, and turns
+// them into exp(score - largest). Other scores in the same vectors become 0.
+struct SoftmaxBand {
+  float* scores;  // [row][kKeyBlock]
+  int rows;
+  const Range* seen;  // a row that sees no key is left alone
   float softcap;
-  const float* bias;
+  const float* const* biases;  // of each row, or null
+  SoftmaxState* states;
 };
 
-// out = scale * x, after the first `pairs` pairs have been turned as Rotary describes. `out` may be `x`.
+// Folds one block's softmax states and weighted values into those of up to kMostBandRows rows.
+struct BandMerge {
+  int rows;
+  int64_t size;  // of a row of values, in whole vectors
+  SoftmaxState* states;
+  float* values;
+  const SoftmaxState* block_states;
+  const float* block_values;
+  const Range* seen = nullptr;  // if set, a row that sees no key is left alone
+};
+
+// out = scale * x for `count` tokens, after the first `pairs` pairs have been turned as Rotary describes.
+// `out` may be `x`.
 struct HeadRotation {
   const float* x;
   int64_t size;
-  const float* cos;
+  const float* cos;  // [count][pairs]
   const float* sin;
   int64_t pairs;
   bool interleaved;
   float scale;
   float* out;
+  int64_t count = 1;
+  int64_t x_stride = 0;
+  int64_t out_stride = 0;
+};
+
+// Takes the mean of some rows from all of them, and writes them as an int8 cache holds them.
+struct CentredRows {
+  const float* rows;
+  int64_t stride;  // in whole vectors
+  int64_t count;
+  int64_t size;
+  Range averaged;  // if it is empty, the mean is 0
+  float* mean;     // `stride` floats
+  int8_t* stored;
+  int64_t stored_stride;
 };
 
 // The keys and values that will be needed next. The int8 tiles prefetch them a line at a time, all through

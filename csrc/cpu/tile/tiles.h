@@ -82,13 +82,12 @@ struct Tiles {
   // These two decode and encode one key or value of an int8 cache.
   void (*widen_cached)(const uint8_t* stored, int64_t size, float* out);
   void (*narrow_cached)(const float* x, int64_t size, int8_t* stored);
+  void (*narrow_centred)(const CentredRows&);
   // out[d][j] = keys[j][d] for 16 keys; out holds `size` rounded up to whole vectors.
   void (*transpose_keys)(const void* const* keys, DType type, int64_t size, float* out);
   void (*half_scores)(const HalfScores&);
-  SoftmaxState (*softmax)(const SoftmaxRow&);
-  // Folds one key block's softmax state and weighted values into a row's. `size` is in whole vectors.
-  void (*merge)(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values,
-                int64_t size);
+  void (*softmax)(const SoftmaxBand&);
+  void (*merge)(const BandMerge&);
   void (*rotate_head)(const HeadRotation&);
   // Writes factor * values. `values` holds whole vectors.
   void (*store_scaled)(const float* values, float factor, void* to, DType type, int64_t count);

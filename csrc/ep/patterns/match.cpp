@@ -40,11 +40,11 @@ void Match::add(std::initializer_list<MaybeNode> nodes) {
 }
 
 bool Match::is_read_only_inside(const GraphNode& node) const {
-  const GraphValue output = node.output();
-  return node.outputs().size() == 1 && !output.is_graph_output() &&
-         std::ranges::count(group_.inputs, output) == 0 &&
-         std::ranges::all_of(output.users(),
-                             [&](const GraphNode& user) { return members_.contains(user.handle); });
+  const auto is_member = [&](const GraphNode& user) { return members_.contains(user.handle); };
+  return std::ranges::all_of(node.outputs(), [&](const GraphValue& output) {
+    return !output.is_graph_output() && std::ranges::count(group_.inputs, output) == 0 &&
+           std::ranges::all_of(output.users(), is_member);
+  });
 }
 
 std::optional<Group> Match::finish(const GraphNode& last, std::vector<GraphValue> inputs,

@@ -21,6 +21,28 @@ bool is_any(const GraphNode& node, std::initializer_list<const char*> types) {
   return std::ranges::any_of(types, [&](const char* type) { return node.is(type); });
 }
 
+// The sizes are matched from the last axis on.
+std::vector<Size> broadcast(std::vector<Size> a, std::vector<Size> b, const std::string& name) {
+  if (a.size() < b.size()) std::swap(a, b);
+  b.insert(b.begin(), a.size() - b.size(), Size{1});
+  for (size_t axis = 0; axis < a.size(); ++axis) {
+    if (b[axis] == Size{1} || b[axis] == a[axis]) continue;
+    // Beside a number other than 1, an unknown size can only be that number or 1.
+    if (a[axis] == Size{1} || b[axis].is_number()) {
+      a[axis] = b[axis];
+    } else if (!a[axis].is_number()) {
+      a[axis] = unknown(name, axis);
+    }
+  }
+  return a;
+}
+
+Size product_of(const std::vector<Size>& sizes) {
+  Size product;
+  for (const Size& size : sizes) product = product.times(size);
+  return product;
+}
+
 }  // namespace
 
 Size Size::times(const Size& other) const {
@@ -36,6 +58,15 @@ Size Size::times(const Size& other) const {
 Size Size::divided(int64_t divisor) const {
   return is_number() || factor % divisor == 0 ? Size{factor / divisor, unknowns}
                                               : opaque("/", *this, {divisor});
+}
+
+std::optional<Size> Size::over(const Size& divisor) const {
+  if (divisor.factor <= 0 || factor % divisor.factor != 0 ||
+      !std::ranges::includes(unknowns, divisor.unknowns))
+    return {};
+  Size quotient = {factor / divisor.factor};
+  std::ranges::set_difference(unknowns, divisor.unknowns, std::back_inserter(quotient.unknowns));
+  return quotient;
 }
 
 Sizes SymbolicShapes::remembered(std::map<std::string, Sizes>& known, const GraphValue& value,
@@ -75,7 +106,7 @@ std::optional<Integers> SymbolicShapes::numbers(const GraphNode& node, size_t in
 Sizes SymbolicShapes::find_shape(const GraphValue& value) {
   const StaticInput declared = value.declared();
   const std::optional<GraphNode> node = value.producer();
-  Sizes sizes = node ? shape_from(*node, value.name()) : Sizes{};
+  Sizes sizes = node ? shape_from(*node, value) : Sizes{};
   if (!declared.has_shape) return sizes;
   const bool is_traced = sizes && std::ssize(*sizes) == declared.shape.rank();
   if (!is_traced) sizes.emplace(declared.shape.rank());
@@ -89,39 +120,80 @@ Sizes SymbolicShapes::find_shape(const GraphValue& value) {
   return sizes;
 }
 
-Sizes SymbolicShapes::shape_from(const GraphNode& node, const std::string& name) {
-  if (node.is("Reshape")) {
-    Sizes target = elements(node.input(1));
-    for (size_t axis = 0; target && axis < target->size(); ++axis) {
-      if ((*target)[axis].factor <= 0) (*target)[axis] = unknown(name, axis);
-    }
-    return target;
+Sizes SymbolicShapes::reshaped(const GraphNode& reshape, const Sizes& input) {
+  Sizes sizes = elements(reshape.input(1));
+  if (!sizes) return {};
+  const std::string name = reshape.output().name();
+  for (size_t axis = 0; axis < sizes->size(); ++axis) {
+    Size& size = (*sizes)[axis];
+    const bool copies = size == Size{0} && input && axis < input->size() && !reshape.integer("allowzero", 0);
+    if (copies) size = (*input)[axis];
+    if (size.factor <= 0 && size != Size{-1}) size = unknown(name, axis);
   }
-  if (!is_any(node, {"Transpose", "Unsqueeze", "Cast", "Add", "Mul", "Concat"})) return {};
-  Sizes sizes = shape(node.input(0));
-  if (!sizes || node.is("Cast")) return sizes;
-  const int64_t rank = std::ssize(*sizes);
-  if (node.is("Transpose")) {
-    const std::optional<Integers> order = node.integers("perm");
-    if (!order || std::ssize(*order) != rank || rank == 0 || std::ranges::min(*order) < 0 ||
-        std::ranges::max(*order) >= rank)
-      return {};
-    std::vector<Size> turned;
-    for (const int64_t axis : *order) turned.push_back((*sizes)[axis]);
-    return turned;
+  for (size_t axis = 0; axis < sizes->size(); ++axis) {
+    Size& size = (*sizes)[axis];
+    if (size != Size{-1}) continue;
+    size = {1};
+    const std::optional<Size> rest = input ? product_of(*input).over(product_of(*sizes)) : std::nullopt;
+    size = rest.value_or(unknown(name, axis));
   }
-  if (node.is("Unsqueeze")) {
-    const std::optional<Integers> axes = numbers(node, 1, "axes");
-    if (!axes || axes->size() != 1 || axes->front() < -rank - 1 || axes->front() > rank) return {};
-    sizes->insert(sizes->begin() + (axes->front() + rank + 1) % (rank + 1), Size{});
-    return sizes;
-  }
-  // Of the rest, only the rank matters.
-  const Sizes other = node.is("Concat") ? sizes : shape(node.input(1));
-  if (!other) return {};
-  sizes->resize(std::max(sizes->size(), other->size()));
-  for (size_t axis = 0; axis < sizes->size(); ++axis) (*sizes)[axis] = unknown(name, axis);
   return sizes;
+}
+
+Sizes SymbolicShapes::product_shape(const GraphNode& node, const std::string& name) {
+  const Sizes a = shape(node.input(0));
+  const Sizes b = shape(node.input(1));
+  if (!a || !b || a->size() < 2 || b->size() < 2) return {};
+  std::vector<Size> sizes = broadcast({a->begin(), a->end() - 2}, {b->begin(), b->end() - 2}, name);
+  sizes.push_back(a->end()[-2]);
+  sizes.push_back(b->back());
+  return sizes;
+}
+
+// For the ops that change, add or remove one axis of an input that has these sizes.
+Sizes SymbolicShapes::shape_along_axis(const GraphNode& node, const GraphValue& output,
+                                       std::vector<Size> sizes) {
+  const std::optional<Integers> axes = is_any(node, {"Squeeze", "Unsqueeze"}) ? numbers(node, 1, "axes")
+                                       : node.is("Slice") ? numbers(node, 3, "axes")
+                                                          : Integers{node.integer("axis", 0)};
+  const int64_t rank = std::ssize(sizes) + (node.is("Unsqueeze") ? 1 : 0);
+  if (!axes || axes->size() != 1 || axes->front() < -rank || axes->front() >= rank) return {};
+  const int64_t axis = (axes->front() + rank) % rank;
+  if (node.is("Gather") && shape(node.input(1)) != std::vector<Size>{}) return {};
+  if (node.is("Unsqueeze")) {
+    sizes.insert(sizes.begin() + axis, Size{1});
+  } else if (is_any(node, {"Squeeze", "Gather"})) {
+    sizes.erase(sizes.begin() + axis);
+  } else {
+    sizes[axis] = unknown(output.name(), axis);
+  }
+  return sizes;
+}
+
+Sizes SymbolicShapes::shape_from(const GraphNode& node, const GraphValue& output) {
+  if (output != node.output() && !node.is("Split")) return {};
+  if (node.is("Reshape")) return reshaped(node, shape(node.input(0)));
+  if (is_any(node, {"MatMul", "MatMulInteger"})) return product_shape(node, output.name());
+  if (is_any(node, {"Cast", "Neg", "Cos", "Sin", "LayerNormalization", "DynamicQuantizeLinear",
+                    "QuantizeLinear", "DequantizeLinear"}))
+    return shape(node.input(0));
+  const bool changes_one_axis = is_any(node, {"Unsqueeze", "Squeeze", "Gather", "Slice", "Split", "Concat"});
+  if (!changes_one_axis && !is_any(node, {"Transpose", "Add", "Mul"})) return {};
+  const Sizes sizes = shape(node.input(0));
+  if (!sizes) return {};
+  if (changes_one_axis) return shape_along_axis(node, output, *sizes);
+  if (!node.is("Transpose")) {
+    const Sizes other = shape(node.input(1));
+    return other ? broadcast(*sizes, *other, output.name()) : Sizes{};
+  }
+  const int64_t rank = std::ssize(*sizes);
+  const std::optional<Integers> order = node.integers("perm");
+  if (!order || std::ssize(*order) != rank || rank == 0 || std::ranges::min(*order) < 0 ||
+      std::ranges::max(*order) >= rank)
+    return {};
+  std::vector<Size> turned;
+  for (const int64_t axis : *order) turned.push_back((*sizes)[axis]);
+  return turned;
 }
 
 Sizes SymbolicShapes::find_elements(const GraphValue& value) {

@@ -16,6 +16,8 @@ struct Size {
   bool is_number() const { return unknowns.empty(); }
   Size times(const Size& other) const;
   Size divided(int64_t divisor) const;  // rounded down
+  // Nothing unless the divisor is plainly a factor.
+  std::optional<Size> over(const Size& divisor) const;
 };
 
 using Sizes = std::optional<std::vector<Size>>;
@@ -29,12 +31,16 @@ class SymbolicShapes {
   std::optional<Size> only_element(const GraphValue& value);
   // A list of plain numbers, from an input or else from an attribute, as the op's version has it.
   std::optional<Integers> numbers(const GraphNode& node, size_t input, const char* attribute);
+  // What a Reshape makes of an input of these sizes, with each 0 and -1 worked out where they allow it.
+  Sizes reshaped(const GraphNode& reshape, const Sizes& input);
 
  private:
   Sizes remembered(std::map<std::string, Sizes>& known, const GraphValue& value,
                    Sizes (SymbolicShapes::*find)(const GraphValue&));
   Sizes find_shape(const GraphValue& value);
-  Sizes shape_from(const GraphNode& node, const std::string& name);
+  Sizes shape_from(const GraphNode& node, const GraphValue& output);
+  Sizes shape_along_axis(const GraphNode& node, const GraphValue& output, std::vector<Size> sizes);
+  Sizes product_shape(const GraphNode& node, const std::string& name);
   Sizes find_elements(const GraphValue& value);
   Sizes part_of(const GraphNode& node);
   Sizes elementwise(const GraphNode& node);

@@ -1,6 +1,7 @@
 #include "nodes/own/rotation.h"
 
 #include <cmath>
+#include <utility>
 
 namespace catlass {
 namespace {
@@ -27,6 +28,25 @@ struct Angles {
     }
   }
 };
+
+// Every layer asks for the same angles while the other threads wait, so the last results are kept. Local and
+// global layers may take turns with two sets of frequencies.
+void compute_or_recall(Angles angles, Rotary& rotary) {
+  struct Result {
+    Angles angles;
+    std::vector<float> cos, sin;
+  };
+  thread_local std::array<Result, 2> last = {};
+  if (const auto kept = std::ranges::find(last, angles, &Result::angles); kept != last.end()) {
+    rotary.cos = kept->cos;
+    rotary.sin = kept->sin;
+    return;
+  }
+  angles.compute(rotary);
+  if (std::ssize(rotary.cos) > kMostKeptAngles) return;
+  Result result = {std::move(angles), rotary.cos, rotary.sin};
+  last[1] = std::exchange(last[0], std::move(result));
+}
 
 }  // namespace
 
@@ -61,18 +81,22 @@ void Rotation::apply(const Tensor& frequencies, const int64_t* positions, const 
       angles.tokens.emplace_back(index * stride, position);
     }
   }
-  // Every layer asks for the same angles while the other threads wait, so the last result is kept.
-  thread_local Angles last_angles = {};
-  thread_local Rotary last;
-  if (angles == last_angles) {
-    rotary.cos = last.cos;
-    rotary.sin = last.sin;
-    return;
-  }
-  angles.compute(rotary);
-  if (std::ssize(rotary.cos) > kMostKeptAngles) return;
-  last = Rotary(rotary);  // A copy that runs out of memory must leave `last` whole.
-  last_angles = std::move(angles);
+  compute_or_recall(std::move(angles), rotary);
+}
+
+void Rotation::apply_in_order(const Tensor& frequencies, AttentionArgs& args) const {
+  if (frequencies.shape.rank() != 1)
+    fail("frequencies has shape ", frequencies.shape, ", but needs one axis");
+  Rotary& rotary = args.rotary;
+  rotary.pairs = frequencies.shape[0];
+  rotary.interleaved = interleaved_;
+  rotary.turns_keys = true;
+  rotary.starts.assign(args.sequences.size(), 0);
+  args.check_heads();
+  const float* given = static_cast<const float*>(frequencies.data);
+  Angles angles = {{given, given + rotary.pairs}, {}, rotary.pairs, scale_};
+  for (int64_t position = 0; position < args.queries; ++position) angles.tokens.emplace_back(0, position);
+  compute_or_recall(std::move(angles), rotary);
 }
 
 }  // namespace catlass

@@ -8,12 +8,15 @@ namespace catlass {
 // The rotary embedding that a node's attributes describe.
 class Rotation {
  public:
+  Rotation(float scale, bool interleaved) : scale_(scale), interleaved_(interleaved) {}
   explicit Rotation(const Node& node)
-      : scale_(node.real("rotary_scale")), interleaved_(node.flag("rotary_interleaved")) {}
+      : Rotation(node.real("rotary_scale"), node.flag("rotary_interleaved")) {}
 
   // Fills args.rotary. `frequencies` may be left out. Without `positions`, a token's position is its depth.
   void apply(const Tensor& frequencies, const int64_t* positions, const Memory& memory,
              AttentionArgs& args) const;
+  // The same for an encoder, whose queries and keys are both turned by their places in their sequence.
+  void apply_in_order(const Tensor& frequencies, AttentionArgs& args) const;
 
  private:
   float scale_;

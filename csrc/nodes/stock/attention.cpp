@@ -7,10 +7,10 @@ namespace {
 
 enum : size_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kLengths };
 
-class Attention final : public KernelAdapter<AttentionKernel> {
+class Attention final : public FloatAttention {
  public:
   Attention(const Node& node, const KernelChoice& choice)
-      : KernelAdapter(choice),
+      : FloatAttention(node, choice),
         q_heads_(node.integer("q_num_heads")),
         kv_heads_(node.integer("kv_num_heads")),
         scale_(node.real("scale")),
@@ -18,7 +18,7 @@ class Attention final : public KernelAdapter<AttentionKernel> {
         left_(node.integer("left_window_size")),
         right_(node.integer("is_causal") == 1 ? 0 : node.integer("right_window_size")),
         wants_present_{node.has_output(1), node.has_output(2)} {
-    if (node.input(kQ).dtype == DType::kFloat32 && !choice.wanted()) {
+    if (node.input(kQ).dtype == DType::kFloat32 && !choice.wanted() && !may_round_) {
       decline("the CPU provider is as fast in fp32");
     }
     if (node.has_output(3)) {
@@ -72,7 +72,7 @@ class Attention final : public KernelAdapter<AttentionKernel> {
       const Shape all = q.shape.with(3, slots);
       args.scores = {Heads::head_major({q_tensor.dtype, all, call.output(3, all)}), slots, *score_stage_};
     }
-    run_and_report(args, call);
+    attend(args, call);
   }
 
  private:

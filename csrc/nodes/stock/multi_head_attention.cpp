@@ -6,10 +6,10 @@ namespace {
 
 enum : size_t { kQ, kK, kV, kBias, kPadding, kScoreBias, kPastKey, kPastValue };
 
-class MultiHeadAttention final : public KernelAdapter<AttentionKernel> {
+class MultiHeadAttention final : public FloatAttention {
  public:
   MultiHeadAttention(const Node& node, const KernelChoice& choice)
-      : KernelAdapter(choice),
+      : FloatAttention(node, choice),
         heads_(node.integer("num_heads")),
         scale_(node.real("scale")),
         filter_(node.real("mask_filter_value")),
@@ -55,10 +55,9 @@ class MultiHeadAttention final : public KernelAdapter<AttentionKernel> {
     }
     if (const Tensor score_bias = call.input(kScoreBias)) args.set_mask(score_bias, q.shape[0], keys);
     if (const Tensor padding = call.input(kPadding)) add_padding(padding, keys, mask, args);
-    args.trim_to_mask();
     const Shape shape = query.shape.with(2, heads_ * args.value_size);
     args.y = Heads::token_major({query.dtype, shape, call.output(0, shape)}, args.value_size);
-    run_and_report(args, call);
+    attend(args, call);
   }
 
  private:

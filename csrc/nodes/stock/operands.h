@@ -26,6 +26,33 @@ struct HeadsInput {
   Heads heads;
 };
 
+inline bool may_round_attention(const Node& node, const KernelChoice& choice) {
+  const bool is_asked = node.precision == Precision::kInt8 || node.precision == Precision::kInt4;
+  return is_asked && choice.options.compute != Compute::kFp32 && !choice.device;
+}
+
+// The base of an attention op on float keys and values, to which the option `weights` gives integer products.
+class FloatAttention : public KernelAdapter<AttentionKernel> {
+ public:
+  const char* compute() const override { return may_round_ ? "int8_attention" : "fp32"; }
+  std::optional<Precision> precision() const override {
+    return may_round_ ? Precision::kInt8 : Precision::kStored;
+  }
+
+ protected:
+  FloatAttention(const Node& node, const KernelChoice& choice)
+      : KernelAdapter(choice), may_round_(may_round_attention(node, choice)) {}
+
+  // Skips the keys that a mask hides, and runs the kernel.
+  void attend(AttentionArgs& args, const Call& call) const {
+    args.may_round = may_round_;
+    if (!args.scores) args.trim_to_mask();
+    run_and_report(args, call);
+  }
+
+  const bool may_round_;
+};
+
 // A cache that each run makes anew: the past inputs and the new tokens go to outputs 1 and 2.
 class GrowingCache {
  public:

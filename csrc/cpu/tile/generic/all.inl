@@ -81,6 +81,7 @@ constexpr Tiles kTiles = {
     .recur = recur,
     .widen_cached = widen_cached,
     .narrow_cached = narrow_cached,
+    .narrow_centred = narrow_centred,
     .transpose_keys = transpose_keys,
     .half_scores = half_scores,
     .softmax = softmax,

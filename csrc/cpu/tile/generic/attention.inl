@@ -61,31 +61,90 @@ void half_scores(const HalfScores& job) {
   cover<HalfScoreTile, Shapes::kDenseRows>(job, static_cast<int>((job.count + kLanes - 1) / kLanes));
 }
 
-SoftmaxState softmax(const SoftmaxRow& row) {
-  float* scores = row.scores;
-  const int begin = row.first / kLanes * kLanes;
-  const int end = (row.last + kLanes - 1) / kLanes * kLanes;
-  if (row.softcap > 0) {
-    const Vec cap = splat(row.softcap);
-    for (int i = begin; i < end; i += kLanes) store(scores + i, cap * tanh(load(scores + i) / cap));
-  }
-  if (row.bias) {
-    for (int i = row.first; i < row.last; ++i) scores[i] += row.bias[i];
-  }
-  for (int i = begin; i < row.first; ++i) scores[i] = -__builtin_inff();
-  for (int i = row.last; i < end; ++i) scores[i] = -__builtin_inff();
+// Gives -infinity to the lanes outside [first, last), even if they hold a NaN.
+CATLASS_INLINE Vec hide_outside(Vec scores, int first, int last) {
+  static constexpr auto kEdges = [] {
+    struct {
+      float of[3 * kLanes];
+    } edges = {};
+    for (int i = 0; i < kLanes; ++i) edges.of[i] = edges.of[2 * kLanes + i] = -__builtin_inff();
+    return edges;
+  }();
+  const auto lane = [](int index) { return index < 0 ? 0 : smaller(index, kLanes); };
+  const Vec mask = load(kEdges.of + kLanes - lane(first)) + load(kEdges.of + 2 * kLanes - lane(last));
+  return zero_below(scores, mask, 0) + mask;
+}
 
+// The keys of a block that one row sees, and the whole vectors that hold them.
+struct SeenKeys {
+  CATLASS_INLINE explicit SeenKeys(const Range& keys)
+      : first(static_cast<int>(keys.begin)),
+        last(static_cast<int>(keys.end)),
+        begin(first & -kLanes),
+        end(first < last ? (last + kLanes - 1) & -kLanes : begin) {}
+
+  int first, last;
+  int begin, end;
+};
+
+CATLASS_INLINE void add_bias(float* scores, SeenKeys keys, const float* bias) {
+  int i = keys.first;
+  for (; i < keys.last && i % kLanes != 0; ++i) scores[i] += bias[i];
+  for (; i + kLanes <= keys.last; i += kLanes) store(scores + i, load(scores + i) + load(bias + i));
+  for (; i < keys.last; ++i) scores[i] += bias[i];
+}
+
+// Finishes a row's scores, and returns the largest.
+CATLASS_INLINE float largest_score(float* scores, SeenKeys keys, float softcap, const float* bias) {
+  if (softcap > 0) {
+    const Vec cap = splat(softcap);
+    for (int i = keys.begin; i < keys.end; i += kLanes) store(scores + i, cap * tanh(load(scores + i) / cap));
+  }
+  if (bias) add_bias(scores, keys, bias);
+  const auto hide = [&](int i) {
+    store(scores + i, hide_outside(load(scores + i), keys.first - i, keys.last - i));
+  };
+  if (keys.first != keys.begin) hide(keys.begin);
+  if (keys.last != keys.end) hide(keys.end - kLanes);
   // Starting above -infinity makes a wholly masked block give zeros, not NaN.
   Vec highest = splat(-kFloatMax);
-  for (int i = begin; i < end; i += kLanes) highest = max(load(scores + i), highest);
-  const float largest = max_lanes(highest);
-  Vec total = splat(0);
-  for (int i = begin; i < end; i += kLanes) {
-    const Vec weight = exp(load(scores + i) - splat(largest));
-    store(scores + i, weight);
-    total = total + weight;
+  for (int i = keys.begin; i < keys.end; i += kLanes) highest = max(load(scores + i), highest);
+  return max_lanes(highest);
+}
+
+// Turns scores[first, end) into weights, and adds those to `total`.
+template <int Count = Shapes::kAttentionExps>
+CATLASS_INLINE Vec add_weights(float* scores, int first, int end, Vec largest, Vec total) {
+  for (; first + Count * kLanes <= end; first += Count * kLanes) {
+    Vec weights[Count];
+    CATLASS_UNROLL
+    for (int i = 0; i < Count; ++i) weights[i] = load(scores + first + i * kLanes) - largest;
+    exp_of_each(weights);
+    CATLASS_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      store(scores + first + i * kLanes, weights[i]);
+      total = total + weights[i];
+    }
   }
-  return {largest, sum_lanes(total)};
+  if constexpr (Count > 1) return add_weights<Count / 2>(scores, first, end, largest, total);
+  return total;
+}
+
+// All the maxima come first, so that no row's weights wait for its own.
+void softmax(const SoftmaxBand& given) {
+  const SoftmaxBand band = given;
+  for (int r = 0; r < band.rows; ++r) {
+    const SeenKeys keys(band.seen[r]);
+    if (keys.begin == keys.end) continue;
+    band.states[r].largest = largest_score(band.scores + r * kKeyBlock, keys, band.softcap,
+                                           band.biases ? band.biases[r] : nullptr);
+  }
+  for (int r = 0; r < band.rows; ++r) {
+    const SeenKeys keys(band.seen[r]);
+    if (keys.begin == keys.end) continue;
+    band.states[r].total = sum_lanes(add_weights(band.scores + r * kKeyBlock, keys.begin, keys.end,
+                                                 splat(band.states[r].largest), splat(0)));
+  }
 }
 
 // Of two softmaxes that are merged, the one with the smaller maximum fades, and the other gets the factor 1.
@@ -101,39 +160,68 @@ CATLASS_INLINE void merge_vector(float* values, float earlier_factor, Vec block,
   store(values, fma(block, splat(block_factor), load(values) * splat(earlier_factor)));
 }
 
-void merge(SoftmaxState& state, float* values, SoftmaxState block, const float* block_values, int64_t size) {
-  const bool block_leads = block.largest > state.largest;
-  alignas(64) float faded[kLanes];
-  store(faded, fade(splat(block_leads ? state.largest - block.largest : block.largest - state.largest)));
-  const float earlier_factor = block_leads ? faded[0] : 1;
-  const float block_factor = block_leads ? 1 : faded[0];
-  for (int64_t i = 0; i < size; i += kLanes)
-    merge_vector(values + i, earlier_factor, load(block_values + i), block_factor);
-  state = merged(state, earlier_factor, block, block_factor);
+void merge(const BandMerge& given) {
+  const BandMerge band = given;
+  const auto is_merged = [&](int r) { return !band.seen || band.seen[r].begin < band.seen[r].end; };
+  // Each row's lead of its earlier blocks over this one, and then the reverse. One exp gives all the factors.
+  alignas(64) float factors[kLanes] = {};
+  static_assert(2 * kMostBandRows <= kLanes);
+  for (int r = 0; r < band.rows; ++r) {
+    if (!is_merged(r)) continue;
+    factors[r] = band.states[r].largest - band.block_states[r].largest;
+    factors[kMostBandRows + r] = -factors[r];
+  }
+  store(factors, fade(load(factors)));
+  for (int r = 0; r < band.rows; ++r) {
+    if (!is_merged(r)) continue;
+    const float earlier_factor = factors[r];
+    const float block_factor = factors[kMostBandRows + r];
+    for (int64_t i = r * band.size; i < (r + 1) * band.size; i += kLanes)
+      merge_vector(band.values + i, earlier_factor, load(band.block_values + i), block_factor);
+    band.states[r] = merged(band.states[r], earlier_factor, band.block_states[r], block_factor);
+  }
 }
 
-void rotate_head(const HeadRotation& given) {
-  const auto [x, size, cos, sin, pairs, interleaved, scale, out] = given;
+CATLASS_INLINE void rotate_token(const HeadRotation& job) {
+  const float* x = job.x;
+  const int64_t pairs = job.pairs;
+  const Vec scale = splat(job.scale);
   int64_t pair = 0;
-  for (; !interleaved && pair + kLanes <= pairs; pair += kLanes) {
+  for (; !job.interleaved && pair + kLanes <= pairs; pair += kLanes) {
     const Vec a = load(x + pair);
     const Vec b = load(x + pairs + pair);
-    store(out + pair, (a * load(cos + pair) - b * load(sin + pair)) * splat(scale));
-    store(out + pairs + pair, (b * load(cos + pair) + a * load(sin + pair)) * splat(scale));
+    const Vec cos = load(job.cos + pair);
+    const Vec sin = load(job.sin + pair);
+    store(job.out + pair, (a * cos - b * sin) * scale);
+    store(job.out + pairs + pair, (b * cos + a * sin) * scale);
   }
-  const auto turn = [&, job = given](int64_t index, int64_t first, int64_t second) {
-    const float a = job.x[first];
-    const float b = job.x[second];
+  const auto turn = [&](int64_t index, int64_t first, int64_t second) {
+    const float a = x[first];
+    const float b = x[second];
     job.out[first] = (a * job.cos[index] - b * job.sin[index]) * job.scale;
     job.out[second] = (b * job.cos[index] + a * job.sin[index]) * job.scale;
   };
-  if (interleaved) {
+  if (job.interleaved) {
     for (; pair < pairs; ++pair) turn(pair, 2 * pair, 2 * pair + 1);
   } else {
     for (; pair < pairs; ++pair) turn(pair, pair, pairs + pair);
   }
-  for (int64_t d = 2 * pairs; d < size; d += kLanes)
-    store_until(out, DType::kFloat32, d, size, load_until(x, DType::kFloat32, d, size) * splat(scale));
+  for (int64_t d = 2 * pairs; d < job.size; d += kLanes)
+    store_until(job.out, DType::kFloat32, d, job.size, load_until(x, DType::kFloat32, d, job.size) * scale);
+}
+
+void rotate_head(const HeadRotation& given) {
+  // A head's tokens lie too far apart for the CPU to fetch them ahead.
+  constexpr int kAhead = 12;
+  for (HeadRotation job = given; job.count > 0; --job.count) {
+    for (int64_t d = 0; given.count > 1 && d < job.size; d += kLanes)
+      __builtin_prefetch(job.x + kAhead * job.x_stride + d);
+    rotate_token(job);
+    job.x += job.x_stride;
+    job.out += job.out_stride;
+    job.cos += job.pairs;
+    job.sin += job.pairs;
+  }
 }
 
 void store_scaled(const float* values, float factor, void* to, DType type, int64_t count) {

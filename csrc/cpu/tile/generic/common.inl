@@ -52,18 +52,37 @@ CATLASS_INLINE void store_until(void* data, DType type, int64_t index, int64_t e
   __builtin_memcpy(static_cast<char*>(data) + index * bytes, whole, (end - index) * bytes);
 }
 
-// exp(x) within 2 ulp; 0 below -87, capped at exp(88), and NaN for NaN, since min and max return their second
-// operand when either is NaN.
-CATLASS_INLINE Vec exp(Vec x) {
-  const Vec clamped = min(splat(88.0f), max(splat(-87.0f), x));
-  const Vec n = nearest(clamped * splat(1.44269504f));
-  // ln 2 in two pieces, the first short enough for its product with n to be exact.
-  const Vec r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), clamped));
-  constexpr float kTaylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f};
-  Vec series = splat(1.0f / 5040);
+// Replaces each x <= 88 by exp(x) within 2 ulp; 0 below -87, and NaN for NaN, since min and max return their
+// second operand when either is NaN. The vectors take each step together, since one alone would wait for the
+// step before.
+template <int Count>
+CATLASS_INLINE void exp_of_each(Vec (&x)[Count]) {
+  Vec n[Count];
+  Vec r[Count];
+  Vec series[Count];
   CATLASS_UNROLL
-  for (const float coefficient : kTaylor) series = fma(series, r, splat(coefficient));
-  return zero_below(times_pow2(series, n), x, -87.0f);
+  for (int i = 0; i < Count; ++i) {
+    const Vec clamped = max(splat(-87.0f), x[i]);
+    n[i] = nearest(clamped * splat(1.44269504f));
+    // ln 2 in two pieces, the first short enough for its product with n to be exact.
+    r[i] = fma(n[i], splat(2.12194440e-4f), fma(n[i], splat(-0.693359375f), clamped));
+    series[i] = splat(1.0f / 5040);
+  }
+  constexpr float kTaylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f};
+  CATLASS_UNROLL
+  for (const float coefficient : kTaylor) {
+    CATLASS_UNROLL
+    for (int i = 0; i < Count; ++i) series[i] = fma(series[i], r[i], splat(coefficient));
+  }
+  CATLASS_UNROLL
+  for (int i = 0; i < Count; ++i) x[i] = zero_below(times_pow2(series[i], n[i]), x[i], -87.0f);
+}
+
+// The same for one vector, capped at exp(88).
+CATLASS_INLINE Vec exp(Vec x) {
+  Vec one[] = {min(splat(88.0f), x)};
+  exp_of_each(one);
+  return one[0];
 }
 
 CATLASS_INLINE Vec times_sigmoid(Vec x, Vec argument) { return x / (splat(1) + exp(splat(0) - argument)); }

@@ -25,20 +25,6 @@ CATLASS_INLINE void rough_exp2(Vec (&x)[Count]) {
   for (int i = 0; i < Count; ++i) x[i] = times_pow2(series[i], whole[i]);
 }
 
-// Gives -infinity to the lanes outside [first, last), even if they hold a NaN.
-CATLASS_INLINE Vec hide_outside(Vec scores, int first, int last) {
-  static constexpr auto kEdges = [] {
-    struct {
-      float of[3 * kLanes];
-    } edges = {};
-    for (int i = 0; i < kLanes; ++i) edges.of[i] = edges.of[2 * kLanes + i] = -__builtin_inff();
-    return edges;
-  }();
-  const auto lane = [](int index) { return index < 0 ? 0 : smaller(index, kLanes); };
-  const Vec mask = load(kEdges.of + kLanes - lane(first)) + load(kEdges.of + 2 * kLanes - lane(last));
-  return zero_below(scores, mask, 0) + mask;
-}
-
 // The type parameter keeps the compiler from looking for a function that this instruction set lacks.
 template <class V>
 CATLASS_INLINE void store_weight_codes(int8_t* to, V weights, V scales) {
@@ -388,6 +374,7 @@ struct Int8ValueTile {
     }
     for (; d + kPanels * kLanes <= job.value_stride; d += kPanels * kLanes)
       weigh<kPanels>(job, band, d, next);
+    for (; kPanels > 2 && d + 2 * kLanes <= job.value_stride; d += 2 * kLanes) weigh<2>(job, band, d, next);
     for (; kPanels > 1 && d < job.value_stride; d += kLanes) weigh<1>(job, band, d, next);
   }
 };

@@ -20,22 +20,51 @@ void widen_cached(const uint8_t* stored, int64_t size, float* out) {
     out[d] = static_cast<int8_t>(stored[d]) * widen_cache_scale(stored[size + d / kCacheBlock]);
 }
 
+// Stores the group of a key or value that starts at element `first`.
+CATLASS_INLINE void narrow_group(Vec low, Vec high, int64_t first, int64_t size, int8_t* stored) {
+  const Vec zero = splat(0);
+  const float largest = max_lanes(max(max(low, zero - low), max(high, zero - high)));
+  const float nan_or_zero = sum_lanes(fma(low, zero, high * zero));
+  const uint8_t byte = narrow_cache_scale((largest + nan_or_zero) / 127);
+  const float scale = widen_cache_scale(byte);
+  stored[size + first / kCacheBlock] = static_cast<int8_t>(byte);
+  int8_t padded[kCacheBlock];
+  const bool is_whole = first + kCacheBlock <= size;
+  int8_t* codes = is_whole ? stored + first : padded;
+  round_to_int8(codes, scale == scale ? low / splat(scale) : zero);
+  round_to_int8(codes + kLanes, scale == scale ? high / splat(scale) : zero);
+  if (!is_whole) __builtin_memcpy(stored + first, padded, size - first);
+}
+
 void narrow_cached(const float* x, int64_t size, int8_t* stored) {
   for (int64_t first = 0; first < size; first += kCacheBlock) {
-    const Vec low = load_until(x, DType::kFloat32, first, size);
-    const Vec high = load_until(x, DType::kFloat32, first + kLanes, size);
-    const Vec zero = splat(0);
-    const float largest = max_lanes(max(max(low, zero - low), max(high, zero - high)));
-    const float nan_or_zero = sum_lanes(fma(low, zero, high * zero));
-    const uint8_t byte = narrow_cache_scale((largest + nan_or_zero) / 127);
-    const float scale = widen_cache_scale(byte);
-    stored[size + first / kCacheBlock] = static_cast<int8_t>(byte);
-    int8_t padded[kCacheBlock];
-    const bool is_whole = first + kCacheBlock <= size;
-    int8_t* codes = is_whole ? stored + first : padded;
-    round_to_int8(codes, scale == scale ? low / splat(scale) : zero);
-    round_to_int8(codes + kLanes, scale == scale ? high / splat(scale) : zero);
-    if (!is_whole) __builtin_memcpy(stored + first, padded, size - first);
+    narrow_group(load_until(x, DType::kFloat32, first, size),
+                 load_until(x, DType::kFloat32, first + kLanes, size), first, size, stored);
+  }
+}
+
+void narrow_centred(const CentredRows& given) {
+  const CentredRows job = given;
+  const auto part = [&](int64_t row, int64_t first) {
+    return load_until(job.rows + row * job.stride, DType::kFloat32, first, job.size);
+  };
+  const int64_t averaged = job.averaged.end - job.averaged.begin;
+  for (int64_t first = 0; first < job.size; first += kCacheBlock) {
+    Vec low = splat(0);
+    Vec high = splat(0);
+    for (int64_t row = job.averaged.begin; row < job.averaged.end; ++row) {
+      low = low + part(row, first);
+      high = high + part(row, first + kLanes);
+    }
+    const Vec share = splat(averaged > 0 ? 1.0f / static_cast<float>(averaged) : 0.0f);
+    low = low * share;
+    high = high * share;
+    store(job.mean + first, low);
+    if (first + kLanes < job.size) store(job.mean + first + kLanes, high);
+    for (int64_t row = 0; row < job.count; ++row) {
+      narrow_group(part(row, first) - low, part(row, first + kLanes) - high, first, job.size,
+                   job.stored + row * job.stored_stride);
+    }
   }
 }
 
