@@ -115,10 +115,51 @@ def test_a_residual_may_turn_out_to_broadcast(rng, tmp_path):
     assert_close(found, expected, 1e-6)
 
 
-def test_products_share_their_codes_and_only_one_takes_their_sum(rng, tmp_path):
-    arrays = {"x": normal(rng, 2, 29, K), "u": normal(rng, K, N), "v": normal(rng, K, N)}
-    nodes = [make_node("MatMul", ["x", name], [f"by_{name}"]) for name in "uv"]
-    model, feeds = make_model([*nodes, make_node("Add", ["by_u", "by_v"], ["y"])], arrays, "uv", ["y"], 21)
+def projections(rng, tmp_path, widths):
+    """Products of one input, of which every second has a bias."""
+    arrays = {"x": normal(rng, 2, 29, K)}
+    nodes = []
+    for index, width in enumerate(widths):
+        arrays |= {f"w{index}": normal(rng, K, width), f"bias{index}": normal(rng, width)}
+        nodes.append(make_node("MatMul", ["x", f"w{index}"], [f"z{index}"], f"product{index}"))
+        if index % 2:
+            nodes.append(make_node("Add", [f"z{index}", f"bias{index}"], [f"y{index}"]))
+    outputs = [f"y{index}" if index % 2 else f"z{index}" for index in range(len(widths))]
+    model, feeds = make_model(nodes, arrays, set(arrays) - {"x"}, outputs, opset=21)
+    return dynamic(onnx.shape_inference.infer_shapes(model), tmp_path), feeds
+
+
+@pytest.mark.parametrize(
+    ("widths", "options", "kernels"),
+    [
+        ([N, 17], {}, ["auto"]),
+        ([N, 17, 130], {}, ["auto"]),
+        ([N, 17, 130], {"kernel.op.MatMulInteger": "reference"}, ["reference"]),
+        ([N, 17, 130], {"kernel.node.product1_quant": "splitk"}, ["auto", "auto", "basic", "splitk"]),
+        ([N, 17, 130, 5], {}, ["auto", "auto", "auto", "auto", "basic"]),
+    ],
+)
+def test_up_to_three_products_of_one_input_are_one_kernel(rng, tmp_path, widths, options, kernels):
+    model, feeds = projections(rng, tmp_path, widths)
+    found, expected, left = run_both(model, feeds, options)
+    assert left == []
+    assert (
+        sorted(node.kernel for node in node_records(catlass_ep.create_session(model, options)) if node.kernel)
+        == kernels
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_close(ours, theirs, 1e-6)
+
+
+def test_only_one_of_two_products_takes_their_sum(rng, tmp_path):
+    arrays = {
+        "x": normal(rng, 2, 9, K),
+        "y": normal(rng, 2, 9, K),
+        "u": normal(rng, K, N),
+        "v": normal(rng, K, N),
+    }
+    nodes = [make_node("MatMul", ["x", "u"], ["xu"]), make_node("MatMul", ["y", "v"], ["yv"])]
+    model, feeds = make_model([*nodes, make_node("Add", ["xu", "yv"], ["sum"])], arrays, "uv", ["sum"], 21)
     (found,), (expected,), left = run_both(dynamic(onnx.shape_inference.infer_shapes(model), tmp_path), feeds)
     assert left == []
     assert_close(found, expected, 1e-6)

@@ -1,6 +1,7 @@
 #include "cpu/block/integer_blocks.h"
 
 #include <cstring>
+#include <tuple>
 
 #include "cpu/schedule/parallel.h"
 
@@ -17,6 +18,16 @@ constexpr int64_t kFinishedRows = 24;
 
 // The tile takes signed bytes of A, so a uint8 A moves down by this much, along with its zero points.
 uint8_t sign_flip(const Operand& a) { return a.type == DType::kUint8 || a.type == DType::kFloat32 ? 128 : 0; }
+
+// Whether two products with zero points have one A, as the projections of attention do.
+bool has_same_a(const Product& p, const Product& q) {
+  const auto identity = [](const Product& product) {
+    const Operand& a = product.term.a;
+    return std::tuple(a.data, a.place(0, 0), a.row_stride, a.row_starts, a.lines, a.k, product.a_zero,
+                      product.a_step);
+  };
+  return p.a_zero && identity(p) == identity(q);
+}
 
 // One strip's part of a table with an entry for each column. The tile reads whole vectors, so a ragged part
 // is padded in `copy`. A null table has `missing` everywhere.
@@ -107,9 +118,14 @@ IntegerBlocks::IntegerBlocks(const ProductArgs& args, std::span<const Product> p
   int64_t longest = 0;
   int64_t elements = 0;
   for (const Product& product : products) {
+    if (!rows_.empty() && has_same_a(product, products[rows_.size() - 1])) {
+      rows_.push_back(rows_.back());
+      continue;
+    }
     for (const Range rows : Chunks{{0, product.m()}, kCopiedRows}) items.emplace_back(rows_.size(), rows);
-    rows_.emplace_back(product.m(), product.k(), args.scale_block ? args.scale_block : product.k(),
-                       product.term.b->type == DType::kInt4 ? tiles.exact_nibbles : tiles.exact);
+    rows_.push_back(std::make_shared<ExactRows>(
+        product.m(), product.k(), args.scale_block ? args.scale_block : product.k(),
+        product.term.b->type == DType::kInt4 ? tiles.exact_nibbles : tiles.exact));
     longest = std::max(longest, product.k());
     elements += product.m() * product.k() * (product.term.a.type == DType::kFloat32 ? 2 : 1);
   }
@@ -127,15 +143,15 @@ void IntegerBlocks::copy_rows(size_t product, Range rows, uint8_t* scratch) cons
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       tiles_.quantize_uint8(static_cast<const float*>(a.data) + a.place(row, 0), a.k, p.a_step,
                             static_cast<float>(p.a_zero[row]), scratch);
-      rows_[product].set(row, scratch, sign_flip(a));
+      rows_[product]->set(row, scratch, sign_flip(a));
     }
     return;
   }
   const bool has_plain_rows = bits_of(a.type) == 8 && !a.k_first && !a.run;
   if (!has_plain_rows) OperandReader(a, tiles_).read_code_lines(rows, {0, a.k}, scratch, a.k);
   for (int64_t row = rows.begin; row < rows.end; ++row, scratch += a.k)
-    rows_[product].set(row, has_plain_rows ? advance(a.data, a.type, a.place(row, 0)) : scratch,
-                       sign_flip(a));
+    rows_[product]->set(row, has_plain_rows ? advance(a.data, a.type, a.place(row, 0)) : scratch,
+                        sign_flip(a));
 }
 
 void IntegerBlocks::multiply(int64_t index, Range step_range, float* sums, float* scratch) const {
@@ -159,7 +175,7 @@ void IntegerBlocks::multiply(int64_t index, Range step_range, float* sums, float
       int32_t* exact = reinterpret_cast<int32_t*>(scratch + kSlab * kStrip);
       std::fill_n(exact, block.rows.size() * kStrip, 0);
       for (const Range slab : Chunks{depth, slab_depth}) multiply_strip(block, columns, slab, exact, codes);
-      StripScaler scaler(args_, product, rows_[block.product], columns, depth);
+      StripScaler scaler(args_, product, *rows_[block.product], columns, depth);
       for (int64_t i = 0; i < block.rows.size(); ++i)
         scaler.scale(tiles_, block.rows.begin + i, exact + i * kStrip, strip + i * kStrip);
     }
@@ -189,7 +205,7 @@ void IntegerBlocks::multiply_strip(const Block& block, Range columns, Range dept
   } else {
     codes = ExactPanels::packed(strips->integers(strip, depth.begin), strips->panel_bytes(), panels);
   }
-  rows_[block.product].multiply(block.rows, depth, codes, sums, true);
+  rows_[block.product]->multiply(block.rows, depth, codes, sums, true);
 }
 
 void IntegerBlocks::compute(int64_t index, float* sums, float* scratch) const {
@@ -200,7 +216,7 @@ void IntegerBlocks::compute(int64_t index, float* sums, float* scratch) const {
   if (!has_plain_bytes || !p.b_zero || p.k() == 0 || tiles_.has_matrix_unit())
     return BlockGrid::compute(index, sums, scratch);
   // A few rows at a time go through all of K and the epilogue, whose stores then drain during the next rows.
-  const ExactRows& a = rows_[block.product];
+  const ExactRows& a = *rows_[block.product];
   const int64_t y_bytes = size_of(args_.y_type);
   int32_t* exact = reinterpret_cast<int32_t*>(sums);
   for (const Range columns : Chunks{block.columns, kStrip}) {
@@ -220,7 +236,7 @@ void IntegerBlocks::compute(int64_t index, float* sums, float* scratch) const {
 
 void IntegerBlocks::multiply_sparse(const Block& block, const SparseRun& run, Range depth,
                                     int32_t* sums) const {
-  const ExactRows& a = rows_[block.product];
+  const ExactRows& a = *rows_[block.product];
   const Operand& b = *products_[block.product].term.b;
   tiles_.sparse_product({reinterpret_cast<const int8_t*>(a.at(block.rows.begin, depth.begin)), 4 * a.stride,
                          static_cast<int>(block.rows.size()), run, sums});
@@ -262,9 +278,9 @@ void IntegerBlocks::finish_rows(const Block& block, Range rows, Range columns, c
   uint32_t* out = is_staged ? reinterpret_cast<uint32_t*>(staged) : y;
   const int64_t ldo = is_staged ? kStrip : p.ldy;
   if (p.b_zero) {
-    remove_zero_points(args_, p, rows_[block.product], tiles_, rows, columns, sums, out, ldo);
+    remove_zero_points(args_, p, *rows_[block.product], tiles_, rows, columns, sums, out, ldo);
   } else {
-    StripScaler scaler(args_, p, rows_[block.product], columns, {0, p.k()});
+    StripScaler scaler(args_, p, *rows_[block.product], columns, {0, p.k()});
     for (int64_t i = 0; i < rows.size(); ++i)
       scaler.scale(tiles_, rows.begin + i, sums + i * kStrip, out + i * ldo);
   }

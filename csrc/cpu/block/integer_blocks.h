@@ -29,7 +29,7 @@ class IntegerBlocks final : public ProductBlocks {
   // Turns the exact sums of a few rows of one strip into outputs.
   void finish_rows(const Block& block, Range rows, Range columns, const int32_t* sums) const;
 
-  std::vector<ExactRows> rows_;  // for each product
+  std::vector<std::shared_ptr<const ExactRows>> rows_;  // for each product; those of one A share theirs
 };
 
 }  // namespace catlass::cpu

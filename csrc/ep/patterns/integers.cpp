@@ -2,16 +2,13 @@
 
 #include <cmath>
 
-#include "nodes/stock/stock.h"
+#include "nodes/stock/integer_matmul.h"
 
 namespace catlass::ep {
 namespace {
 
-// The ports of scaled_integer_matmul_op and qdq_matmul_op.
-enum : size_t { kA, kB, kAScale, kBScale, kAZero, kBZero, kBias, kResidual, kYScale, kYZero, kPorts };
-
 Group group_of(const OpDef& op, const GraphNode& main) {
-  return {&op, main, {}, std::vector(kPorts, GraphValue{main.api, nullptr}), Attributes{}};
+  return {&op, main, {}, std::vector(GroupPort::kCount, GraphValue{main.api, nullptr}), Attributes{}};
 }
 
 bool is_number_or_row(const GraphValue& value, int64_t columns) {
@@ -20,30 +17,112 @@ bool is_number_or_row(const GraphValue& value, int64_t columns) {
          (input.shape.rank() == 0 || input.shape == Shape{1} || input.shape == Shape{columns});
 }
 
-// Takes in the bias, the activation and the residual that follow the node `last`.
-void add_tail(Group& group, const GraphNode& last, int64_t columns, const MayJoin& may_join) {
-  Tail tail(last.output(), columns, may_join);
-  tail.take_bias();
-  tail.take_activation();
-  tail.take_residual();
+void add_tail(Group& group, const Tail& tail) {
   group.others.insert(group.others.end(), tail.nodes.begin(), tail.nodes.end());
-  group.inputs[kBias] = tail.bias;
-  group.inputs[kResidual] = tail.residual;
+  group.inputs[GroupPort::kBias] = tail.bias;
+  group.inputs[GroupPort::kResidual] = tail.residual;
   group.attributes = {{"activation", std::string(kActivationNames[static_cast<int>(tail.activation)])}};
   group.outputs = {tail.output};
 }
 
-// Takes in the DynamicQuantizeLinear that makes A, if only this group reads its three outputs.
-void add_dynamic_quantization(Group& group, const MayJoin& may_join) {
-  const MaybeNode quantize = made_by(group.inputs[kA], "DynamicQuantizeLinear");
-  if (!quantize || !may_join(*quantize)) return;
-  const std::vector outputs = {group.inputs[kA], group.inputs[kAScale], group.inputs[kAZero]};
-  const auto has_one_user = [](const GraphValue& value) { return value.only_user().has_value(); };
-  if (quantize->outputs() != outputs || !std::ranges::all_of(outputs, has_one_user)) return;
-  group.others.push_back(*quantize);
-  group.inputs[kA] = quantize->input(0);
-  group.inputs[kAScale].handle = nullptr;
-  group.inputs[kAZero].handle = nullptr;
+Tail whole_tail(const GraphValue& start, int64_t columns, const MayJoin& may_join) {
+  Tail tail(start, columns, may_join);
+  tail.take_bias();
+  tail.take_activation();
+  tail.take_residual();
+  return tail;
+}
+
+// MatMulInteger, Cast, and a Mul by the scale, which is often the product of A's and B's.
+std::optional<Group> match_scaled_integers(const GraphNode& node) {
+  if (!node.is("MatMulInteger")) return {};
+  const Shape weight = node.input(1).read().shape;
+  const MaybeNode cast = used_only_by(node, "Cast");
+  const MaybeNode scaled = used_only_by(cast, "Mul");
+  if (weight.rank() != 2 || !scaled) return {};
+  const GraphValue scale = other_input(*scaled, *cast);
+  if (!is_number_or_row(scale, weight[1])) return {};
+  Group group = group_of(scaled_integer_matmul_op(), node);
+  group.others = {*cast, *scaled};
+  group.inputs[GroupPort::kA] = node.input(0);
+  group.inputs[GroupPort::kB] = node.input(1);
+  group.inputs[GroupPort::kAZero] = node.input(2);
+  group.inputs[GroupPort::kBZero] = node.input(3);
+  group.inputs[GroupPort::kBScale] = scale;
+  group.outputs = {scaled->output()};
+  const MaybeNode product = made_by(scale, "Mul");
+  if (product && scale.only_user() && is_number_or_row(product->input(0), 1) &&
+      is_number_or_row(product->input(1), weight[1])) {
+    group.others.push_back(*product);
+    group.inputs[GroupPort::kAScale] = product->input(0);
+    group.inputs[GroupPort::kBScale] = product->input(1);
+  }
+  return group;
+}
+
+int64_t columns_of(const Group& group) { return group.inputs[GroupPort::kB].read().shape[1]; }
+
+// The groups of all products that read a DynamicQuantizeLinear. None unless they are its only readers, and
+// have no other computed input, through which one of them could depend on another.
+std::vector<Group> products_of(const GraphNode& quantize, const MayJoin& may_join) {
+  std::vector<Group> products;
+  for (const GraphNode& user : quantize.output().users()) {
+    const std::optional<Group> product = match_scaled_integers(user);
+    if (!product || !may_join(user) || !std::ranges::all_of(product->others, may_join)) return {};
+    const std::vector<GraphValue>& inputs = product->inputs;
+    const std::vector read = {inputs[GroupPort::kA], inputs[GroupPort::kAScale], inputs[GroupPort::kAZero]};
+    for (const size_t port : {GroupPort::kB, GroupPort::kBScale, GroupPort::kBZero}) {
+      if (inputs[port].handle && !inputs[port].is_constant()) return {};
+    }
+    if (read != quantize.outputs()) return {};
+    products.push_back(*product);
+  }
+  for (const GraphValue& output : quantize.outputs()) {
+    if (output.is_graph_output() || output.users().size() != products.size()) return {};
+  }
+  return products;
+}
+
+// Several products of one A as one group, such as attention's three projections, each with its bias.
+std::optional<Group> side_by_side(std::vector<Group> products, const MayJoin& may_join) {
+  for (Group& product : products) {
+    Tail tail(product.outputs[0], columns_of(product), may_join);
+    tail.take_bias();
+    // onnxruntime gives a group no output that nothing reads.
+    const bool is_read = tail.output.is_graph_output() || !tail.output.users().empty();
+    if (tail.activation != Activation::kNone || !is_read) return {};
+    add_tail(product, tail);
+  }
+  Group group = products[0];
+  for (Group& product : std::span(products).subspan(1)) {
+    for (const size_t port : {GroupPort::kA, GroupPort::kAScale, GroupPort::kAZero})
+      product.inputs[port].handle = nullptr;
+    group.others = group.others + std::vector{product.main} + product.others;
+    group.inputs = group.inputs + product.inputs;
+    group.outputs.push_back(product.outputs[0]);
+  }
+  return group;
+}
+
+// What quantize_dynamic writes. The group takes in the DynamicQuantizeLinear if it can hold all its readers.
+std::optional<Group> match_dynamic_product(const GraphNode& node, const MayJoin& may_join) {
+  std::optional<Group> alone = match_scaled_integers(node);
+  if (!alone) return {};
+  add_tail(*alone, whole_tail(alone->outputs[0], columns_of(*alone), may_join));
+  const MaybeNode quantize = made_by(node.input(0), "DynamicQuantizeLinear");
+  if (!quantize || !may_join(*quantize) || quantize->output().users().size() > kMostGroupedWeights)
+    return alone;
+  std::vector<Group> products = products_of(*quantize, may_join);
+  std::ranges::stable_partition(products,
+                                [&](const Group& product) { return product.main.handle == node.handle; });
+  if (products.empty()) return alone;
+  std::optional<Group> group = products.size() == 1 ? alone : side_by_side(products, may_join);
+  if (!group) return alone;
+  group->others.push_back(*quantize);
+  group->inputs[GroupPort::kA] = quantize->input(0);
+  group->inputs[GroupPort::kAScale].handle = nullptr;
+  group->inputs[GroupPort::kAZero].handle = nullptr;
+  return group;
 }
 
 bool has_constant_bytes(const GraphValue& value) {
@@ -91,42 +170,15 @@ bool is_between_codes(const MaybeNode& node) {
 // Takes in the QuantizeLinear behind the product, and where floats are wanted again, the nodes behind that.
 void add_rounded_tail(Group& group, int64_t columns, const MayJoin& may_join) {
   const MaybeNode quantize = used_only_by(group.main, "QuantizeLinear");
-  if (!has_one_scale(quantize)) return add_tail(group, group.main, columns, may_join);
+  if (!has_one_scale(quantize)) return add_tail(group, whole_tail(group.main.output(), columns, may_join));
   group.others.push_back(*quantize);
-  group.inputs[kYScale] = quantize->input(1);
-  group.inputs[kYZero] = quantize->input(2);
+  group.inputs[GroupPort::kYScale] = quantize->input(1);
+  group.inputs[GroupPort::kYZero] = quantize->input(2);
   group.outputs = {quantize->output()};
   const MaybeNode dequantize = used_only_by(quantize, "DequantizeLinear");
   if (!is_round_trip(quantize, dequantize) || is_between_codes(dequantize->output().only_user())) return;
   group.others.push_back(*dequantize);
-  add_tail(group, *dequantize, columns, may_join);
-}
-
-// DynamicQuantizeLinear, MatMulInteger, Cast, and a Mul by the product of the two scales.
-std::optional<Group> match_scaled_integers(const GraphNode& node, const MayJoin& may_join) {
-  const Shape weight = node.input(1).read().shape;
-  const MaybeNode cast = used_only_by(node, "Cast");
-  const MaybeNode scaled = used_only_by(cast, "Mul");
-  if (weight.rank() != 2 || !scaled) return {};
-  const GraphValue scale = other_input(*scaled, *cast);
-  if (!is_number_or_row(scale, weight[1])) return {};
-  Group group = group_of(scaled_integer_matmul_op(), node);
-  group.others = {*cast, *scaled};
-  group.inputs[kA] = node.input(0);
-  group.inputs[kB] = node.input(1);
-  group.inputs[kAZero] = node.input(2);
-  group.inputs[kBZero] = node.input(3);
-  group.inputs[kBScale] = scale;
-  const MaybeNode product = made_by(scale, "Mul");
-  if (product && scale.only_user() && is_number_or_row(product->input(0), 1) &&
-      is_number_or_row(product->input(1), weight[1])) {
-    group.others.push_back(*product);
-    group.inputs[kAScale] = product->input(0);
-    group.inputs[kBScale] = product->input(1);
-    add_dynamic_quantization(group, may_join);
-  }
-  add_tail(group, *scaled, weight[1], may_join);
-  return group;
+  add_tail(group, whole_tail(dequantize->output(), columns, may_join));
 }
 
 // A MatMul of two DequantizeLinear nodes, with any round trips through codes before and behind it.
@@ -142,16 +194,16 @@ std::optional<Group> match_qdq_product(const GraphNode& node, const MayJoin& may
     return {};
   Group group = group_of(qdq_matmul_op(), node);
   group.others = {*a, *b};
-  group.inputs[kA] = a->input(0);
-  group.inputs[kAScale] = a->input(1);
-  group.inputs[kAZero] = a->input(2);
-  group.inputs[kB] = b->input(0);
-  group.inputs[kBScale] = b->input(1);
-  group.inputs[kBZero] = b->input(2);
+  group.inputs[GroupPort::kA] = a->input(0);
+  group.inputs[GroupPort::kAScale] = a->input(1);
+  group.inputs[GroupPort::kAZero] = a->input(2);
+  group.inputs[GroupPort::kB] = b->input(0);
+  group.inputs[GroupPort::kBScale] = b->input(1);
+  group.inputs[GroupPort::kBZero] = b->input(2);
   const MaybeNode quantize = made_by(a->input(0), "QuantizeLinear");
   if (is_round_trip(quantize, a) && may_join(*quantize) && !is_between_codes(quantize->input(0).producer())) {
     group.others.push_back(*quantize);
-    group.inputs[kA] = quantize->input(0);
+    group.inputs[GroupPort::kA] = quantize->input(0);
   }
   add_rounded_tail(group, weight[1], may_join);
   return group;
@@ -160,7 +212,7 @@ std::optional<Group> match_qdq_product(const GraphNode& node, const MayJoin& may
 }  // namespace
 
 std::optional<Group> match_integer_product(const GraphNode& node, const MayJoin& may_join) {
-  if (node.is("MatMulInteger")) return match_scaled_integers(node, may_join);
+  if (node.is("MatMulInteger")) return match_dynamic_product(node, may_join);
   return node.is("MatMul") ? match_qdq_product(node, may_join) : std::nullopt;
 }
 

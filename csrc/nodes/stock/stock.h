@@ -37,12 +37,6 @@ std::unique_ptr<Adapter> make_stacked_matmul(const Node& node, const KernelChoic
 // MatMul or Gemm behind DequantizeLinear: Gemm's inputs and attributes, then the scale, the zero point, and
 // DequantizeLinear's attributes.
 const OpDef& dequantized_matmul_op(bool gemm);
-// A product of 8-bit codes with the nodes around it: a MatMulInteger as dynamic quantization writes it, or a
-// MatMul between QuantizeLinear and DequantizeLinear nodes. The inputs are those of MatMulIntegerToFloat, a
-// residual, and the scale and zero point to which the product is rounded. A may be floats that are not yet
-// quantized.
-const OpDef& scaled_integer_matmul_op();
-const OpDef& qdq_matmul_op();
 
 // Attention, the rotary embedding and the RMS norm, spelled out in plain ops. Each has the type of the one
 // node that it is sure to hold: Softmax, Neg and ReduceMean.
