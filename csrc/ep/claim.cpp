@@ -31,6 +31,11 @@ bool may_be_taken_away(const GraphNode& node) {
   return node.is("MatMulInteger") && std::ranges::any_of(node.output().users(), is_cast);
 }
 
+// onnxruntime gives a fused group no place to write such an output.
+bool is_unread(const GraphValue& output) {
+  return output.handle && !output.is_graph_output() && output.users().empty();
+}
+
 // For each fused group onnxruntime walks the whole graph, at about a microsecond a node. To keep a session's
 // start linear in time, fusing gets a budget: the time to load the weights, plus a fixed time. Real models
 // stay within it.
@@ -177,10 +182,7 @@ class Claimer {
   }
 
   bool take_product(const GraphNode& node, NodeRecord& record) {
-    const auto is_free = [&](const GraphNode& member) {
-      return !taken_.contains(member.handle) && !assigned_.contains(member.handle) &&
-             !is_ruled_out(member, record.asked);
-    };
+    const auto is_free = [&](const GraphNode& member) { return may_join(member, record); };
     return take(match_integer_product(node, is_free), record) || take(match_product(node), record);
   }
 
@@ -221,8 +223,10 @@ class Claimer {
   // Whether a node is free to become part of the group of `main`.
   bool may_join(const GraphNode& member, const NodeRecord& main) const {
     if (taken_.contains(member.handle) || assigned_.contains(member.handle)) return false;
-    if (!has_float_weight(member)) return !is_ruled_out(member, main.asked);
     const NodeRecord& record = record_of(member, session_);
+    // A group's products all run on one kernel.
+    if (member.is("MatMulInteger")) return record.asked == main.asked;
+    if (!has_float_weight(member)) return !is_ruled_out(member, main.asked);
     return record.asked == main.asked && record.allowed_precision() == main.allowed_precision() &&
            !is_tuned_alone(member);
   }
@@ -250,6 +254,10 @@ class Claimer {
     if (!group || (!group->others.empty() && asks_for_user_kernel(record))) return false;
     for (const GraphNode& other : group->others) {
       if (!may_join(other, record)) return false;
+    }
+    if (std::ranges::any_of(group->outputs.empty() ? group->main.outputs() : group->outputs, is_unread)) {
+      record.reason = "nothing reads a result of its group";
+      return false;
     }
     Claim claim = {group->op, {}, {}};
     try {

@@ -88,9 +88,7 @@ std::optional<Group> side_by_side(std::vector<Group> products, const MayJoin& ma
   for (Group& product : products) {
     Tail tail(product.outputs[0], columns_of(product), may_join);
     tail.take_bias();
-    // onnxruntime gives a group no output that nothing reads.
-    const bool is_read = tail.output.is_graph_output() || !tail.output.users().empty();
-    if (tail.activation != Activation::kNone || !is_read) return {};
+    if (tail.activation != Activation::kNone) return {};
     add_tail(product, tail);
   }
   Group group = products[0];
