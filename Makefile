@@ -50,7 +50,8 @@ test-full: test test-page $(if $(filter x86_64,$(shell uname -m)),test-isas) tes
 
 SANITIZED := $(BIN)/python tests/run_sanitized.py
 KERNEL_TESTS := $(addprefix operators/test_,definitions edges library_edges formats rotated repeatability stock_matmul \
-	stock_attention stock_layers onnx_backend work_sharing tall_products int8_attention) provider/test_plugin provider/test_choosing_kernels \
+	stock_attention stock_layers onnx_backend work_sharing tall_products int8_attention float_layers quantized_graphs) provider/test_weights_option \
+	provider/test_plugin provider/test_choosing_kernels \
 	provider/test_fusion operators/test_chains operators/test_shortcuts provider/test_kernel_library tools/test_tuning engine/test_batching engine/test_step_plan
 test-sanitized: build/sanitized-address
 	$(SANITIZED) address $< -n 2 $(KERNEL_TESTS:%=tests/%.py)

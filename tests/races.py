@@ -7,6 +7,7 @@ import pytest
 from acceptance.runners import chain_model
 from cases import DECODER_CASES, int8_attention
 from engine.test_step_plan import steps
+from layer_graphs import WIDTH, Graph, feed_forward
 from library_cases import LIBRARY_CASES
 from models import tiny_llama
 from nodes import OneNode, StockNode, kernels_of, normal, quiet_options, random_weight, run_ours
@@ -79,6 +80,15 @@ def test_stock_nodes_with_kernels_of_their_own(rng):
         StockNode("com.microsoft.CausalConvWithState", channels_first, ["weight"], ("y", "present")),
     ):
         assert most_lanes(open_model(case.model), case.feeds) > 1
+
+
+@pytest.mark.parametrize("weights", ["bf16", "int8", "int4"])
+@pytest.mark.parametrize("rows", [40, 400])
+def test_rounded_layers(rng, weights, rows):
+    graph = Graph(rng)
+    tokens = graph.op("Conv", graph.input(1, 32, rows), normal(rng, WIDTH, 32, 3))
+    model, feeds = graph.model(feed_forward(graph, graph.op("Transpose", tokens, perm=[0, 2, 1])))
+    assert most_lanes(open_model(model, weights=weights), feeds) > 1
 
 
 @pytest.mark.parametrize("make", [gated, routed])

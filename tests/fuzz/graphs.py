@@ -178,8 +178,12 @@ def trial(rng, _):
         model, feeds = spoiled_model(rng, case)
     if kills_onnxruntime(model):
         return "left out"
+    return outcome(lambda: our_session(model, options), feeds)
+
+
+def outcome(open_session, feeds):
     try:
-        session = our_session(model, options)
+        session = open_session()
     except InputError:
         return "refused"
     try:

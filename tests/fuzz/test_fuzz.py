@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from families import FAMILIES, tiny_model
 
-from fuzz import files, graphs, server
+from fuzz import files, graphs, layers, server
 
 SECONDS, FIRST_SEED = (int(os.environ.get(f"CATLASS_FUZZ_{name}", "0")) for name in ("SECONDS", "SEED"))
 # Each with its number of quick trials, and its share of the seconds.
 FUZZERS = {
-    "graphs": (graphs.trial, 600, 0.45),
+    "graphs": (graphs.trial, 600, 0.37),
+    "layers": (layers.trial, 100, 0.08),
     "options": (files.options_trial, 200, 0.04),
     "tuning": (files.tuning_trial, 200, 0.04),
     "exports": (files.export_trial, 100, 0.12),

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from nodes import OneNode, assert_close, normal, random_weight
+from layer_graphs import relative_error
+from nodes import OneNode, StockNode, assert_close, normal, random_weight
 
 import catlass_ep
 from catlass_ep import custom_ops as ops
@@ -37,6 +38,13 @@ def test_our_kernel(rng, run_in_c):
     case = OneNode(ops.quant_linear, x=x, k=32, bias=normal(rng, 4), **random_weight(rng, 4, 32, 4))
     found = run_in_c(case, "bias", "kernel.op.QuantLinear", "gemv", "threads", "2")
     assert_close(found, case.reference()[0], 1e-6)
+
+
+def test_the_option_weights(rng, run_in_c):
+    inputs = {"x": np.arange(32, dtype=np.float32)[None], "w": normal(rng, 32, 4)}
+    case = StockNode("MatMul", inputs, outputs=["node.y"])
+    found = run_in_c(case, "w", "weights", "int8", "threads", "2")
+    assert 1e-3 < relative_error(found, inputs["x"] @ inputs["w"]) < 0.03
 
 
 def test_a_users_kernel(rng, run_in_c, tmp_path):
