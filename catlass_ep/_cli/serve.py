@@ -54,8 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         app = make_app(open_catalog(arguments), capacity, keys, [host, *arguments.allow_host])
         url_host = f"[{host}]" if family == socket.AF_INET6 else host
-        url = f"http://{url_host}:{listener.getsockname()[1]}/v1"
-        print(json.dumps({"url": url}) if arguments.json else f"Serving at {url}", flush=True)
+        root = f"http://{url_host}:{listener.getsockname()[1]}"
+        greeting = f"Serving at {root}/v1\nTo try a model, open {root} in a browser."
+        print(json.dumps({"url": f"{root}/v1"}) if arguments.json else greeting, flush=True)
         # A full collection would otherwise stop all answers while it walks the imported modules.
         gc.freeze()
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)

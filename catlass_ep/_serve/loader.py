@@ -112,7 +112,7 @@ class Loader:
                 return self._admit(slot, load)
         try:
             models = slot.offer.open()
-        except Exception as error:
+        except BaseException as error:  # a panic in the tokenizer is no Exception, and must end the wait too
             note(f"Could not load {slot.offer.names[0]}: {str(error) or type(error).__name__}")
             with self._changed:
                 slot.waiting = 0

@@ -39,6 +39,7 @@ class _Job:
         self.streams = False
         self.keep_alive = b""
         self.refusal: Refusal | None = None
+        self.error_event = b""  # the refusal, for a stream that has begun
         self.is_abandoned = False  # nobody waits for the response any more
         self.is_done = False
         self.parts: deque[bytes] = deque()
@@ -70,6 +71,12 @@ class _Job:
         except TimeoutError:
             return False
         return True
+
+    async def wait_for_beginning(self) -> None:
+        """Waits for the first part or the end. A stream that is slow to start begins without either."""
+        while not await self.has_update_within(KEEP_ALIVE_SECONDS):
+            if self.streams:
+                return
 
     def abandon(self) -> None:
         self.is_abandoned = True
@@ -121,8 +128,8 @@ class Transport:
         disconnect = asyncio.ensure_future(request.receive())
         disconnect.add_done_callback(lambda _: job.abandon())
         try:
-            await job.wait_for_update()
-            if job.streams and job.parts:
+            await job.wait_for_beginning()
+            if job.streams and (job.parts or not job.is_done):
                 response = StreamingResponse(_event_parts(job), media_type="text/event-stream")
             elif job.refusal:
                 raise job.refusal
@@ -162,7 +169,6 @@ class Transport:
         assert work
         job.streams = work.streams
         job.keep_alive = work.keep_alive
-        is_streaming = False
         try:
             if job.is_abandoned:
                 return
@@ -172,11 +178,10 @@ class Transport:
                         return
                     job.parts.append(part)
                     if work.streams:
-                        is_streaming = True
                         job.announce_parts()
         except Exception as error:
-            if is_streaming:
-                job.parts.append(work.error_event(Refusal.of(error)))
+            if work.streams:
+                job.error_event = work.error_event(Refusal.of(error))
             raise
         finally:
             # A client that reads slowly must not keep the model in memory.
@@ -213,6 +218,7 @@ async def _event_parts(job: _Job) -> AsyncIterator[bytes]:
             break
         while not await job.has_update_within(KEEP_ALIVE_SECONDS):
             yield job.keep_alive
+    yield job.error_event
 
 
 async def _read_body(request: Request) -> bytes:

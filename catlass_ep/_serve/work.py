@@ -21,7 +21,8 @@ class Work(ABC):
     """One request, checked by the constructor. All methods run on a worker thread, except ``cancel``."""
 
     streams = False
-    keep_alive = b""  # what a stream sends now and then while it has nothing else to send
+    # What a stream sends now and then while it has nothing else to send. A line with a colon is a comment.
+    keep_alive = b": still working\n\n"
 
     @abstractmethod
     def reply(self) -> Generator[bytes, None, None]:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 from typing import Literal
 
 import openai
@@ -13,6 +14,7 @@ from scripted_server import CITY, WEATHER, checked_events, scripted_server
 
 from catlass_ep import InputError
 from catlass_ep._engine.sampling import Sampler
+from catlass_ep._serve import transport
 from catlass_ep._serve.openai.responses.body import ResponseBody
 
 TOOL = {"type": "function", "name": "weather", "description": "Tells it", "parameters": CITY, "strict": True}
@@ -218,6 +220,26 @@ def test_refusals_say_what_is_needed(server, fields, param, words):
     with pytest.raises(openai.BadRequestError) as caught:
         create(server, **fields)
     assert caught.value.param == param and words in caught.value.body["message"]
+
+
+@pytest.mark.parametrize("path", ["responses", "chat/completions"])
+def test_a_stream_is_kept_alive_before_its_first_token(server, monkeypatch, path):
+    has_comment = threading.Event()
+
+    def fail(*_):
+        has_comment.wait(60)
+        raise InputError("no luck")
+
+    monkeypatch.setattr(Sampler, "pick", fail)
+    monkeypatch.setattr(transport, "KEEP_ALIVE_SECONDS", 0.01)
+    body = {"input" if path == "responses" else "messages": said("Hi"), "stream": True}
+    with server.openai.post(
+        path, body=body, cast_to=object, stream=True, stream_cls=openai.Stream[object]
+    ) as events:
+        lines = events.response.iter_lines()
+        assert ": still working" in lines
+        has_comment.set()
+        assert "no luck" in "".join(lines)
 
 
 def test_an_error_in_a_stream_ends_it_with_events(server, monkeypatch):

@@ -1,18 +1,16 @@
 """The page's files, and the one path that only the page needs."""
 
 from collections import Counter
-from collections.abc import Generator
 from importlib.resources import files
 
 from starlette.responses import Response
 from starlette.routing import Route
 
-from catlass_ep._engine.engine import Engine
-from catlass_ep._serve.json_text import encode
+from catlass_ep._serve.json_text import Json
 from catlass_ep._serve.models import LanguageModel
 from catlass_ep._serve.openai.errors import error_response
 from catlass_ep._serve.transport import Endpoint, Transport
-from catlass_ep._serve.work import TokenCounts, Work
+from catlass_ep._serve.work import FinishedWork, Work
 from catlass_ep._tools.explain import Explanation
 
 _FILES = {
@@ -45,27 +43,15 @@ def file_routes() -> list[Route]:
 
 
 def kernels_route(transport: Transport) -> Route:
-    endpoint = Endpoint(transport, LanguageModel, lambda model, *_: _Kernels(model.engine), error_response)
-    return Route("/kernels", endpoint, methods=["POST"])
+    return Route(
+        "/kernels", Endpoint(transport, LanguageModel, _count_kernels, error_response), methods=["POST"]
+    )
 
 
-class _Kernels(Work):
+def _count_kernels(model: LanguageModel, _content: Json, _key_id: str) -> Work:
     """Counts a model's nodes by what runs them."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-
-    def reply(self) -> Generator[bytes, None, None]:
-        nodes = [node for node in Explanation(self._engine.session) if not node.fused_into]
-        counts = Counter(
-            (node.op_type, node.kernel or node.provider, node.isa, node.compute) for node in nodes
-        )
-        fields = ("op", "kernel", "isa", "compute")
-        rows = [dict(zip(fields, key, strict=True), nodes=count) for key, count in counts.most_common()]
-        yield from encode({"kernels": rows})
-
-    def cancel(self) -> None:
-        """Counting takes no time."""
-
-    def token_counts(self) -> TokenCounts:
-        return TokenCounts(0)
+    nodes = [node for node in Explanation(model.engine.session) if not node.fused_into]
+    counts = Counter((node.op_type, node.kernel or node.provider, node.isa, node.compute) for node in nodes)
+    fields = ("op", "kernel", "isa", "compute")
+    rows = [dict(zip(fields, key, strict=True), nodes=count) for key, count in counts.most_common()]
+    return FinishedWork({"kernels": rows})

@@ -32,8 +32,6 @@ def _prompt(model: LanguageModel, body: ResponseBody, key_id: str) -> ChatPrompt
 
 
 class ResponseReply(BlockReply):
-    keep_alive = b": still working\n\n"  # a comment, since no event of this API is meant for that
-
     def __init__(self, model: LanguageModel, content: Json, key_id: str) -> None:
         body = ResponseBody.read(content)
         with reporting_long_prompt(model.engine, "input"):

@@ -52,6 +52,7 @@ async function* events(response) {
   for (let read = await reader.read(); !read.done; read = await reader.read()) {
     const parts = (unfinished + read.value).split("\n\n");
     unfinished = parts.pop();
-    yield* parts.map((part) => part.slice("data: ".length));
+    // The other parts are comments, which keep a slow stream alive.
+    yield* parts.filter((part) => part.startsWith("data: ")).map((part) => part.slice("data: ".length));
   }
 }
