@@ -17,7 +17,7 @@ OUR_CXX := $(filter-out csrc/third_party/%,$(shell find csrc tests -name '*.h' -
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/cmake -Ccmake.define.CATLASS_WERROR=$(WERROR)
 
 .PHONY: run test test-main test-ascend test-page test-full test-isas test-sanitized test-races test-versions test-packages \
-	fuzz dist lint format docs bench always
+	fuzz dist provider-wheel lint format docs bench always
 
 run: $(VENV)/.built
 	$(BIN)/catlass-ep generate "$(MODEL)" --prompt "$(PROMPT)"
@@ -77,6 +77,11 @@ build/onnxruntime-%: | $(VENV)/.dev
 dist: $(VENV)/.release
 	rm -rf dist
 	$(BIN)/python release/build.py
+
+# The wheel of onnxruntime-ep-catlass for this machine alone, in build/provider/.
+provider-wheel: $(VENV)/.built
+	$(BIN)/pip install --quiet wheel
+	$(BIN)/python release/provider_wheel.py
 
 # Also needs Debian's wine, wine64, qemu-user and g++-aarch64-linux-gnu.
 test-packages: dist $(VENV)/.dev

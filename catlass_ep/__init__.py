@@ -4,16 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from catlass_ep._base.errors import InputError
+from catlass_ep._provider.library import get_ep_name, get_ep_names, get_library_path
 
 if TYPE_CHECKING:
     from catlass_ep._encoder import Encoder
     from catlass_ep._llm import LLM
-    from catlass_ep._provider.plugin import get_ep_name, get_ep_names, get_include, get_library_path
+    from catlass_ep._provider.plugin import get_include, register_provider
     from catlass_ep._provider.session import create_session
     from catlass_ep._provider.user_kernels import register_kernel
     from catlass_ep._provider.version import __version__
     from catlass_ep._tools.compare.run import compare
     from catlass_ep._tools.explain import explain
+    from catlass_ep._tools.tune.precisions import tune
 
 __all__ = [
     "LLM",
@@ -28,9 +30,11 @@ __all__ = [
     "get_include",
     "get_library_path",
     "register_kernel",
+    "register_provider",
+    "tune",
 ]
 
-# Each name is imported on first use. Our commands must turn onnxruntime's telemetry off before it is
+# Each other name is imported on first use. Our commands must turn onnxruntime's telemetry off before it is
 # imported, and some modules load onnx or torch, which running a model does not need.
 _SUBMODULES = ("ascend", "custom_ops", "export", "kernels", "torch")
 _HOMES = {
@@ -40,11 +44,10 @@ _HOMES = {
     "compare": "_tools.compare.run",
     "create_session": "_provider.session",
     "explain": "_tools.explain",
-    "get_ep_name": "_provider.plugin",
-    "get_ep_names": "_provider.plugin",
     "get_include": "_provider.plugin",
-    "get_library_path": "_provider.plugin",
     "register_kernel": "_provider.user_kernels",
+    "register_provider": "_provider.plugin",
+    "tune": "_tools.tune.precisions",
 }
 
 

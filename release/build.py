@@ -4,15 +4,14 @@ import argparse
 import shutil
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 
 import pybind11
 import ziglang
-from targets import PYTHONS, ROOT, TARGETS, UNRELEASED, WORK, Target, fetch_python, run
+from provider_wheel import write_provider_wheel
+from targets import PYTHONS, ROOT, TARGETS, UNRELEASED, VERSION, WORK, Target, fetch_python, run
 from wheel.wheelfile import WheelFile
 
-VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
 ORT_HEADERS = ROOT / "csrc" / "third_party" / "onnxruntime"
 
 
@@ -93,6 +92,8 @@ def main() -> None:
         for name in arguments.target or [name for name in TARGETS if name != UNRELEASED]:
             native = compiled(name, versions)
             write_archive(name, native, out)
+            (library,) = native.glob("*catlass_ep.*")
+            write_provider_wheel(library, TARGETS[name].wheel_tag, out)
             for version in versions:
                 write_wheel(pure, native, TARGETS[name], version, out)
         pure.unlink()

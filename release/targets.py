@@ -1,10 +1,13 @@
 """The systems that we build for, and their Pythons."""
 
 import subprocess
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+VERSION = PROJECT["version"]
 WORK = ROOT / "build" / "release"
 # Those that onnxruntime has wheels for.
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")

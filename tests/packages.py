@@ -11,10 +11,15 @@ import time
 import urllib.request
 import zipfile
 
+import numpy as np
+import onnx
 import pytest
 from huggingface_hub import snapshot_download
 from models import SMOLLM_135M
-from systems import ROOT, System, built
+from nodes import StockNode, normal
+from systems import ROOT, TARGETS, System, built
+
+from catlass_ep._tools.compare.distance import overall_error
 
 ENTRY_POINTS = {"CreateEpFactories", "ReleaseEpFactory", "RegisterCustomOps"}
 QUESTION = "What is the capital of France?"
@@ -26,6 +31,10 @@ KERNEL_TESTS = (
 NEED_MORE = "not (reference_page or padded_batch or real_model or after_a_fork)"
 IS_INSTALLED = """import os, pathlib, sys
 assert any(os.path.samefile(folder, "venv") for folder in pathlib.Path(sys.argv[1]).parents)"""
+
+USE_BOTH = """import catlass_ep, onnxruntime_ep_catlass
+onnxruntime_ep_catlass.register_provider()
+assert any(node.kernel for node in catlass_ep.explain("out"))"""
 
 
 @pytest.fixture
@@ -95,7 +104,10 @@ def smollm_checkpoint():
 def test_a_wheel_exports_answers_serves_and_compares(name, folder, smollm_checkpoint):
     system = System(name, "3.11", folder)
     system.install_wheel()
+    # The two distributions share no file, and either may register the provider for the other.
+    system.run(*system.python, "-m", "pip", "install", "--no-index", system.provider_wheel)
     command = use(system, smollm_checkpoint, True)
+    system.run(*system.python, "-c", USE_BOTH)
     (folder / "prompts.txt").write_text("Où est Paris ?\r\n你好\r\n", "utf-8")
     for _ in range(2):
         command("generate", "out", "--prompts", "prompts.txt", "--output", "réponses.jsonl", "-n", 4)
@@ -143,6 +155,38 @@ def test_the_kernel_tests_pass_on_a_wheel(name, folder):
             *files,
         ).stdout[-200:]
     )
+
+
+USE_THE_PROVIDER_ALONE = """
+import numpy as np, onnxruntime as ort, onnxruntime_ep_catlass as catlass
+provider = catlass.register_provider({"weights": "int8"})
+session = ort.InferenceSession("model.onnx", providers=[provider], enable_fallback=False)
+np.save("y.npy", session.run(None, dict(np.load("x.npz")))[0])
+"""
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.14"])
+@pytest.mark.parametrize("name", ["linux-x86_64", "windows-x86_64", "linux-aarch64"])
+def test_the_provider_alone_needs_only_onnxruntime(name, version, folder, rng):
+    system = System(name, version, folder)
+    system.add("pip", "onnxruntime")
+    system.run(*system.python, "-m", "pip", "install", "--no-index", system.provider_wheel)
+    case = StockNode("MatMul", {"x": normal(rng, 9, 256), "w": normal(rng, 256, 64)}, "w")
+    onnx.save(case.model, folder / "model.onnx")
+    np.savez(folder / "x.npz", **case.feeds)
+    system.run(*system.python, "-c", USE_THE_PROVIDER_ALONE)
+    # The CPU provider would be exact.
+    assert 1e-3 < overall_error(np.load(folder / "y.npy"), case.run_stock()[0]) < 2e-2
+
+
+@pytest.mark.parametrize("name", ["linux-x86_64", "windows-x86_64", "linux-aarch64"])
+def test_both_distributions_hold_the_same_library(name):
+    libraries = []
+    for pattern in ("catlass_ep-*-cp311-cp311", "onnxruntime_ep_catlass-*-py3-none"):
+        with zipfile.ZipFile(built(f"{pattern}-{TARGETS[name].wheel_tag}.whl")) as archive:
+            (member,) = filter(re.compile(r"catlass_ep\.(so|dll)$").search, archive.namelist())
+            libraries.append(archive.read(member))
+    assert libraries[0] == libraries[1]
 
 
 @pytest.mark.parametrize("way", ["sdist", "git"])

@@ -66,6 +66,14 @@ def _arm_root():
     return root
 
 
+def provider_wheel(out):
+    """That of onnxruntime-ep-catlass, as `make provider-wheel` writes it."""
+    command = [sys.executable, ROOT / "release" / "provider_wheel.py", "--out", out]
+    subprocess.run(command, check=True)
+    (path,) = out.iterdir()
+    return path
+
+
 def built(pattern):
     (path,) = (ROOT / "dist").glob(pattern)
     return path
@@ -78,6 +86,7 @@ class System:
         self.target, self.version, self.folder = TARGETS[name], version, folder
         self.is_windows, self.is_native = name.startswith("windows"), name == "linux-x86_64"
         self.wheel = built(f"*-cp{version.replace('.', '')}-{self.target.wheel_tag}.whl")
+        self.provider_wheel = built(f"onnxruntime_ep_catlass-*-py3-none-{self.target.wheel_tag}.whl")
         self.environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
         # Two tests may run at once.
         with locked(WORK, waits=True):

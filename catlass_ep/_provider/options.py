@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from catlass_ep import _native
 from catlass_ep._base.errors import InputError
+from catlass_ep._provider.library import option_values
 
 Options = Mapping[str, str | int]
 
@@ -14,9 +15,7 @@ INLINED_MARK = "/body/"
 
 
 def option_texts(options: Options | None) -> dict[str, str]:
-    texts = {
-        key: str(int(value) if isinstance(value, bool) else value) for key, value in (options or {}).items()
-    }
+    texts = option_values(options)
     for key, text in texts.items():
         # Native code would end the text at a zero, and cannot take a lone surrogate.
         if not isinstance(key, str) or re.search("[\0\ud800-\udfff]", key + text):
@@ -41,3 +40,8 @@ def library_kernels(options: Mapping[str, str]) -> list[tuple[str, str]]:
 def tuned_signatures(options: Mapping[str, str]) -> set[str]:
     """Of the nodes for which the tuning file, if checked options name one, chooses a kernel."""
     return set(json.loads(_native.check_options(dict(options)))["tuned"])
+
+
+def tuned_nodes(options: Mapping[str, str]) -> set[str]:
+    """Those to which the tuning file, if checked options name one, gives a precision."""
+    return set(json.loads(_native.check_options(dict(options)))["tuned_nodes"])

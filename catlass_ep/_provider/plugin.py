@@ -1,39 +1,21 @@
-"""The plugin library: where it is, and what it holds."""
+"""The plugin library: what it holds, and its devices."""
 
 import functools
 import json
 import os
-import threading
 from pathlib import Path
 from typing import Any
 
-import onnxruntime as ort
-
 from catlass_ep import _native
-from catlass_ep._base.errors import InputError
-
-_OLDEST_ORT = (1, 25)
-GPU_EP_NAME = "CatlassCudaExecutionProvider"
-_registration_lock = threading.Lock()
-
-
-def get_library_path() -> str:
-    """The shared library, for ``register_execution_provider_library`` or ``register_custom_ops_library``."""
-    return os.fsdecode(_native.own_library())
+from catlass_ep._base.errors import InputError, plain_ort_errors
+from catlass_ep._provider import library
+from catlass_ep._provider.library import GPU_EP_NAME, get_ep_name
+from catlass_ep._provider.options import Options, checked_options
 
 
 def get_include() -> str:
     """The folder of ``catlass_kernel.h``, for a compiler's ``-I``."""
     return str(Path(_native.__file__).with_name("include"))
-
-
-def get_ep_name() -> str:
-    return "CatlassExecutionProvider"
-
-
-def get_ep_names() -> list[str]:
-    """With the GPU's provider last, where the CUDA library is built."""
-    return [get_ep_name(), GPU_EP_NAME] if _native.has_cuda_library() else [get_ep_name()]
 
 
 @functools.cache
@@ -52,24 +34,30 @@ def describe_gpu() -> dict[str, Any]:
     return description
 
 
-def check_onnxruntime() -> None:
-    if tuple(int(part) for part in ort.__version__.split(".")[:2]) < _OLDEST_ORT:
-        raise InputError(f"this is onnxruntime {ort.__version__}, but catlass_ep needs 1.25 or later")
+def register_provider(options: Options | None = None) -> tuple[str, dict[str, str]]:
+    """Registers the library, checks the options, and returns an entry for onnxruntime's ``providers``."""
+    with plain_ort_errors(get_ep_name()):
+        return library.register_provider(checked_options(options))
 
 
 def ep_device(on_gpu: bool = False) -> Any:
-    """Registers the library unless someone has. It is never unregistered, which would crash live sessions."""
-    check_onnxruntime()
-
-    def devices(name: str = get_ep_name()) -> list[Any]:
-        return [device for device in ort.get_ep_devices() if device.ep_name == name]
-
-    with _registration_lock:
-        if not devices():
-            ort.register_execution_provider_library(get_ep_name(), get_library_path())
+    with plain_ort_errors(get_ep_name()):
+        devices = {device.ep_name: device for device in library.registered_devices()}
+        _check_is_linked(devices[get_ep_name()])
     if not on_gpu:
-        return devices()[0]
-    if not devices(GPU_EP_NAME):
+        return devices[get_ep_name()]
+    if GPU_EP_NAME not in devices:
         describe_gpu()  # which says what is missing
         raise InputError("the CUDA library was not there when the plugin was registered; start Python again")
-    return devices(GPU_EP_NAME)[0]
+    return devices[GPU_EP_NAME]
+
+
+def _check_is_linked(device: Any) -> None:
+    """Another copy of the library would keep its records and users' kernels apart from ours."""
+    registered = Path(device.ep_metadata["library_path"])
+    linked = Path(os.fsdecode(_native.own_library()))
+    if registered.resolve() != linked.resolve():
+        raise InputError(
+            f"onnxruntime has {device.ep_name} from {registered}, but catlass_ep has loaded {linked}; "
+            "register catlass_ep.get_library_path()"
+        )

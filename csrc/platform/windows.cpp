@@ -158,15 +158,7 @@ bool has_loaded_library(std::string_view part) {
   });
 }
 
-// onnxruntime cannot register a library whose path has letters outside the system's code page. A folder's
-// short name has none, on the drives that keep such names.
-std::filesystem::path own_library() {
-  const std::filesystem::path path = file_of(kSelf);
-  if (std::ranges::all_of(path.native(), [](wchar_t letter) { return letter < 128; })) return path;
-  std::wstring folder(kLongestText, 0);
-  folder.resize(GetShortPathNameW(path.parent_path().c_str(), folder.data(), kLongestText));
-  return folder.empty() ? path : folder / path.filename();
-}
+std::filesystem::path own_library() { return file_of(kSelf); }
 
 // Windows cannot lock a folder, and a file's lock would stop its readers. So a lock is an event that is named
 // after the file's identity, and that exists while someone holds it.

@@ -13,7 +13,8 @@ import catlass_ep
 from catlass_ep import LLM, InputError, explain
 from catlass_ep import custom_ops as ops
 from catlass_ep._provider.gpu import empty_on_gpu
-from catlass_ep._provider.plugin import GPU_EP_NAME, describe_gpu, ep_device
+from catlass_ep._provider.library import GPU_EP_NAME
+from catlass_ep._provider.plugin import describe_gpu, ep_device
 
 from .sessions import CASES, CUDA, OWN_OPS, assert_only_indices_stay_on_the_cpu, gpu_cases, run_on_gpu
 

@@ -6,7 +6,8 @@ from library_cases import LIBRARY_CASES
 from nodes import our_session, run_ours
 
 from catlass_ep import explain
-from catlass_ep._provider.plugin import GPU_EP_NAME, describe_gpu
+from catlass_ep._provider.library import GPU_EP_NAME
+from catlass_ep._provider.plugin import describe_gpu
 from catlass_ep._provider.session import node_records
 
 CUDA = {"backend": "cuda"}
