@@ -60,6 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.html:
         write_text(arguments.html, result.to_html())
         note(f"Wrote {arguments.html}")
+    if result.weights_errors and arguments.inputs is None:
+        note("The cost of rounded weights depends on the inputs, and these are random; see --inputs.")
     show(result, arguments.json)
     return 0 if result.passed else FAILED_COMPARISON
 
@@ -70,6 +72,8 @@ def show(result: Comparison, as_json: bool) -> None:
     print(f"{result.model} against {result.against}, on {result.inputs}\n")
     if result.nodes:
         _print_nodes(result)
+    if result.costliest_nodes:
+        _print_rounding(result)
     if result.unjudged:
         _print_unjudged(result)
     if result.kernel_error:
@@ -116,11 +120,22 @@ def _print_nodes(result: Comparison) -> None:
     if cleared := [node for node in good if node.verdict]:
         first = cleared[0]
         print(f"The referee cleared {len(cleared)} node(s), such as {spell_node(first)}: {first.verdict}")
-    if result.output_errors and not result.kernel_error:
+    if result.output_errors and not result.kernel_error and not result.weights_errors:
         name, error = max(result.output_errors.items(), key=lambda item: item[1])
         has_other_shape = any(difference.output == name for difference in result.shape_differences)
         distance = "whose shape differs" if has_other_shape else f"off by {spell_error(error)}"
         print(f"The worst of {len(result.output_errors)} output(s) is '{name}', {distance}")
+    print()
+
+
+def _print_rounding(result: Comparison) -> None:
+    print_table(
+        ["node", "weights", "what rounding costs its result"],
+        (
+            [node.name, node.weights, spell_error(node.rounding_error)]
+            for node in result.costliest_nodes[:_SHOWN]
+        ),
+    )
     print()
 
 

@@ -72,7 +72,9 @@ def _group(nodes: list[NodeExplanation], apart: bool) -> Groups:
     for index, node in enumerate(nodes):
         if node.kernel and node.provider != CPU_PROVIDER:
             pattern = node.name if apart else re.sub(r"(?<![A-Za-z\d])\d+", "*", node.name)
-            groups[pattern, node.op_type, node.kernel, node.compute, apart and index].append(index)
+            groups[pattern, node.op_type, node.kernel, node.weights, node.compute, apart and index].append(
+                index
+            )
     return [
         (str(key[0]) if len(members) > 1 else nodes[members[0]].name, members)
         for key, members in groups.items()
@@ -88,11 +90,15 @@ def _print_ours(nodes: list[NodeExplanation], groups: Groups) -> None:
         first = nodes[members[0]]
         packed = sum(nodes[index].packed_bytes for index in members)
         megabytes = f"{packed / 1e6:.1f}" if packed else ""
-        rows.append([name, len(members), first.op_type, first.kernel, first.compute, megabytes])
+        rows.append(
+            [name, len(members), first.op_type, first.kernel, first.weights, first.compute, megabytes]
+        )
     if rows:
-        print_table(["nodes", "count", "op", "kernel", "compute", "packed MB"], rows)
+        print_table(["nodes", "count", "op", "kernel", "weights", "compute", "packed MB"], rows)
     for text, count in Counter(node.note for node in ours if node.note).items():
         print(f"{count} of those {'keep their' if count > 1 else 'keeps its'} default, since {text}")
+    for text, count in Counter(node.weights_note for node in nodes if node.weights_note).items():
+        print(f"{count} {'nodes keep their' if count > 1 else 'node keeps its'} stored weights, since {text}")
     if fused := Counter(node.op_type for node in ours if node.fused_into):
         print(f"Fused into those: {_counts(fused)}")
 

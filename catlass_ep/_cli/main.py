@@ -28,7 +28,7 @@ from catlass_ep._cli import (
 )
 from catlass_ep._cli.shared import BAD_INPUT, options_of
 from catlass_ep._provider.backends import python_backend
-from catlass_ep._provider.session import FATAL_ONLY
+from catlass_ep._provider.library import FATAL_ONLY
 
 _SECONDS_TO_UNWIND = 3
 _BROKEN_PIPE = 141  # as a shell reports SIGPIPE

@@ -35,3 +35,13 @@ class NodeRecord:
     evenness: float
     rows: int
     error: float | None
+
+    @property
+    def label(self) -> str:
+        """What rules, tuning files and reports call the node."""
+        return self.name or self.output
+
+    @property
+    def is_rounded(self) -> bool:
+        """By the option `weights`, its rules or a tuning file."""
+        return self.weights not in ("", "stored")

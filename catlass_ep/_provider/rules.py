@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from catlass_ep import _native
 from catlass_ep._base.errors import InputError
-from catlass_ep._provider.options import INLINED_MARK, tuned_signatures
+from catlass_ep._provider.options import INLINED_MARK, tuned_nodes, tuned_signatures
 from catlass_ep._provider.records import TAKEN_AWAY, NodeRecord
 
 _NODE_RULE = "kernel.node."
@@ -60,29 +60,34 @@ def _check_obeyed(key: str, nodes: Sequence[NodeRecord], label: str) -> None:
     ruled = [node for node in nodes if node.rule == key]
     if lost := [node for node in ruled if node.reason == TAKEN_AWAY]:
         raise InputError(
-            f"option {key} cannot be obeyed for '{lost[0].name or lost[0].output}' in {label}, since "
+            f"option {key} cannot be obeyed for '{lost[0].label}' in {label}, since "
             f"{TAKEN_AWAY}; set the session's graph_optimization_level to ORT_ENABLE_BASIC"
         )
-    kernels = {node.name or node.output: node.kernel for node in nodes}
+    kernels = {node.label: node.kernel for node in nodes}
     if not any(node.asked in (node.kernel, kernels.get(node.fused_into)) for node in ruled):
         node = max(ruled, key=lambda node: bool(node.note))
         why = node.note or (f"it is fused into '{node.fused_into}'" if node.fused_into else node.reason)
-        raise InputError(f"option {key} finds no node in {label}. For '{node.name or node.output}', {why}")
+        raise InputError(f"option {key} finds no node in {label}. For '{node.label}', {why}")
 
 
 def _check_rounds(key: str, nodes: Sequence[NodeRecord], label: str) -> None:
     """Some of the nodes for which an option asks for a lower precision must get one."""
     ruled = [node for node in nodes if node.weights_rule == key and node.weights_asked != "stored"]
-    if any(node.weights not in ("", "stored") for node in ruled):
+    if any(node.is_rounded for node in ruled):
         return
     products = [node for node in ruled if node.op_type in ("MatMul", "Gemm", "Conv") and node.reason]
     node = next((node for node in ruled if node.weights_note), (products or ruled)[0])
     why = node.weights_note or (node.reason if products else "there is no constant weight of floats")
-    raise InputError(f"option {key} changes no node of {label}. For '{node.name or node.output}', {why}")
+    raise InputError(f"option {key} changes no node of {label}. For '{node.label}', {why}")
 
 
 def _check_tuning_fits(options: Mapping[str, str], nodes: Sequence[NodeRecord], label: str) -> None:
     """A file without a choice is what tune writes when no kernel beats the default."""
+    if missing := tuned_nodes(options) - {node.label for node in nodes}:
+        raise InputError(
+            f"the tuning file {options['tuning_file']} names the node '{min(missing)}', which {label} lacks; "
+            "run catlass-ep tune on this model"
+        )
     signatures = tuned_signatures(options)
     # A node that a rule sends to the CPU provider has no signature.
     has_all_signatures = all(node.asked != "cpu_ep" for node in nodes)

@@ -13,14 +13,14 @@ from catlass_ep import _native
 from catlass_ep._base.data_hash import check_data_hash
 from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._provider.backends import python_backend
+from catlass_ep._provider.library import FATAL_ONLY, GPU_EP_NAME
 from catlass_ep._provider.machine import default_threads
 from catlass_ep._provider.options import Options, checked_options
-from catlass_ep._provider.plugin import GPU_EP_NAME, check_onnxruntime, describe, ep_device
+from catlass_ep._provider.plugin import describe, ep_device
 from catlass_ep._provider.records import NodeRecord
 from catlass_ep._provider.rules import check_rules
 from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION
 
-FATAL_ONLY = 4  # a log severity
 _PREFIX = "ep.catlassexecutionprovider."
 _records: "weakref.WeakKeyDictionary[Any, _native.Record]" = weakref.WeakKeyDictionary()
 
@@ -64,13 +64,13 @@ def open_session(
     model: Any, options: Options | None, sess_options: ort.SessionOptions
 ) -> ort.InferenceSession:
     """Unlike create_session, accepts rules without effect: most match no node of a model's piece."""
-    check_onnxruntime()
     provider_options = checked_options(options)
+    rules = _all_options(provider_options, sess_options)
+    device = ep_device(on_gpu=rules.get("backend") == "cuda")
     source = model_source(model)
     label = label_of(model)
     if sess_options.has_providers():
         raise InputError("sess_options already has a provider; give each session a new SessionOptions")
-    rules = _all_options(provider_options, sess_options)
     threads = rules.get("threads", str(sess_options.intra_op_num_threads or default_threads()))
     provider_options |= checked_options({"threads": threads})
     if not sess_options.intra_op_num_threads:
@@ -80,7 +80,6 @@ def open_session(
         provider_options["fuse"] = "0"
     if provider_options.get("pool") == "own":
         sess_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    device = ep_device(on_gpu=rules.get("backend") == "cuda")
     if backend := python_backend(rules):
         backend.connect()
     if "cpu_ep" in rules.values():

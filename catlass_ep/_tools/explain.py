@@ -8,8 +8,8 @@ from typing import Any
 import onnxruntime as ort
 
 from catlass_ep._engine.runners import why_no_plan, with_default_pool
+from catlass_ep._provider.library import GPU_EP_NAME, get_ep_name
 from catlass_ep._provider.options import Options, checked_options
-from catlass_ep._provider.plugin import GPU_EP_NAME, get_ep_name
 from catlass_ep._provider.records import NodeRecord
 from catlass_ep._provider.session import node_records, quiet_session_options
 
@@ -33,6 +33,8 @@ class NodeExplanation:
     fused_into: str
     reason: str
     note: str = ""  # why the kernel that a rule asks for does not run the node
+    weights: str = ""  # its precision; empty if the option `weights` cannot change that
+    weights_note: str = ""  # why it keeps its stored precision in spite of that option
 
 
 class Explanation(list[NodeExplanation]):
@@ -68,7 +70,7 @@ def _provider_of(node: NodeRecord) -> str:
 
 def _explain_node(node: NodeRecord) -> NodeExplanation:
     return NodeExplanation(
-        name=node.name or node.output,
+        name=node.label,
         op_type=node.op_type,
         provider=_provider_of(node),
         kernel=node.kernel,
@@ -78,4 +80,6 @@ def _explain_node(node: NodeRecord) -> NodeExplanation:
         fused_into=node.fused_into,
         reason=node.reason,
         note=node.note,
+        weights=node.weights,
+        weights_note=node.weights_note,
     )

@@ -25,6 +25,7 @@ class DistinctModel:
         self.source = model_source(model)
         self._weights_folder: Path | None = None
         self._is_renamed = False
+        self.original_names: dict[str, str] = {}  # of the renamed values
 
     def open(
         self, options: Options | None, new_session_options: Callable[[], ort.SessionOptions]
@@ -43,19 +44,22 @@ class DistinctModel:
         model = load_graph(self.source)
         if isinstance(self.source, str):
             self._weights_folder = weights_folder(model, Path(self.source))
-        rename_apart(model.graph, _defined_names)
+        self.original_names = rename_apart(model.graph, _defined_names)
         self.source = bytes(model.SerializeToString())
         self._is_renamed = True
 
 
-def rename_apart(graph: onnx.GraphProto, chosen: Callable[[onnx.GraphProto], list[str]]) -> None:
-    """Gives the ``chosen`` values of each graph names that no other graph's have. The outermost stay."""
-    taken: set[str] = set()
+def rename_apart(graph: onnx.GraphProto, chosen: Callable[[onnx.GraphProto], list[str]]) -> dict[str, str]:
+    """Gives the ``chosen`` values of each graph names that no other graph's have. The outermost stay.
+
+    Returns the old names by the new ones.
+    """
+    taken: dict[str, str] = {}
 
     def rename(inner: onnx.GraphProto, new_names: dict[str, str]) -> None:
         for name in dict.fromkeys(chosen(inner)):
             new_names[name] = f"{name}#{len(taken)}" if name in taken else name
-            taken.add(new_names[name])
+            taken[new_names[name]] = name
         for value in [*inner.input, *inner.initializer, *inner.value_info, *inner.output]:
             value.name = new_names.get(value.name, value.name)
         for node in inner.node:
@@ -65,6 +69,7 @@ def rename_apart(graph: onnx.GraphProto, chosen: Callable[[onnx.GraphProto], lis
                 rename(subgraph, dict(new_names))
 
     rename(graph, {})
+    return taken
 
 
 def _defined_names(graph: onnx.GraphProto) -> list[str]:

@@ -25,6 +25,13 @@ DECODE_STEPS = 6
 Phases = dict[str, Callable[[], object]]
 
 
+def turn_taking_options() -> ort.SessionOptions:
+    """For a session that is timed in turns with others: its threads rest between its runs."""
+    sess_options = quiet_session_options()
+    sess_options.add_session_config_entry("session.force_spinning_stop", "1")
+    return sess_options
+
+
 def _prompt(folder: ModelFolder, length: int) -> list[int]:
     """Real text if it can be had: random tokens would choose other experts."""
     has_tokenizer = (folder.path / "tokenizer.json").is_file()
@@ -44,13 +51,10 @@ class Workload:
     sizes: dict[str, int] | None = None
 
     def open(self, options: Options, takes_turns: bool = False) -> tuple[ort.InferenceSession, Phases]:
-        """A session that ``takes_turns`` with others lets its threads rest between its runs."""
         # Every command imports this module, and most need not load onnx.
         from catlass_ep._tools.decoders import find_model
 
-        sess_options = quiet_session_options()
-        if takes_turns:
-            sess_options.add_session_config_entry("session.force_spinning_stop", "1")
+        sess_options = turn_taking_options() if takes_turns else quiet_session_options()
         has_own_inputs = self.inputs is not None or bool(self.sizes)
         graph, folder = find_model(self.model, has_own_inputs)
         if folder and not has_own_inputs:

@@ -88,6 +88,11 @@ std::string precision_warning(const Options& options, const SessionRecord& sessi
   check_effect("weights", options.weights);
   for (const auto& [op_type, value] : options.weights_op_rules) check_effect("weights.op." + op_type, value);
   for (const auto& [glob, value] : options.weights_node_rules) check_effect("weights.node." + glob, value);
+  for (const auto& [name, precision] : options.tuned_weights) {
+    if (std::ranges::count(nodes, name, &NodeRecord::label) > 0) continue;
+    sentences.push_back(concat("The tuning file names the node '", name, "', which this model lacks."));
+    break;
+  }
   const auto has_note = [](const NodeRecord* node) { return !node->weights_note.empty(); };
   if (const auto first = std::ranges::find_if(nodes, has_note); first != nodes.end()) {
     sentences.push_back(

@@ -97,8 +97,9 @@ def options_trial(rng, _):
 def tuning_trial(rng, folders):
     case, path = linear_case(), folders["scratch"] / "fuzz.tuning"
     (record,) = node_records(our_session(case.model))
-    lines = ["catlass_ep_tuning 1", f"cpu {describe()['cpu']}", f"isa {record.isa}"]
+    lines = ["catlass_ep_tuning 2", f"cpu {describe()['cpu']}", f"isa {record.isa}"]
     lines += [f"use {kernel} {rows} {record.signature}" for kernel, rows in [("gemv", 1), ("splitk", 64)]]
+    lines.append("weights stored " + "".join(f"%{byte:02X}" for byte in record.label.encode()))
     path.write_bytes(spoil_bytes(rng, "\n".join([*lines, "end"]).encode()))
     return outcome(lambda: run_on(our_session(case.model, {"tuning_file": str(path)}), case.feeds))
 

@@ -14,7 +14,7 @@ from catlass_ep._tools.compare.results import (
     spell_node,
 )
 
-# Words for the loss of a quantization, each up to a KL divergence.
+# Words for the loss of a quantization, each up to a KL divergence or to an output's relative error.
 _LOSSES = {"NEXT TO NOTHING": 0.01, "A LITTLE": 0.06, "A NOTICEABLE LOSS": 0.15, "A LARGE LOSS": UNBOUNDED}
 
 
@@ -37,6 +37,9 @@ class Comparison:
     problem: str = ""  # a fault of the whole model that no node's comparison shows
     unjudged: list[UnjudgedNode] = field(default_factory=list)
     shape_differences: list[ShapeDifference] = field(default_factory=list)
+    # How many nodes the option `weights` has rounded to each precision, and what that costs each output.
+    rounded_nodes: dict[str, int] = field(default_factory=dict)
+    weights_errors: dict[str, float] = field(default_factory=dict)
 
     @property
     def first_bad(self) -> NodeComparison | None:
@@ -90,16 +93,19 @@ class Comparison:
 
     @property
     def quantization_summary(self) -> str | None:
-        """What did quantization cost? It is known only with a source, and never fails the comparison."""
-        if (cost := self.quantization_error) is None:
-            return None
-        if cost.kl >= UNBOUNDED:
-            return "UNKNOWN: the predictions are not finite"
-        word = next(word for word, limit in _LOSSES.items() if cost.kl < limit)
-        return (
-            f"{word}: the likeliest next token changes at {1 - cost.top1:.0%} of the positions, and "
-            f"perplexity goes from {cost.expected_perplexity:.4g} to {cost.perplexity:.4g} (KL {cost.kl:.2g})"
-        )
+        """What did quantization cost? Known with a source or rounded weights, and never a failure."""
+        if not self.rounded_nodes:
+            return self.quantization_error and _cost_of_predictions(self.quantization_error)
+        counts = " and ".join(f"{count} to {precision}" for precision, count in self.rounded_nodes.items())
+        divergence = self.total_error or self.kernel_error
+        cost = _cost_of_predictions(divergence) if divergence else _cost_of_outputs(self.weights_errors)
+        return f"{cost}. Nodes that were rounded: {counts}"
+
+    @property
+    def costliest_nodes(self) -> list[NodeComparison]:
+        """Those with rounded weights, from the one whose own result moves most."""
+        rounded = [node for node in self.nodes if node.rounding_error is not None]
+        return sorted(rounded, key=lambda node: node.rounding_error or 0, reverse=True)
 
     def to_dict(self) -> dict[str, Any]:
         first_bad = self.first_bad.name if self.first_bad else None
@@ -111,9 +117,35 @@ class Comparison:
 
     def divergences(self) -> dict[str, Divergence]:
         """Those that were measured, by their titles in a report."""
+        cause = "kernels and rounded weights" if self.rounded_nodes else "kernels"
         titled = {
-            f"kernels: ours against {self.against}": self.kernel_error,
+            f"{cause}: ours against {self.against}": self.kernel_error,
             f"quantization: {self.against} against the source": self.quantization_error,
             "both: ours against the source": self.total_error,
         }
         return {title: found for title, found in titled.items() if found}
+
+
+def _loss_in_words(loss: float) -> str:
+    return next(word for word, limit in _LOSSES.items() if loss < limit)
+
+
+def _cost_of_predictions(cost: Divergence) -> str:
+    if cost.kl >= UNBOUNDED:
+        return "UNKNOWN: the predictions are not finite"
+    return (
+        f"{_loss_in_words(cost.kl)}: the likeliest next token changes at {1 - cost.top1:.0%} of the "
+        f"positions, and perplexity goes from {cost.expected_perplexity:.4g} to {cost.perplexity:.4g} "
+        f"(KL {cost.kl:.2g})"
+    )
+
+
+def _cost_of_outputs(errors: dict[str, float]) -> str:
+    if not errors:
+        return "UNKNOWN: no output was compared"
+    name = max(errors, key=errors.__getitem__)
+    if errors[name] >= UNBOUNDED:
+        return f"A CHANGE: the output '{name}' has another shape, other integers or other infinities"
+    loss = _loss_in_words(errors[name])
+    which = "the output" if len(errors) == 1 else "the worst output"
+    return f"{loss}: {which}, '{name}', is {errors[name]:.2%} away from the float model's"

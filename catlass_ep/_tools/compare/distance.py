@@ -10,10 +10,21 @@ from catlass_ep._tools.compare.results import UNBOUNDED
 from catlass_ep.custom_ops._formats.rotated import ROTATION, rotate
 
 _BY_COMPUTE = {"int8": 0.08, "int8_fp4": 0.08, "int8_rotated": 0.08, "int8_token": 0.5}
+# Against a referee that rounds alike. A last bit still flips a few codes, and more in a chain of products.
+_BY_ROUNDING = {
+    "int8_rotated": 5e-3,
+    "int8_chained": 1e-2,
+    "int8_attention": 1e-2,
+    "bf16_chained": 2e-3,
+}
+# What the option `weights` may cost a node whose inputs have no outliers.
+_BY_PRECISION = {"bf16": 0.03, "int8": 0.08, "int4": 0.5}
 _FP32 = 1e-4
 # By the narrowest type that a node reads or writes.
 _BY_TYPE = {"float16": 4e-3, "bfloat16": 3e-2}
 _CODES = 3e-2  # for an output of one byte, in which a last-bit difference can flip a code
+# Integers of these types are pixels, sound or codes. Wider ones are indices or counts.
+_SAMPLE_TYPES = ("int8", "uint8", "int16", "uint16")
 _RUN = 16
 _ELEMENTS_AT_ONCE = 1 << 16
 
@@ -65,6 +76,24 @@ def worst_error(found: Mapping[str, Any], expected: Mapping[str, Any], by_column
     return max((relative_error(found[name], expected[name], by_columns) for name in found), default=0.0)
 
 
+def overall_error(found: Any, expected: Any) -> float:
+    """norm(found - expected) / norm(expected) over a whole output. Indices, flags and texts must be equal."""
+    if isinstance(expected, dict):
+        return overall_error(np.array(list(found.values())), np.array(list(expected.values())))
+    if isinstance(expected, list):
+        return (
+            max(map(overall_error, found, expected), default=0.0)
+            if len(found) == len(expected)
+            else UNBOUNDED
+        )
+    is_number = isinstance(expected, np.ndarray) and (
+        is_float(expected) or expected.dtype.name in _SAMPLE_TYPES
+    )
+    if not is_number or found.shape != expected.shape:
+        return 0.0 if np.array_equal(found, expected) else UNBOUNDED
+    return relative_error(found.reshape(-1), expected.reshape(-1))
+
+
 def is_finite(value: Any) -> bool:
     if isinstance(value, list):
         return all(map(is_finite, value))
@@ -94,6 +123,19 @@ def tolerance_of_op(op_type: str, computes: set[str]) -> float:
 
 def tolerance_of_compute(compute: str) -> float:
     return _BY_COMPUTE.get(compute, 0.0)
+
+
+def tolerance_of_rounding(compute: str) -> float:
+    return _BY_ROUNDING.get(compute, 0.0)
+
+
+def tolerance_of_precision(precision: str) -> float:
+    return _BY_PRECISION[precision]
+
+
+def signs_of(value: Any) -> Any:
+    """Of an array of floats. Any other value stays as it is."""
+    return np.asarray(np.sign(value)) if isinstance(value, np.ndarray) and is_float(value) else value
 
 
 def nudged(value: Any) -> Any:

@@ -1,111 +1,28 @@
 """Decides whether one node is at fault."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
-
 import numpy as np
-import onnx
-import onnxruntime as ort
 
-from catlass_ep._base.arrays import is_float, run_session
-from catlass_ep._base.errors import plain_ort_errors
-from catlass_ep._provider.records import NodeRecord
-from catlass_ep._provider.session import node_records
+from catlass_ep._base.arrays import is_float
 from catlass_ep._tools.compare.distance import (
     exact_in_int8,
     exact_when_rotated,
     is_finite,
     nudged,
+    signs_of,
     tolerance_of_compute,
     tolerance_of_op,
+    tolerance_of_precision,
+    tolerance_of_rounding,
     tolerance_of_types,
     worst_error,
 )
-from catlass_ep._tools.compare.pieces import EmptySequence, Piece, layer_of
+from catlass_ep._tools.compare.pieces import layer_of
 from catlass_ep._tools.compare.results import UNBOUNDED, NodeComparison, spell_error
-from catlass_ep._tools.compare.sides import Side
+from catlass_ep._tools.compare.runner import PieceRunner, Trial
 
-Values = dict[str, Any]
 _WEIGHT_PRODUCTS = ("QuantLinear", "ExpertLinear", "MatMulNBits")
 # An fp32 kernel rounds several times, so it may be off by a few times what one rounding of its inputs costs.
 _ROUNDINGS = 4
-
-
-class PieceRunner:
-    """One piece on one side, opened when it is first needed."""
-
-    def __init__(self, side: Side, piece: Piece, model: onnx.ModelProto) -> None:
-        self.side = side
-        self.piece = piece
-        self.model = model
-
-    @cached_property
-    def session(self) -> ort.InferenceSession:
-        return self.side.open(self.model)
-
-    def __call__(self, values: Values) -> Values:
-        with plain_ort_errors(self.side.title):
-            results = run_session(self.session, {name: values[name] for name in self.piece.inputs})
-        for output in self.session.get_outputs():
-            if output.type.startswith("seq(tensor") and not results[output.name]:
-                results[output.name] = EmptySequence(output.type)
-        return results
-
-    def on(self, side: Side) -> "PieceRunner":
-        return PieceRunner(side, self.piece, self.model)
-
-    @cached_property
-    def referee(self) -> "PieceRunner":
-        return self.on(self.side.referee())
-
-    @cached_property
-    def rounding_referee(self) -> "PieceRunner":
-        """A referee that rounds its inputs as this side does."""
-        compute = (self.side.options or {}).get("compute", "auto")
-        return self.on(self.side.referee(compute, fp16_attention="fp16" in self.computes))
-
-    @cached_property
-    def _records(self) -> list[NodeRecord]:
-        return [] if self.side.options is None else node_records(self.session)
-
-    @cached_property
-    def _main_record(self) -> NodeRecord | None:
-        assert self.piece.record is not None
-        return next((record for record in self._records if record.output == self.piece.record.output), None)
-
-    @property
-    def refusal(self) -> str:
-        """Why the piece, alone, does not get the kernel that it has in the whole model. Empty if it does."""
-        assert self.piece.record is not None
-        kernel = self.piece.record.kernel
-        alone = self._main_record
-        if alone and alone.kernel == kernel:
-            return ""
-        why = alone and (alone.reason or alone.note)
-        return f"alone, it does not get its kernel '{kernel}'" + (f": {why}" if why else "")
-
-    @property
-    def obeyed_rules(self) -> set[str]:
-        """The keys of the rules whose kernel runs this piece."""
-        main = self._main_record
-        return {record.rule for record in self._records if main and record.asked == main.kernel}
-
-    @cached_property
-    def computes(self) -> set[str]:
-        """How the piece's nodes say that they round. A user's kernel may round as the built-in one does."""
-        found = {part for record in self._records if record.kernel for part in record.compute.split("+")}
-        return self.on(self.side.without_rules()).computes if "user" in found else found
-
-
-@dataclass(frozen=True)
-class Trial:
-    """Both sides' results on the same inputs."""
-
-    title: str
-    inputs: Values
-    found: Values
-    expected: Values
 
 
 def judge(ours: PieceRunner, other: PieceRunner, trial: Trial, accumulated: float) -> NodeComparison:
@@ -126,7 +43,14 @@ def judge(ours: PieceRunner, other: PieceRunner, trial: Trial, accumulated: floa
     verdicts.check_finite(trial)
     error = worst_error(trial.found, trial.expected, by_columns=not rounds)
     exact_error = None
-    if rounds:
+    rounding_error = None
+    if ours.precisions or other.precisions:
+        # The sides differ by design, so the node's own error is the one against a referee that rounds too.
+        rounding_error = worst_error(trial.found, trial.expected)
+        tolerance = max(tight, *map(tolerance_of_rounding, computes))
+        error = verdicts.check_promise(trial, tolerance)
+        verdicts.check_cost(trial, rounding_error)
+    elif rounds:
         # int8's tolerance could hide a fault, so also try inputs that int8 holds exactly.
         make_exact = exact_when_rotated if "int8_rotated" in computes else exact_in_int8
         values = trial.inputs | {piece.inputs[0]: make_exact(inputs[0])}
@@ -155,6 +79,8 @@ def judge(ours: PieceRunner, other: PieceRunner, trial: Trial, accumulated: floa
         verdict=verdicts.text,
         place=piece.place,
         node_count=piece.node_count,
+        weights=record.weights,
+        rounding_error=rounding_error,
     )
 
 
@@ -209,21 +135,53 @@ class _Verdicts:
         else:
             self.check(trial, error, tolerance, by_columns=to == "fp16")
 
+    def check_promise(self, trial: Trial, tolerance: float) -> float:
+        """Holds each side on this provider to a referee that rounds as it does. Returns the worst error."""
+        error = self._error_against_rounding(trial, by_columns=True)
+        if self.passed and error > tolerance:
+            self.passed = False
+            self.text = (
+                f"on {trial.title}, against a float64 reference that rounds weights and activations in the "
+                f"same way, it is off by {_spell(error)}, where {tolerance:.0e} is allowed"
+            )
+        return error
+
+    def check_cost(self, trial: Trial, cost: float) -> None:
+        """That referee shares the kernel's rounded weights, so only the other side can show a fault in them.
+
+        Outliers among the activations can make rounding cost any amount, but their signs have no outliers.
+        """
+        precisions = self._ours.precisions | self._other.precisions
+        allowed = max(map(tolerance_of_precision, precisions))
+        if not self.passed or cost <= allowed:
+            return
+        signs = trial.inputs | {name: signs_of(trial.inputs[name]) for name in self._ours.piece.inputs}
+        cost_on_signs = worst_error(self._ours(signs), self._other(signs))
+        self.passed = cost < UNBOUNDED and cost_on_signs <= allowed
+        self.text = f"on {trial.title}, rounding to {' and '.join(sorted(precisions))} costs {_spell(cost)}"
+        if self.passed:
+            self.text += ", as it must; a rule weights.node.<name>=stored avoids that"
+        else:
+            self.text += f", and {_spell(cost_on_signs)} on the inputs' signs, where {allowed:.0e} is allowed"
+
+    def _error_against_rounding(self, trial: Trial, by_columns: bool) -> float:
+        return max(
+            worst_error(results, runner.rounding_referee(trial.inputs), by_columns)
+            for runner, results in [(self._ours, trial.found), (self._other, trial.expected)]
+            if runner.side.options is not None
+        )
+
     def _rounding_explains(self, trial: Trial, tolerance: float, to: str) -> bool:
         assert self._ours.piece.record is not None
         op_type = self._ours.piece.record.op_type
         if to == "fp16" and "Attention" not in op_type:
             return op_type in _WEIGHT_PRODUCTS and self._is_right_without_outliers(trial, tolerance)
-        return all(
-            worst_error(results, runner.rounding_referee(trial.inputs), by_columns=to == "fp16") <= tolerance
-            for runner, results in [(self._ours, trial.found), (self._other, trial.expected)]
-            if runner.side.options is not None
-        )
+        return self._error_against_rounding(trial, by_columns=to == "fp16") <= tolerance
 
     def _is_right_without_outliers(self, trial: Trial, tolerance: float) -> bool:
         """Rounding may ruin a column whose large terms cancel, but no row, and no product with mere signs."""
         name = self._ours.piece.inputs[0]
-        signs = trial.inputs | {name: np.sign(trial.inputs[name])}
+        signs = trial.inputs | {name: signs_of(trial.inputs[name])}
         by_columns = worst_error(self._ours(signs), self._other(signs), by_columns=True)
         return max(worst_error(trial.found, trial.expected), by_columns) <= tolerance
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from catlass_ep._tools.compare.distance import is_finite, relative_error
-from catlass_ep._tools.compare.judge import Values
+from catlass_ep._tools.compare.distance import is_finite, overall_error, relative_error
 from catlass_ep._tools.compare.pieces import Piece
 from catlass_ep._tools.compare.predictions import mean_divergence
 from catlass_ep._tools.compare.results import Effect, ShapeDifference
+from catlass_ep._tools.compare.runner import Values
 
 
 @dataclass
@@ -20,6 +20,8 @@ class Outputs:
     whole_runs: Sequence[Values] = ()  # for each case, our outputs when the model runs in one piece
     errors: dict[str, float] = field(default_factory=dict)  # of our stream, against the other side's
     whole_errors: dict[str, float] = field(default_factory=dict)  # of the whole runs, against our stream
+    # Of the whole runs, against the other side's stream, and over all of an output's elements.
+    overall_errors: dict[str, float] = field(default_factory=dict)
     shape_differences: list[ShapeDifference] = field(default_factory=list)
     not_finite: list[str] = field(default_factory=list)  # in our stream
     effects: list[Effect] = field(default_factory=list)
@@ -46,13 +48,10 @@ class Outputs:
         for name in names:
             pairs = [(y[name], e[name]) for y, e in zip(found, expected, strict=True)]
             self.errors[name] = max(relative_error(y, e) for y, e in pairs)
-            self.whole_errors[name] = max(
-                (
-                    relative_error(whole[name], y)
-                    for whole, (y, _) in zip(self.whole_runs, pairs, strict=False)
-                ),
-                default=0.0,
-            )
+            if self.whole_runs:
+                wholes = [run[name] for run in self.whole_runs]
+                self.whole_errors[name] = max(map(relative_error, wholes, (y for y, _ in pairs)))
+                self.overall_errors[name] = max(map(overall_error, wholes, (e for _, e in pairs)))
             if not all(is_finite(y) for y, _ in pairs):
                 self.not_finite.append(name)
             if shapes := [(_shape(y), _shape(e)) for y, e in pairs if _shape(y) != _shape(e)]:

@@ -47,7 +47,7 @@ class Piece:
     @property
     def name(self) -> str:
         if self.record:
-            return self.record.name or self.record.output
+            return self.record.label
         return str(self.nodes[0].name or self.nodes[0].output[0])
 
 
@@ -132,7 +132,7 @@ class Cutter:
     def _owners(self, nodes: list[onnx.NodeProto], place: str) -> list[NodeRecord | None]:
         """For each node, the record of the node whose kernel does its work."""
         records = [self._record_of(node) for node in nodes]
-        mains = {record.name or record.output: record for record in records if record and record.kernel}
+        mains = {record.label: record for record in records if record and record.kernel}
         owners: list[NodeRecord | None] = []
         for record in records:
             if record and record.kernel and record.op_type in _NEVER_ALONE:

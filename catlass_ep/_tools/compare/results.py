@@ -16,6 +16,10 @@ def spell_error(error: float | None) -> str:
     return "" if error is None else "unbounded" if error >= UNBOUNDED else f"{error:.1e}" if error else "0"
 
 
+def _worst(*errors: float | None) -> float | None:
+    return max((error for error in errors if error is not None), default=None)
+
+
 @dataclass(frozen=True)
 class NodeComparison:
     """Errors are relative: the distance in the worst row of any output, over that row's length."""
@@ -25,7 +29,7 @@ class NodeComparison:
     layer: str
     kernel: str
     compute: str
-    own_error: float  # when it gets the other side's inputs
+    own_error: float  # when it gets the other side's inputs; with rounded weights, against a referee's result
     tolerance: float
     accumulated_error: float  # when it gets what our own nodes before it computed
     exact_input_error: float | None  # for int8 compute: on inputs that int8 holds exactly
@@ -33,16 +37,18 @@ class NodeComparison:
     verdict: str  # what the float64 referee says, if the sides disagree
     place: str  # the branch or the loop that it is in; empty in the main graph
     node_count: int  # more than 1 if its kernel also does the work of other nodes
+    weights: str  # its precision; empty if the option `weights` cannot change that
+    rounding_error: float | None  # with rounded weights: how far it is from the other side, on equal inputs
 
     def joined(self, later: "NodeComparison") -> "NodeComparison":
         """The worst of two trials of one node. The first fault keeps its verdict."""
-        exact_errors = [e for e in (self.exact_input_error, later.exact_input_error) if e is not None]
         return replace(
             self,
             own_error=max(self.own_error, later.own_error),
             tolerance=max(self.tolerance, later.tolerance),
             accumulated_error=max(self.accumulated_error, later.accumulated_error),
-            exact_input_error=max(exact_errors, default=None),
+            exact_input_error=_worst(self.exact_input_error, later.exact_input_error),
+            rounding_error=_worst(self.rounding_error, later.rounding_error),
             passed=self.passed and later.passed,
             verdict=later.verdict if self.passed and later.verdict else self.verdict,
         )

@@ -1,6 +1,7 @@
 """``compare``."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -22,10 +23,10 @@ from catlass_ep._tools.compare.cases import Case, cached_step, decoder_cases, fu
 from catlass_ep._tools.compare.comparison import Comparison
 from catlass_ep._tools.compare.distance import is_finite
 from catlass_ep._tools.compare.flat_model import FlatModel
-from catlass_ep._tools.compare.judge import Values
 from catlass_ep._tools.compare.outputs import Outputs
 from catlass_ep._tools.compare.pieces import Cutter, Piece
 from catlass_ep._tools.compare.results import UNBOUNDED, UnjudgedNode, spell_error
+from catlass_ep._tools.compare.runner import Values
 from catlass_ep._tools.compare.sides import Side, basic_session_options, sleepy_session_options
 from catlass_ep._tools.compare.source import Source, by_layer
 from catlass_ep._tools.compare.walk import Walk
@@ -62,7 +63,7 @@ def compare(
 
     A decoder without feeds is run on the first ``tokens`` of ``text`` (a string, or the Path of a file), or
     on a sample text. ``source``, the torch model or its folder or hub id, adds the quantization
-    error.
+    error. So does the option ``weights``, which needs no source.
     """
     folder = None
     if isinstance(model, str | os.PathLike):
@@ -230,6 +231,9 @@ class _Job:
             for piece in pieces
             if piece not in walk.judged
         ]
+        # Only a side that keeps the stored weights shows what rounding them has cost.
+        has_float_side = not any(record.is_rounded for record in self._other_records)
+        rounded = Counter(record.weights for record in records if record.is_rounded and has_float_side)
         return Comparison(
             model=self._label,
             against=self._other.title,
@@ -240,6 +244,8 @@ class _Job:
             kernel_effects=outputs.effects,
             unjudged=[_unjudged(piece, reason) for piece, reason in unreached + cutter.left_out],
             shape_differences=outputs.shape_differences,
+            rounded_nodes=dict(rounded),
+            weights_errors=outputs.overall_errors if rounded else {},
         )
 
     def _check_rules(self, side: Side, records: list[NodeRecord], walk: Walk) -> None:

@@ -12,6 +12,9 @@ from catlass_ep._provider.inlining import name_bodies_apart
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import open_session, quiet_session_options
 
+# The starts of the keys that can set a node's precision.
+_PRECISION_KEYS = ("weights", "tuning_file")
+
 
 def sleepy_session_options() -> ort.SessionOptions:
     """For sessions that take turns: none may spin, or keep memory, while another runs."""
@@ -46,16 +49,26 @@ class Side:
             return ort.InferenceSession(_in_full_precision(model), sess_options, ["CPUExecutionProvider"])
 
     def without_rules(self) -> "Side":
-        kept = {key: value for key, value in (self.options or {}).items() if not key.startswith("kernel.")}
+        """With the default kernels, and with the stored weights, which are what a user's kernel gets."""
+        options = (self.options or {}).items()
+        kept = {key: value for key, value in options if not key.startswith(("kernel.", *_PRECISION_KEYS))}
         return Side(self.title, kept, self.weights_folder)
 
-    def referee(self, compute: str = "fp32", fp16_attention: bool = False) -> "Side":
-        """The float64 kernels. The arguments make them round their inputs as a faster kernel does."""
-        options = {f"kernel.op.{op['type']}": "reference" for op in describe()["ops"]}
-        options["compute"] = compute
+    def referee(self) -> "Side":
+        """The float64 kernels, which round nothing."""
+        return self._reference({"compute": "fp32"})
+
+    def rounding_referee(self, fp16_attention: bool) -> "Side":
+        """The float64 kernels, rounding their inputs and their weights as this side's kernels promise to."""
+        deciding = ("compute", "fuse", "isa", *_PRECISION_KEYS)
+        options = {key: value for key, value in (self.options or {}).items() if key.startswith(deciding)}
         if fp16_attention:
             options["_fp16_attention"] = "1"
-        return Side("the float64 reference", options, self.weights_folder)
+        return self._reference(options)
+
+    def _reference(self, options: dict[str, str]) -> "Side":
+        rules = {f"kernel.op.{op['type']}": "reference" for op in describe()["ops"]}
+        return Side("the float64 reference", options | rules, self.weights_folder)
 
 
 def _in_full_precision(model: onnx.ModelProto) -> bytes:

@@ -1,1 +1,1 @@
-"""Finds the fastest right kernel for each kind of node, and writes the tuning file."""
+"""Finds the fastest right kernels, or the fastest precisions within an error, and writes the tuning file."""

@@ -1,12 +1,10 @@
-"""The candidates for one kind of node, and the file that names the winners."""
+"""The candidates for one kind of node."""
 
 from dataclasses import dataclass, field
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._provider.machine import cpu_name
 from catlass_ep._tools.tune.evidence import is_faster, speed_up
 
-_VERSION = 1
 _LEAST_GAIN = 1.03
 # Errors are relative to the output's largest element: fp32 sums, or one step of a 16-bit result.
 _TOLERANCES = {"bfloat16": 2**-7, "float16": 2**-10}
@@ -57,10 +55,3 @@ def hold_weights_once(contests: list[Contest]) -> None:
         # Only the general products have the kernel padding.
         if "padding" in contest.errors and contest.signature in packed:
             contest.ruled_out.add("gemv")
-
-
-def tuning_text(isa: str, contests: list[Contest]) -> str:
-    ordered = sorted(contests, key=lambda contest: (contest.signature, contest.rows))
-    lines = [f"catlass_ep_tuning {_VERSION}", f"cpu {cpu_name()}", f"isa {isa}"]
-    lines += [f"use {contest.winner()} {contest.rows} {contest.signature}" for contest in ordered]
-    return "\n".join([*lines, "end", ""])

@@ -16,8 +16,9 @@ from catlass_ep._provider.machine import default_threads
 from catlass_ep._provider.options import library_kernels
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import node_records
-from catlass_ep._tools.tune.contest import Contest, hold_weights_once, tuning_text
+from catlass_ep._tools.tune.contest import Contest, hold_weights_once
 from catlass_ep._tools.tune.evidence import is_busy, is_faster, speed_up
+from catlass_ep._tools.tune.file import kernels_text
 from catlass_ep._tools.workload import DECODE_STEPS, Workload
 
 _LEAST_MODEL_GAIN = 1.01
@@ -59,13 +60,17 @@ class _Entrant:
             before = after
 
 
-def tune(workload: Workload, options: dict[str, str], rounds: int) -> Outcome:
+def check_tunable(options: dict[str, str]) -> None:
     if ruled := [key for key in options if key.startswith("kernel.") or key == "tuning_file"]:
         raise InputError(f"tune chooses the kernels itself, so it cannot take the option {ruled[0]}")
     if options.get("backend", "cpu") != "cpu":
         raise InputError(
             f"tune chooses among the CPU's kernels, so it cannot go with backend={options['backend']}"
         )
+
+
+def tune_kernels(workload: Workload, options: dict[str, str], rounds: int) -> Outcome:
+    check_tunable(options)
     default = _Entrant(workload, options)
     ours = [node for node in node_records(default.session) if node.kernel]
     rivals = _rivals({(node.op_type, node.kernel) for node in ours}, options)
@@ -151,7 +156,7 @@ def _confirm(
     changed = {contest.phase for contest in outcome.contests if contest.winner() != contest.default}
     if changed and not outcome.was_busy:
         with tempfile.TemporaryDirectory() as scratch:
-            write_text(path := Path(scratch, "trial.tuning"), tuning_text(outcome.isa, outcome.contests))
+            write_text(path := Path(scratch, "trial.tuning"), kernels_text(outcome.isa, outcome.contests))
             tuned = _Entrant(workload, options | {"tuning_file": str(path)})
         outcome.was_busy = _race([default, tuned], rounds, "Confirming")
         for phase in changed:
