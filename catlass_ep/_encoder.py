@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catlass_ep._base.arrays import Array
-from catlass_ep._base.errors import InputError
-from catlass_ep._engine.encoder_runner import EncoderRunner, batches
+from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._encoder_opening import open_encoder
+from catlass_ep._engine.encoder_runner import batches, best_first, shortened
 from catlass_ep._model.encoder_texts import EncoderInput
 from catlass_ep._model.tokenizer import check_unicode
-from catlass_ep._opening import exported, with_threads
 from catlass_ep._provider.options import Options
 
 
@@ -21,18 +21,14 @@ class Ranked(NamedTuple):
     document: str
 
 
-def open_encoder(
-    folder_or_hub_id: str | os.PathLike[str], options: Options | None = None, threads: int | None = None
-) -> EncoderRunner:
-    """The options are checked before anything is downloaded."""
-    checked = with_threads(options, threads)
-    return EncoderRunner(exported(folder_or_hub_id), checked)
-
-
 class Encoder:
-    """An embedding or reranking model in the style of BERT, from our export or a hub id.
+    """An embedding or reranking model, from our export, another tool's ONNX folder or a hub id.
 
-    A hub id is exported once into a cache. Calls share no state, so several threads may use one Encoder.
+    A checkpoint on the hub is exported once into a cache. ``file`` chooses one of a model's own ONNX graphs
+    instead, such as "onnx/model.onnx". Where such a graph's folder does not say how to pool, ``pooling``
+    does: it is a mode such as "mean", or the folder or hub id of the original model.
+
+    Calls share no state, so several threads may use one Encoder.
     """
 
     def __init__(
@@ -40,41 +36,58 @@ class Encoder:
         folder_or_hub_id: str | os.PathLike[str],
         options: Options | None = None,
         threads: int | None = None,
+        *,
+        pooling: str | os.PathLike[str] | None = None,
+        file: str | None = None,
     ) -> None:
-        self._runner = open_encoder(folder_or_hub_id, options, threads)
+        self._runner = open_encoder(folder_or_hub_id, options, threads, pooling=pooling, file=file)
         self._texts = self._runner.texts
         self.max_tokens = self._texts.max_tokens
 
     def embed(
-        self, text_or_texts: str | Sequence[str], *, truncate: bool = False, prompt_name: str | None = None
+        self,
+        text_or_texts: str | Sequence[str],
+        *,
+        truncate: bool = False,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        dimensions: int | None = None,
     ) -> Array:
         """A vector of float32 for a text, or a matrix with a row for each of a list of texts.
 
         A text of more than ``max_tokens`` tokens is refused, unless ``truncate`` allows to drop its end.
-        ``prompt_name`` chooses one of the model's saved prompts, such as "query", in place of its default.
+        ``prompt_name`` chooses one of the model's saved prompts, such as "query", in place of its default,
+        and ``prompt`` gives your own. ``dimensions`` keeps each vector's first numbers, scaled to length 1.
         """
-        if isinstance(text_or_texts, str):
-            return np.asarray(self.embed([text_or_texts], truncate=truncate, prompt_name=prompt_name)[0])
         if not self._runner.gives_embeddings:
             raise InputError(f"{self._runner.folder} scores pairs of texts; call rerank")
-        prompt = self._texts.prompt(prompt_name)
-        inputs = (self._texts.single(text, prompt) for text in _checked(text_or_texts, "text"))
-        return self._run(inputs, "text", truncate)
+        if dimensions is not None:
+            dimensions = check_count("dimensions", dimensions)
+            self._runner.check_dimensions(dimensions)
+        chosen = self._texts.prompt(prompt_name, prompt)
+        is_single = isinstance(text_or_texts, str)
+        texts = _checked([text_or_texts] if is_single else text_or_texts, "text")
+        vectors = self._run((self._texts.single(text, chosen) for text in texts), "text", truncate)
+        vectors = shortened(vectors, dimensions)
+        return np.asarray(vectors[0]) if is_single else vectors
 
     def rerank(
-        self, query: str, documents: Sequence[str], *, truncate: bool = False, prompt_name: str | None = None
+        self,
+        query: str,
+        documents: Sequence[str],
+        *,
+        truncate: bool = False,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
     ) -> list[Ranked]:
         """The documents with their scores for the query, the best first. The keywords are as in ``embed``."""
         if self._runner.gives_embeddings:
             raise InputError(f"{self._runner.folder} gives embeddings; call embed")
-        prompt = self._texts.prompt(prompt_name)
-        query_tokens = self._texts.tokens(_checked([query], "query")[0], prompt)
+        chosen = self._texts.prompt(prompt_name, prompt)
         documents = _checked(documents, "document")
-        pairs = (self._texts.framed([query_tokens, self._texts.tokens(text)], prompt) for text in documents)
+        pairs = self._texts.pairs(_checked([query], "query")[0], documents, chosen)
         scores = self._run(pairs, "the query with document", truncate)[:, 0]
-        return [
-            Ranked(i, float(scores[i]), documents[i]) for i in np.argsort(-scores, kind="stable").tolist()
-        ]
+        return [Ranked(index, float(scores[index]), documents[index]) for index in best_first(scores)]
 
     def _run(self, coming: Iterable[EncoderInput], what: str, truncate: bool) -> Array:
         inputs = []

@@ -32,7 +32,7 @@ class CacheEntry(NamedTuple):
 
 def cached_export(hub_id: str) -> Path:
     """Exports the model unless its entry is whole. Of several processes one does, and the others wait."""
-    entry = cache_dir() / f"{hub_id.replace('/', '--')}--default-v{_CACHE_VERSION}"
+    entry = _entry_of(hub_id)
     if _is_whole(entry):
         return entry
     lock = _lock_of(entry)
@@ -77,6 +77,15 @@ def _state_of(entry: Path, version: int) -> EntryState:
 
 def _lock_of(entry: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(entry.parent / "locks" / f"{entry.name}.lock")
+
+
+def is_cached(hub_id: str) -> bool:
+    """Whether the model was exported before. Its entry may have been damaged since."""
+    return (_entry_of(hub_id) / _MANIFEST).is_file()
+
+
+def _entry_of(hub_id: str) -> Path:
+    return cache_dir() / f"{hub_id.replace('/', '--')}--default-v{_CACHE_VERSION}"
 
 
 def _is_whole(entry: Path) -> bool:

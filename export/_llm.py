@@ -21,9 +21,8 @@ from catlass_ep.export._checkpoint.matrices import Repacker
 from catlass_ep.export._checkpoint.opening import open_checkpoint, repacker_of
 from catlass_ep.export._checkpoint.resolving import tokenizer_files
 from catlass_ep.export._checkpoint.tensors import Tensors
-from catlass_ep.export._encoder import export_encoder
+from catlass_ep.export._encoder import export_encoder, is_for_encoder
 from catlass_ep.export._families.description import LatentSettings
-from catlass_ep.export._families.encoders import is_encoder
 from catlass_ep.export._further_tokens import further_tokens_of
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.feeds import example_feeds
@@ -65,10 +64,12 @@ def export_llm(
     calibration: str | os.PathLike[str] | None = None,
     verify_options: Mapping[str, Any] | None = None,
     tokenizer: Any = None,
+    task: str | None = None,
 ) -> Path:
     """Exports a language model to ``out_dir``, and returns that folder.
 
     The model may also be a PEFT adapter, a GGUF file, or an embedding or reranking model for ``Encoder``.
+    Its files say which it is. Where they do not, ``task`` does: ``generate``, ``embed`` or ``rerank``.
 
     ``quant`` is ``rotated``, ``w4a8``, ``w8a8``, ``w8a8-token``, ``w4a16``, ``w8a16``, ``fp8``, ``mxfp8``,
     ``mxfp4`` or ``none``. A quantized checkpoint keeps its own codes and scales. ``kv_cache`` is ``fp16``,
@@ -95,11 +96,11 @@ def export_llm(
     cache_type = check_choice("kv_cache", kv_cache or ("fp16" if scheme else "fp32"), CACHE_TYPES)
     checkpoint = open_checkpoint(folder_or_hub_id_or_model)
     folder = Path(out_dir)
-    if is_encoder(checkpoint.config):
+    if is_for_encoder(checkpoint, task):
         given = {"kv_cache": kv_cache, "paged": paged, "size": size, "calibration": calibration}
         given |= {"method gptq": method == "gptq", "table": table == "rows"}
         _refuse_for_encoder(checkpoint.name, given)
-        export_encoder(checkpoint, folder, scheme, verifier, tokenizer)
+        export_encoder(checkpoint, folder, scheme, verifier, tokenizer, task)
         return folder
     # The config comes first, so that an unsupported model is refused before its weights are fetched.
     config, unknown_fields = checkpoint.decoder()

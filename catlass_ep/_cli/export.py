@@ -47,6 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--calibration", metavar="FILE", help="text to calibrate on; by default the model writes some itself"
     )
+    parser.add_argument(
+        "--task",
+        help="generate, embed or rerank, for a Qwen3 or Gemma 3 checkpoint; by default its files decide",
+    )
     parser.add_argument("--verify", action="store_true", help="run and check the graph after each pass")
     parser.add_argument("--save-tensors", metavar="FOLDER", help="verify, and keep each pass's tensors there")
 
@@ -76,6 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
             size=arguments.size,
             calibration=arguments.calibration,
             verify_options=verify_options,
+            task=arguments.task,
         )
     except PassVerificationError as error:
         note(f"catlass-ep: {error}")

@@ -11,15 +11,16 @@ from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import note
 from catlass_ep._cli.answer_flags import AnswerDefaults, add_answer_arguments
 from catlass_ep._cli.shared import add_count, add_draft_argument, add_option_arguments, options_of
-from catlass_ep._encoder import open_encoder
+from catlass_ep._encoder_opening import fetched, open_encoder
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
-from catlass_ep._model.footprint import is_language_model, weight_bytes
+from catlass_ep._model.encoder_folder import encoder_files, holds_encoder
+from catlass_ep._model.footprint import weight_bytes
 from catlass_ep._opening import exported, open_engine
 from catlass_ep._provider.machine import memory_bytes
 from catlass_ep._provider.options import checked_options
 from catlass_ep._serve.catalog import Catalog
 from catlass_ep._serve.loader import ModelsByName, Offer
-from catlass_ep._serve.models import EmbeddingModel, LanguageModel
+from catlass_ep._serve.models import EncoderModel, LanguageModel
 
 _SHARE_OF_MEMORY = 0.5
 
@@ -42,6 +43,16 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="[NAME=]MODEL",
         help="a model to use for embedding or reranking; may be repeated",
+    )
+    parser.add_argument(
+        "--pooling",
+        help="for the models of --encoder, if they are other tools' ONNX files that do not say how to pool: "
+        "mean, cls, lasttoken, or the original model's folder or hub id",
+    )
+    parser.add_argument(
+        "--truncate",
+        action="store_true",
+        help="cut a text that is too long for an encoder, and do not refuse it",
     )
     parser.add_argument(
         "--memory-mb",
@@ -70,7 +81,7 @@ def open_catalog(arguments: argparse.Namespace) -> Catalog:
     _check_before_downloading([*models, *encoders], arguments)
     defaults = AnswerDefaults.of(arguments)
     offers = [_offer(model, defaults, arguments) for model in models]
-    offers += [_encoder_offer(name, exported(source), arguments) for name, source in encoders]
+    offers += [_named_encoder_offer(encoder, arguments) for encoder in encoders]
     kinds = Counter(offer.kind for offer in offers for _ in offer.names)
     if arguments.draft and sum(offer.kind is LanguageModel for offer in offers) != 1:
         raise InputError(f"--draft guesses for one language model, but {kinds[LanguageModel]} are given")
@@ -106,6 +117,8 @@ def _check_before_downloading(models: list[_Named], arguments: argparse.Namespac
     name, count = Counter(model.name for model in models).most_common(1)[0]
     if count > 1:
         raise InputError(f"{count} models are named '{name}'; give each a name of its own, as NAME=MODEL")
+    if arguments.pooling and not arguments.encoder:
+        raise InputError("--pooling is for the models of --encoder, but none is given")
     checked_options(options_of(arguments))
     check_count("--prefix-mb", arguments.prefix_mb, 0)
     for flag, value in {"--pool-tokens": arguments.pool_tokens, "--memory-mb": arguments.memory_mb}.items():
@@ -114,8 +127,8 @@ def _check_before_downloading(models: list[_Named], arguments: argparse.Namespac
 
 
 def _offer(model: _Named, defaults: AnswerDefaults, arguments: argparse.Namespace) -> Offer:
-    path = exported(model.source)
-    if not is_language_model(path):
+    path = fetched(model.source)
+    if holds_encoder(path):
         return _encoder_offer(model.name, path, arguments)
     draft = exported(arguments.draft) if arguments.draft else None
     size = weight_bytes(path) + (weight_bytes(draft) if draft else 0)
@@ -123,11 +136,22 @@ def _offer(model: _Named, defaults: AnswerDefaults, arguments: argparse.Namespac
     return Offer((model.name,), LanguageModel, size, open_model)
 
 
-def _encoder_offer(name: str, path: Path, arguments: argparse.Namespace) -> Offer:
-    def open_model() -> ModelsByName:
-        return {name: EmbeddingModel(name, open_encoder(path, options_of(arguments)))}
+def _named_encoder_offer(encoder: _Named, arguments: argparse.Namespace) -> Offer:
+    """For a model that was given by --encoder."""
+    path = fetched(encoder.source, must_encode=True, wants_graph=bool(arguments.pooling))
+    if not arguments.pooling:
+        return _encoder_offer(encoder.name, path, arguments)
+    from catlass_ep.export._onnx_encoders import local_pooling
 
-    return Offer((name,), EmbeddingModel, weight_bytes(path), open_model)
+    return _encoder_offer(encoder.name, path, arguments, local_pooling(arguments.pooling))
+
+
+def _encoder_offer(name: str, path: Path, arguments: argparse.Namespace, pooling: str | None = None) -> Offer:
+    def open_model() -> ModelsByName:
+        runner = open_encoder(path, options_of(arguments), pooling=pooling)
+        return {name: EncoderModel(name, runner, arguments.truncate)}
+
+    return Offer((name,), EncoderModel, weight_bytes(encoder_files(path).graph), open_model)
 
 
 def _open_language(

@@ -63,7 +63,7 @@ class ChatPrompt:
         tokenizer = engine.tokenizer
         tools = chat.callable_tools()
         conversation = chat.conversation(self._params)
-        self._ids = tokenizer.encode_chat(conversation)
+        self.ids = tokenizer.encode_chat(conversation)
         template = tokenizer.template(bool(chat.tools))
         reply_format = template.reply_format
         if tools and reply_format.calls is None:
@@ -71,8 +71,8 @@ class ChatPrompt:
                 f"the chat template of {engine.folder.path} writes calls in a form that cannot be read"
             )
         generation_prompt = tokenizer.encode_continuation(template.generation_prompt(conversation))
-        self._history_length = max(len(self._ids) - len(generation_prompt), 1)
-        ending = tokenizer.ending(self._ids)
+        self.history_length = max(len(self.ids) - len(generation_prompt), 1)
+        ending = tokenizer.ending(self.ids)
         if chat.prefill:
             # The prompt has passed any reasoning, and has opened the answer.
             reply_format = replace(reply_format, reasoning_opening=None, answer_opening="")
@@ -103,7 +103,7 @@ class ChatPrompt:
 
     @property
     def token_count(self) -> int:
-        return len(self._ids)
+        return len(self.ids)
 
     def turn(self, sample: int = 0) -> "Turn":
         params = self._params.for_sample(sample)
@@ -117,11 +117,11 @@ class ChatPrompt:
             vocabulary = self._engine.folder.vocabulary
             constraint = ReasoningBudget(budget, stop_reader, closing, vocabulary, constraint)
         request = self._engine.request(
-            self._ids,
+            self.ids,
             params,
             owner=self._owner,
-            history_length=self._history_length,
-            answer=Answer(self._engine.tokenizer, self._ids, (), self._shown_tokens, stop_reader),
+            history_length=self.history_length,
+            answer=Answer(self._engine.tokenizer, self.ids, (), self._shown_tokens, stop_reader),
             constraint=constraint,
         )
         return Turn(request, self._reader())

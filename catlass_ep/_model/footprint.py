@@ -1,15 +1,11 @@
-"""What a model's files tell before it is opened: its kind, and the size of its weights."""
+"""The size of a model's weights, which its files tell before it is opened."""
 
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._model.folder import GENAI_CONFIG, is_our_export, model_file
-
-
-def is_language_model(path: Path) -> bool:
-    return (path / GENAI_CONFIG).is_file() or not is_our_export(path / "model.onnx")
+from catlass_ep._model.folder import model_file
 
 
 def weight_bytes(path: Path) -> int:

@@ -54,7 +54,7 @@ class Tokenizer:
     @cached_property
     def stop_ids(self) -> frozenset[int]:
         """The id of the tokenizer's ``eos_token``, which some models' configs omit from their stop tokens."""
-        end = self._named_tokens.get("eos_token")
+        end = self._files.named_tokens.get("eos_token")
         return frozenset(id_ for id_, text in self._special.items() if text == end)
 
     def special_tokens_in(self, texts: Collection[str]) -> frozenset[str]:
@@ -132,6 +132,11 @@ class Tokenizer:
             previous_end = max(previous_end, end)
         return starts
 
+    @property
+    def backend(self) -> tokenizers.Tokenizer:
+        """The tokenizers library's object, which knows no template and no limit."""
+        return self._tokenizer
+
     def to_json(self) -> str:
         return str(self._tokenizer.to_str())
 
@@ -152,7 +157,12 @@ class Tokenizer:
             choice = self.template_choice
             where = choice.file or self._folder
             self._templates[name] = ChatTemplate(
-                sources[name], where, self._named_tokens, self.added_ids, response_template, choice.variables
+                sources[name],
+                where,
+                self._files.named_tokens,
+                self.added_ids,
+                response_template,
+                choice.variables,
             )
         return self._templates[name]
 
@@ -198,14 +208,6 @@ class Tokenizer:
     def _special(self) -> dict[int, str]:
         added = self._tokenizer.get_added_tokens_decoder()
         return {id_: token.content for id_, token in added.items() if token.special}
-
-    @cached_property
-    def _named_tokens(self) -> dict[str, str | None]:
-        return {
-            key: value.get("content") if isinstance(value, dict) else value
-            for key, value in self._files.config.items()
-            if key.endswith("_token") and isinstance(value, str | dict)
-        }
 
     def _checked_ids(self, text: str, add_special_tokens: bool) -> list[int]:
         check_unicode("the prompt", text)

@@ -25,6 +25,15 @@ class TokenizerFiles:
     config: dict[str, Any]
     templates: dict[str, str]  # chat templates by name; we use "default" and "tool_use"
 
+    @property
+    def named_tokens(self) -> dict[str, str | None]:
+        """The texts of the special tokens that templates know by name, such as bos_token."""
+        return {
+            key: value.get("content") if isinstance(value, dict) else value
+            for key, value in self.config.items()
+            if key.endswith("_token") and isinstance(value, str | dict)
+        }
+
 
 def read_tokenizer_files(folder: Path) -> TokenizerFiles:
     tokenizer_json = _read_tokenizer_json(folder)

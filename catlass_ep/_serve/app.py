@@ -20,6 +20,7 @@ from catlass_ep._serve.metrics import Metrics
 from catlass_ep._serve.openai import errors as openai_errors
 from catlass_ep._serve.openai.routes import openai_routes
 from catlass_ep._serve.page.routes import file_routes, kernels_route
+from catlass_ep._serve.retrieval.routes import retrieval_routes
 from catlass_ep._serve.transport import Transport
 
 
@@ -34,6 +35,7 @@ def make_app(
         *openai_routes(catalog, transport),
         kernels_route(transport),
         *anthropic_routes(transport),
+        *retrieval_routes(transport),
         *open_routes,
         Route("/metrics", metrics.page),
     ]

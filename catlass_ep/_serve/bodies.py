@@ -35,6 +35,11 @@ class RequestBody(JsonObject):
         except FieldError as error:
             raise Refusal(str(error), error.field) from None
 
+    def only_one_of(self, *names: str) -> None:
+        given = [name for name in names if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise Refusal(f"the request has both {given[0]} and {given[1]}, but may have only one", given[1])
+
 
 def not_implemented(advice: str) -> Any:
     """For a field that we do not implement: refuses any value but an empty one, rather than ignore it."""

@@ -1,12 +1,14 @@
 """The server's open models, independent of any API."""
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
+import tokenizers
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
@@ -16,7 +18,7 @@ from catlass_ep._model.encoder_texts import EncoderInput
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(ABC):
     title: ClassVar[str] = "model"  # the kind of model, for messages
     name: str
 
@@ -24,6 +26,15 @@ class Model:
     def cache_bytes(self) -> int:
         """The memory that the model has come to hold beside its weights."""
         return 0
+
+    @property
+    @abstractmethod
+    def vocabulary(self) -> tokenizers.Tokenizer: ...
+
+    @property
+    @abstractmethod
+    def longest(self) -> int:
+        """The most tokens of a request's sequence."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,14 @@ class LanguageModel(Model):
     def cache_bytes(self) -> int:
         return self.engine.cache_bytes
 
+    @property
+    def vocabulary(self) -> tokenizers.Tokenizer:
+        return self.engine.tokenizer.backend
+
+    @property
+    def longest(self) -> int:
+        return self.engine.longest
+
     def warm_up(self) -> None:
         """Builds the tokenizer's tables before serving, since that holds the GIL for about a second."""
         self.engine.tokenizer.prepare()
@@ -44,19 +63,29 @@ class LanguageModel(Model):
 
 
 @dataclass(frozen=True)
-class EmbeddingModel(Model):
+class EncoderModel(Model):
     title = "encoder"
     runner: EncoderRunner
+    truncates: bool = False  # a text that is too long, if the request does not say
     # Requests submit one batch at a time to this single thread, so a long one cannot hold up a short one.
     _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
 
-    def embed(self, inputs: Sequence[EncoderInput], is_cancelled: Callable[[], bool]) -> Array:
-        vectors = np.zeros((len(inputs), self.runner.width), np.float32)
+    @property
+    def vocabulary(self) -> tokenizers.Tokenizer:
+        return self.runner.texts.tokenizer
+
+    @property
+    def longest(self) -> int:
+        return self.runner.texts.max_tokens
+
+    def run(self, inputs: Sequence[EncoderInput], is_cancelled: Callable[[], bool]) -> Array:
+        """Gives each input's embedding, or its score."""
+        results = np.zeros((len(inputs), self.runner.width), np.float32)
         for batch in batches(inputs):
             if is_cancelled():
                 break
-            vectors[batch] = self._thread.submit(self.runner.run, [inputs[index] for index in batch]).result()
-        return vectors
+            results[batch] = self._thread.submit(self.runner.run, [inputs[index] for index in batch]).result()
+        return results
 
 
 def cache_owner(key_id: str, salt: str) -> str:

@@ -24,9 +24,10 @@ class InMemory(Checkpoint):
         self._model = model = without_adapters(model)
         self.name = model.name_or_path or type(model).__name__
         self.config = model.config.to_dict()
-        if is_encoder(self.config):
-            # One checkpoint may be loaded with or without a head, and its config does not say which.
-            self.config["architectures"] = [type(model).__name__]
+        # One checkpoint may be loaded with or without a head, and its config does not say which.
+        as_loaded = self.config | {"architectures": [type(model).__name__]}
+        if is_encoder(as_loaded):
+            self.config = as_loaded
         generation = getattr(model, "generation_config", None)
         self.generation_config = generation.to_dict() if generation else {}
         self._origin: Location | None = None

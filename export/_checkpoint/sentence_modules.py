@@ -21,6 +21,7 @@ _POOLING_FLAGS = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
+POOLING_MODES = tuple(_POOLING_FLAGS.values())
 _ACTIVATIONS = {
     "Identity": "none",
     "Sigmoid": "sigmoid",
@@ -34,7 +35,7 @@ _EMBEDDING = "sentence_embedding"
 
 class Pooling(NamedTuple):
     modes: tuple[str, ...]
-    includes_prompt: bool
+    includes_prompt: bool = True
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,16 @@ class Dense:
     weight: Array
     bias: Array | None
     activation: str
-    has_residual: bool
-    residual_weight: Array | None  # needed if the layer changes the width
-    gives_scores: bool
+    has_residual: bool = False
+    residual_weight: Array | None = None  # needed if the layer changes the width
+    gives_scores: bool = False
 
 
 @dataclass(frozen=True)
 class LayerNorm:
     weight: Array
     bias: Array
+    epsilon: float = 1e-5  # torch's default
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,18 @@ def read_pooling(location: Location, folder: str) -> Pooling:
     flagged = [mode for flag, mode in _POOLING_FLAGS.items() if fields.flag(flag)]
     modes: Any = fields.get("pooling_mode", object, "") or flagged or "mean"
     checked = (
-        check_choice(f"the pooling in {fields.where}", mode, list(_POOLING_FLAGS.values()))
+        check_choice(f"the pooling in {fields.where}", mode, POOLING_MODES)
         for mode in (modes if isinstance(modes, list) else [modes])
     )
     return Pooling(tuple(checked), fields.flag("include_prompt", True))
+
+
+def read_scored_tokens(location: Location, folder: str, vocabulary: int) -> tuple[int, ...]:
+    """A LogitScore module's tokens: the one that says yes, and perhaps one that says no."""
+    fields = ConfigFields.read(location.need(f"{folder}/config.json"))
+    fields.require({"module_input_name": "causal_logits"})
+    keys = ["true_token_id", "false_token_id"] if fields.token_ids("false_token_id") else ["true_token_id"]
+    return tuple(fields.count(key, most=vocabulary - 1, lowest=0) for key in keys)
 
 
 def read_vector_steps(location: Location, modules: list[tuple[str, str]], width: int) -> list[VectorStep]:

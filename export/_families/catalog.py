@@ -6,8 +6,8 @@ from typing import Any
 
 from catlass_ep._base.errors import InputError
 from catlass_ep.export._families import dense, sparse
+from catlass_ep.export._families.bert import BERTS
 from catlass_ep.export._families.description import DecoderConfig
-from catlass_ep.export._families.encoders import ENCODERS
 from catlass_ep.export._families.fields import ConfigFields
 from catlass_ep.export._families.gemma4 import gemma4
 from catlass_ep.export._families.gpt_oss import gpt_oss
@@ -62,6 +62,8 @@ FAMILIES = {
     "deepseek_v2": Family("DeepseekV2ForCausalLM", sparse.deepseek_v2),
     "deepseek_v3": Family("DeepseekV3ForCausalLM", sparse.deepseek_v3),
 }
+# These model types are only ever encoders. encoders.py reads them.
+ENCODERS = (*BERTS, "modernbert")
 
 # Any family's code in transformers may obey these. They hold unless the family reads the field itself.
 _ONLY_VALUES = {

@@ -110,7 +110,7 @@ def gpt2(fields: ConfigFields) -> DecoderConfig:
     fades = fields.flag("scale_attn_by_inverse_layer_idx")
     for index in range(len(config.layers)):
         config = config.with_attention([index], scale=scale / (index + 1) if fades else scale)
-    return replace(config.with_mlp(gated=False), layer_norm=True, names=_GPT2_NAMES)
+    return replace(config.with_mlp(gated=False), layer_norm=True, norm_bias=True, names=_GPT2_NAMES)
 
 
 def granite(fields: ConfigFields) -> DecoderConfig:

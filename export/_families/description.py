@@ -42,6 +42,13 @@ class AttentionSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EncoderAttentionSettings(AttentionSettings):
+    """Attention over whole texts, without a cache. Unless it is causal, a window reaches both ways."""
+
+    causal: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class LatentSettings:
     """DeepSeek's attention. A query's or key's head has a plain part and a rotary part."""
 
@@ -126,12 +133,26 @@ class FurtherTokens:
 
 
 @dataclass(frozen=True)
+class ScoreHead:
+    """The modules with which a checkpoint for sequence classification scores a text."""
+
+    pooling: str
+    classifier: str
+    classifier_bias: bool = True
+    dense: str = ""  # before the classifier, if there is one; {root} stands for the encoder's own module
+    dense_bias: bool = True
+    activation: str = "none"
+    norm: str = ""  # after the dense layer's activation
+
+
+@dataclass(frozen=True)
 class Names:
     """The checkpoint's modules. A single name in ``qkv``, or in a gated ``mlp_in``, is a fused matrix."""
 
     # The first that fits is used. The last two are those of a model that also sees images.
     roots: tuple[str, ...] = ("model.", "language_model.model.", "model.language_model.")
     embedding: str = "embed_tokens"
+    embedding_norm: str = ""  # if there is one, it also serves as the norm before the first mixer
     positions: str = ""
     layers: str = "layers"
     final_norm: str = "norm"
@@ -157,7 +178,8 @@ class DecoderConfig:
     context: int
     epsilon: float
     tied: bool
-    layer_norm: bool = False  # the norms have a mean and a bias, and are not RMS
+    layer_norm: bool = False  # the norms subtract the mean, and are not RMS
+    norm_bias: bool = False  # with layer_norm, they also add a bias
     norm_offset: float = 0.0  # added to every gain
     layer_input_size: int = 0  # the width of an embedding that each layer gets for itself
     layer_scalars: bool = False  # each layer multiplies the stream by a number

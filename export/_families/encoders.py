@@ -1,100 +1,78 @@
-"""BERT and its kin, which turn a whole text into an embedding, or a pair of texts into a score."""
+"""The models that turn a whole text into an embedding, or a pair of texts into a score."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._model.folder import MOST_LAYERS
+from catlass_ep._model.encoder_folder import class_of, has_generating_class
+from catlass_ep.export._families.bert import BERTS, BertConfig, read_bert
+from catlass_ep.export._families.catalog import ENCODERS, read_config
+from catlass_ep.export._families.description import DecoderConfig, EncoderAttentionSettings, ScoreHead
 from catlass_ep.export._families.fields import ConfigFields
-from catlass_ep.export._families.llama import ACTIVATIONS
+from catlass_ep.export._families.modernbert import modernbert, modernbert_head
 
-
-@dataclass(frozen=True)
-class EncoderNames:
-    root: str = "bert."  # a checkpoint without a head has none
-    layers: str = "encoder.layer"
-    head: tuple[str, str] = ("{root}pooler.dense", "classifier")
-    head_activation: str = "tanh"
-    # The rest is within a layer.
-    qkv: tuple[str, ...] = ("attention.self.query", "attention.self.key", "attention.self.value")
-    attention_out: str = "attention.output.dense"
-    mlp: tuple[str, str] = ("intermediate.dense", "output.dense")
-    norms: tuple[str, str] = ("attention.output.LayerNorm", "output.LayerNorm")
+# Checkpoints of these families of language models may also be encoders.
+DECODERS_THAT_ENCODE = ("qwen3", "gemma3_text")
+_CLASSIFIER = "ForSequenceClassification"
+_CLASS_ENDINGS = ("Model", "ForMaskedLM", "ForPreTraining", _CLASSIFIER)
 
 
 @dataclass(frozen=True)
 class EncoderConfig:
-    names: EncoderNames
-    vocabulary: int
-    hidden: int
-    intermediate: int
-    layers: int
-    heads: int
-    positions: int
-    first_position: int
-    token_types: int
-    epsilon: float
-    activation: str
-    scores_pairs: bool
+    body: BertConfig | DecoderConfig
+    head: ScoreHead | None  # that of a checkpoint for sequence classification
 
     @property
-    def context(self) -> int:
-        return self.positions - self.first_position
+    def is_causal(self) -> bool:
+        mixer = self.body.layers[0].mixer if isinstance(self.body, DecoderConfig) else None
+        return isinstance(mixer, EncoderAttentionSettings) and mixer.causal
 
 
-_ROBERTA = EncoderNames("roberta.", head=("classifier.dense", "classifier.out_proj"))
-ENCODERS = {
-    "bert": EncoderNames(),
-    "roberta": _ROBERTA,
-    "xlm-roberta": _ROBERTA,
-    "distilbert": replace(
-        EncoderNames("distilbert.", "transformer.layer", ("pre_classifier", "classifier"), "relu"),
-        qkv=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
-        attention_out="attention.out_lin",
-        mlp=("ffn.lin1", "ffn.lin2"),
-        norms=("sa_layer_norm", "output_layer_norm"),
-    ),
-}
-_DISTILBERT_KEYS = {
-    "hidden_size": "dim",
-    "intermediate_size": "hidden_dim",
-    "num_hidden_layers": "n_layers",
-    "num_attention_heads": "n_heads",
-    "hidden_act": "activation",
-}
-_TASKS = ("Model", "ForMaskedLM", "ForPreTraining", "ForSequenceClassification")
-_ACTIVATIONS = ACTIVATIONS | {"gelu": "gelu_erf"}
+def can_encode(config: Mapping[str, Any]) -> bool:
+    return config.get("model_type") in (*ENCODERS, *DECODERS_THAT_ENCODE)
 
 
-def is_encoder(config: dict[str, Any]) -> bool:
-    return str(config.get("model_type")) in ENCODERS
+def is_encoder(config: Mapping[str, Any]) -> bool:
+    """Whether the config alone says so. With a language model's class, other files may still make it one."""
+    if config.get("model_type") in DECODERS_THAT_ENCODE:
+        return class_of(config).endswith(_CLASS_ENDINGS)
+    return can_encode(config)
 
 
 def read_encoder(name: str, config: dict[str, Any]) -> EncoderConfig:
-    names, task = ENCODERS[config["model_type"]], str((config.get("architectures") or ["Model"])[0])
-    if config["model_type"] == "distilbert":
-        config = config | {key: config.get(own) for key, own in _DISTILBERT_KEYS.items()}
+    kind = config["model_type"]
     fields = ConfigFields(f"the config of {name}", config)
-    fields.require({"is_decoder": False, "position_embedding_type": "absolute", "quantization_config": None})
-    if not task.endswith(_TASKS) or "LMHead" in task:
-        raise InputError(f"{name} is a {task}, but an encoder's class must end in one of {', '.join(_TASKS)}")
-    if (scores_pairs := task.endswith(_TASKS[-1])) and (labels := len(fields.get("id2label", dict))) != 1:
+    saved_by = class_of(config) or "Model"
+    if kind in ENCODERS and (has_generating_class(config) or not saved_by.endswith(_CLASS_ENDINGS)):
+        endings = ", ".join(_CLASS_ENDINGS)
+        raise InputError(f"{name} is a {saved_by}, but an encoder's class must end in one of {endings}")
+    has_head = saved_by.endswith(_CLASSIFIER)
+    if has_head:
+        check_one_score(name, len(fields.get("id2label", dict)))
+    if kind in BERTS:
+        return EncoderConfig(read_bert(fields.where, config), BERTS[kind].head if has_head else None)
+    if kind == "modernbert":
+        return EncoderConfig(modernbert(fields), modernbert_head(fields) if has_head else None)
+    head = ScoreHead("lasttoken", "score", classifier_bias=False)
+    return EncoderConfig(_without_cache(name, config), head if has_head else None)
+
+
+def check_one_score(name: str, labels: int) -> None:
+    if labels != 1:
         raise InputError(f"{name} sorts texts into {labels} classes, but a reranking model gives one score")
-    hidden, heads = fields.count("hidden_size"), fields.count("num_attention_heads")
-    if hidden % heads:
-        raise InputError(f"{fields.where} has a hidden size of {hidden}, no multiple of its {heads} heads")
-    first_position = fields.count_or_zero("pad_token_id") + 1 if names is _ROBERTA else 0
-    return EncoderConfig(
-        names=names,
-        vocabulary=fields.count("vocab_size"),
-        hidden=hidden,
-        intermediate=fields.count("intermediate_size"),
-        layers=fields.count("num_hidden_layers", most=MOST_LAYERS),
-        heads=heads,
-        positions=fields.count("max_position_embeddings", lowest=first_position + 1),
-        first_position=first_position,
-        token_types=fields.count_or_zero("type_vocab_size"),
-        epsilon=fields.positive("layer_norm_eps", 1e-12),
-        activation=_ACTIVATIONS[fields.choice("hidden_act", _ACTIVATIONS)],
-        scores_pairs=scores_pairs,
-    )
+
+
+def _without_cache(name: str, config: dict[str, Any]) -> DecoderConfig:
+    """A language model's own description, with an encoder's attention."""
+    looks_both_ways = config["model_type"] == "gemma3_text" and config.get("use_bidirectional_attention")
+    decoder, _ = read_config(name, config | {"architectures": None, "use_bidirectional_attention": False})
+    if decoder.long_after:
+        raise InputError(f"the config of {name} has the rope_type longrope, which an encoder cannot take")
+    for index, attention in enumerate(decoder.attentions):
+        settings = EncoderAttentionSettings(**vars(attention), causal=not looks_both_ways)
+        if looks_both_ways and settings.window:
+            # The config counts both sides of the window.
+            settings = replace(settings, window=settings.window // 2 + 1)
+        decoder = decoder.with_mixer(settings, [index])
+    return replace(decoder, names=replace(decoder.names, roots=("model.", "")))

@@ -6,10 +6,16 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep._model.graph_names import PAGE_SIZE, PAGES
-from catlass_ep.custom_ops import gated_activation, head_norm, paged_attention, shared_attention
+from catlass_ep.custom_ops import (
+    encoder_attention,
+    gated_activation,
+    head_norm,
+    paged_attention,
+    shared_attention,
+)
 from catlass_ep.custom_ops._attention.kv_cache import stored_size
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.export._families.description import AttentionSettings
+from catlass_ep.export._families.description import AttentionSettings, EncoderAttentionSettings
 from catlass_ep.export._layers.parts import Mixer
 
 _CACHES = ("key", "value")
@@ -113,3 +119,25 @@ class Attention(Mixer[AttentionSettings]):
     def project(self, mixed: ir.Value, stream: ir.Value) -> ir.Value:
         module = f"{self.name}.{self.parts.config.names.attention_out}"
         return self.parts.add_to_stream(self.index, 0, module, mixed, self.settings.out_bias, stream)
+
+
+class EncoderAttention(Attention):
+    settings: EncoderAttentionSettings
+
+    def _attend(self, qkv: ir.Value) -> ir.Value:
+        interface = self.parts.interface
+        settings = self.settings
+        rotation = interface.rotation(settings.rotary)
+        return self.parts.builder.ours(
+            encoder_attention,
+            self.name,
+            qkv=qkv,
+            q_lens=interface.q_lens,
+            frequencies=rotation["frequencies"],
+            num_heads=settings.heads,
+            scale=settings.scale,
+            kv_heads=settings.kv_heads,
+            causal=int(settings.causal),
+            window=settings.window,
+            rotary_scale=rotation["rotary_scale"],
+        )[0]

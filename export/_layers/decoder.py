@@ -12,13 +12,14 @@ from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._families.description import (
     AttentionSettings,
     DecoderConfig,
+    EncoderAttentionSettings,
     GatedDeltaSettings,
     LatentSettings,
     Mamba2Settings,
     ShortConvSettings,
 )
 from catlass_ep.export._graph.builder import ENDS_STAGE, NO_DERIVATIVE, GraphBuilder, dims_of
-from catlass_ep.export._layers.attention import Attention
+from catlass_ep.export._layers.attention import Attention, EncoderAttention
 from catlass_ep.export._layers.balance import balance
 from catlass_ep.export._layers.interface import CACHE_TYPES, Interface
 from catlass_ep.export._layers.latent import LatentAttention
@@ -30,6 +31,7 @@ from catlass_ep.export._layers.recurrent import GatedDelta, Mamba2, ShortConv
 # The types of layer, by the type of the settings that a family gives as Layer.mixer.
 MIXERS: dict[type, type[Mixer[Any]]] = {
     AttentionSettings: Attention,
+    EncoderAttentionSettings: EncoderAttention,
     LatentSettings: LatentAttention,
     ShortConvSettings: ShortConv,
     GatedDeltaSettings: GatedDelta,

@@ -1,117 +1,86 @@
-"""Builds an encoder's graph. It takes padded texts, as BERT's graphs do, but computes only real tokens."""
+"""Builds an encoder's graph: its layers, the pooling, and the steps after that."""
 
 import re
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
 import onnx_ir as ir
 
-from catlass_ep._model.graph_names import EMBEDDINGS, SCORES
-from catlass_ep.custom_ops import encoder_attention
-from catlass_ep.custom_ops._definition import IR_VERSION, Array
 from catlass_ep.export._checkpoint.base import Checkpoint
+from catlass_ep.export._checkpoint.score_heads import head_steps, logit_step
+from catlass_ep.export._checkpoint.sentence_modules import Pooling
 from catlass_ep.export._checkpoint.sentence_settings import SentenceSettings
-from catlass_ep.export._checkpoint.tensors import float_matrix
+from catlass_ep.export._checkpoint.tensors import Tensors
+from catlass_ep.export._families.bert import BertConfig
+from catlass_ep.export._families.description import DecoderConfig
 from catlass_ep.export._families.encoders import EncoderConfig
-from catlass_ep.export._graph.builder import GraphBuilder, dims_of
-from catlass_ep.export._layers.pooling import PADDED, PoolingBuilder
+from catlass_ep.export._graph.builder import GraphBuilder
+from catlass_ep.export._layers.bert import BertBuilder, root_of
+from catlass_ep.export._layers.decoder import add_layer
+from catlass_ep.export._layers.interface import Interface
+from catlass_ep.export._layers.parts import Parts
+from catlass_ep.export._layers.pooling import PoolingBuilder
+from catlass_ep.export._layers.real_tokens import RealTokens
 
-_INT64 = ir.DataType.INT64
-# The heads of training, and indices that older versions of transformers stored.
-_UNUSED = re.compile(r"^(cls|lm_head|vocab_\w+)\.|pooler\.|\.(position|token_type)_ids$")
+# The heads of training, and indices and frequencies that older versions of transformers stored.
+_UNUSED = re.compile(
+    r"^(cls|lm_head|vocab_\w+|head|decoder)\.|pooler\.|\.(position_ids|token_type_ids|inv_freq)$"
+)
 
 
-class EncoderBuilder:
-    def __init__(self, builder: GraphBuilder, checkpoint: Checkpoint, config: EncoderConfig) -> None:
-        self._builder = builder
-        self._checkpoint = checkpoint
-        self._floats = checkpoint.floats
-        self._config = config
-        has_root = any(name.startswith(config.names.root) for name in checkpoint.tensors)
-        self._root = config.names.root if has_root else ""
-        self._stock = builder.stock
-        self._ids = builder.input("input_ids", _INT64, *PADDED)
-        self._mask = builder.input("attention_mask", _INT64, *PADDED)
-        self._lengths = self._stock("ReduceSum", "lengths", self._mask, [1], dims=PADDED[:1], keepdims=0)
-        self._before = self._stock("CumSum", "before", self._mask, np.array(1), exclusive=1)
-        self._starts = self._stock("CumSum", "starts", self._lengths, np.array(0), exclusive=1)
-        places = self._stock("NonZero", "real.places", self._mask, dims=[2, "tokens"])
-        self._real = self._stock("Transpose", "real", places, dims=["tokens", 2])
+def build_encoder(
+    builder: GraphBuilder, checkpoint: Checkpoint, config: EncoderConfig, settings: SentenceSettings
+) -> ir.Model:
+    settings = _with_score_head(checkpoint, config, settings)
+    tokens = RealTokens(builder, settings.only_token)
+    if isinstance(config.body, BertConfig):
+        x = BertBuilder(builder, checkpoint, config.body, tokens).build()
+    else:
+        x = _decoder_layers(builder, checkpoint, config.body, tokens)
+    checkpoint.refuse_unused({name for name in checkpoint.unread() if not _UNUSED.search(name)})
+    pooling = PoolingBuilder(builder, tokens.mask, settings)
+    return pooling.finish(x if settings.only_token else pooling.pool(tokens.with_padding(x)))
 
-    def build(self, settings: SentenceSettings) -> ir.Model:
-        x = self._embedding()
-        for index in range(self._config.layers):
-            x = self._layer(f"{self._root}{self._config.names.layers}.{index}", x)
-        pooling = PoolingBuilder(self._builder, self._mask, self._before, self._starts)
-        if self._config.scores_pairs:
-            result = self._scores(pooling.first_tokens(x), settings.score_activation)
-        else:
-            result = pooling.build(x, settings)
-        result.name = SCORES if self._config.scores_pairs or settings.ends_in_scores else EMBEDDINGS
-        self._builder.graph.outputs.append(result)
-        unused = {name for name in self._checkpoint.unread() if not _UNUSED.search(name)}
-        self._checkpoint.refuse_unused(unused)
-        return ir.Model(self._builder.graph, ir_version=IR_VERSION)
 
-    def _without_padding(self, padded: ir.Value) -> ir.Value:
-        return self._stock("GatherND", f"{padded.name}.real", padded, self._real, dims=["tokens"])
+def _with_score_head(
+    checkpoint: Checkpoint, config: EncoderConfig, settings: SentenceSettings
+) -> SentenceSettings:
+    """A head among the checkpoint's own tensors is one more pooling, with steps after it."""
+    body = config.body
+    if config.head:
+        root = root_of(checkpoint, body) if isinstance(body, BertConfig) else ""
+        steps = head_steps(checkpoint, config, root, settings.score_activation)
+        return replace(settings, pooling=Pooling((config.head.pooling,)), steps=steps)
+    if settings.scored_tokens:
+        assert isinstance(body, DecoderConfig)
+        step = logit_step(checkpoint, body, settings.scored_tokens, settings.score_activation)
+        return replace(settings, pooling=Pooling(("lasttoken",)), steps=(step,))
+    return settings
 
-    def _embedding(self) -> ir.Value:
-        builder = self._builder
-        config = self._config
-        name = f"{self._root}embeddings"
 
-        def plus(x: ir.Value, kind: str, table: Array, padded: ir.Value) -> ir.Value:
-            constant = builder.constant(f"{name}.{kind}.weight", table)
-            rows = self._without_padding(padded)
-            found = self._stock("Gather", f"{name}.{kind}", constant, rows, dims=["tokens", config.hidden])
-            return self._stock("Add", f"{name}.{kind}.added", x, found)
+class _EncoderInterface(Interface):
+    """Shows a decoder's layers the real tokens of padded texts. There are no states."""
 
-        words = float_matrix(self._checkpoint, f"{name}.word_embeddings", config.vocabulary, config.hidden)
-        x = builder.embedding(words.name, self._without_padding(self._ids), words)
-        places = self._floats(f"{name}.position_embeddings.weight", config.positions, config.hidden)
-        places = places[config.first_position :]
-        if config.token_types:
-            types = self._floats(f"{name}.token_type_embeddings.weight", config.token_types, config.hidden)
-            if config.token_types == 1:
-                places += types
-            else:
-                x = plus(x, "token_type_embeddings", types, builder.input("token_type_ids", _INT64, *PADDED))
-        return self._norm(f"{name}.LayerNorm", plus(x, "position_embeddings", places, self._before))
+    def __init__(self, builder: GraphBuilder, tokens: RealTokens) -> None:
+        self._tokens = tokens
+        super().__init__(builder, ir.DataType.FLOAT)
 
-    def _norm(self, name: str, x: ir.Value) -> ir.Value:
-        # The first checkpoints of BERT have the names of TensorFlow.
-        is_old = f"{name}.gamma" in self._checkpoint.tensors
-        stored = [f"{name}.{part}" for part in (("gamma", "beta") if is_old else ("weight", "bias"))]
-        constants = [self._builder.constant(key, self._floats(key, self._config.hidden)) for key in stored]
-        return self._stock("LayerNormalization", name, x, *constants, epsilon=self._config.epsilon)
+    def _add_inputs(self) -> None:
+        self.ids = self._tokens.ids
+        self.q_lens = self._tokens.lengths
 
-    def _linear(self, name: str, x: ir.Value, rows: int, *modules: str, **epilogue: Any) -> ir.Value:
-        """Without ``modules``, the name is that of the checkpoint's module."""
-        modules = modules or (name,)
-        matrices = [float_matrix(self._checkpoint, module, rows, dims_of(x)[-1]) for module in modules]
-        bias = np.concatenate([self._floats(f"{module}.bias", rows) for module in modules])
-        return self._builder.linear(name, x, matrices, bias, **epilogue)
+    def wanted(self, name: str, x: ir.Value) -> ir.Value:
+        return self._tokens.wanted(name, x)
 
-    def _layer(self, layer: str, x: ir.Value) -> ir.Value:
-        config = self._config
-        names = config.names
-        hidden = config.hidden
-        qkv = self._linear(f"{layer}.attention.qkv", x, hidden, *(f"{layer}.{name}" for name in names.qkv))
-        (attended,) = self._builder.ours(
-            encoder_attention, f"{layer}.attention", qkv=qkv, q_lens=self._lengths, num_heads=config.heads
-        )
-        attended.shape = x.shape
-        x = self._linear(f"{layer}.{names.attention_out}", attended, hidden, residual=x)
-        x = self._norm(f"{layer}.{names.norms[0]}", x)
-        inner = self._linear(f"{layer}.{names.mlp[0]}", x, config.intermediate, activation=config.activation)
-        x = self._linear(f"{layer}.{names.mlp[1]}", inner, hidden, residual=x)
-        return self._norm(f"{layer}.{names.norms[1]}", x)
 
-    def _scores(self, first_tokens: ir.Value, activation: str) -> ir.Value:
-        names = self._config.names
-        inner, last = (name.format(root=self._root) for name in names.head)
-        x = self._linear(
-            inner, first_tokens, self._config.hidden, activation=names.head_activation, stays_float=True
-        )
-        return self._linear(last, x, 1, activation=activation, stays_float=True)
+def _decoder_layers(
+    builder: GraphBuilder, checkpoint: Checkpoint, config: DecoderConfig, tokens: RealTokens
+) -> ir.Value:
+    tensors = Tensors(checkpoint, config, None)
+    parts = Parts(builder, tensors, config, _EncoderInterface(builder, tokens))
+    table = tensors.matrix(tensors.embedding, config.vocabulary, config.hidden)
+    x = parts.look_up(table.name, table, config.embedding_scale)
+    if config.names.embedding_norm:
+        x = parts.norm(tensors.root + config.names.embedding_norm, x)
+    for index in range(len(config.layers)):
+        x = add_layer(parts, index, x)
+    return parts.norm(tensors.root + config.names.final_norm, x)

@@ -21,6 +21,10 @@ class Interface:
         self.cache_type = cache_type
         self.optional_inputs: list[ir.Value] = []
         self.states: list[DeclaredState] = []
+        self._add_inputs()
+
+    def _add_inputs(self) -> None:
+        builder = self._builder
         self.ids = builder.input("input_ids", _INT64, TOKEN_AXIS)
         block_table = builder.input(names.BLOCK_TABLE, ir.DataType.INT32, "batch_size", "most_pages")
         self.q_lens = builder.input(names.Q_LENS, _INT64, "batch_size")

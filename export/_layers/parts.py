@@ -96,8 +96,11 @@ class Parts:
 
     def read_stream(self, index: int, half: int, stream: ir.Value) -> ir.Value:
         """The input of one half of a layer. ``half`` is 0 for the mixer, and 1 for the MLP."""
-        norm = self.config.names.norms_before[half]
-        return self.norm(f"{self.layer_name(index)}.{norm}", stream) if norm else stream
+        names = self.config.names
+        norm = names.norms_before[half]
+        if not norm or (names.embedding_norm and index == 0 and half == 0):
+            return stream
+        return self.norm(f"{self.layer_name(index)}.{norm}", stream)
 
     def add_to_stream(
         self, index: int, half: int, module: str, x: ir.Value, has_bias: bool, stream: ir.Value
@@ -120,6 +123,8 @@ class Parts:
         epsilon = config.epsilon / config.residual_scale**2
         if not config.layer_norm:
             return builder.ours(rms_norm, name, 1, x=x, weight=weight, epsilon=epsilon)[0]
+        if not config.norm_bias:
+            return builder.stock("LayerNormalization", name, x, weight, epsilon=epsilon)
         bias = builder.constant(f"{name}.bias", self.tensors.floats(f"{name}.bias", config.hidden) * factor)
         return builder.stock("LayerNormalization", name, x, weight, bias, epsilon=epsilon)
 

@@ -7,60 +7,50 @@ import onnx_ir as ir
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._model.encoder_texts import POOLING_MASK
+from catlass_ep._model.graph_names import EMBEDDINGS, SCORES
+from catlass_ep.custom_ops._definition import IR_VERSION
 from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._checkpoint.matrices import Matrix
 from catlass_ep.export._checkpoint.sentence_modules import Dense, LayerNorm, VectorStep
 from catlass_ep.export._checkpoint.sentence_settings import SentenceSettings
 from catlass_ep.export._graph.builder import GraphBuilder, dims_of
+from catlass_ep.export._layers.real_tokens import PADDED
 
-PADDED = ("batch_size", "sequence_length")
 _FLOAT = ir.DataType.FLOAT
-_TORCH_LAYER_NORM_EPSILON = 1e-5
 
 
 class PoolingBuilder:
-    def __init__(self, builder: GraphBuilder, mask: ir.Value, before: ir.Value, starts: ir.Value) -> None:
-        """``before`` counts the real tokens before each place. ``starts`` has each text's first row."""
+    def __init__(self, builder: GraphBuilder, mask: ir.Value, settings: SentenceSettings) -> None:
         self._builder = builder
         self._stock = builder.stock
         self._mask = mask
-        self._before = before
-        self._starts = starts
+        self._settings = settings
 
-    def first_tokens(self, x: ir.Value) -> ir.Value:
-        return self._stock("Gather", "first_tokens", x, self._starts, dims=["batch_size", dims_of(x)[-1]])
+    def pool(self, padded: ir.Value) -> ir.Value:
+        """From [batch, sequence, hidden] to [batch, width]."""
+        counted = self._mask
+        if self._settings.skips_prompt:
+            chosen = self._builder.input(POOLING_MASK, ir.DataType.INT64, *PADDED)
+            counted = self._stock("Mul", "pooling.counted", counted, chosen)
+        counted = self._cast("pooling.real", counted, _FLOAT)
+        modes = self._settings.pooling.modes
+        parts = [self._reduced(f"pooling.{i}", padded, counted, mode) for i, mode in enumerate(modes)]
+        if len(parts) == 1:
+            return parts[0]
+        dims = ["batch_size", len(parts) * dims_of(padded)[-1]]
+        return self._stock("Concat", "pooling", *parts, dims=dims, axis=-1)
 
-    def build(self, x: ir.Value, settings: SentenceSettings) -> ir.Value:
-        vectors = self._pooled(x, settings)
+    def finish(self, vectors: ir.Value) -> ir.Model:
+        """Adds the steps after the pooling, whose result is the model's output."""
+        settings = self._settings
         for index, step in enumerate(settings.steps):
             vectors = self._step(f"after_pooling.{index}", vectors, step)
         if 0 < settings.dimensions < dims_of(vectors)[-1]:
             dims: list[Any] = ["batch_size", settings.dimensions]
-            return self._stock("Slice", "truncated", vectors, [0], [settings.dimensions], [1], dims=dims)
-        return vectors
-
-    def _pooled(self, x: ir.Value, settings: SentenceSettings) -> ir.Value:
-        modes = settings.pooling.modes
-        if modes == ("cls",) and not settings.skips_prompt:
-            return self.first_tokens(x)
-        counted = self._mask
-        if settings.skips_prompt:
-            chosen = self._builder.input(POOLING_MASK, ir.DataType.INT64, *PADDED)
-            counted = self._stock("Mul", "pooling.counted", counted, chosen)
-        counted = self._cast("pooling.real", counted, _FLOAT)
-        padded = self._padded(x)
-        parts = [self._reduced(f"pooling.{i}", padded, counted, mode) for i, mode in enumerate(modes)]
-        if len(parts) == 1:
-            return parts[0]
-        dims = ["batch_size", len(parts) * dims_of(x)[-1]]
-        return self._stock("Concat", "pooling", *parts, dims=dims, axis=-1)
-
-    def _padded(self, x: ir.Value) -> ir.Value:
-        """From [tokens, hidden] to [batch, sequence, hidden]. Padding repeats its text's first token."""
-        within = self._stock("Mul", "pooling.within", self._before, self._mask)
-        starts = self._stock("Unsqueeze", "pooling.starts", self._starts, [1], dims=["batch_size", 1])
-        rows = self._stock("Add", "pooling.rows", within, starts)
-        return self._stock("Gather", "pooling.padded", x, rows, dims=[*PADDED, dims_of(x)[-1]])
+            vectors = self._stock("Slice", "truncated", vectors, [0], [settings.dimensions], [1], dims=dims)
+        vectors.name = SCORES if settings.ends_in_scores else EMBEDDINGS
+        self._builder.graph.outputs.append(vectors)
+        return ir.Model(self._builder.graph, ir_version=IR_VERSION)
 
     def _reduced(self, name: str, padded: ir.Value, counted: ir.Value, mode: str) -> ir.Value:
         """``counted`` is 1 for the tokens that take part, and 0 for the others."""
@@ -102,8 +92,7 @@ class PoolingBuilder:
                 x = self._linear(f"{name}.residual", x, step.residual_weight)
             return self._stock("Add", f"{name}.added", result, x) if step.has_residual else result
         if isinstance(step, LayerNorm):
-            epsilon = _TORCH_LAYER_NORM_EPSILON
-            return self._stock("LayerNormalization", name, x, step.weight, step.bias, epsilon=epsilon)
+            return self._stock("LayerNormalization", name, x, step.weight, step.bias, epsilon=step.epsilon)
         return self._stock("LpNormalization", name, x, axis=-1)
 
     def _linear(

@@ -11,7 +11,8 @@ from servers import ENCODER, HELLO, serving, with_tools
 from catlass_ep import LLM, Encoder
 from catlass_ep._model.tokenizer_files import read_tokenizer
 from catlass_ep._serve.openai import chat as our_chat
-from catlass_ep._serve.openai import completions, embeddings
+from catlass_ep._serve.openai import completions
+from catlass_ep._serve.retrieval import embeddings
 
 CITY = {"type": "object", "properties": {"city": {"$ref": "#/$defs/name"}}, "required": ["city"]}
 CITY |= {"additionalProperties": False, "$defs": {"name": {"enum": ["Oslo"]}}}
@@ -224,7 +225,8 @@ def test_refusals_say_what_is_needed(server, path, fields, param, words):
 def assert_too_long(server, path, body):
     error = server.refusal(path, body)
     assert (error["code"], error["param"]) == ("context_length_exceeded", next(iter(body)))
-    assert "maximum context length" in error["message"] and "truncate" not in error["message"]
+    assert "maximum context length" in error["message"]
+    assert path == "embeddings" or "truncate" not in error["message"]
 
 
 @pytest.mark.parametrize("length", [701, 200_000])

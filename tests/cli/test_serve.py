@@ -21,14 +21,15 @@ from models import assert_refused, edit_json
 from servers import ENCODER, HELLO, KEY, OTHER_KEY, serving, with_tools
 
 from catlass_ep import LLM
-from catlass_ep._encoder import open_encoder
+from catlass_ep._encoder_opening import open_encoder
 from catlass_ep._opening import open_engine
 from catlass_ep._serve import transport
 from catlass_ep._serve.app import make_app
 from catlass_ep._serve.errors import Refusal
-from catlass_ep._serve.models import EmbeddingModel, LanguageModel
-from catlass_ep._serve.openai import embeddings, generation
+from catlass_ep._serve.models import EncoderModel, LanguageModel
+from catlass_ep._serve.openai import generation
 from catlass_ep._serve.openai.completions import Completion
+from catlass_ep._serve.retrieval import embeddings
 from catlass_ep.export import export_llm
 
 # Its reply of some 10 MB is more than the buffers of a socket hold.
@@ -247,7 +248,7 @@ def test_the_event_loop_neither_parses_nor_tokenizes_nor_encodes(monkeypatch):
     monkeypatch.setattr(transport, "parse", recorded(transport.parse))
     monkeypatch.setattr(runner.texts, "single", recorded(runner.texts.single))
     monkeypatch.setattr(embeddings, "encode", recorded(embeddings.encode))
-    app = make_app(catalog_of(EmbeddingModel("encoder", runner)), 1)
+    app = make_app(catalog_of(EncoderModel("encoder", runner)), 1)
     assert asyncio.run(call(app, "embeddings", b'{"input": ["a", "b"]}'))[0] == 200
     # Each text is tokenized once.
     assert len(threads) == 4 and threading.current_thread() not in threads
@@ -255,7 +256,7 @@ def test_the_event_loop_neither_parses_nor_tokenizes_nor_encodes(monkeypatch):
 
 def test_a_short_embedding_does_not_wait_for_a_long_one(monkeypatch):
     runner = open_encoder(ENCODER, threads=1)
-    model = EmbeddingModel("encoder", runner)
+    model = EncoderModel("encoder", runner)
     long, short = (runner.texts.single(text, runner.texts.prompt()) for text in ("a" * 100, "b"))
     has_begun = threading.Event()
     has_short_ended = threading.Event()
@@ -269,9 +270,9 @@ def test_a_short_embedding_does_not_wait_for_a_long_one(monkeypatch):
 
     monkeypatch.setattr(runner, "run", counted)
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(model.embed, [long] * 50_000, has_short_ended.is_set)
+        pool.submit(model.run, [long] * 50_000, has_short_ended.is_set)
         has_begun.wait()
-        model.embed([short], lambda: False)
+        model.run([short], lambda: False)
         has_short_ended.set()
     # The long request has 10,000 batches, and it stops when it is cancelled.
     assert 1 in sizes and len(sizes) < 5000

@@ -20,8 +20,9 @@ from full_disk import no_room_past
 from huggingface_hub import constants
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from models import edit_json, tiny_llama, torch_logits
+from saved_encoders import SAVED, assert_results_of
 
-from catlass_ep import LLM, InputError
+from catlass_ep import LLM, Encoder, InputError
 from catlass_ep._export_cache import cached_export
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep.export import export_llm
@@ -231,3 +232,32 @@ def test_an_adapter_alone_fetches_the_base_that_it_names(hub, tiny_checkpoint, t
     assert export_with_base(adapter, base_model_name_or_path=str(tiny_checkpoint), revision=None) < 1e-3
     with pytest.raises(InputError, match="is an adapter, but its base model was not found"):
         export_with_base("our/adapter")
+
+
+def serve_encoder(hub, name, *left_out):
+    shutil.rmtree(hub.folders[MAIN])
+    shutil.copytree(SAVED / name, hub.folders[MAIN])
+    for file in left_out:
+        (hub.folders[MAIN] / file).unlink()
+
+
+def test_an_encoder_with_only_a_graph_opens_that_also_without_the_hub(hub):
+    serve_encoder(hub, "older", "model.safetensors")
+    assert_results_of("older", Encoder("our/tiny", threads=1))
+    hub.stop()
+    assert_results_of("older", Encoder("our/tiny", threads=1))
+
+
+def test_an_encoder_with_a_checkpoint_is_exported_unless_a_graph_is_named(hub, tmp_path):
+    serve_encoder(hub, "qwen3_embedding")
+    assert_results_of("qwen3_embedding", Encoder("our/tiny", file="onnx/model.onnx", threads=1))
+    assert not list(hub.cache.rglob("model.safetensors"))
+    assert Encoder("our/tiny", threads=1)._runner.folder == cached_export("our/tiny")
+    with pytest.raises(InputError, match=r"has no onnx/other\.onnx"):
+        Encoder("our/tiny", file="onnx/other.onnx")
+
+
+def test_a_language_model_is_not_exported_for_an_encoder(hub):
+    with pytest.raises(InputError, match="open it with LLM"):
+        Encoder("our/tiny")
+    assert not list(hub.cache.rglob("model.safetensors"))

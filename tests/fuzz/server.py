@@ -8,12 +8,12 @@ from pathlib import Path
 
 from cases import pick
 
-from catlass_ep._encoder import open_encoder
+from catlass_ep._encoder_opening import open_encoder
 from catlass_ep._opening import open_engine
 from catlass_ep._serve.app import make_app
 from catlass_ep._serve.catalog import Catalog
 from catlass_ep._serve.loader import Offer
-from catlass_ep._serve.models import EmbeddingModel, LanguageModel
+from catlass_ep._serve.models import EncoderModel, LanguageModel
 from fuzz.files import spoil_bytes, spoil_json
 
 SCHEMA = {
@@ -93,6 +93,11 @@ ANTHROPIC = [
         "context_management": {"edits": [EDIT]},
     },
 ]
+RERANKINGS = [
+    {"documents": ["b", {"text": "c"}], "top_n": 1, "return_documents": False, "max_tokens_per_doc": 2},
+    {"documents": ["b " * 200], "instruction": "d", "truncate_prompt_tokens": 150, "truncation_side": "left"},
+    {"texts": ["b", ""], "prompt_name": "cows", "truncate": True, "return_text": True},
+]
 BODIES = [
     *((path, body) for path in ("responses", "responses/input_tokens") for body in RESPONSES),
     *((path, body) for path in ("messages", "messages/count_tokens") for body in ANTHROPIC),
@@ -125,6 +130,20 @@ BODIES = [
     ),
     ("completions", {"prompt": [[1, 2], [256]], "echo": True, "logprobs": 1, "best_of": 1}),
     ("embeddings", {"input": ["a", "b c"], "encoding_format": "base64", "dimensions": 4}),
+    ("embeddings", {"input": "a" * 200, "input_type": "query", "truncate": "START", "normalize": True}),
+    (
+        "embeddings",
+        {"input": "a b c", "instruction": "d", "truncate_prompt_tokens": 4, "output_dimension": 2},
+    ),
+    *(("rerank", {"model": "reranker", "query": "a cat"} | body) for body in RERANKINGS),
+    ("tokenize", {"prompt": "a b", "add_special_tokens": False, "return_token_strs": True}),
+    ("tokenize", {"model": "encoder", "content": "a é", "add_special": True, "with_pieces": True}),
+    (
+        "tokenize",
+        {"messages": MESSAGES, "tools": [TOOL], "add_generation_prompt": False, "with_pieces": True},
+    ),
+    ("detokenize", {"tokens": [1, 2, 200]}),
+    ("detokenize", {"model": "encoder", "tokens": [0, 5]}),
 ]
 
 
@@ -136,9 +155,11 @@ def catalog_of(*models):
 
 @functools.cache
 def app_for(folder):
-    encoder = open_encoder(Path(__file__).parents[1] / "fixtures" / "encoder_v3")
+    fixtures = Path(__file__).parents[1] / "fixtures"
     language = LanguageModel("model", open_engine(folder, threads=2))
-    return make_app(catalog_of(language, EmbeddingModel("encoder", encoder)), 4)
+    encoder = EncoderModel("encoder", open_encoder(fixtures / "encoder_v3"))
+    reranker = open_encoder(fixtures / "sentence_transformers" / "qwen3_classifier_reranker")
+    return make_app(catalog_of(language, encoder, EncoderModel("reranker", reranker)), 4)
 
 
 async def call(app, path, body=None):

@@ -7,10 +7,9 @@ from starlette.routing import Route
 from catlass_ep._serve.catalog import Catalog
 from catlass_ep._serve.json_text import Json
 from catlass_ep._serve.loader import Offer
-from catlass_ep._serve.models import EmbeddingModel, LanguageModel
+from catlass_ep._serve.models import LanguageModel
 from catlass_ep._serve.openai.chat import ChatCompletion
 from catlass_ep._serve.openai.completions import Completion
-from catlass_ep._serve.openai.embeddings import Embeddings
 from catlass_ep._serve.openai.errors import error_response
 from catlass_ep._serve.openai.responses.reply import ResponseReply, count_input_tokens
 from catlass_ep._serve.transport import Endpoint, Transport
@@ -45,7 +44,6 @@ def openai_routes(catalog: Catalog, transport: Transport) -> list[Route]:
         post("/v1/responses", LanguageModel, ResponseReply),
         post("/v1/responses/input_tokens", LanguageModel, count_input_tokens),
         post("/v1/completions", LanguageModel, Completion),
-        post("/v1/embeddings", EmbeddingModel, lambda model, body, _: Embeddings(model, body)),
         Route("/v1/models", all_models),
         # ":path" lets the name contain a slash, as a hub id does.
         Route("/v1/models/{name:path}", one_model),

@@ -1,0 +1,1 @@
+"""The paths for search: embeddings, reranking and tokenizing."""
