@@ -49,7 +49,7 @@ test-full: test test-page $(if $(filter x86_64,$(shell uname -m)),test-isas) tes
 	CATLASS_FULL_SIZE=1 $(BIN)/pytest -q tests/operators/test_acceptance.py tests/soak.py
 
 SANITIZED := $(BIN)/python tests/run_sanitized.py
-KERNEL_TESTS := $(addprefix operators/test_,definitions edges library_edges formats rotated repeatability stock_matmul \
+KERNEL_TESTS := $(addprefix operators/test_,definitions edges library_edges formats gguf_types rotated repeatability stock_matmul \
 	stock_attention stock_layers onnx_backend work_sharing tall_products int8_attention float_layers quantized_graphs) provider/test_weights_option \
 	provider/test_plugin provider/test_choosing_kernels \
 	provider/test_fusion operators/test_chains operators/test_shortcuts provider/test_kernel_library tools/test_tuning engine/test_batching engine/test_step_plan
@@ -116,7 +116,7 @@ docs: $(VENV)/.built
 
 # A missed target fails the command, but not before the other benchmarks have run.
 bench: $(VENV)/.dev
-	status=0; for name in decoder startup families generation sampling scaling serving heavy_requests tool_loops cliffs existing_models other_tools single_nodes operators variants rotated growth interrupts; do \
+	status=0; for name in decoder startup gguf_files families generation sampling scaling serving heavy_requests tool_loops cliffs existing_models other_tools single_nodes operators variants rotated growth interrupts; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(VENV)/.tools:

@@ -30,11 +30,11 @@ class Contender:
         """Makes any files that are not there yet."""
         path = self.prepare_files(model, work)
         draft = str(prepare.default_export(self.draft, work)) if self.draft else None
-        llama_cpp = str(prepare.llama_cpp(work)) if self.runtime == "llama.cpp" else ""
-        return Setup(self.runtime, str(path), threads, isa, self.guesses, draft, llama_cpp)
+        bindings = str(prepare.llama_cpp(work)) if self.runtime == "llama.cpp" else ""
+        return Setup(self.runtime, str(path), threads, isa, self.guesses, draft, bindings)
 
 
-def _llama_cpp(quant: str) -> Contender:
+def llama_cpp(quant: str) -> Contender:
     return Contender("llama.cpp", quant, partial(prepare.gguf, quant=quant))
 
 
@@ -48,12 +48,12 @@ GENAI_ON_OURS = Contender("genai on catlass_ep", "", prepare.genai_export)
 GENAI = Contender("genai", "", prepare.genai_export)
 OPENVINO = Contender("OpenVINO", "", prepare.openvino_export)
 OPENVINO_LOOK_UP = replace(OPENVINO, variant="with look-up", guesses=True)
-LLAMA_Q4_0 = _llama_cpp("Q4_0")
+LLAMA_Q4_0 = llama_cpp("Q4_0")
 LLAMA_LOOK_UP = replace(LLAMA_Q4_0, variant="Q4_0 with look-up", guesses=True)
-LLAMA_IQ4_XS = _llama_cpp("IQ4_XS")
-LLAMA_Q8_0 = _llama_cpp("Q8_0")
+LLAMA_IQ4_XS = llama_cpp("IQ4_XS")
+LLAMA_Q8_0 = llama_cpp("Q8_0")
 # The experts stay in MXFP4, and all else is in Q8_0, as in gpt-oss's published GGUF file.
-LLAMA_MXFP4 = _llama_cpp("MXFP4_MOE")
+LLAMA_MXFP4 = llama_cpp("MXFP4_MOE")
 
 
 @contextlib.contextmanager

@@ -159,7 +159,7 @@ def import_llama_cpp(source: Path) -> Any:
     return llama_cpp
 
 
-class _LlamaCpp:
+class LlamaCpp:
     """Uses the C interface, since the Python class copies all logits while it guesses."""
 
     def __init__(self, setup: Setup) -> None:
@@ -181,6 +181,13 @@ class _LlamaCpp:
     def __call__(self, job: Job) -> Result:
         self._llama.llama_memory_clear(self._memory, True)
         return _timed(self._tokens(job.prompt), job)
+
+    def logits(self, tokens: list[int]) -> Any:
+        """[tokens, vocabulary], for at most one batch of tokens."""
+        self._llama.llama_memory_clear(self._memory, True)
+        self._run(tokens, all_logits=True)
+        rows = self._llama.llama_get_logits(self._context)
+        return np.ctypeslib.as_array(rows, (len(tokens), self._vocabulary)).copy()
 
     def _tokens(self, prompt: list[int]) -> Iterator[int]:
         for first in range(0, len(prompt), _LLAMA_CPP_BATCH):
@@ -225,7 +232,7 @@ RUNTIMES: dict[str, Callable[[Setup], Answerer]] = {
     "catlass_ep": _open_catlass,
     "genai": _open_genai,
     "genai on catlass_ep": _open_genai,
-    "llama.cpp": _LlamaCpp,
+    "llama.cpp": LlamaCpp,
     "OpenVINO": _open_openvino,
 }
 

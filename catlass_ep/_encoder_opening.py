@@ -6,9 +6,9 @@ from pathlib import Path
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, read_json_if_present
 from catlass_ep._engine.encoder_runner import EncoderGraph, EncoderRunner, reading_of_export
-from catlass_ep._export_cache import is_cached
+from catlass_ep._export_cache import DEFAULT_RECIPE, Recipe, is_cached
 from catlass_ep._model.encoder_folder import encoder_files
-from catlass_ep._model.folder import GENAI_CONFIG, is_graph_file, is_hub_id, is_our_export
+from catlass_ep._model.folder import GENAI_CONFIG, is_hub_repository, is_our_export
 from catlass_ep._opening import exported, with_threads
 from catlass_ep._provider.options import Options
 
@@ -27,7 +27,7 @@ def open_encoder(
     checked = with_threads(options, threads)
     if not isinstance(file, str | None):
         raise InputError(f"file is a {type(file).__name__}, but must be a name such as 'onnx/model.onnx'")
-    if _is_on_hub(source):
+    if is_hub_repository(source):
         source = fetched(source, must_encode=True, wants_graph=bool(pooling or file), file=file)
         file = None
     folder, model = encoder_files(exported(source), file)
@@ -49,14 +49,15 @@ def open_encoder(
 
 
 def fetched(
-    source: Source, must_encode: bool = False, wants_graph: bool = False, file: str | None = None
+    source: Source, must_encode: bool = False, wants_graph: bool = False, file: str | None = None, recipe: Recipe = DEFAULT_RECIPE
 ) -> Path:
     """Like ``exported``, but an encoder on the hub that we cannot export gives its own ONNX graph.
 
     With ``wants_graph``, any model on the hub does. That graph is ``file``, or else one of a usual name.
+    ``recipe`` is for language models alone.
     """
-    if not _is_on_hub(source) or (is_cached(os.fspath(source)) and not wants_graph):
-        return exported(source)
+    if not is_hub_repository(source) or (is_cached(os.fspath(source), recipe) and not wants_graph):
+        return exported(source, recipe)
     from catlass_ep.export import _onnx_encoders as onnx_encoders
 
     model = onnx_encoders.HubModel(os.fspath(source))
@@ -71,10 +72,6 @@ def fetched(
                 f"by its files, {source} is a language model, so open it with LLM; if it is an encoder, "
                 "export it with --task embed or --task rerank, or for an ONNX graph give pooling"
             )
-        return exported(source)
+        return exported(source, recipe)
     graph = None if onnx_encoders.can_be_exported(model) else onnx_encoders.download_graph(model, None)
     return graph or exported(source)
-
-
-def _is_on_hub(source: Source) -> bool:
-    return not is_graph_file(source) and is_hub_id(source)

@@ -22,6 +22,8 @@ _STREAM_SETTINGS = ("max_new_tokens", "ignore_eos", "temperature", "top_k", "top
 class LLM:
     """A decoder on this provider, from a hub id, our export, or one by onnxruntime-genai or optimum.
 
+    A GGUF file runs as it is, and ``owner/name:Q4_K_M`` names one on the hub.
+
     A hub id is exported once into a cache. Our exports answer up to ``batch_size`` prompts at once, on a
     cache of ``pool_tokens`` tokens in all. With ``paged``, a model that cannot do so is refused.
 

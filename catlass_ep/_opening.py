@@ -1,15 +1,17 @@
-"""Opens an engine on whatever a user names: an exported folder, or a hub id, which is exported first."""
+"""Opens an engine on whatever a user names: an exported folder, a GGUF file, or a hub id."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
 
+from catlass_ep._base.cache import is_linked_entry
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
 from catlass_ep._engine.guesser import open_guesser
 from catlass_ep._engine.runners import Runner, open_runner
-from catlass_ep._export_cache import cached_export
-from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, ModelFolder, is_graph_file, is_hub_id, open_folder
+from catlass_ep._export_cache import DEFAULT_RECIPE, Recipe, cached_export, linked_entry, linked_file
+from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, ModelFolder, is_graph_file, is_hub_repository, open_folder
+from catlass_ep._model.gguf_files import find_gguf
 from catlass_ep._model.graph_names import HIDDEN_STATES
 from catlass_ep._model.tokenizer_files import read_tokenizer
 from catlass_ep._provider.backends import python_backend
@@ -29,8 +31,9 @@ def open_engine(
     pool_tokens: int | None = None,
     prefix_mb: int = PREFIX_MB,
     draft: str | os.PathLike[str] | None = None,
+    recipe: Recipe = DEFAULT_RECIPE,
 ) -> Engine:
-    """The arguments are those of ``LLM``. They are checked before anything is downloaded."""
+    """The arguments are those of ``LLM``, and how to export hub ids. All are checked before any download."""
     checked = with_threads(options, threads)
     batch_size = check_count("batch_size", batch_size)
     prefix_mb = check_count("prefix_mb", prefix_mb, 0)
@@ -39,17 +42,21 @@ def open_engine(
         pool_tokens = check_count("pool_tokens", pool_tokens)
     if not isinstance(draft, str | os.PathLike | None):
         raise InputError(f"draft is a {type(draft).__name__}, but must be a folder or a hub id")
-    runner = _open_decoder(folder_or_hub_id, checked)
+    runner = _open_decoder(folder_or_hub_id, recipe, checked)
     if paged and not runner.is_paged:
         remedy = "name its folder instead" if is_graph_file(folder_or_hub_id) else "export it again"
         raise InputError(f"{folder_or_hub_id} has no pool of pages; {remedy}")
-    drafting = _open_further_tokens(runner, checked) if draft is None else _open_draft(draft, runner, checked)
+    drafting = (
+        _open_further_tokens(runner, checked)
+        if draft is None
+        else _open_draft(draft, recipe, runner, checked)
+    )
     guesser = open_guesser(runner, checked) if _is_on_cpu(runner, checked) else None
     return Engine(runner, batch_size, pool_tokens, prefix_mb, drafting, guesser)
 
 
-def _open_decoder(source: str | os.PathLike[str], options: dict[str, str]) -> Runner:
-    folder = open_folder(exported(source))
+def _open_decoder(source: str | os.PathLike[str], recipe: Recipe, options: dict[str, str]) -> Runner:
+    folder = open_folder(exported(source, recipe))
     runner = open_runner(folder, options)
     if not runner.states:
         raise InputError(
@@ -60,12 +67,14 @@ def _open_decoder(source: str | os.PathLike[str], options: dict[str, str]) -> Ru
     return runner
 
 
-def _open_draft(source: str | os.PathLike[str], model: Runner, options: dict[str, str]) -> Runner:
+def _open_draft(
+    source: str | os.PathLike[str], recipe: Recipe, model: Runner, options: dict[str, str]
+) -> Runner:
     if not model.can_check_guesses:
         raise InputError(
             f"a draft needs logits for several positions, but {model.folder.model} gives only the last"
         )
-    draft = _open_decoder(source, _for_draft(options))
+    draft = _open_decoder(source, recipe, _for_draft(options))
     if problem := _token_mismatch(model.folder, draft.folder):
         raise InputError(f"the draft {source} needs the tokenizer of {model.folder.path}, but {problem}")
     return draft
@@ -104,9 +113,18 @@ def with_threads(options: Options | None, threads: int | None) -> dict[str, str]
     return checked_options({**(options or {}), **({} if threads is None else {"threads": threads})})
 
 
-def exported(folder_or_hub_id: str | os.PathLike[str]) -> Path:
-    """The folder itself, or that of a hub model's export in the cache."""
-    is_local = is_graph_file(folder_or_hub_id) or not is_hub_id(folder_or_hub_id)
-    path = Path(folder_or_hub_id) if is_local else cached_export(os.fspath(folder_or_hub_id))
+def gguf_entry(source: str | os.PathLike[str]) -> Path | None:
+    """None unless the source is a GGUF file, one on the hub, or the cache's entry for one."""
+    # The file may have changed since an entry's path was handed out, so the entry is checked again.
+    file = linked_file(Path(source)) if is_linked_entry(Path(source)) else find_gguf(source)
+    return None if file is None else linked_entry(file).absolute()
+
+
+def exported(folder_or_hub_id: str | os.PathLike[str], recipe: Recipe = DEFAULT_RECIPE) -> Path:
+    """The folder itself, or the cache's entry for a GGUF file or for a hub model."""
+    if entry := gguf_entry(folder_or_hub_id):
+        return entry
+    is_remote = is_hub_repository(folder_or_hub_id)
+    path = cached_export(os.fspath(folder_or_hub_id), recipe) if is_remote else Path(folder_or_hub_id)
     # The program may change its working folder while the model is open.
     return path.absolute()

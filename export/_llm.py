@@ -13,7 +13,7 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.files import scratch_folder
 from catlass_ep._base.progress import Meter, note
-from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, GENAI_CONFIG, paged_graph_of
+from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, paged_graph_of
 from catlass_ep._model.graph_names import SAMPLING
 from catlass_ep._model.sampling_defaults import recommended
 from catlass_ep.custom_ops._formats.rotated import Rotated
@@ -31,7 +31,7 @@ from catlass_ep.export._graph.step_io import add_step_io
 from catlass_ep.export._guesser.learning import add_guesser, wants_guesser
 from catlass_ep.export._layers.decoder import DecoderBuilder
 from catlass_ep.export._layers.interface import CACHE_TYPES
-from catlass_ep.export._output.genai_config import genai_config
+from catlass_ep.export._output.genai_config import genai_config, write_genai_config
 from catlass_ep.export._output.ownership import earlier_files, write_recorded
 from catlass_ep.export._output.staging import staged
 from catlass_ep.export._output.store import ModelStore
@@ -133,7 +133,7 @@ def export_llm(
         if repacker:
             model.metadata_props[KEPT_QUANT] = repacker.method
         write_recorded(work, files)
-        _write_config(settings, work)
+        write_genai_config(settings, work)
         passes = []
         tokens = None
         quantize = partial(quantize_weights, store=store, meter=meter)
@@ -199,15 +199,11 @@ def export_llm(
 
 def _write_draft(model: ir.Model, settings: Mapping[str, Any], folder: Path, meter: Meter) -> None:
     """An 8-bit copy of the float model, to sample from. At 4 bits its text would turn to nonsense."""
-    _write_config(settings, folder)
+    write_genai_config(settings, folder)
     draft = model.clone()
     with ModelStore(folder / "model.onnx") as store:
         quantize_weights(draft, store, Scheme(Rotated(8), table=Rotated(8)), meter=meter)
         store.save(draft)
-
-
-def _write_config(settings: Mapping[str, Any], folder: Path) -> None:
-    (folder / GENAI_CONFIG).write_text(json.dumps(settings, indent=2) + "\n")
 
 
 def _padded_if_possible(model: ir.Model, store: ModelStore) -> ir.Model | None:

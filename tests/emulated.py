@@ -9,8 +9,9 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 from cases import int8_attention, pick, seeds
+from gguf_weights import gguf_case, random_blocks
 from hypothesis import given
-from nodes import kernels_of, normal, random_weight
+from nodes import assert_close, kernels_of, normal, random_weight
 from numpy.testing import assert_array_equal
 from test_definitions import CASES, assert_matches
 from test_int8_attention import assert_rounds_as_defined
@@ -19,6 +20,7 @@ from test_rotated import BITS, any_bytes
 import catlass_ep
 from catlass_ep import _native
 from catlass_ep._provider.plugin import describe
+from catlass_ep.custom_ops._formats.gguf import GGUF_TYPES
 
 QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu"]
 RUNNERS = {
@@ -83,11 +85,12 @@ def foreign(request):
         yield request.param
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("make", [*CASES.values(), gguf_case], ids=[*CASES, "GGUF"])
 @given(seed=seeds)
-def test_kernel_matches_reference(foreign, name, seed):
+def test_kernel_matches_reference(foreign, make, seed):
     rng = np.random.default_rng(seed)
-    case = CASES[name](rng)
+    case = make(rng)
+    name = case.op.name
     fast = [kernel for kernel in kernels_of(name) if kernel != "reference"]
     options = {"isa": foreign, "threads": pick(rng, 1, 3), f"kernel.op.{name}": pick(rng, *fast)}
     found = getattr(catlass_ep.kernels, case.op.function_name)(**case.arguments, options=options)
@@ -120,6 +123,17 @@ def test_rotated_weights_give_the_bits_of_the_portable_tiles(foreign, rng, bits)
     for count in (1, 2, 3, 4, 5, 21):
         found = catlass_ep.kernels.quant_linear(x[:count], k=2300, **weight, options={"isa": foreign})
         assert_array_equal(found, expected[:count])
+
+
+@pytest.mark.parametrize("compute", ["int8_fp4", "fp32"])
+@pytest.mark.parametrize("kind", GGUF_TYPES)
+def test_gguf_types_agree_with_the_portable_tiles(foreign, rng, kind, compute):
+    x = normal(rng, 13, 768)
+    weight = random_blocks(rng, kind, 53, 768)
+    product = partial(catlass_ep.kernels.quant_linear, weight=weight, k=768, compute=compute)
+    expected = product(x, options={"isa": "portable"})
+    for count in (1, 2, 3, 4, 13):
+        assert_close(product(x[:count], options={"isa": foreign}), expected[:count], 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(12))

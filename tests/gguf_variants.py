@@ -89,7 +89,27 @@ VARIANTS = {
 }
 
 
-def rewritten(fixture, changes, target):
+def as_fp32(tensor):
+    return tensor.data.astype(np.float32, casting="safe"), None
+
+
+def quantized(fixture, kind, folder):
+    """Two files: one with every matrix in this type that can be, and one with what those decode to."""
+    kind = gguf.GGMLQuantizationType[kind]
+
+    def blocks(tensor):
+        is_matrix = tensor.tensor_type == gguf.GGMLQuantizationType.F16 and tensor.data.shape[-1] % 32 == 0
+        if not is_matrix:
+            return tensor.data, tensor.tensor_type
+        return gguf.quantize(tensor.data.astype(np.float32), kind), kind
+
+    def decoded(tensor):
+        return gguf.dequantize(*blocks(tensor)).astype(np.float32), None
+
+    return [rewritten(fixture, {}, folder / f"{form.__name__}.gguf", form) for form in (blocks, decoded)]
+
+
+def rewritten(fixture, changes, target, stored=as_fp32):
     """Writes the changed file with llama.cpp's own library, with fp32 for fp16, and returns its path."""
     reader = gguf.GGUFReader(FILES / f"{fixture}.gguf")
     settings = {key: field.contents() for key, field in reader.fields.items() if not key.startswith("GGUF.")}
@@ -105,7 +125,8 @@ def rewritten(fixture, changes, target):
             writer.add_key_value(key, value, kind)
     for tensor in reader.tensors:
         if tensor.name not in changes:
-            writer.add_tensor(tensor.name, tensor.data.astype(np.float32, casting="safe"))
+            data, kind = stored(tensor)
+            writer.add_tensor(tensor.name, data, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -112,3 +112,18 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def joined(arrays: Sequence[Array]) -> Array:
+    """np.concatenate, but without a copy where the arrays are consecutive rows of one."""
+    first = arrays[0]
+    address = first.ctypes.data
+    for array in arrays:
+        is_piece = array.base is not None and array.base is first.base and array.flags.c_contiguous
+        if not is_piece or array.ctypes.data != address:
+            return np.concatenate(arrays)
+        address += array.nbytes
+    shape = (sum(map(len, arrays)), *first.shape[1:])
+    size = address - first.ctypes.data
+    whole = np.lib.stride_tricks.as_strided(first.view(np.uint8), (size,), (1,), writeable=False)
+    return whole.view(first.dtype).reshape(shape)

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 
+from catlass_ep._base.cache import is_linked_entry, weights_root
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import inside
-
-# The session's config entry that says where the weights of a model that is given as bytes lie.
-WEIGHTS_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 
 
 def load_graph(source: str | bytes) -> onnx.ModelProto:
@@ -18,6 +17,13 @@ def load_graph(source: str | bytes) -> onnx.ModelProto:
     if isinstance(source, bytes):
         return onnx.load_from_string(source)
     return onnx.load(source, load_external_data=False)
+
+
+def load_with_weights(path: Path) -> ir.Model:
+    """External weights are read only when their numbers are asked for."""
+    model = ir.load(path)
+    ir.external_data.set_base_dir(model.graph, weights_root(path))
+    return model
 
 
 def subgraphs_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
@@ -47,9 +53,11 @@ def _external_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
 
 def _data_ranges(model: Path) -> Iterator[tuple[Path, int, int]]:
     """The file, the offset and the length of each external tensor."""
+    root = weights_root(model)
     for tensor in _external_tensors(load_graph(str(model)).graph):
         place = {entry.key: entry.value for entry in tensor.external_data}
-        path = inside(model.parent, place.get("location", ""))
+        location = place.get("location", "")
+        path = inside(root, location) if root == model.parent else root / location
         yield path, int(place.get("offset", 0)), int(place.get("length", 0))
 
 
@@ -80,6 +88,8 @@ def weights_folder(model: onnx.ModelProto, path: Path) -> Path:
     From a path, onnxruntime follows links that end in the model's folder or beside the real model file, as
     those of the hub's cache do. From bytes it knows one folder only, so such links are resolved here.
     """
+    if is_linked_entry(path.parent):
+        return weights_root(path)
     home = path.parent.resolve()
     real_home = path.resolve().parent
     entries = [e for t in _external_tensors(model.graph) for e in t.external_data if e.key == "location"]

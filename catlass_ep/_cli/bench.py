@@ -14,7 +14,7 @@ from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize, time
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="an exported folder, or a hub id")
+    parser.add_argument("model", help="an exported folder, a GGUF file, or a hub id")
     add_count(parser, "--prefill", 512, "tokens to prefill")
     add_count(parser, "--decode", 128, "tokens to decode")
     add_count(parser, "--context", 16, "tokens before decoding")

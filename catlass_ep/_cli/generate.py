@@ -12,6 +12,7 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import MAX_TEXT_BYTES, text_from
 from catlass_ep._base.progress import note
 from catlass_ep._cli.answer_flags import add_answer_arguments, sampling_of, template_choice_of
+from catlass_ep._cli.recipe_flags import add_recipe_arguments, recipe_of
 from catlass_ep._cli.shared import BAD_INPUT, add_draft_argument, add_option_arguments, options_of, print_json
 from catlass_ep._engine.chat import Turn
 from catlass_ep._engine.engine import BATCH_SIZE, Engine
@@ -32,7 +33,11 @@ _RESET = "/reset"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="an exported folder, or a hub id, which is exported once into a cache")
+    parser.add_argument(
+        "model",
+        help="an exported folder; a GGUF file, also as owner/name:TYPE on the hub; or a hub id, which is "
+        "exported once into a cache",
+    )
     source = parser.add_mutually_exclusive_group()
     source.add_argument("-p", "--prompt", help="the prompt; by default it is read from standard input")
     source.add_argument(
@@ -52,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_draft_argument(parser)
     add_option_arguments(parser)
+    add_recipe_arguments(parser)
     add_answer_arguments(parser, "By default, an answer is greedy and has at most 256 tokens.")
     job = parser.add_argument_group("with --prompts")
     job.add_argument(
@@ -100,6 +106,7 @@ def _open(arguments: argparse.Namespace) -> Engine:
         batch_size=1,
         pool_tokens=arguments.pool_tokens,
         draft=arguments.draft,
+        recipe=recipe_of(arguments, [arguments.model]),
     )
     engine.tokenizer.choose_template(template)
     return engine
@@ -113,6 +120,7 @@ def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         "options": options_of(arguments),
         "batch_size": BATCH_SIZE if arguments.batch_size is None else arguments.batch_size,
         "pool_tokens": arguments.pool_tokens,
+        "recipe": recipe_of(arguments, [arguments.model]),
     }
     settings = _JOB_DEFAULTS | settings | {"system": arguments.system}
     job = Job(model, settings, not arguments.no_chat_template, template_choice_of(arguments))

@@ -6,9 +6,9 @@ import textwrap
 import onnxruntime as ort
 
 from catlass_ep import __version__, get_ep_name, get_include, get_library_path
+from catlass_ep._base.cache import cache_dir
 from catlass_ep._base.errors import InputError
 from catlass_ep._cli.shared import print_json, print_table
-from catlass_ep._model.folder import cache_dir
 from catlass_ep._provider.machine import cpu_name, default_threads
 from catlass_ep._provider.plugin import describe, describe_gpu, ep_device
 

@@ -8,7 +8,7 @@ from catlass_ep._opening import exported
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="an exported folder, or a hub id")
+    parser.add_argument("model", help="an exported folder, a GGUF file, or a hub id")
     parser.add_argument("--minutes", type=float, default=5, metavar="N", help="how long to learn; default: 5")
     add_threads_argument(parser)
 

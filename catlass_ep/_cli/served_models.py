@@ -10,9 +10,11 @@ from typing import NamedTuple
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import note
 from catlass_ep._cli.answer_flags import AnswerDefaults, add_answer_arguments
+from catlass_ep._cli.recipe_flags import add_recipe_arguments, recipe_of
 from catlass_ep._cli.shared import add_count, add_draft_argument, add_option_arguments, options_of
 from catlass_ep._encoder_opening import fetched, open_encoder
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
+from catlass_ep._export_cache import Recipe
 from catlass_ep._model.encoder_folder import encoder_files, holds_encoder
 from catlass_ep._model.footprint import weight_bytes
 from catlass_ep._opening import exported, open_engine
@@ -71,6 +73,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_draft_argument(parser)
     add_option_arguments(parser)
+    add_recipe_arguments(parser)
     add_answer_arguments(parser, "These replace each language model's defaults. A request may override them.")
 
 
@@ -80,7 +83,8 @@ def open_catalog(arguments: argparse.Namespace) -> Catalog:
     encoders = [_apart_from(models, _named(text)) for text in arguments.encoder]
     _check_before_downloading([*models, *encoders], arguments)
     defaults = AnswerDefaults.of(arguments)
-    offers = [_offer(model, defaults, arguments) for model in models]
+    recipe = recipe_of(arguments, [model.source for model in models])
+    offers = [_offer(model, recipe, defaults, arguments) for model in models]
     offers += [_named_encoder_offer(encoder, arguments) for encoder in encoders]
     kinds = Counter(offer.kind for offer in offers for _ in offer.names)
     if arguments.draft and sum(offer.kind is LanguageModel for offer in offers) != 1:
@@ -126,11 +130,11 @@ def _check_before_downloading(models: list[_Named], arguments: argparse.Namespac
             check_count(flag, value)
 
 
-def _offer(model: _Named, defaults: AnswerDefaults, arguments: argparse.Namespace) -> Offer:
-    path = fetched(model.source)
+def _offer(model: _Named, recipe: Recipe, defaults: AnswerDefaults, arguments: argparse.Namespace) -> Offer:
+    path = fetched(model.source, recipe=recipe)
     if holds_encoder(path):
         return _encoder_offer(model.name, path, arguments)
-    draft = exported(arguments.draft) if arguments.draft else None
+    draft = exported(arguments.draft, recipe) if arguments.draft else None
     size = weight_bytes(path) + (weight_bytes(draft) if draft else 0)
     open_model = partial(_open_language, model.name, path, draft, defaults, arguments)
     return Offer((model.name,), LanguageModel, size, open_model)

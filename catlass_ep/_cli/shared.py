@@ -58,7 +58,7 @@ def add_workload_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="an ONNX file, or a decoder's folder")
+    parser.add_argument("model", help="an ONNX file, a decoder's folder, or a GGUF file")
     parser.add_argument(
         "--inputs",
         metavar="FILE.npz",

@@ -18,6 +18,7 @@ GENAI_CONFIG = "genai_config.json"
 FURTHER_TOKENS_GRAPH = "further_tokens.onnx"
 GUESSER_FILE = "guesser.safetensors"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_GGUF = re.compile(rf"(?P<id>{_HUB_ID.pattern}):(?P<type>\w[\w./+-]*)")
 # How optimum and the hub's onnx-community name their graphs. Of several, the first is taken.
 _GRAPHS = ("model", "decoder_model_merged")
 _PRECISIONS = ("_q4", "_q4f16", "_int8", "_quantized", "", "_fp16")
@@ -60,22 +61,24 @@ class ModelFolder:
     state_names: tuple[StateNames, ...] = tuple(_USUAL_STATES.values())
 
 
-def cache_dir() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "catlass_ep"
-    return Path(os.environ.get("CATLASS_EP_CACHE") or default)
-
-
 def is_hub_id(source: str | os.PathLike[str]) -> bool:
-    """False for a folder that exists. Fails for anything that is neither."""
-    if os.path.isdir(source):
+    """False for a folder or a GGUF file that exists. Fails for anything that is none of the three."""
+    if os.path.isdir(source) or is_gguf_file(source):
         return False
-    if is_gguf_file(source):
-        raise InputError(f"{source} is a GGUF file; export it first: catlass-ep export {source} OUT")
     if os.path.exists(source):
-        raise InputError(f"{source} is a file, but a model's folder is needed")
+        raise InputError(f"{source} is a file, but a model's folder is needed, or a GGUF file")
+    if isinstance(source, str) and HUB_GGUF.fullmatch(source):
+        return True
+    if os.fspath(source).endswith(".gguf"):
+        raise InputError(f"there is no file '{source}'; one on the hub is named as in owner/name:Q4_K_M")
     if not isinstance(source, str) or not _HUB_ID.fullmatch(source):
         raise InputError(f"there is no folder '{source}', and that is no hub id such as owner/name")
     return True
+
+
+def is_hub_repository(source: str | os.PathLike[str]) -> bool:
+    """Whether the source names a whole model on the hub, and neither a local one nor one GGUF file there."""
+    return not is_graph_file(source) and is_hub_id(source) and not HUB_GGUF.fullmatch(os.fspath(source))
 
 
 def is_our_export(model: Path) -> bool:
@@ -135,6 +138,8 @@ def open_folder(path: Path) -> ModelFolder:
     has_config = (folder / "config.json").is_file()
     if graph is None or not has_config:
         hint = f"; export it first: catlass-ep export {path} OUT" if has_config else ""
+        if files := sorted(folder.glob("*.gguf")):
+            hint = f"; name one of its GGUF files, such as {files[0]}"
         if is_our_export(folder / "model.onnx"):
             hint = "; if it is an embedding or reranking model, open it with Encoder"
         raise InputError(

@@ -7,9 +7,9 @@ import onnxruntime as ort
 from google.protobuf.message import DecodeError
 
 from catlass_ep import _native
+from catlass_ep._base.cache import WEIGHTS_FOLDER_KEY
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.graph_files import (
-    WEIGHTS_FOLDER_KEY,
     load_graph,
     nested_nodes,
     subgraphs_of,

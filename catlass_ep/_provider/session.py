@@ -10,6 +10,7 @@ from typing import Any
 import onnxruntime as ort
 
 from catlass_ep import _native
+from catlass_ep._base.cache import WEIGHTS_FOLDER_KEY, is_linked_entry, weights_root
 from catlass_ep._base.data_hash import check_data_hash
 from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._provider.backends import python_backend
@@ -87,6 +88,10 @@ def open_session(
         from catlass_ep._provider.inlining import inline_for_cpu_ep
 
         source = inline_for_cpu_ep(source, label, rules, provider_options, sess_options)
+    if isinstance(source, str) and is_linked_entry(Path(source).parent):
+        # Given a path, onnxruntime reads no weights outside that path's folder.
+        sess_options.add_session_config_entry(WEIGHTS_FOLDER_KEY, str(weights_root(Path(source))))
+        source = Path(source).read_bytes()
     with plain_ort_errors("an option"):
         sess_options.add_provider_for_devices([device], provider_options)
     record = _native.Record()

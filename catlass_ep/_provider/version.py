@@ -6,4 +6,4 @@ __version__: str = describe()["version"]
 
 # An exported model's metadata holds its format version under this key.
 FORMAT_KEY = "catlass_ep.format_version"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5

@@ -18,6 +18,7 @@ from catlass_ep._model.folder import (
     optimum_folder,
 )
 from catlass_ep._model.graph_names import CACHE_BRANCH, LOGITS_TO_KEEP
+from catlass_ep._opening import gguf_entry
 
 _TOKENS = ("input_ids", "inputs_embeds")
 _OTHER_INPUTS = {*_TOKENS, "per_layer_inputs", "attention_mask", "position_ids", CACHE_BRANCH, LOGITS_TO_KEEP}
@@ -28,6 +29,7 @@ def find_model(path: Path, has_own_inputs: bool = False) -> tuple[Path, ModelFol
 
     ``has_own_inputs`` says that the user gives the inputs or their sizes, which are those of model.onnx.
     """
+    path = gguf_entry(path) or path
     model = model_file(path)
     folder = path if path.is_dir() else path.parent
     if not (folder / GENAI_CONFIG).exists():

@@ -7,7 +7,8 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 
-from catlass_ep._base.graph_files import WEIGHTS_FOLDER_KEY, load_graph, subgraphs_of, weights_folder
+from catlass_ep._base.cache import WEIGHTS_FOLDER_KEY
+from catlass_ep._base.graph_files import load_graph, subgraphs_of, weights_folder
 from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import create_session, model_source, node_records
 

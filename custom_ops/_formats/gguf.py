@@ -106,7 +106,7 @@ class GgufType:
     scale: _Factors  # their product is each sub-block's scale
     minimum: _Factors = ()  # likewise
     sub_block: int = 32
-    # A node's tensor tells its type by the bytes of a block. Where two types have as many, this tells them apart.
+    # The bytes of a block tell a weight's type. Where two types have as many, this tells them apart.
     tensor_type: str = "uint8"
 
     @property
@@ -117,19 +117,24 @@ class GgufType:
         """A node's weight, from a file's bytes of each row."""
         return rows.reshape(len(rows), -1, self.bytes).view(self.tensor_type)
 
-    def decode(self, weight: Array) -> Array:
-        """[N, K] in fp32, exactly as llama.cpp decodes it."""
+    def sub_blocks(self, weight: Array) -> tuple[Array, Array, Array | None]:
+        """The levels as [N, sub-blocks, size], and the scales and any minimums as [N, sub-blocks, 1]."""
         blocks = weight.view(np.uint8)
-        rows, count, _ = blocks.shape
+        shape = (len(blocks), blocks.shape[1] * self.size // self.sub_block)
 
         def product(factors: _Factors) -> Array:
-            return reduce(np.multiply, (factor.read(blocks) for factor in factors))[..., None]
+            return reduce(np.multiply, (factor.read(blocks) for factor in factors)).reshape(*shape, 1)
 
-        levels = self.levels.read(blocks).reshape(rows, count, self.size // self.sub_block, self.sub_block)
-        values = levels * product(self.scale)
-        if self.minimum:
-            values += product(self.minimum)
-        return np.asarray(values.reshape(rows, count * self.size))
+        levels = self.levels.read(blocks).reshape(*shape, self.sub_block)
+        return levels, product(self.scale), product(self.minimum) if self.minimum else None
+
+    def decode(self, weight: Array) -> Array:
+        """[N, K] in fp32, exactly as llama.cpp decodes it."""
+        levels, scales, minimums = self.sub_blocks(weight)
+        values = levels * scales
+        if minimums is not None:
+            values += minimums
+        return np.asarray(values.reshape(len(weight), weight.shape[1] * self.size))
 
     def emit_rows(self, g: Builder, weight: ir.Value, k: int) -> ir.Value:
         """``decode`` in a function body."""
@@ -141,7 +146,7 @@ class GgufType:
         return g("Reshape", values, [0, k])
 
     def emit_blocks(self, g: Builder, weight: ir.Value, k: int) -> tuple[ir.Value, ir.Value]:
-        """For a type without minimums: the levels plus 128 as uint8 [N, sub-blocks, size], and their scales."""
+        """Without minimums: the levels plus 128 as uint8 [N, sub-blocks, size], and their scales."""
         blocks = g.cast(weight, ir.DataType.UINT8)
         raised = self.levels.emit(g, blocks, (self.levels.values.astype(np.int16) + 128).astype(np.uint8))
         scales = g("Squeeze", self._emit_product(g, self.scale, blocks, k), [2])

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import huggingface_hub as hub
 
+from catlass_ep._base.cache import cache_dir
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import check_stays_inside, inside, naming_full_disk
-from catlass_ep._model.folder import cache_dir
+from catlass_ep._base.hub_errors import explained, status_of
+from catlass_ep._model.gguf_files import check_names_its_type
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -58,7 +60,7 @@ class HubModel(Location):
             # Asked once, since each download would wait for a hub that is down.
             hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json", revision=commit))
         except Exception as error:  # the errors of the network share no base class with the hub's
-            self._failure = "" if _status(error) == HTTPStatus.NOT_FOUND else _explain(error)
+            self._failure = "" if status_of(error) == HTTPStatus.NOT_FOUND else explained(error)
         try:
             self.need("config.json")
         except InputError:
@@ -73,6 +75,15 @@ class HubModel(Location):
             self._found[file] = self._fetch(file)
         return self._found[file]
 
+    def need(self, file: str) -> Path:
+        try:
+            return super().need(file)
+        except InputError:
+            # Some repositories of GGUF files have a config.json, but none has safetensors.
+            if not self._failure and file in ("config.json", "model.safetensors"):
+                check_names_its_type(self.name)
+            raise
+
     def _fetch(self, file: str) -> Path | None:
         inside(Path(self.name), file)
         try:
@@ -85,12 +96,12 @@ class HubModel(Location):
         except Exception as error:  # as above
             if self._commit and self._failure:
                 return None
-            if self._commit and _status(error) == HTTPStatus.NOT_FOUND:
+            if self._commit and status_of(error) == HTTPStatus.NOT_FOUND:
                 self._remember_absent(file)
                 return None
             raise InputError(
                 f"there is no folder '{self.name}', and the Hugging Face hub did not give its {file}: "
-                f"{self._failure or _explain(error)}"
+                f"{self._failure or explained(error)}"
             ) from None
         self._commit = path.parents[file.count("/")].name
         return path
@@ -118,17 +129,3 @@ class HubModel(Location):
             )
         cached = hub.try_to_load_from_cache(self.name, file, revision=self._commit)
         return cached is hub._CACHED_NO_EXIST or self._absence_mark(file).exists()
-
-
-def _status(error: BaseException) -> int | None:
-    responses = (getattr(link, "response", None) for link in (error, error.__cause__))
-    return next((response.status_code for response in responses if response is not None), None)
-
-
-def _explain(error: BaseException) -> str:
-    if _status(error) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        return (
-            "access was denied. Check the name. For a gated or private model, ask for access on its page, "
-            "and then log in with `hf auth login` or set HF_TOKEN"
-        )
-    return next((line for line in str(error.__cause__ or error).splitlines() if line), type(error).__name__)

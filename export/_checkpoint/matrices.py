@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
+from catlass_ep._base.arrays import joined
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import BLOCK_SIZE
@@ -35,17 +36,10 @@ class Matrix:
         return replace(self, name=name, rows=len(rows), load=lambda: self.load().rows(rows))
 
     def scaled(self, factors: Array) -> "Matrix":
-        """With each row multiplied by its factor."""
+        """A matrix of floats, with each row multiplied by its factor."""
 
         def load() -> Weight:
-            weight, column = self.load(), factors[:, None]
-            if weight.scales is None:
-                return Weight(weight.values.astype(np.float32) * column)
-            if weight.scales.dtype == np.uint8:
-                raise InputError(
-                    f"'{self.name}' has powers of two as scales, which cannot take its experts' factors"
-                )
-            return replace(weight, scales=weight.scales * column)
+            return Weight(self.load().values.astype(np.float32) * factors[:, None])
 
         return replace(self, load=load, dtype=ir.DataType.FLOAT)
 
@@ -88,6 +82,6 @@ def stack_experts(name: str, matrices: Sequence[Matrix]) -> Matrix:
         for other, form in zip(matrices, forms, strict=True):
             if form != forms[0]:
                 raise refuse(other, f"has another format than '{first.name}'")
-        return Weight.stacked(weights)
+        return Weight(*map(joined, zip(*(weight.tables() for weight in weights), strict=True)))
 
     return replace(first, name=name, rows=first.rows * len(matrices), load=load)

@@ -6,7 +6,8 @@ from typing import Any
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields
-from catlass_ep._model.folder import is_gguf_file, is_hub_id
+from catlass_ep._model.folder import is_hub_id
+from catlass_ep._model.gguf_files import find_gguf
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._checkpoint.gguf.checkpoint import GgufFile
 from catlass_ep.export._checkpoint.in_memory import InMemory
@@ -19,8 +20,8 @@ from catlass_ep.export._checkpoint.stored import Stored, has_weights
 
 def open_checkpoint(source: Any) -> Checkpoint:
     if isinstance(source, str | os.PathLike):
-        if is_gguf_file(source):
-            return GgufFile(Path(source))
+        if file := find_gguf(source):
+            return GgufFile(file)
         return _open_files(HubModel(os.fspath(source)) if is_hub_id(source) else Folder(os.fspath(source)))
     if hasattr(source, "config") and hasattr(source, "state_dict"):
         return InMemory(source)

@@ -10,8 +10,11 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import tokenizers
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, read_json, read_text, scratch_folder
@@ -29,6 +32,8 @@ _TEMPLATES = (_TEMPLATE, *(f"additional_chat_templates/{name}.jinja" for name in
 # A model that also sees images may keep its template only here, for its processor.
 _PROCESSOR_TEMPLATE = "chat_template.json"
 TOKENIZER_SOURCES = ("tokenizer.json", *_VOCABULARIES, *_SETTINGS, *_TEMPLATES, _PROCESSOR_TEMPLATE)
+# onnxruntime-genai knows the general class of tokenizers only by its older name.
+_GENERAL_CLASS = "PreTrainedTokenizerFast"
 # transformers makes a list of this length before we can look at it.
 _MOST_LABELS = 1 << 20
 
@@ -121,10 +126,14 @@ def resolve_tokenizer(location: Location, config: Any) -> Any:
     return tokenizer
 
 
-def wrap_tokenizer(what: str, built: Any, **settings: Any) -> Any:
-    """One of transformers, from one of the tokenizers library."""
-    with _transformers(what) as (transformers, _):
-        return transformers.PreTrainedTokenizerFast(tokenizer_object=built, **settings)
+@dataclass(frozen=True)
+class BareTokenizer:
+    """What the exporter asks of a tokenizer of transformers, without the seconds that its import takes."""
+
+    backend_tokenizer: tokenizers.Tokenizer
+    special_tokens_map: dict[str, str]
+    chat_template: dict[str, str]
+    eos_token_id: int | None
 
 
 def _copy_clean(source: Path, target: Path) -> None:
@@ -146,16 +155,22 @@ def tokenizer_files(tokenizer: Any) -> dict[str, bytes]:
         raise InputError(
             f"the tokenizer is a {type(tokenizer).__name__}, which cannot be saved as a tokenizer.json"
         )
-    added = tokenizer.added_tokens_decoder
-    framed, plain = (tokenizer.encode("a", add_special_tokens=add) for add in (True, False))
+    backend = tokenizer.backend_tokenizer
+    if isinstance(tokenizer, BareTokenizer):
+        kind = _GENERAL_CLASS
+        framed, plain = (backend.encode("a", add_special_tokens=add).ids for add in (True, False))
+    else:
+        kind = type(tokenizer).__name__.replace("TokenizersBackend", _GENERAL_CLASS)
+        framed, plain = (tokenizer.encode("a", add_special_tokens=add) for add in (True, False))
+    added = backend.get_added_tokens_decoder()
     settings = {
-        # onnxruntime-genai reads these three, and knows the general class only by its older name.
-        "tokenizer_class": type(tokenizer).__name__.replace("TokenizersBackend", "PreTrainedTokenizerFast"),
+        # onnxruntime-genai reads these three.
+        "tokenizer_class": kind,
         "add_bos_token": framed[:1] != plain[:1],
         "added_tokens_decoder": {id_: token.__getstate__() for id_, token in added.items()},
         **tokenizer.special_tokens_map,
     }
-    files = {"tokenizer.json": tokenizer.backend_tokenizer.to_str().encode()}
+    files = {"tokenizer.json": backend.to_str().encode()}
     found = tokenizer.chat_template
     templates = dict(found) if isinstance(found, dict) else {"default": found}
     for_chat = {

@@ -130,7 +130,7 @@ class GraphBuilder:
                 "weight": self.lazy(f"{matrix.name}.weight", matrix.dtype, dims, lambda: matrix.load().values)
             }
         weight = matrix.load()
-        if weight.format(matrix.layout.block_size).is_e2m1:
+        if (weight.gguf_type() or weight.format(matrix.layout.block_size)).is_e2m1:
             self._e2m1_weights.add(matrix.name)
         tables = dict(zip(_WEIGHT_PORTS, weight.tables(), strict=False))
         if "zero_points" in tables and tables["zero_points"].dtype == np.uint8:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-import onnx_ir as ir
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
+from catlass_ep._base.graph_files import load_with_weights
 from catlass_ep._engine.runners import Runner
 from catlass_ep._model.graph_names import HIDDEN_STATES
 from catlass_ep.custom_ops import quant_linear
@@ -16,7 +16,7 @@ from catlass_ep.export._graph.weights import array_of
 
 class OutputLayer:
     def __init__(self, graph_file: Path) -> None:
-        outputs = {value.name: value for value in ir.load(graph_file).graph.outputs}
+        outputs = {value.name: value for value in load_with_weights(graph_file).graph.outputs}
         nodes = [node for node in outputs[HIDDEN_STATES].consumers() if node.op_type == quant_linear.name]
         if not nodes:
             raise InputError(

@@ -9,6 +9,7 @@ from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops import expert_linear, rms_norm, route_tokens
 from catlass_ep.export._checkpoint.matrices import Matrix
 from catlass_ep.export._families.description import Experts, MlpSettings
+from catlass_ep.export._graph.builder import dims_of
 from catlass_ep.export._layers.parts import Parts
 
 
@@ -75,7 +76,14 @@ class _Mixture:
         routes = self._route(f"{name}.proj", normed, "")
         gate, up, down = parts.tensors.experts(layer, self._experts)
         expert_scales = parts.tensors.floats(f"{name}.per_expert_scale", self._experts.count)
-        down = down.scaled(expert_scales.repeat(config.hidden))
+        if down.layout.is_quantized:
+            # Not every format's scales could take the factors exactly, so the routes take them.
+            mix, chosen = routes
+            table = builder.constant(f"{name}.per_expert_scale", expert_scales)
+            factors = builder.stock("Gather", f"{name}.factors", table, chosen, dims=dims_of(mix))
+            routes = [builder.stock("Mul", f"{name}.mix", mix, factors), chosen]
+        else:
+            down = down.scaled(expert_scales.repeat(config.hidden))
         x = parts.norm(f"{layer}.pre_feedforward_layernorm_2", stream)
         sparse = self._multiply(layer, [gate, up, down], x, routes)
         sparse = parts.norm(f"{layer}.post_feedforward_layernorm_2", sparse)

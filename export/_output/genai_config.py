@@ -1,8 +1,12 @@
 """genai_config.json, which tells LLM and onnxruntime-genai how to run the graph."""
 
+import json
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from catlass_ep._base.files import Fields
+from catlass_ep._model.folder import GENAI_CONFIG
 from catlass_ep.export._checkpoint.base import Checkpoint
 from catlass_ep.export._families.description import DecoderConfig, LatentSettings
 
@@ -58,6 +62,10 @@ def genai_config(checkpoint: Checkpoint, config: DecoderConfig, tokenizer: Any) 
         },
         "search": {"do_sample": False, "max_length": config.context, "past_present_share_buffer": True},
     }
+
+
+def write_genai_config(settings: Mapping[str, Any], folder: Path) -> None:
+    (folder / GENAI_CONFIG).write_text(json.dumps(settings, indent=2) + "\n")
 
 
 def _head_sizes(config: DecoderConfig) -> tuple[int, int, int]:

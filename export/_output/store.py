@@ -27,12 +27,13 @@ class _Stored(ir.ExternalTensor):
 
 
 class ModelStore:
-    """``path`` and, beside it, ``path.data``."""
+    """``path`` and, beside it, ``path.data``. The graph names that from ``root``, or from its own folder."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, root: Path | None = None) -> None:
         self._path = path
-        self._location = f"{path.name}.data"
-        self._data = path.with_name(self._location)
+        self._root = root or path.parent
+        self._data = path.with_name(f"{path.name}.data")
+        self._location = self._data.relative_to(self._root).as_posix()
         self._data.write_bytes(DATA_HEADER)
         self._digest = xxhash.xxh3_64(DATA_HEADER)
         self._tensors: list[ir.ExternalTensor] = []
@@ -64,7 +65,7 @@ class ModelStore:
             tensor.dtype,
             shape=tensor.shape,
             name=name,
-            base_dir=self._path.parent,
+            base_dir=self._root,
         )
         self._tensors.append(stored)
         return stored
@@ -87,7 +88,7 @@ class ModelStore:
         model.producer_version = __version__
         model.metadata_props[FORMAT_KEY] = str(FORMAT_VERSION)
         model.metadata_props[DATA_HASH_KEY] = describe_data(
-            self._location, self._data.stat().st_size, self._digest.hexdigest()
+            self._data.name, self._data.stat().st_size, self._digest.hexdigest()
         )
         self._path.with_name(file or self._path.name).write_bytes(ir.to_proto(model).SerializeToString())
 

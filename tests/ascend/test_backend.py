@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from cases import DECODER_CASES
+from gguf_weights import random_blocks
 from library_cases import LIBRARY_CASES
 from nodes import OneNode, StockNode, assert_close, normal, our_session, random_weight, run_ours
 
@@ -19,6 +20,7 @@ from catlass_ep._provider.session import node_records
 from catlass_ep.ascend._outbound import attention, linear
 from catlass_ep.ascend._outbound.builders import BUILDERS
 from catlass_ep.ascend._outbound.fused_attention import Scoring
+from catlass_ep.custom_ops._formats.gguf import GGUF_TYPES
 
 ASCEND = {"backend": "ascend"}
 OURS = [name.removeprefix("ai.catlass.") for name in BUILDERS if name.startswith("ai.catlass.")]
@@ -50,6 +52,18 @@ def runnable_cases(name, wanted=15):
         if (wanted := wanted - 1) == 0:
             return
     raise AssertionError(f"the back end refuses nearly every {name}")
+
+
+@pytest.mark.parametrize("kind", GGUF_TYPES)
+def test_the_blocks_of_a_gguf_file(kind, rng):
+    given = {"weight": random_blocks(rng, kind, 48, 512), "k": 512}
+    products = {"x": normal(rng, 5, 512), "compute": "fp32", **given}
+    for case in (
+        OneNode(ops.quant_embedding, ids=np.arange(48), **given),
+        OneNode(ops.quant_linear, **products),
+        OneNode(ops.expert_linear, experts=rng.integers(0, 3, (5, 2)), num_experts=3, **products),
+    ):
+        assert_close(on_ascend(case)[0], case.reference()[0], FP16)
 
 
 @pytest.mark.parametrize("name", OURS)

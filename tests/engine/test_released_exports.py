@@ -13,6 +13,7 @@ from catlass_ep import LLM
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "export_v3_paged"
 WITH_GUESSER = FOLDER.with_name("export_v4")
+OF_GGUF = FOLDER.with_name("export_v5")
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 
 
@@ -21,7 +22,7 @@ def llm():
     return LLM(FOLDER)
 
 
-@pytest.mark.parametrize("folder", [FOLDER, WITH_GUESSER], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", [FOLDER, WITH_GUESSER, OF_GGUF], ids=lambda folder: folder.name)
 def test_its_logits(folder):
     expected = np.load(folder / "logits.npy")
     found = LLM(folder, {"compute": "fp32"}).logits(list(range(len(expected))))

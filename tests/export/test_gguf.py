@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-import gguf
 import numpy as np
+import onnx_ir as ir
 import pytest
 from gguf_variants import FILES, PROMPT, VARIANTS, rewritten
 from numpy.testing import assert_allclose
@@ -13,11 +13,12 @@ from catlass_ep import LLM, InputError, compare
 from catlass_ep._base.files import read_json
 from catlass_ep._model.folder import open_folder
 from catlass_ep._model.tokenizer import Tokenizer
+from catlass_ep.custom_ops._formats.gguf import GGUF_TYPES
 from catlass_ep.export import export_llm
-from catlass_ep.export._checkpoint.gguf.blocks import can_keep, repacked
 from catlass_ep.export._checkpoint.gguf.checkpoint import GgufFile
 from catlass_ep.export._checkpoint.gguf.configs import _ARCHITECTURES
-from catlass_ep.export._checkpoint.gguf.file import Tensor, read_gguf
+from catlass_ep.export._checkpoint.gguf.file import read_gguf
+from catlass_ep.export._graph.weights import all_weights
 
 EXPECTED = dict(np.load(FILES / "expected.npz"))
 FAMILIES = [name.removesuffix(".logits") for name in EXPECTED if name.endswith(".logits")]
@@ -134,26 +135,13 @@ def test_a_rule_of_llama_cpp_that_we_lack_is_refused(fixture, changes, message, 
         exported(fixture, changes, tmp_path)
 
 
-def test_quantized_blocks_keep_their_values():
-    kept = {}
-    for name, tensor in read_gguf(FILES / "quantized.gguf")[1].items():
-        if can_keep(tensor):
-            kept[tensor.kind] = (
-                (matrix := repacked(name, tensor)).load().format(matrix.layout.block_size).bits
-            )
-            assert_allclose(matrix.floats(), tensor.floats(), rtol=0, atol=2e-7)
-    narrow = {"Q2_K": 2} | dict.fromkeys(["Q3_K", "Q4_0", "Q4_1", "Q4_K"], 4)
-    assert kept == narrow | dict.fromkeys(["Q5_0", "Q5_1", "Q5_K", "Q6_K", "Q8_0", "IQ4_NL", "IQ4_XS"], 8)
-
-
-@pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q8_0"])
-def test_flat_blocks_and_reordered_columns(kind, rng):
-    values = rng.normal(size=(3, 128)).astype(np.float32)
-    values[0, :32], values[1, 32:64] = 0, 0.75
-    stored = gguf.quantize(values, gguf.GGMLQuantizationType[kind])
-    tensor = Tensor(kind, values.shape, lambda: stored, np.arange(128).reshape(4, 32)[[2, 0, 3, 1]].ravel())
-    assert can_keep(tensor) and not can_keep(Tensor(kind, values.shape, None, np.arange(128)[::-1]))
-    assert_allclose(repacked("w", tensor).floats(), tensor.floats(), rtol=0, atol=1e-6)
+def test_an_export_keeps_the_blocks_of_each_type_as_they_are(tmp_path):
+    graph = ir.load(export_llm(FILES / "quantized.gguf", tmp_path) / "model.onnx").graph
+    kept = {np.sort(value.const_value.numpy().view(np.uint8), None).tobytes() for value in all_weights(graph)}
+    tensors = [x for x in read_gguf(FILES / "quantized.gguf").tensors.values() if x.kind in GGUF_TYPES]
+    # The rows of queries and keys are reordered.
+    assert all(np.sort(tensor.stored(), None).tobytes() in kept for tensor in tensors)
+    assert {tensor.kind for tensor in tensors} == GGUF_TYPES.keys() - {"MXFP4"}
 
 
 def test_a_quantized_file_runs_on_our_kernels_and_says_what_was_rounded(tmp_path, capfd):
@@ -192,8 +180,3 @@ def test_a_bad_file_is_refused(damage, message, tmp_path):
     (tmp_path / "bad.gguf").write_bytes(damage(file_of("llama").read_bytes()))
     with pytest.raises(InputError, match=message):
         export_llm(tmp_path / "bad.gguf", tmp_path / "out", "none")
-
-
-def test_llm_says_to_export_it_first():
-    with pytest.raises(InputError, match="is a GGUF file; export it first"):
-        LLM(file_of("llama"))

@@ -1,16 +1,10 @@
 """Exports from a hub that the test serves itself, and from its cache when it is down."""
 
-import hashlib
 import os
 import shutil
 import subprocess
 import sys
-import threading
-from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from subprocess import PIPE, STDOUT
-from types import SimpleNamespace
 
 import peft
 import pytest
@@ -19,55 +13,15 @@ import transformers
 from full_disk import no_room_past
 from huggingface_hub import constants
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
+from local_hub import MAIN, OLDER
 from models import edit_json, tiny_llama, torch_logits
 from saved_encoders import SAVED, assert_results_of
 
 from catlass_ep import LLM, Encoder, InputError
-from catlass_ep._export_cache import cached_export
+from catlass_ep._export_cache import Recipe, cached_export
 from catlass_ep._model.tokenizer import Tokenizer
+from catlass_ep._opening import open_engine
 from catlass_ep.export import export_llm
-
-MAIN, OLDER = "a" * 40, "b" * 40
-
-
-@pytest.fixture
-def hub(tiny_checkpoint, tmp_path, monkeypatch):
-    """Serves any model's name from `folders`, by commit. Like some mirrors, it answers with a plain 404."""
-    state = SimpleNamespace(status=200, cache=tmp_path / "hub")
-    state.folders = {c: Path(shutil.copytree(tiny_checkpoint, tmp_path / c)) for c in (MAIN, OLDER)}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            revision, _, file = self.path.partition("/resolve/")[2].partition("/")
-            commit = revision if revision in state.folders else MAIN
-            path = state.folders[commit] / file
-            status = 404 if state.status == 200 and not path.is_file() else state.status
-            content = path.read_bytes() if status == 200 else b""
-            self.send_response(status)
-            self.send_header("Content-Length", len(content))
-            if status == 200:
-                self.send_header("X-Repo-Commit", commit)
-                self.send_header("ETag", hashlib.sha256(content).hexdigest())
-            self.end_headers()
-            self.wfile.write(content * (self.command == "GET"))
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        state.stop = lambda: (server.shutdown(), server.server_close())
-        url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
-        )
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(state.cache))
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        yield state
-        state.stop()
 
 
 def contents(folder):
@@ -171,7 +125,7 @@ def test_what_learn_gives_a_hub_id_stays_in_the_cache(hub, cli, monkeypatch):
 FIRST_USE = """
 import sys, catlass_ep.export
 from catlass_ep._export_cache import cached_export
-def export_llm(hub_id, folder):
+def export_llm(hub_id, folder, **recipe):
     print("exporting", flush=True)
     sys.stdin.read()
     real(sys.argv[1], folder, "none")
@@ -196,9 +150,9 @@ def test_processes_that_first_use_a_hub_id_make_one_export(tiny_checkpoint):
     assert [(process.communicate()[0], process.returncode) for process in others] == [("", 0)] * 4
 
 
-def test_a_damaged_entry_of_the_cache_is_made_again(hub, monkeypatch, capfd):
-    monkeypatch.setattr("catlass_ep.export.export_llm", partial(export_llm, method="rtn"))
-    entry = cached_export("some/model")
+def test_a_damaged_entry_of_the_cache_is_made_again(hub, capfd):
+    quickest = Recipe(method="rtn")
+    entry = cached_export("some/model", quickest)
     whole = contents(entry)
     for damage in (
         lambda: os.truncate(entry / "model.onnx", 900),
@@ -208,7 +162,7 @@ def test_a_damaged_entry_of_the_cache_is_made_again(hub, monkeypatch, capfd):
     ):
         damage()
         capfd.readouterr()
-        LLM("some/model")
+        open_engine("some/model", recipe=quickest)
         assert contents(entry) == whole and "is damaged, and is made again" in capfd.readouterr().err
 
 

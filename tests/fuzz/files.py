@@ -138,7 +138,14 @@ def gguf_trial(rng, folders):
         at = pick(rng, rng.integers(1500), end - 1 - rng.integers(1500), rng.integers(end))
         data[at] = pick(rng, 0, 1, 127, 255, rng.integers(256))
     data[: len(data) if rng.random() < 0.95 else rng.integers(len(data))].tofile(path)
-    return exported(path, folders["scratch"] / "out-gguf")
+    if rng.random() < 0.5:
+        return exported(path, folders["scratch"] / "out-gguf")
+
+    def run_in_place():
+        with np.errstate(all="ignore"):
+            catlass_ep.LLM(path, threads=2).logits([1, 2])
+
+    return outcome(run_in_place)
 
 
 def exported(source, out):

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 from cases import DECODER_CASES, pick
+from gguf_weights import gguf_case
 from library_cases import LIBRARY_CASES
 from nodes import ORT_VERSION, StockNode, kernels_of, normal, our_session, run_on
 from test_stock_attention import gqa
@@ -169,8 +170,8 @@ def kills_onnxruntime(model):
 
 
 def trial(rng, _):
-    ours = rng.random() < 0.7
-    case = pick(rng, *(DECODER_CASES | LIBRARY_CASES).values())(rng) if ours else stock_case(rng)
+    ours = pick(rng, *(DECODER_CASES | LIBRARY_CASES).values())
+    case = rng.choice([ours, gguf_case, stock_case], p=[0.65, 0.07, 0.28])(rng)
     op_type = case.model.graph.node[0].op_type
     options = {"isa": pick(rng, *describe()["isas"]), "threads": pick(rng, 1, 3), "pool": "own"}
     options[f"kernel.op.{op_type}"] = pick(rng, *kernels_of(op_type))

@@ -3,37 +3,23 @@
 import gguf
 import numpy as np
 import pytest
+from cases import pick, seeds
 from gguf_variants import FILES
-from nodes import OneNode, assert_close, normal, run_on, stock_session
+from gguf_weights import gguf_case, random_blocks, with_scales
+from hypothesis import given
+from nodes import OneNode, assert_close, kernels_of, normal, run_on, stock_session
 from numpy.testing import assert_array_equal
+from test_definitions import assert_matches
 
 from catlass_ep import InputError
 from catlass_ep import custom_ops as ops
-from catlass_ep.custom_ops._formats.gguf import GGUF_TYPES, Half
+from catlass_ep.custom_ops._formats.gguf import GGUF_TYPES
 from catlass_ep.custom_ops._formats.weight import Weight, round_activations
 
 
 def decoded(kind, weight):
     rows = weight.view(np.uint8).reshape(len(weight), -1)
     return gguf.dequantize(rows, gguf.GGMLQuantizationType[kind])
-
-
-def with_scales(kind, blocks, scales):
-    known = GGUF_TYPES[kind]
-    if known.is_e2m1:
-        blocks[..., 0] = np.frexp(scales)[1] + 127
-    for factor in (*known.scale, *known.minimum):
-        if isinstance(factor, Half):
-            blocks[..., factor.offset : factor.offset + 2] = np.float16(scales)[..., None].view(np.uint8)
-            scales = np.roll(scales, 1)
-    return blocks.view(known.tensor_type)
-
-
-def random_weight(rng, kind, rows, k):
-    """Any codes and sub-scales, with scales of either sign, some of them subnormal."""
-    known = GGUF_TYPES[kind]
-    blocks = rng.integers(0, 256, (rows, k // known.size, known.bytes), np.uint8)
-    return with_scales(kind, blocks, rng.normal(0, 1e-3, blocks.shape[:2]))
 
 
 def depth_for(kind):
@@ -50,7 +36,7 @@ def assert_rows_are_exact(kind, weight, **options):
 
 @pytest.mark.parametrize("kind", GGUF_TYPES)
 def test_the_references_and_bodies_decode_exactly(kind, rng):
-    weight = random_weight(rng, kind, 5, 512)
+    weight = random_blocks(rng, kind, 5, 512)
     case, expected = assert_rows_are_exact(kind, weight, **{"kernel.op.QuantEmbedding": "reference"})
     assert_array_equal(case.reference()[0], expected)
     assert_array_equal(run_on(stock_session(case.model), case.feeds)[0], expected)
@@ -79,7 +65,7 @@ def test_the_blocks_of_llama_cpps_quantizer_keep_their_values(isa):
 @pytest.mark.parametrize("kind", GGUF_TYPES)
 def test_products_are_right_and_do_not_depend_on_the_other_rows(kind, isa, rng):
     k = depth_for(kind)
-    weight = random_weight(rng, kind, 53, k)
+    weight = random_blocks(rng, kind, 53, k)
     matrix = assert_rows_are_exact(kind, weight, isa=isa)[1]
     x = normal(rng, 19, k)
     for compute, met in (("int8_fp4", round_activations(x, 32)), ("fp32", x.astype(np.float64))):
@@ -109,31 +95,39 @@ def test_the_largest_codes_and_activations_do_not_overflow(kind, isa):
 @pytest.mark.parametrize("rows", [1, 9])
 @pytest.mark.parametrize("compute", ["int8", "fp32"])
 def test_a_node_may_mix_types(rows, compute, isa, rng):
-    weights = [random_weight(rng, kind, 24, 256) for kind in ("Q4_K", "Q6_K", "Q8_0")]
-    given = {"x": normal(rng, rows, 256), "k": 256, "compute": compute, "weight": weights[0]}
+    weights = [random_blocks(rng, kind, 24, 256) for kind in ("Q4_K", "Q6_K", "Q8_0")]
+    inputs = {"x": normal(rng, rows, 256), "k": 256, "compute": compute, "weight": weights[0]}
     experts = {"experts": rng.integers(0, 3, (rows, 2)), "num_experts": 3}
     for case in (
-        OneNode(ops.quant_linear, weight_2=weights[1], weight_3=weights[2], **given),
-        OneNode(ops.quant_linear, weight_2=normal(rng, 24, 256), **given),
-        OneNode(ops.quant_linear, weight_2=weights[1], gated=1, activation="silu", **given),
-        OneNode(ops.expert_linear, weight_2=weights[1], activation="silu", **experts, **given),
+        OneNode(ops.quant_linear, weight_2=weights[1], weight_3=weights[2], **inputs),
+        OneNode(ops.quant_linear, weight_2=normal(rng, 24, 256), **inputs),
+        OneNode(ops.quant_linear, weight_2=weights[1], gated=1, activation="silu", **inputs),
+        OneNode(ops.expert_linear, weight_2=weights[1], activation="silu", **experts, **inputs),
     ):
         assert_close(case.run(isa=isa)[0], case.reference()[0], 1e-5)
+
+
+@given(seed=seeds)
+def test_every_kernel_matches_the_reference(isa, seed):
+    rng = np.random.default_rng(seed)
+    case = gguf_case(rng)
+    rule = {f"kernel.op.{case.op.name}": pick(rng, *kernels_of(case.op.name))}
+    assert_matches(case, case.run(isa=isa, threads=pick(rng, 1, 3), **rule), case.reference())
 
 
 @pytest.mark.parametrize("kind", ["Q4_K", "Q6_K"])
 def test_an_infinite_activation_spoils_only_its_row(kind, isa, rng):
     x = normal(rng, 5, 256)
     x[1, 40] = np.inf
-    (y,) = OneNode(ops.quant_linear, x=x, weight=random_weight(rng, kind, 16, 256), k=256).run(isa=isa)
+    (y,) = OneNode(ops.quant_linear, x=x, weight=random_blocks(rng, kind, 16, 256), k=256).run(isa=isa)
     assert np.isnan(y[1]).all() and np.isfinite(np.delete(y, 1, axis=0)).all()
 
 
 def test_a_wrong_weight_is_refused(rng):
-    weight = random_weight(rng, "Q4_K", 4, 256)
+    weight = random_blocks(rng, "Q4_K", 4, 256)
 
-    def run(**given):
-        OneNode(ops.quant_linear, **{"x": normal(rng, 1, 256), "weight": weight, "k": 256} | given).run()
+    def run(**inputs):
+        OneNode(ops.quant_linear, **{"x": normal(rng, 1, 256), "weight": weight, "k": 256} | inputs).run()
 
     with pytest.raises(InputError, match="2 blocks of Q4_K in a row, each for 256 elements, but K is 256"):
         run(weight=weight.reshape(2, 2, -1))

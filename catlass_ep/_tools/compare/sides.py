@@ -6,8 +6,9 @@ from pathlib import Path
 import onnx
 import onnxruntime as ort
 
+from catlass_ep._base.cache import WEIGHTS_FOLDER_KEY
 from catlass_ep._base.errors import plain_ort_errors
-from catlass_ep._base.graph_files import WEIGHTS_FOLDER_KEY, nested_nodes
+from catlass_ep._base.graph_files import nested_nodes
 from catlass_ep._provider.inlining import name_bodies_apart
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import open_session, quiet_session_options

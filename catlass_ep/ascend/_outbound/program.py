@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from catlass_ep._base.arrays import Array
+from catlass_ep._base.graph_files import load_with_weights
 from catlass_ep.ascend._outbound.builders import RESIDENT
 from catlass_ep.ascend._outbound.node import Kernel, Node, Refused, Run
 from catlass_ep.ascend._outbound.npu import Npu
@@ -101,7 +102,7 @@ class Program:
         self.result = result
         self._constants: dict[Any, Tensor] = {}  # with the defaults of optional inputs
         self._steps = []
-        nodes = _needed_nodes(ir.load(model).graph, result)
+        nodes = _needed_nodes(load_with_weights(model).graph, result)
         last_reader = {x.name: node for node in nodes for x in node.inputs if x is not None}
         for node in nodes:
             label = f"{node.op_type} '{node.name}'"

@@ -14,7 +14,8 @@ from catlass_ep.ascend._outbound.matmuls import grouped_product, in_fp16_range, 
 from catlass_ep.ascend._outbound.node import expect_shape
 from catlass_ep.ascend._outbound.npu import Npu
 from catlass_ep.ascend._outbound.planes import COLUMN_UNIT, Plane, bias_of
-from catlass_ep.custom_ops._formats.format import pad_last, unpack
+from catlass_ep.custom_ops._formats.format import pack, pad_last, unpack
+from catlass_ep.custom_ops._formats.gguf import GgufType
 from catlass_ep.custom_ops._formats.rotated import HADAMARD, ROTATION, Rotated
 from catlass_ep.custom_ops._formats.weight import E8M0_VALUES, Weight
 
@@ -45,6 +46,9 @@ class DeviceWeight(ABC):
 
 def device_weight(npu: Npu, weight: Weight, k: int, block_size: int, experts: int = 0) -> DeviceWeight:
     """An embedding and its tied output layer get the same one."""
+    if gguf := weight.gguf_type():
+        weight = _as_integers(gguf, weight.values)
+        block_size = gguf.sub_block
     is_native = False
     if weight.scales is not None and weight.values.size:
         own = weight.format(block_size)
@@ -52,6 +56,22 @@ def device_weight(npu: Npu, weight: Weight, k: int, block_size: int, experts: in
         is_native = own.is_rotated or (own.is_integer and suits_blocks)
     make = partial(_Integers if is_native else _Decoded, npu, weight, k, block_size, experts)
     return npu.shared(make, weight.tables(), k, block_size, experts)
+
+
+def _as_integers(gguf: GgufType, blocks: Array) -> Weight:
+    """The same weight as codes of 4 or 8 bits, with a scale and any zero point for each sub-block."""
+    levels, scales, minimums = gguf.sub_blocks(blocks)
+    bits = 4 if np.ptp(gguf.levels.values.astype(int)) < 16 else 8
+    middle = 1 << bits - 1
+    if minimums is None:
+        return Weight(pack(levels + middle, bits), scales[..., 0])
+    # Where a scale is 0, every weight equals the minimum, which then serves as the scale of level 1.
+    is_flat = scales == 0
+    zeros = np.divide(-minimums, scales, out=np.zeros_like(scales), where=~is_flat)
+    # The device subtracts zero points in fp16, which is most exact near the middle code.
+    raised = middle if bits == 8 else 0
+    codes = np.where(is_flat, 1, levels) + raised
+    return Weight(pack(codes, bits), np.where(is_flat, minimums, scales)[..., 0], zeros[..., 0] + raised)
 
 
 @dataclass(frozen=True)

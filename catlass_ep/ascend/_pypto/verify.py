@@ -12,9 +12,9 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from catlass_ep._base.cache import cache_dir
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import note
-from catlass_ep._model.folder import cache_dir
 from catlass_ep.ascend._pypto.tiles import Tiles
 
 # The worker calls into it below its public surface.

@@ -1,4 +1,7 @@
-"""Translates a GGUF file's settings into a config of transformers, with llama.cpp's defaults."""
+"""Translates a GGUF file's settings into a config of transformers, with llama.cpp's defaults.
+
+The config has every field that its family reads, since importing transformers for its defaults takes seconds.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -105,6 +108,9 @@ class Settings(ConfigFields):
         self.require({"rope.dimension_count_swa": turned})
         return {"sliding_window": window or 1, "layer_types": [_KINDS[bool(window and x)] for x in sliding]}
 
+    def no_windows(self) -> Config:
+        return {"layer_types": ["full_attention"] * self.layers}
+
     def require_one_rope(self) -> None:
         """For a family whose layers with a window turn as the others do."""
         self.require({"rope.freq_base_swa": self.rope()["rope_theta"]})
@@ -127,6 +133,7 @@ def hf_config(file: Settings) -> Config:
         "vocab_size": table.shape[0],
         "hidden_size": file.count("embedding_length"),
         "intermediate_size": file.size_of("ffn_down.weight") or 1,
+        "hidden_act": "silu",
         "num_hidden_layers": file.layers,
         "num_attention_heads": (heads := file.count("attention.head_count")),
         "num_key_value_heads": max(file.for_layers("attention.head_count_kv", heads), default=0) or heads,
@@ -150,7 +157,7 @@ def _llama(file: Settings) -> Config:
 
 def _qwen3_moe(file: Settings) -> Config:
     experts = file.experts("num_local_experts", "moe_intermediate_size")
-    return {"model_type": "qwen3_moe", "norm_topk_prob": True, **experts}
+    return {"model_type": "qwen3_moe", "norm_topk_prob": True, "decoder_sparse_step": 1, **experts}
 
 
 def _qwen3_5(file: Settings) -> Config:
@@ -179,6 +186,7 @@ def _gemma(file: Settings, layers_of_27b: int) -> Config:
     """The file lacks the scale of the scores, which is unusual only in the models of 27B."""
     usual = file.count("embedding_length") // file.count("attention.head_count")
     return {
+        "hidden_activation": "gelu_pytorch_tanh",
         "query_pre_attn_scalar": usual if file.layers == layers_of_27b else file.head_size,
         "final_logit_softcapping": file.positive_or_zero("final_logit_softcapping") or None,
     }
@@ -285,6 +293,8 @@ def _lfm2_moe(file: Settings) -> Config:
     file.require({"expert_gating_func": 2})  # the sigmoid
     return _lfm2(file) | {
         "model_type": "lfm2_moe",
+        "norm_topk_prob": True,
+        "routed_scaling_factor": 1.0,
         "num_dense_layers": sum(file.layers_with("ffn_down.weight")),
         "use_expert_bias": any(file.layers_with("exp_probs_b.bias")),
         **file.experts("num_experts", "moe_intermediate_size"),
@@ -295,6 +305,8 @@ def _gpt_oss(file: Settings) -> Config:
     file.require_one_rope()
     return file.windows(2) | {
         "model_type": "gpt_oss",
+        "swiglu_alpha": 1.702,
+        "swiglu_limit": 7.0,
         "rope_parameters": {"truncate": False} | file.rope(),
         **file.experts("num_local_experts", "intermediate_size"),
     }
@@ -302,13 +314,14 @@ def _gpt_oss(file: Settings) -> Config:
 
 def _smollm3(file: Settings) -> Config:
     turns = file.for_layers("attention.rope_pattern", [(index + 1) % 4 for index in range(file.layers)])
-    return {"model_type": "smollm3", "no_rope_layers": [int(bool(x)) for x in turns]}
+    return {"model_type": "smollm3", "no_rope_layers": [int(bool(x)) for x in turns], **file.no_windows()}
 
 
 def _mistral3(file: Settings) -> Config:
     if not (growth := file.positive_or_zero("attention.temperature_scale")):
         return {"model_type": "llama"}
-    return {"model_type": "ministral3", "rope_parameters": file.rope() | {"llama_4_scaling_beta": growth}}
+    rope = {"original_max_position_embeddings": file.count("context_length"), "llama_4_scaling_beta": growth}
+    return {"model_type": "ministral3", "rope_parameters": rope | file.rope()}
 
 
 def _olmo(file: Settings) -> Config:
@@ -318,8 +331,8 @@ def _olmo(file: Settings) -> Config:
 _ARCHITECTURES: dict[str, Callable[[Settings], Config]] = {
     "llama": _llama,
     "mistral3": _mistral3,
-    "qwen2": lambda _: {"model_type": "qwen2"},
-    "qwen3": lambda _: {"model_type": "qwen3"},
+    "qwen2": lambda file: {"model_type": "qwen2", **file.no_windows()},
+    "qwen3": lambda file: {"model_type": "qwen3", **file.no_windows()},
     "qwen3moe": _qwen3_moe,
     "qwen35": _qwen3_5,
     "qwen35moe": _qwen3_5_moe,

@@ -18,7 +18,7 @@ from catlass_ep.export._families.description import (
 )
 
 # For these, the converter puts the two elements that the rotary embedding turns together side by side.
-_PAIRED = ("llama", "mistral3", "smollm3", "granite", "granitemoe", "granitehybrid")
+PAIRED = ("llama", "mistral3", "smollm3", "granite", "granitemoe", "granitehybrid")
 _IN_LAYER = re.compile(r"blk\.(\d{1,9})\.(.+)")
 _MIXER_MODULES: dict[type, str] = {GatedDeltaSettings: "linear_attn", Mamba2Settings: "mamba"}
 _PROJECTIONS = ("gate", "up", "down")
@@ -34,7 +34,17 @@ def as_stored(config: DecoderConfig) -> DecoderConfig:
     return replace(config, norm_offset=0.0, names=replace(names, qkv=Names.qkv, mlp_in=mlp_in))
 
 
-def renamed(stored: Mapping[str, Tensor], config: DecoderConfig, architecture: str) -> dict[str, Tensor]:
+def with_paired_rotary(config: DecoderConfig) -> DecoderConfig:
+    """The same model, with queries and keys in the file's order, so that their rows need not be moved."""
+    # Layers that share a rotary embedding go on sharing it, so that the graph holds its table once.
+    paired = {x.rotary: replace(x.rotary, interleaved=True) for x in config.attentions if x.rotary}
+    for index, layer in enumerate(config.layers):
+        if isinstance(layer.mixer, AttentionSettings) and layer.mixer.rotary:
+            config = config.with_attention([index], rotary=paired[layer.mixer.rotary])
+    return config
+
+
+def renamed(stored: Mapping[str, Tensor], config: DecoderConfig, separates_pairs: bool) -> dict[str, Tensor]:
     """A tensor that is not known keeps its name, for the error about unused tensors to show."""
     outer = {
         "token_embd": "model.embed_tokens",
@@ -57,7 +67,7 @@ def renamed(stored: Mapping[str, Tensor], config: DecoderConfig, architecture: s
         _split_fused(tensors, layer)
         if not isinstance(layer.mixer, AttentionSettings):
             _restore_recurrence(tensors, layer)
-        elif architecture in _PAIRED:
+        elif separates_pairs:
             _separate_pairs(tensors, layer.mixer.head_size)
         for name, tensor in _single_experts(tensors, layer).items():
             new = _looked_up(name, names)
@@ -166,6 +176,8 @@ def _restore_recurrence(tensors: dict[str, Tensor], layer: Layer) -> None:
 def _group_value_heads(tensors: dict[str, Tensor], sizes: GatedDeltaSettings) -> None:
     """llama.cpp deals the value heads to the key heads in turn. transformers gives each a run of them."""
     heads = np.arange(sizes.heads).reshape(-1, sizes.key_heads).T.ravel()
+    if np.array_equal(heads, np.arange(sizes.heads)):
+        return
     values: Array = (heads[:, None] * sizes.value_size + np.arange(sizes.value_size)).ravel()
     keys = 2 * sizes.key_heads * sizes.key_size
     orders = {

@@ -17,7 +17,7 @@ from catlass_ep.export._checkpoint.gguf.special_tokens import (
     message_ends,
     plain_texts,
 )
-from catlass_ep.export._checkpoint.resolving import wrap_tokenizer
+from catlass_ep.export._checkpoint.resolving import BareTokenizer
 from catlass_ep.export._families.fields import ConfigFields
 
 _SPACE = "▁"
@@ -59,6 +59,7 @@ _WORDS = {
 _STARTED = (*_LLAMA_3, *_TEKKEN)
 _SENTENCEPIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}
 _SPECIAL_TYPES = (TokenType.UNKNOWN, TokenType.CONTROL)
+_ADDED_TYPES = (*_SPECIAL_TYPES, TokenType.USER_DEFINED)
 # What llama.cpp makes of a file that gives the name "chatml" in place of a template.
 _CHATML = (
     "{% for message in messages %}"
@@ -125,8 +126,7 @@ class Vocabulary:
             "suppress_tokens": self._fields.token_ids("suppress_tokens"),
         }
 
-    def tokenizer(self) -> Any:
-        """One of transformers."""
+    def tokenizer(self) -> BareTokenizer:
         fields = self._fields
         if self._model != "llama":
             fields.require({"metaspace.prepend_scheme": "never"})
@@ -139,24 +139,25 @@ class Vocabulary:
             raise InputError(f"{fields.where} is not valid: {error}") from None
         built.add_tokens(self._added_tokens())
         built.post_processor = self._framing(starts_by_default=words in ("", *_STARTED))
-        return wrap_tokenizer(fields.where, built, chat_template=self._templates(), **self._named_tokens())
+        return BareTokenizer(built, self._named_tokens(), self._templates(), self._id("eos"))
 
     def _added_tokens(self) -> list[AddedToken]:
         # Phi-3's markers of turns swallow the blanks after them. llama.cpp goes by the model's name.
         is_phi3 = re.search("phi-?3", self._fields.get("general.name", str, "").lower()) is not None
+        named = set(self._named_tokens().values())
         return [
             AddedToken(
                 token,
-                special=kind in _SPECIAL_TYPES,
+                special=kind in _SPECIAL_TYPES or token in named,
                 normalized=False,
                 rstrip=is_phi3 and token not in ("<unk>", "<s>", "<|endoftext|>"),
             )
             for token, kind in zip(self._tokens, self._types, strict=True)
-            if kind in (*_SPECIAL_TYPES, TokenType.USER_DEFINED)
+            if kind in _ADDED_TYPES or token in named
         ]
 
     def _named_tokens(self) -> dict[str, str]:
-        """transformers would make a special token of any that it is given, such as a padding of "!"."""
+        """These become special tokens, so a padding of "!" is not among them."""
         ids = {role: self._id(role) for role in ("bos", "eos", "unknown", "padding")}
         return {
             f"{role[:3]}_token": self._tokens[id_]

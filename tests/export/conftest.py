@@ -1,0 +1,1 @@
+from local_hub import hub  # noqa: F401 (a fixture)
