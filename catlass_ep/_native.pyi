@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,19 @@ class Guesser:
     def examples(
         self, prompt: list[int], answer: list[int], hidden_states: NDArray[np.float32]
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]: ...
+
+_Tensor = tuple[int, NDArray[Any]] | None
+
+class Lora:
+    def __init__(self, isa: str) -> None: ...
+    def add(
+        self, node: str, k: int, down: _Tensor, down_scales: _Tensor, parts: list[tuple[int, _Tensor]]
+    ) -> None: ...
+
+class AdaptedRows:
+    def __init__(self, spans: Sequence[tuple[Lora | None, int, int]]) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *details: object) -> None: ...
 
 class Mapping:
     def __init__(self, size: int, page_size: int) -> None: ...

@@ -9,6 +9,8 @@ from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB, Engine
 from catlass_ep._engine.guesser import open_guesser
 from catlass_ep._engine.runners import Runner, open_runner
+from catlass_ep._engine.saved_prompts.folder import PROMPT_CACHE_MB, PromptFolder
+from catlass_ep._engine.saved_prompts.store import open_store
 from catlass_ep._export_cache import DEFAULT_RECIPE, Recipe, cached_export, linked_entry, linked_file
 from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, ModelFolder, is_graph_file, is_hub_repository, open_folder
 from catlass_ep._model.gguf_files import find_gguf
@@ -16,7 +18,7 @@ from catlass_ep._model.graph_names import HIDDEN_STATES
 from catlass_ep._model.tokenizer_files import read_tokenizer
 from catlass_ep._provider.backends import python_backend
 from catlass_ep._provider.options import Options, checked_options
-from catlass_ep._provider.session import is_on_gpu
+from catlass_ep._provider.session import is_on_cpu
 
 _DRAFT_OPTIONS = ("threads", "isa", "pool", "backend")
 
@@ -32,6 +34,8 @@ def open_engine(
     prefix_mb: int = PREFIX_MB,
     draft: str | os.PathLike[str] | None = None,
     recipe: Recipe = DEFAULT_RECIPE,
+    prompt_cache: str | os.PathLike[str] | None = None,
+    prompt_cache_mb: int = PROMPT_CACHE_MB,
 ) -> Engine:
     """The arguments are those of ``LLM``, and how to export hub ids. All are checked before any download."""
     checked = with_threads(options, threads)
@@ -42,17 +46,24 @@ def open_engine(
         pool_tokens = check_count("pool_tokens", pool_tokens)
     if not isinstance(draft, str | os.PathLike | None):
         raise InputError(f"draft is a {type(draft).__name__}, but must be a folder or a hub id")
+    prompt_folder = open_prompt_folder(prompt_cache, prompt_cache_mb)
     runner = _open_decoder(folder_or_hub_id, recipe, checked)
     if paged and not runner.is_paged:
         remedy = "name its folder instead" if is_graph_file(folder_or_hub_id) else "export it again"
         raise InputError(f"{folder_or_hub_id} has no pool of pages; {remedy}")
-    drafting = (
-        _open_further_tokens(runner, checked)
-        if draft is None
-        else _open_draft(draft, recipe, runner, checked)
-    )
-    guesser = open_guesser(runner, checked) if _is_on_cpu(runner, checked) else None
-    return Engine(runner, batch_size, pool_tokens, prefix_mb, drafting, guesser)
+    drafting = _open_further_tokens(runner, checked) if draft is None else _open_draft(draft, recipe, runner, checked)
+    guesser = open_guesser(runner, checked) if is_on_cpu(runner.session) else None
+    prompt_store = open_store(prompt_folder, runner, checked) if prompt_folder else None
+    return Engine(runner, batch_size, pool_tokens, prefix_mb, drafting, guesser, prompt_store)
+
+
+def open_prompt_folder(parent: str | os.PathLike[str] | None, size_mb: int) -> PromptFolder | None:
+    size_mb = check_count("prompt_cache_mb", size_mb)
+    if parent is None:
+        return None
+    if not isinstance(parent, str | os.PathLike) or not os.fspath(parent):
+        raise InputError(f"prompt_cache is {parent!r}, but must be a folder")
+    return PromptFolder(Path(parent), size_mb * 10**6)
 
 
 def _open_decoder(source: str | os.PathLike[str], recipe: Recipe, options: dict[str, str]) -> Runner:
@@ -83,13 +94,9 @@ def _open_draft(
 def _open_further_tokens(model: Runner, options: dict[str, str]) -> Runner | None:
     """The model's own layer for further tokens, which is its draft unless the user names another."""
     graph = model.folder.path / FURTHER_TOKENS_GRAPH
-    if not graph.is_file() or HIDDEN_STATES not in model.output_widths or not _is_on_cpu(model, options):
+    if not graph.is_file() or HIDDEN_STATES not in model.output_widths or not is_on_cpu(model.session):
         return None
     return open_runner(replace(model.folder, model=graph), _for_draft(options))
-
-
-def _is_on_cpu(model: Runner, options: dict[str, str]) -> bool:
-    return options.get("backend", "cpu") == "cpu" and not is_on_gpu(model.session)
 
 
 def _for_draft(options: dict[str, str]) -> dict[str, str]:

@@ -26,6 +26,7 @@ from catlass_ep.export._families.description import LatentSettings
 from catlass_ep.export._further_tokens import further_tokens_of
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.feeds import example_feeds
+from catlass_ep.export._graph.lora_sites import add_lora_sites
 from catlass_ep.export._graph.padded import padded_model, unpaddable_node
 from catlass_ep.export._graph.step_io import add_step_io
 from catlass_ep.export._guesser.learning import add_guesser, wants_guesser
@@ -178,6 +179,7 @@ def export_llm(
                 try_int8_cache(model, tokens, store, work)
         # A size is meant for the model's own weights, and leaves no room for more.
         further = None if size else further_tokens_of(model, tensors, config, cache_type, scheme, store)
+        add_lora_sites(model, checkpoint.name)
         store.save(padded or model)
         if padded:
             store.save(model, paged_graph_of(work / "model.onnx").name)

@@ -66,6 +66,14 @@ def tiny_export(tiny_checkpoint, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_adapters(tiny_checkpoint, tmp_path_factory):
+    """Three for the tiny checkpoint, which differ in their ranks and targets."""
+    from peft_adapters import three_adapters
+
+    return three_adapters(tiny_checkpoint, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def paged_export(tiny_checkpoint, tmp_path_factory):
     return catlass_ep.export.export_llm(tiny_checkpoint, tmp_path_factory.mktemp("paged export"), paged=True)
 

@@ -25,13 +25,14 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def desk(tiny_checkpoint, tiny_export, tmp_path, monkeypatch, rng):
+def desk(tiny_checkpoint, tiny_export, tiny_adapters, tmp_path, monkeypatch, rng):
     """What a reader of the examples has at hand. A folder of that name is taken before a hub id."""
     monkeypatch.chdir(tmp_path)
     for name in (SMOLLM_135M, SMOLLM_360M):
         for part in (tiny_checkpoint, tiny_export):  # a hub id may stand for either
             shutil.copytree(part, name, dirs_exist_ok=True)
     shutil.copytree(tiny_export, "out")
+    shutil.copytree(tiny_adapters[0], "sql-lora")
     case = StockNode(
         "MatMul", {"x": normal(rng, 2, 64, dtype=np.float16), "w": normal(rng, 64, 8, dtype=np.float16)}, "w"
     )

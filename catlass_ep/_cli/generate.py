@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from catlass_ep._adapters import open_adapter
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import MAX_TEXT_BYTES, text_from
 from catlass_ep._base.progress import note
 from catlass_ep._cli.answer_flags import add_answer_arguments, sampling_of, template_choice_of
 from catlass_ep._cli.recipe_flags import add_recipe_arguments, recipe_of
-from catlass_ep._cli.shared import BAD_INPUT, add_draft_argument, add_option_arguments, options_of, print_json
+from catlass_ep._cli.shared import BAD_INPUT, add_draft_argument, add_option_arguments, add_prompt_cache_arguments, options_of, print_json
 from catlass_ep._engine.chat import Turn
 from catlass_ep._engine.engine import BATCH_SIZE, Engine
 from catlass_ep._engine.params import SamplingParams
@@ -55,6 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the tokens that the KV cache holds; default: a quarter of the memory",
     )
+    parser.add_argument("--adapter", help="the folder or hub id of a LoRA adapter that PEFT saved")
+    add_prompt_cache_arguments(parser)
     add_draft_argument(parser)
     add_option_arguments(parser)
     add_recipe_arguments(parser)
@@ -93,7 +96,10 @@ def run(arguments: argparse.Namespace) -> int:
     text = _read_prompt() if arguments.prompt is None else arguments.prompt
     engine = _open(arguments)
     prompt = engine.tokenizer.encode(text, not arguments.no_chat_template, arguments.system)
-    request = engine.request(prompt, params, text=True, owner=None)
+    # Without an owner, no time goes to keeping the cache for later prompts.
+    owner = None if arguments.prompt_cache is None else ""
+    adapter = open_adapter(engine, arguments.adapter)
+    request = engine.request(prompt, params, text=True, owner=owner, adapter=adapter)
     _show(engine, request, lambda piece: (piece.text, ""), arguments)
     return 0
 
@@ -107,6 +113,8 @@ def _open(arguments: argparse.Namespace) -> Engine:
         pool_tokens=arguments.pool_tokens,
         draft=arguments.draft,
         recipe=recipe_of(arguments, [arguments.model]),
+        prompt_cache=arguments.prompt_cache,
+        prompt_cache_mb=arguments.prompt_cache_mb,
     )
     engine.tokenizer.choose_template(template)
     return engine
@@ -114,16 +122,21 @@ def _open(arguments: argparse.Namespace) -> Engine:
 
 def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     is_remote = not is_graph_file(arguments.model) and is_hub_id(arguments.model)
+    # A Ray actor has another working folder.
     model = {
-        # A Ray actor has another working folder.
         "folder_or_hub_id": arguments.model if is_remote else str(Path(arguments.model).absolute()),
+        "prompt_cache": arguments.prompt_cache and str(Path(arguments.prompt_cache).absolute()),
+        "prompt_cache_mb": arguments.prompt_cache_mb,
         "options": options_of(arguments),
         "batch_size": BATCH_SIZE if arguments.batch_size is None else arguments.batch_size,
         "pool_tokens": arguments.pool_tokens,
         "recipe": recipe_of(arguments, [arguments.model]),
     }
     settings = _JOB_DEFAULTS | settings | {"system": arguments.system}
-    job = Job(model, settings, not arguments.no_chat_template, template_choice_of(arguments))
+    adapter = arguments.adapter
+    if adapter and Path(adapter).is_dir():
+        adapter = str(Path(adapter).absolute())
+    job = Job(model, settings, not arguments.no_chat_template, template_choice_of(arguments), adapter)
     return BAD_INPUT if run_job(job, arguments.prompts, arguments.output, arguments.ray) else 0
 
 
@@ -132,7 +145,7 @@ def _run_chat(arguments: argparse.Namespace, params: SamplingParams) -> int:
         raise InputError("--chat needs the chat template, so it cannot go with --no-chat-template")
     engine = _open(arguments)
     status = 0
-    chat = Chat(engine, arguments.system, params)
+    chat = Chat(engine, arguments.system, params, open_adapter(engine, arguments.adapter))
     for text in _turns():
         if text.strip() == _RESET:
             chat.reset()

@@ -1,23 +1,29 @@
 """The arguments of `serve` that name its models and say how to open them."""
 
 import argparse
-import os
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from catlass_ep._base.errors import InputError, check_count
 from catlass_ep._base.progress import note
 from catlass_ep._cli.answer_flags import AnswerDefaults, add_answer_arguments
 from catlass_ep._cli.recipe_flags import add_recipe_arguments, recipe_of
-from catlass_ep._cli.shared import add_count, add_draft_argument, add_option_arguments, options_of
+from catlass_ep._cli.served_adapters import adapters_of, add_adapter_argument, with_adapters
+from catlass_ep._cli.served_names import Named, named
+from catlass_ep._cli.shared import (
+    add_count,
+    add_draft_argument,
+    add_option_arguments,
+    add_prompt_cache_arguments,
+    options_of,
+)
 from catlass_ep._encoder_opening import fetched, open_encoder
 from catlass_ep._engine.engine import BATCH_SIZE, PREFIX_MB
 from catlass_ep._export_cache import Recipe
 from catlass_ep._model.encoder_folder import encoder_files, holds_encoder
-from catlass_ep._model.footprint import weight_bytes
-from catlass_ep._opening import exported, open_engine
+from catlass_ep._model.footprint import is_paged, weight_bytes
+from catlass_ep._opening import exported, open_engine, open_prompt_folder
 from catlass_ep._provider.machine import memory_bytes
 from catlass_ep._provider.options import checked_options
 from catlass_ep._serve.catalog import Catalog
@@ -25,11 +31,7 @@ from catlass_ep._serve.loader import ModelsByName, Offer
 from catlass_ep._serve.models import EncoderModel, LanguageModel
 
 _SHARE_OF_MEMORY = 0.5
-
-
-class _Named(NamedTuple):
-    name: str
-    source: str
+_ENGINE_SETTINGS = ("batch_size", "pool_tokens", "prefix_mb", "prompt_cache", "prompt_cache_mb")
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +73,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MB",
         help=f"the memory for earlier prompts, which later ones reuse; default: {PREFIX_MB}",
     )
+    add_adapter_argument(parser)
+    add_prompt_cache_arguments(parser)
     add_draft_argument(parser)
     add_option_arguments(parser)
     add_recipe_arguments(parser)
@@ -79,43 +83,33 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def open_catalog(arguments: argparse.Namespace) -> Catalog:
     """Downloads and exports all that is needed now, so that no request ever does."""
-    models = [_named(text) for text in arguments.models]
-    encoders = [_apart_from(models, _named(text)) for text in arguments.encoder]
+    models = [named(text, "MODEL") for text in arguments.models]
+    encoders = [_apart_from(models, named(text, "MODEL")) for text in arguments.encoder]
     _check_before_downloading([*models, *encoders], arguments)
+    adapters = adapters_of(arguments, [*models, *encoders])
     defaults = AnswerDefaults.of(arguments)
     recipe = recipe_of(arguments, [model.source for model in models])
     offers = [_offer(model, recipe, defaults, arguments) for model in models]
     offers += [_named_encoder_offer(encoder, arguments) for encoder in encoders]
-    kinds = Counter(offer.kind for offer in offers for _ in offer.names)
-    if arguments.draft and sum(offer.kind is LanguageModel for offer in offers) != 1:
+    offers = with_adapters(offers, adapters, dict(models))
+    kinds = Counter(offer.kind for offer in offers)
+    if arguments.draft and kinds[LanguageModel] != 1:
         raise InputError(f"--draft guesses for one language model, but {kinds[LanguageModel]} are given")
     has_choice = len(models) > 1 or max(kinds.values()) > 1
-    catalog = Catalog(offers, _budget_bytes(offers, arguments.memory_mb), checks_names=has_choice)
+    budget = _budget_bytes(offers, arguments.memory_mb)
+    catalog = Catalog(offers, budget, checks_names=has_choice or bool(adapters))
     if not has_choice:
         catalog.loader.load_if_all_fit()
     return catalog
 
 
-def _named(text: str) -> _Named:
-    """Without NAME=, a model on disk gives only its path's last part, which keeps the rest private."""
-    if os.path.exists(text):
-        return _Named(Path(text).resolve().name, text)
-    name, has_name, source = text.partition("=")
-    if not has_name:
-        return _Named(text, text)
-    if not (name and source):
-        raise InputError(f"'{text}' must be a model, or be written as NAME=MODEL")
-    # A shell leaves the ~ behind = as it is.
-    return _Named(name, os.path.expanduser(source))
-
-
-def _apart_from(models: list[_Named], encoder: _Named) -> _Named:
+def _apart_from(models: list[Named], encoder: Named) -> Named:
     """A language model and its encoder often lie in folders of the same name, such as out/."""
     is_taken = any(model.name == encoder.name for model in models)
     return encoder._replace(name=f"{encoder.name}-encoder") if is_taken else encoder
 
 
-def _check_before_downloading(models: list[_Named], arguments: argparse.Namespace) -> None:
+def _check_before_downloading(models: list[Named], arguments: argparse.Namespace) -> None:
     if not models:
         raise InputError("there is nothing to serve: give a model, or --encoder")
     name, count = Counter(model.name for model in models).most_common(1)[0]
@@ -128,19 +122,22 @@ def _check_before_downloading(models: list[_Named], arguments: argparse.Namespac
     for flag, value in {"--pool-tokens": arguments.pool_tokens, "--memory-mb": arguments.memory_mb}.items():
         if value is not None:
             check_count(flag, value)
+    open_prompt_folder(arguments.prompt_cache, check_count("--prompt-cache-mb", arguments.prompt_cache_mb))
 
 
-def _offer(model: _Named, recipe: Recipe, defaults: AnswerDefaults, arguments: argparse.Namespace) -> Offer:
+def _offer(model: Named, recipe: Recipe, defaults: AnswerDefaults, arguments: argparse.Namespace) -> Offer:
     path = fetched(model.source, recipe=recipe)
     if holds_encoder(path):
         return _encoder_offer(model.name, path, arguments)
     draft = exported(arguments.draft, recipe) if arguments.draft else None
     size = weight_bytes(path) + (weight_bytes(draft) if draft else 0)
+    if arguments.prompt_cache and not is_paged(path):
+        raise InputError(f"--prompt-cache needs a graph with pages, as our exports have, but {path} has none")
     open_model = partial(_open_language, model.name, path, draft, defaults, arguments)
     return Offer((model.name,), LanguageModel, size, open_model)
 
 
-def _named_encoder_offer(encoder: _Named, arguments: argparse.Namespace) -> Offer:
+def _named_encoder_offer(encoder: Named, arguments: argparse.Namespace) -> Offer:
     """For a model that was given by --encoder."""
     path = fetched(encoder.source, must_encode=True, wants_graph=bool(arguments.pooling))
     if not arguments.pooling:
@@ -161,8 +158,8 @@ def _encoder_offer(name: str, path: Path, arguments: argparse.Namespace, pooling
 def _open_language(
     name: str, path: Path, draft: Path | None, defaults: AnswerDefaults, arguments: argparse.Namespace
 ) -> ModelsByName:
-    sizes = {key: getattr(arguments, key) for key in ("batch_size", "pool_tokens", "prefix_mb")}
-    model = LanguageModel(name, open_engine(path, options_of(arguments), draft=draft, **sizes))
+    settings = {key: getattr(arguments, key) for key in _ENGINE_SETTINGS}
+    model = LanguageModel(name, open_engine(path, options_of(arguments), draft=draft, **settings))
     defaults.apply_to(model.engine)
     model.warm_up()
     if not model.engine.is_paged:
@@ -175,8 +172,9 @@ def _budget_bytes(offers: list[Offer], asked_mb: int | None) -> float:
     if asked_mb is None:
         return max(_SHARE_OF_MEMORY * memory_bytes(), largest.weight_bytes)
     if asked_mb * 1e6 < largest.weight_bytes:
+        owner = largest.names[0] + " and its adapters" * (len(largest.names) > 1)
         raise InputError(
-            f"--memory-mb is {asked_mb}, but the weights of {largest.names[0]} alone take "
+            f"--memory-mb is {asked_mb}, but the weights of {owner} alone take "
             f"{largest.weight_bytes / 1e6:.1f} MB"
         )
     return asked_mb * 1e6

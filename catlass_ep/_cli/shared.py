@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from catlass_ep._base.errors import InputError, check_count
+from catlass_ep._engine.saved_prompts.folder import PROMPT_CACHE_MB
 from catlass_ep._tools.feeds import DEFAULT_SIZE
 from catlass_ep._tools.workload import Workload
 
@@ -29,6 +30,15 @@ def add_draft_argument(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help="a smaller model with the same tokenizer; its guesses bring the same answer sooner",
     )
+
+
+def add_prompt_cache_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prompt-cache",
+        metavar="DIR",
+        help="keep long prompts' caches in this folder, where later runs find them",
+    )
+    add_count(parser, "--prompt-cache-mb", PROMPT_CACHE_MB, "the most MB that --prompt-cache holds")
 
 
 def add_option_arguments(parser: argparse.ArgumentParser) -> None:

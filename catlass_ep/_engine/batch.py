@@ -179,6 +179,7 @@ class Batch:
         if not sequence.start_number:
             sequence.start_number = next(self._start_numbers)
             sequence.request.reused = sequence.cache.length
+        sequence.times_started += 1
         queue.running.append(queue.waiting.popleft())
         return True
 

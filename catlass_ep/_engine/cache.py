@@ -1,5 +1,6 @@
 """Holds every layer's state for all sequences, and runs steps on them. Its users know no kind of state."""
 
+import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError, check_choice, plain_ort_errors
 from catlass_ep._engine.bindings import QUICK_TOKENS, Binding, PlanBinding, SessionBinding
+from catlass_ep._engine.lora import AdaptedRows
 from catlass_ep._engine.runners import PAGE_TOKENS, PagedRunner, Runner
-from catlass_ep._engine.states.kind import SequenceCache, StateKind
+from catlass_ep._engine.states.kind import SavedStates, SequenceCache, StateKind
 from catlass_ep._engine.states.per_token import per_token
 from catlass_ep._engine.states.recurrent import Recurrent
 from catlass_ep._engine.step import Span, StepOutputs
@@ -21,6 +23,7 @@ KINDS: dict[str, Callable[[Runner, Sequence[DeclaredState], int], StateKind]] = 
     PER_TOKEN: per_token,
     RECURRENT: Recurrent,
 }
+_ADAPTER = operator.attrgetter("adapter")
 
 
 class CacheManager:
@@ -68,6 +71,9 @@ class CacheManager:
         self._note_peak()
         for kind in self._kinds:
             kind.park(cache)
+
+    def saved_states(self) -> list[SavedStates]:
+        return [states for kind in self._kinds for states in kind.saved_states()]
 
     def shareable(self, source: SequenceCache, length: int) -> int:
         """How many of a cache's first ``length`` tokens another could start with."""
@@ -180,7 +186,11 @@ class CacheManager:
         for kind in self._kinds:
             kind.before_step(spans)
             kind.bind(binding, caches)
-        binding.run(feeds, tokens, options)
+        if any(map(_ADAPTER, spans.values())):
+            with AdaptedRows([(span.adapter, len(span.tokens), span.output_rows) for span in spans.values()]):
+                binding.run(feeds, tokens, options)
+        else:
+            binding.run(feeds, tokens, options)
         self._runner.has_run = True
         for cache, span in spans.items():
             cache.length = span.end

@@ -1,6 +1,7 @@
 """Decides which requests may share a cache, and how much of it."""
 
 import hashlib
+import json
 from collections.abc import Hashable, Sequence
 
 from catlass_ep._engine.runners import PAGE_TOKENS
@@ -8,22 +9,28 @@ from catlass_ep._engine.step import PromptInputs
 
 
 class CacheKey:
-    """All that a request's cache depends on: its owner, and each token with its embedding and position.
+    """All that a cache depends on: its owner, its adapter, and each token with its embedding and position.
 
     Only requests of one ``owner`` share caches, and None shares with nobody. ``boundaries`` are the lengths
     within a page at which sharing may end too, such as that of the whole prompt.
     """
 
     def __init__(
-        self, prompt: Sequence[int], inputs: PromptInputs, owner: str | None, boundaries: Sequence[int]
+        self,
+        prompt: Sequence[int],
+        inputs: PromptInputs,
+        owner: str | None,
+        adapter: str,
+        boundaries: Sequence[int],
     ) -> None:
         self.owner = owner
+        self.adapter = adapter  # its digest, or empty
         self._boundaries = boundaries
         self._entries: list[Hashable] = list(prompt)
         for index, position in enumerate(inputs.positions):
             self._entries[index] = _entry(prompt[index], position - index)
         for index, embedding in inputs.embeddings.items():
-            self._entries[index] = (self._entries[index], hashlib.sha256(embedding.tobytes()).digest())
+            self._entries[index] = (self._entries[index], hashlib.sha256(embedding.tobytes()).hexdigest())
 
     def add(self, token: int, position: int) -> None:
         """Appends a token of the answer."""
@@ -36,7 +43,7 @@ class CacheKey:
         it could find another's text by guessing one token after another. Sharing therefore ends only at the
         end of a page, at a boundary, or at the end of a finished answer.
         """
-        if self.owner is None or self.owner != other.owner:
+        if self.owner is None or self.owner != other.owner or self.adapter != other.adapter:
             return 0
         start = 0
         while self._agrees(other, start, start + PAGE_TOKENS):
@@ -44,6 +51,15 @@ class CacheKey:
         ends = [*self._boundaries, len(self._entries)] if has_ended else self._boundaries
         in_page = [end for end in ends if start < end < start + PAGE_TOKENS]
         return max((end for end in in_page if self._agrees(other, start, end)), default=start)
+
+    def page_digests(self, seed: bytes, length: int) -> list[bytes]:
+        """For each whole page within ``length``, a hash of the key up to its end, for saved prompts."""
+        digest = hashlib.sha256(seed + json.dumps([self.owner, self.adapter]).encode())
+        digests = []
+        for end in range(PAGE_TOKENS, length + 1, PAGE_TOKENS):
+            digest.update(json.dumps(self._entries[end - PAGE_TOKENS : end], default=int).encode())
+            digests.append(digest.digest())
+        return digests
 
     def _agrees(self, other: "CacheKey", start: int, end: int) -> bool:
         return end <= len(self._entries) and self._entries[start:end] == other._entries[start:end]

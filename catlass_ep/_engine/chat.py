@@ -10,6 +10,7 @@ from catlass_ep._engine.answer import Answer
 from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._engine.constraint import CompiledGrammar
 from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.lora import Lora
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.reasoning_budget import ReasoningBudget
 from catlass_ep._engine.request import Piece, Request
@@ -25,6 +26,7 @@ _OTHER_KEYWORDS = (
     "reasoning_effort",
     "template_variables",
     "stream",
+    "adapter",
 )
 
 
@@ -56,9 +58,17 @@ class ChatResult:
 class ChatPrompt:
     """A checked and encoded chat request. Each call of ``turn`` prepares one sampled reply to it."""
 
-    def __init__(self, engine: Engine, chat: ChatInput, settings: Mapping[str, Any], owner: str = "") -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        chat: ChatInput,
+        settings: Mapping[str, Any],
+        owner: str = "",
+        adapter: Lora | None = None,
+    ) -> None:
         self._engine = engine
         self._owner = owner
+        self._adapter = adapter
         self._params = params_with_defaults(engine, settings)
         tokenizer = engine.tokenizer
         tools = chat.callable_tools()
@@ -120,6 +130,7 @@ class ChatPrompt:
             self.ids,
             params,
             owner=self._owner,
+            adapter=self._adapter,
             history_length=self.history_length,
             answer=Answer(self._engine.tokenizer, self.ids, (), self._shown_tokens, stop_reader),
             constraint=constraint,

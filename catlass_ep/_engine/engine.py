@@ -13,11 +13,13 @@ from catlass_ep._engine.answer import Answer
 from catlass_ep._engine.client import EngineClient
 from catlass_ep._engine.constraint import plain_constraint, token_bytes
 from catlass_ep._engine.guesser import Guesser
+from catlass_ep._engine.lora import Lora
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.pool_size import pool_tokens_for
 from catlass_ep._engine.request import AnswerText, ForwardRequest, Piece, Request
 from catlass_ep._engine.runners import Runner
 from catlass_ep._engine.sampling import Sampler, TokenFilter
+from catlass_ep._engine.saved_prompts.store import PromptStore
 from catlass_ep._engine.scheduler import Scheduler
 from catlass_ep._engine.step import PromptInputs
 from catlass_ep._model.graph_names import GIVEN_EMBEDDINGS, LOGITS, POSITIONS, TOKEN_EMBEDDINGS
@@ -39,7 +41,7 @@ class Engine:
     A paged model runs up to ``batch_size`` requests at once, in a pool of ``pool_tokens`` tokens. Up to
     ``prefix_mb`` of finished sequences are kept, for later prompts that start with the same tokens.
     A ``draft`` is a smaller model with the same tokens, which guesses for this one. Without a ``guesser``
-    that was learnt, the engine has one that only copies.
+    that was learnt, the engine has one that only copies. A ``prompt_store`` keeps long prompts on disk.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Engine:
         prefix_mb: int = PREFIX_MB,
         draft: Runner | None = None,
         guesser: Guesser | None = None,
+        prompt_store: PromptStore | None = None,
     ) -> None:
         self.runner = runner
         self.folder = runner.folder
@@ -63,7 +66,7 @@ class Engine:
         self._pool_tokens = pool_size = cache(partial(pool_tokens_for, runner, batch_size, pool_tokens))
         # The client must not refer to the engine, or only the garbage collector could free the model.
         self.client = EngineClient(
-            lambda: Scheduler(runner, guesser, draft, batch_size, pool_size(), prefix_mb * 1e6),
+            lambda: Scheduler(runner, guesser, draft, batch_size, pool_size(), prefix_mb * 1e6, prompt_store),
             _BATCHES_SUBMITTED * batch_size,
         )
 
@@ -91,6 +94,7 @@ class Engine:
         scored_from: int | None = None,
         *,
         owner: str | None = "",
+        adapter: Lora | None = None,
         history_length: int = 0,
         inputs: PromptInputs = _ONLY_IDS,
         answer: AnswerText | None = None,
@@ -130,6 +134,7 @@ class Engine:
             scored_from=scored_from,
             inputs=self._checked_inputs(inputs, len(prompt), limit),
             owner=owner,
+            adapter=adapter,
             history_length=history_length,
             opening_length=self.tokenizer.opening_length(prompt) if answer else 0,
         )
@@ -153,6 +158,7 @@ class Engine:
         *,
         output: str = LOGITS,
         inputs: PromptInputs = _ONLY_IDS,
+        adapter: Lora | None = None,
     ) -> Array:
         """One of STEP_OUTPUTS, with a row for each token from the index ``first`` on."""
         tokens = self.checked_tokens(token_ids)
@@ -166,7 +172,9 @@ class Engine:
         except MemoryError:
             size = 4 * count * width / 1e9
             raise InputError(f"the {output} of {count} tokens take {size:.1f} GB; there is no room") from None
-        request = ForwardRequest(tokens, rows, inputs=inputs, output=output, one_row_per_step=as_decode_steps)
+        request = ForwardRequest(
+            tokens, rows, inputs=inputs, adapter=adapter, output=output, one_row_per_step=as_decode_steps
+        )
         run_to_end(self.follow([request]))
         return rows
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._engine.cache_key import CacheKey
+from catlass_ep._engine.lora import Lora
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Logits, Logprob, Sampler, logprob_of
 from catlass_ep._engine.step import PromptInputs, StepOutputs
@@ -44,6 +45,7 @@ class Request:
     answer: AnswerText | None = None  # None if only token ids are wanted
     scored_from: int | None = None  # the prompt's tokens from this one on get log-probabilities too
     inputs: PromptInputs = PromptInputs()  # noqa: RUF009
+    adapter: Lora | None = None
     output: str = LOGITS  # which of a step's outputs the request reads
     owner: str | None = None  # only requests of one owner share caches; None shares with nobody
     history_length: int = 0  # of the prefix that the next turn's prompt will repeat
@@ -61,7 +63,8 @@ class Request:
 
     def __post_init__(self) -> None:
         boundaries = [self.opening_length, self.history_length, len(self.prompt)]
-        self.key = CacheKey(self.prompt, self.inputs, self.owner, boundaries)
+        adapter = self.adapter.digest if self.adapter else ""
+        self.key = CacheKey(self.prompt, self.inputs, self.owner, adapter, boundaries)
         self._answer_position = max(self.inputs.positions, default=len(self.prompt) - 1) + 1
 
     def position_at(self, depth: int) -> int:

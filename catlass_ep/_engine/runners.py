@@ -22,7 +22,7 @@ from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import (
     configured_option,
     create_session,
-    is_on_gpu,
+    is_on_cpu,
     node_records,
     quiet_session_options,
     step_plan,
@@ -318,7 +318,7 @@ def why_no_plan(session: ort.InferenceSession) -> str:
     outputs = session.get_outputs()
     if not has_pages(session):
         return f"a plan needs a paged graph, but this one has no input {names.BLOCK_TABLE}"
-    if is_on_gpu(session) or configured_option(options, "backend") not in ("", "cpu"):
+    if not is_on_cpu(session):
         return "a plan needs backend=cpu"
     if configured_option(options, "pool") != "own":
         return "a plan needs pool=own, which is the default only for our exports, and without cpu_ep rules"

@@ -1,5 +1,6 @@
 """One step of the generation loop: choose the sequences, run the graph once, and pick their tokens."""
 
+import operator
 import time
 from collections import Counter
 
@@ -16,6 +17,8 @@ from catlass_ep._engine.proposers.catalog import proposers_for
 from catlass_ep._engine.proposers.speculator import Speculator
 from catlass_ep._engine.request import Piece, Request
 from catlass_ep._engine.runners import CHUNK, Runner, pages_for
+from catlass_ep._engine.saved_prompts.store import PromptStore
+from catlass_ep._engine.saved_prompts.transfers import PromptTransfers
 from catlass_ep._engine.sequence import TokenSequence
 from catlass_ep._engine.step import ROOT, Span, StepOutputs
 
@@ -25,6 +28,7 @@ Updates = dict[Call, Pieces | BaseException]
 # The smaller chunk of prompt tokens for a step that others wait for: while other calls decode, or while the
 # prompt's tokens get log-probabilities, each of which takes a pass over the vocabulary.
 _SHARED_CHUNK = 128
+_ADAPTER = operator.attrgetter("request.key.adapter")
 
 
 class Scheduler:
@@ -41,6 +45,7 @@ class Scheduler:
         batch_size: int,
         pool_tokens: int,
         prefix_bytes: float,
+        prompt_store: PromptStore | None,
     ) -> None:
         max_length = min(pool_tokens, runner.folder.context)
         self._runner = runner
@@ -49,6 +54,7 @@ class Scheduler:
         self._speculator = Speculator(proposers, self.caches.can_branch)
         self._prefixes = PrefixCache(runner, self.caches, prefix_bytes, max_length)
         self._batch = Batch(self.caches, self._prefixes, batch_size)
+        self.transfers = prompt_store and PromptTransfers(prompt_store, self.caches)
         self._updates: Updates = {}
         self._may_admit = False  # something has changed since the waiting sequences were last tried
         self._paused_calls = 0
@@ -98,8 +104,16 @@ class Scheduler:
             if batch.is_running(sequence):
                 self._prepare(sequence, len(chosen))
         ready = [sequence for sequence in chosen if batch.is_running(sequence) and not sequence.request.done]
+        if self.transfers:
+            ready = [sequence for sequence in ready if not self.transfers.load(sequence)]
+        if len(ready) > 1:
+            # Neighbouring rows with one adapter share its products.
+            ready.sort(key=_ADAPTER)
         if ready:
             self._run_graph(self._spans(ready))
+        if self.transfers:
+            for sequence in ready:
+                self.transfers.save(sequence)
         if len(ready) < len(chosen):
             self._may_admit = True
         for sequence in chosen:
@@ -207,7 +221,8 @@ class Scheduler:
                 request.observe(outputs, node + 1 - len(rows))
                 self._report(sequence, token)
                 if (node, token) not in sequence.guesses.children:
-                    if names := self._speculator.outputs:
+                    names = self._speculator.outputs
+                    if names and request.max_guesses > 0:
                         picked = [picked_after + 1 - len(rows) for picked_after in (ROOT, *branch)]
                         sequence.picked_from = {name: outputs[name].take(picked, 0) for name in names}
                     break

@@ -20,6 +20,8 @@ class TokenSequence:
     guesses: GuessTree = field(default_factory=GuessTree)  # for the coming step
     picked_from: StepOutputs = field(default_factory=dict)  # a row for each token that the last step picked
     snapshots: dict[str, int] = field(default_factory=dict)  # the length at which to take each, by reason
+    stops: list[int] = field(default_factory=list)  # other lengths at which a step must end
+    times_started: int = 0  # more than once if it was preempted
     start_number: int = 0  # 1 for the first sequence that ever started, and so on; 0 until it starts
     times_overtaken: int = 0  # by other calls, while it waited for pages
     has_ended: bool = False
@@ -44,7 +46,10 @@ class TokenSequence:
         start = self.cache.length
         length = len(self.tokens)
         first_output_row = max(start, self.first_output_row)
-        end = min(start + max_tokens, length, *(stop for stop in self.snapshots.values() if stop > start))
+        end = min(start + max_tokens, length)
+        for stop in (*self.snapshots.values(), *self.stops):
+            if start < stop < end:
+                end = stop
         if request.one_row_per_step or not gives_every_position:
             end = min(end, first_output_row + 1)
         tokens = self.tokens[start:end]
@@ -56,6 +61,8 @@ class TokenSequence:
             end += guesses
         output_rows = max(end - first_output_row, 0)
         span = Span(tokens, end, self.cache.pages, output_rows, max(end, length), parents, guesses=guesses)
+        if request.adapter:
+            span = span._replace(adapter=request.adapter)
         if request.inputs.positions:
             span = span._replace(positions=[request.position_at(depth) for depth in span.depths()])
         if given := request.inputs.embeddings:

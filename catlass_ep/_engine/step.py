@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from catlass_ep._base.arrays import Array
+from catlass_ep._engine.lora import Lora
 
 # In a tree, the parent of a token that follows the tokens before the tree.
 ROOT = -1
@@ -25,6 +26,7 @@ class Span(NamedTuple):
     positions: Sequence[int] | None = None  # by default, a token's position is its depth in the sequence
     embeddings: Mapping[int, Array] = MappingProxyType({})  # replace the table's, by index in the span
     guesses: int = 0  # this many of the last tokens may be dropped after the step; only they can branch
+    adapter: Lora | None = None
 
     def depths(self) -> Sequence[int]:
         """For each token, the number of tokens that come before it in its sequence or branch."""

@@ -81,6 +81,11 @@ def is_hub_repository(source: str | os.PathLike[str]) -> bool:
     return not is_graph_file(source) and is_hub_id(source) and not HUB_GGUF.fullmatch(os.fspath(source))
 
 
+def names_hub_model(name: str) -> bool:
+    """For a name that a file mentions, which may well be a folder on another machine."""
+    return bool(_HUB_ID.fullmatch(name)) and not os.path.exists(name)
+
+
 def is_our_export(model: Path) -> bool:
     """In an ONNX file, the producer's name comes right after the version."""
     with contextlib.suppress(OSError), model.open("rb") as file:

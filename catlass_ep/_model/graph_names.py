@@ -6,6 +6,8 @@ PLANNED_LENGTHS = "planned_lengths"
 LONG_AFTER = "catlass_ep.long_rotary_after"
 # A metadata entry with the sampling settings that the checkpoint recommends, as JSON.
 SAMPLING = "catlass_ep.sampling"
+# A paged graph's metadata entry that says how adapters fit it (_model/lora_sites.py).
+LORA_SITES = "catlass_ep.lora_sites"
 
 # Inputs of graphs by optimum and onnx-community.
 CACHE_BRANCH, LOGITS_TO_KEEP = "use_cache_branch", "num_logits_to_keep"

@@ -78,7 +78,7 @@ class Tokenizer:
             raise InputError(f"a prompt is a {type(prompt).__name__}, but must be text; {hint}")
         if not isinstance(system, str | None):
             raise InputError(f"system is a {type(system).__name__}, but must be text")
-        if use_template and self._template_sources:
+        if use_template and self.template_sources:
             turns = [("system", system), ("user", prompt)]
             messages = [{"role": role, "content": text} for role, text in turns if text is not None]
             ids = self.encode_chat(Conversation(messages, variables=dict(variables or {})))
@@ -147,7 +147,7 @@ class Tokenizer:
 
     def template(self, has_tools: bool = False) -> ChatTemplate:
         """The model's chat template. If it has several, this picks the same one as transformers."""
-        sources = self._template_sources
+        sources = self.template_sources
         name = "tool_use" if has_tools and "tool_use" in sources else "default"
         if name not in sources:
             which = " named 'default'" if sources else ""
@@ -173,14 +173,14 @@ class Tokenizer:
         if choice.file:
             self.template().check_usable()
         if choice.thinking is not None and not (
-            self._template_sources and has_thinking_switch(self.template())
+            self.template_sources and has_thinking_switch(self.template())
         ):
             note(f"Thinking stays as it is, since {choice.file or self._folder} has no switch for it.")
 
     def prepare(self) -> None:
         """Builds everything that is otherwise built on first use, which would stall a running server."""
         self.encode("", False)
-        if "default" in self._template_sources:
+        if "default" in self.template_sources:
             for has_tools in (False, True):
                 self._control_tokens_of(self.template(has_tools)).prepare()
 
@@ -190,7 +190,7 @@ class Tokenizer:
         return self._control_tokens[template]
 
     @property
-    def _template_sources(self) -> Mapping[str, str]:
+    def template_sources(self) -> Mapping[str, str]:
         choice = self.template_choice
         return {"default": choice.source} if choice.file else self._files.templates
 

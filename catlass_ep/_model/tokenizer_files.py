@@ -41,8 +41,11 @@ def read_tokenizer_files(folder: Path) -> TokenizerFiles:
     config = read_json_if_present(folder / "tokenizer_config.json")
     # As in transformers, special_tokens_map.json wins, unless the config lists the added tokens itself.
     config = tokens | config if "added_tokens_decoder" in config else config | tokens
-    templates = _template_files(folder) or _configured_templates(folder, config)
-    return TokenizerFiles(tokenizer_json, config, templates)
+    return TokenizerFiles(tokenizer_json, config, read_templates(folder))
+
+
+def read_templates(folder: Path) -> dict[str, str]:
+    return _template_files(folder) or _configured_templates(folder)
 
 
 def read_tokenizer(folder: Path) -> tokenizers.Tokenizer:
@@ -77,7 +80,8 @@ def _template_files(folder: Path) -> dict[str, str]:
     return {name: read_model_text(path, MAX_TEMPLATE_BYTES) for name, path in paths.items()}
 
 
-def _configured_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+def _configured_templates(folder: Path) -> dict[str, str]:
+    config = read_json_if_present(folder / "tokenizer_config.json")
     given = config.get("chat_template")
     try:
         if isinstance(given, list):

@@ -117,6 +117,11 @@ def is_on_gpu(session: ort.InferenceSession) -> bool:
     return GPU_EP_NAME in session.get_providers()
 
 
+def is_on_cpu(session: ort.InferenceSession) -> bool:
+    backend = configured_option(session.get_session_options(), "backend")
+    return not is_on_gpu(session) and backend in ("", "cpu")
+
+
 def node_records(session: ort.InferenceSession) -> list[NodeRecord]:
     return [NodeRecord(**node) for node in json.loads(_records[session].read())]
 

@@ -14,6 +14,7 @@ from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.encoder_runner import EncoderRunner, batches
 from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.lora import Lora
 from catlass_ep._model.encoder_texts import EncoderInput
 
 
@@ -40,7 +41,8 @@ class Model(ABC):
 @dataclass(frozen=True)
 class LanguageModel(Model):
     title = "language model"
-    engine: Engine
+    engine: Engine  # shared by a model and its adapters, each of which has a name of its own
+    adapter: Lora | None = None
 
     @property
     def cache_bytes(self) -> int:

@@ -18,7 +18,7 @@ def chat_prompt(
     model: LanguageModel, chat: ChatInput, settings: Mapping[str, Any], key_id: str, salt: str
 ) -> ChatPrompt:
     _check_arguments(chat.messages)
-    return ChatPrompt(model.engine, chat, settings, cache_owner(key_id, salt))
+    return ChatPrompt(model.engine, chat, settings, cache_owner(key_id, salt), model.adapter)
 
 
 @contextmanager

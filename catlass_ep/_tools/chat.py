@@ -5,6 +5,7 @@ from dataclasses import asdict
 from catlass_ep._engine.chat import ChatPrompt, Turn
 from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._engine.engine import Engine
+from catlass_ep._engine.lora import Lora
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._model.messages import Message
 
@@ -12,11 +13,14 @@ from catlass_ep._model.messages import Message
 class Chat:
     """Each turn renders the whole conversation. The engine computes only what its cache lacks."""
 
-    def __init__(self, engine: Engine, system: str | None, params: SamplingParams) -> None:
+    def __init__(
+        self, engine: Engine, system: str | None, params: SamplingParams, adapter: Lora | None = None
+    ) -> None:
         # What is wrong for every turn is said before the first.
         engine.tokenizer.template()
         engine.request([0], params)
         self._engine = engine
+        self._adapter = adapter
         # All settings are given, since the command's defaults hold here, and not the model's.
         self._settings = asdict(params)
         self._opening: list[Message] = [] if system is None else [{"role": "system", "content": system}]
@@ -28,7 +32,7 @@ class Chat:
     def ask(self, text: str) -> Turn:
         """A turn that is refused leaves the conversation as it was."""
         messages = [*self._messages, {"role": "user", "content": text}]
-        turn = ChatPrompt(self._engine, ChatInput(messages), self._settings).turn()
+        turn = ChatPrompt(self._engine, ChatInput(messages), self._settings, adapter=self._adapter).turn()
         self._messages = messages
         return turn
 

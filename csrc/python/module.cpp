@@ -3,6 +3,7 @@
 
 #include "core/dtype.h"
 #include "python/guessing_bindings.h"
+#include "python/lora_bindings.h"
 #include "python/sampling_bindings.h"
 
 using namespace catlass::python;
@@ -263,6 +264,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("move_slots", move_slots);
   bind_sampling(module);
   bind_guessing(module);
+  bind_lora(module);
   py::class_<Mapping>(module, "Mapping", py::buffer_protocol())
       .def(py::init<int64_t, int>())
       .def_buffer(&Mapping::buffer)

@@ -6,6 +6,7 @@
 #include "cpu/isa.h"
 #include "cpu/limits.h"
 #include "guessing/guesser.h"
+#include "nodes/lora.h"
 #include "nodes/step_plan.h"
 #include "platform/machine.h"
 #include "python/direct_call.h"
@@ -34,6 +35,10 @@ bool answer(CatlassReply reply, Body body) try {
 Options parse_trusted(const OptionMap& given) {
   if (given.contains("kernel_library")) vouch_for_kernel_library(given.at("kernel_library"));
   return parse_options(given);
+}
+
+Tensor tensor_of(const CatlassTensor& given) {
+  return {static_cast<DType>(given.dtype), Shape(given.sizes), given.data};
 }
 
 }  // namespace
@@ -207,8 +212,7 @@ bool catlass_guesser_create(CatlassReply reply, const std::map<std::string, Catl
                             CatlassGuesser& guesser) {
   return answer(reply, [&] {
     guessing::Tables tables;
-    for (const auto& [name, tensor] : tensors)
-      tables.add(name, {static_cast<DType>(tensor.dtype), Shape(tensor.sizes), tensor.data});
+    for (const auto& [name, tensor] : tensors) tables.add(name, tensor_of(tensor));
     guesser = std::make_shared<guessing::Guesser>(tables, vocabulary, hidden_size, parse_options(options));
   });
 }
@@ -229,6 +233,22 @@ bool catlass_guesser_examples(CatlassReply reply, const CatlassGuesser& guesser,
   return answer(reply, [&] { guesser->write_examples(prompt, answer_tokens, hidden_states, examples); });
 }
 
+bool catlass_lora_create(CatlassReply reply, const std::string& isa, CatlassLora& lora) {
+  return answer(reply, [&] { lora = std::make_shared<Lora>(parse_options({{"isa", isa}})); });
+}
+
+bool catlass_lora_add(CatlassReply reply, const CatlassLora& lora, const std::string& node, int64_t k,
+                      const CatlassTensor& down, const CatlassTensor& down_scales,
+                      std::span<const CatlassLoraPart> parts) {
+  return answer(reply, [&] {
+    std::vector<Lora::GivenPart> given;
+    for (const CatlassLoraPart& part : parts) given.push_back({part.first_rank, tensor_of(part.up)});
+    lora->add(LoraKey(node), k, tensor_of(down), tensor_of(down_scales), given);
+  });
+}
+
+void catlass_lora_select(std::span<const LoraSpan> spans) { select_loras(spans); }
+
 bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record, std::span<const std::string> inputs,
                          std::span<const std::string> outputs, CatlassPlan& plan) {
   return answer(reply, [&] { plan = std::make_shared<StepPlan>(record, inputs, outputs); });
@@ -237,7 +257,7 @@ bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record, std::s
 bool catlass_plan_bind(CatlassReply reply, const CatlassPlan& plan, bool is_output, size_t index,
                        const CatlassTensor& given) {
   return answer(reply, [&] {
-    const Tensor tensor = {static_cast<DType>(given.dtype), Shape(given.sizes), given.data};
+    const Tensor tensor = tensor_of(given);
     is_output ? plan->bind_output(index, tensor) : plan->bind_input(index, tensor);
   });
 }

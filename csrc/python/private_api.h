@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "guessing/query.h"
+#include "nodes/lora_span.h"
 #include "platform/export.h"
 #include "registry/user_kernels.h"
 #include "sampling/sampler.h"
@@ -31,6 +32,7 @@ using CatlassRecord = std::shared_ptr<catlass::SessionRecord>;
 using CatlassSampler = std::shared_ptr<catlass::sampling::Sampler>;
 using CatlassGuesser = std::shared_ptr<catlass::guessing::Guesser>;
 using CatlassHistory = std::shared_ptr<catlass::guessing::History>;
+using CatlassLora = std::shared_ptr<catlass::Lora>;
 using CatlassPlan = std::shared_ptr<catlass::StepPlan>;
 
 // dtype is ONNX's number, or 0 for an input or output that is left out.
@@ -119,6 +121,17 @@ CATLASS_EXPORT bool catlass_guesser_examples(CatlassReply reply, const CatlassGu
                                              std::span<const int32_t> prompt, std::span<const int32_t> answer,
                                              std::span<const float> hidden_states,
                                              const catlass::guessing::Examples& examples);
+
+// These hand on the functions of nodes/lora.h. The tensors need not outlive the call.
+struct CatlassLoraPart {
+  int64_t first_rank;
+  CatlassTensor up;
+};
+CATLASS_EXPORT bool catlass_lora_create(CatlassReply reply, const std::string& isa, CatlassLora& lora);
+CATLASS_EXPORT bool catlass_lora_add(CatlassReply reply, const CatlassLora& lora, const std::string& node,
+                                     int64_t k, const CatlassTensor& down, const CatlassTensor& down_scales,
+                                     std::span<const CatlassLoraPart> parts);
+CATLASS_EXPORT void catlass_lora_select(std::span<const catlass::LoraSpan> spans);
 
 // A step plan of the session that `record` belongs to. If the graph allows no plan, the error says why.
 CATLASS_EXPORT bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record,

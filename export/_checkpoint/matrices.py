@@ -23,6 +23,21 @@ class Layout:
     order: tuple[int, ...] = ()  # if set, the input that each stored column multiplies
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """How a matrix comes from a linear module of the checkpoint. An adapter must be changed in the same way.
+
+    The matrix is ``weight[rows][:, order]``, with each row and each column multiplied by its factor.
+    """
+
+    module: str
+    shape: tuple[int, int]  # of the module's weight
+    rows: Array
+    order: tuple[int, ...]  # as in Layout
+    row_factors: Array | float = 1.0
+    column_factors: Array | float = 1.0
+
+
 @dataclass(frozen=True)
 class Matrix:
     name: str
@@ -31,9 +46,11 @@ class Matrix:
     load: Callable[[], Weight]
     dtype: ir.DataType = ir.DataType.UINT8  # matters only for floats
     layout: Layout = Layout()
+    origin: Origin | None = None
 
     def take(self, name: str, rows: Array) -> "Matrix":
-        return replace(self, name=name, rows=len(rows), load=lambda: self.load().rows(rows))
+        origin = self.origin and replace(self.origin, rows=self.origin.rows[rows])
+        return replace(self, name=name, rows=len(rows), load=lambda: self.load().rows(rows), origin=origin)
 
     def scaled(self, factors: Array) -> "Matrix":
         """A matrix of floats, with each row multiplied by its factor."""
@@ -41,7 +58,7 @@ class Matrix:
         def load() -> Weight:
             return Weight(self.load().values.astype(np.float32) * factors[:, None])
 
-        return replace(self, load=load, dtype=ir.DataType.FLOAT)
+        return replace(self, load=load, dtype=ir.DataType.FLOAT, origin=None)
 
     def floats(self) -> Array:
         decoded = self.load().decode(self.k, self.layout.block_size, np.float32)
@@ -84,4 +101,4 @@ def stack_experts(name: str, matrices: Sequence[Matrix]) -> Matrix:
                 raise refuse(other, f"has another format than '{first.name}'")
         return Weight(*map(joined, zip(*(weight.tables() for weight in weights), strict=True)))
 
-    return replace(first, name=name, rows=first.rows * len(matrices), load=load)
+    return replace(first, name=name, rows=first.rows * len(matrices), load=load, origin=None)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -9,7 +10,7 @@ import onnx_ir as ir
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export._checkpoint.base import FLOATS, Checkpoint
-from catlass_ep.export._checkpoint.matrices import Matrix, Repacker, stack_experts
+from catlass_ep.export._checkpoint.matrices import Matrix, Origin, Repacker, stack_experts
 from catlass_ep.export._checkpoint.repack import ACTIVATION_TENSORS
 from catlass_ep.export._families.description import DecoderConfig, Experts
 
@@ -74,9 +75,9 @@ class Tensors:
         return next((module for module in modules if module in self._modules), modules[0])
 
     def matrix(self, module: str, rows: int, k: int, transposed: bool = False) -> Matrix:
-        if self._repacker and (repacked := self._repacker.matrix(module, rows, k)):
-            return repacked
-        return float_matrix(self._checkpoint, module, rows, k, transposed)
+        repacked = self._repacker and self._repacker.matrix(module, rows, k)
+        matrix = repacked or float_matrix(self._checkpoint, module, rows, k, transposed)
+        return replace(matrix, origin=Origin(module, (rows, k), np.arange(rows), matrix.layout.order))
 
     def router(self, layer: str) -> tuple[str, str]:
         """The module of a layer's mixture, and that of its router."""

@@ -11,7 +11,7 @@ from catlass_ep.custom_ops import gated_activation, quant_embedding, quant_linea
 from catlass_ep.custom_ops._definition import Array, Dims, Op
 from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
 from catlass_ep.export._checkpoint.matrices import Matrix
-from catlass_ep.export._graph.weights import STAYS_FLOAT
+from catlass_ep.export._graph.weights import ORIGIN, STAYS_FLOAT
 from catlass_ep.export._output.store import ModelStore, add_initializer
 
 # Marks, in its `meta`, a node that calibration must run in onnxruntime.
@@ -112,6 +112,7 @@ class GraphBuilder:
         for suffix, matrix in zip(PART_SUFFIXES, matrices, strict=False):
             if matrix.name not in self._weights:
                 self._weights[matrix.name] = self._add_weight(matrix)
+                self._weights[matrix.name]["weight"].meta[ORIGIN] = matrix.origin
             arguments |= {port + suffix: value for port, value in self._weights[matrix.name].items()}
         return arguments
 

@@ -1,6 +1,7 @@
 """The weights of a graph's QuantLinear, ExpertLinear and QuantEmbedding nodes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -11,6 +12,8 @@ from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
 
 # Marks, in its `meta`, a small matrix that is too sensitive to quantize.
 STAYS_FLOAT = "catlass_ep.stays_float"
+# In a weight's `meta`: its Origin, if it is a linear module of a decoder.
+ORIGIN = "catlass_ep.origin"
 _PORTS = [f"weight{suffix}" for suffix in PART_SUFFIXES]
 
 
@@ -57,3 +60,22 @@ def change_lazily(constant: ir.Value, change: Callable[[Array], Array]) -> None:
         ir.Shape(old.shape.numpy()),
         name=old.name,
     )
+
+
+def scale(constant: ir.Value, factors: Array) -> None:
+    if (factors != 1).any():
+        change_lazily(constant, lambda values: values * factors)
+
+
+def scale_rows(weight: ir.Value, factors: Array) -> None:
+    """A weight must be scaled by this or by ``scale_columns``, which keep its origin true for adapters."""
+    scale(weight, factors[:, None])
+    if origin := weight.meta.get(ORIGIN):
+        weight.meta[ORIGIN] = replace(origin, row_factors=origin.row_factors * factors)
+
+
+def scale_columns(node: ir.Node, factors: Array) -> None:
+    for weight in weights_of(node):
+        scale(weight, factors)
+        if origin := weight.meta.get(ORIGIN):
+            weight.meta[ORIGIN] = replace(origin, column_factors=origin.column_factors * factors)

@@ -12,7 +12,15 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Array
-from catlass_ep.export._graph.weights import change_lazily, floats_of, is_quantizable, is_tied, weights_of
+from catlass_ep.export._graph.weights import (
+    floats_of,
+    is_quantizable,
+    is_tied,
+    scale,
+    scale_columns,
+    scale_rows,
+    weights_of,
+)
 
 # Both are exponents of two. Within the first ratio, both sides of a pair fit fp16 with room to spare.
 _WIDEST_RATIO = 12
@@ -30,7 +38,7 @@ def balance(graph: ir.Graph) -> None:
             rows = _Rows(source)
             factors = _factors(rows.sizes(1), _column_sizes(node))
             rows.scale(1, 1 / factors)
-            _scale_columns(node, factors)
+            scale_columns(node, factors)
     # These come last, since a column crosses the rows of several pairs.
     for node in linears:
         norm = _source(node)
@@ -39,8 +47,8 @@ def balance(graph: ir.Graph) -> None:
             sizes = np.abs(floats_of(constants[0])) / 2**_USUAL_GAIN_OVER_WEIGHT
             factors = _factors(sizes.max(keepdims=True), _column_sizes(node).max(keepdims=True))
             for constant in constants:
-                _scale(constant, 1 / factors)
-            _scale_columns(node, factors)
+                scale(constant, 1 / factors)
+            scale_columns(node, factors)
 
 
 def _is_float_linear(node: ir.Node) -> bool:
@@ -72,14 +80,14 @@ def _balance_attention(attention: ir.Node, output: ir.Node) -> None:
     columns = _column_sizes(output).reshape(-1, group, size).max(axis=1).ravel()
     factors = _factors(rows.sizes(2), columns)
     rows.scale(2, 1 / factors)
-    _scale_columns(output, factors.reshape(-1, 1, size).repeat(group, axis=1).ravel())
+    scale_columns(output, factors.reshape(-1, 1, size).repeat(group, axis=1).ravel())
 
     # The rotary embedding mixes the channels of a head, so each KV head has one factor.
     sizes = np.split(np.abs(floats_of(gains)), [heads]) if gains else [rows.sizes(0), rows.sizes(1)]
     queries, keys = (x.reshape(heads // group, -1).max(axis=1) for x in sizes)
     factors = _factors(keys, queries)
     if gains:
-        _scale(gains, np.concatenate([factors.repeat(group), 1 / factors])[:, None])
+        scale(gains, np.concatenate([factors.repeat(group), 1 / factors])[:, None])
     else:
         rows.scale(0, factors.repeat(group * size))
         rows.scale(1, 1 / factors.repeat(size))
@@ -100,22 +108,17 @@ class _Rows:
         return np.asarray(np.abs(floats_of(self._weights[part]) * self._gains).max(axis=1))
 
     def scale(self, part: int, factors: Array) -> None:
-        _scale(self._weights[part], factors[:, None])
+        scale_rows(self._weights[part], factors)
         if self._bias:
             parts = [
                 factors if i == part else np.ones(count, np.float32) for i, count in enumerate(self.counts)
             ]
-            _scale(self._bias, np.concatenate(parts))
+            scale(self._bias, np.concatenate(parts))
 
 
 def _column_sizes(node: ir.Node) -> Array:
     sizes: Sequence[Array] = [np.abs(floats_of(weight)).max(axis=0) for weight in weights_of(node)]
     return np.asarray(np.max(sizes, axis=0))
-
-
-def _scale_columns(node: ir.Node, factors: Array) -> None:
-    for weight in weights_of(node):
-        _scale(weight, factors)
 
 
 def _factors(first: Array, second: Array) -> Array:
@@ -124,8 +127,3 @@ def _factors(first: Array, second: Array) -> Array:
         ratios = np.log2(first) - np.log2(second)
     is_far = np.isfinite(ratios) & (np.abs(ratios) > _WIDEST_RATIO)
     return np.asarray(np.exp2(np.where(is_far, np.rint(ratios / 2), 0)), np.float32)
-
-
-def _scale(constant: ir.Value, factors: Array) -> None:
-    if (factors != 1).any():
-        change_lazily(constant, lambda values: values * factors)

@@ -63,6 +63,7 @@ def _replace_weight(graph: ir.Graph, store: ModelStore, old: ir.Value, new: Weig
     assert old.name is not None and new.scales is not None
     graph.initializers.pop(old.name)
     codes = add_initializer(graph, store.tensor(old.name, new.values))
+    codes.meta.update(old.meta)
     scales = add_initializer(graph, store.tensor(f"{old.name.removesuffix('.weight')}.scales", new.scales))
     for node, index in list(old.uses()):
         node.resize_inputs(max(len(node.inputs), index + 2))

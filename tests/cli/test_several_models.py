@@ -1,7 +1,5 @@
 """`serve A B C`: names, loading on first use, and the budget of memory."""
 
-import asyncio
-import json
 import shutil
 import threading
 import time
@@ -12,13 +10,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import pytest
-from fuzz.server import call
+from in_process import ask, catalog_for, loaded
 from models import assert_refused
 from servers import ENCODER, HELLO, serving
 
 from catlass_ep import LLM
-from catlass_ep._cli.main import _parser
-from catlass_ep._cli.served_models import open_catalog
 from catlass_ep._model.footprint import weight_bytes
 from catlass_ep._serve.app import make_app
 from catlass_ep._serve.errors import Refusal
@@ -30,20 +26,6 @@ from catlass_ep.export import export_llm
 @pytest.fixture(scope="module")
 def other_export(tiny_checkpoint, tmp_path_factory):
     return export_llm(tiny_checkpoint, tmp_path_factory.mktemp("other") / "other", "mxfp4", method="rtn")
-
-
-def catalog_for(*arguments):
-    return open_catalog(_parser().parse_args(["serve", *map(str, arguments), "--threads=1"]))
-
-
-def ask(app, path, **body):
-    status, text = asyncio.run(call(app, path, json.dumps(body).encode()))
-    return status, json.loads(text)
-
-
-def loaded(app):
-    models = json.loads(asyncio.run(call(app, "models"))[1])["data"]
-    return [model["id"] for model in models if model["loaded"]]
 
 
 def test_each_name_gets_its_own_model_on_first_use(tiny_export, other_export):

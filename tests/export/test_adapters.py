@@ -3,13 +3,12 @@
 import shutil
 
 import numpy as np
-import peft
 import pytest
-import torch
 import transformers
 from families import tiny_model, tiny_model_with_images
 from models import edit_json, torch_logits
 from numpy.testing import assert_allclose
+from peft_adapters import adapted
 from safetensors.torch import load_file, save_file
 
 from catlass_ep import LLM, InputError
@@ -21,23 +20,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 60).tolist()
 ADDED = [258, 259, 260]
-ATTENTION = {"target_modules": ["q_proj", "v_proj"]}
 EXPERTS = {"target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
 BOTH_TABLES = ["embed_tokens", "lm_head"]
-
-
-def adapted(base, settings, folder, vocabulary=None, **saving):
-    """Saves the base and a trained adapter in folders of those names, and returns the adapted model."""
-    if not (folder / "base").exists():
-        base.save_pretrained(folder / "base")
-    base = type(base).from_pretrained(folder / "base", attn_implementation="eager")
-    if vocabulary:
-        base.resize_token_embeddings(vocabulary, mean_resizing=False)
-    model = peft.get_peft_model(base, peft.LoraConfig(**{"r": 4, **ATTENTION} | settings))
-    for parameter in (p for p in model.parameters() if p.requires_grad):
-        parameter.data += 0.1 * torch.randn_like(parameter)
-    model.save_pretrained(folder / "adapter", **saving)
-    return model.eval()
 
 
 def assert_exports_as(source, model, folder, tokens=TOKENS):

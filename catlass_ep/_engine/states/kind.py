@@ -23,6 +23,27 @@ class SequenceCache:
     pages: list[int] = field(default_factory=list)
 
 
+class SavedStates(ABC):
+    """Some of a kind's states, cut into *pieces* for the disk. Each piece ends where a page does."""
+
+    name: str  # a part of the pieces' keys, and so of the stored format
+    piece_bytes: int
+    # Whether a piece sums up all tokens before its end, and so exists only while the cache has that length.
+    is_summary = False
+
+    @abstractmethod
+    def ends_needed(self, length: int) -> range:
+        """The ends of the pieces that a sequence of this many tokens needs to go on."""
+
+    @abstractmethod
+    def copy(self, cache: SequenceCache, end: int) -> Array | None:
+        """A piece's bytes, or None if the cache no longer has it."""
+
+    @abstractmethod
+    def restore(self, cache: SequenceCache, end: int, data: Array) -> None:
+        """Puts a piece beyond the cache's length. Unless it is a summary, ``park`` takes it out again."""
+
+
 class StateKind(ABC):
     """Holds all of a model's states of one kind, for every sequence."""
 
@@ -54,6 +75,10 @@ class StateKind(ABC):
 
     def move_tokens(self, cache: SequenceCache, moves: Mapping[int, int]) -> None:
         """Copies tokens' states from one index in the sequence to another, in the order given."""
+        raise NotImplementedError
+
+    def saved_states(self) -> list[SavedStates]:
+        """For a kind that a paged graph can have."""
         raise NotImplementedError
 
     @abstractmethod

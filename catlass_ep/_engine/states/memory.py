@@ -49,3 +49,16 @@ class ZeroedArrays:
     def give_back(self, index: int, first: int, end: int) -> None:
         """Frees the system's pages that lie wholly within these bytes of an array."""
         self._memory.give_back(self._starts[index] + first, self._starts[index] + end)
+
+
+def joined_bytes(arrays: Sequence[Array]) -> Array:
+    """A copy of the arrays' bytes, end to end."""
+    return np.concatenate([array.reshape(-1).view(np.uint8) for array in arrays])
+
+
+def fill_from_bytes(arrays: Sequence[Array], data: Array) -> None:
+    """The reverse of ``joined_bytes``."""
+    start = 0
+    for array in arrays:
+        array[...] = data[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+        start += array.nbytes

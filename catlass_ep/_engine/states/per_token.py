@@ -14,8 +14,8 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
 from catlass_ep._engine.states.growing import GrowingCache
-from catlass_ep._engine.states.kind import SequenceCache, StateKind
-from catlass_ep._engine.states.memory import MAX_HUGE_PAGE_BYTES, ZeroedArrays
+from catlass_ep._engine.states.kind import SavedStates, SequenceCache, StateKind
+from catlass_ep._engine.states.memory import MAX_HUGE_PAGE_BYTES, ZeroedArrays, fill_from_bytes, joined_bytes
 from catlass_ep._engine.states.window import SlidingWindow
 from catlass_ep._model.states import DeclaredState
 from catlass_ep._provider.gpu import empty_on_gpu
@@ -37,7 +37,7 @@ class _Tensors:
         self.visible_pages = pages
         self.windowed: dict[DeclaredState, Array] = {}
         self._values: dict[DeclaredState, ort.OrtValue] = {}
-        for size in {state.window for state in states}:
+        for size in sorted({state.window for state in states}):
             alike = [state for state in states if state.window == size]
             # genai's sliding layers need room for their whole window.
             slots = tokens if runner.is_paged else max(tokens, size)
@@ -89,6 +89,29 @@ class _Pool(_Tensors):
                 moved[state][: self.visible_pages] = array[: self.visible_pages]
         self.unwindowed = moved
         self.visible_pages = wider
+
+
+class _SavedPages(SavedStates):
+    """The layers without a window, which need every page."""
+
+    name = "pages"
+
+    def __init__(self, pool: _Pool) -> None:
+        self._pool = pool
+        self.piece_bytes = sum(array[0].nbytes for array in pool.unwindowed.values())
+
+    def _page(self, cache: SequenceCache, end: int) -> list[Array]:
+        page = cache.pages[end // PAGE_TOKENS - 1]
+        return [array[page] for array in self._pool.unwindowed.values()]
+
+    def ends_needed(self, length: int) -> range:
+        return range(PAGE_TOKENS, length + 1, PAGE_TOKENS)
+
+    def copy(self, cache: SequenceCache, end: int) -> Array:
+        return joined_bytes(self._page(cache, end))
+
+    def restore(self, cache: SequenceCache, end: int, data: Array) -> None:
+        fill_from_bytes(self._page(cache, end), data)
 
 
 def _slides(window: int, runner: Runner) -> bool:
@@ -202,7 +225,11 @@ class _Paged(_InPlace):
 
     def roll_back(self, cache: SequenceCache, length: int) -> None:
         super().roll_back(cache, length)
-        self._release_after(cache, length)
+        while len(cache.pages) > pages_for(length):
+            page = cache.pages.pop()
+            self._reference_counts[page] -= 1
+            if not self._reference_counts[page]:
+                self._free_pages.append(page)
 
     def share(self, source: SequenceCache, cache: SequenceCache, length: int) -> None:
         full_pages = length // PAGE_TOKENS
@@ -216,8 +243,12 @@ class _Paged(_InPlace):
         for window in self._pool.windows:
             window.share(source, cache, length)
 
+    def saved_states(self) -> list[SavedStates]:
+        unwindowed = [_SavedPages(self._pool)] if self._pool.unwindowed else []
+        return [*unwindowed, *self._pool.windows]
+
     def park(self, cache: SequenceCache) -> None:
-        self._release_after(cache, cache.length)
+        self.roll_back(cache, cache.length)
 
     def free(self, cache: SequenceCache) -> None:
         self.roll_back(cache, 0)
@@ -226,10 +257,3 @@ class _Paged(_InPlace):
         if binding not in self._bound_to:
             self._pool.bind(binding)
             self._bound_to.add(binding)
-
-    def _release_after(self, cache: SequenceCache, length: int) -> None:
-        while len(cache.pages) > pages_for(length):
-            page = cache.pages.pop()
-            self._reference_counts[page] -= 1
-            if not self._reference_counts[page]:
-                self._free_pages.append(page)

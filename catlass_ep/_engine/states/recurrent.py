@@ -13,8 +13,8 @@ import onnxruntime as ort
 from catlass_ep._base.arrays import Array, ort_value
 from catlass_ep._engine.bindings import Binding
 from catlass_ep._engine.runners import Runner
-from catlass_ep._engine.states.kind import HISTORY, SequenceCache, StateKind
-from catlass_ep._engine.states.memory import ZeroedArrays
+from catlass_ep._engine.states.kind import HISTORY, SavedStates, SequenceCache, StateKind
+from catlass_ep._engine.states.memory import ZeroedArrays, fill_from_bytes, joined_bytes
 from catlass_ep._engine.states.saved_guesses import SavedGuesses, guess_widths
 from catlass_ep._engine.step import Span
 from catlass_ep._model.graph_names import ACCEPTED, GUESS_COUNTS, guesses_of
@@ -52,14 +52,17 @@ class _Row(NamedTuple):
         return min(length, self.length + len(self.slots)) if self.length <= length else 0
 
 
-class Recurrent(StateKind):
+class Recurrent(StateKind, SavedStates):
     """Recurrent states, stacked for a batch. They are copied only when the batch changes or rolls back."""
 
     needs_snapshots = True
+    name = "recurrent"
+    is_summary = True
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int) -> None:
         self._states = states
         self._empty = _Row([runner.empty_state(state, 1) for state in states])
+        self.piece_bytes = sum(array.nbytes for array in self._empty.arrays)
         self._current: dict[SequenceCache, _Row] = {}
         self._snapshots: dict[SequenceCache, dict[str, _Row]] = {}
         self._batch: Sequence[SequenceCache] = []
@@ -124,6 +127,22 @@ class Recurrent(StateKind):
     def free(self, cache: SequenceCache) -> None:
         self._current.pop(cache, None)
         self._snapshots.pop(cache, None)
+
+    def saved_states(self) -> list[SavedStates]:
+        return [self]
+
+    def ends_needed(self, length: int) -> range:
+        return range(length, length + 1)
+
+    def copy(self, cache: SequenceCache, end: int) -> Array | None:
+        row = self._current[cache]
+        return joined_bytes(row.views()) if row.length == end else None
+
+    def restore(self, cache: SequenceCache, end: int, data: Array) -> None:
+        arrays = [np.empty_like(array) for array in self._empty.arrays]
+        fill_from_bytes(arrays, data)
+        self._current[cache] = _Row(arrays, 0, end)
+        self._batch = []
 
     def before_step(self, spans: Mapping[SequenceCache, Span]) -> None:
         counts = [span.guesses for span in spans.values()]

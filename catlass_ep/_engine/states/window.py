@@ -6,9 +6,10 @@ The caches keep their full length, so a graph addresses them like any other. Onl
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from catlass_ep._base.arrays import Array
 from catlass_ep._engine.runners import PAGE_TOKENS, pages_for
-from catlass_ep._engine.states.kind import SequenceCache
-from catlass_ep._engine.states.memory import ArraySpec, ZeroedArrays
+from catlass_ep._engine.states.kind import SavedStates, SequenceCache
+from catlass_ep._engine.states.memory import ArraySpec, ZeroedArrays, fill_from_bytes, joined_bytes
 
 # This many tokens stay behind the window, so that a sequence can still roll back, or share its prefix.
 _SPARE_TOKENS = 2048
@@ -16,7 +17,7 @@ _SPARE_TOKENS = 2048
 _NEIGHBOURS = 8
 
 
-class SlidingWindow:
+class SlidingWindow(SavedStates):
     """The caches of the layers with one window size. Each is [pages or 1, heads, slots, size]."""
 
     def __init__(self, size: int, specs: Sequence[ArraySpec], is_paged: bool) -> None:
@@ -24,6 +25,8 @@ class SlidingWindow:
         self._is_paged = is_paged
         self._memory = ZeroedArrays(specs, gives_back=True)
         self.arrays = self._memory.arrays
+        self.name = f"window {size}"
+        self.piece_bytes = sum(array[0].nbytes for array in self.arrays)
         # Each sequence's pages that are not yet freed: the number in the sequence, and that in the pool.
         self._held: defaultdict[SequenceCache, dict[int, int]] = defaultdict(dict)
         self._holders: Counter[int] = Counter()
@@ -67,6 +70,20 @@ class SlidingWindow:
 
     def share(self, source: SequenceCache, cache: SequenceCache, length: int) -> None:
         self._hold(cache, {n: page for n, page in self._held[source].items() if n < pages_for(length)})
+
+    def ends_needed(self, length: int) -> range:
+        return range((self._pages_read(length).start + 1) * PAGE_TOKENS, length + 1, PAGE_TOKENS)
+
+    def copy(self, cache: SequenceCache, end: int) -> Array | None:
+        page = self._held[cache].get(end // PAGE_TOKENS - 1)
+        return None if page is None else joined_bytes([array[page] for array in self.arrays])
+
+    def restore(self, cache: SequenceCache, end: int, data: Array) -> None:
+        number = end // PAGE_TOKENS - 1
+        page = cache.pages[number]
+        if number not in self._held[cache]:
+            self._hold(cache, {number: page})
+        fill_from_bytes([array[page] for array in self.arrays], data)
 
     def _hold(self, cache: SequenceCache, pages: dict[int, int]) -> None:
         self._held[cache] |= pages

@@ -52,11 +52,12 @@ class Completion(Generation):
                 "best_of",
             )
         with reporting_long_prompt(model.engine, "prompt"):
-            choices = list(_choices(model.engine, body, cache_owner(key_id, body.cache_salt)))
+            choices = list(_choices(model, body, cache_owner(key_id, body.cache_salt)))
         super().__init__(model, body, choices)
 
 
-def _choices(engine: Engine, body: _Body, owner: str) -> Iterator[Choice]:
+def _choices(model: LanguageModel, body: _Body, owner: str) -> Iterator[Choice]:
+    engine = model.engine
     sources = one_or_more("prompt", body.prompt)
     limit = engine.sampling_defaults.get("max_new_tokens", _DEFAULT_MAX_TOKENS)
     settings = {"max_new_tokens": limit, "logprobs": body.logprobs}
@@ -71,6 +72,7 @@ def _choices(engine: Engine, body: _Body, owner: str) -> Iterator[Choice]:
                 text=True,
                 scored_from=1 if body.echo and body.logprobs is not None else None,
                 owner=owner,
+                adapter=model.adapter,
                 constraint=grammar.constraint() if grammar else None,
             )
             yield _TextChoice(engine, token_bytes, request, prompt, body.echo)

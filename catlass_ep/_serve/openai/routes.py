@@ -23,7 +23,8 @@ def openai_routes(catalog: Catalog, transport: Transport) -> list[Route]:
         return Route(path, Endpoint(transport, kind, start, error_response), methods=["POST"])
 
     def description(name: str, offer: Offer) -> Json:
-        ours = {"kind": offer.kind.title, "loaded": catalog.loader.is_loaded(offer)}
+        parent = None if name == offer.names[0] else offer.names[0]
+        ours = {"kind": offer.kind.title, "loaded": catalog.loader.is_loaded(offer), "parent": parent}
         # Anthropic's API has the same paths for models, with these fields.
         anthropics = {"type": "model", "display_name": name, "created_at": _EPOCH, "lifecycle": "active"}
         return {"id": name, "object": "model", "created": 0, "owned_by": "catlass_ep"} | anthropics | ours

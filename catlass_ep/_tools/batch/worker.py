@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from catlass_ep._adapters import open_adapter
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
@@ -26,6 +27,7 @@ class Job:
     settings: Mapping[str, Any]  # those of a request, unless its record has its own
     use_template: bool
     template: TemplateChoice
+    adapter: str | None = None
 
 
 class _Started(NamedTuple):
@@ -42,7 +44,12 @@ class Worker:
         settings = {**job.settings, **job.template.variables}
         if job.template.file:
             settings["chat_template"] = job.template.source
-        self.identity = identify(self.engine.folder, job.model["options"], settings, job.use_template)
+        self._adapter = open_adapter(self.engine, job.adapter)
+        options = dict(job.model["options"])
+        if self._adapter:
+            # Answers with another adapter are those of another model.
+            options["adapter"] = self._adapter.digest
+        self.identity = identify(self.engine.folder, options, settings, job.use_template)
         # What is wrong for every record is said once.
         self.engine.tokenizer.encode("", job.use_template, job.settings["system"])
         SamplingParams.from_settings("a job", {key: x for key, x in job.settings.items() if key != "system"})
@@ -89,7 +96,8 @@ class Worker:
             ids = tokenizer.encode_chat(Conversation(opening + messages))
         else:
             ids = tokenizer.encode(settings.pop("prompt"), self._job.use_template, system)
-        return self.engine.request(ids, SamplingParams.from_settings("a job", settings), text=True)
+        params = SamplingParams.from_settings("a job", settings)
+        return self.engine.request(ids, params, text=True, adapter=self._adapter)
 
 
 def _passed_on_as(name: str, further: Mapping[str, Any]) -> str:

@@ -75,8 +75,11 @@ struct Linear final : KeepsWeights<LinearKernel> {
   void run(const LinearArgs& args, const Executor&) const override {
     const int64_t rows = args.rows().count();
     std::vector<double> z;  // [column][row]
-    for (const WeightPtr& part : args.parts) {
-      const WeightView& view = view_of(*part);
+    for (size_t part = 0; part < args.parts.size(); ++part) {
+      const WeightView& view = view_of(*args.parts[part]);
+      const int64_t term_stride = round_up(view.n, 16);
+      std::vector<float> term(rows * term_stride);
+      if (args.term) args.term->add(part, {0, rows}, {0, view.n}, term.data(), term_stride);
       const int64_t k = depth_of(view);
       const bool rounds = rounds_activations(args.compute, view.format);
       const bool by_token = view.rotated() || args.compute == Compute::kInt8Token;
@@ -89,9 +92,8 @@ struct Linear final : KeepsWeights<LinearKernel> {
         for (int64_t i = 0; i < k; ++i) weights[i] = view.at(column, i);
         const double bias = element(args.bias, std::ssize(z) / rows);
         for (int64_t row = 0; row < rows; ++row) {
-          z.push_back(args.alpha *
-                          std::transform_reduce(weights.begin(), weights.end(), x.begin() + row * k, 0.0) +
-                      bias);
+          const double sum = std::transform_reduce(weights.begin(), weights.end(), x.begin() + row * k, 0.0);
+          z.push_back(args.alpha * (sum + term[row * term_stride + column]) + bias);
         }
       }
     }

@@ -1,4 +1,5 @@
 #include "nodes/linear_adapter.h"
+#include "nodes/lora.h"
 #include "nodes/own/shared.h"
 
 namespace catlass {
@@ -9,7 +10,7 @@ constexpr size_t kWeights[] = {1, 6, 9};
 
 class QuantLinear final : public LinearAdapter {
  public:
-  QuantLinear(const Node& node, const KernelChoice& choice) : LinearAdapter(choice) {
+  QuantLinear(const Node& node, const KernelChoice& choice) : LinearAdapter(choice), name_(node.name) {
     for (const size_t first : kWeights) {
       if (node.input(first)) {
         add_weight(node, {first, first + 1, first + 2}, linear_weight_view(node));
@@ -23,8 +24,14 @@ class QuantLinear final : public LinearAdapter {
   }
 
   void run(const Call& call) const override {
-    multiply(call, call.input(kX), call.input(kBias), call.input(kResidual));
+    const Tensor x = call.input(kX);
+    if (selected_loras().empty()) return multiply(call, x, call.input(kBias), call.input(kResidual));
+    const LoraTerm term(name_, x, fixed_.compute, call);
+    multiply(call, x, call.input(kBias), call.input(kResidual), term.empty() ? nullptr : &term);
   }
+
+ private:
+  const LoraKey name_;
 };
 
 std::vector<OutputRule> infer(const Node& node) {

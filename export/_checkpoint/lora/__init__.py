@@ -1,1 +1,1 @@
-"""Shows a checkpoint with a PEFT adapter of the LoRA kind as one checkpoint."""
+"""Reads PEFT's adapters of the LoRA kind: to merge one into its checkpoint, or to run it beside an export."""

@@ -12,6 +12,7 @@ from catlass_ep.export._checkpoint.lora.updates import Update
 from catlass_ep.export._checkpoint.safetensors_files import read_header
 from catlass_ep.export._families.catalog import OTHER_SENSES
 
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _PART = re.compile(r"(.+)\.lora_(A|B|B\.bias|embedding_A|embedding_B|magnitude_vector)(\.weight)?")
 _TOKEN_ROWS = ".token_adapter.trainable_tokens_delta"
 _WRAPPERS = re.compile(r"\.(base_layer|original_module|modules_to_save|token_adapter)(?=\.|$)")

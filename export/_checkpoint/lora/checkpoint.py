@@ -12,7 +12,7 @@ from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep.export._checkpoint.base import Checkpoint, StoredTensor
 from catlass_ep.export._checkpoint.locations import ADAPTER_CONFIG, Location
-from catlass_ep.export._checkpoint.lora.adapter import Adapter, TokenRows
+from catlass_ep.export._checkpoint.lora.adapter import ADAPTER_WEIGHTS, Adapter, TokenRows
 from catlass_ep.export._checkpoint.lora.names import EMBEDDINGS, HEAD, common_name, expert_place
 from catlass_ep.export._checkpoint.lora.settings import LoraSettings
 from catlass_ep.export._checkpoint.lora.updates import Update
@@ -35,7 +35,7 @@ class Adapted(Checkpoint):
         self._settings = LoraSettings(location.need(ADAPTER_CONFIG))
         if base.quantization():
             raise InputError(f"{self.name} has an adapter, which cannot be merged into quantized weights")
-        self._adapter = Adapter(self._settings, location.need("adapter_model.safetensors"))
+        self._adapter = Adapter(self._settings, location.need(ADAPTER_WEIGHTS))
         self._keys = {name: common_name(name) for name in base.tensors}
         self._stored = {self._keys[name]: tensor for name, tensor in base.tensors.items()}
         places = filter(None, map(expert_place, self._stored))

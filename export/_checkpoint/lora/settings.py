@@ -25,7 +25,7 @@ _NOT_NEEDED = (
         "modules_to_tie",
         "target_modules_to_tie",
     ),
-    *("base_model_name_or_path", "revision", "task_type", "auto_mapping", "inference_mode"),
+    *("revision", "task_type", "auto_mapping", "inference_mode"),
     *("megatron_config", "megatron_core", "qalora_group_size", "velora_config", "monteclora_config"),
     *("loftq_config", "eva_config", "corda_config", "astra_config", "lora_ga_config"),
 )
@@ -41,6 +41,7 @@ class LoraSettings:
                 f"init_lora_weights in {path} is {start!r}, so the adapter was trained on changed weights; "
                 "save it with PEFT's path_initial_model_for_weight_conversion, or export the merged model"
             )
+        self.base = str(fields.get("base_model_name_or_path", object, ""))
         self.uses_dora = fields.flag("use_dora")
         self._uses_rslora = fields.flag("use_rslora")
         self._alpha = fields.positive("lora_alpha", 8)

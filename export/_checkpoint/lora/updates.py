@@ -32,6 +32,11 @@ class Update:
             matrix *= (lengths.ravel() / np.linalg.norm(matrix, axis=1))[:, None]
         return matrix
 
+    def factors(self) -> tuple[Array, Array]:
+        """``down`` [rank, inputs] and ``up`` [outputs, rank], such that the update is ``up @ down``."""
+        down, up = _factors(self)
+        return down, self._strength_of(up, down) * up
+
     def merged_bias(self, bias: Array) -> Array:
         strength = self.settings.strength(self.target, self.parts["A"].shape[0])
         return _added(bias, strength * self.parts["B.bias"].read().astype(np.float32))
@@ -51,9 +56,12 @@ class Update:
         return self._product(up[:, expert::count], np.split(down, count)[expert])
 
     def _product(self, up: Array, down: Array) -> Array:
+        return np.asarray(self._strength_of(up, down) * up @ down)
+
+    def _strength_of(self, up: Array, down: Array) -> float:
         if (up.ndim, down.ndim) != (2, 2) or not len(down):
             raise ValueError(f"its factors are {list(up.shape)} and {list(down.shape)}, and must be matrices")
-        return np.asarray(self.settings.strength(self.target, len(down)) * up @ down)
+        return self.settings.strength(self.target, len(down))
 
 
 # A layer's experts may be read one by one, and they share two updates.

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import Format
-from catlass_ep.export._graph.weights import change_lazily, weights_of
+from catlass_ep.export._graph.weights import change_lazily, scale_columns, scale_rows, weights_of
 
 _LARGEST_FACTOR = 32.0  # keeps the fp16 scales that absorb a factor far from their subnormal range
 # A factor is its input's mean square to the first power here, over its column's to the second. At 8 bits,
@@ -58,11 +58,10 @@ def fold(x: ir.Value, factors: Array) -> None:
     if (factors == 1).all():
         return
     for reader in x.consumers():
-        for weight in weights_of(reader):
-            change_lazily(weight, lambda matrix: matrix * factors)
+        scale_columns(reader, factors)
     absorbers = _absorbers(x)
     if up := up_projection(x):
-        change_lazily(up, lambda matrix: matrix / factors[:, None])
+        scale_rows(up, 1 / factors)
     else:
         change_lazily(absorbers["weight"], lambda gains: gains / factors.reshape(gains.shape))
     if bias := absorbers.get("bias"):

@@ -1,0 +1,1 @@
+"""Keeps long prompts' caches on disk, so that they outlast the process."""
