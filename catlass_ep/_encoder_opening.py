@@ -49,7 +49,11 @@ def open_encoder(
 
 
 def fetched(
-    source: Source, must_encode: bool = False, wants_graph: bool = False, file: str | None = None, recipe: Recipe = DEFAULT_RECIPE
+    source: Source,
+    must_encode: bool = False,
+    wants_graph: bool = False,
+    file: str | None = None,
+    recipe: Recipe = DEFAULT_RECIPE,
 ) -> Path:
     """Like ``exported``, but an encoder on the hub that we cannot export gives its own ONNX graph.
 

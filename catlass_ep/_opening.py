@@ -12,7 +12,13 @@ from catlass_ep._engine.runners import Runner, open_runner
 from catlass_ep._engine.saved_prompts.folder import PROMPT_CACHE_MB, PromptFolder
 from catlass_ep._engine.saved_prompts.store import open_store
 from catlass_ep._export_cache import DEFAULT_RECIPE, Recipe, cached_export, linked_entry, linked_file
-from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, ModelFolder, is_graph_file, is_hub_repository, open_folder
+from catlass_ep._model.folder import (
+    FURTHER_TOKENS_GRAPH,
+    ModelFolder,
+    is_graph_file,
+    is_hub_repository,
+    open_folder,
+)
 from catlass_ep._model.gguf_files import find_gguf
 from catlass_ep._model.graph_names import HIDDEN_STATES
 from catlass_ep._model.tokenizer_files import read_tokenizer
@@ -51,7 +57,11 @@ def open_engine(
     if paged and not runner.is_paged:
         remedy = "name its folder instead" if is_graph_file(folder_or_hub_id) else "export it again"
         raise InputError(f"{folder_or_hub_id} has no pool of pages; {remedy}")
-    drafting = _open_further_tokens(runner, checked) if draft is None else _open_draft(draft, recipe, runner, checked)
+    drafting = (
+        _open_further_tokens(runner, checked)
+        if draft is None
+        else _open_draft(draft, recipe, runner, checked)
+    )
     guesser = open_guesser(runner, checked) if is_on_cpu(runner.session) else None
     prompt_store = open_store(prompt_folder, runner, checked) if prompt_folder else None
     return Engine(runner, batch_size, pool_tokens, prefix_mb, drafting, guesser, prompt_store)

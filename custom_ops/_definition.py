@@ -163,7 +163,7 @@ class Op:
         return function
 
     def body(self, body: Body) -> None:
-        self._body = body
+        self.emit_body = body
 
     def derivative(self, derivative: Derivative) -> Derivative:
         """Registers the fp32 forward and backward pass with which calibration runs this op, without torch.
@@ -230,7 +230,9 @@ class Op:
                 formals[port.name].type = site.inputs[port.name].type
                 formals[port.name].shape = _shape_in_body(port, site)
         builder = Builder()
-        results = self._body(builder, Site({name: formals[name] for name in site.inputs}, site.attributes))
+        results = self.emit_body(
+            builder, Site({name: formals[name] for name in site.inputs}, site.attributes)
+        )
         graph = ir.Graph(
             list(formals.values()),
             results[: len(node.outputs)],
@@ -267,12 +269,14 @@ def _shape_in_body(port: Port, site: Site) -> ir.Shape | None:
 
 def attach_bodies(model: ir.Model) -> None:
     """Gives each ``ai.catlass`` node of an opset 23 model a function body made of stock operators."""
+    ours = [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
+    if not ours and "" in model.opset_imports:
+        return
     if model.opset_imports.get("", OPSETS[""]) != OPSETS[""]:
         raise ValueError(f"the model has opset {model.opset_imports['']}, but the bodies need {OPSETS['']}")
     model.opset_imports.update(OPSETS)
-    for node in ir.traversal.RecursiveGraphIterator(model.graph):
-        if node.domain == DOMAIN:
-            op = OPS[node.op_type]
-            node.overload = op._overload(node)
-            if node.op_identifier() not in model.functions:
-                model.functions[node.op_identifier()] = op._function(node)
+    for node in ours:
+        op = OPS[node.op_type]
+        node.overload = op._overload(node)
+        if node.op_identifier() not in model.functions:
+            model.functions[node.op_identifier()] = op._function(node)

@@ -11,6 +11,7 @@ from catlass_ep.export._checkpoint.gguf.checkpoint import GgufFile
 from catlass_ep.export._checkpoint.resolving import tokenizer_files
 from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._graph.builder import GraphBuilder
+from catlass_ep.export._graph.lora_sites import add_lora_sites
 from catlass_ep.export._graph.step_io import add_step_io
 from catlass_ep.export._layers.decoder import DecoderBuilder
 from catlass_ep.export._output.genai_config import genai_config, write_genai_config
@@ -33,6 +34,7 @@ def link_gguf(path: Path, entry: Path) -> None:
         model = DecoderBuilder(GraphBuilder(store, "int8"), tensors, config, "fp16").build()
         model.metadata_props[SAMPLING] = json.dumps(recommended(checkpoint.generation_config))
         add_step_io(model, store)
+        add_lora_sites(model, checkpoint.name)
         store.save(model)
     write_genai_config(genai_config(checkpoint, config, tokenizer), entry)
     for name, content in tokenizer_files(tokenizer).items():

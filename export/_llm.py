@@ -1,7 +1,6 @@
 """Exports a language model as a folder that LLM and onnxruntime-genai both open."""
 
 import json
-import math
 import os
 from collections.abc import Mapping
 from functools import partial
@@ -13,22 +12,25 @@ import onnx_ir as ir
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.files import scratch_folder
 from catlass_ep._base.progress import Meter, note
-from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, paged_graph_of
+from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH
 from catlass_ep._model.graph_names import SAMPLING
 from catlass_ep._model.sampling_defaults import recommended
 from catlass_ep.custom_ops._formats.rotated import Rotated
-from catlass_ep.export._checkpoint.matrices import Repacker
+from catlass_ep.export._arguments import (
+    check_calibration_arguments,
+    check_repackable,
+    portable_quant,
+    refuse_for_encoder,
+)
 from catlass_ep.export._checkpoint.opening import open_checkpoint, repacker_of
 from catlass_ep.export._checkpoint.resolving import tokenizer_files
 from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._encoder import export_encoder, is_for_encoder
 from catlass_ep.export._families.description import LatentSettings
+from catlass_ep.export._finishing import DecoderGraphs, save_portable, verification_feeds
 from catlass_ep.export._further_tokens import further_tokens_of
 from catlass_ep.export._graph.builder import GraphBuilder
-from catlass_ep.export._graph.feeds import example_feeds
 from catlass_ep.export._graph.lora_sites import add_lora_sites
-from catlass_ep.export._graph.padded import padded_model, unpaddable_node
-from catlass_ep.export._graph.step_io import add_step_io
 from catlass_ep.export._guesser.learning import add_guesser, wants_guesser
 from catlass_ep.export._layers.decoder import DecoderBuilder
 from catlass_ep.export._layers.interface import CACHE_TYPES
@@ -36,18 +38,17 @@ from catlass_ep.export._output.genai_config import genai_config, write_genai_con
 from catlass_ep.export._output.ownership import earlier_files, write_recorded
 from catlass_ep.export._output.staging import staged
 from catlass_ep.export._output.store import ModelStore
+from catlass_ep.export._portable.graph import check_portable
 from catlass_ep.export._quantize.calibrated.budget import Budget
 from catlass_ep.export._quantize.calibrated.methods import method_of
 from catlass_ep.export._quantize.calibrated.quantizer import CalibratedQuantizer
 from catlass_ep.export._quantize.calibrated.text import read_tokens, sample_tokens
-from catlass_ep.export._quantize.int8_attention import round_attention, try_int8_cache
 from catlass_ep.export._quantize.passes import quantize_projections, quantize_weights
 from catlass_ep.export._quantize.schemes import Scheme, scheme_of
 from catlass_ep.export._verify.verifier import Pass, Verifier
 
 # Calibration also moves weights to undo the errors of other matrices.
 _CALIBRATED_SLACK = 0.5
-_VERIFIED_TOKENS = 16
 # The metadata entry that names the formats that an export kept from a quantized checkpoint.
 KEPT_QUANT = "catlass_ep.kept_quant"
 
@@ -59,6 +60,7 @@ def export_llm(
     *,
     kv_cache: str | None = None,
     paged: bool = False,
+    portable: bool = False,
     table: str = "blocks",
     method: str = "quick",
     size: float | None = None,
@@ -80,6 +82,9 @@ def export_llm(
     Unless it is rotated, a tied embedding has 8 bits, with scales for
     ``blocks`` or, as ``table`` may ask, ``rows``.
 
+    ``portable`` writes one graph of stock ops, which onnxruntime runs at full speed without this provider.
+    Its default quant is then ``w4a8``, and its default cache fp32.
+
     The method ``quick`` calibrates on the text file ``calibration``, or on text that the model writes, and
     gives more bits to the more sensitive matrices while the weights fit in ``size`` MB. ``gptq`` does the
     same more slowly and better. ``rtn`` just rounds, in seconds. An export that calibrates also learns a
@@ -90,17 +95,21 @@ def export_llm(
     ``verify_options`` are those of ``set_verify_options``. If the export fails or is interrupted, the folder
     stays as it was.
     """
+    if portable:
+        quant = portable_quant(quant, kv_cache, paged)
+        kv_cache = kv_cache or "fp32"
     scheme = scheme_of(quant, table)
     calibrator = method_of(method)
-    _check_calibration_arguments(bool(calibrator and scheme), quant, size, calibration)
+    check_calibration_arguments(bool(calibrator and scheme), quant, size, calibration)
     verifier = Verifier(verify_options)
     cache_type = check_choice("kv_cache", kv_cache or ("fp16" if scheme else "fp32"), CACHE_TYPES)
     checkpoint = open_checkpoint(folder_or_hub_id_or_model)
     folder = Path(out_dir)
     if is_for_encoder(checkpoint, task):
-        given = {"kv_cache": kv_cache, "paged": paged, "size": size, "calibration": calibration}
+        given = {"portable": portable, "kv_cache": kv_cache, "paged": paged, "size": size}
+        given |= {"calibration": calibration}
         given |= {"method gptq": method == "gptq", "table": table == "rows"}
-        _refuse_for_encoder(checkpoint.name, given)
+        refuse_for_encoder(checkpoint.name, given)
         export_encoder(checkpoint, folder, scheme, verifier, tokenizer, task)
         return folder
     # The config comes first, so that an unsupported model is refused before its weights are fetched.
@@ -114,7 +123,7 @@ def export_llm(
     if table == "rows" and tensors.head != tensors.embedding:
         raise InputError(f"table is 'rows', but {checkpoint.name} has no tied embedding")
     if repacker:
-        _check_repackable(repacker, checkpoint.name, quant, size, calibration)
+        check_repackable(repacker, checkpoint.name, quant, size, calibration)
         # What the checkpoint leaves as floats joins its own matrices, which are not rotated.
         scheme = scheme_of("w4a8" if quant == "rotated" else quant, table)
         scheme = scheme and scheme.widened()
@@ -124,12 +133,14 @@ def export_llm(
     with (
         staged(folder, "model.onnx", outdated) as work,
         scratch_folder(work.parent) as scratch,
-        ModelStore(work / "model.onnx") as store,
+        ModelStore(scratch / "paged.onnx" if portable else work / "model.onnx") as store,
         Meter() as meter,
     ):
         meter.begin("Reading weights", 0.01)
         builder = GraphBuilder(store, scheme.compute if scheme else "fp32")
         model = DecoderBuilder(builder, tensors, config, cache_type).build()
+        if portable:
+            check_portable(model.graph, checkpoint.name)
         model.metadata_props[SAMPLING] = json.dumps(recommended(checkpoint.generation_config))
         if repacker:
             model.metadata_props[KEPT_QUANT] = repacker.method
@@ -155,39 +166,29 @@ def export_llm(
         elif scheme:
             passes = [Pass("quantize", partial(quantize, scheme=scheme), weight_slack=0)]
         meter.begin("Writing weights", 0.95 if tokens is None else 0.5)
-        count = min(_VERIFIED_TOKENS, config.context)
-        feeds = example_feeds(model.graph, config.vocabulary, count)
-        verifier.run(model, passes, feeds, scratch)
+        verifier.run(model, passes, verification_feeds(model, config), scratch)
 
-        gets_guesser = tokens is not None and wants_guesser(work)
-        meter.begin("Finishing the graphs", 0.2 if gets_guesser else 1)
-        padded = None if paged else _padded_if_possible(model, store)
-        if padded:
-            verifier.check_logits(
-                "padded_graph", padded, example_feeds(padded.graph, config.vocabulary, count)
-            )
-        add_step_io(model, store)
-        verifier.check_logits("paged_graph", model, feeds)
-        # The remaining passes round activations, which no golden could follow.
-        if scheme and scheme.compute != "fp32":
-            if not repacker:
-                quantize_projections(model.graph, store)
-            round_attention(model.graph)
-            if padded:
-                round_attention(padded.graph)
-            if padded and kv_cache is None and tokens is not None:
-                try_int8_cache(model, tokens, store, work)
-        # A size is meant for the model's own weights, and leaves no room for more.
-        further = None if size else further_tokens_of(model, tensors, config, cache_type, scheme, store)
-        add_lora_sites(model, checkpoint.name)
-        store.save(padded or model)
-        if padded:
-            store.save(model, paged_graph_of(work / "model.onnx").name)
-        if further:
-            store.save(further, FURTHER_TOKENS_GRAPH)
-        if gets_guesser:
-            meter.begin("Learning to guess", 1)
-            add_guesser(work, meter)
+        if portable:
+            meter.begin("Writing stock ops", 1)
+            save_portable(model, config, store, work, verifier)
+        else:
+            gets_guesser = tokens is not None and wants_guesser(work)
+            meter.begin("Finishing the graphs", 0.2 if gets_guesser else 1)
+            graphs = DecoderGraphs(model, config, store, verifier, only_paged=paged)
+            # The remaining passes round activations, which no golden could follow.
+            if scheme and scheme.compute != "fp32":
+                if not repacker:
+                    quantize_projections(model.graph, store)
+                graphs.round_attention(tokens if kv_cache is None else None, work)
+            # A size is meant for the model's own weights, and leaves no room for more.
+            further = None if size else further_tokens_of(model, tensors, config, cache_type, scheme, store)
+            add_lora_sites(model, checkpoint.name)
+            graphs.save()
+            if further:
+                store.save(further, FURTHER_TOKENS_GRAPH)
+            if gets_guesser:
+                meter.begin("Learning to guess", 1)
+                add_guesser(work, meter)
     if repacker:
         others = " and ".join(repacker.not_kept)
         note(
@@ -206,45 +207,3 @@ def _write_draft(model: ir.Model, settings: Mapping[str, Any], folder: Path, met
     with ModelStore(folder / "model.onnx") as store:
         quantize_weights(draft, store, Scheme(Rotated(8), table=Rotated(8)), meter=meter)
         store.save(draft)
-
-
-def _padded_if_possible(model: ir.Model, store: ModelStore) -> ir.Model | None:
-    node = unpaddable_node(model.graph)
-    if node is None:
-        return padded_model(model, store)
-    note(
-        f"{node.op_type} '{node.name}' runs only in a paged graph, so model.onnx is that graph, "
-        "and onnxruntime-genai cannot run it."
-    )
-    return None
-
-
-def _refuse_for_encoder(name: str, given: Mapping[str, Any]) -> None:
-    if unfit := [argument for argument, value in given.items() if value]:
-        raise InputError(
-            f"{name} is an encoder, which has no cache and no calibration, so it takes no {unfit[0]}"
-        )
-
-
-def _check_repackable(repacker: Repacker, name: str, quant: str, size: Any, calibration: Any) -> None:
-    intro = f"{name} is already quantized ({repacker.method}) and is not quantized again"
-    if size is not None or calibration is not None:
-        raise InputError(f"{intro}, so it takes neither a size nor calibration text")
-    if quant == "w8a8-token" or ("fp" in quant and not repacker.holds_floats):
-        raise InputError(f"{intro}, so it cannot become {quant}; choose w4a8, w8a8, w4a16, w8a16 or none")
-
-
-def _check_calibration_arguments(calibrated: bool, quant: str, size: Any, calibration: Any) -> None:
-    if calibration is not None and not calibrated:
-        raise InputError(
-            "calibration text serves only the methods quick and gptq, with a quant other than none"
-        )
-    if size is None:
-        return
-    if isinstance(size, bool) or not isinstance(size, int | float) or not 0 < size < math.inf:
-        raise InputError(f"size is {size!r}, but must be a positive number of MB")
-    if not calibrated or quant not in ("rotated", "w4a8", "w4a16"):
-        raise InputError(
-            "size chooses the bits of each matrix, so it needs the quant rotated, w4a8 or w4a16, "
-            "and the method quick or gptq"
-        )

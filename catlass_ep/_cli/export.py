@@ -27,6 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write only the graph whose KV cache lies in pages, which onnxruntime-genai cannot run",
     )
     parser.add_argument(
+        "--portable",
+        action="store_true",
+        help="write only stock ops, which onnxruntime and onnxruntime-genai run at full speed without this "
+        "provider; the default quant is then w4a8",
+    )
+    parser.add_argument(
         "--table",
         default="blocks",
         help="unless it is rotated, an embedding that is also the output layer gets a scale for each of its "
@@ -75,6 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.quant,
             kv_cache=arguments.kv_cache,
             paged=arguments.paged,
+            portable=arguments.portable,
             table=arguments.table,
             method=arguments.method,
             size=arguments.size,

@@ -14,7 +14,14 @@ from catlass_ep._base.files import MAX_TEXT_BYTES, text_from
 from catlass_ep._base.progress import note
 from catlass_ep._cli.answer_flags import add_answer_arguments, sampling_of, template_choice_of
 from catlass_ep._cli.recipe_flags import add_recipe_arguments, recipe_of
-from catlass_ep._cli.shared import BAD_INPUT, add_draft_argument, add_option_arguments, add_prompt_cache_arguments, options_of, print_json
+from catlass_ep._cli.shared import (
+    BAD_INPUT,
+    add_draft_argument,
+    add_option_arguments,
+    add_prompt_cache_arguments,
+    options_of,
+    print_json,
+)
 from catlass_ep._engine.chat import Turn
 from catlass_ep._engine.engine import BATCH_SIZE, Engine
 from catlass_ep._engine.params import SamplingParams

@@ -100,7 +100,7 @@ def _quant_linear_shapes(site: Site) -> list[Dims]:
     return [[*site.dims("x")[:-1], columns // 2 if site.attributes["gated"] else columns]]
 
 
-def _emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
+def emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
     x = site.inputs["x"]
     weight = site.inputs[f"weight{suffix}"]
     k = site.attributes["k"]
@@ -134,7 +134,7 @@ def _emit_product(g: Builder, site: Site, suffix: str) -> ir.Value:
 
 @quant_linear.body
 def _quant_linear_body(g: Builder, site: Site) -> list[ir.Value]:
-    products = [_emit_product(g, site, suffix) for suffix in _suffixes(site)]
+    products = [emit_product(g, site, suffix) for suffix in _suffixes(site)]
     z = products[0] if len(products) == 1 else g("Concat", *products, axis=-1)
     if "bias" in site.inputs:
         z = g("Add", z, site.inputs["bias"])

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep.export._checkpoint.locations import Location
@@ -78,6 +80,10 @@ class Checkpoint(ABC):
 
     def floats(self, name: str, *shape: int) -> Array:
         return self.reader(name, FLOATS, shape)().astype("float32")
+
+    def row_order(self, module: str, rows: int) -> Array:
+        """For each row of a module's matrix, its number in transformers' matrix and in an adapter."""
+        return np.arange(rows)
 
     def unread(self) -> set[str]:
         return set(self.tensors) - self._read

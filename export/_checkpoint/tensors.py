@@ -77,7 +77,8 @@ class Tensors:
     def matrix(self, module: str, rows: int, k: int, transposed: bool = False) -> Matrix:
         repacked = self._repacker and self._repacker.matrix(module, rows, k)
         matrix = repacked or float_matrix(self._checkpoint, module, rows, k, transposed)
-        return replace(matrix, origin=Origin(module, (rows, k), np.arange(rows), matrix.layout.order))
+        origin = Origin(module, (rows, k), self._checkpoint.row_order(module, rows), matrix.layout.order)
+        return replace(matrix, origin=origin)
 
     def router(self, layer: str) -> tuple[str, str]:
         """The module of a layer's mixture, and that of its router."""

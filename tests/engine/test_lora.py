@@ -143,15 +143,21 @@ def test_a_checkpoint_that_was_quantized_in_activation_order(tmp_path):
     assert relative_error(llm.logits(PROMPT), expected) > 0.2
 
 
-def test_a_gguf_file_whose_converter_has_reordered_the_heads(tmp_path):
+@pytest.mark.parametrize(("family", "changes"), [("qwen3_5", {"linear_value_head_dim": 32}), ("granite", {})])
+def test_a_gguf_file_whose_converter_has_reordered_the_heads(family, changes, tmp_path):
     # The model that tests/fixtures/gguf/write.py converted.
-    sizes = {"vocab_size": 320, "hidden_size": 32, "intermediate_size": 32, "linear_value_head_dim": 32}
-    base = tiny_model("qwen3_5", **sizes, bos_token_id=None, eos_token_id=None)
+    sizes = {"vocab_size": 320, "hidden_size": 32, "intermediate_size": 32, **changes}
+    base = tiny_model(family, **sizes, bos_token_id=None, eos_token_id=None)
     for tensor in base.state_dict().values():
         tensor.copy_((tensor * 8).round() / 8)
     model = save_adapter(base, ALL_LINEAR, tmp_path)
-    llm = opened(export_llm(FIXTURES / "gguf" / "qwen3_5.gguf", tmp_path / "out", "none"))
-    assert_allclose(llm.logits(PROMPT, adapter=tmp_path / "adapter"), torch_logits(model, PROMPT), atol=1e-3)
+    expected = torch_logits(model, PROMPT)
+    file = FIXTURES / "gguf" / f"{family}.gguf"
+    llm = opened(export_llm(file, tmp_path / "out", "none"))
+    assert_allclose(llm.logits(PROMPT, adapter=tmp_path / "adapter"), expected, atol=1e-3)
+    # The file itself runs with an fp16 cache.
+    in_place = opened(file, {"compute": "fp32"}).logits(PROMPT, adapter=tmp_path / "adapter")
+    assert relative_error(in_place, expected) < 0.01
 
 
 @pytest.mark.slow

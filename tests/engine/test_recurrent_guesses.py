@@ -12,7 +12,7 @@ from catlass_ep._engine.bindings import PlanBinding
 from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.step import ROOT, Span
-from catlass_ep.export import _llm, export_llm
+from catlass_ep.export import _finishing, export_llm
 
 PROMPT = [(7 * index) % 250 for index in range(20)]
 
@@ -89,7 +89,7 @@ def test_the_slots_grow_and_a_failed_run_leaves_no_way_back_among_them(folder, m
 
 def test_guessing_is_on_by_default_only_where_it_is_cheap(folder, tmp_path, monkeypatch, steps):
     check_every_guess(monkeypatch)
-    monkeypatch.setattr(_llm, "add_step_io", lambda *_: None)  # as before there were optional inputs
+    monkeypatch.setattr(_finishing, "add_step_io", lambda *_: None)  # as before there were optional inputs
     older = export_llm(tiny_model("qwen3_5"), tmp_path, method="rtn")
     for path, speculate, guesses in [(folder, None, True), (older, None, False), (older, True, True)]:
         steps.clear()

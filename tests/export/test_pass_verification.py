@@ -11,12 +11,12 @@ from catlass_ep import InputError
 from catlass_ep.custom_ops._formats.weight import Weight
 from catlass_ep.export import (
     PassVerificationError,
+    _finishing,
     export,
     export_llm,
     set_verify_golden_data,
     set_verify_options,
 )
-from catlass_ep.export import _llm as exporter
 from catlass_ep.export._modules import passes
 from catlass_ep.export._quantize import passes as quantizing
 from catlass_ep.export._quantize.calibrated import smoothing
@@ -118,12 +118,12 @@ def test_a_healthy_decoder_passes(cli, tiny_checkpoint, tmp_path):
 
 
 def test_a_wrong_padded_graph(tiny_checkpoint, tmp_path, monkeypatch):
-    def with_a_window(*arguments, right=exporter.padded_model):
+    def with_a_window(*arguments, right=_finishing.padded_model):
         model = right(*arguments)
         model.graph.node("model.layers.0.self_attn").attributes.add(ir.AttrInt64("window", 2))
         return model
 
-    monkeypatch.setattr(exporter, "padded_model", with_a_window)
+    monkeypatch.setattr(_finishing, "padded_model", with_a_window)
     with pytest.raises(PassVerificationError, match="'padded_graph': output 'logits' is off"):
         export_llm(tiny_checkpoint, tmp_path, "none", verify_options=ON)
 

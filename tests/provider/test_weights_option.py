@@ -339,7 +339,7 @@ def test_a_wrong_option_is_refused(rng, options, message):
 
 
 def test_an_option_that_changes_nothing_is_refused(rng):
-    with pytest.raises(InputError, match="weights changes no node.*'product', its weight has K=16"):
+    with pytest.raises(InputError, match=r"weights changes no node.*'product', its weight has K=16"):
         open_model(one_product(rng, k=16)[0], {"weights": "int8"})
 
 
@@ -367,7 +367,7 @@ def test_plain_onnxruntime_passes_the_option_and_its_rules(rng, through):
 
 
 def test_another_back_end_refuses_the_option(rng):
-    with pytest.raises(Exception, match="option weights .* cannot go with backend=cuda"):
+    with pytest.raises(Exception, match=r"option weights .* cannot go with backend=cuda"):
         plain_session(one_product(rng)[0], {"weights": "int8", "backend": "cuda"}, "device")
 
 

@@ -34,16 +34,18 @@ class GroupQueryAttention final : public StockDecoderAttention {
       : StockDecoderAttention(node, choice, kGains),
         smooths_(node.integer("smooth_softmax") == 1),
         evicts_(node.integer("sliding_window_cache") != 0),
+        has_presents_(node.has_output(1) && node.has_output(2)),
         cache_type_(node.input(node.input(kPastKey) ? kPastKey : kQuery).dtype) {
     require_same_type(node, {kQuery, kKey, kValue});
     require_same_type(node, {kPastKey, kPastValue});
     check_quantization(node);
-    if (node.input(kKey).shape.rank() == 3 && node.input(kKey).shape[1] == 0)
-      decline("it only reads another node's cache");
+    const bool shares_cache = node.input(kKey).shape.rank() == 3 && node.input(kKey).shape[1] == 0;
+    if (shares_cache && evicts_) decline("it reads another node's sliding_window_cache");
     if (node.real("softcap") < 0) decline("its softcap is negative");
     if (evicts_ && (window_ < 0 || !node.input(kPastKey) || node.input(kBias)))
       decline("sliding_window_cache needs a window and a past, and no attention_bias");
-    if (!node.has_output(1) || !node.has_output(2)) decline("it has no present key or value");
+    const bool only_attends = shares_cache && !node.has_output(1) && !node.has_output(2);
+    if (!has_presents_ && !only_attends) decline("it has no present key or value");
     if (rotates_ && !(node.input(kCos) && node.input(kSin)))
       fail("do_rotary is 1, but cos_cache or sin_cache is missing");
     fixed_.check_heads();
@@ -78,7 +80,12 @@ class GroupQueryAttention final : public StockDecoderAttention {
            window_);
     append.slots = evicts_ ? append.past_slots : std::max(append.past_slots, total);
     present = present.with(2, append.slots);
-    read_lengths(call.input(kLengths), batch, total, evicts_ ? total : append.past_slots, args);
+    // A layer that brings no keys reads a cache to which an earlier layer has already added the new ones.
+    const bool shares_cache = parts.k.tensor.shape[1] < args.queries;
+    if (shares_cache && (evicts_ || append.past_slots < args.queries))
+      fail("key is empty, so past_key must hold all tokens, but it has ", append.past_slots, " slots");
+    const int64_t earlier_slots = append.past_slots - (shares_cache ? args.queries : 0);
+    read_lengths(call.input(kLengths), batch, total, evicts_ ? total : earlier_slots, args);
     if (rotates_) read_rotary(call, total == args.queries, args);
     args.check_heads();
     args.set_scale(scale_);
@@ -89,6 +96,7 @@ class GroupQueryAttention final : public StockDecoderAttention {
 
     const Shape y_shape = query.shape.with(2, args.q_heads * args.head_size);
     args.y = Heads::token_major({query.dtype, y_shape, call.output(0, y_shape)}, args.head_size);
+    if (shares_cache) return run_on_past(call, present, args);
     args.k = cache({cache_type_, present, call.output(1, present)}, call.input(kKeyScale), args);
     args.v = cache({cache_type_, present, call.output(2, present)}, call.input(kValueScale), args);
     args.append = append;
@@ -117,6 +125,20 @@ class GroupQueryAttention final : public StockDecoderAttention {
       fail("a cache's scales have shape ", scales.shape, ", but need one element, or ", args.kv_heads, " x ",
            args.head_size);
     return heads;
+  }
+
+  void run_on_past(const Call& call, const Shape& present, AttentionArgs& args) const {
+    args.k = cache(call.input(kPastKey), call.input(kKeyScale), args);
+    args.v = cache(call.input(kPastValue), call.input(kValueScale), args);
+    for (int i = 0; i < 2 && has_presents_; ++i) {
+      const Tensor past = call.input(kPastKey + i);
+      const Tensor copy = {cache_type_, present, call.output(1 + i, present)};
+      if (copy.data == past.data) continue;
+      std::memset(const_cast<void*>(copy.data), 0, present.count() * size_of(cache_type_));
+      for (int64_t row = 0; row < present[0]; ++row)
+        move_slots(Heads::head_major(past), Heads::head_major(copy), row, args.kv_heads, 0, past.shape[2]);
+    }
+    run_and_report(args, call);
   }
 
   // The sequences come with their keys numbered from the start of the text.
@@ -212,7 +234,7 @@ class GroupQueryAttention final : public StockDecoderAttention {
     }
   }
 
-  bool smooths_, evicts_;
+  bool smooths_, evicts_, has_presents_;
   DType cache_type_;
 };
 

@@ -65,7 +65,8 @@ StockDecoderAttention::Parts StockDecoderAttention::read_new_tokens(const Call& 
   const int64_t size = args.head_size = args.value_size = query.shape[-1] / heads;
   args.check_heads();
   const Shape needed = query.shape.with(-1, args.kv_heads * size);
-  if (!packed && (key.shape != needed || value.shape != needed))
+  const bool shares_cache = rank == 3 && key.shape == needed.with(1, 0) && value.shape == key.shape;
+  if (!packed && !shares_cache && (key.shape != needed || value.shape != needed))
     fail("key and value have shapes ", key.shape, " and ", value.shape, ", but both need ", needed);
   Parts parts = {{query},
                  packed ? Part{query, args.q_heads * size} : Part{key},

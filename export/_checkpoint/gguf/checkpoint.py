@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
 from catlass_ep.custom_ops._formats.gguf import GGUF_TYPES
 from catlass_ep.custom_ops._formats.weight import Weight
@@ -13,7 +14,13 @@ from catlass_ep.export._checkpoint.base import Checkpoint, StoredTensor
 from catlass_ep.export._checkpoint.gguf.configs import Settings, hf_config
 from catlass_ep.export._checkpoint.gguf.file import FLOAT_TYPES, read_gguf
 from catlass_ep.export._checkpoint.gguf.layers import with_layer_settings
-from catlass_ep.export._checkpoint.gguf.renaming import PAIRED, as_stored, renamed, with_paired_rotary
+from catlass_ep.export._checkpoint.gguf.renaming import (
+    PAIRED,
+    as_stored,
+    renamed,
+    separated_rows,
+    with_paired_rotary,
+)
 from catlass_ep.export._checkpoint.gguf.sampling import read_sampling
 from catlass_ep.export._checkpoint.gguf.tokenizer import Vocabulary
 from catlass_ep.export._checkpoint.matrices import Layout, Matrix, Repacker
@@ -34,7 +41,8 @@ class GgufFile(Checkpoint, Repacker):
             self.config = hf_config(settings)
             self._decoder = with_layer_settings(as_stored(read_config(self.name, self.config)[0]), settings)
             has_pairs = settings.architecture in PAIRED
-            if has_pairs and in_place:
+            self._keeps_pairs = has_pairs and in_place
+            if self._keeps_pairs:
                 self._decoder = with_paired_rotary(self._decoder)
             self._tensors = renamed(tensors, self._decoder, separates_pairs=has_pairs and not in_place)
         except InputError:
@@ -62,6 +70,11 @@ class GgufFile(Checkpoint, Repacker):
 
     def tokenizer(self) -> Any:
         return self._vocabulary.tokenizer()
+
+    def row_order(self, module: str, rows: int) -> Array:
+        if self._keeps_pairs and module.endswith((".q_proj", ".k_proj")):
+            return np.argsort(separated_rows(rows, self._decoder.attentions[0].head_size))
+        return super().row_order(module, rows)
 
     def matrix(self, module: str, rows: int, k: int) -> Matrix | None:
         name = f"{module}.weight"

@@ -156,9 +156,12 @@ def _split_fused(tensors: dict[str, Tensor], layer: Layer) -> None:
 
 def _separate_pairs(tensors: dict[str, Tensor], head_size: int) -> None:
     for name in tensors.keys() & {f"attn_{kind}.{end}" for kind in "qk" for end in ("weight", "bias")}:
-        tensors[name] = tensors[name][
-            np.arange(tensors[name].shape[0]).reshape(-1, head_size // 2, 2).mT.ravel()
-        ]
+        tensors[name] = tensors[name][separated_rows(tensors[name].shape[0], head_size)]
+
+
+def separated_rows(rows: int, head_size: int) -> Array:
+    """For each row of transformers' queries or keys, its number in a file that has pairs."""
+    return np.arange(rows).reshape(-1, head_size // 2, 2).mT.ravel()
 
 
 def _restore_recurrence(tensors: dict[str, Tensor], layer: Layer) -> None:

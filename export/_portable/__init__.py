@@ -1,0 +1,1 @@
+"""Derives a graph of stock ops, which needs no plugin, from the padded graph."""
