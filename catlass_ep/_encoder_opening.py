@@ -63,8 +63,9 @@ def fetched(
     if not is_hub_repository(source) or (is_cached(os.fspath(source), recipe) and not wants_graph):
         return exported(source, recipe)
     from catlass_ep.export import _onnx_encoders as onnx_encoders
+    from catlass_ep.export._checkpoint.locations import HubModel
 
-    model = onnx_encoders.HubModel(os.fspath(source))
+    model = HubModel(os.fspath(source))
     if wants_graph:
         graph = onnx_encoders.download_graph(model, file)
         if graph is None:

@@ -106,9 +106,8 @@ def export_llm(
     checkpoint = open_checkpoint(folder_or_hub_id_or_model)
     folder = Path(out_dir)
     if is_for_encoder(checkpoint, task):
-        given = {"portable": portable, "kv_cache": kv_cache, "paged": paged, "size": size}
-        given |= {"calibration": calibration}
-        given |= {"method gptq": method == "gptq", "table": table == "rows"}
+        given: dict[str, object] = {"portable": portable, "kv_cache": kv_cache, "paged": paged, "size": size}
+        given |= {"calibration": calibration, "method gptq": method == "gptq", "table": table == "rows"}
         refuse_for_encoder(checkpoint.name, given)
         export_encoder(checkpoint, folder, scheme, verifier, tokenizer, task)
         return folder

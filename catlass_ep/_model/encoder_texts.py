@@ -247,7 +247,7 @@ class EncoderTexts:
             )
             for before, after in zip(stretches[::2], stretches[1::2], strict=True)
         ]
-        return Prompt(*wrappings)
+        return Prompt(wrappings[0], wrappings[1] if len(wrappings) > 1 else _Wrapping())
 
     def _pieces(self, text: str) -> _Pieces:
         """Works only while the constructor runs, since the tokenizer then stops finding special tokens."""

@@ -50,7 +50,7 @@ def non_empty(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value}
 
 
-def encode(document: Json) -> Iterator[bytes]:
+def encode(document: Json | list[Json]) -> Iterator[bytes]:
     """Encodes in parts. A callable in the document is called for its value, to build long replies lazily."""
     # iterencode runs in Python and so lets other threads run, which json.dumps does not.
     fragments = _ENCODER.iterencode(document)

@@ -162,8 +162,8 @@ def _six_bits(first: int, last_shift: int, sign: int) -> Numbers:
     ``first`` on. The others have a nibble of the bytes 12 to 15, and the top bits of those four.
     """
     own = np.arange(first, first + 4)
-    low = Plane(np.append(own, np.arange(12, 16)), np.uint8([0, last_shift]).repeat(4), 4)
-    high = Plane(np.append(own, own), np.uint8([4, 6]).repeat(4), 2)
+    low = Plane(np.append(own, np.arange(12, 16)), np.array([0, last_shift], np.uint8).repeat(4), 4)
+    high = Plane(np.append(own, own), np.array([4, 6], np.uint8).repeat(4), 2)
     return Numbers([low, high], sign * np.arange(64))
 
 

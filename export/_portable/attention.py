@@ -92,7 +92,9 @@ class Attentions:
 
     def _emit_chosen(self, g: Builder, both: ir.Value, choice: ir.Node) -> ir.Value:
         """Under longrope: the short or the long table, as far as it is needed. A batch has only one."""
-        is_long = g.cast(choice.inputs[0], ir.DataType.INT64)
+        condition = choice.inputs[0]
+        assert condition is not None
+        is_long = g.cast(condition, ir.DataType.INT64)
         index = g("ReduceMax", is_long, keepdims=0)
         differs = g("Sub", index, g("ReduceMin", is_long, keepdims=0))
         zero = _emit_assertion(

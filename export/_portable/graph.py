@@ -1,6 +1,6 @@
 """The pass that replaces each of our nodes by stock ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 from onnx_ir.passes import Sequential, common
@@ -22,7 +22,7 @@ _CHECKS = {
     "PagedAttention": [attention.why_not],
 }
 
-Emitter = Callable[[Builder, Site], list[ir.Value]]
+Emitter = Callable[[Builder, Site], Sequence[ir.Value]]
 
 
 def check_portable(paged: ir.Graph, model_name: str) -> None:

@@ -99,7 +99,7 @@ def _emit_fast_activation(g: Builder, name: str, x: ir.Value) -> ir.Value:
     return g("Mul", x, g("Sigmoid", x)) if name == "silu" else emit_activation(g, name, x)
 
 
-def emit_embedding(g: Builder, site: Site) -> list[ir.Value]:
+def emit_embedding(g: Builder, site: Site) -> Sequence[ir.Value]:
     fmt = format_at(site, "")
     if fmt is None or "zero_points" in site.inputs:
         return quant_embedding.emit_body(g, site)

@@ -13,7 +13,8 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._engine.runners import Runner
 from catlass_ep._engine.saved_prompts.folder import PromptFolder
 from catlass_ep._model.digest import model_digest
-from catlass_ep._provider.plugin import describe, get_library_path
+from catlass_ep._provider.library import get_library_path
+from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import configured_option, is_on_cpu, node_records
 from catlass_ep._provider.version import __version__
 

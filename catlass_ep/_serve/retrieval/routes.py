@@ -21,6 +21,6 @@ def retrieval_routes(transport: Transport) -> list[Route]:
     return [
         *post(("/v1/embeddings",), EncoderModel, lambda model, body, _: Embeddings(model, body)),
         *post(_RERANK_PATHS, EncoderModel, lambda model, body, _: Reranking(model, body)),
-        *post(("/tokenize", "/v1/tokenize"), Model, tokenize),
-        *post(("/detokenize", "/v1/detokenize"), Model, detokenize),
+        *post(("/tokenize", "/v1/tokenize"), Model, tokenize),  # type: ignore[type-abstract]
+        *post(("/detokenize", "/v1/detokenize"), Model, detokenize),  # type: ignore[type-abstract]
     ]

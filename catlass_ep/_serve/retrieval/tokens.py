@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from catlass_ep._base.validation import ListOf
-from catlass_ep._engine.chat_input import ChatInput, ReasoningEffort
+from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._model.messages import MessageFields
+from catlass_ep._model.templates.choice import ReasoningEffort
 from catlass_ep._model.tokenizer import check_unicode
 from catlass_ep._serve.bodies import RequestBody, not_implemented
 from catlass_ep._serve.errors import Refusal

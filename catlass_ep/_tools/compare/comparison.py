@@ -95,7 +95,7 @@ class Comparison:
     def quantization_summary(self) -> str | None:
         """What did quantization cost? Known with a source or rounded weights, and never a failure."""
         if not self.rounded_nodes:
-            return self.quantization_error and _cost_of_predictions(self.quantization_error)
+            return _cost_of_predictions(self.quantization_error) if self.quantization_error else None
         counts = " and ".join(f"{count} to {precision}" for precision, count in self.rounded_nodes.items())
         divergence = self.total_error or self.kernel_error
         cost = _cost_of_predictions(divergence) if divergence else _cost_of_outputs(self.weights_errors)
