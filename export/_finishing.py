@@ -57,10 +57,10 @@ class DecoderGraphs:
         if self._padded and trial_tokens is not None:
             try_int8_cache(self._paged, trial_tokens, self._store, folder)
 
-    def save(self) -> None:
+    def save(self, folder: Path) -> None:
         self._store.save(self._padded or self._paged)
         if self._padded:
-            self._store.save(self._paged, paged_graph_of(Path("model.onnx")).name)
+            self._store.save(self._paged, paged_graph_of(folder / "model.onnx").name)
 
 
 def _padded_if_possible(model: ir.Model, store: ModelStore) -> ir.Model | None:

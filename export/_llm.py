@@ -182,7 +182,7 @@ def export_llm(
             # A size is meant for the model's own weights, and leaves no room for more.
             further = None if size else further_tokens_of(model, tensors, config, cache_type, scheme, store)
             add_lora_sites(model, checkpoint.name)
-            graphs.save()
+            graphs.save(work)
             if further:
                 store.save(further, FURTHER_TOKENS_GRAPH)
             if gets_guesser:
