@@ -16,7 +16,7 @@ NATIVE := $(shell find csrc -type f) CMakeLists.txt pyproject.toml
 OUR_CXX := $(filter-out csrc/third_party/%,$(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.inl' -o -name '*.c'))
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/cmake -Ccmake.define.CATLASS_WERROR=$(WERROR)
 
-.PHONY: run test test-main test-ascend test-page test-full test-isas test-sanitized test-races test-versions test-packages \
+.PHONY: run test test-main test-ascend test-page test-web test-full test-isas test-sanitized test-races test-versions test-packages \
 	fuzz dist provider-wheel lint format docs bench always
 
 run: $(VENV)/.built
@@ -41,7 +41,12 @@ test-ascend: $(VENV)/.dev $(ASCEND)/.ready
 test-page: $(VENV)/.dev
 	$(BIN)/pytest -q tests/cli/in_browser.py
 
-test-full: test test-page $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitized test-races fuzz test-versions test-packages
+# A portable export in onnxruntime-web. Needs Node.js and npm.
+test-web: $(VENV)/.dev
+	npm install --silent --no-save --ignore-scripts --prefix build/web onnxruntime-web
+	$(BIN)/pytest -q tests/export/in_web.py
+
+test-full: test test-page test-web $(if $(filter x86_64,$(shell uname -m)),test-isas) test-sanitized test-races fuzz test-versions test-packages
 	CATLASS_TEST_EXAMPLES=60 $(PYTEST)
 	$(ASCEND_TESTS) tests/ascend/on_pypto.py
 	$(ASCEND_TESTS) -m slow tests/ascend/test_*.py

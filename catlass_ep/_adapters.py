@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-import ml_dtypes
 import numpy as np
 from pydantic import Json
 
-from catlass_ep._base.arrays import Array
+from catlass_ep._base.arrays import Array, bfloat16
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.progress import note
 from catlass_ep._base.validation import checked
@@ -154,9 +153,7 @@ def _fitted(adapter: "UnmergedAdapter", site: NodeSite) -> NodeUpdate:
     if not site.is_quantized:
         return NodeUpdate(site.node, down.shape[1], down, None, parts)
     # Decoding is bound by the bytes that it reads. These types lose far less than the model's own weights do.
-    narrow = [
-        part if part.up is None else part._replace(up=part.up.astype(ml_dtypes.bfloat16)) for part in parts
-    ]
+    narrow = [part if part.up is None else part._replace(up=part.up.astype(bfloat16())) for part in parts]
     return NodeUpdate(site.node, down.shape[1], *_in_8_bits(down), narrow)
 
 

@@ -30,7 +30,7 @@ def save_portable(
     model = padded_model(paged, store)
     make_portable(model, config.context)
     with ModelStore(folder / "model.onnx") as portable_store:
-        portable_store.save(model)
+        portable_store.save(model, portable=True)
         verifier.check_logits("portable_graph", model, verification_feeds(model, config))
 
 

@@ -127,3 +127,10 @@ def joined(arrays: Sequence[Array]) -> Array:
     size = address - first.ctypes.data
     whole = np.lib.stride_tricks.as_strided(first.view(np.uint8), (size,), (1,), writeable=False)
     return whole.view(first.dtype).reshape(shape)
+
+
+def bfloat16() -> np.dtype[Any]:
+    # Imported late, since running a model without an adapter does not need that package.
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)

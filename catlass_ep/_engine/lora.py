@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 import xxhash
 
@@ -12,7 +11,7 @@ from catlass_ep._base.arrays import Array
 
 AdaptedRows = _native.AdaptedRows
 
-_ONNX_TYPES = {np.dtype(np.float32): 1, np.dtype(np.uint8): 2, np.dtype(ml_dtypes.bfloat16): 16}
+_ONNX_TYPES = {"float32": 1, "uint8": 2, "bfloat16": 16}
 
 
 class PartUpdate(NamedTuple):
@@ -51,4 +50,4 @@ class Lora(_native.Lora):
 
 
 def _tensor(array: Array | None) -> tuple[int, Array] | None:
-    return None if array is None else (_ONNX_TYPES[array.dtype], np.ascontiguousarray(array))
+    return None if array is None else (_ONNX_TYPES[array.dtype.name], np.ascontiguousarray(array))

@@ -16,7 +16,7 @@ from catlass_ep._engine.bindings import Binding, Feed
 from catlass_ep._engine.embedding import Embedding
 from catlass_ep._engine.step import ROOT, Span
 from catlass_ep._model import graph_names as names
-from catlass_ep._model.folder import ModelFolder, is_our_export
+from catlass_ep._model.folder import ModelFolder, has_our_ops
 from catlass_ep._model.states import DeclaredState, read_carried
 from catlass_ep._provider.options import Options
 from catlass_ep._provider.session import (
@@ -70,7 +70,7 @@ class Runner(ABC):
         self.saves_guesses = names.GUESS_COUNTS in self._types
         # Otherwise a wrong guess sends recurrent states back to a snapshot, and tokens are computed again.
         self.guesses_cheaply = self.saves_guesses or not self.bytes_per_sequence
-        self.is_ours = is_our_export(folder.model)
+        self.is_ours = has_our_ops(folder.model)
         self.has_run = False
         # The width of each output that a step can give.
         self.output_widths = {names.LOGITS: folder.vocabulary}
@@ -336,7 +336,7 @@ def why_no_plan(session: ort.InferenceSession) -> str:
 
 def with_default_pool(model: Path, options: Options) -> Options:
     # Our thread pool is faster, unless the CPU provider runs many nodes: two pools would then compete.
-    pool = "own" if is_our_export(model) and "cpu_ep" not in options.values() else "onnxruntime"
+    pool = "own" if has_our_ops(model) and "cpu_ep" not in options.values() else "onnxruntime"
     return {"pool": pool, **options}
 
 

@@ -17,6 +17,8 @@ MOST_LAYERS = 4096
 GENAI_CONFIG = "genai_config.json"
 FURTHER_TOKENS_GRAPH = "further_tokens.onnx"
 GUESSER_FILE = "guesser.safetensors"
+PRODUCER = "catlass_ep"
+PORTABLE_PRODUCER = "catlass_ep portable"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 HUB_GGUF = re.compile(rf"(?P<id>{_HUB_ID.pattern}):(?P<type>\w[\w./+-]*)")
 # How optimum and the hub's onnx-community name their graphs. Of several, the first is taken.
@@ -87,10 +89,20 @@ def names_hub_model(name: str) -> bool:
 
 
 def is_our_export(model: Path) -> bool:
-    """In an ONNX file, the producer's name comes right after the version."""
-    with contextlib.suppress(OSError), model.open("rb") as file:
-        return b"catlass_ep" in file.read(16)
-    return False
+    return _producer_of(model) in (PRODUCER, PORTABLE_PRODUCER)
+
+
+def has_our_ops(model: Path) -> bool:
+    """False for a portable export, which runs as another tool's graph does."""
+    return _producer_of(model) == PRODUCER
+
+
+def _producer_of(model: Path) -> str:
+    """In an ONNX file, the producer's name and its length come right after the version."""
+    with contextlib.suppress(OSError, IndexError), model.open("rb") as file:
+        start = file.read(64)
+        return start[4 : 4 + start[3]].decode("latin-1")
+    return ""
 
 
 def paged_graph_of(model: Path) -> Path:

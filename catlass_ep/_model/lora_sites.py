@@ -5,14 +5,10 @@ An export fuses, splits, reorders and rescales matrices. An adapter's update mus
 
 import base64
 
-import ml_dtypes
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt
 
-from catlass_ep._base.arrays import Array
-
-# Powers of two are exact in bf16. Other factors belong to quantized weights, which lose more than that.
-_FACTOR_TYPE = ml_dtypes.bfloat16
+from catlass_ep._base.arrays import Array, bfloat16
 
 
 class WeightSite(BaseModel):
@@ -53,10 +49,11 @@ def pack_order(order: tuple[int, ...]) -> str:
 
 def pack_factors(factors: Array | float) -> str:
     """One for each row or column, or one for all. Empty if all are 1."""
-    array = np.asarray(factors, _FACTOR_TYPE)
+    # Powers of two are exact in bf16. Other factors belong to quantized weights, which lose more than that.
+    array = np.asarray(factors, bfloat16())
     return "" if (array == 1).all() else base64.b64encode(array.tobytes()).decode()
 
 
 def _unpack_factors(text: str) -> Array:
-    factors = np.frombuffer(base64.b64decode(text), _FACTOR_TYPE).astype(np.float32)
+    factors = np.frombuffer(base64.b64decode(text), bfloat16()).astype(np.float32)
     return factors if text else np.ones(1, np.float32)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 import xxhash
 
 from catlass_ep._base.data_hash import DATA_HASH_KEY, DATA_HEADER, describe_data
+from catlass_ep._model.folder import PORTABLE_PRODUCER, PRODUCER
 from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION, __version__
 from catlass_ep.custom_ops import attach_bodies
 
@@ -80,11 +81,11 @@ class ModelStore:
                         self._written[constant] = self.tensor(name, constant.numpy())
                     value.const_value = self._written[constant]
 
-    def save(self, model: ir.Model, file: str = "") -> None:
+    def save(self, model: ir.Model, file: str = "", *, portable: bool = False) -> None:
         """With a ``file``, as a further graph beside the first, on the same data."""
         self.store_constants(model)
         attach_bodies(model)
-        model.producer_name = "catlass_ep"
+        model.producer_name = PORTABLE_PRODUCER if portable else PRODUCER
         model.producer_version = __version__
         model.metadata_props[FORMAT_KEY] = str(FORMAT_VERSION)
         model.metadata_props[DATA_HASH_KEY] = describe_data(

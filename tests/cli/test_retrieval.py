@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import transformers
 from fuzz.server import call
-from models import assert_refused
+from models import TEMPLATE, assert_refused
 from numpy.testing import assert_allclose
 from saved_encoders import SAVED, recorded
 from servers import HELLO, serving
@@ -168,6 +168,7 @@ def test_a_piece_that_is_part_of_a_character_comes_as_bytes(server):
 def test_messages_give_the_prompt_of_a_chat(server, tiny_checkpoint):
     library = transformers.AutoTokenizer.from_pretrained(tiny_checkpoint)
     body = {"model": "language", "messages": HELLO}
+    library.chat_template = TEMPLATE.replace("assistant:", "{{ 'assistant:' if add_generation_prompt }}")
     for adds in (True, False):
         found = server.answer("tokenize", body | {"add_generation_prompt": adds})["tokens"]
         assert found == library.apply_chat_template(HELLO, add_generation_prompt=adds)["input_ids"]

@@ -118,6 +118,8 @@ def test_the_command_serves_several(tiny_export, other_export):
 @dataclass(frozen=True)
 class Growing(Model):
     cache: list = field(default_factory=list)
+    vocabulary = None
+    longest = 0
 
     @property
     def cache_bytes(self):

@@ -87,14 +87,15 @@ def test_a_model_in_memory_gets_the_tokenizer_of_its_own_revision(hub, tmp_path)
 
 
 def test_a_snapshot_may_link_to_its_blobs_and_the_shared_store_but_no_further(hub, tmp_path):
-    online = contents(export_llm("our/tiny", tmp_path / "online", "none"))
+    export_llm("our/tiny", tmp_path / "online", "none")
+    expected = contents(export_llm(hub.folders[MAIN], tmp_path / "plain", "none"))
     snapshot = hub.cache / "models--our--tiny" / "snapshots" / MAIN
     blob = (snapshot / "tokenizer.json").resolve()
     assert publish_blob_to_shared_store(
         blob_path=str(blob), xet_hash="c" * 64, cache_dir=hub.cache, expected_size=blob.stat().st_size
     )
     assert blob.is_symlink()
-    assert contents(export_llm(snapshot, tmp_path / "local", "none")) == online
+    assert contents(export_llm(snapshot, tmp_path / "local", "none")) == expected
 
     (other := hub.cache / "models--other--private").mkdir()
     (other / "template").write_text("a secret")

@@ -1,5 +1,7 @@
 """`export --portable`: a graph of stock ops, which needs no plugin."""
 
+import shutil
+
 import numpy as np
 import onnx
 import onnxruntime_genai as genai
@@ -9,7 +11,7 @@ from models import assert_refused, mean_kl, step, tiny_llama, torch_logits
 from nodes import stock_session
 from numpy.testing import assert_allclose
 
-from catlass_ep import LLM, InputError, explain
+from catlass_ep import LLM, InputError, compare, explain
 from catlass_ep.export import export_llm
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 70).tolist()
@@ -19,7 +21,13 @@ REFUSED = {
     "gemma4 experts": "ExpertLinear .* experts whose gate goes through gelu",
 }
 ODD_SIZES = [("head_dim", 24), ("intermediate_size", 40), ("moe_intermediate_size", 40)]
-EXPRESSED = [family for family in FAMILIES if family not in REFUSED]
+# Between them, these have every kind of node that gets a form of its own.
+QUICK = ("gemma4", "gpt_oss", "qwen3_5", "phi3 longrope", "gpt2")
+EXPRESSED = [
+    pytest.param(family, marks=[] if family in QUICK else pytest.mark.slow)
+    for family in FAMILIES
+    if family not in REFUSED
+]
 
 
 def stock_shaped(family):
@@ -109,6 +117,13 @@ def test_the_default_is_one_graph_of_fused_ops(portable):
     ours = {node.op_type for node in explain(portable) if node.kernel}
     assert {"MatMulNBits", "GroupQueryAttention", "GatherBlockQuantized"} <= ours
     assert mean_kl(in_steps(portable, TOKENS, 20), LLM(portable).logits(TOKENS)) < 1e-3
+
+
+def test_compare_passes_it_and_learn_refuses_it(portable, tiny_checkpoint, tmp_path, cli):
+    folder = shutil.copytree(portable, tmp_path / "out")
+    shutil.copy(tiny_checkpoint / "tokenizer.json", folder)
+    assert compare(folder, tokens=16).passed
+    assert_refused(cli("learn", folder), "--portable")
 
 
 def test_a_tied_table_is_stored_once(tmp_path):

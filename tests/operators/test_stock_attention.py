@@ -72,6 +72,15 @@ def test_gqa_agrees_with_the_cpu_provider(isa, seed):
             assert_close(array[row][..., :length, :], expected[row][..., :length, :], 1e-5)
 
 
+@pytest.mark.skipif(ORT_VERSION < (1, 30), reason="an older onnxruntime refuses a node without new keys")
+@pytest.mark.parametrize("rotary", [0, 16])
+def test_gqa_without_new_keys_reads_another_layers_cache(rng, rotary):
+    inputs, attributes = gqa(rng, [9], 3, room=9, packed=False, rotary=rotary)
+    case = node(inputs | {name: inputs[name][:, :0] for name in "kv"}, attributes)
+    for array, expected in zip(case.run(), case.run_stock(), strict=True):
+        assert_close(array, expected, 1e-5)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])
 def test_gqa_in_half_precision(rng, isa, dtype):
     inputs, attributes = gqa(rng, [150, 20], 3, 160, rotary=16)

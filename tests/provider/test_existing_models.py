@@ -120,8 +120,8 @@ def test_minilm(file):
     session = catlass_ep.create_session(path, {"kernel.op.MatMul": "auto"}, quiet_options())
     (found,) = run_ours(session, feeds)
     # Each of the 6 layers has 6 products, its attention and 2 norms. The embedding has a norm too.
-    # In floats, a layer's products and norms make three groups.
-    assert sum(bool(node.kernel) for node in node_records(session)) == (25 if file == "model.onnx" else 55)
+    # In floats, a layer's products and norms make three groups. In int8, its first three products make one.
+    assert sum(bool(node.kernel) for node in node_records(session)) == (25 if file == "model.onnx" else 43)
     if file == "model.onnx":
         assert_close(found, exact, 1e-5)
     else:

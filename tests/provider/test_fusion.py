@@ -43,5 +43,6 @@ def test_a_large_graph_fuses_only_some_tiny_products_but_runs_them_all(rng):
     session = catlass_ep.create_session(model, None, quiet_options())
     assert_close(np.array(run_ours(session, feeds)), np.array(stock_session(model).run(None, feeds)), 1e-6)
     records = node_records(session)
-    assert sum(bool(record.kernel) for record in records) == 300
+    # The products that are not fused share one DynamicQuantizeLinear.
+    assert sum(bool(record.kernel) for record in records) == 301
     assert 50 < len({record.fused_into for record in records} - {""}) < 150

@@ -347,6 +347,8 @@ def plain_session(model, options, through):
     """As a program or a library makes it that knows only onnxruntime."""
     device = ep_device()
     sess_options = ort.SessionOptions()
+    # Warnings are the default, but a command that another test ran in this process has turned them off.
+    sess_options.log_severity_level = 2
     providers = None
     if through == "device":
         sess_options.add_provider_for_devices([device], options)

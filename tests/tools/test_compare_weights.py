@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from float_models import WIDTH, distance, residual_blocks
+from models import tiny_llama
 from nodes import StockNode, normal, run_on, stock_session
 from planting import PLACES, planted
 
@@ -15,8 +15,8 @@ from catlass_ep import compare, create_session, explain
 from catlass_ep._tools.compare.distance import overall_error
 from catlass_ep._tools.compare.results import UNBOUNDED
 from catlass_ep._tools.compare.runner import PieceRunner
+from catlass_ep.export import export_llm
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 PRECISIONS = ["bf16", "int8", "int4"]
 
 
@@ -111,9 +111,9 @@ def test_text_json_and_page_have_both_verdicts(cli, tmp_path):
 
 
 def test_a_decoders_cost_is_that_of_its_predictions(tiny_checkpoint, tmp_path):
-    folder = shutil.copytree(FIXTURES / "optimum", tmp_path / "decoder")
+    folder = export_llm(tiny_llama(hidden_size=96), tmp_path, "none", portable=True)
     shutil.copy(tiny_checkpoint / "tokenizer.json", folder)
-    result = compare(folder / "merged.onnx", options={"weights": "bf16"}, tokens=16)
+    result = compare(folder, options={"weights": "bf16"}, tokens=16)
     assert result.passed and result.kernel_error.kl > 0 and "perplexity" in result.quantization_summary
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime as ort
 
 from catlass_ep._engine.runners import Runner
-from catlass_ep._model.folder import is_our_export
+from catlass_ep._model.folder import has_our_ops
 from catlass_ep._model.graph_names import CACHE_BRANCH
 from catlass_ep._tools.compare.batches import Batch
 from catlass_ep._tools.feeds import Feeds, generate_feeds
@@ -43,7 +43,7 @@ def decoder_cases(runner: Runner, window: Sequence[int]) -> list[Case]:
             Case(f"a decode step after {room - 1} tokens", single.append([take(1)])[0]),
         ]
     # Other tools' graphs leave open what padding gives.
-    lengths = _BATCH if is_our_export(folder.model) else _BATCH[:1] * len(_BATCH)
+    lengths = _BATCH if has_our_ops(folder.model) else _BATCH[:1] * len(_BATCH)
     rows = [take(max(min(length, folder.context - 1), 1)) for length in lengths]
     if all(not isinstance(v.shape[0], int) for v in runner.session.get_inputs() if v.name == folder.ids_name):
         batch = Batch(runner, len(rows), len(rows[0]) + 1)

@@ -41,7 +41,9 @@ std::optional<Group> with_gate(const GraphNode& gate, const GraphNode& quantizer
   group.attributes->erase("variant");
   group.attributes->insert(attributes.begin(), attributes.end());
   (*group.attributes)["out_dtype"] = checked_attributes(gate, options).at("out_dtype");
-  return Group{&gated_mx_matmul_op(), quantizer, {group.main, gate}, group.inputs, group.attributes};
+  Group chain = {&gated_mx_matmul_op(), quantizer, {group.main, gate}, group.inputs, group.attributes};
+  chain.outputs = {outputs[0], outputs[1]};
+  return chain;
 }
 
 std::optional<Group> with_routing(const GraphNode& router, Group group, const Options& options) {
