@@ -3,11 +3,10 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError, check_choice
 from catlass_ep._base.files import scratch_folder
@@ -15,13 +14,13 @@ from catlass_ep._base.progress import Meter, note
 from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH
 from catlass_ep._model.graph_names import SAMPLING
 from catlass_ep._model.sampling_defaults import recommended
-from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.export._arguments import (
     check_calibration_arguments,
     check_repackable,
     portable_quant,
     refuse_for_encoder,
 )
+from catlass_ep.export._calibration import Folders, Plan, calibrated
 from catlass_ep.export._checkpoint.opening import open_checkpoint, repacker_of
 from catlass_ep.export._checkpoint.resolving import tokenizer_files
 from catlass_ep.export._checkpoint.tensors import Tensors
@@ -31,7 +30,7 @@ from catlass_ep.export._finishing import DecoderGraphs, save_portable, verificat
 from catlass_ep.export._further_tokens import further_tokens_of
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._graph.lora_sites import add_lora_sites
-from catlass_ep.export._guesser.learning import add_guesser, wants_guesser
+from catlass_ep.export._guesser.learning import add_guesser
 from catlass_ep.export._layers.decoder import DecoderBuilder
 from catlass_ep.export._layers.interface import CACHE_TYPES
 from catlass_ep.export._output.genai_config import genai_config, write_genai_config
@@ -39,12 +38,9 @@ from catlass_ep.export._output.ownership import earlier_files, write_recorded
 from catlass_ep.export._output.staging import staged
 from catlass_ep.export._output.store import ModelStore
 from catlass_ep.export._portable.graph import check_portable
-from catlass_ep.export._quantize.calibrated.budget import Budget
 from catlass_ep.export._quantize.calibrated.methods import method_of
-from catlass_ep.export._quantize.calibrated.quantizer import CalibratedQuantizer
-from catlass_ep.export._quantize.calibrated.text import read_tokens, sample_tokens
 from catlass_ep.export._quantize.passes import quantize_projections, quantize_weights
-from catlass_ep.export._quantize.schemes import Scheme, scheme_of
+from catlass_ep.export._quantize.schemes import scheme_of
 from catlass_ep.export._verify.verifier import Pass, Verifier
 
 # Calibration also moves weights to undo the errors of other matrices.
@@ -134,6 +130,7 @@ def export_llm(
         scratch_folder(work.parent) as scratch,
         ModelStore(scratch / "paged.onnx" if portable else work / "model.onnx") as store,
         Meter() as meter,
+        ExitStack() as until_done,
     ):
         meter.begin("Reading weights", 0.01)
         builder = GraphBuilder(store, scheme.compute if scheme else "fp32")
@@ -146,48 +143,40 @@ def export_llm(
         write_recorded(work, files)
         write_genai_config(settings, work)
         passes = []
-        tokens = None
+        found = None
         quantize = partial(quantize_weights, store=store, meter=meter)
         if scheme and calibrator:
-            budget = Budget(model.graph, scheme, size)
-            quantizer = CalibratedQuantizer(scheme, calibrator, budget, scratch)
-            if calibration is None:
-                meter.begin("Making a copy to sample from", 0.04)
-                _write_draft(model, settings, scratch, meter)
-                meter.begin("Sampling text", 0.1)
-                start = settings["model"].get("bos_token_id")
-                tokens = sample_tokens(scratch, config, calibrator, start, meter)
-            else:
-                tokens = read_tokens(calibration, work if files else folder, config, calibrator)
-            quantizer.calibrate(model.graph, tokens, meter)
-            calibrated = partial(quantize, scheme=scheme, prepared=quantizer.weight)
-            passes = [Pass("smooth", quantizer.smooth), Pass("quantize", calibrated, _CALIBRATED_SLACK)]
+            start_token = settings["model"].get("bos_token_id")
+            plan = Plan(scheme, calibrator, size, calibration, start_token, may_guess=not portable)
+            folders = Folders(work, scratch, work if files else folder)
+            found = until_done.enter_context(calibrated(model, config, plan, folders, meter))
+            rounding = partial(quantize, scheme=scheme, prepared=found.quantizer.weight)
+            passes = [Pass("smooth", found.quantizer.smooth), Pass("quantize", rounding, _CALIBRATED_SLACK)]
         elif scheme:
             passes = [Pass("quantize", partial(quantize, scheme=scheme), weight_slack=0)]
-        meter.begin("Writing weights", 0.95 if tokens is None else 0.5)
+        meter.begin("Writing weights", 0.1 if found else 0.95)
         verifier.run(model, passes, verification_feeds(model, config), scratch)
 
         if portable:
             meter.begin("Writing stock ops", 1)
             save_portable(model, config, store, work, verifier)
         else:
-            gets_guesser = tokens is not None and wants_guesser(work)
-            meter.begin("Finishing the graphs", 0.2 if gets_guesser else 1)
+            meter.begin("Finishing the graphs", 0.3 if found and found.answers else 1)
             graphs = DecoderGraphs(model, config, store, verifier, only_paged=paged)
             # The remaining passes round activations, which no golden could follow.
             if scheme and scheme.compute != "fp32":
                 if not repacker:
                     quantize_projections(model.graph, store)
-                graphs.round_attention(tokens if kv_cache is None else None, work)
+                graphs.round_attention(found.tokens if found and kv_cache is None else None, work)
             # A size is meant for the model's own weights, and leaves no room for more.
             further = None if size else further_tokens_of(model, tensors, config, cache_type, scheme, store)
             add_lora_sites(model, checkpoint.name)
             graphs.save(work)
             if further:
                 store.save(further, FURTHER_TOKENS_GRAPH)
-            if gets_guesser:
+            if found and found.answers:
                 meter.begin("Learning to guess", 1)
-                add_guesser(work, meter)
+                add_guesser(work, found.answers, meter)
     if repacker:
         others = " and ".join(repacker.not_kept)
         note(
@@ -197,12 +186,3 @@ def export_llm(
     if unknown_fields:
         note(f"Not used from the config: {', '.join(unknown_fields)}")
     return folder
-
-
-def _write_draft(model: ir.Model, settings: Mapping[str, Any], folder: Path, meter: Meter) -> None:
-    """An 8-bit copy of the float model, to sample from. At 4 bits its text would turn to nonsense."""
-    write_genai_config(settings, folder)
-    draft = model.clone()
-    with ModelStore(folder / "model.onnx") as store:
-        quantize_weights(draft, store, Scheme(Rotated(8), table=Rotated(8)), meter=meter)
-        store.save(draft)

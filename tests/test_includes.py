@@ -6,7 +6,7 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parents[1] / "csrc"
 LAYERS = [
-    *("python", "ep", "backends", "nodes", "guessing", "sampling"),
+    *("python", "ep", "backends", "nodes", "guessing", "sampling", "quantizing"),
     *(
         "cpu/kernels",
         "registry",

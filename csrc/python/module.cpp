@@ -4,6 +4,7 @@
 #include "core/dtype.h"
 #include "python/guessing_bindings.h"
 #include "python/lora_bindings.h"
+#include "python/quantizing_bindings.h"
 #include "python/sampling_bindings.h"
 
 using namespace catlass::python;
@@ -262,6 +263,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("try_lock", try_lock);
   module.def("unlock", catlass_unlock);
   module.def("move_slots", move_slots);
+  module.def("round_block", round_block);
   bind_sampling(module);
   bind_guessing(module);
   bind_lora(module);

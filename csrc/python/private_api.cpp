@@ -249,6 +249,8 @@ bool catlass_lora_add(CatlassReply reply, const CatlassLora& lora, const std::st
 
 void catlass_lora_select(std::span<const LoraSpan> spans) { select_loras(spans); }
 
+void catlass_round_block(const quantizing::BlockRounding& block) { quantizing::round_block(block); }
+
 bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record, std::span<const std::string> inputs,
                          std::span<const std::string> outputs, CatlassPlan& plan) {
   return answer(reply, [&] { plan = std::make_shared<StepPlan>(record, inputs, outputs); });

@@ -13,6 +13,7 @@
 #include "guessing/query.h"
 #include "nodes/lora_span.h"
 #include "platform/export.h"
+#include "quantizing/block_rounding.h"
 #include "registry/user_kernels.h"
 #include "sampling/sampler.h"
 
@@ -132,6 +133,8 @@ CATLASS_EXPORT bool catlass_lora_add(CatlassReply reply, const CatlassLora& lora
                                      int64_t k, const CatlassTensor& down, const CatlassTensor& down_scales,
                                      std::span<const CatlassLoraPart> parts);
 CATLASS_EXPORT void catlass_lora_select(std::span<const catlass::LoraSpan> spans);
+
+CATLASS_EXPORT void catlass_round_block(const catlass::quantizing::BlockRounding& block);
 
 // A step plan of the session that `record` belongs to. If the graph allows no plan, the error says why.
 CATLASS_EXPORT bool catlass_plan_create(CatlassReply reply, const CatlassRecord& record,

@@ -10,10 +10,10 @@ from catlass_ep.custom_ops import (
     latent_append,
     linear_attention,
     paged_attention,
-    quant_embedding,
     shared_attention,
 )
 from catlass_ep.export._graph.builder import LOGITS_AXIS, GraphBuilder, dims_of
+from catlass_ep.export._graph.embeddings import embedding_nodes
 from catlass_ep.export._graph.wanted_rows import choose_rows_early
 from catlass_ep.export._output.store import ModelStore
 
@@ -60,8 +60,7 @@ def add_step_io(model: ir.Model, store: ModelStore) -> None:
             _connect(node, guess_ports | {"past_guesses": saved})
             graph.outputs.append(_add_guess_output(node, saved))
 
-    look_up = next(node for node in graph if node.op_type == quant_embedding.name)
-    embedded = look_up.outputs[0]
+    embedded = embedding_nodes(graph)[-1].outputs[0]
     hidden = dims_of(embedded)[-1]
     # The layer for further tokens has that input already, for its hidden states.
     if names.GIVEN_EMBEDDINGS not in inputs:

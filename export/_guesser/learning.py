@@ -13,7 +13,7 @@ from catlass_ep._base.progress import Meter
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.guesser import Guesser, open_guesser
 from catlass_ep._engine.runners import open_runner
-from catlass_ep._model.folder import GUESSER_FILE, is_our_export, open_folder
+from catlass_ep._model.folder import GUESSER_FILE, has_our_ops, open_folder
 from catlass_ep._model.graph_names import HIDDEN_STATES, PARENTS
 from catlass_ep._model.guesser_file import MAX_GUESSER_BYTES, write_guesser
 from catlass_ep._provider.machine import memory_bytes
@@ -58,32 +58,35 @@ class LearnReport(NamedTuple):
     after: float
 
 
-def wants_guesser(folder: Path) -> bool:
-    return _max_bytes(folder) > _LEAST_BYTES
+def wants_guesser(weights_bytes: int) -> bool:
+    return _SHARE_OF_WEIGHTS * weights_bytes > _LEAST_BYTES
 
 
-def add_guesser(folder: Path, meter: Meter) -> None:
-    """For a folder that an export is still writing. The same export always gets the same guesser."""
-    engine = _open_engine(folder, {})
+def export_answers(engine: Engine, meter: Meter) -> list[Answer]:
+    """What an export's guesser learns from. They make up the meter's present phase."""
     count = max(engine.runner.output_widths[HIDDEN_STATES] // _WIDTH_PER_ANSWER, _FEWEST_ANSWERS)
 
     def count_token() -> bool:
-        meter.advance(0.7 / count / _EXPORT_ANSWER_TOKENS)
+        meter.advance(1 / count / _EXPORT_ANSWER_TOKENS)
         return True
+
+    return Writer(engine, _EXPORT_ANSWER_TOKENS, seed=0).write(count, count_token)
+
+
+def add_guesser(folder: Path, answers: list[Answer], meter: Meter) -> None:
+    """For a folder that an export is still writing. The same export always gets the same guesser."""
 
     def training(tokens: int) -> Iterator[float]:
         steps = math.ceil(_EXPORT_EPOCHS * tokens / BATCH)
         for step in range(steps):
             yield step / steps
-            meter.advance(0.3 / steps)
+            meter.advance(1 / steps)
 
-    answers = Writer(engine, _EXPORT_ANSWER_TOKENS, seed=0).write(count, count_token)
     # A model that ends its answers at once has nothing to guess.
     if len(answers) >= _FEWEST_ANSWERS:
-        tensors = fit_guesser(
-            engine.runner, output_layer_of(engine.runner), {}, answers, _max_bytes(folder), training
-        )
-        write_guesser(folder / GUESSER_FILE, tensors, engine.folder.vocabulary)
+        model = open_runner(open_folder(folder), {})
+        tensors = fit_guesser(model, output_layer_of(model), {}, answers, _max_bytes(folder), training)
+        write_guesser(folder / GUESSER_FILE, tensors, model.folder.vocabulary)
 
 
 def learn_guesser(
@@ -98,9 +101,9 @@ def learn_guesser(
         raise InputError(f"minutes is {minutes!r}, but must be above 0 and at most {_MOST_MINUTES}")
     options = checked_options({} if threads is None else {"threads": threads})
     path = Path(folder)
-    if not path.is_dir() or not is_our_export(open_folder(path).model):
+    if not path.is_dir() or not has_our_ops(open_folder(path).model):
         raise InputError(
-            f"{path} is no folder that catlass-ep has exported, and only those can have a guesser"
+            f"{path} is no folder that catlass-ep has exported without --portable, and only those can have a guesser"
         )
     with staged(path, GUESSER_FILE) as work, Meter() as meter:
         clock = _Clock(60 * minutes, meter)

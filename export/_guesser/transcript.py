@@ -1,9 +1,10 @@
 """What the model wrote, and what it had in mind at each token."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import ml_dtypes
 import numpy as np
 
 from catlass_ep._base.arrays import Array
@@ -23,6 +24,11 @@ class Answer:
     hidden_states: list[Array]  # in bf16; empty if the graph has no such output
     best_tokens: Array  # [tokens, ALTERNATIVES]
     best_logits: Array  # the same, less the largest
+
+    def divided(self, factors: Array | float) -> "Answer":
+        """As a graph would have given it whose hidden states are divided by the factors."""
+        rows = (self.hidden_rows() / factors).astype(ml_dtypes.bfloat16)
+        return replace(self, hidden_states=list(rows))
 
     def hidden_rows(self) -> Array:
         return np.array(self.hidden_states).astype(np.float32).reshape(len(self.tokens), -1)

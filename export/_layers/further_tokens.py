@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._model import graph_names as names
-from catlass_ep.custom_ops import quant_embedding, rms_norm
+from catlass_ep.custom_ops import rms_norm
 from catlass_ep.custom_ops._definition import IR_VERSION, Array
 from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._families.description import (
@@ -22,6 +22,7 @@ from catlass_ep.export._families.description import (
     LatentSettings,
 )
 from catlass_ep.export._graph.builder import TOKEN_AXIS, GraphBuilder, dims_of
+from catlass_ep.export._graph.embeddings import embedding_nodes
 from catlass_ep.export._graph.weights import floats_of
 from catlass_ep.export._layers.balance import balance
 from catlass_ep.export._layers.decoder import add_layer
@@ -38,13 +39,14 @@ def further_tokens_model(
     assert modules is not None
     interface = Interface(builder, CACHE_TYPES[kv_cache])
     parts = Parts(builder, tensors, _config_of_layer(config, modules), interface)
-    look_up = next(node for node in decoder if node.op_type == quant_embedding.name)
     head = next(node for node in decoder if node.name == "lm_head")
     factors = _head_factors(parts, head)
 
     given = builder.input(names.GIVEN_EMBEDDINGS, ir.DataType.FLOAT, TOKEN_AXIS, config.hidden)
     hidden = builder.stock("Mul", "unscaled_hidden_states", given, 1 / factors)
-    embedded = _share(builder.graph, look_up, interface.ids)
+    embedded = interface.ids
+    for node in embedding_nodes(decoder):
+        embedded = _share(builder.graph, node, embedded)
     halves = [parts.norm(modules.embedding_norm, embedded), parts.norm(modules.hidden_norm, hidden)]
     both = builder.stock("Concat", "both", *halves, dims=[TOKEN_AXIS, 2 * config.hidden], axis=-1)
     stream = add_layer(parts, 0, parts.linear(modules.projection, both, config.hidden))

@@ -18,8 +18,10 @@ from catlass_ep.export._output.store import ModelStore
 
 # A mean KL divergence. Rounding the weights costs ten times as much.
 _MOST_COST = 0.002
-_SEQUENCES = 4
-_SCORED_TOKENS = 96
+_SEQUENCES = 2
+_LONG_TOKENS = 2048
+_MOST_GROWTH = 2
+_SCORED_TOKENS = 128
 
 
 def round_attention(graph: ir.Graph) -> None:
@@ -35,14 +37,20 @@ def try_int8_cache(model: ir.Model, tokens: Array, store: ModelStore, work: Path
     """Gives the paged graph an int8 cache, if that changes its logits for ``tokens`` only a little."""
     rounded = model.clone()
     _use_int8_cache(rounded.graph)
-    expected = _late_log_chances(model.clone(), tokens[:_SEQUENCES], store, work)
-    found = _late_log_chances(rounded, tokens[:_SEQUENCES], store, work)
-    cost = np.mean([divergences(*pair) for pair in zip(expected, found, strict=True)])
-    outcome = "keeps an fp16 cache"
-    if cost < _MOST_COST:
+    # With int8 activations, any change at all flips codes, and that noise would hide so small a cost.
+    exact = [_with_fp32_products(each) for each in (model, rounded)]
+    cost = np.mean(_costs(exact, tokens[:_SEQUENCES].tolist(), store, work))
+    finding = f"Attention in 8 bits costs a KL divergence of {cost:.4f}"
+    is_cheap = cost < _MOST_COST
+    long = tokens.ravel()[: min(_LONG_TOKENS, open_folder(work).context)].tolist()
+    if is_cheap and len(long) > tokens.shape[1]:
+        # So many tokens are too slow in fp32. Both of these figures hold the noise, so only growth counts.
+        early, late = _costs([model.clone(), rounded], [long[: tokens.shape[1]], long], store, work)
+        is_cheap = late < _MOST_GROWTH * early + _MOST_COST
+        finding += "" if is_cheap else f", but {late:.4f} after {len(long):,} tokens"
+    if is_cheap:
         _use_int8_cache(model.graph)
-        outcome = "uses it"
-    note(f"Attention in 8 bits costs a KL divergence of {cost:.4f}, so the paged graph {outcome}.")
+    note(f"{finding}, so the paged graph {'uses it' if is_cheap else 'keeps an fp16 cache'}.")
 
 
 def _use_int8_cache(graph: ir.Graph) -> None:
@@ -55,16 +63,27 @@ def _use_int8_cache(graph: ir.Graph) -> None:
     round_attention(graph)
 
 
-def _late_log_chances(model: ir.Model, tokens: Array, store: ModelStore, work: Path) -> list[Array]:
-    """For the last tokens of each sequence. Changes the model: its matmuls become fp32."""
-    # With int8 activations, any change at all would flip codes, and that noise would hide the cost.
-    for node in model.graph:
+def _with_fp32_products(model: ir.Model) -> ir.Model:
+    copy = model.clone()
+    for node in copy.graph:
         if node.op_type in ("QuantLinear", "ExpertLinear"):
             node.attributes["compute"] = ir.AttrString("compute", "fp32")
+    return copy
+
+
+def _costs(pair: list[ir.Model], sequences: list[list[int]], store: ModelStore, work: Path) -> list[float]:
+    """The mean KL divergence of the second model from the first, over the last tokens of each sequence."""
+    expected, found = (_late_log_chances(model, sequences, store, work) for model in pair)
+    return [float(divergences(*sides).mean()) for sides in zip(expected, found, strict=True)]
+
+
+def _late_log_chances(
+    model: ir.Model, sequences: list[list[int]], store: ModelStore, work: Path
+) -> list[Array]:
     trial = work / "trial.onnx"
     store.save(model, trial.name)
-    length = tokens.shape[1]
-    engine = Engine(open_runner(replace(open_folder(work), model=trial), {}), pool_tokens=length)
-    logits = [engine.forward(row.tolist(), max(length - _SCORED_TOKENS, 0)) for row in tokens]
+    runner = open_runner(replace(open_folder(work), model=trial), {})
+    engine = Engine(runner, pool_tokens=max(map(len, sequences)))
+    logits = [engine.forward(tokens, max(len(tokens) - _SCORED_TOKENS, 0)) for tokens in sequences]
     trial.unlink()
     return list(map(log_softmax, logits))

@@ -15,16 +15,16 @@ _REACH = {2: 0.7, 3: 0.9, 4: 1.0, 5: 1.0, 6: 1.02, 8: 1.0}
 _BLOCK_REACH = {2: 0.65, 3: 0.8, 4: 0.93, 5: 0.95, 6: 1.0, 8: 1.0}
 
 
-def normalized(name: str, matrix: Array, grid: Rotated) -> tuple[Array, Array]:
-    """The matrix, rotated and divided by its rows' scales, and those scales."""
+def check_finite(name: str, matrix: Array) -> None:
     if not np.isfinite(matrix).all():
         found = matrix[~np.isfinite(matrix)][0]
         raise InputError(f"weight '{name}' holds {found}, but only finite values can be quantized")
-    rotated = rotate(matrix)
+
+
+def row_scales(rotated: Array, grid: Rotated) -> Array:
     top = (grid.centre - (grid.step == 1) / 2) * grid.sub_scales().max()
-    scales = np.abs(rotated).max(axis=1, initial=0, keepdims=True) * np.float32(_REACH[grid.bits] / top)
-    rotated /= np.where(scales == 0, np.inf, scales)
-    return rotated, scales
+    largest = np.abs(rotated).max(axis=1, initial=0, keepdims=True)
+    return np.asarray(largest * np.float32(_REACH[grid.bits] / top))
 
 
 @cache
@@ -43,7 +43,10 @@ def likely_sub_scales(blocks: Array, axis: int, grid: Rotated, count: int) -> Ar
 
 def round_rotated(name: str, matrix: Array, grid: Rotated) -> Weight:
     """To nearest, with the better of two sub-scales for each block."""
-    rotated, scales = normalized(name, matrix, grid)
+    check_finite(name, matrix)
+    rotated = rotate(matrix)
+    scales = row_scales(rotated, grid)
+    rotated /= np.where(scales == 0, np.inf, scales)
     blocks = split_blocks(rotated, SUB_BLOCK)
     if len(_by_size(grid)) == 1:
         return Weight(grid.store(grid.snap(blocks), np.ones(blocks.shape[:2])), scales)

@@ -119,7 +119,7 @@ def test_an_export_that_has_balanced_its_weights(tmp_path):
 
 @pytest.mark.parametrize("family", ["phi3", pytest.param("qwen3_5", marks=pytest.mark.slow)])
 def test_an_export_that_calibration_has_smoothed(family, tmp_path, monkeypatch):
-    monkeypatch.setattr("catlass_ep.export._llm.wants_guesser", lambda _: False)
+    monkeypatch.setattr("catlass_ep.export._guesser.learning.wants_guesser", lambda _: False)
     base = tiny_model(family)
     for name, parameter in base.named_parameters():
         if name.endswith("layernorm.weight"):
@@ -162,7 +162,7 @@ def test_a_gguf_file_whose_converter_has_reordered_the_heads(family, changes, tm
 
 @pytest.mark.slow
 def test_a_real_model_loses_no_more_with_an_adapter_than_without(tmp_path, monkeypatch):
-    monkeypatch.setattr("catlass_ep.export._llm.wants_guesser", lambda _: False)
+    monkeypatch.setattr("catlass_ep.export._guesser.learning.wants_guesser", lambda _: False)
     base = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM_135M, dtype=torch.float32)
     model = adapted(base, {**ALL_LINEAR, "r": 16, "lora_alpha": 1.6}, tmp_path)
     llm = LLM(export_llm(SMOLLM_135M, tmp_path / "out"))

@@ -12,8 +12,9 @@ import torch
 from families import FAMILIES, tiny_model
 from models import assert_refused, mean_kl, tiny_llama, torch_logits
 from nodes import assert_close, normal
+from numpy.testing import assert_array_equal
 
-from catlass_ep import LLM, InputError, explain
+from catlass_ep import LLM, InputError, _native, explain
 from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
 from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._formats.rotated import Rotated, rotate
@@ -23,11 +24,23 @@ from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._graph.builder import GraphBuilder
 from catlass_ep.export._layers.decoder import DecoderBuilder
 from catlass_ep.export._output.store import ModelStore
-from catlass_ep.export._quantize.calibrated.gptq import ErrorFeedback, damped, round_matrix
+from catlass_ep.export._quantize.calibrated import cores, quantizer
+from catlass_ep.export._quantize.calibrated.feedback import ErrorFeedback
+from catlass_ep.export._quantize.calibrated.gptq import round_matrix
+from catlass_ep.export._quantize.calibrated.moments import Moments
 from catlass_ep.export._quantize.calibrated.stages import embed, split_stages
 from catlass_ep.export._quantize.schemes import round_to_nearest
 
 TOKENS = np.random.default_rng(5).integers(256, size=200).tolist()
+GRIDS = [
+    Integers(4),
+    Integers(8),
+    Integers(8, True),
+    Mxfp4(),
+    Mxfp8(),
+    Fp8(),
+    *map(Rotated, (2, 3, 4, 5, 6, 8)),
+]
 VARIANTS = [
     {},
     {"tie_word_embeddings": False, "attention_bias": True, "mlp_bias": True, "hidden_act": "gelu_new"},
@@ -96,23 +109,46 @@ def test_values_and_gradients_equal_torchs(variant, rng, tmp_path):
 
 def test_feedback_factors_the_rotated_moments(rng):
     x = normal(rng, 500, 320) * np.geomspace(0.1, 100, 320, dtype=np.float32)
-    feedback = ErrorFeedback(x.T @ x, 500, Rotated(4))
-    expected = rotate(rotate(damped(x.T @ x, 500)).T)[np.ix_(feedback.order, feedback.order)]
-    found = (np.triu(feedback.shares) * feedback.costs) @ np.triu(feedback.shares).T
+    # Whole numbers with 127 in each column, so that the moments lose nothing in 8 bits.
+    codes = np.rint(127 * rotate(x) / np.abs(rotate(x)).max(axis=0))
+    x = rotate(codes * np.abs(rotate(x)).max(axis=0) / 127)
+    moments = Moments("w", np.split(x, 2), [np.ones(250, np.float32)] * 2)
+    feedback = ErrorFeedback(moments, Rotated(4))
+    damped = x.T.astype(np.float64) @ x + np.diag(moments.damping())
+    expected = rotate(rotate(damped).T)[np.ix_(feedback.order, feedback.order)]
+    np.fill_diagonal(expected, expected.diagonal() * (1 + 2e-4))
+    found = (np.tril(feedback.shares) * feedback.costs) @ np.tril(feedback.shares).T
     assert_close(found / found.trace(), expected / expected.trace(), 1e-5)
 
 
-@pytest.mark.parametrize(
-    "grid",
-    [Integers(4), Integers(8), Integers(8, True), Mxfp4(), Mxfp8(), Fp8(), *map(Rotated, (2, 3, 4, 5, 6, 8))],
-    ids=str,
-)
+@pytest.mark.parametrize("grid", GRIDS, ids=str)
+def test_the_native_loop_is_gptq_with_the_best_scale(rng, grid):
+    levels = np.unique(grid.levels()[np.isfinite(grid.levels())])
+    original = normal(rng, 32, 45) * levels[-1] / 2
+    updated = original + normal(rng, 32, 45) / 8
+    scales = np.array([[0.5], [1], [-2]], np.float32).repeat(45, axis=1)
+    shares, costs = normal(rng, 32, 32) / 16, rng.random(32, np.float32)
+    trials = np.zeros((3, 32, 45), np.float32)
+    losses = np.zeros((3, 45))
+    for found, loss, scale in zip(trials, losses, scales, strict=True):
+        for column in reversed(range(32)):
+            done = slice(column + 1, 32)
+            target = updated[column] + shares[done, column] @ (original[done] - found[done] * scale)
+            found[column] = grid.snap(target / scale)
+            loss += costs[column] * (target - found[column] * scale) ** 2
+    chosen, chosen_scales, errors = _native.round_block(levels, original, updated, scales, shares, costs)
+    assert_array_equal(chosen_scales, scales[losses.argmin(axis=0), 0])
+    assert_array_equal(chosen, np.choose(losses.argmin(axis=0), trials))
+    assert_array_equal(errors, original - chosen * chosen_scales)
+
+
+@pytest.mark.parametrize("grid", GRIDS, ids=str)
 def test_feedback_lowers_the_error_of_products_in_the_same_layout(rng, grid):
     x = normal(rng, 4000, 20) @ normal(rng, 20, 100) + normal(rng, 4000, 100) / 2
     matrix = normal(rng, 50, 100)
     matrix[7] = 0
     plain = round_to_nearest("w", matrix, grid)
-    better = round_matrix("w", matrix, ErrorFeedback(x[:2000].T @ x[:2000], 2000, grid), grid, 16)
+    better = round_matrix("w", matrix, ErrorFeedback(Moments("w", [x[:2000]]), grid), grid, 16)
     for found, expected in [(better.values, plain.values), (better.scales, plain.scales)]:
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     plain_error, error = (np.square(x[2000:] @ (w.decode(100, 32) - matrix).T).sum() for w in (plain, better))
@@ -200,6 +236,29 @@ def test_bad_arguments(cli, tiny_checkpoint, tmp_path, monkeypatch, arguments, w
     (tmp_path / "short.txt").write_text("hello")
     assert_refused(cli("export", tiny_checkpoint, "out", *arguments), *words)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_text_has_other_languages_and_the_guessers_answers(tiny_checkpoint, tmp_path, monkeypatch):
+    seen, calibrate = {}, quantizer.CalibratedQuantizer.calibrate
+
+    def recording(self, graph, tokens, *arguments):
+        seen["tokens"] = tokens
+        calibrate(self, graph, tokens, *arguments)
+
+    monkeypatch.setattr(quantizer.CalibratedQuantizer, "calibrate", recording)
+    monkeypatch.setattr("catlass_ep.export._guesser.learning.wants_guesser", lambda _: True)
+    monkeypatch.setattr(
+        "catlass_ep.export._llm.add_guesser", lambda _, answers, __: seen.update(answers=answers)
+    )
+    tokenizer = LLM(export_llm(tiny_checkpoint, tmp_path))._engine.tokenizer
+    assert any(tokenizer.decode(row.tolist()).startswith("上周末") for row in seen["tokens"])
+    assert str(seen["answers"][0].tokens[:20])[1:-1] in str(seen["tokens"].tolist())
+
+
+def test_the_number_of_cores_changes_no_bit(tiny_checkpoint, tiny_export, tmp_path, monkeypatch):
+    monkeypatch.setattr(cores, "default_threads", lambda: 5)
+    found = export_llm(tiny_checkpoint, tmp_path)
+    assert (found / "model.onnx.data").read_bytes() == (tiny_export / "model.onnx.data").read_bytes()
 
 
 def test_a_nan_weight_is_named(tmp_path):

@@ -6,6 +6,7 @@ import torch
 from models import mean_kl, tiny_llama
 
 from catlass_ep import LLM, InputError, compare, explain
+from catlass_ep._engine.engine import Engine
 from catlass_ep.export import export_llm
 
 
@@ -61,6 +62,19 @@ def test_keys_with_an_outlier_keep_fp16(tmp_path, capfd):
                 attention.q_proj.weight[rows] = attention.q_proj.bias[rows] = 0
     assert attention_of(export_llm(model, tmp_path)) == {("PagedAttention", "fp32")}
     assert "keeps an fp16 cache" in capfd.readouterr().err
+
+
+def test_a_cost_that_shows_only_in_a_long_sequence_keeps_fp16(tmp_path, monkeypatch, capfd):
+    forward = Engine.forward
+
+    def worse_when_long(engine, tokens, first):
+        logits = forward(engine, tokens, first)
+        is_int8 = engine.runner.cache_type(engine.runner.states[0]) == np.int8
+        return 1.3 * logits if is_int8 and len(tokens) > 500 else logits
+
+    monkeypatch.setattr(Engine, "forward", worse_when_long)
+    assert attention_of(export_llm(tiny_llama(), tmp_path)) == {("PagedAttention", "fp32")}
+    assert "tokens, so the paged graph keeps an fp16 cache" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(

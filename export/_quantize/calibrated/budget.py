@@ -59,14 +59,16 @@ class Budget:
             raise InputError(f"size is {megabytes:g} MB, but this model's weights need at least {needed} MB")
         else:
             self._spare = int(megabytes * 1e6) - smallest_file
+        widest = sum(_bytes(weight, formats[-1]) for weight, formats in self.choices.items())
+        self.bytes = smallest_file + min(self._spare, widest - narrowest)  # about those of the weights file
 
-    def spend(self, losses: dict[ir.Value, float]) -> dict[ir.Value, Format]:
-        """Greedily widens the weights that gain most for each bit, given their losses at 4 bits."""
+    def spend(self, losses: dict[str, float]) -> dict[ir.Value, Format]:
+        """Greedily widens the weights that gain most for each bit, given their losses at 4 bits by name."""
         gains = {}
         for weight, formats in self.choices.items():
             for old, new in pairwise(formats):
                 # A weight that no gradient reached is of unknown worth, so it gets 4 bits before all others.
-                loss = losses.get(weight, math.inf if new.bits <= 4 else 0)
+                loss = losses.get(str(weight.name), math.inf if new.bits <= 4 else 0)
                 gain = loss * (_LOSS_BY_BITS[old.bits] - _LOSS_BY_BITS[new.bits])
                 gains[weight, old, new] = gain / (new.bits - old.bits) / math.prod(dims_of(weight))
         chosen = {weight: formats[0] for weight, formats in self.choices.items()}

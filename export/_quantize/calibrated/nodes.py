@@ -2,19 +2,28 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from catlass_ep._base.arrays import run_session
 from catlass_ep._base.errors import InputError
 from catlass_ep._provider.session import create_session, quiet_session_options
-from catlass_ep.custom_ops import DOMAIN, OPS, attach_bodies
+from catlass_ep.custom_ops import DOMAIN, OPS, attach_bodies, paged_attention
 from catlass_ep.custom_ops._definition import IR_VERSION, Array
-from catlass_ep.custom_ops._linear.dense import PRODUCTS
+from catlass_ep.custom_ops._formats.weight import Weight
+from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES, PRODUCTS
+from catlass_ep.export._graph.builder import dims_of
 from catlass_ep.export._graph.weights import array_of, floats_of, weights_of
+from catlass_ep.export._quantize.calibrated.cores import in_parallel, slices
+from catlass_ep.export._quantize.calibrated.kernels import Bf16Matrix, run_op
 from catlass_ep.export._quantize.calibrated.stock_derivatives import PORTS, STOCK_DERIVATIVES
+
+# Each call of a kernel packs its weights anew, which should be a small part of its time.
+_BATCHES_TOGETHER = 2
 
 Values = dict[ir.Value, Array]
 # Replaces the gradients of a node's outputs with those of its inputs. For a node with weights, it returns the
@@ -48,20 +57,68 @@ class LoadedNode:
         else:
             raise _refusal(node)
         self.inputs = {port: value for port, value in ports.items() if value in activations}
-        self._constants = {
+        self._constants: dict[str, Any] = {
             port: _constant(value, feeds)
             for port, value in ports.items()
             if value not in activations and value not in self.weights
         }
-        if self.weights:
-            self.matrix = np.concatenate(list(map(array_of, self.weights)), dtype=np.float32)
-            self._constants["weight"] = self.matrix
+        self._weight: dict[str, Array | Bf16Matrix] = {}
 
-    def run(self, values: Values, **replaced: Array) -> Backpropagate:
-        """Adds the outputs to ``values``, and returns the backward pass. ``replaced`` overrides constants."""
+    @cached_property
+    def matrix(self) -> Array:
+        """The node's weights, one below the other, in fp32."""
+        return self._stacked_weights(np.float32)
+
+    def use_bf16(self) -> None:
+        """Makes the node's products faster, and less exact."""
+        if self.weights and not self.num_experts:
+            self._weight = {"weight": Bf16Matrix(self._stacked_weights(ml_dtypes.bfloat16))}
+
+    def _stacked_weights(self, dtype: type) -> Array:
+        ends = np.cumsum([dims_of(weight)[0] for weight in self.weights])
+        stacked = np.empty((ends[-1], dims_of(self.weights[0])[1]), dtype)
+        parts = zip(np.split(stacked, ends[:-1]), self.weights, strict=True)
+        in_parallel(lambda part: np.copyto(part[0], array_of(part[1]), "unsafe"), parts)
+        return stacked
+
+    def run_forward(self, values: Values) -> None:
+        """Like ``run``, but it may use our kernels, since no gradient is needed."""
+        y, *caches = self.node.outputs
+        # The derivative gives the keys and values in another form, which a later layer may need.
+        if self.node.op_type != paged_attention.name or any(cache.uses() for cache in caches):
+            self.run(values)
+            return
+        arguments = paged_attention.site(self.node).attributes | self._constants
+        sequences = values[self.inputs["qkv"]]
+        values[y] = np.stack([run_op(paged_attention, qkv=qkv, **arguments) for qkv in sequences])
+
+    def run_quantized(self, batches: list[Values], weights: list[Weight], factors: Array) -> None:
+        """Runs a linear node on our kernels. The weights are for an input that is divided by the factors."""
+        op = OPS[self.node.op_type]
+        arguments = op.site(self.node).attributes | self._constants
+        for suffix, weight in zip(PART_SUFFIXES, weights, strict=False):
+            arguments |= {f"weight{suffix}": weight.values, f"scales{suffix}": weight.scales}
+
+        def run_together(chosen: slice) -> None:
+            together = batches[chosen]
+            inputs = {
+                port: np.concatenate([b[value] for b in together]) for port, value in self.inputs.items()
+            }
+            inputs["x"] /= factors
+            ends = np.cumsum([len(values[self.inputs["x"]]) for values in together])
+            for values, y in zip(
+                together, np.split(run_op(op, **arguments, **inputs), ends[:-1]), strict=True
+            ):
+                values[self.node.outputs[0]] = y
+
+        in_parallel(run_together, slices(0, len(batches), _BATCHES_TOGETHER))
+
+    def run(self, values: Values) -> Backpropagate:
+        """Adds the outputs to ``values``, and returns the backward pass."""
         inputs = {port: values[value] for port, value in self.inputs.items()}
+        weight = self._weight or ({"weight": self.matrix} if self.weights else {})
         try:
-            results, backward = self._derivative(**inputs, **(self._constants | replaced))
+            results, backward = self._derivative(**inputs, **self._constants, **weight)
         except NotImplementedError as error:
             raise _refusal(self.node, str(error)) from None
         outputs = self.node.outputs[: len(results)]
@@ -95,9 +152,13 @@ class SessionNode(LoadedNode):
         graph = ir.convenience.extract(node.graph, [*self._inputs, *node.graph.inputs], node.outputs)
         model = ir.Model(graph, ir_version=IR_VERSION)
         attach_bodies(model)
-        self._session = create_session(ir.to_proto(model), {"compute": "fp32"}, quiet_session_options())
+        options = {"compute": "fp32", "threads": 1}
+        self._session = create_session(ir.to_proto(model), options, quiet_session_options())
 
-    def run(self, values: Values, **replaced: Array) -> Backpropagate:
+    def run_forward(self, values: Values) -> None:
+        self.run(values)
+
+    def run(self, values: Values) -> Backpropagate:
         runs = []
         for sequence in range(len(values[self._inputs[0]])):
             inputs = {str(value.name): values[value][sequence, ...] for value in self._inputs}

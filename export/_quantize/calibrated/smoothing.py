@@ -11,7 +11,8 @@ import onnx_ir as ir
 from catlass_ep.custom_ops import OPS
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import Format
-from catlass_ep.export._graph.weights import change_lazily, scale_columns, scale_rows, weights_of
+from catlass_ep.export._graph.embeddings import scale_looked_up
+from catlass_ep.export._graph.weights import change_lazily, is_tied, scale_columns, scale_rows, weights_of
 
 _LARGEST_FACTOR = 32.0  # keeps the fp16 scales that absorb a factor far from their subnormal range
 # A factor is its input's mean square to the first power here, over its column's to the second. At 8 bits,
@@ -20,15 +21,15 @@ _POWERS_BY_BITS = {8: (0.25, 0.25), 4: (0.11, 0.25)}
 _ROTATED_POWERS = (0.12, 0.38)
 
 
-def choose_factors(x: ir.Value, matrix: Array, hessian: Array, fmt: Format) -> Array:
+def choose_factors(x: ir.Value, matrix: Array, input_squares: Array, fmt: Format) -> Array:
     """The factor s of each channel of x. They are all ones if nothing can absorb them."""
     # Narrow floats have range to spare, and a scale that is a power of two could absorb no factor.
     if not _absorbers(x) or not (fmt.is_integer or fmt.is_rotated):
-        return np.ones(len(hessian), np.float32)
+        return np.ones(len(input_squares), np.float32)
     squares = np.square(matrix)
     column_squares = (1 / (squares.mean(axis=1) + 1e-30)) @ squares
     input_power, column_power = _ROTATED_POWERS if fmt.is_rotated else _POWERS_BY_BITS[fmt.bits]
-    logs = input_power * _floored_log(np.diag(hessian)) - column_power * _floored_log(column_squares)
+    logs = input_power * _floored_log(input_squares) - column_power * _floored_log(column_squares)
     return np.asarray(np.exp(logs - logs.mean()).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR), np.float32)
 
 
@@ -39,7 +40,8 @@ def _floored_log(values: Array) -> Array:
 def _absorbers(x: ir.Value) -> Mapping[str, ir.Value]:
     """The inputs of the norm or the gated MLP that makes x. Empty if x cannot be smoothed."""
     for reader, port in x.uses():
-        if (reader.op_type, port) != ("QuantLinear", 0) or any(len(w.uses()) > 1 for w in weights_of(reader)):
+        is_shared = any(len(weight.uses()) > 1 + is_tied(weight) for weight in weights_of(reader))
+        if (reader.op_type, port) != ("QuantLinear", 0) or is_shared:
             return {}
     source = x.producer()
     assert source is not None
@@ -59,6 +61,8 @@ def fold(x: ir.Value, factors: Array) -> None:
         return
     for reader in x.consumers():
         scale_columns(reader, factors)
+        for table in filter(is_tied, weights_of(reader)):
+            scale_looked_up(table, 1 / factors)
     absorbers = _absorbers(x)
     if up := up_projection(x):
         scale_rows(up, 1 / factors)

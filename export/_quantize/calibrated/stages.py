@@ -24,12 +24,14 @@ class Stage:
     feeds: dict[str, Array]
     is_last: bool
 
-    def load(self) -> list[LoadedNode]:
+    def load(self, in_bf16: bool = False) -> list[LoadedNode]:
         activations = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}
         loaded = []
         for node in self.nodes:
             runner = SessionNode if node.meta.get(NO_DERIVATIVE) and not weights_of(node) else LoadedNode
             loaded.append(runner(node, activations, self.feeds))
+            if in_bf16:
+                loaded[-1].use_bf16()
         return loaded
 
     def keep_live(self, values: Values) -> Values:
@@ -67,6 +69,11 @@ def embed(tables: dict[ir.Value, ir.Value], tokens: Array) -> list[Values]:
     return [{output: x[start : start + _BATCH_SEQUENCES] for output, x in rows.items()} for start in starts]
 
 
+def token_pieces(batches: list[Values], value: ir.Value) -> list[Array]:
+    """An activation as a matrix for each batch, whose rows are the tokens."""
+    return [values[value].reshape(-1, values[value].shape[-1]) for values in batches]
+
+
 def token_rows(batches: list[Values], value: ir.Value) -> Array:
     """An activation over all batches, as one matrix."""
-    return np.concatenate([values[value].reshape(-1, values[value].shape[-1]) for values in batches])
+    return np.concatenate(token_pieces(batches, value))

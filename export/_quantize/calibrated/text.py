@@ -1,7 +1,10 @@
 """The tokens to calibrate on: a user's text, or the model's own."""
 
 import os
+from collections.abc import Sequence
 from contextlib import closing
+from importlib import resources
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +12,8 @@ import numpy as np
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_text
 from catlass_ep._base.progress import Meter
-from catlass_ep._engine.divergence import draw
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._engine.request import Request
-from catlass_ep._engine.runners import PAGE_TOKENS, open_runner, pages_for
-from catlass_ep._engine.sampling import Logits, Sampler
-from catlass_ep._model.folder import open_folder
 from catlass_ep._model.tokenizer import Tokenizer
 from catlass_ep.custom_ops._definition import Array
 from catlass_ep.export._families.description import DecoderConfig
@@ -23,11 +21,11 @@ from catlass_ep.export._quantize.calibrated.methods import Method
 
 _LENGTH = 256
 _FEWEST_TOKENS = 2048
-_LARGEST_BATCH = 32
-_MOST_CACHE_BYTES = 1 << 30
+# Of this many sequences, one is in another language, and at most two are answers.
+_SEQUENCES_PER_ROUND = 4
 
 
-def _shape(config: DecoderConfig, method: Method) -> tuple[int, int]:
+def text_shape(config: DecoderConfig, method: Method) -> tuple[int, int]:
     """The number of sequences and their length. 16 tokens for each column of a Hessian are enough."""
     length = min(_LENGTH, config.context)
     width = config.layers[0].mlp.width
@@ -41,7 +39,7 @@ def read_tokens(
 ) -> Array:
     """Windows spread evenly over the file."""
     ids = np.array(Tokenizer(tokenizer_folder).encode(read_text(Path(path)), False, None), np.int64)
-    most, length = _shape(config, method)
+    most, length = text_shape(config, method)
     needed = min(_FEWEST_TOKENS, most * length)
     if len(ids) < needed:
         raise InputError(f"{path} has {len(ids)} tokens, but calibration needs at least {needed}")
@@ -51,40 +49,52 @@ def read_tokens(
     return np.asarray(ids[starts[:, None] + np.arange(length)])
 
 
-class _PresetSampler(Sampler):
-    """Draws each token with two random numbers that were chosen beforehand."""
-
-    def __init__(self, params: SamplingParams, uniforms: Array) -> None:
-        super().__init__(params)
-        self._uniforms = iter(uniforms)
-
-    def pick(self, logits: Logits) -> int:
-        return int(draw(logits, next(self._uniforms))[0])
-
-
 def sample_tokens(
-    draft: Path, config: DecoderConfig, method: Method, start_token: int | None, meter: Meter
+    engine: Engine,
+    shape: tuple[int, int],
+    start_token: int | None,
+    answers: Sequence[int],
+    meter: Meter,
 ) -> Array:
-    """Samples at temperature 1, with a fixed seed. Random first tokens spread the text over many subjects."""
-    random = np.random.default_rng(0)
-    tokens = np.zeros(_shape(config, method), np.int64)
-    tokens[:, 0] = random.integers(config.vocabulary, size=len(tokens))
-    if start_token is not None and start_token < config.vocabulary:
-        tokens[::4, 0] = start_token
-    length = tokens.shape[1]
-    runner = open_runner(open_folder(draft), {})
-    fitting = max(_MOST_CACHE_BYTES // max(runner.bytes_per_token * length, 1), 1)
-    batch = min(fitting, _LARGEST_BATCH)
-    engine = Engine(runner, batch, batch * pages_for(length) * PAGE_TOKENS)
-    params = SamplingParams(length - 1, ignore_eos=True, speculate=False)
+    """Sequences of three kinds take turns, so that any few of them are a fair sample.
+
+    They are free text, text in other languages, and windows of ``answers``: requests with their answers.
+    """
+    count, length = shape
+    rounds = count // _SEQUENCES_PER_ROUND
+    starts = range(0, min(len(answers) // length, 2 * rounds) * length, length)
+    answered = [list(answers[start : start + length]) for start in starts]
+    passages = _passages(engine, length)[:rounds]
+    # Random first tokens spread the free text over many subjects.
+    vocabulary = engine.folder.vocabulary
+    firsts = np.random.default_rng(0).integers(vocabulary, size=count - len(answered) - len(passages))
+    if start_token is not None and start_token < vocabulary:
+        firsts[::4] = start_token
+    written = _continued(engine, [*passages, *firsts[:, None].tolist()], length, meter)
+    foreign, free = written[: len(passages)], written[len(passages) :]
+    turns = zip_longest(free, answered[::2], foreign, answered[1::2])
+    return np.array([sequence for turn in turns for sequence in turn if sequence], np.int64)
+
+
+def _passages(engine: Engine, length: int) -> list[list[int]]:
+    """The starts of sequences in other languages. Left to itself, a model writes little but English."""
+    texts = resources.files(__package__).joinpath("languages.txt").read_text("utf-8").splitlines()
+    try:
+        return [
+            engine.checked_tokens(engine.tokenizer.encode(text, False, None)[: length - 1]) for text in texts
+        ]
+    except InputError:
+        # A model can run on token ids alone.
+        return []
+
+
+def _continued(engine: Engine, prompts: list[list[int]], length: int, meter: Meter) -> list[list[int]]:
     requests = []
-    for first in range(0, len(tokens), batch):
-        starts = tokens[first : first + batch, 0].tolist()
-        uniforms = random.random((length - 1, len(starts), 2))
-        for row, start in enumerate(starts):
-            requests.append(Request([start], params, length - 1, _PresetSampler(params, uniforms[:, row])))
+    for seed, prompt in enumerate(prompts):
+        params = SamplingParams(length - len(prompt), True, temperature=1, seed=seed, speculate=False)
+        requests.append(engine.request(prompt, params, owner=None))
+    total = sum(request.limit for request in requests)
     with closing(engine.follow(requests)) as pieces:
         for _ in pieces:
-            meter.advance(1 / tokens.size)
-    tokens[:, 1:] = [request.tokens for request in requests]
-    return tokens
+            meter.advance(1 / total)
+    return [request.prompt + request.tokens for request in requests]
