@@ -17,6 +17,7 @@ from onnx_subjects import BF16, DYNAMIC, FLOAT, INT4, INT8, QDQ, STOCK_FLOAT, In
 from report import Targets, print_markdown
 from turns import median_ratio, take_turns
 
+from catlass_ep._base.progress import note
 from catlass_ep._provider.machine import measure_limits
 from catlass_ep._provider.session import node_records
 
@@ -79,7 +80,7 @@ class SpeedReport:
         self._shares: list[list[str]] = []
 
     def measure(self, subject: Subject, float_file: Path, sessions: Sessions, inputs: Inputs) -> None:
-        peer = _openvino(float_file, self._threads, self._work) if subject.int8_target else None
+        peer = _openvino(float_file, self._threads, self._work) if subject.is_raced_with_openvino else None
         with peer or contextlib.nullcontext() as openvino_turn:
             for index, (name, feeds) in enumerate(inputs.timed.items()):
                 timers: dict[Way, Callable[[], float]] = {
@@ -115,6 +116,7 @@ class SpeedReport:
             cells[-1] = f"{ratio:.2f}"
             self._targets.at_least(f"{subject.name}, {name}: over OpenVINO", ratio, OPENVINO_TARGET)
         self._ratios.append(cells)
+        note("  ".join(cells[1:]))
         if BF16 in seconds:
             self._brief_ratios.append(
                 [*cells[:2], *(f"{_speedup(seconds, way):.2f}" for way in _BRIEF_COLUMNS)]

@@ -98,6 +98,11 @@ class Subject:
     stem: str = "model"
 
     @property
+    def is_raced_with_openvino(self) -> bool:
+        """OpenVINO cannot compile the If of a merged decoder."""
+        return bool(self.int8_target) and "merged" not in self.stem
+
+    @property
     def is_text(self) -> bool:
         return self.inputs is _text_inputs
 

@@ -79,6 +79,13 @@ def default_export(model: str, work: Path) -> Path:
     return folder
 
 
+def portable_export(model: str, work: Path, size: float) -> Path:
+    folder = work / Path(model).name / f"catlass-portable-{size:g}"
+    if not (folder / "model.onnx").exists():
+        catlass_ep.export.export_llm(checkpoint(model, work), folder, portable=True, size=size)
+    return folder
+
+
 def learned_export(model: str, work: Path) -> Path:
     """A copy of the default export after `catlass-ep learn`."""
     folder = work / Path(model).name / "catlass-learned"

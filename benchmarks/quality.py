@@ -29,18 +29,20 @@ BASELINE = "w4a8-rtn"
 EXPORTS: dict[str, dict[str, Any]] = {
     "quick": {},
     **{f"gptq-{size}": {"method": "gptq", "size": size} for size in (75, 92, 105)},
+    "portable-95": {"portable": True, "size": 95},
     "rtn": {"method": "rtn"},
     BASELINE: {"quant": "w4a8", "method": "rtn"},
     **{quant: {"quant": quant} for quant in ("w4a8", "w8a8", "w8a8-token")},
 }
 # The most megabytes, divergence and seconds.
 TARGETS = {
-    (SMALL, "quick"): (87, 0.028, 60),
+    (SMALL, "quick"): (87, 0.013, 30),
+    (SMALL, "portable-95"): (95, 0.04, 60),
     (SMALL, "gptq-75"): (75, 0.055, 600),
     (SMALL, "gptq-92"): (92, 0.016, 600),
     (SMALL, "gptq-105"): (105, 0.007, 600),
-    (prepare.SMOLLM, "quick"): (218, 0.030, 180),
-    ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "quick"): (960, float("inf"), 1200),
+    (prepare.SMOLLM, "quick"): (218, 0.016, 50),
+    (prepare.SMOLLM_LARGE, "quick"): (960, 0.026, 425),
 }
 QUESTIONS = [
     "I have rice, two eggs and half an onion. What can I cook tonight?",
@@ -61,6 +63,7 @@ def windows_by_kind(baseline: Path) -> dict[str, list[Any]]:
         "code": inspect.getsource(argparse.HelpFormatter),
         "chat": "".join(chats),
     }
+    others |= json.loads(Path(__file__).with_name("foreign_texts.json").read_text("utf-8"))
     manual = texts.text_windows(folder, "\n".join(topics[name] for name in sorted(topics)), TOKENS)
     return {"manual": manual} | {
         kind: texts.text_windows(folder, text, TOKENS_OF_A_KIND) for kind, text in others.items()
@@ -106,6 +109,7 @@ def main() -> None:
     parser.add_argument(
         "--isas", nargs="*", default=[], help=f"time the default export against {BASELINE} on these"
     )
+    parser.add_argument("--folders", nargs="*", type=Path, default=[], help="also score these exports")
     parser.add_argument("--chart", type=Path, help="draw all that has been measured so far")
     arguments = parser.parse_args()
     model, work = arguments.model, prepare.WORK / Path(arguments.model).name
@@ -125,16 +129,18 @@ def main() -> None:
         sides.append(
             catlass_ep.LLM(path).logits if name in EXPORTS else quality_peers.predictor(path, checkpoint)
         )
+    for folder in arguments.folders:
+        rows[str(folder)] = {"MB": prepare.weight_bytes(folder) / 1e6}
+        sides.append(catlass_ep.LLM(folder).logits)
+    scored = [*arguments.exports, *map(str, arguments.folders)]
     if sides:
         pairs = [(index, len(sides)) for index in range(len(sides))]
         sides.append(Source(checkpoint, open_folder(baseline).vocabulary).logits)
         for kind, windows in windows_by_kind(baseline).items():
-            for name, found in zip(
-                arguments.exports, predictions.measure(sides, pairs, windows)[0], strict=True
-            ):
+            for name, found in zip(scored, predictions.measure(sides, pairs, windows)[0], strict=True):
                 rows[name] = {"top-1": found.top1} | rows[name] | {kind: found.kl}
         record.write_text(json.dumps(rows))
-    for name in arguments.exports:
+    for name in scored:
         row, verdict = rows[name], ""
         if target := TARGETS.get((model, name)):
             missed = [

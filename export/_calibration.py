@@ -28,7 +28,12 @@ from catlass_ep.export._quantize.calibrated.cores import all_cores
 from catlass_ep.export._quantize.calibrated.journal import fingerprint, open_journal
 from catlass_ep.export._quantize.calibrated.methods import Method
 from catlass_ep.export._quantize.calibrated.quantizer import CalibratedQuantizer
-from catlass_ep.export._quantize.calibrated.text import read_tokens, sample_tokens, text_shape
+from catlass_ep.export._quantize.calibrated.text import (
+    answered_tokens,
+    read_tokens,
+    sample_tokens,
+    text_shape,
+)
 from catlass_ep.export._quantize.passes import quantize_weights
 from catlass_ep.export._quantize.schemes import Scheme
 
@@ -59,6 +64,7 @@ class Calibrated:
     quantizer: CalibratedQuantizer
     tokens: Array
     answers: list[Answer]  # for the guesser, as the smoothed graph would have given them
+    gets_guesser: bool
 
 
 @contextmanager
@@ -67,27 +73,30 @@ def calibrated(
 ) -> Iterator[Calibrated]:
     """Until this context ends, an interrupted export can be resumed."""
     budget = Budget(model.graph, plan.scheme, plan.size)
-    wants_answers = plan.may_guess and learning.wants_guesser(budget.bytes)
+    # A model that is too small for a guesser has little to say.
+    wants_guesser = learning.wants_guesser(budget.bytes)
     given = (
         None
         if plan.text_file is None
         else read_tokens(plan.text_file, folders.tokenizer, config, plan.method)
     )
     files = [path.read_bytes() for path in _small_files(folders.work)]
+    meter.begin("Reading weights", 0.012)
     with all_cores():
-        key = fingerprint(model.graph, [__version__, plan, files, given is None or given.tolist()])
+        key = fingerprint(model.graph, [__version__, plan, files, given is None or given.tolist()], meter)
     with open_journal(key, folders.scratch) as journal:
         writer = _CopyWriter(model, text_shape(config, plan.method), folders, meter)
-        answers = journal.remember("answers", writer.answers) if wants_answers else []
+        answers = journal.remember("answers", writer.answers) if wants_guesser and given is None else []
         sample = partial(writer.tokens, plan.start_token, answers)
         tokens = journal.remember("tokens", sample) if given is None else given
         del writer, sample  # they hold the copy
+        gets_guesser = wants_guesser and plan.may_guess
         quantizer = CalibratedQuantizer(plan.scheme, plan.method, budget, journal)
-        quantizer.calibrate(model.graph, tokens, folders.scratch, meter, 0.75 if answers else 0.9)
+        quantizer.calibrate(model.graph, tokens, folders.scratch, meter, 0.58 if gets_guesser else 0.9)
         head = next(node for node in model.graph if node.name == "lm_head")
         factors = quantizer.factors_of(head.inputs[0])
         answers = [answer.divided(factors) for answer in answers]
-        yield Calibrated(quantizer, tokens, answers)
+        yield Calibrated(quantizer, tokens, answers, gets_guesser)
 
 
 def _small_files(work: Path) -> list[Path]:
@@ -108,12 +117,12 @@ class _CopyWriter:
 
     def answers(self) -> list[Answer]:
         engine = self._engine
-        self._meter.begin("Writing answers", 0.33)
-        return learning.export_answers(engine, self._meter)
+        self._meter.begin("Sampling answers", 0.045)
+        return learning.write_answers(engine, answered_tokens(self._shape), 0, self._meter.advance)
 
     def tokens(self, start_token: int | None, answers: list[Answer]) -> Array:
         engine = self._engine
-        self._meter.begin("Sampling text", 0.08)
+        self._meter.begin("Sampling text", 0.07)
         answered = [token for answer in answers for token in answer.prompt[-_PROMPT_TOKENS:] + answer.tokens]
         return sample_tokens(engine, self._shape, start_token, answered, self._meter)
 

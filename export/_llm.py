@@ -132,7 +132,7 @@ def export_llm(
         Meter() as meter,
         ExitStack() as until_done,
     ):
-        meter.begin("Reading weights", 0.01)
+        meter.begin("Reading weights", 0.001)
         builder = GraphBuilder(store, scheme.compute if scheme else "fp32")
         model = DecoderBuilder(builder, tensors, config, cache_type).build()
         if portable:
@@ -154,14 +154,14 @@ def export_llm(
             passes = [Pass("smooth", found.quantizer.smooth), Pass("quantize", rounding, _CALIBRATED_SLACK)]
         elif scheme:
             passes = [Pass("quantize", partial(quantize, scheme=scheme), weight_slack=0)]
-        meter.begin("Writing weights", 0.1 if found else 0.95)
+        meter.begin("Writing weights", 0.01 if found else 0.95)
         verifier.run(model, passes, verification_feeds(model, config), scratch)
 
         if portable:
             meter.begin("Writing stock ops", 1)
             save_portable(model, config, store, work, verifier)
         else:
-            meter.begin("Finishing the graphs", 0.3 if found and found.answers else 1)
+            meter.begin("Finishing the graphs", 0.22 if found and found.gets_guesser else 1)
             graphs = DecoderGraphs(model, config, store, verifier, only_paged=paged)
             # The remaining passes round activations, which no golden could follow.
             if scheme and scheme.compute != "fp32":
@@ -174,7 +174,7 @@ def export_llm(
             graphs.save(work)
             if further:
                 store.save(further, FURTHER_TOKENS_GRAPH)
-            if found and found.answers:
+            if found and found.gets_guesser:
                 meter.begin("Learning to guess", 1)
                 add_guesser(work, found.answers, meter)
     if repacker:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 _SECONDS_TO_FIRST_LINE = 5
 _SECONDS_BETWEEN_LINES = 30
 # Estimate the time left only after this share of the job, because start-up dominates before that.
-_LEAST_FOR_ESTIMATE = 0.05
+_LEAST_FOR_ESTIMATE = 0.002
 
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:

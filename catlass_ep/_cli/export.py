@@ -66,6 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     import onnx_ir as ir
 
     from catlass_ep.export import PassVerificationError, export_llm
+    from catlass_ep.export._arguments import portable_quant
     from catlass_ep.export._llm import KEPT_QUANT
 
     start = time.perf_counter()
@@ -94,7 +95,8 @@ def run(arguments: argparse.Namespace) -> int:
         return FAILED_COMPARISON
     seconds = time.perf_counter() - start
     size = sum((folder / name).stat().st_size for name in ("model.onnx", "model.onnx.data"))
-    quant = ir.load(folder / "model.onnx").metadata_props.get(KEPT_QUANT, arguments.quant)
+    asked = portable_quant(arguments.quant, None, False) if arguments.portable else arguments.quant
+    quant = ir.load(folder / "model.onnx").metadata_props.get(KEPT_QUANT, asked)
     if arguments.json:
         print_json({"folder": str(folder), "quant": quant, "bytes": size, "seconds": seconds})
     else:

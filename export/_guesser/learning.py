@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,29 +62,37 @@ def wants_guesser(weights_bytes: int) -> bool:
     return _SHARE_OF_WEIGHTS * weights_bytes > _LEAST_BYTES
 
 
-def export_answers(engine: Engine, meter: Meter) -> list[Answer]:
-    """What an export's guesser learns from. They make up the meter's present phase."""
-    count = max(engine.runner.output_widths[HIDDEN_STATES] // _WIDTH_PER_ANSWER, _FEWEST_ANSWERS)
+def write_answers(
+    engine: Engine, tokens: int, seed: int, on_progress: Callable[[float], None]
+) -> list[Answer]:
+    """Enough of an export's answers for up to this many tokens."""
 
     def count_token() -> bool:
-        meter.advance(1 / count / _EXPORT_ANSWER_TOKENS)
+        on_progress(1 / tokens)
         return True
 
-    return Writer(engine, _EXPORT_ANSWER_TOKENS, seed=0).write(count, count_token)
+    return Writer(engine, _EXPORT_ANSWER_TOKENS, seed).write(-(-tokens // _EXPORT_ANSWER_TOKENS), count_token)
 
 
-def add_guesser(folder: Path, answers: list[Answer], meter: Meter) -> None:
-    """For a folder that an export is still writing. The same export always gets the same guesser."""
+def add_guesser(folder: Path, known: list[Answer], meter: Meter) -> None:
+    """For a folder that an export is still writing. The same export always gets the same guesser.
+
+    It learns from the ``known`` answers, and from as many more as it needs.
+    """
+    engine = _open_engine(folder, {})
+    count = max(engine.runner.output_widths[HIDDEN_STATES] // _WIDTH_PER_ANSWER, _FEWEST_ANSWERS)
+    missing_tokens = max(count - len(known), 0) * _EXPORT_ANSWER_TOKENS
 
     def training(tokens: int) -> Iterator[float]:
         steps = math.ceil(_EXPORT_EPOCHS * tokens / BATCH)
         for step in range(steps):
             yield step / steps
-            meter.advance(1 / steps)
+            meter.advance(0.25 / steps)
 
+    answers = write_answers(engine, missing_tokens, 1, lambda share: meter.advance(0.75 * share)) + known
     # A model that ends its answers at once has nothing to guess.
     if len(answers) >= _FEWEST_ANSWERS:
-        model = open_runner(open_folder(folder), {})
+        model = engine.runner
         tensors = fit_guesser(model, output_layer_of(model), {}, answers, _max_bytes(folder), training)
         write_guesser(folder / GUESSER_FILE, tensors, model.folder.vocabulary)
 

@@ -44,14 +44,10 @@ def runs(monkeypatch):
     return counted
 
 
-def add_guesser(folder):
-    learning.add_guesser(folder, learning.export_answers(learning._open_engine(folder, {}), Meter()), Meter())
-
-
 @pytest.fixture(scope="module")
 def learnt(tiny_export, tmp_path_factory):
     folder = shutil.copytree(tiny_export, tmp_path_factory.mktemp("learnt") / "model")
-    add_guesser(folder)
+    learning.add_guesser(folder, [], Meter())
     return folder
 
 
@@ -69,7 +65,7 @@ def written(tiny_export):
 def test_a_real_model_gives_the_same_answers_in_far_fewer_steps(smollm, tmp_path, runs):
     plain = smollm("rotated")
     folder = shutil.copytree(plain, tmp_path / "model")
-    add_guesser(folder)
+    learning.add_guesser(folder, [], Meter())
     assert (folder / FILE).stat().st_size <= 0.05 * (folder / "model.onnx.data").stat().st_size
     copying, guessing = LLM(plain), LLM(folder)
     questions = ["Why is the sea salty?", "Make up a tale about an owl.", "Sort a list of dates in Python."]
@@ -92,7 +88,7 @@ def test_a_real_model_gives_the_same_answers_in_far_fewer_steps(smollm, tmp_path
 @pytest.mark.parametrize("family", ["qwen3_5", "lfm2", "gemma2", "deepseek_v2", "gpt2"])
 def test_other_families_learn_a_head_and_keep_their_answers(family, tmp_path, runs):
     folder = export_llm(tiny_model(family), tmp_path, "w4a8", method="rtn")
-    add_guesser(folder)
+    learning.add_guesser(folder, [], Meter())
     assert "head.output" in safetensors.numpy.load_file(folder / FILE)
     llm = LLM(folder)
     for sampling in ({}, {"temperature": 0.7, "top_k": 3, "seed": 1}):
@@ -209,7 +205,7 @@ def test_an_interrupt_leaves_the_folder_as_it_was(folder, monkeypatch):
 def test_a_broken_chat_template_does_not_stop_learning(folder, capfd):
     edit_json(folder / "tokenizer_config.json", lambda config: config.update(chat_template="{% if"))
     (folder / FILE).unlink()
-    add_guesser(folder)
+    learning.add_guesser(folder, [], Meter())
     assert (folder / FILE).exists() and capfd.readouterr().err.count("learns from text without prompts") == 1
 
 

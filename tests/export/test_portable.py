@@ -126,6 +126,11 @@ def test_compare_passes_it_and_learn_refuses_it(portable, tiny_checkpoint, tmp_p
     assert_refused(cli("learn", folder), "--portable")
 
 
+def test_the_command_names_the_quant_that_it_wrote(tmp_path, cli):
+    stock_llama().save_pretrained(tmp_path / "model")
+    assert "(w4a8, " in cli("export", tmp_path / "model", tmp_path / "out", "--portable", "--method=rtn")[1]
+
+
 def test_a_tied_table_is_stored_once(tmp_path):
     model = stock_llama()
     sizes = []

@@ -16,15 +16,16 @@ import xxhash
 from catlass_ep._base.cache import cache_dir
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import naming_full_disk
-from catlass_ep._base.progress import note
+from catlass_ep._base.progress import Meter, note
 from catlass_ep.export._graph.weights import array_of
-from catlass_ep.export._quantize.calibrated.cores import in_parallel
+from catlass_ep.export._quantize.calibrated.cores import in_parallel, slices
 
 T = TypeVar("T")
 
 # Raised whenever a step's result changes its form.
 _VERSION = 1
 _KEPT_SECONDS = 7 * 24 * 3600
+_CONSTANTS_AT_ONCE = 16
 _LOCK = "lock"
 
 
@@ -54,13 +55,16 @@ class Journal:
         return self._folder / f"{xxhash.xxh3_128_hexdigest(step.encode())}.step"
 
 
-def fingerprint(graph: ir.Graph, settings: object) -> str:
+def fingerprint(graph: ir.Graph, settings: object, meter: Meter) -> str:
     """Changes with any constant or node of the graph, and with the ``repr`` of the settings."""
 
     def of_constant(value: ir.Value) -> str:
         return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array_of(value)).view(np.uint8).data)
 
-    constants = in_parallel(of_constant, graph.initializers.values())
+    values = list(graph.initializers.values())
+    constants = []
+    for group in meter.through(slices(0, len(values), _CONSTANTS_AT_ONCE)):
+        constants += in_parallel(of_constant, values[group])
     return xxhash.xxh3_128_hexdigest(repr([_VERSION, settings, constants, list(map(str, graph))]).encode())
 
 

@@ -14,7 +14,7 @@ class Method:
 
 
 # rtn does not calibrate: it rounds each weight to the nearest code.
-_METHODS = {"quick": Method(24, 12), "gptq": Method(64, 32, is_thorough=True), "rtn": None}
+_METHODS = {"quick": Method(48, 12), "gptq": Method(64, 32, is_thorough=True), "rtn": None}
 
 
 def method_of(name: str) -> Method | None:

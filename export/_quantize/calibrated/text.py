@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from importlib import resources
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ from catlass_ep.export._quantize.calibrated.methods import Method
 _LENGTH = 256
 _FEWEST_TOKENS = 2048
 # Of this many sequences, one is in another language, and at most two are answers.
-_SEQUENCES_PER_ROUND = 4
+_SEQUENCES_PER_ROUND = 6
 
 
 def text_shape(config: DecoderConfig, method: Method) -> tuple[int, int]:
@@ -49,6 +48,12 @@ def read_tokens(
     return np.asarray(ids[starts[:, None] + np.arange(length)])
 
 
+def answered_tokens(shape: tuple[int, int]) -> int:
+    """How many tokens ``sample_tokens`` takes from its answers, at most."""
+    count, length = shape
+    return 2 * (count // _SEQUENCES_PER_ROUND) * length
+
+
 def sample_tokens(
     engine: Engine,
     shape: tuple[int, int],
@@ -61,10 +66,9 @@ def sample_tokens(
     They are free text, text in other languages, and windows of ``answers``: requests with their answers.
     """
     count, length = shape
-    rounds = count // _SEQUENCES_PER_ROUND
-    starts = range(0, min(len(answers) // length, 2 * rounds) * length, length)
+    starts = range(0, min(len(answers), answered_tokens(shape)) - length + 1, length)
     answered = [list(answers[start : start + length]) for start in starts]
-    passages = _passages(engine, length)[:rounds]
+    passages = _passages(engine, length)[: count // _SEQUENCES_PER_ROUND]
     # Random first tokens spread the free text over many subjects.
     vocabulary = engine.folder.vocabulary
     firsts = np.random.default_rng(0).integers(vocabulary, size=count - len(answered) - len(passages))
@@ -72,8 +76,8 @@ def sample_tokens(
         firsts[::4] = start_token
     written = _continued(engine, [*passages, *firsts[:, None].tolist()], length, meter)
     foreign, free = written[: len(passages)], written[len(passages) :]
-    turns = zip_longest(free, answered[::2], foreign, answered[1::2])
-    return np.array([sequence for turn in turns for sequence in turn if sequence], np.int64)
+    places = [(index + 1) / len(kind) for kind in (free, answered, foreign) for index in range(len(kind))]
+    return np.array([*free, *answered, *foreign], np.int64)[np.argsort(places, kind="stable")]
 
 
 def _passages(engine: Engine, length: int) -> list[list[int]]:
