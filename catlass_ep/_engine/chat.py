@@ -120,7 +120,7 @@ class ChatPrompt:
         # The caller parses the reply. The engine's thread parses it too if it may have to stop early.
         budget = self._reasoning_budget
         has_budget = budget is not None and budget < params.max_new_tokens
-        stop_reader = self._reader() if params.stop or has_budget or not self._plan.is_parallel else None
+        stop_reader = self._reader() if params.stop or has_budget or self._plan.tools else None
         constraint: TokenFilter | None = self._grammar.constraint() if self._grammar else None
         if stop_reader and budget is not None:
             closing = self._engine.tokenizer.encode_continuation(self._plan.format.reasoning_closing.text)

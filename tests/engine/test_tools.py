@@ -103,6 +103,17 @@ def test_without_parallel_calls_the_model_stops_after_the_first(llm, parallel, c
     assert (result.completion_tokens < len(llm._engine.tokenizer.encode_continuation(script))) != parallel
 
 
+def test_a_model_that_repeats_its_calls_is_stopped(llm):
+    script = "</think>" + f"{call(city='Oslo')}\n{call('time')}\n" * 4
+    result = chat(llm, script, tools=TOOLS)
+    assert ([found.name for found in result.tool_calls], result.finish, result.text) == (
+        ["weather", "time", "weather", "time", "weather"],
+        "tool_calls",
+        "",
+    )
+    assert result.completion_tokens < 0.7 * len(llm._engine.tokenizer.encode_continuation(script))
+
+
 def test_a_stop_string_ends_only_the_answer(llm):
     result = chat(llm, "One. Two.</think>Three. Four.", stop=".")
     assert (result.reasoning, result.text, result.finish) == ("One. Two.", "Three", "stop")

@@ -61,6 +61,7 @@ def calls_of(reader):
     ("calls", "reply", "count"),
     [
         (HERMES, f"<think>\nhm\n</think>\n\nSure.\n<tool_call>\n{CALL}\n</tool_call>", 1),
+        (HERMES, f"Sure.<tool_call>{CALL}</tool_call>\n</tool_call>{CALL}</tool_call>", 2),
         (HERMES, f'Sure.<tool_call>{{"arguments": {ARGUMENTS}, "name": "f"}}</tool_call>', 1),
         (HERMES, f'Sure.<tool_call>{{"name": "f", "arguments": {json.dumps(ARGUMENTS)}}}', 1),
         (HERMES, "Sure.<tool_call>{'name': 'f', 'arguments': {'a': 'x: \\x31', 'n': 2,}\n</tool_call>", 1),
@@ -317,6 +318,15 @@ def test_what_each_grammar_allows_after_the_reasoning(calls, has_tokens, tmp_pat
     assert not allows(tokenizer, opened, endings["call"])
     with_preamble = allows(tokenizer, compiled(tokenizer, plan), f"Sure.\n{endings['call']}")
     assert with_preamble or reply.answer_opening
+
+
+@pytest.mark.parametrize("tokens", [(), ("<tool_call>", "</tool_call>")])
+def test_a_new_line_after_a_call_forces_no_further_call(tokens, tmp_path):
+    tokenizer = save_tokenizer(tmp_path, "", tokens)
+    grammar = compiled(tokenizer, plan_for(HERMES, must_call=True))
+    one = f"<tool_call>\n{CALL}\n</tool_call>"
+    assert all(allows(tokenizer, grammar, text) for text in (one, f"{one}\n", f"{one}\n{one}\n"))
+    assert not allows(tokenizer, grammar, f"{one}\nDone.")
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,14 @@ class CallFormat:
         return not self.opening.text
 
     @property
+    def gap(self) -> str:
+        """The white space between two calls, if each has a closing and an opening of its own."""
+        if self.separator is None or not self.closing.text:
+            return ""
+        found = regex.match(rf"{regex.escape(self.closing.text)}(\s*)", self.separator.text)
+        return found[1] if found else ""
+
+    @property
     def markers(self) -> list[Marker]:
         quote = Marker(self.syntax.quote or "")
         return [self.opening, self.separator or Marker(), self.closing, self.after_name, quote]
@@ -119,6 +127,10 @@ def wrapped_calls(
 ) -> CallFormat:
     """A format that wraps each call, not the whole list, in the opening and the closing."""
     separator = Marker(closing + between + opening)
+    if arguments_key:
+        # SmolLM3 sometimes opens a further call with the closing marker.
+        mistaken = rf"{Marker(closing).pattern}\s*{Marker(closing).pattern}(?=\s*\{{)"
+        separator = replace(separator, variants=f"{separator.pattern}|{mistaken}")
     return CallFormat(
         signature, Marker(opening), separator, Marker(closing), after_name or Marker(), syntax, arguments_key
     )

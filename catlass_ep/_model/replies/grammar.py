@@ -94,6 +94,9 @@ def _calls(plan: ReplyPlan, calls: CallFormat, rules: Rules, text: str) -> str:
     closing = rules.literal(calls.closing.text)
     if calls.separator is None or not plan.is_parallel:
         return f"{first} {closing}"
+    if calls.gap:
+        # A model that has only begun a new line must not be forced into a further call.
+        closing = f"({closing} | {rules.literal(calls.closing.text + calls.gap)})"
     return f"{first} ({rules.literal(calls.separator.text + start)} {call})* {closing}"
 
 

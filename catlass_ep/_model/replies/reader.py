@@ -19,6 +19,8 @@ from catlass_ep._model.replies.values import ValueReader, parse_value
 CALL_ID_LENGTH = 9
 # White space before a marker is dropped with the marker. The limit of 16 keeps searches from going quadratic.
 _BLANKS = r"\s{0,16}"
+# A small model that has begun to repeat its calls goes on until its context is full.
+_MOST_EQUAL_CALLS = 3
 _NEVER = "(?!)"  # matches nothing
 
 
@@ -76,6 +78,7 @@ class ReplyReader:
         self._call_deltas: list[CallDelta] = []
         self._open_call: _OpenCall | None = None
         self._calls_begun = 0
+        self._is_in_a_loop = False
         self.cursor = Cursor()
         self.values = ValueReader(self.cursor)  # parses the current call's arguments, or a JSON answer
         self.tool_calls: list[ToolCall] = []
@@ -105,8 +108,9 @@ class ReplyReader:
 
     @property
     def is_over(self) -> bool:
-        """Whether the model should stop: at a stop string, or after the only call that it may make."""
-        return self._stops.is_found or (bool(self.tool_calls) and not self._plan.is_parallel)
+        """Whether the model should stop: at a stop string, after its only allowed call, or in a loop."""
+        has_only_call = bool(self.tool_calls) and not self._plan.is_parallel
+        return self._stops.is_found or has_only_call or self._is_in_a_loop
 
     def add(self, piece: str, last: bool = False) -> Delta:
         """Parses the next piece of the reply. Text that may still turn into a marker is held back."""
@@ -242,7 +246,10 @@ class ReplyReader:
     def _end_call(self, call: _OpenCall) -> None:
         self._call_deltas += call.take_delta()
         self._open_call = None
-        self.tool_calls.append(ToolCall(call.id, call.name, json.loads("".join(self.values.pieces))))
+        arguments = json.loads("".join(self.values.pieces))
+        self.tool_calls.append(ToolCall(call.id, call.name, arguments))
+        equal_calls = sum(other[1:] == (call.name, arguments) for other in self.tool_calls)
+        self._is_in_a_loop = equal_calls >= _MOST_EQUAL_CALLS
 
 
 def _pattern_of(marker: Marker | None) -> str:
