@@ -51,7 +51,7 @@ class Task:
     calls: list[str] = field(default_factory=list)
     found: set[str] = field(default_factory=set)
 
-    def tools(self) -> list[Callable[..., Awaitable[str]]]:
+    def tools(self) -> list[Callable[..., Any]]:
         return list(map(self._tool, self.lookups))
 
     def is_solved(self, answer: object) -> bool:

@@ -37,7 +37,7 @@ Seconds = dict[Way, list[float]]  # in each turn
 @contextlib.contextmanager
 def _openvino(path: Path, threads: int, work: Path) -> Iterator[Callable[[Feeds], float]]:
     """Gives a function that times one turn, and returns when OpenVINO's threads are idle again."""
-    command = [
+    command: list[str | Path] = [
         prepare.openvino_python(work),
         Path(__file__).with_name("onnx_openvino.py"),
         path,
@@ -65,7 +65,7 @@ def _speedup(seconds: Seconds, way: Way) -> float:
 
 
 def _totals(session: ort.InferenceSession) -> np.ndarray:
-    return np.sum([(node.operations, node.bytes_read) for node in node_records(session)], axis=0)
+    return np.asarray(np.sum([(node.operations, node.bytes_read) for node in node_records(session)], axis=0))
 
 
 class SpeedReport:

@@ -25,7 +25,7 @@ class Way:
     def open(self, path: Path, threads: int) -> ort.InferenceSession:
         if self.weights is None:
             return stock_session(str(path), threads)
-        options = {"threads": threads, "weights": self.weights}
+        options = {"threads": str(threads), "weights": self.weights}
         return catlass_ep.create_session(path, options, quiet_session_options())
 
 

@@ -133,4 +133,5 @@ def bfloat16() -> np.dtype[Any]:
     # Imported late, since running a model without an adapter does not need that package.
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype

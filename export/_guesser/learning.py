@@ -111,7 +111,8 @@ def learn_guesser(
     path = Path(folder)
     if not path.is_dir() or not has_our_ops(open_folder(path).model):
         raise InputError(
-            f"{path} is no folder that catlass-ep has exported without --portable, and only those can have a guesser"
+            f"{path} is no folder that catlass-ep has exported without --portable, "
+            "and only those can have a guesser"
         )
     with staged(path, GUESSER_FILE) as work, Meter() as meter:
         clock = _Clock(60 * minutes, meter)

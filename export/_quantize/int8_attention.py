@@ -39,7 +39,7 @@ def try_int8_cache(model: ir.Model, tokens: Array, store: ModelStore, work: Path
     _use_int8_cache(rounded.graph)
     # With int8 activations, any change at all flips codes, and that noise would hide so small a cost.
     exact = [_with_fp32_products(each) for each in (model, rounded)]
-    cost = np.mean(_costs(exact, tokens[:_SEQUENCES].tolist(), store, work))
+    cost = float(np.mean(_costs(exact, tokens[:_SEQUENCES].tolist(), store, work)))
     finding = f"Attention in 8 bits costs a KL divergence of {cost:.4f}"
     is_cheap = cost < _MOST_COST
     long = tokens.ravel()[: min(_LONG_TOKENS, open_folder(work).context)].tolist()

@@ -41,7 +41,8 @@ std::vector<MaybeNode> match_gelu_factors(const GraphValue& x, const MaybeNode& 
   const MaybeNode first = used_only_by(sum, "Mul");
   if (!first || !beside_number(sum, 1)) return {};
   const GraphValue factor = other_input(*first, *sum);
-  if (const MaybeNode half = made_by(factor, "Mul"); beside_number(half, 0.5f) == x) return {sum, half, first};
+  if (const MaybeNode half = made_by(factor, "Mul"); beside_number(half, 0.5f) == x)
+    return {sum, half, first};
   const MaybeNode second = used_only_by(first, "Mul");
   if (!second) return {};
   const GraphValue last = other_input(*second, *first);
@@ -66,7 +67,8 @@ std::optional<Found> match_tanh_gelu(const GraphValue& x, const GraphNode& user)
   const MaybeNode term = made_by(user.input(user.input(0) == x ? 1 : 0), "Mul");
   const MaybeNode cube = made_by(beside_number(term, kCubeFactor), "Pow");
   const MaybeNode scaled = used_only_by(user, "Mul");
-  if (!cube || cube->input(0) != x || !is_about(cube->input(1), 3) || !beside_number(scaled, kSqrtOfTwoOverPi))
+  if (!cube || cube->input(0) != x || !is_about(cube->input(1), 3) ||
+      !beside_number(scaled, kSqrtOfTwoOverPi))
     return {};
   const MaybeNode curve = used_only_by(scaled, "Tanh");
   const std::vector<MaybeNode> factors = match_gelu_factors(x, curve);
@@ -90,7 +92,8 @@ std::optional<Found> match_one_node(const GraphValue&, const GraphNode& user) {
   if (user.is("Sigmoid")) return found(Activation::kSigmoid);
   if (user.is("Gelu")) {
     const std::string form = std::get<std::string>(attribute("approximate", "none"));
-    if (form == "none" || form == "tanh") return found(form == "tanh" ? Activation::kGelu : Activation::kGeluErf);
+    if (form == "none" || form == "tanh")
+      return found(form == "tanh" ? Activation::kGelu : Activation::kGeluErf);
   }
   if (is_contrib(user, "Gelu")) return found(Activation::kGeluErf);
   if (is_contrib(user, "FastGelu") && !user.input(1).handle) return found(Activation::kGelu);
@@ -102,7 +105,9 @@ std::optional<Found> match_one_node(const GraphValue&, const GraphNode& user) {
 // Whether the graph itself says that one of two operands is repeated to fit the other.
 bool is_known_to_broadcast(const StaticInput& a, const StaticInput& b) {
   if (!a.has_shape || !b.has_shape) return false;
-  const auto may_agree = [](int64_t left, int64_t right) { return (left == 1) == (right == 1) || left < 0 || right < 0; };
+  const auto may_agree = [](int64_t left, int64_t right) {
+    return (left == 1) == (right == 1) || left < 0 || right < 0;
+  };
   return !std::ranges::equal(a.shape, b.shape, may_agree);
 }
 

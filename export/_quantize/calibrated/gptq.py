@@ -5,8 +5,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from catlass_ep import _native
 from catlass_ep._base.arrays import Array
+from catlass_ep._native import round_block
 from catlass_ep.custom_ops._formats.format import BLOCK_SIZE, BlockFormat, Format
 from catlass_ep.custom_ops._formats.rotated import Rotated
 from catlass_ep.custom_ops._formats.weight import Weight
@@ -68,7 +68,7 @@ def _round(
             done = slice(block.stop, panel.stop)
             updated = errors[block] + shares[done, block].T @ errors[done]
             places = feedback.order[block]
-            levels[places], scales[places[0] // BLOCK_SIZE], errors[block] = _native.round_block(
+            levels[places], scales[places[0] // BLOCK_SIZE], errors[block] = round_block(
                 grid,
                 columns[block],
                 updated,

@@ -62,7 +62,7 @@ class LoadedNode:
             for port, value in ports.items()
             if value not in activations and value not in self.weights
         }
-        self._weight: dict[str, Array | Bf16Matrix] = {}
+        self._weight: dict[str, Any] = {}
 
     @cached_property
     def matrix(self) -> Array:
@@ -88,14 +88,14 @@ class LoadedNode:
         if self.node.op_type != paged_attention.name or any(cache.uses() for cache in caches):
             self.run(values)
             return
-        arguments = paged_attention.site(self.node).attributes | self._constants
+        arguments = {**paged_attention.site(self.node).attributes, **self._constants}
         sequences = values[self.inputs["qkv"]]
         values[y] = np.stack([run_op(paged_attention, qkv=qkv, **arguments) for qkv in sequences])
 
     def run_quantized(self, batches: list[Values], weights: list[Weight], factors: Array) -> None:
         """Runs a linear node on our kernels. The weights are for an input that is divided by the factors."""
         op = OPS[self.node.op_type]
-        arguments = op.site(self.node).attributes | self._constants
+        arguments = {**op.site(self.node).attributes, **self._constants}
         for suffix, weight in zip(PART_SUFFIXES, weights, strict=False):
             arguments |= {f"weight{suffix}": weight.values, f"scales{suffix}": weight.scales}
 
@@ -152,7 +152,7 @@ class SessionNode(LoadedNode):
         graph = ir.convenience.extract(node.graph, [*self._inputs, *node.graph.inputs], node.outputs)
         model = ir.Model(graph, ir_version=IR_VERSION)
         attach_bodies(model)
-        options = {"compute": "fp32", "threads": 1}
+        options = {"compute": "fp32", "threads": "1"}
         self._session = create_session(ir.to_proto(model), options, quiet_session_options())
 
     def run_forward(self, values: Values) -> None:
