@@ -11,7 +11,7 @@ import openai
 import pydantic
 import uvicorn
 from fuzz.server import catalog_of
-from replies import END, scripted
+from replies import END, call, scripted
 
 from catlass_ep import LLM
 from catlass_ep._serve.app import make_app
@@ -25,6 +25,12 @@ CITY = {
     "additionalProperties": False,
 }
 WEATHER = {"Oslo": "rain", "Rome": "sun", "Bern": "snow"}
+# A model's replies in a loop of tool calls.
+LOOP = [
+    f"Two cities.</think>I will look.\n{call(city='Oslo')}\n{call(city='Rome')}",
+    f"One more.</think>{call(city='Bern')}",
+    "Done.</think>Take a coat.",
+]
 
 
 class ScriptedServer:

@@ -9,7 +9,7 @@ import pydantic
 import pytest
 from anthropic import types
 from replies import call, said
-from scripted_server import CITY, WEATHER, checked_events, scripted_server
+from scripted_server import CITY, LOOP, WEATHER, checked_events, scripted_server
 
 from catlass_ep import InputError
 from catlass_ep._engine.sampling import Sampler
@@ -19,11 +19,6 @@ from catlass_ep._serve.anthropic.body import Body
 TOOL = {"name": "weather", "description": "Tells it", "input_schema": CITY}
 SMALLEST = {"model": "tiny", "max_tokens": 300, "messages": said("Hi")}
 THINKING = {"type": "adaptive"}
-LOOP = [
-    f"Two cities.</think>I will look.\n{call(city='Oslo')}\n{call(city='Rome')}",
-    f"One more.</think>{call(city='Bern')}",
-    "Done.</think>Take a coat.",
-]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import pydantic
 import pytest
 from openai.types import responses
 from replies import call, said
-from scripted_server import CITY, WEATHER, checked_events, scripted_server
+from scripted_server import CITY, LOOP, WEATHER, checked_events, scripted_server
 
 from catlass_ep import InputError
 from catlass_ep._engine.sampling import Sampler
@@ -18,11 +18,6 @@ from catlass_ep._serve import transport
 from catlass_ep._serve.openai.responses.body import ResponseBody
 
 TOOL = {"type": "function", "name": "weather", "description": "Tells it", "parameters": CITY, "strict": True}
-LOOP = [
-    f"Two cities.</think>I will look.\n{call(city='Oslo')}\n{call(city='Rome')}",
-    f"One more.</think>{call(city='Bern')}",
-    "Done.</think>Take a coat.",
-]
 
 
 @pytest.fixture(scope="module")
