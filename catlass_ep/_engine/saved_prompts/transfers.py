@@ -6,6 +6,8 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +19,14 @@ from catlass_ep._engine.saved_prompts.store import PromptStore
 from catlass_ep._engine.saved_prompts.writer import PieceWriter
 from catlass_ep._engine.sequence import TokenSequence
 from catlass_ep._engine.states.kind import SavedStates
+from catlass_ep._provider.machine import default_threads
 
 _SHORTEST_PROMPT = 512
 # A recurrent state is large, and is saved only every so many tokens, apart from a few likely places.
 _TOKENS_BETWEEN_SUMMARIES = 1024
 # Other sequences get a step after so much has been loaded.
 _BYTES_IN_A_STEP = 64 << 20
+_MOST_THREADS = 8
 
 
 class _Piece(NamedTuple):
@@ -81,20 +85,29 @@ class PromptTransfers:
 
     def _load_some(self, sequence: TokenSequence, prompt: _Prompt) -> bool:
         """Returns False if a piece is damaged or gone."""
-        loaded = 0
-        buffer = np.empty(max(states.piece_bytes for states in self._states), np.uint8)
-        while prompt.to_load and loaded < _BYTES_IN_A_STEP:
-            piece = prompt.to_load.popleft()
-            data = buffer[: piece.states.piece_bytes]
-            if not self._folder.read(prompt.key_of(piece), data):
-                prompt.damaged.add(piece)
-                return False
-            piece.states.restore(sequence.cache, piece.end, data)
-            loaded += data.size
+        pieces = []
+        size = 0
+        while prompt.to_load and size < _BYTES_IN_A_STEP:
+            pieces.append(prompt.to_load.popleft())
+            size += pieces[-1].states.piece_bytes
+        load = partial(self._load_piece, sequence, prompt)
+        # Most of the time goes to the first touch of new memory, which several threads do faster.
+        with ThreadPoolExecutor(min(default_threads(), _MOST_THREADS)) as threads:
+            found = list(threads.map(load, [piece for piece in pieces if piece.states.are_independent]))
+        if not all(found) or not all(load(piece) for piece in pieces if not piece.states.are_independent):
+            return False
         if not prompt.to_load:
-            sequence.cache.length = piece.end
+            sequence.cache.length = pieces[-1].end
             if sequence.times_started == 1:
-                sequence.request.reused = piece.end
+                sequence.request.reused = pieces[-1].end
+        return True
+
+    def _load_piece(self, sequence: TokenSequence, prompt: _Prompt, piece: _Piece) -> bool:
+        data = np.empty(piece.states.piece_bytes, np.uint8)
+        if not self._folder.read(prompt.key_of(piece), data):
+            prompt.damaged.add(piece)
+            return False
+        piece.states.restore(sequence.cache, piece.end, data)
         return True
 
     def save(self, sequence: TokenSequence) -> None:

@@ -30,6 +30,7 @@ class SavedStates(ABC):
     piece_bytes: int
     # Whether a piece sums up all tokens before its end, and so exists only while the cache has that length.
     is_summary = False
+    are_independent = False  # whether several threads may restore pieces at once
 
     @abstractmethod
     def ends_needed(self, length: int) -> range:

@@ -95,6 +95,7 @@ class _SavedPages(SavedStates):
     """The layers without a window, which need every page."""
 
     name = "pages"
+    are_independent = True
 
     def __init__(self, pool: _Pool) -> None:
         self._pool = pool
