@@ -1,5 +1,6 @@
 """The steps of a calibrated export: text from an 8-bit copy of the model, the quantizer, and the guesser."""
 
+import gc
 import os
 import shutil
 from collections.abc import Iterator
@@ -89,7 +90,9 @@ def calibrated(
         answers = journal.remember("answers", writer.answers) if wants_guesser and given is None else []
         sample = partial(writer.tokens, plan.start_token, answers)
         tokens = journal.remember("tokens", sample) if given is None else given
-        del writer, sample  # they hold the copy
+        # These hold the copy, and so do ended requests that lie in cycles of references.
+        del writer, sample
+        gc.collect()
         gets_guesser = wants_guesser and plan.may_guess
         quantizer = CalibratedQuantizer(plan.scheme, plan.method, budget, journal)
         quantizer.calibrate(model.graph, tokens, folders.scratch, meter, 0.58 if gets_guesser else 0.9)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 from itertools import pairwise
 from pydoc_data.topics import topics
 
@@ -18,7 +19,7 @@ from catlass_ep import LLM, InputError, _native, explain
 from catlass_ep.custom_ops._formats.floats import Fp8, Mxfp4, Mxfp8
 from catlass_ep.custom_ops._formats.integers import Integers
 from catlass_ep.custom_ops._formats.rotated import Rotated, rotate
-from catlass_ep.export import export_llm
+from catlass_ep.export import _calibration, export_llm
 from catlass_ep.export._checkpoint.opening import open_checkpoint
 from catlass_ep.export._checkpoint.tensors import Tensors
 from catlass_ep.export._graph.builder import GraphBuilder
@@ -253,6 +254,26 @@ def test_the_text_has_other_languages_and_the_guessers_answers(tiny_checkpoint, 
     tokenizer = LLM(export_llm(tiny_checkpoint, tmp_path))._engine.tokenizer
     assert any(tokenizer.decode(row.tolist()).startswith("上周末") for row in seen["tokens"])
     assert str(seen["answers"][0].tokens[:20])[1:-1] in str(seen["tokens"].tolist())
+
+
+def test_the_copy_is_freed_before_quantizing(tiny_checkpoint, tmp_path, monkeypatch):
+    copies, alive = [], []
+    open_runner, calibrate = _calibration.open_runner, quantizer.CalibratedQuantizer.calibrate
+
+    def opening(*arguments):
+        runner = open_runner(*arguments)
+        copies.append(weakref.ref(runner.session))
+        return runner
+
+    def checking(*arguments):
+        alive.extend(copy() is not None for copy in copies)
+        calibrate(*arguments)
+
+    monkeypatch.setattr(_calibration, "open_runner", opening)
+    monkeypatch.setattr("catlass_ep.export._guesser.learning.wants_guesser", lambda _: True)
+    monkeypatch.setattr(quantizer.CalibratedQuantizer, "calibrate", checking)
+    export_llm(tiny_checkpoint, tmp_path)
+    assert alive == [False]
 
 
 def test_the_number_of_cores_changes_no_bit(tiny_checkpoint, tiny_export, tmp_path, monkeypatch):

@@ -13,12 +13,14 @@ from catlass_ep.custom_ops._definition import Array
 from catlass_ep.custom_ops._formats.format import Format
 from catlass_ep.export._graph.embeddings import scale_looked_up
 from catlass_ep.export._graph.weights import change_lazily, is_tied, scale_columns, scale_rows, weights_of
+from catlass_ep.export._quantize.calibrated.cores import in_parallel, slices
 
 _LARGEST_FACTOR = 32.0  # keeps the fp16 scales that absorb a factor far from their subnormal range
 # A factor is its input's mean square to the first power here, over its column's to the second. At 8 bits,
 # weights and activations suffer alike. At 4, the weights have little range to spare.
 _POWERS_BY_BITS = {8: (0.25, 0.25), 4: (0.11, 0.25)}
 _ROTATED_POWERS = (0.12, 0.38)
+_ROWS_AT_ONCE = 1024
 
 
 def choose_factors(x: ir.Value, matrix: Array, input_squares: Array, fmt: Format) -> Array:
@@ -26,11 +28,17 @@ def choose_factors(x: ir.Value, matrix: Array, input_squares: Array, fmt: Format
     # Narrow floats have range to spare, and a scale that is a power of two could absorb no factor.
     if not _absorbers(x) or not (fmt.is_integer or fmt.is_rotated):
         return np.ones(len(input_squares), np.float32)
-    squares = np.square(matrix)
-    column_squares = (1 / (squares.mean(axis=1) + 1e-30)) @ squares
+    strips = slices(0, len(matrix), _ROWS_AT_ONCE)
+    column_squares = np.sum(in_parallel(lambda rows: _column_squares(matrix[rows]), strips), axis=0)
     input_power, column_power = _ROTATED_POWERS if fmt.is_rotated else _POWERS_BY_BITS[fmt.bits]
     logs = input_power * _floored_log(input_squares) - column_power * _floored_log(column_squares)
     return np.asarray(np.exp(logs - logs.mean()).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR), np.float32)
+
+
+def _column_squares(rows: Array) -> Array:
+    """Each row has a scale of its own, so all count alike."""
+    squares = np.square(rows)
+    return np.asarray((1 / (squares.mean(axis=1) + 1e-30)) @ squares)
 
 
 def _floored_log(values: Array) -> Array:
