@@ -121,7 +121,7 @@ class _CopyWriter:
     def answers(self) -> list[Answer]:
         engine = self._engine
         self._meter.begin("Sampling answers", 0.045)
-        return learning.write_answers(engine, answered_tokens(self._shape), 0, self._meter.advance)
+        return learning.write_answers(engine, answered_tokens(self._shape), 1, self._meter.advance)
 
     def tokens(self, start_token: int | None, answers: list[Answer]) -> Array:
         engine = self._engine

@@ -5,6 +5,7 @@ import errno
 import itertools
 import json
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path, PurePath
@@ -20,6 +21,7 @@ MAX_TEXT_BYTES = 16 << 20
 _MAX_JSON_BYTES = 64 << 20
 _LARGEST_FLOAT = 3.4e38  # the largest finite fp32 number, rounded down
 _LARGEST_COUNT = 2**31 - 1
+_PRIVATE_FOLDER = 0o700
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -135,6 +137,16 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         naming_full_disk(Path(folder)),
     ):
         yield Path(folder)
+
+
+def make_private_folder(folder: Path) -> None:
+    """For files that we trust, and that others must therefore neither read nor write."""
+    folder.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
+    status = folder.lstat()
+    is_ours = not hasattr(os, "getuid") or status.st_uid == os.getuid()
+    if not is_ours or not stat.S_ISDIR(status.st_mode):
+        raise InputError(f"{folder} is a link or belongs to another user; choose another folder")
+    folder.chmod(_PRIVATE_FOLDER)
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -89,7 +89,7 @@ def add_guesser(folder: Path, known: list[Answer], meter: Meter) -> None:
             yield step / steps
             meter.advance(0.25 / steps)
 
-    answers = write_answers(engine, missing_tokens, 1, lambda share: meter.advance(0.75 * share)) + known
+    answers = write_answers(engine, missing_tokens, 0, lambda share: meter.advance(0.75 * share)) + known
     # A model that ends its answers at once has nothing to guess.
     if len(answers) >= _FEWEST_ANSWERS:
         model = engine.runner

@@ -92,7 +92,12 @@ def test_old_journals_go_and_so_does_that_of_a_refused_export(tmp_path, rounded)
     assert not journals()
 
 
-def test_an_export_needs_no_cache(tiny_checkpoint, tiny_export, tmp_path, capfd):
-    cache_dir().write_text("a file is in the way")
+@pytest.mark.parametrize("obstacle", ["a file", "a link to a stranger's folder"])
+def test_an_export_needs_no_cache(obstacle, tiny_checkpoint, tiny_export, tmp_path, capfd):
+    if obstacle == "a file":
+        cache_dir().touch()
+    else:
+        cache_dir().mkdir()
+        (cache_dir() / "unfinished").symlink_to(tmp_path)
     assert weights_of(export_llm(tiny_checkpoint, tmp_path / "out")) == weights_of(tiny_export)
     assert "cannot be resumed" in capfd.readouterr().err

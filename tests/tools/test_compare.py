@@ -44,7 +44,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("graph", "nodes"), [("", 21), ("model.onnx", 28)])
+@pytest.mark.parametrize(("graph", "nodes"), [("", 22), ("model.onnx", 29)])
 def test_a_healthy_decoder_passes_on_one_screen(cli, tiny_export, graph, nodes):
     status, out, _ = cli("compare", tiny_export / graph)
     assert status == 0 and f"PASSED: 17 of {nodes} nodes" in out

@@ -7,7 +7,6 @@ A file holds one piece of a cache (see ``SavedStates``), and is named after the 
 import heapq
 import os
 import re
-import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ import xxhash
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._base.errors import InputError
+from catlass_ep._base.files import make_private_folder
 
 PROMPT_CACHE_MB = 10_000
 # Also a part of every key, so that each version sees only its own files. Those of others age and are deleted.
@@ -26,7 +26,6 @@ _MAGIC = b"catlass_ep saved prompt\n"
 _SUBFOLDER = "catlass-ep-prompts"
 _PIECE_NAME = re.compile(r"[0-9a-f]{64}\.piece")
 _LOCK_WAIT_SECONDS = 10
-_PRIVATE_FOLDER = 0o700
 _PRIVATE_FILE = 0o600
 
 
@@ -49,18 +48,9 @@ class PromptFolder:
         self.path = parent.absolute() / _SUBFOLDER
         self._max_bytes = max_bytes
         try:
-            self._make_private()
+            make_private_folder(self.path)
         except OSError as error:
             raise InputError(f"cannot keep saved prompts in {self.path}: {error.strerror}") from None
-
-    def _make_private(self) -> None:
-        """Whoever could write to the folder could change the answers, and not only read the prompts."""
-        self.path.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
-        status = self.path.lstat()
-        is_ours = not hasattr(os, "getuid") or status.st_uid == os.getuid()
-        if not is_ours or not stat.S_ISDIR(status.st_mode):
-            raise InputError(f"{self.path} is a link or belongs to another user; choose another folder")
-        self.path.chmod(_PRIVATE_FOLDER)
 
     def _path_of(self, key: bytes) -> str:
         return os.path.join(self.path, f"{key.hex()}.piece")
@@ -89,7 +79,7 @@ class PromptFolder:
 
     def write(self, pieces: Iterable[NewPiece]) -> None:
         """Old files go only once a new one is whole, so a failed write loses nothing else."""
-        self._make_private()
+        make_private_folder(self.path)
         with filelock.FileLock(self.path / "lock", _LOCK_WAIT_SECONDS, _PRIVATE_FILE):
             files = self._list_files()
             heapq.heapify(files)

@@ -15,7 +15,7 @@ import xxhash
 
 from catlass_ep._base.cache import cache_dir
 from catlass_ep._base.errors import InputError
-from catlass_ep._base.files import naming_full_disk
+from catlass_ep._base.files import make_private_folder, naming_full_disk
 from catlass_ep._base.progress import Meter, note
 from catlass_ep.export._graph.weights import array_of
 from catlass_ep.export._quantize.calibrated.cores import in_parallel, slices
@@ -26,7 +26,6 @@ T = TypeVar("T")
 _VERSION = 1
 _KEPT_SECONDS = 7 * 24 * 3600
 _CONSTANTS_AT_ONCE = 16
-_LOCK = "lock"
 
 
 class Journal:
@@ -74,30 +73,25 @@ def open_journal(key: str, scratch: Path) -> Iterator[Journal]:
     folder = cache_dir() / "unfinished" / key
     with ExitStack() as stack:
         try:
-            folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(folder.parent)
             _remove_abandoned(folder.parent)
-            stack.enter_context(filelock.FileLock(folder / _LOCK).acquire(blocking=False))
-        except OSError as error:
+            lock = filelock.FileLock(cache_dir() / "locks" / f"{key}.lock")
+            stack.enter_context(lock.acquire(blocking=False))
+            folder.mkdir(exist_ok=True)
+        except (InputError, OSError) as error:
             reason = "the same one is running" if isinstance(error, filelock.Timeout) else error
-            note(f"This export cannot be resumed if it is interrupted, since {reason}.")
+            note(f"This export cannot be resumed if it is interrupted: {reason}.")
             folder = scratch / "journal"
             folder.mkdir()
         if any(folder.glob("*.step")):
             note("Going on with an export that was interrupted.")
-        has_ended = False
         try:
             yield Journal(folder)
-            has_ended = True
         except (InputError, OSError):
             # The same input would be refused again, and a full disk needs the room.
-            has_ended = True
+            shutil.rmtree(folder, ignore_errors=True)
             raise
-        finally:
-            if has_ended:
-                # Windows cannot delete the lock while it is held, so that goes last.
-                shutil.rmtree(folder, ignore_errors=True)
-                stack.close()
-                shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_abandoned(parent: Path) -> None:
