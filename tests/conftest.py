@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -42,6 +43,13 @@ def sanitized_build_is_the_one_loaded():
 @pytest.fixture(params=describe()["isas"])
 def isa(request):
     return request.param
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Each export collects garbage. Going through all objects of torch would take half a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
