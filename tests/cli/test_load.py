@@ -85,6 +85,8 @@ def test_each_request_gets_its_own_answer_or_a_clear_refusal(server, count, tmp_
     streams = {(body["model"], answer) for _, body, answer in requests if body.get("stream")}
     assert len({answer for _, answer in streams}) > len(streams) / 2 and all(answer for _, answer in streams)
 
+    refusals = []
+
     def client(seed):
         choose = random.Random(seed).choice
         kind = choose(["good"] * 5 + ["bad", "unknown", "leaving", "page"])
@@ -97,11 +99,13 @@ def test_each_request_gets_its_own_answer_or_a_clear_refusal(server, count, tmp_
             assert server.ask(choose(["/", "/v1/models", "/metrics"]))[0] == 200
             return kind
         spoiled = {key: value if key == "model" else [{}] for key, value in body.items()}
-        status, reply = server.ask(
-            path, {"good": body, "bad": spoiled, "unknown": body | {"model": "x"}}[kind]
-        )
-        if status == 429:
-            return "full"
+        sent = {"good": body, "bad": spoiled, "unknown": body | {"model": "x"}}[kind]
+        status, reply = server.ask(path, sent)
+        # Asking again makes the number of answers, and so of loads, independent of the machine's speed.
+        while status == 429:
+            refusals.append(json.loads(reply)["error"]["message"])
+            time.sleep(0.02)
+            status, reply = server.ask(path, sent)
         assert status == {"good": 200, "bad": 400, "unknown": 404}[kind], reply
         assert gist(body, reply) == expected if kind == "good" else json.loads(reply)["error"]["message"]
         return kind
@@ -113,9 +117,9 @@ def test_each_request_gets_its_own_answer_or_a_clear_refusal(server, count, tmp_
             outcomes.update(pool.map(client, half))
             resident.append(resident_megabytes(server))
     loads = server.metric("model_loads") - loads
-    print(outcomes, f"{loads:.0f} loads; resident MB: {resident}")
+    print(outcomes, f"{len(refusals)} times full; {loads:.0f} loads; resident MB: {resident}")
     assert outcomes.keys() >= {"good", "bad", "unknown", "leaving", "page"} and loads > 8
-    assert resident[1] - resident[0] < 20
+    assert all(refusals) and resident[1] - resident[0] < 20
     assert list((tmp_path / "prompts").rglob("*.piece"))
     server.await_in_flight(0)
     assert not server.metric('requests_total{outcome="internal')
