@@ -124,6 +124,9 @@ def test_an_export_that_calibration_has_smoothed(family, tmp_path, monkeypatch):
     for name, parameter in base.named_parameters():
         if name.endswith("layernorm.weight"):
             parameter.data[::7] *= 3
+        elif family == "qwen3_5" and parameter.ndim == 2:
+            # At full size, this model's random layers magnify even 8 bits' rounding to 6%.
+            parameter.data *= 0.5
     model = save_adapter(base, ALL_LINEAR, tmp_path)
     llm = opened(export_llm(tmp_path / "base", tmp_path / "out", "w8a16", kv_cache="fp32"))
     assert "row_factors" in llm._engine.session.get_modelmeta().custom_metadata_map[LORA_SITES]
