@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import filelock
 import xxhash
 
-from catlass_ep._base.cache import SOURCE_FILE, cache_dir
+from catlass_ep._base.cache import SOURCE_FILE, cache_dir, lock_file
 from catlass_ep._base.data_hash import file_hash
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import Fields, inside, naming_full_disk, read_json, write_text
@@ -141,7 +141,7 @@ def _state_of(entry: Path, version: int) -> EntryState:
 
 
 def _lock_of(entry: Path) -> filelock.BaseFileLock:
-    return filelock.FileLock(entry.parent / "locks" / f"{entry.name}.lock")
+    return filelock.FileLock(lock_file(entry.name))
 
 
 def is_cached(hub_id: str, recipe: Recipe) -> bool:

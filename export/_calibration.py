@@ -86,13 +86,17 @@ def calibrated(
     with all_cores():
         key = fingerprint(model.graph, [__version__, plan, files, given is None or given.tolist()], meter)
     with open_journal(key, folders.scratch) as journal:
-        writer = _CopyWriter(model, text_shape(config, plan.method), folders, meter)
-        answers = journal.remember("answers", writer.answers) if wants_guesser and given is None else []
-        sample = partial(writer.tokens, plan.start_token, answers)
-        tokens = journal.remember("tokens", sample) if given is None else given
-        # These hold the copy, and so do ended requests that lie in cycles of references.
-        del writer, sample
-        gc.collect()
+        answers: list[Answer] = []
+        if given is None:
+            writer = _CopyWriter(model, text_shape(config, plan.method), folders, meter)
+            if wants_guesser:
+                answers = journal.remember("answers", writer.answers)
+            tokens = journal.remember("tokens", partial(writer.tokens, plan.start_token, answers))
+            # The writer holds the copy, and so do ended requests that lie in cycles of references.
+            del writer
+            gc.collect()
+        else:
+            tokens = given
         gets_guesser = wants_guesser and plan.may_guess
         quantizer = CalibratedQuantizer(plan.scheme, plan.method, budget, journal)
         quantizer.calibrate(model.graph, tokens, folders.scratch, meter, 0.58 if gets_guesser else 0.9)

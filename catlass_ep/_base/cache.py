@@ -14,6 +14,11 @@ def cache_dir() -> Path:
     return Path(os.environ.get("CATLASS_EP_CACHE") or default)
 
 
+def lock_file(name: str) -> Path:
+    """It lies apart from what it guards, so that this can be deleted while the lock is held."""
+    return cache_dir() / "locks" / f"{name}.lock"
+
+
 def is_linked_entry(folder: Path) -> bool:
     """Only the cache's own entries may read weights elsewhere. Any other folder may come from a stranger."""
     return (folder / SOURCE_FILE).is_file() and folder.resolve().parent == cache_dir().resolve()

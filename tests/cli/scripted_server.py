@@ -13,7 +13,9 @@ import uvicorn
 from fuzz.server import catalog_of
 from replies import END, call, scripted
 
-from catlass_ep import LLM
+from catlass_ep import LLM, InputError
+from catlass_ep._engine.sampling import Sampler
+from catlass_ep._serve import transport
 from catlass_ep._serve.app import make_app
 from catlass_ep._serve.models import LanguageModel
 
@@ -84,3 +86,16 @@ def checked_events(raw_response, specification):
         if events[-1]["type"] != "ping":
             adapter.validate_python(events[-1])
     return events
+
+
+def stall_and_fail(monkeypatch):
+    """No token comes until the returned event is set, and the answer then fails."""
+    may_fail = threading.Event()
+
+    def fail(*_):
+        may_fail.wait(60)
+        raise InputError("no luck")
+
+    monkeypatch.setattr(Sampler, "pick", fail)
+    monkeypatch.setattr(transport, "KEEP_ALIVE_SECONDS", 0.01)
+    return may_fail

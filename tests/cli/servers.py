@@ -60,6 +60,9 @@ class Server:
         lines = self.ask("/metrics")[1].splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"catlass_ep_{name}"))
 
+    def resident_megabytes(self):
+        return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * 4096 / 1e6
+
     def await_in_flight(self, count):
         deadline = time.monotonic() + 60
         while self.metric("requests_in_flight") != count:

@@ -1,7 +1,6 @@
 """/v1/messages, by the anthropic package and its types."""
 
 import re
-import threading
 from typing import Literal
 
 import anthropic
@@ -9,11 +8,8 @@ import pydantic
 import pytest
 from anthropic import types
 from replies import call, said
-from scripted_server import CITY, LOOP, WEATHER, checked_events, scripted_server
+from scripted_server import CITY, LOOP, WEATHER, checked_events, scripted_server, stall_and_fail
 
-from catlass_ep import InputError
-from catlass_ep._engine.sampling import Sampler
-from catlass_ep._serve import transport
 from catlass_ep._serve.anthropic.body import Body
 
 TOOL = {"name": "weather", "description": "Tells it", "input_schema": CITY}
@@ -263,14 +259,7 @@ def test_the_guard_and_unknown_paths_answer_in_anthropics_form(server):
 
 
 def test_a_slow_stream_has_pings_and_an_error_ends_it(server, monkeypatch):
-    has_pinged = threading.Event()
-
-    def fail(*_):
-        has_pinged.wait(60)
-        raise InputError("no luck")
-
-    monkeypatch.setattr(Sampler, "pick", fail)
-    monkeypatch.setattr(transport, "KEEP_ALIVE_SECONDS", 0.01)
+    has_pinged = stall_and_fail(monkeypatch)
     with server.anthropic.messages.with_streaming_response.create(**SMALLEST, stream=True) as response:
         lines = response.iter_lines()
         assert "event: ping" in lines

@@ -6,7 +6,6 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from saved_encoders import SAVED
@@ -60,10 +59,6 @@ def gist(body, reply):
     return json.loads(reply, object_hook=lambda fields: {k: v for k, v in fields.items() if k not in PASSING})
 
 
-def resident_megabytes(server):
-    return int(Path(f"/proc/{server.process.pid}/statm").read_text().split()[1]) * 4096 / 1e6
-
-
 @pytest.fixture
 def server(tiny_checkpoint, tiny_export, tiny_adapters, tmp_path):
     second = export_llm(tiny_checkpoint, tmp_path / "second", "none")
@@ -115,7 +110,7 @@ def test_each_request_gets_its_own_answer_or_a_clear_refusal(server, count, tmp_
     with ThreadPoolExecutor(10) as pool:
         for half in (range(count // 2), range(count // 2, count)):
             outcomes.update(pool.map(client, half))
-            resident.append(resident_megabytes(server))
+            resident.append(server.resident_megabytes())
     loads = server.metric("model_loads") - loads
     print(outcomes, f"{len(refusals)} times full; {loads:.0f} loads; resident MB: {resident}")
     assert outcomes.keys() >= {"good", "bad", "unknown", "leaving", "page"} and loads > 8

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import threading
 from typing import Literal
 
 import openai
@@ -10,11 +9,10 @@ import pydantic
 import pytest
 from openai.types import responses
 from replies import call, said
-from scripted_server import CITY, LOOP, WEATHER, checked_events, scripted_server
+from scripted_server import CITY, LOOP, WEATHER, checked_events, scripted_server, stall_and_fail
 
 from catlass_ep import InputError
 from catlass_ep._engine.sampling import Sampler
-from catlass_ep._serve import transport
 from catlass_ep._serve.openai.responses.body import ResponseBody
 
 TOOL = {"type": "function", "name": "weather", "description": "Tells it", "parameters": CITY, "strict": True}
@@ -219,14 +217,7 @@ def test_refusals_say_what_is_needed(server, fields, param, words):
 
 @pytest.mark.parametrize("path", ["responses", "chat/completions"])
 def test_a_stream_is_kept_alive_before_its_first_token(server, monkeypatch, path):
-    has_comment = threading.Event()
-
-    def fail(*_):
-        has_comment.wait(60)
-        raise InputError("no luck")
-
-    monkeypatch.setattr(Sampler, "pick", fail)
-    monkeypatch.setattr(transport, "KEEP_ALIVE_SECONDS", 0.01)
+    has_comment = stall_and_fail(monkeypatch)
     body = {"input" if path == "responses" else "messages": said("Hi"), "stream": True}
     with server.openai.post(
         path, body=body, cast_to=object, stream=True, stream_cls=openai.Stream[object]

@@ -11,7 +11,6 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from unittest import mock
 
 import llguidance
@@ -133,9 +132,7 @@ def test_under_load_each_request_gets_its_answer_or_a_clear_refusal(server, fold
     with ThreadPoolExecutor(12) as pool:
         for half in (range(count // 2), range(count // 2, count)):
             outcomes.update(pool.map(client, half))
-            resident.append(
-                int(Path(f"/proc/{server.process.pid}/statm").read_text().split()[1]) * 4096 / 1e6
-            )
+            resident.append(server.resident_megabytes())
     print(outcomes, f"resident MB: {resident}")
     assert (
         set(outcomes) == {"good", "bad", "large", "leaving", "queue_full"} and resident[1] - resident[0] < 20

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 import xxhash
 
-from catlass_ep._base.cache import cache_dir
+from catlass_ep._base.cache import cache_dir, lock_file
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import make_private_folder, naming_full_disk
 from catlass_ep._base.progress import Meter, note
@@ -75,8 +75,7 @@ def open_journal(key: str, scratch: Path) -> Iterator[Journal]:
         try:
             make_private_folder(folder.parent)
             _remove_abandoned(folder.parent)
-            lock = filelock.FileLock(cache_dir() / "locks" / f"{key}.lock")
-            stack.enter_context(lock.acquire(blocking=False))
+            stack.enter_context(filelock.FileLock(lock_file(key)).acquire(blocking=False))
             folder.mkdir(exist_ok=True)
         except (InputError, OSError) as error:
             reason = "the same one is running" if isinstance(error, filelock.Timeout) else error
