@@ -170,8 +170,8 @@ def llama_cpp(work: Path) -> Path:
     return source
 
 
-def llama_server(work: Path) -> Path:
-    return _build_llama_cpp(llama_cpp(work), "llama-server", "llama-server")
+def llama_program(work: Path, name: str) -> Path:
+    return _build_llama_cpp(llama_cpp(work), name, name)
 
 
 def _build_llama_cpp(source: Path, target: str, file_name: str) -> Path:
@@ -189,7 +189,7 @@ def gguf(model: str, work: Path, quant: str) -> Path:
     path = work / Path(model).name / f"{quant}.gguf"
     if not path.exists():
         note(f"Writing {path}")
-        wide = _bf16_gguf(model, work)
+        wide = bf16_gguf(model, work)
         unfinished = path.with_suffix(".partial")
         llama = import_llama_cpp(llama_cpp(work))
         settings = llama.llama_model_quantize_default_params()
@@ -200,7 +200,7 @@ def gguf(model: str, work: Path, quant: str) -> Path:
     return path
 
 
-def _bf16_gguf(model: str, work: Path) -> Path:
+def bf16_gguf(model: str, work: Path) -> Path:
     """All of a model's formats come from this file."""
     path = work / Path(model).name / "bf16.gguf"
     if not path.exists():

@@ -123,12 +123,10 @@ def main() -> None:
         path = (
             export_llm(checkpoint, work / name, **EXPORTS[name])
             if name in EXPORTS
-            else quality_peers.export(name, checkpoint, work)
+            else quality_peers.export(name, model, work)
         )
         rows[name] = {"MB": prepare.weight_bytes(path) / 1e6, "seconds": time.perf_counter() - start}
-        sides.append(
-            catlass_ep.LLM(path).logits if name in EXPORTS else quality_peers.predictor(path, checkpoint)
-        )
+        sides.append(catlass_ep.LLM(path).logits if name in EXPORTS else quality_peers.predictor(path))
     for folder in arguments.folders:
         rows[str(folder)] = {"MB": prepare.weight_bytes(folder) / 1e6}
         sides.append(catlass_ep.LLM(folder).logits)

@@ -26,7 +26,7 @@ def our_server(model: Path, threads: int, *flags: str) -> Iterator[str]:
 @contextlib.contextmanager
 def llama_server(model: Path, threads: int, *flags: str, program: Path | None = None) -> Iterator[str]:
     """Without a ``program``, llama.cpp is built for this CPU."""
-    program = program or prepare.llama_server(prepare.WORK)
+    program = program or prepare.llama_program(prepare.WORK, "llama-server")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     usual = f"--host 127.0.0.1 --port {port} -t {threads} --log-disable".split()

@@ -66,7 +66,7 @@ def with_our_server(arguments: argparse.Namespace) -> list[Outcome]:
 
 def with_llama_cpp(arguments: argparse.Namespace) -> list[Outcome]:
     gguf = arguments.gguf or prepare.gguf(MODEL, arguments.work, "Q8_0")
-    program = arguments.llama_server or prepare.llama_server(arguments.work)
+    program = arguments.llama_server or prepare.llama_program(arguments.work, "llama-server")
     at_once = CLIENTS * arguments.tasks
     flags = f"--jinja -np {at_once} -c {at_once * TOKENS_FOR_TASK}".split()
     if arguments.no_reasoning:

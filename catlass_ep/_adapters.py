@@ -47,7 +47,8 @@ def open_adapter(engine: Engine, source: AdapterSource) -> Lora | None:
     adapter = _read_adapter(source)
     with _naming_damaged_sites(engine.folder.model):
         updates = _updates(adapter, sites, engine.folder.path)
-        lora = Lora(updates, _isa_of_our_kernels(engine, [update.node for update in updates]))
+        isa = _isa_of_our_kernels(engine, [update.node for update in updates])
+        lora = Lora(updates, isa, adapter.changes_vision)
     _note_what_is_not_used(adapter, engine)
     return lora
 

@@ -21,7 +21,7 @@ from catlass_ep._model.folder import GUESSER_FILE
 from catlass_ep._model.gguf_files import first_part, parts_of
 
 # Raised whenever the exporter gets better, so that a model in the cache is exported again.
-_CACHE_VERSION = 8
+_CACHE_VERSION = 9
 # The hash of each file of an entry. It is written last.
 _MANIFEST = ".manifest.json"
 # How many characters of a GGUF file's name go into its entry's name, which may have 255 bytes.

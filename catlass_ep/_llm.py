@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any, Literal, overload
 
 from catlass_ep._adapters import AdapterCache, AdapterSource
@@ -145,6 +146,9 @@ class LLM:
     ) -> ChatResult | ChatStream:
         """The assistant's next turn. With ``stream``, what is returned yields the text as it comes.
 
+        For a model that can see, a message's ``content`` may list images among its texts: OpenAI's
+        ``image_url`` parts, paths, a file's bytes, or Pillow images.
+
         ``tool_choice`` is ``auto``, ``none``, ``required`` or a tool's name. The other keywords are those of
         ``generate``, but their defaults are the model's own, and an answer may fill the context.
         """
@@ -155,6 +159,7 @@ class LLM:
             parallel_tool_calls=parallel_tool_calls,
             template_variables=template_variables,
             reasoning_effort=reasoning_effort,
+            image_folder=Path(),
         )
         turn = ChatPrompt(self._engine, chat, sampling, adapter=self._adapters.get(adapter)).turn()
         answer = ChatStream(turn, self._engine.follow([turn.request]))

@@ -42,6 +42,7 @@ from catlass_ep.export._quantize.calibrated.methods import method_of
 from catlass_ep.export._quantize.passes import quantize_projections, quantize_weights
 from catlass_ep.export._quantize.schemes import scheme_of
 from catlass_ep.export._verify.verifier import Pass, Verifier
+from catlass_ep.export._vision.exporting import export_vision, has_vision
 
 # Calibration also moves weights to undo the errors of other matrices.
 _CALIBRATED_SLACK = 0.5
@@ -64,6 +65,7 @@ def export_llm(
     verify_options: Mapping[str, Any] | None = None,
     tokenizer: Any = None,
     task: str | None = None,
+    text_only: bool = False,
 ) -> Path:
     """Exports a language model to ``out_dir``, and returns that folder.
 
@@ -85,6 +87,8 @@ def export_llm(
     gives more bits to the more sensitive matrices while the weights fit in ``size`` MB. ``gptq`` does the
     same more slowly and better. ``rtn`` just rounds, in seconds. An export that calibrates also learns a
     guesser, which ``learn_guesser`` explains.
+
+    A model that sees images keeps its vision part, as a second graph, unless ``text_only`` or ``portable``.
 
     ``tokenizer``, one of transformers, is exported in place of the model's own.
 
@@ -124,7 +128,11 @@ def export_llm(
         scheme = scheme and scheme.widened()
         calibrator = None
     files = {} if tokenizer is None else tokenizer_files(tokenizer)
-    outdated = partial(earlier_files, folder, files, checkpoint.has_copy)
+    sees = has_vision(checkpoint) and not text_only
+    if sees and portable:
+        note("A portable export has only the text part of a model that sees images.")
+        sees = False
+    outdated = partial(earlier_files, folder, files, checkpoint.has_copy, sees)
     with (
         staged(folder, "model.onnx", outdated) as work,
         scratch_folder(work.parent) as scratch,
@@ -140,6 +148,7 @@ def export_llm(
         model.metadata_props[SAMPLING] = json.dumps(recommended(checkpoint.generation_config))
         if repacker:
             model.metadata_props[KEPT_QUANT] = repacker.method
+        vision = export_vision(checkpoint, repacker, config, tokenizer, scheme, work) if sees else None
         write_recorded(work, files)
         write_genai_config(settings, work)
         passes = []
@@ -170,6 +179,8 @@ def export_llm(
                 graphs.round_attention(found.tokens if found and kv_cache is None else None, work)
             # A size is meant for the model's own weights, and leaves no room for more.
             further = None if size else further_tokens_of(model, tensors, config, cache_type, scheme, store)
+            if vision:
+                vision.connect(model, store)
             add_lora_sites(model, checkpoint.name)
             graphs.save(work)
             if further:

@@ -77,12 +77,20 @@ def _link_roots(folder: Path) -> list[Path]:
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """Reads a text file that the user has named. ``text_from`` lists the encodings."""
+    return _decoded(read_bytes(path, limit), path)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             _check_size(path, os.fstat(file.fileno()).st_size, limit)
-            return text_from(file, path, limit)
+            return _bytes_from(file, path, limit)
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        raise InputError(f"cannot read {path!s:.300}: {error.strerror}") from None
+    except InputError:
+        raise
+    except ValueError:  # such as for a zero byte
+        raise InputError(f"cannot read {str(path)!a:.300}, which is no file's name") from None
 
 
 def _check_size(path: object, size: int, limit: int) -> None:
@@ -92,9 +100,17 @@ def _check_size(path: object, size: int, limit: int) -> None:
 
 def text_from(file: BinaryIO, path: object, limit: int = MAX_TEXT_BYTES) -> str:
     """Decodes UTF-8, or UTF-16 with a byte order mark, and turns every line ending into a line feed."""
+    return _decoded(_bytes_from(file, path, limit), path)
+
+
+def _bytes_from(file: BinaryIO, path: object, limit: int) -> bytes:
     # Read in pieces, because read(limit) would allocate the whole limit even for a small file.
     data = b"".join(itertools.islice(iter(lambda: file.read(1 << 20), b""), (limit >> 20) + 1))
     _check_size(path, len(data), limit)
+    return data
+
+
+def _decoded(data: bytes, path: object) -> str:
     try:
         text: str = webencodings.decode(data, "utf-8", "strict")[0]
     except UnicodeDecodeError as error:

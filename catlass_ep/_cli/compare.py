@@ -89,6 +89,9 @@ def show(result: Comparison, as_json: bool) -> None:
         _print_effects("quantization, by layer", result.quantization_effects)
         _print_effects("quantization, by matrix", result.matrix_effects[:3])
         print()
+    if result.vision and result.vision.nodes:
+        print(f"{result.vision.model}, on {result.vision.inputs}\n")
+        _print_nodes(result.vision)
     if result.quantization_summary:
         print(f"Are the kernels right?\n  {result.summary}")
         print(f"What did quantization cost?\n  {result.quantization_summary}")

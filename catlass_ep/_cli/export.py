@@ -5,6 +5,7 @@ import time
 
 from catlass_ep._base.progress import note
 from catlass_ep._cli.shared import FAILED_COMPARISON, print_json
+from catlass_ep._model.folder import VISION_GRAPH
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,6 +58,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--task",
         help="generate, embed or rerank, for a Qwen3 or Gemma 3 checkpoint; by default its files decide",
     )
+    parser.add_argument(
+        "--text-only", action="store_true", help="leave out the vision part of a model that sees images"
+    )
     parser.add_argument("--verify", action="store_true", help="run and check the graph after each pass")
     parser.add_argument("--save-tensors", metavar="FOLDER", help="verify, and keep each pass's tensors there")
 
@@ -89,12 +93,14 @@ def run(arguments: argparse.Namespace) -> int:
             calibration=arguments.calibration,
             verify_options=verify_options,
             task=arguments.task,
+            text_only=arguments.text_only,
         )
     except PassVerificationError as error:
         note(f"catlass-ep: {error}")
         return FAILED_COMPARISON
     seconds = time.perf_counter() - start
-    size = sum((folder / name).stat().st_size for name in ("model.onnx", "model.onnx.data"))
+    files = [folder / f"{graph}{end}" for graph in ("model.onnx", VISION_GRAPH) for end in ("", ".data")]
+    size = sum(file.stat().st_size for file in files if file.exists())
     asked = portable_quant(arguments.quant, None, False) if arguments.portable else arguments.quant
     quant = ir.load(folder / "model.onnx").metadata_props.get(KEPT_QUANT, asked)
     if arguments.json:

@@ -31,6 +31,7 @@ from catlass_ep._opening import open_engine
 from catlass_ep._tools.batch.run import run_job
 from catlass_ep._tools.batch.worker import Job
 from catlass_ep._tools.chat import Chat
+from catlass_ep._tools.questions import encode_question
 from catlass_ep._tools.timing import TimedTokens
 
 _DEFAULTS = {"max_new_tokens": 256}
@@ -55,6 +56,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="answer many prompts: plain lines, JSON Lines, a JSON array, or CSV with a column named prompt",
     )
     source.add_argument("--chat", action="store_true", help="answer each line of standard input as a turn")
+    parser.add_argument(
+        "--image",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="an image that the prompt, or a chat's first turn, asks about; may be repeated",
+    )
     parser.add_argument("--system", help="a system message")
     parser.add_argument("--no-chat-template", action="store_true", help="continue the prompt as plain text")
     parser.add_argument(
@@ -92,6 +101,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("--no-chat-template cannot go with --chat-template, --thinking or --no-thinking")
     if arguments.prompts and (arguments.speculate is not None or arguments.draft):
         raise InputError(f"{'--draft' if arguments.draft else '--speculate'} cannot go with --prompts")
+    if arguments.image and arguments.prompts:
+        raise InputError("--image cannot go with --prompts; give each prompt a field named image")
+    if arguments.image and arguments.no_chat_template:
+        raise InputError("--image needs the chat template, so it cannot go with --no-chat-template")
+    for image in arguments.image:
+        # A model may take minutes to export.
+        if not image.expanduser().exists():
+            raise InputError(f"there is no image {image}")
     if arguments.prompts:
         return _run_job(arguments, settings)
     for flag in _JOB_FLAGS:
@@ -102,11 +119,12 @@ def run(arguments: argparse.Namespace) -> int:
         return _run_chat(arguments, params)
     text = _read_prompt() if arguments.prompt is None else arguments.prompt
     engine = _open(arguments)
-    prompt = engine.tokenizer.encode(text, not arguments.no_chat_template, arguments.system)
+    uses_template = not arguments.no_chat_template
+    prompt, inputs = encode_question(engine, text, arguments.image, arguments.system, uses_template, Path())
     # Without an owner, no time goes to keeping the cache for later prompts.
     owner = None if arguments.prompt_cache is None else ""
     adapter = open_adapter(engine, arguments.adapter)
-    request = engine.request(prompt, params, text=True, owner=owner, adapter=adapter)
+    request = engine.request(prompt, params, text=True, owner=owner, adapter=adapter, inputs=inputs)
     _show(engine, request, lambda piece: (piece.text, ""), arguments)
     return 0
 
@@ -143,7 +161,15 @@ def _run_job(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     adapter = arguments.adapter
     if adapter and Path(adapter).is_dir():
         adapter = str(Path(adapter).absolute())
-    job = Job(model, settings, not arguments.no_chat_template, template_choice_of(arguments), adapter)
+    template = template_choice_of(arguments)
+    job = Job(
+        model,
+        settings,
+        not arguments.no_chat_template,
+        template,
+        adapter,
+        arguments.prompts.absolute().parent,
+    )
     return BAD_INPUT if run_job(job, arguments.prompts, arguments.output, arguments.ray) else 0
 
 
@@ -152,7 +178,7 @@ def _run_chat(arguments: argparse.Namespace, params: SamplingParams) -> int:
         raise InputError("--chat needs the chat template, so it cannot go with --no-chat-template")
     engine = _open(arguments)
     status = 0
-    chat = Chat(engine, arguments.system, params, open_adapter(engine, arguments.adapter))
+    chat = Chat(engine, arguments.system, params, open_adapter(engine, arguments.adapter), arguments.image)
     for text in _turns():
         if text.strip() == _RESET:
             chat.reset()

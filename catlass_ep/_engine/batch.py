@@ -35,6 +35,9 @@ class _CallQueue:
     def pages(self) -> int:
         return sum(len(sequence.cache.pages) for sequence in self.running)
 
+    def ready(self) -> list[TokenSequence]:
+        return [sequence for sequence in self.running if not sequence.request.awaited_images]
+
 
 class Batch:
     """Chooses the sequences of each step: up to ``size``, one from each call in turn.
@@ -92,16 +95,15 @@ class Batch:
 
     def next_step(self) -> list[TokenSequence]:
         """The sequences whose turn it is."""
-        queues = [queue for queue in self._queues.values() if queue.running and not queue.call.is_paused]
-        queues.sort(key=_LAST_STEP)
-        del queues[self._size :]
+        ready = {queue: queue.ready() for queue in self._queues.values() if not queue.call.is_paused}
+        queues = sorted(filter(ready.get, ready), key=_LAST_STEP)[: self._size]
         if queues:
             self._steps += 1
         for queue in queues:
             queue.last_step = self._steps
         if len(queues) == 1:
-            return queues[0].running[: self._size]
-        in_turn = itertools.chain(*itertools.zip_longest(*(queue.running for queue in queues)))
+            return ready[queues[0]][: self._size]
+        in_turn = itertools.chain(*itertools.zip_longest(*(ready[queue] for queue in queues)))
         return list(itertools.islice(filter(None, in_turn), self._size))
 
     def grow(self, sequence: TokenSequence, length: int) -> None:

@@ -9,7 +9,7 @@ from catlass_ep._engine.step import PromptInputs
 
 
 class CacheKey:
-    """All that a cache depends on: its owner, its adapter, and each token with its embedding and position.
+    """All that a cache depends on: its owner, its adapter, and each token with all that goes with it.
 
     Only requests of one ``owner`` share caches, and None shares with nobody. ``boundaries`` are the lengths
     within a page at which sharing may end too, such as that of the whole prompt.
@@ -31,6 +31,9 @@ class CacheKey:
             self._entries[index] = _entry(prompt[index], position - index)
         for index, embedding in inputs.embeddings.items():
             self._entries[index] = (self._entries[index], hashlib.sha256(embedding.tobytes()).hexdigest())
+        for image in inputs.images:
+            for index in image.indices:
+                self._entries[index] = (self._entries[index], image.digest)
 
     def add(self, token: int, position: int) -> None:
         """Appends a token of the answer."""

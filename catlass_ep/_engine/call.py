@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from catlass_ep._engine.request import Piece
+from catlass_ep._engine.request import Piece, Request
 
 Pieces = list[tuple[int, Piece]]  # each with the index of its request
 
@@ -26,6 +26,7 @@ class Call:
 
     def __init__(self, steps_ahead: int) -> None:
         self.unread: deque[Pieces] = deque()  # an entry for each step
+        self.awaiting_images: deque[Request] = deque()  # for the caller to encode
         self.failure: BaseException | None = None  # ends the whole call
         self.is_closed = False  # the caller has gone without cancelling its requests
         self.reader: object = None  # a weak reference to the caller's reader; freeing that closes the call
@@ -38,10 +39,15 @@ class Call:
         return len(self.unread) >= self._steps_ahead
 
     def wait(self) -> None:
-        """Blocks the caller until there is something to read, or a failure."""
-        while not self.unread and self.failure is None:
+        """Blocks the caller until there is something to read or to encode, or a failure."""
+        while not self.unread and not self.awaiting_images and self.failure is None:
             with suppress(Empty):
                 self._wakeups.get(timeout=_LONGEST_WAIT_SECONDS)
+
+    def ask_for_images(self, request: Request) -> None:
+        """Called by the engine's thread."""
+        self.awaiting_images.append(request)
+        self._wakeups.put(None)
 
     def mark_read(self) -> bool:
         """The caller has read the oldest step. Returns whether the call was paused, or may have been."""

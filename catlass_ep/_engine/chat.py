@@ -73,7 +73,7 @@ class ChatPrompt:
         tokenizer = engine.tokenizer
         tools = chat.callable_tools()
         conversation = chat.conversation(self._params)
-        self.ids = tokenizer.encode_chat(conversation)
+        self.ids, self._inputs = engine.encode_chat(conversation, chat.image_folder)
         template = tokenizer.template(bool(chat.tools))
         reply_format = template.reply_format
         if tools and reply_format.calls is None:
@@ -132,6 +132,7 @@ class ChatPrompt:
             owner=self._owner,
             adapter=self._adapter,
             history_length=self.history_length,
+            inputs=self._inputs,
             answer=Answer(self._engine.tokenizer, self.ids, (), self._shown_tokens, stop_reader),
             constraint=constraint,
         )

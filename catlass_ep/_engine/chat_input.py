@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from catlass_ep._base.errors import InputError, check_choice
@@ -11,8 +12,8 @@ from catlass_ep._engine.params import SamplingParams
 from catlass_ep._model.messages import (
     Conversation,
     Message,
-    checked_messages,
     checked_tools,
+    conversation_of,
     with_instruction,
 )
 from catlass_ep._model.replies.plan import Tool
@@ -34,6 +35,7 @@ class ChatInput:
     reasoning_effort: str | None = None
     reasoning_budget: int | None = None  # the model's reasoning is closed after this many tokens
     prefill: str = ""  # the start of the answer, which the model continues
+    image_folder: Path | None = None  # where the paths of images start; with None, no file is read
 
     @property
     def forces_call(self) -> bool:
@@ -64,13 +66,14 @@ class ChatInput:
     def conversation(self, params: SamplingParams) -> Conversation:
         if self.prefill and (params.has_grammar or self.forces_call):
             raise InputError("a prefilled answer cannot go with a schema, a grammar or a forced call")
-        messages = checked_messages(self.messages)
+        given = conversation_of(self.messages)
+        messages = given.messages
         if params.json_schema is not None and not self.forces_call:
             has_tools = bool(self.tools) and self.tool_choice != "none"
             messages = with_instruction(messages, _schema_instruction(params.json_schema, has_tools))
         if self.tool_choice == "required" and len(self.tools or ()) > 1:
             messages = with_instruction(messages, _ONLY_CALLS)
-        return Conversation(messages, list(self.tools or []), self._variables(), self.prefill)
+        return Conversation(messages, list(self.tools or []), self._variables(), self.prefill, given.images)
 
     def _variables(self) -> dict[str, Any]:
         given = checked(AnyMapping | None, self.template_variables, "template_variables") or {}

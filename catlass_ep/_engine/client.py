@@ -74,10 +74,13 @@ class _Reader:
 
     def read_step(self, keeps_going: bool) -> Generator[tuple[int, Piece], None, None]:
         call = self._call
-        if not call.unread:
+        while not call.unread:
             self._thread.wait_for(call)
-        if call.failure and not call.unread:
-            raise call.failure
+            if call.failure and not call.unread:
+                raise call.failure
+            if call.awaiting_images:
+                call.awaiting_images.popleft().encode_awaited_images()
+                self._thread.submit(call, [])
         for index, piece in call.unread[0]:
             request = self.unfinished[index]
             if piece.token is not None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from functools import cache, cached_property, partial
+from pathlib import Path
 
 import numpy as np
 from llguidance import LLTokenizer
@@ -22,7 +23,9 @@ from catlass_ep._engine.sampling import Sampler, TokenFilter
 from catlass_ep._engine.saved_prompts.store import PromptStore
 from catlass_ep._engine.scheduler import Scheduler
 from catlass_ep._engine.step import PromptInputs
+from catlass_ep._engine.vision import vision_of
 from catlass_ep._model.graph_names import GIVEN_EMBEDDINGS, LOGITS, POSITIONS, TOKEN_EMBEDDINGS
+from catlass_ep._model.messages import Conversation
 from catlass_ep._model.sampling_defaults import read_sampling
 from catlass_ep._model.tokenizer import Tokenizer
 
@@ -61,6 +64,7 @@ class Engine:
         # Every file is read here, since the folder may be replaced, or the working directory change.
         self.tokenizer = Tokenizer(self.folder.path, self.folder.context)
         self.sampling_defaults = read_sampling(self.folder, self.session.get_modelmeta().custom_metadata_map)
+        self.vision = vision_of(runner)
         batch_size = batch_size if runner.is_paged else 1
         # The pool's size is settled at its first use, when all else has taken its memory.
         self._pool_tokens = pool_size = cache(partial(pool_tokens_for, runner, batch_size, pool_tokens))
@@ -86,6 +90,22 @@ class Engine:
         scheduler = self.client.scheduler
         return scheduler.caches.peak_bytes if scheduler else 0
 
+    def encode_chat(
+        self, conversation: Conversation, image_folder: Path | None = None
+    ) -> tuple[list[int], PromptInputs]:
+        """A prompt's ids, and what its images add. Without an ``image_folder``, paths are refused."""
+        if not conversation.images:
+            return self.tokenizer.encode_chat(conversation), _ONLY_IDS
+        if self.vision is None:
+            raise InputError(
+                f"the request has an image, but {self.folder.path} cannot see; that needs the folder of our "
+                "export of a model with a vision part, such as SmolVLM, without --text-only or --portable"
+            )
+        # Imported late, since it loads Pillow.
+        from catlass_ep._engine.image_prompts import encode_with_images
+
+        return encode_with_images(conversation, image_folder, self.tokenizer, self.runner, self.vision)
+
     def request(
         self,
         token_ids: Sequence[int],
@@ -109,6 +129,11 @@ class Engine:
         if highest >= self.folder.vocabulary:
             raise InputError(
                 f"logit_bias has the token {highest}, but the last is {self.folder.vocabulary - 1}"
+            )
+        if inputs.images and adapter and adapter.changes_vision:
+            raise InputError(
+                "the adapter also changes the model's vision part, "
+                "so to ask about images, merge it with catlass-ep export"
             )
         if params.has_grammar and params.ignore_eos:
             raise InputError("ignore_eos cannot go with a json_schema or a grammar, which must end")
@@ -180,7 +205,8 @@ class Engine:
 
     def _checked_inputs(self, inputs: PromptInputs, length: int, limit: int) -> PromptInputs:
         """Checked here, since a step that fails would end all calls in it."""
-        for name, given in {GIVEN_EMBEDDINGS: inputs.embeddings, POSITIONS: inputs.positions}.items():
+        needed = {GIVEN_EMBEDDINGS: inputs.embeddings or inputs.images, POSITIONS: inputs.positions}
+        for name, given in needed.items():
             if given and not self.runner.takes(name):
                 raise InputError(
                     f"{self.folder.model} takes no {name}; that needs a new export, on our CPU kernels"

@@ -36,8 +36,9 @@ class NodeUpdate(NamedTuple):
 class Lora(_native.Lora):
     """It never changes, so any number of requests may share it."""
 
-    def __init__(self, updates: Iterable[NodeUpdate], isa: str) -> None:
+    def __init__(self, updates: Iterable[NodeUpdate], isa: str, changes_vision: bool = False) -> None:
         super().__init__(isa)
+        self.changes_vision = changes_vision  # the updates lack that part
         digest = xxhash.xxh3_128()
         for update in updates:
             ups = [(part.first_rank, _tensor(part.up)) for part in update.parts]

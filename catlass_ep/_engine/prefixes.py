@@ -3,13 +3,13 @@
 from catlass_ep._engine.cache import CacheManager
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
 from catlass_ep._engine.sequence import TokenSequence
-from catlass_ep._engine.states.kind import BRANCH, HISTORY, PROMPT_END, SequenceCache
+from catlass_ep._engine.states.kind import BRANCH, HISTORY, IMAGE_END, PROMPT_END, SequenceCache
 
 # Each new request is compared with all that are kept.
 _MAX_KEPT = 64
 # A shorter common prefix is not worth a snapshot, or a step of its own.
 _SHORTEST_BRANCH = 32
-# A recurrent state is kept with up to three snapshots.
+# A recurrent state is usually kept with up to three snapshots.
 _COPIES_OF_A_STATE = 4
 
 
@@ -113,6 +113,8 @@ class PrefixCache:
         sequence.snapshots = {PROMPT_END: len(request.prompt)}
         if request.history_length:
             sequence.snapshots[HISTORY] = request.history_length
+        if request.inputs.images:
+            sequence.snapshots[IMAGE_END] = request.inputs.images[-1].end
         if self._runner.bytes_per_sequence and common - sequence.cache.length >= _SHORTEST_BRANCH:
             sequence.snapshots[BRANCH] = common
 

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+import onnxruntime as ort
+
 from catlass_ep._base.arrays import Array
+from catlass_ep._base.errors import InputError
 from catlass_ep._engine.cache_key import CacheKey
 from catlass_ep._engine.lora import Lora
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.sampling import Logits, Logprob, Sampler, logprob_of
-from catlass_ep._engine.step import PromptInputs, StepOutputs
+from catlass_ep._engine.step import PromptImage, PromptInputs, StepOutputs
 from catlass_ep._model.graph_names import LOGITS
 
 
@@ -63,9 +66,37 @@ class Request:
 
     def __post_init__(self) -> None:
         boundaries = [self.opening_length, self.history_length, len(self.prompt)]
+        boundaries += [image.end for image in self.inputs.images]
         adapter = self.adapter.digest if self.adapter else ""
         self.key = CacheKey(self.prompt, self.inputs, self.owner, adapter, boundaries)
         self._answer_position = max(self.inputs.positions, default=len(self.prompt) - 1) + 1
+        self.embeddings = dict(self.inputs.embeddings)  # with those of the images that have been encoded
+        # The engine's thread sets this, and the request then waits until its caller has encoded the images.
+        self.awaited_images: list[PromptImage] = []
+        self._image_run = ort.RunOptions() if self.inputs.images else None
+
+    def missing_images(self, cached: int) -> list[PromptImage]:
+        """The images that the steps after so many cached tokens need, and that are not yet encoded."""
+        return [
+            image
+            for image in self.inputs.images
+            if image.end > cached and image.end - 1 not in self.embeddings
+        ]
+
+    def encode_awaited_images(self) -> None:
+        """Called on the caller's thread, so that the steps of other requests go on meanwhile."""
+        try:
+            for image in self.awaited_images:
+                if not self.cancelled:
+                    rows = image.embeddings(self.owner, self._image_run)
+                    self.embeddings.update(zip(image.indices, rows, strict=True))
+        except InputError as error:
+            self.error = None if self.cancelled else error
+        self.awaited_images = []
+
+    def drop_images(self) -> None:
+        self.inputs = self.inputs._replace(images=())
+        self.embeddings = {}
 
     def position_at(self, depth: int) -> int:
         """The position of the token that has ``depth`` tokens before it."""
@@ -76,6 +107,8 @@ class Request:
     def cancel(self) -> None:
         """Any thread may call it."""
         self.cancelled = True
+        if self._image_run:
+            self._image_run.terminate = True
         if self.on_cancel:
             self.on_cancel()
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ CHUNK = 512
 PAGE_TOKENS = 128
 _MAX_STATE_ELEMENTS = 1 << 30
 _CACHE_TYPES = ("float32", "float16", "int8", "uint8")
+_NO_PLACES = np.zeros((0, 2), np.int64)
 
 # Makes a binding that keeps a pool of this many pages on a device, and runs the whole graph there.
 DeviceBinder = Callable[[int], Binding]
@@ -46,6 +48,7 @@ def pages_for(tokens: int) -> int:
 class Runner(ABC):
     is_paged: bool
     device_binder: DeviceBinder | None = None
+    options: Options = MappingProxyType({})  # those of the session, if open_runner has made it
     takes_only_ids = False  # a device or a user's kernel runs attention, and need not know trees or positions
 
     def __init__(self, folder: ModelFolder, session: ort.InferenceSession) -> None:
@@ -277,9 +280,13 @@ class PagedRunner(Runner):
         lengths = []
         final_lengths = []
         embeddings: dict[int, Array] = {}
+        ahead: dict[int, int] = {}
+        places: dict[int, tuple[int, int]] = {}
         for span in spans:
             if span.embeddings:
                 embeddings |= {len(ids) + index: row for index, row in span.embeddings.items()}
+                ahead |= {len(ids) + index: count for index, count in span.ahead.items()}
+                places |= {len(ids) + index: place for index, place in span.places.items()}
             ids += span.tokens
             if has_positions:
                 positions += span.positions or span.depths()
@@ -305,6 +312,10 @@ class PagedRunner(Runner):
             names.PLANNED_LENGTHS: final_lengths,
             names.EMBEDDING_ROWS: embedding_rows,
             names.GIVEN_EMBEDDINGS: given_embeddings,
+            names.AHEAD: [ahead.get(index, 0) for index in range(len(ids))] if ahead else [],
+            names.PLACES: [[*places.get(index, (0, 0))] for index in range(len(ids))]
+            if places
+            else _NO_PLACES,
         }
 
 
@@ -352,6 +363,7 @@ def open_runner(
     sess_options.enable_mem_pattern = False
     options = with_default_pool(folder.model, options)
     runner = runner_for(folder, create_session(folder.model, options, sess_options))
+    runner.options = options
     computes = {node.compute for node in node_records(runner.session) if "Attention" in node.op_type}
     runner.takes_only_ids = not computes.isdisjoint(["user", "fp16", "bf16"])
     return runner

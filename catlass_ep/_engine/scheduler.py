@@ -106,6 +106,7 @@ class Scheduler:
         ready = [sequence for sequence in chosen if batch.is_running(sequence) and not sequence.request.done]
         if self.transfers:
             ready = [sequence for sequence in ready if not self.transfers.load(sequence)]
+        ready = [sequence for sequence in ready if not self._asks_for_images(sequence)]
         if len(ready) > 1:
             # Neighbouring rows with one adapter share its products.
             ready.sort(key=_ADAPTER)
@@ -119,6 +120,16 @@ class Scheduler:
         for sequence in chosen:
             if sequence.request.done and not sequence.has_ended:
                 self._end(sequence)
+
+    @staticmethod
+    def _asks_for_images(sequence: TokenSequence) -> bool:
+        """Has the caller encode the images whose tokens are in no cache. Returns whether there are any."""
+        request = sequence.request
+        missing = request.missing_images(sequence.cache.length) if request.inputs.images else []
+        if missing:
+            request.awaited_images = missing
+            sequence.call.ask_for_images(request)
+        return bool(missing)
 
     def _prepare(self, sequence: TokenSequence, batch_size: int) -> None:
         """Makes the sequence's guesses, and room for them."""
@@ -247,6 +258,8 @@ class Scheduler:
             sequence.request.error = error
             self._report(sequence, None)
         self._batch.remove(sequence)
+        # The prefix cache keeps the request, but needs only its key.
+        sequence.request.drop_images()
         self._may_admit = True
 
     def _fail(self, call: Call, error: Exception) -> None:

@@ -1,12 +1,16 @@
 """A request while the scheduler has it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from catlass_ep._engine.call import Call
 from catlass_ep._engine.guess_tree import GuessTree
 from catlass_ep._engine.request import Request
 from catlass_ep._engine.states.kind import SequenceCache
 from catlass_ep._engine.step import Span, StepOutputs
+
+_T = TypeVar("_T")
 
 
 @dataclass(eq=False)
@@ -52,6 +56,8 @@ class TokenSequence:
                 end = stop
         if request.one_row_per_step or not gives_every_position:
             end = min(end, first_output_row + 1)
+        # Tokens that see each other must be in one step.
+        end += request.inputs.ahead.get(end - 1, 0)
         tokens = self.tokens[start:end]
         parents = None
         guesses = len(self.guesses) if end == length else 0
@@ -65,8 +71,12 @@ class TokenSequence:
             span = span._replace(adapter=request.adapter)
         if request.inputs.positions:
             span = span._replace(positions=[request.position_at(depth) for depth in span.depths()])
-        if given := request.inputs.embeddings:
-            span = span._replace(embeddings={i - start: given[i] for i in range(start, end) if i in given})
+        if request.embeddings and start < len(request.prompt):
+            span = span._replace(
+                embeddings=_part_of(request.embeddings, start, end),
+                ahead=_part_of(request.inputs.ahead, start, end),
+                places=_part_of(request.inputs.places, start, end),
+            )
         return span
 
     def reusable_by(self, other: "TokenSequence") -> int:
@@ -74,3 +84,7 @@ class TokenSequence:
         if self.has_long_rope != other.has_long_rope:
             return 0
         return self.request.key.shared_length(other.request.key, self.has_ended)
+
+
+def _part_of(by_index: Mapping[int, _T], start: int, end: int) -> dict[int, _T]:
+    return {index - start: by_index[index] for index in range(start, end) if index in by_index}

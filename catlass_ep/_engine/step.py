@@ -1,8 +1,10 @@
 """What goes into a step, which is one run of the graph, and what comes out of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
+
+import onnxruntime as ort
 
 from catlass_ep._base.arrays import Array
 from catlass_ep._engine.lora import Lora
@@ -27,6 +29,9 @@ class Span(NamedTuple):
     embeddings: Mapping[int, Array] = MappingProxyType({})  # replace the table's, by index in the span
     guesses: int = 0  # this many of the last tokens may be dropped after the step; only they can branch
     adapter: Lora | None = None
+    # For the tokens of images, by index in the span: how many later tokens each sees, and its row and column.
+    ahead: Mapping[int, int] = MappingProxyType({})
+    places: Mapping[int, tuple[int, int]] = MappingProxyType({})
 
     def depths(self) -> Sequence[int]:
         """For each token, the number of tokens that come before it in its sequence or branch."""
@@ -39,8 +44,24 @@ class Span(NamedTuple):
         return depths
 
 
+class PromptImage(NamedTuple):
+    """An image whose embeddings are computed only if a step needs them."""
+
+    indices: Sequence[int]  # of its tokens in the prompt
+    digest: str
+    embeddings: Callable[[str | None, ort.RunOptions], Array]  # takes the request's owner
+
+    @property
+    def end(self) -> int:
+        return self.indices[-1] + 1
+
+
 class PromptInputs(NamedTuple):
     """What a prompt brings besides token ids, as an image does."""
 
     embeddings: Mapping[int, Array] = MappingProxyType({})  # float32 [hidden], by index in the prompt
     positions: Sequence[int] = ()  # one for each token; the answer goes on from the highest
+    images: Sequence[PromptImage] = ()
+    # As in Span, by index in the prompt.
+    ahead: Mapping[int, int] = MappingProxyType({})
+    places: Mapping[int, tuple[int, int]] = MappingProxyType({})

@@ -16,6 +16,7 @@ from catlass_ep._model.graph_names import PER_TOKEN, RECURRENT
 MOST_LAYERS = 4096
 GENAI_CONFIG = "genai_config.json"
 FURTHER_TOKENS_GRAPH = "further_tokens.onnx"
+VISION_GRAPH = "vision.onnx"
 GUESSER_FILE = "guesser.safetensors"
 PRODUCER = "catlass_ep"
 PORTABLE_PRODUCER = "catlass_ep portable"

@@ -19,6 +19,7 @@ PAGES, PAGE_SIZE = "pages", "page_size"
 # A paged graph's optional inputs, which are empty by default. ``Span`` in _engine/step.py explains them.
 POSITIONS, PARENTS = "position_ids", "parents"
 EMBEDDING_ROWS, GIVEN_EMBEDDINGS = "embedding_rows", "embeddings"
+AHEAD, PLACES = "ahead", "places"
 # Those of recurrent layers, which keep guesses out of their states. The op CausalConv explains them.
 GUESS_COUNTS, ACCEPTED = "guess_counts", "accepted"
 # What a step can give for a token: its logits, the input of the output layer, and that of the first layer.
@@ -28,6 +29,10 @@ STEP_OUTPUTS = LOGITS, HIDDEN_STATES, TOKEN_EMBEDDINGS = "logits", "hidden_state
 # keys, values or a latent. The second has a fixed size.
 STATES = "catlass_ep.states"
 PER_TOKEN, RECURRENT = "per_token", "recurrent"
+
+# A metadata entry of a decoder that can see (_model/images/settings.py). Its vision graph takes these patches
+# and their PLACES.
+IMAGE_SETTINGS, PATCHES = "catlass_ep.image_settings", "patches"
 
 # An encoder has one of these outputs, and a metadata entry that says how texts become its tokens.
 EMBEDDINGS, SCORES = "sentence_embedding", "scores"

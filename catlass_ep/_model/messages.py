@@ -10,6 +10,7 @@ from pydantic import AliasChoices, BeforeValidator, Field
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.validation import AnyMapping, JsonObject, ListOf, checked, must_be
+from catlass_ep._model.images.parts import GivenImage, image_in, slot_for
 
 Message = Mapping[str, Any]
 
@@ -24,6 +25,7 @@ class Conversation:
     tools: Sequence[Mapping[str, Any]] = ()
     variables: Mapping[str, Any] = field(default_factory=dict)  # further variables for the chat template
     prefill: str = ""  # the start of the assistant's answer, which the model continues
+    images: Sequence[GivenImage] = ()  # the messages hold their slots
 
 
 # These five classes check only the fields that we read. Any other field reaches the template unchecked.
@@ -54,11 +56,22 @@ class _ToolFields(JsonObject):
     function: FunctionFields
 
 
-def checked_messages(messages: Sequence[Any]) -> list[Message]:
-    """Checks and normalizes messages. Each gets a ``content``, which is a text or a list of text parts."""
+def conversation_of(messages: Sequence[Any]) -> Conversation:
+    """Checks and normalizes messages. Each gets a ``content``: a text, or a list of parts that have texts."""
     if not isinstance(messages, list | tuple) or not messages:
         raise InputError("messages must be a list of objects with a role and a content")
-    return list(map(_normalized, messages, checked(ListOf[MessageFields], list(messages), "messages")))
+    images: list[GivenImage] = []
+    all_fields = checked(ListOf[MessageFields], list(messages), "messages")
+    normalized = [
+        _normalized(given, fields, images) for given, fields in zip(messages, all_fields, strict=True)
+    ]
+    return Conversation(normalized, images=images)
+
+
+def question_about(text: str, images: Sequence[Any]) -> Message:
+    """A user's message. The images come first, so that other questions about them share their cache."""
+    parts = [{"type": "image", "image": image} for image in images]
+    return {"role": "user", "content": [*parts, {"type": "text", "text": text}] if parts else text}
 
 
 def checked_tools(tools: Any) -> dict[str, Mapping[str, Any]]:
@@ -89,7 +102,8 @@ def with_instruction(messages: Sequence[Message], text: str) -> list[Message]:
     return [{**first, "content": as_paragraphs(text_of(first), text)}, *messages[1:]]
 
 
-def _normalized(given: Message, fields: MessageFields) -> Message:
+def _normalized(given: Message, fields: MessageFields, images: list[GivenImage]) -> Message:
+    """Adds the message's images to ``images``."""
     # Drop nulls, because some templates test only whether a field is present.
     message = {key: value for key, value in given.items() if value is not None and key != "refusal"}
     if not given.keys() & {"content", "tool_calls", "function_call", "refusal", *REASONING_FIELDS}:
@@ -99,7 +113,7 @@ def _normalized(given: Message, fields: MessageFields) -> Message:
     message["role"] = _normalized_role(fields.role)
     message["content"] = fields.content or ""
     if isinstance(message["content"], list):
-        message["content"] = [{"type": "text", "text": _text_of_part(part)} for part in fields.content]
+        message["content"] = [_normalized_part(part, message["role"], images) for part in fields.content]
     if message["role"] not in _ROLES:
         message["content"] = text_of(message)
     if calls := message.pop("tool_calls", None):
@@ -128,8 +142,12 @@ def _normalized_role(given: str) -> str:
     return role if role in _ROLES else given
 
 
-def _text_of_part(part: Any) -> str:
+def _normalized_part(part: Any, role: str, images: list[GivenImage]) -> dict[str, str]:
+    if image := image_in(part, f"image {len(images) + 1}"):
+        images.append(image)
+        # Templates take images only from the user. In another's message, the slot stands in the text.
+        return {"type": "image" if role == "user" else "text", "text": slot_for(len(images) - 1)}
     text = part.get("text", part.get("refusal")) if isinstance(part, Mapping) else part
     if not isinstance(text, str):
-        raise InputError(f'a message has the part {part!r:.40}, but only {{"type": "text", ...}} can be read')
-    return text
+        raise InputError(f"a message has the part {part!r:.40}, but only texts and images can be read")
+    return {"type": "text", "text": text}

@@ -12,7 +12,7 @@ from catlass_ep._base.errors import ContextLengthError, InputError
 from catlass_ep._base.progress import note
 from catlass_ep._model.messages import Conversation, text_of
 from catlass_ep._model.templates.choice import TemplateChoice, has_thinking_switch
-from catlass_ep._model.templates.control_tokens import ControlTokens
+from catlass_ep._model.templates.control_tokens import ControlTokens, FillIn
 from catlass_ep._model.templates.template import ChatTemplate
 from catlass_ep._model.tokenizer_files import TokenizerFiles, parse_tokenizer, read_tokenizer_files
 
@@ -90,12 +90,12 @@ class Tokenizer:
             raise InputError("a system message needs the chat template, and none is in use")
         return self._checked_ids(prompt, add_special_tokens=True)
 
-    def encode_chat(self, conversation: Conversation) -> list[int]:
+    def encode_chat(self, conversation: Conversation, fill_in: FillIn | None = None) -> list[int]:
         """Renders and encodes a conversation. A control token that a message spells stays ordinary text."""
         template = self.template(bool(conversation.tools))
         try:
             # Add no special tokens here, because the template writes the start token itself.
-            return self._control_tokens_of(template).encode(conversation, self.encode_continuation)
+            return self._control_tokens_of(template).encode(conversation, self.encode_continuation, fill_in)
         except MemoryError:
             for message in conversation.messages:
                 self._refuse_far_too_long(text_of(message))

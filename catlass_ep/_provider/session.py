@@ -13,6 +13,7 @@ from catlass_ep import _native
 from catlass_ep._base.cache import WEIGHTS_FOLDER_KEY, is_linked_entry, weights_root
 from catlass_ep._base.data_hash import check_data_hash
 from catlass_ep._base.errors import InputError, plain_ort_errors
+from catlass_ep._base.files import inside
 from catlass_ep._provider.backends import python_backend
 from catlass_ep._provider.library import FATAL_ONLY, GPU_EP_NAME
 from catlass_ep._provider.machine import default_threads
@@ -22,6 +23,8 @@ from catlass_ep._provider.records import NodeRecord
 from catlass_ep._provider.rules import check_rules
 from catlass_ep._provider.version import FORMAT_KEY, FORMAT_VERSION
 
+# A metadata entry that names a second graph in the same folder, which runs under the same options.
+PARTNER_KEY = "catlass_ep.partner_graph"
 _PREFIX = "ep.catlassexecutionprovider."
 _records: "weakref.WeakKeyDictionary[Any, _native.Record]" = weakref.WeakKeyDictionary()
 
@@ -57,8 +60,21 @@ def create_session(
         check_data_hash(Path(model), session.get_modelmeta().custom_metadata_map)
     checked = checked_options(options)
     if "_may_decline" not in checked:
-        check_rules(checked, node_records(session), label_of(model))
+        _check_rules_of(model, session, checked)
     return session
+
+
+def _check_rules_of(model: Any, session: ort.InferenceSession, options: dict[str, str]) -> None:
+    """A graph's partner is opened only for a rule that has no effect on the graph itself."""
+    nodes = node_records(session)
+    try:
+        check_rules(options, nodes, label_of(model))
+    except InputError:
+        name = session.get_modelmeta().custom_metadata_map.get(PARTNER_KEY)
+        if name is None or not isinstance(model, str | os.PathLike):
+            raise
+        partner = open_session(inside(Path(model).parent, name), options, quiet_session_options())
+        check_rules(options, nodes + node_records(partner), label_of(model))
 
 
 def open_session(

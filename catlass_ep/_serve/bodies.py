@@ -12,7 +12,7 @@ from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.json_text import Json
 
 LONGEST_SALT = 1024
-ONLY_TEXT = "images, files and audio are not implemented"
+NO_FILES = "files and audio are not implemented"
 
 
 class RequestBody(JsonObject):

@@ -7,19 +7,24 @@ from typing import Any
 from catlass_ep._model.messages import as_paragraphs
 from catlass_ep._serve.json_text import Json, non_empty
 
+Part = str | Json  # a text, or what ``image_part`` gives
+
 
 @dataclass
 class _Turn:
     role: str
-    texts: list[str] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
     calls: list[Json] = field(default_factory=list)
     call_id: str = ""  # of the call whose result this is
 
     def message(self) -> Json:
-        content: str | list[Json] = as_paragraphs(*self.texts)
-        if self.role != "assistant" and len(self.texts) > 1:
-            content = [{"type": "text", "text": text} for text in self.texts]
+        texts = [part for part in self.parts if isinstance(part, str)]
+        content: str | list[Json] = as_paragraphs(*texts)
+        if len(texts) < len(self.parts) or (self.role != "assistant" and len(texts) > 1):
+            content = [
+                {"type": "text", "text": part} if isinstance(part, str) else part for part in self.parts
+            ]
         reasoning = as_paragraphs(*self.reasoning)
         further = non_empty(reasoning_content=reasoning, tool_calls=self.calls, tool_call_id=self.call_id)
         return {"role": self.role, "content": content} | further
@@ -34,11 +39,11 @@ class History:
     def messages(self) -> list[Json]:
         return [turn.message() for turn in self._turns]
 
-    def add_message(self, role: str, texts: Sequence[str]) -> None:
+    def add_message(self, role: str, parts: Sequence[Part]) -> None:
         if role == "assistant":
-            self._assistants_turn().texts += texts
+            self._assistants_turn().parts += parts
         else:
-            self._turns.append(_Turn(role, list(texts)))
+            self._turns.append(_Turn(role, list(parts)))
 
     def add_reasoning(self, text: str) -> None:
         if text:
@@ -48,8 +53,8 @@ class History:
         call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
         self._assistants_turn().calls.append(call)
 
-    def add_result(self, call_id: str, texts: Sequence[str]) -> None:
-        self._turns.append(_Turn("tool", list(texts), call_id=call_id))
+    def add_result(self, call_id: str, parts: Sequence[Part]) -> None:
+        self._turns.append(_Turn("tool", list(parts), call_id=call_id))
 
     def forget_reasoning(self, kept_questions: int) -> None:
         """Keeps only the reasoning about this many of the user's last messages."""
@@ -64,6 +69,10 @@ class History:
         if not self._turns or self._turns[-1].role != "assistant":
             self._turns.append(_Turn("assistant"))
         return self._turns[-1]
+
+
+def image_part(url: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def function_tool(name: str, description: str, parameters: Json | None, is_strict: bool) -> Json:

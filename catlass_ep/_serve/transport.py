@@ -21,7 +21,7 @@ from catlass_ep._serve.json_text import parse
 from catlass_ep._serve.metrics import Metrics
 from catlass_ep._serve.work import ErrorResponse, M, StartWork, Work
 
-MOST_BODY_BYTES = 8 << 20
+MOST_BODY_BYTES = 32 << 20
 BODY_SECONDS = 30
 # Clients give up on a silent stream, and a long prompt can take minutes on a CPU.
 KEEP_ALIVE_SECONDS = 10

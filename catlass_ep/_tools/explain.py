@@ -11,7 +11,7 @@ from catlass_ep._engine.runners import why_no_plan, with_default_pool
 from catlass_ep._provider.library import GPU_EP_NAME, get_ep_name
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.records import NodeRecord
-from catlass_ep._provider.session import node_records, quiet_session_options
+from catlass_ep._provider.session import node_records, open_session, quiet_session_options
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -50,16 +50,23 @@ def explain(model: Any, options: Options | None = None) -> Explanation:
     """Opens a model (or a decoder's folder) and tells what runs each node, in the graph's order.
 
     The nodes are those that are left after onnxruntime's basic optimizations, such as constant folding.
-    Those in branches, in loops and in fused groups are listed one by one.
+    Those in branches, in loops and in fused groups are listed one by one. Those of a vision graph come last.
     """
     # These load onnx, which running a model does not need.
     from catlass_ep._tools.decoders import find_model
     from catlass_ep._tools.subgraphs import DistinctModel
+    from catlass_ep._tools.vision_graphs import vision_graph_of
 
+    vision = None
     if isinstance(model, str | os.PathLike):
         model = find_model(Path(model))[0]
         options = with_default_pool(model, checked_options(options))
-    return Explanation(DistinctModel(model).open(options, quiet_session_options))
+        vision = vision_graph_of(model)
+    nodes = Explanation(DistinctModel(model).open(options, quiet_session_options))
+    if vision:
+        # The rules were checked for both graphs as the decoder opened.
+        nodes += Explanation(open_session(vision.path, options, quiet_session_options()))
+    return nodes
 
 
 def _provider_of(node: NodeRecord) -> str:

@@ -10,7 +10,7 @@ import onnxruntime as ort
 from catlass_ep._base.cache import WEIGHTS_FOLDER_KEY
 from catlass_ep._base.graph_files import load_graph, subgraphs_of, weights_folder
 from catlass_ep._provider.options import Options
-from catlass_ep._provider.session import create_session, model_source, node_records
+from catlass_ep._provider.session import create_session, model_source, node_records, open_session
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
 
@@ -22,7 +22,8 @@ class DistinctModel:
     So the values of such a model are renamed. Nodes keep their names, since rules refer to those.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, checks_rules: bool = True) -> None:
+        self._open = create_session if checks_rules else open_session
         self.source = model_source(model)
         self._weights_folder: Path | None = None
         self._is_renamed = False
@@ -34,7 +35,7 @@ class DistinctModel:
         sess_options = new_session_options()
         if self._weights_folder:
             sess_options.add_session_config_entry(WEIGHTS_FOLDER_KEY, str(self._weights_folder))
-        session = create_session(self.source, options, sess_options)
+        session = self._open(self.source, options, sess_options)
         if self._is_renamed or not any(record.op_type in CONTROL_FLOW for record in node_records(session)):
             return session
         del session

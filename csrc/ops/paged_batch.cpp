@@ -67,6 +67,20 @@ void PagedBatch::describe(int64_t window, AttentionArgs& args, const int64_t* pa
   }
 }
 
+void PagedBatch::look_ahead(const int64_t* ahead, AttentionArgs& args) {
+  for (Sequence& sequence : args.sequences) {
+    const bool is_chain = sequence.shared_keys == INT64_MAX;
+    for (int64_t later = std::ssize(sequence.visible) - 1; Range& keys : sequence.visible) {
+      const int64_t most = is_chain ? later-- : 0;
+      if (*ahead < 0 || *ahead > most) {
+        fail("ahead holds ", *ahead, ", but needs 0 to ", most,
+             is_chain ? ", the new tokens after that one in its sequence" : " in a tree");
+      }
+      keys.end += *ahead++;
+    }
+  }
+}
+
 Heads PagedBatch::by_token(const void* data, DType type, int64_t head_stride, int64_t token_stride) {
   std::vector<int64_t>& starts = starts_.emplace_back(1);
   for (const int64_t queries : q_lens_) starts.push_back(starts.back() + queries * token_stride);

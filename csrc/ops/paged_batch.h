@@ -22,6 +22,8 @@ class PagedBatch {
 
   // Fills in the sequences. A token sees the cached keys and its ancestors: by default, all tokens before it.
   void describe(int64_t window, AttentionArgs& args, const int64_t* parents = nullptr) const;
+  // After that, lets each token also see as many of the following ones as `ahead` says.
+  static void look_ahead(const int64_t* ahead, AttentionArgs& args);
   // Views an array with one entry for each new token. The view is valid as long as this batch.
   Heads by_token(const void* data, DType type, int64_t head_stride, int64_t token_stride);
   // Likewise for a tensor [tokens, width], whose heads of `size` start at column `first`.

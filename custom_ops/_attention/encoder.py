@@ -6,7 +6,16 @@ import numpy as np
 import onnx_ir as ir
 
 from catlass_ep.custom_ops._attention.dot_product import SCALE_DOC, attend, emit_attention
-from catlass_ep.custom_ops._attention.rotary import RotaryScale, angles_of, emit_rotary, rotate
+from catlass_ep.custom_ops._attention.rotary import (
+    PairAxes,
+    Places,
+    RotaryScale,
+    angles_of,
+    emit_rotary,
+    emit_shifts,
+    rotate,
+    shifts_of,
+)
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, derive
 from catlass_ep.custom_ops._token_rows import EmittedRows
@@ -37,6 +46,8 @@ def encoder_attention(
             "Column `reach + clip(j - i, -reach, reach)` is added to the score of query i for key j.",
         ),
     ] = None,
+    places: Places = None,
+    pair_axes: PairAxes = None,
     *,
     num_heads: Annotated[int, "Hq, a multiple of Hkv."],
     scale: Annotated[float, SCALE_DOC] = 0.0,
@@ -50,18 +61,24 @@ def encoder_attention(
 ) -> Annotated[Array, Port(_FLOAT, "[tokens, Hq * D]", "The result.", "y")]:
     """An encoder's attention over whole sequences. There is no padding and no cache.
 
-    A token's position is its index within its sequence.
+    A token's position is its index within its sequence. With `places`, only those turn the queries and keys.
     """
     kv_heads = kv_heads or num_heads
     all_heads = num_heads + 2 * kv_heads
     size = qkv.shape[1] // all_heads
     results = []
-    for rows in np.split(qkv.astype(np.float64), q_lens.cumsum()[:-1]):
+    shifts = shifts_of(places, pair_axes)
+    for tokens in np.split(np.arange(len(qkv)), q_lens.cumsum()[:-1]):
+        rows = qkv[tokens].astype(np.float64)
         heads = rows.reshape(1, len(rows), all_heads, size).swapaxes(1, 2)
         q, k, v = np.split(heads, [num_heads, num_heads + kv_heads], axis=1)
         positions = np.arange(len(rows))
         if frequencies is not None:
-            q, k = (rotate(x, angles_of(positions, frequencies), rotary_scale, 0) for x in (q, k))
+            if isinstance(shifts, int):
+                angles = angles_of(positions, frequencies)
+            else:
+                angles = angles_of(0 * positions, frequencies, shifts[tokens])
+            q, k = (rotate(x, angles, rotary_scale, 0) for x in (q, k))
         y = attend(q, k, v, _bias(positions, distance_bias, causal, window), scale)
         results.append(y[0].swapaxes(0, 1).reshape(len(rows), num_heads * size))
     return np.concatenate(results)
@@ -100,7 +117,11 @@ def _encoder_attention_body(g: Builder, site: Site) -> list[ir.Value]:
     positions = g.range(g.size(k, 2))
     if frequencies := site.inputs.get("frequencies"):
         for_each_sequence = g("Expand", positions, g("Shape", by_head, end=2))
-        q, k = (emit_rotary(g, site, x, for_each_sequence, frequencies) for x in (q, k))
+        if shifts := emit_shifts(g, site, g.size(site.inputs["qkv"], 0)):
+            shifts = rows.by_sequence(shifts)
+            lacks_places = g("Equal", g.size(site.inputs["places"], 0), 0)
+            for_each_sequence = g("Where", lacks_places, for_each_sequence, 0)
+        q, k = (emit_rotary(g, site, x, for_each_sequence, frequencies, shifts) for x in (q, k))
     y = emit_attention(g, q, k, v, _emit_bias(g, site, positions, rows.lengths), site.attributes["scale"])
     return [rows.as_given(g("Reshape", g("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]))]
 

@@ -14,8 +14,14 @@ from catlass_ep.custom_ops._attention.kv_cache import (
     output_width,
     stored,
 )
-from catlass_ep.custom_ops._attention.paged_tokens import EmittedTokens, PagedTokens, Parents, Positions
-from catlass_ep.custom_ops._attention.rotary import FREQUENCIES, Interleaved, RotaryScale
+from catlass_ep.custom_ops._attention.paged_tokens import (
+    Ahead,
+    EmittedTokens,
+    PagedTokens,
+    Parents,
+    Positions,
+)
+from catlass_ep.custom_ops._attention.rotary import FREQUENCIES, Interleaved, PairAxes, Places, RotaryScale
 from catlass_ep.custom_ops._attention.sequences import BLOCK_TABLE
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Dims, Op, Port, Site, derive
@@ -41,6 +47,9 @@ def paged_attention(
     sinks: Sinks = None,
     positions: Positions = None,
     parents: Parents = None,
+    ahead: Ahead = None,
+    places: Places = None,
+    pair_axes: PairAxes = None,
     *,
     settings: AttentionAttributes,
 ) -> Annotated[

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from catlass_ep.custom_ops._attention.cached import emit_growth, growth_at
 from catlass_ep.custom_ops._attention.dot_product import attend
 from catlass_ep.custom_ops._attention.kv_cache import emit_read, read
-from catlass_ep.custom_ops._attention.rotary import angles_of, emit_rotary, rotate
+from catlass_ep.custom_ops._attention.rotary import angles_of, emit_rotary, emit_shifts, rotate, shifts_of
 from catlass_ep.custom_ops._attention.sequences import emit_ragged
 from catlass_ep.custom_ops._builder import Builder
 from catlass_ep.custom_ops._definition import Array, Port, Site
@@ -24,6 +24,14 @@ Parents = Annotated[
         "[tokens], or empty",
         "The earlier new token that each follows, counted within its sequence, or -1 for the last cached "
         "token. By default each follows the one before.",
+    ),
+]
+Ahead = Annotated[
+    Array | None,
+    Port(
+        ("int64",),
+        "[tokens], or empty",
+        "How many of the new tokens after it each token sees too, as in an image. Not for a tree.",
     ),
 ]
 
@@ -65,7 +73,8 @@ class PagedTokens:
             return heads
         if frequencies.ndim == 2:
             frequencies = frequencies[self._sequences]
-        angles = angles_of(self._given("positions", self._depths), frequencies)[:, None]
+        shifts = shifts_of(self._arguments.get("places"), self._arguments.get("pair_axes"))
+        angles = angles_of(self._given("positions", self._depths), frequencies, shifts)[:, None]
         settings = self._arguments["rotary_scale"], self._arguments["rotary_interleaved"]
         return rotate(heads.astype(np.float64), angles, *settings)
 
@@ -81,6 +90,9 @@ class PagedTokens:
         seen = self._paths
         if arguments["window"]:
             seen = seen & (seen.cumsum(axis=1) > self._depths[:, None] + 1 - arguments["window"])
+        distances = np.arange(seen.shape[1]) - self._keys[:, None]
+        ahead = self._given("ahead", np.zeros_like(self._keys))
+        seen = seen | ((distances > 0) & (distances <= ahead[:, None]))
         settings = arguments["scale"], arguments["softcap"], arguments.get("sinks")
         y: Array = np.zeros(q.shape)
         for sequence, length in enumerate(arguments["kv_lens"]):
@@ -122,6 +134,8 @@ class EmittedTokens:
         self._slots = g("Concat", self._column(pages), self._column(g("Mod", keys, page)), axis=1)
 
         all_keys = g.range(g("ReduceMax", g("Pad", kv_lens, [1, 0])))
+        self._keys = keys
+        self._all_keys = all_keys
         if "parents" not in site.inputs:
             self._paths = g("LessOrEqual", all_keys, self._column(keys))
             self._depths = keys
@@ -150,7 +164,8 @@ class EmittedTokens:
             frequencies = g("Gather", frequencies, self._sequences)
         batch = g("Unsqueeze", g("Transpose", heads, perm=[1, 0, 2]), [0])
         positions = g("Unsqueeze", self._given("positions", self._depths), [0])
-        turned = emit_rotary(g, self._site, batch, positions, frequencies)
+        shifts = emit_shifts(g, self._site, self._count)
+        turned = emit_rotary(g, self._site, batch, positions, frequencies, shifts)
         return g("Transpose", g("Squeeze", turned, [0]), perm=[1, 0, 2])
 
     def written(self, pool: ir.Value, new: ir.Value) -> ir.Value:
@@ -163,6 +178,10 @@ class EmittedTokens:
         if window := self._site.attributes["window"]:
             keys_to_end = g("CumSum", g.cast(seen, ir.DataType.INT64), 1, reverse=1)
             seen = g("And", seen, g("LessOrEqual", keys_to_end, window))
+        if "ahead" in self._site.inputs:
+            distances = g("Sub", self._all_keys, self._column(self._keys))
+            ahead = self._column(self._given("ahead", g("Mul", self._keys, 0)))
+            seen = g("Or", seen, g("And", g("Greater", distances, 0), g("LessOrEqual", distances, ahead)))
         keys, values = (emit_read(g, pool, cache) for pool in pools)
         y = emit_ragged(
             g, self._site, emit_growth(g, self._site, q, self._depths, [1, 2]), keys, values, seen

@@ -13,10 +13,33 @@ FREQUENCIES = Port(
 )
 Interleaved = Annotated[int, "0 pairs elements (i, i + R), and 1 pairs (2i, 2i + 1)."]
 RotaryScale = Annotated[float, "Multiplies the cosines and sines."]
+Places = Annotated[
+    Array | None, Port(("int64",), "[tokens, 2], or empty", "Each token's row and column in an image.")
+]
+PairAxes = Annotated[
+    Array | None,
+    Port(("int64",), "[R]", "What each rotary pair adds to a position: 0 nothing, 1 the row, 2 the column."),
+]
 
 
-def angles_of(positions: Array, frequencies: Array) -> Array:
-    return np.asarray(positions[..., None].astype(np.float32) * frequencies, np.float64)
+def shifts_of(places: Array | None, pair_axes: Array | None) -> Array | int:
+    """What the places add to the positions: [tokens, R], or 0."""
+    if places is None or places.size == 0:
+        return 0
+    return np.pad(places, [(0, 0), (1, 0)])[:, pair_axes]
+
+
+def emit_shifts(g: Builder, site: Site, tokens: ir.Value) -> ir.Value | None:
+    """The same as floats, for this number of tokens."""
+    if "places" not in site.inputs:
+        return None
+    # The added rows show only behind an empty input.
+    padded = g("Pad", g.cast(site.inputs["places"]), g("Concat", [0, 1], tokens, [0], axis=0))
+    return g("Gather", g.slice(padded, 0, [0], tokens), site.inputs["pair_axes"], axis=1)
+
+
+def angles_of(positions: Array, frequencies: Array, shifts: Array | int = 0) -> Array:
+    return np.asarray((positions[..., None] + shifts).astype(np.float32) * frequencies, np.float64)
 
 
 def rotate(x: Array, angles: Array, factor: float, interleaved: int) -> Array:
@@ -34,11 +57,17 @@ def rotate(x: Array, angles: Array, factor: float, interleaved: int) -> Array:
 
 
 def emit_rotary(
-    g: Builder, site: Site, heads: ir.Value, positions: ir.Value, frequencies: ir.Value
+    g: Builder,
+    site: Site,
+    heads: ir.Value,
+    positions: ir.Value,
+    frequencies: ir.Value,
+    shifts: ir.Value | None = None,
 ) -> ir.Value:
-    """``heads`` is [B, heads, S, D], ``positions`` [B, S], and ``frequencies`` broadcasts to [B, S, R]."""
+    """``heads`` is [B, heads, S, D], and ``positions`` [B, S]. The rest broadcasts to [B, S, R]."""
     factor = site.attributes["rotary_scale"]
-    angles = g("Mul", g("Unsqueeze", g.cast(positions), [2]), frequencies)
+    column = g("Unsqueeze", g.cast(positions), [2])
+    angles = g("Mul", g("Add", column, shifts) if shifts else column, frequencies)
     turned = g("Mul", g.size(frequencies, -1), [2])
     rotated = g(
         "RotaryEmbedding",

@@ -8,7 +8,13 @@ import onnx_ir as ir
 
 from catlass_ep.custom_ops._attention.cached import AttentionAttributes, EmittedMask, Masked
 from catlass_ep.custom_ops._attention.kv_cache import CACHE_TYPES, emit_head_size
-from catlass_ep.custom_ops._attention.paged_tokens import EmittedTokens, PagedTokens, Parents, Positions
+from catlass_ep.custom_ops._attention.paged_tokens import (
+    Ahead,
+    EmittedTokens,
+    PagedTokens,
+    Parents,
+    Positions,
+)
 from catlass_ep.custom_ops._attention.rotary import FREQUENCIES
 from catlass_ep.custom_ops._attention.sequences import BLOCK_TABLE
 from catlass_ep.custom_ops._builder import Builder
@@ -38,13 +44,14 @@ def shared_attention(
         Array | None,
         Port(("int64",), "[n]", "With pages: `q` has only these new tokens. One that repeats has one query."),
     ] = None,
+    ahead: Ahead = None,
     *,
     settings: AttentionAttributes,
 ) -> Annotated[Array, Port(_FLOAT, "that of `q`", "The result.", "y", like="q")]:
     """Attention over the cache that a CachedAttention or a PagedAttention has just written.
 
     The op serves a layer that has no keys and values of its own, as the later layers of Gemma 4.
-    `positions` and `parents` go with pages, and must be those that the PagedAttention got.
+    `positions`, `parents` and `ahead` go with pages, and must be those that the PagedAttention got.
     """
     arguments = locals() | vars(settings)
     heads = q.astype(np.float64).reshape(*q.shape[:-1], settings.num_heads, q.shape[-1] // settings.num_heads)

@@ -32,6 +32,7 @@ _TEMPLATES = (_TEMPLATE, *(f"additional_chat_templates/{name}.jinja" for name in
 # A model that also sees images may keep its template only here, for its processor.
 _PROCESSOR_TEMPLATE = "chat_template.json"
 TOKENIZER_SOURCES = ("tokenizer.json", *_VOCABULARIES, *_SETTINGS, *_TEMPLATES, _PROCESSOR_TEMPLATE)
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 # onnxruntime-genai knows the general class of tokenizers only by its older name.
 _GENERAL_CLASS = "PreTrainedTokenizerFast"
 # transformers makes a list of this length before we can look at it.
@@ -124,6 +125,19 @@ def resolve_tokenizer(location: Location, config: Any) -> Any:
     if not tokenizer.chat_template and (path := location.find(_PROCESSOR_TEMPLATE)):
         tokenizer.chat_template = Fields.read(path).get("chat_template", str)
     return tokenizer
+
+
+def resolve_image_processor(location: Location, class_name: str) -> dict[str, Any]:
+    """The settings of the model's processor and of its image processor, which is of this class."""
+    found = {file: read_json(path) for file in _PROCESSOR_FILES if (path := location.find(file))}
+    around = found.get(_PROCESSOR_FILES[0], {})
+    if "image_processor" not in around and _PROCESSOR_FILES[1] not in found:
+        location.check_absent(*_PROCESSOR_FILES)
+        raise InputError(f"{location.name} has no {_PROCESSOR_FILES[1]}, which says how to prepare images")
+    with _transformers(f"the processor of {location.name}") as (transformers, folder):
+        for file, content in found.items():
+            (folder / file).write_text(json.dumps(content))
+        return around | dict(getattr(transformers, class_name).from_pretrained(folder).to_dict())
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ FAMILIES = {
     "lfm2_moe": Family("Lfm2MoeForCausalLM", lfm2_moe),
     "olmo3": Family("Olmo3ForCausalLM", olmo3),
     "smollm3": Family("SmolLM3ForCausalLM", smollm3),
+    "idefics3": Family("Idefics3ForConditionalGeneration"),
+    "smolvlm": Family("SmolVLMForConditionalGeneration"),
     "deepseek_v2": Family("DeepseekV2ForCausalLM", sparse.deepseek_v2),
     "deepseek_v3": Family("DeepseekV3ForCausalLM", sparse.deepseek_v3),
 }
@@ -75,9 +77,8 @@ _ONLY_VALUES = {
 # transformers copies these into rope_parameters, where the families read them.
 _ROTARY_FIELDS = ("rope_theta", "partial_rotary_factor", "original_max_position_embeddings")
 # The tensors of the parts that take images and sound.
-OTHER_SENSES = (
-    r"^(model\.)?(visual|(vision|audio)_tower|vision_embedder|multi_modal_projector|embed_(vision|audio))\."
-)
+VISION = r"^(model\.)?(visual|vision_(tower|model|embedder)|multi_modal_projector|connector|embed_vision)\."
+HEARING = r"^(model\.)?(audio_tower|embed_audio)\."
 
 
 def family_of(name: str, config: Mapping[str, Any]) -> Family:
@@ -103,7 +104,7 @@ def read_config(name: str, config: dict[str, Any]) -> tuple[DecoderConfig, list[
             # The model with images has a head of its own, whose logits transformers does not cap.
             text["final_logit_softcapping"] = None
         decoder, unread = read_config(name, text)
-        names = replace(decoder.names, ignored=f"{decoder.names.ignored}|{OTHER_SENSES}")
+        names = replace(decoder.names, ignored=f"{decoder.names.ignored}|{VISION}|{HEARING}")
         return replace(decoder, names=names), unread
     fields = ConfigFields(where, config)
     decoder = family.read(fields)

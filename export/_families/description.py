@@ -149,8 +149,8 @@ class ScoreHead:
 class Names:
     """The checkpoint's modules. A single name in ``qkv``, or in a gated ``mlp_in``, is a fused matrix."""
 
-    # The first that fits is used. The last two are those of a model that also sees images.
-    roots: tuple[str, ...] = ("model.", "language_model.model.", "model.language_model.")
+    # The first that fits is used. The last three are those of a model that also sees images.
+    roots: tuple[str, ...] = ("model.", "language_model.model.", "model.language_model.", "model.text_model.")
     embedding: str = "embed_tokens"
     embedding_norm: str = ""  # if there is one, it also serves as the norm before the first mixer
     positions: str = ""

@@ -1,8 +1,11 @@
 """Gives a paged graph the optional inputs and the further outputs of a step (see _engine/step.py)."""
 
+from functools import partial
+
 import numpy as np
 import onnx_ir as ir
 
+from catlass_ep._base.arrays import Array
 from catlass_ep._model import graph_names as names
 from catlass_ep.custom_ops import (
     OPS,
@@ -25,19 +28,10 @@ _SLOTS_AXIS = "guess_slots"
 def add_step_io(model: ir.Model, store: ModelStore) -> None:
     """While the new inputs are empty, as they are by default, the graph computes what it did before."""
     graph = model.graph
-    builder = GraphBuilder(store, "fp32")
-    builder.graph = graph
+    builder = _builder_on(graph, store)
     choose_rows_early(builder)
     inputs = {value.name: value for value in graph.inputs}
-
-    def optional(name: str, dtype: type[np.generic], *sizes: int | str) -> ir.Value:
-        # An initializer that is also an input is an optional input with a default.
-        shape = [0, *(0 if isinstance(size, str) else size for size in sizes)]
-        value = builder.constant(name, np.zeros(shape, dtype))
-        value.shape = ir.Shape([f"given_{name}", *sizes])
-        graph.inputs.append(value)
-        return value
-
+    optional = partial(_optional_input, builder)
     # A graph with learned positions has that input already, and no rotary embedding.
     ports = {} if names.POSITIONS in inputs else {"positions": optional(names.POSITIONS, np.int64)}
     mixers = [state.producer() for state in graph.outputs[1:]]
@@ -80,6 +74,39 @@ def add_step_io(model: ir.Model, store: ModelStore) -> None:
         output.name = name
         graph.outputs.append(output)
     graph.sort()
+
+
+def add_image_inputs(model: ir.Model, store: ModelStore, sees_ahead: str, pair_axes: Array | None) -> None:
+    """Further optional inputs, for a decoder that treats an image's tokens otherwise than a text's.
+
+    They see each other in the layers that ``sees_ahead`` names: none, the windowed ones, or all.
+    """
+    builder = _builder_on(model.graph, store)
+    attentions = [node for node in model.graph if node.op_type in _ATTENTION_OPS]
+    if sees_ahead != "none":
+        ahead = _optional_input(builder, names.AHEAD, np.int64)
+        for node in attentions:
+            if sees_ahead == "all" or node.attributes.get_int("window"):
+                _connect(node, {"ahead": ahead})
+    if pair_axes is not None:
+        places = _optional_input(builder, names.PLACES, np.int64, 2)
+        for node in attentions:
+            _connect(node, {"places": places, "pair_axes": builder.constant("pair_axes", pair_axes)})
+
+
+def _builder_on(graph: ir.Graph, store: ModelStore) -> GraphBuilder:
+    builder = GraphBuilder(store, "fp32")
+    builder.graph = graph
+    return builder
+
+
+def _optional_input(builder: GraphBuilder, name: str, dtype: type[np.generic], *sizes: int | str) -> ir.Value:
+    """An initializer that is also an input is an optional input with a default."""
+    shape = [0, *(0 if isinstance(size, str) else size for size in sizes)]
+    value = builder.constant(name, np.zeros(shape, dtype))
+    value.shape = ir.Shape([f"given_{name}", *sizes])
+    builder.graph.inputs.append(value)
+    return value
 
 
 def _connect(node: ir.Node, values: dict[str, ir.Value]) -> None:

@@ -34,8 +34,9 @@ def choose_rows_early(builder: GraphBuilder) -> None:
         for value in filter(_has_all_tokens, node.outputs):
             value.shape = ir.Shape([LOGITS_AXIS, *dims_of(value)[1:]])
         if node.op_type == shared_attention.name:
-            node.resize_inputs(len(shared_attention.inputs))
-            node.replace_input_with([port.name for port in shared_attention.inputs].index("rows"), rows)
+            port = [port.name for port in shared_attention.inputs].index("rows")
+            node.resize_inputs(port + 1)
+            node.replace_input_with(port, rows)
     graph.sort()
 
 

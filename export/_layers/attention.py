@@ -128,16 +128,17 @@ class EncoderAttention(Attention):
         interface = self.parts.interface
         settings = self.settings
         rotation = interface.rotation(settings.rotary)
+        # No encoder has interleaved pairs.
+        rotation.pop("rotary_interleaved", None)
         return self.parts.builder.ours(
             encoder_attention,
             self.name,
             qkv=qkv,
             q_lens=interface.q_lens,
-            frequencies=rotation["frequencies"],
             num_heads=settings.heads,
             scale=settings.scale,
             kv_heads=settings.kv_heads,
             causal=int(settings.causal),
             window=settings.window,
-            rotary_scale=rotation["rotary_scale"],
+            **rotation,
         )[0]

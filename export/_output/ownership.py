@@ -8,11 +8,12 @@ from pathlib import Path
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_json
-from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, GUESSER_FILE, is_our_export
+from catlass_ep._model.folder import FURTHER_TOKENS_GRAPH, GUESSER_FILE, VISION_GRAPH, is_our_export
 from catlass_ep._model.tokenizer_files import TOKENIZER_FILES
 
 _RECORD = ".catlass_ep.json"
 _MODEL_FILES = ("model.onnx", "model.onnx.data", "genai_config.json", GUESSER_FILE)
+_VISION_FILES = (VISION_GRAPH, f"{VISION_GRAPH}.data")
 
 
 def _digest(content: bytes) -> str:
@@ -27,7 +28,9 @@ def write_recorded(folder: Path, files: Mapping[str, bytes]) -> None:
     (folder / _RECORD).write_text(json.dumps(digests, indent=2) + "\n")
 
 
-def earlier_files(folder: Path, new: Mapping[str, bytes], is_copy: Callable[[str, bytes], bool]) -> list[str]:
+def earlier_files(
+    folder: Path, new: Mapping[str, bytes], is_copy: Callable[[str, bytes], bool], writes_vision: bool = False
+) -> list[str]:
     """The tokenizer files, the guesser and the further graphs of an earlier export.
 
     It fails if a file of the user's own is in the way.
@@ -45,6 +48,8 @@ def earlier_files(folder: Path, new: Mapping[str, bytes], is_copy: Callable[[str
         if record.get(name) == _digest(content) or (has_copies and is_copy(name, content))
     ]
     in_the_way = [name for name in _MODEL_FILES if not is_export and os.path.lexists(folder / name)]
+    if not is_our_export(folder / VISION_GRAPH):
+        in_the_way += [name for name in _VISION_FILES if writes_vision and os.path.lexists(folder / name)]
     # A template file is not replaced, but it would be used in place of the new tokenizer's own.
     used = [*new, "chat_template.jinja"] if new else []
     in_the_way += [
@@ -56,4 +61,5 @@ def earlier_files(folder: Path, new: Mapping[str, bytes], is_copy: Callable[[str
             "move that away, or export to another folder"
         )
     graphs = [*folder.glob(f"paged-{'[0-9a-f]' * 16}.onnx"), folder / FURTHER_TOKENS_GRAPH]
-    return [*ours, GUESSER_FILE, *(path.name for path in graphs if is_our_export(path))]
+    vision = _VISION_FILES if is_our_export(folder / VISION_GRAPH) else ()
+    return [*ours, *vision, GUESSER_FILE, *(path.name for path in graphs if is_our_export(path))]

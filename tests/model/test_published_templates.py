@@ -25,7 +25,7 @@ from replies import (
 )
 
 from catlass_ep import InputError
-from catlass_ep._model.messages import Conversation, checked_messages
+from catlass_ep._model.messages import Conversation, conversation_of
 from catlass_ep._model.replies.plan import ReplyPlan, Tool
 from catlass_ep._model.replies.writer import write_calls
 
@@ -97,7 +97,7 @@ def written_reply(tokenizer, tools, *functions):
     """The prompt from where the model's turn begins."""
     asked = prompt_text(tokenizer, Conversation(said("QUESTION"), tools))
     answered = prompt_text(
-        tokenizer, Conversation(checked_messages(said("QUESTION") + tool_turn(*functions)), tools)
+        tokenizer, Conversation(conversation_of(said("QUESTION") + tool_turn(*functions)).messages, tools)
     )
     ends = [text.rpartition("QUESTION")[2] for text in (asked, answered)]
     shared = os.path.commonprefix(ends)  # noqa: RUF071
@@ -183,7 +183,7 @@ def test_every_part_of_a_conversation_reaches_the_prompt(name, templates, tmp_pa
         *said("THANKS"),
     ]
     tools = [*AWKWARD_TOOLS, {"type": "function", "function": {"name": "BARE"}}] if name in CALLING else []
-    prompt = prompt_text(tokenizer, Conversation(checked_messages(messages), tools))
+    prompt = prompt_text(tokenizer, Conversation(conversation_of(messages).messages, tools))
     words = ["FIRST-RULE", "PART-A", "PART-B", "QUESTION", "AGAIN", "BESIDE", "ANSWER", "LATE-RULE", "THANKS"]
     words += ["GREETING", "HURRY"]
     words += [f"{kind}{index}" for kind in ("ARGUMENT-", "RESULT-call_") for index in range(3)]
@@ -202,7 +202,7 @@ def test_reasoning_in_a_tool_loop_gives_the_ids_of_transformers(name, field, tem
     theirs = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path).apply_chat_template(
         messages, AWKWARD_TOOLS[1:], add_generation_prompt=True
     )
-    conversation = Conversation(checked_messages(messages), AWKWARD_TOOLS[1:])
+    conversation = Conversation(conversation_of(messages).messages, AWKWARD_TOOLS[1:])
     assert tokenizer.encode_chat(conversation) == theirs["input_ids"]
     assert "THOUGHT" in prompt_text(tokenizer, conversation)
 
@@ -214,13 +214,13 @@ def test_text_beside_a_call_of_gpt_oss_gives_the_ids_of_transformers(templates, 
     theirs = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path).apply_chat_template(
         messages, add_generation_prompt=True
     )
-    assert tokenizer.encode_chat(Conversation(checked_messages(messages))) == theirs["input_ids"]
+    assert tokenizer.encode_chat(conversation_of(messages)) == theirs["input_ids"]
 
 
 def test_any_other_template_shows_a_tool_loop_or_refuses_it(templates, tmp_path):
-    messages = checked_messages(
+    messages = conversation_of(
         said("QUESTION") + tool_turn({"name": "files", "arguments": {"a": "ARGUMENT"}})
-    )
+    ).messages
     shown = 0
     for name in templates.keys() - {"README", *CALLING}:
         try:

@@ -15,7 +15,7 @@ from catlass_ep._engine.params import SamplingParams
 from catlass_ep._model.encoder_texts import TextSettings
 from catlass_ep._model.folder import ModelFolder
 from catlass_ep._model.graph_names import SAMPLING
-from catlass_ep._model.messages import checked_messages, checked_tools
+from catlass_ep._model.messages import checked_tools, conversation_of
 from catlass_ep._model.sampling_defaults import read_sampling
 
 
@@ -64,10 +64,10 @@ TOOL = {"function": {"name": "f"}}
 @pytest.mark.parametrize(
     ("check", "given", "words"),
     [
-        (checked_messages, [{"role": "user", "content": ""}, {"content": ""}], "has no messages[1].role"),
-        (checked_messages, [{"role": "user", "thinking": 1}], "messages[0].thinking is 1"),
-        (checked_messages, [{"role": "assistant", "tool_calls": [{}]}], "messages[0].tool_calls[0].function"),
-        (checked_messages, [{"role": "assistant", "tool_calls": [CALL]}], "[1], but must be a JSON object"),
+        (conversation_of, [{"role": "user", "content": ""}, {"content": ""}], "has no messages[1].role"),
+        (conversation_of, [{"role": "user", "thinking": 1}], "messages[0].thinking is 1"),
+        (conversation_of, [{"role": "assistant", "tool_calls": [{}]}], "messages[0].tool_calls[0].function"),
+        (conversation_of, [{"role": "assistant", "tool_calls": [CALL]}], "[1], but must be a JSON object"),
         (checked_tools, [{"function": {"name": "f", "parameters": 1}}], "tools[0].function.parameters is 1"),
         (checked_tools, TOOL, "but must be a valid list"),
         (checked_tools, (TOOL, TOOL), "the same name"),

@@ -11,6 +11,7 @@ from catlass_ep._engine.step import Span
 # Why a snapshot is taken at a length.
 PROMPT_END = "prompt end"  # the next turn's prompt may tokenize the answer differently
 HISTORY = "history"  # the next turn's prompt has this one's tokens up to here
+IMAGE_END = "image end"  # another question may follow the last image
 BRANCH = "branch"  # an earlier prompt had the same tokens up to here
 
 

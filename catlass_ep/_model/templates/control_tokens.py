@@ -20,6 +20,9 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._model.messages import Conversation, Message
 from catlass_ep._model.templates.template import ChatTemplate
 
+# Adds the images' text, with its control tokens, to a rendered prompt.
+FillIn = Callable[[str], str]
+
 # Tokens like <|user|> count as control tokens, although some tokenizers do not mark them as special.
 _IN_VERTICAL_BARS = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
 _PUNCTUATION = re.compile(r"[^\w\s]")
@@ -51,7 +54,9 @@ class ControlTokens:
         secret = uuid.uuid4().hex
         self._aliases = {text: f"<{secret}:{id_}>" for text, id_ in self._ids.items()}
 
-    def encode(self, conversation: Conversation, encode: Callable[[str], list[int]]) -> list[int]:
+    def encode(
+        self, conversation: Conversation, encode: Callable[[str], list[int]], fill_in: FillIn | None = None
+    ) -> list[int]:
         """Returns the prompt's token ids. Only the template's own text becomes control tokens or markers."""
         rendered = self._template.render(conversation)
         ids = encode(rendered)
@@ -63,8 +68,9 @@ class ControlTokens:
         has_forged_marker = self._plain_pattern.findall(rendered) != self._plain_pattern.findall(masked)
         if not (has_forged_token or has_forged_marker):
             self._template.check(conversation)
-            return ids
+            return encode(fill_in(rendered)) if fill_in else ids
         self._template.check(masked_conversation)
+        masked = fill_in(masked) if fill_in else masked
         aliased = self._pattern.sub(lambda found: self._aliases[found[0]], masked)
         return self._encode_aliased(self._unmasked(aliased, masks))
 

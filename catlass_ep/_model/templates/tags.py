@@ -34,12 +34,18 @@ class TaggedConversation:
         content = message["content"]
         tagged = dict(message)
         if isinstance(content, list):
-            tagged["content"] = [{**part, "text": part["text"] + self._new_tag(name)} for part in content]
+            tagged["content"] = [self._tagged_part(part, name) for part in content]
         elif content:
             tagged["content"] = content + self._new_tag(name)
         if "tool_calls" in message:
             tagged["tool_calls"] = [self._tagged_call(call, name) for call in message["tool_calls"]]
         return tagged
+
+    def _tagged_part(self, part: Message, message_name: str) -> Message:
+        # A template writes its marker for an image, and the markers are counted later.
+        return (
+            part if part["type"] == "image" else {**part, "text": part["text"] + self._new_tag(message_name)}
+        )
 
     def _tagged_call(self, call: Message, message_name: str) -> Message:
         function = call["function"]

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field
 from catlass_ep._base.validation import JsonObject, ListOf, must_be
 from catlass_ep._engine.params import Count
 from catlass_ep._model.templates.choice import ReasoningEffort
-from catlass_ep._serve.bodies import ONLY_TEXT, by_type, not_implemented, text_as_list
+from catlass_ep._serve.bodies import NO_FILES, by_type, not_implemented, text_as_list
 from catlass_ep._serve.json_text import Json
 from catlass_ep._serve.sampling import SamplingBody, Stops
 
@@ -16,6 +16,14 @@ _AS_TEXT_BLOCK = text_as_list(type="text")
 
 class Text(JsonObject):
     text: str
+
+
+class _ImageData(JsonObject):
+    data: str
+
+
+class Image(JsonObject):
+    source: Annotated[_ImageData, by_type({"base64": _ImageData}, "the server fetches and stores no image")]
 
 
 class Thinking(JsonObject):
@@ -37,7 +45,8 @@ class ToolReference(JsonObject):
 
 
 _ResultBlock = Annotated[
-    Text | ToolReference, by_type({"text": Text, "tool_reference": ToolReference}, ONLY_TEXT)
+    Text | Image | ToolReference,
+    by_type({"text": Text, "image": Image, "tool_reference": ToolReference}, NO_FILES),
 ]
 
 
@@ -53,9 +62,10 @@ class ToolChange(JsonObject):
     tool: ToolReference
 
 
-Block = Text | Thinking | ToolUse | ToolResult | ToolChange
+Block = Text | Image | Thinking | ToolUse | ToolResult | ToolChange
 _BLOCKS: dict[str, type[JsonObject]] = {
     "text": Text,
+    "image": Image,
     "thinking": Thinking,
     "redacted_thinking": Thinking,
     "tool_use": ToolUse,
@@ -71,7 +81,7 @@ class _Effort(JsonObject):
 
 class Message(JsonObject):
     role: Literal["user", "assistant", "system"]
-    content: Annotated[ListOf[Annotated[Block, by_type(_BLOCKS, ONLY_TEXT)]], _AS_TEXT_BLOCK]
+    content: Annotated[ListOf[Annotated[Block, by_type(_BLOCKS, NO_FILES)]], _AS_TEXT_BLOCK]
     # Only a system message has these two.
     clear_at: Literal["never", "next_user_message"] = "never"
     output_config: _Effort = _Effort()
@@ -132,7 +142,7 @@ class _Resumption(JsonObject):
     type: Literal["disabled"]
 
 
-_SystemBlock = Annotated[Text, by_type({"text": Text}, ONLY_TEXT)]
+_SystemBlock = Annotated[Text, by_type({"text": Text}, "a system prompt has only text")]
 _OwnTool = Annotated[Tool, by_type({"custom": Tool}, "the server has no tools of its own", "custom")]
 
 

@@ -7,6 +7,7 @@ from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._model.messages import as_paragraphs
 from catlass_ep._serve.anthropic.body import (
     Body,
+    Image,
     Message,
     Text,
     Thinking,
@@ -18,13 +19,19 @@ from catlass_ep._serve.anthropic.body import (
 )
 from catlass_ep._serve.blocks import unsealed
 from catlass_ep._serve.errors import Refusal
-from catlass_ep._serve.history import History, function_tool
+from catlass_ep._serve.history import History, Part, function_tool, image_part
 from catlass_ep._serve.json_text import Json
 
 # Claude Code starts its system prompt with this line for Anthropic's accounts. It differs between
 # conversations, so nothing after it could be reused from the cache.
 _BILLING_LINE = "x-anthropic-billing-header:"
-_ROLE_OF_BLOCK = {Thinking: "assistant", ToolUse: "assistant", ToolResult: "user", ToolChange: "system"}
+_ROLE_OF_BLOCK = {
+    Image: "user",
+    Thinking: "assistant",
+    ToolUse: "assistant",
+    ToolResult: "user",
+    ToolChange: "system",
+}
 
 
 def chat_input(body: Body, thinks_by_default: bool) -> ChatInput:
@@ -70,28 +77,31 @@ def _check_roles(index: int, message: Message) -> None:
 
 
 def _add_message(history: History, message: Message) -> None:
-    texts = []
+    parts = []
     for block in message.content:
         match block:
-            case Text():
-                texts.append(block.text)
+            case Text() | Image():
+                parts.append(_part_of(block))
             case Thinking():
                 history.add_reasoning(block.thinking or unsealed(block.signature))
             case ToolUse():
                 history.add_call(block.id, block.name, block.input)
             case ToolResult():
-                history.add_result(block.tool_use_id, _result_texts(block))
-    if texts:
-        history.add_message(message.role, texts)
+                history.add_result(block.tool_use_id, _result_parts(block))
+    if parts:
+        history.add_message(message.role, parts)
 
 
-def _result_texts(result: ToolResult) -> list[str]:
-    texts = [
-        block.text if isinstance(block, Text) else f"You can now call the tool {block.name}."
-        for block in result.content
-    ]
+def _part_of(block: Text | Image | ToolReference) -> Part:
+    if isinstance(block, Image):
+        return image_part(f"data:;base64,{block.source.data}")
+    return block.text if isinstance(block, Text) else f"You can now call the tool {block.name}."
+
+
+def _result_parts(result: ToolResult) -> list[Part]:
+    parts = list(map(_part_of, result.content))
     has_failed = result.is_error or result.status == "failed"
-    return ["The call failed.", *texts] if has_failed else texts
+    return ["The call failed.", *parts] if has_failed else parts
 
 
 def _take_prefill(messages: list[Json]) -> str:

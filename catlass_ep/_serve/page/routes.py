@@ -18,6 +18,7 @@ _FILES = {
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", "text/javascript"),
     "/api.js": ("api.js", "text/javascript"),
+    "/pictures.js": ("pictures.js", "text/javascript"),
     "/turns.js": ("turns.js", "text/javascript"),
 }
 _HEADERS = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._model.messages import checked_messages
+from catlass_ep._model.messages import conversation_of
 
 _NUMBER = ((int, float), "a number")
 _WHOLE = ((int,), "a whole number")
@@ -17,6 +17,7 @@ _WHOLE = ((int,), "a whole number")
 FIELDS: dict[str, tuple[tuple[type, ...], str]] = {
     "prompt": ((str,), "text"),
     "messages": ((list,), "a list of objects with a role and a content"),
+    "image": ((str, list), "a path or a list of paths"),
     "system": ((str,), "text"),
     "stop": ((str, list), "text or a list of texts"),
     "max_new_tokens": _WHOLE,
@@ -78,7 +79,9 @@ def _refuse_typos(further: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     candidates = _LONG_NAMES if {"prompt", "messages"} & set(own) else ("prompt", "messages")
     for name in further:
         near = difflib.get_close_matches(name.lower(), candidates, n=1, cutoff=0.8)
-        meant = field_named(name) or next(iter(near), None)
+        meant = field_named(name.removesuffix("s") if name.lower() == "images" else name) or next(
+            iter(near), None
+        )
         if meant and meant not in own:
             raise InputError(f"it has a field {name[:40]!r}; did you mean '{meant}'?")
 
@@ -98,5 +101,9 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
     if "messages" in fields:
         if "system" in fields:
             raise InputError("it has messages and system; make the system's text the first of the messages")
-        fields["messages"] = checked_messages(fields["messages"])
+        if "image" in fields:
+            raise InputError("it has messages and image; make the image a part of a message")
+        fields["messages"] = conversation_of(fields["messages"])
+    if isinstance(fields.get("image"), str):
+        fields["image"] = [fields["image"].strip()] if fields["image"].strip() else []
     return fields

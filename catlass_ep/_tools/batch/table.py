@@ -90,6 +90,6 @@ def _value(name: str, cell: str) -> Any:
     if name in FIELDS and not cell.strip():
         return None
     with contextlib.suppress(ValueError, RecursionError):
-        if name in ("messages", "stop") and isinstance(items := json.loads(cell), list):
+        if name in ("messages", "stop", "image") and isinstance(items := json.loads(cell), list):
             return items
     return cell

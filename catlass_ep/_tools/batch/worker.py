@@ -3,18 +3,19 @@
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from catlass_ep._adapters import open_adapter
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
-from catlass_ep._model.messages import Conversation
 from catlass_ep._model.templates.choice import TemplateChoice
 from catlass_ep._opening import open_engine
 from catlass_ep._tools.batch.identity import identify
 from catlass_ep._tools.batch.record import Record
+from catlass_ep._tools.questions import encode_question
 
 Result = dict[str, Any]
 
@@ -28,6 +29,7 @@ class Job:
     use_template: bool
     template: TemplateChoice
     adapter: str | None = None
+    image_folder: Path = Path()  # that of the prompts file
 
 
 class _Started(NamedTuple):
@@ -89,15 +91,19 @@ class Worker:
     def _request(self, fields: dict[str, Any]) -> Request:
         settings = {**self._job.settings, **fields}
         system = settings.pop("system")
-        tokenizer = self.engine.tokenizer
-        if messages := settings.pop("messages", None):
+        folder = self._job.image_folder
+        if conversation := settings.pop("messages", None):
+            messages = conversation.messages
             is_missing = system is not None and messages[0]["role"] != "system"
             opening = [{"role": "system", "content": system}] if is_missing else []
-            ids = tokenizer.encode_chat(Conversation(opening + messages))
+            ids, inputs = self.engine.encode_chat(replace(conversation, messages=opening + messages), folder)
         else:
-            ids = tokenizer.encode(settings.pop("prompt"), self._job.use_template, system)
+            images = settings.pop("image", [])
+            ids, inputs = encode_question(
+                self.engine, settings.pop("prompt"), images, system, self._job.use_template, folder
+            )
         params = SamplingParams.from_settings("a job", settings)
-        return self.engine.request(ids, params, text=True, adapter=self._adapter)
+        return self.engine.request(ids, params, text=True, adapter=self._adapter, inputs=inputs)
 
 
 def _passed_on_as(name: str, further: Mapping[str, Any]) -> str:

@@ -40,6 +40,7 @@ class Comparison:
     # How many nodes the option `weights` has rounded to each precision, and what that costs each output.
     rounded_nodes: dict[str, int] = field(default_factory=dict)
     weights_errors: dict[str, float] = field(default_factory=dict)
+    vision: "Comparison | None" = None  # that of a decoder's vision graph, which must pass too
 
     @property
     def first_bad(self) -> NodeComparison | None:
@@ -47,12 +48,19 @@ class Comparison:
 
     @property
     def passed(self) -> bool:
-        return bool(self.nodes) and self.first_bad is None and not self.problem
+        is_right = bool(self.nodes) and self.first_bad is None and not self.problem
+        return is_right and (self.vision is None or self.vision.passed)
 
     @property
     def summary(self) -> str:
         """Are the kernels right?"""
-        return ". ".join([self._verdict, *self._caveats])
+        verdicts = [self._verdict, *self._caveats]
+        if self.vision:
+            # A failure comes first.
+            verdicts.insert(
+                len(verdicts) if self.vision.passed else 0, f"{self.vision.summary} (the vision graph)"
+            )
+        return ". ".join(verdicts)
 
     @property
     def _verdict(self) -> str:

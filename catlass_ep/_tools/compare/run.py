@@ -33,6 +33,7 @@ from catlass_ep._tools.compare.walk import Walk
 from catlass_ep._tools.decoders import find_model
 from catlass_ep._tools.feeds import checked_feeds, generate_feeds, load_feeds
 from catlass_ep._tools.subgraphs import DistinctModel
+from catlass_ep._tools.vision_graphs import VisionGraph, vision_graph_of
 
 _TEXT_TOKENS = 2048
 # A whole run and one node by node round differently here and there, so their KL divergences differ a little.
@@ -63,7 +64,7 @@ def compare(
 
     A decoder without feeds is run on the first ``tokens`` of ``text`` (a string, or the Path of a file), or
     on a sample text. ``source``, the torch model or its folder or hub id, adds the quantization
-    error. So does the option ``weights``, which needs no source.
+    error. So does the option ``weights``, which needs no source. A vision graph is compared too.
     """
     folder = None
     if isinstance(model, str | os.PathLike):
@@ -75,17 +76,37 @@ def compare(
         for name, value in {"text": text, "tokens": tokens, "source": source}.items():
             if value is not None:
                 raise InputError(f"{name} needs a decoder's folder, and no other inputs")
+    both_options = checked_options(options), checked_options(against)
     with scratch_folder() as scratch:
-        job = _Job(model, checked_options(options), checked_options(against), scratch)
+        job = _Job(DistinctModel(model), label_of(model), *both_options, scratch)
         result = job.on_text(folder, text, tokens, source) if folder else job.on_feeds(feeds, sizes or {})
         del job  # its sessions map the files
-        return result
+    vision = vision_graph_of(folder.model) if folder else None
+    return replace(result, vision=_compare_vision(vision, *both_options)) if vision else result
+
+
+def _compare_vision(vision: VisionGraph, options: dict[str, str], against: dict[str, str]) -> Comparison:
+    with scratch_folder() as scratch:
+        # The rules were checked for both graphs as the decoder opened.
+        job = _Job(
+            DistinctModel(vision.path, checks_rules=False), str(vision.path), options, against, scratch
+        )
+        result = job.on_feeds(vision.generated_feeds(), {})
+        del job
+    return replace(result, inputs="a generated image")
 
 
 class _Job:
-    def __init__(self, model: Any, options: dict[str, str], against: dict[str, str], scratch: Path) -> None:
-        self._model = DistinctModel(model)
-        self._label = label_of(model)
+    def __init__(
+        self,
+        model: DistinctModel,
+        label: str,
+        options: dict[str, str],
+        against: dict[str, str],
+        scratch: Path,
+    ) -> None:
+        self._model = model
+        self._label = label
         self._scratch = scratch
         self._ours = Side("this provider", options, scratch)
         self._other = Side("the CPU provider", None, scratch)

@@ -42,7 +42,7 @@ class Source:
                     f"the source {source} has an adapter, which transformers reads only with peft"
                 )
             try:
-                model = transformers.AutoModelForCausalLM.from_pretrained(
+                model = _auto_class(transformers, source).from_pretrained(
                     source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
                 )
             except (OSError, ValueError) as error:
@@ -97,6 +97,14 @@ class Source:
             output.register_hook(on_backward)
 
         return on_forward
+
+
+def _auto_class(transformers: Any, source: str | os.PathLike[str]) -> Any:
+    """Some models that see images have no class for their text part alone."""
+    config, _ = transformers.PreTrainedConfig.get_config_dict(source)
+    types = transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    only_with_images = "vision_config" in config and config.get("model_type") not in types
+    return transformers.AutoModelForImageTextToText if only_with_images else transformers.AutoModelForCausalLM
 
 
 def by_layer(effects: Sequence[Effect]) -> list[Effect]:

@@ -120,7 +120,11 @@ class _InSession(_Sequences):
 def _require_chains(node: Node, run: Run) -> None:
     """These optional inputs are empty unless a step has a tree of tokens, or positions of its own."""
     for index, port in enumerate(OPS[node.op_type].inputs):
-        if port.name in ("positions", "parents") and node.has(index) and run.tensor(index).numel():
+        if (
+            port.name in ("positions", "parents", "ahead", "places")
+            and node.has(index)
+            and run.tensor(index).numel()
+        ):
             raise ValueError(f"{port.name} is not empty, but the Ascend back end takes only chains of tokens")
 
 

@@ -41,6 +41,7 @@ ChosenQueries::ChosenQueries(const Call& call, const Ports& ports)
   const std::vector<int64_t> ends = ends_of(call.input(ports.q_lens));
   const int64_t all_tokens = ends.empty() ? 0 : ends.back();
   const int64_t* positions = per_token("positions", call.input(ports.positions), all_tokens);
+  const int64_t* ahead = per_token("ahead", call.input(ports.ahead), all_tokens);
   const auto sequence_of = [&](int64_t row) { return std::ranges::upper_bound(ends, row) - ends.begin(); };
 
   std::vector<int64_t> firsts = ends;
@@ -57,6 +58,7 @@ ChosenQueries::ChosenQueries(const Call& call, const Ports& ports)
     q_lens_.push_back(ends[sequence] - first);
     tokens_ += q_lens_.back();
     if (positions) positions_.insert(positions_.end(), positions + first, positions + ends[sequence]);
+    if (ahead) ahead_.insert(ahead_.end(), ahead + first, ahead + ends[sequence]);
   }
   for (const int64_t row : rows) places_.push_back(row - dropped[sequence_of(row)]);
 
@@ -72,6 +74,7 @@ Tensor ChosenQueries::input(size_t index) const {
   if (index == 0) return {DType::kFloat32, {tokens_, width_}, queries_.data()};
   if (index == ports_.q_lens) return {DType::kInt64, {std::ssize(q_lens_)}, q_lens_.data()};
   if (index == ports_.positions) return {DType::kInt64, {std::ssize(positions_)}, positions_.data()};
+  if (index == ports_.ahead) return {DType::kInt64, {std::ssize(ahead_)}, ahead_.data()};
   return call_.input(index);
 }
 

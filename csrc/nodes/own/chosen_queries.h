@@ -11,7 +11,7 @@ namespace catlass {
 class ChosenQueries final : public Call {
  public:
   struct Ports {
-    size_t q_lens, positions, parents, rows;
+    size_t q_lens, positions, parents, rows, ahead;
   };
 
   // Whether the input `rows` chooses anything but all tokens in their order.
@@ -33,7 +33,7 @@ class ChosenQueries final : public Call {
   const Ports ports_;
   const int64_t width_;
   int64_t tokens_ = 0;
-  std::vector<int64_t> q_lens_, positions_;
+  std::vector<int64_t> q_lens_, positions_, ahead_;
   std::vector<int64_t> places_;  // of each chosen token, among those that are left
   Buffer<float> queries_, results_;
 };

@@ -8,17 +8,22 @@ namespace catlass {
 namespace {
 
 // Where the three ops have their inputs. An index past a node's last input reads as an absent one.
-enum : size_t { kQkv, kKeys, kValues, kPositions = 8, kParents, kRows, kAbsent };
+enum : size_t { kQkv, kKeys, kValues, kPositions = 8, kParents, kAbsent = 13 };
 struct Ports {
   bool appends;  // if not, the first input holds only queries, and the caches are no outputs
   size_t mask;
   size_t table;  // q_lens and kv_lens follow it
   size_t frequencies;
   size_t sinks;
+  size_t rows = kAbsent;
+  size_t ahead = kAbsent;
+  size_t places = kAbsent;  // pair_axes follows it
 };
 constexpr Ports kCached = {.appends = true, .mask = 3, .table = kAbsent, .frequencies = 4, .sinks = 5};
-constexpr Ports kPaged = {.appends = true, .mask = kAbsent, .table = 3, .frequencies = 6, .sinks = 7};
-constexpr Ports kShared = {.appends = false, .mask = 3, .table = 4, .frequencies = 7, .sinks = kAbsent};
+constexpr Ports kPaged = {
+    .appends = true, .mask = kAbsent, .table = 3, .frequencies = 6, .sinks = 7, .ahead = 10, .places = 11};
+constexpr Ports kShared = {
+    .appends = false, .mask = 3, .table = 4, .frequencies = 7, .sinks = kAbsent, .rows = 10, .ahead = 11};
 
 const std::vector<DType> kCacheTypes = {DType::kFloat32, DType::kFloat16, DType::kInt8};
 
@@ -92,11 +97,13 @@ class DecoderAttention final : public KernelAdapter<AttentionKernel> {
     }
     if (has_mask && (node.input(kPositions) || node.input(kParents)))
       fail("positions and parents go with block_table, but the node has attention_mask");
-    if (has_mask && node.input(kRows)) fail("rows goes with block_table, but the node has attention_mask");
+    if (has_mask && (node.input(ports.rows) || node.input(ports.ahead)))
+      fail("rows and ahead go with block_table, but the node has attention_mask");
+    if (node.input(ports.ahead) && growth_ != 0) fail("ahead cannot go with scale_growth");
   }
 
   void run(const Call& call) const override {
-    const ChosenQueries::Ports ports = {ports_.table + 1, kPositions, kParents, kRows};
+    const ChosenQueries::Ports ports = {ports_.table + 1, kPositions, kParents, ports_.rows, ports_.ahead};
     if (!ChosenQueries::are_needed(call, ports)) return attend(call);
     const ChosenQueries chosen(call, ports);
     attend(chosen);
@@ -124,8 +131,16 @@ class DecoderAttention final : public KernelAdapter<AttentionKernel> {
         fail("parents is not supported on the GPU, so it must be empty");
       batch->describe(window_, args, parents);
     }
-    rotation_.apply(call.input(ports_.frequencies),
-                    per_token("positions", call.input(kPositions), qkv.shape[0]), call.memory(), args);
+    const Tensor frequencies = call.input(ports_.frequencies);
+    const int64_t tokens = qkv.shape[0];
+    rotation_.apply(
+        frequencies, per_token("positions", call.input(kPositions), tokens), call.memory(), args,
+        Places::of(call.input(ports_.places), call.input(ports_.places + 1), frequencies, tokens));
+    // This comes after the rotation, which takes a token's position from the last key that it sees.
+    if (const int64_t* ahead = per_token("ahead", call.input(ports_.ahead), tokens)) {
+      if (!call.memory().is_host()) fail("ahead is not supported on the GPU, so it must be empty");
+      PagedBatch::look_ahead(ahead, args);
+    }
     std::vector<float> sinks;
     args.set_sinks(call.input(ports_.sinks), sinks);
 
@@ -262,7 +277,10 @@ OpDef paged_attention_op() {
                                                {"frequencies", kFloat32, true},
                                                {"sinks", kFloat32, true},
                                                {"positions", {DType::kInt64}, true},
-                                               {"parents", {DType::kInt64}, true}});
+                                               {"parents", {DType::kInt64}, true},
+                                               {"ahead", {DType::kInt64}, true},
+                                               {"places", {DType::kInt64}, true},
+                                               {"pair_axes", {DType::kInt64}, true}});
 }
 
 OpDef shared_attention_op() {
@@ -276,7 +294,8 @@ OpDef shared_attention_op() {
                                                  {"frequencies", kFloat32, true},
                                                  {"positions", {DType::kInt64}, true},
                                                  {"parents", {DType::kInt64}, true},
-                                                 {"rows", {DType::kInt64}, true}});
+                                                 {"rows", {DType::kInt64}, true},
+                                                 {"ahead", {DType::kInt64}, true}});
 }
 
 }  // namespace catlass

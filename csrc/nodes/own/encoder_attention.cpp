@@ -4,7 +4,7 @@
 namespace catlass {
 namespace {
 
-enum : size_t { kQkv, kLengths, kFrequencies, kDistanceBias };
+enum : size_t { kQkv, kLengths, kFrequencies, kDistanceBias, kPlaces, kPairAxes };
 
 int64_t kv_heads_of(const Node& node) {
   return node.integer(node.integer("kv_heads") == 0 ? "num_heads" : "kv_heads");
@@ -62,7 +62,9 @@ class EncoderAttention final : public KernelAdapter<AttentionKernel> {
     args.q = heads_from(0);
     args.k = heads_from(args.q_heads);
     args.v = heads_from(args.q_heads + args.kv_heads);
-    if (const Tensor frequencies = call.input(kFrequencies)) rotation_.apply_in_order(frequencies, args);
+    const Tensor frequencies = call.input(kFrequencies);
+    Places places = Places::of(call.input(kPlaces), call.input(kPairAxes), frequencies, qkv.shape[0]);
+    if (frequencies) rotation_.apply_to_encoder(frequencies, std::move(places), args);
     std::vector<float> biases;
     if (const Tensor table = call.input(kDistanceBias)) set_distance_bias(table, biases, args);
     run_and_report(args, call);
@@ -121,7 +123,9 @@ OpDef encoder_attention_op() {
           .inputs = {{"qkv", kFloat32},
                      {"q_lens", {DType::kInt64}},
                      {"frequencies", kFloat32, true},
-                     {"distance_bias", kFloat32, true}},
+                     {"distance_bias", kFloat32, true},
+                     {"places", {DType::kInt64}, true},
+                     {"pair_axes", {DType::kInt64}, true}},
           .outputs = {{"y", kFloat32}},
           .attributes = {{"num_heads", 0, true},
                          {"scale", 0.0f},

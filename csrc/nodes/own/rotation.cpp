@@ -15,13 +15,16 @@ struct Angles {
   std::vector<std::pair<int64_t, int64_t>> tokens;
   int64_t pairs;
   float scale;
+  Places places;
 
   bool operator==(const Angles&) const = default;
 
   void compute(Rotary& rotary) const {
-    for (const auto& [first, position] : tokens) {
+    for (int64_t token = 0; token < std::ssize(tokens); ++token) {
+      const auto [first, position] = tokens[token];
       for (int64_t pair = 0; pair < pairs; ++pair) {
-        const float angle = static_cast<float>(position) * frequencies[first + pair];
+        const float shifted = static_cast<float>(position) + static_cast<float>(places.shift(token, pair));
+        const float angle = shifted * frequencies[first + pair];
         rotary.cos.push_back(std::cos(angle) * scale);
         rotary.sin.push_back(std::sin(angle) * scale);
       }
@@ -50,8 +53,26 @@ void compute_or_recall(Angles angles, Rotary& rotary) {
 
 }  // namespace
 
+Places Places::of(const Tensor& places, const Tensor& pair_axes, const Tensor& frequencies, int64_t tokens) {
+  if (!places || places.shape.count() == 0) return {};
+  if (places.shape != Shape{tokens, 2})
+    fail("places has shape ", places.shape, ", but must be empty or [", tokens, ", 2]");
+  if (!pair_axes || !frequencies || frequencies.shape.rank() < 1 ||
+      pair_axes.shape != Shape{frequencies.shape[-1]})
+    fail("places needs frequencies, and pair_axes with an entry for each of them");
+  const auto listed = [](const Tensor& tensor) {
+    const int64_t* data = static_cast<const int64_t*>(tensor.data);
+    return std::vector<int64_t>(data, data + tensor.shape.count());
+  };
+  Places result = {listed(places), listed(pair_axes)};
+  for (const int64_t axis : result.axes) {
+    if (axis < 0 || axis > 2) fail("pair_axes holds ", axis, ", but may hold only 0, 1 and 2");
+  }
+  return result;
+}
+
 void Rotation::apply(const Tensor& frequencies, const int64_t* positions, const Memory& memory,
-                     AttentionArgs& args) const {
+                     AttentionArgs& args, Places places) const {
   if (!frequencies) return;
   const Shape& shape = frequencies.shape;
   const int64_t batch = std::ssize(args.sequences);
@@ -65,13 +86,14 @@ void Rotation::apply(const Tensor& frequencies, const int64_t* positions, const 
   const float* given = static_cast<const float*>(frequencies.data);
   const int64_t stride = shape.rank() == 2 ? rotary.pairs : 0;
   if (!memory.is_host()) {
-    if (positions) fail("positions is not supported on the GPU, so it must be empty");
+    if (positions || !places.empty())
+      fail("positions and places are not supported on the GPU, so they must be empty");
     rotary.frequencies = given;
     rotary.frequency_stride = stride;
     rotary.scale = scale_;
     return;
   }
-  Angles angles = {{given, given + shape.count()}, {}, rotary.pairs, scale_};
+  Angles angles = {{given, given + shape.count()}, {}, rotary.pairs, scale_, std::move(places)};
   for (int64_t index = 0; index < batch; ++index) {
     rotary.starts.push_back(std::ssize(angles.tokens));
     for (const Range& keys : args.sequences[index].visible) {
@@ -84,7 +106,7 @@ void Rotation::apply(const Tensor& frequencies, const int64_t* positions, const 
   compute_or_recall(std::move(angles), rotary);
 }
 
-void Rotation::apply_in_order(const Tensor& frequencies, AttentionArgs& args) const {
+void Rotation::apply_to_encoder(const Tensor& frequencies, Places places, AttentionArgs& args) const {
   if (frequencies.shape.rank() != 1)
     fail("frequencies has shape ", frequencies.shape, ", but needs one axis");
   Rotary& rotary = args.rotary;
@@ -94,8 +116,15 @@ void Rotation::apply_in_order(const Tensor& frequencies, AttentionArgs& args) co
   rotary.starts.assign(args.sequences.size(), 0);
   args.check_heads();
   const float* given = static_cast<const float*>(frequencies.data);
-  Angles angles = {{given, given + rotary.pairs}, {}, rotary.pairs, scale_};
-  for (int64_t position = 0; position < args.queries; ++position) angles.tokens.emplace_back(0, position);
+  Angles angles = {{given, given + rotary.pairs}, {}, rotary.pairs, scale_, std::move(places)};
+  if (angles.places.empty()) {
+    for (int64_t position = 0; position < args.queries; ++position) angles.tokens.emplace_back(0, position);
+  } else {
+    for (size_t index = 0; index < args.sequences.size(); ++index) {
+      rotary.starts[index] = std::ssize(angles.tokens);
+      angles.tokens.resize(angles.tokens.size() + args.sequences[index].visible.size());
+    }
+  }
   compute_or_recall(std::move(angles), rotary);
 }
 

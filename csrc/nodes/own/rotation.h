@@ -5,6 +5,22 @@
 
 namespace catlass {
 
+// Where tokens lie in an image. Some rotary pairs then also turn by a token's row, and others by its column.
+struct Places {
+  // Checks the inputs `places` and `pair_axes`. Without places, or with none in them, this is empty.
+  static Places of(const Tensor& places, const Tensor& pair_axes, const Tensor& frequencies, int64_t tokens);
+
+  bool operator==(const Places&) const = default;
+  bool empty() const { return rows_and_columns.empty(); }
+  // What a token's place adds to its position for a pair.
+  int64_t shift(int64_t token, int64_t pair) const {
+    return empty() || axes[pair] == 0 ? 0 : rows_and_columns[2 * token + axes[pair] - 1];
+  }
+
+  std::vector<int64_t> rows_and_columns;
+  std::vector<int64_t> axes;
+};
+
 // The rotary embedding that a node's attributes describe.
 class Rotation {
  public:
@@ -13,10 +29,11 @@ class Rotation {
       : Rotation(node.real("rotary_scale"), node.flag("rotary_interleaved")) {}
 
   // Fills args.rotary. `frequencies` may be left out. Without `positions`, a token's position is its depth.
-  void apply(const Tensor& frequencies, const int64_t* positions, const Memory& memory,
-             AttentionArgs& args) const;
-  // The same for an encoder, whose queries and keys are both turned by their places in their sequence.
-  void apply_in_order(const Tensor& frequencies, AttentionArgs& args) const;
+  void apply(const Tensor& frequencies, const int64_t* positions, const Memory& memory, AttentionArgs& args,
+             Places places = {}) const;
+  // The same for an encoder, whose queries and keys are both turned: by their places in an image if those are
+  // given, and otherwise by their order in their sequence.
+  void apply_to_encoder(const Tensor& frequencies, Places places, AttentionArgs& args) const;
 
  private:
   float scale_;

@@ -10,13 +10,13 @@ from catlass_ep.export._checkpoint.lora.names import common_name
 from catlass_ep.export._checkpoint.lora.settings import LoraSettings
 from catlass_ep.export._checkpoint.lora.updates import Update
 from catlass_ep.export._checkpoint.safetensors_files import read_header
-from catlass_ep.export._families.catalog import OTHER_SENSES
+from catlass_ep.export._families.catalog import HEARING, VISION
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _PART = re.compile(r"(.+)\.lora_(A|B|B\.bias|embedding_A|embedding_B|magnitude_vector)(\.weight)?")
 _TOKEN_ROWS = ".token_adapter.trainable_tokens_delta"
 _WRAPPERS = re.compile(r"\.(base_layer|original_module|modules_to_save|token_adapter)(?=\.|$)")
-_UNUSED = re.compile(rf"{OTHER_SENSES}|\.lora_(velora_embed|monteclora_sampler)")
+_UNUSED = re.compile(rf"{HEARING}|\.lora_(velora_embed|monteclora_sampler)")
 
 
 class TokenRows(NamedTuple):
@@ -25,8 +25,9 @@ class TokenRows(NamedTuple):
 
 
 class Adapter:
-    def __init__(self, settings: LoraSettings, path: Path) -> None:
+    def __init__(self, settings: LoraSettings, path: Path, keeps_vision: bool) -> None:
         self._settings = settings
+        self.drops_vision = False  # it changes the model's vision part, and that is left out here
         self.updates: dict[str, Update] = {}
         self.token_rows: dict[str, TokenRows] = {}
         # A whole tensor is loaded into the model's own weight, and so into any that is tied to it.
@@ -36,6 +37,9 @@ class Adapter:
         for name, tensor in read_header(path).items():
             name = name.removeprefix("base_model.model.")
             if _UNUSED.search(name):
+                continue
+            if not keeps_vision and re.match(VISION, name):
+                self.drops_vision = True
                 continue
             if tensor.dtype not in FLOATS:
                 raise InputError(f"'{name}' in {path} is {tensor.dtype}, but must be {' or '.join(FLOATS)}")

@@ -35,7 +35,8 @@ class Adapted(Checkpoint):
         self._settings = LoraSettings(location.need(ADAPTER_CONFIG))
         if base.quantization():
             raise InputError(f"{self.name} has an adapter, which cannot be merged into quantized weights")
-        self._adapter = Adapter(self._settings, location.need(ADAPTER_WEIGHTS))
+        can_see = bool(self.config.get("vision_config"))
+        self._adapter = Adapter(self._settings, location.need(ADAPTER_WEIGHTS), keeps_vision=can_see)
         self._keys = {name: common_name(name) for name in base.tensors}
         self._stored = {self._keys[name]: tensor for name, tensor in base.tensors.items()}
         places = filter(None, map(expert_place, self._stored))

@@ -9,12 +9,15 @@ EMBEDDINGS = (
     *("embeddings.word_embeddings.weight", "embeddings.tok_embeddings.weight"),
 )
 # The root depends on the class that loaded or saved the model: with or without images, or a head.
-_ROOT = re.compile(r"^((model|language_model|transformer|bert|roberta|mpnet)\.)+")
+_ROOT = re.compile(r"^((model|language_model|text_model|transformer|bert|roberta|mpnet)\.)+")
 _SAVED_AND_LOADED = {
     ".block_sparse_moe.": ".mlp.",
     ".mlp.input_linear.weight": ".mlp.experts.gate_up_proj",
     ".mlp.output_linear.weight": ".mlp.experts.down_proj",
     ".router.layer.": ".router.",
+    "vision_tower.vision_model.": "vision_tower.",
+    "vision_embedder.": "embed_vision.",
+    "embed_vision.multimodal_embedder.": "embed_vision.",
 }
 _ONE_EXPERT = re.compile(r"(.+\.experts)\.(\d{1,9})\.(gate_proj|up_proj|down_proj|w[123])\.weight")
 _HALVES = {"gate_proj": 0, "w1": 0, "up_proj": 1, "w3": 1}

@@ -29,7 +29,8 @@ class UnmergedAdapter:
         self.folder = config.parent.absolute()  # for a hub id, this lies in the hub's cache
         settings = LoraSettings(config)
         self.base = settings.base
-        self._adapter = Adapter(settings, location.need(ADAPTER_WEIGHTS))
+        self._adapter = Adapter(settings, location.need(ADAPTER_WEIGHTS), keeps_vision=False)
+        self.changes_vision = self._adapter.drops_vision
         if settings.uses_dora:
             raise self.needs_merging("uses DoRA")
         self._check_only_updates()

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field
 from catlass_ep._base.validation import JsonObject, ListOf, must_be
 from catlass_ep._engine.params import Count
 from catlass_ep._model.templates.choice import ReasoningEffort
-from catlass_ep._serve.bodies import ONLY_TEXT, by_type, not_implemented, text_as_list
+from catlass_ep._serve.bodies import NO_FILES, by_type, not_implemented, text_as_list
 from catlass_ep._serve.errors import Refusal
 from catlass_ep._serve.json_text import Json
 from catlass_ep._serve.openai.bodies import Body, NamedSchema, Verbosity
@@ -22,13 +22,23 @@ class Text(JsonObject):
     text: str = Field(validation_alias=AliasChoices("text", "refusal"))
 
 
-_TEXT_TYPES = dict.fromkeys(["input_text", "output_text", "text", "refusal"], Text)
-_Texts = Annotated[ListOf[Annotated[Text, by_type(_TEXT_TYPES, ONLY_TEXT)]], text_as_list(type="input_text")]
+class Image(JsonObject):
+    file_id: Annotated[None, not_implemented("give the image itself, as a data: URL in image_url")] = None
+    image_url: str
+
+
+_PART_TYPES: dict[str, type[JsonObject]] = {
+    **dict.fromkeys(["input_text", "output_text", "text", "refusal"], Text),
+    "input_image": Image,
+}
+_Parts = Annotated[
+    ListOf[Annotated[Text | Image, by_type(_PART_TYPES, NO_FILES)]], text_as_list(type="input_text")
+]
 
 
 class Message(JsonObject):
     role: Literal["user", "assistant", "system", "developer"]
-    content: _Texts = Field(validation_alias=AliasChoices("content", "text"))
+    content: _Parts = Field(validation_alias=AliasChoices("content", "text"))
 
 
 class Reasoning(JsonObject):
@@ -49,7 +59,7 @@ class FunctionCall(FunctionName):
 
 class FunctionCallOutput(JsonObject):
     call_id: str = ""
-    output: _Texts
+    output: _Parts
 
 
 Item = Message | Reasoning | FunctionCall | FunctionCallOutput

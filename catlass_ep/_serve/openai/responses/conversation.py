@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._model.messages import as_paragraphs
 from catlass_ep._serve.blocks import unsealed
-from catlass_ep._serve.history import History, function_tool
+from catlass_ep._serve.history import History, Part, function_tool, image_part
 from catlass_ep._serve.json_text import Json
 from catlass_ep._serve.openai.responses.body import (
     AllowedTools,
@@ -14,6 +14,7 @@ from catlass_ep._serve.openai.responses.body import (
     FunctionCall,
     FunctionCallOutput,
     FunctionName,
+    Image,
     Message,
     Namespace,
     Reasoning,
@@ -74,13 +75,13 @@ def _messages(body: ResponseBody) -> list[Json]:
     for item in body.input:
         match item:
             case Message():
-                history.add_message(item.role, _texts(item.content))
+                history.add_message(item.role, _parts(item.content))
             case Reasoning():
                 history.add_reasoning(_reasoning_text(item))
             case FunctionCall():
                 history.add_call(item.call_id, _full_name(item), item.arguments)
             case FunctionCallOutput():
-                history.add_result(item.call_id, _texts(item.output))
+                history.add_result(item.call_id, _parts(item.output))
     if body.reasoning.context == "current_turn":
         history.forget_reasoning(kept_questions=1)
     return history.messages()
@@ -90,6 +91,10 @@ def _reasoning_text(item: Reasoning) -> str:
     """Clients differ in which of an item's fields they send back."""
     whole = as_paragraphs(*_texts(item.content)) or unsealed(item.encrypted_content)
     return whole or as_paragraphs(*_texts(item.summary))
+
+
+def _parts(parts: Sequence[Text | Image]) -> list[Part]:
+    return [part.text if isinstance(part, Text) else image_part(part.image_url) for part in parts]
 
 
 def _texts(parts: Sequence[Text]) -> list[str]:

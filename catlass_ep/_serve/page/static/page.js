@@ -1,10 +1,12 @@
 // Connects the page's controls to the server.
 import { Api } from "./api.js";
+import { Pictures, contentOf } from "./pictures.js";
 import { AnswerTurn, element, userTurn } from "./turns.js";
 
 const byId = (id) => document.getElementById(id);
 const api = new Api();
 const turns = byId("turns");
+const pictures = new Pictures(byId("pictures"));
 let history = [];
 let models = [];
 let running = null; // the AbortController of the answer that is being written
@@ -69,10 +71,12 @@ function keepingTheEndInView(change) {
 async function send() {
   const conversation = history;
   const model = models[byId("model").selectedIndex];
-  const question = { role: "user", content: byId("message").value };
+  const text = byId("message").value;
+  const urls = pictures.take();
+  const question = { role: "user", content: contentOf(text, urls) };
   const system = byId("system").value ? [{ role: "system", content: byId("system").value }] : [];
   const request = { ...settings(), model: model.id, messages: [...system, ...conversation, question] };
-  const asked = userTurn(question.content);
+  const asked = userTurn(text, urls);
   const answer = new AnswerTurn(model.loaded);
   turns.append(asked, answer.node);
   turns.scrollTop = turns.scrollHeight;
@@ -91,11 +95,19 @@ async function send() {
       // Nothing was answered, so the message goes back to where it can be edited.
       asked.remove();
       answer.node.remove();
-      byId("message").value ||= question.content;
+      byId("message").value ||= text;
+      pictures.add(urls);
     }
   }
   model.loaded ||= answer.hasBegun;
   await showKernels();
+}
+
+function takeFiles(event, transfer) {
+  const files = [...transfer.files];
+  if (!files.length) return;
+  event.preventDefault();
+  reporting(() => pictures.addFiles(files));
 }
 
 function showSettings(isShown) {
@@ -116,6 +128,13 @@ byId("message").addEventListener("keydown", (event) => {
   event.preventDefault();
   byId("composer").requestSubmit();
 });
+document.addEventListener("paste", (event) => {
+  // Office programs add a picture of the text that was copied.
+  if (!event.clipboardData.types.includes("text/rtf")) takeFiles(event, event.clipboardData);
+});
+document.addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));
+// Without this, the browser would leave the page for the dropped file.
+document.addEventListener("dragover", (event) => event.preventDefault());
 byId("key-form").addEventListener("submit", (event) => {
   event.preventDefault();
   api.key = byId("key").value.trim();

@@ -7,8 +7,12 @@ export function element(tag, className, ...children) {
   return made;
 }
 
-export function userTurn(text) {
-  return element("article", "user", text);
+export function picture(url) {
+  return Object.assign(element("img", ""), { src: url, alt: "Your picture" });
+}
+
+export function userTurn(text, pictureUrls) {
+  return element("article", "user", ...pictureUrls.map(picture), text);
 }
 
 export class AnswerTurn {

@@ -1,0 +1,1 @@
+"""Builds the vision graph of a model that sees images. Each family has a file."""
