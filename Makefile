@@ -121,7 +121,7 @@ docs: $(VENV)/.built
 
 # A missed target fails the command, but not before the other benchmarks have run.
 bench: $(VENV)/.dev
-	status=0; for name in decoder startup gguf_files portable encoders families generation adapters sampling scaling serving heavy_requests tool_loops cliffs existing_models other_tools single_nodes operators variants rotated growth interrupts; do \
+	status=0; for name in decoder startup gguf_files portable images encoders families generation adapters sampling scaling serving heavy_requests tool_loops cliffs existing_models other_tools single_nodes operators variants rotated growth interrupts; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(VENV)/.tools:

@@ -75,7 +75,8 @@ def default_export(model: str, work: Path) -> Path:
     if not (folder / "model.onnx").exists():
         # Seeded weights have nothing to calibrate.
         method = "rtn" if model in shapes.CONFIGS else "quick"
-        catlass_ep.export.export_llm(checkpoint(model, work), folder, method=method)
+        source = checkpoint(model, work) if model in shapes.CONFIGS else model
+        catlass_ep.export.export_llm(source, folder, method=method)
     return folder
 
 
@@ -204,16 +205,19 @@ def bf16_gguf(model: str, work: Path) -> Path:
     """All of a model's formats come from this file."""
     path = work / Path(model).name / "bf16.gguf"
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_suffix(".partial")
-        source = llama_cpp(work)
-        inner = source / "vendor" / "llama.cpp"
-        imports = os.pathsep.join(map(str, [inner / "gguf-py", inner, source]))
-        converter = Path(__file__).with_name("to_gguf.py")
-        flags = ["--seeded"] if model in shapes.CONFIGS else []
-        run(sys.executable, converter, checkpoint(model, work), unfinished, *flags, PYTHONPATH=imports)
-        unfinished.rename(path)
+        convert_to_gguf(model, work, path, *(["--seeded"] if model in shapes.CONFIGS else []))
     return path
+
+
+def convert_to_gguf(model: str, work: Path, path: Path, *flags: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_suffix(".partial")
+    source = llama_cpp(work)
+    inner = source / "vendor" / "llama.cpp"
+    imports = os.pathsep.join(map(str, [inner / "gguf-py", inner, source]))
+    converter = Path(__file__).with_name("to_gguf.py")
+    run(sys.executable, converter, checkpoint(model, work), unfinished, *flags, PYTHONPATH=imports)
+    unfinished.rename(path)
 
 
 def weight_bytes(path: Path) -> int:

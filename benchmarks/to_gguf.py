@@ -51,15 +51,25 @@ def convert_seeded(checkpoint: Path, output: Path) -> None:
         converter.write()
 
 
+def convert_vision(checkpoint: Path, output: Path, file_type: str) -> None:
+    config = conversion.ModelBase.load_hparams(checkpoint, False)
+    architecture = conversion.get_model_architecture(config, conversion.ModelType.MMPROJ)
+    kind = conversion.get_model_class(architecture, mmproj=True)
+    kind(checkpoint, gguf.LlamaFileType[f"MOSTLY_{file_type.upper()}"], output).write()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--seeded", action="store_true", help="for a checkpoint that shapes.py has written")
+    parser.add_argument("--vision", metavar="TYPE", help="write the vision part instead, as f16 or q8_0")
     arguments = parser.parse_args()
     with torch.inference_mode():
         if arguments.seeded:
             convert_seeded(arguments.checkpoint, arguments.output)
+        elif arguments.vision:
+            convert_vision(arguments.checkpoint, arguments.output, arguments.vision)
         else:
             kind = converter_class(arguments.checkpoint)
             kind(arguments.checkpoint, gguf.LlamaFileType.MOSTLY_BF16, arguments.output).write()

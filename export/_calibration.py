@@ -58,6 +58,7 @@ class Plan:
     text_file: str | os.PathLike[str] | None
     start_token: int | None
     may_guess: bool
+    sees: bool
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def calibrated(
     model: ir.Model, config: DecoderConfig, plan: Plan, folders: Folders, meter: Meter
 ) -> Iterator[Calibrated]:
     """Until this context ends, an interrupted export can be resumed."""
-    budget = Budget(model.graph, plan.scheme, plan.size)
+    budget = Budget(model.graph, plan.scheme, plan.size, plan.sees)
     # A model that is too small for a guesser has little to say.
     wants_guesser = learning.wants_guesser(budget.bytes)
     given = (
@@ -108,9 +109,7 @@ def calibrated(
 
 def _small_files(work: Path) -> list[Path]:
     """The tokenizer and the settings."""
-    return sorted(
-        path for path in work.iterdir() if path.is_file() and not path.name.startswith("model.onnx")
-    )
+    return sorted(path for path in work.iterdir() if path.is_file() and ".onnx" not in path.name)
 
 
 class _CopyWriter:

@@ -156,7 +156,9 @@ def export_llm(
         quantize = partial(quantize_weights, store=store, meter=meter)
         if scheme and calibrator:
             start_token = settings["model"].get("bos_token_id")
-            plan = Plan(scheme, calibrator, size, calibration, start_token, may_guess=not portable)
+            plan = Plan(
+                scheme, calibrator, size, calibration, start_token, may_guess=not portable, sees=bool(vision)
+            )
             folders = Folders(work, scratch, work if files else folder)
             found = until_done.enter_context(calibrated(model, config, plan, folders, meter))
             rounding = partial(quantize, scheme=scheme, prepared=found.quantizer.weight)

@@ -165,20 +165,37 @@ def absent_or(rng, array):
     return pick(rng, None, array[:0], array, array)
 
 
+def tree_or_images(rng, parents, q_lens, settings):
+    """Tokens that see ahead go with neither a tree nor a growing scale."""
+    if "scale_growth" in settings or rng.random() < 0.6:
+        return {"parents": absent_or(rng, parents)}
+    ahead = np.array([rng.integers(later + 1) for tokens in q_lens for later in range(tokens)[::-1]])
+    return {"parents": pick(rng, None, parents[:0]), "ahead": absent_or(rng, ahead)}
+
+
+def image_places(rng, tokens, frequencies):
+    places = None if frequencies is None else absent_or(rng, rng.integers(0, 60, (tokens, 2)))
+    return (
+        {} if places is None else {"places": places, "pair_axes": rng.integers(0, 3, frequencies.shape[-1])}
+    )
+
+
 def paged_attention(rng):
     kv_heads, group, size = pick(rng, 1, 2), pick(rng, 1, 3, 8), pick(rng, 2, 20, 64, 80)
     places, pages, page = paged_batch(rng)
     parents = np.array([parent for tokens in places["q_lens"] for parent in random_parents(rng, tokens)])
+    settings = attention_settings(rng, len(places["q_lens"]), size)
     return OneNode(
         ops.paged_attention,
-        parents=absent_or(rng, parents),
+        **tree_or_images(rng, parents, places["q_lens"], settings),
+        **image_places(rng, len(parents), settings["frequencies"]),
         positions=absent_or(rng, rng.integers(0, 500, len(parents))),
         qkv=normal(rng, places["q_lens"].sum(), kv_heads * (group + 2) * size),
         num_heads=kv_heads * group,
         sinks=maybe(rng, 3 * normal(rng, kv_heads * group)),
         **places,
         **caches(rng, pages, kv_heads, page, size),
-        **attention_settings(rng, len(places["q_lens"]), size),
+        **settings,
     )
 
 
@@ -268,9 +285,8 @@ def shared_attention(rng):
     """It reads what one of the two other ops has written."""
     writer = pick(rng, cached_attention, paged_attention)(rng)
     _, key, value = writer.reference()
-    arguments = {
-        k: x for k, x in writer.arguments.items() if k not in ("qkv", "past_key", "past_value", "sinks")
-    }
+    only_for_writing = ("qkv", "past_key", "past_value", "sinks", "places", "pair_axes")
+    arguments = {k: x for k, x in writer.arguments.items() if k not in only_for_writing}
     q = normal(rng, *writer.node.outputs[0].shape)
     if "q_lens" in arguments and rng.random() < 0.7:
         arguments["rows"] = rng.permutation(len(q))[: pick(rng, 0, 1, 3, len(q))]
@@ -291,11 +307,13 @@ def encoder_attention(rng):
     kv_heads = pick(rng, 1, 3)
     heads = kv_heads * pick(rng, 1, 1, 2)
     size = pick(rng, 1, 24, 32)
+    frequencies = maybe(rng, rng.random(size // 2, np.float32)) if size > 1 else None
     return OneNode(
         ops.encoder_attention,
         qkv=normal(rng, lengths.sum(), (heads + 2 * kv_heads) * size),
         q_lens=lengths,
-        frequencies=maybe(rng, rng.random(size // 2, np.float32)) if size > 1 else None,
+        frequencies=frequencies,
+        **image_places(rng, lengths.sum(), frequencies),
         distance_bias=maybe(rng, normal(rng, heads, pick(rng, 1, 9, 301))),
         num_heads=heads,
         scale=maybe(rng, 0.3),

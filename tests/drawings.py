@@ -29,7 +29,11 @@ def _bars():
 
 def _pie():
     image, draw = _canvas(700, 450)
-    slices = [("Tea 50%", 0, 180, "seagreen"), ("Coffee 30%", 180, 288, "brown"), ("Milk 20%", 288, 360, "gold")]
+    slices = [
+        ("Tea 50%", 0, 180, "seagreen"),
+        ("Coffee 30%", 180, 288, "brown"),
+        ("Milk 20%", 288, 360, "gold"),
+    ]
     for index, (label, start, end, colour) in enumerate(slices):
         draw.pieslice((30, 40, 400, 410), start, end, colour)
         draw.rectangle((440, 130 + 70 * index, 475, 165 + 70 * index), colour)

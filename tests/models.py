@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,9 @@ from catlass_ep._engine.sampling import Sampler
 
 SMOLLM_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+# The tiny Gemma 3 of seeing_models.py, exported with the method rtn.
+SEEING_EXPORT = Path(__file__).parent / "fixtures" / "export_v5_vision"
 TEMPLATE = "{% for m in messages %}{{ bos_token }}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
 

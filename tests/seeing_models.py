@@ -123,6 +123,9 @@ def _model(kind, family, vision, text_changes=None, **own):
         for name, tensor in model.state_dict().items():
             if name.endswith(("_min", "_max")):
                 tensor += -1.5 if name.endswith("_min") else 1.5
+            elif "vision_tower" in name and name.endswith("q_norm.weight"):
+                # Gemma 4 leaves the scale of its scores to these gains.
+                tensor /= 4
             elif name.endswith(
                 ("norm1.weight", "norm2.weight", "merger.norm.weight", "ln1.weight", "ln2.weight")
             ):
@@ -143,7 +146,7 @@ def _smolvlm(kind="idefics3", splits=True):
         "pad_token_id": 257,
     }
     return Seeing(
-        _model(kind, "mistral", {**_SIGLIP, "image_size": 18}, **own),
+        _model(kind, "mistral", {**_SIGLIP, "image_size": 18}, {"sliding_window": None}, **own),
         _processor(
             transformers.Idefics3Processor, image_processor=pixels, tokenizer=tokenizer, image_seq_len=4
         ),
@@ -178,9 +181,13 @@ def _gemma3():
     tokenizer = _tokenizer("<|image>", [], **_GEMMA_TOKENS)
     ids = {f"{key}_index": tokenizer.convert_tokens_to_ids(token) for key, token in _GEMMA_TOKENS.items()}
     pixels = transformers.Gemma3ImageProcessorPil(size={"height": 40, "width": 40}, **_COLOURS)
+    # With a tied embedding, the model would only repeat the prompt's last token.
+    untied = {"tie_word_embeddings": False}
     # An image has more tokens than the sliding window holds.
     return Seeing(
-        _model("gemma3", "gemma3", {**_SIGLIP, "image_size": 40}, mm_tokens_per_image=25, **ids),
+        _model(
+            "gemma3", "gemma3", {**_SIGLIP, "image_size": 40}, untied, mm_tokens_per_image=25, **untied, **ids
+        ),
         _processor(
             transformers.Gemma3Processor, image_processor=pixels, tokenizer=tokenizer, image_seq_length=25
         ),
@@ -237,9 +244,7 @@ def _ministral3():
     vision = {**_SIZES, "model_type": "pixtral", "patch_size": 4, "image_size": 48, "hidden_act": "silu"}
     pixels = transformers.PixtralImageProcessorPil(size={"longest_edge": 48}, patch_size=4)
     parts = {"image_processor": pixels, "tokenizer": tokenizer, "patch_size": 4, "spatial_merge_size": 2}
-    return Seeing(
-        _model("mistral3", "ministral3", vision, **own), _processor(_pixtral_processor(), **parts)
-    )
+    return Seeing(_model("mistral3", "ministral3", vision, **own), _processor(_pixtral_processor(), **parts))
 
 
 SEEING = {

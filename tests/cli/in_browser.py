@@ -10,8 +10,10 @@ from unittest import mock
 import pytest
 import uvicorn
 from fuzz.server import catalog_of
+from models import SEEING_EXPORT
 from playwright.sync_api import expect, sync_playwright
 from replies import export_reasoning_model, scripted
+from seeing_models import data_url, file_bytes, noise
 from servers import KEY
 
 from catlass_ep import LLM
@@ -31,16 +33,24 @@ def llm(tmp_path_factory):
     return LLM(export_reasoning_model(tmp_path_factory), threads=1)
 
 
-@pytest.fixture(scope="module")
-def url(llm):
+@contextlib.contextmanager
+def served(llm):
     app = make_app(catalog_of(LanguageModel(NAME, llm._engine)), 4, [KEY])
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_level="error"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        server.should_exit = True
-        thread.join()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture(scope="module")
+def url(llm):
+    with served(llm) as address:
+        yield address
 
 
 @pytest.fixture(scope="module")
@@ -202,3 +212,43 @@ def test_a_narrow_screen_has_all_controls_and_never_scrolls_sideways(page, llm):
     expect(page.get_by_label("Temperature")).to_be_in_viewport()
     expect(page.get_by_role("row", name="QuantLinear").first).to_be_visible()
     assert page.evaluate(widest) <= 320
+
+
+def test_a_pasted_or_dropped_picture_is_sent(browser):
+    llm = LLM(SEEING_EXPORT, threads=1)
+    urls = [data_url(noise(50, 40, seed)) for seed in range(3)]
+    give = """([kind, type, bytes]) => {
+        const transfer = new DataTransfer();
+        transfer.items.add(new File([new Uint8Array(bytes)], "a file", { type }));
+        const event = kind === "paste"
+            ? new ClipboardEvent(kind, { clipboardData: transfer, bubbles: true })
+            : new DragEvent(kind, { dataTransfer: transfer, bubbles: true });
+        document.getElementById("message").dispatchEvent(event);
+    }"""
+    with served(llm) as url, browser.new_context() as context:
+        page = context.new_page()
+        page.goto(url)
+        enter_key(page, KEY)
+        expect(page.get_by_role("button", name="Send")).to_be_enabled()
+        page.evaluate(give, ["drop", "application/pdf", [0]])
+        expect(page.get_by_role("alert")).to_have_text("a file is no picture.")
+        waiting = page.get_by_role("button", name="Remove this picture")
+        for seed, kind in enumerate(["paste", "paste", "drop"]):
+            page.evaluate(give, [kind, "image/png", list(file_bytes(noise(50, 40, seed)))])
+            expect(waiting).to_have_count(seed + 1)
+        waiting.nth(1).click()
+        with page.expect_request("**/completions") as sent:
+            converse(page, llm, "Look", "I see")
+        *images, text = sent.value.post_data_json["messages"][0]["content"]
+        assert [part["image_url"]["url"] for part in images] == urls[::2] and text["text"] == "Look"
+        assert page.locator(".user img").evaluate_all("all => all.map(image => image.naturalWidth)") == [
+            50,
+            50,
+        ]
+        expect(waiting).to_have_count(0)
+
+        page.evaluate(give, ["paste", "image/png", [0]])
+        expect(waiting).to_have_count(1)
+        send(page, "And this?")
+        expect(page.get_by_role("alert")).to_contain_text("image 3 is no image")
+        expect(waiting).to_have_count(1)

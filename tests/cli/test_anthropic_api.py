@@ -208,7 +208,7 @@ def test_every_field_of_anthropic_is_known_and_may_be_null(server):
     assert create(server, **dict.fromkeys(names) | SMALLEST)[0].content[0].text == "Yes"
 
 
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
+DOCUMENT = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": ""}}
 USE = {"type": "tool_use", "id": "a", "name": "weather", "input": {}}
 PREFILLED = [*said("Hi"), answered(text("It is"))]
 
@@ -217,10 +217,13 @@ PREFILLED = [*said("Hi"), answered(text("It is"))]
     ("fields", "words"),
     [
         (
-            {"messages": said([IMAGE])},
-            r"messages\[0\].content\[0\].type is 'image'.* images, files and audio",
+            {"messages": said([DOCUMENT])},
+            r"messages\[0\].content\[0\].type is 'document'.* files and audio",
         ),
-        ({"messages": said([{"type": "tool_result", "tool_use_id": "a", "content": [IMAGE]}])}, "images"),
+        (
+            {"messages": said([{"type": "tool_result", "tool_use_id": "a", "content": [DOCUMENT]}])},
+            "files and audio",
+        ),
         ({"messages": said([USE])}, r"content\[0\] is in a message of the user"),
         ({"messages": [*said("Hi"), answered(USE)]}, "may have only text"),
         ({"messages": PREFILLED, "thinking": THINKING}, "thinking cannot go with"),

@@ -185,7 +185,7 @@ def test_every_field_of_openai_is_known_and_may_be_null(server):
     assert server.openai.responses.input_tokens.count(input="Hi").input_tokens == response.usage.input_tokens
 
 
-IMAGE = {"type": "input_image", "image_url": "data:,"}
+FILE = {"type": "input_file", "file_data": "data:,"}
 
 
 @pytest.mark.parametrize(
@@ -193,11 +193,11 @@ IMAGE = {"type": "input_image", "image_url": "data:,"}
     [
         ({"previous_response_id": "resp_1"}, "previous_response_id", "send the whole conversation"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "input[0].type", "store false"),
-        ({"input": said([IMAGE])}, "input[0].content[0].type", "'input_image', but must be input_text"),
+        ({"input": said([FILE])}, "input[0].content[0].type", "'input_file', but must be input_text"),
         (
-            {"input": [{"type": "function_call_output", "output": [IMAGE]}]},
+            {"input": [{"type": "function_call_output", "output": [FILE]}]},
             "input[0].output[0].type",
-            "images",
+            "files and audio",
         ),
         ({"input": [{"type": "function_call", "name": "a", "call_id": "a"}]}, "input[0].arguments", "has no"),
         ({"input": []}, "input", "at least 1"),

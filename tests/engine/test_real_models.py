@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from models import SMOLLM_135M, SMOLLM_360M, decoded_logits, mean_kl, step, torch_logits
+from drawings import drawings
+from models import SMOLLM_135M, SMOLLM_360M, SMOLVLM, decoded_logits, mean_kl, step, torch_logits
 from nodes import stock_session
 from numpy.testing import assert_allclose, assert_array_equal
+from seeing_models import Seeing, asking, our_prompt
 
 import catlass_ep
 from catlass_ep._provider.session import node_records
@@ -183,3 +185,25 @@ def test_compare_passes_a_healthy_model_and_names_a_faulty_node(smollm):
     guilty = "model.layers.17.mlp.down_proj"
     result = catlass_ep.compare(smollm("w4a8"), options={f"kernel.node.{guilty}": "doubled"}, tokens=32)
     assert len(result.nodes) == 213 and [node.name for node in result.nodes if not node.passed] == [guilty]
+
+
+@pytest.mark.slow
+def test_smolvlm_answers_about_pictures_as_transformers_does(tmp_path):
+    source = transformers.AutoModelForImageTextToText.from_pretrained(SMOLVLM, dtype=torch.float32)
+    seeing = Seeing(source, transformers.AutoProcessor.from_pretrained(SMOLVLM))
+    llm = catlass_ep.LLM(catlass_ep.export.export_llm(SMOLVLM, tmp_path))
+    expected, found = [], []
+    for image, question in drawings().values():
+        messages = asking(image, question)
+        theirs = source.generate(
+            **seeing.inputs(messages), max_new_tokens=48, output_logits=True, return_dict_in_generate=True
+        )
+        ids, inputs = our_prompt(llm, messages)
+        tokens = theirs.sequences[0].tolist()
+        assert tokens[: len(ids)] == ids
+        expected.append(torch.cat(theirs.logits).numpy())
+        found.append(llm._engine.forward(tokens[:-1], len(ids) - 1, inputs=inputs))
+    divergence = mean_kl(np.concatenate(expected), np.concatenate(found))
+    print(f"KL {divergence:.4f} over {sum(map(len, found))} tokens")
+    assert divergence <= 0.03
+    assert "9.75" in llm.chat(asking(*drawings()["receipt"]), max_new_tokens=48).text

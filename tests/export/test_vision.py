@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from models import edit_json, mean_kl
+from models import edit_json
 from numpy.testing import assert_allclose
 from seeing_models import SEEING, asking, noise, our_prompt
 
@@ -58,7 +58,9 @@ def test_decoding_in_a_batch_beside_plain_text(made, family, monkeypatch):
     monkeypatch.setattr("catlass_ep._engine.scheduler.CHUNK", 24)
     seeing, llm = made(family)
     conversations = [asking("Only words, " * 3), asking(noise(40, 70, 4), "Hi"), SEVERAL[::-1]]
-    params = SamplingParams(12, ignore_eos=True, logprobs=0)
+    # transformers would take a placeholder in the answer for a part of an image.
+    bans = {llm._engine.vision.settings.placeholder_id: -100}
+    params = SamplingParams(12, ignore_eos=True, logprobs=0, logit_bias=bans)
     prompts = [our_prompt(llm, messages) for messages in conversations]
     requests = [llm._engine.request(ids, params, inputs=inputs, owner=None) for ids, inputs in prompts]
     run_to_end(llm._engine.follow(requests))
@@ -67,7 +69,6 @@ def test_decoding_in_a_batch_beside_plain_text(made, family, monkeypatch):
         expected = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
         found = [entry.logprob for entry in request.logprobs]
         assert_allclose(found, expected[np.arange(12), request.tokens], rtol=0, atol=1e-3)
-        assert_allclose(found, expected.max(axis=1), rtol=0, atol=1e-3)
 
 
 def processors_patches(family, inputs, patch):
@@ -119,12 +120,15 @@ def test_an_image_of_any_shape_gets_an_answer(made, family, size):
 
 @pytest.mark.parametrize("family", ["smolvlm", "qwen3_5", "gemma3", "gemma4 small", "ministral3"])
 def test_a_quantized_tower_runs_on_our_kernels(made, family, tmp_path, cli):
-    seeing, exact = made(family)
-    folder = export_llm(source_of(exact), tmp_path, "w8a8", method="rtn")
-    assert mean_kl(seeing.logits(ONE), our_logits(LLM(folder), ONE)) < 0.01
+    _, exact = made(family)
+    folder = export_llm(source_of(exact), tmp_path, method="rtn")
+    expected, found = (
+        our_prompt(llm, ONE)[1].images[0].embeddings(None, None) for llm in (exact, LLM(folder))
+    )
+    assert 0 < np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
     nodes = catlass_ep.explain(folder / "vision.onnx")
     linears = [node for node in nodes if node.op_type == "QuantLinear" and ".1." in node.name]
-    assert len(linears) >= 4 and {node.compute for node in linears} == {"int8"}
+    assert len(linears) >= 4 and {node.compute for node in linears} == {"int8_rotated"}
     assert {node.compute for node in nodes if node.op_type == "EncoderAttention"} == {"int8_attention"}
     assert {node.name for node in nodes} < {node.name for node in catlass_ep.explain(folder)}
     result = catlass_ep.compare(folder, tokens=40)

@@ -35,9 +35,8 @@ def image_in(part: Any, name: str) -> GivenImage | None:
         source = part.get("image_url")
         source = source.get("url") if isinstance(source, Mapping) else source
     if not (isinstance(source, str | bytes | os.PathLike) or is_pillow_image(source)):
-        raise InputError(
-            f"{name} is {part!r:.60}, but needs an image: a data: URL, a path, bytes or a Pillow image"
-        )
+        found = f"missing from the part {part!r:.60}" if source is None else f"a {type(source).__name__}"
+        raise InputError(f"{name} is {found}, but must be a data: URL, a path, bytes or a Pillow image")
     return GivenImage(name, source)
 
 

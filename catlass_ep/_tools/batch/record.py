@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,9 +39,11 @@ class Record:
     is_json: bool
     problem: str = ""  # why a row of a table could not be read
 
-    def key(self, job: str) -> str:
+    def key(self, job: str, image_digests: Sequence[str] = ()) -> str:
         """Tells a result for this record, under these settings, from any other."""
-        return hashlib.sha256(json.dumps([job, self.text, self.is_json]).encode()).hexdigest()[:16]
+        return hashlib.sha256(
+            json.dumps([job, self.text, self.is_json, *image_digests]).encode()
+        ).hexdigest()[:16]
 
     def fields(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Those that decide the answer, and the further ones, which are passed on."""

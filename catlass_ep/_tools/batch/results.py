@@ -3,13 +3,15 @@
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import check_writable, naming_full_disk
 from catlass_ep._provider.system import locked
+
+KeyOfLine = Callable[[int], str | None]
 
 _START = b'{"line": '
 # Some readers end a line at these.
@@ -23,8 +25,8 @@ def encoded(result: Mapping[str, Any]) -> bytes:
 
 
 class ResultFile:
-    def __init__(self, path: Path, keys: Mapping[int, str], model: str) -> None:
-        """The results that it holds must have these ``keys``, by line, and be this ``model``'s."""
+    def __init__(self, path: Path, key_of: KeyOfLine, model: str) -> None:
+        """The results that it holds must have their lines' keys, and be this ``model``'s."""
         check_writable(path)
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is no regular file; leave --output out to write to standard output")
@@ -33,7 +35,7 @@ class ResultFile:
         with contextlib.ExitStack() as held:
             self._file = held.enter_context(path.open("a+b"))
             held.enter_context(locked(path, waits=False))
-            self._resume(keys, model)
+            self._resume(key_of, model)
             self._held = held.pop_all()
 
     def __enter__(self) -> Self:
@@ -50,7 +52,7 @@ class ResultFile:
             self._file.flush()
             os.fsync(self._file.fileno())
 
-    def _resume(self, keys: Mapping[int, str], model: str) -> None:
+    def _resume(self, key_of: KeyOfLine, model: str) -> None:
         self._file.seek(0)
         whole_bytes, row = 0, b"\n"
         for number, row in enumerate(self._file, 1):
@@ -68,7 +70,7 @@ class ResultFile:
                     f"line {number} of {self._path} is no result; choose another --output"
                 ) from None
             if line is not None:
-                if keys.get(line) != key:
+                if key_of(line) != key:
                     raise InputError(
                         f"{self._path} answers line {line} for another prompt, model or settings; remove "
                         "that result, or choose another --output"

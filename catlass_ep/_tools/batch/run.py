@@ -10,6 +10,7 @@ from typing import Any
 from catlass_ep._base.progress import Meter, note
 from catlass_ep._tools.batch.on_ray import answer_on_ray
 from catlass_ep._tools.batch.prompts import read_records
+from catlass_ep._tools.batch.record import Record
 from catlass_ep._tools.batch.results import ResultFile, encoded
 from catlass_ep._tools.batch.worker import Job, Worker
 
@@ -24,8 +25,7 @@ def run_job(job: Job, prompts: Path, output: Path | None, ray_address: str | Non
     with contextlib.ExitStack() as stack:
         write = _print
         if output:
-            keys = {record.number: record.key(identity.settings) for record in records}
-            file = stack.enter_context(ResultFile(output, keys, identity.model))
+            file = stack.enter_context(_resumed(output, records, worker))
             records, write = [record for record in records if record.number not in file.done], file.add
             if file.done:
                 note(f"{output} has {len(file.done)} results already; {len(records)} lines are left.")
@@ -54,6 +54,13 @@ def run_job(job: Job, prompts: Path, output: Path | None, ray_address: str | Non
         + f"; bad lines: {bad}" * bool(bad)
     )
     return bad
+
+
+def _resumed(output: Path, records: list[Record], worker: Worker) -> ResultFile:
+    by_line = {record.number: record for record in records}
+    return ResultFile(
+        output, lambda line: worker.key_of(by_line[line]) if line in by_line else None, worker.identity.model
+    )
 
 
 def _print(result: Mapping[str, Any]) -> None:

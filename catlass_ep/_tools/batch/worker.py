@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,7 +73,7 @@ class Worker:
                     label = {
                         "line": record.number,
                         **{_passed_on_as(name, further): value for name, value in further.items()},
-                        "key": record.key(self.identity.settings),
+                        "key": self._key_of(record, request),
                         "model": self.identity.model,
                     }
                     started[next(indices)] = _Started(label, request, [])
@@ -87,6 +87,16 @@ class Worker:
                     refused.clear()
                     yield _result(*started.pop(index))
         yield from refused
+
+    def key_of(self, record: Record) -> str:
+        """For a record that has a result already. Its images are read, since their files may have changed."""
+        if self.engine.vision:
+            with suppress(InputError):
+                return self._key_of(record, self._request(record.fields()[0]))
+        return record.key(self.identity.settings)
+
+    def _key_of(self, record: Record, request: Request) -> str:
+        return record.key(self.identity.settings, [image.digest for image in request.inputs.images])
 
     def _request(self, fields: dict[str, Any]) -> Request:
         settings = {**self._job.settings, **fields}

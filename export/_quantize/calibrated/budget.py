@@ -17,6 +17,8 @@ from catlass_ep.export._quantize.schemes import Scheme
 
 _LOSS_BY_BITS = {2: 17.0, 3: 4.1, 4: 1.0, 5: 0.275, 6: 0.084, 8: 0.009}  # as multiples of that at 4 bits
 _DEFAULT_GROWTH = 0.02  # of a file that is not rotated; decoding slows down in the same proportion
+# Calibration sees no images, so answers about them lose a third more than others. This makes up for that.
+_BITS_FOR_IMAGES = 0.25
 
 
 def _bytes(weight: ir.Value, fmt: Format) -> int:
@@ -33,17 +35,17 @@ def _choices(weight: ir.Value, scheme: Scheme) -> list[Format]:
     return [Integers(4), Integers(8)] if is_dense and scheme.grid == Integers(4) else [scheme.grid]
 
 
-def _default_rotated_bytes(weights: list[ir.Value]) -> int:
+def _default_rotated_bytes(weights: list[ir.Value], sees: bool) -> int:
     """Up to 135M parameters, each gets almost 5 bits. Larger models suffer less, and get fewer."""
     count = sum(math.prod(dims_of(weight)) for weight in weights)
-    extra_bits = 0.98 * min(1, 135e6 / count) ** 0.42
+    extra_bits = 0.98 * min(1, 135e6 / count) ** 0.42 + (_BITS_FOR_IMAGES if sees else 0)
     return sum(_bytes(weight, Rotated(4)) for weight in weights) + int(count * extra_bits / 8)
 
 
 class Budget:
     """The formats that each weight may get, and the bytes to spend beyond the narrowest of them."""
 
-    def __init__(self, graph: ir.Graph, scheme: Scheme, megabytes: float | None) -> None:
+    def __init__(self, graph: ir.Graph, scheme: Scheme, megabytes: float | None, sees: bool = False) -> None:
         self.choices = {w: _choices(w, scheme) for w in all_weights(graph) if is_quantizable(w)}
         self.flexible = {weight for weight, formats in self.choices.items() if len(formats) > 1}
         narrowest = sum(_bytes(weight, formats[0]) for weight, formats in self.choices.items())
@@ -51,7 +53,7 @@ class Budget:
         smallest = narrowest + sum(stored_bytes(tensor.nbytes) for tensor in others if tensor is not None)
         smallest_file = len(DATA_HEADER) + smallest
         if megabytes is None and scheme.grid.is_rotated:
-            self._spare = _default_rotated_bytes(list(self.choices)) - narrowest
+            self._spare = _default_rotated_bytes(list(self.choices), sees) - narrowest
         elif megabytes is None:
             self._spare = int(_DEFAULT_GROWTH * smallest)
         elif megabytes * 1e6 < smallest_file:
