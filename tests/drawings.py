@@ -81,7 +81,8 @@ def _sunset():
 
 def drawings():
     receipt = "CORNER BAKERY\n\nBread  3.20\nButter  2.45\nCoffee  4.10\n\nTOTAL  9.75\n\nThank you!"
-    letter = "Dear neighbours,\nthe water will be turned off on Tuesday\nfrom nine until noon, while we mend a pipe."
+    letter = "Dear neighbours,\nthe water will be turned off on Tuesday\n"
+    letter += "from nine until noon, while we mend a pipe."
     code = "def area(width, height):\n    return width * height\n\nprint(area(3, 4))"
     return {
         "sign": (_lines(620, 220, "ROAD CLOSED", 70, "white", "darkred"), "What does the sign say?"),

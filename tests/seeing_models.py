@@ -20,9 +20,9 @@ _SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "n
 _SIGLIP = {**_SIZES, "patch_size": 4}
 _COLOURS = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.3, 0.25, 0.2]}
 _TEMPLATE = (
-    "{{ bos_token }}{% for m in messages %}{{ m.role }}:\n{% if m.content is string %}{{ m.content }}{% else %}"
-    "{% for p in m.content %}{{ 'MARKER' if p.type == 'image' else p.text }}{% endfor %}{% endif %}</s>"
-    "{% endfor %}{{ 'assistant:' if add_generation_prompt }}"
+    "{{ bos_token }}{% for m in messages %}{{ m.role }}:\n{% if m.content is string %}{{ m.content }}"
+    "{% else %}{% for p in m.content %}{{ 'MARKER' if p.type == 'image' else p.text }}{% endfor %}"
+    "{% endif %}</s>{% endfor %}{{ 'assistant:' if add_generation_prompt }}"
 )
 _GEMMA_TOKENS = {"boi_token": "<|image>", "image_token": "<|image|>", "eoi_token": "<image|>"}
 _VOCABULARY = 300
@@ -231,7 +231,7 @@ def _gemma4_unified():
 
 
 def _pixtral_processor():
-    """Its module takes one function from the image processor for torchvision. The one for Pillow has it too."""
+    """Its module takes a function from the image processor for torchvision, which that for Pillow has too."""
     package = "transformers.models.pixtral"
     with_pillow = importlib.import_module(f"{package}.image_processing_pil_pixtral")
     sys.modules.setdefault(f"{package}.image_processing_pixtral", with_pillow)

@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import SMOLLM_135M, SMOLLM_360M
+from models import SEEING_EXPORT, SMOLLM_135M, SMOLLM_360M, SMOLVLM
 from nodes import StockNode, normal
+from seeing_models import SEEING, noise
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,14 +25,22 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.fixture(scope="module")
+def seeing_checkpoint(tmp_path_factory):
+    return SEEING["qwen3_5"]().save(tmp_path_factory.mktemp("seeing"))
+
+
 @pytest.fixture
-def desk(tiny_checkpoint, tiny_export, tiny_adapters, tmp_path, monkeypatch, rng):
+def desk(seeing_checkpoint, tiny_checkpoint, tiny_export, tiny_adapters, tmp_path, monkeypatch, rng):
     """What a reader of the examples has at hand. A folder of that name is taken before a hub id."""
     monkeypatch.chdir(tmp_path)
     for name in (SMOLLM_135M, SMOLLM_360M):
         for part in (tiny_checkpoint, tiny_export):  # a hub id may stand for either
             shutil.copytree(part, name, dirs_exist_ok=True)
     shutil.copytree(tiny_export, "out")
+    shutil.copytree(seeing_checkpoint, SMOLVLM)
+    shutil.copytree(SEEING_EXPORT, "smolvlm")
+    noise(30, 50).save("receipt.png")
     shutil.copytree(tiny_adapters[0], "sql-lora")
     case = StockNode(
         "MatMul", {"x": normal(rng, 2, 64, dtype=np.float16), "w": normal(rng, 64, 8, dtype=np.float16)}, "w"

@@ -62,7 +62,7 @@ def encode_with_images(
 def _with_places(inputs: PromptInputs, grids: list[tuple[int, int]], length: int) -> PromptInputs:
     """All of an image's tokens have one position. The text after it goes on past its rows and its columns."""
     steps = np.ones(length, np.int64)
-    places = {}
+    places: dict[int, tuple[int, int]] = {}
     for image, (columns, rows) in zip(inputs.images, grids, strict=True):
         steps[image.indices] = 0
         steps[image.end - 1] = max(columns, rows)

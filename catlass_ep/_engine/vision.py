@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from catlass_ep._model.images.pictures import Picture
 
 _KEPT_BYTES = 256 << 20
+# onnxruntime keeps the memory of a run for the next. After a larger image, that would be gigabytes.
+_USUAL_PIXELS = 1 << 21
 
 
 class Vision:
@@ -55,6 +57,8 @@ class Vision:
         pixels = self.settings.pixels
         rows = []
         for view in pixels.views(picture.decoded()):
+            if view.width * view.height > _USUAL_PIXELS:
+                options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
             feeds = dict(zip((PATCHES, PLACES), pixels.patches_of(view), strict=True))
             with plain_ort_errors(f"{self.graph}, for {picture.name}"):
                 rows.append(self.session.run(None, feeds, options)[0])

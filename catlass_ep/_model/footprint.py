@@ -5,7 +5,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from catlass_ep._base.errors import InputError
-from catlass_ep._model.folder import model_file
+from catlass_ep._model.folder import VISION_GRAPH, is_our_export, model_file
 from catlass_ep._model.graph_names import BLOCK_TABLE
 
 
@@ -14,8 +14,10 @@ def weight_bytes(path: Path) -> int:
     from catlass_ep._base.graph_files import data_files
 
     graph = model_file(path)
+    # A vision graph may be loaded at any time.
+    graphs = filter(Path.is_file, [graph, graph.with_name(VISION_GRAPH)]) if is_our_export(graph) else [graph]
     try:
-        return graph.stat().st_size + sum(data_files(graph).values())
+        return sum(each.stat().st_size + sum(data_files(each).values()) for each in graphs)
     except DecodeError:
         raise InputError(f"{graph} is damaged, or is no ONNX file") from None
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 import pydantic
@@ -138,7 +138,7 @@ def _settings_of(part: VisionPart, tower: Tower, configs: VisionConfigs, graph: 
     processor = configs.processor
     normalizes = processor.flag("do_normalize")
 
-    def for_each_colour(key: str, otherwise: float) -> tuple[float, ...]:
+    def for_each_colour(key: str, otherwise: float) -> Any:
         value = processor.get(key, object) if normalizes else otherwise
         return tuple(value) if isinstance(value, list | tuple) else (value,) * 3
 

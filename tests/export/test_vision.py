@@ -213,3 +213,27 @@ def test_an_adapter_of_the_tower_is_merged_and_never_dropped(made, family, tmp_p
     assert llm.chat(asking("Hi"), adapter=tmp_path / "adapter", max_new_tokens=1).completion_tokens == 1
     with pytest.raises(InputError, match="also changes the model's vision part"):
         llm.chat(ONE, adapter=tmp_path / "adapter")
+
+
+@pytest.mark.parametrize(
+    ("family", "published"),
+    [
+        ("qwen3_5", {"rope_parameters": None, "model_type": "qwen3_5", "deepstack_visual_indexes": []}),
+        ("ministral3", {"rope_parameters": {"rope_theta": 1e4, "rope_type": "default"}}),
+        ("ministral3", {"rope_parameters": None, "rope_theta": 1e4}),
+        ("gemma4 small", {"rope_parameters": {"rope_theta": 100.0, "rope_type": "default"}}),
+    ],
+)
+def test_configs_that_earlier_versions_of_transformers_wrote(made, family, published, tmp_path):
+    _, llm = made(family)
+    source = shutil.copytree(source_of(llm), tmp_path / "source")
+    edit_json(source / "config.json", lambda config: config["vision_config"].update(published))
+    assert np.array_equal(
+        our_logits(LLM(export_llm(source, tmp_path / "out", "none")), ONE), our_logits(llm, ONE)
+    )
+
+
+def test_giving_memory_back_after_a_large_image_changes_nothing(made, monkeypatch):
+    monkeypatch.setattr("catlass_ep._engine.vision._USUAL_PIXELS", 100)
+    _, llm = made("smolvlm")
+    assert np.array_equal(our_logits(LLM(llm._engine.folder.path), SEVERAL), our_logits(llm, SEVERAL))

@@ -17,15 +17,16 @@ from fuzz import files, graphs, images, layers, server
 SECONDS, FIRST_SEED = (int(os.environ.get(f"CATLASS_FUZZ_{name}", "0")) for name in ("SECONDS", "SEED"))
 # Each with its number of quick trials, and its share of the seconds.
 FUZZERS = {
-    "graphs": (graphs.trial, 600, 0.32),
+    "graphs": (graphs.trial, 600, 0.28),
     "layers": (layers.trial, 100, 0.08),
     "options": (files.options_trial, 200, 0.04),
     "tuning": (files.tuning_trial, 200, 0.04),
     "exports": (files.export_trial, 100, 0.12),
-    "checkpoints": (files.checkpoint_trial, 60, 0.15),
+    "checkpoints": (files.checkpoint_trial, 60, 0.12),
     "gguf": (files.gguf_trial, 12, 0.1),
     "requests": (server.trial, 300, 0.1),
     "images": (images.trial, 150, 0.05),
+    "vision parts": (images.checkpoint_trial, 30, 0.07),
 }
 STUCK_SECONDS = 60
 
@@ -36,8 +37,8 @@ def folders(tiny_checkpoint, tiny_export, paged_export, reasoning_export, tmp_pa
     for family in FAMILIES if SECONDS else ():
         found[f"checkpoint {family}"] = tmp_path_factory.mktemp("family")
         tiny_model(family).save_pretrained(found[f"checkpoint {family}"])
-    for family in SEEING if SECONDS else ():
-        found[f"checkpoint that sees {family}"] = SEEING[family]().save(tmp_path_factory.mktemp("seeing"))
+    for family in SEEING if SECONDS else ["ministral3"]:
+        found[f"seeing {family}"] = SEEING[family]().save(tmp_path_factory.mktemp("seeing"))
     return found | {"reasoning": reasoning_export, "scratch": tmp_path_factory.mktemp("fuzz")}
 
 

@@ -23,11 +23,13 @@ from replies import (
     save_tokenizer,
     tool,
 )
+from seeing_models import SEEING, asking, noise, our_prompt
 
-from catlass_ep import InputError
+from catlass_ep import LLM, InputError
 from catlass_ep._model.messages import Conversation, conversation_of
 from catlass_ep._model.replies.plan import ReplyPlan, Tool
 from catlass_ep._model.replies.writer import write_calls
+from catlass_ep.export import export_llm
 
 pytestmark = pytest.mark.slow
 
@@ -233,3 +235,27 @@ def test_any_other_template_shows_a_tool_loop_or_refuses_it(templates, tmp_path)
         assert all(word in prompt for word in ("QUESTION", "ARGUMENT", "RESULT", "write-all")), name
         shown += 1
     assert shown > 30
+
+
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [
+        ("Qwen3.5-4B", "qwen3_5"),
+        ("google-gemma-4-31B-it", "gemma4 large"),
+        ("mistralai-Ministral-3-14B-Reasoning-2512", "ministral3"),
+    ],
+)
+def test_images_reach_the_prompt_as_in_transformers(templates, name, family, tmp_path):
+    seeing = SEEING[family]()
+    seeing.processor.chat_template = seeing.processor.tokenizer.chat_template = templates[name]
+    llm = LLM(export_llm(seeing.save(tmp_path / "source"), tmp_path / "out", "none"))
+    settings = llm._engine.vision.settings
+    wide, tall = noise(60, 20), noise(20, 60)
+    messages = [*asking("One", wide), {"role": "assistant", "content": "Two"}, *asking(tall, "Three", wide)]
+    expected = seeing.inputs(messages)["input_ids"][0].tolist()
+    ids, inputs = our_prompt(llm, messages)
+    assert ids == [settings.stand_in_id if id_ == settings.placeholder_id else id_ for id_ in expected]
+
+    *loop, result = asking(wide, "One") + tool_turn({"name": "files", "arguments": {"a": "b"}})
+    _, in_loop = our_prompt(llm, [*loop, result | {"content": ["A screenshot", tall]}])
+    assert [image.digest for image in in_loop.images] == [image.digest for image in inputs.images[:2]]

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import read_bytes
@@ -104,7 +104,7 @@ class Picture:
             raise
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             raise InputError(f"{self.name} has more than {MOST_PIXELS:,} pixels, the limit") from None
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise InputError(
                 f"{self.name} is no image in any of the formats {', '.join(_FORMATS)}; "
                 "save a HEIC photo, an SVG or a PDF's page as JPEG or PNG"
