@@ -57,7 +57,9 @@ SANITIZED := $(BIN)/python tests/run_sanitized.py
 KERNEL_TESTS := $(addprefix operators/test_,definitions edges library_edges formats gguf_types rotated repeatability stock_matmul \
 	stock_attention stock_layers onnx_backend work_sharing tall_products int8_attention float_layers quantized_graphs) provider/test_weights_option \
 	provider/test_plugin provider/test_choosing_kernels \
-	provider/test_fusion operators/test_chains operators/test_shortcuts provider/test_kernel_library tools/test_tuning engine/test_batching engine/test_step_plan
+	provider/test_fusion operators/test_chains operators/test_shortcuts provider/test_kernel_library tools/test_tuning engine/test_batching engine/test_step_plan \
+	operators/test_trees operators/test_mxfp4 $(addprefix engine/test_,sampling speculation recurrent_guesses lora saved_prompts images) \
+	$(addprefix export/test_,guesser calibration gguf_in_place vision)
 test-sanitized: build/sanitized-address
 	$(SANITIZED) address $< -n 2 $(KERNEL_TESTS:%=tests/%.py)
 
