@@ -44,8 +44,8 @@ def runnable_cases(name, wanted=15):
         except catlass_ep.InputError as error:
             assert "the Ascend back end cannot run this node, since" in str(error)
             continue
-        if any(len(case.feeds.get(port, ())) for port in ("positions", "parents")):
-            with pytest.raises(Exception, match=r"(positions|parents) is not empty"):
+        if any(len(case.feeds.get(port, ())) for port in ("positions", "parents", "ahead", "places")):
+            with pytest.raises(Exception, match=r"(positions|parents|ahead|places) is not empty"):
                 run_ours(session, case.feeds)
             continue
         yield case

@@ -116,7 +116,7 @@ def test_under_load_each_request_gets_its_answer_or_a_clear_refusal(server, fold
             return kind
         body, code = choose(BAD) if kind == "bad" else ({"prompt": prompt, "max_tokens": 8}, "body_too_large")
         status, text = server.ask(
-            "/v1/completions", body, **({"Content-Length": "9000000"} if kind == "large" else {})
+            "/v1/completions", body, **({"Content-Length": "40000000"} if kind == "large" else {})
         )
         reply = json.loads(text)
         if status == 429:

@@ -23,7 +23,7 @@ def stays_on_cpu(case):
         or given.get("mode") == "matrix"
         or np.float32 in weights
         or given.get("sinks") is not None
-        or any(len(given.get(name, ())) for name in ("positions", "parents"))
+        or any(len(given.get(name, ())) for name in ("positions", "parents", "ahead", "places"))
         or given.get("activation") == "gelu_erf"
         or any(given.get(name) for name in ("scale_growth", "start"))
     )

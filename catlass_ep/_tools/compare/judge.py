@@ -59,8 +59,9 @@ def judge(ours: PieceRunner, other: PieceRunner, trial: Trial, accumulated: floa
         verdicts.check(exact, exact_error, tight, by_columns=True)
         verdicts.check_rounded(trial, error, tolerance, tight, "int8")
     elif "int8_attention" in computes:
-        # No inputs make the softmax's weights exact. The int8 cache has set the tolerance already.
-        verdicts.check_rounded(trial, error, tolerance, tight, "int8")
+        # No inputs make the softmax's weights exact, so a last bit may flip one of their codes.
+        from_referee = max(tight, tolerance_of_rounding("int8_attention"))
+        verdicts.check_rounded(trial, error, tolerance, from_referee, "int8")
     elif record.compute == "fp16":
         verdicts.check_rounded(trial, error, tolerance, tight, "fp16")
     else:
