@@ -178,6 +178,12 @@ def test_it_beats_rounding_to_nearest(tmp_path, quant, method, changes):
     assert computes == {{"rotated": "int8_rotated", "w8a8-token": "int8_token"}.get(quant, "int8")}
 
 
+def test_the_size_counts_what_smoothing_adds(tmp_path):
+    model = tiny_llama(hidden_size=288, num_hidden_layers=1)
+    too_small = size_of(export_llm(model, tmp_path, size=100)) - 1
+    assert size_of(export_llm(model, tmp_path, size=too_small / 1e6)) <= too_small
+
+
 @pytest.mark.parametrize(("quant", "sizes"), [("rotated", (0.04, 0.06, 0.08)), ("w4a8", (0.08, 0.1))])
 def test_size_is_filled_but_not_passed(tmp_path, quant, sizes):
     model = tiny_llama()

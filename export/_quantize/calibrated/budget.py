@@ -51,6 +51,8 @@ class Budget:
         narrowest = sum(_bytes(weight, formats[0]) for weight, formats in self.choices.items())
         others = [value.const_value for value in graph.initializers.values() if value not in self.choices]
         smallest = narrowest + sum(stored_bytes(tensor.nbytes) for tensor in others if tensor is not None)
+        # Smoothing gives a tied table a float for each column, which restores the rows that are looked up.
+        smallest += sum(stored_bytes(4 * dims_of(weight)[1]) for weight in self.choices if is_tied(weight))
         smallest_file = len(DATA_HEADER) + smallest
         if megabytes is None and scheme.grid.is_rotated:
             self._spare = _default_rotated_bytes(list(self.choices), sees) - narrowest
