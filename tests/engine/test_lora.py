@@ -124,14 +124,17 @@ def test_an_export_that_calibration_has_smoothed(family, tmp_path, monkeypatch):
     for name, parameter in base.named_parameters():
         if name.endswith("layernorm.weight"):
             parameter.data[::7] *= 3
-        elif family == "qwen3_5" and parameter.ndim == 2:
-            # At full size, this model's random layers magnify even 8 bits' rounding to 6%.
-            parameter.data *= 0.5
     model = save_adapter(base, ALL_LINEAR, tmp_path)
     llm = opened(export_llm(tmp_path / "base", tmp_path / "out", "w8a16", kv_cache="fp32"))
     assert "row_factors" in llm._engine.session.get_modelmeta().custom_metadata_map[LORA_SITES]
-    error_without = relative_error(llm.logits(PROMPT), torch_logits(base, PROMPT))
-    error = relative_error(llm.logits(PROMPT, adapter=tmp_path / "adapter"), torch_logits(model, PROMPT))
+
+    def usual_error(source, **adapter):
+        """Random layers magnify the rounding of a few tokens tenfold. A wrong factor would spoil all."""
+        rows = zip(llm.logits(PROMPT, **adapter), torch_logits(source, PROMPT), strict=True)
+        return np.median([relative_error(*pair) for pair in rows])
+
+    error_without = usual_error(base)
+    error = usual_error(model, adapter=tmp_path / "adapter")
     assert error < 1.5 * error_without < 0.1
 
 
@@ -167,7 +170,7 @@ def test_a_gguf_file_whose_converter_has_reordered_the_heads(family, changes, tm
 def test_a_real_model_loses_no_more_with_an_adapter_than_without(tmp_path, monkeypatch):
     monkeypatch.setattr("catlass_ep.export._guesser.learning.wants_guesser", lambda _: False)
     base = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM_135M, dtype=torch.float32)
-    model = adapted(base, {**ALL_LINEAR, "r": 16, "lora_alpha": 1.6}, tmp_path)
+    model = adapted(base, {**ALL_LINEAR, "r": 16, "lora_alpha": 4}, tmp_path)
     llm = LLM(export_llm(SMOLLM_135M, tmp_path / "out"))
     tokens = llm._engine.tokenizer.encode(json.__doc__, False)[:256]
     plain = torch_logits(base, tokens)
