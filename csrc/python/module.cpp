@@ -275,7 +275,9 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init())
       .def("__enter__", &Record::enter)
       .def("__exit__", &Record::exit)
-      .def("read", &Record::read);
+      // A damaged graph may have names that are no UTF-8.
+      .def("read",
+           [](Record& record) { return py::bytes(record.read()).attr("decode")("utf-8", "replace"); });
   py::class_<StepPlan>(module, "StepPlan")
       .def(py::init<const Record&, const std::vector<std::string>&, const std::vector<std::string>&>())
       .def("bind", &StepPlan::bind)

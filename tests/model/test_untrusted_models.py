@@ -162,3 +162,12 @@ def test_tensors_are_read_without_the_header_and_a_file_cut_meanwhile_is_refused
     path.write_bytes(bytes(16))
     with pytest.raises(catlass_ep.InputError, match=f"cut short while it was being read, at '{name}'"):
         read()
+
+
+def test_a_nodes_name_that_is_no_utf8(paged_export, tmp_path):
+    copy = shutil.copytree(paged_export, tmp_path / "copy")
+    graph = copy / "model.onnx"
+    # Field 3 of a node is its name.
+    assert graph.read_bytes().count(b"\x1a\x07lm_head") == 1
+    graph.write_bytes(graph.read_bytes().replace(b"\x1a\x07lm_head", b"\x1a\x07lm\x93head"))
+    assert catlass_ep.LLM(copy).generate("a", 3) == catlass_ep.LLM(paged_export).generate("a", 3)
