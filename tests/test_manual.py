@@ -47,7 +47,9 @@ def desk(seeing_checkpoint, tiny_checkpoint, tiny_export, tiny_adapters, tmp_pat
     )
     onnx.save(case.model, "model.onnx")
     np.savez("x.npz", **case.feeds)
-    for name in ("prompt.txt", "prompts.txt", "notes.txt"):
+    # One turn of a chat: a random model's answer, read back as text, can fill the tiny context.
+    Path("prompt.txt").write_text("One line.\n")
+    for name in ("prompts.txt", "notes.txt"):
         Path(name).write_text("One line.\nAnd another one, which is longer.\n")
     Path("prompts.jsonl").write_text('{"prompt": "Hello"}\n')
     Path("manual.txt").write_text(PAGES[0].read_text())

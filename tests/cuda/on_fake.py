@@ -15,6 +15,7 @@ from catlass_ep import custom_ops as ops
 from catlass_ep._provider.gpu import empty_on_gpu
 from catlass_ep._provider.library import GPU_EP_NAME
 from catlass_ep._provider.plugin import describe_gpu, ep_device
+from catlass_ep.export import export_llm
 
 from .sessions import CASES, CUDA, OWN_OPS, assert_only_indices_stay_on_the_cpu, gpu_cases, run_on_gpu
 
@@ -55,11 +56,13 @@ def test_trees_and_positions_are_refused(rng, name, values):
 
 
 @pytest.mark.parametrize("graph", ["model.onnx", ""], ids=["padded", "paged"])
-def test_a_decoder_downloads_only_its_logits(tiny_export, graph):
-    folder = tiny_export / graph
+def test_a_decoder_downloads_only_its_logits(tiny_checkpoint, tmp_path, graph):
+    # Calibration adds a Mul behind a tied table, and the GPU has no such op.
+    folder = export_llm(tiny_checkpoint, tmp_path, method="rtn") / graph
     assert_only_indices_stay_on_the_cpu(folder)
     llm, before = LLM(folder, CUDA), describe_gpu()["replayed_graphs"]
-    assert len(list(llm.stream([1, 2, 3], 5))) == describe_gpu()["replayed_graphs"] - before == 5
+    tokens = list(llm.stream([1, 2, 3], 5, speculate=False))  # one step for each
+    assert len(tokens) == describe_gpu()["replayed_graphs"] - before == 5
 
 
 @pytest.mark.parametrize(

@@ -143,14 +143,11 @@ def test_plain_torch_export_of_gpt2(tmp_path):
 
     module, ids = Logits().eval(), torch.arange(1000, 1020)[None]
     torch.onnx.export(module, (ids,), tmp_path / "gpt2.onnx", verbose=False)
-    for options in ({}, {"kernel.op.Gemm": "auto", "kernel.op.MatMul": "auto"}):
+    # Each of the 12 layers has 4 products with weights, 2 norms, and attention with 2 products more.
+    # A Reshape keeps the head and attention's last product out of any group, so they run on request only.
+    on_request = {"kernel.op.Gemm": "auto", "kernel.op.MatMul": "auto"}
+    for options, counts in (({}, [36, 24, 25, 12]), (on_request, [48, 25, 25, 12])):
         session = catlass_ep.create_session(tmp_path / "gpt2.onnx", options, quiet_options())
         assert_close(run_ours(session, {"ids": ids.numpy()})[0], module(ids).detach().numpy(), 1e-5)
-        # Each of the 12 layers has 4 products with weights, 2 norms, and attention with 2 products more.
         ours = [node.op_type for node in node_records(session) if node.kernel or node.fused_into]
-        assert [ours.count(op) for op in ("Gemm", "MatMul", "LayerNormalization", "Softmax")] == [
-            48,
-            25,
-            25,
-            12,
-        ]
+        assert [ours.count(op) for op in ("Gemm", "MatMul", "LayerNormalization", "Softmax")] == counts

@@ -87,7 +87,7 @@ void Rotation::apply(const Tensor& frequencies, const int64_t* positions, const 
   const int64_t stride = shape.rank() == 2 ? rotary.pairs : 0;
   if (!memory.is_host()) {
     if (positions || !places.empty())
-      fail("positions and places are not supported on the GPU, so they must be empty");
+      fail(positions ? "positions" : "places", " is not supported on the GPU, so it must be empty");
     rotary.frequencies = given;
     rotary.frequency_stride = stride;
     rotary.scale = scale_;
