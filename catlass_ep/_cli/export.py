@@ -5,7 +5,6 @@ import time
 
 from catlass_ep._base.progress import note
 from catlass_ep._cli.shared import FAILED_COMPARISON, print_json
-from catlass_ep._model.folder import VISION_GRAPH
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,6 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
     # Imported here, since the other commands do not need onnx.
     import onnx_ir as ir
 
+    from catlass_ep._model.footprint import weight_bytes
     from catlass_ep.export import PassVerificationError, export_llm
     from catlass_ep.export._arguments import portable_quant
     from catlass_ep.export._llm import KEPT_QUANT
@@ -99,8 +99,7 @@ def run(arguments: argparse.Namespace) -> int:
         note(f"catlass-ep: {error}")
         return FAILED_COMPARISON
     seconds = time.perf_counter() - start
-    files = [folder / f"{graph}{end}" for graph in ("model.onnx", VISION_GRAPH) for end in ("", ".data")]
-    size = sum(file.stat().st_size for file in files if file.exists())
+    size = weight_bytes(folder)
     asked = portable_quant(arguments.quant, None, False) if arguments.portable else arguments.quant
     quant = ir.load(folder / "model.onnx").metadata_props.get(KEPT_QUANT, asked)
     if arguments.json:

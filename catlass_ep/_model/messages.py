@@ -68,6 +68,11 @@ def conversation_of(messages: Sequence[Any]) -> Conversation:
     return Conversation(normalized, images=images)
 
 
+def opening_with(system: str | None) -> list[Message]:
+    """The messages that come before a user's first."""
+    return [] if system is None else [{"role": "system", "content": system}]
+
+
 def question_about(text: str, images: Sequence[Any]) -> Message:
     """A user's message. The images come first, so that other questions about them share their cache."""
     parts = [{"type": "image", "image": image} for image in images]
@@ -98,7 +103,7 @@ def with_instruction(messages: Sequence[Message], text: str) -> list[Message]:
     """Appends the text to the opening system message, which is added if there is none."""
     first = messages[0]
     if first["role"] != "system":
-        return [{"role": "system", "content": text}, *messages]
+        return [*opening_with(text), *messages]
     return [{**first, "content": as_paragraphs(text_of(first), text)}, *messages[1:]]
 
 

@@ -9,7 +9,7 @@ from catlass_ep._engine.chat_input import ChatInput
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.lora import Lora
 from catlass_ep._engine.params import SamplingParams
-from catlass_ep._model.messages import Message, question_about
+from catlass_ep._model.messages import opening_with, question_about
 
 
 class Chat:
@@ -32,7 +32,7 @@ class Chat:
         self._images = images
         # All settings are given, since the command's defaults hold here, and not the model's.
         self._settings = asdict(params)
-        self._opening: list[Message] = [] if system is None else [{"role": "system", "content": system}]
+        self._opening = opening_with(system)
         self._messages = list(self._opening)
 
     def reset(self) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.engine import Engine
 from catlass_ep._engine.step import PromptInputs
-from catlass_ep._model.messages import conversation_of, question_about
+from catlass_ep._model.messages import conversation_of, opening_with, question_about
 
 
 def encode_question(
@@ -21,5 +21,5 @@ def encode_question(
         return engine.tokenizer.encode(text, uses_template, system), PromptInputs()
     if not uses_template:
         raise InputError("an image needs the chat template, and none is in use")
-    opening = [] if system is None else [{"role": "system", "content": system}]
-    return engine.encode_chat(conversation_of([*opening, question_about(text, images)]), image_folder)
+    messages = [*opening_with(system), question_about(text, images)]
+    return engine.encode_chat(conversation_of(messages), image_folder)

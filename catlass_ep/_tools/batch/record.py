@@ -30,6 +30,7 @@ FIELDS: dict[str, tuple[tuple[type, ...], str]] = {
 _DECIMAL = re.compile(r"\s*-?(\d{1,20}|0[.,]\d+|\d*[.,](\d{1,2}|\d{4,}))([eE][-+]?\d+)?\s*")
 # Only long names can be told from a user's own fields when mistyped: "speed" is no typo for "seed".
 _LONG_NAMES = ("max_new_tokens", "temperature")
+_PLURALS = {"images": "image"}
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,7 @@ def _refuse_typos(further: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     candidates = _LONG_NAMES if {"prompt", "messages"} & set(own) else ("prompt", "messages")
     for name in further:
         near = difflib.get_close_matches(name.lower(), candidates, n=1, cutoff=0.8)
-        meant = field_named(name.removesuffix("s") if name.lower() == "images" else name) or next(
-            iter(near), None
-        )
+        meant = _PLURALS.get(name.lower()) or field_named(name) or next(iter(near), None)
         if meant and meant not in own:
             raise InputError(f"it has a field {name[:40]!r}; did you mean '{meant}'?")
 

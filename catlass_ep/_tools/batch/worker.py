@@ -11,6 +11,7 @@ from catlass_ep._adapters import open_adapter
 from catlass_ep._base.errors import InputError
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._engine.request import Request
+from catlass_ep._model.messages import opening_with
 from catlass_ep._model.templates.choice import TemplateChoice
 from catlass_ep._opening import open_engine
 from catlass_ep._tools.batch.identity import identify
@@ -92,7 +93,9 @@ class Worker:
         """For a record that has a result already. Its images are read, since their files may have changed."""
         if self.engine.vision:
             with suppress(InputError):
-                return self._key_of(record, self._request(record.fields()[0]))
+                fields, _ = record.fields()
+                if fields["messages"].images if "messages" in fields else fields.get("image"):
+                    return self._key_of(record, self._request(fields))
         return record.key(self.identity.settings)
 
     def _key_of(self, record: Record, request: Request) -> str:
@@ -104,8 +107,7 @@ class Worker:
         folder = self._job.image_folder
         if conversation := settings.pop("messages", None):
             messages = conversation.messages
-            is_missing = system is not None and messages[0]["role"] != "system"
-            opening = [{"role": "system", "content": system}] if is_missing else []
+            opening = [] if messages[0]["role"] == "system" else opening_with(system)
             ids, inputs = self.engine.encode_chat(replace(conversation, messages=opening + messages), folder)
         else:
             images = settings.pop("image", [])
