@@ -69,7 +69,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 target_include_directories(catlass_ep PUBLIC csrc)
 target_include_directories(catlass_ep SYSTEM PRIVATE csrc/third_party/onnxruntime)
-set_source_files_properties(csrc/ep/factory.cpp csrc/python/private_api.cpp csrc/backends/cuda.cpp PROPERTIES
+set_source_files_properties(csrc/ep/factory.cpp csrc/python/private_api.cpp PROPERTIES
   COMPILE_DEFINITIONS CATLASS_VERSION="${PROJECT_VERSION}")
 find_package(Threads REQUIRED)
 target_link_libraries(catlass_ep PRIVATE Threads::Threads ${system_libraries})

@@ -8,8 +8,7 @@ from catlass_ep._cli.shared import add_count, add_option_arguments, options_of, 
 from catlass_ep._engine.params import SamplingParams
 from catlass_ep._opening import open_engine
 from catlass_ep._provider.machine import cpu_name
-from catlass_ep._provider.plugin import describe_gpu
-from catlass_ep._provider.session import is_on_gpu, node_records
+from catlass_ep._provider.session import node_records
 from catlass_ep._tools.timing import TimedTokens, random_prompt, summarize, timed_answer
 
 
@@ -48,15 +47,13 @@ def run(arguments: argparse.Namespace) -> int:
         "isa": next((node.isa for node in node_records(session) if node.kernel), "none of our kernels"),
         "threads": session.get_session_options().intra_op_num_threads,
     }
-    if is_on_gpu(session):
-        machine["gpu"] = describe_gpu()["name"]
     if arguments.json:
         sizes = {"prefill_tokens": prefill, "decode_tokens": decode, "context_tokens": context}
         print_json(
             {**machine, **sizes, "prefill_tokens_per_s": prefill_rates, "decode_tokens_per_s": decode_rates}
         )
         return 0
-    print(machine.get("gpu") or "{cpu}, {isa}, {threads} threads".format(**machine))
+    print("{cpu}, {isa}, {threads} threads".format(**machine))
     results = {f"prefill {prefill}": prefill_rates, f"decode {decode} after {context}": decode_rates}
     print_table(
         ["tokens/s", "median", "min", "max"],

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from dataclasses import asdict
 
 from catlass_ep import get_ep_name
-from catlass_ep._base.errors import InputError
 from catlass_ep._cli.shared import add_workload_arguments, options_of, print_json, print_table, workload_of
 from catlass_ep._provider.machine import cpu_name, measure_limits
 from catlass_ep._tools.explain import CPU_PROVIDER, Explanation, NodeExplanation, explain
@@ -29,10 +28,6 @@ def run(arguments: argparse.Namespace) -> int:
     options = options_of(arguments)
     profiles: dict[str, PhaseProfile] = {}
     limits: dict[str, float] = {}
-    if arguments.profile and options.get("backend") == "cuda":
-        raise InputError(
-            "--profile times nodes on the CPU, so it cannot go with backend=cuda; use Nsight Systems"
-        )
     if arguments.profile:
         session, phases = workload_of(arguments).open(options)
         nodes = Explanation(session)

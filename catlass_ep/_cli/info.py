@@ -7,10 +7,9 @@ import onnxruntime as ort
 
 from catlass_ep import __version__, get_ep_name, get_include, get_library_path
 from catlass_ep._base.cache import cache_dir
-from catlass_ep._base.errors import InputError
 from catlass_ep._cli.shared import print_json, print_table
 from catlass_ep._provider.machine import cpu_name, default_threads
-from catlass_ep._provider.plugin import describe, describe_gpu, ep_device
+from catlass_ep._provider.plugin import describe, ep_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,10 +22,6 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     ep_device()  # fails here if onnxruntime cannot load the plugin
     library = describe()
-    try:
-        gpu = describe_gpu()
-    except InputError as error:
-        gpu = {"name": f"none: {error}", "ops": []}
     facts = {
         "version": __version__,
         "onnxruntime": ort.__version__,
@@ -37,23 +32,19 @@ def run(arguments: argparse.Namespace) -> int:
         "cpu": cpu_name(),
         "threads": default_threads(),
         "isa": library["isas"][-1],
-        "gpu": gpu["name"],
     }
     if arguments.json:
-        kernels = {
-            key: {op["type"]: op["kernels"] for op in side["ops"]}
-            for key, side in [("kernels", library), ("gpu_kernels", gpu)]
-        }
-        print_json({**facts, "isas": library["isas"], **kernels, "options": library["options"]})
+        kernels = {op["type"]: op["kernels"] for op in library["ops"]}
+        print_json({**facts, "isas": library["isas"], "kernels": kernels, "options": library["options"]})
         return 0
     for key, value in facts.items():
         print(f"{key:12} {value}")
     print()
     families: dict[tuple[tuple[str, str], ...], list[str]] = {}
-    for op in library["ops"] + gpu["ops"]:
+    for op in library["ops"]:
         families.setdefault(tuple((k["name"], k["summary"]) for k in op["kernels"]), []).append(op["type"])
     for family, op_types in families.items():
-        print(textwrap.fill(", ".join(dict.fromkeys(op_types)), 100))
+        print(textwrap.fill(", ".join(op_types), 100))
         for name, summary in family:
             print(f"  {name:18} {summary}")
     print()

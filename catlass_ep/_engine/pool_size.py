@@ -3,8 +3,6 @@
 from catlass_ep._engine.runners import PAGE_TOKENS, Runner, pages_for
 from catlass_ep._engine.states.memory import can_map
 from catlass_ep._provider.machine import memory_bytes
-from catlass_ep._provider.plugin import describe_gpu
-from catlass_ep._provider.session import is_on_gpu
 
 _SHARE_OF_MEMORY = 0.25
 
@@ -14,12 +12,10 @@ def pool_tokens_for(runner: Runner, batch_size: int, asked: int | None) -> int:
     pages = batch_size * pages_for(runner.folder.context)
     if asked is not None:
         return min(pages, pages_for(asked)) * PAGE_TOKENS
-    on_gpu = is_on_gpu(runner.session)
     if runner.is_paged:
-        memory = describe_gpu()["free_bytes"] if on_gpu else memory_bytes()
-        affordable = int(_SHARE_OF_MEMORY * memory) // max(runner.bytes_per_token, 1)
+        affordable = int(_SHARE_OF_MEMORY * memory_bytes()) // max(runner.bytes_per_token, 1)
         pages = min(pages, max(pages_for(affordable), 1))
-    is_on_host = not on_gpu and not runner.device_binder
+    is_on_host = not runner.device_binder
     # Under a limit on address space, take a third at most. Activations and other models need the rest.
     while is_on_host and pages > 1 and not can_map(3 * pages * PAGE_TOKENS * runner.bytes_per_token):
         pages = 3 * pages // 4

@@ -14,7 +14,6 @@ from typing import Any
 
 __all__ = ["get_ep_name", "get_ep_names", "get_library_path", "register_provider"]
 
-GPU_EP_NAME = "CatlassCudaExecutionProvider"
 FATAL_ONLY = 4  # a log severity
 _FULL_PACKAGE = "catlass_ep"
 _THIN_PACKAGE = "onnxruntime_ep_catlass"
@@ -31,10 +30,7 @@ def get_ep_name() -> str:
 
 
 def get_ep_names() -> list[str]:
-    """With the GPU's provider last, where the CUDA library is built."""
-    has_cuda_library = ctypes.CDLL(get_library_path()).catlass_has_cuda_library
-    has_cuda_library.restype = ctypes.c_bool
-    return [get_ep_name(), GPU_EP_NAME] if has_cuda_library() else [get_ep_name()]
+    return [get_ep_name()]
 
 
 def get_library_path() -> str:

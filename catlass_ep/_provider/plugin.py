@@ -1,4 +1,4 @@
-"""The plugin library: what it holds, and its devices."""
+"""The plugin library: what it holds, and its device."""
 
 import functools
 import json
@@ -9,7 +9,7 @@ from typing import Any
 from catlass_ep import _native
 from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._provider import library
-from catlass_ep._provider.library import GPU_EP_NAME, get_ep_name
+from catlass_ep._provider.library import get_ep_name
 from catlass_ep._provider.options import Options, checked_options
 
 
@@ -25,31 +25,17 @@ def describe() -> dict[str, Any]:
     return description
 
 
-def describe_gpu() -> dict[str, Any]:
-    """The GPU's name, memory and counts of work, and its ops with their kernels."""
-    try:
-        description: dict[str, Any] = json.loads(_native.describe_gpu())
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    return description
-
-
 def register_provider(options: Options | None = None) -> tuple[str, dict[str, str]]:
     """Registers the library, checks the options, and returns an entry for onnxruntime's ``providers``."""
     with plain_ort_errors(get_ep_name()):
         return library.register_provider(checked_options(options))
 
 
-def ep_device(on_gpu: bool = False) -> Any:
+def ep_device() -> Any:
     with plain_ort_errors(get_ep_name()):
-        devices = {device.ep_name: device for device in library.registered_devices()}
-        _check_is_linked(devices[get_ep_name()])
-    if not on_gpu:
-        return devices[get_ep_name()]
-    if GPU_EP_NAME not in devices:
-        describe_gpu()  # which says what is missing
-        raise InputError("the CUDA library was not there when the plugin was registered; start Python again")
-    return devices[GPU_EP_NAME]
+        device = next(each for each in library.registered_devices() if each.ep_name == get_ep_name())
+        _check_is_linked(device)
+    return device
 
 
 def _check_is_linked(device: Any) -> None:

@@ -15,7 +15,7 @@ from catlass_ep._base.data_hash import check_data_hash
 from catlass_ep._base.errors import InputError, plain_ort_errors
 from catlass_ep._base.files import inside
 from catlass_ep._provider.backends import python_backend
-from catlass_ep._provider.library import FATAL_ONLY, GPU_EP_NAME
+from catlass_ep._provider.library import FATAL_ONLY
 from catlass_ep._provider.machine import default_threads
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.plugin import describe, ep_device
@@ -83,7 +83,7 @@ def open_session(
     """Unlike create_session, accepts rules without effect: most match no node of a model's piece."""
     provider_options = checked_options(options)
     rules = _all_options(provider_options, sess_options)
-    device = ep_device(on_gpu=rules.get("backend") == "cuda")
+    device = ep_device()
     source = model_source(model)
     label = label_of(model)
     if sess_options.has_providers():
@@ -129,13 +129,8 @@ def open_session(
     return session
 
 
-def is_on_gpu(session: ort.InferenceSession) -> bool:
-    return GPU_EP_NAME in session.get_providers()
-
-
 def is_on_cpu(session: ort.InferenceSession) -> bool:
-    backend = configured_option(session.get_session_options(), "backend")
-    return not is_on_gpu(session) and backend in ("", "cpu")
+    return configured_option(session.get_session_options(), "backend") in ("", "cpu")
 
 
 def node_records(session: ort.InferenceSession) -> list[NodeRecord]:

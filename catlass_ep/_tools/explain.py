@@ -8,7 +8,7 @@ from typing import Any
 import onnxruntime as ort
 
 from catlass_ep._engine.runners import why_no_plan, with_default_pool
-from catlass_ep._provider.library import GPU_EP_NAME, get_ep_name
+from catlass_ep._provider.library import get_ep_name
 from catlass_ep._provider.options import Options, checked_options
 from catlass_ep._provider.records import NodeRecord
 from catlass_ep._provider.session import node_records, open_session, quiet_session_options
@@ -18,10 +18,7 @@ CPU_PROVIDER = "CPUExecutionProvider"
 
 @dataclass(frozen=True)
 class NodeExplanation:
-    """One node. ``kernel``, ``isa`` and ``compute`` are empty on the CPU provider, and ``reason`` on ours.
-
-    A node of ours that ``backend=cuda`` leaves to the CPU has both a kernel and a reason.
-    """
+    """One node. ``kernel``, ``isa`` and ``compute`` are empty on the CPU provider, and ``reason`` on ours."""
 
     name: str
     op_type: str
@@ -70,9 +67,7 @@ def explain(model: Any, options: Options | None = None) -> Explanation:
 
 
 def _provider_of(node: NodeRecord) -> str:
-    if node.isa == "cuda":
-        return GPU_EP_NAME
-    return get_ep_name() if node.fused_into or (node.kernel and not node.reason) else CPU_PROVIDER
+    return get_ep_name() if node.fused_into or node.kernel else CPU_PROVIDER
 
 
 def _explain_node(node: NodeRecord) -> NodeExplanation:

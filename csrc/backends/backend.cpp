@@ -82,7 +82,7 @@ std::span<const CatlassKernel> add_library(const std::string& path, KernelsByOp&
 }  // namespace
 
 std::span<const Backend* const> all_backends() {
-  static const Backend* const all[] = {&cpu_backend(), &cuda_backend(),
+  static const Backend* const all[] = {&cpu_backend(),
                                        make_python_backend("ascend", "has never run on an NPU")};
   return all;
 }
@@ -91,13 +91,11 @@ const Backend& backend_named(const std::string& name) {
   for (const Backend* backend : all_backends()) {
     if (name == backend->name) return *backend;
   }
+  if (name == "cuda") {
+    fail("option backend is 'cuda', but there are no CUDA kernels; for a GPU, write the model with ",
+         "`catlass-ep export --portable` and run that on onnxruntime's CUDA provider");
+  }
   fail("option backend is '", name, "'; ", suggest(name, backend_names()));
-}
-
-std::vector<std::string> Backend::kernel_names(const Offer& offer) {
-  std::vector<std::string> names;
-  for (const KernelName& kernel : offer.kernels) names.emplace_back(kernel.name);
-  return names;
 }
 
 const Offer* Backend::find(std::string_view domain, std::string_view type) const {
@@ -125,8 +123,8 @@ Options parse_options(const OptionMap& given) {
   for (const Backend* backend : {&cpu_backend(), &chosen}) {
     for (const Offer& offer : backend->offers) {
       std::vector<std::string>& known = kernels[offer.op->type];
-      for (const std::string& name : backend->kernel_names(offer)) {
-        if (std::ranges::find(known, name) == known.end()) known.push_back(name);
+      for (const KernelName& kernel : offer.kernels) {
+        if (std::ranges::find(known, kernel.name) == known.end()) known.emplace_back(kernel.name);
       }
     }
   }
@@ -136,11 +134,9 @@ Options parse_options(const OptionMap& given) {
   }
   const auto library = given.contains("kernel_library") ? add_library(given.at("kernel_library"), kernels)
                                                         : std::span<const CatlassKernel>();
-  if (!library.empty() && chosen.provider)
-    fail("kernel_library holds CPU kernels, so it cannot go with backend=", chosen.name);
   Options options = Options::parse(given, kernels);
   options.library = library;
-  chosen.adjust(given, options);
+  chosen.adjust(options);
   if (given.contains("tuning_file")) {
     const TuningFile file = read_tuning(given.at("tuning_file"), options.isa);
     options.tuning = for_every_graph(file.kernels);

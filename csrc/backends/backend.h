@@ -20,21 +20,6 @@ struct Plan {
 struct Offer {
   const OpDef* op;
   std::vector<KernelName> kernels;  // the first is the default
-  // The rest is for a back end with a device. These inputs stay on the host, since the adapter reads them:
-  // indices and lengths, which it checks, and weights, which it packs.
-  std::vector<size_t> host_inputs = {};
-  const char* compute = nullptr;
-  void (*check)(const Node&) = nullptr;  // declines the forms that only the CPU runs
-  bool only_moves = false;               // worth taking only if the input is on the device already
-};
-
-// onnxruntime sees a device as a provider of its own, so that the CPU's provider offers only the CPU.
-struct DeviceProvider {
-  const char* name;
-  const char* vendor;
-  uint32_t vendor_id;
-  bool (*is_built)();         // loads nothing
-  const Device& (*device)();  // loads the library on first use, and throws if that fails
 };
 
 class Backend {
@@ -43,15 +28,13 @@ class Backend {
   const char* caveat = nullptr;  // for the option's help
   bool is_python = false;        // its kernels come from catlass_ep/<name>/_backend.py
   std::vector<Offer> offers;
-  const DeviceProvider* provider = nullptr;  // null if tensors lie in the host's memory
 
-  // Refuses or changes the options that do not suit this back end.
-  virtual void adjust(const OptionMap&, Options&) const {}
+  // Changes the options that do not suit this back end.
+  virtual void adjust(Options&) const {}
   // Called for each session. Fails if the back end cannot run here.
   virtual void open() const {}
   // Python hands over its kernels, before the first session opens.
   virtual void connect(const KernelBuilder&) const {}
-  static std::vector<std::string> kernel_names(const Offer& offer);
 
   // A rule comes first, then the tuning file, then the op's default. Throws Declined or InvalidArgument.
   // This is cheap, and is also called just to see whether a node can be taken.
@@ -63,7 +46,6 @@ class Backend {
   virtual void prepare(Plan&, const OpDef&, const Node&, const Options&) const {}
 
   const Offer* find(std::string_view domain, std::string_view type) const;
-  const Memory& memory() const { return provider ? provider->device() : host_memory(); }
 
  protected:
   Backend(const char* name, std::vector<Offer> offers) : name(name), offers(std::move(offers)) {}
@@ -71,7 +53,6 @@ class Backend {
 };
 
 const Backend& cpu_backend();
-const Backend& cuda_backend();
 const Backend* make_python_backend(const char* name, const char* caveat);
 
 // The first is the default.

@@ -15,7 +15,7 @@ struct PythonBackend final : Backend {
   void connect(const KernelBuilder& given) const override { builder = new KernelBuilder(given); }
 
   // Python's kernels take nodes as the model stores them.
-  void adjust(const OptionMap&, Options& options) const override { options.fuses = false; }
+  void adjust(Options& options) const override { options.fuses = false; }
 
   void open() const override {
     if (!builder) fail("backend=", name, " runs in Python, so open the model with catlass_ep.create_session");

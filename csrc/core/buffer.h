@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <new>
 
@@ -19,6 +20,11 @@ using Scratch = std::unique_ptr<char[], FreeScratch>;
 
 // Each thread keeps the blocks that it freed last, up to 32 MB.
 Scratch allocate_scratch(size_t bytes);
+
+// Unlike memcpy, this takes the null pointer of an empty tensor.
+inline void copy_bytes(void* to, const void* from, int64_t bytes) {
+  if (bytes > 0) std::memcpy(to, from, bytes);
+}
 
 template <class T>
 class Buffer {

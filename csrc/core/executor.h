@@ -6,7 +6,6 @@
 #include <memory>
 #include <vector>
 
-#include "core/memory.h"
 #include "core/range.h"
 
 namespace catlass {
@@ -57,7 +56,6 @@ class Executor {
   virtual void run(const ParallelStep& step) const = 0;
   // If this is not null, a step is rehearsed on one thread, and reports here how it would have gone.
   virtual Rehearsal* rehearsal() const { return nullptr; }
-  virtual const Memory& memory() const { return host_memory(); }
 
  protected:
   ~Executor() = default;

@@ -117,9 +117,8 @@ class Claimer {
     const Offer* offer = backend_.find(node.domain(), node.op_type());
     const OpDef* op = offer ? offer->op : find_op(node.domain(), node.op_type());
     try {
-      if (!offer) decline("there is no kernel for this op", backend_.provider ? " on the device" : "");
+      if (!offer) decline("there is no kernel for this op");
       if (op->only_fused) decline("it is no part of a pattern that is fused");
-      if (offer->only_moves && !is_from_device(node.input(0))) decline("its input is on the CPU");
       const OrtKernelDef* def = nullptr;
       check(api_, ep_api_.EpGraphSupportInfo_LookUpKernel(support_, node.handle, &def));
       if (!def) decline("there is no kernel for this version of the op");
@@ -157,28 +156,11 @@ class Claimer {
  private:
   // Why a node that was declined fails the session, or nothing if it may go to the CPU provider.
   std::string refusal_of(const OpDef* op, const NodeRecord& record) const {
-    const std::string& asked = record.asked;
-    const std::string unmet = concat("a rule asks for the kernel '", asked, "', but ", record.reason);
-    const std::string strict =
-        concat("strict is set, and this node would be left to another provider: ", record.reason);
-    if (backend_.provider && is_device_kernel(asked)) return unmet;
-    if (op && op->is_ours()) {
-      // What a device leaves, our CPU kernels run as a custom op.
-      return !backend_.provider ? record.reason : options_.strict && asked.empty() ? strict : "";
-    }
-    if (options_.node_rules.contains(record.name) && asked != kCpuProvider) return unmet;
-    return options_.strict && is_matmul_or_attention(record.op_type) ? strict : "";
-  }
-
-  bool is_device_kernel(const std::string& name) const {
-    return std::ranges::any_of(backend_.offers, [&](const Offer& offer) {
-      return std::ranges::count(backend_.kernel_names(offer), name) > 0;
-    });
-  }
-
-  bool is_from_device(const GraphValue& value) const {
-    const std::optional<GraphNode> producer = value.producer();
-    return producer && taken_.contains(producer->handle);
+    if (op && op->is_ours()) return record.reason;
+    if (options_.node_rules.contains(record.name) && record.asked != kCpuProvider)
+      return concat("a rule asks for the kernel '", record.asked, "', but ", record.reason);
+    if (!options_.strict || !is_matmul_or_attention(record.op_type)) return "";
+    return concat("strict is set, and this node would be left to another provider: ", record.reason);
   }
 
   bool take_product(const GraphNode& node, NodeRecord& record) {

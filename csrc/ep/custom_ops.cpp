@@ -75,9 +75,7 @@ class CustomOp final : public OrtCustomOp {
     return guard(api_, where, [&] {
       where = label(op_.type, read_node_name(api_, info));
       const auto config = create(api_, api_.ReleaseKeyValuePairs, api_.KernelInfo_GetConfigEntries, info);
-      Options options = parse_options(read_options(api_, config.get()));
-      options.is_left_over = backend_of(options).provider != nullptr;
-      if (options.is_left_over) options.backend = cpu_backend().name;
+      const Options options = parse_options(read_options(api_, config.get()));
       *kernel = new NodeKernel(api_, op_, read_node(api_, op_, info), options, SessionRecord::current());
     });
   }

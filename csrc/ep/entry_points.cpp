@@ -1,6 +1,6 @@
 // The functions that onnxruntime looks for.
 #include "ep/custom_ops.h"
-#include "ep/device_factory.h"
+#include "ep/factory.h"
 
 namespace catlass::ep {
 namespace {
@@ -20,14 +20,8 @@ CATLASS_EXPORT OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base,
                                             OrtEpFactory** factories, size_t room, size_t* count) {
   return with_api(base, [&](const OrtApi& api) {
     if (room < 1) fail("onnxruntime left no room for a factory");
-    std::vector<std::unique_ptr<Factory>> made;
-    made.push_back(std::make_unique<Factory>(api, base->GetVersionString(), cpu_backend()));
-    for (const Backend* backend : all_backends()) {
-      if (backend->provider && backend->provider->is_built() && made.size() < room)
-        made.push_back(make_device_factory(api, base->GetVersionString(), *backend));
-    }
-    *count = made.size();
-    for (auto& factory : made) *factories++ = factory.release();
+    factories[0] = new Factory(api, base->GetVersionString());
+    *count = 1;
   });
 }
 

@@ -23,17 +23,17 @@ OrtStatus* offer_cpu(OrtEpFactory* self, const OrtHardwareDevice* const* devices
 
 }  // namespace
 
-Factory::Factory(const OrtApi& api, const char* ort_version, const Backend& backend)
-    : OrtEpFactory{}, api(api), backend(backend), ort_version_(ort_version) {
+Factory::Factory(const OrtApi& api, const char* ort_version)
+    : OrtEpFactory{}, api(api), ort_version_(ort_version) {
   ort_version_supported = kApiVersion;
-  GetName = [](const OrtEpFactory* self) noexcept { return provider_name(of(self).backend); };
+  GetName = [](const OrtEpFactory*) noexcept { return kProviderName; };
   GetVendor = [](const OrtEpFactory*) noexcept { return "catlass_ep"; };
   GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
   GetVersion = [](const OrtEpFactory*) noexcept { return CATLASS_VERSION; };
   GetSupportedDevices = offer_cpu;
   CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, size_t,
                 const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** ep) noexcept {
-    return of(self).guarded([&] { *ep = new Provider(of(self).api, options, logger, of(self).backend); });
+    return of(self).guarded([&] { *ep = new Provider(of(self).api, options, logger); });
   };
   ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept { delete static_cast<Provider*>(ep); };
   // onnxruntime calls this without checking that it is set.

@@ -1,22 +1,20 @@
-// Offers a device to onnxruntime, and makes a provider for each session on it. This class offers the CPU.
+// Offers the CPU to onnxruntime, and makes a provider for each session on it.
 #pragma once
 
 #include "ep/ort.h"
 
 namespace catlass::ep {
 
-class Factory : public OrtEpFactory {
+class Factory final : public OrtEpFactory {
  public:
-  Factory(const OrtApi& api, const char* ort_version, const Backend& backend);
-  virtual ~Factory() = default;
+  Factory(const OrtApi& api, const char* ort_version);
 
   template <class Body>
   OrtStatus* guarded(Body body) const noexcept {
-    return guard(api, provider_name(backend), body);
+    return guard(api, kProviderName, body);
   }
 
   const OrtApi& api;
-  const Backend& backend;
 
  private:
   const char* ort_version_;

@@ -34,7 +34,6 @@ class NodeKernel::OrtCall final : public Call {
   void report(Cost cost) const override { kernel_.record_->add(cost); }
 
   int threads() const override { return kernel_.threads_; }
-  const Memory& memory() const override { return kernel_.memory_; }
   Rehearsal* rehearsal() const override { return rehearsal_; }
 
   void run(const ParallelStep& step) const override {
@@ -63,7 +62,6 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, Node node, const Opti
       types_checked_(!op.infer),
       threads_(options.threads),
       own_pool_(options.own_pool),
-      memory_(backend_of(options).memory()),
       keeps_rows_(options.check),
       weighs_(options.weighs),
       slow_threads_(options.slow_threads),
@@ -84,10 +82,7 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, Node node, const Opti
   for (size_t index = 0; index < node.inputs.size(); ++index)
     sources.push_back({node.inputs[index] ? index : SIZE_MAX, {}});
   const Backend& backend = backend_of(options);
-  // Where onnxruntime copies an output to the host, it adds the provider's name to the output's.
-  const std::string& output = node.outputs.at(0);
-  record_ =
-      &session_->node(node.name, op.type, output.substr(0, output.find(concat('_', provider_name(backend)))));
+  record_ = &session_->node(node.name, op.type, node.outputs.at(0));
   node.precision = record_->allowed_precision();
   Plan plan = backend.plan(op, node, options);
   backend.prepare(plan, op, node, options);
@@ -97,14 +92,14 @@ NodeKernel::NodeKernel(const OrtApi& api, const OpDef& op, Node node, const Opti
   record_->kernel = plan.kernel;
   record_->note = plan.note;
   record_->signature = plan.signature;
-  if (!options.is_left_over) record_->reason.clear();
+  record_->reason.clear();
   record_->isa = plan.isa;
   record_->compute = plan.compute ? plan.compute : runnable_->adapter->compute();
   record_->weights = runnable_->adapter->precision();
 }
 
 void NodeKernel::offer_to_plans() const {
-  if (!own_pool_ || !memory_.is_host()) return;
+  if (!own_pool_) return;
   for (const std::string& output : runnable_->outputs) session_->set_producer(output, runnable_);
 }
 

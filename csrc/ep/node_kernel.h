@@ -44,7 +44,6 @@ class NodeKernel final : public OrtKernelImpl {
   mutable std::atomic<bool> types_checked_;
   const int threads_;
   const bool own_pool_;
-  const Memory& memory_;
   const bool keeps_rows_;
   const bool weighs_;
   const int slow_threads_;

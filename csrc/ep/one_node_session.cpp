@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "core/buffer.h"
 #include "ep/read.h"
 
 namespace catlass::ep {
@@ -70,7 +71,7 @@ class OneNodeSession final : public Adapter {
     }
     for (size_t index = inputs_; index < values.size(); ++index) {
       const Tensor y = read_tensor(api_, values[index]);
-      call.memory().copy(call.output(index - inputs_, y.shape), y.data, bytes_of(y));
+      copy_bytes(call.output(index - inputs_, y.shape), y.data, bytes_of(y));
     }
   }
 

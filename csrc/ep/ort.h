@@ -18,10 +18,6 @@ namespace catlass::ep {
 constexpr uint32_t kApiVersion = 24;
 constexpr const char* kProviderName = "CatlassExecutionProvider";
 
-inline const char* provider_name(const Backend& backend) {
-  return backend.provider ? backend.provider->name : kProviderName;
-}
-
 // Throws a failed status as an exception.
 inline void check(const OrtApi& api, OrtStatus* status) {
   if (!status) return;

@@ -9,10 +9,7 @@ namespace catlass::ep {
 
 class Provider final : public OrtEp {
  public:
-  // `offered` is the back end of the factory that onnxruntime asked.
-  Provider(const OrtApi& api, const OrtSessionOptions* session_options, const OrtLogger* logger,
-           const Backend& offered);
-  ~Provider();
+  Provider(const OrtApi& api, const OrtSessionOptions* session_options, const OrtLogger* logger);
 
  private:
   struct Registration {
@@ -20,11 +17,8 @@ class Provider final : public OrtEp {
     const OpDef& op;
   };
 
-  void serve_device();
   void warn_on_first_run();
-  void register_kernel(const OpDef& op, std::span<const size_t> host_inputs);
-  void add_kernel(const OpDef& op, std::span<const size_t> host_inputs, bool host_output,
-                  OrtKernelCreateFunc make_kernel, void* state);
+  void register_kernel(const OpDef& op);
 
   const OrtApi& api_;
   const OrtEpApi& ep_api_;

@@ -4,11 +4,7 @@ namespace catlass::ep {
 namespace {
 
 // onnxruntime turns a provider's options into config entries that start like this.
-std::string option_prefix(const Backend& backend) {
-  std::string prefix = concat("ep.", provider_name(backend), '.');
-  for (char& letter : prefix) letter = static_cast<char>(std::tolower(letter));
-  return prefix;
-}
+constexpr std::string_view kOptionPrefix = "ep.catlassexecutionprovider.";
 
 // For getters that take a buffer and its size, and report the size with its terminator.
 template <class Get, class... Arguments>
@@ -113,20 +109,10 @@ OptionMap read_options(const OrtApi& api, const OrtKeyValuePairs* config) {
   size_t count = 0;
   api.GetKeyValuePairs(config, &keys, &values, &count);
   OptionMap options;
-  const std::string prefix = option_prefix(cpu_backend());
   for (size_t i = 0; i < count; ++i) {
     const std::string_view key = keys[i];
     if (key == kDequantizedLevel || key == kSavesContext) options.emplace(key, values[i]);
-    if (key.starts_with(prefix)) options.emplace(key.substr(prefix.size()), values[i]);
-  }
-  // The options of a device's provider beat those, and imply its back end.
-  for (const Backend* backend : all_backends()) {
-    const std::string device_prefix = option_prefix(*backend);
-    for (size_t i = 0; i < count && backend->provider; ++i) {
-      if (!std::string_view(keys[i]).starts_with(device_prefix)) continue;
-      options[keys[i] + device_prefix.size()] = values[i];
-      options.emplace("backend", backend->name);
-    }
+    if (key.starts_with(kOptionPrefix)) options.emplace(key.substr(kOptionPrefix.size()), values[i]);
   }
   return options;
 }

@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "nodes/node.h"
-#include "registry/device.h"
 #include "registry/kernels.h"
 
 namespace catlass {
@@ -51,20 +50,18 @@ struct OutputRule {
 struct KernelChoice {
   std::string name;
   const Options& options;
-  bool asked = false;              // a rule or a tuning file names it
-  const Device* device = nullptr;  // null for the CPU
+  bool asked = false;  // a rule or a tuning file names it
 
   // Whether to take a node that we can run, but no faster than the CPU provider.
   bool wanted() const { return asked || options.strict; }
 
   template <class Family>
   std::unique_ptr<Family> create() const {
-    return device ? device->kernel<Family>(name) : create_kernel<Family>(name, options);
+    return create_kernel<Family>(name, options);
   }
   // For a lesser step of an op whose kernels are of another family.
   template <class Family>
   std::unique_ptr<Family> helper() const {
-    if (device) return device->kernel<Family>("");
     return create_kernel<Family>(name == "reference" ? name : kernel_names<Family>().front().name, options);
   }
 };

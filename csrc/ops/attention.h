@@ -94,10 +94,6 @@ struct Rotary {
   std::vector<float> cos;   // [batch, queries, pairs]
   std::vector<float> sin;
   std::vector<int64_t> starts;  // if set, each sequence's first row of those, which then lie end to end
-  // A GPU gets these in place of cos and sin. There a token's position is that of the last key that it sees.
-  const float* frequencies = nullptr;
-  int64_t frequency_stride = 0;  // between sequences
-  float scale = 1;
 };
 
 // K and V are first filled from the past, unless they are the same memory; then the new keys and

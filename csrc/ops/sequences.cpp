@@ -36,11 +36,12 @@ class Lowering {
     if (batch.selection) check_selection(*batch.selection);
   }
 
-  void run(const Memory& memory) {
+  void run() {
     const TokenStore& y = batch_.y;
     const bool padded = y.layout == TokenLayout::kBnsd &&
                         std::ranges::any_of(q_lens_, [&](int64_t n) { return n < y.tokens; });
-    if (padded) memory.zero(y.view.data, y.tensor.shape.count() * size_of(y.tensor.dtype));
+    if (padded)
+      std::fill_n(static_cast<char*>(y.view.data), y.tensor.shape.count() * size_of(y.tensor.dtype), 0);
     for (size_t index = 0, query_block = 0; index < q_lens_.size(); ++index) {
       const Range queries = {0, q_lens_[index]};
       const Sequence whole = all_keys(index);
@@ -212,8 +213,8 @@ void TokenStore::require_same_tokens(const TokenStore& other) const {
          ", but only their head sizes may differ");
 }
 
-void SequenceBatch::lower(const Memory& memory, const std::function<void(const AttentionArgs&)>& run) const {
-  Lowering(*this, run).run(memory);
+void SequenceBatch::lower(const std::function<void(const AttentionArgs&)>& run) const {
+  Lowering(*this, run).run();
 }
 
 }  // namespace catlass

@@ -46,7 +46,7 @@ struct SequenceBatch {
   float scale;
 
   // Checks every length and index, and calls `run` one or more times to fill y.
-  void lower(const Memory& memory, const std::function<void(const AttentionArgs&)>& run) const;
+  void lower(const std::function<void(const AttentionArgs&)>& run) const;
 };
 
 }  // namespace catlass

@@ -247,7 +247,6 @@ class Mapping {
 
 PYBIND11_MODULE(_native, module) {
   module.def("describe", asking(catlass_describe));
-  module.def("describe_gpu", asking(catlass_describe_gpu), py::call_guard<py::gil_scoped_release>());
   module.def("check_options", asking(catlass_check_options));
   module.def("rule_for", asking(catlass_rule_for));
   module.def("register_kernel", register_kernel);

@@ -74,24 +74,6 @@ bool catlass_describe(CatlassReply reply) {
   });
 }
 
-bool catlass_describe_gpu(CatlassReply reply) {
-  const auto op_json = [](const Offer& found) {
-    return json::object({{"type", json::quote(found.op->type)}, {"kernels", kernels_json(found.kernels)}});
-  };
-  return answer(reply, [&] {
-    const DeviceState state = cuda_backend().provider->device().state();
-    return json::object({{"name", json::quote(state.name)},
-                         {"free_bytes", concat(state.free_bytes)},
-                         {"held_bytes", concat(state.held_bytes)},
-                         {"launched_kernels", concat(state.launched_kernels)},
-                         {"replayed_kernels", concat(state.replayed_kernels)},
-                         {"replayed_graphs", concat(state.replayed_graphs)},
-                         {"ops", json::array(cuda_backend().offers, op_json)}});
-  });
-}
-
-bool catlass_has_cuda_library() { return cuda_backend().provider->is_built(); }
-
 bool catlass_check_options(CatlassReply reply, const CatlassOptions& given) {
   return answer(reply, [&] {
     const Options options = parse_trusted(given);

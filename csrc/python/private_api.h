@@ -61,9 +61,6 @@ using CatlassTokens = const std::function<void(float largest, std::span<const ca
 
 // JSON: the version, the instruction sets, the options, and each op's schema and kernels.
 CATLASS_EXPORT bool catlass_describe(CatlassReply reply);
-// JSON: the GPU's name, memory and counts of work, and its ops' kernels. Loads the CUDA library.
-CATLASS_EXPORT bool catlass_describe_gpu(CatlassReply reply);
-CATLASS_EXPORT bool catlass_has_cuda_library();
 // JSON: the op type and the name of each kernel in the options' library, and the tuning file's signatures and
 // nodes.
 CATLASS_EXPORT bool catlass_check_options(CatlassReply reply, const CatlassOptions& options);

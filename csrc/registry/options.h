@@ -43,7 +43,6 @@ struct PrecisionRule {
 
 struct Options {
   std::string backend = "cpu";
-  bool is_left_over = false;  // the node is one that a device has left to the CPU
   std::string isa;
   std::optional<Compute> compute;  // unset: what each node asks for
   int threads = 1;

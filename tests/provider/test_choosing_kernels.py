@@ -119,6 +119,17 @@ def test_bad_rule(tiny_export, options, message):
         explain(tiny_export, options)
 
 
+@pytest.mark.parametrize(
+    "command", [["generate", "--prompt=a"], ["explain"], ["bench"], ["compare"], ["tune"]]
+)
+def test_cuda_is_refused_with_the_way_to_a_gpu(tiny_export, cli, command):
+    assert_refused(cli(*command, tiny_export, "-obackend=cuda"), "CUDA", "export --portable")
+
+
+def test_only_the_cpus_kernels_are_tuned(tiny_export, cli):
+    assert_refused(cli("tune", tiny_export, "-obackend=ascend"), "tune", "backend=ascend")
+
+
 def test_declined_node_has_a_reason_and_fails_strict(rng):
     case = StockNode("MatMul", {"a": normal(rng, 2, 3), "b": normal(rng, 3, 4)})
     (node,) = explain(case.model)

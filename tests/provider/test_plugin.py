@@ -71,6 +71,7 @@ def test_works_with_prepacking_disabled(case):
         ({"threads": "0"}, "threads is '0'.*1 to 1024"),
         ({"threads": "2x"}, "threads is '2x'"),
         ({"backend": "tpu"}, "backend is 'tpu'.*cpu"),
+        ({"backend": "cuda"}, "no CUDA kernels.*export --portable"),
     ],
 )
 def test_bad_option(case, options, message):

@@ -369,8 +369,8 @@ def test_plain_onnxruntime_passes_the_option_and_its_rules(rng, through):
 
 
 def test_another_back_end_refuses_the_option(rng):
-    with pytest.raises(Exception, match=r"option weights .* cannot go with backend=cuda"):
-        plain_session(one_product(rng)[0], {"weights": "int8", "backend": "cuda"}, "device")
+    with pytest.raises(Exception, match=r"option weights .* cannot go with backend=ascend"):
+        plain_session(one_product(rng)[0], {"weights": "int8", "backend": "ascend"}, "device")
 
 
 def test_plain_onnxruntime_warns_once_of_an_option_that_changes_nothing(rng, capfd):

@@ -18,8 +18,6 @@ from catlass_ep._engine.states.kind import SavedStates, SequenceCache, StateKind
 from catlass_ep._engine.states.memory import MAX_HUGE_PAGE_BYTES, ZeroedArrays, fill_from_bytes, joined_bytes
 from catlass_ep._engine.states.window import SlidingWindow
 from catlass_ep._model.states import DeclaredState
-from catlass_ep._provider.gpu import empty_on_gpu
-from catlass_ep._provider.session import is_on_gpu
 
 
 def per_token(runner: Runner, states: Sequence[DeclaredState], pages: int) -> StateKind:
@@ -33,7 +31,7 @@ class _Tensors:
 
     def __init__(self, runner: Runner, states: Sequence[DeclaredState], pages: int, tokens: int) -> None:
         self.windows: list[SlidingWindow] = []
-        self.unwindowed: dict[DeclaredState, Array] = {}  # in the host's memory
+        self.unwindowed: dict[DeclaredState, Array] = {}
         self.visible_pages = pages
         self.windowed: dict[DeclaredState, Array] = {}
         self._values: dict[DeclaredState, ort.OrtValue] = {}
@@ -42,17 +40,15 @@ class _Tensors:
             # genai's sliding layers need room for their whole window.
             slots = tokens if runner.is_paged else max(tokens, size)
             specs = [(runner.cache_shape(state, pages, slots), runner.cache_type(state)) for state in alike]
-            if is_on_gpu(runner.session):
-                self._values.update(zip(alike, (empty_on_gpu(*spec) for spec in specs), strict=True))
-            elif _slides(size, runner):
+            if _slides(size, runner):
                 self.windows.append(SlidingWindow(size, specs, runner.is_paged))
                 self.windowed.update(zip(alike, self.windows[-1].arrays, strict=True))
             else:
                 self.unwindowed.update(zip(alike, ZeroedArrays(specs).arrays, strict=True))
 
     def bind(self, binding: Binding) -> None:
-        on_host = self.unwindowed | self.windowed
-        self._values |= {state: ort_value(array[: self.visible_pages]) for state, array in on_host.items()}
+        arrays = self.unwindowed | self.windowed
+        self._values = {state: ort_value(array[: self.visible_pages]) for state, array in arrays.items()}
         for state, value in self._values.items():
             binding.bind_input(state.past, value)
             binding.bind_output(state.present, value)

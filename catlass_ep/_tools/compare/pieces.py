@@ -16,8 +16,6 @@ from catlass_ep._tools.compare.flat_model import FlatModel
 
 _LAYER = re.compile(r"(?<![A-Za-z])(?:layers?|h|blocks?)[./_](\d+)")
 OUTSIDE_LAYERS = "outside"
-# A GPU takes these only behind another of its nodes.
-_NEVER_ALONE = ("Slice", "Gather", "GatherND")
 
 
 def layer_of(name: str) -> str:
@@ -129,22 +127,14 @@ class Cutter:
         inner_nodes = (inner for graph in nested_graphs(node) for inner in graph.node)
         return any(record and record.kernel for record in map(self._record_of, inner_nodes))
 
-    def _owners(self, nodes: list[onnx.NodeProto], place: str) -> list[NodeRecord | None]:
+    def _owners(self, nodes: list[onnx.NodeProto]) -> list[NodeRecord | None]:
         """For each node, the record of the node whose kernel does its work."""
         records = [self._record_of(node) for node in nodes]
         mains = {record.label: record for record in records if record and record.kernel}
-        owners: list[NodeRecord | None] = []
-        for record in records:
-            if record and record.kernel and record.op_type in _NEVER_ALONE:
-                reason = "a device runs it only behind another of its nodes"
-                self.left_out.append((Piece([], record, 1, place), reason))
-                owners.append(None)
-            else:
-                owners.append(record and (record if record.kernel else mains.get(record.fused_into)))
-        return owners
+        return [record and (record if record.kernel else mains.get(record.fused_into)) for record in records]
 
     def _grouped(self, nodes: list[onnx.NodeProto], place: str) -> list[Piece]:
-        owners = self._owners(nodes, place)
+        owners = self._owners(nodes)
         last = {owner: index for index, owner in enumerate(owners)}
         groups = {owner: Piece([], owner, place=place) for owner in last if owner}
         # A node that only asks for the shape of a value inside a fused group must run with that group.

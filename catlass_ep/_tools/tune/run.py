@@ -13,7 +13,7 @@ from catlass_ep._base.errors import InputError
 from catlass_ep._base.files import write_text
 from catlass_ep._base.progress import track
 from catlass_ep._provider.machine import default_threads
-from catlass_ep._provider.options import library_kernels
+from catlass_ep._provider.options import checked_options, library_kernels
 from catlass_ep._provider.plugin import describe
 from catlass_ep._provider.session import node_records
 from catlass_ep._tools.tune.contest import Contest, hold_weights_once
@@ -63,7 +63,7 @@ class _Entrant:
 def check_tunable(options: dict[str, str]) -> None:
     if ruled := [key for key in options if key.startswith("kernel.") or key == "tuning_file"]:
         raise InputError(f"tune chooses the kernels itself, so it cannot take the option {ruled[0]}")
-    if options.get("backend", "cpu") != "cpu":
+    if checked_options(options).get("backend", "cpu") != "cpu":
         raise InputError(
             f"tune chooses among the CPU's kernels, so it cannot go with backend={options['backend']}"
         )

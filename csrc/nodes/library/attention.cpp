@@ -13,7 +13,7 @@ class SequenceAdapter : public KernelAdapter<AttentionKernel> {
         scale_(node.real("scale")) {}
 
   void attend(const Call& call, const SequenceBatch& batch) const {
-    batch.lower(call.memory(), [&](const AttentionArgs& args) { run_and_report(args, call); });
+    batch.lower([&](const AttentionArgs& args) { run_and_report(args, call); });
   }
 
   static TokenStore output(const Call& call, const TokenStore& q, int64_t size) {

@@ -66,13 +66,12 @@ class AttentionPost final : public ProductAdapter {
     // The tokens go through both stages in tiles, so that what lies between is still in the cache.
     const int64_t tokens = joined.rows(),
                   tile = ceil_div(tokens, std::max<int64_t>(ceil_div(tokens, kTileTokens), 1));
-    const auto unwanted =
-        call.memory().scratch(gives_heads_ ? 0 : checked_product(tile * second.k, size_of(x.dtype)));
+    const Buffer<char> unwanted(gives_heads_ ? 0 : checked_product(tile * second.k, size_of(x.dtype)));
     void* heads = gives_heads_ ? call.output(1, joined) : nullptr;
     void* y = call.output(0, joined.with(-1, second.lines));
     for (int64_t done = 0; done < tokens && second.k + second.lines > 0; done += tile) {
       const int64_t count = std::min(tile, tokens - done);
-      void* u = gives_heads_ ? advance(heads, x.dtype, done * second.k) : unwanted.get();
+      void* u = gives_heads_ ? advance(heads, x.dtype, done * second.k) : unwanted.data();
       project(call, kProjections[0], *w_uv,
               {x.dtype, {count, x.shape[2], first.k}, advance(x.data, x.dtype, done * x.shape[2] * first.k)},
               u);
@@ -90,28 +89,27 @@ class AttentionPost final : public ProductAdapter {
     require_shape(stage.smooth_name, smooth, {{1, k}});
     ProductArgs args;
     args.y_type = z.dtype;
-    const auto codes = call.memory().scratch(quantized ? z.shape.count() : 0);
-    const auto by_head =
-        call.memory().scratch(quantized ? checked_product(tokens * heads, sizeof(float)) : 0);
+    const Buffer<int8_t> codes(quantized ? z.shape.count() : 0);
+    const Buffer<float> by_head(quantized ? tokens * heads : 0);
     if (quantized) {
       quantizer_->run({.mode = QuantizeArgs::Mode::kToken,
                        .x = z.data,
                        .type = z.dtype,
                        .rows = tokens * heads,
                        .columns = k,
-                       .codes = codes.get(),
-                       .scales = by_head.get(),
+                       .codes = codes.data(),
+                       .scales = by_head.data(),
                        .smooth = static_cast<const float*>(smooth.data),
                        .heads = heads},
                       call);
-      z = {DType::kInt8, z.shape, codes.get()};
+      z = {DType::kInt8, z.shape, codes.data()};
     }
     const Operand all_heads = Stack("x", {z.dtype, {tokens, heads * k}, z.data}, {}).first;
     for (int64_t head = 0; head < heads; ++head) {
       Product product;
       product.term = {all_heads.only_depth({head * k, (head + 1) * k}), &w.matrices[head]};
       if (quantized) {
-        product.a_scale = static_cast<const float*>(by_head.get()) + head * tokens;
+        product.a_scale = by_head.data() + head * tokens;
         product.b_scale = static_cast<const float*>(call.input(stage.scale).data) + head * n;
       }
       product.y = advance(y, args.y_type, head * n);

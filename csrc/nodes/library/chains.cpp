@@ -13,9 +13,9 @@ class ChainAdapter : public MxProduct {
       : MxProduct(node, choice.helper<ProductKernel>()) {}
 
   // Y as a tensor, for a chain that the kernel cannot run as one.
-  std::shared_ptr<void> multiply_apart(const Call& call, PairedOperands& operands) const {
-    const auto y = call.memory().scratch(checked_product(operands.y_shape().count(), sizeof(float)));
-    multiply_into(call, operands, y.get(), DType::kFloat32);
+  Buffer<float> multiply_apart(const Call& call, PairedOperands& operands) const {
+    Buffer<float> y(operands.y_shape().count());
+    multiply_into(call, operands, y.data(), DType::kFloat32);
     return y;
   }
 };
@@ -48,12 +48,12 @@ class GatedMxMatmul final : public ChainAdapter {
       return std::fill(scales + used * width / kMxBlock, scales + rows * width / kMxBlock, 0);
     }
     const auto y = multiply_apart(call, operands);
-    const auto gated = call.memory().scratch(rows * width * size_of(rounding_));
-    gate_->run({y.get(), advance(y.get(), DType::kFloat32, width), DType::kFloat32, rows, width, 2 * width,
-                Activation::kSilu, gated.get(), rounding_},
+    const Buffer<char> gated(rows * width * size_of(rounding_));
+    gate_->run({y.data(), y.data() + width, DType::kFloat32, rows, width, 2 * width, Activation::kSilu,
+                gated.data(), rounding_},
                call);
     quantizer_->run(
-        {QuantizeArgs::Mode::kMx, gated.get(), rounding_, rows, width, codes, scales, nullptr, element_},
+        {QuantizeArgs::Mode::kMx, gated.data(), rounding_, rows, width, codes, scales, nullptr, element_},
         call);
   }
 
@@ -89,7 +89,7 @@ class RoutedMxMatmul final : public ChainAdapter {
     // A row past the last group adds its logit times zero, which matters if that logit is not finite.
     if (args.used == operands.used_rows() && multiply_chained(call, operands, Routed{args})) return;
     const auto y = multiply_apart(call, operands);
-    args.x.data = y.get();
+    args.x.data = y.data();
     router_->run(args, call);
   }
 

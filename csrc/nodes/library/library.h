@@ -1,6 +1,7 @@
 // The general operators of our domain, and what their adapters share.
 #pragma once
 
+#include "core/buffer.h"
 #include "nodes/op_def.h"
 
 namespace catlass {
@@ -42,14 +43,13 @@ void require_shape(const char* name, const Tensor& tensor, std::initializer_list
 class FloatTable {
  public:
   FloatTable() = default;
-  explicit FloatTable(const Tensor& tensor, const Memory& memory = host_memory());
-  // As Memory::spread makes it.
-  FloatTable(const Tensor& tensor, int64_t repeat, int64_t width, const Memory& memory);
+  explicit FloatTable(const Tensor& tensor);
+  // Stretches each row to `width`, by repeating each element `repeat` times.
+  FloatTable(const Tensor& tensor, int64_t repeat, int64_t width);
   // From [1] or [count].
   static FloatTable spread(const char* name, const Tensor& tensor, int64_t count);
   // From [count], or from [groups, count] if `groups` is not negative.
-  static FloatTable by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count,
-                             const Memory& memory = host_memory());
+  static FloatTable by_group(const char* name, const Tensor& tensor, int64_t groups, int64_t count);
 
   // Null for an input that was left out.
   const float* row(int64_t group = 0, int64_t first = 0) const {
@@ -59,7 +59,7 @@ class FloatTable {
   int64_t group_stride = 0;
 
  private:
-  std::shared_ptr<void> owned_;
+  Buffer<float> owned_;
   const float* values_ = nullptr;
 };
 

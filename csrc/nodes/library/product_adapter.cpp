@@ -122,10 +122,9 @@ PairedOperands::PairedOperands(Stack a, std::shared_ptr<const RightOperands> b, 
       pairing_(a_, b_->stack, grouping_, form.a.batch_layout) {}
 
 ProductArgs PairedOperands::lower(void* y, DType y_type,
-                                  const std::function<void(const Pair&, Product&)>& complete,
-                                  const Memory& memory) {
+                                  const std::function<void(const Pair&, Product&)>& complete) {
   const Range rest = pairing_.unwritten;
-  if (y && !rest.empty()) memory.zero(advance(y, y_type, rest.begin), rest.size() * size_of(y_type));
+  if (y && !rest.empty()) std::memset(advance(y, y_type, rest.begin), 0, rest.size() * size_of(y_type));
   ProductArgs args;
   args.y_type = y_type;
   for (const Pair& pair : pairing_.pairs) {

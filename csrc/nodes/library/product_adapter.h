@@ -70,8 +70,7 @@ class PairedOperands {
 
   // Lists the products, which point into this object, and zeroes the part of `y` that no group covers. `y` is
   // null for a chain. `complete` adds each product's epilogue.
-  ProductArgs lower(void* y, DType y_type, const std::function<void(const Pair&, Product&)>& complete,
-                    const Memory& memory = host_memory());
+  ProductArgs lower(void* y, DType y_type, const std::function<void(const Pair&, Product&)>& complete);
 
  private:
   Stack a_;

@@ -49,43 +49,40 @@ class QuantMatmul final : public ProductAdapter {
     if (!call.input(kGroupList)) b->stack.require_matrix();
     PairedOperands operands(a, b, form_, call.input(kGroupList));
     const int64_t n = operands.n(), blocks = block_ ? ceil_div(operands.k(), block_) : 1;
-    const Memory& memory = call.memory();
-    const FloatTable a_scale = read_a_scale(call.input(kAScale), operands, blocks, memory);
-    const FloatTable b_scale = read_b_scale(call.input(kBScale), operands, blocks, memory);
-    const auto bias = FloatTable::by_group("bias", call.input(kBias), operands.groups(), n, memory);
+    const FloatTable a_scale = read_a_scale(call.input(kAScale), operands, blocks);
+    const FloatTable b_scale = read_b_scale(call.input(kBScale), operands, blocks);
+    const auto bias = FloatTable::by_group("bias", call.input(kBias), operands.groups(), n);
     const auto complete = [&](const Pair& pair, Product& product) {
       product.a_scale = a_scale.row(pair.group, pair.rows.begin * blocks);
       product.b_scale = b_scale.row(pair.group);
       product.bias = bias.row(pair.group);
     };
-    ProductArgs args = operands.lower(call.output(0, operands.y_shape()), y_type_, complete, memory);
+    ProductArgs args = operands.lower(call.output(0, operands.y_shape()), y_type_, complete);
     args.scale_block = block_;
     run_and_report(args, call);
   }
 
  private:
-  FloatTable read_a_scale(const Tensor& scale, const PairedOperands& operands, int64_t blocks,
-                          const Memory& memory) const {
+  FloatTable read_a_scale(const Tensor& scale, const PairedOperands& operands, int64_t blocks) const {
     const int64_t m = operands.m();
     if (a_mode_ == Mode::kLine)
-      return FloatTable::by_group("a_scale", scale, operands.along_k() ? operands.groups() : -1, m, memory);
+      return FloatTable::by_group("a_scale", scale, operands.along_k() ? operands.groups() : -1, m);
     require_shape("a_scale", scale, {a_mode_ == Mode::kBlock ? Shape{m, blocks} : Shape{1}});
-    return a_mode_ == Mode::kBlock ? FloatTable(scale, memory) : FloatTable(scale, m, m, memory);
+    return a_mode_ == Mode::kBlock ? FloatTable(scale) : FloatTable(scale, m, m);
   }
 
   // [groups or 1, blocks of K, N].
-  FloatTable read_b_scale(const Tensor& scale, const PairedOperands& operands, int64_t blocks,
-                          const Memory& memory) const {
+  FloatTable read_b_scale(const Tensor& scale, const PairedOperands& operands, int64_t blocks) const {
     const int64_t n = operands.n(), groups = operands.groups();
-    if (b_mode_ == Mode::kLine) return FloatTable::by_group("b_scale", scale, groups, n, memory);
+    if (b_mode_ == Mode::kLine) return FloatTable::by_group("b_scale", scale, groups, n);
     if (!block_) {
       require_shape("b_scale", scale, {{1}});
-      return FloatTable(scale, n, n, memory);
+      return FloatTable(scale, n, n);
     }
     const int64_t across = ceil_div(n, block_);
     const bool by_group = groups >= 0 && scale.shape.rank() == 3;
     require_shape("b_scale", scale, {by_group ? Shape{groups, blocks, across} : Shape{blocks, across}});
-    FloatTable table(scale, block_, n, memory);
+    FloatTable table(scale, block_, n);
     table.group_stride = by_group ? blocks * n : 0;
     return table;
   }

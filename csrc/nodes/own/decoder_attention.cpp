@@ -84,7 +84,7 @@ class DecoderAttention final : public KernelAdapter<AttentionKernel> {
     const bool asks_int8 = node.choice("compute", std::span(kComputeNames).first(2)) == 1;
     if (asks_int8 && node.input(kKeys).dtype != DType::kInt8)
       fail("compute is int8, which needs an int8 cache, but that is ", node.input(kKeys).dtype);
-    rounds_ = asks_int8 && choice.options.compute != Compute::kFp32 && !choice.device;
+    rounds_ = asks_int8 && choice.options.compute != Compute::kFp32;
     if (growth_period_ < 1) fail("attribute growth_period is ", growth_period_, ", but must be positive");
     if (window_ < 0) fail("attribute window is ", window_, ", but must be positive, or 0 for none");
     if (node.input(kKeys).dtype != node.input(kValues).dtype)
@@ -127,20 +127,16 @@ class DecoderAttention final : public KernelAdapter<AttentionKernel> {
       batch.emplace(call.input(ports_.table), call.input(ports_.table + 1), call.input(ports_.table + 2),
                     qkv.shape[0], keys.shape[0], keys.shape[2]);
       const int64_t* parents = per_token("parents", call.input(kParents), qkv.shape[0]);
-      if (parents && !call.memory().is_host())
-        fail("parents is not supported on the GPU, so it must be empty");
       batch->describe(window_, args, parents);
     }
     const Tensor frequencies = call.input(ports_.frequencies);
     const int64_t tokens = qkv.shape[0];
     rotation_.apply(
-        frequencies, per_token("positions", call.input(kPositions), tokens), call.memory(), args,
+        frequencies, per_token("positions", call.input(kPositions), tokens), args,
         Places::of(call.input(ports_.places), call.input(ports_.places + 1), frequencies, tokens));
     // This comes after the rotation, which takes a token's position from the last key that it sees.
-    if (const int64_t* ahead = per_token("ahead", call.input(ports_.ahead), tokens)) {
-      if (!call.memory().is_host()) fail("ahead is not supported on the GPU, so it must be empty");
+    if (const int64_t* ahead = per_token("ahead", call.input(ports_.ahead), tokens))
       PagedBatch::look_ahead(ahead, args);
-    }
     std::vector<float> sinks;
     args.set_sinks(call.input(ports_.sinks), sinks);
 

@@ -25,8 +25,7 @@ class EncoderAttention final : public KernelAdapter<AttentionKernel> {
     fixed_.check_heads();
     if (window_ < 0) fail("attribute window is ", window_, ", but must be positive, or 0 for none");
     const bool asks_int8 = node.choice("compute", std::span(kComputeNames).first(2)) == 1;
-    fixed_.may_round =
-        asks_int8 && choice.options.compute != Compute::kFp32 && !choice.device && !node.input(kDistanceBias);
+    fixed_.may_round = asks_int8 && choice.options.compute != Compute::kFp32 && !node.input(kDistanceBias);
   }
 
   void run(const Call& call) const override {

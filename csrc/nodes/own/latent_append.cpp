@@ -34,8 +34,7 @@ class LatentAppend final : public KernelAdapter<AttentionKernel> {
     args.head_size = rope;
     args.value_size = latent;
     batch.describe(0, args);
-    rotation_.apply(call.input(kFrequencies), per_token("positions", call.input(kPositions), tokens),
-                    call.memory(), args);
+    rotation_.apply(call.input(kFrequencies), per_token("positions", call.input(kPositions), tokens), args);
     args.k = {updated_pool(call, 3, ropes), type, 0, 0, rope};
     args.v = {updated_pool(call, 2, latents), type, 0, 0, latent};
     PagedBatch::append(batch.token_major(kv, 0, latent), batch.token_major(kv, 0, 0), args);

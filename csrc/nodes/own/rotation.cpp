@@ -71,8 +71,8 @@ Places Places::of(const Tensor& places, const Tensor& pair_axes, const Tensor& f
   return result;
 }
 
-void Rotation::apply(const Tensor& frequencies, const int64_t* positions, const Memory& memory,
-                     AttentionArgs& args, Places places) const {
+void Rotation::apply(const Tensor& frequencies, const int64_t* positions, AttentionArgs& args,
+                     Places places) const {
   if (!frequencies) return;
   const Shape& shape = frequencies.shape;
   const int64_t batch = std::ssize(args.sequences);
@@ -85,14 +85,6 @@ void Rotation::apply(const Tensor& frequencies, const int64_t* positions, const 
   args.check_heads();
   const float* given = static_cast<const float*>(frequencies.data);
   const int64_t stride = shape.rank() == 2 ? rotary.pairs : 0;
-  if (!memory.is_host()) {
-    if (positions || !places.empty())
-      fail(positions ? "positions" : "places", " is not supported on the GPU, so it must be empty");
-    rotary.frequencies = given;
-    rotary.frequency_stride = stride;
-    rotary.scale = scale_;
-    return;
-  }
   Angles angles = {{given, given + shape.count()}, {}, rotary.pairs, scale_, std::move(places)};
   for (int64_t index = 0; index < batch; ++index) {
     rotary.starts.push_back(std::ssize(angles.tokens));

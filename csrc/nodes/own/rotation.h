@@ -1,6 +1,7 @@
 // What a decoder's attention and LatentAppend do with new tokens: rotate them, and add them to a pool.
 #pragma once
 
+#include "core/buffer.h"
 #include "nodes/op_def.h"
 
 namespace catlass {
@@ -29,7 +30,7 @@ class Rotation {
       : Rotation(node.real("rotary_scale"), node.flag("rotary_interleaved")) {}
 
   // Fills args.rotary. `frequencies` may be left out. Without `positions`, a token's position is its depth.
-  void apply(const Tensor& frequencies, const int64_t* positions, const Memory& memory, AttentionArgs& args,
+  void apply(const Tensor& frequencies, const int64_t* positions, AttentionArgs& args,
              Places places = {}) const;
   // The same for an encoder, whose queries and keys are both turned: by their places in an image if those are
   // given, and otherwise by their order in their sequence.
@@ -43,7 +44,7 @@ class Rotation {
 // Returns the output for a pool, with the past in it. An output that is bound to its input is not copied.
 inline void* updated_pool(const Call& call, size_t output, const Tensor& past) {
   void* present = call.output(output, past.shape);
-  if (present != past.data) call.memory().copy(present, past.data, past.shape.count() * size_of(past.dtype));
+  if (present != past.data) copy_bytes(present, past.data, past.shape.count() * size_of(past.dtype));
   return present;
 }
 

@@ -28,7 +28,7 @@ struct HeadsInput {
 
 inline bool may_round_attention(const Node& node, const KernelChoice& choice) {
   const bool is_asked = node.precision == Precision::kInt8 || node.precision == Precision::kInt4;
-  return is_asked && choice.options.compute != Compute::kFp32 && !choice.device;
+  return is_asked && choice.options.compute != Compute::kFp32;
 }
 
 // The base of an attention op on float keys and values, to which the option `weights` gives integer products.

@@ -26,7 +26,7 @@ std::vector<OpDef> rotary_ops();
 OpDef multi_head_attention_op();
 OpDef stock_paged_attention_op();
 OpDef stock_conv_op();
-// Only a device or a step plan runs these.
+// Only a step plan runs these.
 const std::vector<OpDef>& take_ops();
 
 // MatMul whose constant B is a vector or a stack of matrices.
