@@ -135,7 +135,7 @@ bool Tail::take(const std::vector<MaybeNode>& more, const GraphValue& result) {
   const auto fits = [&](const MaybeNode& node) {
     return may_join_(*node) && std::ranges::all_of(node->outputs(), is_hidden);
   };
-  if (std::ranges::count(more, false, &MaybeNode::has_value) > 0) return false;
+  if (std::ranges::any_of(more, std::logical_not{})) return false;
   if (!is_hidden(output) || !std::ranges::all_of(more, fits)) return false;
   for (const MaybeNode& node : more) nodes.push_back(*node);
   output = result;
