@@ -12,6 +12,9 @@ from catlass_ep.export._graph.builder import dims_of
 _OP = "com.microsoft.GroupQueryAttention"
 _NO_WINDOW = -1
 _HEAD_UNIT = 16
+# onnxruntime 1.30 crashes on a node without a present cache. This attribute has no effect without a norm, but
+# is new in 1.32, so older releases refuse the graph as they open it.
+_NEEDS_1_32 = {"q_norm_epsilon": 1e-6}
 
 
 def why_not(site: Site) -> str:
@@ -51,9 +54,11 @@ class Attentions:
         # The provider must know before a run that the node adds nothing, since it has no present cache.
         nothing.type = caches[0].type
         nothing.shape = ir.Shape([None, 0, kv_heads * size])
-        return self._emit(g, site, [queries, nothing, nothing], caches)
+        return self._emit(g, site, [queries, nothing, nothing], caches, **_NEEDS_1_32)
 
-    def _emit(self, g: Builder, site: Site, new: list[Any], caches: list[ir.Value]) -> list[ir.Value]:
+    def _emit(
+        self, g: Builder, site: Site, new: list[Any], caches: list[ir.Value], **further: float
+    ) -> list[ir.Value]:
         attributes = site.attributes
         self._lengths = self._lengths or _emit_lengths(g, site.inputs["attention_mask"])
         settings = {
@@ -69,7 +74,7 @@ class Attentions:
         inputs = [*new, *caches, *self._lengths, *tables]
         if sinks := site.inputs.get("sinks"):
             inputs += [None, None, _as_cache(g, sinks, caches[0])]
-        y, *presents = g.several(3 if new[1] is None else 1, _OP, *inputs, **settings)
+        y, *presents = g.several(3 if new[1] is None else 1, _OP, *inputs, **settings, **further)
         return [y if caches[0].dtype == ir.DataType.FLOAT else g.cast(y), *presents]
 
     def _rotary_tables(self, g: Builder, site: Site, cache: ir.Value) -> list[ir.Value]:

@@ -15,6 +15,7 @@ import sentencepiece
 import transformers
 from families import tiny_model
 from models import TEMPLATE, edit_json, tiny_llama, torch_logits
+from nodes import ORT_VERSION
 from numpy.testing import assert_allclose
 from safetensors.torch import load_file, save_file
 from tokenizers import AddedToken, pre_tokenizers
@@ -167,7 +168,8 @@ def test_named_templates_and_the_response_template_survive(checkpoint, tmp_path,
     assert exported.template().source == NAMED["default"]
     assert exported.template(has_tools=True).source == NAMED["tool_use"]
     assert read_json(folder / "tokenizer_config.json")["response_template"] == RESPONSE_TEMPLATE
-    assert onnxruntime_genai.Tokenizer(onnxruntime_genai.Model(str(tmp_path / "out"))).encode("hi").size == 2
+    if ORT_VERSION >= (1, 27):  # genai opens the graph too, and without the plugin
+        assert onnxruntime_genai.Tokenizer(onnxruntime_genai.Model(str(folder))).encode("hi").size == 2
 
 
 def test_a_template_that_only_the_processor_has(checkpoint, tmp_path):

@@ -8,7 +8,7 @@ import onnxruntime_genai as genai
 import pytest
 from families import FAMILIES, LONG_AFTER, tiny_model
 from models import assert_refused, mean_kl, step, tiny_llama, torch_logits
-from nodes import stock_session
+from nodes import ORT_VERSION, stock_session
 from numpy.testing import assert_allclose
 
 from catlass_ep import LLM, InputError, compare, explain
@@ -26,7 +26,7 @@ QUICK = ("gemma4", "gpt_oss", "qwen3_5", "phi3 longrope", "gpt2")
 EXPRESSED = [
     pytest.param(family, marks=[] if family in QUICK else pytest.mark.slow)
     for family in FAMILIES
-    if family not in REFUSED
+    if family not in REFUSED and (ORT_VERSION >= (1, 32) or "gemma4" not in family)
 ]
 
 
@@ -83,6 +83,13 @@ def test_quantized_weights_are_those_of_our_own_export(family, tmp_path):
     folder = export_llm(model, tmp_path / "portable", portable=True, **settings)
     assert {"MatMulNBits", "GatherBlockQuantized"} <= set(op_types(folder))
     assert_allclose(in_steps(folder, TOKENS, LONG_AFTER + 5), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.skipif(ORT_VERSION >= (1, 32), reason="this onnxruntime runs it")
+def test_an_older_onnxruntime_refuses_shared_caches_and_does_not_crash(tmp_path):
+    folder = export_llm(stock_shaped("gemma4"), tmp_path, "none", portable=True)
+    with pytest.raises(InputError, match="GroupQueryAttention"):
+        LLM(folder).logits(TOKENS)
 
 
 @pytest.mark.parametrize(

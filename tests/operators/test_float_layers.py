@@ -5,7 +5,7 @@ import pytest
 from cases import pick, seeds
 from hypothesis import given, settings
 from layer_graphs import ACTIVATIONS, WIDTH, Graph, feed_forward, relative_error, tangle
-from nodes import assert_close, normal, quiet_options, run_on, run_ours, stock_session
+from nodes import ORT_VERSION, assert_close, normal, quiet_options, run_on, run_ours, stock_session
 from numpy.testing import assert_array_equal
 
 import catlass_ep
@@ -151,6 +151,7 @@ def test_a_norm_over_two_axes_is_not_taken_for_one_over_rows(rng):
     assert run_both(*graph.model(graph.linear(normed))) == (["LayerNormalization", "MatMul"], [])
 
 
+@pytest.mark.skipif(ORT_VERSION < (1, 30), reason="as it fuses a norm, onnxruntime drops an fp16 epsilon")
 @given(seed=seeds)
 def test_a_layer_in_fp16(seed):
     results = []
