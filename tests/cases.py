@@ -44,16 +44,19 @@ def quant_linear(rng):
         for suffix, n in zip(["", "_2", "_3"], widths, strict=False)
         for port, array in weight(rng, n, k, block_size=block_size).items()
     }
+    activation = pick(rng, *ACTIVATIONS)
+    # A bounded result is judged on a scale of 1, where the fp32 rounding of a sum near 100 would look wrong.
+    size = 1 / 16 if activation in ("tanh", "sigmoid") else 1
     return OneNode(
         ops.quant_linear,
         constant=rng.random() < 0.8,
-        x=normal(rng, *rows, k),
+        x=normal(rng, *rows, k) * size,
         bias=maybe(rng, normal(rng, sum(widths))),
         residual=maybe(rng, normal(rng, *rows, sum(widths) >> gated)),
         k=k,
         block_size=block_size,
         compute=compute,
-        activation=pick(rng, *ACTIVATIONS),
+        activation=activation,
         gated=gated,
         **weights,
     )
