@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import gguf
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -163,12 +164,20 @@ def test_a_split_file_and_one_without_its_ending(tmp_path):
         export_llm(first.rename(tmp_path / "renamed.gguf"), tmp_path / "out")
 
 
+def with_first_offset(data, offset):
+    field = gguf.GGUFReader(file_of("llama")).tensors[0].field
+    end = field.offset + sum(part.nbytes for part in field.parts)
+    return data[: end - 8] + offset.to_bytes(8, "little") + data[end:]
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (lambda data: data[: len(data) // 2], "cut short"),
         (lambda data: data[:3000], "cut short"),
         (lambda data: b"", "damaged"),
+        (lambda data: with_first_offset(data, 1), "damaged.*starts at byte"),
+        (lambda data: with_first_offset(data, 32), "damaged.*starts at byte"),
         (lambda data: b"version https://git-lfs", "no GGUF file"),
         (lambda data: data.replace(b"llama", b"mamba"), "architecture.*'mamba'.*qwen35"),
         (lambda data: data.replace(b"smollm", b"unseen"), "pre in the tokenizer.*'unseen'"),

@@ -116,6 +116,7 @@ def read_gguf(path: Path) -> Contents:
     for index, part in enumerate(parts):
         try:
             reader = _Reader(part)
+            _check_offsets(reader)
             settings = {key: _value(field) for key, field in reader.fields.items()}
         except OSError as error:
             raise InputError(f"cannot read {part}: {error.strerror}") from None
@@ -131,6 +132,17 @@ def read_gguf(path: Path) -> Contents:
             f"{path} is one of {count} parts, which must have names like x-00001-of-{count:05}.gguf"
         )
     return contents
+
+
+def _check_offsets(reader: _Reader) -> None:
+    """Tensors lie end to end, as llama.cpp demands too. At a damaged offset, other bytes would be read."""
+    expected, alignment = int(reader.data_offset), int(reader.alignment)
+    for tensor in reader.tensors:
+        if tensor.data_offset != expected:
+            raise ValueError(
+                f"its tensor {tensor.name!r} starts at byte {tensor.data_offset}, not {expected}"
+            )
+        expected += -(-tensor.n_bytes // alignment) * alignment
 
 
 def _value(field: gguf.ReaderField) -> Any:
