@@ -1,5 +1,6 @@
 """compare finds the guilty node, and clears the others."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -235,6 +236,22 @@ def test_matrices_are_ranked_by_their_effect_and_not_their_noise(tiny_checkpoint
     assert {(e.layer, e.projection) for e in effects[-3:]} == {
         ("0", f"{p}_proj") for p in ("gate", "up", "down")
     }
+
+
+def test_the_smoothing_of_one_channel_does_not_count_as_rounding(tiny_checkpoint, tmp_path):
+    source = transformers.AutoModelForCausalLM.from_pretrained(tiny_checkpoint)
+    layer = source.model.layers[0]
+    with torch.no_grad():
+        layer.post_attention_layernorm.weight[3] *= 30
+    smoothed = copy.deepcopy(source)
+    with torch.no_grad():
+        layer = smoothed.model.layers[0]
+        layer.post_attention_layernorm.weight[3] /= 3
+        layer.mlp.gate_proj.weight[:, 3] *= 3
+        layer.mlp.up_proj.weight[:, 3] *= 3
+    folder = catlass_ep.export.export_llm(smoothed, tmp_path, "w8a16", method="rtn")
+    found, exact = (compare(folder, text=TEXT, source=model).matrix_effects for model in (source, smoothed))
+    assert found[0].kl < 2 * exact[0].kl
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

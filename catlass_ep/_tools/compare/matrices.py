@@ -15,8 +15,9 @@ from catlass_ep.custom_ops._linear.dense import PART_SUFFIXES
 _SAMPLE_ROWS = 8
 # The share of signs that must agree. Unrelated matrices reach a half.
 _AGREEMENT = 0.85
-# Factors closer to 1 than this are the noise of the fit, and not smoothing.
-_NO_SMOOTHING = 0.03
+# A factor shows smoothing if it is this far from 1, and also this many times the noise of its fit.
+_LEAST_SMOOTHING = 0.03
+_SIGMAS = 6
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,17 @@ def _fit_factors(found: Array, source: Array) -> tuple[Array, Array]:
     for _ in range(4):
         columns = ratio(rows @ products, rows**2 @ squares)
         rows = ratio(products @ columns, squares @ columns**2)
-    if np.median(np.abs(rows - 1)) < _NO_SMOOTHING > np.median(np.abs(columns - 1)):
-        return np.ones_like(rows), np.ones_like(columns)
-    return rows, columns
+    misfits = np.square(found - rows[:, None] * source * columns)
+    if _any_stands_out(rows, misfits, squares, 1) or _any_stands_out(columns, misfits, squares, 0):
+        return rows, columns
+    return np.ones_like(rows), np.ones_like(columns)
+
+
+def _any_stands_out(factors: Array, misfits: Array, squares: Array, axis: int) -> bool:
+    """Smoothing may change only a few channels, but those have the largest activations."""
+    distances = np.abs(factors - 1)
+    is_certain = distances**2 * squares.sum(axis) > _SIGMAS**2 * misfits.mean(axis)
+    return bool((is_certain & (distances > _LEAST_SMOOTHING)).any())
 
 
 def _decoders(flat: FlatModel) -> Iterator[Callable[[], Array]]:
