@@ -18,6 +18,7 @@ from catlass_ep.custom_ops import attach_bodies, pack_4bit
 from catlass_ep.custom_ops._formats.format import pack
 
 ORT_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
+RUNS_EXPORTS_WITHOUT_PLUGIN = ORT_VERSION >= (1, 27)
 
 
 def kernels_of(op_type):
@@ -45,7 +46,7 @@ def our_session(model, options=None, **entries):
 
 def stock_session(model, optimized=True):
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
-    if ORT_VERSION < (1, 27):
+    if not RUNS_EXPORTS_WITHOUT_PLUGIN:
         proto = onnx.load(model, load_external_data=False) if source is model else model
         if proto.functions:
             pytest.skip("running our exports without the plugin needs onnxruntime 1.27")

@@ -54,11 +54,9 @@ class Attentions:
         # The provider must know before a run that the node adds nothing, since it has no present cache.
         nothing.type = caches[0].type
         nothing.shape = ir.Shape([None, 0, kv_heads * size])
-        return self._emit(g, site, [queries, nothing, nothing], caches, **_NEEDS_1_32)
+        return self._emit(g, site, [queries, nothing, nothing], caches)
 
-    def _emit(
-        self, g: Builder, site: Site, new: list[Any], caches: list[ir.Value], **further: float
-    ) -> list[ir.Value]:
+    def _emit(self, g: Builder, site: Site, new: list[Any], caches: list[ir.Value]) -> list[ir.Value]:
         attributes = site.attributes
         self._lengths = self._lengths or _emit_lengths(g, site.inputs["attention_mask"])
         settings = {
@@ -74,7 +72,10 @@ class Attentions:
         inputs = [*new, *caches, *self._lengths, *tables]
         if sinks := site.inputs.get("sinks"):
             inputs += [None, None, _as_cache(g, sinks, caches[0])]
-        y, *presents = g.several(3 if new[1] is None else 1, _OP, *inputs, **settings, **further)
+        has_presents = new[1] is None
+        if not has_presents:
+            settings |= _NEEDS_1_32
+        y, *presents = g.several(3 if has_presents else 1, _OP, *inputs, **settings)
         return [y if caches[0].dtype == ir.DataType.FLOAT else g.cast(y), *presents]
 
     def _rotary_tables(self, g: Builder, site: Site, cache: ir.Value) -> list[ir.Value]:

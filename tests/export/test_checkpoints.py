@@ -15,7 +15,7 @@ import sentencepiece
 import transformers
 from families import tiny_model
 from models import TEMPLATE, edit_json, tiny_llama, torch_logits
-from nodes import ORT_VERSION
+from nodes import RUNS_EXPORTS_WITHOUT_PLUGIN
 from numpy.testing import assert_allclose
 from safetensors.torch import load_file, save_file
 from tokenizers import AddedToken, pre_tokenizers
@@ -168,7 +168,7 @@ def test_named_templates_and_the_response_template_survive(checkpoint, tmp_path,
     assert exported.template().source == NAMED["default"]
     assert exported.template(has_tools=True).source == NAMED["tool_use"]
     assert read_json(folder / "tokenizer_config.json")["response_template"] == RESPONSE_TEMPLATE
-    if ORT_VERSION >= (1, 27):  # genai opens the graph too, and without the plugin
+    if RUNS_EXPORTS_WITHOUT_PLUGIN:  # genai opens the graph too
         assert onnxruntime_genai.Tokenizer(onnxruntime_genai.Model(str(folder))).encode("hi").size == 2
 
 

@@ -94,7 +94,8 @@ class Worker:
         if self.engine.vision:
             with suppress(InputError):
                 fields, _ = record.fields()
-                if fields["messages"].images if "messages" in fields else fields.get("image"):
+                images = fields["messages"].images if "messages" in fields else fields.get("image")
+                if images:
                     return self._key_of(record, self._request(fields))
         return record.key(self.identity.settings)
 
