@@ -29,6 +29,10 @@ CATLASS_INLINE Vec rough_gelu_erf(Vec x) {
   return raised * fma(series, clamped, splat(0.5f));
 }
 
+CATLASS_INLINE Vec gelu_tanh(Vec x) {
+  return times_sigmoid(x, splat(1.59576912f) * fma(splat(0.044715f) * x * x, x, x));
+}
+
 CATLASS_INLINE Vec swiglu(const ClampedSwiGlu& form, Vec gate, Vec up) {
   const Vec limit = splat(form.limit), capped = min(limit, gate);
   return times_sigmoid(capped, capped * splat(form.alpha)) *
@@ -42,7 +46,7 @@ CATLASS_INLINE Vec activate(Activation activation, float slope, Vec x) {
     case Activation::kSilu:
       return times_sigmoid(x, x);
     case Activation::kGelu:
-      return times_sigmoid(x, splat(1.59576912f) * fma(splat(0.044715f) * x * x, x, x));
+      return gelu_tanh(x);
     case Activation::kGeluErf:
       return gelu_erf(x);
     case Activation::kLeakyRelu:
@@ -126,6 +130,8 @@ void epilogue(const Epilogue& e) {
       });
     if (e.y_type == kWide && e.activation == Activation::kGeluErf && !residual)
       return e.is_rough ? apply_activation<rough_gelu_erf>(e) : apply_activation<gelu_erf>(e);
+    if (e.y_type == kWide && e.activation == Activation::kGelu && !residual)
+      return apply_activation<gelu_tanh>(e);
     if (e.y_type != DType::kInt8 && e.activation == Activation::kNone && !up) {
       return apply_plainly(e, e.y_type, [=, type = e.y_type](Vec x, int64_t, int64_t y, int64_t j) {
         if (bias) x = x + load_as(bias, kWide, j);
