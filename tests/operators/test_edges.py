@@ -77,6 +77,19 @@ def test_nan_stays_in_its_row(rng, isa, compute, activation):
     assert_array_equal(np.isnan(y), np.repeat([[False], [False], [True], [False]], 20, axis=1))
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("activation", ["silu", "gelu"])
+def test_an_activation_has_the_same_bits_in_whole_vectors_and_in_ragged_ones(rng, isa, activation, has_bias):
+    x = normal(rng, 7, 64) * 3
+    by_column = random_weight(rng, 16, 64, 4) | ({"bias": normal(rng, 16)} if has_bias else {})
+
+    def first_columns(count):
+        inputs = {name: array[:count] for name, array in by_column.items()}
+        return OneNode(ops.quant_linear, x=x, k=64, activation=activation, **inputs).run(isa=isa)[0]
+
+    assert_array_equal(first_columns(16)[:, :15], first_columns(15))
+
+
 def test_nan_is_not_lost_in_a_router_an_int8_cache_or_an_fp8_weight(rng, isa):
     logits, qkv, weight = normal(rng, 3, 8), normal(rng, 1, 3, 128), random_weight(rng, 20, 64, "mxfp8")
     logits[1, 5] = qkv[0, 1, 127] = weight["weight"][7, 1, 3] = np.nan

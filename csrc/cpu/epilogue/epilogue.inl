@@ -29,9 +29,9 @@ CATLASS_INLINE Vec rough_gelu_erf(Vec x) {
   return raised * fma(series, clamped, splat(0.5f));
 }
 
-CATLASS_INLINE Vec gelu_tanh(Vec x) {
-  return times_sigmoid(x, splat(1.59576912f) * fma(splat(0.044715f) * x * x, x, x));
-}
+// SiLU and the GELU with tanh are both x * sigmoid(argument).
+CATLASS_INLINE Vec silu_argument(Vec x) { return x; }
+CATLASS_INLINE Vec gelu_argument(Vec x) { return splat(1.59576912f) * fma(splat(0.044715f) * x * x, x, x); }
 
 CATLASS_INLINE Vec swiglu(const ClampedSwiGlu& form, Vec gate, Vec up) {
   const Vec limit = splat(form.limit), capped = min(limit, gate);
@@ -46,7 +46,7 @@ CATLASS_INLINE Vec activate(Activation activation, float slope, Vec x) {
     case Activation::kSilu:
       return times_sigmoid(x, x);
     case Activation::kGelu:
-      return gelu_tanh(x);
+      return times_sigmoid(x, gelu_argument(x));
     case Activation::kGeluErf:
       return gelu_erf(x);
     case Activation::kLeakyRelu:
@@ -117,6 +117,32 @@ CATLASS_INLINE void apply_activation(const Epilogue& e) {
   });
 }
 
+// The same for x * sigmoid(argument(x)), from `row` on. It takes several rows together, since one exp alone
+// would wait for its own steps, and then the rest one by one.
+template <Vec (*argument)(Vec), int Rows = Shapes::kExpsTogether>
+CATLASS_INLINE void apply_sigmoid(const Epilogue e, int64_t row = 0) {
+  constexpr DType kWide = DType::kFloat32;
+  for (; row + Rows <= e.rows; row += Rows) {
+    for (int64_t j = 0; j < e.columns; j += kLanes) {
+      Vec values[Rows];
+      Vec arguments[Rows];
+      CATLASS_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        values[r] = load_as(e.z, kWide, (row + r) * e.ldz + j);
+        if (e.bias) values[r] = values[r] + load_as(e.bias, kWide, j);
+        arguments[r] = argument(values[r]);
+      }
+      times_sigmoid_of_each(values, arguments);
+      CATLASS_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        if (e.up) values[r] = values[r] * load_as(e.up, kWide, (row + r) * e.ldz + j);
+        store_as(e.y, e.y_type, (row + r) * e.ldy + j, values[r]);
+      }
+    }
+  }
+  if constexpr (Rows > 1) apply_sigmoid<argument, 1>(e, row);
+}
+
 void epilogue(const Epilogue& e) {
   constexpr DType kWide = DType::kFloat32;
   if (e.z_type != kWide || ((e.bias || e.up_bias) && e.bias_type != kWide))
@@ -124,14 +150,12 @@ void epilogue(const Epilogue& e) {
   if (e.alpha == 1 && !e.c && !e.clamped && !e.up_bias && !e.row_bias && !e.out_scale &&
       e.columns % kLanes == 0) {
     const void *up = e.up, *residual = e.residual, *bias = e.bias;
-    if (e.y_type != DType::kInt8 && e.activation == Activation::kSilu && up && !residual && !bias)
-      return apply_plainly(e, e.y_type, [up](Vec x, int64_t z, auto...) {
-        return times_sigmoid(x, x) * load_as(up, kWide, z);
-      });
+    if (e.y_type != DType::kInt8 && !residual) {
+      if (e.activation == Activation::kSilu) return apply_sigmoid<silu_argument>(e);
+      if (e.activation == Activation::kGelu) return apply_sigmoid<gelu_argument>(e);
+    }
     if (e.y_type == kWide && e.activation == Activation::kGeluErf && !residual)
       return e.is_rough ? apply_activation<rough_gelu_erf>(e) : apply_activation<gelu_erf>(e);
-    if (e.y_type == kWide && e.activation == Activation::kGelu && !residual)
-      return apply_activation<gelu_tanh>(e);
     if (e.y_type != DType::kInt8 && e.activation == Activation::kNone && !up) {
       return apply_plainly(e, e.y_type, [=, type = e.y_type](Vec x, int64_t, int64_t y, int64_t j) {
         if (bias) x = x + load_as(bias, kWide, j);

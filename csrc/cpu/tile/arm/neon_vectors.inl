@@ -20,7 +20,7 @@ struct Shapes {
   static constexpr int dense_panels(int rows) { return rows <= 2 ? 2 : 1; }
   static constexpr int kExactRows = 4;
   static constexpr int kExactPanels = 1;
-  static constexpr int kAttentionRows = 4, kAttentionPanels = 1, kAttentionExps = 1;
+  static constexpr int kAttentionRows = 4, kAttentionPanels = 1, kExpsTogether = 1;
   static constexpr int kProbeChains = 5;
 };
 

@@ -113,7 +113,7 @@ CATLASS_INLINE float largest_score(float* scores, SeenKeys keys, float softcap, 
 }
 
 // Turns scores[first, end) into weights, and adds those to `total`.
-template <int Count = Shapes::kAttentionExps>
+template <int Count = Shapes::kExpsTogether>
 CATLASS_INLINE Vec add_weights(float* scores, int first, int end, Vec largest, Vec total) {
   for (; first + Count * kLanes <= end; first += Count * kLanes) {
     Vec weights[Count];

@@ -85,7 +85,22 @@ CATLASS_INLINE Vec exp(Vec x) {
   return one[0];
 }
 
-CATLASS_INLINE Vec times_sigmoid(Vec x, Vec argument) { return x / (splat(1) + exp(splat(0) - argument)); }
+// Multiplies each x by the sigmoid of its argument.
+template <int Count>
+CATLASS_INLINE void times_sigmoid_of_each(Vec (&x)[Count], const Vec (&arguments)[Count]) {
+  Vec powers[Count];
+  CATLASS_UNROLL
+  for (int i = 0; i < Count; ++i) powers[i] = min(splat(88.0f), splat(0) - arguments[i]);
+  exp_of_each(powers);
+  CATLASS_UNROLL
+  for (int i = 0; i < Count; ++i) x[i] = x[i] / (splat(1) + powers[i]);
+}
+
+CATLASS_INLINE Vec times_sigmoid(Vec x, Vec argument) {
+  Vec one[] = {x};
+  times_sigmoid_of_each(one, {argument});
+  return one[0];
+}
 
 // A series near 0, where 1 - 2 / (exp(2x) + 1) would cancel; the two are blended without a branch.
 CATLASS_INLINE Vec tanh(Vec x) {

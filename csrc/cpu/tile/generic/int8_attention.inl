@@ -267,7 +267,7 @@ struct WeightedValues {
 // Turns a band's scores into weights, and those into each group's codes. There are at least `SureGroups`.
 template <int Rows, int SureGroups>
 struct WeightCodes {
-  static constexpr int kTogether = Shapes::kAttentionExps;
+  static constexpr int kTogether = Shapes::kExpsTogether;
 
   CATLASS_INLINE WeightCodes(const Int8Attention& job, const AttentionBand& own)
       : band(own), keys(job.keys), codes(job.codes) {

@@ -23,7 +23,7 @@ struct Shapes {
   static constexpr int dense_panels(int) { return 1; }
   static constexpr int kExactRows = 2;
   static constexpr int kExactPanels = 1;
-  static constexpr int kAttentionRows = 2, kAttentionPanels = 1, kAttentionExps = 1;
+  static constexpr int kAttentionRows = 2, kAttentionPanels = 1, kExpsTogether = 1;
   static constexpr int kProbeChains = 2;
 };
 

@@ -11,7 +11,7 @@ namespace {
 struct Shapes : PairShapes {
   static constexpr int kInt8Rows = 4;
   static constexpr int kExactRows = 4;
-  static constexpr int kAttentionRows = 4, kAttentionPanels = 1, kAttentionExps = 2;
+  static constexpr int kAttentionRows = 4, kAttentionPanels = 1, kExpsTogether = 2;
 };
 
 // Stops GCC from regrouping a chain of integer additions, which keeps every product alive and spills them.

@@ -15,7 +15,7 @@ struct WideShapes {
   static constexpr int kDenseRows = 6;
   static constexpr int dense_panels(int) { return 4; }
   static constexpr int kExactRows = 6;
-  static constexpr int kAttentionRows = 4, kAttentionPanels = 4, kAttentionExps = 4;
+  static constexpr int kAttentionRows = 4, kAttentionPanels = 4, kExpsTogether = 4;
   static constexpr int kProbeChains = 12;
 };
 

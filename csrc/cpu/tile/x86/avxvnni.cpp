@@ -19,7 +19,7 @@ namespace {
 struct Shapes : PairShapes {
   static constexpr int kInt8Rows = 6;
   static constexpr int kExactRows = 6;
-  static constexpr int kAttentionRows = 6, kAttentionPanels = 1, kAttentionExps = 2;
+  static constexpr int kAttentionRows = 6, kAttentionPanels = 1, kExpsTogether = 2;
 };
 
 CATLASS_INLINE Ints add_products(Ints sum, Ints codes, Ints four) {
