@@ -12,6 +12,7 @@ from models import assert_refused, edit_json
 from safetensors.numpy import load_file
 
 import catlass_ep
+from catlass_ep._model.templates.template import ChatTemplate
 from catlass_ep.export._checkpoint.locations import Folder
 from catlass_ep.export._checkpoint.opening import open_checkpoint
 
@@ -150,6 +151,16 @@ def test_weights_and_the_folder_itself_may_be_links(cli, checkpoint, tmp_path):
 def test_a_template_can_neither_escape_nor_run_for_ever(cli, export, template, words):
     (export / "chat_template.jinja").write_text(template)
     assert_refused(cli("generate", export, "-p", "a"), "chat template", words)
+
+
+@pytest.mark.parametrize("condition", ["true", "tools", "messages | length > 1"])
+def test_an_endless_template_is_refused_at_its_first_endless_run(condition):
+    runs = []
+    loops = "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}"
+    source = "{{ messages[-1].content }}{% if " + condition + " %}{{ count_run(1) }}" + loops + "{% endif %}"
+    with pytest.raises(catlass_ep.InputError, match="chat template of model failed: it has not ended"):
+        ChatTemplate(source, "model", {"count_run": runs.append}, ())
+    assert len(runs) == 1
 
 
 def test_tensors_are_read_without_the_header_and_a_file_cut_meanwhile_is_refused(checkpoint):

@@ -18,6 +18,10 @@ _MOST_ITEMS = 64 << 20
 _MOST_BITS = 1 << 16
 
 
+class TooManyStepsError(jinja2.TemplateError):
+    pass
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
     # A single such operation, as in 9 ** 9 ** 9, could take hours or all memory, so check its size first.
     intercepted_binops = frozenset(["*", "**", "+"])
@@ -73,7 +77,7 @@ def compile_template(source: str) -> jinja2.Template:
 @jinja2.pass_context
 def _count_step(context: Any, value: bool) -> bool:
     if next(context[_STEP]) > _MOST_STEPS:
-        _refuse(f"it has not ended after {_MOST_STEPS:,} steps")
+        raise TooManyStepsError(f"it has not ended after {_MOST_STEPS:,} steps")
     return value
 
 

@@ -20,7 +20,7 @@ from catlass_ep._model.replies.detection import SAMPLE_CALL, SAMPLE_SCHEMA, SAMP
 from catlass_ep._model.replies.formats import BARE_JSON, HERMES, ReplyFormat
 from catlass_ep._model.templates import rewrites
 from catlass_ep._model.templates.rewrites import Rewrite, per_message
-from catlass_ep._model.templates.sandbox import compile_template, render
+from catlass_ep._model.templates.sandbox import TooManyStepsError, compile_template, render
 from catlass_ep._model.templates.tags import TAG, TaggedConversation
 
 _SYSTEM = {"role": "system", "content": "Rule"}
@@ -81,7 +81,7 @@ class ChatTemplate:
         except MemoryError:
             raise
         except Exception as error:  # a template can raise anything
-            raise InputError(f"the chat template of {self._where} failed: {error}") from None
+            raise InputError(f"the chat template of {self._where} failed: {error}") from error
         if conversation.prefill and add_generation_prompt:
             prompt += self.reply_format.text_before_answer(prompt) + conversation.prefill
         return prompt
@@ -140,7 +140,10 @@ class ChatTemplate:
     def _try_render(self, conversation: Conversation) -> str | None:
         try:
             return self.render(conversation)
-        except InputError:
+        except InputError as error:
+            # Each further sample would take as long to fail.
+            if isinstance(error.__cause__, TooManyStepsError):
+                raise
             return None
 
     def _passes(self, sample: Conversation) -> bool:
